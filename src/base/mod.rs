@@ -6,6 +6,7 @@ mod event;
 mod image;
 pub(crate) mod llvm;
 pub(crate) mod machine;
+mod prevailing;
 mod symbol;
 pub(crate) mod sys;
 pub(crate) mod target;
@@ -14,6 +15,7 @@ pub(crate) mod text;
 pub(crate) use self::{
     bytes::{Allowance, Cursor, Pieces},
     image::Image,
+    prevailing::{Prevailing, Strength},
     symbol::{Symbol, SymbolState},
     sys::Arena,
     target::{Target, Vendor},

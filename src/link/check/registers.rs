@@ -1,12 +1,10 @@
 //! An AMD kernel declares the registers, stack and shared memory of all that it may call. LLVM adds those up within one
 //! module, and no linker corrects the sum, so a kernel that declares too little is loaded and computes wrong values.
 
-use foldhash::HashMap;
-
 use super::Findings;
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, ErrorKind, ImageFormat, Result, text},
+    base::{Diagnostic, Error, ErrorKind, ImageFormat, Prevailing, Result, Strength, text},
     format::{bitcode::Graph, payload},
     link::members::Member,
 };
@@ -28,19 +26,17 @@ pub(super) fn calls_across_machine_code(variant: &Variant, members: &[Member<'_,
     if !members.iter().any(is_compiled) {
         return;
     }
-    let mut definitions = HashMap::default();
+    let mut prevailing = Prevailing::default();
     for member in members {
-        for symbol in member.symbols.iter().filter(|symbol| symbol.is_defined()) {
-            let prevailing = definitions.entry(symbol.name).or_insert((member, symbol));
-            if prevailing.1.weak && !symbol.weak {
-                *prevailing = (member, symbol);
-            }
+        for symbol in &member.symbols {
+            prevailing.add(symbol, (member, symbol));
         }
     }
     for caller in members {
         // A weak definition that a strong one replaces is a reference too.
         let wanted = caller.symbols.iter().filter_map(|own| {
-            definitions.get(own.name).filter(|(_, prevailing)| !own.is_defined() || !prevailing.weak)
+            let (definition, strength) = prevailing.get(own.name)?;
+            (!own.is_defined() || strength != Strength::Weak).then_some(definition)
         });
         let mut wanted = wanted.filter(|(callee, _)| callee.unit.id != caller.unit.id);
         let found = wanted.find(|(callee, symbol)| {

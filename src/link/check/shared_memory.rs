@@ -1,12 +1,12 @@
 //! An AMD kernel provides the shared memory of every function that it may call. These are the cases that LLVM misses.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, ErrorKind, Result, text},
+    base::{Diagnostic, Error, ErrorKind, Prevailing, Result, Strength, text},
     format::{
-        bitcode::{Global, Graph, Kind},
+        bitcode::{Global, Graph, Kind, Linkage},
         host::read,
         payload,
     },
@@ -46,7 +46,7 @@ type Id = (usize, usize);
 /// The members' bitcode, with its names resolved.
 struct Program<'a> {
     graphs: Vec<Graph<'a>>,
-    definitions: HashMap<&'a [u8], Id>,
+    definitions: Prevailing<'a, Id>,
 }
 
 impl Program<'_> {
@@ -59,7 +59,7 @@ impl Program<'_> {
         self.graphs[member].nodes[index].references.iter().map(move |reference| {
             let id = (member, self.graphs[member].object(reference.global));
             let outside = self.definitions.get(self.global(id).name).filter(|_| !self.global(id).linkage.is_local());
-            (outside.copied().unwrap_or(id), reference.is_call)
+            (outside.map_or(id, |(prevailing, _)| prevailing), reference.is_call)
         })
     }
 
@@ -105,11 +105,12 @@ pub(super) fn behind_pointers(
         .enumerate()
         .flat_map(|(member, graph)| (0..graph.nodes.len()).map(move |index| (member, index)))
         .collect();
-    let mut definitions = HashMap::default();
+    let mut definitions = Prevailing::default();
     for &(member, index) in &all {
         let global = &graphs[member].module.globals[index];
         if !global.is_declaration && !global.linkage.is_local() {
-            definitions.entry(global.name).or_insert((member, index));
+            let strength = if global.linkage == Linkage::External { Strength::Strong } else { Strength::Weak };
+            definitions.define(global.name, strength, (member, index));
         }
     }
     let program = Program { graphs, definitions };

@@ -2,11 +2,10 @@
 //! would cost a whole device link.
 
 use bstr::ByteSlice;
-use foldhash::HashMap;
 
 use super::Member;
 use crate::{
-    base::{ImageFormat, Symbol},
+    base::{ImageFormat, Prevailing, Strength, Symbol},
     format::{bitcode::Bitcode, host::read},
 };
 
@@ -15,24 +14,22 @@ pub(super) fn remove(members: &mut Vec<Member<'_, '_>>) {
     if is_needed.iter().all(|needed| *needed) {
         return;
     }
-    // The definition that the linker takes: the strong one, or else the first.
-    let mut prevailing: HashMap<&[u8], (usize, bool)> = HashMap::default();
+    let mut prevailing = Prevailing::default();
     for (index, member) in members.iter().enumerate() {
-        for symbol in member.symbols.iter().filter(|symbol| symbol.is_defined()) {
-            let (owner, is_weak) = prevailing.entry(symbol.name).or_insert((index, symbol.weak));
-            if !symbol.weak && *is_weak {
-                (*owner, *is_weak) = (index, false);
-            } else if !symbol.weak && *owner != index {
-                // The linker must see the duplicate, and report it.
-                (is_needed[index], is_needed[*owner]) = (true, true);
+        for symbol in &member.symbols {
+            // The linker must see both of two strong definitions, so that it reports them.
+            if let Some(first) = prevailing.add(symbol, index).filter(|&first| first != index) {
+                is_needed[first] = true;
+                is_needed[index] = true;
             }
         }
     }
     let mut pending: Vec<usize> = (0..members.len()).filter(|&index| is_needed[index]).collect();
     while let Some(index) = pending.pop() {
         for symbol in &members[index].symbols {
-            let Some(&(owner, is_weak)) = prevailing.get(symbol.name) else { continue };
-            if !(is_needed[owner] || is_weak && is_from_hip_headers(symbol)) {
+            let Some((owner, strength)) = prevailing.get(symbol.name) else { continue };
+            let own_copy_serves = strength == Strength::Weak && is_from_hip_headers(symbol);
+            if !is_needed[owner] && !own_copy_serves {
                 is_needed[owner] = true;
                 pending.push(owner);
             }
