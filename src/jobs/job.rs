@@ -68,11 +68,33 @@ pub(crate) struct Step {
     pub(crate) response_option: Option<&'static str>,
     /// How the names start of the environment variables that the tool reads.
     pub(crate) variables: &'static [&'static str],
+    /// Whether the program is one such as `mkdir`, whose effect is the same whichever version runs.
+    pub(crate) is_system_utility: bool,
 }
 
 impl Step {
     pub(crate) fn new(program: impl Into<PathBuf>, args: Vec<Arg>) -> Self {
-        Self { program: program.into(), args, threads_option: None, response_option: None, variables: &[] }
+        Self {
+            program: program.into(),
+            args,
+            threads_option: None,
+            response_option: None,
+            variables: &[],
+            is_system_utility: false,
+        }
+    }
+
+    /// The first of the user's plug-ins that the tool loads into LLVM.
+    pub(crate) fn plug_in(&self) -> Option<&Path> {
+        let loads = |option: &OsString| {
+            let option = option.to_string_lossy();
+            ["-load-pass-plugin", "-load"].iter().any(|name| option.trim_end_matches('=').ends_with(name))
+        };
+        self.args.iter().enumerate().find_map(|(index, arg)| match (arg, self.args[..index].last()) {
+            (Arg::Path { prefix, path }, _) if loads(prefix) => Some(path.as_path()),
+            (Arg::Path { path, .. }, Some(Arg::Word(option))) if loads(option) => Some(path),
+            _ => None,
+        })
     }
 }
 

@@ -43,12 +43,12 @@ impl Nvvm {
             return Ok((Arg::path("-nvvmpath=", &self.folder), Vec::new()));
         }
         // NVIDIA's wheels keep it where nvlink cannot be told to look, so the job's folder gets a link to it.
+        let utility = |name: &str, args| -> Result<Step> {
+            Ok(Step { is_system_utility: true, ..Step::new(absolute_program(name.as_ref())?, args) })
+        };
         let steps = vec![
-            Step::new(absolute_program("mkdir".as_ref())?, vec![Arg::word("lib64")]),
-            Step::new(
-                absolute_program("ln".as_ref())?,
-                vec![Arg::word("-s"), Arg::path("", &self.library), Arg::word(ON_LINUX)],
-            ),
+            utility("mkdir", vec![Arg::word("lib64")])?,
+            utility("ln", vec![Arg::word("-s"), Arg::path("", &self.library), Arg::word(ON_LINUX)])?,
         ];
         Ok((Arg::word("-nvvmpath=."), steps))
     }

@@ -79,18 +79,3 @@ pub(crate) fn is_executable(path: &Path) -> bool {
     };
     fs::metadata(path).is_ok_and(|file| file.is_file() && runs(&file))
 }
-
-/// The permissions that let everyone who can write to `folder` use what is made in it: for a folder, and for a file.
-/// `None` if only its owner can write to it.
-#[cfg(unix)]
-pub(crate) fn team_permissions(folder: &Metadata) -> Option<(fs::Permissions, fs::Permissions)> {
-    use std::os::unix::fs::PermissionsExt;
-    let mode = folder.permissions().mode();
-    (mode & 0o022 != 0).then(|| (fs::Permissions::from_mode(mode & 0o2777), fs::Permissions::from_mode(mode & 0o666)))
-}
-
-/// Files inherit their folder's access list on Windows.
-#[cfg(not(unix))]
-pub(crate) fn team_permissions(_folder: &Metadata) -> Option<(fs::Permissions, fs::Permissions)> {
-    None
-}

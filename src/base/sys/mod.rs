@@ -8,6 +8,7 @@ pub(crate) mod identity;
 pub(crate) mod memory;
 pub(crate) mod metadata;
 pub(crate) mod pages;
+pub(crate) mod permissions;
 pub(crate) mod process;
 
 pub(crate) use self::arena::Arena;

@@ -5,7 +5,7 @@ use std::{
     ffi::OsString,
     hash::Hash as Hashable,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use blake3::Hash;
@@ -14,7 +14,12 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{FieldHasher, JobOutput, Reason, Store, files::Observation, store::Kind, tool::Parts};
+use super::{
+    FieldHasher, JobOutput, Reason, Store,
+    files::Observation,
+    store::Kind,
+    tool::{self, ToolFiles},
+};
 use crate::{
     base::Arena,
     format::bitcode::Bitcode,
@@ -22,7 +27,7 @@ use crate::{
 };
 
 /// Change it when the same key would come to mean another result. That retires all entries.
-const KEY_FORMAT: &str = "2";
+const KEY_FORMAT: &str = "3";
 
 /// One of the things that a key is made from.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,13 +58,17 @@ pub(crate) struct Key {
     pub(super) name: Hash,
     kind: Kind,
     inputs: Vec<Hash>,
+    /// The program of each step, and then the job's footprint.
     paths: Vec<Arc<Dependency>>,
+    /// Whether the user has given an identity to the programs whose files do not tell what they do.
+    has_identity: bool,
 }
 
 /// One path of a job, with all that it brings along.
 struct Dependency {
     digest: Hash,
     files: Vec<Arc<Observation>>,
+    is_known_tool: OnceLock<bool>,
 }
 
 /// Works out keys, looking at each path once in a link.
@@ -104,35 +113,35 @@ impl Keys {
         let ((), inputs) = rayon::join(|| self.look_at_paths(jobs, store), hash_inputs);
         let mut common = FieldHasher::default();
         common.field("format", KEY_FORMAT).field("system", env::consts::OS);
+        if let Some(identity) = &self.script_id {
+            common.text("identity", identity);
+        }
         jobs.par_iter().map(|job| self.key(job, common.clone(), &inputs)).collect()
     }
 
     fn look_at_paths(&mut self, jobs: &[&Job<'_>], store: &Store) {
         let paths = jobs.iter().filter_map(|job| paths_of(job).ok()).flatten();
         let new: HashSet<_> = paths.filter(|path| !self.dependencies.contains_key(*path)).collect();
-        let parts = each(new.into_iter().collect(), |path| (path, Parts::of(path, self.script_id.as_deref())));
+        let tools = each(new.into_iter().collect(), |path| (path, ToolFiles::of(path, self.script_id.is_some())));
 
-        let files = parts.values().flatten().flat_map(|parts| &parts.files);
+        let files = tools.values().flatten().flat_map(|tool| &tool.files);
         let new: HashSet<_> = files.filter(|file| !self.files.contains_key(*file)).collect();
         self.files
             .extend(each(new.into_iter().collect(), |file| (file.clone(), Observation::of(file, store).map(Arc::new))));
 
-        for (path, parts) in parts {
-            let dependency = parts.and_then(|parts| self.dependency(&parts));
+        for (path, tool) in tools {
+            let dependency = tool.and_then(|tool| self.dependency(&tool));
             self.dependencies.insert(path.clone(), dependency.map(Arc::new));
         }
     }
 
-    fn dependency(&self, parts: &Parts) -> Result<Dependency, Reason> {
-        let files: Vec<_> = parts.files.iter().map(|file| self.files[file].clone()).collect::<Result<_, _>>()?;
+    fn dependency(&self, tool: &ToolFiles) -> Result<Dependency, Reason> {
+        let files: Vec<_> = tool.files.iter().map(|file| self.files[file].clone()).collect::<Result<_, _>>()?;
         let mut hasher = FieldHasher::default();
         for file in &files {
             hasher.field("file", file.digest.as_bytes());
         }
-        if let Some(id) = self.script_id.as_ref().filter(|_| parts.is_script) {
-            hasher.text("script", id);
-        }
-        Ok(Dependency { digest: hasher.finish(), files })
+        Ok(Dependency { digest: hasher.finish(), files, is_known_tool: OnceLock::new() })
     }
 
     fn key(
@@ -173,7 +182,8 @@ impl Keys {
                 hasher.text("installation", step.program.canonicalize().unwrap_or_default());
             }
         }
-        Ok(Key { name: hasher.finish(), kind: if job.query { Kind::Query } else { Kind::Job }, inputs, paths })
+        let kind = if job.query { Kind::Query } else { Kind::Job };
+        Ok(Key { name: hasher.finish(), kind, inputs, paths, has_identity: self.script_id.is_some() })
     }
 }
 
@@ -210,7 +220,8 @@ impl Key {
         if job.inputs.iter().zip(&self.inputs).any(|(input, digest)| blake3::hash(input.bytes) != *digest) {
             return Err("an input changed during the link".into());
         }
-        // Looking takes time, so it is done here and not for every key: what is never stored cannot be hit.
+        // These two looks take time, so they are done here and not for every key: what is never stored cannot be hit.
+        self.check_tools(job)?;
         let includes_files = |bytes| Bitcode::parse(bytes).is_ok_and(|file| file.includes_files().unwrap_or(true));
         if let Some(input) = job.inputs.iter().find(|input| includes_files(input.bytes)) {
             let name = input.origin.as_ref().map_or_else(|| input.name.clone(), ToString::to_string);
@@ -220,6 +231,23 @@ impl Key {
             .iter()
             .fold(result.log.clone(), |log, (path, placeholder)| log.replace(path, placeholder));
         store.put(&self.name, self.kind, &JobOutput { outputs: result.outputs.clone(), log })
+    }
+
+    /// Declines a job that runs code of which the key cannot tell what it starts or reads.
+    fn check_tools(&self, job: &Job<'_>) -> Result<(), Reason> {
+        if self.has_identity {
+            return Ok(());
+        }
+        for (step, program) in job.steps.iter().zip(&self.paths) {
+            let files = || program.files.iter().map(|file| file.path.as_path());
+            if !step.is_system_utility && !*program.is_known_tool.get_or_init(|| tool::is_known_tool(files())) {
+                return Err(tool::needs_identity(&step.program, "may be a launcher for another program"));
+            }
+            if let Some(plug_in) = step.plug_in() {
+                return Err(tool::needs_identity(plug_in, "is a plug-in, which may read files of its own"));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn ingredients(&self, job: &Job<'_>) -> Vec<Ingredient> {

@@ -1,9 +1,12 @@
 //! The content-addressed cache of device jobs.
 //!
 //! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads.
-//! `store` is the folder, `entry` the format of its files, `claim` keeps two links from doing one job, and `ledger`
-//! counts and evicts. `memo` keeps results of fatlink's own. No failure in here fails a link: the work is done instead.
+//! `store` is the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links
+//! from doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own.
+//!
+//! No failure in here fails a link: the work is done instead.
 
+mod access;
 mod claim;
 mod entry;
 mod files;
@@ -36,15 +39,19 @@ pub(crate) struct Settings {
     /// By default `fatlink` in the user's cache folder.
     pub(crate) dir: Option<PathBuf>,
     pub(crate) max_size: Option<u64>,
-    /// Stands for all that a tool runs and reads, if that tool is a script.
+    /// Stands for all that a tool runs and reads, if that tool is a script, a launcher or a plug-in.
     pub(crate) script_id: Option<OsString>,
 }
 
 impl Settings {
     /// `None` for a user with no home folder.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
-        let named = self.dir.clone().filter(|dir| !dir.as_os_str().is_empty());
-        named.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("fatlink")))
+        let default = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("fatlink"));
+        self.named_folder().or_else(default)
+    }
+
+    fn named_folder(&self) -> Option<PathBuf> {
+        self.dir.clone().filter(|dir| !dir.as_os_str().is_empty())
     }
 
     pub(crate) fn size_limit(&self) -> u64 {

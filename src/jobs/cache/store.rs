@@ -1,4 +1,4 @@
-//! The cache folder. All files lie in its subfolder `v1`, so that eviction never meets a file of the user's.
+//! The cache folder. All files lie in one subfolder, so that eviction never meets a file of the user's.
 //!
 //! | File | Holds |
 //! |---|---|
@@ -19,7 +19,7 @@ use std::{
 
 use blake3::Hash;
 
-use super::{FieldHasher, JobOutput, Reason, Settings};
+use super::{FieldHasher, JobOutput, Reason, Settings, access};
 use crate::base::{
     Arena,
     sys::{files::StagedFile, metadata},
@@ -70,23 +70,17 @@ impl Store {
         let root = settings.folder().ok_or("there is no home folder; set FATLINK_CACHE_DIR")?;
         let mut store = Self::at(&root, settings.size_limit());
         let is_new = !store.folder.is_dir();
+        store.shared = access::prepare(&root, settings.named_folder().is_none())
+            .map_err(|cause| format!("cannot use {}: {cause}", root.display()))?;
         if is_new {
-            fs::create_dir_all(&store.folder).map_err(|cause| format!("cannot make {}: {cause}", root.display()))?;
             let _ = fs::write(store.folder.join("CACHEDIR.TAG"), BACKUP_TAG);
-        }
-        if let Some((for_folder, for_files)) = fs::metadata(&root).ok().as_ref().and_then(metadata::team_permissions) {
-            // The folder may have been private when its owner first used it.
-            if is_new || fs::metadata(&store.folder).is_ok_and(|found| metadata::team_permissions(&found).is_none()) {
-                let _ = fs::set_permissions(&store.folder, for_folder);
-            }
-            store.shared = Some(for_files);
         }
         Ok(store)
     }
 
     /// For looking at a cache that may not exist.
     pub(crate) fn at(root: &Path, max_size: u64) -> Self {
-        Self { folder: root.join("v1"), max_size, shared: None, added: AtomicU64::new(0) }
+        Self { folder: access::entry_folder(root), max_size, shared: None, added: AtomicU64::new(0) }
     }
 
     pub(super) fn path(&self, name: &Hash, kind: Kind) -> PathBuf {

@@ -1,42 +1,74 @@
-//! Everything that makes up a tool: its file and its shared libraries.
+//! Everything that makes up a tool, and whether its files tell what it does.
+//!
+//! A script, a launcher in a tool's place and a plug-in may run or read anything. Their jobs are cached only if the user
+//! gives them an identity, which then stands for all of that.
 
 use std::{
-    ffi::OsStr,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use bstr::ByteSlice;
+
 use super::Reason;
-use crate::{base::sys::metadata, format::host::libraries};
+use crate::{
+    base::{Arena, sys::metadata},
+    format::host::libraries,
+};
+
+/// For each tool that a job may run, a text that the tool holds and that a launcher for it has no use for.
+const SIGNATURES: [&str; 8] = [
+    "target emulation unknown: -m or at least one", // lld
+    "clang LLVM compiler",
+    "A utility that wraps around the NVIDIA", // clang-nvlink-wrapper
+    "Cuda linker",                            // nvlink
+    "Ptx optimizing assembler",               // ptxas
+    "GNU ld %s",
+    "GNU gold (",
+    "mold: supported targets",
+];
 
 /// What decides the effect of one path. For a file that cannot be run, that is the path alone.
 #[derive(Debug)]
-pub(super) struct Parts {
+pub(super) struct ToolFiles {
+    /// The path itself, and then the shared libraries that it loads.
     pub(super) files: Vec<PathBuf>,
-    /// Only the user can tell what a script runs and reads, by giving it an identity.
-    pub(super) is_script: bool,
 }
 
-impl Parts {
-    pub(super) fn of(path: &Path, script_id: Option<&OsStr>) -> Result<Self, Reason> {
-        let mut parts = Self { files: vec![path.to_owned()], is_script: false };
+impl ToolFiles {
+    pub(super) fn of(path: &Path, has_identity: bool) -> Result<Self, Reason> {
+        let mut tool = Self { files: vec![path.to_owned()] };
         if !metadata::is_executable(path) {
-            return Ok(parts);
+            return Ok(tool);
         }
         let cannot_tell = |cause: io::Error| format!("cannot tell what {} uses: {cause}", path.display());
-        parts.is_script = is_script(path).map_err(cannot_tell)?;
-        if parts.is_script {
-            let reason =
-                || format!("{} is a script; --fatlink-cache-script-id=TEXT gives it an identity", path.display());
-            return script_id.map(|_| parts).ok_or_else(reason);
+        if is_script(path).map_err(cannot_tell)? {
+            return if has_identity { Ok(tool) } else { Err(needs_identity(path, "is a script")) };
         }
         match libraries::loaded_by(path) {
             Err(cause) if !is_library(path) => return Err(cannot_tell(cause)),
-            loaded => parts.files.extend(loaded.unwrap_or_default()),
+            loaded => tool.files.extend(loaded.unwrap_or_default()),
         }
-        Ok(parts)
+        Ok(tool)
     }
+}
+
+pub(super) fn needs_identity(path: &Path, fact: &str) -> Reason {
+    format!("{} {fact}; --fatlink-cache-script-id=TEXT gives it an identity", path.display())
+}
+
+/// Whether a program, given with its libraries, is one of the tools itself and not a launcher that starts one.
+pub(super) fn is_known_tool<'p>(mut files: impl Iterator<Item = &'p Path>) -> bool {
+    let program = files.next();
+    // Some distributions build lld as a small program and several libraries.
+    let is_part_of_lld =
+        |file: &&Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().contains_str("lld"));
+    program.into_iter().chain(files.filter(is_part_of_lld)).any(|file| {
+        let holds_signature =
+            |bytes| SIGNATURES.iter().any(|text| memchr::memmem::find(bytes, text.as_bytes()).is_some());
+        Arena::default().map(file).is_ok_and(holds_signature)
+    })
 }
 
 fn is_script(path: &Path) -> io::Result<bool> {

@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use bstr::ByteSlice;
+
 use super::{
     Fault,
     folder::{FOLDER_VARIABLES, JobFolder},
@@ -31,6 +33,8 @@ const NODE_FAULTS: [i32; 6] = [126, 127, 129, 130, 137, 143];
 
 /// Slurm's status for a step that it has ended for taking more memory than it had asked for. Another node would too.
 const OUT_OF_MEMORY: i32 = 253;
+/// `srun` usually reports that with status 1 and one of these phrases, which are in lower case here.
+const OUT_OF_MEMORY_PHRASES: [&str; 4] = ["out of memory", "oom-kill", "oom_kill", "exceeded job memory limit"];
 
 const SCRIPT: &str = "fatlink.sh";
 const LOG: &str = "fatlink.log";
@@ -66,9 +70,8 @@ pub(super) fn run<'a>(task: &Task<'_, 'a>, prefix: &[OsString]) -> Result<(JobOu
 
         let read = |name| fs::read(folder.path().join(name)).unwrap_or_default();
         let log = folder.relative_log(read(LOG));
-        if ending == Ending::Status(OUT_OF_MEMORY)
-            && last_status(&read(STATUS)).is_none_or(|(_, status)| status != OUT_OF_MEMORY)
-        {
+        let tool_status = last_status(&read(STATUS));
+        if ran_out_of_memory(ending, &said, tool_status.map(|(_, status)| status)) {
             return Err(Error::new(
                 ErrorKind::ToolFailed,
                 format!("{}: the job ran out of memory on its node", job.label),
@@ -77,7 +80,7 @@ pub(super) fn run<'a>(task: &Task<'_, 'a>, prefix: &[OsString]) -> Result<(JobOu
             .help("ask for more in --launcher, as with `srun --mem=16G`, or cut the link into parts with --incremental")
             .into());
         }
-        let fault = match last_status(&read(STATUS)).and_then(|(step, status)| Some((job.steps.get(step)?, status))) {
+        let fault = match tool_status.and_then(|(step, status)| Some((job.steps.get(step)?, status))) {
             Some((_, 0)) if ending == Ending::SUCCESS => {
                 // Read, not mapped: NFS would keep a mapped file, and so the folder, until this process ends.
                 let outputs = folder.outputs(job, |path| Ok(task.arena.keep(fs::read(path)?)))?;
@@ -101,6 +104,14 @@ pub(super) fn run<'a>(task: &Task<'_, 'a>, prefix: &[OsString]) -> Result<(JobOu
         task.detail(&format!("{fault}; trying again"));
         thread::sleep(FIRST_PAUSE * 2u32.pow(attempt - 1));
     }
+}
+
+/// `said` is what the launcher itself printed, and `tool_status` is that of the job's last tool if the job left one.
+fn ran_out_of_memory(ending: Ending, said: &[u8], tool_status: Option<i32>) -> bool {
+    let said = said.to_ascii_lowercase();
+    let says_so = OUT_OF_MEMORY_PHRASES.iter().any(|phrase| said.contains_str(phrase));
+    let has_the_status = ending == Ending::Status(OUT_OF_MEMORY) && tool_status != Some(OUT_OF_MEMORY);
+    ending != Ending::SUCCESS && (says_so || has_the_status)
 }
 
 fn script(task: &Task<'_, '_>, folder: &JobFolder) -> Result<Vec<u8>> {

@@ -73,7 +73,7 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("DIR", |options, value| store(&mut options.cache.dir, value.into()))),
     setting("cache-size", "The cache's size limit, such as 10GiB",
         Value("SIZE", |options, value| store(&mut options.cache.max_size, parsed::<bytesize::ByteSize>(value)?.as_u64()))),
-    setting("cache-script-id", "Cache device tools that are scripts, with this text standing for all that they run and read",
+    setting("cache-script-id", "Cache device tools that are scripts, launchers or plug-ins, with this text standing for all that they run and read",
         Value("TEXT", |options, value| store(&mut options.cache.script_id, value.into()))),
     setting("dry-run", "Print the targets and commands, and link nothing",
         Switch(|options, on| options.dry_run = on)),

@@ -37,9 +37,15 @@ fn a_launcher_that_never_works_is_reported() {
     assert_mentions(&project.fails(LAUNCHED), &["cannot find the launcher ./launcher"]);
     program(&project, "launcher", "echo no such partition >&2; exit 1");
     assert_mentions(&project.fails(LAUNCHED), &["launcher failed with status 1, in 4 attempts", "no such partition"]);
-    program(&project, "launcher", "echo call >>calls; exit 253");
-    assert_mentions(&project.fails(LAUNCHED), &["ran out of memory", "--mem="]);
-    assert_eq!(lines(&project, "calls").len(), 1);
+    for ending in [
+        "exit 253",
+        "echo 'srun: error: n1: task 0: Out Of Memory' >&2; exit 1",
+        "echo 'slurmstepd: error: Detected 1 oom_kill event in StepId=7.0' >&2; exit 137",
+    ] {
+        program(&project, "launcher", &format!("echo call >>calls; {ending}"));
+        assert_mentions(&project.fails(&format!("rm -f calls; {LAUNCHED}")), &["ran out of memory", "--mem="]);
+        assert_eq!(lines(&project, "calls").len(), 1, "{ending}");
+    }
 }
 
 #[test]

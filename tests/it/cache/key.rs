@@ -40,10 +40,7 @@ fn host_code_folders_times_and_job_counts_are_not_in_the_key() {
     let link = "./link k.o -Xoffload-linker --version-script=$PWD/versions -Xoffload-linker -L$PWD";
     assert_miss(&project, link);
     project.sh("mkdir other; cp k.o link versions other; echo 'int edited;' | gcc -c -x c - -o other/host.o");
-    assert_hit(
-        &project,
-        &format!("cd other; UNRELATED=1 FATLINK_CACHE_SCRIPT_ID=unused TMPDIR=$PWD FATLINK_JOBS=7 {link} host.o"),
-    );
+    assert_hit(&project, &format!("cd other; UNRELATED=1 TMPDIR=$PWD FATLINK_JOBS=7 {link} host.o"));
 }
 
 #[test]
@@ -131,6 +128,32 @@ fn a_tool_that_is_a_script_is_cached_only_under_an_identity() {
 }
 
 #[test]
+fn a_compiled_launcher_is_cached_only_under_an_identity() {
+    let project = hip_project("gfx90a");
+    before_device_linker(&project, "echo ran >>TOP/calls");
+    project.write("launcher.c", "#include <unistd.h>\nint main(int n, char **words) { return execv(REAL, words); }");
+    project.sh(r#"sed -i /FATLINK_CACHE_SCRIPT_ID/d link; mv llvm/bin/ld.lld real
+        gcc -DREAL="\"$PWD/real\"" launcher.c -o llvm/bin/ld.lld"#);
+    for _ in 0..2 {
+        assert_mentions(&verbose(&project, LINK), &["not cached: ", "ld.lld may be a launcher"]);
+    }
+    assert_miss(&project, "FATLINK_CACHE_SCRIPT_ID=one ./link k.o");
+    assert_hit(&project, "FATLINK_CACHE_SCRIPT_ID=one ./link k.o");
+    assert_eq!(lines(&project, "calls").len(), 3);
+}
+
+#[test]
+fn every_linker_of_the_cpu_device_is_known_to_be_itself() {
+    let project = Project::with_shims();
+    project.openmp_kernel("k", "1", "");
+    for linker in ["bfd", "gold", "mold"] {
+        let link = format!("gcc -B$SHIMS -fuse-ld=lld -shared k.o -Xlinker -Xoffload=device,-fuse-ld={linker}");
+        project.sh(&link);
+        assert_eq!(jobs(&verbose(&project, &link), "cache hit"), 1, "{linker}");
+    }
+}
+
+#[test]
 fn a_library_that_is_found_by_search() {
     let project = hip_project("gfx90a");
     project.hip("k", "gfx90a", CALLER);
@@ -199,7 +222,11 @@ fn a_pass_plug_in_and_its_library() {
     };
     helper("");
     plugin(1);
-    let link = "./link k.o -Xoffload-linker --load-pass-plugin=plugin.so";
+    for option in ["--load-pass-plugin=plugin.so", "--load-pass-plugin -Xoffload-linker plugin.so"] {
+        let log = verbose(&project, &format!("./link k.o -Xoffload-linker {option}"));
+        assert_mentions(&log, &["not cached: ", "plugin.so is a plug-in", "--fatlink-cache-script-id"]);
+    }
+    let link = "FATLINK_CACHE_SCRIPT_ID=one ./link k.o -Xoffload-linker --load-pass-plugin=plugin.so";
     relinks_after(&project, link, || plugin(2));
     relinks_after(&project, link, || helper("int more;"));
 }

@@ -47,6 +47,27 @@ fn the_default_is_the_users_cache_folder() {
 }
 
 #[test]
+fn the_default_folder_and_one_that_fatlink_makes_are_private() {
+    let project = hip_project("gfx90a");
+    let in_default = "env -u FATLINK_CACHE_DIR XDG_CACHE_HOME=$PWD/xdg ./link k.o; stat -c %a xdg/fatlink";
+    assert_eq!(project.sh(&format!("umask 002; {in_default}")), "700");
+    assert_eq!(project.sh(&format!("chmod 775 xdg/fatlink; {in_default}")), "700");
+    assert_eq!(project.sh("umask 002; ./link k.o; stat -c %a cache"), "700");
+}
+
+#[test]
+fn in_a_sticky_folder_each_user_has_private_entries() {
+    let project = hip_project("gfx90a");
+    project.sh("mkdir -m 1777 cache; umask 000; ./link k.o");
+    assert_hit(&project, LINK);
+    assert_eq!(statistic(&project, "entries"), 1);
+    assert_eq!(project.sh("stat -c '%n %a' cache/*"), project.sh("echo cache/v1-$(id -u) 700"));
+    // Anybody could have put such a link there.
+    project.sh("mv cache/v1-* elsewhere; ln -s ../elsewhere cache/v1-$(id -u)");
+    assert_mentions(&verbose(&project, LINK), &["the cache is not used", "not this user's own folder"]);
+}
+
+#[test]
 fn the_entry_unused_for_longest_is_evicted() {
     let project = hip_project("gfx90a");
     project.hip("k", "gfx90a", "__device__ char table[100000] = {1}; __global__ void k(char *p) { *p = table[*p]; }");

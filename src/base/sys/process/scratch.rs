@@ -1,14 +1,14 @@
 //! The folder that holds a link's intermediate files.
 
 use std::{
-    env, fs, io,
+    env, fs,
     path::{self, Path, PathBuf},
 };
 
 use super::Temporary;
 use crate::base::{
     error::{Error, Result},
-    sys::files::STAGED_PREFIX,
+    sys::{files::STAGED_PREFIX, permissions},
 };
 
 pub(crate) struct Scratch {
@@ -24,6 +24,7 @@ impl Scratch {
         let prefix = if parent.is_some() { STAGED_PREFIX } else { "fatlink-" };
         let folder = parent.map_or_else(system, |parent| Path::new(".").join(parent));
         let made = Temporary::create(|| {
+            let make_private = |path: &Path| permissions::private_folder().create(path);
             let mut builder = tempfile::Builder::new();
             let made = builder.prefix(prefix).disable_cleanup(true).make_in(path::absolute(&folder)?, make_private)?;
             Ok(((), made.path().to_owned()))
@@ -49,11 +50,4 @@ impl Scratch {
     pub(crate) fn is_kept(&self) -> bool {
         self.removal.is_none()
     }
-}
-
-fn make_private(path: &Path) -> io::Result<()> {
-    let builder = &mut fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
-    builder.create(path)
 }

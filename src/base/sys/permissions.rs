@@ -1,0 +1,99 @@
+//! Private and shared folders. On Windows, files inherit their folder's access list, and nothing here applies.
+
+#[cfg(unix)]
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::{fs, io, path::Path};
+
+#[cfg(unix)]
+mod mode {
+    pub(super) const PRIVATE: u32 = 0o700;
+    pub(super) const FOR_OTHERS: u32 = 0o077;
+    pub(super) const WRITABLE_BY_OTHERS: u32 = 0o022;
+    pub(super) const READ_AND_WRITE: u32 = 0o666;
+    pub(super) const ALL_ACCESS: u32 = 0o777;
+    pub(super) const STICKY: u32 = 0o1000;
+    pub(super) const SET_GROUP: u32 = 0o2000;
+}
+
+/// The permissions that let everyone who can write to a folder use what is made in it.
+pub(crate) struct TeamPermissions {
+    pub(crate) for_folders: fs::Permissions,
+    pub(crate) for_files: fs::Permissions,
+}
+
+/// A builder of folders that only this user can enter.
+pub(super) fn private_folder() -> fs::DirBuilder {
+    #[cfg_attr(not(unix), allow(unused_mut))]
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(mode::PRIVATE);
+    builder
+}
+
+/// Makes the folder and those above it, as far as they are missing, so that only this user can enter them.
+pub(crate) fn create_private_folders(folder: &Path) -> io::Result<()> {
+    private_folder().recursive(true).create(folder)
+}
+
+/// Shuts everybody else out of a folder. It fails for a symbolic link, and for a folder of another user.
+#[cfg(unix)]
+pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
+    let found = fs::symlink_metadata(folder)?;
+    if !found.is_dir() || found.uid() != user() {
+        return Err(io::Error::other(format!("{} is not this user's own folder", folder.display())));
+    }
+    if found.mode() & mode::FOR_OTHERS == 0 {
+        return Ok(());
+    }
+    fs::set_permissions(folder, fs::Permissions::from_mode(mode::PRIVATE))
+}
+
+/// Whether the folder passes its group on to new files, which no umask brings about.
+#[cfg(unix)]
+pub(crate) fn is_meant_for_a_group(folder: &Path) -> bool {
+    let bits = |folder: &Path| fs::metadata(folder).map_or(0, |found| found.mode());
+    // A folder inherits the bit, and some sites set it on every home folder.
+    bits(folder) & mode::SET_GROUP != 0 && bits(&folder.join("..")) & mode::SET_GROUP == 0
+}
+
+/// The ID of this user, if the folder is one in which users may remove only their own files.
+#[cfg(unix)]
+pub(crate) fn user_in_sticky_folder(folder: &Path) -> Option<u32> {
+    fs::metadata(folder).is_ok_and(|found| found.mode() & mode::STICKY != 0).then(user)
+}
+
+/// `None` if only its owner can write to the folder.
+#[cfg(unix)]
+pub(crate) fn for_team(folder: &Path) -> Option<TeamPermissions> {
+    let bits = fs::metadata(folder).ok()?.mode();
+    (bits & mode::WRITABLE_BY_OTHERS != 0).then(|| TeamPermissions {
+        for_folders: fs::Permissions::from_mode(bits & (mode::SET_GROUP | mode::ALL_ACCESS)),
+        for_files: fs::Permissions::from_mode(bits & mode::READ_AND_WRITE),
+    })
+}
+
+#[cfg(unix)]
+fn user() -> u32 {
+    // SAFETY: the call takes no argument and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+#[cfg(not(unix))]
+pub(crate) fn make_private(_folder: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub(crate) fn is_meant_for_a_group(_folder: &Path) -> bool {
+    false
+}
+
+#[cfg(not(unix))]
+pub(crate) fn user_in_sticky_folder(_folder: &Path) -> Option<u32> {
+    None
+}
+
+#[cfg(not(unix))]
+pub(crate) fn for_team(_folder: &Path) -> Option<TeamPermissions> {
+    None
+}
