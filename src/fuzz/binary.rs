@@ -71,6 +71,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::described_kernels(input, true));
     attempt(payload::defined_names(input));
     black_box(payload::ptx_symbols(input));
+    black_box(payload::unreachable_functions(input));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {
         black_box(payload::names::without_build_ids(&payload::names::readable(&symbol)));
     }

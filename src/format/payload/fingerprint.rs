@@ -14,7 +14,7 @@ use crate::base::{ImageFormat, machine::ElfCpu};
 /// `s_getpc_b64` of gfx9, of gfx10, and from gfx11 on, without its register.
 const GET_PC: [u32; 3] = [0xbe80_1c00, 0xbe80_1f00, 0xbe80_4700];
 /// The two halves of a distance are added within this many words after it.
-const ADDITIONS_WITHIN: usize = 8;
+pub(super) const ADDITIONS_WITHIN: usize = 8;
 const NUMBERED: [&str; 7] =
     ["$L__BB", "$L__tmp", "$L__func_begin", "$L__func_end", "__local_depot", "callseq ", "prototype_"];
 
@@ -28,13 +28,18 @@ pub(super) fn of(image: &[u8], format: ImageFormat, symbol: &str, code: &[u8]) -
     blake3::hash(&stable).as_bytes().first_chunk().copied()
 }
 
+pub(super) fn is_get_pc(word: u32) -> bool {
+    const WITHOUT_REGISTER: u32 = 0xff80_ffff;
+    GET_PC.contains(&(word & WITHOUT_REGISTER))
+}
+
 fn amd(code: &[u8]) -> Vec<u8> {
     let (mut stable, mut since_pc, mut halves, mut is_distance) = (code.to_vec(), 0, 0, false);
     for bytes in stable.as_chunks_mut().0 {
         let word = u32::from_le_bytes(*bytes);
         if std::mem::take(&mut is_distance) {
             (*bytes, halves) = ([0; 4], halves - 1);
-        } else if GET_PC.contains(&(word & 0xff80_ffff)) {
+        } else if is_get_pc(word) {
             (since_pc, halves) = (0, 2);
         } else {
             // A scalar addition, with or without a carry, whose second operand is the next word.

@@ -1,6 +1,7 @@
 //! Inside a device image: its target, the names that it defines, and its kernels with their use of resources.
 
 mod amd;
+mod amd_calls;
 pub(crate) mod cubin;
 mod elf;
 mod fingerprint;
@@ -11,6 +12,7 @@ use foldhash::HashSet;
 use object::{Object, ObjectSymbol};
 
 pub(crate) use self::{
+    amd_calls::unreachable_functions,
     elf::Overhead,
     ptx::{symbols as ptx_symbols, version as ptx_version},
 };

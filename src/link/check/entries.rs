@@ -7,9 +7,9 @@ use crate::{
     base::{Diagnostic, OffloadKind, Target, text},
     format::{
         host::{nvcc, read::OffloadEntry},
-        payload::names,
+        payload::{self, names},
     },
-    link::units::unit::Unit,
+    link::units::unit::{DeviceCode, Unit},
 };
 
 /// What a finished image offers.
@@ -37,9 +37,8 @@ pub(crate) fn check(
     for unit in units {
         let (nowhere, somewhere): (Vec<&OffloadEntry<'_>>, Vec<&OffloadEntry<'_>>) = unit
             .entries_of(kind)
-            .filter(|entry| {
-                !offers.iter().any(|offer| offer.lacks(entry.name)) || !is_folded_constant(entry, unit, units)
-            })
+            .filter(|entry| offers.iter().any(|offer| offer.lacks(entry.name)))
+            .filter(|entry| !is_folded_constant(entry, unit, units) && !is_private_to_device(entry, unit))
             .partition(|entry| offers.iter().all(|offer| offer.lacks(entry.name)));
         if !nowhere.is_empty() {
             let error = Diagnostic::new(format!("{} in no {kind} image", subject(&nowhere))).within(&unit.origin);
@@ -77,6 +76,17 @@ fn is_folded_constant(entry: &OffloadEntry<'_>, unit: &Unit<'_>, units: &[Unit<'
         && identity::has_cuid(entry.name)
         && !defined()
         && identity::under_other_id(entry.name, unit, units).is_none()
+}
+
+/// clang registers a `used` variable with internal linkage, such as a version string, even if no host code refers to it.
+/// The device code then keeps the variable to itself, and nothing ever looks it up.
+fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
+    let keeps_it_local = |code: &DeviceCode<'_>| {
+        let names = payload::defined_names(code.image.bytes).ok().flatten().unwrap_or_default();
+        let globals = code.symbols().unwrap_or_default();
+        names.contains(entry.name) && globals.iter().all(|symbol| symbol.name != entry.name)
+    };
+    !entry.is_kernel() && entry.kind != Some(OffloadKind::OpenMp) && unit.code.iter().any(keeps_it_local)
 }
 
 /// What an object from nvcc or HIP's old driver registers is hidden in its constructor. So its targets are checked, and

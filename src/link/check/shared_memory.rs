@@ -1,5 +1,7 @@
 //! An AMD kernel provides the shared memory of every function that it may call. These are the cases that LLVM misses.
 
+use std::cell::LazyCell;
+
 use foldhash::HashSet;
 
 use crate::{
@@ -10,18 +12,28 @@ use crate::{
         host::read,
         payload,
     },
+    jobs::exec::JobResult,
     link::members::Member,
 };
 
 /// What LLVM says as it replaces a function's body with a trap.
 const UNREACHABLE_SHARED_MEMORY: &str = "local memory global used by non-kernel function";
 
-/// Makes an error of the compiler's warning about shared memory that no kernel provides.
-pub(crate) fn unreachable(variant: &Variant, log: &str, members: &[Member<'_, '_>]) -> Result<()> {
-    let Some(line) = log.lines().find(|line| line.contains(UNREACHABLE_SHARED_MEMORY)) else { return Ok(()) };
-    let mut functions = members.iter().flat_map(|member| member.symbols.iter().map(move |symbol| (member, symbol)));
-    let named = |name: &[u8]| line.contains(&format!("in function {} ", text::demangle(name)));
-    let culprit = functions.find(|(_, symbol)| symbol.is_defined() && symbol.function && named(symbol.name));
+/// Refuses a function that LLVM has compiled to a trap for lack of shared memory, unless no kernel can reach it.
+///
+/// The usual trap is in the spare copy of an exported or `used` function whose calls were all inlined, and is harmless.
+/// Only a finished image can show that, so every trap in the object of a part is refused.
+pub(crate) fn reachable_traps(variant: &Variant, result: &JobResult<'_>, members: &[Member<'_, '_>]) -> Result<()> {
+    let is_about =
+        |warning: &str, function: &[u8]| warning.contains(&format!("in function {} ", text::demangle(function)));
+    let unreachable = LazyCell::new(|| payload::unreachable_functions(result.outputs[0]));
+    let mut warnings = result.log.lines().filter(|line| line.contains(UNREACHABLE_SHARED_MEMORY));
+    let Some(warning) = warnings.find(|warning| !unreachable.iter().any(|function| is_about(warning, function))) else {
+        return Ok(());
+    };
+
+    let mut symbols = members.iter().flat_map(|member| member.symbols.iter().map(move |symbol| (member, symbol)));
+    let culprit = symbols.find(|(_, symbol)| symbol.is_defined() && symbol.function && is_about(warning, symbol.name));
     let subject =
         culprit.map_or_else(|| "a function".to_owned(), |(_, symbol)| format!("`{}`", text::demangle(symbol.name)));
     let error = Error::new(
@@ -31,13 +43,12 @@ pub(crate) fn unreachable(variant: &Variant, log: &str, members: &[Member<'_, '_
     let error = match culprit {
         Some((member, _)) => error.within(&member.unit.origin),
         None => error
-            .note(line)
+            .note(warning)
             .note(format!("its inputs were {}", text::some_of(members.iter().map(|member| &member.unit.origin)))),
     };
-    Err(error.help("link it with a kernel that calls it, or pass the shared memory in as a pointer").help(
-        "if kernels call it, each call was inlined: mark it `noinline`, or let the spare copy go with \
-         `-Xarch_device -fvisibility=hidden` and no `used` attribute",
-    ))
+    Err(error
+        .note("a kernel may reach the function in a way that LLVM did not follow")
+        .help("call it directly, or pass the shared memory in as a pointer"))
 }
 
 /// A function or variable: the index of its member, and its own there.

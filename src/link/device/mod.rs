@@ -62,7 +62,7 @@ pub(super) fn link<'a>(
                     let Plan { recipe, members, .. } = link.plan;
                     match own.iter().try_for_each(|(result, _)| {
                         check::registers::not_imported(recipe.variant, &result.log, &members.linked)?;
-                        check::shared_memory::unreachable(recipe.variant, &result.log, &members.linked)
+                        check::shared_memory::reachable_traps(recipe.variant, result, &members.linked)
                     }) {
                         Ok(()) => link.advance(own.iter().map(|(result, _)| result.outputs[0]).collect(), arena)?,
                         Err(error) if matches!(link.stage, Stage::Whole) => return Err(error),

@@ -107,29 +107,57 @@ fn a_call_into_machine_code_is_refused() {
 }
 
 #[test]
-fn shared_memory_that_no_kernel_provides_is_an_error() {
+fn a_trap_for_lack_of_shared_memory_is_refused_where_a_kernel_reaches_it() {
     let project = Project::with_shims();
-    compile(&project, 22, "helpers", &format!("__attribute__((used)) {MIRROR}"), "");
-    compile(&project, 22, "main", &program("1"), "");
+    let outer = "NOINLINE __device__ int outer(int *r, int n) { return mirror(r, n) + 1; }";
+    compile(
+        &project,
+        22,
+        "helpers",
+        &format!("{MIRROR}{outer} __device__ int (*table[])(int *, int) = {{outer}};"),
+        "",
+    );
+    // Without this pass LLVM inlines what has shared memory, and gives none to a function that is left.
+    let link = link("main.o helpers.o -Xlinker -Xoffload=device,-plugin-opt=-amdgpu-enable-lower-module-lds=false");
+    compile(&project, 22, "main", &program("table[0](r, LANE)"), "");
     // The second time, the compiler's warning comes from the cache.
     for _ in 0..2 {
-        let message = project.fails(&link("main.o helpers.o"));
-        assert_mentions(&message, &["helpers.o: `mirror(int*, int)` uses shared memory that no kernel for gfx942"]);
+        let message = project.fails(&link);
+        assert_mentions(&message, &["helpers.o: `outer(int*, int)` uses shared memory that no kernel for gfx942"]);
+    }
+    compile(&project, 22, "main", &program("mirror(r, LANE)"), "");
+    assert_eq!(computes(&project, &link), "4032");
+}
+
+#[test]
+fn a_spare_copy_of_a_function_with_shared_memory_is_harmless() {
+    let project = Project::with_shims();
+    let inlined = MIRROR.replace("NOINLINE", "");
+    let used = format!("__attribute__((used)) {inlined}");
+    let behind_spare_caller = format!(
+        "{} __attribute__((used)) __device__ int spare(int *r) {{ return hidden(r, 1); }} {inlined}",
+        MIRROR.replace("mirror", "hidden")
+    );
+    for (helpers, flags) in [
+        (&inlined, "-Xarch_device -fvisibility=protected"),
+        (&used, ""),
+        (&behind_spare_caller, "-Xarch_device -fvisibility=default"),
+    ] {
+        compile(&project, 22, "main", &program("mirror(r, LANE)"), "");
+        compile(&project, 22, "helpers", helpers, flags);
+        assert_eq!(computes(&project, &link("main.o helpers.o")), "4032", "{helpers}");
     }
 }
 
 #[test]
-fn the_spare_copy_of_an_inlined_function_with_shared_memory_has_cures() {
+fn a_used_variable_that_only_the_device_knows_is_no_fault() {
     let project = Project::with_shims();
-    let (inlined, exported) = (MIRROR.replace("NOINLINE", ""), "-Xarch_device -fvisibility=protected");
-    compile(&project, 22, "main", &program("mirror(r, LANE)"), exported);
-    compile(&project, 22, "helpers", &inlined, exported);
-    let message = project.fails(&link("main.o helpers.o"));
-    assert_mentions(&message, &["`mirror(int*, int)`", "`noinline`", "-Xarch_device -fvisibility=hidden"]);
-    for (source, flags) in [(MIRROR, exported), (&inlined, &format!("{exported} -Xarch_device -fvisibility=hidden"))] {
-        compile(&project, 22, "helpers", source, flags);
-        assert_eq!(computes(&project, &link("main.o helpers.o")), "4032");
-    }
+    let tags = "__attribute__((used)) __device__ const char version[] = \"1.4\";
+        __attribute__((used)) static __device__ int spare; namespace { __attribute__((used)) __constant__ int level = 3; }";
+    compile(&project, 22, "main", &format!("{tags}{}", program("2")), "");
+    compile(&project, 22, "other", tags, "");
+    assert_eq!(project.ok(&link("main.o other.o")).stderr, "");
+    assert_eq!(computes(&project, "true"), "128");
 }
 
 #[test]
