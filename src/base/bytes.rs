@@ -1,6 +1,6 @@
 //! The one checked cursor that every parser reads through, and the list of pieces that every writer returns.
 
-use std::{borrow::Cow, io};
+use std::{borrow::Cow, io, ops::Range};
 
 use super::error::{Error, Result};
 
@@ -145,6 +145,24 @@ impl<'a> Pieces<'a> {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.pieces.iter().map(|piece| &**piece)
+    }
+
+    pub(crate) fn equals(&self, mut bytes: &[u8]) -> bool {
+        self.len == bytes.len() && self.iter().all(|piece| bytes.split_off(..piece.len()) == Some(piece))
+    }
+
+    /// The bytes in this range, as far as there are any.
+    pub(crate) fn slice(&self, range: Range<usize>) -> Pieces<'_> {
+        let mut slice = Pieces::default();
+        let mut start = 0;
+        for piece in self.iter() {
+            let end = start + piece.len();
+            if start < range.end && range.start < end {
+                slice.push(&piece[range.start.saturating_sub(start)..range.end.min(end) - start]);
+            }
+            start = end;
+        }
+        slice
     }
 
     /// The same bytes, with copies of the pieces that are borrowed from elsewhere than `source`.

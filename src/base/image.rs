@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{target::Target, text};
+use super::{
+    target::{Target, Vendor},
+    text,
+};
 
 /// The programming model, which decides the container and the runtime that an image is registered with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
@@ -34,6 +37,15 @@ impl OffloadKind {
             Self::Cuda => "cuda",
             Self::Hip => "hip",
             Self::Sycl => "sycl",
+        }
+    }
+
+    /// The vendor whose GPUs it runs on, if that is one.
+    pub(crate) fn vendor(self) -> Option<Vendor> {
+        match self {
+            Self::Cuda => Some(Vendor::Nvidia),
+            Self::Hip => Some(Vendor::Amd),
+            Self::OpenMp | Self::Sycl => None,
         }
     }
 
@@ -86,6 +98,8 @@ pub enum ImageFormat {
     Elf,
     /// Opaque bytes.
     Unknown,
+    /// The bytecode of CUDA's Tile kernels, which the driver compiles as it does PTX.
+    TileIr,
 }
 
 impl ImageFormat {
@@ -99,6 +113,7 @@ impl ImageFormat {
             },
             [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::Bitcode,
             [0xed, 0x43, 0x4e, 0x7f, ..] => Self::LtoIr,
+            [0x7f, b'T', b'i', b'l', b'e', b'I', b'R', 0, ..] => Self::TileIr,
             [0x03, 0x02, 0x23, 0x07, ..] => Self::Spirv,
             _ if is_ptx(bytes) => Self::Ptx,
             _ => Self::Unknown,
@@ -111,6 +126,7 @@ impl ImageFormat {
             Self::Cubin => "cubin",
             Self::Ptx => "ptx",
             Self::LtoIr => "ltoir",
+            Self::TileIr => "tileir",
             Self::Hsaco => "hsaco",
             Self::Bitcode => "bitcode",
             Self::Spirv => "spirv",
@@ -150,6 +166,12 @@ impl Origin {
             Some(outer) => self.with_member(&[outer.as_bytes(), b"/", name].concat()),
             None => self.with_member(name),
         }
+    }
+
+    /// The last part of the member's or the file's path.
+    pub(crate) fn file_name(&self) -> String {
+        let path = self.member().map_or(self.path(), Path::new);
+        path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
     }
 
     /// The file on disk.

@@ -23,7 +23,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let has_part = |gpu: &&Gpu| gpu.names().any(|name| alias::fold(name).contains(&part));
     let by_vendor = |gpu: &&Gpu| gpu.family.starts_with(&query.trim().to_lowercase());
     let found: Vec<&Gpu> = match Selector::parse(&query) {
-        Ok(Selector::Gpu(target) | Selector::Virtual(target)) => GPUS
+        Ok(Selector::Gpu(target) | Selector::Virtual(target) | Selector::Onward(target)) => GPUS
             .iter()
             .filter(|gpu| gpu.target.is_refined_by(&target) || (target.amd().is_some() && target.fits(&gpu.target)))
             .collect(),

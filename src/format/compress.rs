@@ -4,13 +4,15 @@ use std::{
     cell::RefCell,
     io::{self, Read, Write},
     num::NonZero,
+    ops::Range,
+    sync::OnceLock,
     thread,
 };
 
 use lz4_flex::block::DecompressError;
 use zstd::zstd_safe::CParameter;
 
-use crate::base::{Error, Pieces, Result};
+use crate::base::{Error, Pieces, Result, sys::pages};
 
 /// The most that one compressed stream may expand to. The largest bundles in ROCm are a little over 4 GiB.
 const MAX_PLAIN_SIZE: u64 = 16 << 30;
@@ -84,12 +86,16 @@ impl<'a> Compressed<'a> {
         self.size
     }
 
+    pub(crate) fn stored(&self) -> &'a [u8] {
+        self.stored
+    }
+
     pub(crate) fn decompress(&self) -> Result<Vec<u8>> {
         self.decompress_with(|_| ())
     }
 
     /// `prepare` sees the empty buffer once its room is reserved.
-    pub(crate) fn decompress_with(&self, prepare: fn(&mut Vec<u8>)) -> Result<Vec<u8>> {
+    fn decompress_with(&self, prepare: fn(&mut Vec<u8>)) -> Result<Vec<u8>> {
         let mut plain = Vec::new();
         plain
             .try_reserve_exact(self.size)
@@ -140,6 +146,35 @@ impl<'a> Compressed<'a> {
     }
 }
 
+/// A stream that holds several images. It is decompressed once, when the first of them is read.
+#[derive(Debug)]
+pub(crate) struct SharedStream<'a> {
+    pub(crate) compressed: Compressed<'a>,
+    plain: OnceLock<Result<Vec<u8>>>,
+}
+
+impl<'a> SharedStream<'a> {
+    pub(crate) fn new(compressed: Compressed<'a>) -> Self {
+        Self { compressed, plain: OnceLock::new() }
+    }
+
+    /// The plain bytes, which this stream does not keep.
+    pub(crate) fn decompress(&self) -> Result<Vec<u8>> {
+        self.compressed.decompress_with(pages::prefer_huge_pages)
+    }
+
+    /// The plain bytes, which stay in memory for as long as this stream lives.
+    pub(crate) fn plain(&self) -> Result<&[u8]> {
+        self.plain.get_or_init(|| self.decompress()).as_deref().map_err(Error::clone)
+    }
+
+    /// The part of `stored_size` that is in proportion to this range of the plain bytes.
+    pub(crate) fn share_of(&self, range: Range<usize>, stored_size: u64) -> u64 {
+        let share = u128::from(stored_size) * range.len() as u128 / self.compressed.size.max(1) as u128;
+        u64::try_from(share).unwrap_or(stored_size)
+    }
+}
+
 /// The length of the zstd frame or zlib stream at the start of `bytes`.
 pub(crate) fn stream_length(codec: Codec, bytes: &[u8]) -> Result<usize> {
     if codec == Codec::Zstd {
@@ -183,21 +218,22 @@ impl Compression {
                     .and_then(|()| encoder.compress(plain))
                     .map_err(failed)
             }),
-            Codec::Zlib => self.zlib(&plain.into()).map_err(failed),
+            Codec::Zlib => self.zlib(&plain.into(), &[]).map_err(failed),
             Codec::Lz4 => Ok(lz4_flex::block::compress(plain)),
         }
     }
 
-    /// Compresses several images as one stream, finding what they share, and with zstd on all cores.
-    pub(crate) fn apply_across(self, plain: &Pieces<'_>) -> Result<Vec<u8>> {
+    /// Compresses several images as one stream, finding what they share, and with zstd on all cores. A block of the
+    /// stream ends at each of the `breaks`, which are ascending offsets in the plain bytes.
+    pub(crate) fn apply_across(self, plain: &Pieces<'_>, breaks: &[usize]) -> Result<Vec<u8>> {
         match self.codec {
-            Codec::Zstd => self.zstd_across(plain).map_err(failed),
-            Codec::Zlib => self.zlib(plain).map_err(failed),
+            Codec::Zstd => self.zstd_across(plain, breaks).map_err(failed),
+            Codec::Zlib => self.zlib(plain, breaks).map_err(failed),
             Codec::Lz4 => self.apply(&plain.joined()),
         }
     }
 
-    fn zstd_across(self, plain: &Pieces<'_>) -> io::Result<Vec<u8>> {
+    fn zstd_across(self, plain: &Pieces<'_>, breaks: &[usize]) -> io::Result<Vec<u8>> {
         let mut encoder = zstd::Encoder::new(Vec::new(), self.level.unwrap_or(0))?;
         encoder.set_pledged_src_size(Some(plain.len() as u64))?;
         encoder.long_distance_matching(true)?;
@@ -207,16 +243,26 @@ impl Compression {
         // zstd's own choice of 2 MiB for each worker's job makes a bundle a fifth larger than one thread would.
         encoder.set_parameter(CParameter::JobSize(16 << 20))?;
         encoder.set_parameter(CParameter::OverlapSizeLog(9))?;
-        plain.write_to(&mut encoder)?;
+        write_with_breaks(plain, breaks, &mut encoder)?;
         encoder.finish()
     }
 
-    fn zlib(self, plain: &Pieces<'_>) -> io::Result<Vec<u8>> {
+    fn zlib(self, plain: &Pieces<'_>, breaks: &[usize]) -> io::Result<Vec<u8>> {
         let level = self.level.map(|level| flate2::Compression::new(level.clamp(0, 9).unsigned_abs()));
         let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), level.unwrap_or_default());
-        plain.iter().try_for_each(|piece| encoder.write_all(piece))?;
+        write_with_breaks(plain, breaks, &mut encoder)?;
         encoder.finish()
     }
+}
+
+fn write_with_breaks(plain: &Pieces<'_>, breaks: &[usize], encoder: &mut dyn Write) -> io::Result<()> {
+    let mut start = 0;
+    for &end in breaks {
+        plain.slice(start..end).write_to(encoder)?;
+        encoder.flush()?;
+        start = end;
+    }
+    plain.slice(start..plain.len()).write_to(encoder)
 }
 
 fn failed(cause: io::Error) -> Error {

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::{as_file, attempt};
 use crate::{
-    base::{Arena, Origin, Vendor},
+    base::{Arena, Origin, Target, Vendor},
     format::{
         bitcode,
         compress::Codec,
@@ -34,7 +34,7 @@ pub(super) fn containers(input: &[u8]) {
     let arena = Arena::default();
     for image in attempt(container::parse(input, &arena)).into_iter().flatten() {
         attempt(image.read());
-        attempt(image.check_hash());
+        attempt(container::ImageReader::default().check_hash(&image));
         black_box(image.target.to_string());
     }
     attempt(bundle::host_entry(input, &arena));
@@ -70,6 +70,8 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::target(input));
     attempt(payload::described_kernels(input, true));
     attempt(payload::defined_names(input));
+    attempt(payload::Interface::of(input));
+    attempt(payload::check_loadable(input, None, &Target::new("", "")));
     black_box(payload::ptx_symbols(input));
     black_box(payload::unreachable_functions(input));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {

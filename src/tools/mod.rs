@@ -1,11 +1,10 @@
 //! The operations besides linking. They return reports and never print.
 
-mod choice;
 #[cfg(feature = "cli")]
 pub(crate) mod dropin;
 pub mod inspect;
+pub(crate) mod loading;
 pub mod package;
-mod requirement;
 pub mod wrap;
 
 use std::{fmt::Display, path::Path};

@@ -52,9 +52,15 @@ impl Arena {
 
     /// Keeps what `write` writes in a temporary file that has no name, so that it takes no memory of ours.
     pub(crate) fn spill(&self, write: impl FnOnce(&File) -> Result<()>) -> Result<&[u8]> {
-        let mut file = tempfile::tempfile().map_err(Self::spill_failed)?;
+        let file = tempfile::tempfile().map_err(Self::spill_failed)?;
         write(&file)?;
-        file.rewind().and_then(|()| self.map_file(&file)).map_err(Self::spill_failed)
+        self.map_written(&file).map_err(Self::spill_failed)
+    }
+
+    /// The whole content of a file that is still open from being written.
+    pub(crate) fn map_written(&self, mut file: &File) -> io::Result<&[u8]> {
+        file.rewind()?;
+        self.map_file(file)
     }
 
     pub(crate) fn spill_failed(cause: io::Error) -> Error {

@@ -21,20 +21,39 @@ pub(crate) struct StagedFile {
 
 impl StagedFile {
     pub(crate) fn write(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
-        Self::stage(path, content).map_err(|cause| Error::io("write", path, &cause))
+        Self::stage(path, DEFAULT_MODE, content).map_err(|cause| Error::io("write", path, &cause))
     }
 
-    fn stage(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<Self> {
+    /// Writes a file that only its owner can open, until [`access`] gives it other permissions.
+    ///
+    /// [`access`]: super::access
+    pub(crate) fn write_private(path: &Path, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
+        Self::stage(path, PRIVATE_MODE, content).map_err(|cause| Error::io("write", path, &cause))
+    }
+
+    /// The umask is taken off `mode`.
+    pub(super) fn stage(
+        path: &Path,
+        mode: u32,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<Self> {
         let (file, aside) = if is_stream(path) {
             (fs::File::create(path)?, None)
         } else {
-            let (file, aside) = Temporary::create(|| create_beside(path))?;
+            let (file, aside) = create_beside(path, |name| create_new(name, mode))?;
             (file, Some(aside))
         };
         let mut out = BufWriter::with_capacity(1 << 16, super::pages::Prefaulting(file));
         content(&mut out)?;
         out.flush()?;
         Ok(Self { aside, path: path.to_owned() })
+    }
+
+    /// A hard link to this file, which is to get another name.
+    pub(crate) fn link_for(&self, path: &Path) -> Result<Self> {
+        let linked = create_beside(path, |name| fs::hard_link(self.path(), name));
+        let ((), aside) = linked.map_err(|cause| Error::io("write", path, &cause))?;
+        Ok(Self { aside: Some(aside), path: path.to_owned() })
     }
 
     /// Gives the file these permissions, whatever the umask.
@@ -45,21 +64,6 @@ impl StagedFile {
     /// Where it can be read until it is committed.
     pub(crate) fn path(&self) -> &Path {
         self.aside.as_ref().map_or(&self.path, Temporary::path)
-    }
-
-    /// Readies it for taking the place of the only copy of `old`: it gets to the disk, and gets the same owner and mode.
-    pub(crate) fn inherit(&self, old: &fs::Metadata) -> io::Result<()> {
-        let file = fs::OpenOptions::new().write(true).open(self.path())?;
-        file.sync_all()?;
-        // Only root may give a file away, and a program must not start to run as whoever changed it.
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            if fchown(&file, Some(old.uid()), Some(old.gid())).is_err() {
-                return file.set_permissions(plain_permissions(old));
-            }
-        }
-        file.set_permissions(old.permissions())
     }
 
     pub(crate) fn commit(self) -> Result<()> {
@@ -74,21 +78,40 @@ pub(crate) fn is_stream(path: &Path) -> bool {
         || (path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc")))
 }
 
-fn create_beside(path: &Path) -> io::Result<(fs::File, PathBuf)> {
-    // Opened here and not by `tempfile`, whose errors would show the temporary name.
-    let create = |name: &Path| fs::File::create_new(name);
-    let made =
-        tempfile::Builder::new().prefix(STAGED_PREFIX).make_in(path.parent().unwrap_or(Path::new(".")), create)?;
-    made.keep().map_err(|failure| failure.error)
+/// Has `create` make a file under a temporary name in the folder of `path`.
+fn create_beside<T>(path: &Path, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(T, Temporary)> {
+    // The file is made by `create` and not by `tempfile`, whose errors would show the temporary name.
+    Temporary::create(|| {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        let made = tempfile::Builder::new().prefix(STAGED_PREFIX).make_in(folder, create)?;
+        made.keep().map_err(|failure| failure.error)
+    })
 }
 
-/// Who may read, write and run a file, without set-user-ID and its kin.
-pub(crate) fn plain_permissions(file: &fs::Metadata) -> fs::Permissions {
+fn create_new(path: &Path, mode: u32) -> io::Result<fs::File> {
+    let mut options = fs::OpenOptions::new();
     #[cfg(unix)]
-    return std::os::unix::fs::PermissionsExt::from_mode(std::os::unix::fs::MetadataExt::mode(file) & 0o777);
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
     #[cfg(not(unix))]
-    file.permissions()
+    let _ = mode;
+    options.read(true).write(true).create_new(true).open(path)
 }
+
+/// The file that a chain of symbolic links ends at, which need not exist. Any other path is given back as it is.
+pub(crate) fn behind_links(path: &Path) -> Result<PathBuf> {
+    const MAX_LINKS: usize = 40;
+    let mut file = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        match fs::read_link(&file) {
+            Ok(target) if !is_stream(&file) => file = file.parent().unwrap_or(Path::new("")).join(target),
+            _ => return Ok(file),
+        }
+    }
+    Err(Error::io("write", path, &io::Error::other("its symbolic links form a loop")))
+}
+
+const DEFAULT_MODE: u32 = 0o666;
+const PRIVATE_MODE: u32 = 0o600;
 
 /// How the name of a file starts until it is committed.
 pub(crate) const STAGED_PREFIX: &str = ".fatlink-";

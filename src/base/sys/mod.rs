@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod access;
 mod arena;
 pub(crate) mod files;
 pub(crate) mod identity;

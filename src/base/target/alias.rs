@@ -31,7 +31,7 @@ pub(crate) static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
 });
 
 /// Words that people may put before a name, as the vendors do: "NVIDIA GeForce RTX 4090".
-const BRANDS: [&str; 7] = ["nvidia", "geforce", "tesla", "amd", "instinct", "radeon", "pro"];
+const BRANDS: [&str; 8] = ["nvidia", "grid", "geforce", "tesla", "amd", "instinct", "radeon", "pro"];
 
 /// A name without its case and spacing.
 pub(crate) fn squeeze(name: &str) -> String {
@@ -44,48 +44,52 @@ pub(crate) fn fold(name: &str) -> String {
 }
 
 /// Words that `nvidia-smi` and `rocminfo` add to a product's name, and that never change its processor.
-const TRIMMINGS: [&str; 24] = [
-    "3e",
-    "ac",
-    "ai",
-    "blackwell",
-    "d",
-    "design",
-    "edition",
-    "generation",
-    "gpu",
-    "graphics",
-    "laptop",
-    "max",
-    "mobile",
-    "nvl",
-    "oam",
-    "pcie",
-    "q",
-    "server",
-    "super",
-    "ti",
-    "vf",
-    "with",
-    "workstation",
-    "hf",
-];
+const TRIMMINGS: &str = "3e ac accelerator ai blackwell d design edition generation gpu graphics hf laptop max mobile \
+                         nvl oam pcie q server super ti v2 vf with workstation (nvgpu)";
+/// Letters that NVIDIA adds to a product's number for an export model, or for a virtual GPU's kind of board.
+const NVIDIA_BOARD_LETTERS: [&str; 5] = ["d", "dx", "l", "x", "xm"];
 
 /// The processor of a product, in any spelling.
 pub(super) fn product(name: &str) -> Option<&'static Gpu> {
-    let is_trimming = |word: &str| {
-        // A virtual GPU's share of the memory is followed by a letter for its use.
-        let mut sizes = ["gb", "g", "q", "c"].iter().filter_map(|unit| word.strip_suffix(unit));
-        let is_memory = sizes.any(|size| size.parse::<u32>().is_ok());
-        is_memory || TRIMMINGS.contains(&word) || ["sxm", "hbm"].iter().any(|start| word.starts_with(start))
-    };
-    let words = name.split('/').next()?.split([' ', '-', '_']).take_while(|word| *word != "mig");
-    let bare: String = words.filter(|word| !is_trimming(word)).collect();
     let named = |name: &str| {
         let name = fold(name);
         GPUS.iter().find(|gpu| gpu.products.iter().any(|known| fold(known) == name))
     };
-    named(name).or_else(|| named(&bare)).or_else(|| named(bare.strip_prefix("quadro")?))
+    let bare = without_trimmings(name);
+    let without_board_letters = |letters: &&str| {
+        let number = bare.strip_suffix(letters).filter(|rest| rest.ends_with(|c: char| c.is_ascii_digit()))?;
+        named(number).filter(|gpu| gpu.target.sm().is_some())
+    };
+    named(name)
+        .or_else(|| named(&bare))
+        .or_else(|| named(bare.strip_prefix("quadro")?))
+        .or_else(|| NVIDIA_BOARD_LETTERS.iter().find_map(without_board_letters))
+}
+
+/// The words of a name that can tell its processor, run together.
+fn without_trimmings(name: &str) -> String {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    // A virtual GPU's share of the memory is followed by a letter for its use.
+    let is_memory =
+        |word: &str| ["gb", "g", "q", "c", "b"].iter().any(|unit| word.strip_suffix(unit).is_some_and(is_number));
+    let is_trimming = |word: &&str| {
+        is_memory(word)
+            || TRIMMINGS.split(' ').any(|trimming| trimming == *word)
+            || ["sxm", "hbm"].iter().any(|start| word.starts_with(start))
+    };
+    // What follows a MIG slice's mark or a board's part number tells nothing.
+    let ends_the_name = |word: &str| word == "mig" || word.strip_prefix("pg").is_some_and(is_number);
+    let first_product = name.split('/').next().unwrap_or_default();
+    let mut words: Vec<&str> = first_product.split([' ', '-', '_']).take_while(|word| !ends_the_name(word)).collect();
+    // A virtual GPU that is a MIG slice has the number of its parts before its memory, as in `A100-1-5C`.
+    if let [.., parts, memory] = words[..]
+        && parts.len() == 1
+        && is_number(parts)
+        && is_memory(memory)
+    {
+        words.truncate(words.len() - 2);
+    }
+    words.into_iter().filter(|word| !is_trimming(word)).collect()
 }
 
 impl Gpu {

@@ -8,6 +8,8 @@
 
 pub(crate) mod alias;
 mod amd;
+mod list;
+mod native;
 mod nvidia;
 mod selector;
 
@@ -15,7 +17,7 @@ use std::{cmp::Ordering, fmt};
 
 pub(crate) use self::{
     amd::AmdId,
-    nvidia::{Sm, Suffix},
+    nvidia::{JetsonRules, Sm, Suffix},
     selector::{Selector, gpu},
 };
 use super::text;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// How far beyond its own GPU the code runs, from widest to narrowest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Suffix {
     None,
     /// `f`: later GPUs of the same family.
@@ -12,7 +12,7 @@ pub(crate) enum Suffix {
     Specific,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Sm {
     pub(crate) number: u32,
     pub(crate) suffix: Suffix,
@@ -35,24 +35,57 @@ impl Sm {
         [32, 53, 62, 72, 87, 88, 101, 110].contains(&self.number)
     }
 
-    /// NVIDIA's embedded GPUs share no code that is for a family, nor any machine code, with their desktop kin.
-    fn is_akin_to(self, other: Self) -> bool {
-        let is_apart = self.is_embedded() || other.is_embedded();
-        self.number == other.number || (!is_apart && self.number / 10 == other.number / 10)
-    }
-
-    /// The rule for machine code.
+    /// Whether machine code for this target runs on `gpu` under every release of CUDA.
     pub(crate) fn fits(self, gpu: Self) -> bool {
-        self.is_akin_to(gpu) && self.compiles_for(gpu)
+        self.fits_under(JetsonRules::BeforeCuda13_2, gpu)
     }
 
-    /// The rule for PTX, which without a suffix also serves every later generation.
+    /// Whether PTX for this target compiles for `gpu` under every release of CUDA.
     pub(crate) fn compiles_for(self, gpu: Self) -> bool {
+        self.compiles_under(JetsonRules::BeforeCuda13_2, gpu)
+    }
+
+    /// Machine code runs where its PTX would compile, but only within its own family.
+    pub(crate) fn fits_under(self, rules: JetsonRules, gpu: Self) -> bool {
+        rules.are_one_family(self, gpu) && self.compiles_under(rules, gpu)
+    }
+
+    /// PTX without a suffix also serves every later generation.
+    pub(crate) fn compiles_under(self, rules: JetsonRules, gpu: Self) -> bool {
+        let is_same_gpu = rules.number(self) == rules.number(gpu);
         match self.suffix {
-            Suffix::None => self.number <= gpu.number,
-            Suffix::Family => self.number <= gpu.number && self.is_akin_to(gpu),
-            Suffix::Specific => self == gpu,
+            Suffix::None => self.number <= rules.number(gpu),
+            Suffix::Family => is_same_gpu || (self.number < gpu.number && rules.are_one_family(self, gpu)),
+            Suffix::Specific => is_same_gpu && gpu.suffix == Suffix::Specific,
         }
+    }
+}
+
+/// How NVIDIA's embedded GPUs share code with the others, which CUDA 13.2 changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum JetsonRules {
+    /// Each embedded GPU is a family of its own.
+    BeforeCuda13_2,
+    /// Orin is an Ampere like any other, and `sm_101` and `sm_110` are two names for Thor.
+    SinceCuda13_2,
+}
+
+impl JetsonRules {
+    const THOR_IN_CUDA_12: u32 = 101;
+    const THOR: u32 = 110;
+    /// CUDA 13 dropped the GPUs before this one, so their rules never changed.
+    const OLDEST_IN_CUDA_13: u32 = 75;
+
+    /// The number by which these rules know the GPU.
+    pub(crate) fn number(self, sm: Sm) -> u32 {
+        if self == Self::SinceCuda13_2 && sm.number == Self::THOR_IN_CUDA_12 { Self::THOR } else { sm.number }
+    }
+
+    fn are_one_family(self, one: Sm, other: Sm) -> bool {
+        let stands_apart =
+            |sm: Sm| sm.is_embedded() && (self == Self::BeforeCuda13_2 || sm.number < Self::OLDEST_IN_CUDA_13);
+        let have_same_major = self.number(one) / 10 == self.number(other) / 10;
+        one.number == other.number || (have_same_major && !stands_apart(one) && !stands_apart(other))
     }
 }
 

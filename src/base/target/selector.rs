@@ -7,9 +7,10 @@ use wildmatch::WildMatch;
 use super::{
     Target, Vendor,
     alias::{self, Alias, GPUS},
+    list, native,
 };
 use crate::base::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     machine, text,
 };
 
@@ -17,20 +18,24 @@ use crate::base::{
 const MAX_ALIAS_DEPTH: usize = 8;
 /// Each level of aliases multiplies the names.
 const MAX_NAMES: usize = 4096;
+/// No product's name has more words than this.
+const MAX_WORDS: usize = 12;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Selector {
     /// One processor, with any setting of the features and suffix that are not given.
     Gpu(Target),
-    /// The same as `compute_90`, which `prune` takes to mean no cubin.
+    /// `compute_90` or `90-virtual`, which asks for that GPU's PTX alone.
     Virtual(Target),
+    /// `9.0+PTX`, which asks for that GPU and all later ones. As a filter of images it matches only the first.
+    Onward(Target),
     /// A triple, or only its first field.
     Triple(String),
-    /// Over target IDs, triples, and built-in and users' aliases.
+    /// A pattern over target IDs, triples, products and families, with the user's aliases whose names it matches.
     Glob(WildMatch, Vec<Selector>),
     /// The processors of a family, of which the inputs need not have all.
     Family(Vec<Target>),
-    /// A user's alias, or a list as build systems spell it.
+    /// Several names under one, such as a user's alias. The inputs need not have all of them.
     List(Vec<Selector>),
 }
 
@@ -39,106 +44,41 @@ impl Selector {
         Self::parse_with(name, &[])
     }
 
-    pub(crate) fn parse_all(names: &[String]) -> Result<Vec<Self>> {
+    /// One selector for each name in these lists, whatever separates the names.
+    pub(crate) fn parse_all(lists: &[String]) -> Result<Vec<Self>> {
         let mut selectors = Vec::new();
-        for name in names {
-            match (Self::parse(name)?, capabilities(name)) {
-                // Each of these is asked for on its own.
-                (Self::List(items), Some(_)) => selectors.extend(items),
-                (selector, _) => selectors.push(selector),
+        for list in lists {
+            let names = Self::names_in(list, &[])?;
+            if names.is_empty() {
+                return Err(Error::usage("the list of GPUs is empty").help("`fatlink targets` lists the names"));
+            }
+            for name in names {
+                selectors.push(Self::parse(&name)?);
             }
         }
         Ok(selectors)
     }
 
+    /// The names in a list. Some may be unknown.
+    pub(crate) fn names_in(list: &str, aliases: &[Alias]) -> Result<Vec<String>> {
+        let aliases = [alias::user_aliases()?, aliases].concat();
+        Ok(Expansion::new(&aliases).names_in(list))
+    }
+
+    /// `aliases` come before those in the user's file, and a later one before an earlier one.
+    pub(crate) fn parse_with(name: &str, aliases: &[Alias]) -> Result<Self> {
+        let aliases = [alias::user_aliases()?, aliases].concat();
+        Expansion::new(&aliases).list(name, 0)
+    }
+
     /// The GPU that it names, if that is one.
     pub(crate) fn gpu(&self) -> Option<&Target> {
-        if let Self::Gpu(gpu) | Self::Virtual(gpu) = self { Some(gpu) } else { None }
-    }
-
-    /// With its members in the place of each list and family.
-    pub(crate) fn flattened(&self) -> Vec<Self> {
-        match self {
-            Self::Family(members) => members.iter().cloned().map(Self::Gpu).collect(),
-            Self::List(items) => items.iter().flat_map(Self::flattened).collect(),
-            _ => vec![self.clone()],
-        }
-    }
-
-    pub(crate) fn has_family_of(&self, gpu: &Target) -> bool {
-        match self {
-            Self::Family(members) => members.contains(gpu),
-            Self::List(items) => items.iter().any(|item| item.has_family_of(gpu)),
-            _ => false,
-        }
+        if let Self::Gpu(gpu) | Self::Virtual(gpu) | Self::Onward(gpu) = self { Some(gpu) } else { None }
     }
 
     /// Whether a filter lets the target pass, which an empty one always does.
     pub(crate) fn admit(filter: &[Self], target: &Target) -> bool {
         filter.is_empty() || filter.iter().any(|selector| selector.matches(target))
-    }
-
-    /// `aliases` come before those in the user's file, and a later one before an earlier one.
-    pub(crate) fn parse_with(name: &str, aliases: &[Alias]) -> Result<Self> {
-        Self::expand(name, &[alias::user_aliases()?, aliases].concat(), 0, &Cell::new(0))
-    }
-
-    fn expand(name: &str, aliases: &[Alias], depth: usize, names: &Cell<usize>) -> Result<Self> {
-        let (lower, folded) = (name.trim().to_lowercase(), alias::fold(name));
-        let expand_alias = |alias: &Alias| -> Result<Self> {
-            if depth == MAX_ALIAS_DEPTH {
-                return Err(Error::usage(format!("the alias `{}` is defined by itself", alias.name)));
-            }
-            names.set(names.get() + alias.meaning.len());
-            if names.get() > MAX_NAMES {
-                return Err(Error::limit(format!(
-                    "with `{}`, aliases expand to more than {MAX_NAMES} names",
-                    alias.name
-                )));
-            }
-            alias
-                .meaning
-                .iter()
-                .map(|item| Self::expand(item, aliases, depth + 1, names))
-                .collect::<Result<_>>()
-                .map(Self::List)
-        };
-        if let Some(alias) = aliases.iter().rfind(|alias| alias::squeeze(&alias.name) == alias::squeeze(name)) {
-            return expand_alias(alias);
-        }
-        if lower == "all" {
-            return Ok(Self::Glob(WildMatch::new("*"), Vec::new()));
-        }
-        if lower.contains(['*', '?']) {
-            let glob = WildMatch::new(&lower);
-            let own = aliases.iter().filter(|alias| depth == 0 && glob.matches(&alias.name.to_lowercase()));
-            return Ok(Self::Glob(glob.clone(), own.map(expand_alias).collect::<Result<_>>()?));
-        }
-        let is_id = |word: &&str| Target::from_arch(word).is_some();
-        if lower.contains([';', '\n']) && capabilities(&lower).is_none()
-            || lower.split_whitespace().filter(is_id).count() > 1
-        {
-            let separators: &[char] = if lower.contains([';', '\n']) { &[';', '\n'] } else { &[' ', '\t'] };
-            let meaning =
-                lower.split(separators).map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect();
-            return expand_alias(&Alias { name: name.to_owned(), meaning });
-        }
-        if let Some(target) = target_id(&lower) {
-            return Ok(if lower.contains("compute") { Self::Virtual(target) } else { Self::Gpu(target) });
-        }
-        if let Some(mut items) = capabilities(&lower) {
-            return Ok(if items.len() == 1 { items.remove(0) } else { Self::List(items) });
-        }
-        if Self::is_triple(&lower) {
-            return Ok(Self::Triple(lower));
-        }
-        // A family keeps its members' PTX anyway.
-        let folded = folded.trim_end_matches("+ptx");
-        let family = GPUS.iter().filter(|gpu| alias::fold(gpu.family) == folded).map(|gpu| gpu.target.clone());
-        match family.collect::<Vec<Target>>() {
-            members if members.is_empty() => product(&lower).map(Self::Gpu).ok_or_else(|| unknown(name, aliases)),
-            members => Ok(Self::Family(members)),
-        }
     }
 
     pub(crate) fn is_triple(name: &str) -> bool {
@@ -147,7 +87,7 @@ impl Selector {
 
     pub(crate) fn matches(&self, target: &Target) -> bool {
         match self {
-            Self::Gpu(gpu) | Self::Virtual(gpu) => gpu.is_refined_by(target),
+            Self::Gpu(gpu) | Self::Virtual(gpu) | Self::Onward(gpu) => gpu.is_refined_by(target),
             Self::Triple(triple) => {
                 let named = Target::new(triple, "");
                 (named.same_triple(target) || target.triple().split('-').next() == Some(named.triple()))
@@ -161,6 +101,132 @@ impl Selector {
             Self::List(items) => items.iter().any(|item| item.matches(target)),
         }
     }
+}
+
+/// Looks names up, and counts how many the aliases have brought in.
+struct Expansion<'a> {
+    aliases: &'a [Alias],
+    names: Cell<usize>,
+}
+
+impl<'a> Expansion<'a> {
+    fn new(aliases: &'a [Alias]) -> Self {
+        Self { aliases, names: Cell::new(0) }
+    }
+
+    fn alias_named(&self, name: &str) -> Option<&'a Alias> {
+        self.aliases.iter().rfind(|alias| alias::squeeze(&alias.name) == alias::squeeze(name))
+    }
+
+    fn names_in(&self, list: &str) -> Vec<String> {
+        let names_in_item = |item: &str| self.split_at_blanks(item).unwrap_or_else(|| vec![item.to_owned()]);
+        list::items(list).into_iter().flat_map(names_in_item).collect()
+    }
+
+    /// Blanks stand both between names and inside them, so each name is the longest run of words that is known.
+    /// `None` if some word is part of no name.
+    fn split_at_blanks(&self, item: &str) -> Option<Vec<String>> {
+        let is_pattern = |name: &str| name.contains(['*', '?']);
+        let is_known = |name: &String| {
+            let name = name.to_lowercase();
+            if is_pattern(&name) {
+                // A pattern with a blank in it, such as `RTX 40*`, is one name only if it matches something.
+                let glob = Selector::Glob(WildMatch::new(&name), Vec::new());
+                return !name.contains(' ') || GPUS.iter().any(|gpu| glob.matches(&gpu.target));
+            }
+            self.alias_named(&name).is_some() || ["all", "native"].contains(&&*name) || built_in(&name).is_some()
+        };
+        let words: Vec<&str> = item.split_whitespace().collect();
+        let mut names = Vec::new();
+        let mut rest = &words[..];
+        while !rest.is_empty() {
+            let length = (1..=rest.len().min(MAX_WORDS)).rfind(|&length| is_known(&rest[..length].join(" ")))?;
+            names.push(rest[..length].join(" "));
+            rest = &rest[length..];
+        }
+        Some(names)
+    }
+
+    fn list(&self, list: &str, depth: usize) -> Result<Selector> {
+        match &self.names_in(list)[..] {
+            [] => Err(unknown(list, self.aliases)),
+            [name] => self.name(name, depth),
+            names => names.iter().map(|name| self.name(name, depth)).collect::<Result<_>>().map(Selector::List),
+        }
+    }
+
+    fn name(&self, name: &str, depth: usize) -> Result<Selector> {
+        if let Some(alias) = self.alias_named(name) {
+            return self.alias(alias, depth);
+        }
+        let lower = name.to_lowercase();
+        if lower == "all" {
+            return Ok(Selector::Glob(WildMatch::new("*"), Vec::new()));
+        }
+        if lower == "native" {
+            return native_gpus();
+        }
+        if lower.contains(['*', '?']) {
+            let glob = WildMatch::new(&lower);
+            let matched = self.aliases.iter().filter(|alias| depth == 0 && glob.matches(&alias.name.to_lowercase()));
+            let meanings = matched.map(|alias| self.alias(alias, depth)).collect::<Result<_>>()?;
+            return Ok(Selector::Glob(glob, meanings));
+        }
+        built_in(&lower).ok_or_else(|| unknown(name, self.aliases))
+    }
+
+    fn alias(&self, alias: &Alias, depth: usize) -> Result<Selector> {
+        let name = &alias.name;
+        if depth == MAX_ALIAS_DEPTH {
+            return Err(Error::usage(format!("the alias `{name}` is defined by itself")));
+        }
+        self.names.set(self.names.get() + alias.meaning.len());
+        if self.names.get() > MAX_NAMES {
+            return Err(Error::limit(format!("with `{name}`, aliases expand to more than {MAX_NAMES} names")));
+        }
+        alias.meaning.iter().map(|item| self.list(item, depth + 1)).collect::<Result<_>>().map(Selector::List)
+    }
+}
+
+/// An ID, compute capability, triple, family or product, in lower case.
+fn built_in(name: &str) -> Option<Selector> {
+    if let Some(first) = name.strip_suffix("+ptx") {
+        return match built_in(first).filter(|_| !first.contains('+'))? {
+            Selector::Gpu(gpu) if gpu.sm().is_some() => Some(Selector::Onward(gpu)),
+            Selector::Family(members) if members[0].sm().is_some() => {
+                let onward = Selector::Onward(members[0].clone());
+                Some(Selector::List(vec![Selector::Family(members), onward]))
+            }
+            _ => None,
+        };
+    }
+    if let Some(target) = target_id(name) {
+        return Some(if name.contains("compute") { Selector::Virtual(target) } else { Selector::Gpu(target) });
+    }
+    if let Some(selector) = capability(name) {
+        return Some(selector);
+    }
+    if Selector::is_triple(name) && !name.contains(' ') {
+        return Some(Selector::Triple(name.to_owned()));
+    }
+    let family = GPUS.iter().filter(|gpu| alias::fold(gpu.family) == alias::fold(name));
+    let members: Vec<Target> = family.map(|gpu| gpu.target.clone()).collect();
+    if members.is_empty() { product(name).map(Selector::Gpu) } else { Some(Selector::Family(members)) }
+}
+
+fn native_gpus() -> Result<Selector> {
+    // `rocminfo` prints much else, but each GPU's ID is among that. A bare number there is no compute capability.
+    let gpu_named = |item: &str| {
+        let is_number = item.bytes().all(|byte| byte.is_ascii_digit());
+        built_in(&item.to_lowercase()).filter(|_| !is_number)?.gpu().cloned()
+    };
+    let gpus = native::gpus(gpu_named);
+    if gpus.is_empty() {
+        return Err(Error::new(ErrorKind::Check, "`native` stands for no target: no GPU was found on this machine")
+            .note("nvidia-smi, rocminfo and LLVM's offload-arch are asked, if they are on PATH")
+            .help("name the GPU instead, such as h100; `fatlink targets` lists the names"));
+    }
+    Ok(Selector::List(gpus.into_iter().map(Selector::Gpu).collect()))
 }
 
 /// One GPU, by any of its names.
@@ -185,29 +251,26 @@ fn target_id(name: &str) -> Option<Target> {
     let number = id.strip_prefix("sm").or_else(|| id.strip_prefix("compute"));
     let target = match number {
         Some(number) => Target::from_arch(&format!("sm_{}", number.trim_start_matches(['_', '-', ' '])))?,
-        None => Target::from_arch(&id.replace(' ', ""))?,
+        // A blank may follow `gfx`, or stand around a feature's colon. Anywhere else it starts another name.
+        None => Target::from_arch(&id.replacen("gfx ", "gfx", 1).replace(" :", ":").replace(": ", ":"))?,
     };
-    (triple.is_empty() || Target::new(triple, "").vendor() == target.vendor()).then_some(target)
+    let is_its_triple = !triple.contains(' ') && Target::new(triple, "").vendor() == target.vendor();
+    (triple.is_empty() || is_its_triple).then_some(target)
 }
 
-/// Compute capabilities as PyTorch and CMake list them: `8.0 9.0a+PTX`, `80-real;90-virtual`.
-fn capabilities(list: &str) -> Option<Vec<Selector>> {
-    let (list, mut found) = (list.to_lowercase(), Vec::new());
-    for item in list.split(|c: char| c.is_whitespace() || ";\"'".contains(c)).filter(|item| !item.is_empty()) {
-        let (number, form) = item.split_at(item.find(['+', '-']).unwrap_or(item.len()));
-        let gpu = Target::from_arch(&format!("sm_{}", number.replacen('.', "", 1)))?;
-        // Without its dot, a number might be part of a product's name.
-        let is_known = GPUS.iter().any(|known| known.target.is_refined_by(&gpu));
-        let is_dotted = number.trim_end_matches(['a', 'f']).rsplit_once('.').is_some_and(|(_, minor)| minor.len() == 1);
-        match form {
-            _ if !is_dotted && (!is_known || number.contains('.')) => return None,
-            "" | "-real" => found.push(Selector::Gpu(gpu)),
-            "-virtual" => found.push(Selector::Virtual(gpu)),
-            "+ptx" => found.extend([Selector::Gpu(gpu.clone()), Selector::Virtual(gpu)]),
-            _ => return None,
-        }
+/// A compute capability as PyTorch and CMake spell it: `9.0a`, `80-real`, `90-virtual`.
+fn capability(name: &str) -> Option<Selector> {
+    let (number, form) = name.split_at(name.find('-').unwrap_or(name.len()));
+    let gpu = Target::from_arch(&format!("sm_{}", number.replacen('.', "", 1)))?;
+    // Without its dot, a number might be part of a product's name.
+    let is_known = GPUS.iter().any(|known| known.target.is_refined_by(&gpu));
+    let is_dotted = number.trim_end_matches(['a', 'f']).rsplit_once('.').is_some_and(|(_, minor)| minor.len() == 1);
+    match form {
+        _ if !is_dotted && (!is_known || number.contains('.')) => None,
+        "" | "-real" => Some(Selector::Gpu(gpu)),
+        "-virtual" => Some(Selector::Virtual(gpu)),
+        _ => None,
     }
-    Some(found).filter(|found| !found.is_empty())
 }
 
 /// A product, with AMD's features if given: `mi300x:xnack+`.
@@ -306,6 +369,19 @@ mod tests {
             ("NVIDIA B300 SXM6 AC", "sm_103"),
             ("NVIDIA A10-24Q", "sm_86"),
             ("Tesla K40m", "sm_35"),
+            ("Orin (nvgpu)", "sm_87"),
+            ("NVIDIA Thor", "sm_110"),
+            ("NVIDIA Tegra X2 (nvgpu)", "sm_62"),
+            ("GRID A100D-80C", "sm_80"),
+            ("GRID A100DX-1-10C", "sm_80"),
+            ("GRID T4-2B", "sm_75"),
+            ("NVIDIA H100XM-80C", "sm_90"),
+            ("NVIDIA A100-PG509-200", "sm_80"),
+            ("NVIDIA GeForce RTX 4090D", "sm_89"),
+            ("NVIDIA GeForce RTX 5090 D v2", "sm_120"),
+            ("AMD Instinct MI300A Accelerator", "gfx942"),
+            ("GPU 0: NVIDIA H200 (UUID: GPU-0b1c)", "sm_90"),
+            ("name\nNVIDIA L40S", "sm_89"),
             ("8.6", "sm_86"),
             ("10.0a", "sm_100a"),
             ("90-real", "sm_90"),
@@ -318,10 +394,21 @@ mod tests {
             "75-real;80-real;90",
             "Turing+PTX; 8.0; 9.0+PTX;",
             "sm_75 sm_80 sm_90",
+            "Tesla T4 A100 80GB PCIe h100",
             "Tesla T4\r\nNVIDIA A30\nNVIDIA H200\n",
         ] {
             assert!(picks(list, "sm_75") && picks(list, "sm_80") && picks(list, "sm_90") && !picks(list, "sm_86"));
         }
+    }
+
+    #[test]
+    fn each_name_in_a_list_is_a_selector_of_its_own() {
+        for list in ["gfx90a,gfx924", "gfx90a;gfx924", "gfx90a gfx924", "mi250x\r\ngfx924", "MI 250X  gfx924"] {
+            let selectors = Selector::parse_all(&[list.to_owned()]).unwrap();
+            let gpus: Vec<&str> = selectors.iter().map(|selector| selector.gpu().unwrap().arch()).collect();
+            assert_eq!(gpus, ["gfx90a", "gfx924"], "{list}");
+        }
+        assert_eq!(Selector::names_in("RTX 40* sm_9* gfx9*", &[]).unwrap(), ["RTX 40*", "sm_9*", "gfx9*"]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::listing::kernel_table;
@@ -81,6 +82,8 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
             Runs::OnceLinked => "once linked".to_owned(),
             Runs::Partly if outcome.missing_kernels == 0 => "partly".to_owned(),
             Runs::Partly => format!("partly, {} missing", counted(outcome.missing_kernels, "kernel")),
+            Runs::Perhaps if outcome.needs.is_none() => "perhaps, with other settings".to_owned(),
+            Runs::Perhaps => "perhaps".to_owned(),
             Runs::No => "no".to_owned(),
         };
         let saving = if outcome.runs == Runs::No { String::new() } else { size(outcome.prune_saves) };
@@ -89,7 +92,29 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     }
     writeln!(f)?;
     table.write(f, 2)?;
-    reasons.iter().try_for_each(|(needs, cause)| writeln!(f, "  It needs {needs} for {cause}."))
+    reasons.iter().try_for_each(|(needs, cause)| writeln!(f, "  It needs {needs} for {cause}."))?;
+    shortfalls(f, rows)
+}
+
+/// Names the libraries of a wheel or folder that fall short, once for all GPUs for which those are the same.
+fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
+    let mut findings: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for Support { gpus, outcome, .. } in rows {
+        let without_code = &outcome.libraries_without_code;
+        if !without_code.is_empty() && without_code.len() < outcome.libraries {
+            let count = format!("{} of {} libraries", without_code.len(), outcome.libraries);
+            let names =
+                if outcome.runs == Runs::Partly { without_code.join(", ") } else { text::some_of(without_code) };
+            findings.entry(format!("{count} have nothing: {names}")).or_default().extend(gpus);
+        }
+        if !outcome.libraries_with_gaps.is_empty() {
+            let names = outcome.libraries_with_gaps.join(", ");
+            findings.entry(format!("some kernels are only for other GPUs in {names}")).or_default().extend(gpus);
+        }
+    }
+    findings
+        .iter()
+        .try_for_each(|(finding, gpus)| writeln!(f, "  For {}, {}.", gpus.join(" "), text::printable(finding)))
 }
 
 fn duplicates(f: &mut fmt::Formatter<'_>, kernels: &[Duplicate<'_>], top: usize) -> fmt::Result {

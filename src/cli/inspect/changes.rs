@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, collections::HashSet, fmt};
 
+use indexmap::{IndexMap, IndexSet};
+
 use crate::{
     base::text,
     cli::table::{counted, fitted, size},
@@ -97,15 +99,48 @@ fn kernel(f: &mut fmt::Formatter<'_>, change: &KernelChange) -> fmt::Result {
     writeln!(f, "    {mark} {}{details}", fitted(&text::printable(&kernel.name), 6 + details.len()))
 }
 
-pub(super) struct Breaches<'b>(pub(super) &'b [Breach<'b>]);
+pub(super) struct Breaches<'b> {
+    pub(super) all: &'b [Breach<'b>],
+    /// Whether each breach gets a line. Otherwise those of one rule and one family of kernels share one.
+    pub(super) shows_each: bool,
+}
 
 impl fmt::Display for Breaches<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|Breach { rule, target, format, kernel, detail }| {
-            let target = target.zip(*format).map(|(target, format)| format!("{target} {}: ", format.name()));
-            let start = format!("{rule}: {}", target.unwrap_or_default());
-            let kernel = kernel.map(|name| fitted(&text::printable(name), start.len() + detail.len() + 2) + ": ");
-            writeln!(f, "{start}{}{detail}", kernel.unwrap_or_default())
-        })
+        let mut families: IndexMap<_, Vec<&Breach<'_>>> = IndexMap::new();
+        for (index, breach) in self.all.iter().enumerate() {
+            let family = breach.family.as_deref().filter(|_| !self.shows_each).ok_or(index);
+            families.entry((breach.rule, family)).or_default().push(breach);
+        }
+        for breaches in families.values() {
+            if let [only] = breaches[..] { one_breach(f, only)? } else { family_of_breaches(f, breaches)? }
+        }
+        if families.len() < self.all.len() {
+            writeln!(f, "The kernels of one family are summed up; --all shows each.")?;
+        }
+        Ok(())
     }
+}
+
+fn one_breach(f: &mut fmt::Formatter<'_>, breach: &Breach<'_>) -> fmt::Result {
+    let Breach { rule, kernel, detail, .. } = breach;
+    let start = format!("{rule}: {}", place_of(breach).map(|place| place + ": ").unwrap_or_default());
+    let kernel = kernel.map(|name| fitted(&text::printable(name), start.len() + detail.len() + 2) + ": ");
+    writeln!(f, "{start}{}{detail}", kernel.unwrap_or_default())
+}
+
+fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach<'_>]) -> fmt::Result {
+    let Breach { rule, family, .. } = breaches[0];
+    let kernels: HashSet<_> = breaches.iter().map(|breach| breach.kernel).collect();
+    let places: IndexSet<String> = breaches.iter().filter_map(|breach| place_of(breach)).collect();
+    let details: IndexSet<&str> = breaches.iter().map(|breach| &*breach.detail).collect();
+    let places = if places.is_empty() { String::new() } else { format!(" in {}", text::some_of(places)) };
+    let family = text::printable(family.as_deref().unwrap_or_default());
+    let others = if details.len() > 1 { ", for example" } else { "" };
+    writeln!(f, "{rule}: {family}: {}{places}{others}: {}", counted(kernels.len(), "kernel"), details[0])
+}
+
+/// The target and format of the images that a breach is in.
+fn place_of(breach: &Breach<'_>) -> Option<String> {
+    Some(format!("{} {}", breach.target?, breach.format?.name()))
 }

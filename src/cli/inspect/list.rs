@@ -11,13 +11,14 @@ use super::{
     page,
 };
 use crate::{
-    base::{Result, target::Selector},
+    base::Result,
     cli::output,
     tools::inspect::{
         self, FileReport, Kernel, Kernels, Options,
         sizes::{self, Level},
         support,
     },
+    tools::loading::Selection,
 };
 
 /// Up to this much device code, `--json` reads the kernels unasked, since that takes no noticeable time.
@@ -42,7 +43,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(short, long)]
     all: bool,
     /// Show only the images for this target: an ID, a product, a family or a glob
-    #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET", value_delimiter = ',')]
+    #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET")]
     targets: Vec<String>,
     /// Show which GPUs run it, the oldest driver or ROCm for each, and what pruning for it would save
     #[arg(long)]
@@ -100,14 +101,15 @@ impl Arguments {
         let mut options = self.targets.iter().fold(options, Options::target);
         let needs_all = has_rows || self.json || self.html.is_some() || self.name.is_some();
         options.largest = self.top.filter(|&count| count > 0 && !needs_all && matches!(order, Some(Key::Size)));
-        let filter = Selector::parse_all(&self.targets)?;
+        let selection = Selection::parse(&self.targets)?;
 
         let (mut held, mut pages, mut problems) = (Vec::new(), Vec::new(), Vec::new());
         for (index, path) in self.files.iter().enumerate() {
             let mut report = inspect::list(path, &options)?;
             problems.extend(report.errors.iter().cloned());
             let is_readable = report.errors.is_empty() || !report.images.is_empty();
-            let runs_on = (is_readable && (self.runs_on || self.html.is_some())).then(|| support::table(path, &filter));
+            let runs_on = (is_readable && (self.runs_on || self.html.is_some()))
+                .then(|| support::table(path, selection.as_ref()));
             let is_wanted = self.name_filter();
             pages.extend(
                 self.html.as_ref().zip(runs_on.as_ref()).map(|(_, gpus)| page::data(&report, gpus, &is_wanted)),

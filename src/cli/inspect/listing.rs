@@ -39,7 +39,17 @@ impl fmt::Display for Listing<'_> {
             _ if !report.images.is_empty() => self.summary(f)?,
             Some(section) => writeln!(f, "{}", text::printable(&read::describe_unread(section)))?,
             None if self.is_filtered => writeln!(f, "no device code for these targets by name")?,
+            None if !report.errors.is_empty() || !report.unopened.is_empty() => {
+                writeln!(f, "no device code in what was read")?
+            }
             None => writeln!(f, "no device code")?,
+        }
+        if !report.unopened.is_empty() {
+            let names = text::some_of(&report.unopened);
+            writeln!(f, "  These archives and compressed files were not opened: {}", text::printable(&names))?;
+        }
+        if let Some(section) = report.foreign_sections.first().filter(|_| !report.images.is_empty()) {
+            writeln!(f, "  It also has {}.", text::printable(&read::describe_unread(section)))?;
         }
         if report.files.is_some() && !report.images.is_empty() {
             self.files(f)?;

@@ -17,7 +17,14 @@ use super::{
 };
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Result},
-    tools::inspect::{self, Checks, gate::Rule},
+    tools::{
+        inspect::{
+            self, Checks,
+            gate::{Breach, Rule},
+            reach,
+        },
+        loading::Selection,
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -36,8 +43,11 @@ pub(super) struct Verify {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Check that the code runs on this GPU or family, such as sm_90, 8.6, h100, ampere or gfx90a:xnack+
-    #[arg(long = "gpu", value_name = "GPU", value_delimiter = ',')]
+    #[arg(long = "gpu", value_name = "GPU")]
     gpus: Vec<String>,
+    /// Check that this NVIDIA driver or ROCm can load the code, such as 550.54, cuda-12.4 or rocm-6.3
+    #[arg(long = "driver", value_name = "VERSION", value_delimiter = ',')]
+    drivers: Vec<String>,
     /// Only warn if some kernels lack code for a GPU, as in a library that picks its kernels at run time
     #[arg(long)]
     partial: bool,
@@ -55,17 +65,17 @@ pub(super) struct Diff {
     /// Exit with status 1 if the device code differs, and not only its compression
     #[arg(long)]
     exit_code: bool,
-    /// Print only what breaks these rules, and fail if anything does: lost-target, lost-kernel, growth=PERCENT,
-    /// registers, spills, stack
+    /// Print only what breaks these rules, and fail if anything does: lost-target, lost-kernel, lost-gpu,
+    /// growth=PERCENT, registers, spills, stack
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
     fail_on: Vec<Rule>,
     /// Compare only the code that serves this target: an ID, a product, a family or a glob
-    #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET", value_delimiter = ',')]
+    #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET")]
     targets: Vec<String>,
     /// Show this many of the changed kernels, those whose size changed most
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
-    /// Show every changed kernel
+    /// Show every changed kernel, and every breach of a rule
     #[arg(short, long, conflicts_with = "top")]
     all: bool,
     /// Print the changes as JSON
@@ -86,6 +96,7 @@ impl Command {
 impl Verify {
     fn run(self) -> Result<()> {
         let checks = self.gpus.iter().fold(Checks::default().partial(self.partial), Checks::gpu);
+        let checks = self.drivers.iter().fold(checks, Checks::driver);
         let (mut verdicts, mut problems) = (Vec::new(), Vec::new());
         for path in &self.files {
             let verdict = inspect::verify(path, &checks)?;
@@ -107,14 +118,18 @@ impl Verify {
 impl Diff {
     fn run(self) -> Result<()> {
         let (before, after) = (self.before.display(), self.after.display());
-        let difference = inspect::diff_of_targets([&self.before, &self.after], &self.targets)?;
-        let breaches = self.fail_on.iter().flat_map(|rule| rule.breaches(&difference, self.targets.is_empty()));
-        let breaches: Vec<_> = breaches.collect();
+        let paths = [&*self.before, &*self.after];
+        let selection = Selection::parse(&self.targets)?;
+        let difference = inspect::diff_of_targets(paths, selection.as_ref())?;
+        let narrowed =
+            if self.fail_on.contains(&Rule::LostGpu) { reach::narrowed(paths, selection.as_ref()) } else { Vec::new() };
+        let breaches = self.fail_on.iter().flat_map(|rule| rule.breaches(&difference, selection.is_none()));
+        let breaches: Vec<Breach<'_>> = breaches.chain(narrowed.iter().map(Breach::from)).collect();
         match (self.fail_on.is_empty(), self.json) {
             (true, true) => output::json(&difference),
             (true, false) => output::print(changes::Changes(&difference, if self.all { usize::MAX } else { self.top })),
             (false, true) => output::json(serde_json::json!({ "breaches": breaches })),
-            (false, false) => output::print(changes::Breaches(&breaches)),
+            (false, false) => output::print(changes::Breaches { all: &breaches, shows_each: self.all }),
         }?;
         if !breaches.is_empty() {
             let count = counted(breaches.len(), "change");

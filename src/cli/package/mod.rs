@@ -48,8 +48,8 @@ fn kinds() -> impl TypedValueParser<Value = OffloadKind> {
 }
 
 fn formats() -> impl TypedValueParser<Value = ImageFormat> {
-    use ImageFormat::{Bitcode, Cubin, Elf, Hsaco, LtoIr, Ptx, Spirv, Unknown};
-    one_of(&[Cubin, Ptx, LtoIr, Hsaco, Bitcode, Spirv, Elf, Unknown], ImageFormat::name)
+    use ImageFormat::{Bitcode, Cubin, Elf, Hsaco, LtoIr, Ptx, Spirv, TileIr, Unknown};
+    one_of(&[Cubin, Ptx, LtoIr, TileIr, Hsaco, Bitcode, Spirv, Elf, Unknown], ImageFormat::name)
 }
 
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ pub(super) struct Extract {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Only images for these targets: IDs, products, families, triples or globs
-    #[arg(long, visible_aliases = ["gpu", "target"], value_name = "TARGET", value_delimiter = ',')]
+    #[arg(long, visible_aliases = ["gpu", "target"], value_name = "TARGET")]
     arch: Vec<String>,
     /// Only images of these programming models
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = kinds())]

@@ -2,21 +2,22 @@
 
 use std::{fmt, path::PathBuf, sync::LazyLock, time::Duration};
 
+use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Compress, formats};
 use crate::{
-    base::{Error, ImageFormat, Origin, Result},
+    base::{Error, ImageFormat, Origin, Result, text},
     cli::{
         output,
-        table::{Table, size},
+        table::{Table, counted, size},
     },
-    tools::package::{self, PruneOptions, Pruned, Storage},
+    tools::package::{self, PruneOptions, Pruned, PrunedFile, PrunedGpu, Storage},
 };
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true)
-    .args(["arch", "format", "drop_unlinked", "compress", "level", "decompress"]))]
+    .args(["arch", "format", "drop_unlinked", "drop_cpu", "compress", "level", "decompress"]))]
 #[command(group = clap::ArgGroup::new("result").required(true).multiple(true).args(["output", "in_place", "dry_run"]))]
 pub(in crate::cli) struct Arguments {
     /// A library, program, wheel, object, archive or container; with --in-place also folders, and any number
@@ -28,8 +29,9 @@ pub(in crate::cli) struct Arguments {
     /// Replace each file, and each library, program and wheel in a folder
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
-    /// Keep the code that these targets need: IDs, products, families, triples or globs; compute_90 keeps only PTX
-    #[arg(long, visible_aliases = ["gpu", "target", "keep"], value_name = "TARGET", value_delimiter = ',')]
+    /// Keep the code that these targets need: IDs, products, families, triples or globs; compute_90 asks for PTX, and
+    /// 9.0+PTX for all later GPUs too
+    #[arg(long, visible_aliases = ["gpu", "target", "keep"], value_name = "TARGET")]
     arch: Vec<String>,
     /// Keep only images in these formats
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = formats())]
@@ -37,6 +39,12 @@ pub(in crate::cli) struct Arguments {
     /// Drop the images in a linked file's __nv_relfatbin; the driver can then not link their PTX for later GPUs
     #[arg(long, visible_alias = "drop-relfatbin")]
     drop_unlinked: bool,
+    /// Drop OpenMP's code for the CPU device, which otherwise stays
+    #[arg(long)]
+    drop_cpu: bool,
+    /// Prune a wheel or folder even if most of its libraries have nothing for a chosen GPU
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     compress: Compress,
     /// Store the images uncompressed
@@ -57,6 +65,8 @@ impl Arguments {
             keep: self.arch,
             formats: self.format,
             drop_unlinked: self.drop_unlinked,
+            drop_cpu: self.drop_cpu,
+            force: self.force,
             dry_run: self.dry_run,
             progress: Some(show_progress),
         };
@@ -79,6 +89,9 @@ impl Arguments {
     }
 }
 
+/// A cut leaves up to a page of zeros in each file, which is not worth a word.
+const NOTABLE_ZEROS: u64 = 64 << 10;
+
 /// It is drawn only on a terminal.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
     let style = ProgressStyle::with_template("fatlink: {elapsed} {wide_msg}");
@@ -100,19 +113,89 @@ struct Summary<'r> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Pruned { kept, removed, size_before, size_after, files, .. } = self.report;
-        if files.len() > 1 || files.iter().any(|file| file.member.is_some()) {
-            let mut table = Table::new([">Before", ">After", ">Images kept", "File"]);
-            for file in files {
-                let name = file.member.clone().unwrap_or_else(|| file.path.to_string_lossy().into_owned());
-                let images = format!("{} of {}", file.kept, file.kept + file.removed);
-                table.row([size(file.size_before), size(file.size_after), images, name]);
-            }
-            table.write(f, 2)?;
+        let Pruned { kept, removed, size_before, size_after, size_still_linked, size_stayed, files, gpus, .. } =
+            self.report;
+        let has_news = |file: &PrunedFile| {
+            file.member.is_some()
+                || file.size_stayed > 0
+                || !file.nothing_for.is_empty()
+                || !file.emptied_members.is_empty()
+        };
+        if files.len() > 1 || files.iter().any(has_news) {
+            self.table(f)?;
         }
+        verdicts(f, gpus)?;
         let change = 100.0 * (*size_after as f64 / (*size_before).max(1) as f64 - 1.0);
         write!(f, "kept {kept} of {} images; ", kept + removed)?;
         write!(f, "{} -> {} ({change:+.0}%)", size(*size_before), size(*size_after))?;
+        if *size_stayed > 0 {
+            write!(f, "; {} for other GPUs had to stay", size(*size_stayed))?;
+        }
+        let zeroed: u64 = files.iter().map(|file| file.size_zeroed).sum();
+        if zeroed >= NOTABLE_ZEROS {
+            write!(f, "; {} that were freed stay in the file as zeros, which compress away", size(zeroed))?;
+        }
+        if *size_still_linked > 0 {
+            let linked = size(*size_still_linked);
+            write!(
+                f,
+                "\nother hard links keep {linked} of the old files, which the disk gets back only when those go"
+            )?;
+        }
         if self.is_dry { write!(f, "; a dry run, so no file was changed") } else { Ok(()) }
     }
+}
+
+impl Summary<'_> {
+    fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size_if_any = |bytes: u64| if bytes == 0 { String::new() } else { size(bytes) };
+        let mut table = Table::new([">Before", ">After", ">Images kept", ">Had to stay", "Nothing for", "File"]);
+        for file in &self.report.files {
+            let name = file.member.clone().unwrap_or_else(|| file.path.to_string_lossy().into_owned());
+            let images = format!("{} of {}", file.kept, file.kept + file.removed);
+            let nothing_for = if file.kept == 0 { "any".to_owned() } else { text::some_of(&file.nothing_for) };
+            table.row([
+                size(file.size_before),
+                size(file.size_after),
+                images,
+                size_if_any(file.size_stayed),
+                nothing_for,
+                name,
+            ]);
+            if !file.emptied_members.is_empty() {
+                let members = format!("  its members {}", text::some_of(&file.emptied_members));
+                table.row(["", "", "0", "", "any", &members].map(str::to_owned));
+            }
+        }
+        let in_other_files =
+            self.report.size_stayed - self.report.files.iter().map(|file| file.size_stayed).sum::<u64>();
+        if in_other_files > 0 {
+            let name = "[bare images, containers and other files that are not pruned]";
+            table.row(["", "", "", &size(in_other_files), "", name].map(str::to_owned));
+        }
+        table.write(f, 2)
+    }
+}
+
+/// One line for the GPUs that fare alike.
+fn verdicts(f: &mut fmt::Formatter<'_>, gpus: &[PrunedGpu]) -> fmt::Result {
+    let mut verdicts: IndexMap<String, Vec<&str>> = IndexMap::new();
+    for gpu in gpus {
+        let counts = [
+            (gpu.native, "machine code"),
+            (gpu.compiled, "code to compile"),
+            (gpu.perhaps, "code for some drivers or settings"),
+            (gpu.nothing, "nothing"),
+        ];
+        let parts = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{what} in {}", counted(*count, "file")));
+        let verdict = match gpu.native + gpu.compiled + gpu.perhaps {
+            0 => "there was nothing to keep".to_owned(),
+            _ => format!("keeps all that it could load, with {}", text::join(parts, ", ")),
+        };
+        verdicts.entry(verdict).or_default().push(&gpu.gpu);
+    }
+    verdicts.iter().try_for_each(|(verdict, gpus)| writeln!(f, "{}: {verdict}", gpus.join(", ")))
 }

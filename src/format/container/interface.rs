@@ -24,7 +24,7 @@ pub(crate) struct Format {
     pub(super) parse: for<'a> fn(&'a [u8], &'a Arena) -> Read<Vec<StoredImage<'a>>>,
     pub(crate) pack: for<'a> fn(&'a [NewImage<'a>], &Wishes) -> Result<Pieces<'a>>,
     /// The container that the bytes start with, less the images that are not chosen.
-    pub(crate) prune: for<'a> fn(&'a [u8], &mut Pruning<'_>) -> Read<Pieces<'a>>,
+    pub(crate) prune: for<'a> fn(&'a [u8], &Pruning<'_>) -> Read<Pieces<'a>>,
 }
 
 /// How the images in a bundle or fatbin are stored.
@@ -86,16 +86,8 @@ impl Wishes {
 pub(crate) type Label = (Target, ImageFormat);
 
 pub(crate) struct Pruning<'p> {
-    /// Says which of the images that stand in for each other stay.
-    pub(crate) choose: &'p mut dyn FnMut(&[Label]) -> Vec<bool>,
+    /// Tells whether the images with a label stay.
+    pub(crate) stays: &'p (dyn Fn(&Label) -> bool + Sync),
     /// By default the images stay as compressed as they are.
     pub(crate) storage: Option<Storage>,
-}
-
-impl Pruning<'_> {
-    /// Drops the entries that are not chosen. One with no label holds no image, and stays.
-    pub(super) fn retain<T>(&mut self, entries: &mut Vec<T>, label: impl Fn(&T) -> Option<Label>) {
-        let mut keep = (self.choose)(&entries.iter().filter_map(&label).collect::<Vec<_>>()).into_iter();
-        entries.retain(|entry| label(entry).is_none() || keep.next() == Some(true));
-    }
 }

@@ -16,7 +16,7 @@ use self::interface::{Format, Read};
 pub(crate) use self::{
     interface::{Label, NewImage, Pruning, Wishes},
     runtime::{FatBinary, RuntimeFormat, for_runtime},
-    stored::StoredImage,
+    stored::{ImageReader, StoredImage},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -88,6 +88,16 @@ pub(crate) fn parse_one<'a>(bytes: &'a [u8], arena: &'a Arena) -> Read<Vec<Store
     match recognise(bytes) {
         Some(container) => (container.format().parse)(bytes, arena),
         None => Err(Error::damaged("damaged device code: no offload binary, bundle or fatbin starts here").at(0)),
+    }
+}
+
+/// Whether the container at the start of `bytes` once had images, and has lost them all to `prune`.
+pub(crate) fn is_emptied(bytes: &[u8]) -> bool {
+    match recognise(bytes) {
+        Some(Container::Fatbin) => fatbin::is_emptied(bytes),
+        // No compiler writes a bundle with no image.
+        Some(_) => parse_one(bytes, &Arena::default()).is_ok_and(|(images, _)| images.is_empty()),
+        None => false,
     }
 }
 

@@ -216,17 +216,17 @@ fn pack<'a>(images: &'a [NewImage<'a>], wishes: &Wishes) -> Result<Pieces<'a>> {
     Ok(write(&entries.collect::<Vec<_>>(), version))
 }
 
-/// A compiler writes one container for each target, so all that lie end to end are chosen among together.
-fn prune<'a>(bytes: &'a [u8], pruning: &mut Pruning<'_>) -> Read<Pieces<'a>> {
+/// A compiler writes one container for each target, so all that lie end to end are pruned together.
+fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let binaries = read_all(bytes)?;
-    let entries = binaries.iter().flat_map(|binary| &binary.entries).map(|(entry, _)| entry);
-    let images = entries.filter(|entry| entry.has_image()).map(|entry| (entry.target(), ImageFormat::of(entry.image)));
-    let mut keep = (pruning.choose)(&images.collect::<Vec<_>>()).into_iter();
+    let stays = |entry: &OffloadImage<'_>| {
+        !entry.has_image() || (pruning.stays)(&(entry.target(), ImageFormat::of(entry.image)))
+    };
     let mut out = Pieces::default();
     for binary in binaries {
         let count = binary.entries.len();
         let entries = binary.entries.into_iter().map(|(entry, _)| entry);
-        let kept: Vec<_> = entries.filter(|entry| !entry.has_image() || keep.next() == Some(true)).collect();
+        let kept: Vec<_> = entries.filter(stays).collect();
         out.append(if kept.len() == count { binary.bytes.into() } else { write(&kept, binary.version) });
     }
     Ok((out, bytes.len()))

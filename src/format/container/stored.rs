@@ -5,7 +5,7 @@ use std::{borrow::Cow, ops::Range, sync::Arc};
 use super::{Container, Label, bundle::Packed};
 use crate::{
     base::{Arena, ImageFormat, OffloadKind, Result, Target},
-    format::compress::{Codec, Compressed},
+    format::compress::{Codec, Compressed, SharedStream},
 };
 
 /// Enough of an image to tell its format.
@@ -33,6 +33,8 @@ pub(super) enum Data<'a> {
     Compressed(Compressed<'a>),
     /// A part of a bundle that is compressed as a whole.
     Part(Arc<Packed<'a>>, Range<usize>),
+    /// A part of a fatbin's entry that holds several images.
+    Concatenated(Arc<SharedStream<'a>>, Range<usize>),
 }
 
 impl<'a> StoredImage<'a> {
@@ -64,7 +66,31 @@ impl<'a> StoredImage<'a> {
             Data::Plain(_) => None,
             Data::Compressed(stream) => Some(stream.codec),
             Data::Part(bundle, _) => Some(bundle.codec()),
+            Data::Concatenated(stream, _) => Some(stream.compressed.codec),
         }
+    }
+
+    /// The stream that it shares with other images, and its range in the plain bytes of that stream.
+    fn shared_stream(&self) -> Option<(&SharedStream<'a>, Range<usize>)> {
+        match &self.data {
+            Data::Part(bundle, range) => Some((&bundle.stream, range.clone())),
+            Data::Concatenated(stream, range) => Some((stream, range.clone())),
+            Data::Plain(_) | Data::Compressed(_) => None,
+        }
+    }
+
+    /// Its bytes as they lie in the file. `None` if it is compressed together with other images.
+    pub(crate) fn stored_bytes(&self) -> Option<&'a [u8]> {
+        match self.data {
+            Data::Plain(bytes) => Some(bytes),
+            Data::Compressed(stream) => Some(stream.stored()),
+            Data::Part(..) | Data::Concatenated(..) => None,
+        }
+    }
+
+    /// Whether it is part of an entry that `nvcc --concat` wrote.
+    pub(crate) fn is_concatenated(&self) -> bool {
+        matches!(self.data, Data::Concatenated(..))
     }
 
     /// That of the compressed bundle that holds it.
@@ -74,17 +100,6 @@ impl<'a> StoredImage<'a> {
 
     pub(crate) fn label(&self) -> Label {
         (self.target.clone(), self.format)
-    }
-
-    /// Whether both have the same target and plain bytes. A fatbin counts padding as part of a plain cubin.
-    pub(crate) fn is_copy_of(&self, other: &Self) -> Result<bool> {
-        if (&self.target, self.format, self.kind) != (&other.target, other.format, other.kind) {
-            return Ok(false);
-        } else if matches!((&self.data, &other.data), (Data::Compressed(own), Data::Compressed(its)) if own == its) {
-            return Ok(true);
-        }
-        let (own, its) = (self.read()?, other.read()?);
-        Ok(own.strip_prefix(&*its).is_some_and(|padding| padding.len() < 8 && padding.iter().all(|&byte| byte == 0)))
     }
 
     pub(crate) fn property(&self, key: &str) -> Option<&'a str> {
@@ -100,20 +115,25 @@ impl<'a> StoredImage<'a> {
         }
     }
 
-    /// The plain bytes, for a caller that goes through many images and keeps none. A compressed bundle is decompressed
-    /// once, and freed with the last of its images.
+    /// The plain bytes, for a caller that goes through many images and keeps none. A stream that several images share
+    /// is decompressed once, and freed with the last of them.
     pub(crate) fn read(&self) -> Result<Cow<'_, [u8]>> {
         let plain = match &self.data {
             Data::Plain(bytes) => Ok(Cow::Borrowed(*bytes)),
-            Data::Part(bundle, range) => bundle.plain().map(|plain| Cow::Borrowed(&plain[range.clone()])),
+            Data::Part(bundle, range) => bundle.stream.plain().map(|plain| self.part_of(plain, range.clone()).into()),
+            Data::Concatenated(stream, range) => stream.plain().map(|plain| self.part_of(plain, range.clone()).into()),
             Data::Compressed(stream) => stream.decompress().map(|mut plain| {
-                if self.format == ImageFormat::Ptx {
-                    plain.truncate(super::fatbin::ptx_text(&plain).len());
-                }
+                plain.truncate(self.part_of(&plain, 0..plain.len()).len());
                 Cow::Owned(plain)
             }),
         };
         plain.map_err(|error| error.at(self.offset))
+    }
+
+    /// The image that lies in this range of a plain stream, without the NULs that end PTX in a fatbin.
+    fn part_of<'p>(&self, plain: &'p [u8], range: Range<usize>) -> &'p [u8] {
+        let is_terminated = self.format == ImageFormat::Ptx && self.container == Container::Fatbin;
+        if is_terminated { super::fatbin::ptx_text(&plain[range]) } else { &plain[range] }
     }
 
     /// The first plain bytes of an image that is compressed by itself.
@@ -121,15 +141,44 @@ impl<'a> StoredImage<'a> {
         if let Data::Compressed(stream) = &self.data { stream.head(length).ok() } else { None }
     }
 
-    /// Checks the hash of the compressed bundle that holds the image. Other containers have none.
-    pub(crate) fn check_hash(&self) -> Result<()> {
-        let Data::Part(bundle, _) = &self.data else { return Ok(()) };
-        bundle.check_hash().map_err(|error| error.at(self.offset))
-    }
-
     /// The same image, with its offset counted from `distance` bytes earlier.
     pub(crate) fn moved_by(mut self, distance: usize) -> Self {
         self.offset += distance;
         self
+    }
+}
+
+/// Reads one image after another for a caller that holds many. Of the streams that images share, it keeps only the
+/// last one in memory.
+#[derive(Default)]
+pub(crate) struct ImageReader {
+    /// The address of the stream's stored bytes.
+    stream: usize,
+    plain: Vec<u8>,
+}
+
+impl ImageReader {
+    pub(crate) fn read<'r>(&'r mut self, image: &'r StoredImage<'_>) -> Result<Cow<'r, [u8]>> {
+        let Some((stream, range)) = image.shared_stream() else { return image.read() };
+        let plain = self.decompress(stream).map_err(|error| error.at(image.offset))?;
+        Ok(image.part_of(plain, range).into())
+    }
+
+    /// Checks the hash of the compressed bundle that holds the image. Other containers have none.
+    pub(crate) fn check_hash(&mut self, image: &StoredImage<'_>) -> Result<()> {
+        let Data::Part(bundle, _) = &image.data else { return Ok(()) };
+        self.decompress(&bundle.stream)
+            .and_then(|plain| bundle.check_hash(plain))
+            .map_err(|error| error.at(image.offset))
+    }
+
+    fn decompress(&mut self, stream: &SharedStream<'_>) -> Result<&[u8]> {
+        let address = stream.compressed.stored().as_ptr().addr();
+        if self.stream != address {
+            // The last stream's bytes are freed first.
+            *self = Self::default();
+            *self = Self { stream: address, plain: stream.decompress()? };
+        }
+        Ok(&self.plain)
     }
 }

@@ -22,7 +22,7 @@ fn flat(pieces: &Pieces<'_>) -> Vec<u8> {
 fn read_back(bytes: &[u8]) -> crate::base::Result<Images> {
     let arena = Arena::default();
     let read = |image: super::StoredImage<'_>| {
-        image.check_hash()?;
+        super::ImageReader::default().check_hash(&image)?;
         Ok((image.target.clone(), image.read()?.into_owned()))
     };
     parse(bytes, &arena)?.into_iter().map(read).collect()

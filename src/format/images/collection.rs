@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::walk::{self, Leaf};
 use crate::{
-    base::{Arena, Error, Origin, Result, sys::files::STAGED_PREFIX},
+    base::{Arena, Error, ImageFormat, Origin, Result, sys::files::STAGED_PREFIX},
     format::{
         container,
         wheel::{self, Wheel},
@@ -131,16 +131,18 @@ pub(crate) fn folder_entries(root: &Path) -> Vec<Result<FolderEntry>> {
 
 /// Whether a file is worth reading. Formats with a weak magic number, or none, must have their extension.
 pub(crate) fn is_candidate(name: &Path, head: &[u8]) -> bool {
-    const MAGICS: [&[u8]; 3] = [b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe"];
+    const ARCHIVE: &[u8] = b"!<arch>\n";
+    const MACH_O: &[u8] = b"\xcf\xfa\xed\xfe";
     const EXTENSIONS: [&str; 8] = ["dll", "dylib", "exe", "o", "obj", "ptx", "pyd", "so"];
-    MAGICS.iter().any(|magic| head.starts_with(magic))
+    [ARCHIVE, MACH_O].iter().any(|magic| head.starts_with(magic))
+        || !matches!(ImageFormat::of(head), ImageFormat::Unknown | ImageFormat::Ptx)
         || container::recognise(head).is_some()
+        || walk::is_packed(head)
         || name.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
 }
 
 pub(crate) fn is_candidate_on_disk(path: &Path) -> Result<bool> {
-    const LONGEST_MAGIC: u64 = 24;
-    let mut head = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LONGEST_MAGIC).read_to_end(&mut head));
+    let mut head = Vec::with_capacity(walk::HEAD_SIZE);
+    let read = File::open(path).and_then(|file| file.take(walk::HEAD_SIZE as u64).read_to_end(&mut head));
     read.map(|_| is_candidate(path, &head)).map_err(|cause| Error::io("read", path, &cause))
 }

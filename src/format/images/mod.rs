@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 pub(crate) use self::{
     collection::open,
-    walk::{Leaf, leaves},
+    walk::{Leaf, bare_target, leaves, leaves_of_member},
 };
 use super::{
     bitcode,
@@ -16,7 +16,7 @@ use super::{
     container::{self, Container, StoredImage, bundle},
     host::read::{self, DeviceSection, OLD_DRIVER_PREFIX, SectionRole},
 };
-use crate::base::{Arena, Result};
+use crate::base::{Arena, Error, Result};
 
 /// How an image was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,12 +49,10 @@ impl<'a> FoundImage<'a> {
         Self { section: section.name.clone(), role: section.role, place, container_offset, stored }
     }
 
-    /// Whether the two stand in for each other on different GPUs. Offload binaries, and the sections of HIP's old
-    /// driver, hold one image each.
-    pub(crate) fn is_alternative_to(&self, other: &Self) -> bool {
-        let is_alone = |it: &Self| it.stored.container == Container::OffloadBinary || it.role == SectionRole::OldDriver;
-        self.container_offset == other.container_offset
-            || (is_alone(self) && is_alone(other) && self.role == other.role)
+    /// Words an error from inside the image. Its offset counts in the plain bytes, which the file may not hold as such.
+    pub(crate) fn unreadable(&self, error: Error) -> Error {
+        let message = format!("the {} image for {} cannot be read", self.stored.format().name(), self.stored.target);
+        Error::new(error.kind(), message).at(self.stored.offset).note(error.to_string())
     }
 }
 

@@ -1,45 +1,66 @@
 //! Finds containers among a program's ordinary data: those that it loads by hand, those in a section that a Windows
 //! linker has renamed, and those that are too large for their usual section.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{FoundImage, Place};
 use crate::{
-    base::Arena,
+    base::{Arena, Error, Result},
     format::{
         container::{self, MAGICS},
         host::read::DeviceSection,
     },
 };
 
-/// Containers hold aligned fields, so they start at a multiple of this at least.
-const ALIGNMENT: usize = 4;
-/// Bytes that are tested together, without a branch, so that the compiler can use vector instructions.
-const BLOCK: usize = 256;
+/// Each magic number is looked for in one block after another, so that the block stays in the processor's cache.
+const BLOCK: usize = 16 << 10;
 /// Real data seldom spells a magic number by chance. Each such place costs a parse, so their number is limited.
-const MAX_FALSE_STARTS: usize = 1024;
+const MAX_FALSE_STARTS: usize = 1 << 16;
 
-/// Only what parses counts as a container, so damage here goes unreported.
-pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Vec<FoundImage<'a>> {
-    let (mut found, mut from, mut false_starts) = (Vec::new(), 0, 0);
-    while let Some(start) = next_magic(section.bytes, from).filter(|_| false_starts < MAX_FALSE_STARTS) {
-        from = start + ALIGNMENT;
-        match container::parse_one(&section.bytes[start..], arena) {
-            Ok((images, length)) => {
-                found.extend(images.into_iter().map(|stored| FoundImage::new(section, Place::Searched, start, stored)));
-                from = from.max((start + length).next_multiple_of(ALIGNMENT));
+static FINDERS: LazyLock<[Finder<'static>; MAGICS.len()]> =
+    LazyLock::new(|| MAGICS.map(|(magic, _)| Finder::new(magic)));
+
+/// Only what parses counts as a container, so damage here goes unreported. A container may start at any byte.
+pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
+    let mut found = Vec::new();
+    let mut false_starts = 0;
+    let mut searched = 0;
+    while searched < section.bytes.len() {
+        let block_start = searched;
+        let block_end = section.bytes.len().min(block_start + BLOCK);
+        for start in magics_in(section.bytes, block_start..block_end) {
+            if start < searched {
+                continue;
             }
-            Err(_) => false_starts += 1,
+            match container::parse_one(&section.bytes[start..], arena) {
+                Ok((images, length)) => {
+                    found.extend(
+                        images.into_iter().map(|image| FoundImage::new(section, Place::Searched, start, image)),
+                    );
+                    searched = start + length;
+                }
+                Err(_) => false_starts += 1,
+            }
         }
+        if false_starts > MAX_FALSE_STARTS {
+            let message =
+                format!("section {} has over {MAX_FALSE_STARTS} magic numbers that start no container", section.name);
+            return Err(Error::limit(message).at(section.offset));
+        }
+        searched = searched.max(block_end);
     }
-    found
+    Ok(found)
 }
 
-fn next_magic(bytes: &[u8], from: usize) -> Option<usize> {
-    let first_word = |bytes: &[u8]| u32::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-    let magics = MAGICS.map(|(magic, _)| first_word(magic));
-    let is_magic = |word: &[u8; ALIGNMENT]| magics.iter().fold(false, |any, &magic| any | (first_word(word) == magic));
-    let has_magic = |block: &[u8]| block.as_chunks().0.iter().fold(false, |any, word| any | is_magic(word));
-    let blocks = bytes.get(from..)?.chunks(BLOCK).enumerate().filter(|(_, block)| has_magic(block));
-    blocks
-        .flat_map(|(index, block)| (0..block.len()).step_by(ALIGNMENT).map(move |at| from + index * BLOCK + at))
-        .find(|&start| container::recognise(&bytes[start..]).is_some())
+/// The offsets of the magic numbers that start in this block, in order.
+fn magics_in(bytes: &[u8], block: std::ops::Range<usize>) -> Vec<usize> {
+    let mut starts = Vec::new();
+    for finder in FINDERS.iter() {
+        let end = bytes.len().min(block.end + finder.needle().len() - 1);
+        starts.extend(finder.find_iter(&bytes[block.start..end]).map(|at| block.start + at));
+    }
+    starts.sort_unstable();
+    starts
 }

@@ -10,6 +10,7 @@ use crate::{
         target::{AMD_TRIPLE, NVIDIA_TRIPLE},
     },
     format::{
+        compress::ZSTD_MAGIC,
         container::{self, StoredImage, bundle},
         host::{
             archive::Archive,
@@ -23,6 +24,10 @@ use crate::{
 const MAX_NESTING: usize = 2;
 /// Below this, searching a file takes less time than starting threads.
 const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
+const TAR_MAGIC: &[u8] = b"ustar";
+const TAR_MAGIC_AT: usize = 257;
+/// This many of a file's first bytes are enough to tell its kind.
+pub(super) const HEAD_SIZE: usize = TAR_MAGIC_AT + TAR_MAGIC.len();
 
 /// A file or a member that holds no further files, and the images in it.
 pub(crate) struct Leaf<'a> {
@@ -34,6 +39,34 @@ pub(crate) struct Leaf<'a> {
     pub(crate) host: Option<&'a [u8]>,
     /// In file order.
     pub(crate) images: Vec<FoundImage<'a>>,
+    /// Whether it is a compressed file or an archive that fatlink does not open, and so may hide device code.
+    pub(crate) is_packed: bool,
+}
+
+impl Leaf<'_> {
+    pub(super) fn packed(origin: &Origin, size: usize) -> Self {
+        Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_packed: true }
+    }
+
+    /// Whether it is a program or a shared library, whose code awaits no further link.
+    pub(crate) fn is_linked(&self) -> bool {
+        matches!(self.host.map(read::identify), Some(FileKind::Executable | FileKind::SharedLibrary))
+    }
+}
+
+/// Whether the bytes start a compressed file, or an archive of another kind than a linker reads.
+pub(super) fn is_packed(head: &[u8]) -> bool {
+    const GZIP: &[u8] = b"\x1f\x8b\x08";
+    const XZ: &[u8] = b"\xfd7zXZ\0";
+    const BZIP2: &[u8] = b"BZh";
+    const LZ4_FRAME: &[u8] = b"\x04\x22\x4d\x18";
+    const ZIP: &[u8] = b"PK\x03\x04";
+    const SEVEN_ZIP: &[u8] = b"7z\xbc\xaf\x27\x1c";
+    const RPM: &[u8] = b"\xed\xab\xee\xdb";
+    const SQUASHFS: &[u8] = b"hsqs";
+    let magics = [GZIP, XZ, BZIP2, &ZSTD_MAGIC, LZ4_FRAME, ZIP, SEVEN_ZIP, RPM, SQUASHFS];
+    magics.iter().any(|magic| head.starts_with(magic))
+        || head.get(TAR_MAGIC_AT..).is_some_and(|it| it.starts_with(TAR_MAGIC))
 }
 
 /// The file itself, or each of its members. A damaged member does not hide the others, and members that cannot hold
@@ -43,7 +76,7 @@ pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> 
 }
 
 /// The same for a file in a wheel or folder, which need not be of a known kind.
-pub(super) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
     leaves_at(1, origin, bytes, arena)
 }
 
@@ -89,7 +122,12 @@ fn descend<'a>(
         }
         kind => match read_leaf(origin, bytes, kind, arena)? {
             Some(leaf) => found.push(Ok(leaf)),
+            None if depth > 0 && is_packed(bytes) => found.push(Ok(Leaf::packed(origin, bytes.len()))),
             None if depth > 0 => {}
+            None if is_packed(bytes) => {
+                return Err(Error::unsupported("fatlink cannot open this kind of archive")
+                    .help("unpack it, and give its folder"));
+            }
             None if bytes.is_empty() => return Err(Error::unsupported("the file is empty")),
             None => return Err(Error::unsupported("not an object, archive, program, container or device image")),
         },
@@ -115,24 +153,28 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
     outside_sections
         .filter(|image| image.stored.format() == ImageFormat::Bitcode)
         .for_each(|image| image.role = SectionRole::Unlinked);
-    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images }))
+    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_packed: false }))
 }
 
 fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let mut images = in_object(bytes, arena)?;
     let data = read::data_sections(bytes)?;
     let search = |section| search::in_data(section, arena);
-    if data.iter().map(|section| section.bytes.len()).sum::<usize>() < PARALLEL_SEARCH_SIZE {
-        images.extend(data.iter().flat_map(search));
+    let is_small = data.iter().map(|section| section.bytes.len()).sum::<usize>() < PARALLEL_SEARCH_SIZE;
+    let searched: Vec<Result<_>> = if is_small {
+        data.iter().map(search).collect()
     } else {
-        images.par_extend(data.par_iter().with_max_len(1).flat_map_iter(search));
+        data.par_iter().with_max_len(1).map(search).collect()
+    };
+    for found in searched {
+        images.extend(found?);
     }
     images.sort_by_key(|image| image.container_offset);
     Ok(images)
 }
 
 /// The target of a file that is itself device code. Code for a CPU counts as the host's.
-fn bare_target(bytes: &[u8]) -> Result<Option<Target>> {
+pub(crate) fn bare_target(bytes: &[u8]) -> Result<Option<Target>> {
     let unnamed = |triple| Some(Target::new(triple, ""));
     Ok(match ImageFormat::of(bytes) {
         ImageFormat::Elf | ImageFormat::Unknown => None,

@@ -1,15 +1,16 @@
 //! An AMD code object: an ELF file whose `e_flags` name the GPU, and whose notes describe the kernels in MessagePack.
 //! An image that was linked from several parts has a note for each. See <https://llvm.org/docs/AMDGPUUsage.html>.
 
+use foldhash::HashSet;
 use object::{
-    LittleEndian as Le, elf,
+    LittleEndian as Le, Object, ObjectSymbol, RelocationTarget, SymbolIndex, elf,
     read::elf::{FileHeader, SectionHeader},
 };
 use rmpv::ValueRef;
 
-use super::{Kernel, damaged};
+use super::{Kernel, damaged, names};
 use crate::base::{
-    Allowance, Error, Result, Target,
+    Allowance, Error, ErrorKind, OffloadKind, Result, Target,
     target::{AMD_TRIPLE, AmdId},
 };
 
@@ -77,6 +78,54 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
         }
     }
     Ok(kernels)
+}
+
+/// Refuses a linked code object that its runtime would not load. One of no `kind` is taken to be for HIP.
+pub(crate) fn check_loadable(bytes: &[u8], kind: Option<OffloadKind>, target: &Target) -> Result<()> {
+    let _ = kind;
+    let Some(objection) = loader_objection(bytes)? else { return Ok(()) };
+    let error = Error::new(ErrorKind::Check, format!("ROCm cannot load the code object for {target}: {objection}"));
+    Err(if objection.contains("stripped") {
+        error.help("strip no more than its debug data, as --strip-debug does")
+    } else {
+        error
+    })
+}
+
+/// Why HIP's runtime would refuse this linked code object, or crash on it. `None` if it would load.
+///
+/// The runtime reads the kernels' descriptors through the full symbol table, which stripping removes.
+fn loader_objection(bytes: &[u8]) -> Result<Option<String>> {
+    let file = object::File::parse(bytes).map_err(damaged)?;
+    if file.section_by_name(".strtab").is_none() || file.symbol_table().is_none() {
+        return Ok(Some("it has been stripped of its symbol table".to_owned()));
+    }
+    let mut allowance = Allowance::new(bytes.len(), "code object");
+    let mut in_full_table = HashSet::default();
+    for symbol in file.symbols() {
+        in_full_table.insert(allowance.count(symbol.name_bytes().map_err(damaged)?)?);
+    }
+    let symbol_of = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
+        RelocationTarget::Symbol(index) => Some(index),
+        _ => None,
+    };
+    let relocated: HashSet<SymbolIndex> =
+        file.dynamic_relocations().into_iter().flatten().filter_map(symbol_of).collect();
+    let mut has_kernels = false;
+    for symbol in file.dynamic_symbols() {
+        let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;
+        // Old compilers leave undefined symbols for shared memory, which no relocation uses.
+        if symbol.is_undefined() && relocated.contains(&symbol.index()) {
+            return Ok(Some(format!("it uses `{}`, which it does not define", names::readable(name))));
+        }
+        let Some(kernel) = name.strip_suffix(b".kd") else { continue };
+        has_kernels = true;
+        if !in_full_table.contains(name) {
+            return Ok(Some(format!("it has been stripped of the symbol of `{}`", names::readable(kernel))));
+        }
+    }
+    let lacks_metadata = has_kernels && metadata(bytes)?.is_empty();
+    Ok(lacks_metadata.then(|| "it has no note with its kernels' metadata".to_owned()))
 }
 
 fn metadata(bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {

@@ -7,19 +7,23 @@
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 use object::{
-    LittleEndian as Le, elf,
+    LittleEndian as Le, SectionIndex, elf,
     read::elf::{FileHeader, SectionHeader, SectionTable, Sym},
 };
 
 use super::{Kernel, damaged};
 use crate::base::{
-    Allowance, Cursor, Result,
+    Allowance, Cursor, Result, Symbol, SymbolState,
     target::{Sm, Suffix},
 };
 
 type Header = elf::FileHeader64<Le>;
 
+// These are flags in a symbol's `st_other`.
 const KERNEL_SYMBOL: u8 = 0x10;
+const SHARED_MEMORY_SYMBOL: u8 = 0x40;
+/// The sections that hold `__device__` and `__constant__` variables.
+const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.constant3"];
 /// The first ABI version that keeps the SM number in the second byte of `e_flags`.
 const WIDE_FLAGS_ABI: u8 = 8;
 
@@ -57,17 +61,44 @@ impl<'a> Cubin<'a> {
         self.by_name.get(&*[prefix, name].concat()).copied()
     }
 
+    /// The symbols that are wanted, each with its name.
+    fn named_symbols(
+        &self,
+        is_wanted: impl Fn(&elf::Sym64<Le>) -> bool,
+    ) -> Result<Vec<(&'a [u8], &'a elf::Sym64<Le>)>> {
+        let table = self.sections.symbols(Le, self.bytes, elf::SHT_SYMTAB).map_err(damaged)?;
+        let mut allowance = Allowance::new(self.bytes.len(), "cubin");
+        let with_name = |symbol| Ok((allowance.count(table.symbol_name(Le, symbol).map_err(damaged)?)?, symbol));
+        table.iter().filter(|symbol| is_wanted(symbol)).map(with_name).collect()
+    }
+
     fn attributes(&self, prefix: &[u8], name: &[u8]) -> Result<Vec<Attribute<'a>>> {
         let Some(section) = self.section(prefix, name) else { return Ok(Vec::new()) };
-        let mut cursor = Cursor::new(section.data(Le, self.bytes).map_err(damaged)?, "cubin attributes");
-        let mut attributes = Vec::new();
-        while !cursor.rest().is_empty() {
-            let (format, id, value) = (cursor.u8()?, cursor.u8()?, cursor.u16()?);
-            let data = cursor.take(if format == FORMAT_DATA { value.into() } else { 0 })?;
-            attributes.push(Attribute { id, value, data });
-        }
-        Ok(attributes)
+        attributes_in(section.data(Le, self.bytes).map_err(damaged)?)
     }
+}
+
+fn attributes_in(section: &[u8]) -> Result<Vec<Attribute<'_>>> {
+    let mut cursor = Cursor::new(section, "cubin attributes");
+    let mut attributes = Vec::new();
+    while !cursor.rest().is_empty() {
+        let format = cursor.u8()?;
+        let id = cursor.u8()?;
+        let value = cursor.u16()?;
+        let data = cursor.take(if format == FORMAT_DATA { value.into() } else { 0 })?;
+        attributes.push(Attribute { id, value, data });
+    }
+    Ok(attributes)
+}
+
+/// The content of the section `.nv.compat`.
+pub(crate) fn compat_section(bytes: &[u8]) -> Option<&[u8]> {
+    Cubin::parse(bytes).ok()?.section(b".nv.compat", b"")?.data(Le, bytes).ok()
+}
+
+/// Whether this `.nv.compat` section says that the code runs on its own GPU alone.
+pub(crate) fn is_marked_specific(compat: &[u8]) -> bool {
+    attributes_in(compat).is_ok_and(|all| all.iter().any(|found| found.id == IS_SPECIFIC && found.value == 1))
 }
 
 /// A cubin does not record the suffix `f`; only the fatbin around it does.
@@ -77,8 +108,7 @@ pub(super) fn sm(bytes: &[u8]) -> Result<Sm> {
     let (number, is_specific) = if cubin.header.e_ident.abi_version < WIDE_FLAGS_ABI {
         (flags & 0xff, flags & 0x800 != 0)
     } else {
-        let compat = cubin.attributes(b".nv.compat", b"")?;
-        (flags >> 8 & 0xff, flags & 0x8 != 0 || compat.iter().any(|found| found.id == IS_SPECIFIC && found.value == 1))
+        (flags >> 8 & 0xff, flags & 0x8 != 0 || compat_section(bytes).is_some_and(is_marked_specific))
     };
     Ok(Sm { number, suffix: if is_specific { Suffix::Specific } else { Suffix::None } })
 }
@@ -167,6 +197,33 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
         });
     }
     Ok(kernels)
+}
+
+/// The names of the kernels and variables, local ones included, since the runtime finds those too.
+pub(super) fn kernels_and_variables(bytes: &[u8]) -> Result<Vec<&[u8]>> {
+    let cubin = Cubin::parse(bytes).map_err(damaged)?;
+    let is_variable = |symbol: &elf::Sym64<Le>| {
+        let section = cubin.sections.section(SectionIndex(symbol.st_shndx(Le).0.into()));
+        let name = section.and_then(|section| cubin.sections.section_name(Le, section));
+        symbol.st_type() != elf::STT_SECTION && name.is_ok_and(|name| VARIABLE_SECTIONS.contains(&name))
+    };
+    let symbols = cubin.named_symbols(|symbol| is_kernel(symbol) || is_variable(symbol))?;
+    Ok(symbols.into_iter().map(|(name, _)| name).collect())
+}
+
+/// What a linker sees. External shared memory is left out, since it is sized at the launch and defined nowhere.
+pub(super) fn linker_symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
+    let cubin = Cubin::parse(bytes).map_err(damaged)?;
+    let is_shared_memory = |symbol: &elf::Sym64<Le>| symbol.st_other().0 & SHARED_MEMORY_SYMBOL != 0;
+    let symbols = cubin.named_symbols(|symbol| !symbol.is_local() && !is_shared_memory(symbol))?;
+    let described = |(name, symbol): (_, &elf::Sym64<Le>)| Symbol {
+        name,
+        state: if symbol.is_undefined(Le) { SymbolState::Undefined } else { SymbolState::Defined },
+        weak: symbol.is_weak(),
+        function: symbol.st_type() == elf::STT_FUNC,
+        hidden: false,
+    };
+    Ok(symbols.into_iter().map(described).collect())
 }
 
 fn is_kernel(symbol: &elf::Sym64<Le>) -> bool {

@@ -5,6 +5,7 @@ mod amd_calls;
 pub(crate) mod cubin;
 mod elf;
 mod fingerprint;
+mod interface;
 pub(crate) mod names;
 mod ptx;
 
@@ -12,8 +13,10 @@ use foldhash::HashSet;
 use object::{Object, ObjectSymbol};
 
 pub(crate) use self::{
+    amd::check_loadable,
     amd_calls::unreachable_functions,
     elf::Overhead,
+    interface::Interface,
     ptx::{symbols as ptx_symbols, version as ptx_version},
 };
 use super::{bitcode::Bitcode, host};
@@ -21,6 +24,9 @@ use crate::base::{
     Error, ImageFormat, Result, Target,
     target::{NVIDIA_TRIPLE, Sm},
 };
+
+/// The major and minor number of the version follow Tile IR's magic number, as one byte each.
+const TILE_IR_VERSION_AT: usize = 8;
 
 /// A kernel and what it needs of the GPU. A figure is `None` where the image's format does not state it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -94,12 +100,16 @@ pub(crate) fn target(image: &[u8]) -> Result<Option<Target>> {
     })
 }
 
-/// The release of CUDA that made a cubin, the version of PTX, or that of an AMD code object.
+/// The release of CUDA that made a cubin or Tile IR, the version of PTX, or that of an AMD code object.
 pub(crate) fn version(image: &[u8]) -> Option<(u32, u32)> {
     match ImageFormat::of(image) {
         ImageFormat::Cubin => cubin::toolkit(image),
         ImageFormat::Ptx => ptx::version(image),
         ImageFormat::Hsaco => Some((amd::version(image)?, 0)),
+        ImageFormat::TileIr => match *image.get(TILE_IR_VERSION_AT..)? {
+            [major, minor, ..] => Some((major.into(), minor.into())),
+            _ => None,
+        },
         _ => None,
     }
 }

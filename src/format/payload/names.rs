@@ -76,10 +76,15 @@ pub(crate) fn without_build_namespaces(name: &str) -> String {
 
 /// What the instances of a template share: the name without its return type, template arguments and parameters.
 pub(crate) fn family(kernel: &super::Kernel) -> String {
-    if target_region(&kernel.symbol).is_some() {
-        return kernel.name.rsplit_once(", line ").map_or(&*kernel.name, |(function, _)| function).to_owned();
+    family_of(&kernel.symbol, &kernel.name)
+}
+
+/// The same for a kernel's symbol and its readable name.
+pub(crate) fn family_of(symbol: &str, readable: &str) -> String {
+    if target_region(symbol).is_some() {
+        return readable.rsplit_once(", line ").map_or(readable, |(function, _)| function).to_owned();
     }
-    let outline = outline(&kernel.name.replace("(anonymous namespace)", "{anonymous}"), 0).replace("<…>", "");
+    let outline = outline(&readable.replace("(anonymous namespace)", "{anonymous}"), 0).replace("<…>", "");
     let name = outline.trim_end_matches("(…)").trim_end_matches("()");
     without_build_namespaces(name.strip_prefix("void ").unwrap_or(name))
 }

@@ -31,6 +31,11 @@ pub(super) fn definitions(text: &[u8]) -> impl Iterator<Item = Item<'_>> {
     items(text).filter(|item| item.linkage != b".extern" && item.directive != b".func")
 }
 
+/// The names of those definitions that the runtime can look up, which shared memory is not.
+pub(super) fn kernels_and_variables(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    definitions(text).filter(|item| item.directive != b".shared").map(|item| item.name)
+}
+
 /// Each kernel's name, and its text from there to the end of its body. A declaration has no body.
 pub(super) fn kernels(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut open = None;

@@ -229,7 +229,7 @@ fn supplied(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Ve
 fn cannot_supply(text: &str, selector: &Selector, lacking: &[&Unit<'_>]) -> Error {
     fn flag(selector: &Selector) -> String {
         match selector {
-            Selector::Gpu(gpu) | Selector::Virtual(gpu) => gpu.compile_flag(),
+            Selector::Gpu(gpu) | Selector::Virtual(gpu) | Selector::Onward(gpu) => gpu.compile_flag(),
             Selector::Family(members) => members.first().map(Target::compile_flag).unwrap_or_default(),
             Selector::List(items) => text::join(items.iter().map(flag), " "),
             Selector::Triple(triple) => format!("-fopenmp-targets={triple}"),

@@ -1,7 +1,7 @@
 //! Compares the device code of two files.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     path::Path,
 };
 
@@ -10,12 +10,12 @@ use serde::Serialize;
 
 use super::{ImageReport, Kernels, Options, list};
 use crate::{
-    base::{Error, ErrorKind, ImageFormat, Result, Target, target::Selector},
+    base::{Error, ErrorKind, ImageFormat, Result, Target},
     format::{
         container::Label,
         payload::{Kernel, names},
     },
-    tools::choice::Choice,
+    tools::loading::Selection,
 };
 
 /// How the device code of two files differs.
@@ -95,12 +95,13 @@ impl KernelChange {
 
 /// Compares two files, wheels or folders target by target. The order of images and the members that they lie in do not count.
 pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Difference> {
-    diff_of_targets([before.as_ref(), after.as_ref()], &[])
+    diff_of_targets([before.as_ref(), after.as_ref()], None)
 }
 
-pub(crate) fn diff_of_targets(paths: [&Path; 2], filter: &[String]) -> Result<Difference> {
-    let chosen = if filter.is_empty() { BTreeSet::new() } else { chosen_labels(paths, filter)? };
-    let options = Options::default().kernels(Kernels::Always);
+/// With a `selection`, only the images that its GPUs need are compared.
+pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
+    let mut options = Options::default().kernels(Kernels::Always);
+    options.needed_by = selection.cloned();
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
     let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
     for (side, path) in paths.into_iter().enumerate() {
@@ -108,10 +109,13 @@ pub(crate) fn diff_of_targets(paths: [&Path; 2], filter: &[String]) -> Result<Di
         report.errors.drain(..).next().map_or(Ok(()), Err)?;
         sizes[side] = report.packed_size.unwrap_or(report.size);
         report.holders.iter().for_each(|holder| forget_linked_inputs(&mut report.images[holder.images.clone()]));
-        for image in report.images.into_iter().filter(|image| filter.is_empty() || chosen.contains(&label(image))) {
+        for image in report.images {
             stored_sizes[side] += image.stored_size;
             targets.entry(label(&image)).or_default()[side].push(image);
         }
+    }
+    if let Some(selection) = selection {
+        refuse_idle_names(paths, selection, &targets.keys().collect::<Vec<&Label>>())?;
     }
     let count = targets.len();
     let changed: Vec<_> =
@@ -123,23 +127,18 @@ fn label(image: &ImageReport) -> Label {
     (Target::new(&image.triple, &image.arch), image.format)
 }
 
-/// What `prune` would keep of either file. A name that chooses nothing is an error, since its gate would always pass.
-fn chosen_labels(paths: [&Path; 2], filter: &[String]) -> Result<BTreeSet<Label>> {
-    let (choice, mut chosen) = (Choice::new(&Selector::parse_all(filter)?, &[]), BTreeSet::new());
-    for path in paths {
-        let report = list(path, &Options::default())?;
-        report.errors.into_iter().next().map_or(Ok(()), Err)?;
-        let present = Vec::from_iter(report.images.iter().map(label).collect::<BTreeSet<_>>());
-        chosen.extend(
-            choice.among(&present).into_iter().zip(present).filter(|(stays, _)| *stays).map(|(_, label)| label),
-        );
+/// A name that chooses none of the images is an error, since its gate would always pass.
+fn refuse_idle_names(paths: [&Path; 2], selection: &Selection, chosen: &[&Label]) -> Result<()> {
+    let targets: Vec<&Target> = chosen.iter().map(|(target, _)| target).collect();
+    let mut idle = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
+    if idle.is_empty() && chosen.is_empty() {
+        idle.push("the chosen targets".to_owned());
     }
-    let unserved = if chosen.is_empty() { filter.to_vec() } else { choice.unserved(&chosen) };
-    if unserved.is_empty() {
-        return Ok(chosen);
+    if idle.is_empty() {
+        return Ok(());
     }
     let [before, after] = paths.map(Path::display);
-    Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", unserved.join(", "))))
+    Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", idle.join(", "))))
 }
 
 /// nvcc keeps the inputs of a device link beside its result, so each kernel is there twice.

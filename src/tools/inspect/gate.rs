@@ -4,13 +4,15 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::{Difference, Kernel, KernelChange};
-use crate::base::ImageFormat;
+use super::{Difference, Kernel, KernelChange, reach::Narrowed};
+use crate::{base::ImageFormat, format::payload::names};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
     LostTarget,
     LostKernel,
+    /// A kernel that is still built no longer reaches some GPU.
+    LostGpu,
     /// By more than this many percent.
     Growth(f64),
     Registers,
@@ -18,9 +20,10 @@ pub(crate) enum Rule {
     Stack,
 }
 
-const NAMES: [(&str, Rule); 5] = [
+const NAMES: [(&str, Rule); 6] = [
     ("lost-target", Rule::LostTarget),
     ("lost-kernel", Rule::LostKernel),
+    ("lost-gpu", Rule::LostGpu),
     ("registers", Rule::Registers),
     ("spills", Rule::Spills),
     ("stack", Rule::Stack),
@@ -45,42 +48,59 @@ pub(crate) struct Breach<'d> {
     pub(crate) target: Option<&'d str>,
     pub(crate) format: Option<ImageFormat>,
     pub(crate) kernel: Option<&'d str>,
+    /// The template that the kernel is an instance of, or else its own name.
+    pub(crate) family: Option<String>,
     pub(crate) detail: String,
 }
 
+impl<'d> From<&'d Narrowed> for Breach<'d> {
+    fn from(Narrowed { name, family, gpus }: &'d Narrowed) -> Self {
+        let detail = format!("no longer for {}", gpus.join(" "));
+        Self {
+            rule: Rule::LostGpu.name(),
+            target: None,
+            format: None,
+            kernel: Some(name),
+            family: Some(family.clone()),
+            detail,
+        }
+    }
+}
+
 impl Rule {
+    fn name(self) -> &'static str {
+        NAMES.iter().find(|(_, rule)| *rule == self).map_or("growth", |(name, _)| name)
+    }
+
     /// The size of the whole file counts only if all its targets are compared.
-    pub(crate) fn breaches(self, difference: &Difference, is_whole: bool) -> Vec<Breach<'_>> {
-        let rule = NAMES.iter().find(|(_, rule)| *rule == self).map_or("growth", |(name, _)| name);
+    pub(crate) fn breaches<'d>(self, difference: &'d Difference, is_whole: bool) -> Vec<Breach<'d>> {
+        let rule = self.name();
         let mut found = Vec::new();
         if let Self::Growth(limit) = self {
             let sizes = [("device code", difference.stored_sizes), ("file", difference.sizes)];
             for (what, [before, after]) in sizes.into_iter().take(1 + usize::from(is_whole)) {
                 let percent = 100.0 * (after as f64 - before as f64) / before.max(1) as f64;
                 let detail = format!("the {what} grew by {percent:.1}%, from {before} to {after} bytes");
-                found.extend((percent > limit).then_some(Breach {
-                    rule,
-                    target: None,
-                    format: None,
-                    kernel: None,
-                    detail,
-                }));
+                if percent > limit {
+                    found.push(Breach { rule, target: None, format: None, kernel: None, family: None, detail });
+                }
             }
         }
         for change in &difference.changed {
-            let breach = |kernel, detail| Breach {
+            let breach = |kernel: Option<&'d Kernel>, detail| Breach {
                 rule,
                 target: Some(&change.target),
                 format: Some(change.format),
-                kernel,
+                kernel: kernel.map(|kernel| &*kernel.name),
+                family: kernel.map(names::family),
                 detail,
             };
             if self == Self::LostTarget && change.after.is_none() {
                 found.push(breach(None, "gone".to_owned()));
             }
             for kernel in &change.kernels {
-                let name = kernel.after.as_ref().or(kernel.before.as_ref()).map(|kernel| &*kernel.name);
-                found.extend(self.broken_by(kernel).map(|detail| breach(name, detail)));
+                let latest = kernel.after.as_ref().or(kernel.before.as_ref());
+                found.extend(self.broken_by(kernel).map(|detail| breach(latest, detail)));
             }
         }
         found

@@ -8,19 +8,20 @@ use std::{
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::{each_as_text, inside, largest, map_images, path_as_text};
+use super::{each_as_text, largest, map_images, path_as_text};
 use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, Target, target::Selector},
     format::{
         compress::Codec,
         container::Container,
-        host::read::{self, FileKind, OffloadEntry, SectionRole},
+        host::read::{self, OffloadEntry, SectionRole},
         images::{
             self, FoundImage, Leaf, Place,
             collection::{CollectedFile, Contents},
         },
         payload::{self, Kernel, Overhead},
     },
+    tools::loading::{Inventory, Selection},
 };
 
 /// Whether to read the kernels, for which every image must be decompressed.
@@ -45,6 +46,8 @@ pub struct Options {
     /// If only this many of the largest kernels are wanted, the images that have none of them may stay closed,
     /// and nothing is hashed.
     pub(crate) largest: Option<usize>,
+    /// If this is set, only the images that its GPUs need are listed.
+    pub(super) needed_by: Option<Selection>,
 }
 
 impl Options {
@@ -86,6 +89,8 @@ pub struct FileReport {
     pub entries: Vec<EntryReport>,
     /// Sections that tell of device code which cannot be listed: another compiler's, or what kpack has moved out.
     pub foreign_sections: Vec<String>,
+    /// The archives and compressed files inside it, which were not opened.
+    pub unopened: Vec<String>,
     /// What could not be read. The other fields describe the rest.
     #[serde(serialize_with = "each_as_text")]
     pub errors: Vec<Error>,
@@ -194,7 +199,7 @@ impl ImageReport {
         let bytes = found.stored.read()?;
         self.blake3 = with_hashes.then(|| blake3::hash(&bytes).to_string());
         self.overhead = Overhead::of(&bytes);
-        self.kernels = payload::described_kernels(&bytes, with_hashes).map_err(|error| inside(found, error))?;
+        self.kernels = payload::described_kernels(&bytes, with_hashes).map_err(|error| found.unreadable(error))?;
         Ok(())
     }
 }
@@ -274,6 +279,7 @@ pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
         kernels_read: false,
         entries: Vec::new(),
         foreign_sections: Vec::new(),
+        unopened: Vec::new(),
         errors: Vec::new(),
         holders: Vec::new(),
     };
@@ -349,9 +355,21 @@ impl FileReport {
         is_closed: impl Fn(&FoundImage<'_>) -> bool + Sync,
         arena: &'a Arena,
     ) -> Result<()> {
-        let Leaf { origin, file, size, host, mut images } = leaf;
-        let (has_images, first) = (!images.is_empty(), self.images.len());
-        let left_out = images.extract_if(.., |image| unwanted.contains(&image.stored.target));
+        if leaf.is_packed {
+            self.unopened.push(name_in(&self.path, &leaf.origin));
+        }
+        let needed = match options.needed_by.as_ref().filter(|_| !leaf.images.is_empty()) {
+            Some(selection) => Inventory::of(&leaf).and_then(|all| selection.needed(&all, &all.everything())),
+            None => Ok(vec![true; leaf.images.len()]),
+        };
+        let mut is_needed = needed.map_err(|error| error.within(&leaf.origin))?.into_iter();
+        let is_linked = leaf.is_linked();
+        let Leaf { origin, file, size, host, mut images, .. } = leaf;
+        let has_images = !images.is_empty();
+        let first = self.images.len();
+        let is_left_out =
+            |image: &mut FoundImage<'_>| is_needed.next() == Some(false) || unwanted.contains(&image.stored.target);
+        let left_out = images.extract_if(.., is_left_out);
         let left_out = left_out.map(|image| image.stored.stored_size).fold(0, u64::saturating_add);
         let file = self.files.as_ref().map(|_| name_in(&self.path, &file));
         let describe = |found: &FoundImage<'_>| ImageReport::new(&origin, file.as_deref(), found);
@@ -374,7 +392,7 @@ impl FileReport {
                 images: first..self.images.len(),
                 left_out,
                 overhead: host.filter(|_| self.kernels_read).map(Overhead::of).unwrap_or_default(),
-                is_linked: matches!(host.map(read::identify), Some(FileKind::Executable | FileKind::SharedLibrary)),
+                is_linked,
             });
         }
         let Some(host) = host else { return Ok(()) };

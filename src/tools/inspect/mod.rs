@@ -29,31 +29,26 @@ mod verify;
 
 use rayon::prelude::*;
 
-pub(crate) use self::{diff::diff_of_targets, verify::support};
+pub(crate) use self::{
+    diff::diff_of_targets,
+    verify::{reach, support},
+};
 pub use self::{
     diff::{Difference, KernelChange, TargetChange, Totals, diff},
     list::{EntryReport, EntryType, FileReport, ImageReport, InnerFile, Kernels, Options, list},
     verify::{Checks, Choice, Verdict, verify},
 };
 use super::{each_as_text, path_as_text};
+use crate::format::images::FoundImage;
 pub use crate::format::payload::Kernel;
-use crate::{
-    base::Error,
-    format::{container::Container, images::FoundImage},
-};
 
-/// Reads the images on all cores, and gives the results in order. A bundle's images are dropped together, so that
-/// few decompressed bundles are held at a time.
+/// Reads the images on all cores, and gives the results in order. The images of one compressed stream, which share its
+/// offset, are dropped together, so that few decompressed streams are held at a time.
 fn map_images<'a, T: Send>(images: Vec<FoundImage<'a>>, read: impl Fn(&FoundImage<'a>) -> T + Sync) -> Vec<T> {
     let mut containers: Vec<Vec<FoundImage<'a>>> = Vec::new();
     for image in images {
         match containers.last_mut() {
-            Some(last)
-                if image.stored.container == Container::Bundle
-                    && last[0].container_offset == image.container_offset =>
-            {
-                last.push(image)
-            }
+            Some(last) if last[0].stored.offset == image.stored.offset => last.push(image),
             _ => containers.push(vec![image]),
         }
     }
@@ -62,12 +57,4 @@ fn map_images<'a, T: Send>(images: Vec<FoundImage<'a>>, read: impl Fn(&FoundImag
         .with_max_len(16)
         .flat_map_iter(|images| images.iter().map(&read).collect::<Vec<T>>())
         .collect()
-}
-
-/// An error from inside an image. Its offset counts in the plain bytes, which the file may not hold as such.
-fn inside(image: &FoundImage<'_>, error: Error) -> Error {
-    let (target, format) = (&image.stored.target, image.stored.format().name());
-    Error::new(error.kind(), format!("the {format} image for {target} cannot be read"))
-        .at(image.stored.offset)
-        .note(error.to_string())
 }

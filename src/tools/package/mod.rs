@@ -33,7 +33,7 @@ mod prune;
 pub use self::{
     extract::{Destination, ExtractOptions, Extracted, Extraction, extract},
     pack::{Input, PackOptions, Packed, pack},
-    prune::{PruneOptions, Pruned, PrunedFile, prune, prune_in_place},
+    prune::{PruneOptions, Pruned, PrunedFile, PrunedGpu, prune, prune_in_place},
 };
 use crate::base::{Error, ErrorKind, text};
 pub use crate::format::{

@@ -183,7 +183,7 @@ fn a_member_that_loses_all_its_code_is_named() {
     let project = hip_object(NEW_DRIVER);
     project.hip("other", "gfx942", "__global__ void other() {}");
     let outcome = project.ok("ar rc lib.a k.o other.o; $FATLINK prune lib.a --gpu gfx942 -o lib.a; ar x lib.a");
-    assert_mentions(&outcome.stderr, &["warning: lib.a", "note: in k.o", "kept 1 of 4"]);
+    assert_mentions(&outcome.stderr, &["its members k.o", "kept 1 of 4"]);
     assert!(!project.sh("$LLVM/llvm-readelf -S k.o").contains(".llvm.offloading"));
     assert_mentions(&project.fails("$FATLINK prune /bin/sh --gpu gfx942 -o x"), &["there is no device code"]);
 }

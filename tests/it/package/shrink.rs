@@ -8,7 +8,10 @@ const LINKERS: [&str; 4] = ["bfd", "gold", "lld", "mold"];
 const FORMS: [(&str, bool); 4] =
     [("-pie", false), ("-no-pie", false), ("-pie -Wl,-z,pack-relative-relocs", false), ("-shared", true)];
 /// What packagers do to a file afterwards.
-const EDITS: [&str; 7] = [
+const EDITS: [&str; 10] = [
+    "eu-strip FILE",
+    "eu-strip -f debug FILE; patchelf --add-needed libm.so.6 FILE",
+    "PYTHONPATH=$DEPS/lief python3 -c 'import lief; f = lief.parse(\"FILE\"); f.add_library(\"libm.so.6\"); f.write(\"FILE\")'",
     "strip FILE",
     "$LLVM/llvm-strip FILE",
     "objcopy --only-keep-debug FILE debug; objcopy --strip-debug --add-gnu-debuglink=debug FILE",
@@ -176,9 +179,10 @@ fn ptx_machine_code_and_leftovers_are_chosen_apart() {
         ));
         assert_eq!(listed, kept, "{flags}");
     }
-    let warnings =
-        project.ok("$FATLINK prune wide.so --gpu sm_90,sm_120 --drop-unlinked --compress=zstd -o small.so").stderr;
-    assert_mentions(&warnings, &["lose their only code for sm_120: `k`", "now needs driver 550"]);
+    let refusal = project.fails("$FATLINK prune wide.so --gpu sm_90,sm_120 --drop-unlinked -o small.so");
+    assert_mentions(&refusal, &["sm_120 would lose `k`", "keep the unlinked images"]);
+    let warning = project.ok("$FATLINK prune wide.so --gpu sm_90 --compress=zstd -o small.so").stderr;
+    assert_mentions(&warning, &["now needs driver 550"]);
 }
 
 #[test]

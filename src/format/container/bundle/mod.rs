@@ -146,7 +146,7 @@ pub(crate) struct Bundle<'a> {
 pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> {
     let packed = bytes.starts_with(COMPRESSED_MAGIC).then(|| Packed::read(bytes)).transpose()?;
     let plain = match &packed {
-        Some(packed) => arena.keep(packed.decompress()?),
+        Some(packed) => arena.keep(packed.stream.decompress()?),
         None => bytes,
     };
     let table = Table::read(plain, plain.len())?;
@@ -161,7 +161,11 @@ pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> 
 
 /// What is inside the compressed wrapping, or else `bytes` themselves. A text bundle may be compressed too.
 pub(crate) fn unwrapped<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<&'a [u8]> {
-    if bytes.starts_with(COMPRESSED_MAGIC) { Ok(arena.keep(Packed::read(bytes)?.decompress()?)) } else { Ok(bytes) }
+    if bytes.starts_with(COMPRESSED_MAGIC) {
+        Ok(arena.keep(Packed::read(bytes)?.stream.decompress()?))
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// The host's entry, if it is not empty. With `-flto` the old HIP driver's objects are such bundles.
@@ -235,13 +239,16 @@ fn portable_version<Id>(entries: &[(Id, &[u8])]) -> u16 {
     if entries.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>() >= 1 << 31 { 3 } else { 2 }
 }
 
-fn prune<'a>(bytes: &'a [u8], pruning: &mut Pruning<'_>) -> Read<Pieces<'a>> {
+fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     // A library has many compressed bundles, so each one's plain bytes are freed at once.
     let arena = Arena::default();
     let old = read(bytes, &arena)?;
     let unchanged = (bytes[..old.length].into(), old.length);
     let mut kept: Vec<_> = old.entries.iter().map(|entry| (entry.id, entry.bytes)).collect();
-    pruning.retain(&mut kept, |(id, bytes)| target_of_id(id).map(|(_, target)| (target, ImageFormat::of(bytes))));
+    // The host's entry has no target, and stays.
+    kept.retain(|(id, bytes)| {
+        target_of_id(id).is_none_or(|(_, target)| (pruning.stays)(&(target, ImageFormat::of(bytes))))
+    });
     let packing = match pruning.storage {
         Some(storage) => {
             let version = old.packing.map_or_else(|| portable_version(&kept), |packing| packing.version);

@@ -2,6 +2,9 @@
 //!
 //! Version 1 stores the plain size, version 2 also the total size, and version 3 both in 64 bits. The hash is the
 //! first 8 bytes of the plain bundle's MD5.
+//!
+//! Some of LLVM's readers take a compressed bundle to end at the next `CCOB`, so none that is written here holds those
+//! bytes past its start.
 
 use std::{
     io::{self, Read},
@@ -13,15 +16,18 @@ use md5::{Digest, Md5};
 
 use super::{COMPRESSED_MAGIC, MAGIC, MAX_ID_LENGTH, Table, plain_image};
 use crate::{
-    base::{Arena, Cursor, Error, ImageFormat, Pieces, Result, sys::pages},
+    base::{Arena, Cursor, Error, ImageFormat, Pieces, Result},
     format::{
-        compress::{self, Codec, Compressed, Compression},
+        compress::{self, Codec, Compressed, Compression, SharedStream},
         container::{MAX_IMAGES, StoredImage, stored::Data},
     },
 };
 
 /// The codecs, by method number.
 const METHODS: [Codec; 2] = [Codec::Zlib, Codec::Zstd];
+
+/// The magic number turns up by chance once in 4 GiB of a stream, so this many tries are enough for any bundle.
+const MAX_ATTEMPTS: usize = 64;
 
 /// How a bundle is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +38,22 @@ pub(crate) struct Packing {
 
 impl Packing {
     pub(crate) fn compress<'a>(self, plain: &Pieces<'_>) -> Result<Pieces<'a>> {
+        let mut breaks = Vec::new();
+        for attempt in 1..=MAX_ATTEMPTS {
+            let packed = self.compress_with_breaks(plain, &breaks)?;
+            if magics_in(&packed).len() == 1 {
+                return Ok(packed);
+            }
+            // Bytes that do not compress are stored as they are, so a block must end inside each magic number among
+            // them. A break near the start moves all later blocks, and with them a number that arose by chance.
+            breaks = magics_in(plain).into_iter().map(|at| at + 1).collect();
+            breaks.push(attempt.min(plain.len()));
+            breaks.sort_unstable();
+        }
+        Err(Error::limit("the bundle cannot be compressed so that all of LLVM's tools read it").help("leave it plain"))
+    }
+
+    fn compress_with_breaks<'a>(self, plain: &Pieces<'_>, breaks: &[usize]) -> Result<Pieces<'a>> {
         let method = (0u16..).zip(METHODS).find(|&(_, codec)| codec == self.compression.codec);
         let (method, _) =
             method.ok_or_else(|| Error::usage("a bundle is compressed with zstd or zlib, not with lz4"))?;
@@ -40,7 +62,7 @@ impl Packing {
         let mut hash = [0; 8];
         let stream = thread::scope(|scope| {
             scope.spawn(|| hash = hash_of(plain.iter()));
-            self.compression.apply_across(plain)
+            self.compression.apply_across(plain, breaks)
         })?;
         let total = 8 + 2 * width + hash.len() + stream.len();
         let mut head = [COMPRESSED_MAGIC, &self.version.to_le_bytes(), &method.to_le_bytes()].concat();
@@ -59,6 +81,24 @@ impl Packing {
         out.push(stream);
         Ok(out)
     }
+}
+
+/// The offset of each `CCOB`, also of one that spans two pieces.
+fn magics_in(bytes: &Pieces<'_>) -> Vec<usize> {
+    let reach = COMPRESSED_MAGIC.len() - 1;
+    let mut found = Vec::new();
+    let mut start = 0;
+    let mut seam = Vec::new();
+    for piece in bytes.iter() {
+        let seam_start = start - seam.len();
+        seam.extend(piece.iter().take(reach));
+        found.extend(memchr::memmem::find(&seam, COMPRESSED_MAGIC).map(|at| seam_start + at));
+        found.extend(memchr::memmem::find_iter(piece, COMPRESSED_MAGIC).map(|at| start + at));
+        let before_next = if piece.len() < reach { &seam[..] } else { piece };
+        seam = before_next[before_next.len().saturating_sub(reach)..].to_vec();
+        start += piece.len();
+    }
+    found
 }
 
 /// The width of a version's size fields, and whether the total size is among them.
@@ -80,9 +120,8 @@ fn hash_of<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> [u8; 8] {
 pub(crate) struct Packed<'a> {
     version: u16,
     hash: [u8; 8],
-    stream: Compressed<'a>,
+    pub(crate) stream: SharedStream<'a>,
     pub(super) length: usize,
-    plain: OnceLock<Result<Vec<u8>>>,
     hash_matches: OnceLock<bool>,
 }
 
@@ -107,35 +146,25 @@ impl<'a> Packed<'a> {
         Ok(Self {
             version,
             hash,
-            stream,
+            stream: SharedStream::new(stream),
             length: cursor.position(),
-            plain: OnceLock::new(),
             hash_matches: OnceLock::new(),
         })
     }
 
     pub(crate) fn codec(&self) -> Codec {
-        self.stream.codec
+        self.stream.compressed.codec
     }
 
     pub(crate) fn packing(&self) -> Packing {
         Packing { version: self.version, compression: Compression { codec: self.codec(), level: None } }
     }
 
-    pub(super) fn decompress(&self) -> Result<Vec<u8>> {
-        self.stream.decompress_with(pages::prefer_huge_pages)
-    }
-
-    pub(crate) fn plain(&self) -> Result<&[u8]> {
-        self.plain.get_or_init(|| self.decompress()).as_deref().map_err(Error::clone)
-    }
-
     /// No runtime checks the hash, and it takes longer than decompressing, so only `verify` asks for this.
-    pub(crate) fn check_hash(&self) -> Result<()> {
-        if *self.hash_matches.get_or_init(|| self.plain().is_ok_and(|plain| hash_of([plain]) == self.hash)) {
+    pub(crate) fn check_hash(&self, plain: &[u8]) -> Result<()> {
+        if *self.hash_matches.get_or_init(|| hash_of([plain]) == self.hash) {
             return Ok(());
         }
-        self.plain()?;
         Err(Error::damaged("damaged compressed bundle: its content does not match its hash"))
     }
 
@@ -143,8 +172,8 @@ impl<'a> Packed<'a> {
     /// taken to have the format of an earlier one for the same triple.
     pub(super) fn images(self: &Arc<Self>, arena: &'a Arena) -> Result<Vec<StoredImage<'a>>> {
         const ALWAYS_READ: usize = 1 << 20;
-        let mut stream = Prefix { reader: self.stream.reader()?, position: 0, codec: self.codec() };
-        let mut entries = Table::read(arena.keep(stream.header()?), self.stream.plain_size())?.entries;
+        let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
+        let mut entries = Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?.entries;
         entries.sort_by_key(|(_, range)| range.start);
         let mut images: Vec<StoredImage<'a>> = Vec::new();
         for (id, range) in entries {
@@ -155,8 +184,7 @@ impl<'a> Packed<'a> {
                 _ => ImageFormat::of(&stream.read_at(range.start, range.len().min(16 << 10))?),
             };
             image.size = range.len() as u64;
-            let share = self.length as u128 * range.len() as u128 / self.stream.plain_size() as u128;
-            image.stored_size = u64::try_from(share).unwrap_or_default();
+            image.stored_size = self.stream.share_of(range.clone(), self.length as u64);
             image.data = Data::Part(Arc::clone(self), range);
             images.push(image);
         }

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use object::{FileKind, write::StringTable};
 
 pub(crate) use self::elf::{absolute::take_constants, rename::rename_symbols, seal::seal_relocatable};
-use crate::base::{Error, Pieces, Result};
+use crate::base::{Error, ErrorKind, Pieces, Result};
 
 /// A section of the object that is being changed.
 #[derive(Clone, Copy)]
@@ -74,7 +74,8 @@ pub(crate) fn in_place(parts: Vec<Part<'_>>) -> Result<Pieces<'_>> {
 }
 
 pub(crate) fn grown() -> Error {
-    Error::unsupported("a container has grown, and this file has no room for that").help("leave it compressed")
+    Error::new(ErrorKind::Check, "a container would grow, and this file has no room for that")
+        .help("leave its compression as it is, or choose zstd, which compresses best")
 }
 
 /// Appends the names to a string table in LLVM's order, sharing tails, and gives the offset of each.

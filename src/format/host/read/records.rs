@@ -21,6 +21,8 @@ use crate::base::{Allowance, OffloadKind, Result};
 /// Each runtime's magic number, and the versions that it takes.
 const MAGICS: [(OffloadKind, u32, &[u64]); 2] =
     [(OffloadKind::Cuda, 0x4662_43b1, &[1, 2]), (OffloadKind::Hip, 0x4849_5046, &[1])];
+/// The version of the record that a CUDA device link writes.
+const CUDA_DEVICE_LINK_VERSION: u64 = 2;
 const MAX_OPENMP_IMAGES: u64 = 1 << 16;
 
 /// Where a record's pointer leads.
@@ -41,6 +43,15 @@ pub(crate) struct FatBinaryRecord {
     pub(crate) lead: Option<Lead>,
     /// False for one among ordinary data, which may be something else that has the same first bytes.
     pub(crate) is_declared: bool,
+    /// Whether it is the record of a device link, which also hands the driver that link's inputs.
+    pub(crate) lists_link_inputs: bool,
+}
+
+impl FatBinaryRecord {
+    /// The offset of its fat binary, if that is in this file.
+    pub(crate) fn target(&self) -> Option<usize> {
+        if let Some(Lead::To(target)) = self.lead { Some(target) } else { None }
+    }
 }
 
 pub(crate) struct OpenMpRecord {
@@ -89,7 +100,9 @@ pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Re
 /// Windows linkers cut a section's name to eight bytes.
 fn declared_records(section: &object::Section<'_, '_>, bytes: &[u8]) -> Option<(Range<usize>, OffloadKind)> {
     let kind = match (section.segment_name_bytes().ok()?, section.name_bytes().ok()?) {
-        (Some(b"__NV_CUDA"), b"__fatbin") | (_, b".nvFatBinSegment" | b".nvFatBi") => OffloadKind::Cuda,
+        (Some(b"__NV_CUDA"), b"__fatbin") | (_, b".nvFatBinSegment" | b".nvFatBinSegmentAlt" | b".nvFatBi") => {
+            OffloadKind::Cuda
+        }
         (Some(b"__HIP"), b"__fatbin") | (_, b".hipFatBinSegment" | b".hipFatB") => OffloadKind::Hip,
         _ => return None,
     };
@@ -122,7 +135,14 @@ impl Reader<'_, '_> {
         let is_known = MAGICS.iter().any(|&(own, magic, versions)| {
             own == kind && header.is_some_and(|header| header.0 == u64::from(magic) && versions.contains(&header.1))
         });
-        FatBinaryRecord { offset, kind, lead: is_known.then(|| self.lead(offset + 8, 0)), is_declared }
+        let lists_link_inputs = is_known && header.is_some_and(|(_, version)| version == CUDA_DEVICE_LINK_VERSION);
+        FatBinaryRecord {
+            offset,
+            kind,
+            lead: is_known.then(|| self.lead(offset + 8, 0)),
+            is_declared,
+            lists_link_inputs,
+        }
     }
 
     fn declared(&self, section: Range<usize>, kind: OffloadKind, found: &mut Vec<FatBinaryRecord>) {

@@ -84,11 +84,18 @@ pub(crate) fn data_sections(bytes: &[u8]) -> Result<Vec<DeviceSection<'_>>> {
     }
     let mut found = Vec::new();
     for section in file.sections() {
+        // lld flags `.rodata` as strings when it has merged some into it.
         let is_data = matches!(
             section.kind(),
-            SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyDataWithRel | SectionKind::Unknown
+            SectionKind::Data
+                | SectionKind::ReadOnlyData
+                | SectionKind::ReadOnlyDataWithRel
+                | SectionKind::ReadOnlyString
+                | SectionKind::Unknown
         );
-        if is_data && native_role(&section)?.is_none() {
+        let is_loaded =
+            !matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.0 & elf::SHF_ALLOC.0 == 0);
+        if is_data && is_loaded && native_role(&section)?.is_none() {
             found.push(read_section(&section, role)?);
         }
     }

@@ -1,11 +1,12 @@
 //! Signs of device code that fatlink cannot list, so that it never says that there is none.
 //!
 //! GCC and Intel's compilers keep their images among a program's other data. ROCm's packaging tool kpack moves a library's
-//! images into archives beside it, and leaves a section that says where those are.
+//! images into archives beside it, and leaves a section that says where those are. An object that is compiled with host
+//! LTO may hold its data only in the compiler's own form.
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
 
-use super::{SectionRole, device_sections};
+use super::{FileKind, SectionRole, device_sections, identify, symbols};
 use crate::base::{Arena, Result};
 
 const KPACK: [&str; 2] = [".rocm_kpack_ref", ".kpackrf"];
@@ -13,12 +14,28 @@ const INTEL: &str = ".tgtimg";
 /// The host's table of target regions, which is there even if no device compiler was installed.
 const GCC_TABLE: &str = ".gnu.offload_funcs";
 const GCC_REGISTER: &str = "GOMP_offload_register";
+/// GCC puts this symbol in an LTO object that has no machine code or data beside the compiler's own form.
+const GCC_SLIM_SYMBOL: &str = "__gnu_lto_slim";
+/// How the names of the sections that hold that form start.
+const GCC_LTO: &str = ".gnu.lto_";
+/// nvcc embeds a fatbin as inline assembly, which in bitcode is text that belongs to no section.
+const MODULE_ASSEMBLY: &str = "module asm";
+const CUDA_REGISTER_PREFIXES: [&[u8]; 2] = [b"__cudaRegisterFatBinary", b"__cudaRegisterLinkedBinary"];
 
 /// The names of the sections that tell of such code.
 pub(crate) fn unread_sections<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<String>> {
     let foreign = device_sections(bytes, arena)?.into_iter().filter(|section| section.role == SectionRole::Foreign);
     let mut found: Vec<String> = foreign.map(|section| section.name.into_owned()).collect();
+    if identify(bytes) == FileKind::Bitcode {
+        let registers = |name: &[u8]| CUDA_REGISTER_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        if symbols(bytes)?.iter().any(|symbol| !symbol.is_defined() && registers(symbol.name)) {
+            found.push(MODULE_ASSEMBLY.to_owned());
+        }
+    }
     let Ok(file) = object::File::parse(bytes) else { return Ok(found) };
+    if found.is_empty() && identify(bytes) == FileKind::Object && file.symbol_by_name(GCC_SLIM_SYMBOL).is_some() {
+        found.push(GCC_LTO.to_owned());
+    }
     let mut symbols = file.dynamic_symbols().chain(file.symbols());
     for name in file.sections().filter_map(|section| section.name().ok()) {
         let is_gccs = name == GCC_TABLE && symbols.any(|it| it.name().is_ok_and(|it| it.starts_with(GCC_REGISTER)));
@@ -36,6 +53,8 @@ pub(crate) fn describe_unread(section: &str) -> String {
     match section {
         _ if is_kpack(section) => "device code that ROCm's kpack has moved to .kpack files".to_owned(),
         GCC_TABLE => "GCC's device code".to_owned(),
+        GCC_LTO => "GCC's slim LTO code, in which any device code is hidden".to_owned(),
+        MODULE_ASSEMBLY => "CUDA code that host LTO has left as inline assembly".to_owned(),
         INTEL => "device code from Intel's compiler".to_owned(),
         _ => format!("another compiler's device code in {section}"),
     }

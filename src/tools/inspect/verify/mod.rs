@@ -1,47 +1,56 @@
 //! Answers "will this run there?" from the file alone.
+//!
+//! Each object, program or container is [examined](examine) by itself: its images are [`opened`], its [`registration`] and
+//! [`records`] are checked, and its [`coverage`] of each GPU is worked out. The verdict on a wheel or folder comes last.
 
-mod gpu;
+mod coverage;
+mod examine;
+mod offer;
 mod opened;
+pub(crate) mod reach;
 mod records;
 mod registration;
 pub(crate) mod support;
 
 use std::{
     collections::BTreeSet,
-    fmt,
     path::{Path, PathBuf},
 };
 
-use foldhash::HashSet;
-use rayon::prelude::*;
 use serde::Serialize;
 
 use self::{
-    gpu::{Coverage, Gpu, Offer},
+    coverage::{Coverage, Gpu},
+    examine::Examination,
+    offer::Offer,
     opened::Opened,
-    registration::Registered,
 };
-use super::{each_as_text, map_images, path_as_text};
+use super::{each_as_text, path_as_text};
 use crate::{
-    base::{Arena, Diagnostic, ImageFormat, OffloadKind, Origin, Result, Target, Vendor, text},
-    format::{
-        host::{nvcc, read},
-        images::{self, Leaf, Place},
-        payload::names,
-    },
+    base::{Arena, Diagnostic, ImageFormat, OffloadKind, Origin, Result, text},
+    format::images::{self, Leaf},
+    tools::loading::{Census, Driver, Inventory},
 };
 
 /// What [`verify`] checks beyond the file's soundness.
 #[derive(Clone, Debug, Default)]
 pub struct Checks {
     gpus: Vec<String>,
+    drivers: Vec<String>,
     partial: bool,
 }
 
 impl Checks {
-    /// Also checks that the code runs on this GPU, given by its target ID or product name, or on all of a family or list. Calls add up.
+    /// Also checks that the code runs on this GPU, given by its target ID or product name, or on all of a family, glob or
+    /// list. Calls add up.
     pub fn gpu(mut self, name: impl Into<String>) -> Self {
         self.gpus.push(name.into());
+        self
+    }
+
+    /// Also checks that this NVIDIA driver or ROCm can load the code: `550.54`, `cuda-12.4` or `rocm-6.3`. Calls add up.
+    pub fn driver(mut self, version: impl Into<String>) -> Self {
+        self.drivers.push(version.into());
         self
     }
 
@@ -55,7 +64,7 @@ impl Checks {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// As it was given.
+    /// The input's path, as it was given.
     #[serde(serialize_with = "path_as_text")]
     pub path: PathBuf,
     /// In a wheel or folder, how many files have device code.
@@ -83,6 +92,10 @@ impl Verdict {
     pub fn passed(&self) -> bool {
         self.problems.is_empty()
     }
+
+    fn add(&mut self, finding: Diagnostic, is_problem: bool) {
+        if is_problem { self.problems.push(finding) } else { self.warnings.push(finding) }
+    }
 }
 
 /// Images of one target and format that a GPU would be given.
@@ -104,242 +117,118 @@ pub struct Choice {
 }
 
 /// Checks that a file's containers and hashes are sound, that a linked file registers its device code, that every
-/// registered kernel is present, and that the GPUs in `checks` are served. It fails only for a wrong GPU name; all that
-/// is wrong with the file is in the verdict.
+/// registered kernel is present, and that the GPUs in `checks` are served. It fails only for a wrong name of a GPU or
+/// driver; all that is wrong with the file is in the verdict.
 ///
-/// In a wheel or folder, each program and library must serve the GPUs of the vendors that it has code for.
+/// In a wheel or folder, each program and library must serve the GPUs of the vendors that it has code for. With
+/// [`Checks::partial`], most of them must.
 pub fn verify(path: impl AsRef<Path>, checks: &Checks) -> Result<Verdict> {
-    let gpus = Gpu::all_named(&checks.gpus)?;
-    Ok(judge(path.as_ref(), &gpus, checks.partial, &mut |_, _, _| {}))
+    let drivers: Vec<Driver> = checks.drivers.iter().map(|version| version.parse()).collect::<Result<_>>()?;
+    let gpus = Gpu::all_named(&checks.gpus, &drivers)?;
+    let question = Question { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
+    Ok(question.judge(path.as_ref(), &mut |_| Ok(())).verdict)
 }
 
-/// Is told a GPU's index, what one object or program has for it, and all of that file's images.
-type Observer<'o> = dyn FnMut(usize, &Coverage<'_>, &[Opened]) + 'o;
-
-fn judge(path: &Path, gpus: &[Gpu], partial: bool, observer: &mut Observer<'_>) -> Verdict {
-    let arena = Arena::default();
-    let contents = images::open(path, &arena);
-    let files_checked = contents.files.map(|files| files.len());
-    let mut verdict = Verdict { path: path.to_owned(), files_checked, ..Verdict::default() };
-    let (mut all, mut libraries) = (Offer::default(), Vec::<(Origin, Offer)>::new());
-    for leaf in contents.leaves {
-        let checked = leaf.and_then(|leaf| {
-            let (origin, file, is_host) = (leaf.origin.clone(), leaf.file.clone(), leaf.host.is_some());
-            let mut findings = Findings {
-                verdict: &mut verdict,
-                origin: &origin,
-                file: &file,
-                partial,
-                offer: Offer::default(),
-                emptied: BTreeSet::new(),
-            };
-            findings.check(leaf, gpus, observer, &arena).map_err(|error| error.within(&origin))?;
-            all.add(&findings.offer);
-            match libraries.last_mut() {
-                Some((last, offer)) if *last == file => offer.add(&findings.offer),
-                // Bare images and containers are loaded by name, often one for each GPU.
-                _ if is_host && files_checked.is_some() => libraries.push((file.clone(), findings.offer)),
-                _ => {}
-            }
-            Ok(())
-        });
-        all.is_incomplete |= checked.is_err();
-        verdict.problems.extend(checked.err().map(|error| error.diagnostic().clone()));
-    }
-    verdict.problems.dedup();
-    for gpu in gpus {
-        let lacks_code = |(_, offer): &&(Origin, Offer)| offer.is_registered_for(gpu) && offer.fails(gpu);
-        let findings = if all.fails(gpu) {
-            vec![gpu.unserved(&all).within(&Origin::file(path))]
-        } else {
-            libraries.iter().filter(lacks_code).map(|(file, offer)| gpu.unserved(offer).within(file)).collect()
-        };
-        let is_excused = gpu.is_optional || (partial && !all.fails(gpu));
-        if is_excused { verdict.warnings.extend(findings) } else { verdict.problems.extend(findings) }
-    }
-    verdict
+/// What a file is held to.
+#[derive(Clone, Copy)]
+struct Question<'q> {
+    gpus: &'q [Gpu],
+    drivers: &'q [Driver],
+    is_partial: bool,
 }
 
-/// Collects what is found about one file or member.
-struct Findings<'v> {
-    verdict: &'v mut Verdict,
-    origin: &'v Origin,
-    /// The archive that it is in, or itself.
-    file: &'v Origin,
-    partial: bool,
-    offer: Offer,
-    /// The runtimes that are given an empty fat binary.
-    emptied: BTreeSet<OffloadKind>,
+/// What one object, program or container has for one GPU.
+struct Sighting<'s, 'a> {
+    /// The GPU's index in the question.
+    gpu: usize,
+    coverage: &'s Coverage<'s>,
+    leaf: &'s Leaf<'a>,
+    inventory: &'s Inventory<'s, 'a>,
+    images: &'s [Opened],
 }
 
-impl Findings<'_> {
-    fn problem(&mut self, problem: Diagnostic) {
-        self.verdict.problems.push(problem.within(self.origin));
-    }
+type Observer<'o> = dyn FnMut(Sighting<'_, '_>) -> Result<()> + 'o;
 
-    fn warning(&mut self, warning: Diagnostic) {
-        self.verdict.warnings.push(warning.within(self.origin));
-    }
+struct Judgement {
+    verdict: Verdict,
+    /// How the libraries of a wheel or folder serve each GPU. For any other input these count nothing.
+    censuses: Vec<Census>,
+}
 
-    fn check<'a>(&mut self, leaf: Leaf<'a>, gpus: &[Gpu], observer: &mut Observer<'_>, arena: &'a Arena) -> Result<()> {
-        let count = leaf.images.len();
-        if let Some(host) = leaf.host.filter(|_| count == 0)
-            && self.code_is_elsewhere(host, !gpus.is_empty(), arena)?
-        {
-            return Ok(());
-        }
-        self.offer.labels.extend(leaf.images.iter().map(|image| image.stored.label()));
-        let has_cuda =
-            !gpus.is_empty() && self.offer.labels.iter().any(|(target, _)| target.vendor() == Vendor::Nvidia);
-        self.offer.is_from_nvcc = has_cuda && leaf.host.is_some_and(nvcc::has_made);
-        let mut images = Vec::new();
-        for opened in map_images(leaf.images, Opened::new) {
-            match opened {
-                Ok(image) => images.push(image),
-                Err(error) => self.problem(error.diagnostic().clone()),
+impl Question<'_> {
+    fn judge(self, path: &Path, observer: &mut Observer<'_>) -> Judgement {
+        let arena = Arena::default();
+        let contents = images::open(path, &arena);
+        let files_checked = contents.files.map(|files| files.len());
+        let mut verdict = Verdict { path: path.to_owned(), files_checked, ..Verdict::default() };
+        let mut whole = Offer::default();
+        let mut libraries: Vec<(Origin, Offer)> = Vec::new();
+        let mut packed = Vec::new();
+        for leaf in contents.leaves {
+            let examined = leaf.and_then(|leaf| {
+                if leaf.is_packed {
+                    packed.push(leaf.origin);
+                    return Ok(());
+                }
+                let examination = Examination::new(self, &leaf, &mut verdict);
+                let offer = examination.run(observer, &arena).map_err(|error| error.within(&leaf.origin))?;
+                whole.add(&offer);
+                match libraries.last_mut() {
+                    Some((last, of_archive)) if *last == leaf.file => of_archive.add(&offer),
+                    // Bare images and containers are loaded by name, often one for each GPU.
+                    _ if leaf.host.is_some() && files_checked.is_some() => libraries.push((leaf.file, offer)),
+                    _ => {}
+                }
+                Ok(())
+            });
+            if let Err(error) = examined {
+                whole.is_incomplete = true;
+                verdict.problems.push(error.diagnostic().clone());
             }
         }
-        self.verdict.sound_images += images.len();
-        if images.len() < count {
-            self.offer.is_incomplete = true;
-            return Ok(());
-        }
-        let unloadable = images.iter().filter(|image| image.is_stranded() && (leaf.host.is_some() || !gpus.is_empty()));
-        for (target, format) in unloadable.map(|image| (&image.target, image.format.name())).collect::<BTreeSet<_>>() {
-            self.warning(Diagnostic::new(format!(
-                "the {format} image for {target} is not linked, so the runtime cannot load it"
-            )));
-        }
-        let registered = leaf.host.map(|host| registration::check(host, &mut images, arena, self)).transpose()?;
-        let registered = self.present(registered.unwrap_or_default(), &images);
-        for kind in self.emptied.clone() {
-            let finding =
-                Diagnostic::new(format!("a {kind} fat binary is empty, so any kernels that it had run nowhere"))
-                    .note("`prune` leaves it so if it has no code for the chosen GPUs");
-            if !self.partial && gpus.iter().any(|gpu| gpu.uses(kind)) {
-                self.problem(finding.help("pass --partial if those are never launched"));
-            } else {
-                self.warning(finding);
-            }
-        }
-        if gpus.is_empty() {
-            self.complete_for_each_target(&registered, &images);
-        }
-        let declared = images.iter().filter(|image| image.place == Place::Declared && image.may_have_kernels());
-        self.offer.vendors.extend(declared.map(|image| image.target.vendor()));
-        self.offer.vendors.dedup();
-        // Each coverage may list every kernel, so few are held at a time.
-        let width = rayon::current_num_threads();
-        for (start, some) in (0..).step_by(width).zip(gpus.chunks(width)) {
-            let coverages: Vec<Coverage<'_>> =
-                some.par_iter().map(|gpu| gpu.coverage(&registered, &images, &self.emptied)).collect();
-            for (index, coverage) in (start..).zip(coverages) {
-                observer(index, &coverage, &images);
-                gpus[index].report(coverage, &images, self);
-            }
-        }
-        Ok(())
-    }
+        verdict.problems.dedup();
+        verdict.warnings.dedup();
 
-    /// For a file that has no images, and yet may have all the signs of kernels.
-    fn code_is_elsewhere<'a>(&mut self, host: &'a [u8], is_asked: bool, arena: &'a Arena) -> Result<bool> {
-        let (finding, is_problem) = if read::is_debug_file(host) {
-            if self.verdict.files_checked.is_some() {
-                return Ok(true);
-            }
-            let finding = Diagnostic::new("this is a separate debug file, which holds no code");
-            (finding.help("verify the program or library that it belongs to"), true)
-        } else if let Some(section) = read::unread_sections(host, arena)?.first() {
-            let finding =
-                Diagnostic::new(format!("it has {}, which cannot be checked", read::describe_unread(section)));
-            (
-                if read::is_kpack(section) {
-                    finding.help("verify the library as it was before kpack ran")
-                } else {
-                    finding
-                },
-                is_asked,
-            )
-        } else {
-            return Ok(false);
-        };
-        self.offer.is_incomplete = true;
-        if is_problem {
-            self.problem(finding)
-        } else {
-            self.warning(finding)
-        }
-        Ok(true)
-    }
-
-    /// Reports the registered names that no image defines, and gives the kernels that remain.
-    fn present(&mut self, mut registered: Vec<Registered>, images: &[Opened]) -> Vec<Registered> {
-        self.verdict.kernels_checked += registered.iter().filter(|entry| entry.is_kernel).count();
-        let is_missing = |entry: &mut Registered| !images.iter().any(|image| entry.is_in(image));
-        let missing = registered.extract_if(.., is_missing).filter(|entry| !self.emptied.contains(&entry.kind));
-        let (kernels, variables): (Vec<_>, Vec<_>) = missing.partition(|entry| entry.is_kernel);
-        if !kernels.is_empty() {
-            self.problem(
-                Diagnostic::new(format!(
-                    "the host registers kernels that no image holds: {}",
-                    listed(kernels.iter().map(|entry| &*entry.name))
-                ))
-                .help("link again through fatlink, which names the object whose device code is missing"),
+        let input = Origin::file(path);
+        if !packed.is_empty() {
+            // An archive whose content is all out of reach has not been verified in any sense.
+            let is_problem = verdict.sound_images == 0 && !path.is_dir();
+            let names = text::some_of(packed.iter().map(Origin::file_name));
+            let finding = Diagnostic::new(format!("the archives and compressed files in it were not opened: {names}"));
+            verdict.add(
+                finding.help("unpack those that may hold device code, and verify their folders").within(&input),
+                is_problem,
             );
         }
-        // A device linker may drop a variable that no kernel uses, which does harm only if the host copies to it.
-        if !variables.is_empty() {
-            let names = listed(variables.iter().map(|entry| &*entry.name));
-            self.warning(Diagnostic::new(format!("the host registers variables that no image holds: {names}")));
-        }
-        registered.retain(|entry| entry.is_kernel);
-        registered
+        let censuses =
+            self.gpus.iter().map(|gpu| self.judge_for(gpu, &input, &whole, &libraries, &mut verdict)).collect();
+        Judgement { verdict, censuses }
     }
 
-    /// A file that has some of its registered kernels for a target claims to run there.
-    fn complete_for_each_target(&mut self, kernels: &[Registered], images: &[Opened]) {
-        let targets: BTreeSet<_> = images.iter().map(|image| (&image.target, image.kind)).collect();
-        for (target, kind) in targets {
-            let serves = |image: &&Opened| {
-                image.target.fits(target) || (image.format == ImageFormat::Ptx && image.target <= *target)
-            };
-            let fitting: Vec<_> = images.iter().filter(serves).collect();
-            let mut loaded = fitting.clone();
-            loaded.dedup_by(|later, first| first.listed.is_some() && first.competes_with(later));
-            let is_in = |images: &[&Opened], kernel: &Registered| images.iter().any(|image| kernel.is_in(image));
-            let of_kind = kernels.iter().filter(|kernel| kind.is_none_or(|kind| kind == kernel.kind));
-            if of_kind.clone().any(|kernel| is_in(&fitting, kernel)) && target.vendor() != Vendor::Spirv {
-                let missing = of_kind.filter(|kernel| !is_in(&loaded, kernel)).map(|kernel| &*kernel.name);
-                self.lacking(target, missing.collect(), images, false);
+    /// Reports the whole input, or those of its libraries, that have nothing for the GPU.
+    fn judge_for(
+        self,
+        gpu: &Gpu,
+        input: &Origin,
+        whole: &Offer,
+        libraries: &[(Origin, Offer)],
+        verdict: &mut Verdict,
+    ) -> Census {
+        let mut census = Census::default();
+        let mut findings = Vec::new();
+        for (library, offer) in libraries.iter().filter(|(_, offer)| offer.has_code_for(gpu)) {
+            census.add(library, !offer.fails(gpu));
+            if offer.fails(gpu) {
+                findings.push(offer.why_unserved(gpu).within(library));
             }
         }
-    }
-
-    fn lacking(&mut self, target: &Target, kernels: HashSet<&[u8]>, images: &[Opened], is_optional: bool) {
-        if kernels.is_empty() {
-            return;
-        }
-        let mut kernels = Vec::from_iter(kernels);
-        kernels.sort_unstable();
-        let mut later = images.iter().filter(|image| image.listed.is_some_and(|(_, position)| position > 0));
-        let is_in_later = later.any(|image| kernels.iter().any(|name| image.may_define(name)));
-        let mut finding = Diagnostic::new(format!("some kernels have no code for {target}: {}", listed(kernels)));
-        if is_in_later {
-            finding = finding.note("OpenMP loads only the first image that fits");
-        }
-        if self.partial || is_optional {
-            self.warning(finding);
+        if whole.fails(gpu) {
+            verdict.add(whole.why_unserved(gpu).within(input), !gpu.is_optional);
+        } else if self.is_partial && census.is_mostly_lacking() {
+            verdict.add(census.describe(&gpu.to_string()).within(input), !gpu.is_optional);
         } else {
-            self.problem(finding.help(format!(
-                "compile their source files with {} too, or pass --partial if they are never launched there",
-                self.offer.flag_for(target)
-            )));
+            findings.into_iter().for_each(|finding| verdict.add(finding, !gpu.is_optional && !self.is_partial));
         }
+        census
     }
-}
-
-fn listed<'n>(symbols: impl IntoIterator<Item = &'n [u8]>) -> String {
-    // Only those that are shown are demangled.
-    let quoted = |symbol| fmt::from_fn(move |f| write!(f, "`{}`", names::readable(symbol)));
-    text::some_of(symbols.into_iter().map(quoted))
 }

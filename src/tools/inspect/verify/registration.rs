@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Findings, Opened, records};
+use super::{Opened, examine::Examination, records};
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, Result},
     format::{
@@ -15,6 +15,7 @@ use crate::{
         images::Place,
         payload::names,
     },
+    tools::loading::Inventory,
 };
 
 const STUB_MARK: &str = "__device_stub__";
@@ -66,12 +67,14 @@ impl Registered {
     }
 }
 
-/// Reports what is wrong with the registration, and leaves in `images` those that a runtime or a later link would get.
+/// Reports what is wrong with the registration, and gives what the host registers. The images that neither a runtime nor a
+/// later link would get are marked as not reached.
 pub(super) fn check<'a>(
     host: &'a [u8],
-    images: &mut Vec<Opened>,
+    inventory: &Inventory<'_, '_>,
+    images: &mut [Opened],
     arena: &'a Arena,
-    findings: &mut Findings<'_>,
+    examination: &mut Examination<'_, '_>,
 ) -> Result<Vec<Registered>> {
     let mut seen = HashSet::default();
     let entries = read::all_entries(host, arena)?
@@ -83,21 +86,23 @@ pub(super) fn check<'a>(
     let mut registered: Vec<_> = registered.collect();
     if !matches!(read::identify(host), FileKind::Executable | FileKind::SharedLibrary) {
         // An object's code may be registered by another object.
-        records::check(host, &BTreeSet::new(), images, arena, findings)?;
+        records::check(host, &BTreeSet::new(), inventory, images, arena, examination)?;
         return Ok(registered);
     }
     // Some linkers copy the unlinked code into the program, where nothing loads it.
-    images.retain(|image| matches!(image.role, SectionRole::Finished | SectionRole::NvccRelocatable));
+    for image in images.iter_mut() {
+        image.is_reached = matches!(image.role, SectionRole::Finished | SectionRole::NvccRelocatable);
+    }
     let names = read::names(host)?;
     if let Some(symbol) =
         names.imported.iter().find(|name| DEVICE_LINK_SYMBOLS.iter().any(|start| name.starts_with(start)))
     {
         let symbol = String::from_utf8_lossy(symbol);
-        findings.problem(Diagnostic::new(format!("linked with no device link: {symbol} is undefined")).help(RELINK));
+        examination.problem(Diagnostic::new(format!("linked with no device link: {symbol} is undefined")).help(RELINK));
     }
     let stubs = stub_kernels(&names);
-    findings.emptied = records::emptied(host, images, arena)?;
-    let (mut is_reported, mut kinds) = (!findings.emptied.is_empty(), BTreeSet::new());
+    let mut is_reported = RUNTIMES.iter().any(|runtime| inventory.is_registered_without_code(runtime.kind));
+    let mut kinds = BTreeSet::new();
     for runtime in &RUNTIMES {
         let has_entries = registered.iter().any(|entry| entry.kind == runtime.kind);
         let own: Vec<_> = images
@@ -105,21 +110,22 @@ pub(super) fn check<'a>(
             .filter(|image| image.role == SectionRole::Finished && image.kind == Some(runtime.kind))
             .collect();
         if !own.is_empty() {
-            kinds.extend(runtime.check_registered(&names, &own, has_entries, findings).then_some(runtime.kind));
-        } else if (has_entries || names.imported.contains(&runtime.launch)) && !findings.emptied.contains(&runtime.kind)
+            kinds.extend(runtime.check_registered(&names, &own, has_entries, examination).then_some(runtime.kind));
+        } else if (has_entries || names.imported.contains(&runtime.launch))
+            && !inventory.is_registered_without_code(runtime.kind)
         {
-            findings.problem(no_wrapper(&format!("{} kernels or variables", runtime.kind)));
+            examination.problem(no_wrapper(&format!("{} kernels or variables", runtime.kind)));
             registered.retain(|entry| entry.kind != runtime.kind);
             is_reported = true;
         }
     }
     let has_regions = names.defined.iter().any(|name| name.ends_with(b".region_id"));
-    if images.is_empty() && !is_reported && (has_regions || !stubs.is_empty()) {
-        findings.problem(no_wrapper("kernels"));
+    if !images.iter().any(|image| image.is_reached) && !is_reported && (has_regions || !stubs.is_empty()) {
+        examination.problem(no_wrapper("kernels"));
     }
-    records::check(host, &kinds, images, arena, findings)?;
-    findings.verdict.registered.extend(kinds);
-    if !images.iter().any(|image| image.kind == Some(OffloadKind::Cuda)) {
+    records::check(host, &kinds, inventory, images, arena, examination)?;
+    examination.verdict.registered.extend(kinds);
+    if !images.iter().any(|image| image.is_reached && image.kind == Some(OffloadKind::Cuda)) {
         add_hip_stubs(stubs, images, &mut registered);
     }
     Ok(registered)
@@ -139,7 +145,7 @@ impl Runtime {
         names: &Names<'_>,
         images: &[&Opened],
         has_entries: bool,
-        findings: &mut Findings<'_>,
+        examination: &mut Examination<'_, '_>,
     ) -> bool {
         let kind = self.kind;
         let has = |name| names.imported.contains(&name) || names.defined.contains(&name);
@@ -153,12 +159,12 @@ impl Runtime {
             // The program loads these by hand.
             return false;
         } else if !is_registered && names.is_stripped && !launch_is_imported {
-            findings.warning(Diagnostic::new(format!(
+            examination.warning(Diagnostic::new(format!(
                 "the file is stripped, so its registration with {kind} could not be checked"
             )));
         } else if !is_registered {
             let function = String::from_utf8_lossy(self.register);
-            findings.problem(
+            examination.problem(
                 Diagnostic::new(format!("the {kind} device code is never registered: nothing calls {function}"))
                     .help(RELINK),
             );
@@ -172,7 +178,7 @@ impl Runtime {
             && !names.sections.is_empty()
             && has_regions()
         {
-            findings.problem(
+            examination.problem(
                 Diagnostic::new(
                     "the linker has dropped the table of offload entries, so no target region is registered",
                 )
@@ -201,7 +207,7 @@ fn stub_kernels(names: &Names<'_>) -> Vec<String> {
 /// HIP's old driver and whole-program compilation register kernels by code, not by a table. The stubs name them.
 fn add_hip_stubs(stubs: Vec<String>, images: &[Opened], registered: &mut Vec<Registered>) {
     let kind = OffloadKind::Hip;
-    let images: Vec<_> = images.iter().filter(|image| image.kind == Some(kind)).collect();
+    let images: Vec<_> = images.iter().filter(|image| image.is_reached && image.kind == Some(kind)).collect();
     if stubs.is_empty() || images.is_empty() || images.iter().any(|image| image.names.is_none()) {
         return;
     }

@@ -4,18 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{
-    Opened,
-    gpu::{Coverage, Gpu, Service},
-    judge,
-};
+use super::{Opened, Question, Sighting, coverage::Gpu};
 use crate::{
-    base::{
-        Target, Vendor,
-        target::{Selector, alias::GPUS},
-    },
+    base::{Origin, Result, Target, target::alias::GPUS},
     format::images::Place,
-    tools::{choice::Choice, requirement::Requirement},
+    tools::loading::{Census, ChosenGpu, Fit, Requirement, Selection, is_for_vendor},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -24,7 +17,11 @@ pub(crate) enum Runs {
     Native,
     CompiledAtLoad,
     OnceLinked,
+    /// Some kernels or some libraries have no code for the GPU, but most libraries do.
     Partly,
+    /// The GPU is served only with a setting or a driver that is not the assumed one.
+    Perhaps,
+    /// Nothing serves the GPU or, in a wheel or folder, most libraries have nothing for it.
     No,
 }
 
@@ -49,31 +46,60 @@ pub(crate) struct Outcome {
     pub(crate) needed_for: Option<String>,
     /// The stored bytes of the images that `prune --gpu` would drop for one of them.
     pub(crate) prune_saves: u64,
+    /// The number of libraries in a wheel or folder that have code for their vendor.
+    pub(crate) libraries: usize,
+    /// The file names of those libraries that have nothing for them.
+    pub(crate) libraries_without_code: Vec<String>,
+    /// The file names of those that lack only some kernels.
+    pub(crate) libraries_with_gaps: Vec<String>,
 }
 
+/// What has been seen for one GPU so far.
 #[derive(Clone, Default)]
 struct Tally {
     is_relevant: bool,
     /// The worst among the images that serve.
-    service: Option<Service>,
+    fit: Option<Fit>,
     kernels: usize,
     missing: usize,
     has_gaps: bool,
-    has_linked: bool,
+    has_linked_code: bool,
     requirement: Option<Requirement>,
     dropped: u64,
+    /// The files that lack some kernels.
+    with_gaps: Vec<Origin>,
+    /// The files that serve only with another setting or driver.
+    perhaps_serving: Vec<Origin>,
 }
 
-/// The generations of each vendor that the file has code for, the oldest first.
-pub(crate) fn table(path: &Path, filter: &[Selector]) -> Vec<Support> {
-    let known: Vec<_> = GPUS.iter().filter(|gpu| Selector::admit(filter, &gpu.target)).collect();
-    let gpus: Vec<Gpu> = known.iter().map(|gpu| Gpu::new(gpu.target.clone())).collect();
+/// The generations of each vendor that the file has code for, the oldest first. With a `selection`, only its GPUs.
+pub(crate) fn table(path: &Path, selection: Option<&Selection>) -> Vec<Support> {
+    let chosen = selection.map(|selection| selection.gpus(&[]));
+    let mut known = Vec::new();
+    let mut gpus = Vec::new();
+    for row in GPUS.iter() {
+        let is_it = |gpu: &&ChosenGpu| row.target.is_refined_by(&gpu.target);
+        let gpu = match &chosen {
+            Some(chosen) => chosen.iter().find(is_it).map(|gpu| gpu.target.clone()),
+            None => Some(row.target.clone()),
+        };
+        if let Some(gpu) = gpu {
+            known.push(row);
+            gpus.push(Gpu::new(ChosenGpu::listed(gpu), &[]));
+        }
+    }
     let mut tallies = vec![Tally::default(); gpus.len()];
-    judge(path, &gpus, true, &mut |index, coverage, images| tallies[index].add(&gpus[index].named, coverage, images));
+    let question = Question { gpus: &gpus, drivers: &[], is_partial: true };
+    let judgement =
+        question.judge(path, &mut |sighting| tallies[sighting.gpu].add(gpus[sighting.gpu].target(), &sighting));
 
     let mut rows: Vec<Support> = Vec::new();
-    for (gpu, tally) in known.into_iter().zip(tallies).filter(|(_, tally)| tally.is_relevant) {
-        let (generation, outcome) = (gpu.family, tally.outcome(&gpu.target));
+    for ((gpu, tally), census) in known.into_iter().zip(tallies).zip(judgement.censuses) {
+        if !tally.is_relevant {
+            continue;
+        }
+        let generation = gpu.family;
+        let outcome = tally.outcome(&gpu.target, &census);
         let alike = rows.iter().position(|row| row.generation == generation && row.outcome == outcome);
         let index = alike.unwrap_or_else(|| {
             let end = rows.iter().rposition(|row| row.generation == generation).map_or(rows.len(), |last| last + 1);
@@ -87,18 +113,15 @@ pub(crate) fn table(path: &Path, filter: &[Selector]) -> Vec<Support> {
 }
 
 impl Tally {
-    fn add(&mut self, gpu: &Target, coverage: &Coverage<'_>, images: &[Opened]) {
-        let is_own = |image: &Opened| match image.target.vendor() {
-            Vendor::Spirv => gpu.vendor() == Vendor::Amd && image.target.triple().contains("-amd-"),
-            vendor => vendor == gpu.vendor(),
-        };
-        self.is_relevant |= images.iter().any(is_own);
+    fn add(&mut self, gpu: &Target, sighting: &Sighting<'_, '_>) -> Result<()> {
+        let Sighting { coverage, leaf, inventory, images, .. } = sighting;
+        self.is_relevant |= images.iter().any(|image| is_for_vendor(&image.target, gpu.vendor()));
         self.has_gaps |= coverage.has_gaps;
         // A file of nothing but variables is served all the same.
-        let is_idle = !images.iter().any(Opened::may_have_kernels);
-        for &(service, image) in coverage.serving.iter().filter(|(_, image)| is_idle || image.may_have_kernels()) {
-            self.has_linked |= coverage.has_linked;
-            self.service = Some(self.service.map_or(service, |worst| worst.min(service)));
+        let has_no_kernels = !images.iter().any(Opened::may_have_kernels);
+        for &(fit, image) in coverage.serving.iter().filter(|(_, image)| has_no_kernels || image.may_have_kernels()) {
+            self.has_linked_code |= coverage.has_linked_code;
+            self.fit = Some(self.fit.map_or(fit, |worst| worst.min(fit)));
             self.kernels += image.kernels.len();
         }
         let needs = coverage.serving.iter().filter_map(|(_, image)| image.requirement.as_ref());
@@ -106,32 +129,54 @@ impl Tally {
         // A bare image is loaded by name, so one for another GPU is not missed.
         if images.iter().all(|image| image.place != Place::Bare) {
             self.missing += coverage.missing.len();
+            if coverage.has_gaps || !coverage.missing.is_empty() {
+                self.with_gaps.push(leaf.file.clone());
+            }
         }
-        let choice = Choice::new(&[Selector::Gpu(gpu.clone())], &[]);
-        for container in images.chunk_by(Opened::competes_with).filter(|it| it[0].place == Place::Declared) {
-            let labels: Vec<_> = container.iter().map(|image| (image.target.clone(), image.format)).collect();
-            let dropped = container.iter().zip(choice.among(&labels)).filter(|(_, stays)| !stays);
-            self.dropped += dropped.map(|(image, _)| image.stored.len() as u64).sum::<u64>();
+        if coverage.is_perhaps_served && !coverage.is_served() {
+            self.perhaps_serving.push(leaf.file.clone());
         }
+
+        let needed = Selection::of_gpu(gpu).needed(inventory, &inventory.everything())?;
+        let touchable =
+            inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray).flat_map(|it| &it.images);
+        let is_dropped =
+            |&&image: &&usize| !needed[image] && images[image].place != Place::Bare && images[image].is_for_a_gpu();
+        self.dropped += touchable.filter(is_dropped).map(|&image| leaf.images[image].stored.stored_size).sum::<u64>();
+        Ok(())
     }
 
-    fn outcome(self, gpu: &Target) -> Outcome {
-        let runs = match self.service {
-            None => Runs::No,
-            Some(_) if self.missing > 0 || self.has_gaps => Runs::Partly,
-            Some(_) if !self.has_linked => Runs::OnceLinked,
-            Some(Service::Compiled) => Runs::CompiledAtLoad,
-            Some(Service::Native) => Runs::Native,
+    fn outcome(mut self, gpu: &Target, census: &Census) -> Outcome {
+        let without_the_doubtful = Census {
+            lacking: census.lacking.iter().filter(|library| !self.perhaps_serving.contains(library)).cloned().collect(),
+            ..census.clone()
         };
-        let requirement =
-            self.requirement.max(Requirement::of_gpu(gpu)).filter(|_| !matches!(runs, Runs::No | Runs::OnceLinked));
+        let runs = match self.fit.filter(|_| !census.is_mostly_lacking()) {
+            None if self.perhaps_serving.is_empty() || without_the_doubtful.is_mostly_lacking() => Runs::No,
+            None => Runs::Perhaps,
+            Some(_) if self.missing > 0 || self.has_gaps => Runs::Partly,
+            Some(_) if !self.has_linked_code => Runs::OnceLinked,
+            Some(Fit::Native) => Runs::Native,
+            Some(_) => Runs::CompiledAtLoad,
+        };
+        let requirement = match runs {
+            Runs::No | Runs::OnceLinked => None,
+            Runs::Perhaps => Requirement::of_jetson_rules(gpu),
+            _ => self.requirement.max(Requirement::of_gpu(gpu)),
+        };
+        let is_served = !matches!(runs, Runs::No | Runs::Perhaps);
+        self.with_gaps.dedup();
+        self.with_gaps.retain(|library| is_served && census.libraries > 0 && !census.lacking.contains(library));
         Outcome {
             runs,
-            kernels: self.kernels,
-            missing_kernels: if runs == Runs::No { 0 } else { self.missing },
+            kernels: if is_served { self.kernels } else { 0 },
+            missing_kernels: if is_served { self.missing } else { 0 },
             needs: requirement.as_ref().map(Requirement::to_string),
             needed_for: requirement.map(|requirement| requirement.cause),
             prune_saves: if runs == Runs::No { 0 } else { self.dropped },
+            libraries: census.libraries,
+            libraries_without_code: census.lacking_names().collect(),
+            libraries_with_gaps: self.with_gaps.iter().map(Origin::file_name).collect(),
         }
     }
 }

@@ -1,97 +1,164 @@
 //! Pruning files where they are, and all that is in folders.
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
-use indexmap::IndexSet;
+use foldhash::HashSet;
+use indexmap::IndexMap;
+use rayon::prelude::*;
 
-use super::{PruneOptions, Pruned, check_choice, job::Job, outcome::Content, outcome_for, wheel};
+use super::{
+    PruneOptions, Pruned, Request,
+    ledger::{self, Ledger},
+    output::Output,
+};
 use crate::{
-    base::{Arena, Diagnostic, ErrorKind, Origin, Result},
-    format::{self, container::Label, images},
+    base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId},
+    format::{
+        images::{self, collection},
+        wheel,
+    },
 };
 
-/// Prunes these files, and the libraries, programs and wheels in these folders. Each is replaced by a rename, so its
-/// other hard links keep the old content. No symbolic link is followed.
+/// Prunes these files, and the libraries, programs and wheels in these folders. No symbolic link is followed.
 ///
-/// If this fails, nothing has changed. A file that cannot be pruned is in the report's [`errors`](Pruned::errors).
+/// Each file is replaced by a rename. Those of its hard links that are among the files stay linked, and any others keep the
+/// old content. If this fails, nothing has changed. A file that cannot be read or replaced is in the report's
+/// [`errors`](Pruned::errors), and does not stop the others.
 pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Pruned> {
-    let (choice, mut survey) = (options.choice()?, Survey::default());
-    paths.iter().for_each(|path| survey.add(path, options));
-    let Survey { files, present, mut report } = survey;
-    if files.is_empty() && !(report.errors.is_empty() && report.warnings.is_empty()) {
-        return Ok(report);
+    let request = Request::new(options)?;
+    let mut survey = Survey::default();
+    for path in paths {
+        request.report_progress(&Origin::file(path), "searching");
+        survey.add(path);
     }
-    let keeps_any = choice.among(&Vec::from_iter(present.iter().cloned())).contains(&true);
-    check_choice(&choice, &present, keeps_any)?;
-    for path in files {
-        let arena = Arena::default();
-        let done = outcome_for(&Job { choice: &choice, options, arena: &arena }, &Origin::file(&path)).and_then(|it| {
-            let is_same = matches!(it.content, Content::Linked(_, None)) || it.tally.changes() == 0;
-            let size = it.size;
-            if is_same { Ok(it.report(size)) } else { it.deliver(&path, options) }
-        });
-        match done {
-            Ok(done) => report.add(done),
-            Err(error) if error.kind() == ErrorKind::Unsupported && !paths.contains(&path) => {
-                report.warnings.push(wheel::left_alone(&error));
+
+    let mut all = Ledger::default();
+    all.report.errors = survey.errors;
+    all.report.warnings = survey.warnings;
+    let mut packages: IndexMap<Option<&Path>, Ledger> = IndexMap::new();
+    let mut outputs = Vec::new();
+    for file in survey.files.into_values() {
+        let mut output = Output::in_place(file.names.clone(), options.dry_run);
+        match file.prune(&request, &mut output) {
+            Ok(mut ledger) => {
+                ledger.report.size_still_linked = output.size_still_linked();
+                packages.entry(file.folder).or_default().add(ledger);
+                outputs.push(output);
             }
-            Err(error) if report.errors.iter().any(|known| known.diagnostic() == error.diagnostic()) => {}
-            Err(error) => report.errors.push(error),
+            Err(error) => all.report.errors.push(error),
         }
     }
-    Ok(report)
+
+    let mut refusals = Vec::new();
+    for (folder, ledger) in packages {
+        // One file that is named alone is no package.
+        if folder.is_some() || ledger.report.files.len() > 1 {
+            let within = |error: Error| folder.map_or(error.clone(), |folder| error.within(&Origin::file(folder)));
+            refusals.extend(ledger.judge_package(&request).err().map(within));
+        }
+        all.add(ledger);
+    }
+    let has_news = !all.report.errors.is_empty() || !all.report.warnings.is_empty() || !all.left_alone.is_empty();
+    if refusals.is_empty() && !(all.report.files.is_empty() && has_news) {
+        refusals.extend(all.judge_list(&request).err());
+    }
+    let is_refused = !refusals.is_empty() || all.report.errors.iter().any(|error| error.kind() == ErrorKind::Check);
+    let errors = all.report.errors.iter().cloned().chain(refusals);
+    if let Some(error) = ledger::all_in_one(errors.collect()).filter(|_| is_refused) {
+        return Err(error.note("no file was changed"));
+    }
+    all.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
+    Ok(all.into_report(&request))
+}
+
+/// A file that may hold device code.
+struct File<'p> {
+    /// All of its hard links that were found.
+    names: Vec<PathBuf>,
+    /// The folder in which it was found. `None` if the user named the file itself.
+    folder: Option<&'p Path>,
+}
+
+impl File<'_> {
+    fn prune(&self, request: &Request<'_>, output: &mut Output) -> Result<Ledger> {
+        let origin = Origin::file(&self.names[0]);
+        if self.folder.is_none() || wheel::has_extension(origin.path()) {
+            return request.prune_file(&origin, output);
+        }
+        let arena = Arena::default();
+        request.prune_packaged_file(&origin, arena.map(origin.path())?, output)
+    }
+}
+
+/// Tells the files apart. Where the system cannot, each name is a file.
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    File(FileId),
+    Name(PathBuf),
 }
 
 /// What is there, before anything is changed.
 #[derive(Default)]
-struct Survey {
-    files: IndexSet<PathBuf>,
-    present: BTreeSet<Label>,
-    report: Pruned,
+struct Survey<'p> {
+    files: IndexMap<Identity, File<'p>>,
+    /// The full path of each name in `files`. The user's paths may overlap.
+    seen: HashSet<PathBuf>,
+    warnings: Vec<Diagnostic>,
+    errors: Vec<Error>,
 }
 
-impl Survey {
-    fn add(&mut self, path: &Path, options: &PruneOptions) {
-        options.report_progress(&Origin::file(path), "searching");
-        let arena = Arena::default();
+impl<'p> Survey<'p> {
+    fn add(&mut self, path: &'p Path) {
         if path.is_symlink() {
             return self.pass_over_link(path);
         }
-        for leaf in images::open(path, &arena).leaves {
-            match leaf {
-                Ok(leaf) if leaf.images.is_empty() => {}
-                Ok(leaf) => {
-                    let file = leaf.origin.path();
-                    let is_library = |file| arena.map(file).is_ok_and(wheel::is_library);
-                    if file == path
-                        || format::wheel::has_extension(file)
-                        || self.files.contains(file)
-                        || is_library(file)
-                    {
-                        self.files.insert(file.to_owned());
-                        self.present.extend(leaf.images.iter().map(|image| image.stored.label()));
+        let root = match fs::canonicalize(path) {
+            Ok(root) => root,
+            Err(cause) => return self.errors.push(Error::io("read", path, &cause)),
+        };
+        if !path.is_dir() {
+            return self.add_file(path.to_owned(), None);
+        }
+        let with_candidacy = |entry: Result<collection::FolderEntry>| {
+            let entry = entry?;
+            let is_candidate = !entry.is_link && collection::is_candidate_on_disk(&entry.path)?;
+            Ok((entry, is_candidate))
+        };
+        for entry in collection::folder_entries(path).into_par_iter().map(with_candidacy).collect::<Vec<Result<_>>>() {
+            match entry {
+                Ok((entry, true)) => self.add_file(entry.path, Some(path)),
+                Ok((entry, false)) => {
+                    let leads_out =
+                        entry.is_link && fs::canonicalize(&entry.path).is_ok_and(|file| !file.starts_with(&root));
+                    if leads_out {
+                        self.pass_over_link(&entry.path);
                     }
                 }
-                Err(error) => self.report.errors.push(error),
+                Err(error) => self.errors.push(error),
             }
         }
-        let Ok(root) = fs::canonicalize(path) else { return };
-        let links = images::collection::folder_entries(path).into_iter().flatten().filter(|entry| entry.is_link);
-        let leads_out = |link: &PathBuf| fs::canonicalize(link).is_ok_and(|file| !file.starts_with(&root));
-        links.map(|entry| entry.path).filter(leads_out).for_each(|link| self.pass_over_link(&link));
     }
 
-    /// What it leads to may be a package manager's copy, which other environments share.
+    fn add_file(&mut self, name: PathBuf, folder: Option<&'p Path>) {
+        let full_path = fs::canonicalize(&name).unwrap_or_else(|_| name.clone());
+        if !self.seen.insert(full_path.clone()) {
+            return;
+        }
+        let id = fs::metadata(&name).ok().and_then(|file| FileId::with_link_count(&file));
+        let identity = id.map_or(Identity::Name(full_path), |(id, _)| Identity::File(id));
+        self.files.entry(identity).or_insert(File { names: Vec::new(), folder }).names.push(name);
+    }
+
+    /// What a link leads to may be a package manager's copy, which other environments share.
     fn pass_over_link(&mut self, link: &Path) {
         let arena = Arena::default();
         // A folder is not searched, since it may be all of `/usr`.
         if link.is_dir() || images::open(link, &arena).leaves.iter().flatten().any(|leaf| !leaf.images.is_empty()) {
             let warning = Diagnostic::new("a symbolic link is not followed").within(&Origin::file(link));
-            self.report.warnings.push(warning.help("name what it leads to, or put a copy of that in the link's place"));
+            self.warnings.push(warning.help("name what it leads to, or put a copy of that in the link's place"));
         }
     }
 }

@@ -12,41 +12,46 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
-    check::{Expected, ExpectedContainer},
-    job::{Job, Tally},
-    outcome::Content,
+    check::ExpectedLayout,
+    rewrite::{Editor, storage_for},
 };
 use crate::{
-    base::{Origin, Pieces, Result},
+    base::{Arena, Origin, Pieces, Result},
     format::{
         container::{self, Container, Label},
         host::{
             edit::{
                 self,
-                linked::{Changes, LinkedElf, References},
+                linked::{Changes, LinkedElf, NewContent, References},
             },
-            read::{self, FatBinaryRecord, Lead, OpenMpRecord, Records, SectionRole},
+            read::{self, FatBinaryRecord, OpenMpRecord, Records, SectionRole},
         },
         images::{FoundImage, Place},
     },
 };
 
 const POINTER: usize = 8;
+const SMALLEST_PAGE: usize = 4 << 10;
 /// An item in OpenMP's list of images has the bounds of the code, and two more pointers.
 const OPENMP_ITEM: usize = 4 * POINTER;
-/// Less than this is not worth a warning.
-const NOTABLE_ZEROS: usize = 64 << 10;
+
+/// A pruned program or library.
+pub(super) struct Shrunk<'a> {
+    pub(super) content: Pieces<'a>,
+    pub(super) expected: ExpectedLayout<'a>,
+    /// The bytes that were freed, but stay in the file as zeros.
+    pub(super) zeroed: usize,
+}
 
 /// A container of the file, and what becomes of it.
 struct Slot<'a> {
     old: Range<usize>,
     labels: Vec<Label>,
-    /// `None` for one among other data.
-    section: Option<(Range<usize>, SectionRole)>,
-    is_offload_binary: bool,
-    /// Empty for an OpenMP image that is dropped.
+    /// The section of containers that it lies in. `None` for one among other data.
+    section: Option<Range<usize>>,
+    container: Container,
+    /// It is empty for an OpenMP image that is dropped.
     content: Pieces<'a>,
-    kept: usize,
     alignment: usize,
     is_pinned: bool,
     new_start: usize,
@@ -66,38 +71,27 @@ impl Slot<'_> {
 struct Slots<'a>(Vec<Slot<'a>>);
 
 pub(super) fn prune<'a>(
-    job: &Job<'a>,
+    editor: Editor<'_, 'a>,
     origin: &Origin,
     bytes: &'a [u8],
     images: &[FoundImage<'a>],
-    tally: &mut Tally,
-) -> Result<Content<'a>> {
+    records: &Records,
+) -> Result<Shrunk<'a>> {
     let file = LinkedElf::parse(bytes)?;
-    let sections = loaded_sections(job, &file, bytes)?;
-    let usual: Vec<_> = sections.iter().map(|(range, _)| range.clone()).collect();
-    let (records, references) = rayon::join(|| records(bytes, images), || file.references(&usual));
-    let (records, mut references) = (records?, references?);
-    let mut slots = Slots::find(job, sections, bytes, images, &records, tally)?;
-    let (mut spans, mut leads): (Vec<_>, _) = (slots.0.iter().map(Slot::span).collect(), Vec::new());
+    let mut slots = Slots::find(&file, bytes, images, records, editor.arena)?;
+    let mut spans: Vec<Range<usize>> = slots.0.iter().map(Slot::span).collect();
     spans.dedup();
-    if spans != usual {
-        references = file.references(&spans)?;
-    }
-    slots.pin(&records, &references);
-    slots.prune_fat_binaries(job, origin, bytes, tally)?;
-    let lists = slots.prune_openmp(job, &records.openmp, tally);
-    if tally.changes() == 0 {
-        return Ok(Content::Linked(bytes.into(), None));
-    }
+    let references = file.references(&spans)?;
+    slots.pin(records, &references);
+    slots.prune_fat_binaries(editor, origin, bytes)?;
+    let lists = slots.prune_openmp(editor, &records.openmp);
 
     let mut changes = Changes::default();
     for section in slots.0.chunk_by_mut(|one, other| one.span() == other.span()) {
-        let content = pack(section)?;
-        let used: usize = section.iter().map(|slot| slot.content.len().next_multiple_of(slot.alignment)).sum();
-        let size = if section[0].section.is_some() { content.len() } else { section[0].old.len() };
-        tally.zeroed += Some(size.saturating_sub(used)).filter(|&zeros| zeros >= NOTABLE_ZEROS).unwrap_or(0);
-        changes.contents.push((section[0].span(), content));
+        let lead = file.lead_wanted(&section[0].span(), spans.len());
+        changes.contents.push(pack(section, lead)?);
     }
+    let mut leads = Vec::new();
     changes.moves = slots.0.iter().map(|slot| (slot.old.clone(), slot.new_range())).collect();
     let mut redirect = |at: usize, target: Option<usize>| {
         changes.pointers.extend(references.pointers.get(&at).map(|pointer| (pointer, target)));
@@ -120,41 +114,28 @@ pub(super) fn prune<'a>(
     changes.counts.extend(counts.filter_map(|(record, list)| Some((record.offset, list.len().try_into().ok()?))));
 
     let content = file.edit(changes)?;
-    let expect =
-        |slot: &Slot<'_>| ExpectedContainer { old: &bytes[slot.old.clone()], start: slot.new_start, kept: slot.kept };
-    let containers = slots.0.iter().filter(|slot| slot.content.len() > 0).map(expect).collect();
-    Ok(Content::Linked(
-        content,
-        Some(Box::new(Expected { old: file, containers, leads, has_openmp: !lists.is_empty() })),
-    ))
+    let room = |slot: &Slot<'_>, length: usize| length.next_multiple_of(slot.alignment);
+    let freed = slots.0.iter().map(|slot| room(slot, slot.old.len()).saturating_sub(room(slot, slot.content.len())));
+    let zeroed = freed.sum::<usize>().saturating_sub(bytes.len().saturating_sub(content.len()));
+    let staying = slots.0.iter().filter(|slot| slot.content.len() > 0);
+    let moves = staying.map(|slot| (slot.old.start, slot.new_start)).collect();
+    Ok(Shrunk { content, zeroed, expected: ExpectedLayout { old: file, moves, leads, has_openmp: !lists.is_empty() } })
 }
 
 /// The sections whose containers a runtime can see, in the order of the file.
-fn loaded_sections<'a>(
-    job: &Job<'a>,
-    file: &LinkedElf<'_>,
-    bytes: &'a [u8],
-) -> Result<Vec<(Range<usize>, SectionRole)>> {
-    let mut sections = read::device_sections(bytes, job.arena)?;
+fn loaded_sections<'a>(file: &LinkedElf<'_>, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<Range<usize>>> {
+    let mut sections = read::device_sections(bytes, arena)?;
     sections.retain(|section| {
         let is_loaded = matches!(section.role, SectionRole::Finished | SectionRole::NvccRelocatable);
         is_loaded && section.has_containers() && file.address_of(section.offset).is_some()
     });
     sections.sort_by_key(|section| section.offset);
-    Ok(sections.iter().map(|section| (section.offset..section.offset + section.bytes.len(), section.role)).collect())
-}
-
-/// The records of a file that has these images.
-fn records(bytes: &[u8], images: &[FoundImage<'_>]) -> Result<Records> {
-    let openmp = images.iter().filter(|image| image.stored.container == Container::OffloadBinary);
-    let mut starts: Vec<usize> = openmp.flat_map(|image| [image.container_offset, image.stored.offset]).collect();
-    starts.sort_unstable();
-    Ok(read::records(bytes, &starts)?.unwrap_or_default())
+    Ok(sections.iter().map(|section| section.offset..section.offset + section.bytes.len()).collect())
 }
 
 /// Where a record's pointer is, and what it points at.
-pub(super) fn lead(record: &FatBinaryRecord) -> Option<(usize, usize)> {
-    if let Some(Lead::To(target)) = record.lead { Some((record.offset + POINTER, target)) } else { None }
+fn lead(record: &FatBinaryRecord) -> Option<(usize, usize)> {
+    Some((record.offset + POINTER, record.target()?))
 }
 
 /// Where the pointers to the start and end of each image are.
@@ -163,22 +144,16 @@ fn bounds(record: &OpenMpRecord) -> impl Iterator<Item = [usize; 2]> {
 }
 
 impl<'a> Slot<'a> {
-    fn read(
-        job: &Job<'a>,
-        bytes: &'a [u8],
-        start: usize,
-        section: Option<(Range<usize>, SectionRole)>,
-    ) -> Result<Self> {
-        let rest = &bytes[start..section.as_ref().map_or(bytes.len(), |(range, _)| range.end)];
-        let (images, length) = container::parse_one(rest, job.arena)?;
+    fn read(bytes: &'a [u8], start: usize, section: Option<Range<usize>>, arena: &'a Arena) -> Result<Self> {
+        let rest = &bytes[start..section.as_ref().map_or(bytes.len(), |section| section.end)];
+        let (images, length) = container::parse_one(rest, arena)?;
         Ok(Self {
             old: start..start + length,
             labels: images.iter().map(|image| image.label()).collect(),
             is_pinned: section.is_none(),
             section,
-            is_offload_binary: container::recognise(rest) == Some(Container::OffloadBinary),
+            container: container::recognise(rest).unwrap_or(Container::OffloadBinary),
             content: rest[..length].into(),
-            kept: images.len(),
             alignment: 1 << (POINTER | start).trailing_zeros(),
             new_start: start,
         })
@@ -186,34 +161,35 @@ impl<'a> Slot<'a> {
 
     /// The bytes that it shares with the containers that it is packed with.
     fn span(&self) -> Range<usize> {
-        self.section.as_ref().map_or(&self.old, |(range, _)| range).clone()
+        self.section.as_ref().unwrap_or(&self.old).clone()
+    }
+
+    fn is_offload_binary(&self) -> bool {
+        self.container == Container::OffloadBinary
     }
 }
 
 impl<'a> Slots<'a> {
-    /// A container among other data is left whole unless a record leads to it, since code may know its size.
+    /// A container among other data gets a slot only if a record leads to it. Otherwise code may know its size.
     fn find(
-        job: &Job<'a>,
-        sections: Vec<(Range<usize>, SectionRole)>,
+        file: &LinkedElf<'_>,
         bytes: &'a [u8],
         images: &[FoundImage<'a>],
         records: &Records,
-        tally: &mut Tally,
+        arena: &'a Arena,
     ) -> Result<Self> {
         let mut slots = Vec::new();
-        for (range, role) in sections {
-            container::each(&bytes[range.clone()], |start| {
-                Ok(slots.push_mut(Slot::read(job, bytes, range.start + start, Some((range.clone(), role)))?).old.len())
+        for section in loaded_sections(file, bytes, arena)? {
+            container::each(&bytes[section.clone()], |start| {
+                let slot = Slot::read(bytes, section.start + start, Some(section.clone()), arena)?;
+                Ok(slots.push_mut(slot).old.len())
             })?;
         }
-        let recorded: HashSet<usize> = records.fat_binaries.iter().filter_map(lead).map(|(_, target)| target).collect();
-        let in_sections: HashSet<usize> = slots.iter().map(|slot| slot.old.start).collect();
-        for images in images.chunk_by(|one, other| one.container_offset == other.container_offset) {
-            let (start, place) = (images[0].container_offset, images[0].place);
-            if place == Place::Searched && recorded.contains(&start) {
-                slots.push(Slot::read(job, bytes, start, None)?);
-            } else if !in_sections.contains(&start) {
-                leave_whole(job, &Vec::from_iter(images.iter().map(|image| image.stored.label())), tally);
+        let recorded: HashSet<usize> = records.fat_binaries.iter().filter_map(FatBinaryRecord::target).collect();
+        for container in images.chunk_by(|one, other| one.container_offset == other.container_offset) {
+            let start = container[0].container_offset;
+            if container[0].place == Place::Searched && recorded.contains(&start) {
+                slots.push(Slot::read(bytes, start, None, arena)?);
             }
         }
         slots.sort_by_key(|slot| slot.old.start);
@@ -260,82 +236,78 @@ impl<'a> Slots<'a> {
     fn listed(&self, record: &OpenMpRecord) -> Option<Vec<(usize, Range<usize>)>> {
         let place = |code: &Range<usize>| {
             let holds = |&index: &usize| {
-                self.0[index].is_offload_binary && (code.start..=self.0[index].old.end).contains(&code.end)
+                self.0[index].is_offload_binary() && (code.start..=self.0[index].old.end).contains(&code.end)
             };
             Some((self.at(code.start).filter(holds)?, code.clone()))
         };
         record.images.iter().map(|code| place(code.as_ref()?)).collect()
     }
 
-    fn prune_fat_binaries(&mut self, job: &Job<'a>, origin: &Origin, bytes: &'a [u8], tally: &mut Tally) -> Result<()> {
-        let (count, done) = (self.0.len(), AtomicUsize::new(0));
+    fn prune_fat_binaries(&mut self, editor: Editor<'_, 'a>, origin: &Origin, bytes: &'a [u8]) -> Result<()> {
+        let count = self.0.len();
+        let done = AtomicUsize::new(0);
         let prune_one = |slot: &mut Slot<'a>| {
-            let is_unlinked = slot.section.as_ref().is_some_and(|(_, role)| *role == SectionRole::NvccRelocatable);
-            let (is_dropped, mut own) = (is_unlinked && job.options.drop_unlinked, Tally::default());
-            let choose =
-                |images: &[Label]| if is_dropped { vec![false; images.len()] } else { job.choice.among(images) };
-            let (part, _) =
-                job.container(bytes, slot.old.start, &mut own, choose).map_err(|it| it.at(slot.old.start))?;
-            (slot.content, slot.alignment, slot.kept) = (part.bytes, part.alignment, own.kept);
+            let start = slot.old.start;
+            if editor.plan.drops_from(start) || storage_for(slot.container, editor.request.options.storage).is_some() {
+                slot.content = editor.container(bytes, start, start).map_err(|error| error.at(start))?.0.bytes;
+            }
+            slot.alignment = 1 << (slot.container.format().alignment | start).trailing_zeros();
             let done = done.fetch_add(1, Ordering::Relaxed) + 1;
-            job.options.report_progress(origin, &format!("{done} of {count} fat binaries done"));
-            Ok(Tally { emptied: if is_dropped { 0 } else { own.emptied }, ..own })
+            editor.request.report_progress(origin, &format!("{done} of {count} fat binaries done"));
+            Ok(())
         };
-        let tallies: Vec<Result<Tally>> =
-            self.0.par_iter_mut().filter(|it| !it.is_offload_binary).map(prune_one).collect();
-        tallies.into_iter().try_for_each(|own| own.map(|own| tally.add(&own)))
+        let results: Vec<Result<()>> =
+            self.0.par_iter_mut().filter(|slot| !slot.is_offload_binary()).map(prune_one).collect();
+        results.into_iter().collect()
     }
 
     /// Gives what stays of each record's list, or nothing for a list that cannot be followed.
-    fn prune_openmp(
-        &mut self,
-        job: &Job<'_>,
-        records: &[OpenMpRecord],
-        tally: &mut Tally,
-    ) -> Vec<Vec<(usize, Range<usize>)>> {
-        let mut lists: Vec<_> = records.iter().map(|record| self.listed(record).unwrap_or_default()).collect();
-        let (mut wanted, mut staying) = (HashSet::default(), HashSet::default());
-        for list in &lists {
-            let images =
-                list.iter().flat_map(|&(index, _)| self.0[index].labels.iter().map(move |it| (index, it.clone())));
-            let (indices, labels): (Vec<usize>, Vec<Label>) = images.unzip();
-            let own: Vec<usize> =
-                indices.iter().zip(job.choice.among(&labels)).filter(|it| it.1).map(|it| *it.0).collect();
-            // A record with no image would send every region to the host, without a word.
-            staying.extend(list.iter().map(|&(index, _)| index).filter(|index| own.is_empty() || own.contains(index)));
-            wanted.extend(own);
-        }
-        for (index, slot) in self.0.iter_mut().enumerate().filter(|(_, slot)| slot.is_offload_binary) {
-            let stays = slot.is_pinned || staying.contains(&index);
-            tally.present.extend(slot.labels.iter().cloned());
-            if !stays {
-                tally.removed += slot.kept;
+    fn prune_openmp(&mut self, editor: Editor<'_, '_>, records: &[OpenMpRecord]) -> Vec<Vec<(usize, Range<usize>)>> {
+        for slot in self.0.iter_mut().filter(|slot| slot.is_offload_binary() && !slot.is_pinned) {
+            if !slot.labels.iter().any(|label| editor.plan.keeps(slot.old.start, label)) {
                 slot.content = Pieces::default();
-            } else if wanted.contains(&index) {
-                tally.kept += slot.kept;
-            } else {
-                leave_whole(job, &slot.labels, tally);
             }
         }
-        lists.iter_mut().for_each(|list| list.retain(|&(index, _)| self.0[index].content.len() > 0));
-        lists
+        let staying = |record| {
+            let mut list = self.listed(record).unwrap_or_default();
+            list.retain(|&(index, _)| self.0[index].content.len() > 0);
+            list
+        };
+        records.iter().map(staying).collect()
     }
 }
 
-fn leave_whole(job: &Job<'_>, images: &[Label], tally: &mut Tally) {
-    let mut attempt = Tally::default();
-    job.choose(images, &mut attempt);
-    tally.add_unchanged(attempt);
-}
-
-/// Gives the containers of one section their places, around those that are pinned, and gives its new content.
-fn pack<'a>(slots: &mut [Slot<'a>]) -> Result<Pieces<'a>> {
-    let (span, pinned) = (slots[0].span(), slots.iter().filter(|slot| slot.is_pinned));
+/// Gives the containers of one section their places, and gives its new content. The first `lead` bytes are left free if
+/// that is possible and some pages are freed all the same.
+fn pack<'a>(slots: &mut [Slot<'a>], lead: usize) -> Result<NewContent<'a>> {
+    let span = slots[0].span();
+    let pinned = slots.iter().filter(|slot| slot.is_pinned);
     if pinned.clone().any(|slot| slot.content.len() > slot.old.len()) {
         return Err(edit::grown());
     }
     let pinned: Vec<Range<usize>> = pinned.map(|slot| slot.old.clone()).collect();
-    let (mut end, mut ahead) = (span.start, pinned.iter().peekable());
+    let is_lead_free = lead > 0 && pinned.first().is_none_or(|first| first.start >= span.start + lead);
+    let has_lead = is_lead_free && place(slots, span.start + lead, &pinned) + SMALLEST_PAGE <= span.end;
+    if !has_lead {
+        place(slots, span.start, &pinned);
+    }
+
+    let mut order: Vec<&Slot<'a>> = slots.iter().filter(|slot| slot.content.len() > 0).collect();
+    order.sort_by_key(|slot| slot.new_start);
+    let start = order.first().filter(|_| has_lead).map_or(span.start, |first| first.new_start);
+    let mut bytes = Pieces::default();
+    for slot in order {
+        bytes.push_zeros((slot.new_start - start).checked_sub(bytes.len()).ok_or_else(edit::grown)?);
+        bytes.append(slot.content.clone());
+    }
+    bytes.push_zeros(pinned.last().map_or(0, |last| (last.end - start).saturating_sub(bytes.len())));
+    Ok(NewContent { lead: start - span.start, range: span, bytes })
+}
+
+/// Lays the containers out from `start` on, around those that are pinned, and gives the end of the last.
+fn place(slots: &mut [Slot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
+    let mut end = start;
+    let mut ahead = pinned.iter().peekable();
     for slot in slots.iter_mut().filter(|slot| !slot.is_pinned) {
         let size = slot.content.len();
         while let Some(passed) = ahead.next_if(|next| end.next_multiple_of(slot.alignment) + size > next.start) {
@@ -344,13 +316,5 @@ fn pack<'a>(slots: &mut [Slot<'a>]) -> Result<Pieces<'a>> {
         slot.new_start = end.next_multiple_of(slot.alignment);
         end = slot.new_start + size;
     }
-    let mut order: Vec<&mut Slot<'a>> = slots.iter_mut().filter(|slot| slot.content.len() > 0).collect();
-    order.sort_by_key(|slot| slot.new_start);
-    let mut content = Pieces::default();
-    for slot in order {
-        content.push_zeros((slot.new_start - span.start).checked_sub(content.len()).ok_or_else(edit::grown)?);
-        content.append(slot.content.clone());
-    }
-    content.push_zeros(pinned.last().map_or(0, |last| (last.end - span.start).saturating_sub(content.len())));
-    Ok(content)
+    pinned.last().map_or(end, |last| end.max(last.end))
 }

@@ -1,148 +1,131 @@
 //! Dropping the images for other GPUs, and changing the compression of those that stay.
+//!
+//! For each file, a [`plan`] says which images stay, and is refused if a chosen GPU would lose anything by it. The file
+//! is then [rewritten](rewrite) under a temporary name, and read back for a [`check`]. The [`ledger`] judges the choice
+//! of GPUs against all files together. Only after that does any file get its name.
 
 mod check;
 mod in_place;
-mod job;
+mod ledger;
 mod linked;
-mod losses;
 mod objects;
-mod outcome;
+mod output;
+mod plan;
+mod report;
+mod rewrite;
 mod wheel;
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
+use std::path::Path;
+
+pub use self::{
+    in_place::prune_in_place,
+    report::{Pruned, PrunedFile, PrunedGpu},
 };
-
-use serde::Serialize;
-
-pub use self::in_place::prune_in_place;
-use self::{job::Job, outcome::Outcome};
-use super::{Storage, nothing_matches};
+use self::{ledger::Ledger, output::Output, rewrite::Rewrite};
+use super::Storage;
 use crate::{
-    base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, target::Selector, text},
-    format::{self, container::Label},
-    tools::{choice::Choice, each_as_text, path_as_text},
+    base::{Arena, Error, ImageFormat, Origin, Result},
+    format::{
+        self,
+        host::read::{self, FileKind},
+        images,
+    },
+    tools::loading::Selection,
 };
 
 /// What [`prune`] keeps, and how it stores that.
+///
+/// Whatever is set, each chosen GPU keeps every kernel and variable that it could load. Otherwise the call fails.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PruneOptions {
-    /// Target IDs, products, families, triples or globs. With none, every image is kept. `compute_90` keeps no cubin.
+    /// Lists of target IDs, products, families, triples or globs. `compute_90` asks for that GPU's PTX, and `9.0+PTX` for
+    /// all later GPUs too. It is an error if the input has nothing for a GPU that a list names.
     ///
-    /// Where a container has no image for a GPU that is named, it keeps the closest one that runs there. It is
-    /// an error if a GPU that is named on its own keeps nothing.
+    /// With no list, the chosen GPUs are those that each file has images for.
     pub keep: Vec<String>,
     /// The formats to keep. With none, all are.
     pub formats: Vec<ImageFormat>,
     /// Whether a linked file loses the inputs of nvcc's device link, whose PTX may serve later GPUs.
     pub drop_unlinked: bool,
+    /// Whether OpenMP's code for the CPU device goes, as far as `keep` does not name it.
+    pub drop_cpu: bool,
+    /// Whether to prune a wheel or folder in which most libraries have nothing for a chosen GPU.
+    pub force: bool,
     /// By default bundles and fatbins stay as compressed as they are.
     pub storage: Option<Storage>,
     /// Whether to do all the work, and leave no output.
     pub dry_run: bool,
-    /// Is told each file, and what is being done to it.
+    /// This is told each file, and what is being done to it.
     pub(crate) progress: Option<fn(&Origin, &str)>,
 }
 
-impl PruneOptions {
-    fn choice(&self) -> Result<Choice> {
-        Ok(Choice::new(&Selector::parse_all(&self.keep)?, &self.formats))
+/// The options of one call, with the list of GPUs parsed.
+struct Request<'o> {
+    options: &'o PruneOptions,
+    /// `None` if no GPUs are listed.
+    selection: Option<Selection>,
+}
+
+impl<'o> Request<'o> {
+    fn new(options: &'o PruneOptions) -> Result<Self> {
+        Ok(Self { options, selection: Selection::parse(&options.keep)? })
     }
 
     fn report_progress(&self, origin: &Origin, step: &str) {
-        self.progress.iter().for_each(|report| report(origin, step));
+        if let Some(report) = self.options.progress {
+            report(origin, step);
+        }
     }
-}
 
-/// What [`prune`] did.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Pruned {
-    /// The number of images in the output.
-    pub kept: usize,
-    /// The number of images that were dropped.
-    pub removed: usize,
-    /// The bytes of the files that have device code. A wheel counts as one file.
-    pub size_before: u64,
-    /// The same afterwards.
-    pub size_after: u64,
-    /// Each file that has device code, in a wheel too.
-    pub files: Vec<PrunedFile>,
-    /// Kernels that lost their code, code that could not be dropped, and what a codec asks of the driver.
-    #[serde(serialize_with = "each_as_text")]
-    pub warnings: Vec<Diagnostic>,
-    /// Why [`prune_in_place`] left some files as they were.
-    #[serde(serialize_with = "each_as_text")]
-    pub errors: Vec<Error>,
-}
+    /// Prunes the file at `origin`, of whatever kind, into an output that does not have its name yet.
+    fn prune_file(&self, origin: &Origin, output: &mut Output) -> Result<Ledger> {
+        let arena = Arena::default();
+        let bytes = arena.map(origin.path())?;
+        if format::wheel::is_wheel(origin.path(), bytes) {
+            return wheel::prune(self, origin, bytes, output).map_err(|error| error.within(origin));
+        }
+        let leaves = images::leaves(origin, bytes, &arena);
+        Rewrite::new(self, origin, bytes, leaves, &arena)?.write_to(output)
+    }
 
-/// What became of one file.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PrunedFile {
-    /// The input.
-    #[serde(serialize_with = "path_as_text")]
-    pub path: PathBuf,
-    /// Its name in the wheel at `path`.
-    pub member: Option<String>,
-    /// The number of images in the output.
-    pub kept: usize,
-    /// The number of images that were dropped.
-    pub removed: usize,
-    /// In bytes; in a wheel, unpacked.
-    pub size_before: u64,
-    /// The same afterwards.
-    pub size_after: u64,
-}
-
-impl Pruned {
-    fn add(&mut self, other: Self) {
-        self.kept += other.kept;
-        self.removed += other.removed;
-        self.size_before += other.size_before;
-        self.size_after += other.size_after;
-        self.files.extend(other.files);
-        self.warnings.extend(other.warnings);
+    /// Prunes a file of a wheel or folder, if it is a library or a program. Other files with device code are loaded by name,
+    /// often one for each GPU, and stay as they are.
+    fn prune_packaged_file(&self, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+        let arena = Arena::default();
+        let leaves = images::leaves_of_member(origin, bytes, &arena);
+        let is_archive = read::identify(bytes) == FileKind::Archive;
+        let is_linked = matches!(read::identify(bytes), FileKind::Executable | FileKind::SharedLibrary);
+        let is_library =
+            is_archive || (is_linked && !matches!(ImageFormat::of(bytes), ImageFormat::Cubin | ImageFormat::Hsaco));
+        let mut ledger = Ledger::default();
+        if !is_library {
+            for leaf in leaves.iter().flatten() {
+                ledger.report.size_stayed += plan::size_for_other_gpus(self, leaf)?;
+            }
+            return Ok(ledger);
+        }
+        // A library that an earlier run has emptied still counts among those that have nothing for a GPU.
+        let has_device_sections = is_linked && read::device_sections(bytes, &arena).is_ok_and(|all| !all.is_empty());
+        if has_device_sections || leaves.iter().any(|leaf| !leaf.as_ref().is_ok_and(|leaf| leaf.images.is_empty())) {
+            ledger = Rewrite::new(self, origin, bytes, leaves, &arena)?.write_if_possible(output)?;
+        }
+        Ok(ledger)
     }
 }
 
 /// Copies a container, object, archive, linked ELF file or wheel to `output`, which may be `input`, with only the chosen
-/// images.
+/// images. If `output` is a symbolic link, the file that it leads to is written.
 pub fn prune(input: &Path, output: &Path, options: &PruneOptions) -> Result<Pruned> {
-    let (arena, origin, choice) = (Arena::default(), Origin::file(input), options.choice()?);
+    let origin = Origin::file(input);
+    let request = Request::new(options)?;
     if input.is_dir() {
         return Err(Error::usage("a folder can only be pruned in place").within(&origin).help("pass --in-place"));
     }
-    let outcome = outcome_for(&Job { choice: &choice, options, arena: &arena }, &origin)?;
-    let tally = &outcome.tally;
-    check_choice(&choice, &tally.present, tally.kept > tally.stuck).map_err(|error| error.within(&origin))?;
-    outcome.deliver(output, options)
-}
-
-fn outcome_for<'a>(job: &Job<'a>, origin: &Origin) -> Result<Outcome<'a>> {
-    let bytes = job.arena.map(origin.path())?;
-    if format::wheel::is_wheel(origin.path(), bytes) {
-        wheel::prune(job, origin, bytes).map_err(|error| error.within(origin))
-    } else {
-        job.run(origin, bytes)
-    }
-}
-
-/// A mistyped name would cost the code that it was meant to keep.
-fn check_choice(choice: &Choice, present: &BTreeSet<Label>, keeps_any: bool) -> Result<()> {
-    let has_rival = |(target, format): &Label| present.iter().any(|other| other.0 == *target && other.1 != *format);
-    let name = |label: &Label| match label {
-        (target, format) if has_rival(label) || *format == ImageFormat::Ptx => format!("{target} ({})", format.name()),
-        (target, _) => target.to_string(),
-    };
-    let (names, unserved) = (present.iter().map(name), choice.unserved(present));
-    if !keeps_any {
-        return Err(nothing_matches(names));
-    } else if !unserved.is_empty() {
-        return Err(Error::new(ErrorKind::Check, format!("no image matches {}", text::join(unserved, ", ")))
-            .note(format!("there is code for {}", text::join(names, ", "))));
-    }
-    Ok(())
+    let mut output = Output::from_input(input, output, options.dry_run)?;
+    let mut ledger = request.prune_file(&origin, &mut output)?;
+    ledger.judge_list(&request).map_err(|error| error.within(&origin))?;
+    ledger.report.size_still_linked = output.size_still_linked();
+    output.commit()?;
+    Ok(ledger.into_report(&request))
 }

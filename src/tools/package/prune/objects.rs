@@ -4,108 +4,98 @@
 
 use std::collections::HashMap;
 
-use super::job::{Job, Tally};
+use super::{plan::Plan, rewrite::Editor};
 use crate::{
-    base::{Error, ImageFormat, Pieces, Result},
+    base::{Error, ImageFormat, Origin, Pieces, Result},
     format::{
         container::{self, Container, bundle, offload_binary},
         host::{
             edit::{self, Change, Part, Section, Settings},
             read::{self, DeviceSection, FileKind, OLD_DRIVER_PREFIX, SectionRole},
         },
+        images,
     },
+    tools::loading::Inventory,
 };
 
-/// Where a fat LTO object keeps the bitcode that repeats its device code.
+/// A fat LTO object keeps bitcode in this section, and that bitcode repeats its device code.
 const FAT_LTO_SECTION: &[u8] = b".llvm.lto";
 
-impl<'a> Job<'a> {
-    pub(super) fn object(&self, bytes: &'a [u8], tally: &mut Tally) -> Result<Pieces<'a>> {
-        let sections = read::device_sections(bytes, self.arena)?;
-        if !edit::can_edit(bytes) {
-            return self.overwritten(bytes, &sections, tally);
+pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Pieces<'a>> {
+    let sections = read::device_sections(bytes, editor.arena)?;
+    if !edit::can_edit(bytes) {
+        return overwritten(editor, bytes, &sections);
+    }
+    let mut changes = HashMap::new();
+    for section in &sections {
+        if is_dropped_image(editor.plan, section) {
+            changes.insert(section.offset, Change::Remove);
+        } else if let Some(parts) = pruned_section(editor, section)? {
+            // An object that has lost its unlinked code is a plain one.
+            let is_empty = parts.iter().all(|part| part.bytes.len() == 0);
+            changes.insert(section.offset, if is_empty { Change::Remove } else { Change::Replace(parts) });
         }
-        let mut changes = self.old_driver_changes(&sections, tally);
-        for section in &sections {
-            if let Some(parts) = self.section(section, tally)? {
-                // An object that lost its unlinked code is a plain one.
-                let is_empty = parts.iter().all(|part| part.bytes.len() == 0);
-                changes.insert(section.offset, if is_empty { Change::Remove } else { Change::Replace(parts) });
-            }
+    }
+    if changes.is_empty() {
+        return Ok(bytes.into());
+    }
+    let mut change = |section: Section<'a>| {
+        if section.name == FAT_LTO_SECTION && read::identify(section.bytes) == FileKind::Bitcode {
+            let bytes = prune_embedded_bitcode(editor, section.bytes).map_err(|error| error.at(section.offset))?;
+            return Ok(Change::Replace(vec![Part { offset: 0, alignment: 1, bytes }]));
         }
-        if tally.changes() == 0 {
-            return Ok(bytes.into());
-        }
-        let mut change = |section: Section<'a>| {
-            if section.name == FAT_LTO_SECTION && read::identify(section.bytes) == FileKind::Bitcode {
-                let bytes =
-                    self.object(section.bytes, &mut Tally::default()).map_err(|error| error.at(section.offset))?;
-                return Ok(Change::Replace(vec![Part { offset: 0, alignment: 1, bytes }]));
-            }
-            // An empty section may have the offset of the one after it.
-            let change = (!section.bytes.is_empty()).then(|| changes.remove(&section.offset));
-            Ok(change.flatten().unwrap_or(Change::Keep))
-        };
-        edit::edit(bytes, &mut change, &Settings::default())
-    }
+        // An empty section may have the offset of the one after it.
+        let change = if section.bytes.is_empty() { None } else { changes.remove(&section.offset) };
+        Ok(change.unwrap_or(Change::Keep))
+    };
+    edit::edit(bytes, &mut change, &Settings::default())
+}
 
-    /// The old HIP driver has a section for each target.
-    fn old_driver_changes(&self, sections: &[DeviceSection<'a>], tally: &mut Tally) -> HashMap<usize, Change<'a>> {
-        let images = sections.iter().filter(|section| section.role == SectionRole::OldDriver).filter_map(|section| {
-            let (_, target) = bundle::target_of_id(section.name.strip_prefix(OLD_DRIVER_PREFIX)?)?;
-            Some((section.offset, (target, ImageFormat::of(section.bytes))))
-        });
-        let (offsets, images): (Vec<usize>, Vec<_>) = images.unzip();
-        let dropped = offsets.into_iter().zip(self.choose(&images, tally)).filter(|(_, stays)| !stays);
-        dropped.map(|(offset, _)| (offset, Change::Remove)).collect()
-    }
+/// The images lie at other offsets in the bitcode than in the object, so it needs a plan of its own.
+fn prune_embedded_bitcode<'a>(editor: Editor<'_, 'a>, bitcode: &'a [u8]) -> Result<Pieces<'a>> {
+    let Some(leaf) = images::leaves(&Origin::file(""), bitcode, editor.arena).pop() else { return Ok(bitcode.into()) };
+    let plan = Plan::new(editor.request, &Inventory::of(&leaf?)?)?;
+    prune(Editor { plan: &plan, ..editor }, bitcode)
+}
 
-    /// The new content of a section of containers, if it has changed.
-    fn section(&self, section: &DeviceSection<'a>, tally: &mut Tally) -> Result<Option<Vec<Part<'a>>>> {
-        let is_offload_binary = container::recognise(section.bytes) == Some(Container::OffloadBinary);
-        let before = tally.changes();
-        let parts = match section.role {
-            role if role == SectionRole::Foreign || !section.has_containers() => return Ok(None),
-            // OpenMP's registration lists every finished image, and points inside its container.
-            SectionRole::Finished if is_offload_binary => self.count_unchanged(section, tally).map(|()| Vec::new()),
-            _ => self.containers(section.bytes, tally),
-        };
-        let parts = parts.map_err(|error| error.at(section.offset).note(format!("in section {}", section.name)))?;
-        Ok((tally.changes() > before).then_some(parts))
-    }
+/// Whether this is a section of HIP's old driver, which has one for each target, and its image goes.
+fn is_dropped_image(plan: &Plan, section: &DeviceSection<'_>) -> bool {
+    let id = section.name.strip_prefix(OLD_DRIVER_PREFIX).filter(|_| section.role == SectionRole::OldDriver);
+    let target = id.and_then(bundle::target_of_id).map(|(_, target)| target);
+    target.is_some_and(|target| !plan.keeps(section.offset, &(target, ImageFormat::of(section.bytes))))
+}
 
-    fn count_unchanged(&self, section: &DeviceSection<'a>, tally: &mut Tally) -> Result<()> {
-        let mut attempt = Tally::default();
-        self.containers(section.bytes, &mut attempt)?;
-        tally.add_unchanged(attempt);
-        Ok(())
+/// The new content of a section of containers. `None` if it stays as it is.
+fn pruned_section<'a>(editor: Editor<'_, 'a>, section: &DeviceSection<'a>) -> Result<Option<Vec<Part<'a>>>> {
+    // OpenMP's registration lists every finished image, and points inside its container.
+    let is_registered_with_openmp =
+        section.role == SectionRole::Finished && container::recognise(section.bytes) == Some(Container::OffloadBinary);
+    if section.role == SectionRole::Foreign || !section.has_containers() || is_registered_with_openmp {
+        return Ok(None);
     }
+    let parts = editor.containers(section.bytes, section.offset);
+    parts.map_err(|error| error.at(section.offset).note(format!("in section {}", section.name)))
+}
 
-    fn overwritten(&self, bytes: &'a [u8], sections: &[DeviceSection<'a>], tally: &mut Tally) -> Result<Pieces<'a>> {
-        let mut out: Option<Vec<u8>> = None;
-        for section in sections {
+fn overwritten<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8], sections: &[DeviceSection<'a>]) -> Result<Pieces<'a>> {
+    let mut out: Option<Vec<u8>> = None;
+    for section in sections {
+        let Some(parts) = pruned_section(editor, section)? else { continue };
+        let mut content: Vec<u8> = edit::in_place(parts)?.joined().into_owned();
+        if section.role == SectionRole::Unlinked {
             // LLVM's reader fails on a section with no container, and this one cannot be removed.
-            let mut attempt = Tally::default();
-            if section.role == SectionRole::Unlinked
-                && self.section(section, &mut attempt)?.is_some()
-                && attempt.kept == 0
-            {
-                tally.add_unchanged(attempt);
+            if content.is_empty() {
                 continue;
             }
-            let Some(parts) = self.section(section, tally)? else { continue };
-            let mut content: Vec<u8> = edit::in_place(parts)?.joined().into_owned();
-            if section.role == SectionRole::Unlinked {
-                content = offload_binary::padded_to(&content, section.bytes.len())?;
-            }
-            if content.len() > section.bytes.len() {
-                return Err(edit::grown());
-            }
-            content.resize(section.bytes.len(), 0);
-            overwrite(out.get_or_insert_with(|| bytes.to_vec()), section, &content)?;
+            content = offload_binary::padded_to(&content, section.bytes.len())?;
         }
-        Ok(out.map_or(bytes.into(), Pieces::from))
+        if content.len() > section.bytes.len() {
+            return Err(edit::grown());
+        }
+        content.resize(section.bytes.len(), 0);
+        overwrite(out.get_or_insert_with(|| bytes.to_vec()), section, &content)?;
     }
+    Ok(out.map_or(bytes.into(), Pieces::from))
 }
 
 /// In bitcode a section's bytes start at any of the eight bits of the byte at its offset.

@@ -1,28 +1,21 @@
 //! Cutting freed pages out of a linked file.
 //!
-//! A split segment needs one more program header, and what follows the table of those cannot make room. So the table
-//! moves into the freed bytes, where three things decide its place:
-//!
-//! - GNU `strip` keeps a table only at the start of a segment, so it gets a segment of its own. It then puts that
-//!   segment right behind the section before it, whatever its address, so that section is padded up to the table.
-//! - Linux before 5.18, qemu and `patchelf` take its address to be the file's start plus its offset, so it lies before
-//!   every cut.
-//! - `patchelf` adds headers without moving the table, so free bytes follow it. They are less than a page, which
-//!   `strip` would remove.
+//! A segment is split in two around the pages that leave it. Each split needs one more program header, for which
+//! [`HeaderRoom`] finds the room.
 
 use std::ops::Range;
 
 use object::{LittleEndian as Le, elf, pod};
 
-use super::{Cpu, LinkedElf, Segment, Splice};
-use crate::base::Pieces;
+use super::{
+    Cpu, Header, LinkedElf, Segment, Splice,
+    header_room::{self, HeaderRoom},
+};
+use crate::base::{Pieces, Result};
 
 const SMALLEST_PAGE: usize = 4 << 10;
 /// The largest page that Linux uses on AArch64.
 const ARM_PAGE: usize = 64 << 10;
-/// The table has this many bytes to itself.
-const TABLE_ROOM: usize = SMALLEST_PAGE / 2;
-const HEADER_SIZE: usize = size_of::<elf::ProgramHeader64<Le>>();
 
 /// Bytes that nothing uses any more. The last `cut` of them leave the file, and the others become zeros.
 struct Gap {
@@ -30,67 +23,85 @@ struct Gap {
     cut: usize,
 }
 
+/// Sections that get another place, and with it another address, to make room for the program headers.
+pub(super) struct Relocation {
+    pub(super) old: Range<usize>,
+    pub(super) new_start: usize,
+}
+
+/// All places are offsets in the old file.
 pub(super) struct Layout {
     gaps: Vec<Gap>,
-    /// With offsets in the old file.
     pub(super) segments: Vec<Segment>,
-    /// Where the program headers are, in the new file.
-    pub(super) table: usize,
-    /// The zeros before them, which are to join the section that they follow.
-    pub(super) padding: Range<usize>,
+    /// The bytes that are written anew for the program headers, which start there.
+    pub(super) head: Range<usize>,
+    pub(super) relocations: Vec<Relocation>,
 }
 
 impl Layout {
-    pub(super) fn new(file: &LinkedElf<'_>, freed: Vec<Range<usize>>) -> Self {
-        Self::with_cuts(file, freed.clone()).unwrap_or_else(|| Self {
+    pub(super) fn new(file: &LinkedElf<'_>, freed: Vec<Range<usize>>) -> Result<Self> {
+        // A program may find data that was appended to it by its offset in the file, so such a file keeps its length.
+        let with_cuts = if file.has_appended_data() { None } else { Self::with_cuts(file, freed.clone())? };
+        Ok(with_cuts.unwrap_or_else(|| Self {
             gaps: freed.into_iter().map(|range| Gap { range, cut: 0 }).collect(),
             segments: file.segments.clone(),
-            table: file.program_headers.start,
-            padding: 0..0,
-        })
+            head: file.program_headers.clone(),
+            relocations: Vec::new(),
+        }))
     }
 
     /// `None` if nothing can be cut.
-    fn with_cuts(file: &LinkedElf<'_>, mut freed: Vec<Range<usize>>) -> Option<Self> {
-        let (mut segments, old_table) = (file.segments.clone(), &file.program_headers);
-        // That of an earlier run is placed anew.
-        let is_tables = |load: &Segment| {
+    fn with_cuts(file: &LinkedElf<'_>, mut freed: Vec<Range<usize>>) -> Result<Option<Self>> {
+        let mut segments = file.segments.clone();
+        // Release 0.1.0 gave the program headers a segment of their own, in the freed bytes.
+        let old_table = &file.program_headers;
+        let holds_only_the_table = |load: &Segment| {
             let is_inside = |range: &Range<usize>| !range.is_empty() && load.range.contains(&range.start);
             load.is(elf::PT_LOAD)
                 && load.range.start == old_table.start
                 && !file.sections.iter().any(|section| is_inside(&section.range))
         };
-        let own = segments.iter().position(is_tables).map(|index| segments.remove(index));
-        freed.extend(own.as_ref().map(|own| old_table.start..old_table.end.max(own.range.end)));
+        if let Some(index) = segments.iter().position(holds_only_the_table) {
+            freed.push(old_table.start..old_table.end.max(segments.remove(index).range.end));
+        }
 
-        let unit = cut_unit(file)?;
-        let whole_pages = |range: Range<usize>| Gap {
+        let Some(unit) = cut_unit(file) else { return Ok(None) };
+        let with_whole_pages = |range: Range<usize>| Gap {
             cut: if can_cut(&segments, &range) { range.len() / unit * unit } else { 0 },
             range,
         };
-        let mut gaps: Vec<Gap> = widened(file, freed).into_iter().map(whole_pages).collect();
-        let must_move = |gap: &Gap| gap.cut > 0 && (gap.range.start < old_table.start || splits(&segments, &gap.range));
-        let mut table = None;
-        if own.is_some() || gaps.iter().any(must_move) {
-            table = Some(place_table(file, &mut gaps, unit)?);
+        let mut gaps: Vec<Gap> = widened(file, freed).into_iter().map(with_whole_pages).collect();
+        if gaps.iter().all(|gap| gap.cut == 0) {
+            return Ok(None);
         }
-        let mut padding = 0..0;
-        for gap in &gaps {
-            let inside = table.as_ref().filter(|table| gap.range.contains(&table.range.start));
-            if gap.cut > 0 || inside.is_some() {
-                split(&mut segments, &gap.range);
+        let count = segments.len() + gaps.iter().filter(|gap| gap.cut > 0 && splits(&segments, &gap.range)).count();
+        let Some(room) = HeaderRoom::find(file, count)? else { return Ok(None) };
+        let mut relocations = Vec::new();
+        if !room.shifted.is_empty() {
+            relocations.push(Relocation { old: room.shifted.clone(), new_start: room.shifted.start + room.distance });
+        }
+        if !room.evicted.is_empty() {
+            let Some(new_start) = take_from_a_gap(&mut gaps, &segments, &room.evicted, unit) else { return Ok(None) };
+            relocations.push(Relocation { old: room.evicted.clone(), new_start });
+        }
+        for gap in gaps.iter().filter(|gap| gap.cut > 0) {
+            split(&mut segments, &gap.range);
+        }
+
+        let table = size_of::<Header>()..size_of::<Header>() + segments.len() * size_of::<elf::ProgramHeader64<Le>>();
+        let head_end = [table.end, room.end(), if old_table.start == table.start { old_table.end } else { 0 }];
+        let head = table.start..head_end.into_iter().fold(0, usize::max);
+        let bias = file.loads().next().map_or(0, Segment::bias);
+        for segment in segments.iter_mut().filter(|segment| !segment.is(elf::PT_LOAD)) {
+            if segment.is(elf::PT_PHDR) {
+                segment.range = table.clone();
+                segment.address = bias.wrapping_add(table.start);
+            } else if !segment.range.is_empty() && room.shifted.contains(&segment.range.start) {
+                segment.range = segment.range.start + room.distance..segment.range.end + room.distance;
+                segment.address += room.distance;
             }
-            if let Some(table) = inside {
-                padding = gap.range.start..table.range.start;
-                segments.iter_mut().find(|it| it.is(elf::PT_LOAD) && it.range.end == padding.start)?.range.end =
-                    padding.end;
-            }
         }
-        if let Some(table) = &table {
-            add_table(&mut segments, table.clone())?;
-        }
-        let table = table.map_or(old_table.start, |table| table.range.start);
-        gaps.iter().any(|gap| gap.cut > 0).then_some(Self { gaps, segments, table, padding })
+        Ok(gaps.iter().any(|gap| gap.cut > 0).then_some(Self { gaps, segments, head, relocations }))
     }
 
     /// Where a byte of the old file is in the new one.
@@ -98,21 +109,32 @@ impl Layout {
         old - self.gaps.iter().map(|gap| old.saturating_sub(gap.range.end - gap.cut).min(gap.cut)).sum::<usize>()
     }
 
-    /// The gaps and the program headers.
-    pub(super) fn splices<'a>(&self, file: &LinkedElf<'_>) -> Vec<Splice<'a>> {
+    /// The new place of a byte that is moved to make room for the program headers.
+    pub(super) fn relocated(&self, old: usize) -> Option<usize> {
+        let relocation = self.relocations.iter().find(|relocation| relocation.old.contains(&old))?;
+        Some(relocation.new_start + (old - relocation.old.start))
+    }
+
+    /// The program headers, the relocated sections and the gaps. `contents` has the bytes of each relocation.
+    pub(super) fn splices<'a>(&self, contents: Vec<Vec<u8>>) -> Vec<Splice<'a>> {
         let headers: Vec<_> = self.segments.iter().map(|segment| self.header(segment)).collect();
-        let old_table = Gap { range: file.program_headers.clone(), cut: 0 };
-        let is_freed = self.gaps.iter().any(|gap| gap.range.contains(&old_table.range.start));
-        let fill = |gap: &Gap| {
-            let mut content = Pieces::default();
-            if gap.range.contains(&self.table) {
-                content.push_zeros(self.table - gap.range.start);
-                content.push(pod::bytes_of_slice(&headers).to_vec());
+        let mut head = pod::bytes_of_slice(&headers).to_vec();
+        head.resize(self.head.len(), 0);
+        let mut splices = Vec::new();
+        for (Relocation { new_start, .. }, content) in self.relocations.iter().zip(contents) {
+            if self.head.contains(new_start) {
+                head[new_start - self.head.start..][..content.len()].copy_from_slice(&content);
+            } else {
+                splices.push((*new_start..new_start + content.len(), content.into()));
             }
-            content.push_zeros((gap.range.len() - gap.cut).saturating_sub(content.len()));
-            (gap.range.clone(), content)
-        };
-        self.gaps.iter().chain((!is_freed).then_some(&old_table)).map(fill).collect()
+        }
+        splices.push((self.head.clone(), head.into()));
+        for gap in &self.gaps {
+            let mut zeros = Pieces::default();
+            zeros.push_zeros(gap.range.len() - gap.cut);
+            splices.push((gap.range.clone(), zeros));
+        }
+        splices
     }
 
     fn header(&self, segment: &Segment) -> elf::ProgramHeader64<Le> {
@@ -170,23 +192,29 @@ fn splits(segments: &[Segment], gap: &Range<usize>) -> bool {
     segments.iter().any(|it| it.is(elf::PT_LOAD) && it.range.start < gap.start && gap.end < it.range.end)
 }
 
-/// The table's segment, in the first gap that can spare the room. No gap before that one is cut.
-fn place_table(file: &LinkedElf<'_>, gaps: &mut [Gap], unit: usize) -> Option<Segment> {
-    let bias = file.loads().next()?.bias();
-    for gap in gaps {
-        let around = file.loads().filter(|load| load.range.start <= gap.range.start).last()?;
-        let mut start = gap.range.start.next_multiple_of(8);
-        // Of what follows the table, only the part of a page is sure to stay.
-        let odd = gap.range.end.saturating_sub(start) % unit;
-        start += if odd < TABLE_ROOM { (odd + 1).next_multiple_of(8) } else { 0 };
-        let spare = gap.range.end.checked_sub(start + TABLE_ROOM).filter(|_| around.bias() == bias);
-        gap.cut = gap.cut.min(spare.unwrap_or(0) / unit * unit);
-        if spare.is_some() && (gap.cut > 0 || gap.range.contains(&file.program_headers.start)) {
-            let range = start..start + TABLE_ROOM;
-            return Some(Segment { range, address: bias.wrapping_add(start), zeros: 0, ..around.clone() });
-        }
-    }
-    None
+/// Takes the start of a gap for the `evicted` sections, which the loader must be able to read, and gives their new start.
+fn take_from_a_gap(gaps: &mut Vec<Gap>, segments: &[Segment], evicted: &Range<usize>, unit: usize) -> Option<usize> {
+    let taken = |gap: &Gap| {
+        let start = gap.range.start.next_multiple_of(header_room::ALIGNMENT) + evicted.start % header_room::ALIGNMENT;
+        start..start + evicted.len()
+    };
+    let has_room = |gap: &Gap| {
+        let holds_it = |load: &Segment| {
+            let is_readable = load.header.p_flags.get(Le).0 & elf::PF_R.0 != 0;
+            load.is(elf::PT_LOAD)
+                && is_readable
+                && load.range.start <= gap.range.start
+                && taken(gap).end <= load.range.end
+        };
+        taken(gap).end <= gap.range.end && segments.iter().any(holds_it)
+    };
+    let index = gaps.iter().position(has_room)?;
+    let Gap { range, cut } = &gaps[index];
+    let place = taken(&gaps[index]);
+    let before = Gap { range: range.start..place.start, cut: 0 };
+    let after = Gap { range: place.end..range.end, cut: (*cut).min((range.end - place.end) / unit * unit) };
+    gaps.splice(index..=index, [before, after]);
+    Some(place.start)
 }
 
 fn split(segments: &mut Vec<Segment>, gap: &Range<usize>) {
@@ -198,15 +226,4 @@ fn split(segments: &mut Vec<Segment>, gap: &Range<usize>) {
     if !tail.range.is_empty() {
         segments.insert(index + 1, tail);
     }
-}
-
-/// `None` if there are too many headers for its room.
-fn add_table(segments: &mut Vec<Segment>, table: Segment) -> Option<()> {
-    let size = Some((segments.len() + 1) * HEADER_SIZE).filter(|&size| size <= TABLE_ROOM)?;
-    for own in segments.iter_mut().filter(|segment| segment.is(elf::PT_PHDR)) {
-        (own.range, own.address) = (table.range.start..table.range.start + size, table.address);
-    }
-    let before = segments.iter().rposition(|load| load.is(elf::PT_LOAD) && load.address < table.address)?;
-    segments.insert(before + 1, table);
-    Some(())
 }

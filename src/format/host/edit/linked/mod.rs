@@ -1,4 +1,4 @@
-//! Shrinking the device sections of a linked ELF file, so that no other address changes.
+//! Shrinking the device sections of a linked ELF file, so that no address of code or data changes.
 //!
 //! A loader maps a file by its program headers: each `PT_LOAD` puts one range of the file at one address. Bytes can
 //! thus leave the file while all that follows them keeps its address, if their segment is split in two around them.
@@ -8,6 +8,7 @@
 //! Places are given as offsets in the old file, also those that something is moved to.
 
 mod code;
+mod header_room;
 mod layout;
 mod references;
 
@@ -15,7 +16,7 @@ use std::{mem::offset_of, ops::Range};
 
 use object::{
     LittleEndian as Le, elf, pod,
-    read::elf::{FileHeader, SectionTable},
+    read::elf::{FileHeader, SectionHeader, SectionTable},
 };
 
 use self::layout::Layout;
@@ -54,6 +55,7 @@ impl Segment {
     }
 }
 
+#[derive(Clone)]
 struct Section<'a> {
     header: &'a elf::SectionHeader64<Le>,
     /// Empty for one that takes no room in the file.
@@ -71,6 +73,7 @@ impl Section<'_> {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct LinkedElf<'a> {
     bytes: &'a [u8],
     header: &'a Header,
@@ -84,14 +87,22 @@ pub(crate) struct LinkedElf<'a> {
 
 #[derive(Default)]
 pub(crate) struct Changes<'a, 'r> {
-    /// Ranges and their new content, which may be shorter. Zeros follow it, or else the section ends there.
-    pub(crate) contents: Vec<(Range<usize>, Pieces<'a>)>,
+    pub(crate) contents: Vec<NewContent<'a>>,
     /// Where each container was and where it is, in the order of the former. Symbols go along.
     pub(crate) moves: Vec<(Range<usize>, Range<usize>)>,
     /// The new target of each pointer, or none.
     pub(crate) pointers: Vec<(&'r Pointer, Option<usize>)>,
     /// Fields of 32 bits and their new values.
     pub(crate) counts: Vec<(usize, u32)>,
+}
+
+/// What takes the place of a section, or of a container among other data.
+pub(crate) struct NewContent<'a> {
+    pub(crate) range: Range<usize>,
+    /// The number of bytes at the start of a section that are [left free](LinkedElf::lead_wanted).
+    pub(crate) lead: usize,
+    /// These may be fewer than the range has room for. A section then ends early, and otherwise zeros follow them.
+    pub(crate) bytes: Pieces<'a>,
 }
 
 /// A range of the old file, and what takes its place.
@@ -168,39 +179,89 @@ impl<'a> LinkedElf<'a> {
         }
         splices.extend(changes.counts.iter().map(|&(at, count)| replace(at, &count.to_le_bytes())));
 
-        let (mut headers, mut freed) = (Vec::from_iter(self.table.iter().copied()), Vec::new());
-        for (range, mut content) in changes.contents {
-            let end = range.start + content.len();
+        let mut headers: Vec<_> = self.table.iter().copied().collect();
+        let mut without_leads = self.clone();
+        let mut freed = Vec::new();
+        let mut leads = Vec::new();
+        for NewContent { range, lead, mut bytes } in changes.contents {
+            let start = range.start + lead;
+            let end = start + bytes.len();
             let spare = range.end.checked_sub(end).ok_or_else(super::grown)?;
             if let Some(index) = self.sections.iter().position(|section| section.range == range) {
-                headers[index].sh_size.set(Le, content.len() as u64);
+                let section = &mut without_leads.sections[index];
+                section.range.start = start;
+                section.address += lead;
+                headers[index].sh_addr.set(Le, section.address as u64);
+                headers[index].sh_size.set(Le, bytes.len() as u64);
+                leads.push(range.start..start);
                 freed.push(end..range.end);
             } else {
-                content.push_zeros(spare);
+                bytes.push_zeros(spare);
             }
-            splices.push((range.start..range.start + content.len(), content));
+            splices.push((start..start + bytes.len(), bytes));
         }
-        let layout = Layout::new(self, freed);
-        for (header, section) in headers.iter_mut().zip(&self.sections) {
-            let size = header.sh_size.get(Le);
-            if !section.range.is_empty() && section.range.start as u64 + size == layout.padding.start as u64 {
-                header.sh_size.set(Le, size + layout.padding.len() as u64);
+        let layout = Layout::new(&without_leads, freed)?;
+        for lead in leads {
+            let unused = if layout.head.start < lead.start { lead.start.max(layout.head.end)..lead.end } else { lead };
+            if !unused.is_empty() {
+                splices.push(replace(unused.start, &vec![0; unused.len()]));
             }
-            header.sh_offset.set(Le, layout.offset(section.range.start) as u64);
+        }
+        let new_address = |old: usize| self.address_of(layout.relocated(old)?).map(|address| address as u64);
+        for (header, section) in headers.iter_mut().zip(&without_leads.sections) {
+            let mut start = section.range.start;
+            if let Some(address) = new_address(start).filter(|_| !section.range.is_empty()) {
+                header.sh_addr.set(Le, address);
+                start = layout.relocated(start).unwrap_or(start);
+            }
+            header.sh_offset.set(Le, layout.offset(start) as u64);
+        }
+        for (field, address) in self.table_addresses() {
+            let moved = number(address).ok().and_then(|address| self.offset_of(address)).and_then(new_address);
+            splices.extend(moved.map(|address| replace(field, &address.to_le_bytes())));
         }
         let mut header = *self.header;
         header.e_shoff.set(Le, layout.offset(self.section_headers.start) as u64);
-        header.e_phoff.set(Le, layout.table as u64);
+        header.e_phoff.set(Le, layout.head.start as u64);
         header.e_phnum.set(Le, super::narrow(layout.segments.len())?);
         splices.push(replace(0, pod::bytes_of(&header)));
         splices.push(replace(self.section_headers.start, pod::bytes_of_slice(&headers)));
-        splices.extend(layout.splices(self));
-        self.spliced(splices)
+
+        // The symbol table may both move and have symbols that change.
+        let mut relocated_contents = Vec::new();
+        for relocation in &layout.relocations {
+            let inside = splices.extract_if(.., |(range, _)| relocation.old.contains(&range.start)).collect();
+            relocated_contents.push(self.spliced(relocation.old.clone(), inside)?.joined().into_owned());
+        }
+        splices.extend(layout.splices(relocated_contents));
+        self.spliced(0..self.bytes.len(), splices)
+    }
+
+    /// The entries of the dynamic section that point at the loader's tables: where each address is stored, and its value.
+    fn table_addresses(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.sections.iter().flat_map(|section| {
+            let entries = section.header.dynamic(Le, self.bytes).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+            let entries = entries.iter().take_while(|entry| entry.d_tag.get(Le) != elf::DT_NULL).enumerate();
+            let of_tables = entries.filter(|(_, entry)| header_room::TABLE_TAGS.contains(&entry.d_tag.get(Le)));
+            of_tables.map(|(index, entry)| {
+                let field = section.range.start + index * size_of_val(entry) + offset_of!(elf::Dyn64<Le>, d_val);
+                (field, entry.d_val.get(Le))
+            })
+        })
+    }
+
+    /// Whether something follows all that the headers describe, as a self-extracting program's archive does.
+    fn has_appended_data(&self) -> bool {
+        let sections = self.sections.iter().map(|section| &section.range);
+        let ranges = sections.chain(self.segments.iter().map(|segment| &segment.range));
+        let described = ranges.chain([&self.section_headers, &self.program_headers]).filter(|range| !range.is_empty());
+        let end = described.map(|range| range.end).fold(0, usize::max);
+        self.bytes[end..].iter().any(|&byte| byte != 0)
     }
 
     fn moved_symbols(&self, changes: &Changes<'a, '_>) -> Result<Vec<Splice<'a>>> {
         let mut splices = Vec::new();
-        let ranges: Vec<_> = changes.contents.iter().map(|(range, _)| range.clone()).collect();
+        let ranges: Vec<_> = changes.contents.iter().map(|content| content.range.clone()).collect();
         for symbol in self.symbols_in(&ranges)? {
             let before = changes.moves.partition_point(|(old, _)| old.start <= symbol.target);
             let Some((old, new)) = changes.moves[..before].last() else { continue };
@@ -212,37 +273,59 @@ impl<'a> LinkedElf<'a> {
         Ok(splices)
     }
 
-    fn spliced(&self, mut splices: Vec<Splice<'a>>) -> Result<Pieces<'a>> {
+    /// This range of the old file, with the splices in it.
+    fn spliced(&self, whole: Range<usize>, mut splices: Vec<Splice<'a>>) -> Result<Pieces<'a>> {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
-        let (mut out, mut done) = (Pieces::default(), 0);
+        let overlap = || damaged("its tables and sections overlap");
+        let mut out = Pieces::default();
+        let mut done = whole.start;
         for (range, content) in splices {
-            out.push(self.bytes.get(done..range.start).ok_or_else(|| damaged("its tables and sections overlap"))?);
+            out.push(self.bytes.get(done..range.start).ok_or_else(overlap)?);
             out.append(content);
             done = range.end;
         }
-        out.push(self.bytes.get(done..).unwrap_or_default());
+        out.push(self.bytes.get(done..whole.end).ok_or_else(overlap)?);
         Ok(out)
     }
 
-    /// Whether this file, made by [`edit`](Self::edit), gives every section the address that it had in `old`.
+    /// Whether this file, made by [`edit`](Self::edit), is loaded as `old` was. Every section must have its old address,
+    /// but for those that made room for the program headers, and whatever pointed at those must have followed them.
     pub(crate) fn is_loaded_like(&self, old: &Self) -> bool {
-        let bias = |file: &Self, section: &Section<'_>| {
-            let is_inside =
-                |load: &&Segment| load.range.start <= section.range.start && section.range.end <= load.range.end;
-            file.loads()
-                .find(is_inside)
-                .map(|load| (load.bias().wrapping_add(section.range.start), load.header.p_flags))
+        let pairs = || self.sections.iter().zip(&old.sections).filter(|(new, _)| !new.range.is_empty());
+        let is_loaded_rightly = |(new, was): (&Section<'_>, &Section<'_>)| {
+            if new.address != was.address && header_room::may_move(old, was) {
+                let has_same_bytes = self.bytes[new.range.clone()] == old.bytes[was.range.clone()];
+                let is_at_its_address = self.loading_of(new).is_some_and(|(address, _)| address == new.address);
+                return is_at_its_address && (has_same_bytes || new.is(elf::SHT_DYNSYM));
+            }
+            // A device section may start later than it did.
+            let lead = new.address.checked_sub(was.address).filter(|lead| lead + new.range.len() <= was.range.len());
+            let expected = |lead| old.loading_of(was).map(|(address, flags)| (address.wrapping_add(lead), flags));
+            lead.is_some_and(|lead| self.loading_of(new) == expected(lead))
         };
-        let mut sections = self.sections.iter().zip(&old.sections).filter(|(new, _)| !new.range.is_empty());
-        let others = |file: &Self| -> Vec<_> {
+        let followed = |address: usize| {
+            let moved = pairs().find(|(new, was)| was.address == address && new.address != address);
+            moved.map_or(address, |(new, _)| new.address)
+        };
+        let other_segments = |file: &Self, place: &dyn Fn(usize) -> usize| -> Vec<_> {
             let others = file.segments.iter().filter(|it| !it.is(elf::PT_LOAD) && !it.is(elf::PT_PHDR));
-            others.map(|it| (it.header.p_type, it.address, it.range.len(), it.zeros)).collect()
+            others.map(|it| (it.header.p_type, place(it.address), it.range.len(), it.zeros)).collect()
         };
+        let tables =
+            |file: &Self| Vec::from_iter(file.table_addresses().filter_map(|(_, address)| number(address).ok()));
         let mut neighbours = self.loads().zip(self.loads().skip(1));
-        sections.all(|(new, was)| !new.has(elf::SHF_ALLOC) || bias(self, new) == bias(old, was))
-            && others(self) == others(old)
+        pairs().filter(|(new, _)| new.has(elf::SHF_ALLOC)).all(is_loaded_rightly)
+            && other_segments(self, &|address| address) == other_segments(old, &followed)
+            && tables(self).into_iter().eq(tables(old).into_iter().map(followed))
             && self.loads().all(|load| load.bias() % load.alignment.max(1) == 0)
             && neighbours.all(|(low, high)| low.address + low.range.len() + low.zeros <= high.address)
+    }
+
+    /// The address at which the loader puts the section's bytes, and the permissions that it gives them.
+    fn loading_of(&self, section: &Section<'_>) -> Option<(usize, elf::ProgramFlags)> {
+        let holds_it = |load: &&Segment| load.range.start <= section.range.start && section.range.end <= load.range.end;
+        let load = self.loads().find(holds_it)?;
+        Some((load.bias().wrapping_add(section.range.start), load.header.p_flags.get(Le)))
     }
 }
 

@@ -1,0 +1,151 @@
+//! Who may use a file that is made from another.
+//!
+//! Windows gives a new file the access list of its folder, and nothing is copied there.
+
+use std::{fs, io, path::Path};
+
+use super::files::StagedFile;
+
+/// Tells a file from all others, whichever of its hard links names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    /// The file's identity, and the number of its hard links.
+    #[cfg(unix)]
+    pub(crate) fn with_link_count(file: &fs::Metadata) -> Option<(Self, u64)> {
+        use std::os::unix::fs::MetadataExt;
+        Some((Self { device: file.dev(), inode: file.ino() }, file.nlink()))
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn with_link_count(_: &fs::Metadata) -> Option<(Self, u64)> {
+        None
+    }
+}
+
+/// Readies `new` for taking the place of the only copy of `old`. It gets to the disk, and gets the same owner, group, mode
+/// and extended attributes, among which are the access list and the capabilities. It is an error if any cannot be given.
+pub(crate) fn inherit_all(new: &StagedFile, old: &Path) -> io::Result<()> {
+    let file = fs::OpenOptions::new().write(true).open(new.path())?;
+    file.sync_all()?;
+    #[cfg(unix)]
+    return unix::inherit_all(&file, old);
+    #[cfg(not(unix))]
+    file.set_permissions(fs::metadata(old)?.permissions())
+}
+
+/// Opens `new`, which is to become `output`, to those who can use `input`. It is opened to no one whom the umask excludes,
+/// or whom an earlier file of that name did.
+pub(crate) fn inherit_readers(new: &StagedFile, input: &Path, output: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return unix::inherit_readers(&fs::File::open(new.path())?, input, output);
+    #[cfg(not(unix))]
+    {
+        let _ = (new, input, output);
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::{
+        ffi::{OsStr, OsString},
+        fs::{self, File, Permissions},
+        io,
+        os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+        path::Path,
+    };
+
+    use xattr::FileExt;
+
+    use super::StagedFile;
+
+    const ACCESS_LIST: &str = "system.posix_acl_access";
+    /// These hold a hash or a signature of the content, so they would be wrong for the new file.
+    const SIGNATURES: [&str; 2] = ["security.ima", "security.evm"];
+    const ALL_MODE_BITS: u32 = 0o7777;
+    const EVERYONE: u32 = 0o777;
+    const OWNER: u32 = 0o700;
+    const READ_AND_WRITE: u32 = 0o666;
+
+    pub(super) fn inherit_all(new: &File, old: &Path) -> io::Result<()> {
+        let old = File::open(old)?;
+        let metadata = old.metadata()?;
+        // A change of owner clears the capabilities and set-user-ID, so it comes first.
+        fchown(new, Some(metadata.uid()), Some(metadata.gid())).map_err(|cause| not_kept("owner and group", &cause))?;
+        for name in attribute_names(&old)? {
+            let shown = format!("attribute {}", name.display());
+            if SIGNATURES.iter().any(|signature| name == *signature) {
+                return Err(not_kept(&shown, &io::Error::other("it signs the old content")));
+            }
+            if name != ACCESS_LIST {
+                copy_attribute(&name, &old, new).map_err(|cause| not_kept(&shown, &cause))?;
+            }
+        }
+        // The list may take away the right to write, which the other attributes need, so it comes last.
+        copy_attribute(ACCESS_LIST.as_ref(), &old, new).map_err(|cause| not_kept("access list", &cause))?;
+        new.set_permissions(metadata.permissions())?;
+        if new.metadata()?.mode() & ALL_MODE_BITS != metadata.mode() & ALL_MODE_BITS {
+            return Err(not_kept("mode", &io::ErrorKind::PermissionDenied.into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn inherit_readers(new: &File, input: &Path, output: &Path) -> io::Result<()> {
+        // The mode of a new, empty file shows the umask, which cannot be read without being changed.
+        let probe = StagedFile::stage(output, EVERYONE, |_| Ok(()))?;
+        let mut mode = fs::metadata(probe.path())?.mode() & EVERYONE;
+        mode &= fs::metadata(output).map_or(EVERYONE, |earlier| earlier.mode() | OWNER | !READ_AND_WRITE);
+        if !fs::metadata(input)?.is_file() {
+            return new.set_permissions(Permissions::from_mode(mode & READ_AND_WRITE));
+        }
+        let input = File::open(input)?;
+        let metadata = input.metadata()?;
+        mode &= metadata.mode();
+        if fchown(new, None, Some(metadata.gid())).is_err() {
+            // The members of the new file's group may be anyone, and those of the input's group are now among the others.
+            let for_both = mode >> 3 & mode & 0o7;
+            mode = mode & OWNER | for_both << 3 | for_both;
+            if attribute(&input, ACCESS_LIST.as_ref())?.is_some() {
+                mode &= OWNER;
+            }
+        }
+        if mode & !OWNER != 0 && copy_attribute(ACCESS_LIST.as_ref(), &input, new).is_err() {
+            mode &= OWNER;
+        }
+        new.set_permissions(Permissions::from_mode(mode))
+    }
+
+    /// Also removes the attribute if only the new file has it, as it has an access list if its folder has a default one.
+    fn copy_attribute(name: &OsStr, old: &File, new: &File) -> io::Result<()> {
+        match (attribute(old, name)?, attribute(new, name)?) {
+            (wanted, present) if wanted == present => Ok(()),
+            (Some(value), _) => new.set_xattr(name, &value),
+            (None, _) => new.remove_xattr(name),
+        }
+    }
+
+    fn attribute(file: &File, name: &OsStr) -> io::Result<Option<Vec<u8>>> {
+        none_if_unsupported(file.get_xattr(name))
+    }
+
+    fn attribute_names(file: &File) -> io::Result<Vec<OsString>> {
+        none_if_unsupported(file.list_xattr().map(Iterator::collect))
+    }
+
+    /// A file system without extended attributes has none to keep.
+    fn none_if_unsupported<T: Default>(result: io::Result<T>) -> io::Result<T> {
+        match result {
+            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(T::default()),
+            other => other,
+        }
+    }
+
+    fn not_kept(what: &str, cause: &io::Error) -> io::Error {
+        io::Error::new(cause.kind(), format!("its {what} cannot be kept: {cause}"))
+    }
+}

@@ -1,0 +1,66 @@
+//! Lists of GPUs, as people type them and as the vendors' tools print them.
+
+/// The columns of `nvidia-smi --query-gpu` that name a GPU, the most exact first.
+const NAMING_COLUMNS: [&str; 3] = ["compute_cap", "name", "gpu_name"];
+/// The fields of `rocminfo` that name a GPU.
+const NAMING_FIELDS: [&str; 2] = ["name:", "marketing name:"];
+/// `rocm_agent_enumerator` lists the CPU under this name.
+const CPU_AGENT: &str = "gfx000";
+
+/// The items between commas, semicolons and line ends. An item may still hold several names with blanks between them.
+pub(super) fn items(text: &str) -> Vec<&str> {
+    let text = text.trim_start_matches('\u{feff}');
+    let mut lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).peekable();
+    let column = lines.peek().and_then(|header| naming_column(header));
+    let items: Vec<&str> = match column {
+        Some(column) => lines.skip(1).filter_map(|row| row.split(',').nth(column)).collect(),
+        None => lines.flat_map(|line| line.split([',', ';'])).collect(),
+    };
+    items.into_iter().filter_map(name_in).collect()
+}
+
+/// The index of the column that names the GPUs, if this line is the header of `nvidia-smi`'s CSV.
+fn naming_column(header: &str) -> Option<usize> {
+    let index_of = |name: &&str| header.split(',').position(|column| column.trim().eq_ignore_ascii_case(name));
+    NAMING_COLUMNS.iter().find_map(index_of)
+}
+
+/// The item without its quotes, and without what the tools print around a name. `None` if it names nothing.
+fn name_in(item: &str) -> Option<&str> {
+    let item = item.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\''));
+    // `nvidia-smi -L` prints `GPU 0: NAME (UUID: …)`, and under that a line for each of the GPU's MIG slices.
+    if let Some((described, _)) = item.split_once("(UUID:") {
+        let (_, name) = described.strip_prefix("GPU ")?.split_once(':')?;
+        return Some(name.trim());
+    }
+    let after_field = |field: &&str| {
+        let (start, rest) = item.split_at_checked(field.len())?;
+        start.eq_ignore_ascii_case(field).then(|| rest.trim())
+    };
+    let name = NAMING_FIELDS.iter().find_map(after_field).unwrap_or(item);
+    (!name.is_empty() && name != CPU_AGENT).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_separator_gives_the_same_items() {
+        for text in ["a100,h100", "a100; h100;", "\u{feff}a100\r\n\r\nh100\r\n", "\"a100\", 'h100'"] {
+            assert_eq!(items(text), ["a100", "h100"], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn the_output_of_the_vendors_tools_is_a_list() {
+        let listed = "GPU 0: NVIDIA A30 (UUID: GPU-5c89)\n  MIG 1g.6gb     Device  0: (UUID: MIG-c6d4)\nGPU 1: Tesla T4 (UUID: GPU-7e)";
+        assert_eq!(items(listed), ["NVIDIA A30", "Tesla T4"]);
+        assert_eq!(items("index, name, memory.total [MiB]\n0, NVIDIA L4, 23034 MiB\n"), ["NVIDIA L4"]);
+        assert_eq!(items("name, compute_cap\nA card of the future, 9.0\n"), ["9.0"]);
+        assert_eq!(
+            items("gfx000\n  Name:    gfx942\n  Marketing Name:  AMD Instinct MI210"),
+            ["gfx942", "AMD Instinct MI210"]
+        );
+    }
+}

@@ -1,0 +1,43 @@
+//! The GPUs of this machine, which the name `native` stands for.
+
+use std::{
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use super::Target;
+
+/// The vendors' and LLVM's tools that list GPUs. Each is absent or fails where its vendor's driver is.
+const TOOLS: [(&str, &[&str]); 6] = [
+    ("nvidia-smi", &["--query-gpu=compute_cap", "--format=csv,noheader"]),
+    ("rocminfo", &[]),
+    ("rocm_agent_enumerator", &[]),
+    ("offload-arch", &[]),
+    ("amdgpu-arch", &[]),
+    ("nvptx-arch", &[]),
+];
+
+/// What those of the tools that are on `PATH` have printed.
+static OUTPUTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let output_of = |&(tool, arguments): &(&str, &[&str])| {
+        let output = Command::new(tool).args(arguments).stdin(Stdio::null()).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    };
+    TOOLS.iter().filter_map(output_of).collect()
+});
+
+/// The processors, each once. `gpu_named` reads one item of a tool's list.
+///
+/// XNACK is left open even where `rocminfo` tells it, since each process can set it with `HSA_XNACK`.
+pub(super) fn gpus(gpu_named: impl Fn(&str) -> Option<Target>) -> Vec<Target> {
+    let items = OUTPUTS.iter().flat_map(|output| super::list::items(output));
+    let without_features = |gpu: Target| match gpu.amd() {
+        Some(id) if id.is_generic() => None,
+        Some(id) => Some(gpu.with_arch(id.processor)),
+        None => Some(gpu),
+    };
+    let mut gpus: Vec<Target> = items.filter_map(gpu_named).filter_map(without_features).collect();
+    gpus.sort();
+    gpus.dedup();
+    gpus
+}

@@ -1,0 +1,290 @@
+//! The checks of one object, program or container.
+
+use std::{collections::BTreeSet, fmt};
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::{
+    Choice, Observer, Question, Sighting, Verdict,
+    coverage::{Coverage, Gpu, Subject},
+    offer::Offer,
+    opened::Opened,
+    registration::{self, Registered},
+};
+use crate::{
+    base::{Arena, Diagnostic, Result, Target, Vendor, text},
+    format::{
+        host::{nvcc, read},
+        images::Leaf,
+        payload::names,
+    },
+    tools::loading::{Fit, Inventory, Loader, Machine, Requirement},
+};
+
+pub(super) struct Examination<'e, 'a> {
+    question: Question<'e>,
+    leaf: &'e Leaf<'a>,
+    pub(super) verdict: &'e mut Verdict,
+    offer: Offer,
+}
+
+impl<'e, 'a> Examination<'e, 'a> {
+    pub(super) fn new(question: Question<'e>, leaf: &'e Leaf<'a>, verdict: &'e mut Verdict) -> Self {
+        Self { question, leaf, verdict, offer: Offer::default() }
+    }
+
+    pub(super) fn problem(&mut self, problem: Diagnostic) {
+        self.add(problem, true);
+    }
+
+    pub(super) fn warning(&mut self, warning: Diagnostic) {
+        self.add(warning, false);
+    }
+
+    fn add(&mut self, finding: Diagnostic, is_problem: bool) {
+        self.verdict.add(finding.within(&self.leaf.origin), is_problem);
+    }
+
+    /// Adds what is found to the verdict, and tells which GPUs are served.
+    pub(super) fn run(mut self, observer: &mut Observer<'_>, arena: &'a Arena) -> Result<Offer> {
+        let leaf = self.leaf;
+        if let Some(host) = leaf.host.filter(|_| leaf.images.is_empty())
+            && self.code_is_elsewhere(host, arena)?
+        {
+            return Ok(self.offer);
+        }
+        self.offer.labels.extend(leaf.images.iter().map(|image| image.stored.label()));
+        let has_cuda = self.offer.labels.iter().any(|(target, _)| target.vendor() == Vendor::Nvidia);
+        self.offer.is_from_nvcc = has_cuda && leaf.host.is_some_and(nvcc::has_made);
+        let Some(mut images) = self.open_images() else {
+            self.offer.is_incomplete = true;
+            return Ok(self.offer);
+        };
+        let inventory = Inventory::of(leaf)?;
+        let registered = match leaf.host {
+            Some(host) => registration::check(host, &inventory, &mut images, arena, &mut self)?,
+            None => Vec::new(),
+        };
+        let kernels = self.kernels_present(registered, &inventory, &images);
+        self.report_emptied(&inventory);
+        self.offer.note_vendors(&inventory, &images);
+
+        let subject = Subject::new(&inventory, &images, &kernels);
+        if self.question.gpus.is_empty() {
+            self.check_own_gpus(&subject)?;
+        }
+        // Each coverage may list every kernel, so few are held at a time.
+        let width = rayon::current_num_threads();
+        for (start, gpus) in (0..).step_by(width).zip(self.question.gpus.chunks(width)) {
+            let coverages: Vec<Result<Coverage<'_>>> = gpus.par_iter().map(|gpu| subject.coverage(gpu)).collect();
+            for (index, coverage) in (start..).zip(coverages) {
+                let coverage = coverage?;
+                observer(Sighting { gpu: index, coverage: &coverage, leaf, inventory: &inventory, images: &images })?;
+                self.report_coverage(&self.question.gpus[index], coverage, &subject);
+            }
+        }
+        Ok(self.offer)
+    }
+
+    /// `None` if some image is damaged.
+    fn open_images(&mut self) -> Option<Vec<Opened>> {
+        let mut images = Vec::new();
+        for opened in Opened::all(&self.leaf.images) {
+            match opened {
+                Ok(image) => images.push(image),
+                Err(error) => self.problem(error.diagnostic().clone()),
+            }
+        }
+        self.verdict.sound_images += images.len();
+        if images.len() < self.leaf.images.len() {
+            return None;
+        }
+        // A bare code object that is not linked is a compiler's output, unless it is meant to serve a GPU.
+        let should_load = self.leaf.host.is_some() || !self.question.gpus.is_empty();
+        let mut remarks = BTreeSet::new();
+        for image in &images {
+            let (target, format) = (&image.target, image.format.name());
+            if image.is_stranded() && should_load {
+                remarks.insert(format!("the {format} image for {target} is not linked, so the runtime cannot load it"));
+            } else if image.is_of_unknown_kind {
+                remarks
+                    .insert("a fatbin has an entry of a kind that fatlink does not know, and cannot check".to_owned());
+            }
+        }
+        remarks.into_iter().for_each(|remark| self.warning(Diagnostic::new(remark)));
+        Some(images)
+    }
+
+    /// Reports a file that has no images, and yet may have all the signs of kernels. Tells whether it is such a file.
+    fn code_is_elsewhere(&mut self, host: &'a [u8], arena: &'a Arena) -> Result<bool> {
+        if read::is_debug_file(host) {
+            if self.verdict.files_checked.is_none() {
+                let problem = Diagnostic::new("this is a separate debug file, which holds no code");
+                self.problem(problem.help("verify the program or library that it belongs to"));
+                self.offer.is_incomplete = true;
+            }
+            return Ok(true);
+        }
+        let Some(section) = read::unread_sections(host, arena)?.into_iter().next() else { return Ok(false) };
+        let mut finding =
+            Diagnostic::new(format!("it has {}, which cannot be checked", read::describe_unread(&section)));
+        if read::is_kpack(&section) {
+            finding = finding.help("verify the library as it was before kpack ran");
+        }
+        self.offer.is_incomplete = true;
+        self.verdict.add(finding.within(&self.leaf.file), !self.question.gpus.is_empty());
+        Ok(true)
+    }
+
+    /// Reports the registered names that no image defines, and gives the kernels that some image does.
+    fn kernels_present(
+        &mut self,
+        mut registered: Vec<Registered>,
+        inventory: &Inventory<'_, '_>,
+        images: &[Opened],
+    ) -> Vec<Registered> {
+        self.verdict.kernels_checked += registered.iter().filter(|entry| entry.is_kernel).count();
+        let is_missing = |entry: &mut Registered| !images.iter().any(|image| entry.is_in(image));
+        let missing = registered.extract_if(.., is_missing).filter(|entry| !inventory.emptied.contains(&entry.kind));
+        let (kernels, variables): (Vec<_>, Vec<_>) = missing.partition(|entry| entry.is_kernel);
+        if !kernels.is_empty() {
+            let names = listed(kernels.iter().map(|entry| &*entry.name));
+            let problem = Diagnostic::new(format!("the host registers kernels that no image holds: {names}"));
+            self.problem(
+                problem.help("link again through fatlink, which names the object whose device code is missing"),
+            );
+        }
+        // A device linker may drop a variable that no kernel uses, which does harm only if the host copies to it.
+        if !variables.is_empty() {
+            let names = listed(variables.iter().map(|entry| &*entry.name));
+            self.warning(Diagnostic::new(format!("the host registers variables that no image holds: {names}")));
+        }
+        registered.retain(|entry| entry.is_kernel);
+        registered
+    }
+
+    fn report_emptied(&mut self, inventory: &Inventory<'_, '_>) {
+        for &kind in &inventory.emptied {
+            let finding =
+                Diagnostic::new(format!("a {kind} fat binary is empty, so any kernels that it had run nowhere"))
+                    .note("`prune` leaves it so if it has no code for the chosen GPUs");
+            let is_asked_about = self.question.gpus.iter().any(|gpu| kind.vendor() == Some(gpu.target().vendor()));
+            if is_asked_about && !self.question.is_partial {
+                self.problem(finding.help("pass --partial if those are never launched"));
+            } else {
+                self.warning(finding);
+            }
+        }
+    }
+
+    /// With no GPU named, the file is held to those that it has images for. If it has some of its registered kernels for one
+    /// of them, it claims to run there, and must have all.
+    fn check_own_gpus(&mut self, subject: &Subject<'_, '_>) -> Result<()> {
+        if subject.kernels.is_empty() && self.question.drivers.is_empty() {
+            return Ok(());
+        }
+        let cpu_devices =
+            subject.images.iter().map(|image| &image.target).filter(|target| target.vendor() == Vendor::Cpu);
+        let mut targets = subject.inventory.own_gpus();
+        targets.extend(cpu_devices.cloned());
+        for target in targets {
+            let Some(machine) = Machine::all(&target, self.question.drivers).into_iter().next() else { continue };
+            let serving = subject.serving(&machine)?;
+            let missing = subject.registered_but_missing(&machine, &serving);
+            self.report_missing(&target, &target.to_string(), missing, subject, false);
+            let requirements = serving.iter().filter_map(|(_, image)| image.requirement.clone());
+            self.check_driver(&target.to_string(), requirements.max(), false);
+        }
+        Ok(())
+    }
+
+    fn report_coverage(&mut self, gpu: &Gpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
+        let is_served = coverage.is_served();
+        let Coverage { mut serving, missing, other_settings, is_perhaps_served, .. } = coverage;
+        // A whole file that has nothing for the GPU is reported once, with the targets that it does have.
+        if !serving.is_empty() || self.leaf.origin != self.leaf.file {
+            self.report_missing(gpu.target(), &gpu.to_string(), missing, subject, gpu.is_optional);
+        }
+        if !is_served {
+            if is_perhaps_served {
+                self.offer.perhaps_served.insert(gpu.target().clone());
+            }
+            return;
+        }
+        self.offer.served.insert(gpu.target().clone());
+        if let Some(other) = other_settings.first() {
+            let warning =
+                Diagnostic::new(format!("{} is served, but {other} lacks some or all of that code", gpu.assumed()));
+            self.warning(warning.help(format!("if your GPUs may be set up so, compile with {}", other.compile_flag())));
+        }
+        let of_images = serving.iter().filter_map(|(_, image)| image.requirement.clone());
+        self.check_driver(&gpu.to_string(), of_images.max().max(Requirement::of_gpu(gpu.target())), gpu.is_optional);
+
+        let has_features = subject.images.iter().any(|image| image.target.arch().contains(':'));
+        let name =
+            if has_features && gpu.target().amd().is_some() { gpu.assumed().to_string() } else { gpu.to_string() };
+        serving.sort_by_key(|(_, image)| (&image.target, image.format));
+        for alike in serving.chunk_by(|(_, one), (_, other)| (&one.target, one.format) == (&other.target, other.format))
+        {
+            let (fit, image) = alike[0];
+            self.record_choice(Choice {
+                gpu: name.clone(),
+                target: image.target.to_string(),
+                format: image.format,
+                images: alike.len(),
+                compiled_at_load: subject.has_linked_code && fit == Fit::Compiled,
+                linked: subject.has_linked_code,
+            });
+        }
+    }
+
+    fn record_choice(&mut self, choice: Choice) {
+        let is_alike = |known: &&mut Choice| Choice { images: choice.images, ..(*known).clone() } == choice;
+        match self.verdict.choices.iter_mut().find(is_alike) {
+            Some(known) => known.images += choice.images,
+            None => self.verdict.choices.push(choice),
+        }
+    }
+
+    fn check_driver(&mut self, gpu: &str, requirement: Option<Requirement>, is_optional: bool) {
+        let Some(needed) = requirement.filter(|needed| needed.is_beyond(self.question.drivers)) else { return };
+        let finding = Diagnostic::new(format!("on {gpu} it needs {needed} or later, for {}", needed.cause));
+        self.verdict.add(finding.within(&self.leaf.file), !is_optional);
+    }
+
+    fn report_missing(
+        &mut self,
+        target: &Target,
+        gpu: &str,
+        kernels: HashSet<&[u8]>,
+        subject: &Subject<'_, '_>,
+        is_optional: bool,
+    ) {
+        if kernels.is_empty() {
+            return;
+        }
+        let mut kernels = Vec::from_iter(kernels);
+        kernels.sort_unstable();
+        let lists = subject.inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::OpenMp);
+        let mut later_images = lists.flat_map(|list| &list.images[1..]).map(|&image| &subject.images[image]);
+        let is_in_a_later_image = later_images.any(|image| kernels.iter().any(|name| image.may_define(name)));
+        let mut finding = Diagnostic::new(format!("some kernels have no code for {gpu}: {}", listed(kernels)));
+        if is_in_a_later_image {
+            finding = finding.note("OpenMP loads only the first image that fits");
+        }
+        if self.question.is_partial || is_optional {
+            return self.warning(finding);
+        }
+        let flag = self.offer.flag_for(target);
+        self.problem(finding.help(format!(
+            "compile their source files with {flag} too, or pass --partial if they are never launched there"
+        )));
+    }
+}
+
+fn listed<'n>(symbols: impl IntoIterator<Item = &'n [u8]>) -> String {
+    // Only those that are shown are demangled.
+    let quoted = |symbol| fmt::from_fn(move |f| write!(f, "`{}`", names::readable(symbol)));
+    text::some_of(symbols.into_iter().map(quoted))
+}

@@ -1,0 +1,100 @@
+//! Which kernels each GPU gets from a file, by names that stay the same from one build to the next.
+
+use std::path::Path;
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+
+use super::{Question, coverage::Gpu};
+use crate::{
+    base::{ImageFormat, Target, target::alias::GPUS},
+    format::payload::names,
+    tools::loading::{ChosenGpu, Selection},
+};
+
+/// A kernel that the later file still has, but no longer for some GPUs that got it from the earlier one.
+pub(crate) struct Narrowed {
+    pub(crate) name: String,
+    pub(crate) family: String,
+    pub(crate) gpus: Vec<String>,
+}
+
+/// Numbers the kernels of both files.
+#[derive(Default)]
+struct Catalogue {
+    by_symbol: HashMap<Box<[u8]>, usize>,
+    /// Each kernel's stable name, and its family.
+    kernels: IndexMap<String, String>,
+}
+
+impl Catalogue {
+    fn number(&mut self, symbol: &[u8]) -> usize {
+        if let Some(&number) = self.by_symbol.get(symbol) {
+            return number;
+        }
+        let text = String::from_utf8_lossy(symbol);
+        let readable = names::readable(symbol);
+        let family = names::family_of(&text, &readable);
+        // A target region's name holds its line, which any edit may change.
+        let name =
+            if names::is_target_region(symbol) { family.clone() } else { names::without_build_namespaces(&readable) };
+        let (number, _) = self.kernels.insert_full(name, family);
+        self.by_symbol.insert(symbol.into(), number);
+        number
+    }
+}
+
+/// The kernels of one file.
+struct Reach {
+    built: HashSet<usize>,
+    /// What each GPU gets. `None` if it loads an image that does not tell its kernels, and so may get all.
+    by_gpu: Vec<Option<HashSet<usize>>>,
+}
+
+impl Reach {
+    fn of(path: &Path, gpus: &[Gpu], catalogue: &mut Catalogue) -> Self {
+        let mut reach = Self { built: HashSet::default(), by_gpu: vec![Some(HashSet::default()); gpus.len()] };
+        Question { gpus, drivers: &[], is_partial: true }.judge(path, &mut |sighting| {
+            if sighting.gpu == 0 {
+                let symbols = sighting.images.iter().flat_map(|image| &image.kernels);
+                reach.built.extend(symbols.map(|symbol| catalogue.number(symbol)));
+            }
+            for (_, image) in &sighting.coverage.serving {
+                let got = &mut reach.by_gpu[sighting.gpu];
+                got.take_if(|_| image.names.is_none() && image.format != ImageFormat::Unknown);
+                got.iter_mut().for_each(|got| got.extend(image.kernels.iter().map(|symbol| catalogue.number(symbol))));
+            }
+            Ok(())
+        });
+        reach
+    }
+}
+
+/// Compares what the GPUs of the `selection`, or else all known GPUs, get from the two files.
+pub(crate) fn narrowed([before, after]: [&Path; 2], selection: Option<&Selection>) -> Vec<Narrowed> {
+    let mut targets: Vec<Target> = match selection {
+        Some(selection) => selection.gpus(&[]).into_iter().map(|gpu| gpu.target).collect(),
+        None => GPUS.iter().map(|known| known.target.clone()).collect(),
+    };
+    targets.sort();
+    targets.dedup();
+    let gpus: Vec<Gpu> = targets.into_iter().map(|target| Gpu::new(ChosenGpu::listed(target), &[])).collect();
+    let mut catalogue = Catalogue::default();
+    let before = Reach::of(before, &gpus, &mut catalogue);
+    let after = Reach::of(after, &gpus, &mut catalogue);
+
+    let mut found = Vec::new();
+    for (number, (name, family)) in
+        catalogue.kernels.into_iter().enumerate().filter(|(number, _)| after.built.contains(number))
+    {
+        let has_lost_it = |&index: &usize| {
+            let had_it = before.by_gpu[index].as_ref().is_some_and(|got| got.contains(&number));
+            had_it && after.by_gpu[index].as_ref().is_some_and(|got| !got.contains(&number))
+        };
+        let lost_by: Vec<String> = (0..gpus.len()).filter(has_lost_it).map(|index| gpus[index].to_string()).collect();
+        if !lost_by.is_empty() {
+            found.push(Narrowed { name, family, gpus: lost_by });
+        }
+    }
+    found
+}

@@ -1,0 +1,158 @@
+//! Whether a machine still gets all that it got from a file, once some of the file's images are gone.
+//!
+//! Mostly it loads the same images as before, and the labels tell so. Only where it loads others are they opened, and the
+//! names of their kernels and variables compared.
+
+use std::hash::BuildHasher;
+
+use foldhash::{HashSet, quality::FixedState};
+use rayon::prelude::*;
+
+use super::{Fit, Inventory, Loaded, Loader, Machine};
+use crate::{
+    base::{ImageFormat, Result},
+    format::{
+        container::ImageReader,
+        payload::{self, Interface},
+    },
+};
+
+/// An image's [`Interface`], with a hash in the place of each name. A large library's names would fill gigabytes.
+pub(super) struct Names {
+    offered: Vec<u64>,
+    weak: Vec<u64>,
+    needed: Vec<u64>,
+}
+
+fn hash_of(name: &[u8]) -> u64 {
+    FixedState::default().hash_one(name)
+}
+
+/// What a machine no longer gets from some fat binaries.
+pub(crate) struct Loss {
+    /// The fat binaries, by their indices. There are several for a device link and its leftovers.
+    pub(super) fat_binaries: Vec<usize>,
+    /// The images that the machine took from them before, and does not take now.
+    pub(crate) images: Vec<usize>,
+    /// The images that it takes now.
+    remaining: Vec<usize>,
+    /// Whether it still gets every kernel and variable, but no longer as machine code.
+    pub(crate) is_only_machine_code: bool,
+}
+
+impl Inventory<'_, '_> {
+    /// What the machine loses if only the images that are `kept` stay in the file.
+    pub(crate) fn losses(&self, machine: &Machine, kept: &[bool]) -> Result<Vec<Loss>> {
+        let before = self.load(machine, &self.everything())?;
+        let after = self.load(machine, kept)?;
+        // The driver takes a device link's image or its leftovers, so those count as one.
+        let is_of_device_link = |&index: &usize| {
+            self.fat_binaries[index].has_leftovers || self.fat_binaries[index].loader == Loader::Leftover
+        };
+        let (device_links, others): (Vec<usize>, Vec<usize>) =
+            (0..self.fat_binaries.len()).partition(is_of_device_link);
+        let mut groups: Vec<Vec<usize>> =
+            others.into_iter().filter(|&index| before[index] != after[index]).map(|index| vec![index]).collect();
+        groups.push(device_links);
+
+        let compare = |group: Vec<usize>| {
+            let [before, after] = [&before, &after].map(|all| merged(group.iter().map(|&index| &all[index])));
+            self.loss(group, &before, &after).transpose()
+        };
+        groups.into_par_iter().filter_map(compare).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn loss(&self, fat_binaries: Vec<usize>, before: &Loaded, after: &Loaded) -> Result<Option<Loss>> {
+        let remaining: Vec<usize> = after.images.iter().map(|&(image, _)| image).collect();
+        let still_loaded: HashSet<usize> = remaining.iter().copied().collect();
+        let replaced: Vec<_> =
+            before.images.iter().copied().filter(|(image, _)| !still_loaded.contains(image)).collect();
+        let mut images: Vec<usize> = replaced.iter().map(|&(image, _)| image).collect();
+        let is_only_machine_code = if before.images.is_empty() {
+            // An image that may serve is all that the machine had, and nothing is known to replace it.
+            let still_possible: HashSet<usize> = after.all().collect();
+            images.extend(before.all().filter(|image| !still_possible.contains(image)));
+            false
+        } else {
+            !images.is_empty() && self.is_replaced(&images, &remaining)?
+        };
+        let has_machine_code = |images: &[(usize, Fit)]| images.iter().any(|&(_, fit)| fit == Fit::Native);
+        let loses_machine_code = has_machine_code(&replaced) && !has_machine_code(&after.images);
+        if images.is_empty() || (is_only_machine_code && !loses_machine_code) {
+            return Ok(None);
+        }
+        Ok(Some(Loss { fat_binaries, images, remaining, is_only_machine_code }))
+    }
+
+    /// Whether the `new` images offer every name that the `old` ones did.
+    fn is_replaced(&self, old: &[usize], new: &[usize]) -> Result<bool> {
+        let mut offered: HashSet<u64> = HashSet::default();
+        for &image in new {
+            match self.names_in(image)? {
+                Some(names) => offered.extend(names.offered.iter().chain(&names.weak)),
+                // Only a link with -dlto reads LTO-IR, so it replaces nothing.
+                None if self.images[image].stored.format() == ImageFormat::LtoIr => {}
+                // SPIR-V and Tile IR are compiled from the same source as the machine code beside them.
+                None => return Ok(true),
+            }
+        }
+        for &image in old {
+            let Some(names) = self.names_in(image)? else { return Ok(false) };
+            if !names.offered.iter().all(|name| offered.contains(name)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether every name that one of these images needs is defined by one of them.
+    pub(super) fn can_be_linked(&self, images: &[usize]) -> Result<bool> {
+        let all: Vec<Option<&Names>> = images.iter().map(|&image| self.names_in(image)).collect::<Result<_>>()?;
+        let known = || all.iter().flatten();
+        let defined: HashSet<&u64> = known().flat_map(|names| names.offered.iter().chain(&names.weak)).collect();
+        Ok(known().flat_map(|names| &names.needed).all(|name| defined.contains(name)))
+    }
+
+    /// The readable names of the kernels and variables that are lost, as far as the images tell them.
+    pub(crate) fn lost_names(&self, loss: &Loss) -> Result<Vec<String>> {
+        let mut remaining: HashSet<u64> = HashSet::default();
+        for &image in &loss.remaining {
+            remaining.extend(self.names_in(image)?.iter().flat_map(|names| names.offered.iter().chain(&names.weak)));
+        }
+        let mut lost = Vec::new();
+        for &image in &loss.images {
+            let mut reader = ImageReader::default();
+            let bytes = reader.read(&self.images[image].stored)?;
+            let offered = Interface::of(&bytes)?.unwrap_or_default().offered;
+            let is_lost = |name: &&[u8]| !remaining.contains(&hash_of(name));
+            lost.extend(offered.into_iter().filter(is_lost).map(payload::names::readable));
+        }
+        Ok(lost)
+    }
+
+    /// `None` if the image's format does not tell.
+    fn names_in(&self, image: usize) -> Result<Option<&Names>> {
+        let read = || {
+            let found = &self.images[image];
+            let mut reader = ImageReader::default();
+            let bytes = reader.read(&found.stored)?;
+            let hashes = |names: Vec<&[u8]>| names.into_iter().map(hash_of).collect();
+            let interface = Interface::of(&bytes).map_err(|error| found.unreadable(error))?;
+            Ok(interface.map(|it| Names {
+                offered: hashes(it.offered),
+                weak: hashes(it.weak),
+                needed: hashes(it.needed),
+            }))
+        };
+        self.names[image].get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+}
+
+fn merged<'l>(parts: impl Iterator<Item = &'l Loaded>) -> Loaded {
+    let mut all = Loaded::default();
+    for part in parts {
+        all.images.extend(&part.images);
+        all.possible.extend(&part.possible);
+    }
+    all
+}

@@ -1,0 +1,52 @@
+//! A real GPU and its driver, with nothing left open.
+
+use super::Driver;
+use crate::base::{
+    Target,
+    target::{AmdId, JetsonRules, Sm, Suffix},
+};
+
+pub(super) const CUDA_WITH_NEW_JETSON_RULES: (u32, u32) = (13, 2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Machine {
+    /// An AMD GPU has each feature on or off. An NVIDIA GPU has the suffix `a`, since it runs the code specific to it.
+    pub(crate) gpu: Target,
+    pub(crate) jetson_rules: JetsonRules,
+}
+
+impl Machine {
+    /// Every machine that a GPU's name may stand for, with one of these drivers if any is for its vendor.
+    ///
+    /// The first is the one to assume. For AMD it has the default settings, SRAM ECC on and XNACK off. For NVIDIA it has
+    /// the older, stricter rules.
+    pub(crate) fn all(named: &Target, drivers: &[Driver]) -> Vec<Self> {
+        let machine = |arch: String, jetson_rules| Self { gpu: named.with_arch(&arch), jetson_rules };
+        if let Some(id) = named.amd() {
+            let settings = |given: Option<bool>, default: bool| given.map_or(vec![default, !default], |it| vec![it]);
+            let mut machines = Vec::new();
+            for sramecc in settings(id.sramecc, true) {
+                for xnack in settings(id.xnack, false) {
+                    let exact = AmdId { sramecc: Some(sramecc), xnack: Some(xnack), ..id };
+                    machines.push(machine(exact.to_string(), JetsonRules::BeforeCuda13_2));
+                }
+            }
+            return machines;
+        }
+        let exact = named.sm().map_or(named.arch().to_owned(), |sm| Sm { suffix: Suffix::Specific, ..sm }.to_string());
+        let rules: &[JetsonRules] = match Driver::release_for(drivers, named.vendor()) {
+            Some(release) if release >= CUDA_WITH_NEW_JETSON_RULES => &[JetsonRules::SinceCuda13_2],
+            Some(_) => &[JetsonRules::BeforeCuda13_2],
+            None => &[JetsonRules::BeforeCuda13_2, JetsonRules::SinceCuda13_2],
+        };
+        rules.iter().map(|&rules| machine(exact.clone(), rules)).collect()
+    }
+
+    /// Whether machine code for this target runs on it.
+    pub(crate) fn runs(&self, code: &Target) -> bool {
+        match code.sm().zip(self.gpu.sm()) {
+            Some((code, gpu)) => code.fits_under(self.jetson_rules, gpu),
+            None => code.fits(&self.gpu),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The oldest NVIDIA driver or ROCm release that can load an image. docs/inspection.md gives the sources.
+
+use std::{fmt, str::FromStr};
+
+use crate::{
+    base::{Error, ImageFormat, Result, Target, Vendor},
+    format::{
+        compress::Codec,
+        container::{Container, StoredImage},
+        payload,
+    },
+};
+
+type Version = (u32, u32);
+
+/// Each release of CUDA, the branch of its Linux driver, and the newest PTX that this compiles.
+#[rustfmt::skip]
+const CUDA: &[(Version, u32, Version)] = &[
+    ((10, 0), 410, (6, 3)), ((10, 1), 418, (6, 4)), ((10, 2), 440, (6, 5)), ((11, 0), 450, (7, 0)),
+    ((11, 1), 455, (7, 1)), ((11, 2), 460, (7, 2)), ((11, 3), 465, (7, 3)), ((11, 4), 470, (7, 4)),
+    ((11, 5), 495, (7, 5)), ((11, 6), 510, (7, 6)), ((11, 7), 515, (7, 7)), ((11, 8), 520, (7, 8)),
+    ((12, 0), 525, (8, 0)), ((12, 1), 530, (8, 1)), ((12, 2), 535, (8, 2)), ((12, 3), 545, (8, 3)),
+    ((12, 4), 550, (8, 4)), ((12, 5), 555, (8, 5)), ((12, 6), 560, (8, 5)),
+    ((12, 7), 565, (8, 6)), ((12, 8), 570, (8, 7)),
+    ((12, 9), 575, (8, 8)), ((13, 0), 580, (9, 0)), ((13, 1), 590, (9, 1)), ((13, 2), 595, (9, 2)),
+    ((13, 3), 610, (9, 3)), ((13, 4), 615, (9, 4)),
+];
+/// From this release on, any driver of the same major release runs a cubin.
+const MINOR_COMPATIBILITY: u32 = 11;
+/// Outside the table, PTX's major number is taken to be this much below CUDA's, as it is inside.
+const PTX_LAG: u32 = 4;
+const ZSTD_FATBINS: Version = (12, 4);
+const CONCATENATED_ENTRIES: Version = (13, 4);
+/// A version whose first number is at least this is that of a driver, and not that of CUDA or ROCm.
+const FIRST_DRIVER_BRANCH: u32 = 100;
+
+/// The first ROCm for code objects of versions 4, 5 and 6.
+const CODE_OBJECTS: [Version; 3] = [(4, 1), (5, 0), (6, 3)];
+/// The same for compressed bundles of versions 2 and 3.
+const COMPRESSED_BUNDLES: [Version; 2] = [(6, 2), (7, 0)];
+const GENERIC_PROCESSORS: Version = (6, 4);
+const AMD_SPIRV: Version = (6, 4);
+
+/// The first CUDA or ROCm that knows each of the recent GPUs.
+#[rustfmt::skip]
+const GPUS: [(&str, Version); 14] = [
+    ("sm_86", (11, 1)), ("sm_87", (11, 4)), ("sm_89", (11, 8)), ("sm_90", (11, 8)), ("sm_100", (12, 8)),
+    ("sm_101", (12, 8)), ("sm_120", (12, 8)), ("sm_103", (12, 9)), ("sm_121", (12, 9)), ("sm_110", (13, 0)),
+    ("gfx942", (6, 0)), ("gfx1200", (6, 4)), ("gfx1201", (6, 4)), ("gfx950", (7, 0)),
+];
+
+/// The oldest release of a vendor's software that can load something. Those of one vendor are ordered by release.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Requirement {
+    pub(crate) is_rocm: bool,
+    pub(crate) release: Version,
+    pub(crate) cause: String,
+}
+
+impl Requirement {
+    fn cuda(release: Version, cause: impl Into<String>) -> Self {
+        Self { is_rocm: false, release, cause: cause.into() }
+    }
+
+    fn rocm(release: Version, cause: impl Into<String>) -> Self {
+        Self { is_rocm: true, release, cause: cause.into() }
+    }
+
+    pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
+        let is_its_row = |(name, _): &&(&str, Version)| gpu.with_arch(name).is_refined_by(gpu);
+        let &(name, release) = GPUS.iter().find(is_its_row)?;
+        Some(Self { is_rocm: gpu.vendor() == Vendor::Amd, release, cause: format!("{name} itself") })
+    }
+
+    /// What an NVIDIA GPU needs to run the machine code that it has shared with others only since then.
+    pub(crate) fn of_jetson_rules(gpu: &Target) -> Option<Self> {
+        gpu.sm().map(|_| {
+            Self::cuda(super::machine::CUDA_WITH_NEW_JETSON_RULES, "machine code that embedded GPUs share with others")
+        })
+    }
+
+    pub(crate) fn of_compression(image: &StoredImage<'_>) -> Option<Self> {
+        if let Some(version) = image.bundle_version() {
+            let cause = format!("compressed bundles of version {version}");
+            return Some(Self::rocm(COMPRESSED_BUNDLES[usize::from(version > 2)], cause));
+        }
+        if image.is_concatenated() {
+            return Some(Self::cuda(CONCATENATED_ENTRIES, "the entries of `nvcc --concat`"));
+        }
+        let is_zstd = image.container == Container::Fatbin && image.compression() == Some(Codec::Zstd);
+        is_zstd.then(|| Self::cuda(ZSTD_FATBINS, "zstd"))
+    }
+
+    /// `plain` is the image's content.
+    pub(crate) fn of_code(image: &StoredImage<'_>, plain: &[u8]) -> Option<Self> {
+        if image.format() == ImageFormat::Spirv && super::is_for_vendor(&image.target, Vendor::Amd) {
+            return Some(Self::rocm(AMD_SPIRV, "SPIR-V"));
+        }
+        if image.target.amd().is_some_and(|id| id.is_generic()) {
+            return Some(Self::rocm(GENERIC_PROCESSORS, "generic processors"));
+        }
+        let version @ (major, minor) = payload::version(plain)?;
+        match image.format() {
+            ImageFormat::Hsaco => {
+                let known = CODE_OBJECTS.get(major.checked_sub(4)? as usize).or(CODE_OBJECTS.last());
+                Some(Self::rocm(*known?, format!("code objects of version {major}")))
+            }
+            ImageFormat::Ptx if version < CUDA[0].2 => None,
+            ImageFormat::Ptx => {
+                let known = CUDA.iter().find(|&&(.., ptx)| ptx == version).map(|&(release, ..)| release);
+                let release = known.unwrap_or((major.saturating_add(PTX_LAG), minor));
+                Some(Self::cuda(release, format!("PTX {major}.{minor}")))
+            }
+            ImageFormat::TileIr => Some(Self::cuda(version, format!("Tile IR {major}.{minor}"))),
+            _ => {
+                let release = (major, if major < MINOR_COMPATIBILITY { minor } else { 0 });
+                Some(Self::cuda(release, format!("cubins of CUDA {major}.{minor}")))
+            }
+        }
+    }
+
+    /// Whether one of the drivers is of this vendor, and too old.
+    pub(crate) fn is_beyond(&self, drivers: &[Driver]) -> bool {
+        let vendor = if self.is_rocm { Vendor::Amd } else { Vendor::Nvidia };
+        Driver::release_for(drivers, vendor).is_some_and(|installed| installed < self.release)
+    }
+}
+
+/// This shows the release, without the cause.
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.release;
+        match CUDA.iter().find(|(release, ..)| *release == self.release) {
+            _ if self.is_rocm => write!(f, "ROCm {major}.{minor}"),
+            Some((_, branch, _)) => write!(f, "driver {branch} (CUDA {major}.{minor})"),
+            None => write!(f, "the driver of CUDA {major}.{minor}"),
+        }
+    }
+}
+
+/// The NVIDIA driver or the ROCm that is installed where a file is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Driver {
+    /// `None` for a bare number such as `12.4`, which may be a release of either.
+    vendor: Option<Vendor>,
+    /// The release of CUDA that the driver came with, or that of ROCm.
+    release: Version,
+}
+
+impl Driver {
+    /// The oldest of the releases that are given for this vendor.
+    pub(crate) fn release_for(drivers: &[Self], vendor: Vendor) -> Option<Version> {
+        let of_vendor = drivers.iter().filter(|driver| driver.vendor.is_none_or(|own| own == vendor));
+        of_vendor.map(|driver| driver.release).min()
+    }
+}
+
+/// Reads `550`, `550.54.15`, `CUDA 12.4`, `rocm-6.3.3` or `6.3`.
+impl FromStr for Driver {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refusal = || {
+            Error::usage(format!("`{text}` is not the version of a driver"))
+                .help("give NVIDIA's driver as 550.54 or cuda-12.4, and AMD's as rocm-6.3")
+        };
+        let lower = text.trim().to_lowercase();
+        let (name, version) = lower.split_at(lower.find(|c: char| c.is_ascii_digit()).ok_or_else(refusal)?);
+        let vendor = match name.trim_end_matches([' ', '-', '_', '=', ':']) {
+            "" => None,
+            "cuda" | "nvidia" | "r" => Some(Vendor::Nvidia),
+            "rocm" | "amd" => Some(Vendor::Amd),
+            _ => return Err(refusal()),
+        };
+        // ROCm's file `.info/version` has a build number after a dash.
+        let numbers = version.split(['.', '-']).map(|number| number.parse::<u32>().map_err(|_| refusal()));
+        let numbers: Vec<u32> = numbers.collect::<Result<_>>()?;
+        let release = (numbers[0], numbers.get(1).copied().unwrap_or(0));
+        if release.0 < FIRST_DRIVER_BRANCH {
+            return Ok(Self { vendor, release });
+        }
+        if vendor == Some(Vendor::Amd) {
+            return Err(refusal());
+        }
+        let came_with = CUDA.iter().rfind(|&&(_, branch, _)| branch <= release.0);
+        Ok(Self { vendor: Some(Vendor::Nvidia), release: came_with.map_or((0, 0), |&(release, ..)| release) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_is_named_by_its_branch_or_its_release() {
+        let releases = |text: &str| {
+            let drivers = [text.parse().unwrap()];
+            [Vendor::Nvidia, Vendor::Amd].map(|vendor| Driver::release_for(&drivers, vendor))
+        };
+        for text in ["550", "550.54.15", "R550", "552.22", "CUDA 12.4", "cuda-12.4.1\r\n"] {
+            assert_eq!(releases(text), [Some((12, 4)), None], "{text}");
+        }
+        assert_eq!(releases("560.35"), [Some((12, 6)), None]);
+        assert_eq!(releases("ROCm 6.3.3-74"), [None, Some((6, 3))]);
+        assert_eq!(releases("10.0"), [Some((10, 0)); 2]);
+        for text in ["", "new", "12.x", "rocm-550", "99999999999"] {
+            assert!(text.parse::<Driver>().is_err(), "{text}");
+        }
+    }
+}

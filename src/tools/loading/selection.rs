@@ -1,0 +1,295 @@
+//! The GPUs that a user's list stands for, and the images that they need.
+
+use std::{collections::BTreeSet, fmt};
+
+use super::{Inventory, Loaded, Loader, Machine, rules};
+use crate::{
+    base::{
+        ImageFormat, Result, Target,
+        target::{Selector, Sm, Suffix, alias::GPUS},
+    },
+    format::container::Label,
+};
+
+/// This stands for the GPUs that NVIDIA has yet to make, which run nothing but PTX without a suffix.
+const FUTURE_GPU: &str = "sm_9990";
+
+/// A user's list of GPUs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selection {
+    /// There is one for each name in the list.
+    selectors: Vec<Selector>,
+}
+
+/// One GPU that the list stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ChosenGpu {
+    pub(crate) target: Target,
+    preference: Preference,
+    pub(crate) naming: Naming,
+}
+
+/// How a GPU came to be chosen, which decides whether the input must have code for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Naming {
+    /// The list names it.
+    Listed,
+    /// An alias or `native` names it. Those may span vendors, and serve for many files.
+    InAlias,
+    /// It is one of a family, of a glob's matches, or of the GPUs after `N+PTX`. Each such group has a number.
+    InGroup(usize),
+}
+
+/// Which images a GPU is to get, if they hold all that it would get otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Preference {
+    /// It gets what it would load from the whole file.
+    None,
+    /// `compute_90` asks for what is compiled at load.
+    Ptx,
+    /// `9.0+PTX` asks the same for the later GPUs. But a cubin with a suffix uses instructions that other PTX cannot
+    /// express, so its kernels would be there only in name.
+    PtxOrSuffixedCubin,
+    /// A generic AMD processor, or an NVIDIA family such as `sm_100f`, asks for that code on each of its GPUs.
+    Code(Target),
+}
+
+impl Preference {
+    fn includes(&self, (target, format): &Label) -> bool {
+        match self {
+            Self::None => true,
+            Self::Ptx => *format != ImageFormat::Cubin,
+            Self::PtxOrSuffixedCubin => {
+                *format != ImageFormat::Cubin || target.sm().is_some_and(|sm| sm.suffix != Suffix::None)
+            }
+            Self::Code(named) => named.is_refined_by(target),
+        }
+    }
+}
+
+impl ChosenGpu {
+    pub(crate) fn listed(target: Target) -> Self {
+        Self { target, preference: Preference::None, naming: Naming::Listed }
+    }
+
+    /// Whether the user has accepted that its code is compiled at load.
+    pub(crate) fn accepts_ptx(&self) -> bool {
+        matches!(self.preference, Preference::Ptx | Preference::PtxOrSuffixedCubin)
+    }
+
+    /// Whether the list names it as `compute_90` does.
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.preference == Preference::Ptx
+    }
+
+    /// Whether an image with this label may serve it, with any setting or driver.
+    pub(crate) fn may_load(&self, label: &Label) -> bool {
+        self.machines().iter().any(|machine| rules::fit(machine, Loader::Runtime, label).is_some())
+    }
+
+    /// Whether such an image is also of the kind that the list asks for.
+    pub(crate) fn prefers(&self, label: &Label) -> bool {
+        self.preference.includes(label) && self.may_load(label)
+    }
+
+    /// Whether it only comes along with a GPU that the list names, as those after `N+PTX` do.
+    pub(crate) fn is_extra(&self) -> bool {
+        matches!(self.preference, Preference::PtxOrSuffixedCubin | Preference::Code(_))
+    }
+
+    pub(crate) fn is_future(&self) -> bool {
+        self.target.arch() == FUTURE_GPU
+    }
+
+    /// Whether fatlink's table has its processor. Otherwise it is newer than fatlink, or its name is mistyped.
+    pub(crate) fn is_known(&self) -> bool {
+        let is_it = |known: &Target| known.is_refined_by(&self.target) || self.target.fits(known);
+        self.is_future() || GPUS.iter().any(|known| is_it(&known.target))
+    }
+
+    pub(crate) fn machines(&self) -> Vec<Machine> {
+        Machine::all(&self.target, &[])
+    }
+}
+
+impl fmt::Display for ChosenGpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_future() { f.write_str("future GPUs") } else { self.target.fmt(f) }
+    }
+}
+
+impl Selection {
+    /// `None` if there is no list.
+    pub(crate) fn parse(lists: &[String]) -> Result<Option<Self>> {
+        let selectors = Selector::parse_all(lists)?;
+        Ok((!selectors.is_empty()).then_some(Self { selectors }))
+    }
+
+    pub(crate) fn of_gpu(gpu: &Target) -> Self {
+        Self { selectors: vec![Selector::Gpu(gpu.clone())] }
+    }
+
+    /// The names in the list that must choose some code and do not, given the targets that are `present`.
+    ///
+    /// Of a family or an alias only some GPUs need be served. But an ID that nobody knows is mistyped, wherever it stands.
+    pub(crate) fn unserved(&self, present: &[&Target], is_served: impl Fn(&ChosenGpu) -> bool) -> Vec<String> {
+        let is_required = |gpu: &ChosenGpu| match gpu.naming {
+            Naming::Listed => true,
+            Naming::InAlias => !gpu.is_known(),
+            Naming::InGroup(_) => false,
+        };
+        let name = |gpu: ChosenGpu| {
+            if gpu.is_virtual() { gpu.to_string().replace("sm_", "compute_") } else { gpu.to_string() }
+        };
+        let gpus = self.gpus(present).into_iter().filter(|gpu| is_required(gpu) && !is_served(gpu));
+        gpus.map(name).chain(self.patterns_without_match(present)).collect()
+    }
+
+    /// The globs of the list that match neither a known GPU nor one of these targets, and so must be mistyped.
+    pub(crate) fn patterns_without_match(&self, present: &[&Target]) -> Vec<String> {
+        let all = || GPUS.iter().map(|known| &known.target).chain(present.iter().copied());
+        let without_match = self.selectors.iter().filter(|selector| !all().any(|target| selector.matches(target)));
+        let pattern = |selector: &Selector| match selector {
+            Selector::Glob(pattern, _) => Some(pattern.to_string()),
+            _ => None,
+        };
+        without_match.filter_map(pattern).collect()
+    }
+
+    /// The GPUs that the list stands for, among the known ones and those that `present` names.
+    ///
+    /// A GPU is there once for each name that includes it.
+    pub(crate) fn gpus(&self, present: &[&Target]) -> Vec<ChosenGpu> {
+        let is_unknown_gpu = |target: &&Target| {
+            (target.sm().is_some() || target.amd().is_some()) && !ChosenGpu::listed((*target).clone()).is_known()
+        };
+        let unknown: BTreeSet<&Target> = present.iter().copied().filter(is_unknown_gpu).collect();
+        let all: Vec<&Target> = GPUS.iter().map(|known| &known.target).chain(unknown).collect();
+        let mut expansion = Expansion { all: &all, groups: 0, gpus: Vec::new() };
+        self.selectors.iter().for_each(|selector| expansion.add(selector, Naming::Listed));
+        expansion.gpus
+    }
+
+    /// Whether the list asks for the image by its own label. `compute_90` asks for no cubin.
+    pub(crate) fn matches(&self, label: &Label) -> bool {
+        fn matches(selector: &Selector, label: &Label) -> bool {
+            match selector {
+                Selector::List(items) => items.iter().any(|item| matches(item, label)),
+                Selector::Virtual(_) => label.1 != ImageFormat::Cubin && selector.matches(&label.0),
+                _ => selector.matches(&label.0),
+            }
+        }
+        self.selectors.iter().any(|selector| matches(selector, label))
+    }
+
+    /// The images that the list matches, and those that one of its GPUs may load. Only those that are `allowed` count.
+    pub(crate) fn needed(&self, inventory: &Inventory<'_, '_>, allowed: &[bool]) -> Result<Vec<bool>> {
+        let labels = inventory.labels(|_| true);
+        let matched: BTreeSet<&Label> = labels.iter().copied().filter(|label| self.matches(label)).collect();
+        let is_matched = |image: usize| allowed[image] && matched.contains(&inventory.images[image].stored.label());
+        let mut needed: Vec<bool> = (0..inventory.images.len()).map(is_matched).collect();
+
+        let targets: Vec<&Target> = labels.iter().map(|(target, _)| target).collect();
+        let mut gpus = self.gpus(&targets);
+        gpus.retain(|gpu| targets.iter().any(|target| rules::is_for_vendor(target, gpu.target.vendor())));
+        let mut with_preference = Vec::new();
+        for gpu in &gpus {
+            let is_preferred =
+                |image: usize| allowed[image] && gpu.preference.includes(&inventory.images[image].stored.label());
+            let preferred: Vec<bool> = (0..allowed.len()).map(is_preferred).collect();
+            for machine in gpu.machines() {
+                mark(&mut needed, inventory.pick(&machine, &preferred).iter().flat_map(Loaded::all));
+                if gpu.preference != Preference::None {
+                    mark(&mut needed, own_choice_where_lacking(inventory, &machine, &preferred, allowed)?);
+                    with_preference.push(machine);
+                }
+            }
+        }
+        // An image that stays for one GPU may be what another now loads, in the place of the one that it prefers.
+        loop {
+            let before = needed.clone();
+            for machine in &with_preference {
+                let lacking = own_choice_where_lacking(inventory, machine, &needed, allowed)?;
+                mark(&mut needed, lacking);
+            }
+            if needed == before {
+                return Ok(needed);
+            }
+        }
+    }
+}
+
+fn mark(mask: &mut [bool], images: impl IntoIterator<Item = usize>) {
+    images.into_iter().for_each(|image| mask[image] = true);
+}
+
+/// The `allowed` images that the machine takes by itself, from the fat binaries whose `offered` images lose it something.
+fn own_choice_where_lacking(
+    inventory: &Inventory<'_, '_>,
+    machine: &Machine,
+    offered: &[bool],
+    allowed: &[bool],
+) -> Result<Vec<usize>> {
+    let own_choice = inventory.pick(machine, allowed);
+    let losses = inventory.losses(machine, offered)?.into_iter().filter(|loss| !loss.is_only_machine_code);
+    Ok(losses.flat_map(|loss| loss.fat_binaries).flat_map(|index| own_choice[index].all()).collect())
+}
+
+/// Turns the names of a list into GPUs.
+struct Expansion<'e> {
+    /// Every GPU that a group may include.
+    all: &'e [&'e Target],
+    groups: usize,
+    gpus: Vec<ChosenGpu>,
+}
+
+impl Expansion<'_> {
+    fn add(&mut self, selector: &Selector, naming: Naming) {
+        let all = self.all.iter().map(|&gpu| gpu.clone());
+        match selector {
+            Selector::Gpu(gpu) => self.add_with_its_family(gpu, naming),
+            Selector::Virtual(gpu) => {
+                self.gpus.push(ChosenGpu { target: gpu.clone(), preference: Preference::Ptx, naming })
+            }
+            Selector::Onward(first) => {
+                self.add_with_its_family(first, naming);
+                let number = |gpu: &Target| gpu.sm().map(|sm| sm.number);
+                let later = all.filter(|gpu| number(gpu) > number(first)).chain([first.with_arch(FUTURE_GPU)]);
+                self.add_group(later, &Preference::PtxOrSuffixedCubin);
+            }
+            Selector::List(items) => items.iter().for_each(|item| self.add(item, Naming::InAlias)),
+            Selector::Glob(pattern, aliases) => {
+                let without_aliases = Selector::Glob(pattern.clone(), Vec::new());
+                self.add_group(all.filter(|gpu| without_aliases.matches(gpu)), &Preference::None);
+                aliases.iter().for_each(|alias| self.add(alias, Naming::InAlias));
+            }
+            Selector::Triple(_) | Selector::Family(_) => {
+                self.add_group(all.filter(|gpu| selector.matches(gpu)), &Preference::None);
+            }
+        }
+    }
+
+    /// A generic AMD processor and an NVIDIA target with the suffix `f` each stand for several GPUs.
+    fn add_with_its_family(&mut self, target: &Target, naming: Naming) {
+        self.gpus.push(ChosenGpu { naming, ..ChosenGpu::listed(target.clone()) });
+        let all = self.all.iter();
+        let preference = Preference::Code(target.clone());
+        match (target.amd(), target.sm()) {
+            (Some(generic), _) if generic.is_generic() => {
+                self.add_group(all.filter_map(|gpu| gpu.with_features_of(target)), &preference);
+            }
+            (_, Some(family @ Sm { suffix: Suffix::Family, .. })) => {
+                let is_later_member = |gpu: Sm| gpu.number > family.number && family.fits(gpu);
+                let members = all.filter(|gpu| gpu.sm().is_some_and(is_later_member));
+                self.add_group(members.map(|&gpu| gpu.clone()), &preference);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_group(&mut self, members: impl Iterator<Item = Target>, preference: &Preference) {
+        let naming = Naming::InGroup(self.groups);
+        self.groups += 1;
+        self.gpus.extend(members.map(|target| ChosenGpu { target, preference: preference.clone(), naming }));
+    }
+}

@@ -1,0 +1,183 @@
+//! What has become of the files so far, and whether the list of GPUs suits them.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Pruned, PrunedFile, PrunedGpu, Request};
+use crate::{
+    base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, text},
+    format::container::{Label, Storage},
+    tools::{
+        loading::{Census, ChosenGpu, Fit, Naming},
+        package::nothing_matches,
+    },
+};
+
+/// What one file has for the chosen GPUs of the vendors that it has code for. `None` stands for nothing.
+pub(super) type Service = Vec<(ChosenGpu, Option<Fit>)>;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) report: Pruned,
+    /// The labels of the images that could have been dropped.
+    pub(super) labels: BTreeSet<Label>,
+    /// Whether the list of GPUs asks for any of those images.
+    pub(super) serves_the_list: bool,
+    /// Whether any container could take the codec that was asked for.
+    pub(super) can_compress: bool,
+    /// Why some files of a wheel or folder cannot be pruned, though they are sound.
+    pub(super) left_alone: Vec<Error>,
+    libraries: Vec<(Origin, Service)>,
+}
+
+impl Ledger {
+    pub(super) fn add_file(&mut self, origin: &Origin, mut file: PrunedFile, service: Service) {
+        let is_lacking = |target: &Target| service.iter().all(|(gpu, fit)| gpu.target != *target || fit.is_none());
+        let lacking = service.iter().map(|(gpu, _)| gpu).filter(|gpu| is_lacking(&gpu.target));
+        file.nothing_for = lacking.map(ToString::to_string).collect::<IndexSet<_>>().into_iter().collect();
+        self.report.kept += file.kept;
+        self.report.removed += file.removed;
+        self.report.size_before += file.size_before;
+        self.report.size_after += file.size_after;
+        self.report.size_stayed += file.size_stayed;
+        self.report.files.push(file);
+        self.libraries.push((origin.clone(), service));
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        let report = &mut self.report;
+        report.kept += other.report.kept;
+        report.removed += other.report.removed;
+        report.size_before += other.report.size_before;
+        report.size_after += other.report.size_after;
+        report.size_still_linked += other.report.size_still_linked;
+        report.size_stayed += other.report.size_stayed;
+        report.files.extend(other.report.files);
+        report.warnings.extend(other.report.warnings);
+        report.errors.extend(other.report.errors);
+        self.labels.extend(other.labels);
+        self.serves_the_list |= other.serves_the_list;
+        self.can_compress |= other.can_compress;
+        self.left_alone.extend(other.left_alone);
+        self.libraries.extend(other.libraries);
+    }
+
+    /// A wheel in which nothing can be pruned is refused for that reason.
+    pub(super) fn refuse_if_all_are_left_alone(&self) -> Result<()> {
+        all_in_one(self.left_alone.clone()).filter(|_| self.report.files.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// Refuses a list with a name that chooses nothing. A mistyped name would cost the code that it was meant to keep.
+    pub(super) fn judge_list(&self, request: &Request<'_>) -> Result<()> {
+        if !self.serves_the_list && (request.selection.is_some() || !self.can_compress) {
+            return Err(self.with_left_alone(nothing_matches(self.label_names())));
+        }
+        let Some(selection) = &request.selection else { return Ok(()) };
+        let targets: Vec<&Target> = self.labels.iter().map(|(target, _)| target).collect();
+        let is_served = |gpu: &ChosenGpu| {
+            let mut services = self.libraries.iter().flat_map(|(_, service)| service);
+            services.any(|(other, fit)| other.target == gpu.target && fit.is_some())
+                && (!gpu.is_virtual() || self.labels.iter().any(|label| gpu.prefers(label)))
+        };
+        let unserved = selection.unserved(&targets, is_served);
+        if unserved.is_empty() {
+            return Ok(());
+        }
+        Err(self.no_image_matches(&unserved.join(", ")))
+    }
+
+    fn no_image_matches(&self, gpus: &str) -> Error {
+        let error = Error::new(ErrorKind::Check, format!("no image matches {gpus}"));
+        self.with_left_alone(error.note(format!("there is code for {}", text::join(self.label_names(), ", "))))
+    }
+
+    /// The code that a refusal misses may be in a file that cannot be pruned, so such files are named first.
+    fn with_left_alone(&self, refusal: Error) -> Error {
+        all_in_one(self.left_alone.iter().cloned().chain([refusal.clone()]).collect()).unwrap_or(refusal)
+    }
+
+    /// Refuses a wheel or folder in which most libraries have nothing for a chosen GPU, since pruning would gut them.
+    pub(super) fn judge_package(&self, request: &Request<'_>) -> Result<()> {
+        if request.options.force {
+            return Ok(());
+        }
+        // A group of GPUs is judged as one, and a library serves it if it serves any of them.
+        let are_judged_together = |one: &ChosenGpu, other: &ChosenGpu| match one.naming {
+            Naming::InGroup(_) => one.naming == other.naming && one.target.vendor() == other.target.vendor(),
+            Naming::Listed | Naming::InAlias => one.target == other.target,
+        };
+        let all = self.libraries.iter().flat_map(|(_, service)| service).map(|(gpu, _)| gpu);
+        let all: IndexSet<&ChosenGpu> = all.filter(|gpu| !gpu.is_extra()).collect();
+        for &gpu in &all {
+            let mut census = Census::default();
+            for (library, service) in &self.libraries {
+                let fits = service.iter().filter(|(other, _)| are_judged_together(gpu, other)).map(|(_, fit)| fit);
+                if let Some(best) = fits.max() {
+                    census.add(library, best.is_some());
+                }
+            }
+            if census.is_mostly_lacking() {
+                let gpus: IndexSet<String> =
+                    all.iter().filter(|other| are_judged_together(gpu, other)).map(ToString::to_string).collect();
+                let gpus = text::some_of(gpus);
+                if census.lacking.len() == census.libraries {
+                    return Err(self.no_image_matches(&gpus));
+                }
+                return Err(Error::from_diagnostic(ErrorKind::Check, census.describe(&gpus))
+                    .help("if those libraries are never used there, pass --force"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each target, with its format where that is needed to tell what it serves.
+    fn label_names(&self) -> impl Iterator<Item = String> {
+        self.labels.iter().map(|(target, format)| {
+            let has_other_format = self.labels.iter().any(|other| other.0 == *target && other.1 != *format);
+            if has_other_format || *format == ImageFormat::Ptx {
+                format!("{target} ({})", format.name())
+            } else {
+                target.to_string()
+            }
+        })
+    }
+
+    pub(super) fn into_report(mut self, request: &Request<'_>) -> Pruned {
+        let warning = |error: &Error| error.diagnostic().clone().note("the file is left as it is");
+        self.report.warnings.extend(self.left_alone.iter().map(warning));
+        let asks_for_compression = request.options.storage.is_some_and(|storage| storage != Storage::Plain);
+        if asks_for_compression && !self.can_compress && !self.report.files.is_empty() {
+            let message = "nothing was compressed, since only bundles (zstd, zlib) and fatbins (zstd, lz4) can be";
+            self.report.warnings.push(Diagnostic::new(message));
+        }
+        let mut gpus: IndexMap<&Target, PrunedGpu> = IndexMap::new();
+        for (_, service) in &self.libraries {
+            let mut counted = HashSet::default();
+            for (gpu, fit) in service {
+                if !counted.insert(&gpu.target) {
+                    continue;
+                }
+                let counts = gpus
+                    .entry(&gpu.target)
+                    .or_insert_with(|| PrunedGpu { gpu: gpu.to_string(), ..PrunedGpu::default() });
+                *match fit {
+                    Some(Fit::Native) => &mut counts.native,
+                    Some(Fit::Compiled) => &mut counts.compiled,
+                    Some(Fit::Perhaps) => &mut counts.perhaps,
+                    None => &mut counts.nothing,
+                } += 1;
+            }
+        }
+        gpus.sort_keys();
+        Pruned { gpus: gpus.into_values().collect(), ..self.report }
+    }
+}
+
+/// One error that shows all of these, so that none hides another. `None` if there are none.
+pub(super) fn all_in_one(errors: Vec<Error>) -> Option<Error> {
+    let mut errors = errors.into_iter();
+    let first = errors.next()?;
+    Some(errors.fold(first, |all, other| all.note(format!("also {}", other.diagnostic().headline()))))
+}

@@ -1,0 +1,155 @@
+//! Where a pruned file goes. It is written aside, and gets its name only when all files have passed their checks.
+
+use std::{
+    fs,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::base::{
+    Arena, Error, Result,
+    sys::{
+        access::{self, FileId},
+        files::{self, StagedFile},
+    },
+};
+
+pub(super) struct Output {
+    destination: Destination,
+    is_dry_run: bool,
+    /// The new file under its temporary names, one for each name that it is to get.
+    staged: Vec<StagedFile>,
+    /// The content, if it is not written to a file of its own.
+    spilled: Option<fs::File>,
+    is_written: bool,
+}
+
+enum Destination {
+    /// The file is replaced under each of these names, which are hard links to it.
+    InPlace(Vec<PathBuf>),
+    /// A new file is written, which gets its permissions from the input.
+    Copy { input: PathBuf, output: PathBuf },
+    /// The content goes to a device or a pipe.
+    Stream(PathBuf),
+    /// The content becomes a member of a wheel.
+    Member,
+}
+
+impl Output {
+    /// `names` are hard links to one file.
+    pub(super) fn in_place(names: Vec<PathBuf>, is_dry_run: bool) -> Self {
+        Self::new(Destination::InPlace(names), is_dry_run)
+    }
+
+    pub(super) fn from_input(input: &Path, output: &Path, is_dry_run: bool) -> Result<Self> {
+        let output = files::behind_links(output)?;
+        let is_input = fs::canonicalize(&output).is_ok_and(|own| fs::canonicalize(input).is_ok_and(|its| its == own));
+        let destination = match (files::is_stream(&output), is_input) {
+            (true, _) => Destination::Stream(output),
+            (false, true) => Destination::InPlace(vec![output]),
+            (false, false) => Destination::Copy { input: input.to_owned(), output },
+        };
+        Ok(Self::new(destination, is_dry_run))
+    }
+
+    pub(super) fn member() -> Self {
+        Self::new(Destination::Member, false)
+    }
+
+    fn new(destination: Destination, is_dry_run: bool) -> Self {
+        Self { destination, is_dry_run, staged: Vec::new(), spilled: None, is_written: false }
+    }
+
+    /// Whether the input stays where it is if nothing is written.
+    pub(super) fn is_optional(&self) -> bool {
+        matches!(self.destination, Destination::InPlace(_) | Destination::Member)
+    }
+
+    pub(super) fn is_in_place(&self) -> bool {
+        matches!(self.destination, Destination::InPlace(_))
+    }
+
+    /// Writes the content aside, and gives it back as it was written.
+    pub(super) fn write<'a>(
+        &mut self,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        arena: &'a Arena,
+    ) -> Result<&'a [u8]> {
+        self.is_written = true;
+        let path = match &self.destination {
+            Destination::InPlace(names) if !self.is_dry_run => &names[0],
+            Destination::Copy { output, .. } if !self.is_dry_run => output,
+            _ => return self.spill(content, arena).map_err(Arena::spill_failed),
+        };
+        let staged = StagedFile::write_private(path, content)?;
+        let written = arena.map(staged.path())?;
+        self.staged.push(staged);
+        Ok(written)
+    }
+
+    fn spill<'a>(
+        &mut self,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        arena: &'a Arena,
+    ) -> io::Result<&'a [u8]> {
+        let file = tempfile::tempfile()?;
+        let mut out = BufWriter::new(&file);
+        content(&mut out)?;
+        out.flush()?;
+        drop(out);
+        let written = arena.map_written(&file)?;
+        if !self.is_dry_run {
+            self.spilled = Some(file);
+        }
+        Ok(written)
+    }
+
+    /// Forgets what was written, so that the input stays as it is.
+    pub(super) fn discard(&mut self) {
+        self.staged.clear();
+        self.spilled = None;
+        self.is_written = false;
+    }
+
+    /// Gives what was written its permissions and its further names. After this, only renaming is left to do.
+    pub(super) fn prepare(&mut self) -> Result<()> {
+        let Some(staged) = self.staged.first() else { return Ok(()) };
+        match &self.destination {
+            Destination::InPlace(names) => {
+                let inherited = access::inherit_all(staged, &names[0]);
+                inherited.map_err(|cause| Error::io("replace", &names[0], &cause))?;
+                let links: Vec<StagedFile> =
+                    names[1..].iter().map(|name| staged.link_for(name)).collect::<Result<_>>()?;
+                self.staged.extend(links);
+                Ok(())
+            }
+            Destination::Copy { input, output } => {
+                access::inherit_readers(staged, input, output).map_err(|cause| Error::io("write", output, &cause))
+            }
+            Destination::Stream(_) | Destination::Member => Ok(()),
+        }
+    }
+
+    /// The size of the old file, if it is replaced and yet stays on the disk under other hard links.
+    pub(super) fn size_still_linked(&self) -> u64 {
+        let Destination::InPlace(names) = &self.destination else { return 0 };
+        let has_other_links =
+            |file: &fs::Metadata| FileId::with_link_count(file).is_some_and(|(_, count)| count > names.len() as u64);
+        let old = fs::metadata(&names[0]).ok().filter(|_| self.is_written);
+        old.filter(has_other_links).map_or(0, |old| old.len())
+    }
+
+    /// The content of a member. `None` if it is to stay as it is.
+    pub(super) fn into_member(self, arena: &Arena) -> Result<Option<&[u8]>> {
+        self.spilled.map(|file| arena.map_written(&file).map_err(Arena::spill_failed)).transpose()
+    }
+
+    pub(super) fn commit(self) -> Result<()> {
+        if let (Destination::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
+            let arena = Arena::default();
+            let content = arena.map_written(file).map_err(Arena::spill_failed)?;
+            return files::write_atomically(path, |out| out.write_all(content));
+        }
+        self.staged.into_iter().try_for_each(StagedFile::commit)
+    }
+}

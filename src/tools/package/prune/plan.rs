@@ -1,0 +1,229 @@
+//! Which images of one object, program or container stay.
+
+use foldhash::{HashMap, HashSet};
+
+use super::Request;
+use crate::{
+    base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
+    format::{container::Label, images::Leaf},
+    tools::loading::{ChosenGpu, FatBinary, Fit, Inventory, Loaded, Loader, Loss, is_unknown_kind},
+};
+
+pub(super) struct Plan {
+    /// Whether the user wants each image. Some that are not wanted have to stay.
+    pub(super) wanted: Vec<bool>,
+    /// Whether each image stays.
+    pub(super) kept: Vec<bool>,
+    /// Whether an image that could have been dropped stays because the list of GPUs asks for it.
+    pub(super) serves_the_list: bool,
+    /// The labels that go from each container, by the container's offset.
+    dropped: HashMap<usize, HashSet<Label>>,
+}
+
+impl Plan {
+    /// Fails if a chosen GPU would lose a kernel, a variable or its machine code.
+    pub(super) fn new(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Result<Self> {
+        let allowed = allowed(request, inventory);
+        let needed = match &request.selection {
+            Some(selection) => selection.needed(inventory, &allowed)?,
+            None => allowed,
+        };
+        let label = |image: usize| inventory.images[image].stored.label();
+        let is_wanted = |image: usize| always_stays(request, &label(image)).unwrap_or(needed[image]);
+        let wanted: Vec<bool> = (0..needed.len()).map(is_wanted).collect();
+
+        let gpus = chosen_gpus(request, inventory);
+        let mut kept = wanted.clone();
+        if relies_on_leftovers(&gpus, inventory, &kept)? {
+            keep_device_links_whole(inventory, &mut kept);
+        }
+        let mut dropped = HashMap::default();
+        for fat_binary in &inventory.fat_binaries {
+            // A container is pruned by its labels, so images that share one share their fate.
+            let staying: HashSet<Label> =
+                fat_binary.images.iter().filter(|&&it| kept[it]).map(|&it| label(it)).collect();
+            for &image in &fat_binary.images {
+                kept[image] = must_stay_whole(fat_binary, &staying) || staying.contains(&label(image));
+            }
+        }
+        for fat_binary in &inventory.fat_binaries {
+            let going: HashSet<Label> =
+                fat_binary.images.iter().filter(|&&it| !kept[it]).map(|&it| label(it)).collect();
+            let containers = fat_binary.images.iter().map(|&image| inventory.images[image].container_offset);
+            for container in containers.filter(|_| !going.is_empty()) {
+                dropped.entry(container).or_insert_with(|| going.clone());
+            }
+        }
+        if !dropped.is_empty() {
+            gpus.iter().try_for_each(|gpu| refuse_loss(request, gpu, inventory, &kept))?;
+        }
+
+        let touchable = inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray);
+        let serves_the_list = touchable.flat_map(|fat_binary| &fat_binary.images).any(|&image| needed[image]);
+        Ok(Self { wanted, kept, serves_the_list, dropped })
+    }
+
+    pub(super) fn drops_any(&self) -> bool {
+        !self.dropped.is_empty()
+    }
+
+    /// Whether any image goes from the container at this offset.
+    pub(super) fn drops_from(&self, container: usize) -> bool {
+        self.dropped.contains_key(&container)
+    }
+
+    /// Whether the images with this label stay in the container at this offset.
+    pub(super) fn keeps(&self, container: usize, label: &Label) -> bool {
+        self.dropped.get(&container).is_none_or(|labels| !labels.contains(label))
+    }
+}
+
+/// Code may know the size of a container that no record leads to. An OpenMP record with no image would send every region
+/// to the host, without a word.
+fn must_stay_whole(fat_binary: &FatBinary, staying: &HashSet<Label>) -> bool {
+    fat_binary.is_stray || (fat_binary.loader == Loader::OpenMp && staying.is_empty())
+}
+
+/// The images that the options do not rule out.
+fn allowed(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Vec<bool> {
+    let formats = &request.options.formats;
+    let has_format = |format| formats.is_empty() || formats.contains(&format);
+    let mut allowed: Vec<bool> = inventory.images.iter().map(|image| has_format(image.stored.format())).collect();
+    if request.options.drop_unlinked {
+        let leftovers = inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::Leftover);
+        leftovers.flat_map(|fat_binary| &fat_binary.images).for_each(|&image| allowed[image] = false);
+    }
+    allowed
+}
+
+/// Whether an image stays, if that does not depend on the chosen GPUs.
+fn always_stays(request: &Request<'_>, label: &Label) -> Option<bool> {
+    if is_unknown_kind(label) {
+        return Some(true);
+    }
+    let is_named = || request.selection.as_ref().is_some_and(|selection| selection.matches(label));
+    (label.0.vendor() == Vendor::Cpu).then(|| !request.options.drop_cpu || is_named())
+}
+
+/// The GPUs of the user's list or, with no list, those that the file has images for.
+pub(super) fn chosen_gpus(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Vec<ChosenGpu> {
+    if let Some(selection) = &request.selection {
+        let labels = inventory.labels(|_| true);
+        return selection.gpus(&labels.iter().map(|(target, _)| target).collect::<Vec<&Target>>());
+    }
+    inventory.own_gpus().into_iter().map(ChosenGpu::listed).collect()
+}
+
+/// The stored bytes of those images that no listed GPU needs, in a file that is not pruned.
+pub(super) fn size_for_other_gpus(request: &Request<'_>, leaf: &Leaf<'_>) -> Result<u64> {
+    let Some(selection) = request.selection.as_ref().filter(|_| !leaf.images.is_empty()) else { return Ok(0) };
+    let inventory = Inventory::of(leaf)?;
+    let needed = selection.needed(&inventory, &inventory.everything())?;
+    let others = leaf
+        .images
+        .iter()
+        .zip(needed)
+        .filter(|(image, is_needed)| !always_stays(request, &image.stored.label()).unwrap_or(*is_needed));
+    Ok(others.map(|(image, _)| image.stored.stored_size).sum())
+}
+
+/// Whether the driver would link the leftovers for some GPU.
+fn relies_on_leftovers(gpus: &[ChosenGpu], inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<bool> {
+    if !inventory.fat_binaries.iter().any(|fat_binary| fat_binary.loader == Loader::Leftover) {
+        return Ok(false);
+    }
+    let is_used_leftover =
+        |(fat_binary, loaded): (&FatBinary, Loaded)| fat_binary.loader == Loader::Leftover && !loaded.is_empty();
+    for machine in gpus.iter().flat_map(ChosenGpu::machines) {
+        if inventory.fat_binaries.iter().zip(inventory.load(&machine, kept)?).any(is_used_leftover) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Leaves the smallest image in each fat binary of a device link that would be empty, so that the driver finds the link
+/// as nvcc makes it.
+fn keep_device_links_whole(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
+    for fat_binary in &inventory.fat_binaries {
+        let is_of_device_link = fat_binary.has_leftovers || fat_binary.loader == Loader::Leftover;
+        if is_of_device_link && !fat_binary.images.iter().any(|&image| kept[image]) {
+            let smallest = fat_binary.images.iter().min_by_key(|&&image| inventory.images[image].stored.stored_size);
+            smallest.into_iter().for_each(|&image| kept[image] = true);
+        }
+    }
+}
+
+/// Asks the model what the GPU gets with and without the dropped images.
+fn refuse_loss(request: &Request<'_>, gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<()> {
+    let formats = &request.options.formats;
+    let asks_for_ptx_alone = formats.iter().any(|format| is_compiled_at_load(*format))
+        && !formats.iter().any(|format| matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco));
+    let may_lose_machine_code = gpu.accepts_ptx() || asks_for_ptx_alone;
+    for machine in gpu.machines() {
+        let mut losses = inventory.losses(&machine, kept)?;
+        losses.retain(|loss| !(loss.is_only_machine_code && may_lose_machine_code));
+        if let Some(first) = losses.first() {
+            return Err(describe_loss(request, gpu, inventory, first, losses.len())?);
+        }
+    }
+    Ok(())
+}
+
+fn is_compiled_at_load(format: ImageFormat) -> bool {
+    matches!(format, ImageFormat::Ptx | ImageFormat::TileIr | ImageFormat::Spirv | ImageFormat::Bitcode)
+}
+
+/// `count` is the number of fat binaries in which the GPU loses something. The first one's loss is described.
+fn describe_loss(
+    request: &Request<'_>,
+    gpu: &ChosenGpu,
+    inventory: &Inventory<'_, '_>,
+    loss: &Loss,
+    count: usize,
+) -> Result<Error> {
+    let names = inventory.lost_names(loss)?;
+    let what = match (loss.is_only_machine_code, names.is_empty()) {
+        (true, _) => "its machine code".to_owned(),
+        (false, true) => "code that it could load".to_owned(),
+        (false, false) => text::some_of(names.iter().map(|name| format!("`{name}`"))),
+    };
+    let lost = &inventory.images[loss.images[0]].stored;
+    let mut error = Error::new(ErrorKind::Check, format!("{gpu} would lose {what}")).note(format!(
+        "it gets that from the {} image for {}",
+        lost.format().name(),
+        lost.target
+    ));
+    if count > 1 {
+        error = error.note(format!("it would lose something in {count} fat binaries in all"));
+    }
+    let formats = &request.options.formats;
+    if !formats.is_empty() && !formats.contains(&lost.format()) {
+        error = error.help(format!("keep the format {} too", lost.format().name()));
+    } else if request.options.drop_unlinked {
+        error = error
+            .help("keep the unlinked images: the driver links those for a GPU that the linked image does not serve");
+    }
+    Ok(error.help(if request.selection.is_some() {
+        format!("or leave {gpu} out of the list of GPUs")
+    } else {
+        "or list the GPUs to keep; with no list, all that the file has images for are kept".to_owned()
+    }))
+}
+
+/// The best that the GPU gets from the images that stay. `Fit::Perhaps` also stands for what it gets only with a driver or
+/// a setting that is not the assumed one.
+pub(super) fn best_fit(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Option<Fit>> {
+    let mut best = None;
+    for (index, machine) in gpu.machines().iter().enumerate() {
+        let all = inventory.fat_binaries.iter().zip(inventory.load(machine, kept)?);
+        for (_, loaded) in all.filter(|(fat_binary, loaded)| !fat_binary.is_stray && !loaded.is_empty()) {
+            let sure = loaded.images.iter().map(|&(_, fit)| fit).max().filter(|_| index == 0);
+            best = best.max(sure).max(Some(Fit::Perhaps));
+        }
+        if best.is_some() {
+            break;
+        }
+    }
+    Ok(best)
+}

@@ -1,0 +1,356 @@
+//! Pruning one library, program, object, archive or container.
+
+use std::io::{self, Write};
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+
+use super::{
+    PrunedFile, Request, check,
+    ledger::{self, Ledger, Service},
+    linked, objects,
+    output::Output,
+    plan::{self, Plan},
+};
+use crate::{
+    base::{Arena, Error, ErrorKind, Origin, Pieces, Result, Vendor},
+    format::{
+        compress::Codec,
+        container::{self, Container, Pruning, Storage},
+        host::{
+            archive::Archive,
+            edit::{self, archive::NewMember},
+            read::{self, FileKind, Records},
+        },
+        images::{self, Leaf, Place},
+    },
+    tools::loading::Inventory,
+};
+
+/// Zeros compress away in a wheel or a container's layer. Fewer than these are not worth rewriting a file for.
+const NOTABLE_ZEROS: usize = 64 << 10;
+
+/// A file, and what is to become of it.
+pub(super) struct Rewrite<'r, 'a> {
+    request: &'r Request<'r>,
+    origin: &'r Origin,
+    old: &'a [u8],
+    /// The file itself, or those of its members that may hold device code.
+    leaves: Vec<Leaf<'a>>,
+    /// There is one plan for each leaf, and one list of records.
+    plans: Vec<Plan>,
+    records: Vec<Records>,
+    service: Service,
+    ledger: Ledger,
+    arena: &'a Arena,
+}
+
+/// The new bytes of a file.
+enum NewContent<'a> {
+    Plain(Pieces<'a>),
+    Archive(Vec<NewMember<'a>>),
+    Linked(Box<linked::Shrunk<'a>>),
+}
+
+/// Applies a plan to the containers of one leaf.
+#[derive(Clone, Copy)]
+pub(super) struct Editor<'e, 'a> {
+    pub(super) request: &'e Request<'e>,
+    pub(super) plan: &'e Plan,
+    pub(super) arena: &'a Arena,
+}
+
+impl<'r, 'a> Rewrite<'r, 'a> {
+    /// Plans the work, and fails if a chosen GPU would lose anything by it.
+    pub(super) fn new(
+        request: &'r Request<'r>,
+        origin: &'r Origin,
+        old: &'a [u8],
+        leaves: Vec<Result<Leaf<'a>>>,
+        arena: &'a Arena,
+    ) -> Result<Self> {
+        request.report_progress(origin, "reading");
+        let errors = leaves.iter().filter_map(|leaf| leaf.as_ref().err()).cloned().collect();
+        if let Some(error) = ledger::all_in_one(errors) {
+            return Err(error);
+        }
+        let leaves: Vec<Leaf<'a>> = leaves.into_iter().flatten().collect();
+        let mut plans = Vec::new();
+        let mut records = Vec::new();
+        let mut fits = IndexMap::new();
+        let mut ledger = Ledger::default();
+        for leaf in &leaves {
+            let mut plan_leaf = || -> Result<()> {
+                let inventory = Inventory::of(leaf)?;
+                let plan = Plan::new(request, &inventory)?;
+                let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
+                for gpu in listed.filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
+                    let fit = plan::best_fit(&gpu, &inventory, &plan.kept)?;
+                    let (_, best) = fits.entry((gpu.naming, gpu.target.clone())).or_insert((gpu, None));
+                    *best = fit.max(*best);
+                }
+                ledger.labels.extend(inventory.labels(|fat_binary| !fat_binary.is_stray).into_iter().cloned());
+                ledger.serves_the_list |= plan.serves_the_list;
+                plans.push(plan);
+                records.push(inventory.records.unwrap_or_default());
+                Ok(())
+            };
+            plan_leaf().map_err(|error| error.within(&leaf.origin))?;
+        }
+        let service = fits.into_values().collect();
+        Ok(Self { request, origin, old, leaves, plans, records, service, ledger, arena })
+    }
+
+    /// Writes the pruned file and checks it, unless the input can stay as it is.
+    pub(super) fn write_to(mut self, output: &mut Output) -> Result<Ledger> {
+        let content = self.new_content().map_err(|error| error.within(self.origin))?;
+        self.write_content(content, output)
+    }
+
+    /// The same for a file in a wheel or folder. One of a kind that cannot be pruned is left, with a warning.
+    pub(super) fn write_if_possible(mut self, output: &mut Output) -> Result<Ledger> {
+        match self.new_content().map_err(|error| error.within(self.origin)) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                let mut ledger = Ledger::default();
+                ledger.report.size_stayed = self.unwanted_size();
+                ledger.left_alone.push(error);
+                Ok(ledger)
+            }
+            content => self.write_content(content?, output),
+        }
+    }
+
+    fn write_content(mut self, content: Option<NewContent<'a>>, output: &mut Output) -> Result<Ledger> {
+        let arena = Arena::default();
+        let Some(content) = content else {
+            if !output.is_optional() {
+                output.write(|out| out.write_all(self.old), &arena)?;
+                output.prepare()?;
+            }
+            return Ok(self.left_as_it_is());
+        };
+        self.request.report_progress(self.origin, "writing");
+        let written = output.write(|out| content.write_to(self.old, out), &arena)?;
+        self.request.report_progress(self.origin, "checking");
+        let new_leaves = images::leaves(self.origin, written, &arena);
+        let layout = content.as_linked().map(|shrunk| (&shrunk.expected, written));
+        let checked = check::read_back(&self.leaves, &self.plans, new_leaves, layout, self.request.options.storage)
+            .map_err(|error| error.within(self.origin))?;
+
+        let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
+        // An object with fewer images gives its link less to do, even if it has kept its size.
+        let is_smaller = written.len() < self.old.len()
+            || zeroed >= NOTABLE_ZEROS
+            || (content.as_linked().is_none() && image_count(&checked.leaves) < image_count(&self.leaves));
+        // A codec that is asked for may be one that an older driver reads, so it is worth a larger file.
+        let is_converted =
+            self.request.options.storage.is_some() && !codecs(&self.leaves).is_subset(&codecs(&checked.leaves));
+        if (output.is_in_place() && !is_smaller && !is_converted) || (output.is_optional() && written == self.old) {
+            output.discard();
+            return Ok(self.left_as_it_is());
+        }
+        output.prepare()?;
+        if self.request.options.storage.is_some() {
+            let warnings = check::newer_drivers_needed(&self.leaves, &checked.leaves)?;
+            self.ledger.report.warnings.extend(warnings.into_iter().map(|warning| warning.within(self.origin)));
+        }
+        let kept = image_count(&checked.leaves);
+        let file = PrunedFile {
+            kept,
+            removed: image_count(&self.leaves) - kept,
+            size_after: written.len() as u64,
+            size_stayed: checked.size_stayed,
+            size_zeroed: zeroed as u64,
+            emptied_members: self.emptied_members(),
+            ..self.unchanged_file()
+        };
+        self.ledger.add_file(self.origin, file, self.service);
+        Ok(self.ledger)
+    }
+
+    fn left_as_it_is(mut self) -> Ledger {
+        let file = self.unchanged_file();
+        self.ledger.add_file(self.origin, file, self.service);
+        self.ledger
+    }
+
+    fn unchanged_file(&self) -> PrunedFile {
+        PrunedFile {
+            path: self.origin.path().to_owned(),
+            member: self.origin.member().map(str::to_owned),
+            kept: image_count(&self.leaves),
+            removed: 0,
+            size_before: self.old.len() as u64,
+            size_after: self.old.len() as u64,
+            size_stayed: self.unwanted_size(),
+            size_zeroed: 0,
+            nothing_for: Vec::new(),
+            emptied_members: Vec::new(),
+        }
+    }
+
+    /// A bare image that leaves an archive is not among these, since it is for one GPU alone.
+    fn emptied_members(&self) -> Vec<String> {
+        let is_emptied = |(leaf, plan): &(&Leaf<'_>, &Plan)| {
+            leaf.origin != leaf.file && !is_bare_image(leaf) && plan.drops_any() && !plan.kept.contains(&true)
+        };
+        self.leaves.iter().zip(&self.plans).filter(is_emptied).map(|(leaf, _)| leaf.origin.file_name()).collect()
+    }
+
+    /// The stored bytes of the images that the user does not want.
+    pub(super) fn unwanted_size(&self) -> u64 {
+        let images = self.leaves.iter().zip(&self.plans).flat_map(|(leaf, plan)| leaf.images.iter().zip(&plan.wanted));
+        images.filter(|(_, is_wanted)| !**is_wanted).map(|(image, _)| image.stored.stored_size).sum()
+    }
+
+    /// `None` if there is nothing to change.
+    fn new_content(&mut self) -> Result<Option<NewContent<'a>>> {
+        let storage = self.request.options.storage;
+        let in_containers = self.leaves.iter().flat_map(|leaf| &leaf.images).filter(|image| image.place != Place::Bare);
+        let containers: HashSet<Container> = in_containers.map(|image| image.stored.container).collect();
+        self.ledger.can_compress = containers.into_iter().any(|container| storage_for(container, storage).is_some());
+        if !self.ledger.can_compress && !self.plans.iter().any(Plan::drops_any) {
+            return Ok(None);
+        }
+        let content = match read::identify(self.old) {
+            FileKind::Archive => NewContent::Archive(self.members()?),
+            FileKind::Universal => {
+                return Err(Error::unsupported("a universal file cannot be pruned").help("split it with `lipo -thin`"));
+            }
+            _ if self.leaves[0].is_linked() => {
+                let shrunk =
+                    linked::prune(self.editor(0), self.origin, self.old, &self.leaves[0].images, &self.records[0])?;
+                NewContent::Linked(Box::new(shrunk))
+            }
+            _ => NewContent::Plain(
+                self.editor(0)
+                    .unlinked_file(self.old)?
+                    .ok_or_else(|| Error::unsupported("not a container, object, archive, program, library or wheel"))?,
+            ),
+        };
+        Ok(Some(content))
+    }
+
+    fn editor(&self, leaf: usize) -> Editor<'_, 'a> {
+        Editor { request: self.request, plan: &self.plans[leaf], arena: self.arena }
+    }
+
+    /// A thin archive becomes an ordinary one, so that the files which it names are left alone.
+    fn members(&self) -> Result<Vec<NewMember<'a>>> {
+        let archive = Archive::parse(self.old)?;
+        let files: Vec<(Origin, &'a [u8])> = archive.files(self.origin, self.arena).collect::<Result<_>>()?;
+        // Members may share a name, so each takes the next leaf that has it.
+        let mut leaves_named: HashMap<&Origin, Vec<usize>> = HashMap::default();
+        for (index, leaf) in self.leaves.iter().enumerate().rev() {
+            leaves_named.entry(&leaf.origin).or_default().push(index);
+        }
+        let mut with_leaves = Vec::new();
+        for (origin, bytes) in &files {
+            let is_its_leaf = |leaf: &mut usize| self.leaves[*leaf].size == bytes.len();
+            with_leaves.push((
+                origin,
+                *bytes,
+                leaves_named.get_mut(origin).and_then(|leaves| leaves.pop_if(is_its_leaf)),
+            ));
+        }
+
+        let prune_member = |(origin, bytes, leaf): (&Origin, &'a [u8], Option<usize>)| {
+            let name = origin.member().unwrap_or_default();
+            let name = if archive.is_thin() { name.rsplit('/').next().unwrap_or(name) } else { name };
+            let content = match leaf {
+                Some(leaf) if is_bare_image(&self.leaves[leaf]) && self.plans[leaf].drops_any() => return Ok(None),
+                Some(leaf) => self.editor(leaf).unlinked_file(bytes).map_err(|error| error.within(origin))?,
+                None => None,
+            };
+            Ok(Some((name.to_owned(), content.unwrap_or_else(|| bytes.into()))))
+        };
+        let members: Vec<Result<_>> = with_leaves.into_par_iter().map(prune_member).collect();
+        members.into_iter().filter_map(Result::transpose).collect()
+    }
+}
+
+impl<'a> Editor<'_, 'a> {
+    /// A pruned object, or containers that lie end to end. `None` for any other kind of file.
+    fn unlinked_file(self, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
+        if container::recognise(bytes).is_some() {
+            let parts = self.containers(bytes, 0)?;
+            return Ok(Some(parts.map_or(bytes.into(), closed_up)));
+        }
+        let is_object = matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode);
+        let is_image = images::bare_target(bytes)?.is_some_and(|target| target.vendor() != Vendor::Cpu);
+        if is_object && !is_image { objects::prune(self, bytes).map(Some) } else { Ok(None) }
+    }
+
+    /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Each stays even if it is
+    /// empty, since host code points at it. `None` if none of them changes.
+    pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::Part<'a>>>> {
+        let mut parts = Vec::new();
+        let mut is_changed = false;
+        container::each(bytes, |offset| {
+            let (part, length) = self.container(bytes, offset, base + offset)?;
+            is_changed |= !part.bytes.equals(&bytes[offset..offset + length]);
+            parts.push(part);
+            Ok(length)
+        })?;
+        Ok(is_changed.then_some(parts))
+    }
+
+    /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Also gives its old length.
+    pub(super) fn container(self, bytes: &'a [u8], offset: usize, place: usize) -> Result<(edit::Part<'a>, usize)> {
+        let container = container::recognise(&bytes[offset..]).unwrap_or(Container::OffloadBinary);
+        let pruning = Pruning {
+            stays: &|label| self.plan.keeps(place, label),
+            storage: storage_for(container, self.request.options.storage),
+        };
+        let (bytes, length) = (container.format().prune)(&bytes[offset..], &pruning)?;
+        // The alignment is no stricter than it was, so that containers which touched still do.
+        let alignment = 1 << (container.format().alignment | offset).trailing_zeros();
+        Ok((edit::Part { offset, alignment, bytes }, length))
+    }
+}
+
+impl<'a> NewContent<'a> {
+    fn as_linked(&self) -> Option<&linked::Shrunk<'a>> {
+        if let Self::Linked(shrunk) = self { Some(shrunk) } else { None }
+    }
+
+    fn write_to(&self, old: &[u8], out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Plain(pieces) => pieces.write_to(out),
+            Self::Archive(members) => edit::archive::write(members, Some(old), out),
+            Self::Linked(shrunk) => shrunk.content.write_to(out),
+        }
+    }
+}
+
+/// The storage that was asked for, if this kind of container can have it. A wheel or folder may hold both vendors' code,
+/// and one codec is named for all of it.
+pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Option<Storage> {
+    let codecs = container.format().codecs;
+    asked.filter(|storage| match storage {
+        Storage::Compressed { codec: Some(codec), .. } => codecs.contains(codec),
+        _ => !codecs.is_empty(),
+    })
+}
+
+fn is_bare_image(leaf: &Leaf<'_>) -> bool {
+    leaf.images.first().is_some_and(|image| image.place == Place::Bare)
+}
+
+fn image_count(leaves: &[Leaf<'_>]) -> usize {
+    leaves.iter().map(|leaf| leaf.images.len()).sum()
+}
+
+fn codecs(leaves: &[Leaf<'_>]) -> HashSet<Codec> {
+    leaves.iter().flat_map(|leaf| &leaf.images).filter_map(|image| image.stored.compression()).collect()
+}
+
+fn closed_up(parts: Vec<edit::Part<'_>>) -> Pieces<'_> {
+    let mut out = Pieces::default();
+    for part in parts {
+        out.align(part.alignment);
+        out.append(part.bytes);
+    }
+    out
+}
