@@ -20,7 +20,7 @@ use crate::{
         inputs,
         line::{
             Flavor,
-            options::{self, Dialect},
+            options::{self, Dialect, Opt},
         },
     },
     jobs::{exec::Runner, job::Arg},
@@ -39,9 +39,25 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    /// lld's command as a driver has given it, with a placeholder for the device code.
-    pub(crate) fn given(setup: &Setup<'_>, variant: &Variant, args: Vec<OsString>) -> Result<Self> {
-        read_command(&request(setup, variant)?, Answer { program: PathBuf::new(), args })
+    /// lld's command as a driver has given it, with a placeholder for the device code. It gains the options for LTO that
+    /// clang makes of the variant's own.
+    pub(crate) fn given(
+        setup: &Setup<'_>,
+        variant: &Variant,
+        mut args: Vec<OsString>,
+        runner: &Runner<'_>,
+    ) -> Result<Self> {
+        let request = request(setup, variant)?;
+        if !request.words.compiler.is_empty() {
+            let query = [driver::query(&request)?];
+            let log = &runner.run(&query, setup.arena)?[0].log;
+            let answer = driver::answer(log, &query[0].steps[0].program, variant)?;
+            let is_for_lto =
+                |option: &Opt<'_>| option.name.is_some_and(|name| name == "plugin-opt" || name.starts_with("lto-"));
+            let for_lto = options::split(&answer.args, Dialect::Device).filter(is_for_lto);
+            args.extend(for_lto.flat_map(|option| option.words).cloned());
+        }
+        read_command(&request, Answer { program: PathBuf::new(), args })
     }
 
     /// Whether the members alone decide which symbols are used: no option names one, and no other code is linked.

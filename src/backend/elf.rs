@@ -1,7 +1,5 @@
 //! An ELF linker, which does the LTO as well. AMD GPUs and the CPU device both use one.
 
-use std::path::{Path, PathBuf};
-
 use super::{
     Answer, Linker, Named, OUTPUT, Recipe, Request, command::absolute_program, device_line::DeviceLine,
     toolchain::host_linker,
@@ -9,13 +7,13 @@ use super::{
 use crate::{
     base::{Arena, ImageFormat, Result, sys::identity},
     hostlink::{
-        inputs,
+        LinkerProgram, inputs,
         line::{Flavor, LinkLine},
     },
     jobs::job::{Arg, Footprint, Step},
 };
 
-struct ElfLinker(PathBuf);
+struct ElfLinker(LinkerProgram);
 
 pub(super) fn linker(request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
     let program = if identity::is_fatlink(&answer.program) {
@@ -23,17 +21,12 @@ pub(super) fn linker(request: &Request<'_>, answer: &Answer, line: &mut DeviceLi
     } else {
         absolute_program(&answer.program)?
     };
-    if is_lld(&program) {
+    let program = LinkerProgram::new(&program, &LinkLine::new(answer.args.clone(), Flavor::Gnu));
+    if program.is_lld() {
         // lld would read the libraries of `#pragma comment(lib)` unseen by the cache. The host's line has them too.
         line.before.push(vec![Arg::word("--no-dependent-libraries")]);
     }
     Ok(Box::new(ElfLinker(program)))
-}
-
-/// By its name, or by that of the file that it links to.
-pub(crate) fn is_lld(linker: &Path) -> bool {
-    let named = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().contains("lld"));
-    named(linker) || linker.canonicalize().is_ok_and(|real| named(&real))
 }
 
 impl ElfLinker {
@@ -41,7 +34,7 @@ impl ElfLinker {
         let mut args: Vec<Arg> = recipe.before.concat();
         args.extend(inputs.iter().map(|input| Arg::word(&input.name)));
         args.extend(recipe.after.concat().into_iter().chain(last.iter().map(Arg::word)));
-        Ok(vec![Step { threads_option: is_lld(&self.0).then_some("--threads="), ..Step::new(&self.0, args) }])
+        Ok(vec![Step { threads_option: self.0.is_lld().then_some("--threads="), ..Step::new(self.0.path(), args) }])
     }
 }
 
@@ -59,7 +52,11 @@ impl Linker for ElfLinker {
     }
 
     fn part_format(&self) -> Result<ImageFormat, String> {
-        if is_lld(&self.0) { Ok(ImageFormat::Elf) } else { Err(format!("its linker is {}, not lld", self.0.display())) }
+        if self.0.is_lld() {
+            Ok(ImageFormat::Elf)
+        } else {
+            Err(format!("its linker is {}, not lld", self.0.path().display()))
+        }
     }
 
     fn searches(&self, recipe: &Recipe<'_>, arena: &Arena) -> Footprint {

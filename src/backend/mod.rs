@@ -28,7 +28,6 @@ use std::{
 pub(crate) use self::{
     command::{Command, commands},
     cpu::{HostLibraries, Needs},
-    elf::is_lld,
     level::Level,
     recipe::{Input, Recipe},
     variant::Variant,

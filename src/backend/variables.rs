@@ -32,7 +32,28 @@ pub(super) const CLANG: &[&str] = &[
     "ROCM_PATH",
 ];
 
-pub(crate) const ALL: [&[&str]; 3] = [ELF_LINKERS, NVIDIA, CLANG];
+/// The whole names of those whose meaning is known. Another one with such a start may be anything, even a secret.
+pub(crate) const KNOWN: &[&str] = &[
+    "CCC_OVERRIDE_OPTIONS",
+    "CLANG_NO_DEFAULT_CONFIG",
+    "COMPILER_PATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "GCC_EXEC_PREFIX",
+    "GNUTARGET",
+    "HIP_DEVICE_LIB_PATH",
+    "HIP_PATH",
+    "LDEMULATION",
+    "LD_RUN_PATH",
+    "LIBRARY_PATH",
+    "LLD_VERSION",
+    "LLVM_OVERRIDE_PRODUCER",
+    "NVLINK_FLAGS",
+    "NVVM_IR_VER_CHK",
+    "PTXAS_FLAGS",
+    "ROCM_PATH",
+    "SOURCE_DATE_EPOCH",
+];
 
 pub(super) fn of(vendor: Vendor) -> &'static [&'static str] {
     if vendor == Vendor::Nvidia { NVIDIA } else { ELF_LINKERS }

@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsString, path::Path, process::Command};
 
-use super::{clang, monitor::Monitor, wrapper};
+use super::{monitor::Monitor, wrapper};
 use crate::{
     backend::toolchain::host_linker,
     base::{
@@ -12,6 +12,7 @@ use crate::{
     hostlink::line::Flavor,
     link::{
         self, NESTED, Options, Outcome, Words,
+        driver::Clang,
         old_hip_driver::{self, Call},
         settings::{self, Action, Place, SETTINGS},
         targets::choice::Rule,
@@ -94,8 +95,10 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
     }
     if Call::of(&args, &arena).is_some() {
         let mut reader = Reader::new()?;
-        reader.take_own_options(&clang::linker_words(&reader.options.clang_words()))?;
+        let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
+        reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
+        reader.note_invocation();
         let monitor = Monitor::new(reader.options.verbose, reader.options.verbose || reader.options.dry_run);
         if let Some(call) = Call::of(&args, &arena)
             && old_hip_driver::link(&reader.options, call, &arena, &|event| monitor.event(event))?
@@ -103,7 +106,7 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
             return Ok(());
         }
     }
-    let mut command = Command::new(host_linker::real_lld(clang::program())?);
+    let mut command = Command::new(host_linker::real_lld(Clang::parent().map(|clang| clang.program))?);
     command.args(args);
     Err(process::become_program(command))
 }
@@ -120,8 +123,7 @@ impl Reader {
         // A fatlink further up has applied the environment, and its choice of linker led here.
         let mut options =
             if env::var_os(NESTED).is_some() { Options::default() } else { settings::from_environment()? };
-        (options.driver, options.driver_words) = (clang::program(), clang::words());
-        options.device_links_were_ours = clang::finds_our_lld(&options.driver_words);
+        options.clang = Clang::parent();
         Ok(Self { inherited_rules: options.choice.rules.len(), options })
     }
 
@@ -131,15 +133,19 @@ impl Reader {
         if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, Rule::Add(_))) {
             rules.drain(..self.inherited_rules);
         }
-        self.options.invocation = self.options.reproduce.is_some().then(|| env::args_os().collect());
+        self.note_invocation();
         let options = &self.options;
         let monitor = Monitor::new(options.verbose, options.verbose || options.dry_run);
         let outcome = link::run(options, line, &|event| monitor.event(event));
         drop(monitor);
         match outcome? {
             Outcome::Linked(_) => Ok(()),
-            Outcome::HandOver(command, _) => Err(process::become_program(command)),
+            Outcome::HandOver(command, _) => Err(process::become_program(*command)),
         }
+    }
+
+    fn note_invocation(&mut self) {
+        self.options.invocation = self.options.reproduce.is_some().then(|| env::args_os().collect());
     }
 
     /// The line without fatlink's options. If it has none, its response files stay as they are.

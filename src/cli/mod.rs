@@ -24,14 +24,15 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::base::{Error, ErrorKind, Result, sys::process};
+use crate::{
+    base::{Error, ErrorKind, Result, sys::process},
+    link::driver::HIP_LINKER,
+};
 
 /// The names that make fatlink the linker. Without the last seven, `-fuse-ld=` would lead a driver past it.
 const LINKERS: [&str; 10] =
     ["ld", "ld.fatlink", "ld64.fatlink", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "lld-link", "ld64.lld"];
 const WRAPPER: &str = "clang-linker-wrapper";
-/// The device linker of HIP's old driver.
-const HIP_LINKER: &str = "lld";
 
 /// Offload linker wrapper and device-image packager for CUDA, HIP and OpenMP
 #[derive(Parser)]

@@ -98,6 +98,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         "wrapper-time-trace" => drop(options.set("trace", value)?),
         "wrapper-jobs" if value == "jobserver" => options.jobs = None,
         "wrapper-jobs" => drop(options.set("jobs", value)?),
+        "should-extract" => wrapper.gpus.extend(value.to_string_lossy().split(',').map(str::to_owned)),
         "emit-fatbin-only" => wrapper.fatbin_only = true,
         "override-image" => wrapper.override_images.push(kind_and_file(name, value)?),
 
@@ -124,7 +125,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
 
         // The inputs name the targets, and a library's members are taken whenever the program uses them. The trace
         // has few enough events to hold them all.
-        "arch" | "triple" | "should-extract" | "no-amdgpu-whole-archive" | "no-nvptx-whole-archive" => {}
+        "arch" | "triple" | "no-amdgpu-whole-archive" | "no-nvptx-whole-archive" => {}
         // Bitcode needs LTO all the same, and machine code never gets it. The tools are found from the driver.
         "no-lto" | "no-canonical-prefixes" => {}
         "wrapper-time-trace-granularity" => drop(settings::parsed::<u64>(value)?),

@@ -72,7 +72,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::defined_names(input));
     attempt(payload::Interface::of(input));
     attempt(payload::check_loadable(input, None, &Target::new("", "")));
-    black_box(payload::ptx_symbols(input));
+    black_box(payload::symbol_graph(input, &payload::ptx_symbols(input)));
     black_box(payload::unreachable_functions(input));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {
         black_box(payload::names::without_build_ids(&payload::names::readable(&symbol)));

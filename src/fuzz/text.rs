@@ -9,7 +9,10 @@ use crate::{
         target::{self, Selector, alias::Alias},
     },
     format::container::bundle,
-    hostlink::line::{self, Flavor, LinkLine, Quoting, script},
+    hostlink::{
+        line::{self, Flavor, LinkLine, Quoting, script},
+        report,
+    },
     link::{Options, targets::choice::Spec},
 };
 
@@ -17,7 +20,7 @@ pub(super) fn scripts(input: &[u8]) {
     attempt(script::parse(input));
 }
 
-/// A response file, and the linker line that its words make in each syntax.
+/// A response file, and the linker line that its words make in each syntax. Also a dependency file and a trace.
 pub(super) fn lines(input: &[u8]) {
     let text = line::decode_text(input);
     for flavor in [Flavor::Gnu, Flavor::Msvc, Flavor::Darwin] {
@@ -27,6 +30,7 @@ pub(super) fn lines(input: &[u8]) {
         black_box((line.output(), line.dependency_file(), line.search_dirs(), line.only_asks(), line.is_static()));
         black_box(line.with_output(Path::new("out")).with_additions(&["first.o".into()], &[OsString::from("last")]));
     }
+    black_box(report::read_as_every_linker(input));
     black_box(line::edit_dependency_file(input, &["a.o".into()], &["b c.o".into()]));
 }
 

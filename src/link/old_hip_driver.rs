@@ -1,36 +1,28 @@
 //! The device link of HIP's old driver, which calls `lld` once for each GPU.
 //!
 //! By then the driver has chosen the GPU and copied each object's device code to a temporary file, and afterwards it
-//! makes and registers the fat binary itself. So this is a link's middle stages alone, for one given command.
+//! makes and registers the fat binary itself. So this is the middle of a link alone, for one given command.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, path::PathBuf};
 
 use foldhash::HashMap;
 
 use super::{
-    Log, Options, check, device,
-    members::Sources,
-    plan,
+    Log, Options,
+    middle::{Commands, Middle},
+    reproduce, trace,
     units::{
         read,
         unit::{Source, Unit, UnitId},
     },
 };
 use crate::{
-    backend::{Command, Setup, Variant, driver::PLACEHOLDER, toolchain::Llvm},
-    base::{
-        Arena, Diagnostic, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE,
-    },
+    backend::driver::PLACEHOLDER,
+    base::{Arena, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE},
     format::host::read::{FileKind, identify, source_name},
-    hostlink::{
-        inputs,
-        line::{
-            Flavor, LinkLine,
-            options::{self, Dialect},
-        },
+    hostlink::line::{
+        Flavor, LinkLine,
+        options::{self, Dialect},
     },
 };
 
@@ -79,76 +71,79 @@ impl Call {
 
 /// Whether there was device code, and the output is written.
 pub(crate) fn link(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
-    let line = LinkLine::new(call.words, Flavor::Gnu);
-    let (log, hints) = (Log::new(options, &line, observer), &options.hints(&line));
-    let variant = Variant::new(OffloadKind::Hip, call.target);
-    let clang_line = LinkLine::new(options.clang_words(), Flavor::Gnu);
+    trace::record(options, observer, |observer| link_traced(options, call, arena, observer))
+}
 
-    let originals = originals(&clang_line, arena);
+fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
+    let line = &LinkLine::new(call.words, Flavor::Gnu);
+    let log = Log::new(options, line, observer);
+    log.stage("scan");
+    reproduce::write_if_asked(options, line, || call.inputs.clone())?;
+    let output = options.clang.as_ref().map_or_else(|| line.output(), |clang| clang.as_link_line().output());
+
     let mut units = Vec::new();
-    for (index, path) in call.inputs.iter().enumerate() {
-        units.extend(read::file(path, Source::Named(index), arena)?);
+    for path in &call.inputs {
+        units.extend(read::file(path, Source::Host, arena)?);
     }
-    units.iter_mut().enumerate().for_each(|(index, unit)| unit.id = UnitId { source: Source::Host, index });
-    restore_names(&mut units, &originals);
-    log.report(without_code_for(&variant.target, &originals))?;
-    if !units.iter().any(|unit| unit.serves(&variant.target)) {
+    if !units.iter().any(|unit| unit.serves(&call.target)) {
         return Ok(false);
     }
+    let users_files = options.clang.as_ref().map(|clang| clang.input_files(arena)).unwrap_or_default();
+    let originals = users_files.iter().flat_map(|path| read::file(path, Source::Host, arena).unwrap_or_default());
+    let originals: Vec<Unit<'_>> = originals.collect();
+    restore_host_sides(&mut units, &originals);
+    units.extend(originals.into_iter().filter_map(|unit| passed_over(unit, &call.target)));
+    for (index, unit) in units.iter_mut().enumerate() {
+        unit.id = UnitId { source: Source::Host, index };
+    }
 
-    let scratch = &options.scratch(&clang_line.output())?;
-    let runner = &options.runner(scratch, observer)?;
-    let setup = Setup {
-        hints,
-        llvm: Llvm::for_version(hints, units.iter().filter_map(|unit| unit.llvm_major).max()),
-        driver: &Default::default(),
-        host_line: &line,
-        level: None,
-        save_temps: options.save_temps,
-        has_device_code: &|_| false,
+    let scratch = &options.scratch(&output)?;
+    let middle = Middle {
+        options,
+        line,
+        hints: &options.hints(line),
+        units: &units,
+        host: None,
+        runtimes: &[],
+        commands: Commands::Given(&call.target, line.words()),
+        // The driver links one GPU after another into one output.
+        record_name: output.with_added_extension(call.target.to_string()),
+        runner: &options.runner(scratch, observer)?,
         arena,
+        log,
     };
-    // The driver links one GPU after another into one output.
-    let name = clang_line.output().with_added_extension(variant.to_string());
-    let commands = [Command::given(&setup, &variant, line.words().to_vec())?];
-    let sources = Sources::new(&units, None, &line, &[], arena);
-    let plans = plan::make(&commands, sources.select(&commands)?, &sources, &setup, arena, log)?;
-    check::plans(&plans, &units, setup.llvm.as_ref().ok(), log)?;
-    let images = device::link(&plans, &sources, &name, options, runner, arena, log)?;
-    check::results(&plans, &images, setup.llvm.as_ref().ok(), log)?;
-    files::write_atomically(&line.output(), |out| out.write_all(images[0])).map(|()| true)
+    let linked = middle.run()?;
+    files::write_atomically(&line.output(), |out| out.write_all(linked.images[0].1)).map(|()| true)
 }
 
-/// The objects and members on clang's own line. A driver's line is close enough to a linker's to find them.
-fn originals<'a>(clang_line: &LinkLine, arena: &'a Arena) -> Vec<Unit<'a>> {
-    let files = inputs::open(clang_line, Path::new("ld.lld"), arena).map(|inputs| inputs.files()).unwrap_or_default();
-    files.iter().flat_map(|path| read::file(path, Source::Host, arena).unwrap_or_default()).collect()
-}
-
-/// Calls each unit after the user's file that holds the same code, or else after its source.
-fn restore_names<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
-    let mut by_size: HashMap<usize, Vec<(&[u8], &Origin)>> = HashMap::default();
-    for unit in originals {
-        for code in &unit.code {
-            by_size.entry(code.image.bytes.len()).or_default().push((code.image.bytes, &unit.origin));
+/// Gives each unit the name and the host side of the user's object that holds the same code. Without one, it is called
+/// after its source.
+fn restore_host_sides<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
+    let mut by_size: HashMap<usize, Vec<(&[u8], &Unit<'a>)>> = HashMap::default();
+    for original in originals {
+        for code in &original.code {
+            by_size.entry(code.image.bytes.len()).or_default().push((code.image.bytes, original));
         }
     }
     for unit in units.iter_mut().filter(|unit| ImageFormat::of(unit.bytes) == ImageFormat::Bitcode) {
-        let same = by_size.get(&unit.bytes.len()).and_then(|all| all.iter().find(|(bytes, _)| *bytes == unit.bytes));
-        let source = || source_name(unit.bytes).map(|name| Origin::file(files::os_string(&name)));
-        if let Some(origin) = same.map(|&(_, origin)| origin.clone()).or_else(source) {
-            unit.origin = origin;
+        unit.code.iter_mut().for_each(|code| code.kind = Some(OffloadKind::Hip));
+        let mut same_size = by_size.get(&unit.bytes.len()).into_iter().flatten();
+        if let Some((_, original)) = same_size.find(|(bytes, _)| *bytes == unit.bytes) {
+            unit.origin = original.origin.clone();
+            unit.host_symbols = original.host_symbols.clone();
+            unit.constructor = original.constructor.clone();
+        } else if let Some(source) = source_name(unit.bytes) {
+            unit.origin = Origin::file(files::os_string(&source));
         }
     }
 }
 
-/// The driver passes over an object that lacks the GPU, and says nothing.
-fn without_code_for(target: &Target, originals: &[Unit<'_>]) -> check::Findings {
-    let lacks = |unit: &&Unit<'_>| unit.origin.member().is_none() && unit.registers_itself() && !unit.serves(target);
-    let warn = |unit: &Unit<'_>| {
-        Diagnostic::new(format!("has no device code for {target}"))
-            .within(&unit.origin)
-            .help(format!("compile it with {}", target.compile_flag()))
-    };
-    check::Findings { warnings: originals.iter().filter(lacks).map(warn).collect(), errors: Vec::new() }
+/// The user's object as the checks need it, if it lacks the GPU. The driver leaves such an object out, and says nothing.
+fn passed_over<'a>(mut original: Unit<'a>, target: &Target) -> Option<Unit<'a>> {
+    // It is not known whether the host loads a member, and so whether anything registers its kernels.
+    if original.origin.member().is_some() {
+        original.constructor = None;
+        original.host_symbols.clear();
+    }
+    (original.is_bundled && !original.serves(target)).then_some(original)
 }

@@ -2,58 +2,49 @@
 
 use std::path::PathBuf;
 
-use indexmap::IndexSet;
-
 use super::{
-    Options,
+    Host, Link, Options,
     device::Linked,
     register::{self, Purpose, Registration, Request},
-    units::Program,
+    units::{Program, regions},
 };
 use crate::{
-    backend::{
-        Variant,
-        toolchain::{Hints, Llvm},
-    },
-    base::{
-        Arena, Image, OffloadKind, Pieces, Result,
-        sys::{files, process::Scratch},
-    },
+    backend::{Variant, toolchain::Llvm},
+    base::{Image, OffloadKind, Pieces, Result, machine::ObjectFormat, sys::files},
     format::{
         container::{self, FatBinary, RuntimeFormat},
-        host::{
-            nvcc::{self, REGISTER_MODULE},
-            write,
-        },
+        host::write,
     },
     hostlink::line::LinkLine,
     jobs::exec::Runner,
 };
 
-/// Gives the object's path.
-pub(super) fn write(
-    request: &Request<'_>,
-    options: &Options,
-    hints: &Hints,
+/// Writes the registration object into the scratch folder, and gives its path.
+pub(super) fn write<'a>(
+    request: &Request<'a>,
+    host: &Host<'a>,
+    program: &Program<'a>,
+    link: &Link<'_, 'a>,
     runner: &Runner<'_>,
-    scratch: &Scratch,
-    arena: &Arena,
 ) -> Result<PathBuf> {
-    let path = scratch.path().join("fatlink-registration.o");
-    if options.dry_run {
+    let path = link.scratch()?.path().join("fatlink-registration.o");
+    if link.options.dry_run {
         return Ok(path);
     }
-    let plan = register::plan(request)?;
-    let mut object: Pieces<'_> = if plan.code.is_some() {
+    let mut plan = register::plan(request)?;
+    if request.machine.format == ObjectFormat::Elf {
+        // A symbol that the object keeps alive also becomes hidden.
+        plan.keep.extend(regions::symbols_to_hide(&program.units).into_iter().map(<[u8]>::to_vec));
+    }
+    let object: Pieces<'_> = if plan.code.is_some() {
         write::object(&plan, &request.machine)?
     } else {
-        let clang = Llvm::for_version(hints, None)?.tool("clang")?;
-        let job = register::compile_job(&plan, &request.machine, clang, arena)?;
-        runner.run(&[job], arena)?[0].outputs[0].into()
+        let clang = Llvm::for_version(link.hints, None)?.tool("clang")?;
+        let job = register::compile_job(&plan, &request.machine, clang, link.arena)?;
+        runner.run(&[job], link.arena)?[0].outputs[0].into()
     };
-    if matches!(request.purpose, Purpose::Link { exports_modules: true, .. }) {
-        object = nvcc::with_modules_exported(object.iter().collect::<Vec<_>>().concat())?.into();
-    }
+    let object =
+        if link.line.relocatable() { object } else { host.nvcc.finish_registration(object, &program.units)? };
     files::write_atomically(&path, |out| object.write_to(out)).map(|()| path)
 }
 
@@ -78,37 +69,27 @@ pub(super) fn fat_binaries<'a>(
 pub(super) fn request<'a>(
     options: &Options,
     line: &LinkLine,
+    host: &Host<'a>,
     program: &Program<'a>,
     linked: &Linked<'a>,
 ) -> Result<Request<'a>> {
+    let has_images = |kind: &OffloadKind| linked.images.iter().any(|(variant, _)| variant.kind == *kind);
     let mut registrations = Vec::new();
-    for kind in
-        OffloadKind::LINKED.into_iter().filter(|kind| linked.images.iter().any(|(variant, _)| variant.kind == *kind))
-    {
-        let units = || program.units.iter();
-        let of_kind = || units().filter(|unit| unit.has_code_of(kind));
-        // Registration waits for every module that it counts, and one in a finished library would never report.
-        let is_finished =
-            |name: &[u8]| name.strip_prefix(REGISTER_MODULE).is_some_and(|id| program.finished_modules.contains(id));
-        let pulled =
-            linked.pulled_modules.iter().copied().filter(|name| kind == OffloadKind::Cuda && !is_finished(name));
+    for kind in OffloadKind::LINKED.into_iter().filter(has_images) {
+        let entries = program.units.iter().flat_map(|unit| &unit.entries);
+        let units = program.units.iter().filter(|unit| unit.has_code_of(kind));
         registrations.push(Registration {
             kind,
             binaries: if options.dry_run { Vec::new() } else { fat_binaries(options, program, linked, kind)? },
-            entries: units().flat_map(|unit| &unit.entries).filter(|entry| entry.kind == Some(kind)).copied().collect(),
-            old_driver_symbols: of_kind().flat_map(|unit| unit.old_driver_symbols()).collect(),
-            nvcc_modules: of_kind()
-                .flat_map(|unit| unit.nvcc_modules())
-                .chain(pulled)
-                .collect::<IndexSet<&[u8]>>()
-                .into_iter()
-                .collect(),
+            entries: entries.filter(|entry| entry.kind == Some(kind)).copied().collect(),
+            old_driver_symbols: units.flat_map(|unit| unit.old_driver_symbols()).collect(),
+            nvcc_modules: match kind {
+                OffloadKind::Cuda => linked.nvcc.to_register(&program.units, &host.nvcc),
+                _ => Vec::new(),
+            },
         });
     }
-    let purpose = if line.relocatable() {
-        Purpose::Relocatable
-    } else {
-        Purpose::Link { host_size: program.host_size, exports_modules: program.has_twins }
-    };
+    let purpose =
+        if line.relocatable() { Purpose::Relocatable } else { Purpose::Link { host_size: program.host_size } };
     Ok(Request { machine: program.machine.clone(), purpose, registrations })
 }

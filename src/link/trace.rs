@@ -2,41 +2,89 @@
 //!
 //! The file is a JSON object whose `traceEvents` are spans (`"ph": "X"`) with a start and a duration in microseconds.
 //! Spans with one `tid` share a lane. Lane 0 has the stages, and jobs that overlap get lanes of their own.
+//!
+//! HIP's old driver starts fatlink once for each GPU and once for the host. Those runs add to one trace, each with a `pid`
+//! of its own. `otherData` tells them that the file is from the same driver, and when its time starts.
 
 use std::{
     collections::HashMap,
+    fs,
     path::Path,
     sync::{Mutex, PoisonError},
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Options;
 use crate::base::{Event, Observer, Result, sys::files};
 
-/// Runs `link` with an observer that also records its events, and writes them even if it fails.
+/// Runs `link` with an observer that also records its events if the options ask for that, and writes them even if it fails.
 pub(super) fn record<T>(
-    path: Option<&Path>,
+    options: &Options,
     observer: Observer<'_>,
     link: impl FnOnce(Observer<'_>) -> Result<T>,
 ) -> Result<T> {
-    let Some(path) = path else { return link(observer) };
-    let trace = Trace { start: Instant::now(), spans: Mutex::default() };
+    let Some(path) = &options.trace else { return link(observer) };
+    let driver = options.clang.as_ref().map(|clang| clang.process.identity());
+    let file = TraceFile::continued(path, driver);
+    let trace = Trace {
+        start: Instant::now(),
+        offset: file.other_data.start.elapsed().unwrap_or_default().as_micros(),
+        spans: Mutex::new(Spans { run: file.other_data.runs, ..Spans::default() }),
+    };
     let result = link(&|event| {
         trace.record(event);
         observer(event);
     });
-    let written = trace.write(path);
+    let written = trace.write(file, path);
     result.and_then(|value| written.map(|()| value))
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TraceFile {
+    trace_events: Vec<Value>,
+    display_time_unit: String,
+    other_data: Runs,
+}
+
+/// The runs of fatlink that have written to a trace.
+#[derive(Serialize, Deserialize)]
+struct Runs {
+    driver: Option<String>,
+    start: SystemTime,
+    runs: usize,
+}
+
+impl TraceFile {
+    /// The trace that an earlier run for the same driver has left, or else an empty one, with this run counted.
+    fn continued(path: &Path, driver: Option<String>) -> Self {
+        let text =
+            Some(path).filter(|path| driver.is_some() && !files::is_stream(path)).and_then(|path| fs::read(path).ok());
+        let earlier = text.and_then(|text| serde_json::from_slice::<Self>(&text).ok());
+        let mut file = earlier.filter(|file| file.other_data.driver == driver).unwrap_or_else(|| Self {
+            trace_events: Vec::new(),
+            display_time_unit: "ms".to_owned(),
+            other_data: Runs { driver, start: SystemTime::now(), runs: 0 },
+        });
+        file.other_data.runs += 1;
+        file
+    }
 }
 
 struct Trace {
     start: Instant,
+    /// The microseconds that had passed in the trace when this run started.
+    offset: u128,
     spans: Mutex<Spans>,
 }
 
 #[derive(Default)]
 struct Spans {
+    /// The number of this run, from 1.
+    run: usize,
     closed: Vec<Value>,
     stage: Option<(&'static str, u128)>,
     jobs: HashMap<usize, OpenJob>,
@@ -54,7 +102,7 @@ struct OpenJob {
 impl Trace {
     fn record(&self, event: Event<'_>) {
         let spans = &mut *self.spans.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = self.start.elapsed().as_micros();
+        let now = self.now();
         match event {
             Event::Stage(name) => {
                 spans.end_stage(now);
@@ -75,16 +123,23 @@ impl Trace {
         }
     }
 
-    fn write(self, path: &Path) -> Result<()> {
+    fn now(&self) -> u128 {
+        self.offset + self.start.elapsed().as_micros()
+    }
+
+    fn write(self, mut file: TraceFile, path: &Path) -> Result<()> {
+        let now = self.now();
         let mut spans = self.spans.into_inner().unwrap_or_else(PoisonError::into_inner);
-        spans.end_stage(self.start.elapsed().as_micros());
+        spans.end_stage(now);
         let lane_names = (0..=spans.busy.len()).map(|lane| {
             let name = if lane == 0 { "stages".to_owned() } else { format!("jobs {lane}") };
-            json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": lane, "args": {"name": name}})
+            json!({"ph": "M", "name": "thread_name", "pid": spans.run, "tid": lane, "args": {"name": name}})
         });
-        spans.closed.extend(lane_names);
-        let trace = json!({"traceEvents": spans.closed, "displayTimeUnit": "ms"});
-        files::write_atomically(path, |out| writeln!(out, "{trace}"))
+        file.trace_events.extend(spans.closed.iter().cloned().chain(lane_names));
+        files::write_atomically(path, |out| {
+            serde_json::to_writer(&mut *out, &file)?;
+            writeln!(out)
+        })
     }
 }
 
@@ -99,7 +154,7 @@ impl Spans {
     fn end_stage(&mut self, now: u128) {
         if let Some((name, start)) = self.stage.take() {
             self.closed.push(
-                json!({"ph": "X", "cat": "stage", "name": name, "pid": 1, "tid": 0, "ts": start, "dur": now - start}),
+                json!({"ph": "X", "cat": "stage", "name": name, "pid": self.run, "tid": 0, "ts": start, "dur": now - start}),
             );
         }
     }
@@ -109,7 +164,7 @@ impl Spans {
         let (start, lane) = job.started.unwrap_or_else(|| (now, self.free_lane()));
         self.busy[lane] = false;
         self.closed.push(json!({
-            "ph": "X", "cat": "job", "name": job.label, "pid": 1, "tid": lane + 1, "ts": start, "dur": now - start,
+            "ph": "X", "cat": "job", "name": job.label, "pid": self.run, "tid": lane + 1, "ts": start, "dur": now - start,
             "args": {"cached": cached, "waited_us": start - job.queued},
         }));
     }

@@ -1,31 +1,18 @@
 //! Which program started this one, and which files are this program under another name.
 
 use std::{
-    env,
-    ffi::OsString,
-    fs, io,
+    env, fs, io,
     path::{Path, PathBuf},
 };
+
+use super::process::Process;
 
 /// Lists the copies in a folder that could not be given symbolic links, one name on each line.
 const COPIES: &str = "fatlink-copies.txt";
 
 /// The program of the parent process, where the system tells it.
 pub(crate) fn parent_program() -> Option<PathBuf> {
-    #[cfg(target_os = "linux")]
-    return fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok();
-    #[cfg(not(target_os = "linux"))]
-    None
-}
-
-/// The arguments of the parent process, where the system tells them.
-pub(crate) fn parent_arguments() -> Vec<OsString> {
-    #[cfg(target_os = "linux")]
-    if let Ok(line) = fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())) {
-        let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
-        return words.skip(1).map(super::files::os_string).collect();
-    }
-    Vec::new()
+    Process::parent_of_this()?.program()
 }
 
 /// Whether running `program` would start fatlink: this build or another, through a link or as a copy.

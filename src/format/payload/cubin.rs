@@ -20,7 +20,7 @@ use crate::base::{
 type Header = elf::FileHeader64<Le>;
 
 // These are flags in a symbol's `st_other`.
-const KERNEL_SYMBOL: u8 = 0x10;
+pub(super) const KERNEL_SYMBOL: u8 = 0x10;
 const SHARED_MEMORY_SYMBOL: u8 = 0x40;
 /// The sections that hold `__device__` and `__constant__` variables.
 const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.constant3"];

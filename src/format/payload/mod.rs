@@ -8,6 +8,7 @@ mod fingerprint;
 mod interface;
 pub(crate) mod names;
 mod ptx;
+mod references;
 
 use foldhash::HashSet;
 use object::{Object, ObjectSymbol};
@@ -18,6 +19,7 @@ pub(crate) use self::{
     elf::Overhead,
     interface::Interface,
     ptx::{symbols as ptx_symbols, version as ptx_version},
+    references::{Access, SymbolNode, symbol_graph},
 };
 use super::{bitcode::Bitcode, host};
 use crate::base::{

@@ -12,7 +12,7 @@ use crate::{
     format::{
         container,
         host::{
-            archive::{Archive, Member},
+            archive::{Archive, Member, MemberId},
             read::{self, FileKind, SectionRole},
         },
     },
@@ -61,7 +61,30 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// True also for an object that has lost its device code but not its entries, and for a damaged one.
+    /// The name of a member in its archive, or the path of an object by itself.
+    pub(super) fn name(&self) -> &[u8] {
+        match self.content {
+            Content::File(_) => self.file.path().as_os_str().as_encoded_bytes(),
+            Content::Member(member) => member.name,
+        }
+    }
+
+    /// The file that holds this object alone. A member has one only in a thin archive.
+    pub(super) fn path(&self) -> Option<PathBuf> {
+        match self.content {
+            Content::File(_) => Some(self.file.path().to_owned()),
+            Content::Member(member) => member.outside_path(self.file.path()),
+        }
+    }
+
+    /// Whether it has device code, be that finished or still to be linked.
+    pub(super) fn concerns_devices(&self, arena: &'a Arena) -> bool {
+        let has_sections =
+            |bytes| !read::is_ordinary(bytes) && read::device_sections(bytes, arena).is_ok_and(|all| !all.is_empty());
+        self.bytes(arena).is_ok_and(has_sections) || self.has_device_code(arena)
+    }
+
+    /// Whether it has device code that is still to be linked. True also for an object that has lost its device code but not its entries, and for a damaged one.
     pub(super) fn has_device_code(&self, arena: &'a Arena) -> bool {
         let Some(bytes) = self.bytes(arena).ok().filter(|bytes| !read::is_ordinary(bytes)) else { return false };
         if !matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode) {
@@ -72,8 +95,8 @@ impl<'a> Object<'a> {
             || read::entries(bytes, arena).map_or(true, |entries| !entries.is_empty())
     }
 
-    fn header_offset(&self) -> usize {
-        if let Content::Member(member) = self.content { member.id.0 } else { 0 }
+    pub(super) fn member_id(&self) -> Option<MemberId> {
+        if let Content::Member(member) = self.content { Some(member.id) } else { None }
     }
 }
 
@@ -143,7 +166,7 @@ impl<'a> Library<'a> {
         let mut is_listed = vec![false; members.len()];
         let mut symbols = Vec::with_capacity(stored.as_ref().map_or(0, Vec::len));
         for run in stored.unwrap_or_default().chunk_by(|a, b| a.1 == b.1) {
-            if let Ok(position) = members.binary_search_by_key(&run[0].1.0, Object::header_offset) {
+            if let Ok(position) = members.binary_search_by_key(&Some(run[0].1), Object::member_id) {
                 is_listed[position] = true;
                 symbols.extend(run.iter().map(|(name, _)| (*name, self.members.start + position)));
             }
@@ -187,7 +210,7 @@ impl<'a> Library<'a> {
         reads_all_members() && left_out.any(|member| self.object(member).has_device_code(arena))
     }
 
-    fn is_language_runtime(&self) -> bool {
+    pub(super) fn is_language_runtime(&self) -> bool {
         let name = self.origin.path().file_name().unwrap_or_default().as_encoded_bytes();
         LANGUAGE_RUNTIMES.iter().any(|start| name.starts_with(start.as_bytes()))
     }

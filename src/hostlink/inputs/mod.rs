@@ -2,35 +2,36 @@
 
 #[cfg(test)]
 mod agreement;
+mod correcting;
 mod library;
-mod linker;
 mod nesting;
 mod opening;
 mod replacing;
+mod reported;
 mod response;
 mod search;
 mod selection;
+mod witnesses;
 
-use std::{
-    cell::RefCell,
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::{cell::RefCell, ffi::OsString, path::PathBuf};
 
 use foldhash::{HashMap, HashSet};
 
+pub(crate) use self::{
+    correcting::{Circumstances, Correction},
+    replacing::Replacement,
+    response::expand_response_files,
+    search::find_library,
+    selection::{Loaded, Selection},
+};
 use self::{
     library::{Library, Object},
     nesting::Nesting,
     opening::Mode,
     search::Search,
 };
-pub(crate) use self::{
-    response::expand_response_files,
-    search::find_library,
-    selection::{Loaded, Selection},
-};
 use super::{
+    LinkerProgram,
     line::{Directive, Flavor, LinkLine},
     model::{Linker, ObjectId, Step},
 };
@@ -72,7 +73,7 @@ pub(crate) struct Inputs<'a> {
 }
 
 /// Finds and maps the inputs, following scripts. What the linker will reject, such as a missing file, is left to it.
-pub(crate) fn open<'a>(line: &LinkLine, linker: &Path, arena: &'a Arena) -> Result<Inputs<'a>> {
+pub(crate) fn open<'a>(line: &LinkLine, linker: &LinkerProgram, arena: &'a Arena) -> Result<Inputs<'a>> {
     let mut inputs = Inputs {
         arena,
         search: Search::new(line, linker),
@@ -97,13 +98,12 @@ pub(crate) fn open<'a>(line: &LinkLine, linker: &Path, arena: &'a Arena) -> Resu
 }
 
 impl<'a> Inputs<'a> {
-    /// Whether the link needs a closer look. Of most archives, this reads only the index.
-    pub(crate) fn may_hold_device_code(&self) -> bool {
-        self.shows_device_code()
-            || (self.members_name_libraries()
-                && self.resolve().map_or(true, |(all, resolution)| {
-                    resolution.loaded.iter().any(|&(id, _)| all.objects[id].has_device_code(self.arena))
-                }))
+    /// Whether a library that only a loaded member names brings device code. Finding out may take a whole selection.
+    pub(crate) fn members_lead_to_device_code(&self) -> bool {
+        self.members_name_libraries()
+            && self.resolve().map_or(true, |(all, resolution)| {
+                resolution.loaded.iter().any(|&(id, _)| all.objects[id].has_device_code(self.arena))
+            })
     }
 
     /// Whether a member may name further libraries, which only a full selection brings to light. Outside ELF that is
@@ -123,7 +123,8 @@ impl<'a> Inputs<'a> {
             .map_or_else(|| self.clone(), |(all, _)| all)
     }
 
-    fn shows_device_code(&self) -> bool {
+    /// Whether the files on the line need a closer look. Of most archives, this reads only the index.
+    pub(crate) fn may_hold_device_code(&self) -> bool {
         let reads_all_members = || self.search.linker.kind().ignores_index();
         let in_whole_archive = |step: &Step<'_>| matches!(*step, Step::Library { library, whole: true } if self.libraries[library].any_member_has_device_code(self.arena));
         self.named_objects().any(|id| self.objects[id].has_device_code(self.arena))
@@ -151,6 +152,22 @@ impl<'a> Inputs<'a> {
     /// The files that are no object, library or script.
     pub(crate) fn unknown(&self) -> &[PathBuf] {
         &self.unknown
+    }
+
+    /// The symbols that the line and its scripts refer to, as with `-u` and `--defsym`.
+    pub(crate) fn symbols_named_by_options(&self) -> impl Iterator<Item = &[u8]> {
+        let in_settings = self.settings.iter().filter_map(|setting| match setting {
+            Directive::Undefined(name) | Directive::Wanted(name) | Directive::Export(name) | Directive::Wrap(name) => {
+                Some(&name[..])
+            }
+            _ => None,
+        });
+        let in_steps = self.steps.iter().flat_map(|step| match step {
+            Step::Extern(name) => std::slice::from_ref(name),
+            Step::Assign { uses, .. } => uses,
+            _ => &[],
+        });
+        in_settings.chain(in_steps.map(|name| &**name))
     }
 
     pub(crate) fn shared_libraries(&self) -> Vec<PathBuf> {

@@ -9,10 +9,10 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::linker::HostLinker;
 use crate::{
     base::sys::files::os_string,
     hostlink::{
+        LinkerProgram,
         line::{Directive, Flavor, LinkLine},
         model::Linker,
     },
@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Clone)]
 pub(super) struct Search {
-    pub(super) linker: HostLinker,
+    pub(super) linker: LinkerProgram,
     pub(super) flavor: Flavor,
     /// `-r`, which takes no dynamic library.
     pub(super) is_relocatable: bool,
@@ -36,9 +36,9 @@ pub(super) struct Search {
 }
 
 impl Search {
-    pub(super) fn new(line: &LinkLine, linker: &Path) -> Self {
+    pub(super) fn new(line: &LinkLine, linker: &LinkerProgram) -> Self {
         let mut search = Self {
-            linker: HostLinker::new(line, linker),
+            linker: linker.clone(),
             flavor: line.flavor(),
             is_relocatable: line.relocatable(),
             sysroots: Vec::new(),

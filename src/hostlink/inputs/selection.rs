@@ -9,7 +9,10 @@ use rayon::prelude::*;
 use super::{Inputs, Library, Object, SharedFile, opening::embedded_directives};
 use crate::{
     base::{Arena, Origin, Result, Symbol, text},
-    format::host::read::{self, SharedLibrary},
+    format::host::{
+        archive::MemberId,
+        read::{self, SharedLibrary},
+    },
     hostlink::{
         line::Directive,
         model::{self, Cause, Linker, ObjectId, Referrer, Resolution, Step, Wrap},
@@ -17,6 +20,8 @@ use crate::{
 };
 
 pub(crate) struct Selection<'a> {
+    /// The line's inputs, with the libraries that loaded members name.
+    pub(crate) inputs: Inputs<'a>,
     /// In the linker's load order, which decides between weak definitions.
     pub(crate) loaded: Vec<Loaded<'a>>,
     /// In line order, each library once.
@@ -24,32 +29,43 @@ pub(crate) struct Selection<'a> {
     resolution: Resolution<'a>,
 }
 
-impl Selection<'_> {
+impl<'a> Selection<'a> {
     /// Whether an object, a member (loaded or not) or a shared library on the line defines the symbol.
     pub(crate) fn provides(&self, symbol: &[u8]) -> bool {
         self.resolution.provides(symbol)
     }
+
+    /// Each loaded object with the model's cause for loading it.
+    pub(super) fn causes(&self) -> impl Iterator<Item = (ObjectId, Cause<'a>)> {
+        self.resolution.loaded.iter().copied()
+    }
 }
 
 pub(crate) struct Loaded<'a> {
+    pub(super) id: ObjectId,
     pub(crate) origin: Origin,
     pub(crate) bytes: &'a [u8],
-    pub(crate) reason: Reason<'a>,
+    pub(crate) reason: LoadReason<'a>,
+    /// Where the header of a member lies in its archive.
+    pub(crate) member: Option<MemberId>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Reason<'a> {
+pub(crate) enum LoadReason<'a> {
     Named,
     WholeArchive,
     /// The symbol, and the file that needs it unless the line itself does.
     Defines(&'a [u8], Option<Origin>),
+    /// The model did not foresee it.
+    Reported,
 }
 
-impl fmt::Display for Reason<'_> {
+impl fmt::Display for LoadReason<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Named => f.write_str("named on the line"),
             Self::WholeArchive => f.write_str("its whole archive is linked"),
+            Self::Reported => f.write_str("the linker reports that it loads it"),
             Self::Defines(symbol, needer) => {
                 write!(f, "defines {} for ", text::printable(&text::demangle(symbol)))?;
                 match needer {
@@ -74,33 +90,44 @@ impl<'a> SpareLibrary<'a> {
 }
 
 impl<'a> Inputs<'a> {
+    /// Forecasts what the linker loads.
     pub(crate) fn select(&self) -> Result<Selection<'a>> {
         let (all, resolution) = self.resolve()?;
+        all.into_selection(resolution)
+    }
+
+    /// The selection of these objects and no others, in this order.
+    pub(super) fn select_exactly(self, loaded: &[(ObjectId, Cause<'a>)]) -> Result<Selection<'a>> {
+        let resolution = self.run_model(|link| model::replay(link, loaded))?;
+        self.into_selection(resolution)
+    }
+
+    fn into_selection(self, resolution: Resolution<'a>) -> Result<Selection<'a>> {
         let origins: HashMap<ObjectId, Origin> =
-            resolution.loaded.iter().map(|&(id, _)| (id, all.objects[id].origin())).collect();
-        let loaded = resolution.loaded.iter().map(|&(id, cause)| {
+            resolution.loaded.iter().map(|&(id, _)| (id, self.objects[id].origin())).collect();
+        let describe = |&(id, cause): &(ObjectId, Cause<'a>)| {
             let reason = match cause {
-                Cause::Named => Reason::Named,
-                Cause::WholeArchive => Reason::WholeArchive,
-                Cause::Defines(symbol, Referrer::Line) => Reason::Defines(symbol, None),
-                Cause::Defines(symbol, Referrer::Object(id)) => Reason::Defines(symbol, origins.get(&id).cloned()),
+                Cause::Named => LoadReason::Named,
+                Cause::WholeArchive => LoadReason::WholeArchive,
+                Cause::Reported => LoadReason::Reported,
+                Cause::Defines(symbol, Referrer::Line) => LoadReason::Defines(symbol, None),
+                Cause::Defines(symbol, Referrer::Object(id)) => LoadReason::Defines(symbol, origins.get(&id).cloned()),
                 Cause::Defines(symbol, Referrer::Shared(id)) => {
-                    Reason::Defines(symbol, Some(all.shared[id].origin.clone()))
+                    LoadReason::Defines(symbol, Some(self.shared[id].origin.clone()))
                 }
             };
-            Ok(Loaded { origin: origins[&id].clone(), bytes: all.objects[id].bytes(self.arena)?, reason })
-        });
-        let spare = all.libraries.iter().map(|library| SpareLibrary {
-            members: library
-                .members
-                .clone()
-                .filter(|&id| !resolution.is_loaded[id])
-                .map(|id| all.objects[id].clone())
-                .collect(),
-            arena: self.arena,
-        });
-        let spare = spare.filter(|library| !library.members.is_empty()).collect();
-        Ok(Selection { loaded: loaded.collect::<Result<_>>()?, spare, resolution })
+            let object = &self.objects[id];
+            let bytes = object.bytes(self.arena)?;
+            Ok(Loaded { id, origin: origins[&id].clone(), bytes, reason, member: object.member_id() })
+        };
+        let loaded = resolution.loaded.iter().map(describe).collect::<Result<_>>()?;
+
+        let spare_members = |library: &Library<'a>| {
+            let spare = library.members.clone().filter(|&id| !resolution.is_loaded[id]);
+            SpareLibrary { members: spare.map(|id| self.objects[id].clone()).collect(), arena: self.arena }
+        };
+        let spare = self.libraries.iter().map(spare_members).filter(|library| !library.members.is_empty()).collect();
+        Ok(Selection { inputs: self, loaded, spare, resolution })
     }
 
     /// Runs the linker's algorithm, and again whenever a loaded member has named further libraries or symbols.
@@ -108,7 +135,7 @@ impl<'a> Inputs<'a> {
         let (mut inputs, arena) = (self.clone(), self.arena);
         loop {
             inputs.libraries.iter_mut().try_for_each(|library| library.list_members(&mut inputs.objects))?;
-            let resolution = inputs.resolve_once()?;
+            let resolution = inputs.run_model(model::select)?;
             let objects = &inputs.objects;
             let loaded = resolution.loaded.par_iter().filter_map(|&(id, _)| objects[id].bytes(arena).ok());
             let directives =
@@ -120,7 +147,7 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    fn resolve_once(&self) -> Result<Resolution<'a>> {
+    fn run_model(&self, run: impl FnOnce(&model::Link<'a, '_>) -> Result<Resolution<'a>>) -> Result<Resolution<'a>> {
         let linker = self.search.linker.kind();
         let keep = |name: &[u8]| self.arena.keep(name.to_vec());
         let read = |id| self.symbols_of(id, linker);
@@ -166,7 +193,7 @@ impl<'a> Inputs<'a> {
             }
         }
         link.steps.extend(self.steps.iter().cloned());
-        model::select(&link)
+        run(&link)
     }
 
     fn symbols_of(&self, id: ObjectId, linker: Linker) -> Result<Vec<Symbol<'a>>> {

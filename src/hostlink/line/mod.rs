@@ -14,7 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::options::{Dialect, Opt};
+use self::options::{Dialect, Opt, Value};
 pub(crate) use self::{
     dependencies::edit_dependency_file,
     quoting::{Quoting, decode_text, response_file},
@@ -292,6 +292,19 @@ impl LinkLine {
         self.directives().filter_map(dir).collect()
     }
 
+    /// The line without the options that make the linker write other files than its output. Only GNU-style lines change.
+    pub(crate) fn without_side_outputs(&self) -> Self {
+        if self.flavor != Flavor::Gnu {
+            return self.clone();
+        }
+        let (head, tail) = self.words.split_at(flavor_words(&self.words));
+        let writes_aside =
+            |option: &Opt<'_>| option.row.is_some_and(|row| row.value == Value::Written && row.name != "output");
+        let kept =
+            options::split(tail, Dialect::Host).filter(|option| !writes_aside(option)).flat_map(|option| option.words);
+        Self::new(head.iter().chain(kept).cloned().collect(), self.flavor)
+    }
+
     /// The words, with objects ahead of every input and of every option that changes how inputs are read.
     pub(crate) fn with_additions(&self, first_objects: &[PathBuf], last_words: &[OsString]) -> Vec<OsString> {
         let (head, tail) = self.words.split_at(flavor_words(&self.words));
@@ -302,6 +315,15 @@ impl LinkLine {
             return [head, tail, &objects, last_words].concat();
         }
         [head, &objects, tail, last_words].concat()
+    }
+
+    /// The line with options that make the linker look for these symbols.
+    pub(crate) fn with_undefined(&self, symbols: &[Vec<u8>]) -> Self {
+        let spell = |symbol: &Vec<u8>| match self.flavor {
+            Flavor::Msvc => vec![os_string(&[b"/include:", &symbol[..]].concat())],
+            Flavor::Gnu | Flavor::Darwin => vec!["-u".into(), os_string(symbol)],
+        };
+        Self::new(self.with_additions(&[], &symbols.iter().flat_map(spell).collect::<Vec<_>>()), self.flavor)
     }
 
     pub(crate) fn with_output(&self, path: &Path) -> Self {
@@ -326,6 +348,12 @@ impl LinkLine {
         words.extend_from_slice(&self.words[copied..]);
         Self::new(words, self.flavor)
     }
+}
+
+/// A linker's words with `options` ahead of all others, where no option that lacks its value can swallow them.
+pub(crate) fn with_options_first(words: &[OsString], options: &[OsString]) -> Vec<OsString> {
+    let (head, tail) = words.split_at(flavor_words(words));
+    [head, options, tail].concat()
 }
 
 /// lld takes `-flavor NAME` only at the very start.

@@ -12,7 +12,7 @@ mod symbol_table;
 use std::ops::Range;
 
 pub(crate) use self::symbol_table::Resolution;
-use self::symbol_table::SymbolTable;
+use self::symbol_table::{State, SymbolTable};
 use crate::{
     base::{Result, Symbol, SymbolState},
     format::host::read::SharedLibrary,
@@ -135,6 +135,8 @@ pub(crate) enum Cause<'a> {
     Named,
     WholeArchive,
     Defines(&'a [u8], Referrer),
+    /// The real linker has loaded it, although the model did not.
+    Reported,
 }
 
 pub(crate) fn select<'a>(link: &Link<'a, '_>) -> Result<Resolution<'a>> {
@@ -144,6 +146,18 @@ pub(crate) fn select<'a>(link: &Link<'a, '_>) -> Result<Resolution<'a>> {
         Linker::Lld | Linker::LldLink | Linker::Ld64Lld => lld::run(&mut table)?,
         Linker::Mold(..) => mold::run(&mut table)?,
         Linker::Ld64 => ld64::run(&mut table)?,
+    }
+    Ok(table.finish())
+}
+
+/// The resolution in which exactly these objects are loaded.
+pub(crate) fn replay<'a>(link: &Link<'a, '_>, loaded: &[(ObjectId, Cause<'a>)]) -> Result<Resolution<'a>> {
+    let mut table = SymbolTable::new(link);
+    for &(object, cause) in loaded {
+        for symbol in table.load(object, cause)? {
+            let id = table.id(symbol.name);
+            table.symbols[id].state = table.symbols[id].state.max(State::of(&symbol));
+        }
     }
     Ok(table.finish())
 }

@@ -6,10 +6,13 @@ use super::{Findings, identity};
 use crate::{
     base::{Diagnostic, OffloadKind, Target, text},
     format::{
-        host::{nvcc, read::OffloadEntry},
+        host::read::OffloadEntry,
         payload::{self, names},
     },
-    link::units::unit::{DeviceCode, Unit},
+    link::{
+        nvcc,
+        units::unit::{DeviceCode, Unit},
+    },
 };
 
 /// What a finished image offers.
@@ -26,18 +29,20 @@ impl Offer<'_> {
     }
 }
 
-/// `cure` replaces the usual advice where the images were not linked by fatlink.
+/// `elsewhere` are the GPUs whose images are made by other runs of fatlink. `cure` replaces the usual advice where the
+/// images were not linked by fatlink.
 pub(crate) fn check(
     units: &[Unit<'_>],
     kind: OffloadKind,
     offers: &[Offer<'_>],
+    elsewhere: &[Target],
     cure: Option<&str>,
     findings: &mut Findings,
 ) {
     for unit in units {
         let (nowhere, somewhere): (Vec<&OffloadEntry<'_>>, Vec<&OffloadEntry<'_>>) = unit
             .entries_of(kind)
-            .filter(|entry| offers.iter().any(|offer| offer.lacks(entry.name)))
+            .filter(|entry| offers.is_empty() || offers.iter().any(|offer| offer.lacks(entry.name)))
             .filter(|entry| !is_folded_constant(entry, unit, units) && !is_private_to_device(entry, unit))
             .partition(|entry| offers.iter().all(|offer| offer.lacks(entry.name)));
         if !nowhere.is_empty() {
@@ -60,9 +65,8 @@ pub(crate) fn check(
             });
         }
         // A device link that needs a helper's functions fails without them.
-        let is_reached = !unit.is_nvcc_helper() || unit.registers_nvcc_variables();
-        if unit.registers_itself() && is_reached && unit.has_code_of(kind) && cure.is_none() {
-            check_without_entries(unit, kind, offers, findings);
+        if unit.registers_itself() && unit.registers(kind) && cure.is_none() {
+            check_without_entries(unit, kind, offers, elsewhere, findings);
         }
     }
 }
@@ -91,7 +95,13 @@ fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
 
 /// What an object from nvcc or HIP's old driver registers is hidden in its constructor. So its targets are checked, and
 /// the kernels that nvcc lists as launched.
-fn check_without_entries(unit: &Unit<'_>, kind: OffloadKind, offers: &[Offer<'_>], findings: &mut Findings) {
+fn check_without_entries(
+    unit: &Unit<'_>,
+    kind: OffloadKind,
+    offers: &[Offer<'_>],
+    elsewhere: &[Target],
+    findings: &mut Findings,
+) {
     let finding = |message: String| Diagnostic::new(message).within(&unit.origin);
     let (served, unserved): (Vec<&Offer<'_>>, Vec<&Offer<'_>>) =
         offers.iter().partition(|offer| unit.serves(&offer.target));
@@ -99,22 +109,17 @@ fn check_without_entries(unit: &Unit<'_>, kind: OffloadKind, offers: &[Offer<'_>
         findings.errors.push(finding(format!("its kernels are in no {kind} image")).help(NO_TARGET));
     } else if !unserved.is_empty() {
         let labels = text::join(unserved.iter().map(|offer| &offer.label), ", ");
-        let list =
-            if served.is_empty() && !unit.is_nvcc_helper() { &mut findings.errors } else { &mut findings.warnings };
+        let is_in_no_image = served.is_empty() && !elsewhere.iter().any(|target| unit.serves(target));
+        let list = if is_in_no_image && unit.has_kernels(kind) { &mut findings.errors } else { &mut findings.warnings };
         list.push(
             finding(format!("has no device code for {labels}"))
                 .help(format!("compile it with {}", flags(&unserved, unit))),
         );
     }
 
-    let launched: HashSet<&[u8]> = nvcc::launched_kernels(unit.bytes).into_iter().collect();
-    for offer in served.into_iter().filter(|_| !launched.is_empty()) {
-        // LTO-IR shows no symbols, but a kernel's stub on the host has the kernel's name.
-        let images = unit.code_for(&offer.target, |_| true).into_iter().flatten();
-        let own = images.flat_map(|(code, symbols)| if code.is_lto_ir { unit.host_symbols.clone() } else { symbols });
-        let mut own = own.filter(|symbol| symbol.is_defined() && launched.contains(symbol.name));
-        if let Some(lost) = own.find(|symbol| offer.lacks(symbol.name)) {
-            let message = format!("nvlink dropped kernel `{}` for {}", names::readable(lost.name), offer.label);
+    for offer in served {
+        if let Some(kernel) = nvcc::dropped_kernel(unit, &offer.target, |name| offer.lacks(name)) {
+            let message = format!("nvlink dropped kernel `{}` for {}", names::readable(kernel), offer.label);
             findings.errors.push(finding(message).help("link with the CUDA toolkit whose nvcc compiled it"));
         }
     }

@@ -1,25 +1,28 @@
 //! Faults in what was picked for one device link, which would show only as a wrong answer or a crash.
 
+use std::cell::LazyCell;
+
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::Findings;
+use super::{Findings, overrides, reach::Reach};
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, OffloadKind, Result, Symbol, text},
+    base::{Diagnostic, Error, OffloadKind, Result},
     format::{
-        host::read::{self, FileKind},
+        host::read::{self, FileKind, OffloadEntry},
         payload::names,
     },
     link::{
         members::Member,
-        units::unit::{Source, Unit},
+        plan::Plan,
+        units::unit::{Source, Unit, UnitId},
     },
 };
 
-/// A managed variable in CUDA and HIP, and a `link` variable in OpenMP.
-const SET_BY_RUNTIME: u32 = 1;
+/// The bits of a CUDA or HIP entry's flags that tell its type, and the type of a managed variable.
 const ENTRY_TYPE: u32 = 7;
+const MANAGED: u32 = 1;
 
 /// A device linker takes nothing from an image that is linked already, and says nothing either.
 pub(crate) fn refuse_finished(members: &[Member<'_, '_>]) -> Result<()> {
@@ -35,51 +38,48 @@ pub(crate) fn refuse_finished(members: &[Member<'_, '_>]) -> Result<()> {
     .help("pack relocatable code, or register the finished image with `fatlink wrap`"))
 }
 
-pub(crate) fn check(variant: &Variant, members: &[Member<'_, '_>], loaded: &[Unit<'_>], findings: &mut Findings) {
-    lost_overrides(variant, members, loaded, findings);
-    unregistered_pointers(members, findings);
-}
+/// Refuses an override that some targets take and others do not.
+pub(super) fn lost_overrides<'a>(plans: &[Plan<'_, 'a>], loaded: &[Unit<'a>], findings: &mut Findings) {
+    for Plan { command, members, .. } in plans {
+        let Variant { kind, target, .. } = &command.variant;
+        let siblings = plans
+            .iter()
+            .filter(|other| other.command.variant.kind == *kind && other.command.variant.target.same_triple(target));
+        let pulled = siblings.flat_map(|other| &other.members.linked).filter(|member| member.pulled.is_some());
+        let mut known: HashSet<UnitId> = HashSet::default();
+        let units: Vec<&Unit<'a>> =
+            loaded.iter().chain(pulled.map(|member| member.unit)).filter(|unit| known.insert(unit.id)).collect();
 
-/// An object that overrides a weak function, but was not compiled for this target.
-fn lost_overrides(variant: &Variant, members: &[Member<'_, '_>], loaded: &[Unit<'_>], findings: &mut Findings) {
-    for unit in loaded.iter().filter(|unit| unit.has_code_of(variant.kind) && !unit.serves(&variant.target)) {
-        let is_strong = |symbol: &Symbol<'_>| symbol.is_defined() && !symbol.weak;
-        let own = unit.code.iter().filter_map(|code| code.symbols().ok()).flatten();
-        let mut overrides: HashSet<&[u8]> = own.filter(is_strong).map(|symbol| symbol.name).collect();
-        let linked = || members.iter().flat_map(|member| member.symbols.iter().map(move |symbol| (member, symbol)));
-        for (_, symbol) in linked().filter(|(_, symbol)| is_strong(symbol)) {
-            overrides.remove(symbol.name);
-        }
-        if let Some((other, symbol)) = linked().find(|(_, symbol)| symbol.weak && overrides.contains(symbol.name)) {
-            let message = format!(
-                "has no device code for {variant}, which therefore takes the weak `{}` of {}",
-                text::demangle(symbol.name),
-                other.unit.origin
-            );
-            let cure = format!("compile it with {}", variant.target.compile_flag());
-            findings.warnings.push(Diagnostic::new(message).within(&unit.origin).help(cure));
-        }
+        // A loaded unit that gives the image nothing is no member, and yet lacks nothing.
+        let serving = loaded.iter().filter(|unit| unit.serves(target));
+        let linked: HashSet<UnitId> =
+            serving.chain(members.linked.iter().map(|member| member.unit)).map(|unit| unit.id).collect();
+        let lost = overrides::lost(&units, *kind, target, |unit| linked.contains(&unit.id));
+        findings.errors.extend(lost.map(|lost| lost.finding(target)));
     }
 }
 
 /// Device code reaches some variables through a pointer that registration fills in. Only the host's objects register.
-fn unregistered_pointers(members: &[Member<'_, '_>], findings: &mut Findings) {
-    for member in members.iter().filter(|member| member.pulled.is_some() && member.unit.id.source != Source::Host) {
-        let is_pointer =
-            |flags: u32, name: &[u8]| flags & ENTRY_TYPE == SET_BY_RUNTIME || name.ends_with(b"_decl_tgt_ref_ptr");
-        let Some(entry) = member.unit.entries.iter().find(|entry| is_pointer(entry.flags, entry.name)) else {
+pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[Member<'_, 'a>], findings: &mut Findings) {
+    let reach = LazyCell::new(|| Reach::of(members, variant.kind));
+    for (index, member) in members.iter().enumerate() {
+        if member.pulled.is_none() || member.unit.id.source == Source::Host {
             continue;
+        }
+        // Under unified shared memory every OpenMP variable has such a pointer, whether the device uses it or not.
+        let is_used_pointer = |entry: &&OffloadEntry<'a>| match entry.kind {
+            Some(OffloadKind::OpenMp) => entry.name.ends_with(b"_decl_tgt_ref_ptr") && reach.has(index, entry.name),
+            _ => entry.flags & ENTRY_TYPE == MANAGED,
         };
+        let Some(entry) = member.unit.entries.iter().find(is_used_pointer) else { continue };
         let message = format!(
             "only device code needs this member, so its variable `{}` would never be registered",
-            names::readable(entry.name)
+            names::readable(entry.name.strip_suffix(b"_decl_tgt_ref_ptr").unwrap_or(entry.name))
         );
         let cure = format!("link its host side too, with -Wl,-u,{}", entry.symbol.as_bstr());
         let finding = Diagnostic::new(message).within(&member.unit.origin).help(cure);
-        // Under unified shared memory every variable has such a pointer, whether the device uses it or not.
-        let list = if entry.kind == Some(OffloadKind::OpenMp) { &mut findings.warnings } else { &mut findings.errors };
-        if !list.contains(&finding) {
-            list.push(finding);
+        if !findings.errors.contains(&finding) {
+            findings.errors.push(finding);
         }
     }
 }

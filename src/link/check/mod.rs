@@ -4,14 +4,17 @@ pub(crate) mod entries;
 pub(crate) mod identity;
 pub(crate) mod members;
 pub(crate) mod output;
+pub(super) mod overrides;
+mod reach;
 pub(super) mod registers;
 pub(crate) mod shared_memory;
+pub(super) mod variables;
 pub(crate) mod versions;
 
 use super::{Log, plan::Plan, units::unit::Unit};
 use crate::{
     backend::{Variant, toolchain::Llvm},
-    base::{Diagnostic, Error, ErrorKind, Event, Observer, OffloadKind, Result, llvm::Release},
+    base::{Diagnostic, Error, ErrorKind, Event, Observer, OffloadKind, Result, Target, Vendor, llvm::Release},
     format::payload,
 };
 
@@ -26,9 +29,11 @@ pub(super) fn units(units: &[Unit<'_>], log: Log<'_>) -> Result<()> {
 
 pub(super) fn plans(plans: &[Plan<'_, '_>], units: &[Unit<'_>], llvm: Option<&Llvm>, log: Log<'_>) -> Result<()> {
     let mut findings = Findings::default();
+    variables::across_languages(plans, &mut findings);
+    members::lost_overrides(plans, units, &mut findings);
     for Plan { command, members, .. } in plans {
         members::refuse_finished(&members.linked)?;
-        members::check(&command.variant, &members.linked, units, &mut findings);
+        members::unregistered_pointers(&command.variant, &members.linked, &mut findings);
         registers::calls_across_machine_code(&command.variant, &members.linked, &mut findings);
         llvm.map_or(Ok(()), |llvm| versions::check_bitcode(&members.linked, llvm.major))?;
     }
@@ -39,8 +44,8 @@ pub(super) fn plans(plans: &[Plan<'_, '_>], units: &[Unit<'_>], llvm: Option<&Ll
 pub(super) fn results(plans: &[Plan<'_, '_>], images: &[&[u8]], llvm: Option<&Llvm>, log: Log<'_>) -> Result<()> {
     let mut findings = Findings::default();
     if let Some(llvm) = llvm.filter(|llvm| !Release::of(Some(llvm.major)).follows_pointers_to_shared_memory) {
-        for (plan, image) in plans.iter().zip(images).filter(|(plan, _)| plan.command.variant.kind == OffloadKind::Hip)
-        {
+        let is_for_amd = |(plan, _): &(&Plan<'_, '_>, _)| plan.command.variant.target.vendor() == Vendor::Amd;
+        for (plan, image) in plans.iter().zip(images).filter(is_for_amd) {
             findings.errors.extend(shared_memory::behind_pointers(
                 &plan.command.variant,
                 &plan.members.linked,
@@ -52,7 +57,13 @@ pub(super) fn results(plans: &[Plan<'_, '_>], images: &[&[u8]], llvm: Option<&Ll
     log.report(findings)
 }
 
-pub(super) fn images(images: &[(Variant, &[u8])], units: &[Unit<'_>], log: Log<'_>) -> Result<()> {
+/// `elsewhere` are the GPUs that other runs of fatlink link the same program for.
+pub(super) fn images(
+    images: &[(Variant, &[u8])],
+    units: &[Unit<'_>],
+    elsewhere: &[Target],
+    log: Log<'_>,
+) -> Result<()> {
     let mut findings = Findings::default();
     for kind in OffloadKind::LINKED {
         let mut offers = Vec::new();
@@ -61,7 +72,7 @@ pub(super) fn images(images: &[(Variant, &[u8])], units: &[Unit<'_>], log: Log<'
                 payload::defined_names(image).map_err(|error| error.note(format!("in the image for {variant}")))?;
             offers.push(entries::Offer { label: variant.to_string(), target: variant.target.clone(), names });
         }
-        entries::check(units, kind, &offers, None, &mut findings);
+        entries::check(units, kind, &offers, elsewhere, None, &mut findings);
     }
     log.report(findings)
 }

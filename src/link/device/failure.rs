@@ -29,7 +29,7 @@ pub(super) fn explain(error: Error, plan: &Plan<'_, '_>, sources: &Sources<'_, '
     if !needs.is_empty() {
         let error =
             needs.iter().take(SHOWN).fold(error, |error, need| undefined(error, need, &plan.command.variant, sources));
-        let missing = sources.host.map_or(&[][..], |host| host.inputs.missing());
+        let missing = sources.host.map_or(&[][..], |host| host.selection.inputs.missing());
         let names = text::some_of(missing.iter().map(|name| name.display()));
         return if missing.is_empty() {
             error
@@ -113,7 +113,7 @@ fn finished_code(symbol: &[u8], variant: &Variant, sources: &Sources<'_, '_>) ->
     let has_it = |image: &FoundImage<'_>| {
         image.stored.read().is_ok_and(|bytes| read::names(&bytes).is_ok_and(|names| names.defined.contains(&symbol)))
     };
-    for path in sources.host.iter().flat_map(|host| host.inputs.files()) {
+    for path in sources.host.iter().flat_map(|host| host.selection.inputs.files()) {
         for leaf in
             images::open(&path, &arena).leaves.into_iter().flatten().filter(|leaf| leaf.images.iter().any(is_finished))
         {

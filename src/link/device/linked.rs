@@ -9,16 +9,15 @@ use crate::{
     base::{Arena, OffloadKind, Origin, Result, Target, machine::Machine},
     format::payload,
     jobs::job::Footprint,
-    link::{Outcome, Report, plan::Plan, units::unit::Source},
+    link::{Outcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::Plan},
 };
 
 #[derive(Default)]
 pub(in crate::link) struct Linked<'a> {
     pub(in crate::link) images: Vec<(Variant, &'a [u8])>,
-    /// The nvcc modules that only device code needs. They too must be registered, which pulls in their host side.
-    pub(in crate::link) pulled_modules: Vec<&'a [u8]>,
-    /// The libraries of those modules that the host's line does not have.
-    host_libraries: IndexSet<PathBuf>,
+    pub(in crate::link) nvcc: LinkedModules<'a>,
+    /// The variables of the images that a shared library on the line has as well.
+    pub(in crate::link) second_copies: Vec<SecondCopy>,
     /// An image is loaded from memory, where `$ORIGIN` means nothing. So the host loads these for it.
     shared_libraries: IndexSet<OsString>,
     /// The files that were read for the device alone.
@@ -26,30 +25,17 @@ pub(in crate::link) struct Linked<'a> {
 }
 
 impl<'a> Linked<'a> {
-    pub(in crate::link) fn new(plans: &[Plan<'_, 'a>], images: Vec<&'a [u8]>) -> Self {
+    pub(in crate::link) fn new(plans: &[Plan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let commands = plans.iter().map(|plan| plan.command);
         let named =
             commands.flat_map(|command| command.line.taken.iter().map(|(path, _)| path).chain(&command.runtime));
-        let mut linked =
-            Self { files: named.cloned().collect::<BTreeSet<_>>().into_iter().collect(), ..Self::default() };
+        let files = named.cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let mut linked = Self { files, nvcc: LinkedModules::new(plans, images), ..Self::default() };
         for (plan, image) in plans.iter().zip(images) {
             linked.images.push((plan.command.variant.clone(), image));
             linked.shared_libraries.extend(plan.shared_libraries.iter().cloned());
             if let Footprint::Known(files) = &plan.recipe.footprint {
                 linked.files.extend_from_slice(files);
-            }
-            for member in &plan.device_runtime {
-                let in_image = payload::defined_names(image).ok().flatten().unwrap_or_default();
-                if member.names.iter().any(|name| in_image.contains(name)) {
-                    linked.pulled_modules.extend(&member.modules);
-                    linked.host_libraries.insert(member.archive.clone());
-                }
-            }
-            for unit in plan.members.linked.iter().filter(|member| member.pulled.is_some()).map(|member| member.unit) {
-                linked.pulled_modules.extend(unit.nvcc_modules());
-                if unit.nvcc_modules().next().is_some() && matches!(unit.id.source, Source::Named(_)) {
-                    linked.host_libraries.insert(unit.origin.path().to_owned());
-                }
             }
         }
         linked
@@ -75,7 +61,7 @@ impl<'a> Linked<'a> {
         let needed = |library: &OsString| {
             ["--push-state".into(), "--no-as-needed".into(), "-Bdynamic".into(), library.clone(), "--pop-state".into()]
         };
-        self.host_libraries.iter().map(OsString::from).chain(self.shared_libraries.iter().flat_map(needed)).collect()
+        self.nvcc.host_words().chain(self.shared_libraries.iter().flat_map(needed)).collect()
     }
 
     pub(in crate::link) fn outcome(&self) -> Outcome {

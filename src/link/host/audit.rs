@@ -1,22 +1,17 @@
-//! The linker's output against the forecast of what it would load.
+//! The entries in the linker's output against those of the objects whose device code was linked.
 //!
-//! Each kernel and variable has an entry in the output. One that was not foreseen has no device code, and a foreseen
-//! one that is absent is never registered.
+//! Each kernel and variable has an entry in the output. One that was not expected has no device code, and an expected one
+//! that is absent is never registered. This catches a script that discards entries. With a linker that does not report
+//! what it loads, it is also the only check of the forecast.
 
-use std::{
-    cell::LazyCell,
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{cell::LazyCell, collections::BTreeSet, fs, path::Path};
 
 use bstr::ByteSlice;
 use foldhash::HashSet;
-use indexmap::IndexMap;
 
 use super::Host;
 use crate::{
-    base::{Arena, Error, ErrorKind, Result, sys::files, text},
+    base::{Arena, Error, ErrorKind, Result, text},
     format::{
         host::read::{self, OffloadEntry},
         payload::names,
@@ -24,22 +19,13 @@ use crate::{
     hostlink::line::LinkLine,
     link::{
         check,
-        units::{
-            self,
-            unit::{Source, Unit},
-        },
+        units::unit::{Source, Unit},
     },
 };
 
 const OFF: &str = "--fatlink-check=off keeps the output regardless";
 
-/// `trace` runs the linker again to list the files that it loads.
-pub(super) fn check(
-    path: &Path,
-    host: Option<&Host<'_>>,
-    units: &[Unit<'_>],
-    trace: impl FnOnce() -> Vec<u8>,
-) -> Result<()> {
+pub(super) fn check(path: &Path, host: Option<&Host<'_>>, units: &[Unit<'_>]) -> Result<()> {
     // An arena of its own, since Windows cannot remove a file that is mapped.
     let arena = &Arena::default();
     // A linker can also write raw memory images and the like, which tell nothing.
@@ -58,7 +44,7 @@ pub(super) fn check(
             format!("the linker's output has no entry for {lost}, which would never be registered"),
         )
         .within(&unit.origin)
-        .note("the linker loaded another file in its place, or a script discards or renames the section of entries")
+        .note("a script discards or renames the section of entries, or the linker loaded another file in its place")
         .help(format!(
             "name the objects that are meant on the line, and keep llvm_offload_entries in scripts; {OFF}"
         )));
@@ -74,36 +60,13 @@ pub(super) fn check(
     });
     let is_unforeseen = |name: &&[u8]| !foreseen.contains(name) && !of_loaded.contains(name);
     let extra: Vec<&[u8]> = found.iter().copied().filter(is_unforeseen).collect();
-    if extra.is_empty() && !(units.is_empty() && launches_without_registering(output)) {
-        return Ok(());
-    }
-    let error = |names: String| {
-        Error::new(ErrorKind::Check, format!("the device code of {names} was not linked for any target"))
-            .note("the linker loaded an object that its line does not name, as through a script's SECTIONS")
-    };
-    for unit in traced_units(&trace(), arena) {
-        let own: Vec<&[u8]> = names_of(&unit.entries).into_iter().filter(is_unforeseen).collect();
-        if !own.is_empty() {
-            let cure = format!("name {} on the linker's line; {OFF}", unit.origin.path().display());
-            return Err(error(list(own.into_iter())).within(&unit.origin).help(cure));
-        }
-    }
     if extra.is_empty() {
         return Ok(());
     }
-    Err(error(list(extra.into_iter())).help(format!("name the object or its library on the linker's line; {OFF}")))
-}
-
-/// `--gc-sections` drops the entries that nothing registers, but not the calls that launch their kernels.
-fn launches_without_registering(output: &[u8]) -> bool {
-    const RUNTIMES: [(&str, &str); 3] = [
-        ("__hipPopCallConfiguration", "__hipRegister"),
-        ("__cudaPopCallConfiguration", "__cudaRegister"),
-        ("__tgt_target_kernel", "__tgt_register"),
-    ];
-    let imports = read::imports(output);
-    let calls = |start: &str| imports.iter().any(|name| name.starts_with(start.as_bytes()));
-    RUNTIMES.iter().any(|(launch, register)| calls(launch) && !calls(register))
+    let message = format!("the device code of {} was not linked for any target", list(extra.into_iter()));
+    Err(Error::new(ErrorKind::Check, message)
+        .note("the linker loaded an object that its line does not name, and did not report which")
+        .help(format!("name the object or its library on the linker's line; {OFF}")))
 }
 
 /// The script that makes lld keep every entry under `--gc-sections`, as the other linkers do unasked.
@@ -136,23 +99,4 @@ fn has_tables_elsewhere(output: &[u8], found: &HashSet<&[u8]>) -> bool {
         && read::names(output).is_ok_and(|names| {
             names.sections.is_empty() || (!has_table(&names.sections) && names.defined.iter().any(is_bound))
         })
-}
-
-/// The units in a linker's trace. A member is `lib.a(a.o)`, or in GNU ld `(lib.a)a.o`; mold puts `trace: ` first.
-fn traced_units<'a>(trace: &[u8], arena: &'a Arena) -> Vec<Unit<'a>> {
-    let mut loaded: IndexMap<&[u8], Vec<Option<&[u8]>>> = IndexMap::new();
-    for line in trace.lines().map(|line| line.strip_prefix(b"trace: ").unwrap_or(line)) {
-        let gnu = line.strip_prefix(b"(").and_then(|rest| rest.rsplit_once_str(")"));
-        let member = gnu.or_else(|| line.strip_suffix(b")")?.rsplit_once_str("("));
-        loaded.entry(member.map_or(line, |(archive, _)| archive)).or_default().push(member.map(|(_, name)| name));
-    }
-    let mut units = Vec::new();
-    for (path, members) in loaded {
-        let path = PathBuf::from(files::os_string(path));
-        let all = path.is_file().then(|| units::read::file(&path, Source::Host, arena).ok()).flatten();
-        units.extend(
-            all.into_iter().flatten().filter(|unit| members.contains(&unit.origin.member().map(str::as_bytes))),
-        );
-    }
-    units
 }

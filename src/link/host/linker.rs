@@ -1,183 +1,353 @@
-//! The run of the real linker.
+//! The runs of the real linker.
 
 use std::{
+    cell::OnceCell,
     ffi::{OsStr, OsString},
-    fs,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use super::{Host, audit, output::Output, substitutes::Substituted};
+use foldhash::{HashMap, HashSet};
+
+use super::{Host, Substitutes, audit, confirm::ReportedRun, output};
 use crate::{
-    backend::{
-        is_lld,
-        toolchain::{Hints, host_linker},
-    },
+    backend::toolchain::host_linker,
     base::{
-        Error, Event, Result,
+        Diagnostic, Error, ErrorKind, Event, Result,
         sys::{
             files,
-            metadata::Stamp,
-            process::{self, Scratch},
+            process::{self, Capture, LinkerRun},
         },
         text,
     },
-    hostlink::line::{self, Flavor, LinkLine},
-    link::{Log, Options, Outcome, Report, units::unit::Unit},
+    format::host::read,
+    hostlink::{
+        LinkerProgram,
+        inputs::{Correction, Inputs, Selection},
+        line::{self, Flavor},
+        report::{Inquiry, LoadReport},
+    },
+    link::{Link, Outcome, Report, check, stages::Prepared},
 };
 
 /// Set for the host linker. Should that turn out to be a script that finds fatlink on `PATH`, the second fatlink steps
 /// aside instead of starting the script again.
 pub(crate) const NESTED: &str = "_FATLINK_NESTED";
 
-pub(in crate::link) struct HostLinker<'l> {
-    pub(in crate::link) program: PathBuf,
-    line: &'l LinkLine,
-    options: &'l Options,
-    log: Log<'l>,
+pub(in crate::link) struct HostLinker<'l, 'a> {
+    pub(super) program: LinkerProgram,
+    link: &'l Link<'l, 'a>,
 }
 
-/// A file that the linker has written, and the words that it was given.
-pub(in crate::link) struct Written(PathBuf, Vec<OsString>);
+/// What a run of the linker has shown of the forecast.
+pub(in crate::link) enum Verdict<'a> {
+    /// The output is the user's.
+    Confirmed,
+    /// The output has been removed.
+    Corrected(Box<Correction<'a>>),
+}
 
-impl<'l> HostLinker<'l> {
-    pub(in crate::link) fn find(options: &'l Options, line: &'l LinkLine, hints: &Hints, log: Log<'l>) -> Result<Self> {
-        let program = if options.is_compilation() {
-            options.linker.clone().unwrap_or_default()
+/// A run that is over, with the linker's report if it has given one.
+struct Reported<'a> {
+    run: LinkerRun,
+    report: Option<LoadReport<'a>>,
+    /// Whether the linker has printed its messages straight to the terminal.
+    has_spoken: bool,
+}
+
+impl<'l, 'a> HostLinker<'l, 'a> {
+    pub(in crate::link) fn find(link: &'l Link<'l, 'a>) -> Result<Self> {
+        let path = if link.options.is_compilation() {
+            link.options.linker.clone().unwrap_or_default()
         } else {
-            host_linker::find(line.flavor(), line.words(), hints)?
+            host_linker::find(link.line.flavor(), link.line.words(), link.hints)?
         };
-        Ok(Self { program, line, options, log })
+        Ok(Self { program: LinkerProgram::new(&path, link.line), link })
+    }
+
+    pub(in crate::link) fn path(&self) -> &Path {
+        self.program.path()
     }
 
     pub(in crate::link) fn is_lld(&self) -> bool {
-        is_lld(&self.program)
+        self.program.is_lld()
     }
 
-    /// Links with the registration object first, and `last_words` last. A dry run has no output.
-    pub(in crate::link) fn link(
-        &self,
-        Substituted { mut line, copies }: Substituted,
-        registration: PathBuf,
-        last_words: Vec<OsString>,
-        units: &[Unit<'_>],
-        scratch: &Scratch,
-    ) -> Result<Option<Output>> {
-        if line.relocatable() && !self.options.dry_run {
-            line = line.with_output(&scratch.path().join("unsealed.o"));
+    /// Whether the linker will be run and asked what it loads. One that writes to standard output cannot be asked.
+    pub(super) fn will_report(&self) -> bool {
+        let (options, output) = (self.link.options, self.link.line.output());
+        let is_checked = !options.no_check && !options.dry_run && options.emit_images.is_none();
+        is_checked && output != Path::new("-") && !files::is_stream(&output) && self.program.can_report()
+    }
+
+    /// Links with the registration object first, and checks the result.
+    pub(in crate::link) fn link(&self, host: &Host<'a>, prepared: &Prepared<'a>) -> Result<Verdict<'a>> {
+        let Prepared { program, linked, substitutes, .. } = prepared;
+        let Link { options, log, arena, .. } = *self.link;
+        let scratch = self.link.scratch()?.path();
+        let mut line = substitutes.line.clone();
+        if line.relocatable() && !options.dry_run {
+            line = line.with_output(&scratch.join("unsealed.o"));
         }
-        let mut added = vec![registration];
+        let mut first_inputs = vec![prepared.registration.clone()];
         let is_elf = line.flavor() == Flavor::Gnu && !line.is_mingw();
         if is_elf && line.has_flag("gc-sections") && self.is_lld() && !audit::has_script_for_entries(&line) {
-            let script = scratch.path().join("keep-entries.ld");
-            files::write_atomically(&script, |out| out.write_all(audit::keep_script(units).as_bytes()))?;
-            added.push(script);
+            let script = scratch.join("keep-entries.ld");
+            files::write_atomically(&script, |out| out.write_all(audit::keep_script(&program.units).as_bytes()))?;
+            first_inputs.push(script);
         }
-        let words = line.with_additions(&added, &[last_words, self.llvm_options()].concat());
-        let written = self.execute(&self.program, words, &line.output(), Some(scratch))?;
-        Ok((!self.options.dry_run).then(|| Output { path: line.output(), written, added, copies }))
+        let words = line.with_additions(&first_inputs, &[&prepared.last_words[..], &self.llvm_options()].concat());
+        let Some(mut reported) =
+            self.run(words, &line.output(), &host.selection.inputs, Some(&host.selection), false)?
+        else {
+            return Ok(Verdict::Confirmed);
+        };
+
+        log.stage("confirm");
+        let added = first_inputs.iter().map(OsString::from).chain(prepared.last_words.iter().cloned());
+        let circumstances = ReportedRun {
+            run: &reported.run,
+            selection: &host.selection,
+            added: &added.collect::<Vec<_>>(),
+            withheld: &substitutes.withheld,
+            nvcc: Some(&linked.nvcc),
+            given_to_lto: OnceCell::new(),
+            units: &program.units,
+            arena,
+        };
+        if let Some(report) = &mut reported.report {
+            substitutes.restore_originals(report);
+            if let Some(correction) = Self::compare(report, &circumstances)? {
+                return Ok(self.reject(&reported, correction));
+            }
+        } else if !options.no_check {
+            log.decision(&format!(
+                "{} does not report what it loads, so only its output's entries are checked",
+                self.path().display()
+            ));
+        }
+
+        self.link.messages.release();
+        reported.run.show().map_err(|failure| self.blame(failure, host, prepared))?;
+        if reported.run.has_written() && !options.no_check {
+            audit::check(&line.output(), Some(host), &program.units)?;
+            log.report(check::variables::in_loaded_libraries(&linked.second_copies, &line.output()))?;
+        }
+        let written =
+            output::Written { path: &line.output(), added: &first_inputs, replacements: &substitutes.replacements };
+        written.finish(self.link.line, &linked.files)?;
+        reported.run.accept();
+        Ok(Verdict::Confirmed)
     }
 
-    /// Removes an output that does not have the entries of `units`, or has others.
-    pub(in crate::link) fn audit(
-        &self,
-        written: Option<&Written>,
-        host: Option<&Host<'_>>,
-        units: &[Unit<'_>],
-    ) -> Result<()> {
-        let Some(Written(path, words)) = written.filter(|_| !self.options.no_check) else { return Ok(()) };
-        let trace = || {
-            let mut command = Command::new(&self.program);
-            // GNU ld lists members only when it is asked twice.
-            command.args(words).args(["--trace", "--trace"]).env(NESTED, "1");
-            let listing = (self.line.flavor() == Flavor::Gnu).then(|| command.output().ok()).flatten();
-            listing.map(|listing| listing.stdout).unwrap_or_default()
+    /// Runs the link as it was given, since no device code is to be registered, and checks that this is so.
+    pub(in crate::link) fn link_plainly(&self, inputs: &Inputs<'a>, host: Option<&Host<'a>>) -> Result<Verdict<'a>> {
+        let output = self.link.line.output();
+        let selection = host.map(|host| &host.selection);
+        let Some(mut reported) = self.run(self.plain_words(), &output, inputs, selection, false)? else {
+            return Ok(Verdict::Confirmed);
         };
-        audit::check(path, host, units, trace).inspect_err(|_| drop(fs::remove_file(path)))
+        let correction = match (&reported.report, selection) {
+            (None, _) => None,
+            (Some(report), Some(selection)) => Self::compare(report, &self.unchanged(&reported.run, selection))?,
+            (Some(report), None) => self.overlooked_device_code(inputs, report, &reported.run)?,
+        };
+        if let Some(correction) = correction {
+            return Ok(self.reject(&reported, correction));
+        }
+        self.link.messages.release();
+        reported.run.show()?;
+        if reported.run.has_written() {
+            audit::check(&output, host, &[])?;
+        }
+        reported.run.accept();
+        Ok(Verdict::Confirmed)
+    }
+
+    /// The linker's selection, if it has met device code where a quick look at the inputs has shown none.
+    fn overlooked_device_code(
+        &self,
+        inputs: &Inputs<'a>,
+        report: &LoadReport<'a>,
+        run: &LinkerRun,
+    ) -> Result<Option<Correction<'a>>> {
+        let Some(path) = inputs.other_file_with_device_code(report) else { return Ok(None) };
+        let selection = inputs.select()?;
+        let correction = Self::compare(report, &self.unchanged(run, &selection))?;
+        // The model follows the libraries that members name, which the quick look does not.
+        let is_modelled = selection.inputs.other_file_with_device_code(report).is_none();
+        let difference = format!("also reads {}", path.display());
+        Ok(correction.or(is_modelled.then_some(Correction { selection, difference })))
+    }
+
+    /// After `error` has stopped a link before the linker has run: what the linker would load, if that is not `host`.
+    ///
+    /// The linker writes nothing but a file in the scratch folder. It usually fails for lack of the registration object,
+    /// but only after it has chosen its inputs. If it stops earlier, there is no correction, and `error` stands.
+    pub(in crate::link) fn probe(&self, host: &Host<'a>, error: &Error) -> Result<Option<Correction<'a>>> {
+        let selection = &host.selection;
+        let may_be_the_forecast =
+            matches!(error.kind(), ErrorKind::Check | ErrorKind::ToolFailed | ErrorKind::Unsupported);
+        // The user must not wait for a whole LTO in order to see an error.
+        let is_quick = || !selection.loaded.iter().any(|object| read::is_lto(object.bytes));
+        if !may_be_the_forecast || self.link.line.flavor() != Flavor::Gnu || !self.will_report() || !is_quick() {
+            return Ok(None);
+        }
+        let Ok(substitutes) = Substitutes::make(self.link, selection, &[]) else { return Ok(None) };
+        let output = self.link.scratch()?.path().join("probe");
+        let line =
+            substitutes.line.without_side_outputs().with_undefined(&host.nvcc.wanted_symbols()).with_output(&output);
+        self.link.log.detail("asking the host linker whether it loads the objects that the failure is about");
+        let reported = self.run(line.words().to_vec(), &output, &selection.inputs, Some(selection), true)?;
+        let Some(Reported { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
+        substitutes.restore_originals(&mut report);
+        let circumstances = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
+        Ok(Self::compare(&report, &circumstances).unwrap_or_default())
+    }
+
+    /// The circumstances of a run to whose inputs fatlink has added nothing.
+    fn unchanged<'r>(&self, run: &'r LinkerRun, selection: &'r Selection<'a>) -> ReportedRun<'r, 'a> {
+        let arena = self.link.arena;
+        ReportedRun {
+            run,
+            selection,
+            added: &[],
+            withheld: &[],
+            nvcc: None,
+            given_to_lto: OnceCell::new(),
+            units: &[],
+            arena,
+        }
+    }
+
+    /// If the linker has failed, its own message says more than any fault in its report.
+    fn compare(report: &LoadReport<'a>, circumstances: &ReportedRun<'_, 'a>) -> Result<Option<Correction<'a>>> {
+        let correction = circumstances.selection.corrected(report, circumstances);
+        if circumstances.run.has_succeeded() { correction } else { Ok(correction.unwrap_or_default()) }
+    }
+
+    fn reject(&self, reported: &Reported<'a>, correction: Correction<'a>) -> Verdict<'a> {
+        self.link.messages.discard();
+        if reported.has_spoken && !reported.run.has_succeeded() {
+            let note = format!(
+                "the errors above no longer count: the linker {}, so fatlink links again",
+                correction.difference
+            );
+            self.link.log.note(&Diagnostic::new(note));
+            self.link.messages.release();
+        }
+        Verdict::Corrected(correction.into())
+    }
+
+    /// The likely cause of a failed host link. It is not raised beforehand, since the line may allow undefined symbols.
+    fn blame(&self, failure: Error, host: &Host<'a>, prepared: &Prepared<'a>) -> Error {
+        let library = host.nvcc.unserved_library(&prepared.program.units).filter(|_| !self.link.line.shared());
+        match (library, failure.kind()) {
+            (Some(fault), kind @ ErrorKind::HostLinker(_)) => Error::from_diagnostic(kind, fault),
+            _ => prepared.runtimes.blame(failure),
+        }
+    }
+
+    /// The line for a link without device code. Its response files stay as they are, since the linker knows its own quoting.
+    pub(in crate::link) fn plain_words(&self) -> Vec<OsString> {
+        let expanded = self.link.line.words();
+        // Options of ours go first, and must not come before lld's `-flavor`.
+        let hides_flavor = |given: &Vec<OsString>| {
+            expanded.first().is_some_and(|word| word == "-flavor") && given.first() != expanded.first()
+        };
+        let mut words =
+            self.link.given.clone().filter(|given| !hides_flavor(given)).unwrap_or_else(|| expanded.to_vec());
+        words.extend(self.llvm_options());
+        words
     }
 
     /// A wrapper's `-mllvm` options, spelled for the host linker's LTO if it has one.
     fn llvm_options(&self) -> Vec<OsString> {
-        let values = self.options.wrapper.iter().flat_map(|wrapper| &wrapper.llvm_options);
+        let line = self.link.line;
+        let values = self.link.options.wrapper.iter().flat_map(|wrapper| &wrapper.llvm_options);
         let joined = |prefix: &str, value: &OsString| vec![[OsStr::new(prefix), value].into_iter().collect()];
-        let spell = |value: &OsString| match self.line.flavor() {
+        let spell = |value: &OsString| match line.flavor() {
             Flavor::Msvc if self.is_lld() => joined("/mllvm:", value),
-            Flavor::Gnu if !self.line.values("plugin").is_empty() => joined("-plugin-opt=", value),
+            Flavor::Gnu if !line.values("plugin").is_empty() => joined("-plugin-opt=", value),
             flavor if flavor == Flavor::Darwin || self.is_lld() => vec!["-mllvm".into(), value.clone()],
             _ => Vec::new(),
         };
         values.flat_map(spell).collect()
     }
 
-    /// The link as it was given, since it has no device code.
-    pub(in crate::link) fn pass_through(
-        &self,
-        given: Option<Vec<OsString>>,
-        host: Option<&Host<'_>>,
-    ) -> Result<Outcome> {
-        if self.options.is_compilation() {
-            return Err(Error::usage("--emit-fatbin-only was given, but the inputs hold no device code"));
-        }
-        if self.options.emit_images.is_some() {
-            return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
-        }
-        self.log.explain(|| "no object in this link has device code that is still to be linked".to_owned());
-        let mut words = given.unwrap_or_else(|| self.line.words().to_vec());
-        words.extend(self.llvm_options());
-        // The entries in a relocatable output still have their device code beside them.
-        if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
-            return self.hand_over(&self.program, words);
-        }
-        let written = self.execute(&self.program, words, &self.line.output(), None)?;
-        self.audit(written.as_ref(), host, &[]).map(|()| Outcome::Linked(Report::default()))
-    }
-
+    /// Leaves the whole link to another program.
     pub(in crate::link) fn hand_over(&self, program: &Path, words: Vec<OsString>) -> Result<Outcome> {
-        let output = self.line.output();
-        if self.options.dry_run || is_too_long(&words) {
-            return self.execute(program, words, &output, None).map(|_| Outcome::Linked(Report::default()));
+        let output = self.link.line.output();
+        let needs_scratch = is_too_long(&words);
+        let command = self.command(program, words)?;
+        if !self.link.options.dry_run && !needs_scratch {
+            return Ok(Outcome::HandOver(command.into(), output));
+        } else if !self.link.options.dry_run {
+            self.link.messages.release();
+            let mut run = process::run_host_linker(command, &output, Capture::Nothing)?;
+            run.show()?;
+            run.accept();
         }
-        Ok(Outcome::HandOver(self.command(program, &words), output))
+        Ok(Outcome::Linked(Report::default()))
     }
 
-    fn execute(
+    /// Runs the linker, and asks it what it loads if it can tell. A dry run only shows the command.
+    fn run(
         &self,
-        program: &Path,
-        mut words: Vec<OsString>,
+        words: Vec<OsString>,
         output: &Path,
-        scratch: Option<&Scratch>,
-    ) -> Result<Option<Written>> {
-        if self.options.dry_run {
-            self.command(program, &words);
+        inputs: &Inputs<'a>,
+        selection: Option<&Selection<'a>>,
+        is_silent: bool,
+    ) -> Result<Option<Reported<'a>>> {
+        // Linkers do not quote names, so one with a line break could not be read back.
+        let files = inputs.files();
+        let has_plain_names = files.iter().all(|path| !path.as_os_str().as_encoded_bytes().contains(&b'\n'));
+        let inquiry =
+            (has_plain_names && self.will_report()).then(|| Inquiry::new(&self.program, self.link.line)).flatten();
+        let inquiry =
+            inquiry.map(|inquiry| inquiry.with_witnesses(|| selection.map(Selection::witnesses).unwrap_or_default()));
+        let question = inquiry.as_ref().map(Inquiry::words).unwrap_or_default();
+        let command = self.command(self.path(), line::with_options_first(&words, &question))?;
+        if self.link.options.dry_run {
             return Ok(None);
         }
-        let own_scratch =
-            (scratch.is_none() && is_too_long(&words)).then(|| self.options.scratch(output)).transpose()?;
-        if let Some(scratch) = scratch.or(own_scratch.as_ref()).filter(|_| is_too_long(&words)) {
-            let path = scratch.path().join("host-link.rsp");
-            files::write_atomically(&path, |out| out.write_all(&line::response_file(&words, self.line.flavor())))?;
-            words = vec![[OsStr::new("@"), path.as_os_str()].into_iter().collect()];
-        }
-        // Some options make a linker stop early, and leave the output of an earlier link where it is.
-        let stamp = || {
-            fs::metadata(output)
-                .ok()
-                .filter(fs::Metadata::is_file)
-                .map(|found| (Stamp::of(&found), found.modified().ok()))
+
+        let capture = match &inquiry {
+            _ if is_silent => Capture::All,
+            Some(inquiry) if inquiry.needs_standard_error() => Capture::All,
+            Some(_) => Capture::AllButTerminal,
+            None => Capture::Nothing,
         };
-        let before = stamp();
-        process::run_host_linker(self.command(program, &words), output)?;
-        Ok(stamp().filter(|now| Some(now) != before.as_ref()).map(|_| Written(output.to_owned(), words)))
+        if capture == Capture::Nothing {
+            self.link.messages.release();
+        }
+        let mut run = process::run_host_linker(command, output, capture)?;
+        let known: HashSet<&Path> = files.iter().map(PathBuf::as_path).collect();
+        let mut others: HashMap<PathBuf, bool> = HashMap::default();
+        let is_file =
+            |path: &Path| known.contains(path) || *others.entry(path.to_owned()).or_insert_with(|| path.is_file());
+        let report = inquiry.map(|inquiry| inquiry.read(&mut run.printed, is_file));
+        let report = report.filter(|report| !report.is_empty() && !run.was_killed());
+        Ok(Some(Reported { run, report, has_spoken: capture != Capture::All && io::stderr().is_terminal() }))
     }
 
-    fn command(&self, program: &Path, words: &[OsString]) -> Command {
-        if self.options.verbose || self.options.dry_run {
+    /// The command with these words, which go into a response file if they are too many for a command line.
+    fn command(&self, program: &Path, mut words: Vec<OsString>) -> Result<Command> {
+        let Link { options, line, log, .. } = *self.link;
+        if is_too_long(&words) && !options.dry_run {
+            let path = self.link.scratch()?.path().join("host-link.rsp");
+            files::write_atomically(&path, |out| out.write_all(&line::response_file(&words, line.flavor())))?;
+            words = vec![[OsStr::new("@"), path.as_os_str()].into_iter().collect()];
+        }
+        if options.verbose || options.dry_run {
             let shown = [program.as_os_str()].into_iter().chain(words.iter().map(OsString::as_os_str));
-            (self.log.observer)(Event::Command(&text::shell_line(shown)));
+            (log.observer)(Event::Command(&text::shell_line(shown)));
         }
         let mut command = Command::new(program);
         command.args(words).env(NESTED, "1");
-        command
+        Ok(command)
     }
 }
 

@@ -1,91 +1,76 @@
-//! The host's side of a link: what its linker will load, and the run of that linker.
+//! The host's side of a link: what its linker will load, the run of that linker, and whether it did load that.
 
 mod audit;
+mod confirm;
 mod linker;
-mod nvcc;
 mod output;
 mod runtime;
 mod substitutes;
 
-use std::{ffi::OsString, path::Path};
-
 pub(crate) use self::linker::NESTED;
-use self::nvcc::SharedModules;
-pub(super) use self::{linker::HostLinker, runtime::Runtimes, substitutes::substitute};
-use super::{Log, Options, reproduce, units::prelinked::may_follow_old_hip_driver};
+pub(super) use self::{
+    linker::{HostLinker, Verdict},
+    runtime::Runtimes,
+    substitutes::Substitutes,
+};
+use super::{Link, nvcc, reproduce, units::prelinked::may_follow_old_hip_driver};
 use crate::{
-    base::{Arena, Error, ErrorKind, Origin, Result},
-    hostlink::{
-        inputs::{self, Inputs, Selection},
-        line::LinkLine,
-    },
+    base::{Error, ErrorKind, Origin, Result},
+    hostlink::inputs::{self, Inputs, Selection},
 };
 
-pub(super) struct Host<'a> {
-    pub(super) inputs: Inputs<'a>,
-    pub(super) selection: Selection<'a>,
-    pub(super) shared_modules: SharedModules<'a>,
+/// What the host linker is expected to load.
+pub(super) enum Forecast<'a> {
+    /// A quick look at the inputs has shown no device code.
+    NoDeviceCode(Box<Inputs<'a>>),
+    Selected(Box<Host<'a>>),
 }
 
-impl<'a> Host<'a> {
-    /// `None` if a quick look shows that the link has no device code.
-    pub(super) fn select(
-        options: &Options,
-        line: &LinkLine,
-        linker: &Path,
-        arena: &'a Arena,
-        log: Log<'_>,
-    ) -> Result<Option<Self>> {
+pub(super) struct Host<'a> {
+    pub(super) selection: Selection<'a>,
+    pub(super) nvcc: nvcc::Modules<'a>,
+}
+
+impl<'a> Forecast<'a> {
+    /// Asks the model of the linker.
+    pub(super) fn make(link: &Link<'_, 'a>, linker: &HostLinker<'_, 'a>) -> Result<Self> {
+        let &Link { options, line, arena, .. } = link;
+        let inputs = inputs::open(line, &linker.program, arena)?;
         if line.only_asks() {
-            return Ok(None);
+            return Ok(Self::NoDeviceCode(inputs.into()));
         }
-        let inputs = inputs::open(line, linker, arena)?;
-        if let Some(tar) = &options.reproduce {
-            reproduce::write(tar, &command(options, line)?, line.flavor(), &inputs.with_members_libraries().files())?;
-        }
+        reproduce::write_if_asked(options, line, || inputs.with_members_libraries().files())?;
         if options.emit_images.is_some() {
             require_all(&inputs)?;
         }
-        if !inputs.may_hold_device_code() && options.overrides().is_empty() && !may_follow_old_hip_driver(options) {
-            return Ok(None);
+        let has_device_code = inputs.may_hold_device_code()
+            || !options.overrides().is_empty()
+            || may_follow_old_hip_driver(options)
+            // The linker's report shows such libraries at less cost.
+            || (!linker.will_report() && inputs.members_lead_to_device_code());
+        if !has_device_code {
+            return Ok(Self::NoDeviceCode(inputs.into()));
         }
-        log.stage("resolve");
-        let host = Self { selection: inputs.select()?, inputs, shared_modules: SharedModules::default() };
-        host.with_nvcc_modules(line, linker, arena).map(Some)
+
+        link.log.stage("resolve");
+        let mut selection = inputs.select()?;
+        let nvcc = nvcc::Modules::find(&selection, arena);
+        let wanted = nvcc.wanted_symbols();
+        if !wanted.is_empty() {
+            // Those members may need others in turn.
+            selection = inputs::open(&line.with_undefined(&wanted), &linker.program, arena)?.select()?;
+        }
+        Ok(Self::Selected(Host { selection, nvcc }.into()))
     }
 
-    /// Adds the members that nvcc's link would load, and those that they need in turn.
-    fn with_nvcc_modules(mut self, line: &LinkLine, linker: &Path, arena: &'a Arena) -> Result<Self> {
-        let (mut archived, selection) = (nvcc::archived_modules(&self.inputs, arena), &self.selection);
-        let has_runtime = nvcc::has_cuda_runtime(selection);
-        if !archived.is_empty() || has_runtime {
-            self.shared_modules = SharedModules::read(self.inputs.shared_libraries(), selection, arena);
-        }
-        let waits = !archived.is_empty() && nvcc::has_waiting_module(selection);
-        if waits {
-            self.shared_modules.adopt_twins(&archived);
-        }
-        archived.retain(|id| !nvcc::is_linked(id, selection) && !self.shared_modules.finished.contains(id));
-        // A program that has nothing to do with CUDA gets no member that it did not ask for.
-        let is_left_to_fatlink = || has_runtime && !nvcc::has_device_link(selection);
-        if !archived.is_empty() && (waits || !self.shared_modules.waiting.is_empty() || is_left_to_fatlink()) {
-            self.inputs = inputs::open(&nvcc::line_with_modules(line, &archived), linker, arena)?;
-            self.selection = self.inputs.select()?;
-        }
-        Ok(self)
+    /// Takes what the linker has reported for the forecast of its next run.
+    pub(super) fn corrected(link: &Link<'_, 'a>, selection: Selection<'a>) -> Result<Self> {
+        reproduce::write_if_asked(link.options, link.line, || selection.inputs.files())?;
+        link.log.stage("resolve");
+        let nvcc = nvcc::Modules::find(&selection, link.arena);
+        let selection = selection.with_members_defining(&nvcc.wanted_symbols())?;
+        Ok(Self::Selected(Host { selection, nvcc }.into()))
     }
-}
-
-/// The command that makes this link on any machine.
-fn command(options: &Options, line: &LinkLine) -> Result<Vec<OsString>> {
-    let by_hand = || [&["fatlink", "link", "--"].map(OsString::from), line.words()].concat();
-    let mut words = inputs::expand_response_files(&options.invocation.clone().unwrap_or_else(by_hand), line.flavor())?;
-    // With -B, clang names this machine's folder from `setup`.
-    for word in words.iter_mut().filter(|word| word.as_encoded_bytes().starts_with(b"--linker-path=")) {
-        *word = "--linker-path=".into();
-        word.push(options.linker.as_deref().unwrap_or("fatlink".as_ref()));
-    }
-    Ok(words)
 }
 
 /// With no host link to follow, nothing else would report these. A GPU's runtime has no device code to lose.

@@ -7,26 +7,26 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::linker::Written;
 use crate::{
     base::{Arena, Error, Result, sys::files},
-    hostlink::line::{self, LinkLine},
+    hostlink::{
+        inputs::Replacement,
+        line::{self, LinkLine},
+    },
     link::register,
 };
 
-pub(in crate::link) struct Output {
+pub(super) struct Written<'w> {
     /// In the scratch folder for `-r`, whose output is edited before it takes its name.
-    pub(super) path: PathBuf,
-    pub(in crate::link) written: Option<Written>,
-    /// The inputs that fatlink made.
-    pub(super) added: Vec<PathBuf>,
-    /// The inputs that the linker was given copies of, and those.
-    pub(super) copies: Vec<(PathBuf, PathBuf)>,
+    pub(super) path: &'w Path,
+    /// The inputs that fatlink has made.
+    pub(super) added: &'w [PathBuf],
+    pub(super) replacements: &'w [Replacement],
 }
 
-impl Output {
+impl Written<'_> {
     /// `device_files` are those that only the device links read.
-    pub(in crate::link) fn finish(self, line: &LinkLine, device_files: &[PathBuf]) -> Result<()> {
+    pub(super) fn finish(&self, line: &LinkLine, device_files: &[PathBuf]) -> Result<()> {
         if let Some(path) = line.dependency_file() {
             self.mend_dependencies(&path, &line.output(), device_files)?;
         }
@@ -34,23 +34,22 @@ impl Output {
             return Ok(());
         }
         let arena = Arena::default();
-        let sealed = register::seal_relocatable(arena.map(&self.path)?)?;
+        let sealed = register::seal_relocatable(arena.map(self.path)?)?;
         files::write_atomically(&line.output(), |out| sealed.write_to(out))
     }
 
     /// A build system would relink for ever on a file that is gone, and never on one that only the device link read.
     fn mend_dependencies(&self, path: &Path, output: &Path, device_files: &[PathBuf]) -> Result<()> {
         let mut text = fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
-        let copies = self.copies.iter().map(|(original, copy)| (original.as_path(), copy.as_path()));
-        for (real, stand_in) in
-            copies.chain([(output, self.path.as_path())]).filter(|(real, stand_in)| real != stand_in)
-        {
+        let copies =
+            self.replacements.iter().map(|Replacement { original, copy }| (original.as_path(), copy.as_path()));
+        for (real, stand_in) in copies.chain([(output, self.path)]).filter(|(real, stand_in)| real != stand_in) {
             text = text.replace(
                 stand_in.as_os_str().as_encoded_bytes(),
                 real.as_os_str().as_encoded_bytes().replace(" ", "\\ "),
             );
         }
-        let mended = line::edit_dependency_file(&text, &self.added, device_files);
+        let mended = line::edit_dependency_file(&text, self.added, device_files);
         files::write_atomically(path, |out| out.write_all(&mended))
     }
 }

@@ -34,7 +34,6 @@ pub(in crate::link) struct Runtimes {
     /// The folders of those that the loader would not find by itself.
     run_paths: Vec<PathBuf>,
     missing: Vec<(OffloadKind, &'static str)>,
-    unserved_library: Option<Diagnostic>,
 }
 
 impl Runtimes {
@@ -47,17 +46,16 @@ impl Runtimes {
         hints: &Hints,
         log: Log<'_>,
     ) -> Result<Self> {
-        let Some(Host { inputs, selection, .. }) = host else { return Ok(Self::default()) };
+        let Some(Host { selection, .. }) = host else { return Ok(Self::default()) };
         versions::check_openmp_layouts(&program.units)?;
         // With the offload flags, a library that names no runtime means to use the program's.
         let needs_none = line.relocatable() || (line.shared() && options.wrapper.is_some());
-        let mut runtimes = if needs_none { Self::default() } else { Self::search(program, selection, line, hints) };
-        runtimes.unserved_library = program.unserved_library.clone().filter(|_| !line.shared());
+        let runtimes = if needs_none { Self::default() } else { Self::search(program, selection, line, hints) };
         for library in &runtimes.added {
             log.detail(&format!("adding {}, since nothing on the line provides that runtime", library.display()));
         }
         let mut findings = Findings::default();
-        let libraries = [inputs.shared_libraries(), runtimes.added.clone()].concat();
+        let libraries = [selection.inputs.shared_libraries(), runtimes.added.clone()].concat();
         let version = |name| libraries.iter().find_map(|library| Some((library, version_of(name, library)?)));
         if let Some((_, version)) = version("libomptarget") {
             versions::check_openmp_runtime(&program.units, version[0], &mut findings);
@@ -108,9 +106,6 @@ impl Runtimes {
 
     /// The likely cause of a failed host link. It is not raised beforehand, since the line may allow undefined symbols.
     pub(in crate::link) fn blame(&self, failure: Error) -> Error {
-        if let (Some(fault), ErrorKind::HostLinker(_)) = (&self.unserved_library, failure.kind()) {
-            return Error::from_diagnostic(failure.kind(), fault.clone());
-        }
         let (Some((kind, name)), ErrorKind::HostLinker(_)) = (self.missing.first(), failure.kind()) else {
             return failure;
         };

@@ -5,58 +5,148 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use foldhash::{HashMap, HashSet};
+
 use crate::{
-    base::{
-        Arena, Error, Origin, Pieces, Result,
-        machine::ObjectFormat,
-        sys::{files, process::Scratch},
-    },
+    base::{Arena, Error, ErrorKind, Origin, Pieces, Result, sys::files},
     format::{
         container::{self, Container, bundle},
-        host::archive::Archive,
+        host::{
+            archive::{Archive, MemberId},
+            edit,
+        },
     },
-    hostlink::{inputs::Inputs, line::LinkLine},
+    hostlink::{
+        inputs::{Loaded, Replacement, Selection},
+        line::{Flavor, LinkLine},
+        report::LoadReport,
+    },
     link::{
-        register,
-        units::{Program, read},
+        Link, register,
+        units::{
+            read,
+            unit::{Source, Unit},
+        },
     },
 };
 
 const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 
-pub(in crate::link) struct Substituted {
-    pub(in crate::link) line: LinkLine,
-    /// Each input, and its copy.
-    pub(in crate::link) copies: Vec<(PathBuf, PathBuf)>,
+pub(in crate::link) struct Substitutes {
+    pub(super) line: LinkLine,
+    pub(super) replacements: Vec<Replacement>,
+    /// The inputs whose copies are empty, since they hold nothing but device code.
+    pub(super) withheld: Vec<PathBuf>,
 }
 
-pub(in crate::link) fn substitute(
-    line: &LinkLine,
-    inputs: &Inputs<'_>,
-    program: &Program<'_>,
-    scratch: &Scratch,
-    arena: &Arena,
-) -> Result<Substituted> {
-    let mut result = Substituted { line: line.clone(), copies: Vec::new() };
-    let for_apple = program.machine.format == ObjectFormat::MachO;
-    for input in inputs.files().into_iter().filter(|path| for_apple || may_need_one(path, program)) {
-        let bytes = arena.map(&input)?;
-        let Some(content) = content_for_host(&Origin::file(&input), bytes, for_apple, arena)? else { continue };
-        // Under its own name, which is what the linker's messages show.
-        let folder = scratch.path().join(format!("input-{}", result.copies.len()));
-        fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, &cause))?;
-        let copy = folder.join(input.file_name().unwrap_or_default());
-        files::write_atomically(&copy, |out| content.write_to(out))?;
-        result.line = inputs.replace_input(&result.line, &input, &copy);
-        result.copies.push((input, copy));
+/// The new content of the objects in one file. That of a member has the member's place in its archive.
+type Edits<'a> = HashMap<Option<MemberId>, &'a [u8]>;
+
+impl Substitutes {
+    /// The host linker gets each of `units` with the content that it has now, which may have been edited.
+    pub(in crate::link) fn make<'a>(
+        link: &Link<'_, 'a>,
+        selection: &Selection<'a>,
+        units: &[Unit<'a>],
+    ) -> Result<Self> {
+        let Link { line, arena, .. } = *link;
+        let edits = edits_by_file(selection, units);
+        let not_for_host = not_for_host(selection)?;
+        let for_apple = line.flavor() == Flavor::Darwin;
+        // This spares a second look at each of many thousand ordinary objects.
+        let may_need_one = |path: &PathBuf| {
+            let is_archive = path.extension().is_some_and(|extension| extension == "a" || extension == "lib");
+            for_apple || is_archive || not_for_host.contains(&**path) || edits.contains_key(&**path)
+        };
+
+        let (mut replacements, mut withheld) = (Vec::new(), Vec::new());
+        for original in selection.inputs.files().into_iter().filter(may_need_one) {
+            let origin = Origin::file(&original);
+            let bytes = arena.map(&original)?;
+            let edited = edits.get(&*original).map(|edits| with_edits(&origin, bytes, edits, arena)).transpose()?;
+            let for_host = content_for_host(&origin, edited.unwrap_or(bytes), for_apple, arena)?;
+            let Some(content) = for_host.or(edited.map(Pieces::from)) else { continue };
+            // The copy has the original's name, which the linker's messages show and its scripts may match.
+            let folder = link.scratch()?.path().join(format!("input-{}", replacements.len()));
+            fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, &cause))?;
+            let copy = folder.join(original.file_name().unwrap_or_default());
+            files::write_atomically(&copy, |out| content.write_to(out))?;
+            if content.len() == EMPTY_ARCHIVE.len() {
+                withheld.push(original.clone());
+            }
+            replacements.push(Replacement { original, copy });
+        }
+        if replacements.is_empty() {
+            return Ok(Self { line: line.clone(), replacements, withheld });
+        }
+
+        let (line, unnamed) = selection.inputs.replace(line, &replacements);
+        if let Some(Replacement { original, .. }) =
+            unnamed.iter().find(|unnamed| edits.contains_key(&*unnamed.original))
+        {
+            return Err(Error::new(
+                ErrorKind::Check,
+                "its OpenMP kernels need other names, but only a script names this file",
+            )
+            .within(&Origin::file(original))
+            .note("another object has target regions of the same names, and the linker must be given a renamed copy")
+            .help("name the file on the linker's line instead"));
+        }
+        // A library that only an object names is overridden by putting the copy last, ahead of all such libraries.
+        let last_words: Vec<_> = unnamed.iter().map(|replacement| replacement.copy.clone().into_os_string()).collect();
+        let line = LinkLine::new(line.with_additions(&[], &last_words), line.flavor());
+        Ok(Self { line, replacements, withheld })
     }
-    Ok(result)
+
+    /// Makes a report speak of the user's files.
+    pub(super) fn restore_originals(&self, report: &mut LoadReport<'_>) {
+        // Linkers tidy paths, but leave the copy's own folder and its name.
+        let tail = |path: &Path| path.iter().rev().take(3).collect::<PathBuf>();
+        let originals: HashMap<PathBuf, &Path> =
+            self.replacements.iter().map(|replacement| (tail(&replacement.copy), &*replacement.original)).collect();
+        if !originals.is_empty() {
+            report.restore_originals(|path| originals.get(&tail(path)).copied());
+        }
+    }
 }
 
-/// Spares a second look at each of many thousand ordinary objects.
-fn may_need_one(path: &Path, program: &Program<'_>) -> bool {
-    path.extension().is_some_and(|extension| extension == "a" || extension == "lib")
-        || program.not_for_host.iter().any(|origin| origin.path() == path)
+fn edits_by_file<'s, 'a>(selection: &'s Selection<'a>, units: &[Unit<'a>]) -> HashMap<&'s Path, Edits<'a>> {
+    let mut edits: HashMap<&Path, Edits<'a>> = HashMap::default();
+    for unit in units.iter().filter(|unit| unit.id.source == Source::Host) {
+        let object = &selection.loaded[unit.id.index];
+        if !std::ptr::eq(object.bytes, unit.bytes) {
+            edits.entry(object.origin.path()).or_default().insert(object.member, unit.bytes);
+        }
+    }
+    edits
+}
+
+/// The files that are on the line as objects, but are none to the host linker: device code alone, or a bundle.
+fn not_for_host<'s>(selection: &'s Selection<'_>) -> Result<HashSet<&'s Path>> {
+    let is_container = |object: &&Loaded<'_>| container::recognise(object.bytes).is_some();
+    if let Some(member) = selection.loaded.iter().filter(is_container).find(|object| object.member.is_some()) {
+        return Err(Error::unsupported("no linker can take this member, which is a bundle and not an object")
+            .within(&member.origin)
+            .help("compile it without -flto, or with --offload-new-driver"));
+    }
+    let objects = selection.loaded.iter().filter(|object| is_container(object) || read::is_device_only(object.bytes));
+    Ok(objects.map(|object| object.origin.path()).collect())
+}
+
+/// The file with new content for some of its objects. A thin archive becomes an ordinary one.
+fn with_edits<'a>(origin: &Origin, file: &'a [u8], edits: &Edits<'a>, arena: &'a Arena) -> Result<&'a [u8]> {
+    if let Some(object) = edits.get(&None) {
+        return Ok(object);
+    }
+    let mut members = Vec::new();
+    for member in Archive::parse(file).and_then(|archive| archive.members()).map_err(|error| error.within(origin))? {
+        let content = edits.get(&Some(member.id)).map_or_else(|| member.bytes(origin, arena), |edited| Ok(edited))?;
+        members.push((String::from_utf8_lossy(member.name).into_owned(), content.into()));
+    }
+    let mut archive = Vec::new();
+    edit::archive::write(&members, Some(file), &mut archive)
+        .map_err(|cause| Error::io("copy", origin.path(), &cause))?;
+    Ok(arena.keep(archive))
 }
 
 fn content_for_host<'a>(

@@ -21,7 +21,7 @@ use super::{
     },
 };
 use crate::{
-    backend::{Command, HostLibraries, Variant},
+    backend::{Command, HostLibraries},
     base::{Arena, Result},
     format::host::read::{FileKind, identify},
     hostlink::line::LinkLine,
@@ -70,7 +70,7 @@ impl<'s, 'a> Sources<'s, 'a> {
 
     /// The host's libraries, if this link may call them.
     pub(super) fn host_libraries(&self, command: &Command) -> Option<&HostLibraries<'s, 'a>> {
-        let inputs = &self.host.filter(|_| command.is_in_process)?.inputs;
+        let inputs = &self.host.filter(|_| command.is_in_process)?.selection.inputs;
         let shared = || [&inputs.shared_libraries(), self.runtimes].concat();
         Some(self.host_libraries.get_or_init(|| HostLibraries::read(shared(), inputs.files(), self.line, self.arena)))
     }
@@ -104,12 +104,13 @@ impl<'s, 'a> Sources<'s, 'a> {
     /// They come without their host side, so that they add no processor.
     pub(super) fn add_narrowing(
         &self,
-        variants: &[Variant],
+        commands: &[Command],
         members: &[Members<'_, 'a>],
         known: &mut Vec<Unit<'a>>,
     ) -> bool {
         let before = known.len();
-        for (Variant { target, .. }, Members { unresolved, .. }) in variants.iter().zip(members) {
+        for (command, Members { unresolved, .. }) in commands.iter().zip(members) {
+            let target = &command.variant.target;
             if target.amd().is_none() || unresolved.is_empty() {
                 continue;
             }

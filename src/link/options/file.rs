@@ -13,7 +13,13 @@ use crate::{
 
 const MAX_SIZE: u64 = 1 << 20;
 
-pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
+pub(in crate::link) struct OptionFile {
+    pub(in crate::link) words: Vec<OsString>,
+    /// The line and the column of each word.
+    places: Vec<(usize, usize)>,
+}
+
+pub(in crate::link) fn read(path: &Path) -> Result<OptionFile> {
     let read = |cause| Error::io("read", path, &cause);
     let bytes = fs::File::open(path).and_then(|file| {
         let mut bytes = Vec::new();
@@ -34,7 +40,12 @@ pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
             places.push((number, column));
         }
     }
+    Ok(OptionFile { words, places })
+}
 
+pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
+    let OptionFile { words, places } = read(path)?;
+    options.option_files.push(path.to_owned());
     let mut next = 0;
     let mut rules: Vec<(usize, usize)> = Vec::new();
     let first_rule = options.choice.rules.len();

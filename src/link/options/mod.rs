@@ -1,6 +1,6 @@
 //! Everything that a link can be told.
 
-mod file;
+pub(super) mod file;
 pub(crate) mod settings;
 
 use std::{
@@ -9,14 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{targets::choice::Choice, words};
+use super::{driver::Clang, targets::choice::Choice};
 use crate::{
     backend::{driver::DriverOptions, toolchain::Hints},
     base::{Observer, OffloadKind, Result, sys::process::Scratch},
-    hostlink::{
-        inputs::expand_response_files,
-        line::{Flavor, LinkLine},
-    },
+    hostlink::line::{Flavor, LinkLine},
     jobs::{
         cache,
         exec::{self, Runner},
@@ -51,12 +48,10 @@ pub struct Options {
     pub(crate) flavor: Option<Flavor>,
     /// The program's name and its arguments, for `reproduce`.
     pub(crate) invocation: Option<Vec<OsString>>,
-    /// The compiler driver that started this link.
-    pub(crate) driver: Option<PathBuf>,
-    /// Its arguments, where the system tells them.
-    pub(crate) driver_words: Vec<OsString>,
-    /// If that driver is HIP's old one, its calls of `lld` have come to fatlink.
-    pub(crate) device_links_were_ours: bool,
+    /// The files that options were read from, for `reproduce`.
+    pub(crate) option_files: Vec<PathBuf>,
+    /// The clang that started this link, where the system tells it.
+    pub(crate) clang: Option<Clang>,
     /// Set when fatlink stands in for clang-linker-wrapper.
     pub(crate) wrapper: Option<WrapperOptions>,
 }
@@ -77,6 +72,8 @@ pub(crate) struct WrapperOptions {
     pub(crate) device: DriverOptions,
     /// `-mllvm` values, which the host's LTO gets as well.
     pub(crate) llvm_options: Vec<OsString>,
+    /// The GPUs of clang's `--offload-arch`, which it passes on from version 21.
+    pub(crate) gpus: Vec<String>,
     /// Finished images that take the place of a device link.
     pub(crate) override_images: Vec<(OffloadKind, PathBuf)>,
     /// Write the fat binary to the output and link no host code. clang compiles non-relocatable HIP this way.
@@ -112,10 +109,9 @@ impl Options {
         Cow::Borrowed(self)
     }
 
-    /// The driver's arguments, with those of its response files that can be read again.
-    pub(crate) fn clang_words(&self) -> Vec<OsString> {
-        let words: Vec<OsString> = self.driver_words.iter().filter(|word| words::can_reread(word)).cloned().collect();
-        expand_response_files(&words, Flavor::Gnu).unwrap_or_default()
+    /// The arguments of the clang that started this link. There are none where it cannot be seen.
+    pub(crate) fn clang_words(&self) -> &[OsString] {
+        self.clang.as_ref().map_or(&[], |clang| &clang.words)
     }
 
     pub(super) fn overrides(&self) -> &[(OffloadKind, PathBuf)] {
@@ -127,9 +123,13 @@ impl Options {
     }
 
     pub(super) fn hints(&self, line: &LinkLine) -> Hints {
-        let Self { llvm_dir, cuda_path, driver, linker, .. } = self;
-        let [llvm_dir, cuda_path, driver, linker] = [llvm_dir, cuda_path, driver, linker].map(Clone::clone);
-        Hints { llvm_dir, cuda_path, driver, linker, library_dirs: line.search_dirs() }
+        Hints {
+            llvm_dir: self.llvm_dir.clone(),
+            cuda_path: self.cuda_path.clone(),
+            driver: self.clang.as_ref().map(|clang| clang.program.clone()),
+            linker: self.linker.clone(),
+            library_dirs: line.search_dirs(),
+        }
     }
 
     pub(super) fn scratch(&self, output: &Path) -> Result<Scratch> {

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 
 use super::{IfPrelinked, Options, file};
 use crate::{
-    base::{Error, Result, sys::files, target::alias::Alias},
+    base::{Error, Result, Target, sys::files, target::alias::Alias},
     link::targets::choice::Rule,
 };
 
@@ -49,6 +49,8 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("TARGETS", |options, value| add_rules(options, value, Rule::Add))),
     setting("no-offload", "Leave out the targets that match",
         Value("PATTERNS", |options, value| add_rules(options, value, Rule::Remove))),
+    setting("offload-arch", "The GPUs that the build is for, where the compiler driver does not name them",
+        Value("GPUS", add_named_gpus)),
     setting("emit-images", "Write one file for each device image, and link no program",
         Value("DIR", |options, value| store(&mut options.emit_images, value.into()))),
     setting("incremental", "Cut device LTO into parts that are cached separately",
@@ -124,6 +126,11 @@ impl Setting {
 
     pub(crate) fn variable(&self) -> String {
         format!("FATLINK_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+
+    /// Whether it concerns only the machine that runs the link, so that its value is no business of a bug report.
+    pub(crate) fn is_local(&self) -> bool {
+        self.name.starts_with("cache-") || ["launcher", "work-dir", "trace", "reproduce"].contains(&self.name)
     }
 
     /// Whether it may stand on a linker line without `--fatlink-`.
@@ -226,6 +233,15 @@ fn set_launcher(options: &mut Options, value: &OsStr) -> Result<()> {
 fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> Rule) -> Result<()> {
     let items = text(list)?.split(',').map(str::trim).filter(|item| !item.is_empty());
     options.choice.rules.extend(items.map(|item| rule(item.to_owned())));
+    Ok(())
+}
+
+fn add_named_gpus(options: &mut Options, list: &OsStr) -> Result<()> {
+    for name in text(list)?.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        let unknown =
+            || Error::usage(format!("`{name}` is no GPU")).help("write it like --offload-arch=sm_80,gfx90a:xnack+");
+        options.choice.named_gpus.push(Target::from_arch(name).ok_or_else(unknown)?);
+    }
     Ok(())
 }
 

@@ -3,10 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{NULL, Purpose, Registration, Tables, bounds_of, entry_array};
+use super::{NULL, Purpose, Registration, Tables, bounds_of, entry_array, nvcc};
 use crate::{
     base::{Error, OffloadKind, Result, llvm::EntryLayout, machine::ObjectFormat, text},
-    format::host::write::{Item, Pointer, Role, c_name},
+    format::host::write::{Item, Role, c_name},
 };
 
 /// libcudart 12 has no function for surfaces or textures.
@@ -49,8 +49,8 @@ pub(super) fn runtime<'a>(
     let image = tables.add_image(kind, &name("image"), &binary.bytes);
     let handle = tables.add(Role::Zeroed, &name("handle"), [Item::ZeroWords(1)]);
     define_old_driver_symbols(tables, registration, &name("image"), &name("handle"));
-    let modules = nvcc_modules(tables, registration);
-    let (version, module_list) = modules.as_ref().map_or((1, NULL), |_| (2, tables.pointer(MODULE_LIST)));
+    let modules = nvcc::modules(tables, registration);
+    let (version, module_list) = modules.as_ref().map_or((1, NULL), |_| (2, tables.pointer(nvcc::MODULE_LIST)));
     let descriptor = [Item::U32(magic), Item::U32(version), image, module_list];
 
     let mut fields = tables.functions(kind);
@@ -93,31 +93,4 @@ fn define_old_driver_symbols(tables: &mut Tables<'_, '_>, registration: &Registr
     for symbol in symbols {
         tables.alias(symbol, if symbol.starts_with(&bundle) { image } else { handle });
     }
-}
-
-const MODULE_LIST: &str = "fatlink_cuda_modules";
-
-/// Defines what `nvcc -dlink` would, and gives the last fields of `struct gpu`.
-fn nvcc_modules<'a>(tables: &mut Tables<'_, 'a>, registration: &Registration<'a>) -> Option<Vec<Item<'a>>> {
-    let prefix = c_name(tables.machine, "__cudaRegisterLinkedBinary");
-    let ids: BTreeSet<&[u8]> = registration.nvcc_modules.iter().filter_map(|m| m.strip_prefix(&prefix[..])).collect();
-    if ids.is_empty() {
-        return None;
-    }
-    let mut fields = vec![
-        Item::Word(ids.len() as u64),
-        tables.add(Role::Zeroed, "fatlink_cuda_modules_seen", [Item::ZeroWords(1)]),
-        tables.add(Role::Zeroed, "fatlink_cuda_callbacks", [Item::ZeroWords(ids.len())]),
-    ];
-    tables.add(Role::Zeroed, MODULE_LIST, [Item::ZeroWords(ids.len() + 1)]);
-    // The pointers after the structure are never read. The first keeps the IDs, which tell a later nvlink that these
-    // modules are linked. The others make the host linker load each module that is counted, even from an archive.
-    let definitions = ids.iter().map(|id| Item::Bytes([b"def ", *id, b"\0"].concat().into()));
-    fields.push(tables.add(Role::ModuleIds, "fatlink_cuda_module_ids", definitions));
-    for id in ids {
-        tables.alias(&[&prefix, id].concat(), "fatlink_register_module");
-        let descriptor = [&c_name(tables.machine, "__fatbinwrap"), id].concat();
-        fields.push(Item::Pointer(Pointer::Symbol(descriptor, 0)));
-    }
-    Some(fields)
 }

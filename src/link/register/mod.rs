@@ -7,6 +7,7 @@
 mod existing;
 mod gpu;
 mod linker;
+mod nvcc;
 mod openmp;
 mod portable;
 mod reach;
@@ -49,8 +50,7 @@ pub(crate) struct Registration<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// A program or shared library whose objects take `host_size` bytes of memory, by [`memory_size`].
-    /// With `exports_modules`, its shared libraries can report their nvcc modules to it.
-    Link { host_size: u64, exports_modules: bool },
+    Link { host_size: u64 },
     /// A `-r` link.
     Relocatable,
     /// A link that fatlink will not see, so the entries are a guess.

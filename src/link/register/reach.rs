@@ -20,7 +20,7 @@ pub(super) fn placement(request: &Request<'_>) -> Placement {
     let binaries = request.registrations.iter().flat_map(|registration| &registration.binaries);
     let images: u64 = binaries.map(|binary| binary.bytes.len() as u64).sum();
     let (host, usual) = match request.purpose {
-        Purpose::Link { host_size, .. } => (host_size.saturating_add(MARGIN), Placement::Usual),
+        Purpose::Link { host_size } => (host_size.saturating_add(MARGIN), Placement::Usual),
         Purpose::Relocatable => (UNSEEN_HOST, Placement::Relocatable),
         Purpose::Wrap => (UNSEEN_HOST, Placement::Usual),
     };

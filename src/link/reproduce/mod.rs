@@ -5,9 +5,11 @@
 //! | `root/` | each input under its absolute path, and the folders and symbolic links on the way to it |
 //! | `arguments.txt` | the linker's arguments, with absolute paths led into `root/` |
 //! | `replay.sh` | runs the link again in the copy of its working folder |
-//! | `about.txt` | fatlink's version, and the command as it was given |
+//! | `about.txt` | fatlink's version, and the command |
 
+mod command;
 mod paths;
+mod private;
 mod tree;
 
 use std::{
@@ -20,31 +22,33 @@ use std::{
 use bstr::ByteSlice;
 use indexmap::IndexSet;
 
-use self::tree::{Node, Tree};
+use self::{
+    command::{CapturedCommand, Entry},
+    tree::{Node, Tree},
+};
+use super::{Options, options::file, settings::Place};
 use crate::{
-    backend::variables,
     base::{Arena, Error, Result, sys::files, text},
     format::host::archive::Archive,
-    hostlink::line::{self, Flavor},
-    jobs::job,
+    hostlink::line::{self, Flavor, LinkLine},
 };
 
-/// Options that concern the machine on which the link was captured.
-const LEFT_OUT: [&str; 5] = ["reproduce", "launcher", "cache-dir", "work-dir", "trace"];
+/// `files` gives those that the link has found by searching. The ones that the command names are added.
+pub(super) fn write_if_asked(options: &Options, line: &LinkLine, files: impl FnOnce() -> Vec<PathBuf>) -> Result<()> {
+    let Some(tar) = &options.reproduce else { return Ok(()) };
+    write(tar, &CapturedCommand::new(options, line, files())?, &options.option_files)
+}
 
-/// `command` starts with the name that fatlink was called by, and has its response files expanded. `files` are those
-/// that the link found by searching; the ones that the command names are added.
-pub(crate) fn write(tar: &Path, command: &[OsString], flavor: Flavor, files: &[PathBuf]) -> Result<()> {
+fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Result<()> {
+    let CapturedCommand { entry, flavor, variables, files, .. } = command;
     let cwd = env::current_dir().map_err(|cause| Error::io("find", "the working folder".as_ref(), &cause))?;
     let mut tree = Tree::new(cwd);
-    let for_device: Vec<_> =
-        variables().into_iter().filter(|(name, _)| name.contains("OFFLOAD")).map(|(_, value)| value).collect();
-    for file in files.iter().chain(&paths::device_libraries(command, &for_device)) {
+    let for_device = variables.iter().filter(|(name, _)| name.contains("OFFLOAD")).map(|(_, value)| value.clone());
+    for file in files.iter().chain(&paths::device_libraries(&command.words, &for_device.collect::<Vec<_>>())) {
         tree.add(file);
     }
-    let (name, words) = command.split_first().ok_or_else(|| Error::usage("there is no command to capture"))?;
-    let mut words = paths::relocate_command(&without_local_options(words), &mut tree);
-    if flavor == Flavor::Gnu {
+    let mut words = paths::relocate_command(&command.words, &mut tree);
+    if *flavor == Flavor::Gnu {
         // What the linker found in its default folders must now come from the copy.
         let is_library =
             |file: &&PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib"));
@@ -53,21 +57,20 @@ pub(crate) fn write(tar: &Path, command: &[OsString], flavor: Flavor, files: &[P
         words.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
     }
 
-    let name = Path::new(name).file_name().unwrap_or_default();
-    let is_subcommand = words.first().is_some_and(|word| word == "link");
-    let own_words = words.iter().position(|word| word == "--").filter(|_| is_subcommand).map_or(0, |dashes| dashes + 1);
-    let (own_words, linker_words) = words.split_at(own_words);
-    let arena = Arena::default();
-    let script = replay_script((!is_subcommand).then_some(name.as_ref()), own_words, &mut tree, &arena)?;
+    let dashes = words.iter().position(|word| word == "--").filter(|_| matches!(entry, Entry::Subcommand));
+    let (own_words, linker_words) = words.split_at(dashes.map_or(0, |dashes| dashes + 1));
+    let script = replay_script(command, own_words, &mut tree, &Arena::default())?;
     let (version, system) = (env!("CARGO_PKG_VERSION"), [env::consts::ARCH, env::consts::OS].join(" "));
-    let about = format!("fatlink {version} on {system}\n{}\n{}\n", tree.cwd().display(), text::shell_line(command));
+    let shown = text::shell_line([&[command.program().to_owned()], &command.words[..]].concat());
+    let about = format!("fatlink {version} on {system}\n{}\n{shown}\n", tree.cwd().display());
+    let public_files: Vec<_> = option_files.iter().map(|path| public_option_file(path)).collect::<Result<_>>()?;
 
     let top =
         Path::new(tar.file_stem().filter(|stem| !stem.as_encoded_bytes().starts_with(b".")).unwrap_or("link".as_ref()));
     files::write_atomically(tar, |out| {
         let mut archive = tar::Builder::new(out);
         append_file(&mut archive, &top.join("about.txt"), 0o644, about.as_bytes())?;
-        append_file(&mut archive, &top.join("arguments.txt"), 0o644, &line::response_file(linker_words, flavor))?;
+        append_file(&mut archive, &top.join("arguments.txt"), 0o644, &line::response_file(linker_words, *flavor))?;
         append_file(&mut archive, &top.join("replay.sh"), 0o755, &script)?;
         for (path, node) in tree.nodes() {
             let name = top.join("root").join(tree::unrooted(path));
@@ -77,6 +80,9 @@ pub(crate) fn write(tar: &Path, command: &[OsString], flavor: Flavor, files: &[P
                 }
                 Node::Link(target) => {
                     archive.append_link(&mut header(tar::EntryType::Symlink, 0o777, 0), name, target)?
+                }
+                Node::File if let Some((_, text)) = public_files.iter().find(|(real, _)| real == path) => {
+                    append_file(&mut archive, &name, 0o644, text)?
                 }
                 Node::File => {
                     let arena = Arena::default();
@@ -90,40 +96,30 @@ pub(crate) fn write(tar: &Path, command: &[OsString], flavor: Flavor, files: &[P
     })
 }
 
-fn without_local_options(words: &[OsString]) -> Vec<OsString> {
-    let (mut kept, mut words, mut is_own) =
-        (Vec::new(), words.iter(), words.first().is_some_and(|word| word == "link"));
-    while let Some(word) = words.next() {
-        is_own &= word != "--";
-        let text = word.to_string_lossy();
-        let option = text.strip_prefix("--fatlink-").or(text.strip_prefix("--").filter(|_| is_own)).unwrap_or_default();
-        if LEFT_OUT.contains(&option) {
-            words.next();
-        } else if !option.split_once('=').is_some_and(|(name, _)| LEFT_OUT.contains(&name)) {
-            kept.push(word.clone());
-        }
-    }
-    kept
+/// The real path of an option file, and its options without what is private.
+fn public_option_file(path: &Path) -> Result<(PathBuf, Vec<u8>)> {
+    // A pipe is not captured, and could not be read again.
+    let Some(real) = fs::canonicalize(path).ok().filter(|real| real.is_file()) else { return Ok(Default::default()) };
+    let words = private::public_words(&file::read(path)?.words, Place::Alone);
+    Ok((real, [quoted(&words), b"\n".to_vec()].concat()))
 }
 
-fn replay_script(
-    personality: Option<&Path>,
-    own_words: &[OsString],
-    tree: &mut Tree,
-    arena: &Arena,
-) -> Result<Vec<u8>> {
+fn quoted(words: &[OsString]) -> Vec<u8> {
+    shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes())).unwrap_or_default()
+}
+
+fn replay_script(command: &CapturedCommand, own_words: &[OsString], tree: &mut Tree, arena: &Arena) -> Result<Vec<u8>> {
     let mut script =
         b"#!/bin/sh\n# Links again. FATLINK names the program, and arguments are added to the linker's.\n".to_vec();
     script.extend(b"set -e\ntop=$(cd \"$(dirname \"$0\")\" && pwd)\nfatlink=$(command -v \"${FATLINK:-fatlink}\")\n");
     script.extend(b"case $fatlink in /*) ;; *) fatlink=$PWD/$fatlink ;; esac\n");
     let mut line = |start: &str, words: &[OsString], end: &str| {
-        let quoted = shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes())).unwrap_or_default();
-        script.extend([start.as_bytes(), &quoted, end.as_bytes(), b"\n"].concat());
+        script.extend([start.as_bytes(), &quoted(words), end.as_bytes(), b"\n"].concat());
     };
-    for (name, value) in variables() {
+    for (name, value) in &command.variables {
         line(
             "export ",
-            &[OsString::from_iter([format!("{name}=").into(), paths::relocate_variable(&name, &value, tree)])],
+            &[OsString::from_iter([format!("{name}=").into(), paths::relocate_variable(name, value, tree)])],
             "",
         );
     }
@@ -138,26 +134,16 @@ fn replay_script(
         }
     }
     const REST: &str = " @\"$top\"/arguments.txt \"$@\"";
-    match personality {
-        Some(name) => line("\"$fatlink\" setup \"$top\"/shims >/dev/null\nexec \"$top\"/shims/", &[name.into()], REST),
-        None => line("exec \"$fatlink\" ", own_words, REST),
+    const SETUP: &str = "\"$fatlink\" setup \"$top\"/shims >/dev/null\n";
+    match &command.entry {
+        Entry::Subcommand => line("exec \"$fatlink\" ", own_words, REST),
+        Entry::Personality(name) => line(&format!("{SETUP}exec \"$top\"/shims/"), std::slice::from_ref(name), REST),
+        Entry::Driver(program) => {
+            line(&format!("{SETUP}clang="), &[program.into()], "");
+            line("exec \"${CLANG:-$clang}\" -B \"$top\"/shims", &[], REST);
+        }
     }
     Ok(script)
-}
-
-/// fatlink's options, and the variables that the device tools read.
-fn variables() -> Vec<(String, OsString)> {
-    let is_option = |name: &String| {
-        name.strip_prefix("FATLINK_")
-            .is_some_and(|option| !LEFT_OUT.contains(&option.to_lowercase().replace('_', "-").as_str()))
-    };
-    let options = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok().filter(is_option)?, value)));
-    let mut variables: Vec<_> = options.chain(job::environment(variables::ALL.into_iter())).collect();
-    // The archive is meant to be sent to others.
-    let may_be_secret = |name: &str| ["TOKEN", "SECRET", "PASS", "KEY", "AUTH"].iter().any(|word| name.contains(word));
-    variables.retain(|(name, _)| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_') && !may_be_secret(name));
-    variables.sort();
-    variables
 }
 
 /// The members of a thin archive that names some by absolute path. Such an archive is made anew before the replay.

@@ -19,8 +19,9 @@ use crate::{
     },
 };
 
-/// Options that are [`Value::Verbatim`] too: ld64's, fatlink's own, and two whose file belongs to the machine.
-const ALSO_VERBATIM: &str = "install_name lto_library linker linker-path llvm-dir ld-path rocm-path plugin R";
+/// Options that are [`Value::Verbatim`] too: ld64's, fatlink's own, and those whose file belongs to the machine.
+const ALSO_VERBATIM: &str = "install_name lto_library linker linker-path llvm-dir ld-path rocm-path plugin R \
+    hip-path hip-device-lib-path gcc-toolchain gcc-install-dir resource-dir";
 const LARGEST_SCRIPT: usize = 1 << 20;
 
 /// What the option's value is, and whether that is the next word.

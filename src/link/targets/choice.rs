@@ -4,7 +4,7 @@ use std::{cmp::Reverse, ffi::OsString};
 
 use wildmatch::WildMatch;
 
-use super::defaults;
+use super::Wishes;
 use crate::{
     backend::Variant,
     base::{
@@ -24,6 +24,8 @@ pub(crate) struct Choice {
     /// Each pattern with the options for what it matches.
     pub(crate) options: Vec<(String, Vec<OsString>)>,
     pub(crate) aliases: Vec<Alias>,
+    /// The GPUs of `--offload-arch`.
+    pub(crate) named_gpus: Vec<Target>,
 }
 
 #[derive(Clone, Debug)]
@@ -97,21 +99,34 @@ impl Choice {
         for_host.flat_map(|(_, words)| words.iter().cloned()).collect()
     }
 
-    /// The device links to make, in the order in which a runtime should meet their images.
-    pub(crate) fn variants(
+    /// Whether the user's rules make a target's absence their own choice.
+    pub(super) fn leaves_out(&self, variant: &Variant, native: &[Target]) -> bool {
+        let removes = |rule: &Rule| match rule {
+            Rule::Remove(text) => Spec::parse(text, &self.aliases).is_ok_and(|spec| spec.matches(variant, native)),
+            Rule::Add(_) => false,
+        };
+        self.starts_empty() || self.rules.iter().any(removes)
+    }
+
+    fn starts_empty(&self) -> bool {
+        matches!(self.rules.first(), Some(Rule::Add(_)))
+    }
+
+    /// The device links to make, in the order in which a runtime should meet their images. `left_out` are those that the
+    /// inputs have code for, and that are not among the `defaults`.
+    pub(super) fn variants(
         &self,
         units: &[Unit<'_>],
+        defaults: &[Variant],
+        left_out: &[Variant],
         native: &[Target],
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Variant>> {
-        let of_kind = |kind| defaults::targets(units, kind).into_iter().map(move |target| Variant::new(kind, target));
-        let defaults: Vec<Variant> = OffloadKind::LINKED.into_iter().flat_map(of_kind).collect();
-
-        let mut variants = if matches!(self.rules.first(), Some(Rule::Add(_))) { Vec::new() } else { defaults.clone() };
+        let mut variants = if self.starts_empty() { Vec::new() } else { defaults.to_vec() };
         for rule in &self.rules {
             match rule {
                 Rule::Add(text) => {
-                    for variant in add(text, &Spec::parse(text, &self.aliases)?, units, &defaults, native)? {
+                    for variant in add(text, &Spec::parse(text, &self.aliases)?, units, defaults, native)? {
                         if !variants.contains(&variant) {
                             variants.push(variant);
                         }
@@ -119,28 +134,14 @@ impl Choice {
                 }
                 Rule::Remove(text) => {
                     let spec = Spec::parse(text, &self.aliases)?;
-                    if !variants.iter().chain(&defaults).any(|variant| spec.matches(variant, native)) {
-                        warnings.push(matches_nothing("--no-offload", text, &defaults));
+                    if !variants.iter().chain(defaults).chain(left_out).any(|variant| spec.matches(variant, native)) {
+                        warnings.push(matches_nothing("--no-offload", text, defaults));
                     }
                     variants.retain(|variant| !spec.matches(variant, native));
                 }
             }
         }
-        for (pattern, words) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
-            let spec = match Spec::parse(pattern, &self.aliases) {
-                Ok(spec) => spec,
-                Err(unknown) => {
-                    warnings.push(unknown.diagnostic().clone().note(format!("-Xoffload={pattern} matches no target")));
-                    continue;
-                }
-            };
-            if !variants.iter().any(|variant| spec.matches(variant, native)) {
-                warnings.push(matches_nothing("-Xoffload", pattern, &variants));
-            }
-            for variant in variants.iter_mut().filter(|variant| spec.matches(variant, native)) {
-                take_options(variant, words);
-            }
-        }
+        self.apply_options(&mut variants, native, warnings);
         // Runtimes take the first image that fits. In descending order `gfx90a:xnack+` precedes `gfx90a`, that a
         // generic processor, and `sm_86` precedes `sm_80`; only `a` needs help to come before `f`.
         variants.sort_by_cached_key(|variant| {
@@ -151,6 +152,47 @@ impl Choice {
             (*kind, *jit, Reverse(target.triple().to_owned()), newest, Reverse(arch), name.clone())
         });
         Ok(variants)
+    }
+
+    /// The link for the one HIP target that the compiler driver has chosen, with the options that match it.
+    pub(in crate::link) fn given_variant(
+        &self,
+        target: &Target,
+        wishes: &Wishes,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Variant> {
+        // A pattern may be meant for another of the driver's GPUs.
+        let others = wishes.named.iter().filter(|other| *other != target);
+        let mut variants: Vec<Variant> =
+            [target].into_iter().chain(others).map(|target| Variant::new(OffloadKind::Hip, target.clone())).collect();
+        self.apply_options(&mut variants, &wishes.native, warnings);
+        let variant = variants.swap_remove(0);
+        if variant.target != *target {
+            return Err(Error::usage(format!(
+                "-Xoffload would link for {}, but HIP's old driver labels the image {target}",
+                variant.target
+            ))
+            .help(format!("compile and link with {}", variant.target.compile_flag())));
+        }
+        Ok(variant)
+    }
+
+    fn apply_options(&self, variants: &mut [Variant], native: &[Target], warnings: &mut Vec<Diagnostic>) {
+        for (pattern, words) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
+            let spec = match Spec::parse(pattern, &self.aliases) {
+                Ok(spec) => spec,
+                Err(unknown) => {
+                    warnings.push(unknown.diagnostic().clone().note(format!("-Xoffload={pattern} matches no target")));
+                    continue;
+                }
+            };
+            if !variants.iter().any(|variant| spec.matches(variant, native)) {
+                warnings.push(matches_nothing("-Xoffload", pattern, variants));
+            }
+            for variant in variants.iter_mut().filter(|variant| spec.matches(variant, native)) {
+                take_options(variant, words);
+            }
+        }
     }
 }
 
@@ -193,7 +235,7 @@ fn add(text: &str, spec: &Spec, units: &[Unit<'_>], defaults: &[Variant], native
         let of_kind: Vec<&Unit<'_>> = units.iter().filter(|unit| unit.has_code_of(kind)).collect();
         for target in supplied(&selector, &offered, &of_kind) {
             let lacking: Vec<&Unit<'_>> =
-                units.iter().filter(|unit| unit.registers(kind) && !unit.serves(&target)).collect();
+                units.iter().filter(|unit| unit.has_kernels(kind) && !unit.serves(&target)).collect();
             if selector.gpu().is_some() && !lacking.is_empty() {
                 return Err(cannot_supply(text, &selector, &lacking));
             }

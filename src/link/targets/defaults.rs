@@ -1,41 +1,131 @@
-//! The targets that a program is linked for by default. The rule looks at sets only, so input order cannot matter.
+//! The targets that a program is linked for unless `--offload` says otherwise. The rules look at sets only, so the order
+//! of the inputs cannot matter.
 
 use std::collections::BTreeSet;
 
+use super::gaps::{self, Gap};
 use crate::{
     base::{ImageFormat, OffloadKind, Target, target::Suffix},
     link::units::unit::Unit,
 };
 
-pub(crate) fn targets(units: &[Unit<'_>], kind: OffloadKind) -> Vec<Target> {
-    // A library of helpers is often built for every GPU there is. That adds no target to a program with kernels.
-    let mut leading: Vec<&Unit<'_>> = units.iter().filter(|unit| unit.registers(kind)).collect();
-    if leading.is_empty() {
-        leading = units.iter().filter(|unit| unit.has_code_of(kind)).collect();
-    }
-    // Nor does a library with kernels, as long as it can serve the program's own objects.
-    let own: BTreeSet<&Target> =
-        leading.iter().filter(|unit| unit.origin.member().is_none()).flat_map(|unit| targets_of(unit, kind)).collect();
-    let suits = |unit: &Unit<'_>| {
-        own.iter().any(|target| {
-            unit.serves(target) || targets_of(unit, kind).any(|other| target.with_features_of(other).is_some())
-        })
-    };
-    leading.retain(|unit| unit.origin.member().is_none() || !suits(unit));
-    let named: BTreeSet<&Target> = leading.iter().flat_map(|unit| targets_of(unit, kind)).collect();
-    let anywhere: BTreeSet<&Target> = units.iter().flat_map(|unit| targets_of(unit, kind)).collect();
+/// The targets of one language.
+#[derive(Default)]
+pub(super) struct Defaults<'u, 'a> {
+    pub(super) targets: Vec<Target>,
+    /// Those that follow from GPUs that the build has named, each with that GPU.
+    pub(super) named: Vec<(Target, Target)>,
+    /// GPUs that some of the code is for, and that get no image because it would be incomplete.
+    pub(super) left_out: Vec<(Target, Gap<'u, 'a>)>,
+}
 
-    let candidates: BTreeSet<Target> = named.iter().flat_map(|target| refinements(target, &anywhere)).collect();
-    let complete = |target: &Target| units.iter().all(|unit| !unit.has_code_of(kind) || unit.serves(target));
-    let mut targets: Vec<Target> = Vec::new();
-    for target in &candidates {
-        let narrower = |other: &&Target| *other != target && stands_for(target, other);
-        let absorbed = !complete(target) && candidates.iter().filter(narrower).any(complete);
-        if !absorbed && !targets.iter().any(|known| known.same_triple(target) && known.arch() == target.arch()) {
-            targets.push(target.clone());
-        }
+/// The units of a program, as one language sees them.
+struct Code<'u, 'a> {
+    all: &'u [Unit<'a>],
+    kind: OffloadKind,
+    /// Every target that some unit was compiled for.
+    compiled: BTreeSet<&'u Target>,
+}
+
+/// `named` are the GPUs that the build names. They replace the targets of their vendor, if the code can serve any of them.
+pub(super) fn of<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, named: &[Target]) -> Defaults<'u, 'a> {
+    let code = Code { all: units, kind, compiled: units.iter().flat_map(|unit| targets_of(unit, kind)).collect() };
+    let mut defaults = code.unnamed();
+
+    let leading = code.leading_units();
+    for gpu in named {
+        let targets = code.resolve([gpu]).into_iter().filter(|target| leading.iter().any(|unit| unit.serves(target)));
+        defaults.named.extend(targets.map(|target| (target, gpu.clone())));
     }
-    targets
+    let is_decided = |target: &Target| defaults.named.iter().any(|(named, _)| named.same_triple(target));
+    defaults.left_out.retain(|(target, _)| !is_decided(target));
+    defaults.targets.retain(|target| !is_decided(target));
+    defaults.targets.extend(defaults.named.iter().map(|(target, _)| target.clone()).collect::<BTreeSet<_>>());
+    defaults
+}
+
+impl<'u, 'a> Code<'u, 'a> {
+    fn units(&self, picks: impl Fn(&Unit<'a>) -> bool) -> Vec<&'u Unit<'a>> {
+        self.all.iter().filter(|unit| unit.has_code_of(self.kind) && picks(unit)).collect()
+    }
+
+    /// The units with kernels, or else all. An image that none of them can serve would be of no use.
+    fn leading_units(&self) -> Vec<&'u Unit<'a>> {
+        let with_kernels = self.units(|unit| unit.has_kernels(self.kind));
+        if with_kernels.is_empty() { self.units(|_| true) } else { with_kernels }
+    }
+
+    fn unnamed(&self) -> Defaults<'u, 'a> {
+        // The program's own kernels must run on all their GPUs. A library is often built for every GPU there is.
+        let own_kernels = self.units(|unit| is_own(unit) && unit.has_kernels(self.kind));
+        if !own_kernels.is_empty() {
+            return Defaults { targets: self.targets_of_all(&own_kernels), ..Defaults::default() };
+        }
+
+        // The program may bring only a callback or a hook for a library's kernels.
+        let own_code = self.units(|unit| is_own(unit) && !gaps::is_blank(unit, self.kind));
+        let for_own_code = self.only_complete(self.targets_of_all(&own_code));
+        if !for_own_code.targets.is_empty() {
+            return for_own_code;
+        }
+
+        // Such a callback may lie in a library too, and be built for a GPU that the kernels serve without naming it.
+        let of_kernels = self.targets_of_all(&self.leading_units());
+        let mut defaults = self.only_complete(of_kernels.clone());
+        let lacking: Vec<&Unit<'a>> = defaults.left_out.iter().map(|(_, gap)| gap.unit()).collect();
+        for target in self.only_complete(self.targets_of_all(&lacking)).targets {
+            if !defaults.targets.iter().any(|chosen| chosen.fits(&target)) {
+                defaults.targets.push(target);
+            }
+        }
+        if defaults.targets.is_empty() { Defaults { targets: of_kernels, ..Defaults::default() } } else { defaults }
+    }
+
+    fn only_complete(&self, candidates: Vec<Target>) -> Defaults<'u, 'a> {
+        let mut defaults = Defaults::default();
+        for target in candidates {
+            match gaps::first(self.all, self.kind, &target) {
+                Some(gap) => defaults.left_out.push((target, gap)),
+                None => defaults.targets.push(target),
+            }
+        }
+        defaults
+    }
+
+    fn targets_of_all(&self, units: &[&'u Unit<'a>]) -> Vec<Target> {
+        self.resolve(units.iter().flat_map(|unit| targets_of(unit, self.kind)).collect::<BTreeSet<_>>())
+    }
+
+    /// The targets that stand for these once the other inputs have had their say: with the features that those need, and
+    /// narrowed down where only a narrower target has everything.
+    fn resolve<'t>(&self, wanted: impl IntoIterator<Item = &'t Target>) -> Vec<Target> {
+        let refined = |target: &Target| refinements(target, &self.compiled);
+        let is_complete = |target: &Target| gaps::first(self.all, self.kind, target).is_none();
+        let mut resolved: BTreeSet<Target> = BTreeSet::new();
+        for target in wanted.into_iter().flat_map(refined).collect::<BTreeSet<Target>>() {
+            let narrower = self.compiled.iter().flat_map(|other| refined(other));
+            let mut narrower: Vec<Target> =
+                narrower.filter(|other| *other != target && stands_for(&target, other)).collect();
+            if !narrower.is_empty() && is_complete(&target) {
+                narrower.clear();
+            }
+            narrower.retain(is_complete);
+            resolved.extend(if narrower.is_empty() { vec![target] } else { narrower });
+        }
+        let mut targets: Vec<Target> = Vec::new();
+        for target in resolved {
+            // One CPU has several spellings of its triple.
+            if !targets.iter().any(|known| known.same_triple(&target) && known.arch() == target.arch()) {
+                targets.push(target);
+            }
+        }
+        targets
+    }
+}
+
+/// Whether the unit is an object by itself, and no member of a library.
+fn is_own(unit: &Unit<'_>) -> bool {
+    unit.origin.member().is_none()
 }
 
 fn targets_of<'u>(unit: &'u Unit<'_>, kind: OffloadKind) -> impl Iterator<Item = &'u Target> {
@@ -75,9 +165,9 @@ mod tests {
     use super::*;
     fn linked(objects: &[&str]) -> String {
         let mut units: Vec<_> = objects.iter().map(|arches| Unit::sample("x.o", arches, "")).collect();
-        let forward = targets(&units, OffloadKind::Hip);
+        let forward = of(&units, OffloadKind::Hip, &[]).targets;
         units.reverse();
-        assert_eq!(forward, targets(&units, OffloadKind::Hip));
+        assert_eq!(forward, of(&units, OffloadKind::Hip, &[]).targets);
         crate::base::text::join(forward, " ")
     }
 

@@ -2,6 +2,7 @@
 //! are refused; they are never dropped.
 
 use std::{
+    borrow::Cow,
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::Command,
@@ -10,7 +11,7 @@ use std::{
 use super::{Program, unit::DeviceCode};
 use crate::{
     backend::toolchain::{self, Hints, Llvm},
-    base::{Diagnostic, Error, OffloadKind, Result, Vendor},
+    base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Vendor},
     hostlink::line::LinkLine,
     link::{Log, Options, WrapperOptions, check::Findings, targets::choice::Rule},
 };
@@ -60,20 +61,31 @@ pub(in crate::link) fn owner_of_options(
     linker: &Path,
     hints: &Hints,
     log: Log<'_>,
-) -> Option<(PathBuf, Vec<OsString>)> {
-    let wrapper = options.wrapper.as_ref()?;
+) -> Result<Option<(PathBuf, Vec<OsString>)>> {
+    let Some(wrapper) = &options.wrapper else { return Ok(None) };
     // fatlink's own options have left the line by now.
     let is_unknown = |word: &&OsString| line.words().contains(word);
     let unknown: Vec<_> = wrapper.unknown.iter().filter(is_unknown).map(|word| word.to_string_lossy()).collect();
-    let owner = unknown.first().and_then(|_| real_wrapper(hints, None).ok())?;
-    let help = Command::new(&owner).arg("--help-hidden").output().ok()?.stdout;
+    let Some(owner) = unknown.first().and_then(|_| real_wrapper(hints, None).ok()) else { return Ok(None) };
+    let help = own_help(&owner).map_err(|error| error.note(format!("it was asked whether it knows {}", unknown[0])))?;
     let name = |word: &str| word.trim_start_matches([' ', '-']).split(['=', ' ']).next().map(str::to_owned);
-    let help = String::from_utf8_lossy(&help);
     let own = help.lines().filter(|line| line.starts_with("  -")).filter_map(name);
     let own: Vec<String> = own.filter(|name| name.len() > 1 && !LINKERS_OPTIONS.contains(&&**name)).collect();
-    let word = unknown.iter().find(|word| name(word).is_some_and(|name| own.contains(&name)))?;
+    let is_its_own = |word: &&Cow<'_, str>| name(word).is_some_and(|name| own.contains(&name));
+    let Some(word) = unknown.iter().find(is_its_own) else { return Ok(None) };
     log.detail(&format!("fatlink does not know {word}, so {} makes this link", owner.display()));
-    Some((owner, wrapper_line(wrapper, linker, line)))
+    Ok(Some((owner, wrapper_line(wrapper, linker, line))))
+}
+
+/// The wrapper's list of its options.
+fn own_help(wrapper: &Path) -> Result<String> {
+    let answer =
+        Command::new(wrapper).arg("--help-hidden").output().map_err(|cause| Error::io("run", wrapper, &cause))?;
+    if !answer.status.success() {
+        let failure = Error::new(ErrorKind::ToolFailed, format!("{} --help-hidden failed", wrapper.display()));
+        return Err(failure.note(String::from_utf8_lossy(&answer.stderr)));
+    }
+    Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
 }
 
 /// The driver's own, since the options on the line are meant for that one.

@@ -2,7 +2,7 @@
 
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Origin, Result, text},
-    link::{IfPrelinked, Log, Options},
+    link::{IfPrelinked, Log, Options, driver::Clang},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,6 @@ impl Prelinked {
 /// HIP's old driver gives the host linker copies of the objects without their device code. So only its own command line
 /// tells that there was some.
 pub(in crate::link) fn may_follow_old_hip_driver(options: &Options) -> bool {
-    options.if_prelinked != IfPrelinked::Ignore
-        && !options.device_links_were_ours
-        && options.clang_words().iter().any(|word| word == "-fgpu-rdc")
+    let has_passed_us_by = |clang: &Clang| clang.links_relocatable_hip() && !clang.finds_our_lld();
+    options.if_prelinked != IfPrelinked::Ignore && options.clang.as_ref().is_some_and(has_passed_us_by)
 }

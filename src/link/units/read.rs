@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::unit::{DeviceCode, Source, Unit, UnitId};
+use super::unit::{Constructor, DeviceCode, Source, Unit, UnitId};
 use crate::{
     base::{Arena, Image, ImageFormat, OffloadKind, Origin, Result, Vendor},
     format::{
@@ -17,6 +17,7 @@ use crate::{
         payload,
     },
     hostlink::inputs,
+    link::nvcc,
 };
 
 /// The units of those files that have device code or entries, in order.
@@ -40,7 +41,7 @@ pub(crate) fn has_device_code(path: &Path, arena: &Arena) -> bool {
 }
 
 /// `sections` gets the object's device sections, so that the caller need not find them again.
-pub(super) fn one<'a>(
+pub(in crate::link) fn one<'a>(
     id: UnitId,
     origin: &Origin,
     bytes: &'a [u8],
@@ -74,6 +75,8 @@ pub(super) fn one<'a>(
             return Ok(None);
         }
         unit.host_symbols = read::symbols(host)?;
+        unit.constructor =
+            nvcc::constructor(&unit.host_symbols).or_else(|| Constructor::of_old_hip_driver(&unit.host_symbols));
     } else {
         unit.code =
             container::parse(bytes, arena)?.iter().map(|stored| device_code(stored, arena)).collect::<Result<_>>()?;

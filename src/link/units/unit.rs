@@ -7,10 +7,7 @@ use foldhash::HashSet;
 use crate::{
     base::{Image, ImageFormat, OffloadKind, Origin, Result, Symbol, Target},
     format::{
-        host::{
-            nvcc::REGISTER_MODULE,
-            read::{self, OffloadEntry},
-        },
+        host::read::{self, OffloadEntry},
         payload,
     },
 };
@@ -43,10 +40,38 @@ pub(crate) struct Unit<'a> {
     /// It comes from HIP's old driver.
     pub(crate) is_bundled: bool,
     pub(crate) entries: Vec<OffloadEntry<'a>>,
+    pub(crate) constructor: Option<Constructor<'a>>,
     /// The LLVM version of its compiler.
     pub(crate) llvm_major: Option<u32>,
     /// Its global host symbols.
     pub(crate) host_symbols: Vec<Symbol<'a>>,
+}
+
+/// Objects from nvcc and from HIP's old driver have no entries, and register their kernels in a constructor of their own.
+#[derive(Clone, Debug)]
+pub(crate) struct Constructor<'a> {
+    /// The symbols by which it reaches the linked device code. The device link's object defines them.
+    pub(crate) awaited: Vec<&'a [u8]>,
+    pub(crate) registers_kernels: bool,
+    pub(crate) registers_variables: bool,
+}
+
+impl<'a> Constructor<'a> {
+    /// The constructor of an object with these symbols, if it is that of HIP's old driver.
+    pub(super) fn of_old_hip_driver(host_symbols: &[Symbol<'a>]) -> Option<Self> {
+        let undefined = || host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name);
+        let calls = |function: &[u8]| undefined().any(|name| is_named(name, function));
+        let awaited: Vec<&[u8]> = undefined().filter(|name| is_old_driver_symbol(name)).collect();
+        (!awaited.is_empty()).then(|| Self {
+            awaited,
+            registers_kernels: calls(b"__hipRegisterFunction"),
+            registers_variables: calls(b"__hipRegisterVar") || calls(b"__hipRegisterManagedVar"),
+        })
+    }
+}
+
+fn is_old_driver_symbol(name: &[u8]) -> bool {
+    is_named(name, b"__hip_fatbin") || is_named(name, b"__hip_gpubin_handle")
 }
 
 #[derive(Clone, Debug)]
@@ -82,10 +107,10 @@ impl<'a> DeviceCode<'a> {
 impl<'a> Unit<'a> {
     pub(crate) fn empty(id: UnitId, origin: Origin, bytes: &'a [u8]) -> Self {
         let (code, entries, host_symbols) = (Vec::new(), Vec::new(), Vec::new());
-        Self { id, origin, bytes, code, is_bundled: false, entries, llvm_major: None, host_symbols }
+        Self { id, origin, bytes, code, is_bundled: false, entries, constructor: None, llvm_major: None, host_symbols }
     }
 
-    /// HIP code for each of `gpus`.
+    /// An object with HIP kernels for each of `gpus`.
     #[cfg(test)]
     pub(crate) fn sample(name: &str, gpus: &str, bytes: &'a str) -> Self {
         let image = |gpu| Image { target: Target::from_arch(gpu).unwrap(), bytes: bytes.as_bytes() };
@@ -95,7 +120,13 @@ impl<'a> Unit<'a> {
             features: None,
             is_lto_ir: false,
         });
-        Self { code: code.collect(), ..Self::empty(UnitId { source: Source::Host, index: 0 }, Origin::file(name), &[]) }
+        let constructor =
+            Some(Constructor { awaited: Vec::new(), registers_kernels: true, registers_variables: false });
+        Self {
+            code: code.collect(),
+            constructor,
+            ..Self::empty(UnitId { source: Source::Host, index: 0 }, Origin::file(name), &[])
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -111,50 +142,48 @@ impl<'a> Unit<'a> {
         self.entries.iter().filter(move |entry| entry.kind == Some(kind) && entry.needs_device_symbol())
     }
 
-    /// Whether the program can reach its device code directly. Otherwise it only holds helpers for other units.
+    /// Whether the program can launch its device code. Otherwise it only holds functions and variables for other units.
+    pub(crate) fn has_kernels(&self, kind: OffloadKind) -> bool {
+        let in_constructor = self.constructor.as_ref().is_some_and(|constructor| constructor.registers_kernels);
+        self.has_code_of(kind) && (in_constructor || self.entries_of(kind).any(OffloadEntry::is_kernel))
+    }
+
+    /// Whether a runtime will look for a kernel or a variable of it in the image.
     pub(crate) fn registers(&self, kind: OffloadKind) -> bool {
-        let registers_kernels = self.registers_itself() && !self.is_nvcc_helper();
-        self.has_code_of(kind) && (self.entries_of(kind).next().is_some() || registers_kernels)
+        let has_variables = self.registers_variables_itself() || self.entries_of(kind).next().is_some();
+        self.has_kernels(kind) || (self.has_code_of(kind) && has_variables)
     }
 
-    /// Every object from nvcc has the constructor, even one with no kernel.
-    pub(crate) fn is_nvcc_helper(&self) -> bool {
-        self.nvcc_modules().next().is_some() && !self.calls(b"__cudaRegisterFunction")
-    }
-
-    pub(crate) fn registers_nvcc_variables(&self) -> bool {
-        self.calls(b"__cudaRegisterVar") || self.calls(b"__cudaRegisterManagedVar")
-    }
-
-    fn calls(&self, function: &[u8]) -> bool {
-        self.undefined().any(|name| is_named(name, function))
-    }
-
-    /// Objects from nvcc and from HIP's old driver have a constructor in place of entries.
     pub(crate) fn registers_itself(&self) -> bool {
-        self.old_driver_symbols().chain(self.nvcc_modules()).next().is_some()
+        self.constructor.is_some()
     }
 
+    pub(crate) fn registers_variables_itself(&self) -> bool {
+        self.constructor.as_ref().is_some_and(|constructor| constructor.registers_variables)
+    }
+
+    /// Whether the host can write to its variable in constant memory. It cannot if that is `const`, or not registered.
+    pub(crate) fn lets_host_write(&self, variable: &[u8]) -> bool {
+        const DECLARED_CONSTANT: u32 = 0x10;
+        let mut entries =
+            self.entries.iter().filter(|entry| entry.name == variable && entry.kind != Some(OffloadKind::OpenMp));
+        self.registers_variables_itself() || entries.any(|entry| entry.flags & DECLARED_CONSTANT != 0)
+    }
+
+    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that an object from HIP's old driver leaves undefined.
     pub(crate) fn old_driver_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.undefined().filter(|name| is_named(name, b"__hip_fatbin") || is_named(name, b"__hip_gpubin_handle"))
+        let awaited = self.constructor.iter().flat_map(|constructor| &constructor.awaited);
+        awaited.copied().filter(|name| is_old_driver_symbol(name))
     }
 
-    pub(crate) fn nvcc_modules(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.undefined().filter(|name| is_named(name, REGISTER_MODULE))
-    }
-
-    /// The option of its own compiler that adds a target.
-    pub(crate) fn compile_flag(&self, target: &Target) -> String {
-        let code = if self.code.iter().any(|code| code.is_lto_ir) { "lto" } else { "sm" };
-        self.nvcc_modules().next().and_then(|_| target.nvcc_flag(code)).unwrap_or_else(|| target.compile_flag())
+    /// The symbols of all its images of this kind, for whatever target. What cannot be read is left out.
+    pub(crate) fn symbols_on_any_target(&self, kind: OffloadKind) -> Vec<Symbol<'a>> {
+        let images = self.code.iter().filter(|code| code.kind == Some(kind));
+        images.flat_map(|code| self.likely_symbols(code).unwrap_or_default()).collect()
     }
 
     pub(crate) fn needs_on_host(&self, symbol: &[u8]) -> bool {
-        self.undefined().any(|name| name == symbol)
-    }
-
-    fn undefined(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name)
+        self.host_symbols.iter().any(|own| own.name == symbol && !own.is_defined())
     }
 
     pub(crate) fn serves(&self, target: &Target) -> bool {

@@ -204,6 +204,32 @@ fn hip_with_cmake_4_in_a_shared_library_and_under_a_cxx_link() {
 }
 
 #[test]
+fn a_targets_architectures_name_the_gpus_of_its_link() {
+    let project = Project::with_shims();
+    project.write("src/main.c", "int main(void) { return 0; }\n");
+    write_lists(
+        &project,
+        "src",
+        "project(named C)
+         set(CMAKE_CUDA_ARCHITECTURES 52)
+         add_library(kernels STATIC main.c)
+         set_property(TARGET kernels PROPERTY CUDA_ARCHITECTURES 80)
+         foreach(name both native by_option by_library)
+           add_executable(${name} main.c)
+         endforeach()
+         set_target_properties(both PROPERTIES
+           CUDA_ARCHITECTURES \"80-real;90a;100-virtual\" HIP_ARCHITECTURES gfx90a:xnack+)
+         set_property(TARGET native PROPERTY CUDA_ARCHITECTURES native)
+         target_compile_options(by_option PRIVATE -gencode=arch=compute_80,code=sm_80)
+         target_link_libraries(by_library kernels)",
+    );
+    project.sh(&format!("cmake -G Ninja -S src -B build {SWITCH}; ninja -C build both"));
+    let commands = |targets: &str| project.sh(&format!("ninja -C build -t commands {targets}"));
+    assert_mentions(&commands("both"), &["--offload-arch=sm_80,sm_90a,gfx90a:xnack+ "]);
+    assert!(!commands("native by_option by_library").contains("--offload-arch"));
+}
+
+#[test]
 fn a_project_that_cannot_be_switched_is_told_why() {
     let project = Project::with_shims();
     project.write("src/main.c", "int main(void) { return 0; }\n");

@@ -73,3 +73,16 @@ fn a_failing_link_is_captured_and_fails_alike() {
     assert_mentions(&message, &["absent()", "k.o"]);
     assert_eq!(project.fails("rm k.o; tar xf bug.tar; bug/replay.sh"), message);
 }
+
+#[test]
+fn a_captured_link_holds_no_secret() {
+    let project = hip_project("gfx90a");
+    project.write("options", "--launcher 'env A=hush1' # hush2\n--jobs 1\n");
+    project.sh(
+        "export FATLINK_PASSWD=hush3 CLANG_CREDS=hush4 FATLINK_LAUNCHER='env A=hush5' ROCM_PATH=https://me:hush6@host
+        ./link k.o '-Wl,--fatlink-launcher=env A=hush7,--offload-options=options,--fatlink-reproduce=bug.tar' \\
+          -Wl,-rpath,https://me:hush8@host/?key=hush9",
+    );
+    assert_eq!(project.sh("grep -ao 'hush[0-9]' bug.tar || true"), "");
+    project.sh("tar xf bug.tar; bug/replay.sh; grep -q jobs bug/root/$PWD/options");
+}

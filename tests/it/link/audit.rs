@@ -1,4 +1,4 @@
-//! The forecast of what the host linker loads is wrong, and no program comes of it that lacks a kernel.
+//! The forecast of what the host linker loads is wrong, and the program is right all the same.
 
 use super::*;
 use crate::support::*;
@@ -13,56 +13,117 @@ fn project() -> Project {
     project
 }
 
+/// `./swapping-LINKER`, which reads the file `$LOADED` wherever the line names `$NAMED`.
+fn write_swapping_linker(project: &Project, linker: &str) {
+    project.write("draft", format!("#!/bin/bash\nexec {linker} \"${{@/#$NAMED/$LOADED}}\"\n"));
+    project.sh(&format!("install draft swapping-{linker}"));
+}
+
 #[test]
-fn every_linker_is_caught_loading_other_objects() {
+fn every_linker_is_followed_to_the_objects_that_it_loads() {
     let project = project();
     project.sh("gcc -shared recorder.o -o librecorder.so");
     for linker in ["ld.bfd", "ld.gold", "ld.lld-22", "ld.mold"] {
-        let insertion = if linker == "ld.bfd" { "SECTIONS {} INSERT AFTER .text;" } else { "" };
-        project.write("symbol.ld", format!("also_main = main; {insertion}"));
-        // A linker that reads the second file wherever the line names the first.
-        let script = format!("#!/bin/bash\nexec {linker} \"${{@/#$NAMED/$LOADED}}\"\n");
-        project.write("draft", script);
-        project.sh(&format!("install draft swapping-{linker}"));
-        let link = |named: &str, loaded: &str, objects: &str| {
-            format!(
-                "NAMED={named} LOADED={loaded} FATLINK_LINKER=$PWD/swapping-{linker} gcc -B$SHIMS main.o {objects} ./librecorder.so -o app"
-            )
+        write_swapping_linker(&project, linker);
+        let launches = |named: &str, loaded: &str, objects: &str| {
+            let variables = format!("NAMED={named} LOADED={loaded} FATLINK_LINKER=$PWD/swapping-{linker}");
+            let linked = project.ok(&format!("{variables} gcc -B$SHIMS main.o {objects} ./librecorder.so -o app"));
+            assert_eq!(linked.stdout + &linked.stderr, "", "{linker}");
+            project.launches()
         };
-        project.sh(&link("nothing", "nothing", "a.o b.o"));
-        assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a", "{linker}");
         // Beside foreseen device code, and with none foreseen at all.
-        for objects in [
-            "a.o plain-b.o",
-            "plain-a.o plain-b.o",
-            "a.o plain-b.o -s -no-pie -Wl,--gc-sections",
-            "plain-a.o plain-b.o -s -Wl,--gc-sections",
-            "a.o plain-b.o -Wl,--gc-sections,-T,symbol.ld",
-        ] {
-            let message = project.fails(&link("plain-b.o", "b.o", objects));
-            assert_mentions(&message, &["b.o: the device code of `k_b` was not linked", "help: name b.o"]);
-            assert!(!project.path("app").exists(), "{linker}");
-        }
-        let message = project.fails(&link("b.o", "plain-b.o", "a.o b.o"));
-        assert_mentions(&message, &["b.o: the linker's output has no entry for `k_b`"]);
-        assert!(!project.path("app").exists(), "{linker}");
+        let both = launches("plain-b.o", "b.o", "a.o plain-b.o -s -Wl,--gc-sections");
+        assert_eq!(both, "k_a in gfx90a; k_b in gfx90a", "{linker}");
+        assert_eq!(launches("plain-b.o", "b.o", "plain-a.o plain-b.o"), "k_b in gfx90a", "{linker}");
+        assert_eq!(launches("b.o", "plain-b.o", "a.o b.o"), "k_a in gfx90a", "{linker}");
+        assert_eq!(launches("b.o", "plain-b.o", "plain-a.o b.o"), "", "{linker}");
+    }
+    project.assert_no_temporaries();
+}
+
+#[test]
+fn objects_that_register_themselves_are_followed_too() {
+    let project = project();
+    write_swapping_linker(&project, "ld.bfd");
+    project.write("b.cu", launcher("b", "1", ""));
+    let old_driver = HIP.replace("--offload-new", "--no-offload-new");
+    for (compile, gpu) in [
+        ("$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -dc b.cu".to_owned(), "sm_80"),
+        (format!("{old_driver} --offload-arch=gfx90a -c b.hip"), "gfx90a"),
+    ] {
+        project.sh(&format!(
+            "{compile}; export NAMED=plain-b.o LOADED=b.o FATLINK_LINKER=$PWD/swapping-ld.bfd FATLINK_CUDA_PATH=$CUDA
+             g++ -B$SHIMS main.o plain-a.o plain-b.o recorder.o -o app"
+        ));
+        assert_eq!(project.launches(), format!("k_b in {gpu}"));
     }
 }
 
 #[test]
-fn remapped_inputs_are_followed_and_inputs_in_sections_are_caught() {
+fn remapped_inputs_and_inputs_in_sections_are_followed() {
     let project = project();
-    let link = |options: &str| format!("clang-22 -B$SHIMS main.o a.o recorder.o {options} -o app");
     project.write("map", "# Swaps\r\n\r\nplain-b.o=b.o\r\n");
-    project.sh(&link("-fuse-ld=lld plain-b.o -Wl,--remap-inputs-file=map"));
-    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
-
     project.write("more.ld", "SECTIONS { .more : { b.o(.nothing) } } INSERT AFTER .text;");
-    assert_mentions(
-        &project.fails(&link("-fuse-ld=bfd -Wl,-T,more.ld")),
-        &["b.o: the device code of `k_b` was not linked"],
+    for options in ["-fuse-ld=lld plain-b.o -Wl,--remap-inputs-file=map", "-fuse-ld=bfd -Wl,-T,more.ld"] {
+        project.sh(&format!("clang-22 -B$SHIMS main.o a.o recorder.o {options} -o app"));
+        assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+    }
+}
+
+#[test]
+fn a_device_link_that_fails_on_a_wrong_forecast_is_made_again() {
+    let project = project();
+    project.hip("broken", "gfx90a", &launcher("b", "nowhere()", "__device__ int nowhere();"));
+    write_swapping_linker(&project, "ld.bfd");
+    let link = "NAMED=broken.o FATLINK_LINKER=$PWD/swapping-ld.bfd gcc -B$SHIMS main.o a.o broken.o recorder.o -o app";
+    assert_eq!(project.ok(&format!("LOADED=b.o {link}")).stderr, "");
+    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+    assert_mentions(&project.fails(&format!("LOADED=broken.o {link}")), &["broken.o needs `nowhere()`"]);
+}
+
+#[test]
+fn a_linker_that_cannot_report_has_its_entries_checked() {
+    let project = project();
+    let script = r#"[ "$1" = --version ] || exec ld.bfd "${@/#$NAMED/$LOADED}" $ADDED"#;
+    project.write("draft", format!("#!/bin/bash\n{script}\n"));
+    project.write("long", "-L/some/folder/that/is/not/there\n".repeat(5000));
+    project.sh("install draft unknown; echo precious >a.out");
+    let link = |swap: &str, objects: &str| {
+        format!("{swap} FATLINK_LINKER=$PWD/unknown gcc -B$SHIMS main.o {objects} recorder.o -o app")
+    };
+    let log = project.ok(&link("NAMED=none FATLINK_EXPLAIN=1", "a.o b.o")).stderr;
+    assert_mentions(&log, &["does not report what it loads"]);
+    let message = project.fails(&link("NAMED=none ADDED=b.o", "a.o -Wl,@long"));
+    assert_mentions(&message, &["the device code of `k_b` was not linked"]);
+    let message = project.fails(&link("NAMED=b.o LOADED=plain-b.o", "a.o b.o"));
+    assert_mentions(&message, &["b.o: the linker's output has no entry for `k_b`"]);
+    assert_eq!(project.sh("test ! -e app; cat a.out"), "precious");
+}
+
+#[test]
+fn the_user_sees_what_the_linker_prints_for_them_and_no_more() {
+    let project = project();
+    project.sh(
+        "ar rcs libplain.a plain-a.o plain-b.o; ar rcs libkernels.a a.o b.o; gcc -shared recorder.o -o librecorder.so",
     );
-    assert!(!project.path("app").exists());
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        for option in ["-O1", "-M", "-y,a"] {
+            let link = format!("gcc -fuse-ld={linker} -fno-lto main.o libplain.a -Wl,{option} -o app");
+            let (ours, theirs) = (project.ok(&format!("{link} -B$SHIMS")), project.ok(&format!("{link} -B$LLVM")));
+            assert_eq!((ours.stdout, ours.stderr), (theirs.stdout, theirs.stderr), "{link}");
+        }
+        let link = format!("gcc -B$SHIMS -fuse-ld={linker} main.o libkernels.a ./librecorder.so -o app");
+        assert_mentions(&project.sh(&format!("{link} -Wl,--trace")), &["main.o", "libkernels.a"]);
+    }
+}
+
+#[test]
+fn lld_behind_a_script_keeps_the_entries() {
+    let project = project();
+    project.write("draft", "#!/bin/sh\nexec $LLVM/ld.lld \"$@\"\n");
+    project.sh("install draft site-linker
+        FATLINK_LINKER=$PWD/site-linker gcc -B$SHIMS main.o a.o b.o recorder.o -Wl,--gc-sections -o app");
+    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
 }
 
 #[test]

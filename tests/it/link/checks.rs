@@ -2,11 +2,13 @@ use super::*;
 use crate::support::*;
 
 #[test]
-fn a_kernel_that_some_targets_lack_is_a_warning() {
+fn a_kernel_that_some_targets_lack_is_an_error_unless_the_build_names_them() {
     let project = Project::recording(&["a", "b"]);
     project.hip_kernel("a", "gfx90a,gfx942");
     project.hip_kernel("b", "gfx90a");
     let link = format!("ar rcs libb.a b.o; {LINK} main.o a.o libb.a recorder.o -o app");
+    assert_mentions(&project.fails(&link), &["libb.a(b.o)", "k_b", "--offload-arch=gfx942", "--no-offload=gfx942"]);
+    let link = format!("{link} --offload-arch=gfx90a,gfx942");
     assert_mentions(&project.ok(&link).stderr, &["warning", "libb.a(b.o)", "k_b", "gfx942", "--offload-arch=gfx942"]);
     project.sh("rm app");
     assert_mentions(&project.fails(&format!("{link} -Wl,--fatal-warnings")), &["error", "k_b"]);
@@ -103,18 +105,6 @@ fn a_host_and_a_device_that_disagree_on_the_cuid_are_reported() {
 }
 
 #[test]
-fn one_source_compiled_twice_into_one_kernel_name_is_reported() {
-    let project = Project::recording(&[]);
-    let source = kernel_source("inner", "VALUE", "static int inner(void);") + "int ENTRY(void) { return inner(); }";
-    for (file, flags) in [("k.c", ""), ("k.cpp", "-O2 -flto")] {
-        project.openmp(file, &source, &format!("{flags} -DENTRY=a -DVALUE=1 -o one.o"));
-        project.sh(&format!("{OPENMP} -fPIC {flags} -c {file} -DENTRY=b -DVALUE=2 -o two.o"));
-        let linked = project.ok(&format!("{LINK} main.o one.o two.o recorder.o -o app"));
-        assert_mentions(&linked.stderr, &["one.o", "two.o", file, "inner"]);
-    }
-}
-
-#[test]
 fn a_missing_device_function_is_explained_in_the_users_terms() {
     let project = Project::recording(&["a"]);
     let link = |objects: &str| project.fails(&format!("{LINK} --cuda-path=$CUDA main.o {objects} recorder.o -o app"));
@@ -168,11 +158,11 @@ fn a_constant_that_the_device_folded_is_no_fault() {
 }
 
 #[test]
-fn an_override_that_one_target_lacks_is_a_warning() {
+fn an_override_that_one_target_lacks_is_an_error() {
     let project = Project::recording(&["a"]);
     project.hip("a", "gfx90a,gfx942", &launcher("a", "f()", "__device__ __attribute__((weak)) int f() { return 1; }"));
     project.hip("mine", "gfx90a", "__device__ int f() { return 2; }");
-    let message = project.ok(&format!("{LINK} main.o a.o mine.o recorder.o -o app")).stderr;
+    let message = project.fails(&format!("{LINK} main.o a.o mine.o recorder.o -o app --offload-arch=gfx90a,gfx942"));
     assert_mentions(&message, &["mine.o", "weak `f()` of a.o", "--offload-arch=gfx942"]);
 }
 

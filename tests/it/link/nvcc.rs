@@ -180,8 +180,23 @@ fn a_shared_library_is_device_linked_from_its_static_twin() {
 
     // A library that has had its device link registers itself, and the twin only lends its functions.
     project.sh("FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -shared mid.o ./librecorder.so -o libmid.so; mv caller.o a.o");
-    assert_mentions(&project.ok(&link("./libmid.so libtwin.a")).stderr, &["libtwin.a(mid.o)", "own copy"]);
+    assert_eq!(project.ok(&link("./libmid.so libtwin.a")).stderr, "");
     assert_eq!(project.launches(), "_Z1kPi in sm_80; k_mid in sm_80");
+
+    // Its variables cannot be lent.
+    project.write("a.cu", launcher("a", "w", "extern __device__ int w;"));
+    project.sh("$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -dc a.cu");
+    assert_mentions(&project.fails(&link("./libmid.so libtwin.a")), &["libtwin.a(mid.o)", "own copy of `w`"]);
+}
+
+#[test]
+fn a_kernel_that_only_an_lto_object_names_is_kept() {
+    let project = Project::recording(&["a"]);
+    project.write("k.cu", "__global__ void k(int *p) { *p = 1; }");
+    project.write("a.cpp", "void k(int *); extern \"C\" int a() { k(0); return 0; }");
+    project.sh("$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -dc k.cu; g++ -O1 -flto -c a.cpp
+        FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -flto main.o a.o k.o recorder.o -o app");
+    assert_mentions(&project.sh("$CUDA/bin/cuobjdump -res-usage app"), &["_Z1kPi"]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn an_object_that_lacks_a_target_is_named() {
     compile(&project, 22, "a", &launcher("a", "1", ""), "");
     project.hip_kernel("b", "gfx90a,gfx942,gfx1100");
     assert_mentions(
-        &project.ok("g++ -B$SHIMS main.o a.o b.o recorder.o -o app").stderr,
+        &project.fails("g++ -B$SHIMS main.o a.o b.o recorder.o -o app"),
         &["a.o", "--offload-arch=gfx1100"],
     );
 }
@@ -94,6 +94,24 @@ fn the_stock_lines_messages_name_the_users_files() {
     compile(&project, 22, "f", "__device__ int f() { return 3; }", "--offload-arch=gfx1100");
     let message = project.ok(&format!("{} -B$SHIMS a.o f.o --offload-arch=gfx1100", stock_line(22))).stderr;
     assert_mentions(&message, &["a.o: has no device code for gfx1100"]);
+}
+
+#[test]
+fn the_stock_line_takes_every_option_and_check() {
+    let project = Project::recording(&["a"]);
+    compile(&project, 22, "a", &launcher("a", "f()", "__device__ __attribute__((weak)) int f() { return 1; }"), "");
+    project.write("line", format!("{} a.o", stock_line(22).split_once(' ').unwrap().1));
+    let link = "clang++-22 -B$SHIMS @line";
+
+    let log = project.ok(&format!("{link} -Xlinker -Xoffload=gfx942,-O1 -Wl,--fatlink-verbose,--fatlink-trace=trace.json,--fatlink-reproduce=bug.tar")).stderr;
+    let has_option = |gpu: &str| log.lines().any(|line| line.contains(&format!("mcpu={gpu}")) && line.contains("O1"));
+    assert!(has_option("gfx942") && !has_option("gfx90a"), "{log}");
+    assert_mentions(&project.sh("cat trace.json"), &["gfx90a", "gfx942", "host link"]);
+    project.sh("mv a.o kept; tar xf bug.tar; bug/replay.sh; cmp app bug/root/$PWD/app; mv kept a.o");
+
+    project.write("mine.hip", "__device__ int f() { return 2; }");
+    project.sh(&format!("{} --offload-arch=gfx90a -c mine.hip", HIP.replace("--offload-new", "--no-offload-new")));
+    assert_mentions(&project.fails(&format!("{link} mine.o")), &["mine.o", "weak `f()` of a.o"]);
 }
 
 #[test]

@@ -53,7 +53,7 @@ impl Children {
     pub(crate) fn run(&self, mut command: Command) -> io::Result<(Ending, Vec<u8>)> {
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        let chunks = read_in_background(reader)?;
+        let chunks = read_in_background(reader, LONGEST_OUTPUT)?;
 
         let mut state = self.state();
         if state.stopped {
@@ -66,10 +66,7 @@ impl Children {
 
         let ending = finish(child);
         self.state().running.retain(|&other| other != id);
-        let mut output = Vec::new();
-        while let Ok(chunk) = chunks.recv_timeout(LAST_WORDS) {
-            output.extend(chunk);
-        }
+        let output = last_words(&chunks);
         Ok((ending?, output))
     }
 
@@ -89,7 +86,17 @@ impl Children {
     }
 }
 
-fn read_in_background(mut pipe: io::PipeReader) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+/// All that a child has printed, once it is gone.
+pub(super) fn last_words(chunks: &mpsc::Receiver<Vec<u8>>) -> Vec<u8> {
+    let mut output = Vec::new();
+    while let Ok(chunk) = chunks.recv_timeout(LAST_WORDS) {
+        output.extend(chunk);
+    }
+    output
+}
+
+/// Passes on the first `limit` bytes that come through the pipe.
+pub(super) fn read_in_background(mut pipe: io::PipeReader, limit: usize) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel();
     thread::Builder::new().spawn(move || {
         let mut buffer = [0; 16 << 10];
@@ -100,7 +107,7 @@ fn read_in_background(mut pipe: io::PipeReader) -> io::Result<mpsc::Receiver<Vec
                 Ok(0) | Err(_) => return,
                 Ok(size) => {
                     total = total.saturating_add(size);
-                    if total <= LONGEST_OUTPUT && sender.send(buffer[..size].to_vec()).is_err() {
+                    if total <= limit && sender.send(buffer[..size].to_vec()).is_err() {
                         return;
                     }
                 }

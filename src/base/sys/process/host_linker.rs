@@ -1,38 +1,134 @@
 //! Running the host linker, which writes the user's output itself.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     process::Command,
     time::{Duration, SystemTime},
 };
 
 use super::{Ending, child, os, pending};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::{
+    error::{Error, ErrorKind, Result},
+    sys::{files, metadata::Stamp},
+};
 
 /// File times come from a coarser clock than ours.
 const CLOCK_TICK: Duration = Duration::from_secs(1);
+/// A script in front of a killed linker exits with 128 plus the signal.
+const FIRST_SIGNAL_STATUS: i32 = 129;
 
-/// Runs the linker on our own standard streams. If it is killed, or we are, what it had written is removed.
-pub(crate) fn run_host_linker(command: Command, output: &Path) -> Result<()> {
+/// Which of the linker's standard streams are read, and not left connected to our own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Capture {
+    Nothing,
+    /// Standard output, and standard error unless that is a terminal, where messages keep their colours and come at once.
+    AllButTerminal,
+    All,
+}
+
+/// What a linker has printed on the streams that were read.
+#[derive(Default)]
+pub(crate) struct Printed {
+    pub(crate) output: Vec<u8>,
+    pub(crate) errors: Vec<u8>,
+}
+
+/// A run of the linker that is over. What it has written is removed when this is dropped, or when a signal ends the
+/// process, unless the run is accepted first.
+pub(crate) struct LinkerRun {
+    pub(crate) printed: Printed,
+    program: PathBuf,
+    ending: Ending,
+    output: LinkerOutput,
+    is_accepted: bool,
+}
+
+pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capture) -> Result<LinkerRun> {
     let program = PathBuf::from(command.get_program());
     let output = LinkerOutput { path: output.to_owned(), before: last_write(output), start: SystemTime::now() };
-    pending::lock().outputs.push(output.clone());
-    let ending = child::start(command).and_then(child::finish);
-    // A linker that reports an error has dealt with its output, and may have been told to keep it. A script in front of
-    // a killed linker exits with 128 plus the signal.
-    if matches!(ending, Ok(Ending::Signal(_) | Ending::Status(129..))) {
-        output.discard();
+    let mut run =
+        LinkerRun { printed: Printed::default(), program, ending: Ending::SUCCESS, output, is_accepted: false };
+    pending::lock().outputs.push(run.output.clone());
+
+    let reads_output = capture != Capture::Nothing;
+    let reads_errors = capture == Capture::All || (reads_output && !io::stderr().is_terminal());
+    let pipe = || -> io::Result<_> {
+        let (reader, writer) = io::pipe()?;
+        Ok((child::read_in_background(reader, usize::MAX)?, writer))
+    };
+    let start = || {
+        let (mut output, mut errors) = (None, None);
+        if reads_output {
+            let (chunks, writer) = pipe()?;
+            command.stdout(writer);
+            output = Some(chunks);
+        }
+        if reads_errors {
+            let (chunks, writer) = pipe()?;
+            command.stderr(writer);
+            errors = Some(chunks);
+        }
+        let ending = child::start(command).and_then(child::finish)?;
+        let [output, errors] =
+            [output, errors].map(|chunks| chunks.as_ref().map(child::last_words).unwrap_or_default());
+        Ok((ending, Printed { output, errors }))
+    };
+    (run.ending, run.printed) = start().map_err(|cause| cannot_run(&run.program, &cause))?;
+    Ok(run)
+}
+
+impl LinkerRun {
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.ending == Ending::SUCCESS
     }
-    pending::lock().outputs.retain(|other| other.path != output.path);
-    match ending.map_err(|cause| cannot_run(&program, &cause))? {
-        Ending::SUCCESS => Ok(()),
-        Ending::Status(status) => {
-            Err(Error::new(ErrorKind::HostLinker(status), format!("{} failed with status {status}", program.display())))
+
+    pub(crate) fn was_killed(&self) -> bool {
+        matches!(self.ending, Ending::Signal(_) | Ending::Status(FIRST_SIGNAL_STATUS..))
+    }
+
+    /// Some options make a linker stop early, and leave the output of an earlier link where it is.
+    pub(crate) fn has_written(&self) -> bool {
+        self.output.is_new()
+    }
+
+    pub(crate) fn start(&self) -> SystemTime {
+        self.output.start - CLOCK_TICK
+    }
+
+    /// Passes on what the linker has printed, and fails if the linker has.
+    pub(crate) fn show(&mut self) -> Result<()> {
+        let Printed { output, errors } = std::mem::take(&mut self.printed);
+        let shown = files::write_standard_output(|out| out.write_all(&output));
+        let _ = io::stderr().write_all(&errors);
+        // A linker that reports an error has dealt with its output, and may have been told to keep it.
+        self.is_accepted = !self.has_succeeded() && !self.was_killed();
+        let program = self.program.display();
+        match self.ending {
+            Ending::SUCCESS => shown,
+            Ending::Status(status) => {
+                Err(Error::new(ErrorKind::HostLinker(status), format!("{program} failed with status {status}")))
+            }
+            killed @ Ending::Signal(_) => {
+                Err(Error::new(ErrorKind::ToolFailed, format!("the host linker {program} {killed}")))
+            }
         }
-        killed @ Ending::Signal(_) => {
-            Err(Error::new(ErrorKind::ToolFailed, format!("the host linker {} {killed}", program.display())))
+    }
+
+    /// Lets the output stay.
+    pub(crate) fn accept(mut self) {
+        self.is_accepted = true;
+    }
+}
+
+impl Drop for LinkerRun {
+    fn drop(&mut self) {
+        let mut pending = pending::lock();
+        if !self.is_accepted {
+            self.output.discard();
         }
+        pending.outputs.retain(|other| other.path != self.output.path);
     }
 }
 
@@ -49,14 +145,18 @@ fn cannot_run(program: &Path, cause: &io::Error) -> Error {
 #[derive(Clone)]
 pub(super) struct LinkerOutput {
     path: PathBuf,
-    before: Option<SystemTime>,
+    before: Option<LastWrite>,
     start: SystemTime,
 }
 
 impl LinkerOutput {
+    fn is_new(&self) -> bool {
+        last_write(&self.path).is_some_and(|now| Some(now) != self.before)
+    }
+
     /// Removes the output unless it is still the one of an earlier link, and the draft that lld makes beside it.
     pub(super) fn discard(&self) {
-        if last_write(&self.path).is_some_and(|now| Some(now) != self.before) {
+        if self.is_new() {
             let _ = fs::remove_file(&self.path);
         }
         let (Some(folder), Some(name)) = (self.path.parent(), self.path.file_name()) else { return };
@@ -65,7 +165,7 @@ impl LinkerOutput {
             let name = entry.file_name();
             let random = name.as_encoded_bytes().strip_prefix(prefix.as_slice());
             if random.is_some_and(|random| random.len() == 7 && random.iter().all(u8::is_ascii_hexdigit))
-                && last_write(&entry.path()).is_some_and(|written| written + CLOCK_TICK >= self.start)
+                && last_write(&entry.path()).is_some_and(|(written, _)| written + CLOCK_TICK >= self.start)
             {
                 let _ = fs::remove_file(entry.path());
             }
@@ -73,7 +173,11 @@ impl LinkerOutput {
     }
 }
 
-/// `None` for all but a regular file, so that `/dev/null` is never removed.
-fn last_write(path: &Path) -> Option<SystemTime> {
-    fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?.modified().ok()
+/// A file's time of modification, and its stamp where the system has those.
+type LastWrite = (SystemTime, Option<Stamp>);
+
+/// `None` for all but a regular file, so that neither `/dev/null` nor `/dev/stdout` is ever removed.
+fn last_write(path: &Path) -> Option<LastWrite> {
+    let found = fs::metadata(path).ok().filter(|_| !files::is_stream(path))?;
+    Some((found.modified().ok()?, Stamp::of(&found)))
 }

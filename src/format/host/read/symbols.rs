@@ -78,10 +78,3 @@ fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, names: &mut All
     let name = |(pointer, _)| Ok(definition(names.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
     table.name_iter().map(name).collect()
 }
-
-/// What a linked ELF file takes from shared libraries.
-pub(crate) fn imports(bytes: &[u8]) -> Vec<&[u8]> {
-    let Ok(file) = object::File::parse(bytes) else { return Vec::new() };
-    let undefined = file.dynamic_symbols().filter(ObjectSymbol::is_undefined);
-    undefined.filter_map(|symbol| symbol.name_bytes().ok()).collect()
-}

@@ -1,10 +1,12 @@
 //! Random symbol graphs and link lines, given to the real linkers and to `Inputs::select`, which must agree.
+//! Each forecast is then spoilt on purpose, and the linker's report must put it right again.
 //!
 //! Each object holds its own name as data, so the linker's output shows what was loaded, and a symbol's address shows
 //! whose definition won. `SELECTION_LINES` sets the number of lines for each linker, and `SELECTION_SEED` the first seed;
 //! with the latter, the files are kept.
 
 mod lines;
+mod mistakes;
 mod world;
 
 use std::{
@@ -23,11 +25,13 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use self::world::World;
 use super::Selection;
 use crate::{
-    base::{Arena, SymbolState},
+    base::{Arena, SymbolState, sys::process::Printed},
     format::host::read,
     hostlink::{
-        line::{Flavor, LinkLine},
+        LinkerProgram,
+        line::{self, Flavor, LinkLine},
         model::Linker,
+        report::Inquiry,
     },
 };
 
@@ -65,25 +69,46 @@ fn definer(output: &[u8], name: &[u8]) -> Option<String> {
     marks(section.data_range(symbol.address(), 8).ok()??).next()
 }
 
+/// How a selection differs from what the linker has put in its output.
+fn difference(selection: &Selection<'_>, output: &[u8], checks_order: bool) -> Option<String> {
+    let ours: BTreeSet<String> = selection.loaded.iter().flat_map(|loaded| marks(loaded.bytes).next()).collect();
+    let theirs: BTreeSet<String> = marks(output).collect();
+    if ours != theirs {
+        return Some(format!("only ours: {:?}, only theirs: {:?}", &ours - &theirs, &theirs - &ours));
+    }
+    weak_winners(selection).into_iter().filter(|_| checks_order).find_map(|(name, ours)| {
+        let theirs = definer(output, &name).filter(|theirs| *theirs != ours)?;
+        Some(format!("weak {} is from {theirs}, not {ours}", name.as_bstr()))
+    })
+}
+
 /// `None` if the linker refuses the line, as it may for two definitions of one symbol. Else what differs.
-fn compare(linker: &Path, words: Vec<String>, output: &Path) -> Option<Option<String>> {
-    let _ = fs::remove_file(output);
-    Command::new(linker).args(&words).output().unwrap_or_else(|cause| panic!("{}: {cause}", linker.display()));
-    let output = fs::read(output).ok()?;
-    let renames = words.iter().any(|word| word.contains("wrap") || word.contains("defsym"));
+fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
+    let keeps_names = !words.iter().any(|word| word.contains("wrap") || word.contains("defsym"));
     let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
     let line = LinkLine::new(words.clone(), Flavor::guess(linker, &words));
+    let program = LinkerProgram::new(linker, &line);
     let arena = Arena::default();
-    let selection = super::open(&line, linker, &arena).unwrap().select().unwrap();
-    let ours: BTreeSet<String> = selection.loaded.iter().flat_map(|loaded| marks(loaded.bytes).next()).collect();
-    let theirs: BTreeSet<String> = marks(&output).collect();
-    if ours != theirs {
-        return Some(Some(format!("only ours: {:?}, only theirs: {:?}", &ours - &theirs, &theirs - &ours)));
-    }
-    Some(weak_winners(&selection).into_iter().filter(|_| !renames).find_map(|(name, ours)| {
-        let theirs = definer(&output, &name).filter(|theirs| *theirs != ours)?;
-        Some(format!("weak {} is from {theirs}, not {ours}", name.as_bstr()))
-    }))
+    let selection = super::open(&line, &program, &arena).and_then(|inputs| inputs.select());
+    let witnesses = || selection.as_ref().map(Selection::witnesses).unwrap_or_default();
+    let inquiry = Inquiry::new(&program, &line).map(|inquiry| inquiry.with_witnesses(witnesses));
+
+    let _ = fs::remove_file(output);
+    let question = inquiry.as_ref().map(Inquiry::words).unwrap_or_default();
+    let run = Command::new(linker).args(line::with_options_first(&words, &question)).output();
+    let run = run.unwrap_or_else(|cause| panic!("{}: {cause}", linker.display()));
+    let output = fs::read(output).ok()?;
+    let selection = selection.unwrap();
+
+    let mut printed = Printed { output: run.stdout, errors: run.stderr };
+    let report = inquiry.map(|inquiry| inquiry.read(&mut printed, Path::is_file));
+    let reports_order = program.kind() != Linker::Ld64Lld;
+    let of_report = || {
+        mistakes::uncorrected(&selection, &report?, rng, |corrected| {
+            difference(corrected, &output, keeps_names && reports_order)
+        })
+    };
+    Some(difference(&selection, &output, keeps_names).or_else(of_report))
 }
 
 fn agrees_with(kind: Linker, linker: impl AsRef<Path>, is_mingw: bool) {
@@ -97,7 +122,7 @@ fn agrees_with(kind: Linker, linker: impl AsRef<Path>, is_mingw: bool) {
         for _ in 0..LINES_PER_WORLD {
             let words = lines::random(&mut rng, &world);
             let shown = words.join(" ").replace(folder.path().to_str().unwrap(), ".");
-            match compare(linker.as_ref(), words, &folder.path().join("out.exe")) {
+            match compare(linker.as_ref(), words, &folder.path().join("out.exe"), &mut rng.clone()) {
                 None => refused += 1,
                 Some(difference) => {
                     compared += 1;

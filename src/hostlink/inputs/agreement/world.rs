@@ -123,6 +123,10 @@ impl World {
         let mark = format!("<<{label}>>\0").into_bytes();
         let text = object.section_id(StandardSection::Text);
         object.append_section_data(text, &mark, 8);
+        // With a section for device code, it matters whether the object is loaded.
+        let name = if self.format == BinaryFormat::MachO { "__hip_fatbin" } else { ".hip_fatbin" };
+        let section = object.add_section(b"__HIP".to_vec(), name.into(), SectionKind::ReadOnlyData);
+        object.append_section_data(section, b"image", 8);
         for (name, kind) in uses {
             let mut symbol = Symbol {
                 name: name.as_bytes().to_vec(),

@@ -1,13 +1,11 @@
 //! Each device link, ready to run: its recipe and its inputs.
 
-mod nvcc;
-
 use std::ffi::OsString;
 
-use self::nvcc::{Nvlink, RuntimeMember};
 use super::{
     Log,
     members::{Members, Sources},
+    nvcc::Nvlink,
 };
 use crate::{
     backend::{Command, Input, Needs, Recipe, Setup},
@@ -20,8 +18,7 @@ pub(super) struct Plan<'p, 'a> {
     pub(super) members: Members<'p, 'a>,
     /// One for each member.
     pub(super) inputs: Vec<Input<'p, 'a>>,
-    /// What nvlink may add to them.
-    pub(super) device_runtime: Vec<RuntimeMember<'a>>,
+    pub(super) nvlink: Nvlink<'a>,
     /// The shared libraries that the host must load for the CPU device, as its line spells them.
     pub(super) shared_libraries: Vec<OsString>,
 }
@@ -36,19 +33,19 @@ pub(super) fn make<'p, 'a>(
 ) -> Result<Vec<Plan<'p, 'a>>> {
     let mut plans = Vec::new();
     for (command, mut members) in commands.iter().zip(members) {
-        let Nvlink { options, objects, device_runtime } = Nvlink::plan(command, &mut members.linked, sources, arena)?;
+        let nvlink = Nvlink::plan(command, &mut members.linked, sources, arena)?;
         let libraries = sources.host_libraries(command).map(|libraries| libraries.arguments(&needs(&members)));
         let mut arguments = libraries.unwrap_or_default();
-        arguments.libraries.extend(options);
+        arguments.libraries.extend_from_slice(&nvlink.options);
         let shared_libraries = std::mem::take(&mut arguments.for_host);
         let mut recipe = Recipe::new(command, arguments, arena);
         let mut inputs: Vec<Input<'p, 'a>> = members.linked.iter().map(|member| member.input()).collect();
-        inputs.iter_mut().zip(objects).for_each(|(input, object)| input.bytes = object.unwrap_or(input.bytes));
+        nvlink.replace_inputs(&mut inputs);
         recipe.adapt(&mut inputs, setup, arena)?;
         describe(&recipe, &members, log);
-        plans.push(Plan { command, recipe, members, inputs, device_runtime, shared_libraries });
+        plans.push(Plan { command, recipe, members, inputs, nvlink, shared_libraries });
     }
-    log.report(nvcc::split_variables(&plans, sources)).map(|()| plans)
+    Ok(plans)
 }
 
 fn needs<'a>(members: &Members<'_, 'a>) -> Needs<'a> {

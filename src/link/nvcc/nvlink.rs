@@ -2,44 +2,50 @@
 
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::Plan;
 use crate::{
-    backend::Command,
-    base::{Arena, Diagnostic, Error, ImageFormat, Origin, Result, Symbol},
+    backend::{Command, Input},
+    base::{Arena, Error, ImageFormat, Origin, Result, Symbol},
     format::{
         host::{archive, nvcc, read},
         images,
     },
+    hostlink::line::LinkLine,
     jobs::job::Arg,
     link::{
-        check::Findings,
         members::{Member, Sources},
         units::unit::{Source, UnitId},
     },
 };
 
+/// The host linker's options that let code outside the link find a program's symbols.
+const EXPORTING_OPTIONS: [&str; 4] =
+    ["export-dynamic", "export-dynamic-symbol", "export-dynamic-symbol-list", "dynamic-list"];
+
 /// How one device link differs from a link of its members' images.
 #[derive(Default)]
-pub(super) struct Nvlink<'a> {
-    pub(super) options: Vec<Arg>,
+pub(in crate::link) struct Nvlink<'a> {
+    pub(in crate::link) options: Vec<Arg>,
     /// For each member, the object to link in place of its image.
-    pub(super) objects: Vec<Option<&'a [u8]>>,
+    objects: Vec<Option<&'a [u8]>>,
+    /// The members of the device runtime that nvlink may add.
     pub(super) device_runtime: Vec<RuntimeMember<'a>>,
+    /// The kernels and variables that nvlink drops unless nvcc's objects record a reference to them.
+    pub(super) droppable: HashSet<&'a [u8]>,
 }
 
 /// A member of `libcudadevrt` that nvlink may take. What LTO-IR calls is unknown, so only the image tells whether it did.
-pub(in crate::link) struct RuntimeMember<'a> {
-    pub(in crate::link) archive: PathBuf,
-    pub(in crate::link) modules: Vec<&'a [u8]>,
+pub(super) struct RuntimeMember<'a> {
+    pub(super) archive: PathBuf,
+    pub(super) modules: Vec<&'a [u8]>,
     /// What its device code defines.
-    pub(in crate::link) names: Vec<&'a [u8]>,
+    pub(super) names: Vec<&'a [u8]>,
 }
 
 impl<'a> Nvlink<'a> {
     /// Under LTO the device runtime leaves `members`, since nvlink is given all of it.
-    pub(super) fn plan(
+    pub(in crate::link) fn plan(
         command: &Command,
         members: &mut Vec<Member<'_, 'a>>,
         sources: &Sources<'_, 'a>,
@@ -56,10 +62,16 @@ impl<'a> Nvlink<'a> {
         if is_lto {
             members.retain(|member| !nvcc::is_device_runtime(member.unit.origin.path()));
         }
-        let prunes = may_prune(members, sources);
+        let droppable = droppable(members, sources, arena);
+        let prunes = droppable.is_some();
+        nvlink.droppable = droppable.unwrap_or_default();
         if is_lto {
-            nvlink.options.extend((!is_asked).then(|| Arg::word("--dlto")));
-            nvlink.options.extend((!prunes).then(|| Arg::word("--ignore-host-info")));
+            if !is_asked {
+                nvlink.options.push(Arg::word("--dlto"));
+            }
+            if !prunes {
+                nvlink.options.push(Arg::word("--ignore-host-info"));
+            }
             if let Some(archive) = &command.runtime {
                 nvlink.options.push(Arg::path("", archive));
                 nvlink.device_runtime = runtime_members(archive, arena)?;
@@ -77,10 +89,13 @@ impl<'a> Nvlink<'a> {
         }
         Ok(nvlink)
     }
-}
 
-fn is_from_nvcc(member: &Member<'_, '_>) -> bool {
-    member.unit.nvcc_modules().next().is_some()
+    /// Puts nvcc's objects in the place of their images. There is an input for each member.
+    pub(in crate::link) fn replace_inputs(&self, inputs: &mut [Input<'_, 'a>]) {
+        for (input, object) in inputs.iter_mut().zip(&self.objects) {
+            input.bytes = object.unwrap_or(input.bytes);
+        }
+    }
 }
 
 /// nvlink reads only the first module of an object that `ld -r` merged. The images of the others can be given to it one
@@ -104,27 +119,55 @@ fn needs_lto(member: &Member<'_, '_>, command: &Command) -> bool {
         && member.unit.code.iter().any(|code| code.is_lto_ir && code.serves(&command.variant.target))
 }
 
-/// Whether nvlink may drop the kernels that no host code refers to, as it does for nvcc.
+/// The kernels and variables that nvlink may drop, as it does for nvcc, or `None` if it must keep them all.
 ///
-/// Only nvcc's relocatable objects record their references. So every kernel stays if any other object names one, or
-/// if the output is a library, whose users are unknown.
-fn may_prune(members: &[Member<'_, '_>], sources: &Sources<'_, '_>) -> bool {
-    let Some(host) = sources.host else { return false };
-    if !members.iter().all(is_from_nvcc) || sources.line.shared() || sources.line.relocatable() {
-        return false;
-    }
+/// Only nvcc's relocatable objects record what they refer to. So everything stays if any other input of the host names
+/// something or cannot be read, or if the output has users that this link does not know.
+fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &'a Arena) -> Option<HashSet<&'a [u8]>> {
+    let selection = &sources.host?.selection;
     let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
-    let loaded = host.selection.loaded.iter().enumerate();
-    let others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: Source::Host, index }));
-    let symbols = others.filter_map(|(_, object)| read::symbols(object.bytes).ok()).flatten();
-    let named: HashSet<&[u8]> = symbols.filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name).collect();
-    let is_named = |symbol: &&Symbol<'_>| symbol.is_defined() && named.contains(symbol.name);
-    let is_reached = |Member { unit, code, symbols, .. }: &Member<'_, '_>| match code.is_lto_ir {
-        true => unit.host_symbols.iter().filter(is_named).any(|symbol| nvcc::may_register(unit.bytes, symbol.name)),
-        false => symbols.iter().any(|symbol| is_named(&symbol)),
-    };
     // An object that `ld -r` merged is several members, but must reach nvlink once.
-    recorded.len() == members.len() && !members.iter().any(is_reached)
+    let is_all_recorded = recorded.len() == members.len() && members.iter().all(|member| member.unit.is_from_nvcc());
+    if !is_all_recorded || has_unknown_users(sources.line) || !selection.inputs.unknown().is_empty() {
+        return None;
+    }
+
+    let mut owners: HashMap<&[u8], &Member<'_, 'a>> = HashMap::default();
+    for member in members {
+        let symbols = if member.code.is_lto_ir { &member.unit.host_symbols } else { &member.symbols };
+        // Other host code can reach a kernel or variable only through its symbol on the host.
+        let is_on_host: HashSet<&[u8]> = member.unit.host_symbols.iter().map(|symbol| symbol.name).collect();
+        let defined = symbols.iter().filter(|symbol| symbol.is_defined() && is_on_host.contains(symbol.name));
+        owners.extend(defined.map(|symbol| (symbol.name, member)));
+    }
+    // The symbols of LTO-IR are unknown, so most of those that were taken for them are ordinary host functions.
+    let is_registered = |name: &[u8]| {
+        owners.get(name).is_some_and(|member| !member.code.is_lto_ir || nvcc::may_register(member.unit.bytes, name))
+    };
+
+    let loaded = selection.loaded.iter().enumerate();
+    let mut others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: Source::Host, index }));
+    let shared_libraries = selection.inputs.shared_libraries();
+    let is_named = others.any(|(_, object)| names_one_of(object.bytes, is_registered))
+        || shared_libraries.iter().any(|path| arena.map(path).map_or(true, |bytes| names_one_of(bytes, is_registered)))
+        || selection.inputs.symbols_named_by_options().any(is_registered);
+    (!is_named).then(|| owners.into_keys().collect())
+}
+
+fn has_unknown_users(line: &LinkLine) -> bool {
+    let exports =
+        EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.words().iter().any(|word| word == "-E");
+    line.shared() || line.relocatable() || exports
+}
+
+/// Whether a host object or shared library refers to a symbol that `is_wanted`. One that cannot be read may.
+pub(super) fn names_one_of(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+    let arena = Arena::default();
+    let symbols = match read::identify(file) {
+        read::FileKind::Object | read::FileKind::Bitcode => read::linker_symbols(file, &arena),
+        _ => read::symbols(file),
+    };
+    symbols.map_or(true, |symbols| symbols.iter().any(|symbol| !symbol.is_defined() && is_wanted(symbol.name)))
 }
 
 fn runtime_members<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<RuntimeMember<'a>>> {
@@ -140,25 +183,4 @@ fn runtime_members<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<RuntimeMembe
     };
     let files = archive::files_in(&Origin::file(path), arena.map(path)?, arena)?;
     files.into_iter().map(|(origin, bytes)| read(bytes).map_err(|error| error.within(&origin))).collect()
-}
-
-/// The members that lend the program device variables which a shared library also has in its own image.
-pub(super) fn split_variables(plans: &[Plan<'_, '_>], sources: &Sources<'_, '_>) -> Findings {
-    let mut findings = Findings::default();
-    let Some(host) = sources.host else { return findings };
-    for Member { unit, .. } in
-        plans.iter().flat_map(|plan| &plan.members.linked).filter(|member| member.pulled.is_some())
-    {
-        let mut ids = unit.nvcc_modules().filter_map(|name| name.strip_prefix(nvcc::REGISTER_MODULE));
-        if ids.any(|id| host.shared_modules.finished.contains(id)) && unit.registers_nvcc_variables() {
-            let warning = Diagnostic::new("the program's kernels get their own copy of its device variables")
-                .within(&unit.origin)
-                .note("its host side is in a shared library that has had a device link, and uses that library's copy")
-                .help("link the shared library with no device link (without -B DIR, or with CUDA_RESOLVE_DEVICE_SYMBOLS off in CMake), or link only the static one");
-            if !findings.warnings.contains(&warning) {
-                findings.warnings.push(warning);
-            }
-        }
-    }
-    findings
 }

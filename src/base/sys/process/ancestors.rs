@@ -1,0 +1,62 @@
+//! The processes that led to this one. Only Linux tells of them.
+
+use std::{ffi::OsString, fs, path::PathBuf};
+
+use bstr::ByteSlice;
+
+use crate::base::sys::files::os_string;
+
+/// The places in `/proc/ID/stat`, counted from the field after the program's name.
+const PARENT_FIELD: usize = 1;
+const START_TIME_FIELD: usize = 19;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Process(u32);
+
+impl Process {
+    /// The process that started this one.
+    pub(crate) fn parent_of_this() -> Option<Self> {
+        #[cfg(target_os = "linux")]
+        return Some(Self(std::os::unix::process::parent_id()));
+        #[cfg(not(target_os = "linux"))]
+        None
+    }
+
+    pub(crate) fn parent(self) -> Option<Self> {
+        self.status_field(PARENT_FIELD)?.parse().ok().map(Self)
+    }
+
+    pub(crate) fn program(self) -> Option<PathBuf> {
+        fs::read_link(self.file("exe")).ok()
+    }
+
+    /// The name under which it was started.
+    pub(crate) fn name(self) -> OsString {
+        self.command().into_iter().next().unwrap_or_default()
+    }
+
+    /// Its arguments, without the program's name.
+    pub(crate) fn arguments(self) -> Vec<OsString> {
+        self.command().into_iter().skip(1).collect()
+    }
+
+    fn command(self) -> Vec<OsString> {
+        let line = fs::read(self.file("cmdline")).unwrap_or_default();
+        line.strip_suffix(b"\0").unwrap_or(&line).split_str("\0").map(os_string).collect()
+    }
+
+    /// A text that no other process has had since the machine started.
+    pub(crate) fn identity(self) -> String {
+        format!("{}-{}", self.0, self.status_field(START_TIME_FIELD).unwrap_or_default())
+    }
+
+    fn status_field(self, index: usize) -> Option<String> {
+        let status = fs::read(self.file("stat")).ok()?;
+        let (_, after_name) = status.rsplit_once_str(") ")?;
+        Some(after_name.fields_with(|c| c == ' ').nth(index)?.to_str().ok()?.to_owned())
+    }
+
+    fn file(self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.0)
+    }
+}

@@ -1,0 +1,162 @@
+//! Which linker a path really is, and where it looks for libraries unasked. Both are found out only when needed.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Arc, OnceLock},
+};
+
+use bstr::ByteSlice;
+
+use super::{
+    line::{Directive, Flavor, LinkLine, script},
+    model::Linker,
+};
+use crate::base::sys::files::os_string;
+
+/// A linker's program, as one line runs it. Its clones share what has been found out about it.
+#[derive(Clone)]
+pub(crate) struct LinkerProgram {
+    path: PathBuf,
+    flavor: Flavor,
+    /// `-m`, or the `-arch` that picks a slice of a universal file.
+    pub(super) emulation: Option<String>,
+    pub(super) is_mingw: bool,
+    answers: Arc<Answers>,
+}
+
+#[derive(Default)]
+struct Answers {
+    /// The ELF linker that the program is or is built from, if it is a known one.
+    family: OnceLock<Option<Family>>,
+    default_dirs: OnceLock<Vec<PathBuf>>,
+    sysroot: OnceLock<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Family {
+    Bfd,
+    Gold,
+    Lld,
+    Mold(u32, u32),
+    Wild,
+}
+
+impl LinkerProgram {
+    pub(crate) fn new(path: &Path, line: &LinkLine) -> Self {
+        Self {
+            path: path.to_owned(),
+            flavor: line.flavor(),
+            emulation: line.emulation().map(str::to_owned),
+            is_mingw: line.is_mingw() || (line.flavor() == Flavor::Gnu && name_of(path).contains("-mingw")),
+            answers: Arc::default(),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether it is lld, for any system and under any name, or a script that starts lld.
+    pub(crate) fn is_lld(&self) -> bool {
+        self.family() == Some(Family::Lld)
+    }
+
+    /// The model that it follows. An unknown linker is taken to follow GNU ld, and wild, like mold, ignores the order of
+    /// archives.
+    pub(super) fn kind(&self) -> Linker {
+        match (self.flavor, self.family()) {
+            (Flavor::Msvc, Some(Family::Lld)) => Linker::LldLink,
+            (Flavor::Msvc, _) => Linker::LinkExe,
+            (Flavor::Darwin, Some(Family::Lld)) => Linker::Ld64Lld,
+            (Flavor::Darwin, _) => Linker::Ld64,
+            (Flavor::Gnu, Some(Family::Lld)) if self.is_mingw => Linker::LldLink,
+            (Flavor::Gnu, _) if self.is_mingw => Linker::MinGwBfd,
+            (Flavor::Gnu, Some(Family::Lld)) => Linker::Lld,
+            (Flavor::Gnu, Some(Family::Gold)) => Linker::Gold,
+            (Flavor::Gnu, Some(Family::Mold(major, minor))) => Linker::Mold(major, minor),
+            (Flavor::Gnu, Some(Family::Wild)) => Linker::Mold(2, 0),
+            (Flavor::Gnu, Some(Family::Bfd) | None) => Linker::Bfd,
+        }
+    }
+
+    /// Whether it is known to list the files that it loads when it is asked to. Apple's ld also lists members that it
+    /// has only looked at.
+    pub(crate) fn can_report(&self) -> bool {
+        match self.family() {
+            Some(Family::Lld) => true,
+            Some(Family::Bfd | Family::Gold | Family::Mold(..)) => self.flavor == Flavor::Gnu,
+            Some(Family::Wild) | None => false,
+        }
+    }
+
+    /// `ld` is often a link to another linker, or a script. If the name at the end of the links does not tell, the
+    /// program is asked. So is mold, whose versions differ.
+    fn family(&self) -> Option<Family> {
+        *self.answers.family.get_or_init(|| {
+            let real = which::which(&self.path).ok().and_then(|found| fs::canonicalize(found).ok());
+            let name = name_of(real.as_ref().unwrap_or(&self.path));
+            let parts: Vec<&str> = name.split(['.', '-']).collect();
+            let by_name = [("lld", Family::Lld), ("gold", Family::Gold), ("bfd", Family::Bfd)];
+            let named = by_name.into_iter().find(|(part, _)| parts.contains(part));
+            named.map(|(_, family)| family).or_else(|| self.family_by_version())
+        })
+    }
+
+    /// A script may print lines of its own before the linker's answer.
+    fn family_by_version(&self) -> Option<Family> {
+        String::from_utf8_lossy(&self.ask(&["--version"])).lines().find_map(|line| {
+            let words: Vec<&str> = line.split([' ', '.']).collect();
+            match words[..] {
+                ["mold", major, minor, ..] => Some(Family::Mold(major.parse().ok()?, minor.parse().unwrap_or(0))),
+                ["Wild", ..] => Some(Family::Wild),
+                ["GNU", "gold", ..] => Some(Family::Gold),
+                ["GNU", "ld", ..] => Some(Family::Bfd),
+                _ => words.contains(&"LLD").then_some(Family::Lld),
+            }
+        })
+    }
+
+    /// The folders that are searched after those on the line. A leading `=` stands for the sysroot.
+    pub(super) fn default_dirs(&self) -> &[PathBuf] {
+        self.answers.default_dirs.get_or_init(|| match self.kind() {
+            Linker::Bfd | Linker::MinGwBfd => {
+                let emulation = self.emulation.iter().flat_map(|name| ["-m", name]);
+                let answer = self.ask(&emulation.chain(["--verbose"]).collect::<Vec<_>>());
+                let commands: Vec<u8> =
+                    answer.lines().filter(|line| line.starts_with(b"SEARCH_DIR")).flatten().copied().collect();
+                let dir = |directive| if let Directive::SearchDir(dir) = directive { Some(dir) } else { None };
+                script::parse(&commands).unwrap_or_default().into_iter().filter_map(dir).collect()
+            }
+            // gold lists the paths that it tries for a library.
+            Linker::Gold => {
+                let answer = self.ask(&["--debug=files", "-l:no-such-library", "-o", "/dev/null"]);
+                let tried = answer
+                    .lines()
+                    .filter_map(|line| line.split_once_str("Attempt to open ")?.1.rsplit_once_str("/no-such-library "));
+                tried.map(|(dir, _)| os_string(&[b"=", dir].concat()).into()).collect()
+            }
+            _ => Vec::new(),
+        })
+    }
+
+    /// The sysroot that a cross linker was built with.
+    pub(super) fn sysroot(&self) -> &Path {
+        self.answers.sysroot.get_or_init(|| match self.kind() {
+            Linker::Bfd | Linker::MinGwBfd => os_string(self.ask(&["--print-sysroot"]).trim_ascii_end()).into(),
+            _ => PathBuf::new(),
+        })
+    }
+
+    /// All that the linker prints when it is given no input. A refusal is an answer too: it makes the linker an unknown
+    /// one. If the program cannot be run at all, the link itself will report that.
+    fn ask(&self, words: &[&str]) -> Vec<u8> {
+        let output = Command::new(&self.path).args(words).env("LC_ALL", "C").stdin(Stdio::null()).output();
+        output.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default()
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}

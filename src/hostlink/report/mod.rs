@@ -1,0 +1,175 @@
+//! Asking a linker which files it loads, and telling its answer from the rest of what it prints.
+//!
+//! | Linker | Asked with | An object, and a member |
+//! |---|---|---|
+//! | GNU ld | `--trace --trace` | `a.o`, `(lib.a)m.o` |
+//! | gold, ld.lld | `--trace` | `a.o`, `lib.a(m.o)` |
+//! | mold | `--trace` | `trace: a.o`, `trace: lib.a(m.o)` |
+//! | ld64.lld | `-t` | `a.o`, `lib.a(m.o)` |
+//! | lld-link | `/verbose` | `lld-link: Reading a.o`, `lld-link: Reading lib.a(m.o)` with no folders, on standard error |
+//!
+//! A name does not always tell. An archive may have several members of one name, and mold lists every member that it
+//! reads, loaded or not. Such a member gets a *witness*: a symbol of its own that the linker is asked to trace, so that it
+//! prints `lib.a(m.o): definition of SYMBOL` if it loads the member.
+
+mod syntax;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use foldhash::HashMap;
+
+use self::syntax::{Line, Syntax};
+use super::{
+    LinkerProgram,
+    line::{Flavor, LinkLine},
+    model::{Linker, ObjectId},
+};
+use crate::base::sys::{files::os_string, process::Printed};
+
+/// A file or a member, as the linker has spelled it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Mention {
+    pub(crate) path: PathBuf,
+    pub(crate) member: Option<Vec<u8>>,
+}
+
+/// What a linker has said about its inputs.
+#[derive(Default)]
+pub(crate) struct LoadReport<'a> {
+    /// In the order in which the linker took them.
+    pub(super) mentions: Vec<Mention>,
+    /// The definitions of traced symbols, whose names may be demangled.
+    pub(super) definitions: Vec<(Mention, Vec<u8>)>,
+    pub(super) witnesses: HashMap<ObjectId, &'a [u8]>,
+}
+
+impl LoadReport<'_> {
+    /// Whether the linker has named no file, as when it stopped early or a script kept its output.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.mentions.is_empty()
+    }
+
+    /// The paths in the report, of which some are repeated.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.mentions.iter().map(|mention| mention.path.as_path())
+    }
+
+    /// Reads each mention of a file that the linker was given in place of another as a mention of that other.
+    pub(crate) fn restore_originals<'p>(&mut self, original_of: impl Fn(&Path) -> Option<&'p Path>) {
+        for mention in self.mentions.iter_mut().chain(self.definitions.iter_mut().map(|(mention, _)| mention)) {
+            if let Some(original) = original_of(&mention.path) {
+                mention.path = original.to_owned();
+            }
+        }
+    }
+}
+
+/// The question to one run of a linker.
+pub(crate) struct Inquiry<'a> {
+    linker: Linker,
+    flavor: Flavor,
+    witnesses: Vec<(ObjectId, &'a [u8])>,
+    /// Whether the user's own options ask for the lines about files, and for those about symbols.
+    user_traces_files: bool,
+    user_traces_symbols: bool,
+    /// GNU ld counts each line about a traced symbol as a warning.
+    can_trace_symbols: bool,
+}
+
+impl<'a> Inquiry<'a> {
+    /// `None` for a linker that cannot report.
+    pub(crate) fn new(program: &LinkerProgram, line: &LinkLine) -> Option<Self> {
+        let linker = program.can_report().then(|| program.kind())?;
+        let has_word = |wanted: &str| line.words().iter().any(|word| word == wanted);
+        let user_traces_files = match line.flavor() {
+            Flavor::Gnu => {
+                line.has_flag("trace") || line.has_flag("verbose") || has_word("-t") || has_word("-Xlink=-verbose")
+            }
+            Flavor::Msvc => line
+                .words()
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case("/verbose") || word.eq_ignore_ascii_case("-verbose")),
+            Flavor::Darwin => has_word("-t"),
+        };
+        let can_trace_symbols = match linker {
+            Linker::Bfd | Linker::MinGwBfd => !line.fatal_warnings(),
+            other => matches!(other, Linker::Gold | Linker::Lld | Linker::Mold(..)),
+        };
+        Some(Self {
+            linker,
+            flavor: line.flavor(),
+            witnesses: Vec::new(),
+            user_traces_files,
+            user_traces_symbols: line.has_flag("trace-symbol"),
+            can_trace_symbols,
+        })
+    }
+
+    /// Adds the witnesses that `choose` gives, if the linker can trace them.
+    pub(crate) fn with_witnesses(mut self, choose: impl FnOnce() -> Vec<(ObjectId, &'a [u8])>) -> Self {
+        if self.can_trace_symbols {
+            self.witnesses = choose();
+        }
+        self
+    }
+
+    /// The options that make the linker report.
+    pub(crate) fn words(&self) -> Vec<OsString> {
+        let options: &[&str] = match (self.linker, self.flavor) {
+            (Linker::LldLink, Flavor::Msvc) => &["/verbose"],
+            (Linker::LldLink, _) => &["-Xlink=-verbose"],
+            (Linker::Ld64Lld, _) => &["-t"],
+            // GNU ld lists members only when it is asked twice.
+            (Linker::Bfd | Linker::MinGwBfd, _) => &["--trace", "--trace"],
+            _ => &["--trace"],
+        };
+        let witnesses = self.witnesses.iter().flat_map(|(_, symbol)| ["-y".into(), os_string(symbol)]);
+        options.iter().map(OsString::from).chain(witnesses).collect()
+    }
+
+    /// Whether some of the answer comes on standard error.
+    pub(crate) fn needs_standard_error(&self) -> bool {
+        self.linker == Linker::LldLink || !self.witnesses.is_empty()
+    }
+
+    /// Takes the answer out of what the linker has printed, and leaves what the user would have seen without the question.
+    pub(crate) fn read(&self, printed: &mut Printed, is_file: impl FnMut(&Path) -> bool) -> LoadReport<'a> {
+        let mut report = LoadReport { witnesses: self.witnesses.iter().copied().collect(), ..LoadReport::default() };
+        let mut syntax = Syntax::new(self.linker, !self.witnesses.is_empty(), is_file);
+        for (text, is_standard_error) in [(&mut printed.output, false), (&mut printed.errors, true)] {
+            let mut rest = Vec::new();
+            for (line, meaning) in syntax.lines(text, is_standard_error) {
+                let is_the_users = match meaning {
+                    Line::Other => true,
+                    Line::File(mention) => {
+                        report.mentions.extend(mention);
+                        self.user_traces_files
+                    }
+                    Line::Symbol(definition) => {
+                        report.definitions.extend(definition);
+                        self.user_traces_symbols
+                    }
+                };
+                if is_the_users {
+                    rest.extend_from_slice(line);
+                }
+            }
+            *text = rest;
+        }
+        report
+    }
+}
+
+/// Reads any text as each linker's report.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn read_as_every_linker(text: &[u8]) -> usize {
+    let linkers = [Linker::Bfd, Linker::Gold, Linker::Lld, Linker::Mold(2, 0), Linker::LldLink, Linker::Ld64Lld];
+    let count = |linker| {
+        let mut syntax = Syntax::new(linker, true, |path: &Path| path.extension().is_some());
+        syntax.lines(text, false).len() + syntax.lines(text, true).len()
+    };
+    linkers.into_iter().map(count).sum()
+}

@@ -1,0 +1,160 @@
+//! The lines of a linker's trace. Linkers do not quote names, so a line is cut where that gives the path of a file.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::Mention;
+use crate::{base::sys::files::os_string, hostlink::model::Linker};
+
+const DEFINITION: &str = ": definition of ";
+/// The other things that linkers say about a traced symbol.
+const OTHER_USES: [&str; 5] = [
+    ": reference to ",
+    ": weak reference to ",
+    ": lazy definition of ",
+    ": shared definition of ",
+    ": common definition of ",
+];
+/// No path has more places at which a line could be cut. The limit keeps the work linear.
+const MOST_CUTS: usize = 16;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Line {
+    /// A line of the trace of files. It has no mention if it is about no input, such as a temporary file of LTO.
+    File(Option<Mention>),
+    /// A line about a traced symbol, with the file and the symbol if it tells of a definition.
+    Symbol(Option<(Mention, Vec<u8>)>),
+    Other,
+}
+
+pub(super) struct Syntax<F> {
+    linker: Linker,
+    traces_symbols: bool,
+    is_file: F,
+}
+
+impl<F: FnMut(&Path) -> bool> Syntax<F> {
+    pub(super) fn new(linker: Linker, traces_symbols: bool, is_file: F) -> Self {
+        Self { linker, traces_symbols, is_file }
+    }
+
+    /// Each line with its line end, and what it means.
+    pub(super) fn lines<'t>(&mut self, text: &'t [u8], is_standard_error: bool) -> Vec<(&'t [u8], Line)> {
+        let mut lines = text.lines_with_terminator().peekable();
+        let mut read = Vec::new();
+        while let Some(line) = lines.next() {
+            // A map on standard output starts with each member, and the reason in a column on the same or the next line.
+            let heads_a_map_entry = matches!(self.linker, Linker::Bfd | Linker::MinGwBfd | Linker::Gold)
+                && !is_standard_error
+                && (line.contains_str(")  ") || lines.peek().is_some_and(|next| next.starts_with(b"    ")));
+            let content = line.lines().next().unwrap_or_default();
+            let meaning = if heads_a_map_entry { Line::Other } else { self.line(content, is_standard_error) };
+            read.push((line, meaning));
+        }
+        read
+    }
+
+    fn line(&mut self, line: &[u8], is_standard_error: bool) -> Line {
+        if self.traces_symbols {
+            if let Some((file, symbol)) = line.rsplit_once_str(DEFINITION) {
+                return Line::Symbol(self.after_prefix(file).map(|mention| (mention, symbol.to_vec())));
+            } else if line.starts_with(b"trace-symbol: ") || OTHER_USES.iter().any(|words| line.contains_str(words)) {
+                return Line::Symbol(None);
+            }
+        }
+        match self.linker {
+            Linker::LldLink if is_standard_error => self.verbose_log(line),
+            Linker::LldLink => Line::Other,
+            _ if is_standard_error => Line::Other,
+            Linker::Mold(..) => {
+                line.strip_prefix(b"trace: ").map_or(Line::Other, |file| Line::File(self.mention(file)))
+            }
+            _ => match self.mention(line) {
+                Some(mention) => Line::File(Some(mention)),
+                None if is_removed_object(line) => Line::File(None),
+                None => Line::Other,
+            },
+        }
+    }
+
+    /// lld-link starts each line of its log with its own name. So it does its warnings and errors, which are the user's.
+    fn verbose_log(&mut self, line: &[u8]) -> Line {
+        let is_message = ["warning: ", "error: ", "note: "].iter().any(|label| line.contains_str(label));
+        match line.split_once_str(": ") {
+            Some((program, entry)) if !is_message && !program.starts_with(b">>>") && !program.starts_with(b" ") => {
+                let file = entry.strip_prefix(b"Reading ");
+                Line::File(file.and_then(|file| self.mention(file).or_else(|| member_without_folders(file))))
+            }
+            _ => Line::Other,
+        }
+    }
+
+    /// The file at the end of a text that may start with the linker's name.
+    fn after_prefix(&mut self, text: &[u8]) -> Option<Mention> {
+        let starts = text.find_iter(": ").take(MOST_CUTS).map(|at| at + ": ".len());
+        [0].into_iter().chain(starts).find_map(|start| self.mention(&text[start..]))
+    }
+
+    fn mention(&mut self, text: &[u8]) -> Option<Mention> {
+        let mut existing = |path: &[u8], member: Option<&[u8]>| {
+            let path = PathBuf::from(os_string(path));
+            (self.is_file)(&path).then(|| Mention { path, member: member.map(<[u8]>::to_vec) })
+        };
+        let archive_first = text.strip_suffix(b")").into_iter().flat_map(|text| cuts(text, "("));
+        let archive_in_brackets = text.strip_prefix(b"(").into_iter().flat_map(|text| cuts(text, ")"));
+        let as_member = archive_first.chain(archive_in_brackets).find_map(|(path, name)| existing(path, Some(name)));
+        as_member.or_else(|| existing(text, None))
+    }
+}
+
+/// lld-link calls a member by the last components of its archive's path and of its own name.
+fn member_without_folders(text: &[u8]) -> Option<Mention> {
+    let is_archive = |name: &[u8]| [".lib", ".a"].iter().any(|end| name.to_ascii_lowercase().ends_with_str(end));
+    let (archive, member) = cuts(text.strip_suffix(b")")?, "(").min_by_key(|(archive, _)| !is_archive(archive))?;
+    Some(Mention { path: os_string(archive).into(), member: Some(member.to_vec()) })
+}
+
+/// The text before and after each occurrence of a bracket.
+fn cuts<'t>(text: &'t [u8], bracket: &'static str) -> impl Iterator<Item = (&'t [u8], &'t [u8])> {
+    text.find_iter(bracket).take(MOST_CUTS).map(|at| (&text[..at], &text[at + 1..]))
+}
+
+/// Whether the line is the path of an object that an LTO plug-in has made, and removed again before the linker ended.
+fn is_removed_object(line: &[u8]) -> bool {
+    let path = PathBuf::from(os_string(line));
+    let is_in_a_folder = path.parent().is_some_and(Path::is_dir);
+    path.extension().is_some_and(|extension| extension == "o" || extension == "obj") && is_in_a_folder
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(linker: Linker, text: &str, is_standard_error: bool) -> Vec<String> {
+        let is_file = |path: &Path| ["a (1).o", "lib(x).a"].iter().any(|known| path == Path::new(known));
+        let shown = |Mention { path, member }| format!("{} | {}", path.display(), member.unwrap_or_default().as_bstr());
+        let describe = |(_, line)| match line {
+            Line::File(mention) => mention.map(shown).unwrap_or_default(),
+            Line::Symbol(Some((mention, symbol))) => format!("{} defines {}", shown(mention), symbol.as_bstr()),
+            Line::Symbol(None) => String::new(),
+            Line::Other => "other".to_owned(),
+        };
+        Syntax::new(linker, true, is_file).lines(text.as_bytes(), is_standard_error).into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn names_with_brackets_are_cut_where_a_file_exists() {
+        let text = "a (1).o\r\n(lib(x).a)m(2).o\nlib(x).a(m(2).o)\nMemory region\n";
+        assert_eq!(read(Linker::Bfd, text, false), ["a (1).o | ", "lib(x).a | m(2).o", "lib(x).a | m(2).o", "other"]);
+    }
+
+    #[test]
+    fn messages_and_maps_stay_the_users() {
+        let errors = "ld: lib(x).a(m.o): definition of f\nld: a (1).o: multiple definition of `f'\nx: undefined reference to `g'\n";
+        assert_eq!(read(Linker::Bfd, errors, true), ["lib(x).a | m.o defines f", "other", "other"]);
+        assert_eq!(read(Linker::Gold, "lib(x).a(m.o)\n          a (1).o (f)\n", false), ["other", "other"]);
+        let log = "lld-link: Reading a (1).o\nlld-link: ICF needed 2\nlld-link: error: no f\n>>> referenced by x: y\n";
+        assert_eq!(read(Linker::LldLink, log, true), ["a (1).o | ", "", "other", "other"]);
+    }
+}

@@ -1,0 +1,88 @@
+//! The variables that the code of one device link can use.
+
+use foldhash::HashSet;
+
+use crate::{
+    base::{OffloadKind, Prevailing},
+    format::payload::{self, Access, SymbolNode},
+    link::members::Member,
+};
+
+/// A function or variable: the index of its member, and its own there.
+type NodeId = (usize, usize);
+
+/// What the kernels that the host can launch lead to, and the variables that the host can read and write.
+pub(super) struct Reach<'r, 'a> {
+    members: &'r [Member<'r, 'a>],
+    graphs: Vec<Vec<SymbolNode<'a>>>,
+    reached: HashSet<NodeId>,
+}
+
+impl<'r, 'a> Reach<'r, 'a> {
+    /// This reads all the code, so it is for links in which something looks suspicious.
+    pub(super) fn of(members: &'r [Member<'r, 'a>], kind: OffloadKind) -> Self {
+        let graph = |member: &Member<'r, 'a>| {
+            payload::symbol_graph(member.code.image.bytes, &member.unit.likely_symbols(member.code).unwrap_or_default())
+        };
+        let graphs: Vec<Vec<SymbolNode<'a>>> = members.iter().map(graph).collect();
+        let mut prevailing = Prevailing::default();
+        let mut pending: Vec<NodeId> = Vec::new();
+        for (index, (member, graph)) in members.iter().zip(&graphs).enumerate() {
+            let registered: HashSet<&[u8]> = member.unit.entries_of(kind).map(|entry| entry.name).collect();
+            for (place, node) in graph.iter().enumerate() {
+                let Some(strength) = node.strength else { continue };
+                if !node.is_local {
+                    prevailing.define(node.name, strength, (index, place));
+                }
+                let is_variable = !node.is_local && node.access != Access::None;
+                let by_constructor = member.unit.registers_itself() && (node.is_kernel || is_variable);
+                if member.pulled.is_none() && (by_constructor || registered.contains(node.name)) {
+                    pending.push((index, place));
+                }
+            }
+        }
+
+        let mut reached = HashSet::default();
+        while let Some(named @ (member, place)) = pending.pop() {
+            let node = &graphs[member][place];
+            let outside = prevailing.get(node.name).filter(|_| !node.is_local);
+            let (member, place) = outside.map_or(named, |(definition, _)| definition);
+            if reached.insert((member, place)) {
+                pending.extend(graphs[member][place].references.iter().map(|&target| (member, target)));
+            }
+        }
+        Self { members, graphs, reached }
+    }
+
+    /// Whether the link uses this member's own definition of the name.
+    pub(super) fn has(&self, member: usize, name: &[u8]) -> bool {
+        self.nodes_of(member).any(|node| node.name == name)
+    }
+
+    /// The user's variables in this member that the link uses, and that the device or the host can write.
+    pub(super) fn writable_variables(&self, member: usize) -> impl Iterator<Item = &'a [u8]> {
+        let unit = self.members[member].unit;
+        let is_writable = move |node: &&SymbolNode<'a>| match node.access {
+            Access::None => false,
+            Access::ByHost => unit.lets_host_write(node.name),
+            Access::ByDevice => true,
+        };
+        self.nodes_of(member).filter(is_writable).map(|node| node.name).filter(|name| !is_toolchains(name))
+    }
+
+    fn nodes_of(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {
+        let nodes = self.graphs[member].iter().enumerate();
+        nodes
+            .filter(move |&(place, node)| node.strength.is_some() && self.reached.contains(&(member, place)))
+            .map(|(_, node)| node)
+    }
+}
+
+/// Whether the variable belongs to a compiler or a runtime, which expect one in each image. The pointer to an OpenMP `link`
+/// variable is such a one: all its copies lead to the same variable.
+fn is_toolchains(name: &[u8]) -> bool {
+    const STARTS: [&str; 5] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx"];
+    let is_reserved =
+        STARTS.iter().any(|start| name.starts_with(start.as_bytes())) && !name.starts_with(b"__nv_static_");
+    is_reserved || name.ends_with(b"_decl_tgt_ref_ptr")
+}

@@ -1,0 +1,127 @@
+//! The middle of a link: from units to checked images. Every way into fatlink's device links leads through here.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use super::{
+    Host, Log, Options,
+    check::{self, Findings},
+    device::{self, Linked},
+    driver,
+    members::Sources,
+    plan, targets,
+    units::{self, unit::Unit},
+};
+use crate::{
+    backend::{self, Command, Level, Setup, toolchain::Hints, toolchain::Llvm},
+    base::{Arena, Result, Target, machine::Machine},
+    hostlink::line::LinkLine,
+    jobs::exec::Runner,
+};
+
+pub(super) struct Middle<'m, 'a> {
+    pub(super) options: &'m Options,
+    pub(super) line: &'m LinkLine,
+    pub(super) hints: &'m Hints,
+    pub(super) units: &'m [Unit<'a>],
+    /// `None` where the link has no host side, and so no libraries.
+    pub(super) host: Option<&'m Host<'a>>,
+    /// The shared libraries that fatlink adds to the host's line.
+    pub(super) runtimes: &'m [PathBuf],
+    pub(super) commands: Commands<'m>,
+    /// The name under which the cache remembers what this link was made from.
+    pub(super) record_name: PathBuf,
+    pub(super) runner: &'m Runner<'m>,
+    pub(super) arena: &'a Arena,
+    pub(super) log: Log<'m>,
+}
+
+/// Where the device linkers' commands come from.
+pub(super) enum Commands<'m> {
+    /// fatlink chooses the targets for a program on this host, and works out their commands.
+    Chosen(&'m Machine),
+    /// The compiler driver has chosen a GPU, and has given lld's arguments with a placeholder for the device code.
+    Given(&'m Target, &'m [OsString]),
+}
+
+impl<'a> Middle<'_, 'a> {
+    pub(super) fn run(&self) -> Result<Linked<'a>> {
+        let &Self { options, line, hints, units, host, runner, arena, log, .. } = self;
+        check::units(units, log)?;
+
+        log.stage("plan");
+        let is_given = matches!(self.commands, Commands::Given(..));
+        let setup = Setup {
+            hints,
+            llvm: Llvm::for_version(hints, units.iter().filter_map(|unit| unit.llvm_major).max()),
+            driver: &options.driver_options(),
+            host_line: line,
+            level: Level::inherited(line, options.clang_words()).filter(|_| !is_given),
+            save_temps: options.save_temps,
+            has_device_code: &|path| units::read::has_device_code(path, arena),
+            arena,
+        };
+        let llvm = setup.llvm.as_ref().ok();
+        let wishes = targets::Wishes {
+            named: driver::named_gpus(options),
+            native: targets::native(&options.choice, units, &setup, runner)?,
+        };
+        let sources = Sources::new(units, host, line, self.runtimes, arena);
+
+        // A member may exist only for a narrower target, such as `gfx90a:xnack+`. The targets are then chosen again.
+        let mut narrowing = Vec::new();
+        let (commands, members) = loop {
+            // Targets, and commands
+            let (commands, chosen) = self.commands(&setup, &narrowing, &wishes)?;
+            // Members
+            let members = sources.select(&commands)?;
+            if is_given || !sources.add_narrowing(&commands, &members, &mut narrowing) {
+                log.report_always(chosen.about_options)?;
+                log.report(chosen.about_code)?;
+                break (commands, members);
+            }
+        };
+
+        // Recipes
+        let plans = plan::make(&commands, members, &sources, &setup, arena, log)?;
+        check::plans(&plans, units, llvm, log)?;
+
+        // Device links
+        log.stage("device link");
+        let images = device::link(&plans, &sources, &self.record_name, options, runner, arena, log)?;
+        let mut linked = Linked::new(&plans, &images);
+        if let Commands::Chosen(machine) = self.commands {
+            linked = linked.with_overrides(options.overrides(), machine, arena)?;
+        }
+
+        // Check
+        if !options.dry_run {
+            log.stage("check");
+            check::results(&plans, &images, llvm, log)?;
+            check::images(&linked.images, units, if is_given { &wishes.named } else { &[] }, log)?;
+        }
+        if let Some(host) = host.filter(|_| !options.no_check) {
+            linked.second_copies = check::variables::in_shared_libraries(&plans, host, arena);
+        }
+        Ok(linked)
+    }
+
+    fn commands(
+        &self,
+        setup: &Setup<'_>,
+        narrowing: &[Unit<'a>],
+        wishes: &targets::Wishes,
+    ) -> Result<(Vec<Command>, targets::Remarks)> {
+        match self.commands {
+            Commands::Chosen(_) => {
+                let (variants, remarks) = targets::choose(self.options, self.units, narrowing, wishes)?;
+                Ok((backend::commands(setup, &variants, self.runner)?, remarks))
+            }
+            Commands::Given(target, words) => {
+                let mut about_options = Findings::default();
+                let variant = self.options.choice.given_variant(target, wishes, &mut about_options.warnings)?;
+                let command = Command::given(setup, &variant, words.to_vec(), self.runner)?;
+                Ok((vec![command], targets::Remarks { about_options, about_code: Findings::default() }))
+            }
+        }
+    }
+}

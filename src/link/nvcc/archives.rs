@@ -1,0 +1,47 @@
+//! What nvcc's link loads that a host linker alone would not.
+//!
+//! nvlink takes every `-rdc` member of every archive, needed or not, and whatever GPU it is for. The object that it
+//! leads to names each one's `__fatbinwrap_ID`, so the host linker loads them all, and their constructors run.
+//! Programs rely on that for plug-ins. The device runtime alone is left out unless device code calls it.
+
+use std::path::PathBuf;
+
+use super::{ModuleId, is_linked, modules_in, modules_linked_by};
+use crate::{
+    base::Arena,
+    format::host::{
+        archive::Archive,
+        nvcc::{DESCRIPTOR, is_device_runtime},
+        read,
+    },
+    hostlink::inputs::{Inputs, Selection, is_ordinary},
+};
+
+/// The modules in the line's archives.
+pub(super) fn modules<'a>(inputs: &Inputs<'a>, arena: &'a Arena) -> Vec<ModuleId<'a>> {
+    // nvlink, too, knows an archive by its name.
+    let is_archive = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "a" || extension == "lib");
+    let index = |path: PathBuf| {
+        let bytes = arena.map(&path).ok()?;
+        let archive = Archive::parse(bytes).ok()?;
+        // Searching the index, which lies before the first member, is much faster than reading it.
+        let head = bytes.get(..archive.each_member().next()?.ok()?.id.0)?;
+        memchr::memmem::find(head, DESCRIPTOR).and_then(|_| archive.index().ok()?)
+    };
+    let archives = inputs.files().into_iter().filter(|path| is_archive(path) && !is_device_runtime(path));
+    archives.filter_map(index).flatten().filter_map(|(name, _)| name.strip_prefix(DESCRIPTOR)).collect()
+}
+
+/// Whether an object that the host loads has a module that nothing on the line has device-linked.
+pub(super) fn has_waiting_module(selection: &Selection<'_>) -> bool {
+    let objects = selection.loaded.iter().filter(|object| !is_ordinary(object.bytes));
+    let mut symbols = objects.map(|object| read::symbols(object.bytes).unwrap_or_default());
+    symbols.any(|symbols| modules_in(&symbols).any(|id| !is_linked(id, selection)))
+}
+
+/// Whether the user has run `nvcc -dlink`, on the archives of their choice.
+pub(super) fn has_device_link(selection: &Selection<'_>) -> bool {
+    let named = selection.loaded.iter().filter(|object| object.origin.member().is_none() && !is_ordinary(object.bytes));
+    let mut symbols = named.map(|object| read::symbols(object.bytes).unwrap_or_default());
+    symbols.any(|symbols| modules_linked_by(&symbols).next().is_some())
+}

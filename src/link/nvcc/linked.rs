@@ -1,0 +1,114 @@
+//! The modules that the linked images hold, and what they ask of the host link.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use foldhash::HashSet;
+use indexmap::IndexSet;
+
+use super::{Modules, nvlink::names_one_of};
+use crate::{
+    base::{Pieces, Result, Target},
+    format::{
+        host::{
+            nvcc::{self, REGISTER_MODULE},
+            read,
+        },
+        payload,
+    },
+    link::{
+        plan::Plan,
+        units::unit::{Source, Unit},
+    },
+};
+
+#[derive(Default)]
+pub(in crate::link) struct LinkedModules<'a> {
+    /// The functions of the modules that only device code needs. They too must be registered, which loads their host side.
+    pulled: IndexSet<&'a [u8]>,
+    /// The libraries of those modules that the host's line may not have.
+    libraries: IndexSet<PathBuf>,
+    /// The kernels and variables that nvlink was free to drop.
+    droppable: HashSet<&'a [u8]>,
+}
+
+impl<'a> LinkedModules<'a> {
+    /// There is an image for each plan.
+    pub(in crate::link) fn new(plans: &[Plan<'_, 'a>], images: &[&'a [u8]]) -> Self {
+        let mut linked = Self::default();
+        for (plan, image) in plans.iter().zip(images) {
+            linked.droppable.extend(&plan.nvlink.droppable);
+            for member in &plan.nvlink.device_runtime {
+                let in_image = payload::defined_names(image).ok().flatten().unwrap_or_default();
+                if member.names.iter().any(|name| in_image.contains(name)) {
+                    linked.pulled.extend(&member.modules);
+                    linked.libraries.insert(member.archive.clone());
+                }
+            }
+            for unit in plan.members.linked.iter().filter(|member| member.pulled.is_some()).map(|member| member.unit) {
+                linked.pulled.extend(unit.nvcc_modules());
+                if unit.is_from_nvcc() && matches!(unit.id.source, Source::Named(_)) {
+                    linked.libraries.insert(unit.origin.path().to_owned());
+                }
+            }
+        }
+        linked
+    }
+
+    /// The libraries to add to the host's line.
+    pub(in crate::link) fn host_words(&self) -> impl Iterator<Item = OsString> {
+        self.libraries.iter().map(OsString::from)
+    }
+
+    /// The functions that the registration object defines, one for each module that it waits for.
+    pub(in crate::link) fn to_register(&self, units: &[Unit<'a>], modules: &Modules<'a>) -> Vec<&'a [u8]> {
+        // A module in a library with its own device link would never report.
+        let is_finished =
+            |name: &[u8]| name.strip_prefix(REGISTER_MODULE).is_some_and(|id| modules.shared.is_finished(id));
+        let pulled = self.pulled.iter().copied().filter(|name| !is_finished(name));
+        let all: IndexSet<&[u8]> = units.iter().flat_map(Unit::nvcc_modules).chain(pulled).collect();
+        all.into_iter().collect()
+    }
+
+    /// Whether the host linker loads this object because device code needs it, and the registration therefore names it.
+    pub(in crate::link) fn has_pulled(&self, object: &[u8]) -> bool {
+        let is_pulled = |name: &[u8]| self.pulled.contains(name);
+        !self.pulled.is_empty()
+            && read::symbols(object)
+                .is_ok_and(|all| all.iter().any(|symbol| !symbol.is_defined() && is_pulled(symbol.name)))
+    }
+
+    /// Whether a host object that nvlink knew nothing of may need a kernel or variable that it has dropped.
+    pub(in crate::link) fn may_lack_what_is_named_by(&self, object: &[u8]) -> bool {
+        !self.droppable.is_empty() && names_one_of(object, |name| self.droppable.contains(name))
+    }
+}
+
+impl<'a> Modules<'a> {
+    /// The registration object, with its functions for modules exported if shared libraries call them.
+    pub(in crate::link) fn finish_registration<'p>(
+        &self,
+        object: Pieces<'p>,
+        units: &[Unit<'a>],
+    ) -> Result<Pieces<'p>> {
+        if !self.has_twins_among(units) {
+            return Ok(object);
+        }
+        Ok(nvcc::with_modules_exported(object.joined().into_owned())?.into())
+    }
+}
+
+/// A kernel that the unit's host code launches and its device code for `target` has, but that the image `lacks`.
+pub(in crate::link) fn dropped_kernel<'a>(
+    unit: &Unit<'a>,
+    target: &Target,
+    lacks: impl Fn(&[u8]) -> bool,
+) -> Option<&'a [u8]> {
+    let launched: HashSet<&[u8]> = nvcc::launched_kernels(unit.bytes).into_iter().collect();
+    if launched.is_empty() {
+        return None;
+    }
+    let images = unit.code_for(target, |_| true).into_iter().flatten();
+    let symbols = images.flat_map(|(code, symbols)| if code.is_lto_ir { unit.host_symbols.clone() } else { symbols });
+    let mut own = symbols.filter(|symbol| symbol.is_defined() && launched.contains(symbol.name));
+    own.find(|symbol| lacks(symbol.name)).map(|symbol| symbol.name)
+}

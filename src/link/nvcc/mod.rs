@@ -1,0 +1,85 @@
+//! All that a link does for the objects of `nvcc -rdc=true`.
+//!
+//! Each such object is a *module* with an ID. It has no offload entries. Its constructor calls
+//! `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code is registered once every module has
+//! called. The registration object refers to each module's `__fatbinwrap_ID`, so that the host linker loads them all.
+//!
+//! | Stage | State | File |
+//! |---|---|---|
+//! | Host selection | [`Modules`]: those in archives and in shared libraries | `archives.rs`, `shared.rs` |
+//! | Units | | `unit.rs` |
+//! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
+//! | Check, register | [`LinkedModules`]: those that the images hold | `linked.rs` |
+
+mod archives;
+mod linked;
+mod nvlink;
+mod shared;
+mod unit;
+
+use self::shared::SharedModules;
+pub(super) use self::{
+    linked::{LinkedModules, dropped_kernel},
+    nvlink::Nvlink,
+    unit::{constructor, first_linked_by},
+};
+use crate::{
+    base::{Arena, Symbol},
+    format::host::nvcc::{DESCRIPTOR, REGISTER_MODULE},
+    hostlink::inputs::Selection,
+};
+
+/// The ID of a module, as it stands at the end of the module's symbols.
+type ModuleId<'a> = &'a [u8];
+
+/// The modules on the host's line that the host linker alone would not bring into the program.
+#[derive(Default)]
+pub(super) struct Modules<'a> {
+    /// The members of archives that nvcc's own link would load.
+    archived: Vec<ModuleId<'a>>,
+    shared: SharedModules<'a>,
+}
+
+impl<'a> Modules<'a> {
+    pub(super) fn find(selection: &Selection<'a>, arena: &'a Arena) -> Self {
+        let mut archived = archives::modules(&selection.inputs, arena);
+        let has_runtime = selection.provides(b"__cudaRegisterFatBinary");
+        if archived.is_empty() && !has_runtime {
+            return Self::default();
+        }
+        let mut shared = SharedModules::read(selection, arena);
+        let has_waiting_object = !archived.is_empty() && archives::has_waiting_module(selection);
+        if has_waiting_object {
+            shared.adopt_twins(&archived);
+        }
+        archived.retain(|id| !is_linked(id, selection) && !shared.is_finished(id));
+
+        // A program that has nothing to do with CUDA gets no member that it did not ask for.
+        let is_left_to_fatlink = || has_runtime && !archives::has_device_link(selection);
+        let are_wanted = || has_waiting_object || shared.has_waiting_library() || is_left_to_fatlink();
+        if !archived.is_empty() && !are_wanted() {
+            archived.clear();
+        }
+        Self { archived, shared }
+    }
+
+    /// The symbols by which the registration object will make the host linker load the members of archives.
+    pub(super) fn wanted_symbols(&self) -> Vec<Vec<u8>> {
+        self.archived.iter().map(|id| [DESCRIPTOR, id].concat()).collect()
+    }
+}
+
+/// Whether something on the line is the device link of the module.
+fn is_linked(id: ModuleId<'_>, selection: &Selection<'_>) -> bool {
+    selection.provides(&[REGISTER_MODULE, id].concat())
+}
+
+/// The modules whose constructors are in a file with these symbols.
+fn modules_in<'a>(symbols: &[Symbol<'a>]) -> impl Iterator<Item = ModuleId<'a>> {
+    symbols.iter().filter(|symbol| !symbol.is_defined()).filter_map(|symbol| symbol.name.strip_prefix(REGISTER_MODULE))
+}
+
+/// The modules of which a file with these symbols holds the device link.
+fn modules_linked_by<'a>(symbols: &[Symbol<'a>]) -> impl Iterator<Item = ModuleId<'a>> {
+    symbols.iter().filter(|symbol| symbol.is_defined()).filter_map(|symbol| symbol.name.strip_prefix(REGISTER_MODULE))
+}

@@ -1,0 +1,112 @@
+//! The command that is captured, and the variables that go with it.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    path::{self, Path, PathBuf},
+};
+
+use super::private;
+use crate::{
+    backend::variables,
+    base::{Arena, Result},
+    hostlink::{
+        inputs::expand_response_files,
+        line::{Flavor, LinkLine},
+    },
+    link::{
+        Options,
+        driver::{self, Clang},
+        settings::{Place, SETTINGS},
+    },
+};
+
+/// What the replay starts.
+pub(super) enum Entry {
+    /// `fatlink link`.
+    Subcommand,
+    /// fatlink under the name of a tool.
+    Personality(OsString),
+    /// The compiler driver, which finds fatlink under the names of its tools.
+    Driver(PathBuf),
+}
+
+/// A link as it was asked for, without anything private.
+pub(super) struct CapturedCommand {
+    pub(super) entry: Entry,
+    /// With their response files read.
+    pub(super) words: Vec<OsString>,
+    pub(super) flavor: Flavor,
+    pub(super) variables: Vec<(String, OsString)>,
+    /// The files that the link has found by searching.
+    pub(super) files: Vec<PathBuf>,
+}
+
+impl CapturedCommand {
+    pub(super) fn new(options: &Options, line: &LinkLine, files: Vec<PathBuf>) -> Result<Self> {
+        let runs_us_in_steps = |clang: &&Clang| clang.links_relocatable_hip() && clang.finds_our_lld();
+        if let Some(clang) = options.clang.as_ref().filter(runs_us_in_steps).filter(|_| options.wrapper.is_none()) {
+            return Ok(Self::of_old_hip_driver(clang));
+        }
+
+        let by_hand = || [&["fatlink", "link", "--"].map(OsString::from), line.words()].concat();
+        let invocation = options.invocation.clone().unwrap_or_else(by_hand);
+        let mut words = expand_response_files(&invocation, line.flavor())?;
+        let name = Path::new(&words.remove(0)).file_name().unwrap_or_default().to_owned();
+        // With -B, clang names this machine's folder from `setup`.
+        for word in words.iter_mut().filter(|word| word.as_encoded_bytes().starts_with(b"--linker-path=")) {
+            *word = "--linker-path=".into();
+            word.push(options.linker.as_deref().unwrap_or("fatlink".as_ref()));
+        }
+        let is_subcommand = words.first().is_some_and(|word| word == "link");
+        let (entry, place) = if is_subcommand {
+            (Entry::Subcommand, Place::Alone)
+        } else {
+            (Entry::Personality(name), Place::LinkerLine)
+        };
+
+        // The replay has no compiler driver to take the GPUs from.
+        let mut variables = known_variables();
+        let gpus: Vec<String> = driver::named_gpus(options).iter().map(ToString::to_string).collect();
+        if options.choice.named_gpus.is_empty() && !gpus.is_empty() {
+            variables.push(("FATLINK_OFFLOAD_ARCH".to_owned(), gpus.join(",").into()));
+        }
+        Ok(Self { entry, words: private::public_words(&words, place), flavor: line.flavor(), variables, files })
+    }
+
+    /// That driver starts fatlink once for each GPU and once for the host. Each of these runs captures the driver's whole
+    /// command, so that it does not matter which of them is the last.
+    fn of_old_hip_driver(clang: &Clang) -> Self {
+        let mut words = clang.words.clone();
+        let ours: Vec<_> = clang.prefixes().filter(|(folder, _)| driver::has_our_lld(folder)).collect();
+        for (_, place) in ours.into_iter().rev() {
+            words.drain(place);
+        }
+        // The name decides whether it links as C or as C++.
+        let name = PathBuf::from(clang.process.name());
+        let is_path = name.components().count() > 1;
+        let program = path::absolute(&name).ok().filter(|_| is_path).unwrap_or(name);
+        Self {
+            entry: Entry::Driver(program),
+            words: private::public_words(&words, Place::LinkerLine),
+            flavor: Flavor::Gnu,
+            variables: known_variables(),
+            files: clang.input_files(&Arena::default()),
+        }
+    }
+
+    pub(super) fn program(&self) -> &OsStr {
+        match &self.entry {
+            Entry::Subcommand => "fatlink".as_ref(),
+            Entry::Personality(name) => name,
+            Entry::Driver(program) => program.as_ref(),
+        }
+    }
+}
+
+/// Those that are set of fatlink's options and of the variables that the tools are known to read.
+fn known_variables() -> Vec<(String, OsString)> {
+    let options = SETTINGS.iter().filter(|setting| !setting.is_local()).map(|setting| setting.variable());
+    let names = options.chain(variables::KNOWN.iter().map(ToString::to_string));
+    names.filter_map(|name| env::var_os(&name).map(|value| (name, private::without_credentials(&value)))).collect()
+}

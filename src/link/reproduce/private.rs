@@ -1,0 +1,99 @@
+//! What stays out of a captured link, since the archive is meant to be sent to others.
+
+use std::ffi::{OsStr, OsString};
+
+use bstr::ByteSlice;
+
+use crate::{
+    base::sys::files::os_string,
+    link::settings::{Place, SETTINGS},
+};
+
+/// The options of a compiler driver that pass the next word on to a linker.
+const CARRIERS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
+const PREFIX: &str = "--fatlink-";
+
+/// The words without the options that concern only this machine, and without the credentials in URLs.
+///
+/// With [`Place::Alone`], the words up to `--` are fatlink's own.
+pub(super) fn public_words(words: &[OsString], mut place: Place) -> Vec<OsString> {
+    let is_carrier = |word: &OsString| CARRIERS.iter().any(|carrier| word == carrier);
+    let mut kept = Vec::new();
+    let mut words = words.iter().flat_map(|word| with_lists_split(word)).peekable();
+    while let Some(word) = words.next() {
+        if word == "--" {
+            place = Place::LinkerLine;
+        }
+        let Some(has_value) = local_option(&word, place) else {
+            kept.push(without_credentials(&word));
+            continue;
+        };
+        kept.pop_if(|previous| is_carrier(previous));
+        if !has_value {
+            words.next_if(is_carrier);
+            words.next();
+        }
+    }
+    kept
+}
+
+/// A `-Wl,` list that holds an option of fatlink becomes one `-Xlinker` for each item.
+fn with_lists_split(word: &OsStr) -> Vec<OsString> {
+    match word.as_encoded_bytes().strip_prefix(b"-Wl,").filter(|list| list.contains_str(PREFIX)) {
+        Some(list) => list.split_str(",").flat_map(|item| ["-Xlinker".into(), os_string(item)]).collect(),
+        None => vec![word.to_owned()],
+    }
+}
+
+/// If the word is a local option, whether its value is in the same word.
+fn local_option(word: &OsStr, place: Place) -> Option<bool> {
+    let word = word.to_string_lossy();
+    let prefixed = word.split_once(PREFIX).map(|(_, option)| option);
+    let bare = word.strip_prefix("--").filter(|_| place == Place::Alone);
+    [bare, prefixed].into_iter().flatten().find_map(|option| {
+        let name = option.split('=').next()?;
+        SETTINGS.iter().any(|setting| setting.name == name && setting.is_local()).then_some(name != option)
+    })
+}
+
+/// The text with each URL cut down to its scheme, host and path.
+pub(super) fn without_credentials(text: &OsStr) -> OsString {
+    let mut public = Vec::new();
+    let mut rest = text.as_encoded_bytes();
+    while let Some(at) = rest.find("://") {
+        let (through_scheme, after) = rest.split_at(at + "://".len());
+        let next_url = after.find("://").and_then(|next| after[..next].rfind_byteset(",;="));
+        let end = after.find_byteset(" \t\n").into_iter().chain(next_url).min().unwrap_or(after.len());
+        // People do not escape the marks in a password, so everything up to the last `@` may belong to it.
+        let address = after[..end].rsplit_str("@").next().unwrap_or_default();
+        public.extend_from_slice(through_scheme);
+        public.extend_from_slice(address.split_str("?").next().unwrap_or_default());
+        rest = &after[end..];
+    }
+    os_string(&[&public, rest].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn public(line: &str, place: Place) -> String {
+        let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        public_words(&words, place).join(" ".as_ref()).into_string().unwrap()
+    }
+
+    #[test]
+    fn local_options_go_in_every_spelling() {
+        let by_hand = "link --launcher s --jobs 2 --trace=t -- --trace --fatlink-launcher s a.o";
+        assert_eq!(public(by_hand, Place::Alone), "link --jobs 2 -- --trace a.o");
+        let driver =
+            "-Wl,-z,--fatlink-launcher,s -Xoffload-linker --fatlink-launcher=s --linker-arg=--fatlink-launcher=s a.o";
+        assert_eq!(public(driver, Place::LinkerLine), "-Xlinker -z a.o");
+    }
+
+    #[test]
+    fn urls_lose_their_credentials() {
+        let line = "--a=https://me:p/a@s?s@host/path?token=1,ftp://me:pass@other me@example.org";
+        assert_eq!(public(line, Place::LinkerLine), "--a=https://host/path,ftp://other me@example.org");
+    }
+}

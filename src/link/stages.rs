@@ -1,0 +1,231 @@
+//! The stages of a link, in the order of the table in docs/architecture.md.
+
+use std::{cell::OnceCell, ffi::OsString, path::PathBuf};
+
+use super::{
+    Log, Options, Outcome, Report, Words,
+    device::Linked,
+    host::{Forecast, Host, HostLinker, Runtimes, Substitutes, Verdict},
+    images_only,
+    log::HeldMessages,
+    middle::{Commands, Middle},
+    register, registration,
+    units::{Program, finished, foreign, regions},
+};
+use crate::{
+    backend::toolchain::Hints,
+    base::{Arena, Error, ErrorKind, Event, Observer, Result, sys::process::Scratch},
+    hostlink::{
+        inputs::{Correction, Inputs},
+        line::LinkLine,
+    },
+    jobs::exec::Runner,
+};
+
+/// One correction nearly always settles the matter. More are needed only if it brings archives that lead to further ones.
+const MOST_ATTEMPTS: usize = 6;
+
+/// What all attempts at one link share.
+pub(super) struct Link<'l, 'a> {
+    pub(super) options: &'l Options,
+    pub(super) line: &'l LinkLine,
+    pub(super) hints: &'l Hints,
+    pub(super) arena: &'a Arena,
+    pub(super) log: Log<'l>,
+    pub(super) messages: &'l HeldMessages<'l>,
+    /// The line as it was given, if it still means the same.
+    pub(super) given: Option<Vec<OsString>>,
+    scratch: OnceCell<Scratch>,
+}
+
+/// How an attempt at a link has ended.
+enum Attempt<'a> {
+    Done(Outcome),
+    /// The linker does not load what the attempt had assumed.
+    Mistaken(Box<Correction<'a>>),
+}
+
+/// What is left to do once the device code has been dealt with.
+enum Rest<'a> {
+    Nothing(Outcome),
+    /// The link as it was given, since no device code is to be registered.
+    PlainLink,
+    HostLink(Box<Prepared<'a>>),
+}
+
+/// The inputs that fatlink adds to the host link, and what they were made from.
+pub(super) struct Prepared<'a> {
+    pub(super) program: Program<'a>,
+    pub(super) linked: Linked<'a>,
+    pub(super) runtimes: Runtimes,
+    pub(super) substitutes: Substitutes,
+    pub(super) registration: PathBuf,
+    pub(super) last_words: Vec<OsString>,
+}
+
+pub(super) fn run(options: &Options, words: Words, observer: Observer<'_>) -> Result<Outcome> {
+    let arena = &Arena::default();
+    let messages = &HeldMessages::new(observer);
+
+    // Line
+    let (line, given) = words.into_line(options);
+    let hold = |event: Event<'_>| messages.hear(event);
+    let log = Log::new(options, &line, &hold);
+    let hints = &options.hints(&line);
+    log.stage("scan");
+    let link = Link { options, line: &line, hints, arena, log, messages, given, scratch: OnceCell::new() };
+    let outcome = link.until_confirmed();
+    messages.release();
+    outcome
+}
+
+impl<'l, 'a> Link<'l, 'a> {
+    /// The folder for intermediate files. A link without device code usually makes none.
+    pub(super) fn scratch(&self) -> Result<&Scratch> {
+        if let Some(scratch) = self.scratch.get() {
+            return Ok(scratch);
+        }
+        let scratch = self.options.scratch(&self.line.output())?;
+        Ok(self.scratch.get_or_init(|| scratch))
+    }
+
+    /// Links with a forecast of what the host linker loads, and again for as long as that linker reports something else.
+    fn until_confirmed(&self) -> Result<Outcome> {
+        let linker = &HostLinker::find(self)?;
+        if let Some((wrapper, words)) =
+            foreign::owner_of_options(self.options, self.line, linker.path(), self.hints, self.log)?
+        {
+            return linker.hand_over(&wrapper, words);
+        } else if self.options.is_compilation() {
+            return self.compile(linker);
+        }
+
+        // Host selection
+        let mut forecast = Forecast::make(self, linker)?;
+        for _ in 0..MOST_ATTEMPTS {
+            let attempt = match &forecast {
+                Forecast::NoDeviceCode(inputs) => self.link_plainly(linker, inputs, None)?,
+                Forecast::Selected(host) => self.attempt(linker, host)?,
+            };
+            let correction = match attempt {
+                Attempt::Done(outcome) => return Ok(outcome),
+                Attempt::Mistaken(correction) => *correction,
+            };
+            self.messages.discard();
+            self.log.decision(&format!("linking again, since the host linker {}", correction.difference));
+            forecast = Forecast::corrected(self, correction.selection)?;
+        }
+        let message = format!("{} loads other objects each time that it runs", linker.path().display());
+        Err(Error::new(ErrorKind::Check, message).help("--fatlink-explain shows which; name them on the linker's line"))
+    }
+
+    fn attempt(&self, linker: &HostLinker<'_, 'a>, host: &Host<'a>) -> Result<Attempt<'a>> {
+        let rest = match self.link_device_code(linker, host) {
+            Ok(rest) => rest,
+            // The fault may lie in an object that the linker would not load, or in the lack of one that it would.
+            Err(error) => {
+                return linker.probe(host, &error)?.map(|correction| Attempt::Mistaken(correction.into())).ok_or(error);
+            }
+        };
+        let prepared = match rest {
+            Rest::Nothing(outcome) => return Ok(Attempt::Done(outcome)),
+            Rest::PlainLink => return self.link_plainly(linker, &host.selection.inputs, Some(host)),
+            Rest::HostLink(prepared) => prepared,
+        };
+
+        // Host link, and confirmation
+        self.log.stage("host link");
+        Ok(match linker.link(host, &prepared)? {
+            Verdict::Confirmed => Attempt::Done(prepared.linked.outcome()),
+            Verdict::Corrected(correction) => Attempt::Mistaken(correction),
+        })
+    }
+
+    fn link_plainly(
+        &self,
+        linker: &HostLinker<'_, 'a>,
+        inputs: &Inputs<'a>,
+        host: Option<&Host<'a>>,
+    ) -> Result<Attempt<'a>> {
+        if self.options.emit_images.is_some() {
+            return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
+        }
+        self.log.explain(|| "no object in this link has device code that is still to be linked".to_owned());
+        // The entries in a relocatable output still have their device code beside them.
+        if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
+            return linker.hand_over(linker.path(), linker.plain_words()).map(Attempt::Done);
+        }
+        self.log.stage("host link");
+        Ok(match linker.link_plainly(inputs, host)? {
+            Verdict::Confirmed => Attempt::Done(Outcome::Linked(Report::default())),
+            Verdict::Corrected(correction) => Attempt::Mistaken(correction),
+        })
+    }
+
+    /// The stages between the host's selection and its link.
+    fn link_device_code(&self, linker: &HostLinker<'_, 'a>, host: &Host<'a>) -> Result<Rest<'a>> {
+        let &Self { options, line, hints, arena, log, .. } = self;
+
+        // Units
+        let mut program = Program::read(options, line, &host.selection, arena, log)?;
+        finished::leave_out(&mut program, &host.selection, options, arena, log)?;
+        program.add_packed_members(&host.selection, arena)?;
+        let twins = host.nvcc.twins(&host.selection, &program.units, arena)?;
+        program.units.extend(twins);
+        if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+            return linker.hand_over(&wrapper, words).map(Rest::Nothing);
+        } else if program.is_plain() && options.overrides().is_empty() {
+            return Ok(Rest::PlainLink);
+        }
+        log.report(regions::separate(&mut program.units, line.relocatable(), arena))?;
+        let runtimes = Runtimes::find(&program, Some(host), options, line, hints, log)?;
+
+        // From targets to check
+        let runner = &options.runner(self.scratch()?, log.observer)?;
+        let linked = Middle { host: Some(host), runtimes: &runtimes.added, ..self.middle(&program, runner) }.run()?;
+        if options.emit_images.is_some() {
+            images_only::write(options, &line.output(), &program, &linked)?;
+            return Ok(Rest::Nothing(linked.outcome()));
+        }
+
+        // Register
+        log.stage("register");
+        let request = registration::request(options, line, host, &program, &linked)?;
+        let registration = registration::write(&request, host, &program, self, runner)?;
+        let substitutes = Substitutes::make(self, &host.selection, &program.units)?;
+        let last_words =
+            [linked.host_words(), register::linker_arguments(&request, linker.is_lld()), runtimes.words()].concat();
+        Ok(Rest::HostLink(Box::new(Prepared { program, linked, runtimes, substitutes, registration, last_words })))
+    }
+
+    /// A step of compiling code that is not relocatable. It has no host side, and ends with the fat binary.
+    fn compile(&self, linker: &HostLinker<'_, 'a>) -> Result<Outcome> {
+        let &Self { options, line, hints, arena, log, .. } = self;
+        let program = Program::of_device_code(options, line, arena)?;
+        if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+            return linker.hand_over(&wrapper, words);
+        } else if program.is_plain() {
+            return Err(Error::usage("--emit-fatbin-only was given, but the inputs hold no device code"));
+        }
+        let runner = &options.runner(self.scratch()?, log.observer)?;
+        let linked = self.middle(&program, runner).run()?;
+        images_only::write(options, &line.output(), &program, &linked)?;
+        Ok(linked.outcome())
+    }
+
+    fn middle<'m>(&'m self, program: &'m Program<'a>, runner: &'m Runner<'m>) -> Middle<'m, 'a> {
+        Middle {
+            options: self.options,
+            line: self.line,
+            hints: self.hints,
+            units: &program.units,
+            host: None,
+            runtimes: &[],
+            commands: Commands::Chosen(&program.machine),
+            record_name: self.line.output(),
+            runner,
+            arena: self.arena,
+            log: self.log,
+        }
+    }
+}
