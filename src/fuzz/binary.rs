@@ -71,7 +71,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::described_kernels(input, true));
     attempt(payload::defined_names(input));
     attempt(payload::Interface::of(input));
-    attempt(payload::check_loadable(input, None, &Target::new("", "")));
+    attempt(payload::check_loadable(input, &Target::new("", "")));
     black_box(payload::symbol_graph(input, &payload::ptx_symbols(input)));
     black_box(payload::unreachable_functions(input));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {

@@ -14,6 +14,7 @@ use crate::{
         report,
     },
     link::{Options, targets::choice::Spec},
+    tools::loading::{Driver, Selection},
 };
 
 pub(super) fn scripts(input: &[u8]) {
@@ -38,10 +39,12 @@ pub(super) fn lines(input: &[u8]) {
 pub(super) fn options(input: &[u8]) {
     let mut options = Options::default();
     as_file(input, |path| _ = attempt(options.set("offload-options", path)));
+    attempt(Selection::parse(&[String::from_utf8_lossy(input).into_owned()]).map(|all| all.map(|it| it.gpus(&[]))));
     let known = ["gfx90a:xnack+", "sm_90a"].map(|arch| Target::from_arch(arch).expect("a known GPU"));
     for name in String::from_utf8_lossy(input).lines().take(4) {
         attempt(Spec::parse(name, &options.choice.aliases));
         attempt(Alias::parse(name));
+        attempt(name.parse::<Driver>());
         let selector = attempt(Selector::parse(name));
         let named = [attempt(target::gpu(name)), Target::from_arch(name), bundle::target_of_id(name).map(|id| id.1)];
         for target in named.iter().flatten().chain(&known) {

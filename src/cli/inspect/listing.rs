@@ -46,7 +46,7 @@ impl fmt::Display for Listing<'_> {
         }
         if !report.unopened.is_empty() {
             let names = text::some_of(&report.unopened);
-            writeln!(f, "  These archives and compressed files were not opened: {}", text::printable(&names))?;
+            writeln!(f, "  These files cannot be opened, and may hold device code: {}", text::printable(&names))?;
         }
         if let Some(section) = report.foreign_sections.first().filter(|_| !report.images.is_empty()) {
             writeln!(f, "  It also has {}.", text::printable(&read::describe_unread(section)))?;

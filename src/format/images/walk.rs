@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::{FoundImage, Place, in_containers, in_object, search, whole_file};
 use crate::{
     base::{
-        Arena, Error, ImageFormat, Origin, Result, Target, Vendor,
+        Arena, Error, ErrorKind, ImageFormat, Origin, Result, Target, Vendor,
         target::{AMD_TRIPLE, NVIDIA_TRIPLE},
     },
     format::{
@@ -39,13 +39,13 @@ pub(crate) struct Leaf<'a> {
     pub(crate) host: Option<&'a [u8]>,
     /// In file order.
     pub(crate) images: Vec<FoundImage<'a>>,
-    /// Whether it is a compressed file or an archive that fatlink does not open, and so may hide device code.
-    pub(crate) is_packed: bool,
+    /// Whether it is of a kind that fatlink cannot open but that may hold device code, such as a compressed archive.
+    pub(crate) is_unopened: bool,
 }
 
 impl Leaf<'_> {
-    pub(super) fn packed(origin: &Origin, size: usize) -> Self {
-        Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_packed: true }
+    fn unopened(origin: &Origin, size: usize) -> Self {
+        Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_unopened: true }
     }
 
     /// Whether it is a program or a shared library, whose code awaits no further link.
@@ -77,7 +77,13 @@ pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> 
 
 /// The same for a file in a wheel or folder, which need not be of a known kind.
 pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
-    leaves_at(1, origin, bytes, arena)
+    let leaves = leaves_at(1, origin, bytes, arena);
+    // Packages hold bitcode for their own compilers, such as NVIDIA's libdevice, in a form that is too old to read.
+    let is_too_old = |leaf: &Result<Leaf<'_>>| leaf.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
+    if read::identify(bytes) == FileKind::Bitcode && leaves.iter().any(is_too_old) {
+        return vec![Ok(Leaf::unopened(origin, bytes.len()))];
+    }
+    leaves
 }
 
 fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
@@ -122,7 +128,7 @@ fn descend<'a>(
         }
         kind => match read_leaf(origin, bytes, kind, arena)? {
             Some(leaf) => found.push(Ok(leaf)),
-            None if depth > 0 && is_packed(bytes) => found.push(Ok(Leaf::packed(origin, bytes.len()))),
+            None if depth > 0 && is_packed(bytes) => found.push(Ok(Leaf::unopened(origin, bytes.len()))),
             None if depth > 0 => {}
             None if is_packed(bytes) => {
                 return Err(Error::unsupported("fatlink cannot open this kind of archive")
@@ -153,7 +159,7 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
     outside_sections
         .filter(|image| image.stored.format() == ImageFormat::Bitcode)
         .for_each(|image| image.role = SectionRole::Unlinked);
-    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_packed: false }))
+    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_unopened: false }))
 }
 
 fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {

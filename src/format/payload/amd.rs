@@ -10,10 +10,12 @@ use rmpv::ValueRef;
 
 use super::{Kernel, damaged, names};
 use crate::base::{
-    Allowance, Error, ErrorKind, OffloadKind, Result, Target,
+    Allowance, Error, ErrorKind, Result, Target,
     target::{AMD_TRIPLE, AmdId},
 };
 
+/// Each kernel has a second symbol, for its descriptor.
+pub(super) const KERNEL_DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 const METADATA_NOTE: u32 = 32;
 /// Metadata nests five deep. The decoder counts each level more than once.
 const MAX_NESTING: usize = 64;
@@ -80,25 +82,18 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     Ok(kernels)
 }
 
-/// Refuses a linked code object that its runtime would not load. One of no `kind` is taken to be for HIP.
-pub(crate) fn check_loadable(bytes: &[u8], kind: Option<OffloadKind>, target: &Target) -> Result<()> {
-    let _ = kind;
-    let Some(objection) = loader_objection(bytes)? else { return Ok(()) };
-    let error = Error::new(ErrorKind::Check, format!("ROCm cannot load the code object for {target}: {objection}"));
-    Err(if objection.contains("stripped") {
-        error.help("strip no more than its debug data, as --strip-debug does")
-    } else {
-        error
-    })
-}
-
-/// Why HIP's runtime would refuse this linked code object, or crash on it. `None` if it would load.
-///
-/// The runtime reads the kernels' descriptors through the full symbol table, which stripping removes.
-fn loader_objection(bytes: &[u8]) -> Result<Option<String>> {
+/// Refuses a linked code object that HIP's or OpenMP's runtime would refuse, or crash on.
+pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
+    let refusal =
+        |cause: &str| Error::new(ErrorKind::Check, format!("ROCm cannot load the code object for {target}: {cause}"));
+    let stripped = |what: &str| {
+        refusal(&format!("it has been stripped of {what}"))
+            .help("strip no more than its debug data, as --strip-debug does")
+    };
     let file = object::File::parse(bytes).map_err(damaged)?;
+    // The loader finds the kernels' descriptors through the full symbol table.
     if file.section_by_name(".strtab").is_none() || file.symbol_table().is_none() {
-        return Ok(Some("it has been stripped of its symbol table".to_owned()));
+        return Err(stripped("its symbol table"));
     }
     let mut allowance = Allowance::new(bytes.len(), "code object");
     let mut in_full_table = HashSet::default();
@@ -111,21 +106,24 @@ fn loader_objection(bytes: &[u8]) -> Result<Option<String>> {
     };
     let relocated: HashSet<SymbolIndex> =
         file.dynamic_relocations().into_iter().flatten().filter_map(symbol_of).collect();
+
     let mut has_kernels = false;
     for symbol in file.dynamic_symbols() {
         let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;
         // Old compilers leave undefined symbols for shared memory, which no relocation uses.
         if symbol.is_undefined() && relocated.contains(&symbol.index()) {
-            return Ok(Some(format!("it uses `{}`, which it does not define", names::readable(name))));
+            return Err(refusal(&format!("it uses `{}`, which it does not define", names::readable(name))));
         }
-        let Some(kernel) = name.strip_suffix(b".kd") else { continue };
+        let Some(kernel) = name.strip_suffix(KERNEL_DESCRIPTOR_SUFFIX) else { continue };
         has_kernels = true;
         if !in_full_table.contains(name) {
-            return Ok(Some(format!("it has been stripped of the symbol of `{}`", names::readable(kernel))));
+            return Err(stripped(&format!("the symbol of `{}`", names::readable(kernel))));
         }
     }
-    let lacks_metadata = has_kernels && metadata(bytes)?.is_empty();
-    Ok(lacks_metadata.then(|| "it has no note with its kernels' metadata".to_owned()))
+    if has_kernels && metadata(bytes)?.is_empty() {
+        return Err(stripped("the note that describes its kernels"));
+    }
+    Ok(())
 }
 
 fn metadata(bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {

@@ -2,7 +2,7 @@
 
 use object::{Object, ObjectSymbol};
 
-use super::{cubin, damaged, ptx};
+use super::{amd::KERNEL_DESCRIPTOR_SUFFIX, cubin, damaged, ptx};
 use crate::{
     base::{ImageFormat, Result, Symbol, SymbolState},
     format::host,
@@ -12,8 +12,6 @@ use crate::{
 /// variables. Nothing outside the image can name them, and they differ between the images of one source file.
 const PRIVATE_PREFIXES: [&[u8]; 7] =
     [b"$", b"__unnamed_", b"__const_", b"__cudart_", b"_ZZ", b"__nv_reservedSMEM", b"__hip_cuid"];
-/// AMD's kernels have a second symbol, for their descriptor, which bitcode lacks.
-const KERNEL_DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 /// NVIDIA's driver defines the functions whose names start with these when it loads an image.
 const SYSTEM_CALL_PREFIXES: [&[u8]; 2] = [b"__cuda_syscall", b"cnp"];
 const SYSTEM_CALLS: [&[u8]; 6] = [b"vprintf", b"vfprintf", b"malloc", b"free", b"__assertfail", b"__profile"];

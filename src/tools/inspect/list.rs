@@ -89,7 +89,7 @@ pub struct FileReport {
     pub entries: Vec<EntryReport>,
     /// Sections that tell of device code which cannot be listed: another compiler's, or what kpack has moved out.
     pub foreign_sections: Vec<String>,
-    /// The archives and compressed files inside it, which were not opened.
+    /// The files inside it that cannot be opened and may hold device code, such as compressed archives.
     pub unopened: Vec<String>,
     /// What could not be read. The other fields describe the rest.
     #[serde(serialize_with = "each_as_text")]
@@ -355,7 +355,7 @@ impl FileReport {
         is_closed: impl Fn(&FoundImage<'_>) -> bool + Sync,
         arena: &'a Arena,
     ) -> Result<()> {
-        if leaf.is_packed {
+        if leaf.is_unopened {
             self.unopened.push(name_in(&self.path, &leaf.origin));
         }
         let needed = match options.needed_by.as_ref().filter(|_| !leaf.images.is_empty()) {

@@ -11,7 +11,7 @@ use super::{
     rules::{self, Pick},
 };
 use crate::{
-    base::{Arena, OffloadKind, Result, Target, Vendor},
+    base::{Arena, OffloadKind, Result, Target, Vendor, target::Suffix},
     format::{
         container::{self, Container, Label},
         host::read::{self, Records, SectionRole},
@@ -226,7 +226,28 @@ impl<'l, 'a> Inventory<'l, 'a> {
 
     /// Whether the file has, or had before it was pruned, code that a loader looks at for the vendor's GPUs.
     pub(crate) fn has_code_for(&self, vendor: Vendor) -> bool {
-        self.has_emptied(vendor) || self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
+        self.is_gutted(vendor)
+            || self.has_emptied(vendor)
+            || self.fat_binaries.iter().any(|it| self.concerns(it, vendor))
+    }
+
+    /// Whether the vendor's runtime is given nothing but empty fat binaries.
+    pub(crate) fn is_gutted(&self, vendor: Vendor) -> bool {
+        self.given_empty.iter().any(|kind| kind.vendor() == Some(vendor))
+            && !self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
+    }
+
+    /// Whether the file is meant for certain GPUs of the vendor alone, so that a package which has it may well run on others.
+    ///
+    /// That is so if all its code has the suffix `a` or `f`. It is also so if `prune` has emptied the file, which it does only
+    /// in a package that serves the chosen GPUs without it.
+    pub(crate) fn is_special(&self, vendor: Vendor) -> bool {
+        let labels =
+            self.labels(|fat_binary| self.concerns(fat_binary, vendor) && fat_binary.loader != Loader::Leftover);
+        if labels.is_empty() {
+            return self.has_emptied(vendor);
+        }
+        labels.iter().all(|(target, _)| target.sm().is_some_and(|sm| sm.suffix != Suffix::None))
     }
 
     /// The GPUs that the file has images for. The leftovers of a device link add none, since NVIDIA's own are for every GPU.

@@ -14,7 +14,7 @@ mod rules;
 mod selection;
 
 pub(crate) use self::{
-    census::Census,
+    census::{Census, Standing},
     inventory::{FatBinary, Inventory, Loaded, openmp_images_by_start},
     loss::Loss,
     machine::Machine,

@@ -105,3 +105,27 @@ fn a_gpu_is_gated_by_the_code_that_serves_it_and_a_lost_copy_is_no_loss() {
     assert_eq!(project.sh("$FATLINK diff twice both --fail-on lost-kernel"), "");
     assert_mentions(&project.sh("$FATLINK diff twice both"), &["- k: a further copy"]);
 }
+
+#[test]
+fn a_kernel_that_is_still_built_must_reach_the_same_gpus() {
+    let project = Project::new();
+    let template = "template <int N> __global__ void fill(int *p) { *p = N; }";
+    let instances = |numbers: &[u8]| {
+        numbers.iter().map(|n| format!("template __global__ void fill<{n}>(int *);")).collect::<String>()
+    };
+    project.write("old.cu", format!("{template}{} __global__ void kept() {{}}", instances(&[1, 2, 3, 4])));
+    project.write("fill.cu", format!("{template}{}", instances(&[1, 2])));
+    project.write("kept.cu", "__global__ void kept() {}");
+    let gpus =
+        |numbers: &[u8]| numbers.iter().map(|n| format!(" -gencode arch=compute_{n},code=sm_{n}")).collect::<String>();
+    project.sh(&format!(
+        "{NVCC} -fatbin old.cu {0} -o old; {NVCC} -fatbin kept.cu {0}; {NVCC} -fatbin fill.cu {1}; cat kept.fatbin fill.fatbin >new",
+        gpus(&[75, 90]),
+        gpus(&[90])
+    ));
+    let printed = |flags: &str| project.run(&format!("$FATLINK diff old new --fail-on {flags}")).stdout;
+    assert_mentions(&printed("lost-gpu"), &["lost-gpu: fill: 2 kernels: no longer for sm_75\n"]);
+    assert_mentions(&printed("lost-gpu --all"), &["lost-gpu: void fill<2>(int*): no longer for sm_75\n"]);
+    assert_mentions(&printed("lost-kernel"), &["lost-kernel: fill: 4 kernels in sm_75 cubin, sm_90 cubin: gone\n"]);
+    project.sh("$FATLINK diff old new --fail-on lost-gpu --target h100");
+}

@@ -7,11 +7,13 @@ mod gate;
 mod gpus;
 mod kernels;
 mod listing;
+mod nvlink;
 mod page;
 mod real_libraries;
 mod records;
 mod runs_on;
 mod sizes;
+mod unread;
 mod verify;
 
 use serde_json::Value;

@@ -3,11 +3,15 @@
 mod bundler;
 mod compile;
 mod damaged;
+mod entry_kinds;
 mod extract;
 mod in_place;
 mod linked;
+mod losses;
+mod metadata;
 mod pack;
 mod packager;
+mod property;
 mod prune;
 mod shrink;
 mod wheels;
@@ -18,6 +22,8 @@ use crate::support::Project;
 const HIP_FLAGS: &str = "-x hip -nogpulib -nogpuinc -fPIC -cuid=k -include $FIXTURES/include/gpu.h";
 const KERNEL: &str = "extern \"C\" __global__ void k(int *p) { *p = 1; }\n\
                       extern \"C\" int launch() { k<<<1, 1>>>(0); return 7; }\n";
+
+const NVCC: &str = "$CUDA/bin/nvcc -ccbin g++ -Wno-deprecated-gpu-targets -Xcompiler -fPIC";
 
 /// Makes an image larger than the largest page.
 const BALLAST: &str = "__device__ int ballast[20000] = {1};\n";
@@ -65,6 +71,15 @@ impl Project {
         self.sh(&format!(
             "for f in k other; do clang-22 {HIP_FLAGS} -cuid=$f --offload-arch=gfx906,gfx90a,gfx1030 {flags} -c $f.hip; done"
         ));
+    }
+
+    /// `FILE`, a library from nvcc with one kernel. `codes` are what follows `code=` for each GPU, such as `sm_80`.
+    fn cuda_library(&self, file: &str, codes: &str) {
+        let flags = codes
+            .split(' ')
+            .map(|code| format!("-gencode arch=compute_{},code={code}", code.split('_').nth(1).unwrap()));
+        self.write("k.cu", format!("{KERNEL}{BALLAST}"));
+        self.sh(&format!("{NVCC} {} -shared -cudart none k.cu -o {file}", flags.collect::<Vec<_>>().join(" ")));
     }
 
     fn size_of(&self, file: &str) -> usize {

@@ -80,6 +80,8 @@ pub(super) struct Coverage<'i> {
     pub(super) is_perhaps_served: bool,
     /// Whether any image has been through a device link.
     pub(super) has_linked_code: bool,
+    /// Whether all the images that serve lie in stray containers.
+    pub(super) is_from_strays: bool,
 }
 
 impl Coverage<'_> {
@@ -133,6 +135,8 @@ impl<'s, 'a> Subject<'s, 'a> {
                 other_settings.push(machine.gpu.clone());
             }
         }
+        let mut each = self.inventory.fat_binaries.iter().zip(&loaded);
+        let is_from_strays = each.all(|(fat_binary, loaded)| fat_binary.is_stray || loaded.images.is_empty());
         let has_gaps = self.inventory.has_emptied(assumed.gpu.vendor());
         Ok(Coverage {
             serving,
@@ -140,6 +144,7 @@ impl<'s, 'a> Subject<'s, 'a> {
             has_gaps,
             other_settings,
             is_perhaps_served,
+            is_from_strays,
             has_linked_code: self.has_linked_code,
         })
     }

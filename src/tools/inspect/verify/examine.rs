@@ -70,6 +70,11 @@ impl<'e, 'a> Examination<'e, 'a> {
         self.report_emptied(&inventory);
         self.offer.note_vendors(&inventory, &images);
 
+        // A package's loose libraries of device functions, such as libdevice, are no sign that it runs on any GPU.
+        let is_loose = leaf.host.is_none() && self.verdict.files_checked.is_some();
+        if is_loose && !images.iter().any(Opened::may_have_kernels) {
+            return Ok(Offer::default());
+        }
         let subject = Subject::new(&inventory, &images, &kernels);
         if self.question.gpus.is_empty() {
             self.check_own_gpus(&subject)?;
@@ -193,15 +198,14 @@ impl<'e, 'a> Examination<'e, 'a> {
             let serving = subject.serving(&machine)?;
             let missing = subject.registered_but_missing(&machine, &serving);
             self.report_missing(&target, &target.to_string(), missing, subject, false);
-            let requirements = serving.iter().filter_map(|(_, image)| image.requirement.clone());
-            self.check_driver(&target.to_string(), requirements.max(), false);
+            self.check_driver(&target.to_string(), &serving, None, false);
         }
         Ok(())
     }
 
     fn report_coverage(&mut self, gpu: &Gpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
         let is_served = coverage.is_served();
-        let Coverage { mut serving, missing, other_settings, is_perhaps_served, .. } = coverage;
+        let Coverage { mut serving, missing, other_settings, is_perhaps_served, is_from_strays, .. } = coverage;
         // A whole file that has nothing for the GPU is reported once, with the targets that it does have.
         if !serving.is_empty() || self.leaf.origin != self.leaf.file {
             self.report_missing(gpu.target(), &gpu.to_string(), missing, subject, gpu.is_optional);
@@ -213,13 +217,15 @@ impl<'e, 'a> Examination<'e, 'a> {
             return;
         }
         self.offer.served.insert(gpu.target().clone());
+        if !is_from_strays {
+            self.offer.firmly_served.insert(gpu.target().clone());
+        }
         if let Some(other) = other_settings.first() {
             let warning =
                 Diagnostic::new(format!("{} is served, but {other} lacks some or all of that code", gpu.assumed()));
             self.warning(warning.help(format!("if your GPUs may be set up so, compile with {}", other.compile_flag())));
         }
-        let of_images = serving.iter().filter_map(|(_, image)| image.requirement.clone());
-        self.check_driver(&gpu.to_string(), of_images.max().max(Requirement::of_gpu(gpu.target())), gpu.is_optional);
+        self.check_driver(&gpu.to_string(), &serving, Requirement::of_gpu(gpu.target()), gpu.is_optional);
 
         let has_features = subject.images.iter().any(|image| image.target.arch().contains(':'));
         let name =
@@ -247,10 +253,20 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
     }
 
-    fn check_driver(&mut self, gpu: &str, requirement: Option<Requirement>, is_optional: bool) {
-        let Some(needed) = requirement.filter(|needed| needed.is_beyond(self.question.drivers)) else { return };
+    /// Reports the newest driver that the GPU itself or one of the images that serve it needs, if that is too new.
+    fn check_driver(&mut self, gpu: &str, serving: &[(Fit, &Opened)], of_gpu: Option<Requirement>, is_optional: bool) {
+        let needed_for = |is_counted: &dyn Fn(Fit) -> bool| {
+            let images = serving.iter().filter(|(fit, image)| is_counted(*fit) && image.may_have_kernels());
+            let needed = images.filter_map(|(_, image)| image.requirement.as_ref()).chain(&of_gpu).max();
+            needed.filter(|needed| needed.is_beyond(self.question.drivers))
+        };
+        let Some(needed) = needed_for(&|_| true) else { return };
+        // Beside machine code that loads, PTX that is too new costs only the kernels that it alone has.
+        let costs_only_some =
+            serving.iter().any(|(fit, _)| *fit == Fit::Native) && needed_for(&|fit| fit == Fit::Native).is_none();
         let finding = Diagnostic::new(format!("on {gpu} it needs {needed} or later, for {}", needed.cause));
-        self.verdict.add(finding.within(&self.leaf.file), !is_optional);
+        let is_excused = is_optional || (self.question.is_partial && costs_only_some);
+        self.verdict.add(finding.within(&self.leaf.file), !is_excused);
     }
 
     fn report_missing(

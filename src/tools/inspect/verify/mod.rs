@@ -163,11 +163,11 @@ impl Question<'_> {
         let mut verdict = Verdict { path: path.to_owned(), files_checked, ..Verdict::default() };
         let mut whole = Offer::default();
         let mut libraries: Vec<(Origin, Offer)> = Vec::new();
-        let mut packed = Vec::new();
+        let mut unopened = Vec::new();
         for leaf in contents.leaves {
             let examined = leaf.and_then(|leaf| {
-                if leaf.is_packed {
-                    packed.push(leaf.origin);
+                if leaf.is_unopened {
+                    unopened.push(leaf.origin);
                     return Ok(());
                 }
                 let examination = Examination::new(self, &leaf, &mut verdict);
@@ -190,13 +190,14 @@ impl Question<'_> {
         verdict.warnings.dedup();
 
         let input = Origin::file(path);
-        if !packed.is_empty() {
+        if !unopened.is_empty() {
             // An archive whose content is all out of reach has not been verified in any sense.
             let is_problem = verdict.sound_images == 0 && !path.is_dir();
-            let names = text::some_of(packed.iter().map(Origin::file_name));
-            let finding = Diagnostic::new(format!("the archives and compressed files in it were not opened: {names}"));
+            let names = text::some_of(unopened.iter().map(Origin::file_name));
+            let finding =
+                Diagnostic::new(format!("some files in it cannot be opened, and may hold device code: {names}"));
             verdict.add(
-                finding.help("unpack those that may hold device code, and verify their folders").within(&input),
+                finding.help("unpack the archives among them, and verify their folders").within(&input),
                 is_problem,
             );
         }
@@ -217,7 +218,9 @@ impl Question<'_> {
         let mut census = Census::default();
         let mut findings = Vec::new();
         for (library, offer) in libraries.iter().filter(|(_, offer)| offer.has_code_for(gpu)) {
-            census.add(library, !offer.fails(gpu));
+            if let Some(standing) = offer.standing(gpu) {
+                census.add(library, standing);
+            }
             if offer.fails(gpu) {
                 findings.push(offer.why_unserved(gpu).within(library));
             }

@@ -6,7 +6,7 @@ use super::{Opened, coverage::Gpu};
 use crate::{
     base::{Diagnostic, ImageFormat, Target, Vendor, text},
     format::container::Label,
-    tools::loading::{ChosenGpu, Inventory},
+    tools::loading::{ChosenGpu, Inventory, Standing},
 };
 
 #[derive(Default)]
@@ -14,7 +14,11 @@ pub(super) struct Offer {
     pub(super) labels: BTreeSet<Label>,
     /// The vendors whose runtimes are given some kernels, or were before `prune` ran.
     vendors: Vec<Vendor>,
+    /// Those of them for whose GPUs in general some code is meant, and not for certain ones alone.
+    general_vendors: Vec<Vendor>,
     pub(super) served: BTreeSet<Target>,
+    /// The GPUs that are served by more than stray containers, which a program loads by hand if at all.
+    pub(super) firmly_served: BTreeSet<Target>,
     /// The GPUs that are served only with another setting or driver than the assumed one.
     pub(super) perhaps_served: BTreeSet<Target>,
     pub(super) is_from_nvcc: bool,
@@ -26,6 +30,8 @@ impl Offer {
     pub(super) fn add(&mut self, other: &Self) {
         self.labels.extend(other.labels.iter().cloned());
         self.vendors.extend(&other.vendors);
+        self.general_vendors.extend(&other.general_vendors);
+        self.firmly_served.extend(other.firmly_served.iter().cloned());
         self.served.extend(other.served.iter().cloned());
         self.perhaps_served.extend(other.perhaps_served.iter().cloned());
         self.is_from_nvcc |= other.is_from_nvcc;
@@ -36,14 +42,27 @@ impl Offer {
         for vendor in [Vendor::Amd, Vendor::Nvidia] {
             let concerned = inventory.fat_binaries.iter().filter(|fat_binary| inventory.concerns(fat_binary, vendor));
             let mut own = concerned.flat_map(|fat_binary| &fat_binary.images).map(|&image| &images[image]);
-            if inventory.has_emptied(vendor) || own.any(|image| image.is_reached && image.may_have_kernels()) {
+            let has_kernels = own.any(|image| image.is_reached && image.may_have_kernels());
+            if has_kernels || inventory.has_emptied(vendor) || inventory.is_gutted(vendor) {
                 self.vendors.push(vendor);
+                if !inventory.is_special(vendor) {
+                    self.general_vendors.push(vendor);
+                }
             }
         }
     }
 
     pub(super) fn has_code_for(&self, gpu: &Gpu) -> bool {
         self.vendors.contains(&gpu.target().vendor())
+    }
+
+    /// How a library bears on whether its package runs on the GPU. `None` if it tells nothing either way.
+    pub(super) fn standing(&self, gpu: &Gpu) -> Option<Standing> {
+        if !self.fails(gpu) {
+            return self.firmly_served.contains(gpu.target()).then_some(Standing::Serves);
+        }
+        let is_general = self.general_vendors.contains(&gpu.target().vendor());
+        Some(if is_general { Standing::HasNothing } else { Standing::Special })
     }
 
     pub(super) fn fails(&self, gpu: &Gpu) -> bool {

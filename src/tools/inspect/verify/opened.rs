@@ -70,7 +70,7 @@ impl Opened {
         };
         let (own, names, kernels) = open().map_err(|error| found.unreadable(error))?;
         if format == ImageFormat::Hsaco && !needs_link {
-            let checked = payload::check_loadable(&bytes, stored.kind, &stored.target);
+            let checked = payload::check_loadable(&bytes, &stored.target);
             checked.map_err(|error| error.at(stored.offset))?;
         }
         let is_narrower = |own: &Target| {

@@ -147,14 +147,12 @@ impl Tally {
     }
 
     fn outcome(mut self, gpu: &Target, census: &Census) -> Outcome {
-        let without_the_doubtful = Census {
-            lacking: census.lacking.iter().filter(|library| !self.perhaps_serving.contains(library)).cloned().collect(),
-            ..census.clone()
-        };
+        let could_run =
+            !self.perhaps_serving.is_empty() && !census.if_served_by(&self.perhaps_serving).is_mostly_lacking();
         let runs = match self.fit.filter(|_| !census.is_mostly_lacking()) {
-            None if self.perhaps_serving.is_empty() || without_the_doubtful.is_mostly_lacking() => Runs::No,
-            None => Runs::Perhaps,
-            Some(_) if self.missing > 0 || self.has_gaps => Runs::Partly,
+            None if could_run => Runs::Perhaps,
+            None => Runs::No,
+            Some(_) if self.missing > 0 || self.has_gaps || census.lacking().next().is_some() => Runs::Partly,
             Some(_) if !self.has_linked_code => Runs::OnceLinked,
             Some(Fit::Native) => Runs::Native,
             Some(_) => Runs::CompiledAtLoad,
@@ -166,7 +164,8 @@ impl Tally {
         };
         let is_served = !matches!(runs, Runs::No | Runs::Perhaps);
         self.with_gaps.dedup();
-        self.with_gaps.retain(|library| is_served && census.libraries > 0 && !census.lacking.contains(library));
+        self.with_gaps
+            .retain(|library| is_served && census.library_count() > 0 && !census.lacking().any(|it| it == library));
         Outcome {
             runs,
             kernels: if is_served { self.kernels } else { 0 },
@@ -174,8 +173,8 @@ impl Tally {
             needs: requirement.as_ref().map(Requirement::to_string),
             needed_for: requirement.map(|requirement| requirement.cause),
             prune_saves: if runs == Runs::No { 0 } else { self.dropped },
-            libraries: census.libraries,
-            libraries_without_code: census.lacking_names().collect(),
+            libraries: census.library_count(),
+            libraries_without_code: census.lacking().map(Origin::file_name).collect(),
             libraries_with_gaps: self.with_gaps.iter().map(Origin::file_name).collect(),
         }
     }

@@ -10,13 +10,47 @@ use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, text},
     format::container::{Label, Storage},
     tools::{
-        loading::{Census, ChosenGpu, Fit, Naming},
+        loading::{Census, ChosenGpu, Fit, Naming, Standing},
         package::nothing_matches,
     },
 };
 
-/// What one file has for the chosen GPUs of the vendors that it has code for. `None` stands for nothing.
-pub(super) type Service = Vec<(ChosenGpu, Option<Fit>)>;
+/// What one file has for one GPU.
+#[derive(Clone, Copy)]
+pub(super) struct Service {
+    /// The best that the GPU gets. [`Fit::Perhaps`] also stands for what it gets only with some drivers or settings.
+    pub(super) fit: Option<Fit>,
+    /// The same of the images that cannot be dropped. Those are no sign that the choice of GPUs suits the file.
+    pub(super) fit_of_strays: Option<Fit>,
+    /// Whether the file is meant for certain GPUs alone.
+    pub(super) is_special: bool,
+}
+
+impl Service {
+    /// What the GPU gets from two members of an archive, or what either of two GPUs gets from one file.
+    pub(super) fn or(self, other: Self) -> Self {
+        Self {
+            fit: self.fit.max(other.fit),
+            fit_of_strays: self.fit_of_strays.max(other.fit_of_strays),
+            is_special: self.is_special && other.is_special,
+        }
+    }
+
+    fn best_fit(self) -> Option<Fit> {
+        self.fit.or(self.fit_of_strays)
+    }
+
+    fn standing(self) -> Standing {
+        match self.fit {
+            Some(_) => Standing::Serves,
+            None if self.is_special => Standing::Special,
+            None => Standing::HasNothing,
+        }
+    }
+}
+
+/// What one file has for each chosen GPU of the vendors that it has code for.
+pub(super) type Services = IndexMap<ChosenGpu, Service>;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -29,21 +63,20 @@ pub(super) struct Ledger {
     pub(super) can_compress: bool,
     /// Why some files of a wheel or folder cannot be pruned, though they are sound.
     pub(super) left_alone: Vec<Error>,
-    libraries: Vec<(Origin, Service)>,
+    libraries: Vec<(Origin, Services)>,
 }
 
 impl Ledger {
-    pub(super) fn add_file(&mut self, origin: &Origin, mut file: PrunedFile, service: Service) {
-        let is_lacking = |target: &Target| service.iter().all(|(gpu, fit)| gpu.target != *target || fit.is_none());
-        let lacking = service.iter().map(|(gpu, _)| gpu).filter(|gpu| is_lacking(&gpu.target));
-        file.nothing_for = lacking.map(ToString::to_string).collect::<IndexSet<_>>().into_iter().collect();
+    pub(super) fn add_file(&mut self, origin: &Origin, mut file: PrunedFile, services: Services) {
+        let lacking = services.iter().filter(|(_, service)| service.best_fit().is_none());
+        file.nothing_for = lacking.map(|(gpu, _)| gpu.to_string()).collect::<IndexSet<String>>().into_iter().collect();
         self.report.kept += file.kept;
         self.report.removed += file.removed;
         self.report.size_before += file.size_before;
         self.report.size_after += file.size_after;
         self.report.size_stayed += file.size_stayed;
         self.report.files.push(file);
-        self.libraries.push((origin.clone(), service));
+        self.libraries.push((origin.clone(), services));
     }
 
     pub(super) fn add(&mut self, other: Self) {
@@ -77,8 +110,7 @@ impl Ledger {
         let Some(selection) = &request.selection else { return Ok(()) };
         let targets: Vec<&Target> = self.labels.iter().map(|(target, _)| target).collect();
         let is_served = |gpu: &ChosenGpu| {
-            let mut services = self.libraries.iter().flat_map(|(_, service)| service);
-            services.any(|(other, fit)| other.target == gpu.target && fit.is_some())
+            self.libraries.iter().any(|(_, services)| services.get(gpu).is_some_and(|service| service.fit.is_some()))
                 && (!gpu.is_virtual() || self.labels.iter().any(|label| gpu.prefers(label)))
         };
         let unserved = selection.unserved(&targets, is_served);
@@ -108,21 +140,21 @@ impl Ledger {
             Naming::InGroup(_) => one.naming == other.naming && one.target.vendor() == other.target.vendor(),
             Naming::Listed | Naming::InAlias => one.target == other.target,
         };
-        let all = self.libraries.iter().flat_map(|(_, service)| service).map(|(gpu, _)| gpu);
+        let all = self.libraries.iter().flat_map(|(_, services)| services.keys());
         let all: IndexSet<&ChosenGpu> = all.filter(|gpu| !gpu.is_extra()).collect();
         for &gpu in &all {
             let mut census = Census::default();
-            for (library, service) in &self.libraries {
-                let fits = service.iter().filter(|(other, _)| are_judged_together(gpu, other)).map(|(_, fit)| fit);
-                if let Some(best) = fits.max() {
-                    census.add(library, best.is_some());
+            for (library, services) in &self.libraries {
+                let of_group = services.iter().filter(|(other, _)| are_judged_together(gpu, other));
+                if let Some(service) = of_group.map(|(_, service)| *service).reduce(Service::or) {
+                    census.add(library, service.standing());
                 }
             }
             if census.is_mostly_lacking() {
                 let gpus: IndexSet<String> =
                     all.iter().filter(|other| are_judged_together(gpu, other)).map(ToString::to_string).collect();
                 let gpus = text::some_of(gpus);
-                if census.lacking.len() == census.libraries {
+                if census.is_wholly_lacking() {
                     return Err(self.no_image_matches(&gpus));
                 }
                 return Err(Error::from_diagnostic(ErrorKind::Check, census.describe(&gpus))
@@ -153,16 +185,16 @@ impl Ledger {
             self.report.warnings.push(Diagnostic::new(message));
         }
         let mut gpus: IndexMap<&Target, PrunedGpu> = IndexMap::new();
-        for (_, service) in &self.libraries {
+        for (_, services) in &self.libraries {
             let mut counted = HashSet::default();
-            for (gpu, fit) in service {
+            for (gpu, service) in services {
                 if !counted.insert(&gpu.target) {
                     continue;
                 }
                 let counts = gpus
                     .entry(&gpu.target)
                     .or_insert_with(|| PrunedGpu { gpu: gpu.to_string(), ..PrunedGpu::default() });
-                *match fit {
+                *match service.best_fit() {
                     Some(Fit::Native) => &mut counts.native,
                     Some(Fit::Compiled) => &mut counts.compiled,
                     Some(Fit::Perhaps) => &mut counts.perhaps,

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Request;
+use super::{Request, ledger::Service};
 use crate::{
     base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
     format::{container::Label, images::Leaf},
@@ -211,19 +211,20 @@ fn describe_loss(
     }))
 }
 
-/// The best that the GPU gets from the images that stay. `Fit::Perhaps` also stands for what it gets only with a driver or
-/// a setting that is not the assumed one.
-pub(super) fn best_fit(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Option<Fit>> {
-    let mut best = None;
+/// What the GPU gets from the images that stay.
+pub(super) fn service(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Service> {
+    let mut service = Service { fit: None, fit_of_strays: None, is_special: inventory.is_special(gpu.target.vendor()) };
     for (index, machine) in gpu.machines().iter().enumerate() {
         let all = inventory.fat_binaries.iter().zip(inventory.load(machine, kept)?);
-        for (_, loaded) in all.filter(|(fat_binary, loaded)| !fat_binary.is_stray && !loaded.is_empty()) {
+        for (fat_binary, loaded) in all.filter(|(_, loaded)| !loaded.is_empty()) {
+            // Only the first machine is the assumed one.
             let sure = loaded.images.iter().map(|&(_, fit)| fit).max().filter(|_| index == 0);
-            best = best.max(sure).max(Some(Fit::Perhaps));
+            let best = if fat_binary.is_stray { &mut service.fit_of_strays } else { &mut service.fit };
+            *best = sure.or(Some(Fit::Perhaps)).max(*best);
         }
-        if best.is_some() {
+        if service.fit.is_some() {
             break;
         }
     }
-    Ok(best)
+    Ok(service)
 }

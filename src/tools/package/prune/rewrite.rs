@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
     PrunedFile, Request, check,
-    ledger::{self, Ledger, Service},
+    ledger::{self, Ledger, Services},
     linked, objects,
     output::Output,
     plan::{self, Plan},
@@ -41,7 +40,7 @@ pub(super) struct Rewrite<'r, 'a> {
     /// There is one plan for each leaf, and one list of records.
     plans: Vec<Plan>,
     records: Vec<Records>,
-    service: Service,
+    services: Services,
     ledger: Ledger,
     arena: &'a Arena,
 }
@@ -78,7 +77,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let leaves: Vec<Leaf<'a>> = leaves.into_iter().flatten().collect();
         let mut plans = Vec::new();
         let mut records = Vec::new();
-        let mut fits = IndexMap::new();
+        let mut services = Services::new();
         let mut ledger = Ledger::default();
         for leaf in &leaves {
             let mut plan_leaf = || -> Result<()> {
@@ -86,9 +85,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                 let plan = Plan::new(request, &inventory)?;
                 let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
                 for gpu in listed.filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
-                    let fit = plan::best_fit(&gpu, &inventory, &plan.kept)?;
-                    let (_, best) = fits.entry((gpu.naming, gpu.target.clone())).or_insert((gpu, None));
-                    *best = fit.max(*best);
+                    let service = plan::service(&gpu, &inventory, &plan.kept)?;
+                    services.entry(gpu).and_modify(|known| *known = known.or(service)).or_insert(service);
                 }
                 ledger.labels.extend(inventory.labels(|fat_binary| !fat_binary.is_stray).into_iter().cloned());
                 ledger.serves_the_list |= plan.serves_the_list;
@@ -98,8 +96,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             };
             plan_leaf().map_err(|error| error.within(&leaf.origin))?;
         }
-        let service = fits.into_values().collect();
-        Ok(Self { request, origin, old, leaves, plans, records, service, ledger, arena })
+        Ok(Self { request, origin, old, leaves, plans, records, services, ledger, arena })
     }
 
     /// Writes the pruned file and checks it, unless the input can stay as it is.
@@ -165,13 +162,13 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             emptied_members: self.emptied_members(),
             ..self.unchanged_file()
         };
-        self.ledger.add_file(self.origin, file, self.service);
+        self.ledger.add_file(self.origin, file, self.services);
         Ok(self.ledger)
     }
 
     fn left_as_it_is(mut self) -> Ledger {
         let file = self.unchanged_file();
-        self.ledger.add_file(self.origin, file, self.service);
+        self.ledger.add_file(self.origin, file, self.services);
         self.ledger
     }
 
