@@ -123,6 +123,7 @@ impl<'a> Wheel<'a> {
         arena.spill(|file| {
             let write = || -> io::Result<()> {
                 let (mut zip, mut out) = (self.zip.clone(), ZipWriter::new(BufWriter::new(file)));
+                out.set_raw_comment(zip.comment().into())?;
                 for (index, member) in self.members.iter().enumerate() {
                     let old = zip.by_index_raw(index)?;
                     if let Some(content) = replaced.get(&index) {

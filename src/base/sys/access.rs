@@ -70,6 +70,7 @@ mod unix {
     const ALL_MODE_BITS: u32 = 0o7777;
     const EVERYONE: u32 = 0o777;
     const OWNER: u32 = 0o700;
+    const READ: u32 = 0o444;
     const READ_AND_WRITE: u32 = 0o666;
 
     pub(super) fn inherit_all(new: &File, old: &Path) -> io::Result<()> {
@@ -99,7 +100,7 @@ mod unix {
         // The mode of a new, empty file shows the umask, which cannot be read without being changed.
         let probe = StagedFile::stage(output, EVERYONE, |_| Ok(()))?;
         let mut mode = fs::metadata(probe.path())?.mode() & EVERYONE;
-        mode &= fs::metadata(output).map_or(EVERYONE, |earlier| earlier.mode() | OWNER | !READ_AND_WRITE);
+        mode &= fs::metadata(output).map_or(EVERYONE, |earlier| with_right_to_run(earlier.mode()) | OWNER);
         if !fs::metadata(input)?.is_file() {
             return new.set_permissions(Permissions::from_mode(mode & READ_AND_WRITE));
         }
@@ -118,6 +119,11 @@ mod unix {
             mode &= OWNER;
         }
         new.set_permissions(Permissions::from_mode(mode))
+    }
+
+    /// Whoever could read a file could also have run a copy of it.
+    fn with_right_to_run(mode: u32) -> u32 {
+        mode | (mode & READ) >> 2
     }
 
     /// Also removes the attribute if only the new file has it, as it has an access list if its folder has a default one.

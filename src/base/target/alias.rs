@@ -44,13 +44,20 @@ pub(crate) fn fold(name: &str) -> String {
 }
 
 /// Words that `nvidia-smi` and `rocminfo` add to a product's name, and that never change its processor.
-const TRIMMINGS: &str = "3e ac accelerator ai blackwell d design edition generation gpu graphics hf laptop max mobile \
+const TRIMMINGS: &str = "3e ac accelerator ai d design edition generation gpu graphics hf laptop max mobile \
                          nvl oam pcie q server super ti v2 vf with workstation (nvgpu)";
 /// Letters that NVIDIA adds to a product's number for an export model, or for a virtual GPU's kind of board.
 const NVIDIA_BOARD_LETTERS: [&str; 5] = ["d", "dx", "l", "x", "xm"];
 
 /// The processor of a product, in any spelling.
 pub(super) fn product(name: &str) -> Option<&'static Gpu> {
+    // AMD names two products that share a device ID together, as in `MI250X/MI250`.
+    let mut each = name.split('/').map(single_product);
+    let first = each.next()??;
+    each.all(|other| other.is_some_and(|other| other.target == first.target)).then_some(first)
+}
+
+fn single_product(name: &str) -> Option<&'static Gpu> {
     let named = |name: &str| {
         let name = fold(name);
         GPUS.iter().find(|gpu| gpu.products.iter().any(|known| fold(known) == name))
@@ -74,13 +81,20 @@ fn without_trimmings(name: &str) -> String {
         |word: &str| ["gb", "g", "q", "c", "b"].iter().any(|unit| word.strip_suffix(unit).is_some_and(is_number));
     let is_trimming = |word: &&str| {
         is_memory(word)
+            // After any other product, this word names the family.
+            || (*word == "blackwell" && squeeze(name).contains("rtxpro"))
             || TRIMMINGS.split(' ').any(|trimming| trimming == *word)
             || ["sxm", "hbm"].iter().any(|start| word.starts_with(start))
     };
-    // What follows a MIG slice's mark or a board's part number tells nothing.
-    let ends_the_name = |word: &str| word == "mig" || word.strip_prefix("pg").is_some_and(is_number);
-    let first_product = name.split('/').next().unwrap_or_default();
-    let mut words: Vec<&str> = first_product.split([' ', '-', '_']).take_while(|word| !ends_the_name(word)).collect();
+    let is_part_number = |word: &str| word.strip_prefix("pg").is_some_and(is_number);
+    let mut words: Vec<&str> = name.split([' ', '-', '_']).collect();
+    // A name may end in a MIG slice's profile, as in `MIG 1g.10gb`, or in a board's part number, as in `PG509-200`.
+    match words[..] {
+        [.., "mig", profile] if profile.contains("g.") => words.truncate(words.len() - 2),
+        [.., part, variant] if is_part_number(part) && variant.len() == 3 => words.truncate(words.len() - 2),
+        [.., last] if last == "mig" || is_part_number(last) => words.truncate(words.len() - 1),
+        _ => {}
+    }
     // A virtual GPU that is a MIG slice has the number of its parts before its memory, as in `A100-1-5C`.
     if let [.., parts, memory] = words[..]
         && parts.len() == 1

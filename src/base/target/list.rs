@@ -11,12 +11,36 @@ const CPU_AGENT: &str = "gfx000";
 pub(super) fn items(text: &str) -> Vec<&str> {
     let text = text.trim_start_matches('\u{feff}');
     let mut lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).peekable();
-    let column = lines.peek().and_then(|header| naming_column(header));
-    let items: Vec<&str> = match column {
-        Some(column) => lines.skip(1).filter_map(|row| row.split(',').nth(column)).collect(),
-        None => lines.flat_map(|line| line.split([',', ';'])).collect(),
-    };
+    let header = lines.next_if(|line| naming_column(line).is_some());
+    let mut items = Vec::new();
+    for line in lines.filter(|line| Some(*line) != header) {
+        let is_row_of = |header: &&str| header.split(',').count() == line.split(',').count();
+        match header.filter(is_row_of).and_then(naming_column) {
+            Some(column) => items.extend(line.split(',').nth(column)),
+            None => items.extend(line.split([',', ';']).flat_map(without_uuids)),
+        }
+    }
     items.into_iter().filter_map(name_in).collect()
+}
+
+/// The names in what `nvidia-smi -L` prints, and any other text as it is. Its lines may have been joined by blanks.
+fn without_uuids(mut text: &str) -> Vec<&str> {
+    let mut names = Vec::new();
+    while let Some((described, rest)) = text.split_once("(UUID:") {
+        names.push(name_in_description(described).unwrap_or(described));
+        text = rest.split_once(')').map_or(rest, |(_, after_uuid)| after_uuid);
+    }
+    names.push(text);
+    names
+}
+
+/// A GPU is described as `GPU 0: NAME`, and each of its MIG slices as `MIG 1g.6gb Device 0:`, with no name. `pdsh` and
+/// `srun --label` put their own label and a colon before that.
+fn name_in_description(described: &str) -> Option<&str> {
+    let mut fields = described.rsplit(':');
+    let name = fields.next()?;
+    let device = fields.next()?.trim();
+    (device.starts_with("GPU ") || device.starts_with("MIG ")).then_some(name)
 }
 
 /// The index of the column that names the GPUs, if this line is the header of `nvidia-smi`'s CSV.
@@ -28,17 +52,15 @@ fn naming_column(header: &str) -> Option<usize> {
 /// The item without its quotes, and without what the tools print around a name. `None` if it names nothing.
 fn name_in(item: &str) -> Option<&str> {
     let item = item.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\''));
-    // `nvidia-smi -L` prints `GPU 0: NAME (UUID: …)`, and under that a line for each of the GPU's MIG slices.
-    if let Some((described, _)) = item.split_once("(UUID:") {
-        let (_, name) = described.strip_prefix("GPU ")?.split_once(':')?;
-        return Some(name.trim());
-    }
     let after_field = |field: &&str| {
         let (start, rest) = item.split_at_checked(field.len())?;
         start.eq_ignore_ascii_case(field).then(|| rest.trim())
     };
-    let name = NAMING_FIELDS.iter().find_map(after_field).unwrap_or(item);
-    (!name.is_empty() && name != CPU_AGENT).then_some(name)
+    match NAMING_FIELDS.iter().find_map(after_field) {
+        // Beside a GPU's own ID, `rocminfo` lists the generic processor whose code it also runs.
+        Some(name) if name.contains("-generic") => None,
+        name => Some(name.unwrap_or(item)).filter(|name| !name.is_empty() && *name != CPU_AGENT),
+    }
 }
 
 #[cfg(test)]
@@ -56,6 +78,10 @@ mod tests {
     fn the_output_of_the_vendors_tools_is_a_list() {
         let listed = "GPU 0: NVIDIA A30 (UUID: GPU-5c89)\n  MIG 1g.6gb     Device  0: (UUID: MIG-c6d4)\nGPU 1: Tesla T4 (UUID: GPU-7e)";
         assert_eq!(items(listed), ["NVIDIA A30", "Tesla T4"]);
+        assert_eq!(items(&listed.replace('\n', " ")), ["NVIDIA A30", "Tesla T4"]);
+        assert_eq!(items("node1: GPU 0: NVIDIA A30 (UUID: GPU-5c89) l4"), ["NVIDIA A30", "l4"]);
+        assert_eq!(items("name\nA100, H100\nname\nL4"), ["A100", "H100", "L4"]);
+        assert_eq!(items("Name: gfx942\nName: amdgcn-amd-amdhsa--gfx9-4-generic:xnack-"), ["gfx942"]);
         assert_eq!(items("index, name, memory.total [MiB]\n0, NVIDIA L4, 23034 MiB\n"), ["NVIDIA L4"]);
         assert_eq!(items("name, compute_cap\nA card of the future, 9.0\n"), ["9.0"]);
         assert_eq!(

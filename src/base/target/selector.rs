@@ -140,7 +140,10 @@ impl<'a> Expansion<'a> {
         let mut names = Vec::new();
         let mut rest = &words[..];
         while !rest.is_empty() {
-            let length = (1..=rest.len().min(MAX_WORDS)).rfind(|&length| is_known(&rest[..length].join(" ")))?;
+            // A user's alias, such as `laptop`, starts a name of its own even where it could be part of a product's.
+            let next_alias = (1..rest.len()).find(|&index| self.alias_named(rest[index]).is_some());
+            let length = (1..=next_alias.unwrap_or(rest.len()).min(MAX_WORDS))
+                .rfind(|&length| is_known(&rest[..length].join(" ")))?;
             names.push(rest[..length].join(" "));
             rest = &rest[length..];
         }
@@ -409,6 +412,17 @@ mod tests {
             assert_eq!(gpus, ["gfx90a", "gfx924"], "{list}");
         }
         assert_eq!(Selector::names_in("RTX 40* sm_9* gfx9*", &[]).unwrap(), ["RTX 40*", "sm_9*", "gfx9*"]);
+    }
+
+    #[test]
+    fn no_gpu_is_taken_for_a_part_of_the_name_before_it() {
+        let aliases = [Alias::parse("laptop=rtx4060").unwrap()];
+        for list in ["h100 blackwell", "A100-SXM4-40GB MIG 1g.5gb NVIDIA H100", "A100-PG509-200 h100", "a100 laptop"] {
+            assert_eq!(Selector::names_in(list, &aliases).unwrap().len(), 2, "{list}");
+        }
+        for list in ["A100/H100", "MI250X/MI300X", "a100/sm_90"] {
+            assert!(Selector::parse(list).is_err(), "{list}");
+        }
     }
 
     #[test]

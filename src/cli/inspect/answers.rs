@@ -105,11 +105,17 @@ fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
             let count = format!("{} of {} libraries", without_code.len(), outcome.libraries);
             let names =
                 if outcome.runs == Runs::Partly { without_code.join(", ") } else { text::some_of(without_code) };
-            findings.entry(format!("{count} have nothing: {names}")).or_default().extend(gpus);
+            findings
+                .entry(format!("{count} have nothing: {names}"))
+                .or_default()
+                .extend(gpus.iter().map(String::as_str));
         }
         if !outcome.libraries_with_gaps.is_empty() {
             let names = outcome.libraries_with_gaps.join(", ");
-            findings.entry(format!("some kernels are only for other GPUs in {names}")).or_default().extend(gpus);
+            findings
+                .entry(format!("some kernels are only for other GPUs in {names}"))
+                .or_default()
+                .extend(gpus.iter().map(String::as_str));
         }
     }
     findings

@@ -12,7 +12,7 @@ use crate::{
         output,
         table::{Table, counted, size},
     },
-    tools::package::{self, PruneOptions, Pruned, PrunedFile, PrunedGpu, Storage},
+    tools::package::{self, NOTABLE_ZEROS, PruneOptions, Pruned, PrunedFile, PrunedGpu, Storage},
 };
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub(in crate::cli) struct Arguments {
     /// Keep only images in these formats
     #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = formats())]
     format: Vec<ImageFormat>,
-    /// Drop the images in a linked file's __nv_relfatbin; the driver can then not link their PTX for later GPUs
+    /// Drop the images in a linked file's __nv_relfatbin; refused if the driver would link them for a chosen GPU
     #[arg(long, visible_alias = "drop-relfatbin")]
     drop_unlinked: bool,
     /// Drop OpenMP's code for the CPU device, which otherwise stays
@@ -88,9 +88,6 @@ impl Arguments {
         output::fail_with(report.errors)
     }
 }
-
-/// A cut leaves up to a page of zeros in each file, which is not worth a word.
-const NOTABLE_ZEROS: u64 = 64 << 10;
 
 /// It is drawn only on a terminal.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {

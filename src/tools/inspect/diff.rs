@@ -1,7 +1,7 @@
 //! Compares the device code of two files.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     path::Path,
 };
 
@@ -10,12 +10,13 @@ use serde::Serialize;
 
 use super::{ImageReport, Kernels, Options, list};
 use crate::{
-    base::{Error, ErrorKind, ImageFormat, Result, Target},
+    base::{Arena, Error, ErrorKind, ImageFormat, Result, Target},
     format::{
         container::Label,
+        images,
         payload::{Kernel, names},
     },
-    tools::loading::Selection,
+    tools::loading::{Inventory, Selection},
 };
 
 /// How the device code of two files differs.
@@ -46,7 +47,7 @@ pub struct TargetChange {
     pub after: Option<Totals>,
     /// Whether the plain images are the same bytes, so that only their storage changed.
     pub same_code: bool,
-    /// Empty for a target that is new or gone.
+    /// A target that is new has none. One that is gone has only those that a chosen GPU has lost with it.
     pub kernels: Vec<KernelChange>,
 }
 
@@ -98,10 +99,10 @@ pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Differe
     diff_of_targets([before.as_ref(), after.as_ref()], None)
 }
 
-/// With a `selection`, only the images that its GPUs need are compared.
+/// With a `selection`, only the targets that its GPUs need in either file are compared.
 pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
     let mut options = Options::default().kernels(Kernels::Always);
-    options.needed_by = selection.cloned();
+    options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
     let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
     for (side, path) in paths.into_iter().enumerate() {
@@ -118,9 +119,44 @@ pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) 
         refuse_idle_names(paths, selection, &targets.keys().collect::<Vec<&Label>>())?;
     }
     let count = targets.len();
-    let changed: Vec<_> =
-        targets.into_iter().filter_map(|((target, format), sides)| compare(&target, format, sides)).collect();
+    let mut changed = Vec::new();
+    let lost = if selection.is_some() { kernels_lost_with_their_targets(&targets) } else { BTreeMap::new() };
+    for (label, sides) in targets {
+        let Some(mut change) = compare(&label.0, label.1, sides) else { continue };
+        change.kernels.extend(lost.get(&label).into_iter().flatten().cloned());
+        changed.push(change);
+    }
     Ok(Difference { unchanged: count - changed.len(), changed, sizes, stored_sizes })
+}
+
+fn labels_needed(paths: [&Path; 2], selection: &Selection) -> Result<BTreeSet<Label>> {
+    let mut labels = BTreeSet::new();
+    for path in paths {
+        let arena = Arena::default();
+        for leaf in images::open(path, &arena).leaves.iter().flatten().filter(|leaf| !leaf.images.is_empty()) {
+            let needed = Inventory::of(leaf).and_then(|all| selection.needed(&all, &all.everything()));
+            let images = leaf.images.iter().zip(needed.map_err(|error| error.within(&leaf.origin))?);
+            labels.extend(images.filter(|(_, is_needed)| *is_needed).map(|(image, _)| image.stored.label()));
+        }
+    }
+    Ok(labels)
+}
+
+/// For each target that is gone, its kernels that no other of these targets has taken over.
+fn kernels_lost_with_their_targets(
+    targets: &BTreeMap<Label, [Vec<ImageReport>; 2]>,
+) -> BTreeMap<Label, Vec<KernelChange>> {
+    let kernels_of = |images: &[ImageReport]| -> Vec<Kernel> {
+        images.iter().flat_map(|image| image.kernels.iter().flatten().cloned()).collect()
+    };
+    let mut lost = BTreeMap::new();
+    for (label, [before, _]) in targets.iter().filter(|(_, [_, after])| after.is_empty()) {
+        let remaining = targets.values().flat_map(|[_, after]| kernels_of(after)).collect();
+        let mut changes = kernel_changes(kernels_of(before), remaining);
+        changes.retain(|change| change.after.is_none() && !change.is_copy);
+        lost.insert(label.clone(), changes);
+    }
+    lost
 }
 
 fn label(image: &ImageReport) -> Label {

@@ -1,6 +1,7 @@
 //! Lists a file's images, their kernels, and the host's entries.
 
 use std::{
+    collections::BTreeSet,
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, Target, target::Selector},
     format::{
         compress::Codec,
-        container::Container,
+        container::{Container, Label},
         host::read::{self, OffloadEntry, SectionRole},
         images::{
             self, FoundImage, Leaf, Place,
@@ -21,7 +22,6 @@ use crate::{
         },
         payload::{self, Kernel, Overhead},
     },
-    tools::loading::{Inventory, Selection},
 };
 
 /// Whether to read the kernels, for which every image must be decompressed.
@@ -46,8 +46,8 @@ pub struct Options {
     /// If only this many of the largest kernels are wanted, the images that have none of them may stay closed,
     /// and nothing is hashed.
     pub(crate) largest: Option<usize>,
-    /// If this is set, only the images that its GPUs need are listed.
-    pub(super) needed_by: Option<Selection>,
+    /// If this is set, only the images with these labels are listed.
+    pub(super) labels: Option<BTreeSet<Label>>,
 }
 
 impl Options {
@@ -358,17 +358,14 @@ impl FileReport {
         if leaf.is_unopened {
             self.unopened.push(name_in(&self.path, &leaf.origin));
         }
-        let needed = match options.needed_by.as_ref().filter(|_| !leaf.images.is_empty()) {
-            Some(selection) => Inventory::of(&leaf).and_then(|all| selection.needed(&all, &all.everything())),
-            None => Ok(vec![true; leaf.images.len()]),
-        };
-        let mut is_needed = needed.map_err(|error| error.within(&leaf.origin))?.into_iter();
         let is_linked = leaf.is_linked();
         let Leaf { origin, file, size, host, mut images, .. } = leaf;
         let has_images = !images.is_empty();
         let first = self.images.len();
-        let is_left_out =
-            |image: &mut FoundImage<'_>| is_needed.next() == Some(false) || unwanted.contains(&image.stored.target);
+        let is_left_out = |image: &mut FoundImage<'_>| {
+            let has_other_label = options.labels.as_ref().is_some_and(|labels| !labels.contains(&image.stored.label()));
+            has_other_label || unwanted.contains(&image.stored.target)
+        };
         let left_out = images.extract_if(.., is_left_out);
         let left_out = left_out.map(|image| image.stored.stored_size).fold(0, u64::saturating_add);
         let file = self.files.as_ref().map(|_| name_in(&self.path, &file));

@@ -10,8 +10,7 @@ use crate::base::{Diagnostic, Origin, text};
 pub(crate) enum Standing {
     Serves,
     HasNothing,
-    /// It has nothing for the GPU, but it is [meant for certain GPUs alone](super::Inventory::is_special), and so says
-    /// nothing about the package.
+    /// It has nothing for the GPU, but it is meant for certain GPUs alone, and so says nothing about the package.
     Special,
 }
 

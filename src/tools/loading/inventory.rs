@@ -11,7 +11,7 @@ use super::{
     rules::{self, Pick},
 };
 use crate::{
-    base::{Arena, OffloadKind, Result, Target, Vendor, target::Suffix},
+    base::{Arena, OffloadKind, Result, Target, Vendor},
     format::{
         container::{self, Container, Label},
         host::read::{self, Records, SectionRole},
@@ -30,6 +30,13 @@ pub(crate) struct FatBinary {
     pub(crate) has_leftovers: bool,
     /// The index of its loader and labels among the distinct ones.
     shape: usize,
+}
+
+impl FatBinary {
+    /// Whether it is the result of one of nvcc's device links that the driver can make again, or an input of that link.
+    pub(crate) fn is_of_device_link(&self) -> bool {
+        self.has_leftovers || self.loader == Loader::Leftover
+    }
 }
 
 /// The fat binaries of one object, program or container.
@@ -235,19 +242,6 @@ impl<'l, 'a> Inventory<'l, 'a> {
     pub(crate) fn is_gutted(&self, vendor: Vendor) -> bool {
         self.given_empty.iter().any(|kind| kind.vendor() == Some(vendor))
             && !self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
-    }
-
-    /// Whether the file is meant for certain GPUs of the vendor alone, so that a package which has it may well run on others.
-    ///
-    /// That is so if all its code has the suffix `a` or `f`. It is also so if `prune` has emptied the file, which it does only
-    /// in a package that serves the chosen GPUs without it.
-    pub(crate) fn is_special(&self, vendor: Vendor) -> bool {
-        let labels =
-            self.labels(|fat_binary| self.concerns(fat_binary, vendor) && fat_binary.loader != Loader::Leftover);
-        if labels.is_empty() {
-            return self.has_emptied(vendor);
-        }
-        labels.iter().all(|(target, _)| target.sm().is_some_and(|sm| sm.suffix != Suffix::None))
     }
 
     /// The GPUs that the file has images for. The leftovers of a device link add none, since NVIDIA's own are for every GPU.

@@ -6,9 +6,10 @@
 use std::hash::BuildHasher;
 
 use foldhash::{HashSet, quality::FixedState};
+use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Fit, Inventory, Loaded, Loader, Machine};
+use super::{Fit, Inventory, Loaded, Machine, is_unknown_kind};
 use crate::{
     base::{ImageFormat, Result},
     format::{
@@ -17,11 +18,15 @@ use crate::{
     },
 };
 
+/// An image of more plain bytes than this is not opened to learn whether it holds nothing.
+const LARGEST_STUB: u64 = 4 << 10;
+
 /// An image's [`Interface`], with a hash in the place of each name. A large library's names would fill gigabytes.
 pub(super) struct Names {
     offered: Vec<u64>,
     weak: Vec<u64>,
     needed: Vec<u64>,
+    has_kernels: bool,
 }
 
 fn hash_of(name: &[u8]) -> u64 {
@@ -46,9 +51,7 @@ impl Inventory<'_, '_> {
         let before = self.load(machine, &self.everything())?;
         let after = self.load(machine, kept)?;
         // The driver takes a device link's image or its leftovers, so those count as one.
-        let is_of_device_link = |&index: &usize| {
-            self.fat_binaries[index].has_leftovers || self.fat_binaries[index].loader == Loader::Leftover
-        };
+        let is_of_device_link = |&index: &usize| self.fat_binaries[index].is_of_device_link();
         let (device_links, others): (Vec<usize>, Vec<usize>) =
             (0..self.fat_binaries.len()).partition(is_of_device_link);
         let mut groups: Vec<Vec<usize>> =
@@ -119,7 +122,7 @@ impl Inventory<'_, '_> {
         for &image in &loss.remaining {
             remaining.extend(self.names_in(image)?.iter().flat_map(|names| names.offered.iter().chain(&names.weak)));
         }
-        let mut lost = Vec::new();
+        let mut lost = IndexSet::new();
         for &image in &loss.images {
             let mut reader = ImageReader::default();
             let bytes = reader.read(&self.images[image].stored)?;
@@ -127,7 +130,19 @@ impl Inventory<'_, '_> {
             let is_lost = |name: &&[u8]| !remaining.contains(&hash_of(name));
             lost.extend(offered.into_iter().filter(is_lost).map(payload::names::readable));
         }
-        Ok(lost)
+        Ok(lost.into_iter().collect())
+    }
+
+    /// An image whose names cannot be read may have kernels. An entry of an unknown kind is taken to have none.
+    pub(super) fn may_have_kernels(&self, image: usize) -> bool {
+        let has_none = || matches!(self.names_in(image), Ok(Some(names)) if !names.has_kernels);
+        !is_unknown_kind(&self.images[image].stored.label()) && !has_none()
+    }
+
+    /// Whether the image holds no kernel, variable or function, like the one that nvcc adds to each library that it links.
+    pub(crate) fn is_stub(&self, image: usize) -> bool {
+        self.images[image].stored.size <= LARGEST_STUB
+            && matches!(self.names_in(image), Ok(Some(names)) if names.offered.is_empty() && !names.has_kernels)
     }
 
     /// `None` if the image's format does not tell.
@@ -138,7 +153,9 @@ impl Inventory<'_, '_> {
             let bytes = reader.read(&found.stored)?;
             let hashes = |names: Vec<&[u8]>| names.into_iter().map(hash_of).collect();
             let interface = Interface::of(&bytes).map_err(|error| found.unreadable(error))?;
+            let kernels = payload::kernel_symbols(&bytes).map_err(|error| found.unreadable(error))?;
             Ok(interface.map(|it| Names {
+                has_kernels: !kernels.is_empty(),
                 offered: hashes(it.offered),
                 weak: hashes(it.weak),
                 needed: hashes(it.needed),

@@ -12,6 +12,7 @@ mod machine;
 mod requirement;
 mod rules;
 mod selection;
+mod service;
 
 pub(crate) use self::{
     census::{Census, Standing},
@@ -21,4 +22,5 @@ pub(crate) use self::{
     requirement::{Driver, Requirement},
     rules::{Fit, Loader, is_for_vendor, is_unknown_kind},
     selection::{ChosenGpu, Naming, Selection},
+    service::Service,
 };

@@ -79,6 +79,13 @@ pub(super) fn fit(machine: &Machine, loader: Loader, label: &Label) -> Option<Fi
     runs_there.then_some(fit)
 }
 
+impl Machine {
+    /// Whether a runtime may give it an image with this label.
+    pub(crate) fn may_load(&self, label: &Label) -> bool {
+        fit(self, Loader::Runtime, label).is_some()
+    }
+}
+
 /// Among images that fit equally well, a runtime prefers the one for which this is greatest.
 fn closeness(machine: &Machine, image: &Target) -> u32 {
     match (image.sm(), image.amd()) {

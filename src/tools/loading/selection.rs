@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{Inventory, Loaded, Loader, Machine, rules};
+use super::{Inventory, Loaded, Machine, rules};
 use crate::{
     base::{
-        ImageFormat, Result, Target,
+        ImageFormat, Result, Target, Vendor,
         target::{Selector, Sm, Suffix, alias::GPUS},
     },
     format::container::Label,
@@ -84,7 +84,7 @@ impl ChosenGpu {
 
     /// Whether an image with this label may serve it, with any setting or driver.
     pub(crate) fn may_load(&self, label: &Label) -> bool {
-        self.machines().iter().any(|machine| rules::fit(machine, Loader::Runtime, label).is_some())
+        self.machines().iter().any(|machine| machine.may_load(label))
     }
 
     /// Whether such an image is also of the kind that the list asks for.
@@ -103,7 +103,8 @@ impl ChosenGpu {
 
     /// Whether fatlink's table has its processor. Otherwise it is newer than fatlink, or its name is mistyped.
     pub(crate) fn is_known(&self) -> bool {
-        let is_it = |known: &Target| known.is_refined_by(&self.target) || self.target.fits(known);
+        let is_generic = self.target.amd().is_some_and(|id| id.is_generic());
+        let is_it = |known: &Target| known.is_refined_by(&self.target) || (is_generic && self.target.fits(known));
         self.is_future() || GPUS.iter().any(|known| is_it(&known.target))
     }
 
@@ -131,29 +132,42 @@ impl Selection {
 
     /// The names in the list that must choose some code and do not, given the targets that are `present`.
     ///
-    /// Of a family or an alias only some GPUs need be served. But an ID that nobody knows is mistyped, wherever it stands.
+    /// Of a family or an alias only some GPUs need be served. But an ID that neither fatlink nor the file knows is
+    /// mistyped, wherever it stands, even if older code would run on such a GPU.
     pub(crate) fn unserved(&self, present: &[&Target], is_served: impl Fn(&ChosenGpu) -> bool) -> Vec<String> {
-        let is_required = |gpu: &ChosenGpu| match gpu.naming {
-            Naming::Listed => true,
-            Naming::InAlias => !gpu.is_known(),
+        let is_mistyped =
+            |gpu: &ChosenGpu| !gpu.is_known() && !present.iter().any(|target| gpu.target.is_refined_by(target));
+        let is_at_fault = |gpu: &ChosenGpu| match gpu.naming {
+            Naming::Listed => is_mistyped(gpu) || !is_served(gpu),
+            Naming::InAlias => is_mistyped(gpu),
             Naming::InGroup(_) => false,
         };
         let name = |gpu: ChosenGpu| {
             if gpu.is_virtual() { gpu.to_string().replace("sm_", "compute_") } else { gpu.to_string() }
         };
-        let gpus = self.gpus(present).into_iter().filter(|gpu| is_required(gpu) && !is_served(gpu));
+        let gpus = self.gpus(present).into_iter().filter(is_at_fault);
         gpus.map(name).chain(self.patterns_without_match(present)).collect()
     }
 
-    /// The globs of the list that match neither a known GPU nor one of these targets, and so must be mistyped.
+    /// The globs and GPU triples of the list that match neither a known GPU nor one of these targets, and so are mistyped.
     pub(crate) fn patterns_without_match(&self, present: &[&Target]) -> Vec<String> {
         let all = || GPUS.iter().map(|known| &known.target).chain(present.iter().copied());
-        let without_match = self.selectors.iter().filter(|selector| !all().any(|target| selector.matches(target)));
-        let pattern = |selector: &Selector| match selector {
-            Selector::Glob(pattern, _) => Some(pattern.to_string()),
-            _ => None,
-        };
-        without_match.filter_map(pattern).collect()
+        let mut without_match = Vec::new();
+        let mut waiting: Vec<&Selector> = self.selectors.iter().rev().collect();
+        while let Some(selector) = waiting.pop() {
+            match selector {
+                Selector::List(items) => waiting.extend(items.iter().rev()),
+                _ if all().any(|target| selector.matches(target)) => {}
+                Selector::Glob(pattern, _) => without_match.push(pattern.to_string()),
+                Selector::Triple(triple)
+                    if matches!(Target::new(triple, "").vendor(), Vendor::Amd | Vendor::Nvidia) =>
+                {
+                    without_match.push(triple.clone());
+                }
+                _ => {}
+            }
+        }
+        without_match
     }
 
     /// The GPUs that the list stands for, among the known ones and those that `present` names.

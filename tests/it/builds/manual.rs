@@ -123,7 +123,7 @@ fn wheels(project: &Project) {
                 gcc -shared k.o -o k.so");
     project.wheel(WHEEL, "k.so");
     project.sh(&format!(
-        "mkdir released; $FATLINK prune {WHEEL} --gpu sm_80,sm_90 --compress=lz4 -o released/{WHEEL}; unzip -q {WHEEL} -d venv"
+        "mkdir released; $FATLINK prune {WHEEL} --gpu sm_80,sm_90 -o released/{WHEEL}; unzip -q {WHEEL} -d venv"
     ));
 }
 

@@ -184,3 +184,66 @@ fn code_for_the_cpu_device_stays_unless_it_is_dropped() {
     project.sh("$FATLINK prune lib.a --gpu gfx942 --drop-cpu -o small.a");
     assert_eq!(project.images_in("small.a"), "gfx942.bc");
 }
+
+#[test]
+fn an_nvidia_gpu_that_does_not_exist_is_refused_though_older_code_would_run_on_it() {
+    let project = Project::new();
+    fatbin(&project, "all", "89 90 100 120 p90");
+    for (list, typo) in [("sm_90;sm_98", "sm_98"), ("sm_100,sm_102", "sm_102"), ("h100,nvptx64-sm_8O", "sm_8o")] {
+        let message = project.fails(&format!("$FATLINK prune all --in-place --gpu '{list}'"));
+        assert_mentions(&message, &["no image matches", typo]);
+    }
+}
+
+#[test]
+fn a_list_that_the_shell_has_split_changes_nothing() {
+    let project = Project::new();
+    fatbin(&project, "all", "80 90");
+    assert_mentions(&project.fails("$FATLINK prune --in-place all --gpu a100 h100"), &["h100", "quote their list"]);
+    assert_eq!(project.images_in("all"), "sm_80.cubin sm_90.cubin");
+}
+
+/// nvcc 12 adds an image without kernels for sm_52 to a library that it links.
+#[test]
+fn only_registered_kernels_show_that_a_library_serves_a_gpu() {
+    let project = Project::new();
+    project.write("k.cu", format!("{KERNEL}{}", super::BALLAST));
+    project.write("stray.s", ".section .rodata\n.balign 8\n.incbin \"stray\"\n.section .note.GNU-stack\n");
+    fatbin(&project, "stray", "70");
+    project.sh(&format!(
+        "mkdir env; {NVCC} -c k.cu -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90
+         gcc -c stray.s; {NVCC} -shared -cudart none k.o stray.o -o env/a.so; cp env/a.so env/b.so; cp -r env original"
+    ));
+    for gpu in ["m60", "maxwell", "v100"] {
+        project.fails(&format!("$FATLINK prune env --in-place --gpu {gpu}"));
+        project.fails(&format!("$FATLINK prune env/a.so --in-place --gpu {gpu}"));
+        project.fails(&format!("$FATLINK verify env --partial --gpu {gpu}"));
+    }
+    project.sh("diff -r env original; $FATLINK prune env --in-place --gpu h100");
+    let verdict = project.ok("$FATLINK verify env --gpu h100");
+    assert_eq!(verdict.stderr, "");
+    project.fails("$FATLINK verify env --gpu a100");
+}
+
+#[test]
+fn an_entry_of_an_unknown_kind_is_no_sign_that_a_gpu_is_served() {
+    let project = Project::new();
+    fatbin(&project, "all", "80 90");
+    project.sh(r"printf '\0\100' | dd of=all bs=1 seek=16 conv=notrunc status=none");
+    for gpu in ["v100", "volta"] {
+        assert_mentions(&project.fails(&format!("$FATLINK prune all --in-place --gpu {gpu}")), &["no image matches"]);
+    }
+}
+
+#[test]
+fn a_gate_for_one_gpu_follows_its_kernels_from_one_target_to_another() {
+    let project = Project::new();
+    for (old, new, is_lost) in [("80+", "80 86", true), ("80+", "86", true), ("80+", "86+", false)] {
+        fatbin(&project, "old", old);
+        fatbin(&project, "new", new);
+        let printed = project.run("$FATLINK diff old new --target a10 --fail-on lost-kernel").stdout;
+        assert_eq!(printed.contains("second: gone"), is_lost, "{new}: {printed}");
+    }
+    fatbin(&project, "new", "80+ 86+");
+    project.sh("$FATLINK diff old new --target a10 --fail-on lost-target,lost-kernel,lost-gpu");
+}

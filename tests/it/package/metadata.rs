@@ -42,6 +42,29 @@ fn a_file_whose_owner_cannot_be_kept_is_refused() {
 }
 
 #[test]
+fn files_that_cannot_be_replaced_count_among_the_libraries() {
+    let project = Project::new();
+    project.sh("mkdir -p env/locked");
+    project.cuda_library("env/old.so", "sm_80");
+    project.cuda_library("env/new.so", "sm_80 sm_90");
+    project.cuda_library("env/locked/a.so", "sm_80");
+    project.sh("cp env/locked/a.so env/locked/b.so; cp -r env original; cp $FATLINK fatlink; chmod 777 . tmp
+                [ $(id -u) != 0 ] || chown -R 4242:4242 env; chmod 555 env/locked");
+    let message = project.fails(&format!("{AS_USER} ./fatlink prune env --in-place --gpu h100"));
+    assert_mentions(&message, &["3 of the 4 libraries", "no file was changed"]);
+    project.sh("chmod 755 env/locked; diff -r env original");
+}
+
+#[test]
+fn a_thin_archive_does_not_grow_in_place() {
+    let project = Project::new();
+    project.hip("k", "gfx90a,gfx942", super::KERNEL);
+    project.sh(
+        "ar rcT thin.a k.o; cp thin.a original; $FATLINK prune thin.a --in-place --gpu gfx90a; cmp thin.a original",
+    );
+}
+
+#[test]
 fn an_output_is_open_to_no_more_people_than_its_input() {
     let project = Project::new();
     project.wide_library("k.so");

@@ -7,8 +7,10 @@ use foldhash::HashSet;
 use super::{Opened, registration::Registered};
 use crate::{
     base::{Error, OffloadKind, Result, Target, target::Sm},
-    format::host::read::SectionRole,
-    tools::loading::{ChosenGpu, Driver, Fit, Inventory, Loaded, Loader, Machine, Naming, Selection, is_for_vendor},
+    format::{container::Label, host::read::SectionRole},
+    tools::loading::{
+        ChosenGpu, Driver, Fit, Inventory, Loaded, Loader, Machine, Naming, Selection, Service, is_for_vendor,
+    },
 };
 
 /// A GPU that a file is held to.
@@ -55,8 +57,9 @@ impl Gpu {
         &self.machines[0].gpu
     }
 
-    pub(super) fn chosen(&self) -> &ChosenGpu {
-        &self.chosen
+    /// Whether an image with this label may serve it, with the drivers that were named.
+    pub(super) fn may_load(&self, label: &Label) -> bool {
+        self.machines.iter().any(|machine| machine.may_load(label))
     }
 }
 
@@ -80,20 +83,18 @@ pub(super) struct Coverage<'i> {
     pub(super) is_perhaps_served: bool,
     /// Whether any image has been through a device link.
     pub(super) has_linked_code: bool,
-    /// Whether all the images that serve lie in stray containers.
-    pub(super) is_from_strays: bool,
+    /// What the assumed machine gets, in sum.
+    pub(super) service: Service,
 }
 
 impl Coverage<'_> {
-    /// Images that hold none of the missing kernels serve no GPU. `nvcc -dlink` leaves such an image when no object has
-    /// code for its GPU.
     pub(super) fn is_served(&self) -> bool {
-        is_served(&self.serving, &self.missing)
+        is_sure(self.service)
     }
 }
 
-fn is_served(serving: &[(Fit, &Opened)], missing: &HashSet<&[u8]>) -> bool {
-    !serving.is_empty() && (missing.is_empty() || serving.iter().any(|(_, image)| image.may_have_kernels()))
+fn is_sure(service: Service) -> bool {
+    service.best_fit() > Some(Fit::Perhaps)
 }
 
 /// A file whose images have been opened.
@@ -118,6 +119,7 @@ impl<'s, 'a> Subject<'s, 'a> {
 
     pub(super) fn coverage(&self, gpu: &Gpu) -> Result<Coverage<'s>> {
         let assumed = &gpu.machines[0];
+        let vendor = assumed.gpu.vendor();
         let loaded = self.load(assumed)?;
         let serving = self.images_of(&loaded);
         let missing = self.missing(assumed, &loaded, &serving);
@@ -130,21 +132,19 @@ impl<'s, 'a> Subject<'s, 'a> {
             }
             let its_serving = self.images_of(&other);
             let its_missing = self.missing(machine, &other, &its_serving);
-            is_perhaps_served |= is_served(&its_serving, &its_missing);
+            is_perhaps_served |= is_sure(self.inventory.service(vendor, &other));
             if machine.gpu != assumed.gpu && (its_serving.is_empty() || !its_missing.is_subset(&missing)) {
                 other_settings.push(machine.gpu.clone());
             }
         }
-        let mut each = self.inventory.fat_binaries.iter().zip(&loaded);
-        let is_from_strays = each.all(|(fat_binary, loaded)| fat_binary.is_stray || loaded.images.is_empty());
-        let has_gaps = self.inventory.has_emptied(assumed.gpu.vendor());
+        let has_gaps = self.inventory.has_emptied(vendor);
         Ok(Coverage {
             serving,
             missing,
             has_gaps,
             other_settings,
             is_perhaps_served,
-            is_from_strays,
+            service: self.inventory.service(vendor, &loaded),
             has_linked_code: self.has_linked_code,
         })
     }

@@ -68,7 +68,6 @@ impl<'e, 'a> Examination<'e, 'a> {
         };
         let kernels = self.kernels_present(registered, &inventory, &images);
         self.report_emptied(&inventory);
-        self.offer.note_vendors(&inventory, &images);
 
         // A package's loose libraries of device functions, such as libdevice, are no sign that it runs on any GPU.
         let is_loose = leaf.host.is_none() && self.verdict.files_checked.is_some();
@@ -205,7 +204,8 @@ impl<'e, 'a> Examination<'e, 'a> {
 
     fn report_coverage(&mut self, gpu: &Gpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
         let is_served = coverage.is_served();
-        let Coverage { mut serving, missing, other_settings, is_perhaps_served, is_from_strays, .. } = coverage;
+        let Coverage { mut serving, missing, other_settings, is_perhaps_served, service, .. } = coverage;
+        self.offer.add_service(gpu.target(), service);
         // A whole file that has nothing for the GPU is reported once, with the targets that it does have.
         if !serving.is_empty() || self.leaf.origin != self.leaf.file {
             self.report_missing(gpu.target(), &gpu.to_string(), missing, subject, gpu.is_optional);
@@ -217,9 +217,6 @@ impl<'e, 'a> Examination<'e, 'a> {
             return;
         }
         self.offer.served.insert(gpu.target().clone());
-        if !is_from_strays {
-            self.offer.firmly_served.insert(gpu.target().clone());
-        }
         if let Some(other) = other_settings.first() {
             let warning =
                 Diagnostic::new(format!("{} is served, but {other} lacks some or all of that code", gpu.assumed()));

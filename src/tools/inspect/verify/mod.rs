@@ -123,7 +123,8 @@ pub struct Choice {
 /// In a wheel or folder, each program and library must serve the GPUs of the vendors that it has code for. With
 /// [`Checks::partial`], most of them must.
 pub fn verify(path: impl AsRef<Path>, checks: &Checks) -> Result<Verdict> {
-    let drivers: Vec<Driver> = checks.drivers.iter().map(|version| version.parse()).collect::<Result<_>>()?;
+    let drivers: Vec<Driver> =
+        checks.drivers.iter().flat_map(|text| text.trim().split('\n')).map(str::parse).collect::<Result<_>>()?;
     let gpus = Gpu::all_named(&checks.gpus, &drivers)?;
     let question = Question { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
     Ok(question.judge(path.as_ref(), &mut |_| Ok(())).verdict)
@@ -217,10 +218,9 @@ impl Question<'_> {
     ) -> Census {
         let mut census = Census::default();
         let mut findings = Vec::new();
-        for (library, offer) in libraries.iter().filter(|(_, offer)| offer.has_code_for(gpu)) {
-            if let Some(standing) = offer.standing(gpu) {
-                census.add(library, standing);
-            }
+        for (library, offer) in libraries {
+            let Some(standing) = offer.standing(gpu) else { continue };
+            census.add(library, standing);
             if offer.fails(gpu) {
                 findings.push(offer.why_unserved(gpu).within(library));
             }

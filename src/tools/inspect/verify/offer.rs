@@ -1,24 +1,19 @@
 //! Which GPUs one file, or several, serve, and why another is not served.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Opened, coverage::Gpu};
+use super::coverage::Gpu;
 use crate::{
-    base::{Diagnostic, ImageFormat, Target, Vendor, text},
+    base::{Diagnostic, ImageFormat, Target, text},
     format::container::Label,
-    tools::loading::{ChosenGpu, Inventory, Standing},
+    tools::loading::{ChosenGpu, Fit, Service, Standing},
 };
 
 #[derive(Default)]
 pub(super) struct Offer {
     pub(super) labels: BTreeSet<Label>,
-    /// The vendors whose runtimes are given some kernels, or were before `prune` ran.
-    vendors: Vec<Vendor>,
-    /// Those of them for whose GPUs in general some code is meant, and not for certain ones alone.
-    general_vendors: Vec<Vendor>,
+    services: BTreeMap<Target, Service>,
     pub(super) served: BTreeSet<Target>,
-    /// The GPUs that are served by more than stray containers, which a program loads by hand if at all.
-    pub(super) firmly_served: BTreeSet<Target>,
     /// The GPUs that are served only with another setting or driver than the assumed one.
     pub(super) perhaps_served: BTreeSet<Target>,
     pub(super) is_from_nvcc: bool,
@@ -29,40 +24,21 @@ pub(super) struct Offer {
 impl Offer {
     pub(super) fn add(&mut self, other: &Self) {
         self.labels.extend(other.labels.iter().cloned());
-        self.vendors.extend(&other.vendors);
-        self.general_vendors.extend(&other.general_vendors);
-        self.firmly_served.extend(other.firmly_served.iter().cloned());
+        other.services.iter().for_each(|(gpu, &service)| self.add_service(gpu, service));
         self.served.extend(other.served.iter().cloned());
         self.perhaps_served.extend(other.perhaps_served.iter().cloned());
         self.is_from_nvcc |= other.is_from_nvcc;
         self.is_incomplete |= other.is_incomplete;
     }
 
-    pub(super) fn note_vendors(&mut self, inventory: &Inventory<'_, '_>, images: &[Opened]) {
-        for vendor in [Vendor::Amd, Vendor::Nvidia] {
-            let concerned = inventory.fat_binaries.iter().filter(|fat_binary| inventory.concerns(fat_binary, vendor));
-            let mut own = concerned.flat_map(|fat_binary| &fat_binary.images).map(|&image| &images[image]);
-            let has_kernels = own.any(|image| image.is_reached && image.may_have_kernels());
-            if has_kernels || inventory.has_emptied(vendor) || inventory.is_gutted(vendor) {
-                self.vendors.push(vendor);
-                if !inventory.is_special(vendor) {
-                    self.general_vendors.push(vendor);
-                }
-            }
-        }
-    }
-
-    pub(super) fn has_code_for(&self, gpu: &Gpu) -> bool {
-        self.vendors.contains(&gpu.target().vendor())
+    pub(super) fn add_service(&mut self, gpu: &Target, service: Service) {
+        self.services.entry(gpu.clone()).and_modify(|known| *known = known.or(service)).or_insert(service);
     }
 
     /// How a library bears on whether its package runs on the GPU. `None` if it tells nothing either way.
     pub(super) fn standing(&self, gpu: &Gpu) -> Option<Standing> {
-        if !self.fails(gpu) {
-            return self.firmly_served.contains(gpu.target()).then_some(Standing::Serves);
-        }
-        let is_general = self.general_vendors.contains(&gpu.target().vendor());
-        Some(if is_general { Standing::HasNothing } else { Standing::Special })
+        let standing = self.services.get(gpu.target())?.standing(Fit::Compiled)?;
+        (standing == Standing::Serves || !self.is_incomplete).then_some(standing)
     }
 
     pub(super) fn fails(&self, gpu: &Gpu) -> bool {
@@ -87,7 +63,7 @@ impl Offer {
         }
         let problem = problem.note(format!("the file holds code for {}", text::join(&offered, ", ")));
         let flag = self.flag_for(gpu.target());
-        let fitting: Vec<&Label> = self.labels.iter().filter(|label| gpu.chosen().may_load(label)).collect();
+        let fitting: Vec<&Label> = self.labels.iter().filter(|label| gpu.may_load(label)).collect();
         match fitting.first() {
             None => problem.help(format!("compile with {flag}")),
             Some(_) if is_perhaps && gpu.target().sm().is_some() => problem

@@ -1,6 +1,6 @@
 //! The table of the GPUs that a file runs on, by the same rules as `verify --gpu`.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ pub(crate) enum Runs {
 #[derive(Serialize)]
 pub(crate) struct Support {
     pub(crate) generation: &'static str,
-    pub(crate) gpus: Vec<&'static str>,
+    pub(crate) gpus: Vec<String>,
     pub(crate) products: Vec<&'static str>,
     #[serde(flatten)]
     pub(crate) outcome: Outcome,
@@ -74,40 +74,37 @@ struct Tally {
 
 /// The generations of each vendor that the file has code for, the oldest first. With a `selection`, only its GPUs.
 pub(crate) fn table(path: &Path, selection: Option<&Selection>) -> Vec<Support> {
-    let chosen = selection.map(|selection| selection.gpus(&[]));
-    let mut known = Vec::new();
-    let mut gpus = Vec::new();
-    for row in GPUS.iter() {
-        let is_it = |gpu: &&ChosenGpu| row.target.is_refined_by(&gpu.target);
-        let gpu = match &chosen {
-            Some(chosen) => chosen.iter().find(is_it).map(|gpu| gpu.target.clone()),
-            None => Some(row.target.clone()),
-        };
-        if let Some(gpu) = gpu {
-            known.push(row);
-            gpus.push(Gpu::new(ChosenGpu::listed(gpu), &[]));
+    let targets: BTreeSet<Target> = match selection {
+        Some(selection) => {
+            selection.gpus(&[]).into_iter().filter(|gpu| !gpu.is_future()).map(|gpu| gpu.target).collect()
         }
-    }
+        None => GPUS.iter().map(|known| known.target.clone()).collect(),
+    };
+    let row_of = |gpu: &Target| GPUS.iter().position(|row| row.target.is_refined_by(gpu)).unwrap_or(GPUS.len());
+    let mut targets = Vec::from_iter(targets);
+    targets.sort_by_cached_key(row_of);
+    let gpus: Vec<Gpu> = targets.iter().map(|target| Gpu::new(ChosenGpu::listed(target.clone()), &[])).collect();
     let mut tallies = vec![Tally::default(); gpus.len()];
     let question = Question { gpus: &gpus, drivers: &[], is_partial: true };
     let judgement =
         question.judge(path, &mut |sighting| tallies[sighting.gpu].add(gpus[sighting.gpu].target(), &sighting));
 
     let mut rows: Vec<Support> = Vec::new();
-    for ((gpu, tally), census) in known.into_iter().zip(tallies).zip(judgement.censuses) {
+    for ((gpu, tally), census) in targets.iter().zip(tallies).zip(judgement.censuses) {
         if !tally.is_relevant {
             continue;
         }
-        let generation = gpu.family;
-        let outcome = tally.outcome(&gpu.target, &census);
+        let known = GPUS.get(row_of(gpu));
+        let generation = known.map_or("other", |known| known.family);
+        let outcome = tally.outcome(gpu, &census);
         let alike = rows.iter().position(|row| row.generation == generation && row.outcome == outcome);
         let index = alike.unwrap_or_else(|| {
             let end = rows.iter().rposition(|row| row.generation == generation).map_or(rows.len(), |last| last + 1);
             rows.insert(end, Support { generation, gpus: Vec::new(), products: Vec::new(), outcome });
             end
         });
-        rows[index].gpus.push(gpu.target.arch());
-        rows[index].products.extend(&gpu.products);
+        rows[index].gpus.push(gpu.arch().to_owned());
+        rows[index].products.extend(known.iter().flat_map(|known| &known.products));
     }
     rows
 }

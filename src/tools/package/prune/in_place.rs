@@ -1,7 +1,7 @@
 //! Pruning files where they are, and all that is in folders.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +15,7 @@ use super::{
     output::Output,
 };
 use crate::{
-    base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId},
+    base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId, target::Selector},
     format::{
         images::{self, collection},
         wheel,
@@ -25,15 +25,16 @@ use crate::{
 /// Prunes these files, and the libraries, programs and wheels in these folders. No symbolic link is followed.
 ///
 /// Each file is replaced by a rename. Those of its hard links that are among the files stay linked, and any others keep the
-/// old content. If this fails, nothing has changed. A file that cannot be read or replaced is in the report's
+/// old content. If this fails, nothing has changed; it does so if a path does not exist. A file that cannot be read or replaced is in the report's
 /// [`errors`](Pruned::errors), and does not stop the others.
 pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Pruned> {
     let request = Request::new(options)?;
     let mut survey = Survey::default();
     for path in paths {
         request.report_progress(&Origin::file(path), "searching");
-        survey.add(path);
+        survey.add(path)?;
     }
+    survey.warn_of_links();
 
     let mut all = Ledger::default();
     all.report.errors = survey.errors;
@@ -48,7 +49,13 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
                 packages.entry(file.folder).or_default().add(ledger);
                 outputs.push(output);
             }
-            Err(error) => all.report.errors.push(error),
+            Err(error) => {
+                all.report.errors.push(error);
+                // A file that can be read but not replaced still bears on whether the package suits the GPUs.
+                if let Ok(ledger) = file.prune(&request, &mut Output::in_place(file.names.clone(), true)) {
+                    packages.entry(file.folder).or_default().add_libraries_of(ledger);
+                }
+            }
         }
     }
 
@@ -106,21 +113,22 @@ struct Survey<'p> {
     files: IndexMap<Identity, File<'p>>,
     /// The full path of each name in `files`. The user's paths may overlap.
     seen: HashSet<PathBuf>,
+    /// The symbolic links that were named, or that lead out of a folder.
+    links: Vec<PathBuf>,
     warnings: Vec<Diagnostic>,
     errors: Vec<Error>,
 }
 
 impl<'p> Survey<'p> {
-    fn add(&mut self, path: &'p Path) {
+    fn add(&mut self, path: &'p Path) -> Result<()> {
         if path.is_symlink() {
-            return self.pass_over_link(path);
+            self.links.push(path.to_owned());
+            return Ok(());
         }
-        let root = match fs::canonicalize(path) {
-            Ok(root) => root,
-            Err(cause) => return self.errors.push(Error::io("read", path, &cause)),
-        };
+        let root = fs::canonicalize(path).map_err(|cause| missing_path(path, &cause))?;
         if !path.is_dir() {
-            return self.add_file(path.to_owned(), None);
+            self.add_file(path.to_owned(), None);
+            return Ok(());
         }
         let with_candidacy = |entry: Result<collection::FolderEntry>| {
             let entry = entry?;
@@ -134,12 +142,13 @@ impl<'p> Survey<'p> {
                     let leads_out =
                         entry.is_link && fs::canonicalize(&entry.path).is_ok_and(|file| !file.starts_with(&root));
                     if leads_out {
-                        self.pass_over_link(&entry.path);
+                        self.links.push(entry.path);
                     }
                 }
                 Err(error) => self.errors.push(error),
             }
         }
+        Ok(())
     }
 
     fn add_file(&mut self, name: PathBuf, folder: Option<&'p Path>) {
@@ -153,12 +162,26 @@ impl<'p> Survey<'p> {
     }
 
     /// What a link leads to may be a package manager's copy, which other environments share.
-    fn pass_over_link(&mut self, link: &Path) {
-        let arena = Arena::default();
-        // A folder is not searched, since it may be all of `/usr`.
-        if link.is_dir() || images::open(link, &arena).leaves.iter().flatten().any(|leaf| !leaf.images.is_empty()) {
-            let warning = Diagnostic::new("a symbolic link is not followed").within(&Origin::file(link));
-            self.warnings.push(warning.help("name what it leads to, or put a copy of that in the link's place"));
+    fn warn_of_links(&mut self) {
+        for link in &self.links {
+            if fs::canonicalize(link).is_ok_and(|file| self.seen.contains(&file)) {
+                continue;
+            }
+            let arena = Arena::default();
+            // A folder is not searched, since it may be all of `/usr`.
+            if link.is_dir() || images::open(link, &arena).leaves.iter().flatten().any(|leaf| !leaf.images.is_empty()) {
+                let warning = Diagnostic::new("a symbolic link is not followed").within(&Origin::file(link));
+                self.warnings.push(warning.help("name what it leads to, or put a copy of that in the link's place"));
+            }
         }
+    }
+}
+
+/// The path may be the rest of a list of GPUs that the shell has split, and pruning for the first GPU would lose the others.
+fn missing_path(path: &Path, cause: &io::Error) -> Error {
+    let error = Error::io("read", path, cause).note("no file was changed");
+    match Selector::parse(&path.to_string_lossy()) {
+        Ok(_) => error.help("if it is one of the GPUs, put commas between them, or quote their list"),
+        Err(_) => error,
     }
 }

@@ -10,44 +10,10 @@ use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, text},
     format::container::{Label, Storage},
     tools::{
-        loading::{Census, ChosenGpu, Fit, Naming, Standing},
+        loading::{Census, ChosenGpu, Fit, Naming, Service},
         package::nothing_matches,
     },
 };
-
-/// What one file has for one GPU.
-#[derive(Clone, Copy)]
-pub(super) struct Service {
-    /// The best that the GPU gets. [`Fit::Perhaps`] also stands for what it gets only with some drivers or settings.
-    pub(super) fit: Option<Fit>,
-    /// The same of the images that cannot be dropped. Those are no sign that the choice of GPUs suits the file.
-    pub(super) fit_of_strays: Option<Fit>,
-    /// Whether the file is meant for certain GPUs alone.
-    pub(super) is_special: bool,
-}
-
-impl Service {
-    /// What the GPU gets from two members of an archive, or what either of two GPUs gets from one file.
-    pub(super) fn or(self, other: Self) -> Self {
-        Self {
-            fit: self.fit.max(other.fit),
-            fit_of_strays: self.fit_of_strays.max(other.fit_of_strays),
-            is_special: self.is_special && other.is_special,
-        }
-    }
-
-    fn best_fit(self) -> Option<Fit> {
-        self.fit.or(self.fit_of_strays)
-    }
-
-    fn standing(self) -> Standing {
-        match self.fit {
-            Some(_) => Standing::Serves,
-            None if self.is_special => Standing::Special,
-            None => Standing::HasNothing,
-        }
-    }
-}
 
 /// What one file has for each chosen GPU of the vendors that it has code for.
 pub(super) type Services = IndexMap<ChosenGpu, Service>;
@@ -97,6 +63,11 @@ impl Ledger {
         self.libraries.extend(other.libraries);
     }
 
+    /// Counts files that stay as they are among the libraries of the package.
+    pub(super) fn add_libraries_of(&mut self, other: Self) {
+        self.libraries.extend(other.libraries);
+    }
+
     /// A wheel in which nothing can be pruned is refused for that reason.
     pub(super) fn refuse_if_all_are_left_alone(&self) -> Result<()> {
         all_in_one(self.left_alone.clone()).filter(|_| self.report.files.is_empty()).map_or(Ok(()), Err)
@@ -105,6 +76,9 @@ impl Ledger {
     /// Refuses a list with a name that chooses nothing. A mistyped name would cost the code that it was meant to keep.
     pub(super) fn judge_list(&self, request: &Request<'_>) -> Result<()> {
         if !self.serves_the_list && (request.selection.is_some() || !self.can_compress) {
+            if request.selection.is_some() && !self.labels.is_empty() {
+                return Err(self.no_image_matches(&text::join(&request.options.keep, ", ")));
+            }
             return Err(self.with_left_alone(nothing_matches(self.label_names())));
         }
         let Some(selection) = &request.selection else { return Ok(()) };
@@ -146,8 +120,9 @@ impl Ledger {
             let mut census = Census::default();
             for (library, services) in &self.libraries {
                 let of_group = services.iter().filter(|(other, _)| are_judged_together(gpu, other));
-                if let Some(service) = of_group.map(|(_, service)| *service).reduce(Service::or) {
-                    census.add(library, service.standing());
+                let service = of_group.map(|(_, service)| *service).reduce(Service::or);
+                if let Some(standing) = service.and_then(|service| service.standing(Fit::Perhaps)) {
+                    census.add(library, standing);
                 }
             }
             if census.is_mostly_lacking() {

@@ -22,7 +22,7 @@ use crate::{
         host::{
             edit::{
                 self,
-                linked::{Changes, LinkedElf, NewContent, References},
+                linked::{Changes, LinkedElf, NewContent, References, SMALLEST_PAGE},
             },
             read::{self, FatBinaryRecord, OpenMpRecord, Records, SectionRole},
         },
@@ -31,7 +31,6 @@ use crate::{
 };
 
 const POINTER: usize = 8;
-const SMALLEST_PAGE: usize = 4 << 10;
 /// An item in OpenMP's list of images has the bounds of the code, and two more pointers.
 const OPENMP_ITEM: usize = 4 * POINTER;
 

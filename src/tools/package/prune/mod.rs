@@ -33,6 +33,9 @@ use crate::{
     tools::loading::Selection,
 };
 
+/// Zeros compress away in a wheel or a container's layer. Fewer than these are worth neither a rewrite nor a word.
+pub(crate) const NOTABLE_ZEROS: u64 = 64 << 10;
+
 /// What [`prune`] keeps, and how it stores that.
 ///
 /// Whatever is set, each chosen GPU keeps every kernel and variable that it could load. Otherwise the call fails.

@@ -22,6 +22,8 @@ pub(super) struct Output {
     /// The content, if it is not written to a file of its own.
     spilled: Option<fs::File>,
     is_written: bool,
+    /// Whether the user has named it as the output, which may yet be the input.
+    pub(super) is_named: bool,
 }
 
 enum Destination {
@@ -49,7 +51,7 @@ impl Output {
             (false, true) => Destination::InPlace(vec![output]),
             (false, false) => Destination::Copy { input: input.to_owned(), output },
         };
-        Ok(Self::new(destination, is_dry_run))
+        Ok(Self { is_named: true, ..Self::new(destination, is_dry_run) })
     }
 
     pub(super) fn member() -> Self {
@@ -57,7 +59,7 @@ impl Output {
     }
 
     fn new(destination: Destination, is_dry_run: bool) -> Self {
-        Self { destination, is_dry_run, staged: Vec::new(), spilled: None, is_written: false }
+        Self { destination, is_dry_run, staged: Vec::new(), spilled: None, is_written: false, is_named: false }
     }
 
     /// Whether the input stays where it is if nothing is written.

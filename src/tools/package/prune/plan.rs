@@ -2,11 +2,11 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Request, ledger::Service};
+use super::Request;
 use crate::{
     base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
     format::{container::Label, images::Leaf},
-    tools::loading::{ChosenGpu, FatBinary, Fit, Inventory, Loaded, Loader, Loss, is_unknown_kind},
+    tools::loading::{ChosenGpu, FatBinary, Inventory, Loaded, Loader, Loss, Service, is_unknown_kind},
 };
 
 pub(super) struct Plan {
@@ -30,7 +30,8 @@ impl Plan {
         };
         let label = |image: usize| inventory.images[image].stored.label();
         let is_wanted = |image: usize| always_stays(request, &label(image)).unwrap_or(needed[image]);
-        let wanted: Vec<bool> = (0..needed.len()).map(is_wanted).collect();
+        let mut wanted: Vec<bool> = (0..needed.len()).map(is_wanted).collect();
+        keep_stubs(inventory, &mut wanted);
 
         let gpus = chosen_gpus(request, inventory);
         let mut kept = wanted.clone();
@@ -59,7 +60,8 @@ impl Plan {
         }
 
         let touchable = inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray);
-        let serves_the_list = touchable.flat_map(|fat_binary| &fat_binary.images).any(|&image| needed[image]);
+        let images = touchable.flat_map(|fat_binary| fat_binary.images.iter().copied());
+        let serves_the_list = inventory.has_code_among(images.filter(|&image| needed[image]));
         Ok(Self { wanted, kept, serves_the_list, dropped })
     }
 
@@ -146,11 +148,33 @@ fn relies_on_leftovers(gpus: &[ChosenGpu], inventory: &Inventory<'_, '_>, kept: 
 /// as nvcc makes it.
 fn keep_device_links_whole(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
     for fat_binary in &inventory.fat_binaries {
-        let is_of_device_link = fat_binary.has_leftovers || fat_binary.loader == Loader::Leftover;
-        if is_of_device_link && !fat_binary.images.iter().any(|&image| kept[image]) {
-            let smallest = fat_binary.images.iter().min_by_key(|&&image| inventory.images[image].stored.stored_size);
-            smallest.into_iter().for_each(|&image| kept[image] = true);
+        if fat_binary.is_of_device_link() {
+            keep_an_image(inventory, fat_binary, kept);
         }
+    }
+}
+
+/// Leaves the smallest image in each fat binary that holds nothing, since an emptied one tells of lost kernels.
+fn keep_stubs(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
+    if inventory.records.is_none() {
+        return;
+    }
+    for fat_binary in inventory.fat_binaries.iter().filter(|it| it.loader == Loader::Runtime && !it.is_stray) {
+        if fat_binary.images.iter().all(|&image| !kept[image])
+            && fat_binary.images.iter().all(|&image| inventory.is_stub(image))
+        {
+            keep_an_image(inventory, fat_binary, kept);
+        }
+    }
+}
+
+/// Keeps the smallest image of the fat binary, if none would stay otherwise.
+fn keep_an_image(inventory: &Inventory<'_, '_>, fat_binary: &FatBinary, kept: &mut [bool]) {
+    if fat_binary.images.iter().any(|&image| kept[image]) {
+        return;
+    }
+    if let Some(&smallest) = fat_binary.images.iter().min_by_key(|&&image| inventory.images[image].stored.stored_size) {
+        kept[smallest] = true;
     }
 }
 
@@ -213,17 +237,12 @@ fn describe_loss(
 
 /// What the GPU gets from the images that stay.
 pub(super) fn service(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Service> {
-    let mut service = Service { fit: None, fit_of_strays: None, is_special: inventory.is_special(gpu.target.vendor()) };
-    for (index, machine) in gpu.machines().iter().enumerate() {
-        let all = inventory.fat_binaries.iter().zip(inventory.load(machine, kept)?);
-        for (fat_binary, loaded) in all.filter(|(_, loaded)| !loaded.is_empty()) {
-            // Only the first machine is the assumed one.
-            let sure = loaded.images.iter().map(|&(_, fit)| fit).max().filter(|_| index == 0);
-            let best = if fat_binary.is_stray { &mut service.fit_of_strays } else { &mut service.fit };
-            *best = sure.or(Some(Fit::Perhaps)).max(*best);
-        }
-        if service.fit.is_some() {
-            break;
+    let machines = gpu.machines();
+    let on = |machine| inventory.load(machine, kept).map(|loaded| inventory.service(gpu.target.vendor(), &loaded));
+    let mut service = on(&machines[0])?;
+    if service.fit.is_none() {
+        for other in &machines[1..] {
+            service = service.or(on(other)?.in_doubt());
         }
     }
     Ok(service)

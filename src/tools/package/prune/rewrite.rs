@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{
-    PrunedFile, Request, check,
+    NOTABLE_ZEROS, PrunedFile, Request, check,
     ledger::{self, Ledger, Services},
     linked, objects,
     output::Output,
@@ -26,9 +26,6 @@ use crate::{
     },
     tools::loading::Inventory,
 };
-
-/// Zeros compress away in a wheel or a container's layer. Fewer than these are not worth rewriting a file for.
-const NOTABLE_ZEROS: usize = 64 << 10;
 
 /// A file, and what is to become of it.
 pub(super) struct Rewrite<'r, 'a> {
@@ -50,6 +47,14 @@ enum NewContent<'a> {
     Plain(Pieces<'a>),
     Archive(Vec<NewMember<'a>>),
     Linked(Box<linked::Shrunk<'a>>),
+}
+
+/// How the new bytes compare with the old.
+enum Change {
+    None,
+    /// They differ, but are not worth the loss of the original.
+    NoGain,
+    Gain,
 }
 
 /// Applies a plan to the containers of one leaf.
@@ -136,14 +141,15 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             .map_err(|error| error.within(self.origin))?;
 
         let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
-        // An object with fewer images gives its link less to do, even if it has kept its size.
-        let is_smaller = written.len() < self.old.len()
-            || zeroed >= NOTABLE_ZEROS
-            || (content.as_linked().is_none() && image_count(&checked.leaves) < image_count(&self.leaves));
-        // A codec that is asked for may be one that an older driver reads, so it is worth a larger file.
-        let is_converted =
-            self.request.options.storage.is_some() && !codecs(&self.leaves).is_subset(&codecs(&checked.leaves));
-        if (output.is_in_place() && !is_smaller && !is_converted) || (output.is_optional() && written == self.old) {
+        let change = self.change(written, zeroed, &checked.leaves, content.as_linked().is_some());
+        let stays_as_it_is = match change {
+            Change::None => output.is_optional(),
+            // An archive that is asked for must hold its members, which a thin one does not.
+            Change::NoGain if output.is_named && Archive::parse(self.old).is_ok_and(|it| it.is_thin()) => false,
+            Change::NoGain => output.is_in_place(),
+            Change::Gain => false,
+        };
+        if stays_as_it_is {
             output.discard();
             return Ok(self.left_as_it_is());
         }
@@ -164,6 +170,24 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         };
         self.ledger.add_file(self.origin, file, self.services);
         Ok(self.ledger)
+    }
+
+    fn change(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> Change {
+        if written == self.old {
+            return Change::None;
+        }
+        if written.len() < self.old.len() || zeroed as u64 >= NOTABLE_ZEROS {
+            return Change::Gain;
+        }
+        // An object with fewer images gives its link less to do, even if it has kept its size.
+        if !is_linked && written.len() == self.old.len() && image_count(new) < image_count(&self.leaves) {
+            return Change::Gain;
+        }
+        // A codec that is asked for may be one that an older driver reads, so it is worth a larger file.
+        if self.request.options.storage.is_some() && !codecs(&self.leaves).is_subset(&codecs(new)) {
+            return Change::Gain;
+        }
+        Change::NoGain
     }
 
     fn left_as_it_is(mut self) -> Ledger {

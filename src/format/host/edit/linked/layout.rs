@@ -13,7 +13,7 @@ use super::{
 };
 use crate::base::{Pieces, Result};
 
-const SMALLEST_PAGE: usize = 4 << 10;
+pub(crate) const SMALLEST_PAGE: usize = 4 << 10;
 /// The largest page that Linux uses on AArch64.
 const ARM_PAGE: usize = 64 << 10;
 

@@ -20,7 +20,10 @@ use object::{
 };
 
 use self::layout::Layout;
-pub(crate) use self::references::{Pointer, References};
+pub(crate) use self::{
+    layout::SMALLEST_PAGE,
+    references::{Pointer, References},
+};
 use crate::base::{Error, Pieces, Result};
 
 type Header = elf::FileHeader64<Le>;

@@ -1,0 +1,118 @@
+//! What one library has for one GPU, in sum.
+//!
+//! A label alone does not show that a GPU is served. nvcc gives every library that it links an image without kernels, for
+//! its default GPU, and nothing at all is known of an entry of an unknown kind.
+
+use super::{FatBinary, Fit, Inventory, Loaded, Loader, Standing, is_for_vendor, is_unknown_kind};
+use crate::base::{Vendor, target::Suffix};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Service {
+    /// The best that the GPU gets. [`Fit::Perhaps`] also stands for what it gets only with some drivers or settings.
+    pub(crate) fit: Option<Fit>,
+    /// The same of the stray containers. A program loads those by hand if at all, so they are no sign that it runs.
+    fit_of_strays: Option<Fit>,
+    purpose: Purpose,
+}
+
+/// Which of a vendor's GPUs a library's kernels are meant for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Purpose {
+    NoKernels,
+    /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
+    /// serves the chosen GPUs without them.
+    CertainGpus,
+    AnyGpu,
+}
+
+impl Service {
+    /// What the GPU gets from two members of an archive, or what either of two GPUs gets from one file.
+    pub(crate) fn or(self, other: Self) -> Self {
+        // A member without kernels serves nobody in an archive that has some.
+        match (self.purpose, other.purpose) {
+            (Purpose::NoKernels, Purpose::CertainGpus | Purpose::AnyGpu) => return other,
+            (Purpose::CertainGpus | Purpose::AnyGpu, Purpose::NoKernels) => return self,
+            _ => {}
+        }
+        Self {
+            fit: self.fit.max(other.fit),
+            fit_of_strays: self.fit_of_strays.max(other.fit_of_strays),
+            purpose: self.purpose.max(other.purpose),
+        }
+    }
+
+    /// The same service, on a machine that is not the assumed one.
+    pub(crate) fn in_doubt(self) -> Self {
+        let doubted = |fit: Option<Fit>| fit.map(|_| Fit::Perhaps);
+        Self { fit: doubted(self.fit), fit_of_strays: doubted(self.fit_of_strays), ..self }
+    }
+
+    pub(crate) fn best_fit(self) -> Option<Fit> {
+        self.fit.max(self.fit_of_strays)
+    }
+
+    /// How the library bears on whether its package runs on the GPU, if code must fit at `least` so well to count.
+    /// `None` if the library has no kernels for the GPU's vendor.
+    pub(crate) fn standing(self, least: Fit) -> Option<Standing> {
+        match self.purpose {
+            Purpose::NoKernels => None,
+            _ if self.fit >= Some(least) => Some(Standing::Serves),
+            Purpose::CertainGpus => Some(Standing::Special),
+            Purpose::AnyGpu => Some(Standing::HasNothing),
+        }
+    }
+}
+
+impl Inventory<'_, '_> {
+    /// Sums up what a machine of this vendor gets from each fat binary.
+    pub(crate) fn service(&self, vendor: Vendor, all: &[Loaded]) -> Service {
+        let mut service = Service { fit: None, fit_of_strays: None, purpose: self.purpose(vendor) };
+        for (fat_binary, loaded) in self.fat_binaries.iter().zip(all) {
+            let best = if fat_binary.is_stray { &mut service.fit_of_strays } else { &mut service.fit };
+            let possible = loaded.possible.iter().map(|&image| (image, Fit::Perhaps));
+            for (image, fit) in loaded.images.iter().copied().chain(possible) {
+                if Some(fit) > *best && self.counts_as_code(image, service.purpose) {
+                    *best = Some(fit);
+                }
+            }
+        }
+        service
+    }
+
+    /// Whether any of these images is a sign that the file serves the GPUs that load it.
+    pub(crate) fn has_code_among(&self, mut images: impl Iterator<Item = usize>) -> bool {
+        let purpose = self.purpose(Vendor::Amd).max(self.purpose(Vendor::Nvidia));
+        images.any(|image| self.counts_as_code(image, purpose))
+    }
+
+    /// A file of nothing but variables or functions serves a GPU with those.
+    fn counts_as_code(&self, image: usize, purpose: Purpose) -> bool {
+        match purpose {
+            Purpose::NoKernels => !is_unknown_kind(&self.images[image].stored.label()),
+            Purpose::CertainGpus | Purpose::AnyGpu => self.may_have_kernels(image),
+        }
+    }
+
+    fn purpose(&self, vendor: Vendor) -> Purpose {
+        let images_of = |is_wanted: fn(&FatBinary) -> bool| {
+            let fat_binaries = self.fat_binaries.iter().filter(move |it| is_wanted(it) && self.concerns(it, vendor));
+            let images = fat_binaries.flat_map(|fat_binary| fat_binary.images.iter().copied());
+            images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor))
+        };
+        let has_suffix =
+            |image: usize| self.images[image].stored.target.sm().is_some_and(|sm| sm.suffix != Suffix::None);
+        // The leftovers of a device link tell only that there are kernels, since NVIDIA's own are for every GPU.
+        let linked = || images_of(|fat_binary| fat_binary.loader != Loader::Leftover);
+        let mut leftovers = images_of(|fat_binary| fat_binary.loader == Loader::Leftover);
+
+        if linked().any(|image| !has_suffix(image) && self.may_have_kernels(image)) {
+            Purpose::AnyGpu
+        } else if self.has_emptied(vendor) || linked().any(|image| self.may_have_kernels(image)) {
+            Purpose::CertainGpus
+        } else if self.is_gutted(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
+            Purpose::AnyGpu
+        } else {
+            Purpose::NoKernels
+        }
+    }
+}
