@@ -96,6 +96,7 @@ impl<'a> Middle<'_, 'a> {
         // Check
         if !options.dry_run {
             log.stage("check");
+            check::loadable(&linked.images, log)?;
             check::results(&plans, &images, llvm, log)?;
             check::images(&linked.images, units, if is_given { &wishes.named } else { &[] }, log)?;
         }

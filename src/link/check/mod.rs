@@ -2,6 +2,7 @@
 
 pub(crate) mod entries;
 pub(crate) mod identity;
+pub(super) mod loadable;
 pub(crate) mod members;
 pub(crate) mod output;
 pub(super) mod overrides;
@@ -10,6 +11,8 @@ pub(super) mod registers;
 pub(crate) mod shared_memory;
 pub(super) mod variables;
 pub(crate) mod versions;
+
+use rayon::prelude::*;
 
 use super::{Log, plan::Plan, units::unit::Unit};
 use crate::{
@@ -38,6 +41,12 @@ pub(super) fn plans(plans: &[Plan<'_, '_>], units: &[Unit<'_>], llvm: Option<&Ll
         llvm.map_or(Ok(()), |llvm| versions::check_bitcode(&members.linked, llvm.major))?;
     }
     log.report(findings)
+}
+
+/// Refuses the images that their runtime could not load, whether they are new, from the cache, or the user's own.
+pub(super) fn loadable(images: &[(Variant, &[u8])], log: Log<'_>) -> Result<()> {
+    let faults = images.par_iter().filter_map(|(variant, image)| loadable::fault(image, &variant.target));
+    log.report(Findings { errors: faults.collect(), warnings: Vec::new() })
 }
 
 /// What can only be told from each link's inputs and its image together.

@@ -145,15 +145,17 @@ fn leave_to_registrar<'a>(
     registrar: &'a [u8],
     arena: &'a Arena,
 ) -> Result<Findings> {
+    let mut findings = Findings::default();
     let mut offers = Vec::new();
     for image in images::in_object(registrar, arena)? {
         let stored = image.stored;
         if image.role == SectionRole::Finished && stored.kind.unwrap_or(OffloadKind::Cuda) == kind {
-            let names = payload::defined_names(stored.bytes(arena)?)?;
+            let bytes = stored.bytes(arena)?;
+            findings.errors.extend(check::loadable::fault(bytes, &stored.target));
+            let names = payload::defined_names(bytes)?;
             offers.push(Offer { label: stored.target.to_string(), target: stored.target, names });
         }
     }
-    let mut findings = Findings::default();
     if !options.choice.rules.is_empty() || !options.choice.options.is_empty() {
         findings.warnings.push(
             Diagnostic::new(format!("--offload and -Xoffload have no effect on the {kind} device code"))

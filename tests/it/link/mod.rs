@@ -12,6 +12,7 @@ mod device_libraries;
 mod faults;
 mod gpus;
 mod level;
+mod loadable;
 mod mistaken;
 mod nvcc;
 mod nvcc_lto;
