@@ -58,6 +58,8 @@ pub(crate) struct Inputs<'a> {
     /// The directives that hold for the whole link.
     settings: Vec<Directive>,
     files: Vec<PathBuf>,
+    /// The files that the linker embeds as data, whatever they hold.
+    data_files: Vec<PathBuf>,
     missing: Vec<OsString>,
     unknown: Vec<PathBuf>,
     /// The step that each library's path has led to, so that a repeated one is read once.
@@ -83,6 +85,7 @@ pub(crate) fn open<'a>(line: &LinkLine, linker: &LinkerProgram, arena: &'a Arena
         shared: Vec::new(),
         settings: Vec::new(),
         files: Vec::new(),
+        data_files: Vec::new(),
         missing: Vec::new(),
         unknown: Vec::new(),
         known: HashMap::default(),

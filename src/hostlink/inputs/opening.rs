@@ -229,9 +229,11 @@ impl<'a> Inputs<'a> {
     fn add_found(&mut self, found: Option<PathBuf>, asked_for: &OsStr) -> Result<()> {
         let found = found.map(|path| self.remapped(&path).unwrap_or(path));
         match self.read_found(found, asked_for) {
-            Some((path, bytes)) if !self.mode.binary => self.add_content(path, bytes),
-            _ => Ok(()),
+            Some((path, _)) if self.mode.binary => self.data_files.push(path),
+            Some((path, bytes)) => self.add_content(path, bytes)?,
+            None => {}
         }
+        Ok(())
     }
 
     fn add_content(&mut self, path: PathBuf, bytes: &'a [u8]) -> Result<()> {

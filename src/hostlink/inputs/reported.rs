@@ -24,7 +24,7 @@ enum Slot {
     /// An object by itself, or a member of a thin archive.
     Object(ObjectId),
     Archive(usize),
-    /// A shared library, a script, or a file that fatlink itself has added.
+    /// A shared library, a script, embedded data, or a file that fatlink itself has added.
     Other,
 }
 
@@ -61,6 +61,9 @@ impl<'r, 'a> Resolver<'r, 'a> {
         }
         for library in &inputs.shared {
             resolver.learn(library.origin.path().to_owned(), Slot::Other);
+        }
+        for path in &inputs.data_files {
+            resolver.learn(path.clone(), Slot::Other);
         }
         resolver
     }

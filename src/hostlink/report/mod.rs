@@ -72,8 +72,11 @@ pub(crate) struct Inquiry<'a> {
     linker: Linker,
     flavor: Flavor,
     witnesses: Vec<(ObjectId, &'a [u8])>,
-    /// Whether the user's own options ask for the lines about files, and for those about symbols.
+    /// Whether the user's own options ask for the lines about files.
     user_traces_files: bool,
+    /// The same for the lines about members.
+    user_traces_members: bool,
+    /// The same for the lines about symbols.
     user_traces_symbols: bool,
     /// GNU ld counts each line about a traced symbol as a warning.
     can_trace_symbols: bool,
@@ -83,17 +86,7 @@ impl<'a> Inquiry<'a> {
     /// `None` for a linker that cannot report.
     pub(crate) fn new(program: &LinkerProgram, line: &LinkLine) -> Option<Self> {
         let linker = program.can_report().then(|| program.kind())?;
-        let has_word = |wanted: &str| line.words().iter().any(|word| word == wanted);
-        let user_traces_files = match line.flavor() {
-            Flavor::Gnu => {
-                line.has_flag("trace") || line.has_flag("verbose") || has_word("-t") || has_word("-Xlink=-verbose")
-            }
-            Flavor::Msvc => line
-                .words()
-                .iter()
-                .any(|word| word.eq_ignore_ascii_case("/verbose") || word.eq_ignore_ascii_case("-verbose")),
-            Flavor::Darwin => has_word("-t"),
-        };
+        let requests = requests_for_a_trace(linker, line);
         let can_trace_symbols = match linker {
             Linker::Bfd | Linker::MinGwBfd => !line.fatal_warnings(),
             other => matches!(other, Linker::Gold | Linker::Lld | Linker::Mold(..)),
@@ -102,7 +95,8 @@ impl<'a> Inquiry<'a> {
             linker,
             flavor: line.flavor(),
             witnesses: Vec::new(),
-            user_traces_files,
+            user_traces_files: requests >= 1,
+            user_traces_members: requests >= if linker.is_gnu_ld() { 2 } else { 1 },
             user_traces_symbols: line.has_flag("trace-symbol"),
             can_trace_symbols,
         })
@@ -130,6 +124,12 @@ impl<'a> Inquiry<'a> {
         options.iter().map(OsString::from).chain(witnesses).collect()
     }
 
+    /// The variable that keeps GNU's linkers from translating the lines about witnesses, if there are any.
+    pub(crate) fn language(&self) -> Option<(&'static str, &'static str)> {
+        let translates = self.linker.is_gnu_ld() || self.linker == Linker::Gold;
+        (translates && !self.witnesses.is_empty()).then_some(("LANGUAGE", "C"))
+    }
+
     /// Whether some of the answer comes on standard error.
     pub(crate) fn needs_standard_error(&self) -> bool {
         self.linker == Linker::LldLink || !self.witnesses.is_empty()
@@ -145,8 +145,9 @@ impl<'a> Inquiry<'a> {
                 let is_the_users = match meaning {
                     Line::Other => true,
                     Line::File(mention) => {
+                        let is_member = mention.as_ref().is_some_and(|mention| mention.member.is_some());
                         report.mentions.extend(mention);
-                        self.user_traces_files
+                        if is_member { self.user_traces_members } else { self.user_traces_files }
                     }
                     Line::Symbol(definition) => {
                         report.definitions.extend(definition);
@@ -160,6 +161,27 @@ impl<'a> Inquiry<'a> {
             *text = rest;
         }
         report
+    }
+}
+
+impl Linker {
+    fn is_gnu_ld(self) -> bool {
+        matches!(self, Self::Bfd | Self::MinGwBfd)
+    }
+}
+
+/// How often the user's own line asks for the trace of files. GNU ld's `--verbose` counts as asking twice.
+fn requests_for_a_trace(linker: Linker, line: &LinkLine) -> usize {
+    let count = |spellings: &[&str]| {
+        let is_request = |word: &&OsString| spellings.iter().any(|spelling| word.eq_ignore_ascii_case(spelling));
+        line.words().iter().filter(is_request).count()
+    };
+    let short_requests = line.words().iter().filter(|word| *word == "-t").count();
+    match (linker, line.flavor()) {
+        (Linker::LldLink, Flavor::Msvc) => count(&["/verbose", "-verbose"]),
+        (Linker::LldLink, _) => count(&["--verbose", "-verbose", "-Xlink=-verbose"]),
+        _ if linker.is_gnu_ld() && line.has_flag("verbose") => 2,
+        _ => short_requests + count(&["--trace", "-trace"]),
     }
 }
 

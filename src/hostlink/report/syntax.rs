@@ -16,6 +16,8 @@ const OTHER_USES: [&str; 5] = [
     ": shared definition of ",
     ": common definition of ",
 ];
+/// The map of GNU ld and of gold gives the reason for a member in this column, on the next line if the name is too long.
+const REASON_COLUMN: usize = 30;
 /// No path has more places at which a line could be cut. The limit keeps the work linear.
 const MOST_CUTS: usize = 16;
 
@@ -44,25 +46,38 @@ impl<F: FnMut(&Path) -> bool> Syntax<F> {
         let mut lines = text.lines_with_terminator().peekable();
         let mut read = Vec::new();
         while let Some(line) = lines.next() {
-            // A map on standard output starts with each member, and the reason in a column on the same or the next line.
-            let heads_a_map_entry = matches!(self.linker, Linker::Bfd | Linker::MinGwBfd | Linker::Gold)
-                && !is_standard_error
-                && (line.contains_str(")  ") || lines.peek().is_some_and(|next| next.starts_with(b"    ")));
             let content = line.lines().next().unwrap_or_default();
-            let meaning = if heads_a_map_entry { Line::Other } else { self.line(content, is_standard_error) };
+            let meaning = match self.line(content, is_standard_error) {
+                Line::File(Some(mention)) if self.heads_a_map_entry(&mention, lines.peek().copied()) => Line::Other,
+                meaning => meaning,
+            };
             read.push((line, meaning));
         }
         read
     }
 
+    /// A map on standard output starts with each member, and the reason for it. On one line, the two look like a member
+    /// with an odd name.
+    fn heads_a_map_entry(&self, mention: &Mention, next_line: Option<&[u8]>) -> bool {
+        let has_reason = mention.member.as_ref().is_some_and(|name| name.contains_str(")  ") && !is_object_name(name));
+        let is_followed_by_reason = next_line.is_some_and(|next| next.starts_with(&[b' '; REASON_COLUMN]));
+        matches!(self.linker, Linker::Bfd | Linker::MinGwBfd | Linker::Gold) && (has_reason || is_followed_by_reason)
+    }
+
     fn line(&mut self, line: &[u8], is_standard_error: bool) -> Line {
-        if self.traces_symbols {
-            if let Some((file, symbol)) = line.rsplit_once_str(DEFINITION) {
-                return Line::Symbol(self.after_prefix(file).map(|mention| (mention, symbol.to_vec())));
-            } else if line.starts_with(b"trace-symbol: ") || OTHER_USES.iter().any(|words| line.contains_str(words)) {
-                return Line::Symbol(None);
-            }
+        let as_file = self.line_about_file(line, is_standard_error);
+        if !self.traces_symbols || !is_about_a_symbol(line) {
+            return as_file;
         }
+        // The words about a symbol may be part of a path. A member's name is not known to exist, so they are no part of that.
+        if matches!(&as_file, Line::File(Some(mention)) if !mention.member.as_deref().is_some_and(is_about_a_symbol)) {
+            return as_file;
+        }
+        let definition = line.rsplit_once_str(DEFINITION);
+        Line::Symbol(definition.and_then(|(file, symbol)| Some((self.after_prefix(file)?, symbol.to_vec()))))
+    }
+
+    fn line_about_file(&mut self, line: &[u8], is_standard_error: bool) -> Line {
         match self.linker {
             Linker::LldLink if is_standard_error => self.verbose_log(line),
             Linker::LldLink => Line::Other,
@@ -108,6 +123,15 @@ impl<F: FnMut(&Path) -> bool> Syntax<F> {
     }
 }
 
+fn is_about_a_symbol(text: &[u8]) -> bool {
+    let mut phrases = OTHER_USES.iter().chain([&DEFINITION]);
+    text.starts_with(b"trace-symbol: ") || phrases.any(|phrase| text.contains_str(phrase))
+}
+
+fn is_object_name(name: &[u8]) -> bool {
+    name.ends_with(b".o") || name.ends_with(b".obj")
+}
+
 /// lld-link calls a member by the last components of its archive's path and of its own name.
 fn member_without_folders(text: &[u8]) -> Option<Mention> {
     let is_archive = |name: &[u8]| [".lib", ".a"].iter().any(|end| name.to_ascii_lowercase().ends_with_str(end));
@@ -123,8 +147,7 @@ fn cuts<'t>(text: &'t [u8], bracket: &'static str) -> impl Iterator<Item = (&'t 
 /// Whether the line is the path of an object that an LTO plug-in has made, and removed again before the linker ended.
 fn is_removed_object(line: &[u8]) -> bool {
     let path = PathBuf::from(os_string(line));
-    let is_in_a_folder = path.parent().is_some_and(Path::is_dir);
-    path.extension().is_some_and(|extension| extension == "o" || extension == "obj") && is_in_a_folder
+    is_object_name(line) && path.parent().is_some_and(Path::is_dir)
 }
 
 #[cfg(test)]
@@ -153,7 +176,8 @@ mod tests {
     fn messages_and_maps_stay_the_users() {
         let errors = "ld: lib(x).a(m.o): definition of f\nld: a (1).o: multiple definition of `f'\nx: undefined reference to `g'\n";
         assert_eq!(read(Linker::Bfd, errors, true), ["lib(x).a | m.o defines f", "other", "other"]);
-        assert_eq!(read(Linker::Gold, "lib(x).a(m.o)\n          a (1).o (f)\n", false), ["other", "other"]);
+        let map = format!("lib(x).a(m.o)\n{:30}a (1).o (f)\n{:30}a (1).o (g)\n", "", "lib(x).a(n.o)");
+        assert_eq!(read(Linker::Gold, &map, false), ["other"; 3]);
         let log = "lld-link: Reading a (1).o\nlld-link: ICF needed 2\nlld-link: error: no f\n>>> referenced by x: y\n";
         assert_eq!(read(Linker::LldLink, log, true), ["a (1).o | ", "", "other", "other"]);
     }

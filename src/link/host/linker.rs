@@ -309,7 +309,8 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let inquiry =
             inquiry.map(|inquiry| inquiry.with_witnesses(|| selection.map(Selection::witnesses).unwrap_or_default()));
         let question = inquiry.as_ref().map(Inquiry::words).unwrap_or_default();
-        let command = self.command(self.path(), line::with_options_first(&words, &question))?;
+        let mut command = self.command(self.path(), line::with_options_first(&words, &question))?;
+        command.envs(inquiry.as_ref().and_then(Inquiry::language));
         if self.link.options.dry_run {
             return Ok(None);
         }

@@ -118,6 +118,51 @@ fn the_user_sees_what_the_linker_prints_for_them_and_no_more() {
 }
 
 #[test]
+fn a_trace_that_the_user_asks_for_is_the_linkers_own() {
+    let project = project();
+    project.sh("ar rcs libplain.a plain-a.o plain-b.o");
+    for (linker, option) in
+        [("bfd", "-t"), ("bfd", "-t,-t"), ("gold", "--verbose"), ("lld", "--verbose"), ("lld", "-t")]
+    {
+        let link = format!("gcc -fuse-ld={linker} -fno-lto main.o libplain.a -Wl,{option} -o app");
+        assert_eq!(project.sh(&format!("{link} -B$SHIMS")), project.sh(&format!("{link} -B$LLVM")), "{link}");
+    }
+}
+
+/// A file that is missed in the report counts as not loaded, and the device would then take the weak default.
+#[test]
+fn the_report_is_read_whatever_the_files_are_called_and_in_any_language() {
+    let project = Project::with_shims();
+    let default = on_device("int one(void); __attribute__((weak)) int chosen(void) { return 1; }");
+    project.openmp_kernel("kernel", "DEV(10 * one() + chosen())", &default);
+    project.openmp_library_code("override", "int chosen(void) { return 2; }");
+    for (function, value) in [("other", 7), ("one", 1)] {
+        project.openmp_library_code("namesake", &format!("int {function}(void) {{ return {value}; }}"));
+        project.sh("ar qcs libnamesakes.a namesake.o");
+    }
+    project.main_calling(&["kernel"]);
+    let names = ["a (1)  b.o", "w: definition of x.o", "    indented.o"];
+    for (index, linker) in ["bfd", "gold", "lld", "mold"].iter().enumerate() {
+        // GNU ld is slow on the OpenMP runtime, and shares its rules for these names with gold.
+        for name in names.iter().take(if index == 0 { 1 } else { names.len() }) {
+            let link = format!("{OPENMP} -B$SHIMS -fuse-ld={linker} main.o kernel.o '{name}' libnamesakes.a -o app");
+            let outcome = project.ok(&format!("cp override.o '{name}'; LC_ALL=C.UTF-8 LANGUAGE=fr {link}; ./app"));
+            assert_eq!((outcome.stdout.trim(), outcome.stderr.as_str()), ("12", ""), "{link}");
+        }
+    }
+}
+
+#[test]
+fn an_object_that_is_embedded_as_data_is_not_linked() {
+    let project = project();
+    for (linker, format) in [("bfd", "elf64-x86-64"), ("gold", "elf64-x86-64"), ("lld", "elf")] {
+        let data = format!("-Wl,-b,binary,b.o,-b,{format},-z,noexecstack");
+        project.sh(&format!("gcc -B$SHIMS -fuse-ld={linker} main.o a.o plain-b.o {data} recorder.o -o app"));
+        assert_eq!(project.launches(), "k_a in gfx90a", "{linker}");
+    }
+}
+
+#[test]
 fn lld_behind_a_script_keeps_the_entries() {
     let project = project();
     project.write("draft", "#!/bin/sh\nexec $LLVM/ld.lld \"$@\"\n");
