@@ -141,7 +141,7 @@ fn with_edits<'a>(origin: &Origin, file: &'a [u8], edits: &Edits<'a>, arena: &'a
     let mut members = Vec::new();
     for member in Archive::parse(file).and_then(|archive| archive.members()).map_err(|error| error.within(origin))? {
         let content = edits.get(&Some(member.id)).map_or_else(|| member.bytes(origin, arena), |edited| Ok(edited))?;
-        members.push((String::from_utf8_lossy(member.name).into_owned(), content.into()));
+        members.push((member.name, content.into()));
     }
     let mut archive = Vec::new();
     edit::archive::write(&members, Some(file), &mut archive)

@@ -16,16 +16,52 @@ use crate::{
 /// A name and its content.
 pub(crate) type NewMember<'a> = (String, Pieces<'a>);
 
-/// Writes the archive in the dialect of the archive `like`, and by default in GNU's.
-pub(crate) fn write(members: &[NewMember<'_>], like: Option<&[u8]>, out: &mut dyn Write) -> io::Result<()> {
+/// Writes the archive in the dialect of the archive `like`, and by default in GNU's. The names may be any bytes.
+pub(crate) fn write(
+    members: &[(impl AsRef<[u8]>, Pieces<'_>)],
+    like: Option<&[u8]>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    // The crate takes only UTF-8, and pads a name by its characters where it should count bytes. So a name that is not
+    // ASCII is written as a number of the same length, and put in afterwards.
+    let in_ascii = |(index, name): (usize, &[u8])| match str::from_utf8(name) {
+        Ok(text) if text.is_ascii() => text.to_owned(),
+        _ => {
+            let number = format!("{index:0length$}", length = name.len());
+            number[number.len() - name.len()..].to_owned()
+        }
+    };
+    let names = members.iter().map(|(name, _)| name.as_ref());
+    let stand_ins = names.clone().enumerate().map(in_ascii);
+    let with_stand_ins = stand_ins.zip(members.iter().map(|(_, bytes)| bytes));
+    if names.clone().all(<[u8]>::is_ascii) {
+        return write_with_ascii_names(with_stand_ins, like, out);
+    }
+
+    let mut archive = Vec::new();
+    write_with_ascii_names(with_stand_ins, like, &mut archive)?;
+    let written = ArchiveFile::parse(&*archive).map_err(io::Error::other)?;
+    let place_of_name = |member: archive::ArchiveMember<'_>| member.name().as_ptr().addr() - archive.as_ptr().addr();
+    let places = written.members().map(|member| member.map(place_of_name));
+    let places: Vec<usize> = places.collect::<Result<_, _>>().map_err(io::Error::other)?;
+    for (place, name) in places.into_iter().zip(names).filter(|(_, name)| !name.is_ascii()) {
+        archive[place..][..name.len()].copy_from_slice(name);
+    }
+    out.write_all(&archive)
+}
+
+fn write_with_ascii_names<'m, 'a: 'm>(
+    members: impl Iterator<Item = (String, &'m Pieces<'a>)>,
+    like: Option<&[u8]>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
     let kind = match like.and_then(|bytes| ArchiveFile::parse(bytes).ok()).map(|archive| archive.kind()) {
         Some(archive::ArchiveKind::Bsd | archive::ArchiveKind::Bsd64) => ArchiveKind::Darwin,
         Some(archive::ArchiveKind::Coff) => ArchiveKind::Coff,
         _ => ArchiveKind::Gnu,
     };
-    let members: Vec<_> =
-        members.iter().map(|(name, bytes)| NewArchiveMember::new(bytes.joined(), &READER, name.clone())).collect();
+    let members: Vec<_> = members.map(|(name, bytes)| NewArchiveMember::new(bytes.joined(), &READER, name)).collect();
     ar_archive_writer::write_archive_to_stream(&mut Counted { out, position: 0 }, &members, kind, false, None)
 }
 
@@ -70,5 +106,26 @@ impl Write for Counted<'_> {
 impl Seek for Counted<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         if to == SeekFrom::Current(0) { Ok(self.position) } else { Err(io::ErrorKind::Unsupported.into()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_any_bytes_are_read_back() {
+        let names: [&[u8]; 5] = [
+            "ü.o".as_bytes(),
+            b"plain.o",
+            b"\xfe",
+            "a-long-name-with-ü.o".as_bytes(),
+            "a-long-name-with-ö.o".as_bytes(),
+        ];
+        let mut archive = Vec::new();
+        write(&names.map(|name| (name, Pieces::from(name))), None, &mut archive).unwrap();
+        let members: Vec<_> = ArchiveFile::parse(&*archive).unwrap().members().map(Result::unwrap).collect();
+        assert_eq!(members.iter().map(|member| member.name()).collect::<Vec<_>>(), names);
+        assert_eq!(members.iter().map(|member| member.data(&*archive).unwrap()).collect::<Vec<_>>(), names);
     }
 }
