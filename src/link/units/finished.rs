@@ -3,6 +3,7 @@
 use super::{
     Program,
     prelinked::{self, Prelinked, Tool},
+    regions,
     unit::{DeviceCode, Unit, is_named},
 };
 use crate::{
@@ -163,6 +164,9 @@ fn leave_to_registrar<'a>(
         );
     }
     check::entries::check(units, kind, &offers, &[], Some(BEHIND_LLVM), &mut findings);
+    if kind == OffloadKind::OpenMp {
+        regions::refuse_namesakes(units, BEHIND_LLVM, &mut findings);
+    }
     let all: Vec<&Unit<'a>> = units.iter().collect();
     for Offer { target, .. } in &offers {
         findings

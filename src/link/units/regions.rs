@@ -17,7 +17,7 @@ use super::{
     unit::{Source, Unit},
 };
 use crate::{
-    base::{Arena, Diagnostic, OffloadKind},
+    base::{Arena, Diagnostic, OffloadKind, text},
     format::{
         host::read::{FileKind, identify},
         payload::names::{self, REGION_PREFIX},
@@ -39,47 +39,77 @@ struct Stem<'a> {
     id: std::ops::RangeInclusive<usize>,
 }
 
+/// The names that one unit must change.
+struct Renaming<'a> {
+    /// The unit's place in the list.
+    index: usize,
+    stems: Vec<Stem<'a>>,
+    /// The place of an earlier unit that has one of the names, and that name.
+    clash: Option<(usize, &'a [u8])>,
+}
+
 /// Renames the regions that must not share their kernel with an earlier unit's. With `all`, it renames every such region,
 /// because the output will meet other objects in a link that fatlink may not see.
 pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], all: bool, arena: &'a Arena) -> Findings {
     let mut findings = Findings::default();
+    let mut new_stems: HashSet<Vec<u8>> = HashSet::default();
+    for Renaming { index, stems, clash } in renamings(units, all, &mut findings) {
+        match (renamed(&units[index], &stems, &mut new_stems, arena), clash) {
+            (Some(renamed), _) => units[index] = renamed,
+            (None, Some((owner, name))) => findings.errors.push(
+                same_name(&units[owner], &units[index], name)
+                    .note(format!("the names in {} could not be changed", units[index].origin))
+                    .help("give the function another name in each, or compile a copy of its file"),
+            ),
+            (None, None) => {}
+        }
+    }
+    findings
+}
+
+/// Refuses the regions that another tool's device link has given one kernel, when it is too late to rename them.
+pub(super) fn refuse_namesakes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
+    for Renaming { index, clash, .. } in renamings(units, false, findings) {
+        if let Some((owner, name)) = clash {
+            findings.errors.push(same_name(&units[owner], &units[index], name).help(cure));
+        }
+    }
+}
+
+/// The units that need new IDs. One that has the same private name twice is beyond that help, and goes to `findings`.
+fn renamings<'a>(units: &[Unit<'a>], all: bool, findings: &mut Findings) -> Vec<Renaming<'a>> {
     let mut uses: HashMap<&[u8], usize> = HashMap::default();
     for entry in units.iter().flat_map(|unit| unit.entries_of(OffloadKind::OpenMp)) {
         *uses.entry(entry.name).or_default() += 1;
     }
     let mut owners: HashMap<&[u8], usize> = HashMap::default();
-    let mut new_stems: HashSet<Vec<u8>> = HashSet::default();
-    for index in (0..units.len()).filter(|&index| units[index].id.source == Source::Host).collect::<Vec<_>>() {
-        let unit = &units[index];
+    let mut renamings = Vec::new();
+    for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.id.source == Source::Host) {
         let mut stems: Vec<Stem<'a>> = Vec::new();
         let mut clash = None;
+        let mut own_names: HashSet<&[u8]> = HashSet::default();
         for entry in unit.entries_of(OffloadKind::OpenMp).filter(|entry| all || uses[entry.name] > 1) {
+            // The first entry of a name serves all later ones, even if only those are private.
+            let earlier = owners.get(entry.name).copied();
+            owners.entry(entry.name).or_insert(index);
             let Some(stem) = private_stem(entry.name, unit) else { continue };
-            match owners.get(entry.name).copied() {
-                Some(owner) if owner == index => findings.errors.push(merged(unit, entry.name)),
+            match earlier {
+                _ if !own_names.insert(entry.name) => findings.errors.push(merged(unit, entry.name)),
                 // The same object twice is the host linker's to report.
                 Some(owner) if units[owner].bytes == unit.bytes => continue,
                 Some(owner) => clash = clash.or(Some((owner, entry.name))),
-                None if all => _ = owners.insert(entry.name, index),
-                None => {
-                    owners.insert(entry.name, index);
-                    continue;
-                }
+                None if all => {}
+                None => continue,
             }
             if !stems.contains(&stem) {
                 stems.push(stem);
             }
         }
-        if stems.is_empty() || unit.code.is_empty() {
-            continue;
-        }
-        match (renamed(unit, &stems, &mut new_stems, arena), clash) {
-            (Some(renamed), _) => units[index] = renamed,
-            (None, Some((owner, name))) => findings.errors.push(inseparable(&units[owner], unit, name)),
-            (None, None) => {}
+        if !stems.is_empty() && !unit.code.is_empty() {
+            renamings.push(Renaming { index, stems, clash });
         }
     }
-    findings
+    renamings
 }
 
 /// The weak host symbols that must not be shared with another library or program, whose images have other kernels.
@@ -126,7 +156,17 @@ fn private_stem<'a>(name: &'a [u8], unit: &Unit<'_>) -> Option<Stem<'a>> {
 /// length, an anonymous namespace, or an unnamed type such as a lambda's. A wrong yes costs only a copy of the kernel.
 fn may_have_internal_linkage(mangled: &str) -> bool {
     let has_static = mangled.as_bytes().windows(2).any(|pair| pair[0] == b'L' && pair[1].is_ascii_digit());
-    has_static || mangled.contains("_GLOBAL__N_") || mangled.contains("$_")
+    has_static || mangled.contains("_GLOBAL__N_") || mangled.contains("$_") || may_be_free_operator(mangled)
+}
+
+/// A static operator has no `L`, so every operator that need not be a member may be one.
+fn may_be_free_operator(mangled: &str) -> bool {
+    const ONLY_MEMBERS: [&str; 3] = ["()", "[]", "=("];
+    let name = text::demangle(mangled.as_bytes());
+    name.split("operator").skip(1).any(|symbol| {
+        let is_part_of_a_word = symbol.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+        !is_part_of_a_word && !ONLY_MEMBERS.iter().any(|member| symbol.starts_with(member))
+    })
 }
 
 /// The unit with new IDs in these stems, if reading it again shows that every entry still has its kernel.
@@ -170,11 +210,10 @@ fn with_new_id(stem: &Stem<'_>, seed: &blake3::Hasher) -> Vec<u8> {
     text
 }
 
-fn inseparable(first: &Unit<'_>, second: &Unit<'_>, name: &[u8]) -> Diagnostic {
+fn same_name(first: &Unit<'_>, second: &Unit<'_>, name: &[u8]) -> Diagnostic {
     let (first, second) = (&first.origin, &second.origin);
     Diagnostic::new(format!("{first} and {second} each have their own {}, under one name", names::readable(name)))
-        .note(format!("both would run the kernel of {first}, and the names in {second} could not be changed"))
-        .help("give the function another name in each, or compile a copy of its file")
+        .note(format!("both would run the kernel of {first}"))
 }
 
 fn merged(unit: &Unit<'_>, name: &[u8]) -> Diagnostic {

@@ -29,7 +29,8 @@ fn prints(project: &Project, inputs: &str) -> String {
 #[test]
 fn each_runs_its_own_kernel_from_objects_and_libraries() {
     let project = project("c", "-g");
-    let before = project.sh("ar rcs libfull.a two.o three.o; ar rcsT libthin.a two.o three.o; cksum *.o *.a");
+    let before =
+        project.sh("cp two.o twö.o; ar rcs libfull.a twö.o three.o; ar rcsT libthin.a two.o three.o; cksum *.o *.a");
     for inputs in ["two.o three.o -fuse-ld=mold", "-L. -lfull -fuse-ld=bfd", "libthin.a -fuse-ld=lld"] {
         assert_eq!(prints(&project, &format!("one.o {inputs}")), VALUES, "{inputs}");
     }
@@ -53,6 +54,27 @@ fn merging_keeps_them_apart_or_is_refused() {
     project.sh("$FATLINK link -- -r one.o two.o -o first.o; $FATLINK link -- -r three.o -o second.o");
     assert_eq!(prints(&project, "first.o second.o"), VALUES);
     let message =
-        project.fails(&format!("ld -r one.o two.o -o merged.o; {OPENMP} -B$SHIMS main.o merged.o three.o -o app"));
+        project.fails(&format!("ld -r one.o two.o -o merged.o; {OPENMP} -B$SHIMS main.o three.o merged.o -o app"));
     assert_mentions(&message, &["merged.o", "under one name"]);
+}
+
+#[test]
+fn a_static_operator_and_a_strong_override_run_their_own() {
+    let project = Project::with_shims();
+    let body = "{\n  int r = 0;\n#pragma omp target map(from: r)\n  r = DEV(VALUE);\n  return r;\n}\n";
+    let source = format!(
+        "struct A {{}};\nstatic int operator-(A) {body}LINKAGE int chosen() {body}extern \"C\" int NAME() {{ return 10 * -A() + chosen(); }}"
+    );
+    project.openmp("both.cpp", &source, "-DVALUE=1 -DNAME=one '-DLINKAGE=[[gnu::weak]]' -o one.o");
+    project.openmp("both.cpp", &source, "-DVALUE=2 -DNAME=two -DLINKAGE= -o two.o");
+    project.main_calling(&["one", "two"]);
+    assert_eq!(prints(&project, "one.o two.o -fuse-ld=lld"), "12 22");
+}
+
+#[test]
+fn they_are_refused_if_llvms_wrapper_has_linked_them() {
+    let project = project("c", "");
+    // LLVM's wrapper leaves its temporary files behind when the host link fails.
+    let link = format!("TMPDIR=$PWD {OPENMP} --ld-path=$SHIMS/ld.fatlink main.o one.o two.o three.o -o app");
+    assert_mentions(&project.fails(&link), &["one.o and two.o", "under one name", "add -B"]);
 }
