@@ -7,7 +7,7 @@ use super::{
     check::{self, Findings},
     device::{self, Linked},
     driver,
-    members::Sources,
+    members::{Member, Sources},
     plan, targets,
     units::{self, unit::Unit},
 };
@@ -27,6 +27,8 @@ pub(super) struct Middle<'m, 'a> {
     pub(super) host: Option<&'m Host<'a>>,
     /// The shared libraries that fatlink adds to the host's line.
     pub(super) runtimes: &'m [PathBuf],
+    /// The shared libraries on the host's line that keep any images of their own.
+    pub(super) shared_libraries: &'m [PathBuf],
     pub(super) commands: Commands<'m>,
     /// The name under which the cache remembers what this link was made from.
     pub(super) record_name: PathBuf,
@@ -100,8 +102,13 @@ impl<'a> Middle<'_, 'a> {
             check::results(&plans, &images, llvm, log)?;
             check::images(&linked.images, units, if is_given { &wishes.named } else { &[] }, log)?;
         }
-        if let Some(host) = host.filter(|_| !options.no_check) {
-            linked.second_copies = check::variables::in_shared_libraries(&plans, host, arena);
+        if !options.no_check {
+            // HIP's old driver links the device code of every member, whether or not the host loads it.
+            let is_loaded = |member: &Member<'_, 'a>| {
+                member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
+            };
+            linked.second_copies =
+                check::variables::in_shared_libraries(&plans, self.shared_libraries, &is_loaded, arena);
         }
         Ok(linked)
     }

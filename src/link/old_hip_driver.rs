@@ -8,7 +8,7 @@ use std::{ffi::OsString, path::PathBuf};
 use foldhash::HashMap;
 
 use super::{
-    Log, Options,
+    Log, Options, check,
     middle::{Commands, Middle},
     reproduce, trace,
     units::{
@@ -97,6 +97,9 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         unit.id = UnitId { source: Source::Host, index };
     }
 
+    let is_shared = |path: &PathBuf| arena.map(path).is_ok_and(|bytes| identify(bytes) == FileKind::SharedLibrary);
+    let shared_libraries: Vec<PathBuf> = users_files.into_iter().filter(is_shared).collect();
+
     let scratch = &options.scratch(&output)?;
     let middle = Middle {
         options,
@@ -105,6 +108,7 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         units: &units,
         host: None,
         runtimes: &[],
+        shared_libraries: &shared_libraries,
         commands: Commands::Given(&call.target, line.words()),
         // The driver links one GPU after another into one output.
         record_name: output.with_added_extension(call.target.to_string()),
@@ -113,6 +117,7 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         log,
     };
     let linked = middle.run()?;
+    log.report(check::variables::in_any_library(&linked.second_copies))?;
     files::write_atomically(&line.output(), |out| out.write_all(linked.images[0].1)).map(|()| true)
 }
 

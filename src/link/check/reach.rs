@@ -1,11 +1,13 @@
 //! The variables that the code of one device link can use.
 
+use std::cell::LazyCell;
+
 use foldhash::HashSet;
 
 use crate::{
     base::{OffloadKind, Prevailing},
     format::payload::{self, Access, SymbolNode},
-    link::members::Member,
+    link::{members::Member, nvcc},
 };
 
 /// A function or variable: the index of its member, and its own there.
@@ -21,6 +23,15 @@ pub(super) struct Reach<'r, 'a> {
 impl<'r, 'a> Reach<'r, 'a> {
     /// This reads all the code, so it is for links in which something looks suspicious.
     pub(super) fn of(members: &'r [Member<'r, 'a>], kind: OffloadKind) -> Self {
+        Self::from_roots(members, kind, |member| member.pulled.is_none())
+    }
+
+    /// The same if the host loads only the members for which `is_loaded` holds.
+    pub(super) fn from_roots(
+        members: &'r [Member<'r, 'a>],
+        kind: OffloadKind,
+        is_loaded: impl Fn(&Member<'r, 'a>) -> bool,
+    ) -> Self {
         let graph = |member: &Member<'r, 'a>| {
             payload::symbol_graph(member.code.image.bytes, &member.unit.likely_symbols(member.code).unwrap_or_default())
         };
@@ -36,7 +47,7 @@ impl<'r, 'a> Reach<'r, 'a> {
                 }
                 let is_variable = !node.is_local && node.access != Access::None;
                 let by_constructor = member.unit.registers_itself() && (node.is_kernel || is_variable);
-                if member.pulled.is_none() && (by_constructor || registered.contains(node.name)) {
+                if is_loaded(member) && (by_constructor || registered.contains(node.name)) {
                     pending.push((index, place));
                 }
             }
@@ -67,7 +78,18 @@ impl<'r, 'a> Reach<'r, 'a> {
             Access::ByHost => unit.lets_host_write(node.name),
             Access::ByDevice => true,
         };
-        self.nodes_of(member).filter(is_writable).map(|node| node.name).filter(|name| !is_toolchains(name))
+        let constants = LazyCell::new(|| nvcc::Constants::of(unit));
+        let is_the_users = move |name: &&[u8]| !is_toolchains(name) && !unit.is_cuda_device_runtime();
+        let names = self.nodes_of(member).filter(is_writable).map(|node| node.name);
+        names.filter(is_the_users).filter(move |name| !constants.contains(name))
+    }
+
+    /// The names that the link's code in this member uses, and that no member defines.
+    pub(super) fn undefined(&self, member: usize) -> impl Iterator<Item = &'a [u8]> {
+        let nodes = self.graphs[member].iter().enumerate();
+        let used =
+            nodes.filter(move |&(place, node)| node.strength.is_none() && self.reached.contains(&(member, place)));
+        used.map(|(_, node)| node.name)
     }
 
     fn nodes_of(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {

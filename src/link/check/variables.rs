@@ -16,7 +16,6 @@ use crate::{
         payload::names,
     },
     link::{
-        Host,
         members::Member,
         plan::Plan,
         units::unit::{Source, Unit},
@@ -84,9 +83,12 @@ struct LibraryWithImages<'a> {
 
 /// The variables that the host has once, in a shared library or shared with it, and the device twice. A library that keeps
 /// its copy of an object to itself has its own variables on the host as well, and is left alone.
-pub(in crate::link) fn in_shared_libraries<'a>(
-    plans: &[Plan<'_, 'a>],
-    host: &Host<'a>,
+///
+/// `is_loaded` tells the members whose kernels and variables the program registers.
+pub(in crate::link) fn in_shared_libraries<'p, 'a>(
+    plans: &'p [Plan<'p, 'a>],
+    libraries: &[PathBuf],
+    is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
     arena: &'a Arena,
 ) -> Vec<SecondCopy> {
     let with_images = |path: PathBuf| {
@@ -95,13 +97,21 @@ pub(in crate::link) fn in_shared_libraries<'a>(
         let exports = read::symbols(bytes).ok()?.into_iter().filter(Symbol::is_defined).map(|symbol| symbol.name);
         Some(LibraryWithImages { path, bytes, exports: exports.collect() })
     };
-    let paths = host.selection.inputs.shared_libraries().into_iter().filter(|path| !host.nvcc.has_taken_over(path));
-    let libraries: Vec<LibraryWithImages<'a>> = paths.filter_map(with_images).collect();
+    let libraries: Vec<LibraryWithImages<'a>> = libraries.iter().cloned().filter_map(with_images).collect();
     let second_copy = |library: &LibraryWithImages<'a>| {
-        let (member, variable) = plans.iter().find_map(|plan| library.variable_of(plan))?;
-        Some(SecondCopy { library_names: library.names(arena), finding: library.finding(member, variable) })
+        let copied = plans.iter().find_map(|plan| library.variable_of(plan, is_loaded));
+        let finding = match copied {
+            Some((member, variable)) => library.finding(member, variable),
+            None => plans.iter().find_map(|plan| library.host_copy_used_by(plan, arena))?,
+        };
+        Some(SecondCopy { library_names: library.names(arena), finding })
     };
     libraries.iter().filter_map(second_copy).collect()
+}
+
+/// All the second copies, where it is not known which libraries the program will load.
+pub(in crate::link) fn in_any_library(copies: &[SecondCopy]) -> Findings {
+    Findings { errors: copies.iter().map(|copy| copy.finding.clone()).collect(), warnings: Vec::new() }
 }
 
 /// The second copies in those libraries that the linked file loads. A linker may drop a library that is not needed.
@@ -121,9 +131,13 @@ pub(in crate::link) fn in_loaded_libraries(copies: &[SecondCopy], output: &Path)
 
 impl<'a> LibraryWithImages<'a> {
     /// A writable variable of the plan's image that this library has too.
-    fn variable_of<'p>(&self, plan: &'p Plan<'p, 'a>) -> Option<(&'p Member<'p, 'a>, &'a [u8])> {
+    fn variable_of<'p>(
+        &self,
+        plan: &'p Plan<'p, 'a>,
+        is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
+    ) -> Option<(&'p Member<'p, 'a>, &'a [u8])> {
         let (members, kind) = (&plan.members.linked, plan.command.variant.kind);
-        let reach = LazyCell::new(|| Reach::of(members, kind));
+        let reach = LazyCell::new(|| Reach::from_roots(members, kind, is_loaded));
         members.iter().enumerate().find_map(|(index, member)| {
             let has_whole_unit = self.has_copy_of(member);
             let shared: HashSet<&[u8]> =
@@ -134,6 +148,41 @@ impl<'a> LibraryWithImages<'a> {
             let variable = reach.writable_variables(index).find(|name| has_whole_unit || shared.contains(name))?;
             Some((member, variable))
         })
+    }
+
+    /// The CPU device can use a library's symbols, but those are the host's. For a writable `declare target` variable, the
+    /// library's own kernels use the copy in its image.
+    fn host_copy_used_by(&self, plan: &Plan<'_, 'a>, arena: &'a Arena) -> Option<Diagnostic> {
+        let members = &plan.members.linked;
+        let imports = |member: &Member<'_, 'a>| {
+            member.symbols.iter().any(|symbol| !symbol.is_defined() && self.exports.contains(symbol.name))
+        };
+        if !plan.command.is_in_process || !members.iter().any(imports) {
+            return None;
+        }
+        let entries = read::entries(self.bytes, arena).ok()?;
+        let in_images: HashSet<&[u8]> =
+            entries.iter().filter(|entry| entry.kind == Some(OffloadKind::OpenMp)).map(|entry| entry.name).collect();
+        let writable = read::variables(self.bytes).into_iter().filter(|variable| !variable.is_constant);
+        let copied: HashSet<&[u8]> =
+            writable.map(|variable| variable.name).filter(|name| in_images.contains(name)).collect();
+        let reach = LazyCell::new(|| Reach::of(members, plan.command.variant.kind));
+        let (member, variable) = members.iter().enumerate().find_map(|(index, member)| {
+            member.symbols.iter().find(|symbol| !symbol.is_defined() && copied.contains(symbol.name))?;
+            Some((member, reach.undefined(index).find(|name| copied.contains(name))?))
+        })?;
+
+        let library = self.path.display();
+        let message = format!(
+            "the program's kernels for {} would use the host's `{}`, and not the device's copy in {library}",
+            plan.command.variant,
+            names::readable(variable)
+        );
+        let finding = Diagnostic::new(message)
+            .within(&member.unit.origin)
+            .note("device code cannot reach into the image of a shared library")
+            .help("link that library statically, or declare the variable with `declare target link` and map it");
+        Some(finding)
     }
 
     /// Whether the library was linked from the member's object, and exports that object's symbols.
@@ -164,7 +213,8 @@ impl<'a> LibraryWithImages<'a> {
         let finding = Diagnostic::new(message)
             .within(&member.unit.origin)
             .note(format!("{library} has had a device link of its own with this object, so neither would see what the other writes"))
-            .help("link this object's library only statically, so that all the device code that uses it is in one image");
+            .help("link this object's library only statically, so that all the device code that uses it is in one image")
+            .help("if each is meant to have its own, let the shared library hide the object's symbols, as -Wl,--exclude-libs,ALL does");
         match member.unit.nvcc_modules().next() {
             Some(_) => finding.help("or link the shared library with no device link (without -B DIR, or with CUDA_RESOLVE_DEVICE_SYMBOLS off in CMake)"),
             None => finding,

@@ -7,6 +7,8 @@ mod output;
 mod runtime;
 mod substitutes;
 
+use std::path::PathBuf;
+
 pub(crate) use self::linker::NESTED;
 pub(super) use self::{
     linker::{HostLinker, Verdict},
@@ -29,6 +31,15 @@ pub(super) enum Forecast<'a> {
 pub(super) struct Host<'a> {
     pub(super) selection: Selection<'a>,
     pub(super) nvcc: nvcc::Modules<'a>,
+}
+
+impl Host<'_> {
+    /// The shared libraries on the line, but for those whose device code is linked into the program's images.
+    pub(super) fn independent_libraries(&self) -> Vec<PathBuf> {
+        let mut libraries = self.selection.inputs.shared_libraries();
+        libraries.retain(|path| !self.nvcc.has_taken_over(path));
+        libraries
+    }
 }
 
 impl<'a> Forecast<'a> {

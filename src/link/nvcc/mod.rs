@@ -21,7 +21,7 @@ use self::shared::SharedModules;
 pub(super) use self::{
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
-    unit::{constructor, first_linked_by},
+    unit::{Constants, constructor, first_linked_by},
 };
 use crate::{
     base::{Arena, Symbol},

@@ -60,7 +60,7 @@ impl<'a> Nvlink<'a> {
         let is_asked = options.any(|option| nvcc::asks_for_lto(&option.spelled()));
         let is_lto = is_asked || members.iter().any(|member| needs_lto(member, command));
         if is_lto {
-            members.retain(|member| !nvcc::is_device_runtime(member.unit.origin.path()));
+            members.retain(|member| !member.unit.is_cuda_device_runtime());
         }
         let droppable = droppable(members, sources, arena);
         let prunes = droppable.is_some();

@@ -5,7 +5,13 @@ use foldhash::HashSet;
 use super::{modules_in, modules_linked_by};
 use crate::{
     base::{Result, Symbol, Target},
-    format::host::nvcc::{self, DESCRIPTOR, REGISTER_MODULE},
+    format::{
+        host::{
+            nvcc::{self, DESCRIPTOR, REGISTER_MODULE},
+            read,
+        },
+        payload::names,
+    },
     link::units::unit::{Constructor, DeviceCode, Unit, is_named},
 };
 
@@ -24,8 +30,33 @@ pub(in crate::link) fn constructor<'a>(host_symbols: &[Symbol<'a>]) -> Option<Co
 /// The first of the user's units whose device link is the object with these symbols, as `nvcc -dlink` writes it.
 pub(in crate::link) fn first_linked_by<'u, 'a>(symbols: &[Symbol<'_>], units: &'u [Unit<'a>]) -> Option<&'u Unit<'a>> {
     let linked: HashSet<&[u8]> = modules_linked_by(symbols).collect();
-    let mut own = units.iter().filter(|unit| !linked.is_empty() && !nvcc::is_device_runtime(unit.origin.path()));
+    let mut own = units.iter().filter(|unit| !linked.is_empty() && !unit.is_cuda_device_runtime());
     own.find(|unit| modules_in(&unit.host_symbols).any(|id| linked.contains(id)))
+}
+
+/// The variables of a unit from nvcc that are `const`. A cubin does not show that, but each variable's shadow on the host does.
+pub(in crate::link) struct Constants(HashSet<String>);
+
+impl Constants {
+    pub(in crate::link) fn of(unit: &Unit<'_>) -> Self {
+        let shadows = if unit.is_from_nvcc() { read::variables(unit.bytes) } else { Vec::new() };
+        let (constant, writable): (Vec<_>, Vec<_>) = shadows.iter().partition(|shadow| shadow.is_constant);
+        let mut names: HashSet<String> = constant.iter().map(|shadow| name_in_source(shadow.name)).collect();
+        // An object that `ld -r` has merged may have several static variables of one name.
+        for shadow in writable {
+            names.remove(&name_in_source(shadow.name));
+        }
+        Self(names)
+    }
+
+    pub(in crate::link) fn contains(&self, device_symbol: &[u8]) -> bool {
+        self.0.contains(&name_in_source(device_symbol))
+    }
+}
+
+/// The two sides spell the symbol of a static variable differently.
+fn name_in_source(symbol: &[u8]) -> String {
+    names::without_build_namespaces(&names::readable(symbol))
 }
 
 impl<'a> Unit<'a> {
@@ -37,6 +68,11 @@ impl<'a> Unit<'a> {
 
     pub(super) fn is_from_nvcc(&self) -> bool {
         self.nvcc_modules().next().is_some()
+    }
+
+    /// Whether it is CUDA's device runtime, of which every image has a copy that keeps its own state.
+    pub(in crate::link) fn is_cuda_device_runtime(&self) -> bool {
+        nvcc::is_device_runtime(self.origin.path())
     }
 
     /// The option of its own compiler that adds a target.

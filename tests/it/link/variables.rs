@@ -46,3 +46,69 @@ fn a_program_and_its_shared_library_do_not_each_get_one() {
     ));
     assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
 }
+
+#[test]
+fn the_old_drivers_line_is_checked_too() {
+    let project = Project::recording(&["a", "b"]);
+    project.write("count.hip", launcher("unused", "++count", "__device__ int count;"));
+    project.write("a.hip", launcher("a", "VALUE", "extern __device__ int count;"));
+    project.write("b.hip", launcher("b", "++count", "extern __device__ int count;"));
+    let compile = format!("{} --offload-arch=gfx90a -c", HIP.replace("--offload-new", "--no-offload-new"));
+    let driver = "clang++-22 -B$SHIMS -fgpu-rdc --hip-link -no-hip-rt --offload-arch=gfx90a";
+    project.sh(&format!(
+        "{compile} count.hip b.hip; ar rcs libcount.a count.o; {driver} -shared b.o count.o -o libb.so
+         gcc -shared recorder.o -o librecorder.so"
+    ));
+    let build = |value: &str| {
+        format!("{compile} -DVALUE={value} a.hip; {driver} main.o a.o ./libb.so libcount.a ./librecorder.so -o app")
+    };
+    assert_mentions(&project.fails(&build("count")), &["libcount.a(count.o)", "own copy of `count`", "libb.so"]);
+    // The driver links the member's device code even now, but only the library's kernels use the variable.
+    project.sh(&build("1"));
+    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+}
+
+#[test]
+fn nvccs_constants_and_device_runtime_may_be_in_both() {
+    let project = Project::recording(&["a", "b"]);
+    let declarations = "__device__ int look_up(int); static __global__ void child() {}";
+    for name in ["a", "b"] {
+        project.write(&format!("{name}.cu"), launcher(name, "(child<<<1, 1>>>(), look_up(*p))", declarations));
+    }
+    let tables = r#"__device__ CONST int primes[] = {2, 3, 5, 7};
+        namespace tables { __constant__ const int squares[] = {0, 1, 4, 9}; }
+        __device__ const char *const words[] = {"zero", "one"};
+        __device__ int look_up(int i) { return primes[i] + tables::squares[i] + *words[i]; }"#;
+    project.write("tables.cu", tables);
+    let nvcc = "$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -Xcompiler -fPIC -dc";
+    project.sh(&format!("{nvcc} a.cu b.cu"));
+    let build = |qualifier: &str, options: &str| {
+        let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib";
+        format!(
+            "{nvcc} -DCONST={qualifier} tables.cu; ar rcs libtables.a tables.o
+             {link} -shared b.o libtables.a -lcudadevrt -lcudart {options} -o libb.so
+             {link} main.o a.o ./libb.so libtables.a -lcudadevrt -lcudart -o app"
+        )
+    };
+    project.sh(&build("const", ""));
+    assert_mentions(
+        &project.fails(&build("", "")),
+        &["libtables.a(tables.o)", "own copy of `primes`", "--exclude-libs"],
+    );
+    project.sh(&build("", "-Wl,--exclude-libs,ALL"));
+}
+
+#[test]
+fn the_cpu_device_does_not_take_a_librarys_host_copy() {
+    let project = Project::with_shims();
+    project.main_calling(&["set", "get"]);
+    let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
+    let build = |definition: &str, new_value: &str, declaration: &str| {
+        project.openmp_kernel("set", new_value, &on_device(definition));
+        project.openmp_kernel("get", "DEV(value)", &on_device(declaration));
+        format!("{link} -shared set.o -o libset.so; {link} main.o get.o ./libset.so -o app; ./app")
+    };
+    let message = project.fails(&build("int value = 1;", "value = 5", "extern int value;"));
+    assert_mentions(&message, &["get.o", "the host's `value`", "libset.so"]);
+    assert_eq!(project.sh(&build("const int value = 1;", "value", "extern const int value;")), "1 1");
+}

@@ -24,7 +24,7 @@ pub(crate) use self::{
     records::{FatBinaryRecord, Lead, OpenMpRecord, Records, records},
     sections::{DeviceSection, OLD_DRIVER_PREFIX, SectionRole, data_sections, device_sections, sections_named},
     shared::{SharedLibrary, has_soname, is_text_stub, lent_symbols, shared_library},
-    symbols::symbols,
+    symbols::{symbols, variables},
     universal::slice_for,
     unread::{describe_unread, is_debug_file, is_kpack, unread_sections},
 };

@@ -1,7 +1,7 @@
 //! The global symbols of a host file.
 
 use object::{
-    BinaryFormat, File, Object, ObjectKind, ObjectSymbol, SymbolIndex, SymbolKind,
+    BinaryFormat, File, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex, SymbolKind,
     coff::{CoffFile, CoffHeader, ImportType, Symbol as _},
 };
 
@@ -77,4 +77,26 @@ fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, names: &mut All
     let Some(table) = table else { return Ok(Vec::new()) };
     let name = |(pointer, _)| Ok(definition(names.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
     table.name_iter().map(name).collect()
+}
+
+/// A variable that a native file defines, be its symbol global or local.
+pub(crate) struct HostVariable<'a> {
+    pub(crate) name: &'a [u8],
+    /// Whether it lies among the data that is read-only once the loader has relocated it.
+    pub(crate) is_constant: bool,
+}
+
+/// The variables of a native file. There are none for a file that cannot be read, or for bitcode.
+pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
+    let Ok(file) = File::parse(bytes) else { return Vec::new() };
+    let mut names = Allowance::new(bytes.len(), "object file");
+    let symbols = file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data);
+    let variables = symbols.filter_map(|symbol| {
+        let section = file.section_by_index(symbol.section_index()?).ok()?;
+        let is_relocated_only = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
+        let is_read_only = matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
+        let name = names.count(symbol.name_bytes().ok()?).ok()?;
+        Some(HostVariable { name, is_constant: is_read_only || is_relocated_only })
+    });
+    variables.collect()
 }
