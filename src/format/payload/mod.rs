@@ -19,7 +19,7 @@ pub(crate) use self::{
     elf::Overhead,
     interface::Interface,
     ptx::{symbols as ptx_symbols, version as ptx_version},
-    references::{Access, SymbolNode, symbol_graph},
+    references::{Access, SymbolNode, strength_of, symbol_graph},
 };
 use super::{bitcode::Bitcode, host};
 use crate::base::{

@@ -69,7 +69,8 @@ fn of_bitcode(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     Some(nodes.collect())
 }
 
-fn strength_of(global: &Global<'_>) -> Option<Strength> {
+/// How firmly a global of bitcode holds its name, or `None` if it is no definition for a linker.
+pub(crate) fn strength_of(global: &Global<'_>) -> Option<Strength> {
     match global.linkage {
         _ if global.is_declaration => None,
         Linkage::AvailableExternally => None,

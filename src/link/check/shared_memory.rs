@@ -6,9 +6,9 @@ use foldhash::HashSet;
 
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, ErrorKind, Prevailing, Result, Strength, text},
+    base::{Diagnostic, Error, ErrorKind, Prevailing, Result, text},
     format::{
-        bitcode::{Global, Graph, Kind, Linkage},
+        bitcode::{Global, Graph, Kind},
         host::read,
         payload,
     },
@@ -119,8 +119,7 @@ pub(super) fn behind_pointers(
     let mut definitions = Prevailing::default();
     for &(member, index) in &all {
         let global = &graphs[member].module.globals[index];
-        if !global.is_declaration && !global.linkage.is_local() {
-            let strength = if global.linkage == Linkage::External { Strength::Strong } else { Strength::Weak };
+        if let Some(strength) = payload::strength_of(global).filter(|_| !global.linkage.is_local()) {
             definitions.define(global.name, strength, (member, index));
         }
     }

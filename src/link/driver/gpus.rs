@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 
-use super::{nvcc_value, nvcc_words};
-use crate::{base::Target, link::Options};
+use crate::{
+    base::Target,
+    link::{Options, nvcc},
+};
 
 /// The GPUs of fatlink's own `--offload-arch`, or else those on the line of the compiler driver.
 ///
@@ -19,7 +21,7 @@ pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
         names.extend(options.wrapper.iter().flat_map(|wrapper| wrapper.gpus.clone()));
     }
     if names.is_empty() {
-        names = nvcc_words().as_deref().map(of_nvcc).unwrap_or_default();
+        names = nvcc::named_gpus();
     }
     let gpus: Option<Vec<Target>> = names.iter().map(|name| Target::from_arch(name)).collect();
     gpus.unwrap_or_default()
@@ -47,57 +49,18 @@ fn of_clang(words: &[OsString]) -> Vec<String> {
     names
 }
 
-/// The real GPUs only: nvcc makes no device link for `compute_80`.
-fn of_nvcc(words: &[OsString]) -> Vec<String> {
-    let mut codes = Vec::new();
-    let mut architecture = None;
-    let mut has_own_code_list = false;
-    let mut words = words.iter().map(|word| word.to_string_lossy());
-    while let Some(word) = words.next() {
-        if let Some(value) = nvcc_value(&word, &["-arch", "--gpu-architecture"], &mut words) {
-            architecture = Some(value);
-        } else if let Some(list) = nvcc_value(&word, &["-code", "--gpu-code"], &mut words) {
-            has_own_code_list = true;
-            codes.push(list);
-        } else if let Some(pair) = nvcc_value(&word, &["-gencode", "--generate-code"], &mut words) {
-            codes.extend(pair.split_once("code=").map(|(_, list)| list.to_owned()));
-        }
-    }
-    codes.extend(architecture.filter(|_| !has_own_code_list));
-    let names = codes.iter().flat_map(|list| list.split([',', '[', ']', '"', '\\']));
-    let real = names.filter(|name| !name.is_empty() && !name.starts_with("compute_") && !name.starts_with("arch="));
-    real.map(|name| name.replace("lto_", "sm_")).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(read: fn(&[OsString]) -> Vec<String>, line: &str) -> String {
-        read(&line.split(' ').map(OsString::from).collect::<Vec<_>>()).join(" ")
+    fn read(line: &str) -> String {
+        of_clang(&line.split(' ').map(OsString::from).collect::<Vec<_>>()).join(" ")
     }
 
     #[test]
     fn clang_adds_and_removes_gpus_from_left_to_right() {
-        assert_eq!(
-            read(of_clang, "--offload-arch=gfx90a,gfx942 --no-offload-arch=gfx90a --cuda-gpu-arch=sm_80"),
-            "gfx942 sm_80"
-        );
-        assert_eq!(read(of_clang, "-march=znver3 -Xopenmp-target=amdgcn-amd-amdhsa -march=gfx90a"), "gfx90a");
-        assert_eq!(read(of_clang, "--offload-arch=gfx90a --no-offload-arch=all --offload-arch=amdgcnspirv"), "");
-    }
-
-    #[test]
-    fn nvcc_names_the_gpus_that_it_makes_machine_code_for() {
-        assert_eq!(read(of_nvcc, "-arch sm_70 -arch=sm_80"), "sm_80");
-        assert_eq!(read(of_nvcc, "-arch=compute_80 -code=sm_86,compute_80"), "sm_86");
-        assert_eq!(
-            read(
-                of_nvcc,
-                "--generate-code=arch=compute_90,code=[compute_90,sm_90a] -gencode code=lto_80,arch=compute_80"
-            ),
-            "sm_90a sm_80"
-        );
-        assert_eq!(read(of_nvcc, "-arch=compute_80"), "");
+        assert_eq!(read("--offload-arch=gfx90a,gfx942 --no-offload-arch=gfx90a --cuda-gpu-arch=sm_80"), "gfx942 sm_80");
+        assert_eq!(read("-march=znver3 -Xopenmp-target=amdgcn-amd-amdhsa -march=gfx90a"), "gfx90a");
+        assert_eq!(read("--offload-arch=gfx90a --no-offload-arch=all --offload-arch=amdgcnspirv"), "");
     }
 }

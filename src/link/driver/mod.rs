@@ -104,42 +104,12 @@ pub(super) fn has_our_lld(folder: &Path) -> bool {
     identity::is_fatlink(&folder.join(HIP_LINKER))
 }
 
-/// The arguments of the nvcc whose link this is, with those of its option files and variables. nvcc starts the host
-/// compiler through a shell, and gcc starts the linker through `collect2`.
-pub(super) fn nvcc_words() -> Option<Vec<OsString>> {
-    const MOST_STEPS_FROM_NVCC: usize = 6;
-    let ancestors = std::iter::successors(Process::parent_of_this(), |process| process.parent());
-    let is_nvcc = |process: &Process| process.program().is_some_and(|program| name_of(&program) == "nvcc");
-    let nvcc = ancestors.take(MOST_STEPS_FROM_NVCC).find(is_nvcc)?;
-
-    let variable = |name| Vec::from_iter(env::var(name).unwrap_or_default().split_whitespace().map(OsString::from));
-    let given = [variable("NVCC_PREPEND_FLAGS"), nvcc.arguments(), variable("NVCC_APPEND_FLAGS")].concat();
-    let mut words = Vec::new();
-    let mut given = given.iter().map(|word| word.to_string_lossy());
-    while let Some(word) = given.next() {
-        match nvcc_value(&word, &["--options-file", "-optf"], &mut given) {
-            Some(files) => words.extend(files.split(',').map(|file| format!("@{file}").into())),
-            None => words.push(word.into_owned().into()),
-        }
-    }
-    Some(with_response_files(words))
-}
-
-/// The value of an option of nvcc that has one of these names. It follows `=`, or is the next word.
-fn nvcc_value(word: &str, names: &[&str], rest: &mut impl Iterator<Item = impl ToString>) -> Option<String> {
-    match word.split_once('=') {
-        Some((name, value)) => names.contains(&name).then(|| value.to_owned()),
-        None if names.contains(&word) => rest.next().map(|value| value.to_string()),
-        None => None,
-    }
-}
-
 /// A response file that was a pipe is empty by now, and is left out.
-fn with_response_files(mut words: Vec<OsString>) -> Vec<OsString> {
+pub(super) fn with_response_files(mut words: Vec<OsString>) -> Vec<OsString> {
     words.retain(words::can_reread);
     expand_response_files(&words, Flavor::Gnu).unwrap_or(words)
 }
 
-fn name_of(program: &Path) -> String {
+pub(super) fn name_of(program: &Path) -> String {
     program.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -8,10 +8,12 @@
 //! |---|---|---|
 //! | Host selection | [`Modules`]: those in archives and in shared libraries | `archives.rs`, `shared.rs` |
 //! | Units | | `unit.rs` |
+//! | Targets | | `command_line.rs` |
 //! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
 //! | Check, register | [`LinkedModules`]: those that the images hold | `linked.rs` |
 
 mod archives;
+mod command_line;
 mod linked;
 mod nvlink;
 mod shared;
@@ -19,6 +21,7 @@ mod unit;
 
 use self::shared::SharedModules;
 pub(super) use self::{
+    command_line::named_gpus,
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
     unit::{Constants, constructor, first_linked_by},
