@@ -14,6 +14,7 @@ use super::{
 use crate::{
     backend::{self, Command, Level, Setup, toolchain::Hints, toolchain::Llvm},
     base::{Arena, Result, Target, machine::Machine},
+    format::host::archive::File,
     hostlink::line::LinkLine,
     jobs::exec::Runner,
 };
@@ -27,8 +28,8 @@ pub(super) struct Middle<'m, 'a> {
     pub(super) host: Option<&'m Host<'a>>,
     /// The shared libraries that fatlink adds to the host's line.
     pub(super) runtimes: &'m [PathBuf],
-    /// The shared libraries on the host's line that keep any images of their own.
-    pub(super) shared_libraries: &'m [PathBuf],
+    /// The files on the host's line that may have had a device link of their own.
+    pub(super) linked_apart: &'m [File<'a>],
     pub(super) commands: Commands<'m>,
     /// The name under which the cache remembers what this link was made from.
     pub(super) record_name: PathBuf,
@@ -107,8 +108,7 @@ impl<'a> Middle<'_, 'a> {
             let is_loaded = |member: &Member<'_, 'a>| {
                 member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
             };
-            linked.second_copies =
-                check::variables::in_shared_libraries(&plans, self.shared_libraries, &is_loaded, arena);
+            linked.second_copies = check::variables::in_libraries(&plans, self.linked_apart, &is_loaded, arena);
         }
         Ok(linked)
     }

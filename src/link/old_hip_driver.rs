@@ -19,7 +19,10 @@ use super::{
 use crate::{
     backend::driver::PLACEHOLDER,
     base::{Arena, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE},
-    format::host::read::{FileKind, identify, source_name},
+    format::host::{
+        edit,
+        read::{FileKind, identify, source_name},
+    },
     hostlink::line::{
         Flavor, LinkLine,
         options::{self, Dialect},
@@ -97,8 +100,9 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         unit.id = UnitId { source: Source::Host, index };
     }
 
-    let is_shared = |path: &PathBuf| arena.map(path).is_ok_and(|bytes| identify(bytes) == FileKind::SharedLibrary);
-    let shared_libraries: Vec<PathBuf> = users_files.into_iter().filter(is_shared).collect();
+    let mapped = users_files.iter().filter_map(|path| Some((Origin::file(path), arena.map(path).ok()?)));
+    let is_linked_apart = |bytes| identify(bytes) == FileKind::SharedLibrary || edit::is_sealed(bytes);
+    let linked_apart: Vec<_> = mapped.filter(|(_, bytes)| is_linked_apart(bytes)).collect();
 
     let scratch = &options.scratch(&output)?;
     let middle = Middle {
@@ -108,7 +112,7 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         units: &units,
         host: None,
         runtimes: &[],
-        shared_libraries: &shared_libraries,
+        linked_apart: &linked_apart,
         commands: Commands::Given(&call.target, line.words()),
         // The driver links one GPU after another into one output.
         record_name: output.with_added_extension(call.target.to_string()),

@@ -182,9 +182,9 @@ impl<'l, 'a> Link<'l, 'a> {
 
         // From targets to check
         let runner = &options.runner(self.scratch()?, log.observer)?;
-        let shared_libraries = &host.independent_libraries();
+        let linked_apart = &host.linked_apart(&program, arena);
         let middle = self.middle(&program, runner);
-        let linked = Middle { host: Some(host), runtimes: &runtimes.added, shared_libraries, ..middle }.run()?;
+        let linked = Middle { host: Some(host), runtimes: &runtimes.added, linked_apart, ..middle }.run()?;
         if options.emit_images.is_some() {
             images_only::write(options, &line.output(), &program, &linked)?;
             return Ok(Rest::Nothing(linked.outcome()));
@@ -223,7 +223,7 @@ impl<'l, 'a> Link<'l, 'a> {
             units: &program.units,
             host: None,
             runtimes: &[],
-            shared_libraries: &[],
+            linked_apart: &[],
             commands: Commands::Chosen(&program.machine),
             record_name: self.line.output(),
             runner,

@@ -1,18 +1,18 @@
 //! A variable that can be written must exist once on each GPU. Each image that holds it has a copy of its own, and what is
 //! written to one copy never reaches the other.
 
-use std::{
-    cell::LazyCell,
-    path::{Path, PathBuf},
-};
+use std::{cell::LazyCell, path::Path};
 
 use foldhash::HashSet;
 
 use super::{Findings, reach::Reach};
 use crate::{
-    base::{Arena, Diagnostic, OffloadKind, Symbol},
+    base::{Arena, Diagnostic, OffloadKind, Origin, Symbol},
     format::{
-        host::read::{self, SectionRole},
+        host::{
+            archive::File,
+            read::{self, FileKind, SectionRole},
+        },
         payload::names,
     },
     link::{
@@ -24,7 +24,7 @@ use crate::{
 
 /// A variable of the program's images that a shared library on the line has in its images too.
 pub(in crate::link) struct SecondCopy {
-    /// The names by which a program may ask for the library. There are none if it is not an ELF library.
+    /// The names by which a program may ask for the library. There are none unless it is a shared ELF library.
     library_names: Vec<Vec<u8>>,
     finding: Diagnostic,
 }
@@ -74,9 +74,9 @@ fn variable_in_both<'p, 'a>(one: &Plan<'p, 'a>, other: &Plan<'p, 'a>) -> Option<
     None
 }
 
-/// A shared library with images of its own, and what it exports.
+/// A shared library or the output of a `-r` link that has images of its own, and what it exports.
 struct LibraryWithImages<'a> {
-    path: PathBuf,
+    origin: Origin,
     bytes: &'a [u8],
     exports: HashSet<&'a [u8]>,
 }
@@ -85,17 +85,16 @@ struct LibraryWithImages<'a> {
 /// its copy of an object to itself has its own variables on the host as well, and is left alone.
 ///
 /// `is_loaded` tells the members whose kernels and variables the program registers.
-pub(in crate::link) fn in_shared_libraries<'p, 'a>(
+pub(in crate::link) fn in_libraries<'p, 'a>(
     plans: &'p [Plan<'p, 'a>],
-    libraries: &[PathBuf],
+    libraries: &[File<'a>],
     is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
     arena: &'a Arena,
 ) -> Vec<SecondCopy> {
-    let with_images = |path: PathBuf| {
-        let bytes = arena.map(&path).ok()?;
+    let with_images = |(origin, bytes): File<'a>| {
         read::device_sections(bytes, arena).ok()?.iter().find(|section| section.role == SectionRole::Finished)?;
         let exports = read::symbols(bytes).ok()?.into_iter().filter(Symbol::is_defined).map(|symbol| symbol.name);
-        Some(LibraryWithImages { path, bytes, exports: exports.collect() })
+        Some(LibraryWithImages { origin, bytes, exports: exports.collect() })
     };
     let libraries: Vec<LibraryWithImages<'a>> = libraries.iter().cloned().filter_map(with_images).collect();
     let second_copy = |library: &LibraryWithImages<'a>| {
@@ -172,7 +171,7 @@ impl<'a> LibraryWithImages<'a> {
             Some((member, reach.undefined(index).find(|name| copied.contains(name))?))
         })?;
 
-        let library = self.path.display();
+        let library = &self.origin;
         let message = format!(
             "the program's kernels for {} would use the host's `{}`, and not the device's copy in {library}",
             plan.command.variant,
@@ -195,24 +194,32 @@ impl<'a> LibraryWithImages<'a> {
             || (is_host_side_elsewhere && strong.any(|symbol| is_exported(symbol.name)))
     }
 
+    fn is_shared(&self) -> bool {
+        read::identify(self.bytes) != FileKind::Object
+    }
+
     fn names(&self, arena: &'a Arena) -> Vec<Vec<u8>> {
-        if !self.bytes.starts_with(b"\x7fELF") {
+        if !self.bytes.starts_with(b"\x7fELF") || !self.is_shared() {
             return Vec::new();
         }
         let soname = read::shared_library(self.bytes, false, arena).ok().and_then(|library| library.soname);
-        let name = soname.unwrap_or(self.path.as_os_str().as_encoded_bytes());
+        let name = soname.unwrap_or(self.origin.path().as_os_str().as_encoded_bytes());
         name.rsplit(|&byte| byte == b'/').take(1).map(<[u8]>::to_vec).collect()
     }
 
     fn finding(&self, member: &Member<'_, 'a>, variable: &[u8]) -> Diagnostic {
-        let library = self.path.display();
+        let library = &self.origin;
         let message = format!(
             "the program's kernels would get their own copy of `{}`, beside that in {library}",
             names::readable(variable)
         );
-        let finding = Diagnostic::new(message)
-            .within(&member.unit.origin)
-            .note(format!("{library} has had a device link of its own with this object, so neither would see what the other writes"))
+        let finding = Diagnostic::new(message).within(&member.unit.origin).note(format!(
+            "{library} has had a device link of its own with this object, so neither would see what the other writes"
+        ));
+        if !self.is_shared() {
+            return finding.help("give all the objects that use the variable to one -r link, or link them without -r");
+        }
+        let finding = finding
             .help("link this object's library only statically, so that all the device code that uses it is in one image")
             .help("if each is meant to have its own, let the shared library hide the object's symbols, as -Wl,--exclude-libs,ALL does");
         match member.unit.nvcc_modules().next() {

@@ -7,17 +7,19 @@ mod output;
 mod runtime;
 mod substitutes;
 
-use std::path::PathBuf;
-
 pub(crate) use self::linker::NESTED;
 pub(super) use self::{
     linker::{HostLinker, Verdict},
     runtime::Runtimes,
     substitutes::Substitutes,
 };
-use super::{Link, nvcc, reproduce, units::prelinked::may_follow_old_hip_driver};
+use super::{
+    Link, nvcc, reproduce,
+    units::{Program, prelinked::may_follow_old_hip_driver},
+};
 use crate::{
-    base::{Error, ErrorKind, Origin, Result},
+    base::{Arena, Error, ErrorKind, Origin, Result},
+    format::host::{archive::File, edit},
     hostlink::inputs::{self, Inputs, Selection},
 };
 
@@ -33,12 +35,15 @@ pub(super) struct Host<'a> {
     pub(super) nvcc: nvcc::Modules<'a>,
 }
 
-impl Host<'_> {
-    /// The shared libraries on the line, but for those whose device code is linked into the program's images.
-    pub(super) fn independent_libraries(&self) -> Vec<PathBuf> {
-        let mut libraries = self.selection.inputs.shared_libraries();
-        libraries.retain(|path| !self.nvcc.has_taken_over(path));
-        libraries
+impl<'a> Host<'a> {
+    /// The outputs of `-r` links, and the shared libraries but for those whose device code goes into the program's images.
+    pub(super) fn linked_apart(&self, program: &Program<'a>, arena: &'a Arena) -> Vec<File<'a>> {
+        let shared =
+            self.selection.inputs.shared_libraries().into_iter().filter(|path| !self.nvcc.has_taken_over(path));
+        let shared = shared.filter_map(|path| Some((Origin::file(&path), arena.map(&path).ok()?)));
+        let finished = program.finished.iter().map(|&index| &self.selection.loaded[index]);
+        let sealed = finished.filter(|object| edit::is_sealed(object.bytes));
+        shared.chain(sealed.map(|object| (object.origin.clone(), object.bytes))).collect()
     }
 }
 

@@ -39,6 +39,11 @@ fn a_program_and_its_shared_library_do_not_each_get_one() {
         assert!(!project.path("app").exists());
     }
 
+    let merged = format!(
+        "$FATLINK link -- -r b.o count.o -o sealed.o; {LINK} main.o a.o sealed.o libcount.a ./librecorder.so -o app"
+    );
+    assert_mentions(&project.fails(&merged), &["libcount.a(count.o)", "own copy of `count`", "sealed.o"]);
+
     // A library that keeps its variable to itself has its own on the host too.
     project.write("exports", "{ global: b; local: *; };");
     project.sh(&format!(

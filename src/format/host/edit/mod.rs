@@ -11,7 +11,11 @@ use std::collections::HashMap;
 
 use object::{FileKind, write::StringTable};
 
-pub(crate) use self::elf::{absolute::take_constants, rename::rename_symbols, seal::seal_relocatable};
+pub(crate) use self::elf::{
+    absolute::take_constants,
+    rename::rename_symbols,
+    seal::{is_sealed, seal_relocatable},
+};
 use crate::base::{Error, ErrorKind, Pieces, Result};
 
 /// A section of the object that is being changed.

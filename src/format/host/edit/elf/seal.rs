@@ -11,11 +11,21 @@ use object::{FileKind, elf};
 use super::{File, fields::NAME};
 use crate::{
     base::{Error, Pieces, Result},
-    format::host::read::{OLD_DRIVER_PREFIX, is_entry_array},
+    format::host::read::{OLD_DRIVER_PREFIX, is_entry_array, sections_named},
 };
 
 /// In the file, a section of a relocatable object needs no more alignment than its widest field.
 const ALIGNMENT: usize = 16;
+
+/// The new names of the sections that held clang's and nvcc's unlinked device code.
+const EMPTIED_SECTION: &str = ".fatlink.linked";
+const NVCC_SECTION: &str = ".fatlink.relfatbin";
+
+/// Whether the object is the output of a `-r` link that had device code, or holds such an output.
+pub(crate) fn is_sealed(object: &[u8]) -> bool {
+    let sections = sections_named(object, |name| name == EMPTIED_SECTION || name == NVCC_SECTION);
+    sections.is_ok_and(|sections| !sections.is_empty())
+}
 
 /// The sealed object. It borrows the sections that do not change.
 pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
@@ -39,10 +49,10 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
         } else if is_unlinked(section.name) {
             section.retype(encoding, elf::SHF_EXCLUDE);
             section.replaced = Some(Pieces::default());
-            Some(b".fatlink.linked".to_vec())
+            Some(EMPTIED_SECTION.into())
         } else if section.name == b"__nv_relfatbin" {
             // nvcc's unlinked code has to stay, since the runtime is given pointers to it.
-            Some(b".fatlink.relfatbin".to_vec())
+            Some(NVCC_SECTION.into())
         } else {
             suffixed(section.name, &[b"", b".rela", b".rel"])
         };
