@@ -5,7 +5,7 @@ mod gpus;
 
 use std::{
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
@@ -90,14 +90,20 @@ impl Clang {
         let mut passed = Vec::new();
         let mut words = self.words.iter();
         while let Some(word) = words.next() {
-            match word.as_encoded_bytes().strip_prefix(b"-Wl,") {
-                Some(list) => passed.extend(list.split(|&byte| byte == b',').map(files::os_string)),
+            match linker_list(word) {
+                Some(items) => passed.extend(items),
                 None if word == "-Xlinker" => passed.extend(words.next().cloned()),
                 None => {}
             }
         }
         passed
     }
+}
+
+/// The items of a `-Wl,` list, if the word is one.
+pub(super) fn linker_list(word: &OsStr) -> Option<Vec<OsString>> {
+    let list = word.as_encoded_bytes().strip_prefix(b"-Wl,")?;
+    Some(list.split(|&byte| byte == b',').map(files::os_string).collect())
 }
 
 pub(super) fn has_our_lld(folder: &Path) -> bool {

@@ -88,7 +88,7 @@ impl CapturedCommand {
         let program = path::absolute(&name).ok().filter(|_| is_path).unwrap_or(name);
         Self {
             entry: Entry::Driver(program),
-            words: private::public_words(&words, Place::LinkerLine),
+            words: private::public_words(&with_linkers_files_read(words), Place::LinkerLine),
             flavor: Flavor::Gnu,
             variables: known_variables(),
             files: clang.input_files(&Arena::default()),
@@ -102,6 +102,18 @@ impl CapturedCommand {
             Entry::Driver(program) => program.as_ref(),
         }
     }
+}
+
+/// The driver's words with the content of each response file that it passes on unread. Captured as a file, that would keep
+/// its private options.
+fn with_linkers_files_read(words: Vec<OsString>) -> Vec<OsString> {
+    let read = |word: OsString| match driver::linker_list(&word) {
+        Some(items) if items.iter().any(|item| item.as_encoded_bytes().starts_with(b"@")) => {
+            private::passed_to_linker(driver::with_response_files(items))
+        }
+        _ => vec![word],
+    };
+    words.into_iter().flat_map(read).collect()
 }
 
 /// Those that are set of fatlink's options and of the variables that the tools are known to read.

@@ -6,7 +6,10 @@ use bstr::ByteSlice;
 
 use crate::{
     base::sys::files::os_string,
-    link::settings::{Place, SETTINGS},
+    link::{
+        driver::linker_list,
+        settings::{Place, SETTINGS},
+    },
 };
 
 /// The options of a compiler driver that pass the next word on to a linker.
@@ -39,10 +42,15 @@ pub(super) fn public_words(words: &[OsString], mut place: Place) -> Vec<OsString
 
 /// A `-Wl,` list that holds an option of fatlink becomes one `-Xlinker` for each item.
 fn with_lists_split(word: &OsStr) -> Vec<OsString> {
-    match word.as_encoded_bytes().strip_prefix(b"-Wl,").filter(|list| list.contains_str(PREFIX)) {
-        Some(list) => list.split_str(",").flat_map(|item| ["-Xlinker".into(), os_string(item)]).collect(),
+    match linker_list(word).filter(|_| word.as_encoded_bytes().contains_str(PREFIX)) {
+        Some(items) => passed_to_linker(items),
         None => vec![word.to_owned()],
     }
+}
+
+/// The words with which a driver passes these on to its linker.
+pub(super) fn passed_to_linker(items: Vec<OsString>) -> Vec<OsString> {
+    items.into_iter().flat_map(|item| ["-Xlinker".into(), item]).collect()
 }
 
 /// If the word is a local option, whether its value is in the same word.

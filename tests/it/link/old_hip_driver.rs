@@ -109,6 +109,10 @@ fn the_stock_line_takes_every_option_and_check() {
     assert_mentions(&project.sh("cat trace.json"), &["gfx90a", "gfx942", "host link"]);
     project.sh("mv a.o kept; tar xf bug.tar; bug/replay.sh; cmp app bug/root/$PWD/app; mv kept a.o");
 
+    project.write("private", "'--fatlink-launcher=env PASSWORD=hunter2' --build-id=0xfeed");
+    project.sh(&format!("{link} -Wl,@private -Wl,--fatlink-reproduce=secret.tar; tar xf secret.tar; secret/replay.sh"));
+    assert_eq!(project.sh("cmp app secret/root/$PWD/app; grep -ac hunter2 secret.tar || true"), "0");
+
     project.write("mine.hip", "__device__ int f() { return 2; }");
     project.sh(&format!("{} --offload-arch=gfx90a -c mine.hip", HIP.replace("--offload-new", "--no-offload-new")));
     assert_mentions(&project.fails(&format!("{link} mine.o")), &["mine.o", "weak `f()` of a.o"]);
