@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use crate::{
     base::{OffloadKind, Prevailing},
-    format::payload::{self, Access, SymbolNode},
+    format::payload::{self, Access, SymbolNode, names},
     link::{members::Member, nvcc},
 };
 
@@ -79,7 +79,8 @@ impl<'r, 'a> Reach<'r, 'a> {
             Access::ByDevice => true,
         };
         let constants = LazyCell::new(|| nvcc::Constants::of(unit));
-        let is_the_users = move |name: &&[u8]| !is_toolchains(name) && !unit.is_cuda_device_runtime();
+        let is_the_users =
+            move |name: &&[u8]| !is_toolchains(name) && !is_fixed_table(name) && !unit.is_cuda_device_runtime();
         let names = self.nodes_of(member).filter(is_writable).map(|node| node.name);
         names.filter(is_the_users).filter(move |name| !constants.contains(name))
     }
@@ -107,4 +108,13 @@ fn is_toolchains(name: &[u8]) -> bool {
     let is_reserved =
         STARTS.iter().any(|start| name.starts_with(start.as_bytes())) && !name.starts_with(b"__nv_static_");
     is_reserved || name.ends_with(b"_decl_tgt_ref_ptr")
+}
+
+/// Whether the variable is never written although its code does not say so. A cubin has its virtual tables and type
+/// information among the writable data, and cuRAND's headers define their tables without `const`.
+fn is_fixed_table(name: &[u8]) -> bool {
+    const CURAND_TABLES: [&str; 2] = ["precalc_xorwow_", "mrg32k3aM"];
+    let in_source = names::without_build_namespaces(&names::readable(name));
+    let is_of_a_class = matches!(name, [b'_', b'Z', b'T', b'V' | b'T' | b'C' | b'I' | b'S', ..]);
+    is_of_a_class || CURAND_TABLES.iter().any(|start| in_source.starts_with(start))
 }

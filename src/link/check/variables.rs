@@ -221,7 +221,7 @@ impl<'a> LibraryWithImages<'a> {
         }
         let finding = finding
             .help("link this object's library only statically, so that all the device code that uses it is in one image")
-            .help("if each is meant to have its own, let the shared library hide the object's symbols, as -Wl,--exclude-libs,ALL does");
+            .help("if each is meant to have its own, let the shared library hide the object's symbols, with a version script or -Wl,--exclude-libs,ALL");
         match member.unit.nvcc_modules().next() {
             Some(_) => finding.help("or link the shared library with no device link (without -B DIR, or with CUDA_RESOLVE_DEVICE_SYMBOLS off in CMake)"),
             None => finding,
@@ -240,7 +240,9 @@ fn registered_variables<'a>(member: &Member<'_, 'a>, kind: OffloadKind) -> impl 
     } else {
         Vec::new()
     };
-    let by_constructor =
-        symbols.into_iter().filter(|symbol| symbol.is_defined() && !symbol.function).map(|symbol| symbol.name);
+    let on_host: LazyCell<HashSet<&[u8]>, _> =
+        LazyCell::new(|| unit.host_symbols.iter().map(|symbol| symbol.name).collect());
+    let has_shadow = |symbol: &Symbol<'a>| symbol.is_defined() && !symbol.function && on_host.contains(symbol.name);
+    let by_constructor = symbols.into_iter().filter(has_shadow).map(|symbol| symbol.name);
     in_entries.chain(by_constructor).collect::<Vec<_>>().into_iter()
 }

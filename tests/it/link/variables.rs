@@ -76,16 +76,21 @@ fn the_old_drivers_line_is_checked_too() {
 #[test]
 fn nvccs_constants_and_device_runtime_may_be_in_both() {
     let project = Project::recording(&["a", "b"]);
-    let declarations = "__device__ int look_up(int); static __global__ void child() {}";
+    // cuRAND's tables and the virtual table are in both, and the library exports their symbols.
+    let declarations = "#include <curand_kernel.h>
+        struct Shape { __host__ __device__ virtual int sides() { return 3; } };
+        static Shape on_host;
+        __device__ int look_up(int);
+        static __global__ void child(Shape **shape, curandState *state) { *shape = new Shape; skipahead(9, state); }";
     for name in ["a", "b"] {
-        project.write(&format!("{name}.cu"), launcher(name, "(child<<<1, 1>>>(), look_up(*p))", declarations));
+        project.write(&format!("{name}.cu"), launcher(name, "(child<<<1, 1>>>(0, 0), look_up(*p))", declarations));
     }
     let tables = r#"__device__ CONST int primes[] = {2, 3, 5, 7};
         namespace tables { __constant__ const int squares[] = {0, 1, 4, 9}; }
         __device__ const char *const words[] = {"zero", "one"};
         __device__ int look_up(int i) { return primes[i] + tables::squares[i] + *words[i]; }"#;
     project.write("tables.cu", tables);
-    let nvcc = "$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -Xcompiler -fPIC -dc";
+    let nvcc = "$CUDA/bin/nvcc -ccbin g++ -std=c++17 -arch=sm_80 -Xcompiler -fPIC -dc";
     project.sh(&format!("{nvcc} a.cu b.cu"));
     let build = |qualifier: &str, options: &str| {
         let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib";
