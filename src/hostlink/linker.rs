@@ -15,6 +15,10 @@ use super::{
 };
 use crate::base::sys::files::os_string;
 
+/// The output of a run that is only a question. A script in front of the linker may add inputs, and the linker would then
+/// write or remove `a.out`.
+const NO_OUTPUT: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
+
 /// A linker's program, as one line runs it. Its clones share what has been found out about it.
 #[derive(Clone)]
 pub(crate) struct LinkerProgram {
@@ -123,7 +127,7 @@ impl LinkerProgram {
         self.answers.default_dirs.get_or_init(|| match self.kind() {
             Linker::Bfd | Linker::MinGwBfd => {
                 let emulation = self.emulation.iter().flat_map(|name| ["-m", name]);
-                let answer = self.ask(&emulation.chain(["--verbose"]).collect::<Vec<_>>());
+                let answer = self.ask(&emulation.chain(["--verbose", "-o", NO_OUTPUT]).collect::<Vec<_>>());
                 let commands: Vec<u8> =
                     answer.lines().filter(|line| line.starts_with(b"SEARCH_DIR")).flatten().copied().collect();
                 let dir = |directive| if let Directive::SearchDir(dir) = directive { Some(dir) } else { None };
@@ -131,7 +135,7 @@ impl LinkerProgram {
             }
             // gold lists the paths that it tries for a library.
             Linker::Gold => {
-                let answer = self.ask(&["--debug=files", "-l:no-such-library", "-o", "/dev/null"]);
+                let answer = self.ask(&["--debug=files", "-l:no-such-library", "-o", NO_OUTPUT]);
                 let tried = answer
                     .lines()
                     .filter_map(|line| line.split_once_str("Attempt to open ")?.1.rsplit_once_str("/no-such-library "));

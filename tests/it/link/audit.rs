@@ -100,6 +100,16 @@ fn a_linker_that_cannot_report_has_its_entries_checked() {
     assert_eq!(project.sh("test ! -e app; cat a.out"), "precious");
 }
 
+/// A question about the linker's folders becomes a link if a script adds an input to it.
+#[test]
+fn a_question_to_a_linker_behind_a_script_writes_no_file() {
+    let project = project();
+    project.write("draft", "#!/bin/sh\nexec ld.bfd \"$@\" b.o\n");
+    project.sh("install draft site-linker; echo precious >a.out");
+    project.sh("$FATLINK link --linker=./site-linker -- -shared a.o -lm -o liba.so");
+    assert_eq!(project.sh("cat a.out"), "precious");
+}
+
 #[test]
 fn the_user_sees_what_the_linker_prints_for_them_and_no_more() {
     let project = project();
