@@ -1,12 +1,12 @@
-//! From bytes to borrowed views, and back: host files, bitcode, containers, device images and wheels.
+//! From bytes to borrowed views, and back: host files, bitcode, containers, device images and packages.
 
 pub(crate) mod bitcode;
 pub(crate) mod compress;
 pub(crate) mod container;
 pub(crate) mod host;
 pub(crate) mod images;
+pub(crate) mod package;
 pub(crate) mod payload;
-pub(crate) mod wheel;
 
 use crate::base::Error;
 

@@ -1,6 +1,6 @@
 //! The targets for binary formats.
 
-use std::hint::black_box;
+use std::{hint::black_box, path::Path};
 
 use bstr::ByteSlice;
 
@@ -16,6 +16,7 @@ use crate::{
             edit::{self, Change, Settings},
             nvcc, read,
         },
+        package::{PackageKind, sha256, tarball},
         payload,
     },
     hostlink::line::msvc,
@@ -114,6 +115,23 @@ pub(super) fn wheels(input: &[u8]) {
     if input.starts_with(b"PK\x03\x04") {
         commands(input);
     }
+}
+
+/// A container image through the commands. Few changes to one keep its digests true, so the input is also read as a layer.
+pub(super) fn layers(input: &[u8]) {
+    if PackageKind::of(Path::new("input"), input) != Some(PackageKind::Tar) {
+        return;
+    }
+    commands(input);
+    let configuration = format!(r#"{{"rootfs": {{"diff_ids": ["sha256:{}"]}}}}"#, sha256(input));
+    let manifest = br#"[{"Config": "config.json", "Layers": ["layer.tar"]}]"#;
+    let mut image = tar::Builder::new(Vec::new());
+    for (name, bytes) in [("layer.tar", input), ("config.json", configuration.as_bytes()), ("manifest.json", manifest)]
+    {
+        let mut header = tarball::header(tar::EntryType::Regular, 0o644, bytes.len());
+        image.append_data(&mut header, name, bytes).expect("cannot write to memory");
+    }
+    commands(image.get_ref());
 }
 
 /// Families, since a GPU that is named on its own must be there.

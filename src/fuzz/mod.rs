@@ -22,6 +22,7 @@ pub const TARGETS: &[(&str, Harness)] = &[
     ("objects", binary::objects),
     ("linked", binary::linked),
     ("wheels", binary::wheels),
+    ("layers", binary::layers),
     ("scripts", text::scripts),
     ("lines", text::lines),
     ("options", text::options),

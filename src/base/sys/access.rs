@@ -50,6 +50,17 @@ pub(crate) fn inherit_readers(new: &StagedFile, input: &Path, output: &Path) -> 
     }
 }
 
+/// Closes a new folder to those who cannot use the folder `like`.
+pub(super) fn narrow_to(folder: &Path, like: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    return unix::narrow_to(folder, like);
+    #[cfg(not(unix))]
+    {
+        let _ = (folder, like);
+        Ok(())
+    }
+}
+
 #[cfg(unix)]
 mod unix {
     use std::{
@@ -119,6 +130,11 @@ mod unix {
             mode &= OWNER;
         }
         new.set_permissions(Permissions::from_mode(mode))
+    }
+
+    pub(super) fn narrow_to(folder: &Path, like: &Path) -> io::Result<()> {
+        let mode = fs::metadata(folder)?.mode() & (fs::metadata(like)?.mode() | OWNER | !EVERYONE);
+        fs::set_permissions(folder, Permissions::from_mode(mode & ALL_MODE_BITS))
     }
 
     /// Whoever could read a file could also have run a copy of it.

@@ -72,6 +72,40 @@ impl StagedFile {
     }
 }
 
+/// A new folder that gets its name only once it is complete.
+pub(crate) struct StagedFolder {
+    aside: Temporary,
+    path: PathBuf,
+}
+
+impl StagedFolder {
+    /// It is open to no more people than the folder `like`. Nothing may have its name yet, unless that is an empty folder.
+    pub(crate) fn create(path: &Path, like: &Path) -> Result<Self> {
+        let path: PathBuf = behind_links(&path.components().collect::<PathBuf>())?;
+        if path.exists() && !fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
+            return Err(Error::usage(format!("{} is already there", path.display())).help("name a new folder"));
+        }
+        let create = || {
+            let ((), aside) = create_beside(&path, |name| fs::create_dir(name))?;
+            super::access::narrow_to(aside.path(), like)?;
+            Ok(aside)
+        };
+        let aside = create().map_err(|cause| Error::io("write", &path, &cause))?;
+        Ok(Self { aside, path })
+    }
+
+    /// Makes the folders on the way to a file in it, and gives that file's path.
+    pub(crate) fn place_for(&self, name: &str) -> Result<PathBuf> {
+        let file = self.aside.path().join(name);
+        let made = file.parent().map_or(Ok(()), fs::create_dir_all);
+        made.map(|()| file).map_err(|cause| Error::io("write", &self.path, &cause))
+    }
+
+    pub(crate) fn commit(self) -> Result<()> {
+        self.aside.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
+    }
+}
+
 /// A rename would replace `/dev/null` itself, and `/dev/stdout` is a link to whatever the caller has open.
 pub(crate) fn is_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| !found.is_file())

@@ -1,6 +1,6 @@
 //! What `inspect` works out beyond its listing: the largest kernels, sizes, duplicates and the table of GPUs.
 
-use std::fmt;
+use std::{cmp::Reverse, fmt};
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -15,6 +15,9 @@ use crate::{
         support::{Runs, Support},
     },
 };
+
+/// Every host file has some names, so only more than this is worth a remark.
+const NOTABLE_OVERHEAD: u64 = 1 << 20;
 
 #[derive(Serialize)]
 pub(super) struct Answers<'r> {
@@ -53,10 +56,24 @@ impl Answers<'_> {
         self.add_rows(&mut table, rows, 0);
         writeln!(f)?;
         table.write(f, 2)?;
-        match sizes::leftovers(self.report) {
-            0 => Ok(()),
-            bytes => writeln!(f, "  `prune --drop-unlinked` would save {}.", size(bytes)),
+        let mut remarks = Vec::new();
+        let leftovers = sizes::leftovers(self.report);
+        if leftovers > 0 {
+            remarks.push((leftovers, format!("`prune --drop-unlinked` would save {}.", size(leftovers))));
         }
+        let overhead = sizes::host_overhead(self.report);
+        if overhead >= NOTABLE_OVERHEAD {
+            let cure = "`strip --strip-unneeded` removes all but the exported names";
+            remarks.push((overhead, format!("Host debug data and symbol names take {}; {cure}.", size(overhead))));
+        }
+        let among_data = sizes::among_data(self.report);
+        if among_data > 0 {
+            let remark =
+                format!("Images among the host's own data take {}, which `prune` cannot cut out.", size(among_data));
+            remarks.push((among_data, remark));
+        }
+        remarks.sort_by_key(|&(bytes, _)| Reverse(bytes));
+        remarks.iter().try_for_each(|(_, remark)| writeln!(f, "  {remark}"))
     }
 
     fn add_rows(&self, table: &mut Table, rows: &[Row], indent: usize) {

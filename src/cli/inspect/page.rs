@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     base::{Arena, Error, Origin, Result, sys::files, text},
@@ -26,7 +26,10 @@ pub(super) fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Ke
         is_wanted,
     );
     let root = Row { name: Origin::file(&report.path).to_string(), rows, ..Row::default() };
-    json!({ "gpus": gpus, "tree": node(&root) })
+    let files =
+        report.files.iter().flatten().map(|file| (text::printable(&file.name).to_string(), json!(file.packed_size)));
+    let downloads: Map<String, Value> = files.collect();
+    json!({ "gpus": gpus, "tree": node(&root), "download": report.packed_size, "downloads": downloads })
 }
 
 /// A leaf has its figures, and the script adds them up.

@@ -1,7 +1,8 @@
-//! `pack`, `extract` and `prune`.
+//! `pack`, `extract`, `prune` and `split`.
 
 mod pack;
 mod prune;
+mod split;
 
 use std::path::{Path, PathBuf};
 
@@ -19,8 +20,10 @@ pub(super) enum Command {
     Pack(pack::Arguments),
     /// Take the device images out of containers, objects, archives, libraries and programs
     Extract(Extract),
-    /// Keep only the code for chosen GPUs in a library, program, wheel, folder, object or container, or change its compression
+    /// Keep only the code for chosen GPUs in a library, program, wheel, conda package, container image, folder, object or fat binary
     Prune(prune::Arguments),
+    /// Make a wheel into one for each family of GPUs
+    Split(split::Arguments),
 }
 
 impl Command {
@@ -29,6 +32,7 @@ impl Command {
             Self::Pack(arguments) => arguments.run(),
             Self::Extract(arguments) => arguments.run(),
             Self::Prune(arguments) => arguments.run(),
+            Self::Split(arguments) => arguments.run(),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::{
         output,
         table::{Table, counted, size},
     },
+    format::package::oci,
     tools::package::{self, NOTABLE_ZEROS, PruneOptions, Pruned, PrunedFile, PrunedGpu, Storage},
 };
 
@@ -20,7 +21,7 @@ use crate::{
     .args(["arch", "format", "drop_unlinked", "drop_cpu", "compress", "level", "decompress"]))]
 #[command(group = clap::ArgGroup::new("result").required(true).multiple(true).args(["output", "in_place", "dry_run"]))]
 pub(in crate::cli) struct Arguments {
-    /// A library, program, wheel, object, archive or container; with --in-place also folders, and any number
+    /// A library, program, wheel, conda package, container image, object, archive or fat binary; with --in-place also folders, and any number
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The file to write; it may be the input
@@ -42,7 +43,10 @@ pub(in crate::cli) struct Arguments {
     /// Drop OpenMP's code for the CPU device, which otherwise stays
     #[arg(long)]
     drop_cpu: bool,
-    /// Prune a wheel or folder even if most of its libraries have nothing for a chosen GPU
+    /// Drop the bare images and fat binaries of a package or folder that are for other GPUs; it may open them by name
+    #[arg(long, requires = "arch")]
+    drop_files: bool,
+    /// Prune a package or folder even if most of its libraries have nothing for a chosen GPU
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -66,6 +70,7 @@ impl Arguments {
             formats: self.format,
             drop_unlinked: self.drop_unlinked,
             drop_cpu: self.drop_cpu,
+            drop_files: self.drop_files,
             force: self.force,
             dry_run: self.dry_run,
             progress: Some(show_progress),
@@ -73,7 +78,9 @@ impl Arguments {
         let report = match (&self.files[..], &self.output) {
             ([input], Some(output)) => package::prune(input, output, &options),
             (_, Some(_)) => Err(Error::usage("several files cannot go to one output").help("pass --in-place")),
-            ([input], None) if !self.in_place && !input.is_dir() => package::prune(input, input, &options),
+            ([input], None) if !self.in_place && (!input.is_dir() || oci::is_layout(input)) => {
+                package::prune(input, input, &options)
+            }
             (paths, None) => package::prune_in_place(paths, &options),
         };
         PROGRESS.finish_and_clear();
@@ -81,7 +88,7 @@ impl Arguments {
         report.warnings.iter().for_each(output::warning);
         if self.json {
             output::json(&report)?;
-        } else if !report.files.is_empty() {
+        } else if !report.files.is_empty() || !report.dropped_files.is_empty() {
             // Standard output may be the pruned file.
             output::log(Summary { report: &report, is_dry: self.dry_run });
         }
@@ -127,6 +134,10 @@ impl fmt::Display for Summary<'_> {
         write!(f, "{} -> {} ({change:+.0}%)", size(*size_before), size(*size_after))?;
         if *size_stayed > 0 {
             write!(f, "; {} for other GPUs had to stay", size(*size_stayed))?;
+        }
+        if !self.report.dropped_files.is_empty() {
+            let files = counted(self.report.dropped_files.len(), "whole file");
+            write!(f, "; dropped {files} of {}", size(self.report.size_dropped))?;
         }
         let zeroed: u64 = files.iter().map(|file| file.size_zeroed).sum();
         if zeroed >= NOTABLE_ZEROS {

@@ -1,4 +1,4 @@
-//! Wheels and folders, in which most files have nothing to do with device code.
+//! Packages and folders, in which most files have nothing to do with device code.
 
 use std::{
     fs::File,
@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use foldhash::HashMap;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
@@ -14,7 +15,13 @@ use crate::{
     base::{Arena, Error, ImageFormat, Origin, Result, sys::files::STAGED_PREFIX},
     format::{
         container,
-        wheel::{self, Wheel},
+        package::{
+            PackageKind,
+            conda::CondaPackage,
+            oci::{self, Layout},
+            tarball::{HEAD_SIZE, TarEntryKind},
+            wheel::{self, Wheel},
+        },
     },
 };
 
@@ -22,11 +29,13 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Contents<'a> {
     pub(crate) leaves: Vec<Result<Leaf<'a>>>,
-    /// Of a wheel, when it is unpacked.
+    /// The size of a package is that of its unpacked files.
     pub(crate) size: u64,
-    /// The files of a wheel or folder that have device code. `None` for any other input.
+    /// The files of a package or folder that have device code. `None` for any other input.
     pub(crate) files: Option<Vec<CollectedFile>>,
-    /// That of a wheel itself.
+    /// Its other files.
+    pub(crate) other_files: Vec<CollectedFile>,
+    /// The size of a package itself, which is what users download.
     pub(crate) packed_size: Option<u64>,
 }
 
@@ -36,50 +45,99 @@ pub(crate) struct CollectedFile {
     pub(crate) packed_size: Option<u64>,
 }
 
-/// Reads a file, a wheel or a folder. What cannot be read is among the leaves.
+/// Reads a file, a package or a folder. What cannot be read is among the leaves.
 pub(crate) fn open<'a>(path: &Path, arena: &'a Arena) -> Contents<'a> {
-    let opened = if path.is_dir() { Ok(folder(path, arena)) } else { file(path, arena) };
+    let origin = Origin::file(path);
+    let opened = if oci::is_layout(path) {
+        let layout = layout_in_folder(path, arena).map_err(|error| error.within(&origin));
+        layout.map(|layout| container_images(&origin, &layout, layout.size(), arena))
+    } else if path.is_dir() {
+        Ok(folder(path, arena))
+    } else {
+        file(path, arena)
+    };
     opened.unwrap_or_else(|error| Contents { leaves: vec![Err(error)], ..Contents::default() })
 }
 
 fn file<'a>(path: &Path, arena: &'a Arena) -> Result<Contents<'a>> {
-    let (origin, bytes) = (Origin::file(path), arena.map(path)?);
-    if !wheel::is_wheel(path, bytes) {
+    let origin = Origin::file(path);
+    let bytes = arena.map(path)?;
+    let Some(kind) = PackageKind::of(path, bytes) else {
         let leaves = walk::leaves(&origin, bytes, arena);
         // A thin archive is smaller than its members.
         let size = bytes.len().max(leaves.iter().flatten().map(|leaf| leaf.size).sum()) as u64;
         return Ok(Contents { leaves, size, ..Contents::default() });
+    };
+    package(&origin, kind, bytes, arena).map_err(|error| error.within(&origin))
+}
+
+fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a Arena) -> Result<Contents<'a>> {
+    let mut files = Vec::new();
+    let mut add = |name: &str, size, packed_size, content| {
+        files.push((CollectedFile { origin: origin.with_member(name.as_bytes()), size, packed_size }, content));
+    };
+    match kind {
+        PackageKind::Wheel => {
+            let zip = Wheel::parse(bytes)?.zip;
+            let inflated: HashMap<usize, &[u8]> = zip.inflate(is_candidate_member, arena)?.into_iter().collect();
+            for (index, member) in zip.members.iter().enumerate() {
+                add(&member.name, member.size, Some(member.packed_size), inflated.get(&index).copied());
+            }
+        }
+        PackageKind::Conda => {
+            let entries = CondaPackage::read(bytes, &is_candidate_member, arena)?.files.entries;
+            for entry in entries.iter().filter(|entry| entry.kind == TarEntryKind::File) {
+                add(&entry.name, entry.size, None, entry.content);
+            }
+        }
+        PackageKind::Tar => {
+            return Ok(container_images(origin, &layout_in_tar(bytes, arena)?, bytes.len() as u64, arena));
+        }
     }
-    let wheel = Wheel::parse(bytes).map_err(|error| error.within(&origin))?;
-    let size = wheel.members.iter().map(|member| member.size).sum();
-    let mut contents = Contents { size, packed_size: Some(bytes.len() as u64), ..Contents::collection() };
-    let is_wanted = |name: &str, head: &[u8]| is_candidate(Path::new(name), head);
-    for (index, bytes) in wheel.inflate(is_wanted, arena).map_err(|error| error.within(&origin))? {
-        let member = &wheel.members[index];
-        contents.add(origin.with_member(member.name.as_bytes()), bytes, Some(member.packed_size), arena);
+    Ok(Contents::of_package(files, bytes.len() as u64, arena))
+}
+
+fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, arena: &'a Arena) -> Contents<'a> {
+    let mut files = Vec::new();
+    for image in &layout.images {
+        for (place, name) in layout.visible_files(image) {
+            let entry = layout.entry(place);
+            let origin = origin.with_member(layout.shown_name(image, name).as_bytes());
+            files.push((CollectedFile { origin, size: entry.size, packed_size: None }, entry.content));
+        }
     }
-    Ok(contents)
+    Contents::of_package(files, packed_size, arena)
+}
+
+pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Layout<'a>> {
+    Layout::in_tar(bytes, &is_candidate_member, arena)?.ok_or_else(walk::cannot_open_archive)
+}
+
+pub(crate) fn layout_in_folder<'a>(root: &Path, arena: &'a Arena) -> Result<Layout<'a>> {
+    let mut files = Vec::new();
+    for entry in folder_entries(root) {
+        let FolderEntry { path, is_link, .. } = entry?;
+        if !is_link {
+            let parts = path.strip_prefix(root).unwrap_or(&path).iter().map(|part| part.to_string_lossy());
+            files.push((parts.collect::<Vec<_>>().join("/"), arena.map(&path)?));
+        }
+    }
+    Layout::of_files(files, &is_candidate_member, arena)
 }
 
 fn folder<'a>(root: &Path, arena: &'a Arena) -> Contents<'a> {
     let read = |entry: Result<FolderEntry>| {
         let FolderEntry { path, size, is_link } = entry?;
-        let mut contents = Contents { size, ..Contents::collection() };
         if !is_link && wheel::has_extension(&path) {
-            contents = file(&path, arena)?;
-        } else if !is_link && is_candidate_on_disk(&path)? {
-            contents.add(Origin::file(&path), arena.map(&path)?, None, arena);
+            return file(&path, arena);
         }
-        Ok(contents)
+        let content = if !is_link && is_candidate_on_disk(&path)? { Some(arena.map(&path)?) } else { None };
+        Ok(Contents::of_file(CollectedFile { origin: Origin::file(&path), size, packed_size: None }, content, arena))
     };
     let mut all = Contents::collection();
     for contents in folder_entries(root).into_par_iter().map(read).collect::<Vec<Result<Contents<'a>>>>() {
         match contents {
-            Ok(Contents { leaves, size, files, .. }) => {
-                all.leaves.extend(leaves);
-                all.files.get_or_insert_default().extend(files.into_iter().flatten());
-                all.size += size;
-            }
+            Ok(contents) => all.add(contents),
             Err(error) => all.leaves.push(Err(error)),
         }
     }
@@ -91,12 +149,30 @@ impl<'a> Contents<'a> {
         Self { files: Some(Vec::new()), ..Self::default() }
     }
 
-    fn add(&mut self, origin: Origin, bytes: &'a [u8], packed_size: Option<u64>, arena: &'a Arena) {
-        let leaves = walk::leaves_of_member(&origin, bytes, arena);
+    /// Each file comes with its content, if that may hold device code.
+    fn of_package(files: Vec<(CollectedFile, Option<&'a [u8]>)>, packed_size: u64, arena: &'a Arena) -> Self {
+        let each: Vec<Self> =
+            files.into_par_iter().map(|(file, content)| Self::of_file(file, content, arena)).collect();
+        let mut all = Self { packed_size: Some(packed_size), ..Self::collection() };
+        each.into_iter().for_each(|contents| all.add(contents));
+        all
+    }
+
+    fn of_file(file: CollectedFile, content: Option<&'a [u8]>, arena: &'a Arena) -> Self {
+        let leaves = content.map(|bytes| walk::leaves_of_member(&file.origin, bytes, arena)).unwrap_or_default();
+        let size = file.size;
         if leaves.iter().flatten().any(|leaf| !leaf.images.is_empty()) {
-            self.files.get_or_insert_default().push(CollectedFile { origin, size: bytes.len() as u64, packed_size });
+            Self { leaves, size, files: Some(vec![file]), ..Self::default() }
+        } else {
+            Self { leaves, size, other_files: vec![file], ..Self::default() }
         }
-        self.leaves.extend(leaves);
+    }
+
+    fn add(&mut self, other: Self) {
+        self.leaves.extend(other.leaves);
+        self.files.get_or_insert_default().extend(other.files.into_iter().flatten());
+        self.other_files.extend(other.other_files);
+        self.size += other.size;
     }
 }
 
@@ -130,7 +206,7 @@ pub(crate) fn folder_entries(root: &Path) -> Vec<Result<FolderEntry>> {
 }
 
 /// Whether a file is worth reading. Formats with a weak magic number, or none, must have their extension.
-pub(crate) fn is_candidate(name: &Path, head: &[u8]) -> bool {
+fn is_candidate(name: &Path, head: &[u8]) -> bool {
     const ARCHIVE: &[u8] = b"!<arch>\n";
     const MACH_O: &[u8] = b"\xcf\xfa\xed\xfe";
     const EXTENSIONS: [&str; 8] = ["dll", "dylib", "exe", "o", "obj", "ptx", "pyd", "so"];
@@ -141,8 +217,12 @@ pub(crate) fn is_candidate(name: &Path, head: &[u8]) -> bool {
         || name.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
 }
 
+pub(crate) fn is_candidate_member(name: &str, head: &[u8]) -> bool {
+    is_candidate(Path::new(name), head)
+}
+
 pub(crate) fn is_candidate_on_disk(path: &Path) -> Result<bool> {
-    let mut head = Vec::with_capacity(walk::HEAD_SIZE);
-    let read = File::open(path).and_then(|file| file.take(walk::HEAD_SIZE as u64).read_to_end(&mut head));
+    let mut head = Vec::with_capacity(HEAD_SIZE);
+    let read = File::open(path).and_then(|file| file.take(HEAD_SIZE as u64).read_to_end(&mut head));
     read.map(|_| is_candidate(path, &head)).map_err(|cause| Error::io("read", path, &cause))
 }

@@ -16,6 +16,7 @@ use crate::{
             archive::Archive,
             read::{self, FileKind, SectionRole},
         },
+        package::tarball,
         payload,
     },
 };
@@ -24,10 +25,6 @@ use crate::{
 const MAX_NESTING: usize = 2;
 /// Below this, searching a file takes less time than starting threads.
 const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
-const TAR_MAGIC: &[u8] = b"ustar";
-const TAR_MAGIC_AT: usize = 257;
-/// This many of a file's first bytes are enough to tell its kind.
-pub(super) const HEAD_SIZE: usize = TAR_MAGIC_AT + TAR_MAGIC.len();
 
 /// A file or a member that holds no further files, and the images in it.
 pub(crate) struct Leaf<'a> {
@@ -65,8 +62,11 @@ pub(super) fn is_packed(head: &[u8]) -> bool {
     const RPM: &[u8] = b"\xed\xab\xee\xdb";
     const SQUASHFS: &[u8] = b"hsqs";
     let magics = [GZIP, XZ, BZIP2, &ZSTD_MAGIC, LZ4_FRAME, ZIP, SEVEN_ZIP, RPM, SQUASHFS];
-    magics.iter().any(|magic| head.starts_with(magic))
-        || head.get(TAR_MAGIC_AT..).is_some_and(|it| it.starts_with(TAR_MAGIC))
+    magics.iter().any(|magic| head.starts_with(magic)) || tarball::has_magic(head)
+}
+
+pub(super) fn cannot_open_archive() -> Error {
+    Error::unsupported("fatlink cannot open this kind of archive").help("unpack it, and give its folder")
 }
 
 /// The file itself, or each of its members. A damaged member does not hide the others, and members that cannot hold
@@ -130,10 +130,7 @@ fn descend<'a>(
             Some(leaf) => found.push(Ok(leaf)),
             None if depth > 0 && is_packed(bytes) => found.push(Ok(Leaf::unopened(origin, bytes.len()))),
             None if depth > 0 => {}
-            None if is_packed(bytes) => {
-                return Err(Error::unsupported("fatlink cannot open this kind of archive")
-                    .help("unpack it, and give its folder"));
-            }
+            None if is_packed(bytes) => return Err(cannot_open_archive()),
             None if bytes.is_empty() => return Err(Error::unsupported("the file is empty")),
             None => return Err(Error::unsupported("not an object, archive, program, container or device image")),
         },

@@ -27,6 +27,7 @@ use self::{
     tree::{Node, Tree},
 };
 use super::{Options, options::file, settings::Place};
+use crate::format::package::tarball::header;
 use crate::{
     base::{Arena, Error, Result, sys::files, text},
     format::host::archive::Archive,
@@ -162,18 +163,6 @@ fn absolute_thin_members(path: &Path, tree: &mut Tree, arena: &Arena) -> Result<
     }
     let names_absolute = members.iter().any(|member| member.name.to_path_lossy().is_absolute());
     Ok(names_absolute.then(|| paths.iter().map(|member| tree.copy_of(member).into()).collect()))
-}
-
-/// With no owner and no time, so that one link always gives the same archive.
-fn header(kind: tar::EntryType, mode: u32, size: usize) -> tar::Header {
-    let mut header = tar::Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size as u64);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_mtime(1_000_000_000);
-    header
 }
 
 fn append_file(archive: &mut tar::Builder<impl io::Write>, name: &Path, mode: u32, content: &[u8]) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use foldhash::HashSet;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{each_as_text, largest, map_images, path_as_text};
@@ -77,7 +78,7 @@ pub struct FileReport {
     pub path: PathBuf,
     /// In bytes; for a thin archive, a wheel or a folder, those of all that is in it.
     pub size: u64,
-    /// The bytes of a wheel itself.
+    /// The bytes of a wheel, conda package or container image itself.
     pub packed_size: Option<u64>,
     /// The files with device code in a wheel or folder; `None` for any other input.
     pub files: Option<Vec<InnerFile>>,
@@ -97,6 +98,9 @@ pub struct FileReport {
     /// The objects, programs and containers that have device code.
     #[serde(skip)]
     pub(crate) holders: Vec<Holder>,
+    /// The size of each file with no device code in a package or folder, and its overhead if the kernels were read.
+    #[serde(skip)]
+    pub(crate) other_files: IndexMap<String, (u64, Overhead)>,
 }
 
 /// A file in a wheel or folder.
@@ -163,6 +167,9 @@ pub struct ImageReport {
     pub kernels: Option<Vec<Kernel>>,
     #[serde(skip)]
     pub(crate) overhead: Overhead,
+    /// Whether it was found among the host's other data, where `prune` cannot give its room back.
+    #[serde(skip)]
+    pub(crate) is_among_data: bool,
 }
 
 impl ImageReport {
@@ -192,6 +199,7 @@ impl ImageReport {
             blake3: None,
             kernels: None,
             overhead: Overhead::default(),
+            is_among_data: found.place == Place::Searched,
         }
     }
 
@@ -262,7 +270,7 @@ pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
     let path = path.as_ref();
     let selectors = Selector::parse_all(&options.targets)?;
     let arena = Arena::default();
-    let Contents { leaves, size, files, packed_size } = images::open(path, &arena);
+    let Contents { leaves, size, files, other_files, packed_size } = images::open(path, &arena);
     // Matching a glob takes long, and a library has thousands of images for each of its targets.
     let targets = leaves.iter().flatten().flat_map(|leaf| &leaf.images).map(|image| &image.stored.target);
     let targets: HashSet<&Target> = targets.filter(|_| !selectors.is_empty()).collect();
@@ -282,6 +290,11 @@ pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
         unopened: Vec::new(),
         errors: Vec::new(),
         holders: Vec::new(),
+        other_files: other_files
+            .into_iter()
+            .map(inner)
+            .map(|file| (file.name, (file.size, Overhead::default())))
+            .collect(),
     };
     let images = leaves.iter().flatten().flat_map(|leaf| &leaf.images).map(|image| &image.stored);
     let plain_sizes = images.filter(|image| !unwanted.contains(&image.target)).map(|image| image.size);
@@ -393,6 +406,12 @@ impl FileReport {
             });
         }
         let Some(host) = host else { return Ok(()) };
+        if let Some((_, overhead)) = file.filter(|_| self.kernels_read).and_then(|file| self.other_files.get_mut(&file))
+        {
+            let own = Overhead::of(host);
+            overhead.names = overhead.names.saturating_add(own.names);
+            overhead.debug = overhead.debug.saturating_add(own.debug);
+        }
         if !has_images {
             self.foreign_sections.extend(read::unread_sections(host, arena).map_err(|error| error.within(&origin))?);
         }

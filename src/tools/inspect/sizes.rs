@@ -6,7 +6,16 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::{FileReport, ImageReport, Kernel, list::Holder};
-use crate::{base::ImageFormat, format::payload::names};
+use crate::{
+    base::ImageFormat,
+    format::payload::{Overhead, names},
+};
+
+/// A file with no device code gets a row of its own from this size on.
+const LARGE_FILE: u64 = 1 << 20;
+const SMALL_FILES: &str = "[files with no device code]";
+const NO_DEVICE_CODE: &str = "[large files with no device code]";
+const REST: &str = "[the rest]";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Level {
@@ -41,6 +50,8 @@ struct Share<'r> {
 enum Content<'r> {
     Kernel(&'r Kernel),
     Other(&'static str),
+    /// A small file with no device code, by its name.
+    File(&'r str),
 }
 
 impl Share<'_> {
@@ -49,6 +60,7 @@ impl Share<'_> {
             (Level::File, _) => self.file.to_owned(),
             (Level::Target, _) if let Some(image) = self.image => format!("{} {}", image.target(), image.format.name()),
             (_, Content::Other(label)) => label.to_owned(),
+            (_, Content::File(name)) => name.to_owned(),
             (Level::Family, Content::Kernel(kernel)) => names::family(kernel),
             (_, Content::Kernel(kernel)) => kernel.name.clone(),
         }
@@ -63,9 +75,21 @@ pub(crate) fn breakdown(
     is_wanted: impl Fn(&Kernel) -> bool,
 ) -> Vec<Row> {
     let mut shares: Vec<Share<'_>> = report.holders.iter().flat_map(|holder| shares_of(holder, report)).collect();
-    let rest = report.size.saturating_sub(report.holders.iter().map(|holder| holder.size).sum());
-    let label = if report.files.is_some() { "[files with no device code]" } else { "[the rest]" };
-    shares.push(Share { file: label, image: None, content: Content::Other(label), stored_size: rest, size: rest });
+    for (name, &(size, overhead)) in &report.other_files {
+        // Only below the level of files does it help to name each small one.
+        if size >= LARGE_FILE {
+            shares.extend(host_shares(name, size, 0, overhead, NO_DEVICE_CODE));
+        } else {
+            let content = if levels.len() > 1 && levels[0] == Level::File {
+                Content::File(name)
+            } else {
+                Content::Other(SMALL_FILES)
+            };
+            shares.push(Share { file: SMALL_FILES, image: None, content, stored_size: size, size });
+        }
+    }
+    let rest = report.size.saturating_sub(shares.iter().map(|share| share.stored_size).sum());
+    shares.push(Share { file: REST, image: None, content: Content::Other(REST), stored_size: rest, size: rest });
     shares.retain(|share| share.stored_size > 0 || share.size > 0 || matches!(share.content, Content::Kernel(_)));
     for share in shares.iter_mut().filter(|share| matches!(share.content, Content::Kernel(it) if !is_wanted(it))) {
         share.content = Content::Other("[other kernels]");
@@ -142,16 +166,39 @@ fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
             shares.push(Share { file, image: Some(image), content, stored_size, size });
         }
     }
-    for (label, size) in [
-        ("[other targets]", holder.left_out),
-        ("[host symbol names]", holder.overhead.names),
-        ("[host debug data]", holder.overhead.debug),
-        ("[host code, data and padding]", u64::MAX),
-    ] {
-        let size = take(&mut left, size);
-        shares.push(Share { file, image: None, content: Content::Other(label), stored_size: size, size });
-    }
+    shares.extend(host_shares(file, left, holder.left_out, holder.overhead, "[host code, data and padding]"));
     shares
+}
+
+/// Shares out the bytes of a file that are `left` beside its listed images. What has no other label gets the `last`.
+fn host_shares<'r>(
+    file: &'r str,
+    mut left: u64,
+    left_out: u64,
+    overhead: Overhead,
+    last: &'static str,
+) -> [Share<'r>; 4] {
+    let parts = [
+        ("[other targets]", left_out),
+        ("[host symbol names]", overhead.names),
+        ("[host debug data]", overhead.debug),
+        (last, u64::MAX),
+    ];
+    parts.map(|(label, size)| {
+        let size = take(&mut left, size);
+        Share { file, image: None, content: Content::Other(label), stored_size: size, size }
+    })
+}
+
+/// The bytes of the hosts' debug data and symbol names, in all files.
+pub(crate) fn host_overhead(report: &FileReport) -> u64 {
+    let all = report.holders.iter().map(|holder| holder.overhead).chain(report.other_files.values().map(|file| file.1));
+    all.map(|overhead| overhead.names.saturating_add(overhead.debug)).fold(0, u64::saturating_add)
+}
+
+/// The stored bytes of the images that lie among the hosts' other data.
+pub(crate) fn among_data(report: &FileReport) -> u64 {
+    report.images.iter().filter(|image| image.is_among_data).map(|image| image.stored_size).sum()
 }
 
 /// The bytes of the inputs of a device link that have stayed in programs and libraries.

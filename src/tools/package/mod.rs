@@ -34,7 +34,9 @@ pub(crate) use self::prune::NOTABLE_ZEROS;
 pub use self::{
     extract::{Destination, ExtractOptions, Extracted, Extraction, extract},
     pack::{Input, PackOptions, Packed, pack},
-    prune::{PruneOptions, Pruned, PrunedFile, PrunedGpu, prune, prune_in_place},
+    prune::{
+        PruneOptions, Pruned, PrunedFile, PrunedGpu, Split, SplitOptions, WheelVariant, prune, prune_in_place, split,
+    },
 };
 use crate::base::{Error, ErrorKind, text};
 pub use crate::format::{

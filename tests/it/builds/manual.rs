@@ -102,6 +102,7 @@ fn prepare(project: &Project, page: &str, block: &str) {
         "docs/platforms.md" if block.contains("windows") => windows_inputs(project),
         "docs/platforms.md" => aarch64_inputs(project),
         "docs/shrinking.md" if block.starts_with("WHEEL=") => wheels(project),
+        "docs/shipping.md" => wheels(project),
         "docs/wrap.md" => {
             nvidia_images(project);
             project.sh("mv sm_80.cubin kernels.sm_80.cubin; mv k.ptx kernels.ptx");

@@ -7,14 +7,23 @@ fn the_gpu_checks_build_and_start_against_the_real_runtime() {
     let project = Project::new();
     let script = repo("scripts/gpu-checks");
     project.sh(&format!("CUDA_PATH=$CUDA {} build checks", script.display()));
-    for program in ["cross-file", "lto", "incremental", "nvcc", "nvcc-with-clang", "shrunk"] {
+    for program in [
+        "cross-file",
+        "lto",
+        "incremental",
+        "nvcc",
+        "nvcc-with-clang",
+        "shrunk",
+        "from-pruned-image",
+        "from-split-wheel",
+    ] {
         let listing = project.sh(&format!("PATH=$CUDA/bin:$PATH cuobjdump -sass checks/{program}"));
         assert_mentions(&listing, &["code for sm_80", "code for sm_90"]);
         assert_eq!(listing.matches("Function : _Z11call_acrossPi").count(), 2, "{program}");
     }
     let outcome = project.run(&format!("{} run checks", script.display()));
     if outcome.status == Some(77) {
-        assert_mentions(&outcome.stdout, &["0 wrong, 11 not run", "the host's generator gives"]);
+        assert_mentions(&outcome.stdout, &["0 wrong, 13 not run", "the host's generator gives"]);
         // Past the test harness, which would hide it.
         std::io::Write::write_all(&mut std::io::stderr(), b"SKIPPED: running the GPU checks, as there is no GPU\n")
             .unwrap();

@@ -2,6 +2,8 @@
 
 mod bundler;
 mod compile;
+mod conda;
+mod container_images;
 mod damaged;
 mod entry_kinds;
 mod extract;
@@ -14,6 +16,7 @@ mod packager;
 mod property;
 mod prune;
 mod shrink;
+mod split;
 mod wheels;
 
 use crate::support::Project;

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::{
     PruneOptions, Pruned, Request,
+    installation::{self, Changed},
     ledger::{self, Ledger},
     output::Output,
 };
@@ -18,14 +19,14 @@ use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId, target::Selector},
     format::{
         images::{self, collection},
-        wheel,
+        package::{oci, wheel},
     },
 };
 
 /// Prunes these files, and the libraries, programs and wheels in these folders. No symbolic link is followed.
 ///
 /// Each file is replaced by a rename. Those of its hard links that are among the files stay linked, and any others keep the
-/// old content. If this fails, nothing has changed; it does so if a path does not exist. A file that cannot be read or replaced is in the report's
+/// old content. The `RECORD` and `conda-meta` files that list them are brought up to date. If this fails, nothing has changed; it does so if a path does not exist. A file that cannot be read or replaced is in the report's
 /// [`errors`](Pruned::errors), and does not stop the others.
 pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Pruned> {
     let request = Request::new(options)?;
@@ -53,7 +54,7 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
                 all.report.errors.push(error);
                 // A file that can be read but not replaced still bears on whether the package suits the GPUs.
                 if let Ok(ledger) = file.prune(&request, &mut Output::in_place(file.names.clone(), true)) {
-                    packages.entry(file.folder).or_default().add_libraries_of(ledger);
+                    packages.entry(file.folder).or_default().add_libraries_of(&ledger);
                 }
             }
         }
@@ -77,6 +78,12 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
     if let Some(error) = ledger::all_in_one(errors.collect()).filter(|_| is_refused) {
         return Err(error.note("no file was changed"));
     }
+    // A list that cannot be brought up to date would no longer be true, so it stops the run too.
+    let arena = Arena::default();
+    let lists = Changed::of(&outputs, &arena)?.revised_lists(&survey.lists);
+    let lists: Vec<Output> =
+        lists.into_iter().collect::<Result<_>>().map_err(|error| error.note("no file was changed"))?;
+    outputs.extend(lists);
     all.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
     Ok(all.into_report(&request))
 }
@@ -113,6 +120,8 @@ struct Survey<'p> {
     files: IndexMap<Identity, File<'p>>,
     /// The full path of each name in `files`. The user's paths may overlap.
     seen: HashSet<PathBuf>,
+    /// The files that list what is installed.
+    lists: Vec<PathBuf>,
     /// The symbolic links that were named, or that lead out of a folder.
     links: Vec<PathBuf>,
     warnings: Vec<Diagnostic>,
@@ -126,6 +135,10 @@ impl<'p> Survey<'p> {
             return Ok(());
         }
         let root = fs::canonicalize(path).map_err(|cause| missing_path(path, &cause))?;
+        if oci::is_layout(path) {
+            let error = Error::usage("the folder of a container image cannot be pruned in place");
+            return Err(error.within(&Origin::file(path)).help("name a new folder with -o"));
+        }
         if !path.is_dir() {
             self.add_file(path.to_owned(), None);
             return Ok(());
@@ -138,6 +151,7 @@ impl<'p> Survey<'p> {
         for entry in collection::folder_entries(path).into_par_iter().map(with_candidacy).collect::<Vec<Result<_>>>() {
             match entry {
                 Ok((entry, true)) => self.add_file(entry.path, Some(path)),
+                Ok((entry, false)) if installation::is_list(&entry.path) => self.lists.push(entry.path),
                 Ok((entry, false)) => {
                     let leads_out =
                         entry.is_link && fs::canonicalize(&entry.path).is_ok_and(|file| !file.starts_with(&root));

@@ -8,7 +8,10 @@ use indexmap::{IndexMap, IndexSet};
 use super::{Pruned, PrunedFile, PrunedGpu, Request};
 use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, text},
-    format::container::{Label, Storage},
+    format::{
+        container::{Label, Storage},
+        images::Leaf,
+    },
     tools::{
         loading::{Census, ChosenGpu, Fit, Naming, Service},
         package::nothing_matches,
@@ -23,6 +26,8 @@ pub(super) struct Ledger {
     pub(super) report: Pruned,
     /// The labels of the images that could have been dropped.
     pub(super) labels: BTreeSet<Label>,
+    /// The labels in the bare images and containers that could have been dropped whole.
+    pub(super) loose_labels: BTreeSet<Label>,
     /// Whether the list of GPUs asks for any of those images.
     pub(super) serves_the_list: bool,
     /// Whether any container could take the codec that was asked for.
@@ -45,6 +50,14 @@ impl Ledger {
         self.libraries.push((origin.clone(), services));
     }
 
+    pub(super) fn add_dropped_file(&mut self, leaf: &Leaf<'_>) {
+        let name = leaf.origin.member().map_or_else(|| leaf.origin.path().to_string_lossy(), Into::into);
+        self.report.dropped_files.push(name.into_owned());
+        self.report.removed += leaf.images.len();
+        self.report.size_before += leaf.size as u64;
+        self.report.size_dropped += leaf.size as u64;
+    }
+
     pub(super) fn add(&mut self, other: Self) {
         let report = &mut self.report;
         report.kept += other.report.kept;
@@ -56,16 +69,19 @@ impl Ledger {
         report.files.extend(other.report.files);
         report.warnings.extend(other.report.warnings);
         report.errors.extend(other.report.errors);
+        report.dropped_files.extend(other.report.dropped_files);
+        report.size_dropped += other.report.size_dropped;
         self.labels.extend(other.labels);
+        self.loose_labels.extend(other.loose_labels);
         self.serves_the_list |= other.serves_the_list;
         self.can_compress |= other.can_compress;
         self.left_alone.extend(other.left_alone);
         self.libraries.extend(other.libraries);
     }
 
-    /// Counts files that stay as they are among the libraries of the package.
-    pub(super) fn add_libraries_of(&mut self, other: Self) {
-        self.libraries.extend(other.libraries);
+    /// Counts its files among the libraries of this package, and reports nothing of them.
+    pub(super) fn add_libraries_of(&mut self, other: &Self) {
+        self.libraries.extend(other.libraries.iter().cloned());
     }
 
     /// A wheel in which nothing can be pruned is refused for that reason.
@@ -75,19 +91,24 @@ impl Ledger {
 
     /// Refuses a list with a name that chooses nothing. A mistyped name would cost the code that it was meant to keep.
     pub(super) fn judge_list(&self, request: &Request<'_>) -> Result<()> {
-        if !self.serves_the_list && (request.selection.is_some() || !self.can_compress) {
-            if request.selection.is_some() && !self.labels.is_empty() {
+        let targets: Vec<&Target> = self.labels.union(&self.loose_labels).map(|(target, _)| target).collect();
+        // Code that names no processor, such as a compiler's device library, is no sign that a package is for a GPU.
+        let has_loose_file =
+            |gpu: &ChosenGpu| self.loose_labels.iter().any(|label| !label.0.arch().is_empty() && gpu.may_load(label));
+        let mut chosen = request.selection.iter().flat_map(|selection| selection.gpus(&targets));
+        let serves_the_list = self.serves_the_list || chosen.any(|gpu| has_loose_file(&gpu));
+        if !serves_the_list && (request.selection.is_some() || !self.can_compress) {
+            if request.selection.is_some() && !targets.is_empty() {
                 return Err(self.no_image_matches(&text::join(&request.options.keep, ", ")));
             }
             return Err(self.with_left_alone(nothing_matches(self.label_names())));
         }
         let Some(selection) = &request.selection else { return Ok(()) };
-        let targets: Vec<&Target> = self.labels.iter().map(|(target, _)| target).collect();
         let is_served = |gpu: &ChosenGpu| {
             self.libraries.iter().any(|(_, services)| services.get(gpu).is_some_and(|service| service.fit.is_some()))
                 && (!gpu.is_virtual() || self.labels.iter().any(|label| gpu.prefers(label)))
         };
-        let unserved = selection.unserved(&targets, is_served);
+        let unserved = selection.unserved(&targets, |gpu| is_served(gpu) || has_loose_file(gpu));
         if unserved.is_empty() {
             return Ok(());
         }
@@ -141,7 +162,7 @@ impl Ledger {
 
     /// Each target, with its format where that is needed to tell what it serves.
     fn label_names(&self) -> impl Iterator<Item = String> {
-        self.labels.iter().map(|(target, format)| {
+        self.labels.union(&self.loose_labels).map(|(target, format)| {
             let has_other_format = self.labels.iter().any(|other| other.0 == *target && other.1 != *format);
             if has_other_format || *format == ImageFormat::Ptx {
                 format!("{target} ({})", format.name())

@@ -5,30 +5,34 @@
 //! of GPUs against all files together. Only after that does any file get its name.
 
 mod check;
+mod container_image;
 mod in_place;
+mod installation;
 mod ledger;
 mod linked;
+mod members;
 mod objects;
 mod output;
 mod plan;
 mod report;
 mod rewrite;
-mod wheel;
+mod split;
 
 use std::path::Path;
 
 pub use self::{
     in_place::prune_in_place,
     report::{Pruned, PrunedFile, PrunedGpu},
+    split::{Split, SplitOptions, WheelVariant, split},
 };
 use self::{ledger::Ledger, output::Output, rewrite::Rewrite};
 use super::Storage;
 use crate::{
     base::{Arena, Error, ImageFormat, Origin, Result},
     format::{
-        self,
         host::read::{self, FileKind},
-        images,
+        images::{self, Leaf},
+        package::{PackageKind, oci},
     },
     tools::loading::Selection,
 };
@@ -53,7 +57,9 @@ pub struct PruneOptions {
     pub drop_unlinked: bool,
     /// Whether OpenMP's code for the CPU device goes, as far as `keep` does not name it.
     pub drop_cpu: bool,
-    /// Whether to prune a wheel or folder in which most libraries have nothing for a chosen GPU.
+    /// Whether a package or folder loses the bare images and containers that hold nothing for the GPUs in `keep`.
+    pub drop_files: bool,
+    /// Whether to prune a package or folder in which most libraries have nothing for a chosen GPU.
     pub force: bool,
     /// By default bundles and fatbins stay as compressed as they are.
     pub storage: Option<Storage>,
@@ -85,43 +91,74 @@ impl<'o> Request<'o> {
     fn prune_file(&self, origin: &Origin, output: &mut Output) -> Result<Ledger> {
         let arena = Arena::default();
         let bytes = arena.map(origin.path())?;
-        if format::wheel::is_wheel(origin.path(), bytes) {
-            return wheel::prune(self, origin, bytes, output).map_err(|error| error.within(origin));
-        }
-        let leaves = images::leaves(origin, bytes, &arena);
-        Rewrite::new(self, origin, bytes, leaves, &arena)?.write_to(output)
+        let pruned = match PackageKind::of(origin.path(), bytes) {
+            Some(PackageKind::Wheel) => members::prune_wheel(self, origin, bytes, output),
+            Some(PackageKind::Conda) => members::prune_conda(self, origin, bytes, output),
+            Some(PackageKind::Tar) => container_image::prune_tar(self, origin, bytes, output),
+            None => {
+                return Rewrite::new(self, origin, bytes, images::leaves(origin, bytes, &arena), &arena)?
+                    .write_to(output);
+            }
+        };
+        pruned.map_err(|error| error.within(origin))
     }
 
-    /// Prunes a file of a wheel or folder, if it is a library or a program. Other files with device code are loaded by name,
-    /// often one for each GPU, and stay as they are.
+    /// Prunes a file of a package or folder, if it is a library or a program.
     fn prune_packaged_file(&self, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
         let arena = Arena::default();
         let leaves = images::leaves_of_member(origin, bytes, &arena);
-        let is_archive = read::identify(bytes) == FileKind::Archive;
-        let is_linked = matches!(read::identify(bytes), FileKind::Executable | FileKind::SharedLibrary);
-        let is_library =
-            is_archive || (is_linked && !matches!(ImageFormat::of(bytes), ImageFormat::Cubin | ImageFormat::Hsaco));
-        let mut ledger = Ledger::default();
-        if !is_library {
+        if !is_library(bytes) {
+            let mut ledger = Ledger::default();
             for leaf in leaves.iter().flatten() {
-                ledger.report.size_stayed += plan::size_for_other_gpus(self, leaf)?;
+                self.keep_or_drop_whole(leaf, output, &mut ledger)?;
             }
             return Ok(ledger);
         }
         // A library that an earlier run has emptied still counts among those that have nothing for a GPU.
-        let has_device_sections = is_linked && read::device_sections(bytes, &arena).is_ok_and(|all| !all.is_empty());
+        let has_device_sections = read::identify(bytes) != FileKind::Archive
+            && read::device_sections(bytes, &arena).is_ok_and(|all| !all.is_empty());
         if has_device_sections || leaves.iter().any(|leaf| !leaf.as_ref().is_ok_and(|leaf| leaf.images.is_empty())) {
-            ledger = Rewrite::new(self, origin, bytes, leaves, &arena)?.write_if_possible(output)?;
+            return Rewrite::new(self, origin, bytes, leaves, &arena)?.write_if_possible(output);
         }
-        Ok(ledger)
+        Ok(Ledger::default())
+    }
+
+    /// A package opens its other files of device code by name, often one for each GPU, so those are never rewritten.
+    fn keep_or_drop_whole(&self, leaf: &Leaf<'_>, output: &mut Output, ledger: &mut Ledger) -> Result<()> {
+        let unwanted = plan::images_for_other_gpus(self, leaf)?;
+        if self.options.drop_files && leaf.host.is_none() {
+            ledger.loose_labels.extend(leaf.images.iter().map(|image| image.stored.label()));
+            if !unwanted.is_empty() && unwanted.len() == leaf.images.len() && output.remove() {
+                ledger.add_dropped_file(leaf);
+                return Ok(());
+            }
+        }
+        ledger.report.size_stayed += unwanted.iter().map(|image| image.stored.stored_size).sum::<u64>();
+        Ok(())
     }
 }
 
-/// Copies a container, object, archive, linked ELF file or wheel to `output`, which may be `input`, with only the chosen
-/// images. If `output` is a symbolic link, the file that it leads to is written.
+/// Whether it is a host's program, or a static or shared library.
+fn is_library(bytes: &[u8]) -> bool {
+    match read::identify(bytes) {
+        FileKind::Archive => true,
+        FileKind::Executable | FileKind::SharedLibrary => {
+            !matches!(ImageFormat::of(bytes), ImageFormat::Cubin | ImageFormat::Hsaco)
+        }
+        _ => false,
+    }
+}
+
+/// Copies a container, object, archive, linked ELF file, wheel, conda package or container image to `output`, with only the
+/// chosen images. Unless it is the folder of an OCI layout, `output` may be `input`. If `output` is a symbolic link, the file
+/// that it leads to is written.
 pub fn prune(input: &Path, output: &Path, options: &PruneOptions) -> Result<Pruned> {
     let origin = Origin::file(input);
     let request = Request::new(options)?;
+    if oci::is_layout(input) {
+        let ledger = container_image::prune_folder(&request, input, output).map_err(|error| error.within(&origin))?;
+        return Ok(ledger.into_report(&request));
+    }
     if input.is_dir() {
         return Err(Error::usage("a folder can only be pruned in place").within(&origin).help("pass --in-place"));
     }

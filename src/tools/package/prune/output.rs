@@ -6,12 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::base::{
-    Arena, Error, Result,
-    sys::{
-        access::{self, FileId},
-        files::{self, StagedFile},
+use crate::{
+    base::{
+        Arena, Error, Result,
+        sys::{
+            access::{self, FileId},
+            files::{self, StagedFile},
+        },
     },
+    format::package::Revision,
 };
 
 pub(super) struct Output {
@@ -22,6 +25,7 @@ pub(super) struct Output {
     /// The content, if it is not written to a file of its own.
     spilled: Option<fs::File>,
     is_written: bool,
+    is_removed: bool,
     /// Whether the user has named it as the output, which may yet be the input.
     pub(super) is_named: bool,
 }
@@ -33,8 +37,8 @@ enum Destination {
     Copy { input: PathBuf, output: PathBuf },
     /// The content goes to a device or a pipe.
     Stream(PathBuf),
-    /// The content becomes a member of a wheel.
-    Member,
+    /// The content becomes a member of a package.
+    Member { is_removable: bool },
 }
 
 impl Output {
@@ -54,17 +58,25 @@ impl Output {
         Ok(Self { is_named: true, ..Self::new(destination, is_dry_run) })
     }
 
-    pub(super) fn member() -> Self {
-        Self::new(Destination::Member, false)
+    pub(super) fn member(is_removable: bool) -> Self {
+        Self::new(Destination::Member { is_removable }, false)
     }
 
     fn new(destination: Destination, is_dry_run: bool) -> Self {
-        Self { destination, is_dry_run, staged: Vec::new(), spilled: None, is_written: false, is_named: false }
+        Self {
+            destination,
+            is_dry_run,
+            staged: Vec::new(),
+            spilled: None,
+            is_written: false,
+            is_removed: false,
+            is_named: false,
+        }
     }
 
     /// Whether the input stays where it is if nothing is written.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self.destination, Destination::InPlace(_) | Destination::Member)
+        matches!(self.destination, Destination::InPlace(_) | Destination::Member { .. })
     }
 
     pub(super) fn is_in_place(&self) -> bool {
@@ -106,6 +118,18 @@ impl Output {
         Ok(written)
     }
 
+    /// Has the file go altogether, and tells whether it may.
+    pub(super) fn remove(&mut self) -> bool {
+        self.is_removed =
+            matches!(self.destination, Destination::InPlace(_) | Destination::Member { is_removable: true });
+        self.is_removed
+    }
+
+    /// The names under which a file is replaced in place.
+    pub(super) fn names(&self) -> &[PathBuf] {
+        if let Destination::InPlace(names) = &self.destination { names } else { &[] }
+    }
+
     /// Forgets what was written, so that the input stays as it is.
     pub(super) fn discard(&mut self) {
         self.staged.clear();
@@ -128,7 +152,7 @@ impl Output {
             Destination::Copy { input, output } => {
                 access::inherit_readers(staged, input, output).map_err(|cause| Error::io("write", output, &cause))
             }
-            Destination::Stream(_) | Destination::Member => Ok(()),
+            Destination::Stream(_) | Destination::Member { .. } => Ok(()),
         }
     }
 
@@ -137,16 +161,26 @@ impl Output {
         let Destination::InPlace(names) = &self.destination else { return 0 };
         let has_other_links =
             |file: &fs::Metadata| FileId::with_link_count(file).is_some_and(|(_, count)| count > names.len() as u64);
-        let old = fs::metadata(&names[0]).ok().filter(|_| self.is_written);
+        let old = fs::metadata(&names[0]).ok().filter(|_| self.is_written || self.is_removed);
         old.filter(has_other_links).map_or(0, |old| old.len())
     }
 
-    /// The content of a member. `None` if it is to stay as it is.
-    pub(super) fn into_member(self, arena: &Arena) -> Result<Option<&[u8]>> {
-        self.spilled.map(|file| arena.map_written(&file).map_err(Arena::spill_failed)).transpose()
+    /// What is to become of the old file. `None` if it stays as it is.
+    pub(super) fn revision<'a>(&self, arena: &'a Arena) -> Result<Option<Revision<'a>>> {
+        Ok(match (self.staged.first(), &self.spilled) {
+            _ if self.is_dry_run => None,
+            _ if self.is_removed => Some(Revision::Removed),
+            (Some(staged), _) => Some(Revision::Replaced(arena.map(staged.path())?)),
+            (_, Some(file)) => Some(Revision::Replaced(arena.map_written(file).map_err(Arena::spill_failed)?)),
+            (None, None) => None,
+        })
     }
 
     pub(super) fn commit(self) -> Result<()> {
+        if self.is_removed && !self.is_dry_run {
+            let remove = |name: &PathBuf| fs::remove_file(name).map_err(|cause| Error::io("remove", name, &cause));
+            return self.names().iter().try_for_each(remove);
+        }
         if let (Destination::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
             let arena = Arena::default();
             let content = arena.map_written(file).map_err(Arena::spill_failed)?;

@@ -5,7 +5,10 @@ use foldhash::{HashMap, HashSet};
 use super::Request;
 use crate::{
     base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
-    format::{container::Label, images::Leaf},
+    format::{
+        container::Label,
+        images::{FoundImage, Leaf},
+    },
     tools::loading::{ChosenGpu, FatBinary, Inventory, Loaded, Loader, Loss, Service, is_unknown_kind},
 };
 
@@ -116,9 +119,12 @@ pub(super) fn chosen_gpus(request: &Request<'_>, inventory: &Inventory<'_, '_>) 
     inventory.own_gpus().into_iter().map(ChosenGpu::listed).collect()
 }
 
-/// The stored bytes of those images that no listed GPU needs, in a file that is not pruned.
-pub(super) fn size_for_other_gpus(request: &Request<'_>, leaf: &Leaf<'_>) -> Result<u64> {
-    let Some(selection) = request.selection.as_ref().filter(|_| !leaf.images.is_empty()) else { return Ok(0) };
+/// The images that no listed GPU needs, in a file that is not rewritten.
+pub(super) fn images_for_other_gpus<'l, 'a>(
+    request: &Request<'_>,
+    leaf: &'l Leaf<'a>,
+) -> Result<Vec<&'l FoundImage<'a>>> {
+    let Some(selection) = request.selection.as_ref().filter(|_| !leaf.images.is_empty()) else { return Ok(Vec::new()) };
     let inventory = Inventory::of(leaf)?;
     let needed = selection.needed(&inventory, &inventory.everything())?;
     let others = leaf
@@ -126,7 +132,7 @@ pub(super) fn size_for_other_gpus(request: &Request<'_>, leaf: &Leaf<'_>) -> Res
         .iter()
         .zip(needed)
         .filter(|(image, is_needed)| !always_stays(request, &image.stored.label()).unwrap_or(*is_needed));
-    Ok(others.map(|(image, _)| image.stored.stored_size).sum())
+    Ok(others.map(|(image, _)| image).collect())
 }
 
 /// Whether the driver would link the leftovers for some GPU.

@@ -28,6 +28,10 @@ pub struct Pruned {
     pub size_stayed: u64,
     /// Each library, program or other input that has device code, in a wheel too.
     pub files: Vec<PrunedFile>,
+    /// The files that [`drop_files`](super::PruneOptions::drop_files) has removed.
+    pub dropped_files: Vec<String>,
+    /// Their bytes.
+    pub size_dropped: u64,
     /// What each chosen GPU gets from the result.
     pub gpus: Vec<PrunedGpu>,
     /// Files that were left as they are, and what a codec asks of the driver.

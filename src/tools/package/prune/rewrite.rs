@@ -89,7 +89,9 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                 let inventory = Inventory::of(leaf)?;
                 let plan = Plan::new(request, &inventory)?;
                 let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
-                let holds_nothing = !leaf.images.is_empty() && inventory.emptied.is_empty() && (0..leaf.images.len()).all(|image| inventory.is_stub(image));
+                let holds_nothing = !leaf.images.is_empty()
+                    && inventory.emptied.is_empty()
+                    && (0..leaf.images.len()).all(|image| inventory.is_stub(image));
                 for gpu in listed.filter(|gpu| !holds_nothing && inventory.has_code_for(gpu.target.vendor())) {
                     let service = plan::service(&gpu, &inventory, &plan.kept)?;
                     services.entry(gpu).and_modify(|known| *known = known.or(service)).or_insert(service);

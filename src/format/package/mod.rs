@@ -1,0 +1,54 @@
+//! The archives that software is shipped in: wheels, conda packages and container images.
+
+pub(crate) mod conda;
+pub(crate) mod oci;
+mod packing;
+pub(crate) mod record;
+pub(crate) mod tarball;
+pub(crate) mod wheel;
+mod zipfile;
+
+use std::{collections::BTreeMap, path::Path};
+
+use sha2::{Digest, Sha256};
+
+/// What becomes of one file of a package.
+#[derive(Clone, Copy)]
+pub(crate) enum Revision<'a> {
+    Replaced(&'a [u8]),
+    Removed,
+}
+
+/// The revisions of a package's files, by their indices. The other files stay as they are.
+pub(crate) type Revisions<'a> = BTreeMap<usize, Revision<'a>>;
+
+/// Tells by its name and first bytes whether a file's content is wanted.
+pub(crate) type Filter = dyn Fn(&str, &[u8]) -> bool + Sync;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PackageKind {
+    Wheel,
+    Conda,
+    /// A tar file, which is of use only if it holds a container image.
+    Tar,
+}
+
+impl PackageKind {
+    pub(crate) fn of(path: &Path, bytes: &[u8]) -> Option<Self> {
+        if wheel::has_extension(path) {
+            Some(Self::Wheel)
+        } else if bytes.starts_with(zipfile::MAGIC) {
+            Some(if conda::is_conda(bytes) { Self::Conda } else { Self::Wheel })
+        } else {
+            tarball::is_tarball(bytes).then_some(Self::Tar)
+        }
+    }
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

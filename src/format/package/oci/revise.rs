@@ -1,0 +1,198 @@
+//! A container image with other content in some layers. A new digest passes from each such layer up to the index.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::{ALGORITHM, BLOBS, DOCKER_MANIFEST, Layout, Stored, blob_of, parse};
+use crate::{
+    base::{Arena, Result},
+    format::package::{
+        Revisions,
+        packing::{Packing, USUAL_ZSTD_LEVEL},
+        sha256, tarball,
+    },
+};
+
+/// Docker's old list of tags, which may name a layer by its digest.
+const DOCKER_REPOSITORIES: &str = "repositories";
+/// Annotations with these prefixes describe a layer's old bytes, for runtimes that fetch only parts of it.
+const CONTENT_ANNOTATIONS: [&str; 4] = [
+    "containerd.io/snapshot/stargz",
+    "containerd.io/uncompressed",
+    "io.containers.estargz",
+    "io.github.containers.zstd",
+];
+
+pub(crate) struct RevisedLayout<'a> {
+    pub(crate) entries: IndexMap<String, RevisedEntry<'a>>,
+    /// Whether a signature, an attestation or another artifact in it refers to a manifest by its old digest.
+    pub(crate) has_stale_references: bool,
+    packing: Packing,
+}
+
+pub(crate) struct RevisedEntry<'a> {
+    pub(crate) old_name: String,
+    pub(crate) stored: Stored<'a>,
+}
+
+/// What has changed so far.
+#[derive(Default)]
+struct Changes<'a> {
+    /// The new content of files, by their old names.
+    contents: HashMap<String, &'a [u8]>,
+    /// Each old digest, with the new one.
+    digests: HashMap<String, String>,
+}
+
+impl<'a> Layout<'a> {
+    /// `revisions` are by the indices of their layers. All other layers keep their bytes.
+    pub(crate) fn revised(
+        &self,
+        revisions: &BTreeMap<usize, Revisions<'_>>,
+        arena: &'a Arena,
+    ) -> Result<RevisedLayout<'a>> {
+        let revise_layer = |(&layer, revisions): (&usize, &Revisions<'_>)| {
+            let (bytes, diff_id) = self.layers[layer].revised(revisions, USUAL_ZSTD_LEVEL, arena)?;
+            Ok((layer, bytes, diff_id, sha256(bytes)))
+        };
+        let mut changes = Changes::default();
+        for (layer, bytes, diff_id, digest) in revisions.par_iter().map(revise_layer).collect::<Result<Vec<_>>>()? {
+            let (name, old_diff_id) = &self.layer_names[layer];
+            changes.contents.insert(name.clone(), bytes);
+            changes.digests.insert(old_diff_id.clone(), diff_id);
+            changes.digests.extend(name.strip_prefix(BLOBS).map(|old| (old.to_owned(), digest)));
+        }
+        for image in &self.images {
+            let old = self.file(&image.configuration)?;
+            changes.replace(&image.configuration, old, changes.with_new_digests(old), arena);
+        }
+
+        let mut has_stale_references = false;
+        let mut old_manifests = HashSet::default();
+        for name in &self.documents {
+            let old = self.file(name)?;
+            let mut document = parse(name, old)?;
+            if changes.update_descriptors(&mut document) {
+                changes.replace(name, old, document.to_string().into_bytes(), arena);
+                old_manifests.extend(name.strip_prefix(BLOBS).map(str::as_bytes));
+            }
+        }
+        for name in &self.documents {
+            let document = changes.contents.get(name).copied().map_or_else(|| self.file(name), Ok)?;
+            has_stale_references |= words(document).any(|word| old_manifests.contains(word));
+        }
+        self.revise_dockers_files(&mut changes, arena)?;
+
+        let mut entries = IndexMap::new();
+        for (name, stored) in &self.stored {
+            let stored = match (stored, changes.contents.get(name)) {
+                (Stored::Link(target), _) => Stored::Link(changes.renamed(target)),
+                (_, Some(content)) => Stored::File(content),
+                (same, None) => same.clone(),
+            };
+            entries.insert(changes.renamed(name), RevisedEntry { old_name: name.clone(), stored });
+        }
+        Ok(RevisedLayout { entries, has_stale_references, packing: self.packing })
+    }
+
+    fn revise_dockers_files(&self, changes: &mut Changes<'a>, arena: &'a Arena) -> Result<()> {
+        if let Ok(old) = self.file(DOCKER_MANIFEST) {
+            let mut images = parse(DOCKER_MANIFEST, old)?;
+            let each = images.as_array_mut().into_iter().flatten();
+            // A layer's source tells where else its old bytes can be had.
+            for sources in each.filter_map(|image| image.get_mut("LayerSources")?.as_object_mut()) {
+                sources.retain(|diff_id, _| changes.renamed(diff_id) == *diff_id);
+            }
+            changes.replace(DOCKER_MANIFEST, old, changes.with_new_digests(images.to_string().as_bytes()), arena);
+        }
+        if let Ok(old) = self.file(DOCKER_REPOSITORIES) {
+            changes.replace(DOCKER_REPOSITORIES, old, changes.with_new_digests(old), arena);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Changes<'a> {
+    fn replace(&mut self, name: &str, old: &[u8], new: Vec<u8>, arena: &'a Arena) {
+        if new != old {
+            self.digests.insert(sha256(old), sha256(&new));
+            self.contents.insert(name.to_owned(), arena.keep(new));
+        }
+    }
+
+    /// The text with all else as it was, so that a configuration keeps even its order and spacing.
+    fn with_new_digests(&self, text: &[u8]) -> Vec<u8> {
+        let new_digest = |word| str::from_utf8(word).ok().and_then(|word| self.digests.get(word));
+        words(text).flat_map(|word| new_digest(word).map_or(word, String::as_bytes)).copied().collect()
+    }
+
+    fn renamed(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.with_new_digests(name.as_bytes())).into_owned()
+    }
+
+    /// Tells whether the index or manifest names any blob that has changed.
+    fn update_descriptors(&self, document: &mut Value) -> bool {
+        let mut is_changed = false;
+        for (field, value) in document.as_object_mut().into_iter().flatten() {
+            let descriptors = match (&**field, value) {
+                ("manifests" | "layers", Value::Array(list)) => list.as_mut_slice(),
+                ("config", descriptor) => std::slice::from_mut(descriptor),
+                _ => continue,
+            };
+            for descriptor in descriptors {
+                is_changed |= self.update(descriptor).is_some();
+            }
+        }
+        is_changed
+    }
+
+    /// `None` if its blob has not changed.
+    fn update(&self, descriptor: &mut Value) -> Option<()> {
+        let blob = blob_of(descriptor).ok()?;
+        let size = self.contents.get(&blob)?.len();
+        let digest = self.digests.get(blob.strip_prefix(BLOBS)?)?;
+        let fields = descriptor.as_object_mut()?;
+        fields.insert("digest".to_owned(), format!("{ALGORITHM}{digest}").into());
+        fields.insert("size".to_owned(), size.into());
+        fields.remove("data");
+        fields.remove("urls");
+        if let Some(annotations) = fields.get_mut("annotations").and_then(Value::as_object_mut) {
+            annotations.retain(|key, _| !CONTENT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)));
+        }
+        Some(())
+    }
+}
+
+/// Cuts a text into runs of hexadecimal digits, and the runs between them.
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.chunk_by(|one, next| one.is_ascii_hexdigit() == next.is_ascii_hexdigit())
+}
+
+impl RevisedLayout<'_> {
+    /// Writes the outer tar file.
+    pub(crate) fn write_tar(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.packing.write(USUAL_ZSTD_LEVEL, out, |plain| {
+            let mut archive = tar::Builder::new(plain);
+            for (name, entry) in &self.entries {
+                let (kind, mode, content) = match entry.stored {
+                    Stored::File(bytes) => (tar::EntryType::Regular, 0o644, bytes),
+                    Stored::Folder => (tar::EntryType::Directory, 0o755, &[][..]),
+                    Stored::Link(_) => (tar::EntryType::Symlink, 0o777, &[][..]),
+                };
+                let mut header = tarball::header(kind, mode, content.len());
+                match &entry.stored {
+                    Stored::Link(target) => archive.append_link(&mut header, name, target)?,
+                    _ => archive.append_data(&mut header, name, content)?,
+                }
+            }
+            archive.finish()
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! The compression of a whole tar file, as a stream.
+
+use std::{
+    io::{self, Read, Write},
+    mem,
+    num::NonZero,
+    thread,
+};
+
+use flate2::{Compression, Crc, bufread::MultiGzDecoder, write::DeflateEncoder};
+use rayon::prelude::*;
+
+use crate::format::compress::ZSTD_MAGIC;
+
+/// The magic number and the method, then no flags, no time, and an unknown system. See RFC 1952.
+const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+const GZIP_MAGIC_LENGTH: usize = 3;
+const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
+/// Each piece of a gzip stream is compressed by itself. Its size is fixed, so that the result does not depend on the cores.
+const GZIP_PIECE: usize = 1 << 20;
+const PIECES_PER_THREAD: usize = 4;
+/// Docker and skopeo use zstd's default level.
+pub(super) const USUAL_ZSTD_LEVEL: i32 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Packing {
+    Plain,
+    Gzip,
+    Zstd,
+}
+
+impl Packing {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        if bytes.starts_with(&GZIP_HEADER[..GZIP_MAGIC_LENGTH]) {
+            Self::Gzip
+        } else if bytes.starts_with(&ZSTD_MAGIC) {
+            Self::Zstd
+        } else {
+            Self::Plain
+        }
+    }
+
+    pub(super) fn reader(self, packed: &[u8]) -> io::Result<Box<dyn Read + '_>> {
+        Ok(match self {
+            Self::Plain => Box::new(packed),
+            Self::Gzip => Box::new(MultiGzDecoder::new(packed)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+        })
+    }
+
+    /// Compresses what `content` writes, on all cores.
+    pub(super) fn write<T>(
+        self,
+        zstd_level: i32,
+        out: &mut dyn Write,
+        content: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> io::Result<T> {
+        match self {
+            Self::Plain => content(out),
+            Self::Gzip => {
+                let mut encoder = GzipEncoder::new(out)?;
+                let result = content(&mut encoder)?;
+                encoder.finish()?;
+                Ok(result)
+            }
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(out, zstd_level)?;
+                // zstd gives the same bytes for every number of workers from one up.
+                let cores = thread::available_parallelism().map_or(1, NonZero::get);
+                encoder.multithread(u32::try_from(cores).unwrap_or(1))?;
+                let result = content(&mut encoder)?;
+                encoder.finish()?;
+                Ok(result)
+            }
+        }
+    }
+}
+
+/// Writes one gzip member, whose deflate stream is made of pieces that each end at a byte.
+struct GzipEncoder<'o> {
+    out: &'o mut dyn Write,
+    waiting: Vec<u8>,
+    checksum: Crc,
+}
+
+impl<'o> GzipEncoder<'o> {
+    fn new(out: &'o mut dyn Write) -> io::Result<Self> {
+        out.write_all(&GZIP_HEADER)?;
+        Ok(Self { out, waiting: Vec::new(), checksum: Crc::new() })
+    }
+
+    fn compress_waiting(&mut self) -> io::Result<()> {
+        let deflate = |piece: &[u8]| {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
+            encoder.write_all(piece)?;
+            encoder.flush()?;
+            Ok(mem::take(encoder.get_mut()))
+        };
+        let pieces: Vec<Vec<u8>> = self.waiting.par_chunks(GZIP_PIECE).map(deflate).collect::<io::Result<_>>()?;
+        self.checksum.update(&self.waiting);
+        self.waiting.clear();
+        pieces.iter().try_for_each(|piece| self.out.write_all(piece))
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        self.compress_waiting()?;
+        self.out.write_all(&EMPTY_FINAL_BLOCK)?;
+        self.out.write_all(&self.checksum.sum().to_le_bytes())?;
+        self.out.write_all(&self.checksum.amount().to_le_bytes())
+    }
+}
+
+impl Write for GzipEncoder<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let batch = GZIP_PIECE * PIECES_PER_THREAD * rayon::current_num_threads();
+        let taken = bytes.len().min(batch - self.waiting.len());
+        self.waiting.extend(&bytes[..taken]);
+        if self.waiting.len() == batch {
+            self.compress_waiting()?;
+        }
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,318 @@
+//! A tar file, plain or compressed, as a container image's layer and the parts of a conda package are.
+//!
+//! Each entry is a header of 512 bytes and its content, padded to a multiple of that. Further headers before it may give a
+//! long name or PAX records, among which are extended attributes. To change a file, the stream is copied byte for byte
+//! but for that file's content and size, so nothing that fatlink does not understand can be lost.
+
+use std::{
+    cell::Cell,
+    fmt::Display,
+    io::{self, BufWriter, Read, Write},
+    ops::Range,
+};
+
+use bstr::ByteSlice;
+use bytesize::ByteSize;
+use sha2::{Digest, Sha256};
+use tar::EntryType;
+
+use super::{Filter, Revision, Revisions, hex, packing::Packing};
+use crate::base::{Arena, Error, Result};
+
+const BLOCK: u64 = 512;
+const MAGIC: &[u8] = b"ustar";
+const MAGIC_AT: usize = 257;
+/// This many of a file's first bytes tell whether it is a tar file.
+pub(crate) const HEAD_SIZE: usize = MAGIC_AT + MAGIC.len();
+
+const MAX_SIZE: u64 = 256 << 30;
+const MAX_RATIO: u64 = 100;
+/// Layers do hold files of zeros, so one that inflates to no more than this may do so by any factor.
+const ALWAYS_INFLATED: u64 = 1 << 30;
+/// The long names and PAX records of one entry are held in memory.
+const MAX_HEADERS: u64 = 1 << 20;
+
+pub(crate) fn has_magic(head: &[u8]) -> bool {
+    head.get(MAGIC_AT..HEAD_SIZE) == Some(MAGIC)
+}
+
+pub(super) fn is_tarball(bytes: &[u8]) -> bool {
+    let mut head = [0; HEAD_SIZE];
+    Packing::of(bytes).reader(bytes).and_then(|mut plain| plain.read_exact(&mut head)).is_ok() && has_magic(&head)
+}
+
+/// A header with no owner and a fixed time, so that the same files always give the same archive.
+pub(crate) fn header(kind: EntryType, mode: u32, size: usize) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(1_000_000_000);
+    header
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum TarEntryKind {
+    File,
+    Folder,
+    /// It is another name of an earlier entry.
+    HardLink(String),
+    SymbolicLink(String),
+    Other,
+}
+
+pub(crate) struct TarEntry<'a> {
+    /// Its path from the root, with no `.` in it and no slash at either end.
+    pub(crate) name: String,
+    pub(crate) kind: TarEntryKind,
+    pub(crate) size: u64,
+    /// `None` unless it is a file that was wanted.
+    pub(crate) content: Option<&'a [u8]>,
+    /// Where all its headers lie in the plain stream. Its content follows them.
+    headers: Range<u64>,
+}
+
+pub(crate) struct Tarball<'a> {
+    packed: &'a [u8],
+    pub(crate) entries: Vec<TarEntry<'a>>,
+    /// The SHA-256 of the plain stream, if that was asked for.
+    pub(super) digest: Option<String>,
+}
+
+impl<'a> Tarball<'a> {
+    /// Reads the stream once. The files that are wanted go into one temporary file that has no name.
+    pub(super) fn read(packed: &'a [u8], is_wanted: &Filter, with_digest: bool, arena: &'a Arena) -> Result<Self> {
+        let packing = Packing::of(packed);
+        let meter = Meter::for_size(packed.len() as u64);
+        let source = packing.reader(packed).map_err(damaged)?;
+        let mut source = Metered { source, meter: &meter, hasher: with_digest.then(Sha256::new) };
+        let mut listed = Vec::new();
+        let store = if packing == Packing::Plain {
+            listed = list(&mut source, is_wanted, &mut io::sink())?;
+            packed
+        } else {
+            arena.spill(|file| {
+                let mut store = BufWriter::with_capacity(1 << 18, file);
+                listed = list(&mut source, is_wanted, &mut store)?;
+                store.flush().map_err(Arena::spill_failed)
+            })?
+        };
+
+        let mut stored = 0;
+        let mut entries = Vec::new();
+        for (mut entry, is_wanted) in listed {
+            if is_wanted {
+                let start = if packing == Packing::Plain { entry.headers.end } else { stored };
+                stored += entry.size;
+                let range = usize::try_from(start).ok().zip(usize::try_from(start + entry.size).ok());
+                entry.content = range.and_then(|(start, end)| store.get(start..end));
+            }
+            entries.push(entry);
+        }
+        Ok(Self { packed, entries, digest: source.hasher.map(|hasher| hex(&hasher.finalize())) })
+    }
+
+    pub(super) fn packing(&self) -> Packing {
+        Packing::of(self.packed)
+    }
+
+    /// The tar file with these revisions, compressed as before, and the SHA-256 of its plain stream.
+    pub(super) fn revised(
+        &self,
+        revisions: &Revisions<'_>,
+        zstd_level: i32,
+        arena: &'a Arena,
+    ) -> Result<(&'a [u8], String)> {
+        let mut hasher = Sha256::new();
+        let packed = arena.spill(|file| {
+            let mut out = BufWriter::with_capacity(1 << 18, file);
+            let splice =
+                |plain: &mut dyn Write| self.splice(revisions, &mut Hashed { out: plain, hasher: &mut hasher });
+            self.packing().write(zstd_level, &mut out, splice).and_then(|()| out.flush()).map_err(Arena::spill_failed)
+        })?;
+        Ok((packed, hex(&hasher.finalize())))
+    }
+
+    fn splice(&self, revisions: &Revisions<'_>, out: &mut dyn Write) -> io::Result<()> {
+        let mut source = io::BufReader::with_capacity(1 << 18, self.packing().reader(self.packed)?);
+        let mut position = 0;
+        for (&index, revision) in revisions {
+            let TarEntry { headers: place, size, .. } = &self.entries[index];
+            io::copy(&mut source.by_ref().take(place.start - position), out)?;
+            let mut headers = Vec::new();
+            source.by_ref().take(place.end - place.start).read_to_end(&mut headers)?;
+            io::copy(&mut source.by_ref().take(size.next_multiple_of(BLOCK)), &mut io::sink())?;
+            position = place.end + size.next_multiple_of(BLOCK);
+            if let Revision::Replaced(content) = revision {
+                let new_size = content.len() as u64;
+                set_size(&mut headers, *size, new_size)?;
+                out.write_all(&headers)?;
+                out.write_all(content)?;
+                io::copy(&mut io::repeat(0).take(new_size.next_multiple_of(BLOCK) - new_size), out)?;
+            }
+        }
+        io::copy(&mut source, out).map(drop)
+    }
+}
+
+/// Each entry, and whether its content was wanted and so has been written to the `store`.
+fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write) -> Result<Vec<(TarEntry<'a>, bool)>> {
+    let meter = source.meter;
+    let failed = |cause: io::Error| meter.explain(cause);
+    let mut listed = Vec::new();
+    let mut block = vec![0; 1 << 18];
+    let mut start = 0;
+    for entry in tar::Archive::new(&mut *source).entries().map_err(failed)? {
+        let mut entry = entry.map_err(failed)?;
+        let name = inside(&entry.path_bytes())?;
+        let size = entry.size();
+        meter.allow_content(size)?;
+        let link = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let kind = match entry.header().entry_type() {
+            EntryType::Regular => TarEntryKind::File,
+            EntryType::Directory => TarEntryKind::Folder,
+            EntryType::Link => TarEntryKind::HardLink(inside(&link)?),
+            EntryType::Symlink => TarEntryKind::SymbolicLink(link.to_str_lossy().into_owned()),
+            _ => TarEntryKind::Other,
+        };
+        let headers = start..meter.position.get();
+
+        let mut head = Vec::new();
+        entry.by_ref().take(HEAD_SIZE as u64).read_to_end(&mut head).map_err(failed)?;
+        let is_wanted = kind == TarEntryKind::File && is_wanted(&name, &head);
+        let mut content = head.as_slice().chain(entry);
+        let mut length = 0;
+        while let count @ 1.. = content.read(&mut block).map_err(failed)? {
+            length += count as u64;
+            if is_wanted {
+                store.write_all(&block[..count]).map_err(Arena::spill_failed)?;
+            }
+        }
+        if length != size {
+            return Err(damaged(format_args!("it ends within `{name}`")));
+        }
+        start = meter.position.get().next_multiple_of(BLOCK);
+        meter.allow_headers();
+        listed.push((TarEntry { name, kind, size, content: None, headers }, is_wanted));
+    }
+    // The padding at the end counts in the digest, and a compressed stream is checked only at its end.
+    meter.bound.set(meter.limit);
+    io::copy(source, &mut io::sink()).map_err(failed)?;
+    Ok(listed)
+}
+
+/// The name as a path from the root. One with `..` might lead outside the folder that a user unpacks into.
+fn inside(name: &[u8]) -> Result<String> {
+    let name = name.to_str_lossy();
+    let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if parts.contains(&"..") {
+        return Err(damaged(format_args!("the entry `{name}` lies outside it")));
+    }
+    Ok(parts.join("/"))
+}
+
+/// Changes the size in an entry's own header, which comes last, and in a PAX record if there is one.
+fn set_size(headers: &mut [u8], old: u64, new: u64) -> io::Result<()> {
+    const PAX_KEY: &str = " size=";
+    let (earlier, own) = headers.split_at_mut(headers.len() - size_of::<tar::Header>());
+    let old = old.to_string();
+    if let Some(record) = earlier.find(format!("{PAX_KEY}{old}\n")) {
+        // A record starts with its own length, so the number keeps its width.
+        let new = format!("{new:0width$}", width = old.len());
+        if new.len() > old.len() {
+            return Err(io::Error::other("a file has grown past what its PAX record can hold"));
+        }
+        earlier[record + PAX_KEY.len()..][..new.len()].copy_from_slice(new.as_bytes());
+    }
+    let mut header = tar::Header::from_byte_slice(own).clone();
+    header.set_size(new);
+    header.set_cksum();
+    own.copy_from_slice(header.as_bytes());
+    Ok(())
+}
+
+fn damaged(cause: impl Display) -> Error {
+    Error::damaged(format!("damaged tar file: {cause}"))
+}
+
+/// Holds a plain stream to the limits.
+struct Meter {
+    position: Cell<u64>,
+    /// The stream may not be read past this, until the next entry's header allows more.
+    bound: Cell<u64>,
+    /// The sizes of the entries so far. With the holes of sparse files, they may come to more than the stream.
+    content: Cell<u64>,
+    limit: u64,
+}
+
+impl Meter {
+    fn for_size(packed: u64) -> Self {
+        let limit = packed.saturating_mul(MAX_RATIO).clamp(ALWAYS_INFLATED, MAX_SIZE);
+        Self { position: Cell::new(0), bound: Cell::new(MAX_HEADERS), content: Cell::new(0), limit }
+    }
+
+    fn allow_content(&self, size: u64) -> Result<()> {
+        self.content.set(self.content.get().saturating_add(size));
+        self.bound.set(self.limit);
+        if self.content.get() > self.limit { Err(self.too_large()) } else { Ok(()) }
+    }
+
+    fn allow_headers(&self) {
+        self.bound.set(self.limit.min(self.position.get() + MAX_HEADERS));
+    }
+
+    fn too_large(&self) -> Error {
+        let rule =
+            format!("{MAX_RATIO} times its size, but from {} to {}", ByteSize(ALWAYS_INFLATED), ByteSize(MAX_SIZE));
+        Error::limit(format!("the tar file inflates to more than {}; the limit is {rule}", ByteSize(self.limit)))
+    }
+
+    fn explain(&self, cause: io::Error) -> Error {
+        if self.position.get() > self.limit {
+            self.too_large()
+        } else if self.position.get() > self.bound.get() {
+            Error::limit(format!("an entry of the tar file has over {} of headers", ByteSize(MAX_HEADERS)))
+        } else {
+            damaged(cause)
+        }
+    }
+}
+
+struct Metered<'m> {
+    source: Box<dyn Read + 'm>,
+    meter: &'m Meter,
+    hasher: Option<Sha256>,
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.meter.position.set(self.meter.position.get() + count as u64);
+        if self.meter.position.get() > self.meter.bound.get() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if let Some(hasher) = &mut self.hasher {
+            hasher.update(&buffer[..count]);
+        }
+        Ok(count)
+    }
+}
+
+struct Hashed<'h> {
+    out: &'h mut dyn Write,
+    hasher: &'h mut Sha256,
+}
+
+impl Write for Hashed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.out.write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

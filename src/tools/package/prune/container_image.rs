@@ -1,0 +1,152 @@
+//! Pruning the layers of a container image.
+//!
+//! A file that a later layer hides is pruned too, since it is downloaded all the same. But only the files that a container
+//! sees are judged and reported.
+
+use std::{collections::BTreeMap, io::Write, path::Path};
+
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::{
+    Request,
+    ledger::{self, Ledger},
+    members::{self, PackagedFile},
+    output::Output,
+};
+use crate::{
+    base::{Arena, Diagnostic, Error, Origin, Result, sys::files::StagedFolder},
+    format::{
+        images::collection,
+        package::{
+            Revisions,
+            oci::{Layout, RevisedLayout, Stored, VisibleFile},
+        },
+    },
+};
+
+pub(super) fn prune_tar(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+    let arena = Arena::default();
+    request.report_progress(origin, "unpacking");
+    let layout = collection::layout_in_tar(bytes, &arena)?;
+    let (ledger, revised) = prune_layers(request, origin, &layout, &arena)?;
+    let content = |out: &mut dyn Write| match &revised {
+        Some(revised) => revised.write_tar(out),
+        None => out.write_all(bytes),
+    };
+    members::write_package(request, ledger, bytes, content, output)
+}
+
+pub(super) fn prune_folder(request: &Request<'_>, input: &Path, output: &Path) -> Result<Ledger> {
+    let arena = Arena::default();
+    let origin = Origin::file(input);
+    let folder = if request.options.dry_run { None } else { Some(StagedFolder::create(output, input)?) };
+    request.report_progress(&origin, "unpacking");
+    let layout = collection::layout_in_folder(input, &arena)?;
+    let (mut ledger, revised) = prune_layers(request, &origin, &layout, &arena)?;
+    let revised = revised.map_or_else(|| layout.revised(&BTreeMap::new(), &arena), Ok)?;
+
+    ledger.report.size_before = layout.size();
+    ledger.report.size_after = 0;
+    for (name, entry) in &revised.entries {
+        let Stored::File(bytes) = entry.stored else { continue };
+        ledger.report.size_after += bytes.len() as u64;
+        // Each name is one that the input folder has, with at most another digest in it.
+        if let Some(folder) = &folder {
+            let mut file = Output::from_input(&input.join(&entry.old_name), &folder.place_for(name)?, false)?;
+            file.write(|out| out.write_all(bytes), &Arena::default())?;
+            file.prepare()?;
+            file.commit()?;
+        }
+    }
+    folder.map(StagedFolder::commit).transpose()?;
+    Ok(ledger)
+}
+
+/// The layout is `None` if no layer changes.
+fn prune_layers<'a>(
+    request: &Request<'_>,
+    origin: &Origin,
+    layout: &Layout<'a>,
+    arena: &'a Arena,
+) -> Result<(Ledger, Option<RevisedLayout<'a>>)> {
+    let views: Vec<_> = layout.images.iter().map(|image| layout.visible_files(image)).collect();
+    let mut shown_names: HashMap<VisibleFile, String> = HashMap::default();
+    for (image, view) in layout.images.iter().zip(&views) {
+        for (&place, name) in view.iter().filter(|(place, _)| layout.entry(**place).content.is_some()) {
+            shown_names.entry(place).or_insert_with(|| layout.shown_name(image, name));
+        }
+    }
+    let needed_names = names_that_must_stay(layout);
+    let mut files = Vec::new();
+    for (layer, tarball) in layout.layers.iter().enumerate() {
+        for (index, entry) in tarball.entries.iter().enumerate() {
+            let Some(bytes) = entry.content else { continue };
+            let place = VisibleFile { layer, entry: index };
+            let origin = origin.with_member(shown_names.get(&place).unwrap_or(&entry.name).as_bytes());
+            files.push((
+                place,
+                PackagedFile { index, origin, bytes, is_removable: !needed_names.contains(&*entry.name) },
+            ));
+        }
+    }
+
+    let results: Vec<_> = files.par_iter().with_max_len(1).map(|(_, file)| file.prune(request, arena)).collect();
+    let mut revisions: BTreeMap<usize, Revisions<'_>> = BTreeMap::new();
+    let mut packages: Vec<Ledger> = views.iter().map(|_| Ledger::default()).collect();
+    let mut all = Ledger::default();
+    let mut errors = Vec::new();
+    for ((place, _), result) in files.iter().zip(results) {
+        let is_visible = shown_names.contains_key(place);
+        let (ledger, revision) = match result {
+            Ok(pruned) => pruned,
+            Err(error) if is_visible => {
+                errors.push(error);
+                continue;
+            }
+            Err(_) => continue,
+        };
+        if let Some(revision) = revision {
+            revisions.entry(place.layer).or_default().insert(place.entry, revision);
+        }
+        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.contains_key(place)) {
+            package.add_libraries_of(&ledger);
+        }
+        if is_visible {
+            all.add(ledger);
+        }
+    }
+    if let Some(error) = ledger::all_in_one(errors) {
+        return Err(error);
+    }
+    all.refuse_if_all_are_left_alone()?;
+    // Packing takes the most time, so each refusal comes before it.
+    all.judge_list(request)?;
+    for (image, package) in layout.images.iter().zip(&packages) {
+        let with_platform = |error: Error| error.note(format!("in the image for {}", image.name));
+        package.judge_package(request).map_err(with_platform)?;
+    }
+    if revisions.is_empty() {
+        return Ok((all, None));
+    }
+
+    request.report_progress(origin, "packing");
+    let revised = layout.revised(&revisions, arena)?;
+    if revised.has_stale_references {
+        let warning = Diagnostic::new("its signatures or attestations are for the old digests, and no longer hold");
+        all.report.warnings.push(warning.help("sign or attest the new image").within(origin));
+    }
+    Ok((all, Some(revised)))
+}
+
+/// A hard link needs its file, and to remove a file that replaces another would uncover that one.
+fn names_that_must_stay<'l>(layout: &'l Layout<'_>) -> HashSet<&'l str> {
+    let entries = || layout.layers.iter().flat_map(|layer| &layer.entries);
+    let mut names = members::hard_link_targets(entries());
+    for image in &layout.images {
+        let mut seen = HashSet::default();
+        let own = image.layers.iter().flat_map(|&layer| &layout.layers[layer].entries);
+        names.extend(own.map(|entry| &*entry.name).filter(|&name| !seen.insert(name)));
+    }
+    names
+}

@@ -1,0 +1,142 @@
+//! Pruning the files in a wheel or a conda package, and what container images share with that.
+
+use std::io::{self, Write};
+
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::{
+    Request,
+    ledger::{self, Ledger},
+    output::Output,
+};
+use crate::{
+    base::{Arena, Origin, Result},
+    format::{
+        images::collection,
+        package::{
+            Revision, Revisions,
+            conda::CondaPackage,
+            tarball::{TarEntry, TarEntryKind},
+            wheel::Wheel,
+        },
+    },
+};
+
+/// A file of a package that may hold device code.
+pub(super) struct PackagedFile<'a> {
+    /// Its place among all entries of its zip or tar file.
+    pub(super) index: usize,
+    pub(super) origin: Origin,
+    pub(super) bytes: &'a [u8],
+    /// Whether the package stays sound without it.
+    pub(super) is_removable: bool,
+}
+
+impl PackagedFile<'_> {
+    /// The revision is `None` if the file stays as it is.
+    pub(super) fn prune<'n>(&self, request: &Request<'_>, arena: &'n Arena) -> Result<(Ledger, Option<Revision<'n>>)> {
+        let mut output = Output::member(self.is_removable);
+        let ledger = request.prune_packaged_file(&self.origin, self.bytes, &mut output)?;
+        Ok((ledger, output.revision(arena)?))
+    }
+}
+
+pub(super) fn prune_wheel(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+    let arena = Arena::default();
+    let wheel = Wheel::parse(bytes)?;
+    request.report_progress(origin, "unpacking");
+    let (ledger, revisions) = prune_all(request, &files_of_wheel(&wheel, origin, &arena)?, &arena)?;
+    request.report_progress(origin, "packing");
+    let new = if revisions.is_empty() { bytes } else { wheel.revised(revisions, None, &arena)? };
+    write_package(request, ledger, bytes, |out| out.write_all(new), output)
+}
+
+pub(super) fn prune_conda(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+    let arena = Arena::default();
+    request.report_progress(origin, "unpacking");
+    let package = CondaPackage::read(bytes, &collection::is_candidate_member, &arena)?;
+    let linked = hard_link_targets(&package.files.entries);
+    let mut files = Vec::new();
+    for (index, entry) in package.files.entries.iter().enumerate() {
+        let Some(bytes) = entry.content else { continue };
+        let is_removable = !linked.contains(&*entry.name);
+        files.push(PackagedFile { index, origin: origin.with_member(entry.name.as_bytes()), bytes, is_removable });
+    }
+    let (ledger, revisions) = prune_all(request, &files, &arena)?;
+    request.report_progress(origin, "packing");
+    let new = if revisions.is_empty() { bytes } else { package.revised(&revisions, &arena)? };
+    write_package(request, ledger, bytes, |out| out.write_all(new), output)
+}
+
+/// Fails at once for a wheel that may not be changed.
+pub(super) fn files_of_wheel<'a>(
+    wheel: &Wheel<'a>,
+    origin: &Origin,
+    arena: &'a Arena,
+) -> Result<Vec<PackagedFile<'a>>> {
+    wheel.record()?;
+    let as_file = |(index, bytes): (usize, &'a [u8])| {
+        let origin = origin.with_member(wheel.zip.members[index].name.as_bytes());
+        PackagedFile { index, origin, bytes, is_removable: true }
+    };
+    Ok(wheel.zip.inflate(collection::is_candidate_member, arena)?.into_iter().map(as_file).collect())
+}
+
+pub(super) fn hard_link_targets<'e>(entries: impl IntoIterator<Item = &'e TarEntry<'e>>) -> HashSet<&'e str> {
+    let target = |entry: &'e TarEntry<'e>| match &entry.kind {
+        TarEntryKind::HardLink(file) => Some(&**file),
+        _ => None,
+    };
+    entries.into_iter().filter_map(target).collect()
+}
+
+/// Prunes the files of one package on all cores, and judges the package.
+pub(super) fn prune_all<'a>(
+    request: &Request<'_>,
+    files: &[PackagedFile<'_>],
+    arena: &'a Arena,
+) -> Result<(Ledger, Revisions<'a>)> {
+    let results: Vec<_> = files.par_iter().with_max_len(1).map(|file| file.prune(request, arena)).collect();
+    let mut ledger = Ledger::default();
+    let mut revisions = Revisions::new();
+    let mut errors = Vec::new();
+    for (file, result) in files.iter().zip(results) {
+        match result {
+            Ok((own, revision)) => {
+                ledger.add(own);
+                revisions.extend(revision.map(|revision| (file.index, revision)));
+            }
+            Err(error) => errors.push(error),
+        }
+    }
+    // With a member missing from the ledger, a verdict on the whole package might be false.
+    if let Some(error) = ledger::all_in_one(errors) {
+        return Err(error);
+    }
+    ledger.refuse_if_all_are_left_alone()?;
+    ledger.judge_package(request)?;
+    Ok((ledger, revisions))
+}
+
+/// Writes the new package, unless the `old` one can stay and is no worse. The ledger then has the sizes of the package itself.
+pub(super) fn write_package(
+    request: &Request<'_>,
+    mut ledger: Ledger,
+    old: &[u8],
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    output: &mut Output,
+) -> Result<Ledger> {
+    let arena = Arena::default();
+    let mut new = output.write(content, &arena)?;
+    let is_worth_writing = new.len() < old.len() || (request.options.storage.is_some() && new != old);
+    if is_worth_writing || !output.is_optional() {
+        output.prepare()?;
+    } else {
+        output.discard();
+        new = old;
+    }
+    ledger.report.size_before = old.len() as u64;
+    ledger.report.size_after = new.len() as u64;
+    Ok(ledger)
+}

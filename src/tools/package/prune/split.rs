@@ -1,0 +1,261 @@
+//! Making one wheel into several, each pruned for its own GPUs.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use indexmap::IndexSet;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::{
+    PruneOptions, Request,
+    members::{self, PackagedFile},
+    output::Output,
+    plan::Plan,
+};
+use crate::{
+    base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, target::alias::GPUS},
+    format::{
+        images::{self, Leaf},
+        package::wheel::{self, Wheel},
+    },
+    tools::{
+        each_as_text,
+        loading::{Census, Fit, Inventory, Loader, Machine, Service},
+        path_as_text,
+    },
+};
+
+/// Which wheels [`split`] makes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SplitOptions {
+    /// Each variant's name, and its list of GPUs. With none, there is one for each family that the wheel has machine code for.
+    pub variants: Vec<(String, String)>,
+    /// How each is pruned. The variant's list takes the place of [`keep`](PruneOptions::keep).
+    pub prune: PruneOptions,
+}
+
+/// What [`split`] made.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Split {
+    /// The bytes of the original wheel.
+    pub size: u64,
+    /// In the order of the options.
+    pub variants: Vec<WheelVariant>,
+    /// The GPUs that the original serves, and none of the variants does.
+    pub unserved: Vec<String>,
+    /// Families that got no wheel, and the warnings of pruning.
+    #[serde(serialize_with = "each_as_text")]
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// One of the new wheels.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WheelVariant {
+    /// The label that its version has gained.
+    pub name: String,
+    /// Where it was written.
+    #[serde(serialize_with = "path_as_text")]
+    pub path: PathBuf,
+    /// In bytes.
+    pub size: u64,
+    /// The GPUs that it serves as the original does.
+    pub gpus: Vec<String>,
+}
+
+/// Writes a wheel for each variant into `folder`. Its version has the variant's name as a local label: `1.0+hopper`.
+///
+/// Each is held to the same checks as by [`prune`](super::prune). If one that was named fails, none is written.
+pub fn split(input: &Path, folder: &Path, options: &SplitOptions) -> Result<Split> {
+    let origin = Origin::file(input);
+    split_wheel(&origin, folder, options).map_err(|error| error.within(&origin))
+}
+
+fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result<Split> {
+    let mut variants = Vec::new();
+    for (name, gpus) in &options.variants {
+        variants.push(Variant::new(name, gpus, origin, &options.prune)?);
+    }
+    let mut labels = BTreeSet::new();
+    if let Some(repeated) = variants.iter().find(|variant| !labels.insert(&variant.label)) {
+        return Err(Error::usage(format!("two variants are called `{}`", repeated.label)));
+    }
+
+    let arena = Arena::default();
+    let bytes = arena.map(origin.path())?;
+    let wheel = Wheel::parse(bytes)?;
+    let files = members::files_of_wheel(&wheel, origin, &arena)?;
+    let leaves: Vec<Leaf<'_>> = files.iter().flat_map(|file| library_leaves(file, &arena)).collect();
+    let inventories: Vec<Inventory<'_, '_>> = leaves.iter().map(Inventory::of).collect::<Result<_>>()?;
+    if variants.is_empty() {
+        for family in families_with_machine_code(&inventories) {
+            let (_, name) = family.split_once('-').unwrap_or_default();
+            variants.push(Variant::new(name, family, origin, &options.prune)?);
+        }
+    }
+
+    let make = |variant: &Variant| {
+        let request = Request::new(&variant.options)?;
+        let (ledger, revisions) = members::prune_all(&request, &files, &arena)?;
+        ledger.judge_list(&request)?;
+        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, ledger.into_report(&request).warnings))
+    };
+    let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(make).collect();
+    let served = served_gpus(&leaves, &inventories)?;
+    let mut report =
+        Split { size: bytes.len() as u64, variants: Vec::new(), unserved: Vec::new(), warnings: Vec::new() };
+    let mut contents = Vec::new();
+    for (variant, result) in variants.iter().zip(results) {
+        match result {
+            Ok((content, warnings)) => {
+                let gpus = variant.gpus_among(&served, &inventories)?;
+                let path = folder.join(&variant.file_name);
+                report.variants.push(WheelVariant {
+                    name: variant.label.clone(),
+                    path,
+                    size: content.len() as u64,
+                    gpus,
+                });
+                report.warnings.extend(warnings);
+                contents.push(content);
+            }
+            // A family may have machine code in only a few special libraries.
+            Err(error) if options.variants.is_empty() && error.kind() == ErrorKind::Check => {
+                let warning = Diagnostic::new(format!("no wheel is made for {}", variant.label));
+                report.warnings.push(warning.note(error.diagnostic().headline().to_string()).within(origin));
+            }
+            Err(error) => return Err(error.note(format!("in the variant {}; no wheel was written", variant.label))),
+        }
+    }
+    if contents.is_empty() {
+        return Err(Error::new(ErrorKind::Check, "its libraries have machine code for no family of GPUs")
+            .help("name the variants, as in --variant hopper=h100"));
+    }
+    let is_in_a_variant = |gpu: &String| report.variants.iter().any(|variant| variant.gpus.contains(gpu));
+    report.unserved = served.iter().map(ToString::to_string).filter(|gpu| !is_in_a_variant(gpu)).collect();
+    if !options.prune.dry_run {
+        write_all(origin.path(), folder, &report.variants, &contents)?;
+    }
+    Ok(report)
+}
+
+/// No wheel gets its name before all are written.
+fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &[&[u8]]) -> Result<()> {
+    fs::create_dir_all(folder).map_err(|cause| Error::io("make", folder, &cause))?;
+    let mut outputs = Vec::new();
+    for (variant, content) in variants.iter().zip(contents) {
+        let mut output = Output::from_input(input, &variant.path, false)?;
+        output.write(|out| out.write_all(content), &Arena::default())?;
+        output.prepare()?;
+        outputs.push(output);
+    }
+    outputs.into_iter().try_for_each(Output::commit)
+}
+
+struct Variant {
+    label: String,
+    file_name: String,
+    options: PruneOptions,
+}
+
+impl Variant {
+    fn new(name: &str, gpus: &str, wheel: &Origin, common: &PruneOptions) -> Result<Self> {
+        let label = local_label(name).ok_or_else(|| {
+            Error::usage(format!("`{name}` cannot be part of a version")).help(
+                "name a variant with letters and digits, and with single dots, dashes or underscores between them",
+            )
+        })?;
+        let file_name = wheel::name_with_label(&wheel.file_name(), &label).ok_or_else(|| {
+            Error::usage("it is not named like a wheel")
+                .help("give it its name back: PROJECT-VERSION-PYTHON-ABI-PLATFORM.whl")
+        })?;
+        let options = PruneOptions { keep: vec![gpus.to_owned()], ..common.clone() };
+        Request::new(&options)?;
+        Ok(Self { label, file_name, options })
+    }
+
+    /// Those of the `served` GPUs that the variant is for, or that keep every image which they load from the original.
+    fn gpus_among(&self, served: &[&Target], inventories: &[Inventory<'_, '_>]) -> Result<Vec<String>> {
+        let request = Request::new(&self.options)?;
+        let chosen = request.selection.iter().flat_map(|selection| selection.gpus(&[])).collect::<Vec<_>>();
+        let plans: Vec<Plan> =
+            inventories.iter().map(|inventory| Plan::new(&request, inventory)).collect::<Result<_>>()?;
+        let keeps_its_images = |gpu: &Target| {
+            let machine = &Machine::all(gpu, &[])[0];
+            inventories.iter().zip(&plans).all(|(inventory, plan)| {
+                let picks = inventory.pick(machine, &inventory.everything());
+                let each = inventory.fat_binaries.iter().zip(&picks);
+                let linked = each.filter(|(fat_binary, _)| fat_binary.loader != Loader::Leftover);
+                linked
+                    .flat_map(|(_, pick)| &pick.images)
+                    .all(|&(image, _)| plan.kept[image] || inventory.is_stub(image))
+            })
+        };
+        let is_served = |gpu: &&&Target| chosen.iter().any(|it| gpu.is_refined_by(&it.target)) || keeps_its_images(gpu);
+        Ok(served.iter().filter(is_served).map(ToString::to_string).collect())
+    }
+}
+
+/// The name in the normal form of a local version, in which installers compare it. `None` if it has none.
+fn local_label(name: &str) -> Option<String> {
+    let normal = |part: &str| match part.parse::<u64>() {
+        _ if part.is_empty() || !part.bytes().all(|byte| byte.is_ascii_alphanumeric()) => None,
+        Ok(number) => Some(number.to_string()),
+        Err(_) => Some(part.to_lowercase()),
+    };
+    Some(name.trim().split(['.', '-', '_']).map(normal).collect::<Option<Vec<String>>>()?.join("."))
+}
+
+/// A damaged file has none, and is reported when it is pruned.
+fn library_leaves<'a>(file: &PackagedFile<'a>, arena: &'a Arena) -> Vec<Leaf<'a>> {
+    if !super::is_library(file.bytes) {
+        return Vec::new();
+    }
+    let leaves = images::leaves_of_member(&file.origin, file.bytes, arena).into_iter().flatten();
+    leaves.filter(|leaf| !leaf.images.is_empty()).collect()
+}
+
+fn families_with_machine_code(inventories: &[Inventory<'_, '_>]) -> IndexSet<&'static str> {
+    let mut targets: BTreeSet<&Target> = BTreeSet::new();
+    for inventory in inventories {
+        let loaded = inventory.fat_binaries.iter().filter(|it| !it.is_stray && it.loader != Loader::Leftover);
+        for &image in loaded.flat_map(|fat_binary| &fat_binary.images) {
+            let stored = &inventory.images[image].stored;
+            let is_machine_code = matches!(stored.format(), ImageFormat::Cubin | ImageFormat::Hsaco);
+            if is_machine_code && !targets.contains(&stored.target) && !inventory.is_stub(image) {
+                targets.insert(&stored.target);
+            }
+        }
+    }
+    let is_for = |code: &Target, gpu: &Target| gpu.is_refined_by(code) || gpu.with_features_of(code).is_some();
+    GPUS.iter().filter(|gpu| targets.iter().any(|code| is_for(code, &gpu.target))).map(|gpu| gpu.family).collect()
+}
+
+/// The known GPUs that most libraries are sure to serve.
+fn served_gpus(leaves: &[Leaf<'_>], inventories: &[Inventory<'_, '_>]) -> Result<Vec<&'static Target>> {
+    let each: Vec<_> = leaves.iter().zip(inventories).collect();
+    let mut served = Vec::new();
+    for gpu in GPUS.iter().map(|known| &known.target) {
+        let machine = &Machine::all(gpu, &[])[0];
+        let mut census = Census::default();
+        for library in each.chunk_by(|(one, _), (other, _)| one.file == other.file) {
+            let mut services = Vec::new();
+            for (_, inventory) in library.iter().filter(|(_, inventory)| inventory.has_code_for(gpu.vendor())) {
+                services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
+            }
+            if let Some(standing) = services.into_iter().reduce(Service::or).and_then(|it| it.standing(Fit::Compiled)) {
+                census.add(&library[0].0.file, standing);
+            }
+        }
+        if census.library_count() > 0 && !census.is_mostly_lacking() {
+            served.push(gpu);
+        }
+    }
+    Ok(served)
+}
