@@ -18,6 +18,7 @@ use crate::{
         package::{
             PackageKind,
             conda::CondaPackage,
+            lists::ListKind,
             oci::{self, Layout},
             tarball::{HEAD_SIZE, TarEntryKind},
             wheel::{self, Wheel},
@@ -99,14 +100,20 @@ fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a A
 
 fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, arena: &'a Arena) -> Contents<'a> {
     let mut files = Vec::new();
+    let mut unopened = Vec::new();
     for image in &layout.images {
-        for (place, name) in layout.visible_files(image) {
-            let entry = layout.entry(place);
-            let origin = origin.with_member(layout.shown_name(image, name).as_bytes());
+        for (id, name) in layout.view(image).files {
+            let entry = layout.entry(id);
+            let origin = origin.with_member(layout.shown_name(image, &name).as_bytes());
+            if entry.kind == TarEntryKind::SparseFile {
+                unopened.push(Ok(Leaf::unopened(&origin, 0)));
+            }
             files.push((CollectedFile { origin, size: entry.size, packed_size: None }, entry.content));
         }
     }
-    Contents::of_package(files, packed_size, arena)
+    let mut contents = Contents::of_package(files, packed_size, arena);
+    contents.leaves.extend(unopened);
+    contents
 }
 
 pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Layout<'a>> {
@@ -116,8 +123,9 @@ pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Lay
 pub(crate) fn layout_in_folder<'a>(root: &Path, arena: &'a Arena) -> Result<Layout<'a>> {
     let mut files = Vec::new();
     for entry in folder_entries(root) {
-        let FolderEntry { path, is_link, .. } = entry?;
-        if !is_link {
+        // Blobs may be symbolic links into a shared store. Their digests are checked all the same.
+        let path = entry?.path;
+        if path.is_file() {
             let parts = path.strip_prefix(root).unwrap_or(&path).iter().map(|part| part.to_string_lossy());
             files.push((parts.collect::<Vec<_>>().join("/"), arena.map(&path)?));
         }
@@ -217,8 +225,9 @@ fn is_candidate(name: &Path, head: &[u8]) -> bool {
         || name.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
 }
 
+/// In a package, the lists of files are read too, since they change along with the libraries.
 pub(crate) fn is_candidate_member(name: &str, head: &[u8]) -> bool {
-    is_candidate(Path::new(name), head)
+    is_candidate(Path::new(name), head) || ListKind::of(Path::new(name)).is_some()
 }
 
 pub(crate) fn is_candidate_on_disk(path: &Path) -> Result<bool> {

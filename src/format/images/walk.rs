@@ -41,7 +41,7 @@ pub(crate) struct Leaf<'a> {
 }
 
 impl Leaf<'_> {
-    fn unopened(origin: &Origin, size: usize) -> Self {
+    pub(super) fn unopened(origin: &Origin, size: usize) -> Self {
         Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_unopened: true }
     }
 

@@ -5,18 +5,22 @@
 
 use std::{borrow::Cow, fmt::Display};
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
 use serde_json::Value;
 
 use super::{
     Filter, Revision, Revisions, sha256,
-    tarball::{TarEntryKind, Tarball},
+    tarball::Tarball,
     zipfile::{self, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
 const NOUN: &str = "conda package";
-const PATHS: &str = "info/paths.json";
+pub(crate) const PATHS: &str = "info/paths.json";
+pub(crate) const META_FOLDER: &str = "conda-meta";
+/// Older tools read this list, which has only a name on each line.
+const FILES: &str = "info/files";
 /// conda-forge uses level 19 and up. That takes many times as long, and gains little on device code that is compressed already.
 const ZSTD_LEVEL: i32 = 12;
 
@@ -43,57 +47,62 @@ impl<'a> CondaPackage<'a> {
         Ok(Self { zip, files })
     }
 
-    /// The package with these revisions of its files, and its `paths.json` to match.
+    /// The package with these revisions of its files, and its lists to match.
     pub(crate) fn revised(&self, revisions: &Revisions<'a>, arena: &'a Arena) -> Result<&'a [u8]> {
-        let info_index = part(&self.zip, "info-")?;
-        let info = Tarball::read(self.zip.content(info_index, arena)?, &|name, _| name == PATHS, false, arena)?;
-        let paths = info.entries.iter().enumerate().find_map(|(index, entry)| Some((index, entry.content?)));
-        let (paths_index, paths) = paths.ok_or_else(|| damaged(format_args!("it has no {PATHS}")))?;
-
-        let mut by_name: HashMap<&str, Revision<'_>> = HashMap::default();
-        let mut by_old_hash = HashMap::default();
-        for (index, entry) in self.files.entries.iter().enumerate() {
-            let revision = match &entry.kind {
-                TarEntryKind::HardLink(file) => by_name.get(&**file),
-                _ => revisions.get(&index),
-            };
-            let Some(&revision) = revision else { continue };
-            by_name.insert(&entry.name, revision);
-            if let (Some(old), Revision::Replaced(_)) = (entry.content, revision) {
-                by_old_hash.insert(sha256(old), revision);
-            }
-        }
+        let revisions = self.files.with_true_lists(revisions, arena);
+        let by_name = self.files.revisions_by_name(&revisions);
+        let old_hash = |index: usize| self.files.entries[index].content.map(sha256);
+        let by_old_hash: HashMap<String, Revision<'_>> =
+            revisions.iter().filter_map(|(&index, &revision)| Some((old_hash(index)?, revision))).collect();
         // A symbolic link is listed with the hash of the file that it leads to.
         let revision_of = |name: &str, item: &Value| {
             let of_linked_file = item["sha256"].as_str().filter(|_| item["path_type"] == "softlink");
             by_name.get(name).or_else(|| by_old_hash.get(of_linked_file?)).copied()
         };
-        let mut paths: Value =
-            serde_json::from_slice(paths).map_err(|cause| damaged(format_args!("{PATHS}: {cause}")))?;
-        revise_paths(&mut paths, revision_of);
-        let paths = Revision::Replaced(arena.keep(format!("{paths:#}\n").into_bytes()));
 
-        let (info, _) = info.revised(&[(paths_index, paths)].into(), ZSTD_LEVEL, arena)?;
-        let (files, _) = self.files.revised(revisions, ZSTD_LEVEL, arena)?;
+        let info_index = part(&self.zip, "info-")?;
+        let info = self.zip.content(info_index, arena)?;
+        let info = Tarball::read(info, &|name, _| name == PATHS || name == FILES, false, arena)?;
+        let mut lists = Revisions::new();
+        for (index, entry) in info.entries.iter().enumerate() {
+            let Some(old) = entry.content else { continue };
+            let new = if entry.name == PATHS {
+                revised_list(old, revision_of)
+                    .ok_or_else(|| damaged(format_args!("its {PATHS} does not list its files")))?
+            } else {
+                let stays = |line: &&[u8]| {
+                    !matches!(by_name.get(&*line.trim_ascii_end().to_str_lossy()), Some(Revision::Removed))
+                };
+                old.lines_with_terminator().filter(stays).flatten().copied().collect()
+            };
+            lists.insert(index, Revision::Replaced(arena.keep(new)));
+        }
+
+        let (info, _) = info.revised(&lists, ZSTD_LEVEL, arena)?;
+        let (files, _) = self.files.revised(&revisions, ZSTD_LEVEL, arena)?;
         let parts = [(info_index, Revision::Replaced(info)), (part(&self.zip, "pkg-")?, Revision::Replaced(files))];
         self.zip.revised(&parts.into(), |name| Cow::Borrowed(name), arena)
     }
 }
 
-/// A file of `conda-meta` after some files of its environment have been revised. `None` if it lists none of them.
-pub(crate) fn revised_installation<'r>(
+/// A `paths.json`, or a file of `conda-meta`, after some files have been revised. `None` if it lists none of them.
+///
+/// `revision_of` is given each file's name, and what the list says of it.
+pub(super) fn revised_list<'r>(
     old: &[u8],
-    revision_of: impl Fn(&str) -> Option<Revision<'r>>,
-) -> Result<Option<Vec<u8>>> {
-    let old: Value = serde_json::from_slice(old).map_err(|cause| Error::damaged(format!("damaged JSON: {cause}")))?;
+    revision_of: impl Fn(&str, &Value) -> Option<Revision<'r>>,
+) -> Option<Vec<u8>> {
+    let old: Value = serde_json::from_slice(old).ok()?;
     let mut new = old.clone();
+    revise_paths(&mut new, &revision_of);
     if let Some(paths) = new.get_mut("paths_data") {
-        revise_paths(paths, |name, _| revision_of(name));
+        revise_paths(paths, &revision_of);
     }
     if let Some(files) = new.get_mut("files").and_then(Value::as_array_mut) {
-        files.retain(|name| !matches!(name.as_str().and_then(&revision_of), Some(Revision::Removed)));
+        let is_removed = |name: &str| matches!(revision_of(name, &Value::Null), Some(Revision::Removed));
+        files.retain(|name| !name.as_str().is_some_and(is_removed));
     }
-    Ok((new != old).then(|| format!("{new:#}\n").into_bytes()))
+    (new != old).then(|| format!("{new:#}\n").into_bytes())
 }
 
 fn revise_paths<'r>(list: &mut Value, revision_of: impl Fn(&str, &Value) -> Option<Revision<'r>>) {

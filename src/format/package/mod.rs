@@ -1,10 +1,12 @@
 //! The archives that software is shipped in: wheels, conda packages and container images.
 
 pub(crate) mod conda;
+pub(crate) mod lists;
 pub(crate) mod oci;
 mod packing;
-pub(crate) mod record;
+mod record;
 pub(crate) mod tarball;
+pub(crate) mod view;
 pub(crate) mod wheel;
 mod zipfile;
 

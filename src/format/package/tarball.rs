@@ -56,6 +56,8 @@ pub(crate) fn header(kind: EntryType, mode: u32, size: usize) -> tar::Header {
 #[derive(PartialEq, Eq)]
 pub(crate) enum TarEntryKind {
     File,
+    /// Its content is stored without its holes, and is not read.
+    SparseFile,
     Folder,
     /// It is another name of an earlier entry.
     HardLink(String),
@@ -72,6 +74,8 @@ pub(crate) struct TarEntry<'a> {
     pub(crate) content: Option<&'a [u8]>,
     /// Where all its headers lie in the plain stream. Its content follows them.
     headers: Range<u64>,
+    /// Whether a PAX record gives its size, in the place of its header.
+    has_pax_size: bool,
 }
 
 pub(crate) struct Tarball<'a> {
@@ -139,7 +143,7 @@ impl<'a> Tarball<'a> {
         let mut source = io::BufReader::with_capacity(1 << 18, self.packing().reader(self.packed)?);
         let mut position = 0;
         for (&index, revision) in revisions {
-            let TarEntry { headers: place, size, .. } = &self.entries[index];
+            let TarEntry { headers: place, size, has_pax_size, .. } = &self.entries[index];
             io::copy(&mut source.by_ref().take(place.start - position), out)?;
             let mut headers = Vec::new();
             source.by_ref().take(place.end - place.start).read_to_end(&mut headers)?;
@@ -147,7 +151,7 @@ impl<'a> Tarball<'a> {
             position = place.end + size.next_multiple_of(BLOCK);
             if let Revision::Replaced(content) = revision {
                 let new_size = content.len() as u64;
-                set_size(&mut headers, *size, new_size)?;
+                set_size(&mut headers, has_pax_size.then_some(*size), new_size)?;
                 out.write_all(&headers)?;
                 out.write_all(content)?;
                 io::copy(&mut io::repeat(0).take(new_size.next_multiple_of(BLOCK) - new_size), out)?;
@@ -169,8 +173,14 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
         let name = inside(&entry.path_bytes())?;
         let size = entry.size();
         meter.allow_content(size)?;
+        let records = entry.pax_extensions().map_err(failed)?.into_iter().flatten().flatten();
+        let keys: Vec<&[u8]> = records.map(|record| record.key_bytes()).collect();
+        let has_pax_size = keys.contains(&&b"size"[..]);
+        let is_sparse = keys.iter().any(|key| key.starts_with(b"GNU.sparse."));
         let link = entry.link_name_bytes().unwrap_or_default().into_owned();
         let kind = match entry.header().entry_type() {
+            EntryType::GNUSparse => TarEntryKind::SparseFile,
+            EntryType::Regular if is_sparse => TarEntryKind::SparseFile,
             EntryType::Regular => TarEntryKind::File,
             EntryType::Directory => TarEntryKind::Folder,
             EntryType::Link => TarEntryKind::HardLink(inside(&link)?),
@@ -195,7 +205,7 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
         }
         start = meter.position.get().next_multiple_of(BLOCK);
         meter.allow_headers();
-        listed.push((TarEntry { name, kind, size, content: None, headers }, is_wanted));
+        listed.push((TarEntry { name, kind, size, content: None, headers, has_pax_size }, is_wanted));
     }
     // The padding at the end counts in the digest, and a compressed stream is checked only at its end.
     meter.bound.set(meter.limit);
@@ -205,7 +215,8 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
 
 /// The name as a path from the root. One with `..` might lead outside the folder that a user unpacks into.
 fn inside(name: &[u8]) -> Result<String> {
-    let name = name.to_str_lossy();
+    // Escapes keep apart the names that are not UTF-8.
+    let name = name.to_str().map_or_else(|_| name.escape_bytes().to_string(), str::to_owned);
     let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if parts.contains(&"..") {
         return Err(damaged(format_args!("the entry `{name}` lies outside it")));
@@ -213,12 +224,32 @@ fn inside(name: &[u8]) -> Result<String> {
     Ok(parts.join("/"))
 }
 
+/// The folder that an entry lies in, and the last part of its name.
+pub(super) fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
+}
+
+/// The name that a `path` leads to from a `folder`. As in a container, nothing lies above the root.
+pub(super) fn joined(folder: &str, path: &str) -> String {
+    let start = if path.starts_with('/') { "" } else { folder };
+    let mut parts = Vec::new();
+    for part in start.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
 /// Changes the size in an entry's own header, which comes last, and in a PAX record if there is one.
-fn set_size(headers: &mut [u8], old: u64, new: u64) -> io::Result<()> {
+fn set_size(headers: &mut [u8], pax_size: Option<u64>, new: u64) -> io::Result<()> {
     const PAX_KEY: &str = " size=";
     let (earlier, own) = headers.split_at_mut(headers.len() - size_of::<tar::Header>());
-    let old = old.to_string();
-    if let Some(record) = earlier.find(format!("{PAX_KEY}{old}\n")) {
+    if let Some(old) = pax_size.map(|size| size.to_string())
+        && let Some(record) = earlier.rfind(format!("{PAX_KEY}{old}\n"))
+    {
         // A record starts with its own length, so the number keeps its width.
         let new = format!("{new:0width$}", width = old.len());
         if new.len() > old.len() {
@@ -245,12 +276,20 @@ struct Meter {
     /// The sizes of the entries so far. With the holes of sparse files, they may come to more than the stream.
     content: Cell<u64>,
     limit: u64,
+    /// Where the padding of the last entry that was read ends.
+    end_of_padding: Cell<u64>,
 }
 
 impl Meter {
     fn for_size(packed: u64) -> Self {
         let limit = packed.saturating_mul(MAX_RATIO).clamp(ALWAYS_INFLATED, MAX_SIZE);
-        Self { position: Cell::new(0), bound: Cell::new(MAX_HEADERS), content: Cell::new(0), limit }
+        Self {
+            position: Cell::new(0),
+            bound: Cell::new(MAX_HEADERS),
+            content: Cell::new(0),
+            limit,
+            end_of_padding: Cell::new(0),
+        }
     }
 
     fn allow_content(&self, size: u64) -> Result<()> {
@@ -260,7 +299,17 @@ impl Meter {
     }
 
     fn allow_headers(&self) {
+        self.end_of_padding.set(self.position.get().next_multiple_of(BLOCK));
         self.bound.set(self.limit.min(self.position.get() + MAX_HEADERS));
+    }
+
+    /// umoci ends a layer right after its last file's content, so the padding that it leaves out is made up here.
+    fn pad(&self, buffer: &mut [u8]) -> usize {
+        let missing = self.end_of_padding.get().saturating_sub(self.position.get());
+        let count = buffer.len().min(usize::try_from(missing).unwrap_or_default());
+        buffer[..count].fill(0);
+        self.position.set(self.position.get() + count as u64);
+        count
     }
 
     fn too_large(&self) -> Error {
@@ -289,6 +338,9 @@ struct Metered<'m> {
 impl Read for Metered<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
+        if count == 0 {
+            return Ok(self.meter.pad(buffer));
+        }
         self.meter.position.set(self.meter.position.get() + count as u64);
         if self.meter.position.get() > self.meter.bound.get() {
             return Err(io::ErrorKind::FileTooLarge.into());

@@ -10,7 +10,7 @@ const INSTALL: &str =
 
 /// `k-1-0.conda`, with a library and a symbolic link to it.
 fn package(project: &Project) {
-    project.sh("mkdir lib info");
+    project.sh("mkdir -p lib/k-1.dist-info info; echo k.so.1,,1 >lib/k-1.dist-info/RECORD");
     project.cuda_library("lib/k.so.1", "sm_80 sm_90");
     project.write(
         "info/index.json",
@@ -19,18 +19,22 @@ fn package(project: &Project) {
     project.write("metadata.json", r#"{"conda_pkg_format_version": 2}"#);
     project.sh(r#"ln -s k.so.1 lib/k.so; facts="\"sha256\": \"$(sha256sum lib/k.so | cut -c -64)\", \"size_in_bytes\": $(wc -c <lib/k.so)"
         echo "{\"paths\": [{\"_path\": \"lib/k.so\", \"path_type\": \"softlink\", $facts},
+                           {\"_path\": \"lib/k-1.dist-info/RECORD\", \"path_type\": \"hardlink\", \"size_in_bytes\": 10,
+                            \"sha256\": \"$(sha256sum lib/*/RECORD | cut -c -64)\"},
                            {\"_path\": \"lib/k.so.1\", \"path_type\": \"hardlink\", $facts}], \"paths_version\": 1}" >info/paths.json
         tar --zstd -cf pkg-k-1-0.tar.zst lib; tar --zstd -cf info-k-1-0.tar.zst info; zip -q -0 k-1-0.conda metadata.json *.tar.zst"#);
 }
 
-/// Every hash and size in the environment's list must be that of the installed library.
+/// The hashes and sizes in the environment's lists must be those of the installed files.
 fn assert_listed_truly(project: &Project) {
     let list: serde_json::Value = serde_json::from_slice(&project.read("env/conda-meta/k-1-0.json")).unwrap();
-    let library =
-        list["paths_data"]["paths"].as_array().unwrap().iter().find(|it| it["_path"] == "lib/k.so.1").unwrap();
-    let hash = project.sh("sha256sum env/lib/k.so | cut -c -64");
-    assert_eq!([&library["sha256"], &library["sha256_in_prefix"]], [&*hash; 2]);
-    assert_eq!(library["size_in_bytes"], project.size_of("env/lib/k.so"));
+    for name in ["lib/k.so.1", "lib/k-1.dist-info/RECORD"] {
+        let item = list["paths_data"]["paths"].as_array().unwrap().iter().find(|it| it["_path"] == name).unwrap();
+        let hash = project.sh(&format!("sha256sum env/{name} | cut -c -64"));
+        assert_eq!([&item["sha256"], &item["sha256_in_prefix"]], [&*hash; 2], "{name}");
+        assert_eq!(item["size_in_bytes"], project.size_of(&format!("env/{name}")));
+    }
+    assert_eq!(project.sh("cut -d , -f 3 env/lib/*/RECORD"), project.size_of("env/lib/k.so").to_string());
 }
 
 #[test]

@@ -87,6 +87,10 @@ fn each_platform_of_an_index_is_pruned_and_judged() {
         &project.fails("$FATLINK prune image --gpu h100 -o small"),
         &["sm_90", "the image for linux/arm64"],
     );
+    project.wide_library("amd.so");
+    project.sh(&format!("tar -cf amd.tar amd.so; {MAKE_LAYOUT} mixed amd64:new.tar arm64:amd.tar"));
+    assert_mentions(&project.fails("$FATLINK prune mixed --gpu h100 -o small"), &["gfx90a", "linux/arm64"]);
+    project.sh("$FATLINK prune mixed --gpu h100,gfx90a --dry-run");
     assert_mentions(&project.fails("$FATLINK prune image --gpu a100 --in-place"), &["name a new folder"]);
     let log = project.ok("$FATLINK prune image --gpu a100 -o small").stderr;
     assert_mentions(&log, &["attestations are for the old digests"]);
@@ -134,12 +138,33 @@ fn dropping_a_file_uncovers_none_and_breaks_no_link() {
     project.cubins("80 90");
     project.sh(&format!(
         "mkdir lower upper; cp sm_90.cubin lower/replaced; cp sm_90.cubin upper/needed
-         for name in replaced linked unneeded; do cp sm_80.cubin upper/$name; done; ln upper/linked upper/linked2
+         for name in replaced linked target unneeded; do cp sm_80.cubin upper/$name; done
+         ln upper/linked upper/linked2; ln -s /target lower/soft
          tar -C lower -cf lower.tar .; tar -C upper -cf upper.tar .; {MAKE_LAYOUT} image amd64:lower.tar,upper.tar
          $FATLINK prune image --gpu h100 --drop-files -o small"
     ));
     unpack(&project, "oci:small:latest", "after");
-    assert_eq!(project.sh("cd after/rootfs; cmp replaced linked; echo *"), "linked linked2 needed replaced");
+    assert_eq!(
+        project.sh("cd after/rootfs; cmp replaced linked; echo *"),
+        "linked linked2 needed replaced soft target"
+    );
+}
+
+/// `umoci insert` leaves out the padding at a layer's end, and writes no entry for the folder `lib`.
+#[test]
+fn a_layer_reaches_through_a_linked_folder() {
+    let project = Project::new();
+    project.sh("mkdir -p lower/usr/lib/p-1.dist-info; ln -s usr/lib lower/lib; echo k.so,,1 >lower/usr/lib/p-1.dist-info/RECORD");
+    project.cuda_library("lower/usr/lib/k.so", "sm_80 sm_90");
+    project.cuda_library("k.so", "sm_75 sm_80");
+    project.sh(&format!(
+        "tar -C lower -czf lower.tar.gz .; {MAKE_LAYOUT} image amd64:lower.tar.gz
+         umoci insert --rootless --image image:latest k.so /lib/k.so; $FATLINK prune image --gpu a100 -o small"
+    ));
+    assert_mentions(&project.fails("$FATLINK prune image --gpu h100 -o none"), &["no image matches"]);
+    unpack(&project, "oci:small:latest", "after");
+    assert_eq!(project.images_in("after/rootfs"), "sm_80.cubin");
+    assert_mentions(&project.sh("cat after/rootfs/lib/p-1.dist-info/RECORD"), &["k.so,sha256="]);
 }
 
 #[test]

@@ -78,3 +78,14 @@ fn the_record_of_an_installed_package_stays_true() {
     ));
     assert_eq!(project.sh("cd new/demo; echo *"), "__init__.py k.so sm_90.cubin");
 }
+
+#[test]
+fn a_wheel_of_bare_images_is_split_by_dropping_files() {
+    let project = Project::new();
+    project.cubins("80 90");
+    project.wheel(WHEEL, "*.cubin");
+    let table = project.sh(&format!("$FATLINK split {WHEEL} --drop-files --variant hopper=h100 -d one"));
+    assert_mentions(&table, &["which no variant does: sm_80 sm_86 sm_89"]);
+    project.sh(&format!("$FATLINK split {WHEEL} --drop-files -d all"));
+    assert_eq!(project.images_in("all"), "sm_80.cubin sm_90.cubin");
+}

@@ -6,7 +6,6 @@
 //! See <https://github.com/opencontainers/image-spec>.
 
 mod revise;
-mod view;
 
 use std::{fmt::Display, path::Path};
 
@@ -15,12 +14,13 @@ use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 use serde_json::Value;
 
-pub(crate) use self::{revise::RevisedLayout, view::VisibleFile};
+pub(crate) use self::revise::RevisedLayout;
 use super::{
     Filter,
     packing::Packing,
     sha256,
-    tarball::{TarEntryKind, Tarball},
+    tarball::{self, TarEntry, TarEntryKind, Tarball},
+    view::{EntryId, View},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -40,7 +40,7 @@ pub(crate) fn is_layout(folder: &Path) -> bool {
 
 /// An entry of the folder or the outer tar file.
 #[derive(Clone)]
-pub(crate) enum Stored<'a> {
+pub(crate) enum LayoutEntry<'a> {
     File(&'a [u8]),
     Folder,
     /// Docker stores a repeated layer as a symbolic link.
@@ -54,11 +54,11 @@ pub(crate) struct ContainerImage {
     /// The name of its configuration's file.
     configuration: String,
     /// Indices among all layers, from the bottom up.
-    pub(crate) layers: Vec<usize>,
+    layers: Vec<usize>,
 }
 
 pub(crate) struct Layout<'a> {
-    stored: IndexMap<String, Stored<'a>>,
+    stored: IndexMap<String, LayoutEntry<'a>>,
     /// How the outer tar file is compressed.
     packing: Packing,
     pub(crate) images: Vec<ContainerImage>,
@@ -67,6 +67,8 @@ pub(crate) struct Layout<'a> {
     pub(crate) layers: Vec<Tarball<'a>>,
     /// The files of the manifests and indexes, each after all that it names.
     documents: IndexSet<String>,
+    /// Whether it has manifests of other things than images, such as signatures and attestations.
+    pub(crate) has_artifacts: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -77,16 +79,16 @@ impl<'a> Layout<'a> {
         let mut stored = IndexMap::new();
         for entry in outer.entries {
             let item = match entry.kind {
-                TarEntryKind::File => Stored::File(entry.content.unwrap_or_default()),
-                TarEntryKind::Folder if !entry.name.is_empty() => Stored::Folder,
-                TarEntryKind::SymbolicLink(target) => Stored::Link(target),
-                TarEntryKind::HardLink(file) if let Some(same) = stored.get(&file) => Stored::clone(same),
+                TarEntryKind::File => LayoutEntry::File(entry.content.unwrap_or_default()),
+                TarEntryKind::Folder if !entry.name.is_empty() => LayoutEntry::Folder,
+                TarEntryKind::SymbolicLink(target) => LayoutEntry::Link(target),
+                TarEntryKind::HardLink(file) if let Some(same) = stored.get(&file) => LayoutEntry::clone(same),
                 _ => continue,
             };
             stored.insert(entry.name, item);
         }
-        let lists_layers = |file: &Stored<'_>| {
-            let Stored::File(json) = file else { return false };
+        let lists_layers = |file: &LayoutEntry<'_>| {
+            let LayoutEntry::File(json) = file else { return false };
             parse(DOCKER_MANIFEST, json).is_ok_and(|images| images[0]["Layers"].is_array())
         };
         if !stored.contains_key(MARKER) && !stored.get(DOCKER_MANIFEST).is_some_and(lists_layers) {
@@ -97,12 +99,12 @@ impl<'a> Layout<'a> {
 
     /// `files` are the names and contents of all files in the folder.
     pub(crate) fn of_files(files: Vec<(String, &'a [u8])>, is_wanted: &Filter, arena: &'a Arena) -> Result<Self> {
-        let stored = files.into_iter().map(|(name, bytes)| (name, Stored::File(bytes))).collect();
+        let stored = files.into_iter().map(|(name, bytes)| (name, LayoutEntry::File(bytes))).collect();
         Self::read(stored, Packing::Plain, is_wanted, arena)
     }
 
     fn read(
-        stored: IndexMap<String, Stored<'a>>,
+        stored: IndexMap<String, LayoutEntry<'a>>,
         packing: Packing,
         is_wanted: &Filter,
         arena: &'a Arena,
@@ -114,6 +116,7 @@ impl<'a> Layout<'a> {
             layer_names: IndexSet::new(),
             layers: Vec::new(),
             documents: IndexSet::new(),
+            has_artifacts: false,
         };
         if layout.stored.contains_key(MARKER) {
             layout.add_document(INDEX, 0)?;
@@ -143,6 +146,19 @@ impl<'a> Layout<'a> {
         Ok(layout)
     }
 
+    pub(crate) fn view(&self, image: &ContainerImage) -> View {
+        View::of(image.layers.iter().map(|&layer| (layer, &self.layers[layer])))
+    }
+
+    pub(crate) fn entry(&self, id: EntryId) -> &TarEntry<'a> {
+        &self.layers[id.layer].entries[id.entry]
+    }
+
+    /// What reports call a file. Among several images, the name of its own comes first.
+    pub(crate) fn shown_name(&self, image: &ContainerImage, name: &str) -> String {
+        if self.images.len() > 1 { format!("{}:/{name}", image.name) } else { name.to_owned() }
+    }
+
     /// The bytes of all its files.
     pub(crate) fn size(&self) -> u64 {
         self.stored.keys().filter_map(|name| self.file(name).ok()).map(|bytes| bytes.len() as u64).sum()
@@ -164,12 +180,11 @@ impl<'a> Layout<'a> {
                 self.add_document(&blob, depth + 1)?;
             }
         }
-        // Signatures and attestations have manifests too, but their layers are no file systems.
-        let is_file_system = |layer: &Value| layer["mediaType"].as_str().is_some_and(|kind| kind.contains(".tar"));
-        let layers = items(&document["layers"]);
-        if !layers.is_empty() && layers.iter().all(is_file_system) {
-            let layers = layers.iter().map(blob_of).collect::<Result<_>>()?;
+        if is_of_an_image(&document) {
+            let layers = items(&document["layers"]).iter().map(blob_of).collect::<Result<_>>()?;
             self.add_image(blob_of(&document["config"])?, layers)?;
+        } else {
+            self.has_artifacts |= document.get("config").is_some();
         }
         self.documents.insert(name.to_owned());
         Ok(())
@@ -216,24 +231,15 @@ impl<'a> Layout<'a> {
     fn behind_links(&self, name: &str) -> String {
         let mut name = name.trim_start_matches("./").to_owned();
         for _ in 0..MAX_DEPTH {
-            let Some(Stored::Link(target)) = self.stored.get(&name) else { break };
-            let mut parts: Vec<&str> = name.split('/').collect();
-            parts.pop();
-            for part in target.split('/') {
-                match part {
-                    "" | "." => {}
-                    ".." => drop(parts.pop()),
-                    _ => parts.push(part),
-                }
-            }
-            name = parts.join("/");
+            let Some(LayoutEntry::Link(target)) = self.stored.get(&name) else { break };
+            name = tarball::joined(tarball::split(&name).0, target);
         }
         name
     }
 
     fn file(&self, name: &str) -> Result<&'a [u8]> {
         match self.stored.get(name) {
-            Some(Stored::File(bytes)) => Ok(bytes),
+            Some(LayoutEntry::File(bytes)) => Ok(bytes),
             _ => Err(damaged(format_args!("it lacks the file `{name}`"))),
         }
     }
@@ -251,6 +257,14 @@ impl<'a> Layout<'a> {
     fn json(&self, name: &str) -> Result<Value> {
         parse(name, self.checked(name)?)
     }
+}
+
+/// Other artifacts have a configuration of another type, or layers that are no file systems.
+fn is_of_an_image(manifest: &Value) -> bool {
+    let has_type = |descriptor: &Value, part| descriptor["mediaType"].as_str().is_some_and(|kind| kind.contains(part));
+    let is_for_a_container =
+        [".image.config.", ".container.image."].into_iter().any(|part| has_type(&manifest["config"], part));
+    is_for_a_container && items(&manifest["layers"]).iter().all(|layer| has_type(layer, ".tar"))
 }
 
 fn parse(name: &str, json: &[u8]) -> Result<Value> {

@@ -5,12 +5,12 @@ use std::{
     io::{self, Write},
 };
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::{ALGORITHM, BLOBS, DOCKER_MANIFEST, Layout, Stored, blob_of, parse};
+use super::{ALGORITHM, BLOBS, DOCKER_MANIFEST, Layout, LayoutEntry, blob_of, parse};
 use crate::{
     base::{Arena, Result},
     format::package::{
@@ -32,14 +32,12 @@ const CONTENT_ANNOTATIONS: [&str; 4] = [
 
 pub(crate) struct RevisedLayout<'a> {
     pub(crate) entries: IndexMap<String, RevisedEntry<'a>>,
-    /// Whether a signature, an attestation or another artifact in it refers to a manifest by its old digest.
-    pub(crate) has_stale_references: bool,
     packing: Packing,
 }
 
 pub(crate) struct RevisedEntry<'a> {
     pub(crate) old_name: String,
-    pub(crate) stored: Stored<'a>,
+    pub(crate) stored: LayoutEntry<'a>,
 }
 
 /// What has changed so far.
@@ -59,7 +57,8 @@ impl<'a> Layout<'a> {
         arena: &'a Arena,
     ) -> Result<RevisedLayout<'a>> {
         let revise_layer = |(&layer, revisions): (&usize, &Revisions<'_>)| {
-            let (bytes, diff_id) = self.layers[layer].revised(revisions, USUAL_ZSTD_LEVEL, arena)?;
+            let revisions = self.layers[layer].with_true_lists(revisions, arena);
+            let (bytes, diff_id) = self.layers[layer].revised(&revisions, USUAL_ZSTD_LEVEL, arena)?;
             Ok((layer, bytes, diff_id, sha256(bytes)))
         };
         let mut changes = Changes::default();
@@ -74,32 +73,25 @@ impl<'a> Layout<'a> {
             changes.replace(&image.configuration, old, changes.with_new_digests(old), arena);
         }
 
-        let mut has_stale_references = false;
-        let mut old_manifests = HashSet::default();
         for name in &self.documents {
             let old = self.file(name)?;
             let mut document = parse(name, old)?;
             if changes.update_descriptors(&mut document) {
                 changes.replace(name, old, document.to_string().into_bytes(), arena);
-                old_manifests.extend(name.strip_prefix(BLOBS).map(str::as_bytes));
             }
-        }
-        for name in &self.documents {
-            let document = changes.contents.get(name).copied().map_or_else(|| self.file(name), Ok)?;
-            has_stale_references |= words(document).any(|word| old_manifests.contains(word));
         }
         self.revise_dockers_files(&mut changes, arena)?;
 
         let mut entries = IndexMap::new();
         for (name, stored) in &self.stored {
             let stored = match (stored, changes.contents.get(name)) {
-                (Stored::Link(target), _) => Stored::Link(changes.renamed(target)),
-                (_, Some(content)) => Stored::File(content),
+                (LayoutEntry::Link(target), _) => LayoutEntry::Link(changes.renamed(target)),
+                (_, Some(content)) => LayoutEntry::File(content),
                 (same, None) => same.clone(),
             };
             entries.insert(changes.renamed(name), RevisedEntry { old_name: name.clone(), stored });
         }
-        Ok(RevisedLayout { entries, has_stale_references, packing: self.packing })
+        Ok(RevisedLayout { entries, packing: self.packing })
     }
 
     fn revise_dockers_files(&self, changes: &mut Changes<'a>, arena: &'a Arena) -> Result<()> {
@@ -147,18 +139,18 @@ impl<'a> Changes<'a> {
                 _ => continue,
             };
             for descriptor in descriptors {
-                is_changed |= self.update(descriptor).is_some();
+                is_changed |= self.update(descriptor);
             }
         }
         is_changed
     }
 
-    /// `None` if its blob has not changed.
-    fn update(&self, descriptor: &mut Value) -> Option<()> {
-        let blob = blob_of(descriptor).ok()?;
-        let size = self.contents.get(&blob)?.len();
-        let digest = self.digests.get(blob.strip_prefix(BLOBS)?)?;
-        let fields = descriptor.as_object_mut()?;
+    /// Tells whether its blob has changed.
+    fn update(&self, descriptor: &mut Value) -> bool {
+        let new_blob =
+            |blob: String| Some((self.contents.get(&blob)?.len(), self.digests.get(blob.strip_prefix(BLOBS)?)?));
+        let Some((size, digest)) = blob_of(descriptor).ok().and_then(new_blob) else { return false };
+        let Some(fields) = descriptor.as_object_mut() else { return false };
         fields.insert("digest".to_owned(), format!("{ALGORITHM}{digest}").into());
         fields.insert("size".to_owned(), size.into());
         fields.remove("data");
@@ -166,7 +158,7 @@ impl<'a> Changes<'a> {
         if let Some(annotations) = fields.get_mut("annotations").and_then(Value::as_object_mut) {
             annotations.retain(|key, _| !CONTENT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)));
         }
-        Some(())
+        true
     }
 }
 
@@ -182,13 +174,13 @@ impl RevisedLayout<'_> {
             let mut archive = tar::Builder::new(plain);
             for (name, entry) in &self.entries {
                 let (kind, mode, content) = match entry.stored {
-                    Stored::File(bytes) => (tar::EntryType::Regular, 0o644, bytes),
-                    Stored::Folder => (tar::EntryType::Directory, 0o755, &[][..]),
-                    Stored::Link(_) => (tar::EntryType::Symlink, 0o777, &[][..]),
+                    LayoutEntry::File(bytes) => (tar::EntryType::Regular, 0o644, bytes),
+                    LayoutEntry::Folder => (tar::EntryType::Directory, 0o755, &[][..]),
+                    LayoutEntry::Link(_) => (tar::EntryType::Symlink, 0o777, &[][..]),
                 };
                 let mut header = tarball::header(kind, mode, content.len());
                 match &entry.stored {
-                    Stored::Link(target) => archive.append_link(&mut header, name, target)?,
+                    LayoutEntry::Link(target) => archive.append_link(&mut header, name, target)?,
                     _ => archive.append_data(&mut header, name, content)?,
                 }
             }

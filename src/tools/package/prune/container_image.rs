@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::{
@@ -20,7 +20,8 @@ use crate::{
         images::collection,
         package::{
             Revisions,
-            oci::{Layout, RevisedLayout, Stored, VisibleFile},
+            oci::{Layout, LayoutEntry, RevisedLayout},
+            view::{EntryId, View},
         },
     },
 };
@@ -49,7 +50,7 @@ pub(super) fn prune_folder(request: &Request<'_>, input: &Path, output: &Path) -
     ledger.report.size_before = layout.size();
     ledger.report.size_after = 0;
     for (name, entry) in &revised.entries {
-        let Stored::File(bytes) = entry.stored else { continue };
+        let LayoutEntry::File(bytes) = entry.stored else { continue };
         ledger.report.size_after += bytes.len() as u64;
         // Each name is one that the input folder has, with at most another digest in it.
         if let Some(folder) = &folder {
@@ -70,24 +71,21 @@ fn prune_layers<'a>(
     layout: &Layout<'a>,
     arena: &'a Arena,
 ) -> Result<(Ledger, Option<RevisedLayout<'a>>)> {
-    let views: Vec<_> = layout.images.iter().map(|image| layout.visible_files(image)).collect();
-    let mut shown_names: HashMap<VisibleFile, String> = HashMap::default();
+    let views: Vec<View> = layout.images.iter().map(|image| layout.view(image)).collect();
+    let mut shown_names: HashMap<EntryId, String> = HashMap::default();
     for (image, view) in layout.images.iter().zip(&views) {
-        for (&place, name) in view.iter().filter(|(place, _)| layout.entry(**place).content.is_some()) {
-            shown_names.entry(place).or_insert_with(|| layout.shown_name(image, name));
+        for (&id, name) in view.files.iter().filter(|(id, _)| layout.entry(**id).content.is_some()) {
+            shown_names.entry(id).or_insert_with(|| layout.shown_name(image, name));
         }
     }
-    let needed_names = names_that_must_stay(layout);
     let mut files = Vec::new();
     for (layer, tarball) in layout.layers.iter().enumerate() {
         for (index, entry) in tarball.entries.iter().enumerate() {
             let Some(bytes) = entry.content else { continue };
-            let place = VisibleFile { layer, entry: index };
-            let origin = origin.with_member(shown_names.get(&place).unwrap_or(&entry.name).as_bytes());
-            files.push((
-                place,
-                PackagedFile { index, origin, bytes, is_removable: !needed_names.contains(&*entry.name) },
-            ));
+            let id = EntryId { layer, entry: index };
+            let origin = origin.with_member(shown_names.get(&id).unwrap_or(&entry.name).as_bytes());
+            let is_removable = !views.iter().any(|view| view.needed.contains(&id));
+            files.push((id, PackagedFile { index, origin, bytes, is_removable }));
         }
     }
 
@@ -96,8 +94,8 @@ fn prune_layers<'a>(
     let mut packages: Vec<Ledger> = views.iter().map(|_| Ledger::default()).collect();
     let mut all = Ledger::default();
     let mut errors = Vec::new();
-    for ((place, _), result) in files.iter().zip(results) {
-        let is_visible = shown_names.contains_key(place);
+    for ((id, _), result) in files.iter().zip(results) {
+        let is_visible = shown_names.contains_key(id);
         let (ledger, revision) = match result {
             Ok(pruned) => pruned,
             Err(error) if is_visible => {
@@ -107,9 +105,9 @@ fn prune_layers<'a>(
             Err(_) => continue,
         };
         if let Some(revision) = revision {
-            revisions.entry(place.layer).or_default().insert(place.entry, revision);
+            revisions.entry(id.layer).or_default().insert(id.entry, revision);
         }
-        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.contains_key(place)) {
+        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.files.contains_key(id)) {
             package.add_libraries_of(&ledger);
         }
         if is_visible {
@@ -124,7 +122,7 @@ fn prune_layers<'a>(
     all.judge_list(request)?;
     for (image, package) in layout.images.iter().zip(&packages) {
         let with_platform = |error: Error| error.note(format!("in the image for {}", image.name));
-        package.judge_package(request).map_err(with_platform)?;
+        package.judge_platform(request).map_err(with_platform)?;
     }
     if revisions.is_empty() {
         return Ok((all, None));
@@ -132,21 +130,9 @@ fn prune_layers<'a>(
 
     request.report_progress(origin, "packing");
     let revised = layout.revised(&revisions, arena)?;
-    if revised.has_stale_references {
+    if layout.has_artifacts {
         let warning = Diagnostic::new("its signatures or attestations are for the old digests, and no longer hold");
         all.report.warnings.push(warning.help("sign or attest the new image").within(origin));
     }
     Ok((all, Some(revised)))
-}
-
-/// A hard link needs its file, and to remove a file that replaces another would uncover that one.
-fn names_that_must_stay<'l>(layout: &'l Layout<'_>) -> HashSet<&'l str> {
-    let entries = || layout.layers.iter().flat_map(|layer| &layer.entries);
-    let mut names = members::hard_link_targets(entries());
-    for image in &layout.images {
-        let mut seen = HashSet::default();
-        let own = image.layers.iter().flat_map(|&layer| &layout.layers[layer].entries);
-        names.extend(own.map(|entry| &*entry.name).filter(|&name| !seen.insert(name)));
-    }
-    names
 }

@@ -10,8 +10,7 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
-    PruneOptions, Pruned, Request,
-    installation::{self, Changed},
+    PruneOptions, Pruned, Request, installation,
     ledger::{self, Ledger},
     output::Output,
 };
@@ -19,7 +18,7 @@ use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId, target::Selector},
     format::{
         images::{self, collection},
-        package::{oci, wheel},
+        package::{lists::ListKind, oci, wheel},
     },
 };
 
@@ -44,6 +43,9 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
     let mut outputs = Vec::new();
     for file in survey.files.into_values() {
         let mut output = Output::in_place(file.names.clone(), options.dry_run);
+        let is_linked_to =
+            |name: &PathBuf| fs::canonicalize(name).is_ok_and(|path| survey.link_targets.contains(&path));
+        output.is_removable = options.drop_files && !file.names.iter().any(is_linked_to);
         match file.prune(&request, &mut output) {
             Ok(mut ledger) => {
                 ledger.report.size_still_linked = output.size_still_linked();
@@ -79,10 +81,8 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
         return Err(error.note("no file was changed"));
     }
     // A list that cannot be brought up to date would no longer be true, so it stops the run too.
-    let arena = Arena::default();
-    let lists = Changed::of(&outputs, &arena)?.revised_lists(&survey.lists);
-    let lists: Vec<Output> =
-        lists.into_iter().collect::<Result<_>>().map_err(|error| error.note("no file was changed"))?;
+    let lists =
+        installation::revised_lists(&outputs, &survey.lists).map_err(|error| error.note("no file was changed"))?;
     outputs.extend(lists);
     all.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
     Ok(all.into_report(&request))
@@ -120,6 +120,8 @@ struct Survey<'p> {
     files: IndexMap<Identity, File<'p>>,
     /// The full path of each name in `files`. The user's paths may overlap.
     seen: HashSet<PathBuf>,
+    /// What the symbolic links in the folders lead to.
+    link_targets: HashSet<PathBuf>,
     /// The files that list what is installed.
     lists: Vec<PathBuf>,
     /// The symbolic links that were named, or that lead out of a folder.
@@ -151,14 +153,15 @@ impl<'p> Survey<'p> {
         for entry in collection::folder_entries(path).into_par_iter().map(with_candidacy).collect::<Vec<Result<_>>>() {
             match entry {
                 Ok((entry, true)) => self.add_file(entry.path, Some(path)),
-                Ok((entry, false)) if installation::is_list(&entry.path) => self.lists.push(entry.path),
-                Ok((entry, false)) => {
-                    let leads_out =
-                        entry.is_link && fs::canonicalize(&entry.path).is_ok_and(|file| !file.starts_with(&root));
-                    if leads_out {
+                Ok((entry, false)) if ListKind::of(&entry.path).is_some() => self.lists.push(entry.path),
+                Ok((entry, false)) if entry.is_link => {
+                    let Ok(target) = fs::canonicalize(&entry.path) else { continue };
+                    if !target.starts_with(&root) {
                         self.links.push(entry.path);
                     }
+                    self.link_targets.insert(target);
                 }
+                Ok((_, false)) => {}
                 Err(error) => self.errors.push(error),
             }
         }

@@ -1,9 +1,7 @@
-//! Keeps the lists of installed files true: the `RECORD` of each Python package, and the files of `conda-meta`.
+//! Keeps the lists of installed files true when those are pruned in place.
 
 use std::{
-    borrow::Cow,
     collections::BTreeSet,
-    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
@@ -13,74 +11,66 @@ use rayon::prelude::*;
 
 use super::output::Output;
 use crate::{
-    base::{Arena, Origin, Result},
-    format::package::{Revision, conda, record},
+    base::{Arena, Result},
+    format::package::{Revision, conda, lists::ListKind},
 };
 
-const CONDA_META: &str = "conda-meta";
+/// The revision of each file that is about to change, by its canonical path.
+type Revised<'a> = HashMap<PathBuf, Revision<'a>>;
 
-/// The files that are about to change.
-pub(super) struct Changed<'a> {
-    /// The paths are canonical.
-    by_path: HashMap<PathBuf, Revision<'a>>,
+/// Writes aside each list that names the file of one of the `outputs`.
+///
+/// The lists are those in the folders above the files, and those that were `found` on the way to the files: a script lies
+/// outside the folder that holds its package's `RECORD`.
+pub(super) fn revised_lists(outputs: &[Output], found: &[PathBuf]) -> Result<Vec<Output>> {
+    let arena = Arena::default();
+    let mut revised = revisions_of(outputs, &arena)?;
+    if revised.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut lists: BTreeSet<PathBuf> = found.iter().cloned().collect();
+    let folders: HashSet<&Path> = revised.keys().flat_map(|path| path.ancestors().skip(1)).collect();
+    for folder in folders {
+        lists.extend(entries_of(folder).map(|inner| inner.join("RECORD")));
+        lists.extend(entries_of(&folder.join(conda::META_FOLDER)));
+        lists.insert(folder.join(conda::PATHS));
+    }
+    let is_regular_file = |list: &&PathBuf| fs::symlink_metadata(list).is_ok_and(|file| file.is_file());
+    let lists = lists.iter().filter(|list| ListKind::of(list).is_some()).filter(is_regular_file);
+    let lists: BTreeSet<PathBuf> = lists.filter_map(|list| fs::canonicalize(list).ok()).collect();
+
+    let mut all = Vec::new();
+    for kind in ListKind::IN_ORDER {
+        let of_kind = lists.par_iter().filter(|list| ListKind::of(list) == Some(kind));
+        let outputs: Vec<Output> =
+            of_kind.filter_map(|list| revise(list, kind, &revised).transpose()).collect::<Result<_>>()?;
+        revised.extend(revisions_of(&outputs, &arena)?);
+        all.extend(outputs);
+    }
+    Ok(all)
 }
 
-impl<'a> Changed<'a> {
-    pub(super) fn of(outputs: &[Output], arena: &'a Arena) -> Result<Self> {
-        let mut by_path = HashMap::default();
-        for output in outputs {
-            let Some(revision) = output.revision(arena)? else { continue };
-            let paths = output.names().iter().filter_map(|name| fs::canonicalize(name).ok());
-            by_path.extend(paths.map(|path| (path, revision)));
-        }
-        Ok(Self { by_path })
+fn revisions_of<'a>(outputs: &[Output], arena: &'a Arena) -> Result<Revised<'a>> {
+    let mut revised = Revised::default();
+    for output in outputs {
+        let Some(revision) = output.revision(arena)? else { continue };
+        let paths = output.names().iter().filter_map(|name| fs::canonicalize(name).ok());
+        revised.extend(paths.map(|path| (path, revision)));
     }
-
-    /// Writes each list that names one of the files aside. The lists are those in the folders above the files, and the
-    /// `found` ones: a script lies outside the folder that holds its package's `RECORD`.
-    pub(super) fn revised_lists(&self, found: &[PathBuf]) -> Vec<Result<Output>> {
-        if self.by_path.is_empty() {
-            return Vec::new();
-        }
-        let folders: HashSet<&Path> = self.by_path.keys().flat_map(|path| path.ancestors().skip(1)).collect();
-        let mut lists: BTreeSet<PathBuf> = found.iter().filter_map(|list| fs::canonicalize(list).ok()).collect();
-        for folder in folders {
-            lists.extend(files_in(folder).map(|inner| inner.join("RECORD")).filter(|list| is_list(list)));
-            lists.extend(files_in(&folder.join(CONDA_META)).filter(|list| is_list(list)));
-        }
-        lists.into_par_iter().filter_map(|list| self.revise(list).transpose()).collect()
-    }
-
-    fn revise(&self, list: PathBuf) -> Result<Option<Output>> {
-        let arena = Arena::default();
-        let old = arena.map(&list)?;
-        // Both kinds of list name their files from the folder above their own.
-        let base = list.ancestors().nth(2).unwrap_or(&list);
-        let revision_of = |name: &str| self.by_path.get(&fs::canonicalize(base.join(name)).ok()?).copied();
-        let new = if is_record(&list) {
-            Some(record::revised(old, revision_of, |name| Cow::Borrowed(name))).filter(|new| new != old)
-        } else {
-            conda::revised_installation(old, revision_of).map_err(|error| error.within(&Origin::file(&list)))?
-        };
-        let Some(new) = new else { return Ok(None) };
-        let mut output = Output::in_place(vec![list], false);
-        output.write(|out| out.write_all(&new), &arena)?;
-        output.prepare()?;
-        Ok(Some(output))
-    }
+    Ok(revised)
 }
 
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<Output>> {
+    let arena = Arena::default();
+    let base = list.ancestors().nth(2).unwrap_or(list);
+    let revision_of = |name: &str| revised.get(&fs::canonicalize(base.join(name)).ok()?).copied();
+    let Some(new) = kind.revised(arena.map(list)?, revision_of) else { return Ok(None) };
+    let mut output = Output::in_place(vec![list.to_owned()], false);
+    output.write(|out| out.write_all(&new), &arena)?;
+    output.prepare()?;
+    Ok(Some(output))
+}
+
+fn entries_of(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-fn is_record(path: &Path) -> bool {
-    path.ends_with("RECORD") && path.parent().and_then(Path::extension) == Some(OsStr::new("dist-info"))
-}
-
-/// Whether it is a regular file that lists a package's installed files.
-pub(super) fn is_list(path: &Path) -> bool {
-    let is_of_conda = path.extension() == Some(OsStr::new("json"))
-        && path.parent().is_some_and(|folder| folder.ends_with(CONDA_META));
-    (is_record(path) || is_of_conda) && fs::symlink_metadata(path).is_ok_and(|file| file.is_file())
 }

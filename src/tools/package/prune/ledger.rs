@@ -82,6 +82,8 @@ impl Ledger {
     /// Counts its files among the libraries of this package, and reports nothing of them.
     pub(super) fn add_libraries_of(&mut self, other: &Self) {
         self.libraries.extend(other.libraries.iter().cloned());
+        self.labels.extend(other.labels.iter().cloned());
+        self.serves_the_list |= other.serves_the_list;
     }
 
     /// A wheel in which nothing can be pruned is refused for that reason.
@@ -123,6 +125,17 @@ impl Ledger {
     /// The code that a refusal misses may be in a file that cannot be pruned, so such files are named first.
     fn with_left_alone(&self, refusal: Error) -> Error {
         all_in_one(self.left_alone.iter().cloned().chain([refusal.clone()]).collect()).unwrap_or(refusal)
+    }
+
+    /// One platform of a container image need not serve every GPU of the list, but it must not lose all its device code.
+    pub(super) fn judge_platform(&self, request: &Request<'_>) -> Result<()> {
+        self.judge_package(request)?;
+        let loses_all = request.selection.is_some() && !self.labels.is_empty() && !self.serves_the_list;
+        if loses_all && !request.options.force {
+            let error = self.no_image_matches(&text::join(&request.options.keep, ", "));
+            return Err(error.help("copy only the platform that you need, or pass --force"));
+        }
+        Ok(())
     }
 
     /// Refuses a wheel or folder in which most libraries have nothing for a chosen GPU, since pruning would gut them.

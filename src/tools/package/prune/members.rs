@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
@@ -17,7 +16,7 @@ use crate::{
         package::{
             Revision, Revisions,
             conda::CondaPackage,
-            tarball::{TarEntry, TarEntryKind},
+            view::{EntryId, View},
             wheel::Wheel,
         },
     },
@@ -56,11 +55,11 @@ pub(super) fn prune_conda(request: &Request<'_>, origin: &Origin, bytes: &[u8], 
     let arena = Arena::default();
     request.report_progress(origin, "unpacking");
     let package = CondaPackage::read(bytes, &collection::is_candidate_member, &arena)?;
-    let linked = hard_link_targets(&package.files.entries);
+    let needed = View::of([(0, &package.files)]).needed;
     let mut files = Vec::new();
     for (index, entry) in package.files.entries.iter().enumerate() {
         let Some(bytes) = entry.content else { continue };
-        let is_removable = !linked.contains(&*entry.name);
+        let is_removable = !needed.contains(&EntryId { layer: 0, entry: index });
         files.push(PackagedFile { index, origin: origin.with_member(entry.name.as_bytes()), bytes, is_removable });
     }
     let (ledger, revisions) = prune_all(request, &files, &arena)?;
@@ -81,14 +80,6 @@ pub(super) fn files_of_wheel<'a>(
         PackagedFile { index, origin, bytes, is_removable: true }
     };
     Ok(wheel.zip.inflate(collection::is_candidate_member, arena)?.into_iter().map(as_file).collect())
-}
-
-pub(super) fn hard_link_targets<'e>(entries: impl IntoIterator<Item = &'e TarEntry<'e>>) -> HashSet<&'e str> {
-    let target = |entry: &'e TarEntry<'e>| match &entry.kind {
-        TarEntryKind::HardLink(file) => Some(&**file),
-        _ => None,
-    };
-    entries.into_iter().filter_map(target).collect()
 }
 
 /// Prunes the files of one package on all cores, and judges the package.

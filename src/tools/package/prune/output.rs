@@ -25,6 +25,8 @@ pub(super) struct Output {
     /// The content, if it is not written to a file of its own.
     spilled: Option<fs::File>,
     is_written: bool,
+    /// Whether the old file may go altogether, and whether it does.
+    pub(super) is_removable: bool,
     is_removed: bool,
     /// Whether the user has named it as the output, which may yet be the input.
     pub(super) is_named: bool,
@@ -38,7 +40,7 @@ enum Destination {
     /// The content goes to a device or a pipe.
     Stream(PathBuf),
     /// The content becomes a member of a package.
-    Member { is_removable: bool },
+    Member,
 }
 
 impl Output {
@@ -59,7 +61,7 @@ impl Output {
     }
 
     pub(super) fn member(is_removable: bool) -> Self {
-        Self::new(Destination::Member { is_removable }, false)
+        Self { is_removable, ..Self::new(Destination::Member, false) }
     }
 
     fn new(destination: Destination, is_dry_run: bool) -> Self {
@@ -69,6 +71,7 @@ impl Output {
             staged: Vec::new(),
             spilled: None,
             is_written: false,
+            is_removable: false,
             is_removed: false,
             is_named: false,
         }
@@ -76,7 +79,7 @@ impl Output {
 
     /// Whether the input stays where it is if nothing is written.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self.destination, Destination::InPlace(_) | Destination::Member { .. })
+        matches!(self.destination, Destination::InPlace(_) | Destination::Member)
     }
 
     pub(super) fn is_in_place(&self) -> bool {
@@ -120,8 +123,7 @@ impl Output {
 
     /// Has the file go altogether, and tells whether it may.
     pub(super) fn remove(&mut self) -> bool {
-        self.is_removed =
-            matches!(self.destination, Destination::InPlace(_) | Destination::Member { is_removable: true });
+        self.is_removed = self.is_removable;
         self.is_removed
     }
 
@@ -152,7 +154,7 @@ impl Output {
             Destination::Copy { input, output } => {
                 access::inherit_readers(staged, input, output).map_err(|cause| Error::io("write", output, &cause))
             }
-            Destination::Stream(_) | Destination::Member { .. } => Ok(()),
+            Destination::Stream(_) | Destination::Member => Ok(()),
         }
     }
 

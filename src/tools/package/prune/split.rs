@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -45,7 +45,7 @@ pub struct SplitOptions {
 pub struct Split {
     /// The bytes of the original wheel.
     pub size: u64,
-    /// In the order of the options.
+    /// The new wheels, in the order of the options.
     pub variants: Vec<WheelVariant>,
     /// The GPUs that the original serves, and none of the variants does.
     pub unserved: Vec<String>,
@@ -63,7 +63,7 @@ pub struct WheelVariant {
     /// Where it was written.
     #[serde(serialize_with = "path_as_text")]
     pub path: PathBuf,
-    /// In bytes.
+    /// Its size in bytes.
     pub size: u64,
     /// The GPUs that it serves as the original does.
     pub gpus: Vec<String>,
@@ -91,7 +91,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     let bytes = arena.map(origin.path())?;
     let wheel = Wheel::parse(bytes)?;
     let files = members::files_of_wheel(&wheel, origin, &arena)?;
-    let leaves: Vec<Leaf<'_>> = files.iter().flat_map(|file| library_leaves(file, &arena)).collect();
+    let leaves: Vec<Leaf<'_>> = files.iter().flat_map(|file| prunable_leaves(file, &options.prune, &arena)).collect();
     let inventories: Vec<Inventory<'_, '_>> = leaves.iter().map(Inventory::of).collect::<Result<_>>()?;
     if variants.is_empty() {
         for family in families_with_machine_code(&inventories) {
@@ -147,6 +147,9 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
 
 /// No wheel gets its name before all are written.
 fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &[&[u8]]) -> Result<()> {
+    if let Some(variant) = variants.iter().find(|variant| variant.path.is_dir()) {
+        return Err(Error::io("write", &variant.path, &io::ErrorKind::IsADirectory.into()));
+    }
     fs::create_dir_all(folder).map_err(|cause| Error::io("make", folder, &cause))?;
     let mut outputs = Vec::new();
     for (variant, content) in variants.iter().zip(contents) {
@@ -213,12 +216,14 @@ fn local_label(name: &str) -> Option<String> {
 }
 
 /// A damaged file has none, and is reported when it is pruned.
-fn library_leaves<'a>(file: &PackagedFile<'a>, arena: &'a Arena) -> Vec<Leaf<'a>> {
-    if !super::is_library(file.bytes) {
+fn prunable_leaves<'a>(file: &PackagedFile<'a>, options: &PruneOptions, arena: &'a Arena) -> Vec<Leaf<'a>> {
+    let is_library = super::is_library(file.bytes);
+    if !is_library && !options.drop_files {
         return Vec::new();
     }
     let leaves = images::leaves_of_member(&file.origin, file.bytes, arena).into_iter().flatten();
-    leaves.filter(|leaf| !leaf.images.is_empty()).collect()
+    let names_a_gpu = |leaf: &Leaf<'_>| leaf.images.iter().any(|image| !image.stored.target.arch().is_empty());
+    leaves.filter(|leaf| names_a_gpu(leaf) && (is_library || leaf.host.is_none())).collect()
 }
 
 fn families_with_machine_code(inventories: &[Inventory<'_, '_>]) -> IndexSet<&'static str> {
@@ -237,23 +242,28 @@ fn families_with_machine_code(inventories: &[Inventory<'_, '_>]) -> IndexSet<&'s
     GPUS.iter().filter(|gpu| targets.iter().any(|code| is_for(code, &gpu.target))).map(|gpu| gpu.family).collect()
 }
 
-/// The known GPUs that most libraries are sure to serve.
+/// The known GPUs that most libraries are sure to serve or, where there are no libraries, that some other file does.
 fn served_gpus(leaves: &[Leaf<'_>], inventories: &[Inventory<'_, '_>]) -> Result<Vec<&'static Target>> {
     let each: Vec<_> = leaves.iter().zip(inventories).collect();
     let mut served = Vec::new();
     for gpu in GPUS.iter().map(|known| &known.target) {
         let machine = &Machine::all(gpu, &[])[0];
         let mut census = Census::default();
+        let mut has_loose_file = false;
         for library in each.chunk_by(|(one, _), (other, _)| one.file == other.file) {
             let mut services = Vec::new();
             for (_, inventory) in library.iter().filter(|(_, inventory)| inventory.has_code_for(gpu.vendor())) {
                 services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
             }
-            if let Some(standing) = services.into_iter().reduce(Service::or).and_then(|it| it.standing(Fit::Compiled)) {
-                census.add(&library[0].0.file, standing);
+            let (leaf, _) = library[0];
+            match services.into_iter().reduce(Service::or) {
+                Some(service) if leaf.host.is_none() => has_loose_file |= service.fit > Some(Fit::Perhaps),
+                Some(service) => service.standing(Fit::Compiled).into_iter().for_each(|it| census.add(&leaf.file, it)),
+                None => {}
             }
         }
-        if census.library_count() > 0 && !census.is_mostly_lacking() {
+        let is_served = if census.library_count() == 0 { has_loose_file } else { !census.is_mostly_lacking() };
+        if is_served {
             served.push(gpu);
         }
     }

@@ -1,0 +1,76 @@
+//! The files in which installers list each file of a package, with its hash and size.
+
+use std::{borrow::Cow, ffi::OsStr, path::Path};
+
+use foldhash::HashMap;
+
+use super::{
+    Revision, Revisions, conda, record,
+    tarball::{self, TarEntryKind, Tarball},
+};
+use crate::base::Arena;
+
+/// Each kind names its files from the folder above its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ListKind {
+    /// This is Python's `NAME.dist-info/RECORD`.
+    Record,
+    /// This is an environment's `conda-meta/NAME.json`, or an unpacked package's `info/paths.json`.
+    Conda,
+}
+
+impl ListKind {
+    /// The order in which to revise them, since conda's lists have the hash of each `RECORD`.
+    pub(crate) const IN_ORDER: [Self; 2] = [Self::Record, Self::Conda];
+
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        let folder = path.parent()?;
+        if path.ends_with("RECORD") && folder.extension() == Some(OsStr::new("dist-info")) {
+            return Some(Self::Record);
+        }
+        let is_of_environment = folder.ends_with(conda::META_FOLDER) && path.extension() == Some(OsStr::new("json"));
+        (is_of_environment || path.ends_with(conda::PATHS)).then_some(Self::Conda)
+    }
+
+    /// The list after some files have been revised. `None` if it names none of them.
+    pub(crate) fn revised<'r>(self, old: &[u8], revision_of: impl Fn(&str) -> Option<Revision<'r>>) -> Option<Vec<u8>> {
+        match self {
+            Self::Record => {
+                Some(record::revised(old, revision_of, |name| Cow::Borrowed(name))).filter(|new| new != old)
+            }
+            Self::Conda => conda::revised_list(old, |name, _| revision_of(name)),
+        }
+    }
+}
+
+impl Tarball<'_> {
+    /// Adds the revisions that keep the lists in this tar file true. Their contents must have been read.
+    pub(super) fn with_true_lists<'r>(&self, revisions: &Revisions<'r>, arena: &'r Arena) -> Revisions<'r> {
+        let mut revisions = revisions.clone();
+        for kind in ListKind::IN_ORDER {
+            let by_name = self.revisions_by_name(&revisions);
+            for (index, entry) in self.entries.iter().enumerate() {
+                let Some(old) = entry.content.filter(|_| ListKind::of(Path::new(&entry.name)) == Some(kind)) else {
+                    continue;
+                };
+                let base = tarball::joined(&entry.name, "../..");
+                let new = kind.revised(old, |name| by_name.get(&*tarball::joined(&base, name)).copied());
+                revisions.extend(new.map(|new| (index, Revision::Replaced(arena.keep(new)))));
+            }
+        }
+        revisions
+    }
+
+    /// Each revision, under every hard link of its file.
+    pub(super) fn revisions_by_name<'r>(&self, revisions: &Revisions<'r>) -> HashMap<&str, Revision<'r>> {
+        let mut by_name: HashMap<&str, Revision<'r>> = HashMap::default();
+        for (index, entry) in self.entries.iter().enumerate() {
+            let revision = match &entry.kind {
+                TarEntryKind::HardLink(file) => by_name.get(&**file).copied(),
+                _ => revisions.get(&index).copied(),
+            };
+            by_name.extend(revision.map(|revision| (&*entry.name, revision)));
+        }
+        by_name
+    }
+}

@@ -1,0 +1,142 @@
+//! The files that are there once tar files have been unpacked over each other, as a container image's layers are.
+//!
+//! An entry replaces what has its name in the layers below, unless both are folders. The entry `.wh.NAME`, a whiteout,
+//! hides `NAME` there, and `.wh..wh..opq` hides all that is in its folder.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use foldhash::HashSet;
+
+use super::tarball::{self, TarEntryKind, Tarball};
+
+const WHITEOUT: &str = ".wh.";
+const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
+/// Linux follows no more symbolic links than this in one path.
+const MAX_LINKS: usize = 40;
+
+/// Which entry of which layer holds a file's content.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct EntryId {
+    pub(crate) layer: usize,
+    pub(crate) entry: usize,
+}
+
+pub(crate) struct View {
+    /// The regular files, each under one of its hard links.
+    pub(crate) files: BTreeMap<EntryId, String>,
+    /// The files that a link leads to, or that cover something of a lower layer. To remove one would change other paths.
+    pub(crate) needed: HashSet<EntryId>,
+}
+
+impl View {
+    /// The layers come from the bottom up, each with its number.
+    pub(crate) fn of<'l>(layers: impl IntoIterator<Item = (usize, &'l Tarball<'l>)>) -> Self {
+        let mut tree = Tree::default();
+        let mut needed = HashSet::default();
+        for (layer, tarball) in layers {
+            // A whiteout acts only on the layers below, wherever it stands in its own.
+            tarball.entries.iter().for_each(|entry| tree.apply_whiteout(&entry.name));
+            for (index, entry) in tarball.entries.iter().enumerate() {
+                if !tarball::split(&entry.name).1.starts_with(WHITEOUT) {
+                    tree.add(&entry.name, &entry.kind, EntryId { layer, entry: index }, &mut needed);
+                }
+            }
+        }
+        let links = tree.nodes.iter().filter(|(_, node)| matches!(node, Node::Link(_)));
+        needed.extend(links.filter_map(|(name, _)| tree.file(&tree.resolved(name))));
+        let names = tree.nodes.keys().rev();
+        Self { files: names.filter_map(|name| Some((tree.file(name)?, name.clone()))).collect(), needed }
+    }
+}
+
+enum Node {
+    File(EntryId),
+    /// A symbolic link, with the path from the root that it leads to.
+    Link(String),
+}
+
+/// Folders are implied by the paths.
+#[derive(Default)]
+struct Tree {
+    nodes: BTreeMap<String, Node>,
+}
+
+impl Tree {
+    fn apply_whiteout(&mut self, name: &str) {
+        let (folder, last) = tarball::split(name);
+        if last == OPAQUE_WHITEOUT {
+            self.remove_all_in(&self.resolved(folder));
+        } else if let Some(hidden) = last.strip_prefix(WHITEOUT).filter(|hidden| !hidden.is_empty()) {
+            self.remove(&tarball::joined(&self.resolved(folder), hidden));
+        }
+    }
+
+    fn add(&mut self, name: &str, kind: &TarEntryKind, id: EntryId, needed: &mut HashSet<EntryId>) {
+        let path = self.place_of(name);
+        let node = match kind {
+            TarEntryKind::Folder => {
+                self.nodes.remove(&path);
+                return;
+            }
+            TarEntryKind::File | TarEntryKind::SparseFile => Some(Node::File(id)),
+            TarEntryKind::HardLink(other) => {
+                let file = self.file(&self.place_of(other));
+                needed.extend(file);
+                file.map(Node::File)
+            }
+            TarEntryKind::SymbolicLink(target) => Some(Node::Link(tarball::joined(tarball::split(&path).0, target))),
+            TarEntryKind::Other => None,
+        };
+        if self.remove(&path) {
+            needed.insert(id);
+        }
+        self.nodes.extend(node.map(|node| (path, node)));
+    }
+
+    fn file(&self, path: &str) -> Option<EntryId> {
+        match self.nodes.get(path)? {
+            Node::File(id) => Some(*id),
+            Node::Link(_) => None,
+        }
+    }
+
+    /// Where an entry lands, given that a folder on its way may be a symbolic link, as `lib` is in Debian.
+    fn place_of(&self, name: &str) -> String {
+        let (folder, last) = tarball::split(name);
+        tarball::joined(&self.resolved(folder), last)
+    }
+
+    /// The path with no symbolic link in it.
+    fn resolved(&self, path: &str) -> String {
+        let mut path = path.to_owned();
+        for _ in 0..MAX_LINKS {
+            let mut ends = path.match_indices('/').map(|(slash, _)| slash).chain([path.len()]);
+            let behind_first_link = ends.find_map(|end| match self.nodes.get(&path[..end])? {
+                Node::Link(target) => Some(tarball::joined(target, path[end..].trim_start_matches('/'))),
+                Node::File(_) => None,
+            });
+            match behind_first_link {
+                Some(other) => path = other,
+                None => break,
+            }
+        }
+        path
+    }
+
+    /// Tells whether anything was there.
+    fn remove(&mut self, path: &str) -> bool {
+        let count = self.nodes.len();
+        self.nodes.remove(path);
+        self.remove_all_in(path);
+        self.nodes.len() < count
+    }
+
+    fn remove_all_in(&mut self, folder: &str) {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let from_folder = self.nodes.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        let inside = from_folder.map(|(path, _)| path).take_while(|path| path.starts_with(&prefix));
+        for path in inside.cloned().collect::<Vec<String>>() {
+            self.nodes.remove(&path);
+        }
+    }
+}
