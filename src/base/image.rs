@@ -174,6 +174,17 @@ impl Origin {
         path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
     }
 
+    /// The file or member of this name in the same folder.
+    pub(crate) fn with_file_name(&self, name: &str) -> Self {
+        match self.member() {
+            Some(member) => {
+                let folder = &member[..member.rfind('/').map_or(0, |slash| slash + 1)];
+                self.with_member(format!("{folder}{name}").as_bytes())
+            }
+            None => Self::file(self.path.with_file_name(name)),
+        }
+    }
+
     /// The file on disk.
     pub fn path(&self) -> &Path {
         &self.path

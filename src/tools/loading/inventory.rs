@@ -9,6 +9,7 @@ use super::{
     Fit, Loader, Machine, is_for_vendor, is_unknown_kind,
     loss::Names,
     rules::{self, Pick},
+    service::Purpose,
 };
 use crate::{
     base::{Arena, OffloadKind, Result, Target, Vendor},
@@ -56,6 +57,8 @@ pub(crate) struct Inventory<'l, 'a> {
     shapes: IndexSet<(Loader, Vec<Label>)>,
     /// What is known of each image's names. They are read only when the labels do not tell enough.
     pub(super) names: Vec<OnceLock<Result<Option<Names>>>>,
+    /// What its kernels for AMD, and those for NVIDIA, are meant for.
+    pub(super) purposes: [OnceLock<Purpose>; 2],
 }
 
 /// What one machine gets from one fat binary. The numbers are indices in the file's list of images.
@@ -91,6 +94,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
             empty_device_links: 0,
             shapes: IndexSet::new(),
             names: images.iter().map(|_| OnceLock::new()).collect(),
+            purposes: Default::default(),
         };
         let no_records = Records::default();
         inventory.add_fat_binaries(records.as_ref().unwrap_or(&no_records), leaf.is_linked());

@@ -3,6 +3,8 @@
 //! A label alone does not show that a GPU is served. nvcc gives every library that it links an image without kernels, for
 //! its default GPU, and nothing at all is known of an entry of an unknown kind.
 
+use std::cmp::Reverse;
+
 use super::{FatBinary, Fit, Inventory, Loaded, Loader, Standing, is_for_vendor, is_unknown_kind};
 use crate::base::{Vendor, target::Suffix};
 
@@ -17,7 +19,7 @@ pub(crate) struct Service {
 
 /// Which of a vendor's GPUs a library's kernels are meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Purpose {
+pub(super) enum Purpose {
     NoKernels,
     /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
     /// serves the chosen GPUs without them.
@@ -66,23 +68,31 @@ impl Service {
 impl Inventory<'_, '_> {
     /// Sums up what a machine of this vendor gets from each fat binary.
     pub(crate) fn service(&self, vendor: Vendor, all: &[Loaded]) -> Service {
-        let mut service = Service { fit: None, fit_of_strays: None, purpose: self.purpose(vendor) };
-        for (fat_binary, loaded) in self.fat_binaries.iter().zip(all) {
-            let best = if fat_binary.is_stray { &mut service.fit_of_strays } else { &mut service.fit };
-            let possible = loaded.possible.iter().map(|&image| (image, Fit::Perhaps));
-            for (image, fit) in loaded.images.iter().copied().chain(possible) {
-                if Some(fit) > *best && self.counts_as_code(image, service.purpose) {
-                    *best = Some(fit);
-                }
+        let purpose = self.purpose(vendor);
+        let best_fit = |of_strays: bool| {
+            let picks = self.fat_binaries.iter().zip(all).filter(|(fat_binary, _)| fat_binary.is_stray == of_strays);
+            let mut images = Vec::new();
+            for (_, loaded) in picks {
+                images.extend(&loaded.images);
+                images.extend(loaded.possible.iter().map(|&image| (image, Fit::Perhaps)));
             }
-        }
-        service
+            images.sort_unstable_by_key(|&(image, fit)| (Reverse(fit), self.images[image].stored.size));
+            images.into_iter().find(|&(image, _)| self.counts_as_code(image, purpose)).map(|(_, fit)| fit)
+        };
+        Service { fit: best_fit(false), fit_of_strays: best_fit(true), purpose }
+    }
+
+    /// Each image must be decompressed to learn whether it has kernels, so the small ones are tried first.
+    fn smallest_first(&self, images: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+        let mut images: Vec<usize> = images.collect();
+        images.sort_unstable_by_key(|&image| self.images[image].stored.size);
+        images.into_iter()
     }
 
     /// Whether any of these images is a sign that the file serves the GPUs that load it.
-    pub(crate) fn has_code_among(&self, mut images: impl Iterator<Item = usize>) -> bool {
+    pub(crate) fn has_code_among(&self, images: impl Iterator<Item = usize>) -> bool {
         let purpose = self.purpose(Vendor::Amd).max(self.purpose(Vendor::Nvidia));
-        images.any(|image| self.counts_as_code(image, purpose))
+        self.smallest_first(images).any(|image| self.counts_as_code(image, purpose))
     }
 
     /// A file of nothing but variables or functions serves a GPU with those.
@@ -93,11 +103,20 @@ impl Inventory<'_, '_> {
         }
     }
 
+    /// It is asked for every GPU, and so is worked out once for each vendor.
     fn purpose(&self, vendor: Vendor) -> Purpose {
+        match vendor {
+            Vendor::Amd => *self.purposes[0].get_or_init(|| self.find_purpose(vendor)),
+            Vendor::Nvidia => *self.purposes[1].get_or_init(|| self.find_purpose(vendor)),
+            Vendor::Spirv | Vendor::Cpu => self.find_purpose(vendor),
+        }
+    }
+
+    fn find_purpose(&self, vendor: Vendor) -> Purpose {
         let images_of = |is_wanted: fn(&FatBinary) -> bool| {
             let fat_binaries = self.fat_binaries.iter().filter(move |it| is_wanted(it) && self.concerns(it, vendor));
             let images = fat_binaries.flat_map(|fat_binary| fat_binary.images.iter().copied());
-            images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor))
+            self.smallest_first(images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor)))
         };
         let has_suffix =
             |image: usize| self.images[image].stored.target.sm().is_some_and(|sm| sm.suffix != Suffix::None);

@@ -89,3 +89,19 @@ fn a_wheel_of_bare_images_is_split_by_dropping_files() {
     project.sh(&format!("$FATLINK split {WHEEL} --drop-files -d all"));
     assert_eq!(project.images_in("all"), "sm_80.cubin sm_90.cubin");
 }
+
+#[test]
+fn a_file_for_an_earlier_gpu_goes_only_if_each_gpu_has_its_own() {
+    let project = Project::new();
+    for number in [75, 80, 90] {
+        project.write(
+            &format!("k_sm_{number}.ptx"),
+            format!(".version 8.0\n.target sm_{number}\n.entry k() {{ ret; }}\n"),
+        );
+    }
+    project.wheel(WHEEL, "*.ptx");
+    for (gpus, kept) in [("h100", "sm_90.ptx"), ("a100,h100", "sm_80.ptx sm_90.ptx"), ("l4", "sm_75.ptx sm_80.ptx")] {
+        project.sh(&format!("$FATLINK prune {WHEEL} --gpu {gpus} --drop-files -o small.whl"));
+        assert_eq!(project.images_in("small.whl"), kept);
+    }
+}

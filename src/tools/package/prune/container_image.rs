@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{
@@ -89,7 +89,10 @@ fn prune_layers<'a>(
         }
     }
 
-    let results: Vec<_> = files.par_iter().with_max_len(1).map(|(_, file)| file.prune(request, arena)).collect();
+    let visible: HashSet<&str> = shown_names.values().map(String::as_str).collect();
+    let exists = |file: &Origin| file.member().is_some_and(|name| visible.contains(name));
+    let results: Vec<_> =
+        files.par_iter().with_max_len(1).map(|(_, file)| file.prune(request, &exists, arena)).collect();
     let mut revisions: BTreeMap<usize, Revisions<'_>> = BTreeMap::new();
     let mut packages: Vec<Ledger> = views.iter().map(|_| Ledger::default()).collect();
     let mut all = Ledger::default();

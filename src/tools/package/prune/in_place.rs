@@ -103,7 +103,7 @@ impl File<'_> {
             return request.prune_file(&origin, output);
         }
         let arena = Arena::default();
-        request.prune_packaged_file(&origin, arena.map(origin.path())?, output)
+        request.prune_packaged_file(&origin, arena.map(origin.path())?, &|file| file.path().is_file(), output)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::io::{self, Write};
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
     Request,
     ledger::{self, Ledger},
     output::Output,
+    whole_files::Listing,
 };
 use crate::{
     base::{Arena, Origin, Result},
@@ -34,9 +36,14 @@ pub(super) struct PackagedFile<'a> {
 
 impl PackagedFile<'_> {
     /// The revision is `None` if the file stays as it is.
-    pub(super) fn prune<'n>(&self, request: &Request<'_>, arena: &'n Arena) -> Result<(Ledger, Option<Revision<'n>>)> {
+    pub(super) fn prune<'n>(
+        &self,
+        request: &Request<'_>,
+        exists: &Listing<'_>,
+        arena: &'n Arena,
+    ) -> Result<(Ledger, Option<Revision<'n>>)> {
         let mut output = Output::member(self.is_removable);
-        let ledger = request.prune_packaged_file(&self.origin, self.bytes, &mut output)?;
+        let ledger = request.prune_packaged_file(&self.origin, self.bytes, exists, &mut output)?;
         Ok((ledger, output.revision(arena)?))
     }
 }
@@ -88,7 +95,9 @@ pub(super) fn prune_all<'a>(
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
 ) -> Result<(Ledger, Revisions<'a>)> {
-    let results: Vec<_> = files.par_iter().with_max_len(1).map(|file| file.prune(request, arena)).collect();
+    let origins: HashSet<&Origin> = files.iter().map(|file| &file.origin).collect();
+    let exists = |file: &Origin| origins.contains(file);
+    let results: Vec<_> = files.par_iter().with_max_len(1).map(|file| file.prune(request, &exists, arena)).collect();
     let mut ledger = Ledger::default();
     let mut revisions = Revisions::new();
     let mut errors = Vec::new();

@@ -17,6 +17,7 @@ mod plan;
 mod report;
 mod rewrite;
 mod split;
+mod whole_files;
 
 use std::path::Path;
 
@@ -25,13 +26,13 @@ pub use self::{
     report::{Pruned, PrunedFile, PrunedGpu},
     split::{Split, SplitOptions, WheelVariant, split},
 };
-use self::{ledger::Ledger, output::Output, rewrite::Rewrite};
+use self::{ledger::Ledger, output::Output, rewrite::Rewrite, whole_files::Listing};
 use super::Storage;
 use crate::{
     base::{Arena, Error, ImageFormat, Origin, Result},
     format::{
         host::read::{self, FileKind},
-        images::{self, Leaf},
+        images,
         package::{PackageKind, oci},
     },
     tools::loading::Selection,
@@ -104,13 +105,19 @@ impl<'o> Request<'o> {
     }
 
     /// Prunes a file of a package or folder, if it is a library or a program.
-    fn prune_packaged_file(&self, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+    fn prune_packaged_file(
+        &self,
+        origin: &Origin,
+        bytes: &[u8],
+        exists: &Listing<'_>,
+        output: &mut Output,
+    ) -> Result<Ledger> {
         let arena = Arena::default();
         let leaves = images::leaves_of_member(origin, bytes, &arena);
         if !is_library(bytes) {
             let mut ledger = Ledger::default();
             for leaf in leaves.iter().flatten() {
-                self.keep_or_drop_whole(leaf, output, &mut ledger)?;
+                whole_files::keep_or_drop(self, leaf, exists, output, &mut ledger)?;
             }
             return Ok(ledger);
         }
@@ -121,20 +128,6 @@ impl<'o> Request<'o> {
             return Rewrite::new(self, origin, bytes, leaves, &arena)?.write_if_possible(output);
         }
         Ok(Ledger::default())
-    }
-
-    /// A package opens its other files of device code by name, often one for each GPU, so those are never rewritten.
-    fn keep_or_drop_whole(&self, leaf: &Leaf<'_>, output: &mut Output, ledger: &mut Ledger) -> Result<()> {
-        let unwanted = plan::images_for_other_gpus(self, leaf)?;
-        if self.options.drop_files && leaf.host.is_none() {
-            ledger.loose_labels.extend(leaf.images.iter().map(|image| image.stored.label()));
-            if !unwanted.is_empty() && unwanted.len() == leaf.images.len() && output.remove() {
-                ledger.add_dropped_file(leaf);
-                return Ok(());
-            }
-        }
-        ledger.report.size_stayed += unwanted.iter().map(|image| image.stored.stored_size).sum::<u64>();
-        Ok(())
     }
 }
 

@@ -104,7 +104,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
         let request = Request::new(&variant.options)?;
         let (ledger, revisions) = members::prune_all(&request, &files, &arena)?;
         ledger.judge_list(&request)?;
-        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, ledger.into_report(&request).warnings))
+        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, ledger.into_report(&request)))
     };
     let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(make).collect();
     let served = served_gpus(&leaves, &inventories)?;
@@ -113,8 +113,8 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     let mut contents = Vec::new();
     for (variant, result) in variants.iter().zip(results) {
         match result {
-            Ok((content, warnings)) => {
-                let gpus = variant.gpus_among(&served, &inventories)?;
+            Ok((content, pruned)) => {
+                let gpus = variant.gpus_among(&served, &leaves, &inventories, &pruned.dropped_files)?;
                 let path = folder.join(&variant.file_name);
                 report.variants.push(WheelVariant {
                     name: variant.label.clone(),
@@ -122,7 +122,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
                     size: content.len() as u64,
                     gpus,
                 });
-                report.warnings.extend(warnings);
+                report.warnings.extend(pruned.warnings);
                 contents.push(content);
             }
             // A family may have machine code in only a few special libraries.
@@ -184,20 +184,30 @@ impl Variant {
     }
 
     /// Those of the `served` GPUs that the variant is for, or that keep every image which they load from the original.
-    fn gpus_among(&self, served: &[&Target], inventories: &[Inventory<'_, '_>]) -> Result<Vec<String>> {
+    fn gpus_among(
+        &self,
+        served: &[&Target],
+        leaves: &[Leaf<'_>],
+        inventories: &[Inventory<'_, '_>],
+        dropped_files: &[String],
+    ) -> Result<Vec<String>> {
         let request = Request::new(&self.options)?;
         let chosen = request.selection.iter().flat_map(|selection| selection.gpus(&[])).collect::<Vec<_>>();
-        let plans: Vec<Plan> =
-            inventories.iter().map(|inventory| Plan::new(&request, inventory)).collect::<Result<_>>()?;
+        let dropped_files: BTreeSet<&str> = dropped_files.iter().map(String::as_str).collect();
+        let mut kept = Vec::new();
+        for (leaf, inventory) in leaves.iter().zip(inventories) {
+            kept.push(match leaf.host {
+                Some(_) => Plan::new(&request, inventory)?.kept,
+                None => vec![!leaf.file.member().is_some_and(|name| dropped_files.contains(name)); leaf.images.len()],
+            });
+        }
         let keeps_its_images = |gpu: &Target| {
             let machine = &Machine::all(gpu, &[])[0];
-            inventories.iter().zip(&plans).all(|(inventory, plan)| {
+            inventories.iter().zip(&kept).all(|(inventory, kept)| {
                 let picks = inventory.pick(machine, &inventory.everything());
                 let each = inventory.fat_binaries.iter().zip(&picks);
                 let linked = each.filter(|(fat_binary, _)| fat_binary.loader != Loader::Leftover);
-                linked
-                    .flat_map(|(_, pick)| &pick.images)
-                    .all(|&(image, _)| plan.kept[image] || inventory.is_stub(image))
+                linked.flat_map(|(_, pick)| &pick.images).all(|&(image, _)| kept[image] || inventory.is_stub(image))
             })
         };
         let is_served = |gpu: &&&Target| chosen.iter().any(|it| gpu.is_refined_by(&it.target)) || keeps_its_images(gpu);

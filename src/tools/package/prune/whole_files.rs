@@ -1,0 +1,44 @@
+//! The bare images and containers of a package. It opens them by name, often one for each GPU, so they are never rewritten.
+
+use super::{Request, ledger::Ledger, output::Output, plan};
+use crate::{
+    base::{Origin, Result},
+    format::images::Leaf,
+};
+
+/// Tells whether the package has a file.
+pub(super) type Listing<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
+
+pub(super) fn keep_or_drop(
+    request: &Request<'_>,
+    leaf: &Leaf<'_>,
+    exists: &Listing<'_>,
+    output: &mut Output,
+    ledger: &mut Ledger,
+) -> Result<()> {
+    let unwanted = plan::images_for_other_gpus(request, leaf)?;
+    if request.options.drop_files && leaf.host.is_none() && !leaf.images.is_empty() {
+        ledger.loose_labels.extend(leaf.images.iter().map(|image| image.stored.label()));
+        let is_unwanted = unwanted.len() == leaf.images.len() || is_superseded(request, leaf, exists);
+        if is_unwanted && output.remove() {
+            ledger.add_dropped_file(leaf);
+            return Ok(());
+        }
+    }
+    ledger.report.size_stayed += unwanted.iter().map(|image| image.stored.stored_size).sum::<u64>();
+    Ok(())
+}
+
+/// Whether the file is named after its target, and each chosen GPU that could load it has a file of its own beside it.
+/// An H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
+fn is_superseded(request: &Request<'_>, leaf: &Leaf<'_>, exists: &Listing<'_>) -> bool {
+    let ([image], Some(selection)) = (&leaf.images[..], &request.selection) else { return false };
+    let label = image.stored.label();
+    let name = leaf.origin.file_name();
+    let Some((start, end)) = name.rsplit_once(label.0.arch()).filter(|_| !label.0.arch().is_empty()) else {
+        return false;
+    };
+    let has_own_file = |gpu: &str| exists(&leaf.origin.with_file_name(&format!("{start}{gpu}{end}")));
+    let mut takers = selection.gpus(&[&label.0]).into_iter().filter(|gpu| gpu.may_load(&label));
+    !selection.matches(&label) && takers.all(|gpu| has_own_file(gpu.target.arch()))
+}
