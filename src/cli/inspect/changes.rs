@@ -31,6 +31,7 @@ impl fmt::Display for Changes<'_> {
             }
             let mut own = change.kernels.iter().zip(&mut indices).filter(|(_, index)| shown.contains(index));
             own.try_for_each(|(change, _)| kernel(f, change))?;
+            other_parts(f, change, *top)?;
         }
         if all.len() > *top {
             writeln!(f, "These are the {top} largest of {} changes to kernels; --all shows each.", all.len())?;
@@ -60,6 +61,22 @@ fn target(f: &mut fmt::Formatter<'_>, change: &TargetChange) -> fmt::Result {
         (None, after) => ('+', format!("added, {}", whole(after.unwrap_or_default()))),
     };
     writeln!(f, "{mark} {} {}: {details}", change.target, change.format.name())
+}
+
+/// Names what differs beside the kernels, with at most `top` functions and as many variables.
+fn other_parts(f: &mut fmt::Formatter<'_>, change: &TargetChange, top: usize) -> fmt::Result {
+    for (kind, names) in [("function", &change.functions), ("variable", &change.variables)] {
+        for name in names.iter().take(top) {
+            writeln!(f, "    ~ {kind} {}", fitted(&text::printable(name), 7 + kind.len()))?;
+        }
+        if names.len() > top {
+            writeln!(f, "    ~ {} in all", counted(names.len(), kind))?;
+        }
+    }
+    if change.debug_data {
+        writeln!(f, "    ~ debug data")?;
+    }
+    Ok(())
 }
 
 fn totals(before: Totals, after: Totals, same_code: bool) -> String {

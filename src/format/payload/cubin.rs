@@ -21,6 +21,8 @@ type Header = elf::FileHeader64<Le>;
 
 // These are flags in a symbol's `st_other`.
 pub(super) const KERNEL_SYMBOL: u8 = 0x10;
+/// The section that names the tools that made a cubin, with their versions and command lines.
+pub(super) const TOOLKIT_NOTE: &[u8] = b".note.nv.tkinfo";
 const SHARED_MEMORY_SYMBOL: u8 = 0x40;
 /// The sections that hold `__device__` and `__constant__` variables.
 const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.constant3"];
@@ -117,7 +119,7 @@ pub(super) fn sm(bytes: &[u8]) -> Result<Sm> {
 pub(super) fn toolkit(bytes: &[u8]) -> Option<(u32, u32)> {
     let cubin = Cubin::parse(bytes).ok()?;
     let number = cubin.header.e_version(Le);
-    let Some(note) = cubin.section(b".note.nv.tkinfo", b"") else {
+    let Some(note) = cubin.section(TOOLKIT_NOTE, b"") else {
         return (number >= 10).then_some((number / 10, number % 10));
     };
     super::leading_version(note.data(Le, bytes).ok()?.split_once_str("release ")?.1)

@@ -48,7 +48,7 @@ impl Overhead {
 }
 
 /// With its relocations, and the second copy that cubins have from sm_100 on.
-fn is_debug_section(name: &str) -> bool {
+pub(super) fn is_debug_section(name: &str) -> bool {
     let name = [".nv.merc", ".rela", ".rel"].iter().fold(name, |name, start| name.strip_prefix(start).unwrap_or(name));
     [".debug", ".zdebug", ".nv_debug", "__debug_"].iter().any(|start| name.starts_with(start))
 }

@@ -2,6 +2,7 @@
 
 mod amd;
 mod amd_calls;
+mod contents;
 pub(crate) mod cubin;
 mod elf;
 mod fingerprint;
@@ -16,6 +17,7 @@ use object::{Object, ObjectSymbol};
 pub(crate) use self::{
     amd::check_loadable,
     amd_calls::unreachable_functions,
+    contents::Contents,
     elf::Overhead,
     interface::Interface,
     ptx::{symbols as ptx_symbols, version as ptx_version},

@@ -14,7 +14,7 @@ use crate::{
     format::{
         container::Label,
         images,
-        payload::{Kernel, names},
+        payload::{Contents, Kernel, names},
     },
     tools::loading::{Inventory, Selection},
 };
@@ -45,10 +45,16 @@ pub struct TargetChange {
     pub before: Option<Totals>,
     /// `None` if the target is gone.
     pub after: Option<Totals>,
-    /// Whether the plain images are the same bytes, so that only their storage changed.
+    /// Whether the plain images are the same in all that a loader or a debugger reads.
     pub same_code: bool,
     /// A target that is new has none. One that is gone has only those that a chosen GPU has lost with it.
     pub kernels: Vec<KernelChange>,
+    /// The device functions, other than kernels, that are new, gone or changed.
+    pub functions: Vec<String>,
+    /// The variables that are new or gone, or have another size or initial value.
+    pub variables: Vec<String>,
+    /// Whether the debug data differs although no kernel, function or variable does.
+    pub debug_data: bool,
 }
 
 /// The sum over some images.
@@ -102,6 +108,7 @@ pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Differe
 /// With a `selection`, only the targets that its GPUs need in either file are compared.
 pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
     let mut options = Options::default().kernels(Kernels::Always);
+    options.for_diff = true;
     options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
     let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
@@ -188,21 +195,71 @@ fn forget_linked_inputs(images: &mut [ImageReport]) {
     }
 }
 
-fn compare(target: &Target, format: ImageFormat, mut sides: [Vec<ImageReport>; 2]) -> Option<TargetChange> {
+fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -> Option<TargetChange> {
     let [before, after] = sides.each_ref().map(|images| (!images.is_empty()).then(|| Totals::of(images)));
-    let [old_hashes, new_hashes] = sides.each_mut().map(|images| {
-        let mut hashes: Vec<_> = images.iter_mut().map(|image| image.blake3.take()).collect();
-        hashes.sort();
-        hashes
-    });
-    let same_code = old_hashes == new_hashes;
+    let differs = |hash: fn(&Contents) -> [u8; 32]| {
+        let [old, new] = sides.each_ref().map(|images| {
+            let mut hashes: Vec<_> = images.iter().map(|image| image.contents.as_ref().map(hash)).collect();
+            hashes.sort_unstable();
+            hashes
+        });
+        old != new
+    };
+    let same_code = !differs(|contents| contents.whole);
     if same_code && before == after {
         return None;
     }
+    let mut change = TargetChange {
+        target: target.to_string(),
+        format,
+        before,
+        after,
+        same_code,
+        kernels: Vec::new(),
+        functions: Vec::new(),
+        variables: Vec::new(),
+        debug_data: false,
+    };
+    if before.and(after).is_none() {
+        return Some(change);
+    }
+    let has_other_debug_data = differs(|contents| contents.debug);
+    (change.functions, change.variables) = definition_changes(&sides);
     let [old, new] =
         sides.map(|images| images.into_iter().flat_map(|image| image.kernels.unwrap_or_default()).collect());
-    let kernels = if before.and(after).is_some() { kernel_changes(old, new) } else { Vec::new() };
-    Some(TargetChange { target: target.to_string(), format, before, after, same_code, kernels })
+    change.kernels = kernel_changes(old, new);
+    // Debug data describes the code, so it changes with any of these.
+    let is_explained = !change.kernels.is_empty() || !change.functions.is_empty() || !change.variables.is_empty();
+    change.debug_data = has_other_debug_data && !is_explained;
+    Some(change)
+}
+
+/// The names of the functions and of the variables that one side has more often, or with other bytes, than the other.
+fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String>) {
+    let kernels: HashSet<&str> =
+        sides.iter().flatten().flat_map(|image| image.kernels.iter().flatten()).map(|kernel| &*kernel.symbol).collect();
+    let mut surplus: HashMap<_, i64> = HashMap::default();
+    for (images, count) in sides.iter().zip([1, -1]) {
+        let definitions = images.iter().flat_map(|image| &image.contents).flat_map(|contents| &contents.definitions);
+        for definition in definitions.filter(|definition| !kernels.contains(&*definition.symbol)) {
+            *surplus.entry((definition.is_variable, &definition.symbol, definition.hash)).or_default() += count;
+        }
+    }
+    // A symbol may hold an ID of the build, so those that are left are paired again by their names in the source.
+    let mut by_name: BTreeMap<_, i64> = BTreeMap::new();
+    for ((is_variable, symbol, hash), count) in surplus.into_iter().filter(|(_, count)| *count != 0) {
+        let name = names::without_build_namespaces(&names::readable(symbol.as_bytes()));
+        *by_name.entry((is_variable, name, hash)).or_default() += count;
+    }
+    let (mut functions, mut variables) = (BTreeSet::new(), BTreeSet::new());
+    for ((is_variable, name, _), _) in by_name.into_iter().filter(|(_, count)| *count != 0) {
+        if is_variable {
+            variables.insert(name)
+        } else {
+            functions.insert(name)
+        };
+    }
+    (Vec::from_iter(functions), Vec::from_iter(variables))
 }
 
 /// Pairs the kernels by ever looser keys, since a name may occur in several images, and may hold an ID of the build or

@@ -49,6 +49,8 @@ pub struct Options {
     pub(crate) largest: Option<usize>,
     /// If this is set, only the images with these labels are listed.
     pub(super) labels: Option<BTreeSet<Label>>,
+    /// Whether each image gets its `contents`.
+    pub(super) for_diff: bool,
 }
 
 impl Options {
@@ -170,6 +172,9 @@ pub struct ImageReport {
     /// Whether it was found among the host's other data, where `prune` cannot give its room back.
     #[serde(skip)]
     pub(crate) is_among_data: bool,
+    /// What `diff` compares, if the image was opened for it.
+    #[serde(skip)]
+    pub(super) contents: Option<payload::Contents>,
 }
 
 impl ImageReport {
@@ -197,15 +202,18 @@ impl ImageReport {
             offset: stored.offset as u64,
             properties: stored.properties.iter().map(|(key, value)| (text(key), text(value))).collect(),
             blake3: None,
+            contents: None,
             kernels: None,
             overhead: Overhead::default(),
             is_among_data: found.place == Place::Searched,
         }
     }
 
-    fn open(&mut self, found: &FoundImage<'_>, with_hashes: bool) -> Result<()> {
+    fn open(&mut self, found: &FoundImage<'_>, options: &Options) -> Result<()> {
+        let with_hashes = options.largest.is_none();
         let bytes = found.stored.read()?;
         self.blake3 = with_hashes.then(|| blake3::hash(&bytes).to_string());
+        self.contents = options.for_diff.then(|| payload::Contents::of(&bytes));
         self.overhead = Overhead::of(&bytes);
         self.kernels = payload::described_kernels(&bytes, with_hashes).map_err(|error| found.unreadable(error))?;
         Ok(())
@@ -386,7 +394,7 @@ impl FileReport {
         if self.kernels_read {
             let opened = map_images(images, |found| {
                 let mut image = describe(found);
-                (if is_closed(found) { None } else { image.open(found, options.largest.is_none()).err() }, image)
+                (if is_closed(found) { None } else { image.open(found, options).err() }, image)
             });
             for (error, image) in opened {
                 self.errors.extend(error.map(|error| error.within(&origin)));

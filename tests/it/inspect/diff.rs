@@ -61,3 +61,30 @@ fn a_target_region_that_moved_is_the_same_kernel() {
     let printed = project.sh("$FATLINK diff old.o a.o");
     assert!(printed.starts_with("~ x86_64-pc-linux-gnu") && !printed.contains("target region"), "{printed}");
 }
+
+#[test]
+fn a_cubin_differs_only_in_what_is_read_and_the_part_is_named() {
+    let project = Project::new();
+    project.write(
+        "k.cu",
+        "__device__ int table = V; __device__ __noinline__ int f(int x) { return x * F; }
+         __global__ void k(int *p) { *p = f(table); }",
+    );
+    project.sh("cubin() { $CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -lineinfo -rdc=true -cubin -DV=$1 -DF=$2 k.cu -o $3; }
+                cubin 1 3 first; cubin 2 3 variable; cubin 1 5 function; sed -i '1i\\' k.cu; cubin 1 3 moved");
+    for (other, line) in [("variable", "variable table"), ("function", "function f(int)"), ("moved", "debug data")] {
+        let outcome = project.run(&format!("$FATLINK diff --exit-code first {other}"));
+        let details: Vec<&str> = outcome.stdout.lines().filter_map(|line| line.strip_prefix("    ~ ")).collect();
+        assert_eq!((outcome.status, details), (Some(1), vec![line]));
+    }
+
+    const VALUE_IN_SYMBOL: usize = 8;
+    const SYMBOL: usize = 24;
+    let table = project.sh("readelf -WS first 2>/dev/null | sed -n 's/.* SYMTAB *[0-9a-f]* //p' | cut -d' ' -f1");
+    for (symbol, status) in [(0, 0), (1, 1)] {
+        let mut cubin = project.read("first");
+        cubin[usize::from_str_radix(&table, 16).unwrap() + symbol * SYMBOL + VALUE_IN_SYMBOL] ^= 0x40;
+        project.write("poked", cubin);
+        assert_eq!(project.run("$FATLINK diff --exit-code first poked").status, Some(status));
+    }
+}

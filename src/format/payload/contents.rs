@@ -1,0 +1,114 @@
+//! What two images must share to be the same to a loader, and the parts by which a difference can be named.
+//!
+//! nvlink leaves whatever was in memory in the value of a cubin's null symbol, and from CUDA 13 on it records its own
+//! command line in a note. So a cubin is hashed section by section, without those two and without its file offsets.
+
+use object::{
+    LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind,
+    elf::{FileHeader64, Sym64},
+    read::elf::{FileHeader, ProgramHeader, SectionHeader},
+};
+
+use super::{cubin, elf::is_debug_section, fingerprint};
+use crate::base::{Allowance, ImageFormat};
+
+type Hash = [u8; 32];
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contents {
+    /// The hash of all that a loader or a debugger reads.
+    pub(crate) whole: Hash,
+    /// The hash of the debug sections.
+    pub(crate) debug: Hash,
+    /// The functions and variables of an ELF image.
+    pub(crate) definitions: Vec<Definition>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Definition {
+    pub(crate) symbol: String,
+    pub(crate) is_variable: bool,
+    /// The hash of its size and its bytes.
+    pub(crate) hash: Hash,
+}
+
+impl Contents {
+    /// An image whose sections cannot be read is known by its bytes alone.
+    pub(crate) fn of(image: &[u8]) -> Self {
+        let format = ImageFormat::of(image);
+        let of_sections = if format == ImageFormat::Cubin { cubin_hash(image) } else { None };
+        let whole = of_sections.unwrap_or_else(|| blake3::hash(image).into());
+        let Ok(file) = object::File::parse(image) else { return Self { whole, ..Self::default() } };
+        let debug = debug_hash(image, &file).unwrap_or_default();
+        Self { whole, debug, definitions: definitions(image, format, &file).unwrap_or_default() }
+    }
+}
+
+fn cubin_hash(image: &[u8]) -> Option<Hash> {
+    let header = FileHeader64::<Le>::parse(image).ok()?;
+    let sections = header.sections(Le, image).ok()?;
+    let mut allowance = Allowance::new(image.len(), "image");
+    let mut hasher = blake3::Hasher::new();
+    // The identification, the type, the machine, the version and the entry point come before the first offset.
+    hasher.update(image.get(..std::mem::offset_of!(FileHeader64<Le>, e_phoff))?);
+    hasher.update(object::bytes_of(&header.e_flags));
+    for segment in header.program_headers(Le, image).ok()? {
+        hasher.update(object::bytes_of(&segment.p_type)).update(object::bytes_of(&segment.p_flags));
+        hasher.update(&segment.p_vaddr(Le).to_le_bytes());
+    }
+    for section in sections.iter() {
+        let name = allowance.count(sections.section_name(Le, section).ok()?).ok()?;
+        let data = allowance.count(section.data(Le, image).ok()?).ok()?;
+        let mut placeless = *section;
+        placeless.sh_offset = Default::default();
+        if name == cubin::TOOLKIT_NOTE {
+            let (major, minor) = cubin::toolkit(image)?;
+            hasher.update(&major.to_le_bytes()).update(&minor.to_le_bytes());
+            continue;
+        }
+        let null_symbol = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
+        hasher.update(object::bytes_of(&placeless)).update(data.get(null_symbol..)?);
+    }
+    Some(hasher.finalize().into())
+}
+
+fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
+    let mut allowance = Allowance::new(image.len(), "image");
+    let mut hasher = blake3::Hasher::new();
+    for section in file.sections() {
+        let name = allowance.count(section.name_bytes().ok()?).ok()?;
+        if str::from_utf8(name).is_ok_and(is_debug_section) {
+            hasher.update(name).update(allowance.count(section.data().ok()?).ok()?);
+        }
+    }
+    Some(hasher.finalize().into())
+}
+
+fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<Definition>> {
+    let mut allowance = Allowance::new(image.len(), "image");
+    let mut definitions = Vec::new();
+    for symbol in file.symbols().filter(|symbol| symbol.size() > 0) {
+        let Some(section) = symbol.section_index().and_then(|index| file.section_by_index(index).ok()) else {
+            continue;
+        };
+        let name = String::from_utf8_lossy(allowance.count(symbol.name_bytes().ok()?).ok()?).into_owned();
+        // An AMD kernel's descriptor, and a cubin's shared memory and parameters, show as the kernel's figures.
+        let is_of_kernel = |own: &str| own.starts_with(".nv.shared") || own.starts_with(".nv.constant0");
+        if name.ends_with(".kd") || section.name().is_ok_and(is_of_kernel) {
+            continue;
+        }
+        // A variable without an initial value has no bytes.
+        let bytes = section.data_range(symbol.address(), symbol.size()).ok().flatten().unwrap_or_default();
+        let bytes = allowance.count(bytes).ok()?;
+        let is_variable = symbol.kind() != SymbolKind::Text;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&symbol.size().to_le_bytes());
+        if is_variable {
+            hasher.update(bytes);
+        } else {
+            hasher.update(&fingerprint::of(image, format, &name, bytes)?);
+        }
+        definitions.push(Definition { symbol: name, is_variable, hash: hasher.finalize().into() });
+    }
+    Some(definitions)
+}
