@@ -66,6 +66,27 @@ pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
     reader.link(&args[split + 1..])
 }
 
+/// Describes `fatlink dlink`, whose words are nvcc's.
+pub(super) fn dlink_description() -> clap::Command {
+    let words = clap::Arg::new("NVCC-ARGS").help("The options, objects and libraries of nvcc -dlink");
+    clap::Command::new("dlink")
+        .about("Write the object that `nvcc -dlink` writes")
+        .arg(words.num_args(1..).allow_hyphen_values(true).required(true))
+        .after_help("An option --NAME of `fatlink link` is --fatlink-NAME here, and FATLINK_NAME in the environment.")
+}
+
+/// `fatlink dlink NVCC-ARGS`.
+pub(super) fn dlink(args: &[OsString]) -> Result<()> {
+    let mut reader = Reader::new()?;
+    let words = reader.take_own_options(args)?.expanded;
+    reader.let_line_choose_targets();
+    let options = &reader.options;
+    let shows_commands =
+        options.verbose || options.dry_run || words.iter().any(|word| word == "--dryrun" || word == "-dryrun");
+    let monitor = Monitor::new(options.verbose, shows_commands);
+    link::dlink(options, &words, &|event| monitor.event(event))
+}
+
 /// As `ld` and its kin. Only `ld64.fatlink` tells the syntax of the line; `ld` also stands for Apple's linker.
 pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
     let mut reader = Reader::new()?;
@@ -129,10 +150,7 @@ impl Reader {
 
     fn link(mut self, args: &[OsString]) -> Result<()> {
         let line = self.take_own_options(args)?;
-        let rules = &mut self.options.choice.rules;
-        if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, Rule::Add(_))) {
-            rules.drain(..self.inherited_rules);
-        }
+        self.let_line_choose_targets();
         self.note_invocation();
         let options = &self.options;
         let monitor = Monitor::new(options.verbose, options.verbose || options.dry_run);
@@ -141,6 +159,14 @@ impl Reader {
         match outcome? {
             Outcome::Linked(_) => Ok(()),
             Outcome::HandOver(command, _) => Err(process::become_program(*command)),
+        }
+    }
+
+    /// `--offload` on the line replaces the environment's rules.
+    fn let_line_choose_targets(&mut self) {
+        let rules = &mut self.options.choice.rules;
+        if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, Rule::Add(_))) {
+            rules.drain(..self.inherited_rules);
         }
     }
 

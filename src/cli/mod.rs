@@ -69,7 +69,9 @@ fn linker_behind(name: &str) -> Option<PathBuf> {
 }
 
 fn description() -> clap::Command {
-    Command::command().subcommand(link::description().display_order(0))
+    Command::command()
+        .subcommand(link::description().display_order(0))
+        .subcommand(link::dlink_description().display_order(0))
 }
 
 /// Runs the program and gives its exit status.
@@ -104,6 +106,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
         _ if name == HIP_LINKER => link::as_hip_linker(rest),
         _ if LINKERS.contains(&name) || name.ends_with("-ld") => link::as_linker(name, rest),
         Some(first) if first == "link" && !asks_for_help() => link::by_hand(&rest[1..]),
+        Some(first) if first == "dlink" && !asks_for_help() => link::dlink(&rest[1..]),
         _ => subcommand(args),
     }
 }

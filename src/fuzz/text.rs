@@ -13,7 +13,7 @@ use crate::{
         line::{self, Flavor, LinkLine, Quoting, script},
         report,
     },
-    link::{Options, targets::choice::Spec},
+    link::{Options, nvcc_flags, targets::choice::Spec},
     tools::loading::{Driver, Selection},
 };
 
@@ -21,12 +21,13 @@ pub(super) fn scripts(input: &[u8]) {
     attempt(script::parse(input));
 }
 
-/// A response file, and the linker line that its words make in each syntax. Also a dependency file and a trace.
+/// A response file, and the linker line that its words make in each syntax and for nvcc. Also a dependency file and a trace.
 pub(super) fn lines(input: &[u8]) {
     let text = line::decode_text(input);
     for flavor in [Flavor::Gnu, Flavor::Msvc, Flavor::Darwin] {
         let words = Quoting::of_line(&[], flavor).split(&text);
         black_box((Flavor::guess(Path::new("linker"), &words), line::response_file(&words, flavor)));
+        attempt(nvcc_flags(&words));
         let line = LinkLine::new(words, flavor);
         black_box((line.output(), line.dependency_file(), line.search_dirs(), line.only_asks(), line.is_static()));
         black_box(line.with_output(Path::new("out")).with_additions(&["first.o".into()], &[OsString::from("last")]));

@@ -32,10 +32,13 @@ mod words;
 
 use std::{ffi::OsString, path::PathBuf, process::Command};
 
+#[cfg(any(fuzzing, test))]
+pub(crate) use self::nvcc::flags::of_words as nvcc_flags;
 pub use self::options::Options;
 use self::{host::Host, log::Log, stages::Link};
 pub(crate) use self::{
     host::NESTED,
+    nvcc::dlink,
     options::{IfPrelinked, WrapperOptions, settings},
     words::Words,
 };

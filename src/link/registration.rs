@@ -9,11 +9,18 @@ use super::{
     units::{Program, regions},
 };
 use crate::{
-    backend::{Variant, toolchain::Llvm},
-    base::{Image, OffloadKind, Pieces, Result, machine::ObjectFormat, sys::files},
+    backend::{
+        Variant,
+        toolchain::{Hints, Llvm},
+    },
+    base::{
+        Arena, Image, OffloadKind, Pieces, Result,
+        machine::{Machine, ObjectFormat},
+        sys::files,
+    },
     format::{
         container::{self, FatBinary, RuntimeFormat},
-        host::write,
+        host::write::{self, ObjectPlan},
     },
     hostlink::line::LinkLine,
     jobs::exec::Runner,
@@ -36,16 +43,26 @@ pub(super) fn write<'a>(
         // A symbol that the object keeps alive also becomes hidden.
         plan.keep.extend(regions::symbols_to_hide(&program.units).into_iter().map(<[u8]>::to_vec));
     }
-    let object: Pieces<'_> = if plan.code.is_some() {
-        write::object(&plan, &request.machine)?
-    } else {
-        let clang = Llvm::for_version(link.hints, None)?.tool("clang")?;
-        let job = register::compile_job(&plan, &request.machine, clang, link.arena)?;
-        runner.run(&[job], link.arena)?[0].outputs[0].into()
-    };
+    let object = object(&plan, &request.machine, link.hints, runner, link.arena)?;
     let object =
         if link.line.relocatable() { object } else { host.nvcc.finish_registration(object, &program.units)? };
     files::write_atomically(&path, |out| object.write_to(out)).map(|()| path)
+}
+
+/// The bytes of a registration object. clang compiles its code for a CPU that has none stored.
+pub(super) fn object<'p>(
+    plan: &'p ObjectPlan<'_>,
+    machine: &Machine,
+    hints: &Hints,
+    runner: &Runner<'_>,
+    arena: &'p Arena,
+) -> Result<Pieces<'p>> {
+    if plan.code.is_some() {
+        return write::object(plan, machine);
+    }
+    let clang = Llvm::for_version(hints, None)?.tool("clang")?;
+    let job = register::compile_job(plan, machine, clang, arena)?;
+    Ok(runner.run(&[job], arena)?[0].outputs[0].into())
 }
 
 pub(super) fn fat_binaries<'a>(
@@ -59,6 +76,7 @@ pub(super) fn fat_binaries<'a>(
         llvm_major: program.llvm_major(Some(kind)),
         compress: options.compress,
         level: options.compression_level,
+        fatbin_codec: options.nvcc.codec,
     };
     let image = |&(ref variant, bytes): &(Variant, &'a [u8])| {
         (variant.kind == kind).then(|| Image { target: variant.target.clone(), bytes })

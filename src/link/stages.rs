@@ -9,7 +9,7 @@ use super::{
     images_only,
     log::HeldMessages,
     middle::{Commands, Middle},
-    register, registration,
+    nvcc, register, registration,
     units::{Program, finished, foreign, regions},
 };
 use crate::{
@@ -181,10 +181,11 @@ impl<'l, 'a> Link<'l, 'a> {
         let runtimes = Runtimes::find(&program, Some(host), options, line, hints, log)?;
 
         // From targets to check
+        let options = &*nvcc::flags::in_effect(options, &program.units, hints)?;
         let runner = &options.runner(self.scratch()?, log.observer)?;
         let linked_apart = &host.linked_apart(&program, arena);
         let middle = self.middle(&program, runner);
-        let linked = Middle { host: Some(host), runtimes: &runtimes.added, linked_apart, ..middle }.run()?;
+        let linked = Middle { options, host: Some(host), runtimes: &runtimes.added, linked_apart, ..middle }.run()?;
         if options.emit_images.is_some() {
             images_only::write(options, &line.output(), &program, &linked)?;
             return Ok(Rest::Nothing(linked.outcome()));

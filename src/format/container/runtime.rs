@@ -32,6 +32,8 @@ pub(crate) struct RuntimeFormat<'a> {
     /// Has no effect on offload binaries, which have no compressed form.
     pub(crate) compress: bool,
     pub(crate) level: Option<i32>,
+    /// Compresses a fatbin with this codec, whatever `compress` says.
+    pub(crate) fatbin_codec: Option<Codec>,
 }
 
 /// One offload binary for each OpenMP or SYCL image, one fatbin for CUDA, or one bundle for HIP.
@@ -46,7 +48,8 @@ pub(crate) fn for_runtime<'a>(
         }
         // Every driver reads LZ4, but only recent ones read zstd.
         OffloadKind::Cuda => {
-            let compression = format.compress.then_some(Compression { codec: Codec::Lz4, level: format.level });
+            let codec = format.fatbin_codec.or(format.compress.then_some(Codec::Lz4));
+            let compression = codec.map(|codec| Compression { codec, level: format.level });
             fatbin::write(images, Machine::from_triple(format.host_triple)?.format, compression)?
         }
         OffloadKind::Hip => {

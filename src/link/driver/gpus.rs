@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::{
     base::Target,
-    link::{Options, nvcc},
+    link::{Options, nvcc::NvccLine},
 };
 
 /// The GPUs of fatlink's own `--offload-arch`, or else those on the line of the compiler driver.
@@ -21,7 +21,7 @@ pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
         names.extend(options.wrapper.iter().flat_map(|wrapper| wrapper.gpus.clone()));
     }
     if names.is_empty() {
-        names = nvcc::named_gpus();
+        names = NvccLine::of_driver().gpus();
     }
     let gpus: Option<Vec<Target>> = names.iter().map(|name| Target::from_arch(name)).collect();
     gpus.unwrap_or_default()

@@ -8,12 +8,17 @@
 //! |---|---|---|
 //! | Host selection | [`Modules`]: those in archives and in shared libraries | `archives.rs`, `shared.rs` |
 //! | Units | | `unit.rs` |
-//! | Targets | | `command_line.rs` |
+//! | Targets, commands | [`NvccLine`] and [`NvccFlags`]: nvcc's options, and what they mean | `command_line.rs`, `flags.rs`, `inputs.rs` |
 //! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
 //! | Check, register | [`LinkedModules`]: those that the images hold | `linked.rs` |
+//!
+//! `dlink.rs` runs the stages from units to register with no host link.
 
 mod archives;
 mod command_line;
+mod dlink;
+pub(super) mod flags;
+mod inputs;
 mod linked;
 mod nvlink;
 mod shared;
@@ -21,11 +26,12 @@ mod unit;
 
 use self::shared::SharedModules;
 pub(super) use self::{
-    command_line::named_gpus,
+    command_line::NvccLine,
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
     unit::{Constants, constructor, first_linked_by},
 };
+pub(crate) use self::{dlink::dlink, flags::NvccFlags};
 use crate::{
     base::{Arena, Symbol},
     format::host::nvcc::{DESCRIPTOR, REGISTER_MODULE},

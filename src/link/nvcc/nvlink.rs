@@ -1,6 +1,9 @@
 //! What nvlink must be given to make the same image as under nvcc.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use foldhash::{HashMap, HashSet};
 
@@ -14,6 +17,7 @@ use crate::{
     hostlink::line::LinkLine,
     jobs::job::Arg,
     link::{
+        Host,
         members::{Member, Sources},
         units::unit::{Source, UnitId},
     },
@@ -22,6 +26,13 @@ use crate::{
 /// The host linker's options that let code outside the link find a program's symbols.
 const EXPORTING_OPTIONS: [&str; 4] =
     ["export-dynamic", "export-dynamic-symbol", "export-dynamic-symbol-list", "dynamic-list"];
+
+/// The option with which nvlink keeps the kernels and variables that no host code refers to.
+pub(super) const KEEP_EVERYTHING: &str = "--ignore-host-info";
+
+pub(super) fn keeps_everything(word: &OsStr) -> bool {
+    word == KEEP_EVERYTHING || *word == KEEP_EVERYTHING[1..]
+}
 
 /// How one device link differs from a link of its members' images.
 #[derive(Default)]
@@ -56,21 +67,22 @@ impl<'a> Nvlink<'a> {
             return Ok(nvlink);
         }
         refuse_merged_lto_ir(members)?;
-        let mut options = command.line.before.iter().chain(&command.line.after).flatten();
-        let is_asked = options.any(|option| nvcc::asks_for_lto(&option.spelled()));
+        let options = || command.line.before.iter().chain(&command.line.after).flatten().map(Arg::spelled);
+        let is_asked = options().any(|word| nvcc::asks_for_lto(&word));
+        let is_told_to_keep = options().any(|word| keeps_everything(&word));
         let is_lto = is_asked || members.iter().any(|member| needs_lto(member, command));
         if is_lto {
             members.retain(|member| !member.unit.is_cuda_device_runtime());
         }
-        let droppable = droppable(members, sources, arena);
+        let droppable = if is_told_to_keep { None } else { droppable(members, sources, arena) };
         let prunes = droppable.is_some();
         nvlink.droppable = droppable.unwrap_or_default();
         if is_lto {
             if !is_asked {
                 nvlink.options.push(Arg::word("--dlto"));
             }
-            if !prunes {
-                nvlink.options.push(Arg::word("--ignore-host-info"));
+            if !prunes && !is_told_to_keep {
+                nvlink.options.push(Arg::word(KEEP_EVERYTHING));
             }
             if let Some(archive) = &command.runtime {
                 nvlink.options.push(Arg::path("", archive));
@@ -124,11 +136,10 @@ fn needs_lto(member: &Member<'_, '_>, command: &Command) -> bool {
 /// Only nvcc's relocatable objects record what they refer to. So everything stays if any other input of the host names
 /// something or cannot be read, or if the output has users that this link does not know.
 fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &'a Arena) -> Option<HashSet<&'a [u8]>> {
-    let selection = &sources.host?.selection;
     let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
     // An object that `ld -r` merged is several members, but must reach nvlink once.
     let is_all_recorded = recorded.len() == members.len() && members.iter().all(|member| member.unit.is_from_nvcc());
-    if !is_all_recorded || has_unknown_users(sources.line) || !selection.inputs.unknown().is_empty() {
+    if !is_all_recorded || has_unknown_users(sources.line) {
         return None;
     }
 
@@ -139,6 +150,11 @@ fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &
         let is_on_host: HashSet<&[u8]> = member.unit.host_symbols.iter().map(|symbol| symbol.name).collect();
         let defined = symbols.iter().filter(|symbol| symbol.is_defined() && is_on_host.contains(symbol.name));
         owners.extend(defined.map(|symbol| (symbol.name, member)));
+    }
+    // `fatlink dlink` sees no more of the host than nvlink does, and has asked to keep everything where that would.
+    let Some(Host { selection, .. }) = sources.host else { return Some(owners.into_keys().collect()) };
+    if !selection.inputs.unknown().is_empty() {
+        return None;
     }
     // The symbols of LTO-IR are unknown, so most of those that were taken for them are ordinary host functions.
     let is_registered = |name: &[u8]| {

@@ -9,10 +9,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{driver::Clang, targets::choice::Choice};
+use super::{driver::Clang, nvcc::NvccFlags, targets::choice::Choice};
 use crate::{
-    backend::{driver::DriverOptions, toolchain::Hints},
-    base::{Observer, OffloadKind, Result, sys::process::Scratch},
+    backend::{
+        driver::{DriverOptions, Scoped},
+        toolchain::Hints,
+    },
+    base::{Observer, OffloadKind, Result, sys::process::Scratch, target::NVIDIA_TRIPLE},
     hostlink::line::{Flavor, LinkLine},
     jobs::{
         cache,
@@ -37,6 +40,7 @@ pub struct Options {
     pub(crate) compress: bool,
     pub(crate) compression_level: Option<i32>,
     pub(crate) choice: Choice,
+    pub(crate) nvcc: NvccFlags,
     pub(crate) emit_images: Option<PathBuf>,
     pub(crate) dry_run: bool,
     pub(crate) explain: bool,
@@ -119,7 +123,10 @@ impl Options {
     }
 
     pub(super) fn driver_options(&self) -> DriverOptions {
-        self.wrapper.as_ref().map(|wrapper| wrapper.device.clone()).unwrap_or_default()
+        let mut options = self.wrapper.as_ref().map(|wrapper| wrapper.device.clone()).unwrap_or_default();
+        let for_nvidia = |word: &OsString| Scoped { triple: Some(NVIDIA_TRIPLE.to_owned()), word: word.clone() };
+        options.linker.extend(self.nvcc.for_nvlink.iter().map(for_nvidia));
+        options
     }
 
     pub(super) fn hints(&self, line: &LinkLine) -> Hints {

@@ -51,6 +51,8 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("PATTERNS", |options, value| add_rules(options, value, Rule::Remove))),
     setting("offload-arch", "The GPUs that the build is for, where the compiler driver does not name them",
         Value("GPUS", add_named_gpus)),
+    setting("nvcc-flags", "nvcc's options for the device link, such as -dlto, where nvcc does not start the link",
+        Value("FLAGS", add_nvcc_flags)),
     setting("emit-images", "Write one file for each device image, and link no program",
         Value("DIR", |options, value| store(&mut options.emit_images, value.into()))),
     setting("incremental", "Cut device LTO into parts that are cached separately",
@@ -224,10 +226,19 @@ fn set_if_prelinked(options: &mut Options, value: &OsStr) -> Result<()> {
 }
 
 fn set_launcher(options: &mut Options, value: &OsStr) -> Result<()> {
-    let words = shlex::bytes::split(value.as_encoded_bytes())
-        .ok_or_else(|| Error::usage("the launcher has an unclosed quote"))?;
-    options.launcher = (!words.is_empty()).then(|| words.iter().map(|word| files::os_string(word)).collect());
+    options.launcher = Some(shell_words(value, "the launcher")?).filter(|words| !words.is_empty());
     Ok(())
+}
+
+fn add_nvcc_flags(options: &mut Options, value: &OsStr) -> Result<()> {
+    options.nvcc.given.extend(shell_words(value, "--nvcc-flags")?);
+    Ok(())
+}
+
+fn shell_words(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
+    let words = shlex::bytes::split(value.as_encoded_bytes())
+        .ok_or_else(|| Error::usage(format!("{what} has an unclosed quote")))?;
+    Ok(words.iter().map(|word| files::os_string(word)).collect())
 }
 
 fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> Rule) -> Result<()> {
@@ -257,7 +268,8 @@ fn add_target_options(options: &mut Options, list: &[u8]) -> Result<()> {
         fields.map(<[u8]>::trim_ascii).filter(|field| !field.is_empty()).map(files::os_string).collect();
     if pattern.trim().is_empty() || words.is_empty() {
         return Err(Error::usage("-Xoffload needs a pattern and at least one option")
-            .help("write it like -Xoffload=gfx90a,-O3"));
+            .help("write it like -Xoffload=gfx90a,-O3")
+            .help("nvcc and -Wl, split their values at commas; there, write it like -Xoffload=:sm_80:--dlto"));
     }
     options.choice.options.push((pattern, words));
     Ok(())

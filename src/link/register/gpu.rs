@@ -65,7 +65,11 @@ pub(super) fn runtime<'a>(
     } else {
         fields.extend([NULL, NULL]);
     }
-    fields.extend(bounds_of(entry_array(kind, EntryLayout::Llvm21)));
+    if purpose == Purpose::NvccDeviceLink {
+        fields.extend([NULL, NULL]);
+    } else {
+        fields.extend(bounds_of(entry_array(kind, EntryLayout::Llvm21)));
+    }
     fields.extend(modules.unwrap_or_else(|| vec![NULL, NULL, NULL]));
     Ok(fields)
 }

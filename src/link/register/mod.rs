@@ -55,6 +55,8 @@ pub(crate) enum Purpose {
     Relocatable,
     /// A link that fatlink will not see, so the entries are a guess.
     Wrap,
+    /// The device link of nvcc's modules alone. Any entries in the program belong to other images.
+    NvccDeviceLink,
 }
 
 #[derive(Debug)]

@@ -22,7 +22,7 @@ pub(super) fn placement(request: &Request<'_>) -> Placement {
     let (host, usual) = match request.purpose {
         Purpose::Link { host_size } => (host_size.saturating_add(MARGIN), Placement::Usual),
         Purpose::Relocatable => (UNSEEN_HOST, Placement::Relocatable),
-        Purpose::Wrap => (UNSEEN_HOST, Placement::Usual),
+        Purpose::Wrap | Purpose::NvccDeviceLink => (UNSEEN_HOST, Placement::Usual),
     };
     let has_large_sections = request.machine.format == ObjectFormat::Elf && request.machine.cpu == Cpu::X86_64;
     if has_large_sections && host.saturating_add(images) > REACH { Placement::Far } else { usual }

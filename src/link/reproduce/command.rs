@@ -9,7 +9,7 @@ use std::{
 use super::private;
 use crate::{
     backend::variables,
-    base::{Arena, Result},
+    base::{Arena, Result, text},
     hostlink::{
         inputs::expand_response_files,
         line::{Flavor, LinkLine},
@@ -17,6 +17,7 @@ use crate::{
     link::{
         Options,
         driver::{self, Clang},
+        nvcc,
         settings::{Place, SETTINGS},
     },
 };
@@ -65,11 +66,18 @@ impl CapturedCommand {
             (Entry::Personality(name), Place::LinkerLine)
         };
 
-        // The replay has no compiler driver to take the GPUs from.
+        // The replay has no compiler driver to take the GPUs and nvcc's options from.
         let mut variables = known_variables();
         let gpus: Vec<String> = driver::named_gpus(options).iter().map(ToString::to_string).collect();
         if options.choice.named_gpus.is_empty() && !gpus.is_empty() {
             variables.push(("FATLINK_OFFLOAD_ARCH".to_owned(), gpus.join(",").into()));
+        }
+        let nvcc_flags = nvcc::flags::of_driver(&options.hints(line));
+        if !nvcc_flags.is_empty() {
+            const NAME: &str = "FATLINK_NVCC_FLAGS";
+            let own = variables.iter().position(|(name, _)| name == NAME).map(|index| variables.remove(index).1);
+            let flags = format!("{} {}", text::shell_line(nvcc_flags), own.unwrap_or_default().display());
+            variables.push((NAME.to_owned(), flags.into()));
         }
         Ok(Self { entry, words: private::public_words(&words, place), flavor: line.flavor(), variables, files })
     }

@@ -8,6 +8,8 @@ pub(super) mod regions;
 mod substitution;
 pub(crate) mod unit;
 
+use std::iter;
+
 use rayon::prelude::*;
 
 use self::unit::{Source, Unit, UnitId};
@@ -17,7 +19,10 @@ use crate::{
         Arena, OffloadKind, Origin, Result,
         machine::{Machine, ObjectFormat},
     },
-    format::host::read::{self as file, FileKind, SectionRole},
+    format::host::{
+        archive::File,
+        read::{self as file, FileKind, SectionRole},
+    },
     hostlink::{
         inputs::{self, Loaded, Selection},
         line::{Flavor, LinkLine},
@@ -60,7 +65,7 @@ impl<'a> Program<'a> {
         // Collected before the errors are looked at, so that the first on the line is the one reported.
         let contributions: Vec<Result<Contribution<'a>>> = loaded.par_iter().enumerate().map(read).collect();
 
-        let mut program = Self::of_units(Vec::new(), machine(options, line, loaded)?);
+        let mut program = Self::of_units(Vec::new(), machine(options, line, loaded.iter().map(|object| object.bytes))?);
         for (index, (object, contribution)) in loaded.iter().zip(contributions).enumerate() {
             let Contribution { unit, has_finished_code, foreign_section, size } = contribution?;
             if let Some(unit) = unit {
@@ -89,7 +94,17 @@ impl<'a> Program<'a> {
         for index in (0..words.len()).filter(is_input) {
             files.extend(read::files_in(words[index].as_ref(), arena)?);
         }
-        Ok(Self::of_units(read::all(&files, Source::Host, arena)?, machine(options, line, &[])?))
+        Ok(Self::of_units(read::all(&files, Source::Host, arena)?, machine(options, line, iter::empty())?))
+    }
+
+    /// For a link with no host linker, of units that were chosen among these objects.
+    pub(super) fn of_objects(
+        units: Vec<Unit<'a>>,
+        objects: &[File<'a>],
+        options: &Options,
+        line: &LinkLine,
+    ) -> Result<Self> {
+        Ok(Self::of_units(units, machine(options, line, objects.iter().map(|(_, bytes)| *bytes))?))
     }
 
     fn of_units(units: Vec<Unit<'a>>, machine: Machine) -> Self {
@@ -152,14 +167,18 @@ impl<'a> Contribution<'a> {
     }
 }
 
-fn machine(options: &Options, line: &LinkLine, loaded: &[Loaded<'_>]) -> Result<Machine> {
-    let host_part = |object: &Loaded<'_>| file::machine(object.bytes).ok();
-    let native = loaded.iter().filter(|object| file::identify(object.bytes) == FileKind::Object).find_map(host_part);
+fn machine<'a>(
+    options: &Options,
+    line: &LinkLine,
+    mut objects: impl Iterator<Item = &'a [u8]> + Clone,
+) -> Result<Machine> {
+    let host_part = |object: &[u8]| file::machine(object).ok();
+    let native = objects.clone().filter(|object| file::identify(object) == FileKind::Object).find_map(host_part);
     let named = options.wrapper.as_ref().and_then(|wrapper| wrapper.host_triple.as_deref());
     let mut machine = match (named, &native) {
         (Some(triple), _) => Machine::from_triple(triple)?,
         (None, Some(native)) => native.clone(),
-        (None, None) => match loaded.iter().find_map(host_part) {
+        (None, None) => match objects.find_map(host_part) {
             Some(machine) => machine,
             None => Machine::from_triple(&format!("{}-unknown-linux-gnu", std::env::consts::ARCH))?,
         },

@@ -111,6 +111,6 @@ fn bare_device_code(bytes: &[u8]) -> Result<Option<DeviceCode<'_>>> {
     Ok(target.map(|target| DeviceCode { kind: None, image: Image { target, bytes }, features: None, is_lto_ir: false }))
 }
 
-pub(super) fn files_in<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<File<'a>>> {
+pub(in crate::link) fn files_in<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<File<'a>>> {
     archive::files_in(&Origin::file(path), arena.map(path)?, arena)
 }

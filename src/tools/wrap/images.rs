@@ -119,6 +119,7 @@ impl<'a> Images<'a> {
             images.push(Image { target: stored.target.clone(), bytes });
         }
         let format = RuntimeFormat {
+            fatbin_codec: None,
             host_triple: &options.host,
             llvm_major: self.llvm_major(),
             compress: options.compress,

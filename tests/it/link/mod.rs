@@ -15,6 +15,7 @@ mod level;
 mod loadable;
 mod mistaken;
 mod nvcc;
+mod nvcc_lines;
 mod nvcc_lto;
 mod old_hip_driver;
 mod options_file;

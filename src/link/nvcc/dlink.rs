@@ -1,0 +1,204 @@
+//! `fatlink dlink`: the device link of nvcc's objects alone, written as the object that `nvcc -dlink` writes.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::{Path, PathBuf},
+};
+
+use foldhash::HashSet;
+
+use super::{Modules, NvccLine, flags, inputs, modules_in, modules_linked_by};
+use crate::{
+    base::{Arena, Error, ErrorKind, Observer, OffloadKind, Origin, Result, Target, machine::ObjectFormat, sys::files},
+    format::host::{
+        archive::File,
+        nvcc,
+        read::{self, FileKind},
+    },
+    hostlink::{
+        inputs::is_ordinary,
+        line::{Flavor, LinkLine},
+    },
+    link::{
+        Log, Options,
+        middle::{Commands, Middle},
+        register::{self, Purpose, Registration, Request},
+        registration, trace,
+        units::{
+            self, Program,
+            unit::{Source, Unit},
+        },
+    },
+};
+
+/// The options that make nvcc write something other than the object of a device link.
+const OTHER_OUTPUTS: [&str; 21] = [
+    "cuda",
+    "cubin",
+    "fatbin",
+    "ptx",
+    "optix-ir",
+    "ltoir",
+    "tilebc",
+    "tilecubin",
+    "tilefatbin",
+    "preprocess",
+    "generate-dependencies",
+    "generate-nonsystem-dependencies",
+    "compile",
+    "device-c",
+    "device-w",
+    "lib",
+    "run",
+    "clean-targets",
+    "list-gpu-code",
+    "list-gpu-arch",
+    "version",
+];
+const FORWARDING: [&str; 3] =
+    ["forward-unknown-to-host-compiler", "forward-unknown-to-host-linker", "forward-unknown-opts"];
+
+/// Makes the device link that `nvcc -dlink` makes of these words.
+pub(crate) fn dlink(options: &Options, words: &[OsString], observer: Observer<'_>) -> Result<()> {
+    let nvcc_line = NvccLine::with_variables(words);
+    refuse_other_work(&nvcc_line, options)?;
+    let line = as_link_line(&nvcc_line);
+    let inputs = inputs::files(&nvcc_line, &options.hints(&line));
+    let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|word| word == "-fvisibility=hidden");
+    let options = &options_of(options, nvcc_line, &inputs)?;
+    trace::record(options, observer, |observer| {
+        link(options, &line, &inputs, hides_symbols, Log::new(options, &line, observer))
+    })
+}
+
+fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
+    if let Some(name) = OTHER_OUTPUTS.into_iter().find(|name| line.has(name)) {
+        return Err(flags::refusal(&format!("--{name}")));
+    }
+    let forwards_unknown = FORWARDING.iter().any(|name| line.has(name));
+    let is_option_file = |word: &&OsString| word.to_string_lossy().starts_with("--options-file") || *word == "-optf";
+    if let Some(word) = line.unknown.iter().find(is_option_file) {
+        return Err(Error::usage(format!("cannot read {}", word.display()))
+            .help("name a file that exists, and that names no further option file"));
+    }
+    if let Some(word) = line.unknown.first().filter(|_| !forwards_unknown) {
+        return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", word.display()))
+            .help("correct it, or take it off the line"));
+    }
+    if options.emit_images.is_some() || options.reproduce.is_some() {
+        return Err(Error::usage("fatlink dlink has no --emit-images and no --reproduce")
+            .help("use them on a link of the same objects that has no dlink step"));
+    }
+    if line.files.is_empty() && !line.has("library") {
+        return Err(Error::usage("no input files").help("write fatlink dlink -arch=sm_80 a.o b.o -o dlink.o"));
+    }
+    Ok(())
+}
+
+fn options_of(options: &Options, line: NvccLine, inputs: &[PathBuf]) -> Result<Options> {
+    let mut options = options.clone();
+    options.dry_run |= line.has("dryrun");
+    options.save_temps |= line.has("keep") || line.has("save-temps");
+    if options.choice.named_gpus.is_empty() {
+        let names = line.gpus();
+        let stands_for_gpus = |name: &String| ["native", "all", "all-major"].contains(&name.as_str());
+        if !names.iter().any(stands_for_gpus) {
+            let gpu =
+                |name: &String| Target::from_arch(name).ok_or_else(|| Error::usage(format!("`{name}` is no GPU")));
+            options.choice.named_gpus = names.iter().map(gpu).collect::<Result<_>>()?;
+        }
+    }
+    flags::with_line(&options, line, inputs)
+}
+
+/// The output and the library folders, which are all that the stages ask of a host's line.
+fn as_link_line(line: &NvccLine) -> LinkLine {
+    let folder = Path::new(line.values("output-directory").last().unwrap_or_default());
+    let output = line.values("output-file").last().map_or_else(|| folder.join("a_dlink.o"), PathBuf::from);
+    let mut words = vec!["-o".into(), output.into_os_string()];
+    words.extend(line.items("library-path").flat_map(|folder| ["-L".into(), folder]));
+    LinkLine::new(words, Flavor::Gnu)
+}
+
+fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: bool, log: Log<'_>) -> Result<()> {
+    let arena = &Arena::default();
+    log.stage("scan");
+    let mut objects = Vec::new();
+    for path in inputs {
+        refuse_other_input(path, arena)?;
+        objects.extend(units::read::files_in(path, arena)?);
+    }
+    let program = Program::of_objects(waiting_units(&objects, arena)?, &objects, options, line)?;
+
+    let scratch = &options.scratch(&line.output())?;
+    let runner = &options.runner(scratch, log.observer)?;
+    let hints = &options.hints(line);
+    let mut registrations = Vec::new();
+    if program.units.iter().any(Unit::is_from_nvcc) {
+        let middle = Middle {
+            options,
+            line,
+            hints,
+            units: &program.units,
+            host: None,
+            runtimes: &[],
+            linked_apart: &[],
+            commands: Commands::Chosen(&program.machine),
+            record_name: line.output(),
+            runner,
+            arena,
+            log,
+        };
+        let linked = middle.run()?;
+        if options.dry_run {
+            return Ok(());
+        }
+        if linked.images.is_empty() {
+            return Err(Error::new(ErrorKind::Check, "no GPU is left to link for")
+                .help("name one that the objects were compiled for"));
+        }
+        registrations.push(Registration {
+            kind: OffloadKind::Cuda,
+            binaries: registration::fat_binaries(options, &program, &linked, OffloadKind::Cuda)?,
+            entries: Vec::new(),
+            old_driver_symbols: Vec::new(),
+            nvcc_modules: linked.nvcc.to_register(&program.units, &Modules::default()),
+        });
+    } else if options.dry_run {
+        return Ok(());
+    }
+
+    log.stage("register");
+    let request = Request { machine: program.machine.clone(), purpose: Purpose::NvccDeviceLink, registrations };
+    let plan = register::plan(&request)?;
+    let mut object = registration::object(&plan, &request.machine, hints, runner, arena)?;
+    if !hides_symbols && program.machine.format == ObjectFormat::Elf {
+        object = nvcc::with_modules_exported(object.joined().into_owned())?.into();
+    }
+    files::write_atomically(&line.output(), |out| object.write_to(out))
+}
+
+fn refuse_other_input(path: &Path, arena: &Arena) -> Result<()> {
+    let bytes = arena.map(path)?;
+    // A shared library may be a linker script.
+    let is_script = path.extension() == Some(OsStr::new("so"));
+    if read::identify(bytes) != FileKind::Other || is_script || units::read::is_device_only(bytes) {
+        return Ok(());
+    }
+    Err(Error::unsupported("this is no object, library or device code")
+        .within(&Origin::file(path))
+        .help("if it is a source file, compile it with nvcc -dc first"))
+}
+
+/// nvcc's modules that no input holds the device link of, and bare device code. As nvlink does, it leaves clang's objects
+/// to the final link.
+fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+    let mut finished = HashSet::default();
+    for (_, bytes) in objects.iter().filter(|(_, bytes)| !is_ordinary(bytes)) {
+        finished.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
+    }
+    let is_waiting = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !finished.contains(id));
+    let mut units = units::read::all(objects, Source::Host, arena)?;
+    units.retain(|unit| is_waiting(unit) || units::read::is_device_only(unit.bytes));
+    Ok(units)
+}

@@ -1,0 +1,171 @@
+//! What nvcc's options mean for a device link. `nvcc -dlink --dryrun` shows which of them reach nvlink and fatbinary.
+
+use std::{
+    borrow::Cow,
+    ffi::{OsStr, OsString},
+    path::PathBuf,
+};
+
+use super::{
+    NvccLine, inputs,
+    nvlink::{KEEP_EVERYTHING, keeps_everything},
+};
+use crate::{
+    backend::toolchain::Hints,
+    base::{Error, Result},
+    format::compress::Codec,
+    link::{Options, units::unit::Unit},
+};
+
+/// The switches that nvcc hands to nvlink, each with nvlink's spelling.
+const FOR_NVLINK: [(&str, &str); 5] = [
+    ("dlink-time-opt", "--dlto"),
+    ("lto", "--dlto"),
+    ("disable-warnings", "-w"),
+    ("resource-usage", "-v"),
+    ("verbose2", "-v2"),
+];
+/// The options that nvcc hands to nvlink under LTO only. They have the same names there.
+const FOR_LTO: [&str; 3] = ["maxrregcount", "split-compile", "split-compile-extended"];
+/// The other options that are read here.
+const OTHERS: [&str; 9] = [
+    "nvlink-options",
+    "ptxas-options",
+    "fatbin-options",
+    "device-debug",
+    "dopt",
+    "Werror",
+    "no-compress",
+    "compress-mode",
+    "concat",
+];
+/// The options that make nvcc's device link write something that fatlink does not.
+const REFUSED: [&str; 7] = [
+    "relocatable-ptx",
+    "relocatable-link",
+    "host-relocatable-link",
+    "host-linker-script",
+    "augment-host-linker-script",
+    "compile-as-tools-patch",
+    "safety-compatibility",
+];
+
+/// What nvcc's options add to the device links for NVIDIA's GPUs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NvccFlags {
+    /// The words of `--nvcc-flags`.
+    pub(in crate::link) given: Vec<OsString>,
+    pub(in crate::link) for_nvlink: Vec<OsString>,
+    /// How the fatbin is compressed.
+    pub(in crate::link) codec: Option<Codec>,
+}
+
+/// The options of a link of these units. nvcc's have no say if none of the code is nvcc's.
+pub(in crate::link) fn in_effect<'o>(
+    options: &'o Options,
+    units: &[Unit<'_>],
+    hints: &Hints,
+) -> Result<Cow<'o, Options>> {
+    if !units.iter().any(Unit::is_from_nvcc) {
+        return Ok(Cow::Borrowed(options));
+    }
+    let line = NvccLine::of_driver();
+    let files = inputs::files(&line, hints);
+    with_line(options, line, &files).map(Cow::Owned)
+}
+
+/// The options with those of this line, and then those of `--nvcc-flags`, applied. `files` are the line's inputs.
+pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]) -> Result<Options> {
+    line.options.extend(NvccLine::parse(&options.nvcc.given).options);
+    if let Some(name) = REFUSED.into_iter().find(|name| line.has(name)) {
+        return Err(refusal(&format!("--{name}")));
+    }
+    let mut nvcc = NvccFlags { given: Vec::new(), for_nvlink: for_nvlink(&line), codec: codec(&line)? };
+    if inputs::hide_references(&line, files) && !nvcc.for_nvlink.iter().any(|word| keeps_everything(word)) {
+        nvcc.for_nvlink.push(KEEP_EVERYTHING.into());
+    }
+    Ok(Options { nvcc, ..options.clone() })
+}
+
+/// Reads words as nvcc's, but opens none of the files that they name.
+#[cfg(any(fuzzing, test))]
+pub(crate) fn of_words(words: &[OsString]) -> Result<(Vec<String>, Options)> {
+    let mut line = NvccLine::default();
+    line.add(words, false);
+    Ok((line.gpus(), with_line(&Options::default(), line, &[])?))
+}
+
+/// The options of the nvcc that has started this link, as far as they shape its device link.
+pub(in crate::link) fn of_driver(hints: &Hints) -> Vec<OsString> {
+    let is_read = |name: &&str| {
+        FOR_NVLINK.iter().any(|(own, _)| own == name) || [&FOR_LTO[..], &OTHERS, &REFUSED].concat().contains(name)
+    };
+    let line = NvccLine::of_driver();
+    let options = line.options.iter().filter(|(name, _)| is_read(name));
+    let mut words: Vec<OsString> = options.map(|(name, value)| long_option(name, value)).collect();
+    if inputs::hide_references(&line, &inputs::files(&line, hints)) {
+        words.push(long_option("nvlink-options", KEEP_EVERYTHING.as_ref()));
+    }
+    words
+}
+
+fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
+    let mut words: Vec<OsString> =
+        FOR_NVLINK.iter().filter(|(name, _)| line.has(name)).map(|(_, word)| word.into()).collect();
+    words.dedup();
+    if line.has("device-debug") && !line.has("dopt") {
+        words.push("-g".into());
+    }
+    if line.items("Werror").any(|kind| kind == "all-warnings") {
+        words.push("--warning-as-error".into());
+    }
+    if line.has("dlink-time-opt") || line.has("lto") {
+        words.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
+        words.extend(line.passed_on("ptxas-options").into_iter().flat_map(|word| ["-Xptxas".into(), word]));
+    }
+    words.extend(line.passed_on("nvlink-options"));
+    words
+}
+
+/// fatbinary compresses a cubin if it is to compress all, if its mode is `size`, or if the cubin has debug data.
+fn codec(line: &NvccLine) -> Result<Option<Codec>> {
+    let mut compresses_all = line.has("device-debug") || line.has("concat");
+    let mut is_off = line.has("no-compress");
+    let mut mode = line.values("compress-mode").last().unwrap_or_default().to_string_lossy().into_owned();
+    let words = line.passed_on("fatbin-options");
+    let mut words = words.iter().map(|word| word.to_string_lossy());
+    while let Some(word) = words.next() {
+        let option = word.trim_start_matches('-');
+        let (name, attached) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
+        let mut value = || attached.map_or_else(|| words.next().unwrap_or_default().into_owned(), str::to_owned);
+        match name {
+            "compress-all" | "concat" => compresses_all = true,
+            "compress" => is_off = value() == "false",
+            "compress-mode" => mode = value(),
+            _ => return Err(refusal(&format!("-Xfatbin {word}"))),
+        }
+    }
+    Ok(match mode.as_str() {
+        _ if is_off => None,
+        "none" => None,
+        "size" => Some(Codec::Zstd),
+        "balance" => compresses_all.then_some(Codec::Zstd),
+        // Every driver reads LZ4.
+        "" | "default" | "speed" => compresses_all.then_some(Codec::Lz4),
+        other => return Err(refusal(&format!("--compress-mode={other}"))),
+    })
+}
+
+fn long_option(name: &str, value: &OsStr) -> OsString {
+    let mut word = OsString::from(format!("--{name}"));
+    if !value.is_empty() {
+        word.push("=");
+        word.push(value);
+    }
+    word
+}
+
+pub(super) fn refusal(option: &str) -> Error {
+    Error::unsupported(format!("fatlink cannot make a device link with nvcc's {option}"))
+        .help("take the option off the link, or leave this device link to nvcc")
+}
