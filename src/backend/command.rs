@@ -14,7 +14,10 @@ use crate::{
     base::{Error, ErrorKind, OffloadKind, Result},
     format::{
         container,
-        host::read::{self, FileKind},
+        host::{
+            nvcc,
+            read::{self, FileKind},
+        },
     },
     hostlink::{
         inputs,
@@ -111,7 +114,11 @@ fn read_command(request: &Request<'_>, mut answer: Answer) -> Result<Command> {
     let holds = |path: &Path, test: fn(&[u8]) -> bool| setup.arena.map(path).is_ok_and(test);
     let is_ours = |path: &Path| match is_in_process {
         true => !words.linker.is_empty() && (setup.has_device_code)(path),
-        false => holds(path, |bytes| read::identify(bytes) != FileKind::Other || container::recognise(bytes).is_some()),
+        false => holds(path, |bytes| {
+            read::identify(bytes) != FileKind::Other
+                || container::recognise(bytes).is_some()
+                || nvcc::is_bare_input(bytes)
+        }),
     };
     let mut line = DeviceLine::parse(args, &folders, is_in_process, is_ours);
     if let Some(name) = line.missing.first() {

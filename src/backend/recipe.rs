@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, text},
-    format::host::read,
+    format::{
+        container::{self, Container},
+        host::read,
+    },
     hostlink::line::options::{self, Dialect, Opt},
     jobs::job::{Arg, Footprint, Job, JobInput, Step},
 };
@@ -188,7 +191,8 @@ fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat
         let format = format.unwrap_or_else(|| ImageFormat::of(input.bytes));
         // NVIDIA's tools go by the extension.
         let extension = match format {
-            ImageFormat::Cubin | ImageFormat::Ptx => format.name(),
+            _ if container::recognise(input.bytes) == Some(Container::Fatbin) => "fatbin",
+            ImageFormat::Cubin | ImageFormat::Ptx | ImageFormat::LtoIr => format.name(),
             ImageFormat::Bitcode => "bc",
             _ => "o",
         };

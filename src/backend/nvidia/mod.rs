@@ -196,7 +196,8 @@ impl Linker for Tools {
         for (source, cubin) in assembly.iter().zip(&assembled) {
             steps.push(step(recipe, &self.ptxas, &options.ptxas, &["-m64", "-c", source], cubin)?);
         }
-        let compiled = named(inputs, &[ImageFormat::Cubin, ImageFormat::Elf]);
+        // A fatbin is of no format of an image.
+        let compiled = named(inputs, &[ImageFormat::Cubin, ImageFormat::Elf, ImageFormat::LtoIr, ImageFormat::Unknown]);
         let objects: Vec<&str> = compiled.chain(assembled.iter().map(String::as_str)).collect();
         let mut link = step(recipe, &self.nvlink, &options.nvlink, &objects, OUTPUT)?;
         if options.dlto {

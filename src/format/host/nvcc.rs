@@ -11,7 +11,13 @@ use object::{
     read::elf::ElfFile64, write,
 };
 
-use crate::base::{Error, Result};
+use crate::{
+    base::{Error, ImageFormat, Result},
+    format::{
+        container::{self, Container},
+        payload,
+    },
+};
 
 /// Each object is one module. It defines this symbol, followed by its ID, as the record of its fatbin.
 pub(crate) const DESCRIPTOR: &[u8] = b"__fatbinwrap";
@@ -21,6 +27,16 @@ pub(crate) const REGISTER_MODULE: &[u8] = b"__cudaRegisterLinkedBinary";
 /// Whether the archive is `libcudadevrt`, which nvlink knows by its name.
 pub(crate) fn is_device_runtime(archive: &Path) -> bool {
     archive.file_stem().is_some_and(|stem| stem == "libcudadevrt" || stem == "cudadevrt")
+}
+
+/// Whether a file that is no object is device code that nvcc takes on a link's line: a fatbin, LTO-IR or PTX.
+pub(crate) fn is_bare_input(bytes: &[u8]) -> bool {
+    // A linker script may hold the words by which PTX is known, but names no GPU.
+    let is_image = || {
+        matches!(ImageFormat::of(bytes), ImageFormat::LtoIr | ImageFormat::Ptx)
+            && payload::target(bytes).is_ok_and(|target| target.is_some())
+    };
+    container::recognise(bytes) == Some(Container::Fatbin) || is_image()
 }
 
 /// Whether the CUDA code in a host file is nvcc's. The only other compiler is clang, which signs its ELF files.

@@ -7,6 +7,7 @@ pub(crate) mod cubin;
 mod elf;
 mod fingerprint;
 mod interface;
+mod lto_ir;
 pub(crate) mod names;
 mod ptx;
 mod references;
@@ -92,6 +93,7 @@ pub(crate) fn target(image: &[u8]) -> Result<Option<Target>> {
     Ok(match ImageFormat::of(image) {
         ImageFormat::Cubin => nvidia(Some(cubin::sm(image)?)),
         ImageFormat::Ptx => nvidia(ptx::sm(image)),
+        ImageFormat::LtoIr => nvidia(lto_ir::sm(image)),
         ImageFormat::Hsaco => amd::target(image)?,
         ImageFormat::Bitcode => {
             let Some(module) = Bitcode::parse(image)?.modules().next().transpose()? else { return Ok(None) };

@@ -21,6 +21,7 @@ use crate::{
         container,
         host::{
             archive::Archive,
+            nvcc,
             read::{self, FileKind, LinkerOptions},
         },
     },
@@ -248,6 +249,7 @@ impl<'a> Inputs<'a> {
             FileKind::Other if container::recognise(bytes) == Some(container::Container::Bundle) => {
                 self.add_object(path, bytes)
             }
+            FileKind::Other if nvcc::is_bare_input(bytes) => self.add_object(path, bytes),
             FileKind::Other
                 if self.search.flavor == Flavor::Gnu
                     && path.extension().is_some_and(|extension| extension == "def")

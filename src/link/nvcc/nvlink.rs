@@ -90,6 +90,16 @@ impl<'a> Nvlink<'a> {
             }
         }
         for member in members.iter().filter(|_| is_lto || prunes) {
+            if member.unit.is_bare_library() {
+                let is_alone = members.iter().filter(|other| other.unit.id == member.unit.id).count() == 1;
+                if !is_alone && member.code.is_lto_ir {
+                    return Err(Error::unsupported("nvlink reads only one of its LTO-IR images for a GPU")
+                        .within(&member.unit.origin)
+                        .help("name the files that it was made from instead"));
+                }
+                nvlink.objects.push(is_alone.then_some(member.unit.bytes));
+                continue;
+            }
             let is_one_module = member.unit.nvcc_modules().count() == 1;
             let part = if is_one_module { nvcc::device_part(member.unit.bytes)? } else { None };
             if part.is_none() && member.code.is_lto_ir {
@@ -133,12 +143,13 @@ fn needs_lto(member: &Member<'_, '_>, command: &Command) -> bool {
 
 /// The kernels and variables that nvlink may drop, as it does for nvcc, or `None` if it must keep them all.
 ///
-/// Only nvcc's relocatable objects record what they refer to. So everything stays if any other input of the host names
-/// something or cannot be read, or if the output has users that this link does not know.
+/// Only nvcc's relocatable objects record what they refer to, and a bare library has no host code. So everything stays if
+/// any other input of the host names something or cannot be read, or if the output has users that this link does not know.
 fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &'a Arena) -> Option<HashSet<&'a [u8]>> {
     let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
     // An object that `ld -r` merged is several members, but must reach nvlink once.
-    let is_all_recorded = recorded.len() == members.len() && members.iter().all(|member| member.unit.is_from_nvcc());
+    let is_all_recorded = recorded.len() == members.len()
+        && members.iter().all(|member| member.unit.is_from_nvcc() || member.unit.is_bare_library());
     if !is_all_recorded || has_unknown_users(sources.line) {
         return None;
     }

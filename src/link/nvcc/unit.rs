@@ -4,8 +4,9 @@ use foldhash::HashSet;
 
 use super::{modules_in, modules_linked_by};
 use crate::{
-    base::{Result, Symbol, Target},
+    base::{ImageFormat, Result, Symbol, Target},
     format::{
+        container::{self, Container},
         host::{
             nvcc::{self, DESCRIPTOR, REGISTER_MODULE},
             read,
@@ -70,6 +71,11 @@ impl<'a> Unit<'a> {
         self.nvcc_modules().next().is_some()
     }
 
+    /// Whether it is a fatbin or LTO-IR with no object around it. nvlink takes such a file as it is.
+    pub(super) fn is_bare_library(&self) -> bool {
+        container::recognise(self.bytes) == Some(Container::Fatbin) || ImageFormat::of(self.bytes) == ImageFormat::LtoIr
+    }
+
     /// Whether it is CUDA's device runtime, of which every image has a copy that keeps its own state.
     pub(in crate::link) fn is_cuda_device_runtime(&self) -> bool {
         nvcc::is_device_runtime(self.origin.path())
@@ -78,7 +84,10 @@ impl<'a> Unit<'a> {
     /// The option of its own compiler that adds a target.
     pub(crate) fn compile_flag(&self, target: &Target) -> String {
         let code = if self.code.iter().any(|code| code.is_lto_ir) { "lto" } else { "sm" };
-        target.nvcc_flag(code).filter(|_| self.is_from_nvcc()).unwrap_or_else(|| target.compile_flag())
+        target
+            .nvcc_flag(code)
+            .filter(|_| self.is_from_nvcc() || self.is_bare_library())
+            .unwrap_or_else(|| target.compile_flag())
     }
 
     /// The symbols of one of its images. LTO-IR shows none, but nvcc gives the host a stub for each device function and a

@@ -11,6 +11,7 @@ use crate::{
         container::{self, Container, bundle},
         host::{
             archive::{self, File},
+            nvcc::is_bare_input,
             read::{self, DeviceSection, FileKind, SectionRole},
         },
         images::{self, FoundImage},
@@ -54,6 +55,7 @@ pub(in crate::link) fn one<'a>(
         Some(Container::Bundle) => bundle::host_entry(bytes, arena)?.filter(|host| !host.is_empty()),
         Some(_) => None,
         None if matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode) => Some(bytes),
+        None if is_bare_input(bytes) => None,
         None => return Ok(None),
     };
     if let Some(code) = bare_device_code(bytes)? {
@@ -99,16 +101,21 @@ fn device_code<'a>(stored: &container::StoredImage<'a>, arena: &'a Arena) -> Res
 /// Whether the file is device code with no host side.
 pub(crate) fn is_device_only(bytes: &[u8]) -> bool {
     container::recognise(bytes) == Some(Container::OffloadBinary)
+        || is_bare_input(bytes)
         || bare_device_code(bytes).is_ok_and(|code| code.is_some())
 }
 
-/// The file itself, if it is an object or bitcode for a GPU.
+/// The file itself, if it is an object, bitcode, PTX or LTO-IR for a GPU.
 fn bare_device_code(bytes: &[u8]) -> Result<Option<DeviceCode<'_>>> {
-    if !matches!(ImageFormat::of(bytes), ImageFormat::Bitcode | ImageFormat::Cubin | ImageFormat::Hsaco) {
+    let format = ImageFormat::of(bytes);
+    let is_image =
+        matches!(format, ImageFormat::Bitcode | ImageFormat::Cubin | ImageFormat::Hsaco) || is_bare_input(bytes);
+    if !is_image || container::recognise(bytes).is_some() {
         return Ok(None);
     }
     let target = payload::target(bytes)?.filter(|target| target.vendor() != Vendor::Cpu);
-    Ok(target.map(|target| DeviceCode { kind: None, image: Image { target, bytes }, features: None, is_lto_ir: false }))
+    let is_lto_ir = format == ImageFormat::LtoIr;
+    Ok(target.map(|target| DeviceCode { kind: None, image: Image { target, bytes }, features: None, is_lto_ir }))
 }
 
 pub(in crate::link) fn files_in<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<File<'a>>> {

@@ -83,6 +83,7 @@ pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Pa
     }
     if options.host.is_some() {
         items.iter().try_for_each(check_unlinked)?;
+        items.iter().try_for_each(check_linkable)?;
     }
     let container = options.container.unwrap_or_else(|| usual_container(&items, output, options));
     let only = |what: &str| Error::usage(format!("{what} needs an offload binary, not a {container}"));
@@ -182,6 +183,20 @@ fn check_unlinked(item: &NewImage<'_>) -> Result<()> {
     let message =
         format!("the image for {} is already linked, and --host carries only unlinked code", item.image.target);
     Err(Error::usage(message).help("`fatlink wrap` puts finished images into an object").within(&item.origin))
+}
+
+/// nvlink reads nvcc's LTO-IR only from nvcc's own files, and no device linker reads bytes of no known format.
+fn check_linkable(item: &NewImage<'_>) -> Result<()> {
+    if !matches!(item.image.format(), ImageFormat::LtoIr | ImageFormat::Unknown) {
+        return Ok(());
+    }
+    let message = format!(
+        "the image for {} is LTO-IR or of no known format, and no link can take it from a host object",
+        item.image.target
+    );
+    Err(Error::usage(message)
+        .help("name a fatbin or a file of LTO-IR on the link's line as it is")
+        .within(&item.origin))
 }
 
 fn usual_container(items: &[NewImage<'_>], output: &Path, options: &PackOptions) -> Container {

@@ -227,3 +227,35 @@ fn dlink_takes_the_device_runtime_where_a_kernel_launches_another() {
          ./app; $FATLINK verify app; $FATLINK diff --exit-code theirs app"
     ));
 }
+
+#[test]
+fn bare_device_libraries_are_inputs() {
+    let project = Project::recording(&["a"]);
+    project.write("a.cu", CALLER);
+    project.write("f.cu", "__device__ int f(int x) { return 3 * x + 1; }");
+    let compile = "$CUDA/bin/nvcc -ccbin g++ -rdc=true";
+    project.sh(&format!(
+        "{compile} {BOTH} -c a.cu; {compile} -gencode arch=compute_80,code=lto_80 -fatbin f.cu -o lto.fatbin
+         {compile} -arch=sm_80 -dlto -ltoir f.cu; {compile} -arch=sm_80 -ptx f.cu; {compile} -arch=sm_80 -cubin f.ptx
+         {compile} -arch=sm_80 -fatbin f.ptx; {compile} -arch=sm_90a -dlto -ltoir f.cu -o newer.ltoir"
+    ));
+    let link = "FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS main.o a.o recorder.o -o app";
+    for (library, mode) in
+        [("lto.fatbin", "-dlto"), ("f.ltoir", "-dlto"), ("f.fatbin", ""), ("f.cubin", ""), ("f.ptx", "")]
+    {
+        project.sh(&format!(
+            "{NVCC} {mode} -dlink -cubin a.o {library} -o theirs.cubin; {DLINK} {mode} a.o {library} -o ours.o
+             $FATLINK diff --exit-code theirs.cubin ours.o; {link} {library}; $FATLINK verify app"
+        ));
+        assert_eq!(project.launches(), "_Z1kPi in sm_80", "{library}");
+    }
+    project.sh(&format!(
+        "{NVCC} -nodlink -Xcompiler -B$SHIMS -cudart shared main.o a.o recorder.o -Xlinker lto.fatbin -o app"
+    ));
+    assert_eq!(project.launches(), "_Z1kPi in sm_80");
+    assert_mentions(&project.fails(&format!("{link} newer.ltoir")), &["f(int)"]);
+    for library in ["lto.fatbin", "f.ltoir"] {
+        let failure = project.fails(&format!("$FATLINK pack {library} --host x86_64-linux-gnu -o packed.o"));
+        assert_mentions(&failure, &[library, "on the link's line"]);
+    }
+}
