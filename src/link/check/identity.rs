@@ -1,7 +1,7 @@
 //! Names that are meant to be unique to one compilation, and what happens when they are not.
 //!
 //! CUDA and HIP give a file-static kernel or variable a suffix, the hash of the compilation unit's ID (CUID); HIP also
-//! defines `__hip_cuid_HASH`.
+//! defines `__hip_cuid_HASH`. nvcc gives each object a module ID.
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Findings;
 use crate::{
     base::{Diagnostic, OffloadKind, llvm::Release},
-    format::payload::names,
+    format::{host::nvcc::DESCRIPTOR, payload::names},
     link::units::unit::{Unit, is_named},
 };
 
@@ -17,14 +17,12 @@ pub(super) fn has_cuid(name: &[u8]) -> bool {
     name.to_str().is_ok_and(|name| names::without_unit_id(name) != name)
 }
 
-/// Refuses two objects with one CUID.
+/// Refuses two objects with one CUID or module ID.
 pub(crate) fn check(units: &[Unit<'_>], findings: &mut Findings) {
     let mut owners: HashMap<&[u8], &Unit<'_>> = HashMap::default();
     for unit in units {
-        let markers =
-            unit.host_symbols.iter().filter(|symbol| symbol.is_defined() && is_named(symbol.name, b"__hip_cuid_"));
         let statics = unit.entries.iter().map(|entry| entry.name).filter(|name| has_cuid(name));
-        let mut unique = markers.map(|symbol| symbol.name).chain(statics);
+        let mut unique = unit.identifying_symbols().chain(statics);
         let clash = unique.find_map(|name| {
             let owner = *owners.entry(name).or_insert(unit);
             (owner.id != unit.id).then_some((name, owner))
@@ -32,6 +30,11 @@ pub(crate) fn check(units: &[Unit<'_>], findings: &mut Findings) {
         match clash {
             // The same object twice is the host linker's to report.
             Some((_, owner)) if owner.origin == unit.origin => {}
+            Some((name, owner)) if is_named(name, DESCRIPTOR) => findings.errors.push(
+                Diagnostic::new(format!("{} and {} have the same module ID", owner.origin, unit.origin))
+                    .note("nvcc derives the ID from the source's path, and from its first external name or else from -frandom-seed")
+                    .help("compile each with its own -frandom-seed=NUMBER, or give each its own first external name"),
+            ),
             Some((name, owner)) => findings.errors.push(
                 Diagnostic::new(format!(
                     "{} and {} have the same compilation-unit ID (CUID)",

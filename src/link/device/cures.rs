@@ -24,7 +24,7 @@ pub(super) const CODE_OBJECT_VERSION: Sign = Sign::Message(&["amdhsa_code_object
 const NEWER_TOOLKIT: &str = "name the newest toolkit that compiled an input with -Wl,--fatlink-cuda-path=DIR or \
     FATLINK_CUDA_PATH, or compile all with this one";
 
-const CURES: [Cure; 10] = [
+const CURES: [Cure; 11] = [
     Cure {
         sign: Sign::Symbol(&["_Fortran"]),
         cause: "flang calls Fortran's runtime for array assignments, allocation and I/O",
@@ -76,6 +76,11 @@ const CURES: [Cure; 10] = [
         sign: Sign::Message(&["with max regcount of"]),
         cause: "the kernel's __launch_bounds__ leave it fewer registers than a function from another file takes",
         cure: "compile that function's file with -maxrregcount= and the kernel's count, or let it be inlined with -dlto, or loosen the bounds",
+    },
+    Cure {
+        sign: Sign::Message(&["not declared __global__ in all source files"]),
+        cause: "where a file launches a kernel that another file defines, clang declares it as a plain device function",
+        cure: "compile both files with -foffload-lto, or launch the kernel in the file that defines it",
     },
     Cure {
         sign: CODE_OBJECT_VERSION,

@@ -1,11 +1,11 @@
 //! What fatlink can add when a device tool has failed. After LTO the tool no longer knows whose fault it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::cures::{self, CODE_OBJECT_VERSION, Cure, Sign};
 use crate::{
     backend::Variant,
-    base::{Arena, Error, ErrorKind, Origin, Symbol, text},
+    base::{Arena, Error, ErrorKind, ImageFormat, Origin, Symbol, text},
     format::{
         host::read::{self, FileKind, SectionRole},
         images::{self, FoundImage},
@@ -75,6 +75,13 @@ fn undefined(error: Error, need: &Need<'_, '_>, variant: &Variant, sources: &Sou
     if let Some(unit) =
         units.iter().find(|unit| unit.code.iter().any(|code| code.symbols().is_ok_and(|all| defines(&all))))
     {
+        if unit.is_cuda_device_runtime() {
+            let cubins = unit.code.iter().filter(|code| code.image.format() == ImageFormat::Cubin);
+            let gpus: BTreeSet<_> = cubins.filter_map(|code| code.image.target.sm()).collect();
+            return error
+                .note(format!("it is in NVIDIA's {}, which has code only for {}", unit.origin, text::join(gpus, ", ")))
+                .help(format!("link with a toolkit that is made for {variant} (-Wl,--fatlink-cuda-path=DIR), or compile for one of those GPUs"));
+        }
         let (origin, flag) = (&unit.origin, unit.compile_flag(&variant.target));
         return error.help(format!(
             "{origin} defines it for other targets; compile that with {flag}, or link with --no-offload={variant}"

@@ -28,7 +28,7 @@ use crate::{
         line::{self, Flavor},
         report::{Inquiry, LoadReport},
     },
-    link::{Link, Outcome, Report, check, stages::Prepared},
+    link::{Link, Outcome, Report, check, nvcc, stages::Prepared},
 };
 
 /// Set for the host linker. Should that turn out to be a script that finds fatlink on `PATH`, the second fatlink steps
@@ -157,7 +157,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             return Ok(self.reject(&reported, correction));
         }
         self.link.messages.release();
-        reported.run.show()?;
+        reported.run.show().map_err(|failure| self.blame_host_lto(failure, inputs, host))?;
         if reported.run.has_written() {
             audit::check(&output, host, &[])?;
         }
@@ -245,7 +245,16 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let library = host.nvcc.unserved_library(&prepared.program.units).filter(|_| !self.link.line.shared());
         match (library, failure.kind()) {
             (Some(fault), kind @ ErrorKind::HostLinker(_)) => Error::from_diagnostic(kind, fault),
-            _ => prepared.runtimes.blame(failure),
+            _ => prepared.runtimes.blame(self.blame_host_lto(failure, &host.selection.inputs, Some(host))),
+        }
+    }
+
+    fn blame_host_lto(&self, failure: Error, inputs: &Inputs<'a>, host: Option<&Host<'a>>) -> Error {
+        let may_run_lto = self.is_lld() || !self.link.line.values("plugin").is_empty();
+        match failure.kind() {
+            kind @ ErrorKind::HostLinker(_) if may_run_lto => nvcc::host_lto_fault(inputs, host, self.link.arena)
+                .map_or(failure, |fault| Error::from_diagnostic(kind, fault)),
+            _ => failure,
         }
     }
 

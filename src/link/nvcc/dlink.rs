@@ -200,5 +200,8 @@ fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<
     let is_waiting = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !finished.contains(id));
     let mut units = units::read::all(objects, Source::Host, arena)?;
     units.retain(|unit| is_waiting(unit) || units::read::is_device_only(unit.bytes));
+    // The host linker loads no member that is a copy of an object which it has already.
+    let mut seen = HashSet::default();
+    units.retain(|unit| seen.insert(unit.bytes) || unit.origin.member().is_none());
     Ok(units)
 }

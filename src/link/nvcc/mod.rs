@@ -11,6 +11,7 @@
 //! | Targets, commands | [`NvccLine`] and [`NvccFlags`]: nvcc's options, and what they mean | `command_line.rs`, `flags.rs`, `inputs.rs` |
 //! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
 //! | Check, register | [`LinkedModules`]: those that the images hold | `linked.rs` |
+//! | Host link | | `host_lto.rs` |
 //!
 //! `dlink.rs` runs the stages from units to register with no host link.
 
@@ -18,6 +19,7 @@ mod archives;
 mod command_line;
 mod dlink;
 pub(super) mod flags;
+mod host_lto;
 mod inputs;
 mod linked;
 mod nvlink;
@@ -27,6 +29,7 @@ mod unit;
 use self::shared::SharedModules;
 pub(super) use self::{
     command_line::NvccLine,
+    host_lto::host_lto_fault,
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
     unit::{Constants, constructor, first_linked_by},

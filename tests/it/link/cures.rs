@@ -124,6 +124,46 @@ fn launch_bounds_against_a_callees_registers() {
 }
 
 #[test]
+fn a_kernel_of_clangs_that_another_file_launches() {
+    let project = Project::with_shims();
+    project.write("a.cu", "__global__ void fill(int *p) { *p = 4; }");
+    project.write("b.cu", "__global__ void fill(int *); void b() { fill<<<1, 1>>>(0); }");
+    let build = |flags: &str| format!("{CUDA} --offload-arch=sm_80 {flags} -c a.cu b.cu; {GCC} a.o b.o {CUDART}");
+    assert_cures(&project, &build(""), &["fill(int", "-foffload-lto"], &build("-foffload-lto"));
+}
+
+#[test]
+fn the_hosts_lto_on_nvccs_objects() {
+    let project = Project::with_shims();
+    project.write("a.cu", launcher("a", "1", ""));
+    project.write("b.cu", launcher("b", "1", ""));
+    let build = |flags: &str| format!("$CUDA/{NVCC} -Xcompiler {flags} a.cu b.cu; {GCC} -flto a.o b.o {CUDART}");
+    let words = ["a.o", "b.o", "-Xcompiler -fno-lto"];
+    assert_mentions(&project.fails(&build("-flto")), &words);
+    assert_cures(&project, &build("-flto,-ffat-lto-objects"), &words, &build("-flto,-ffat-lto-objects,-fno-lto"));
+}
+
+#[test]
+fn one_module_id_in_two_objects_of_nvccs() {
+    let project = Project::with_shims();
+    project
+        .write("k.cu", "template <int N> __global__ void k(int *p) { *p = N; } template __global__ void k<OP>(int *);");
+    project.sh(&format!("$CUDA/{NVCC} -DOP=1 -frandom-seed=1 k.cu -o a.o"));
+    let build = |seed: u32| format!("$CUDA/{NVCC} -DOP=2 -frandom-seed={seed} k.cu -o b.o; {GCC} a.o b.o {CUDART}");
+    assert_cures(&project, &build(1), &["a.o and b.o have the same module ID", "-frandom-seed="], &build(2));
+    // A member that is a copy of an object is no second module.
+    project.sh("ar rcs liba.a a.o; FATLINK_CUDA_PATH=$CUDA $FATLINK dlink a.o b.o liba.a");
+}
+
+#[test]
+fn a_gpu_that_the_device_runtime_lacks() {
+    let project = Project::with_shims();
+    project.write("a.cu", "__global__ void leaf() {} __global__ void root() { leaf<<<1, 1>>>(); }");
+    let build = |gpu: &str| format!("$CUDA/{} a.cu; {GCC} a.o {CUDART}", NVCC.replace("sm_80", gpu));
+    assert_cures(&project, &build("sm_87"), &["libcudadevrt.a", "sm_86, sm_89", "one of those GPUs"], &build("sm_86"));
+}
+
+#[test]
 fn one_compilation_unit_id_from_clang_19() {
     let project = Project::with_shims();
     project.write("k.h", "static __global__ void k() {}\n");
