@@ -257,6 +257,100 @@ fn a_project_that_cannot_be_switched_is_told_why() {
 }
 
 #[test]
+fn every_directory_is_reached_and_its_imported_targets_are_seen() {
+    let project = Project::with_shims();
+    project.write("src/main.c", "int main(void) { return 0; }\n");
+    write_lists(&project, "src", "project(p C)\nsubdirs(empty late)\nadd_subdirectory(early)");
+    write_lists(&project, "src/late", "add_executable(late ../main.c)\nsubdirs(later)");
+    write_lists(
+        &project,
+        "src/late/later",
+        "include(CheckIncludeFile)\ninclude(../part.cmake)\nadd_executable(later ../../main.c)",
+    );
+    project.write("src/late/part.cmake", "include(GNUInstallDirs)");
+    write_lists(&project, "src/empty", "");
+    write_lists(
+        &project,
+        "src/early",
+        "set(CMAKE_CUDA_COMPILER_LOADED 1)
+         set(CMAKE_CUDA_COMPILER_ID NVIDIA)
+         add_library(local::inner INTERFACE IMPORTED)
+         set_property(TARGET local::inner PROPERTY INTERFACE_LINK_OPTIONS $<DEVICE_LINK:-Xnvlink=-w>)
+         add_library(local::outer INTERFACE IMPORTED)
+         set_property(TARGET local::outer PROPERTY INTERFACE_LINK_LIBRARIES local::inner)
+         add_executable(tuned ../main.c)
+         target_link_libraries(tuned local::outer)",
+    );
+    for cmake in [DEBIANS, CMAKE_4] {
+        let log = project.sh(&format!("rm -rf build; {cmake} -G Ninja -S src -B build {SWITCH}"));
+        assert_mentions(&log, &["leaves tuned as", "options of local::inner", "links: 2"]);
+        assert_eq!(project.sh("ninja -C build -t commands late/late late/later/later | grep -c shims"), "2");
+    }
+}
+
+#[test]
+fn only_the_targets_of_a_compiler_that_cannot_be_joined_are_left() {
+    let project = Project::with_shims();
+    project.write("src/main.c", "int main(void) { return 0; }\n");
+    project.write("src/part.cpp", "int part;\n");
+    let configure = |pose: &str| {
+        let targets = "add_library(part STATIC part.cpp)
+                       foreach(name by_c by_own by_library)
+                         add_executable(${name} main.c)
+                       endforeach()
+                       target_sources(by_own PRIVATE part.cpp)
+                       target_link_libraries(by_library part)";
+        write_lists(&project, "src", &format!("project(p C CXX)\n{pose}\n{targets}"));
+        project.sh(&format!("{WITH_CUDA}; cmake -G Ninja -S src -B build {SWITCH} 2>&1 | tr -s ' \\n' ' '"))
+    };
+    let script = repo("examples/wrapper/cuda-c++");
+    for (pose, reason) in [
+        ("set(CMAKE_CXX_COMPILER_ID NVHPC)".to_owned(), "the CXX compiler, NVHPC"),
+        (format!("set(CMAKE_CXX_COMPILER {})", script.display()), "NVCC_APPEND_FLAGS"),
+    ] {
+        assert_mentions(&configure(&pose), &["leaves by_own as", "leaves by_library as", reason, "links: 1"]);
+        assert_mentions(&project.sh("ninja -C build -t commands by_c"), &["shims"]);
+    }
+    let launched = configure("set_property(GLOBAL PROPERTY RULE_LAUNCH_LINK \"launch nvcc_wrapper\")");
+    assert_mentions(&launched, &["CMake Warning", "fatlink is not used", "NVCC_APPEND_FLAGS"]);
+}
+
+#[test]
+fn cmakes_cuda_flags_give_the_device_code_of_cmakes_own_link() {
+    let project = Project::with_shims();
+    write_lists(
+        &project,
+        "src",
+        r#"project(flags CUDA)
+           set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
+           set(CMAKE_CUDA_ARCHITECTURES OFF)
+           string(APPEND CMAKE_CUDA_FLAGS " -arch=sm_80 '-DTEXT=\"a > b, c\\n\"' -Xfatbin -compress-all")
+           set(CMAKE_CUDA_FLAGS_RELEASE "-dlto")
+           add_library(objects OBJECT a.cu)
+           add_executable(with_static $<TARGET_OBJECTS:objects>)
+           add_executable(with_shared $<TARGET_OBJECTS:objects>)
+           set_property(TARGET with_shared PROPERTY CUDA_RUNTIME_LIBRARY Shared)"#,
+    );
+    project.write(
+        "src/a.cu",
+        "__device__ __noinline__ int f(int x) { return 2 * x; } __global__ void unused(int *p) { *p = 1; }
+         __global__ void k(int *p) { *p = f(*p); } int main() { k<<<1, 1>>>(0); }",
+    );
+    let build = "ninja -C build -f build-Release.ninja";
+    project.sh(&format!(
+        "{WITH_CUDA}; cmake -G 'Ninja Multi-Config' -S src -B build; {build}; cp -r build/Release stock
+         cmake build {SWITCH}; {build}"
+    ));
+    assert!(!project.sh(&format!("{build} -t commands")).contains("-dlink"));
+    for program in ["with_static", "with_shared"] {
+        project.sh(&format!("$FATLINK diff --exit-code stock/{program} build/Release/{program}"));
+    }
+    let linked: serde_json::Value =
+        serde_json::from_str(&project.sh("$FATLINK inspect --json build/Release/with_static")).unwrap();
+    assert_eq!(linked["files"][0]["images"][0]["compression"], "lz4");
+}
+
+#[test]
 fn setup_replaces_only_its_own_file() {
     let project = Project::with_shims();
     project.sh("cp shims/fatlink.cmake new; sed -i 2,\\$d shims/fatlink.cmake; $FATLINK setup shims; cmp new shims/fatlink.cmake");
