@@ -6,11 +6,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    hash::BuildHasher,
     path::{self, Path, PathBuf},
 };
 
 use bstr::ByteSlice;
-use foldhash::HashSet;
+use foldhash::{HashSet, fast::FixedState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -31,8 +32,9 @@ const CUID_CURE: &str = "clang derives the compilation-unit ID (CUID) from the s
                          a relative path, or with a fixed -cuid=NAME";
 const FILE_ID_CURE: &str = "OpenMP names its kernels after the source's inode, which a checkout or a save by renaming \
                             changes; edit in place, or reuse the object";
-const MODULE_ID_CURE: &str = "nvcc derives a module's ID from the source's absolute path and its first external name; \
-                              build in the same folder, or reuse the object";
+const MODULE_ID_CURE: &str = "nvcc derives a module's ID from the source's absolute path and its first external name, \
+                              or from its own process ID where it finds no such name, as in any file that includes \
+                              Kokkos; compile in the same folder, with a -frandom-seed=NUMBER of each file's own";
 
 /// The device jobs of one plan.
 #[derive(Default)]
@@ -63,6 +65,9 @@ struct Target {
     ingredients: BTreeSet<Ingredient>,
     /// For each object, the IDs in its symbols' names.
     ids: BTreeMap<String, BTreeSet<String>>,
+    /// For each object, a hash of its device code. What a job is given of it also depends on the options.
+    #[serde(default)]
+    code: BTreeMap<String, u64>,
 }
 
 /// Replaces the record of `output`, and says why each plan that missed the cache did so.
@@ -79,7 +84,9 @@ pub(super) fn explain(
     let mut missed = Vec::new();
     for (plan, jobs) in plans.iter().zip(jobs).filter(|(_, jobs)| !jobs.ingredients.is_empty()) {
         let ids = plan.members.linked.iter().map(|member| (member.unit.origin.to_string(), ids_of(member)));
-        record.targets.insert(name(plan), Target { ingredients: jobs.ingredients, ids: ids.collect() });
+        record
+            .targets
+            .insert(name(plan), Target { ingredients: jobs.ingredients, ids: ids.collect(), code: code_hashes(plan) });
         missed.extend(jobs.missed.then_some(plan));
     }
     // Another checkout has the output under the same name.
@@ -100,6 +107,15 @@ pub(super) fn explain(
             });
         }
     }
+}
+
+fn code_hashes(plan: &Plan<'_, '_>) -> BTreeMap<String, u64> {
+    let mut hashes = BTreeMap::new();
+    for member in &plan.members.linked {
+        let hash: &mut u64 = hashes.entry(member.unit.origin.to_string()).or_default();
+        *hash = FixedState::default().hash_one((*hash, member.code.image.bytes));
+    }
+    hashes
 }
 
 fn ids_of(member: &Member<'_, '_>) -> BTreeSet<String> {
@@ -125,7 +141,13 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
     }
     let has = |target: &Target, role, name| target.ingredients.iter().any(|it| it.role == role && it.name == name);
     let mut lines = Vec::new();
-    for &(role, name) in lacking(now, before).union(&lacking(before, now)) {
+    let different = &lacking(now, before) | &lacking(before, now);
+    let has_other_options = different.iter().any(|(role, _)| *role == Role::Option);
+    let has_same_code = |name: &str| now.code.get(name).is_some_and(|hash| before.code.get(name) == Some(hash));
+    for (role, name) in different {
+        if role == Role::Input && has_other_options && has_same_code(name) {
+            continue;
+        }
         let what = match (has(before, role, name), has(now, role, name)) {
             (true, true) => "has changed",
             (true, false) => "is gone",

@@ -27,6 +27,18 @@ fn the_object_option_tool_or_variable_is_named() {
 }
 
 #[test]
+fn another_option_blames_no_object() {
+    let project = hip_project("gfx90a");
+    project.hip("other", "gfx90a", "__global__ void other(int *p) { *p = 2; }");
+    let both = format!("{LINK} other.o");
+    reasons(&project, &both);
+    for link in [format!("FATLINK_INCREMENTAL=1 {both}"), format!("{both} -Xoffload-linker --lto-O1")] {
+        let reasons = reasons(&project, &link);
+        assert!(reasons.contains("the option") && !reasons.contains("the object"), "{reasons}");
+    }
+}
+
+#[test]
 fn another_checkout_is_told_the_cure_and_then_hits() {
     let project = hip_project("gfx90a");
     let build = |folder: &str, flags: &str| {
@@ -58,4 +70,21 @@ fn nvccs_module_id_is_named() {
                  FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -shared k.o -o out.so";
     reasons(&project, build);
     assert_mentions(&reasons(&project, &format!("mkdir other; cp k.cu other; cd other; {build}")), &["new ID: nvcc"]);
+}
+
+#[test]
+fn nvccs_process_id_is_told_the_cure_and_then_hits() {
+    let project = Project::with_shims();
+    project.write(
+        "k.cu",
+        "namespace { struct Tag {}; } template <class T> __global__ void k() {} template __global__ void k<Tag>();",
+    );
+    let build = |flags: &str| {
+        let compile = format!("$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -arch=sm_80 {flags} -dc k.cu");
+        reasons(&project, &format!("{compile}; FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -shared k.o -o out.so"))
+    };
+    build("");
+    assert_mentions(&build(""), &["process ID", "-frandom-seed="]);
+    build("-frandom-seed=1");
+    assert_eq!(build("-frandom-seed=1"), "");
 }
