@@ -93,7 +93,13 @@ pub(super) fn run(args: Args) -> Result<()> {
         let gpu_dirs = ["amdgcn-amd-amdhsa", "nvptx64-nvidia-cuda"].iter().flat_map(|gpu| llvm.library_dirs(gpu));
         let runtime = library(gpu_dirs.collect(), "libompdevice.a")
             .or_else(|| library(llvm.library_dirs(&triple), "libomptarget.devicertl.a"));
-        report.row("OpenMP runtime for GPUs", runtime, "use an LLVM that was built with it, such as ROCm's; Debian has one in libomp-19-dev, which displaces version 22's");
+        let cure = match llvm.major {
+            19 => "apt install libomp-19-dev".to_owned(),
+            major => format!(
+                "use an LLVM that was built with it, such as ROCm's; Debian has one in libomp-19-dev, which displaces version {major}'s"
+            ),
+        };
+        report.row("OpenMP runtime for GPUs", runtime, &cure);
     }
 
     let cuda = Cuda::find(&hints).ok();

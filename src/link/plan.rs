@@ -6,6 +6,7 @@ use super::{
     Log,
     members::{Members, Sources},
     nvcc::Nvlink,
+    units::unit::Source,
 };
 use crate::{
     backend::{Command, Input, Needs, Recipe, Setup},
@@ -77,7 +78,16 @@ fn describe(recipe: &Recipe<'_>, members: &Members<'_, '_>, log: Log<'_>) {
     for member in &members.linked {
         log.explain(|| match &member.pulled {
             Some(need) => format!("{variant} links {}: {need}", member.unit.origin),
-            None => format!("{variant} links {}: the host or the device's line links it", member.unit.origin),
+            None => format!("{variant} links {}: {}", member.unit.origin, reason_for(member.unit.id.source)),
         });
+    }
+}
+
+/// Why device code is linked although no symbol has led to it.
+fn reason_for(source: Source) -> &'static str {
+    match source {
+        Source::Host => "it is part of the program",
+        Source::Spare(_) => "it holds the device code for host code that is part of the program",
+        Source::Named(_) => "the options of the device link name it",
     }
 }

@@ -25,6 +25,9 @@ use crate::{
 /// One correction nearly always settles the matter. More are needed only if it brings archives that lead to further ones.
 const MOST_ATTEMPTS: usize = 6;
 
+const NOTHING_TO_LINK: &str = "no object in this link has device code that is still to be linked";
+const ONLY_HOST_LEFT: &str = "the device code was finished in an earlier step, so only the host link is left";
+
 /// What all attempts at one link share.
 pub(super) struct Link<'l, 'a> {
     pub(super) options: &'l Options,
@@ -104,7 +107,10 @@ impl<'l, 'a> Link<'l, 'a> {
         let mut forecast = Forecast::make(self, linker)?;
         for _ in 0..MOST_ATTEMPTS {
             let attempt = match &forecast {
-                Forecast::NoDeviceCode(inputs) => self.link_plainly(linker, inputs, None)?,
+                Forecast::NoDeviceCode(inputs) => {
+                    self.log.explain(|| NOTHING_TO_LINK.to_owned());
+                    self.link_plainly(linker, inputs, None)?
+                }
                 Forecast::Selected(host) => self.attempt(linker, host)?,
             };
             let correction = match attempt {
@@ -150,7 +156,6 @@ impl<'l, 'a> Link<'l, 'a> {
         if self.options.emit_images.is_some() {
             return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
         }
-        self.log.explain(|| "no object in this link has device code that is still to be linked".to_owned());
         // The entries in a relocatable output still have their device code beside them.
         if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
             return linker.hand_over(linker.path(), linker.plain_words()).map(Attempt::Done);
@@ -175,6 +180,8 @@ impl<'l, 'a> Link<'l, 'a> {
         if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
             return linker.hand_over(&wrapper, words).map(Rest::Nothing);
         } else if program.is_plain() && options.overrides().is_empty() {
+            let has_linked_code = !program.finished.is_empty();
+            log.explain(|| if has_linked_code { ONLY_HOST_LEFT } else { NOTHING_TO_LINK }.to_owned());
             return Ok(Rest::PlainLink);
         }
         log.report(regions::separate(&mut program.units, line.relocatable(), arena))?;

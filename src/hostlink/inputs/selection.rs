@@ -11,6 +11,7 @@ use crate::{
     base::{Arena, Origin, Result, Symbol, text},
     format::host::{
         archive::MemberId,
+        nvcc::DESCRIPTOR,
         read::{self, SharedLibrary},
     },
     hostlink::{
@@ -66,6 +67,9 @@ impl fmt::Display for LoadReason<'_> {
             Self::Named => f.write_str("named on the line"),
             Self::WholeArchive => f.write_str("its whole archive is linked"),
             Self::Reported => f.write_str("the linker reports that it loads it"),
+            Self::Defines(symbol, None) if symbol.starts_with(DESCRIPTOR) => {
+                f.write_str("it was compiled with -rdc, and nvcc links every such member")
+            }
             Self::Defines(symbol, needer) => {
                 write!(f, "defines {} for ", text::printable(&text::demangle(symbol)))?;
                 match needer {
