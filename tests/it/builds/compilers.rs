@@ -70,6 +70,23 @@ fn nvcc_with_make() {
 }
 
 #[test]
+fn meson_with_cuda() {
+    let (project, _) = follow("cuda", "meson", WITH_CUDA, "sm_80");
+    assert_eq!(launches(&project, "examples/cuda/build/app"), ["_Z11add_squaresi in sm_80"]);
+}
+
+#[test]
+fn a_build_that_requires_fatlink_fails_without_it() {
+    let project = Project::with_shims();
+    project.sh("echo 'int main(void) { return 0; }' | gcc -xc -c - -o main.o");
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        let link = format!("PATH=$LLVM:$PATH gcc -fuse-ld={linker} -Wl,--if-prelinked=error main.o");
+        project.sh(&format!("{link} -B$SHIMS; ./a.out"));
+        assert_mentions(&project.fails(&format!("{link} -Bmissing")), &["if-prelinked"]);
+    }
+}
+
+#[test]
 fn a_script_around_nvcc() {
     let (project, _) = follow("wrapper", "make", WITH_CUDA, "sm_80");
     assert_eq!(launches(&project, "examples/wrapper/app"), ["_Z11add_squaresi in sm_80"]);
