@@ -9,7 +9,7 @@ use std::{
 
 use super::{Request, Variant, device_line::Files, level, variables};
 use crate::{
-    base::{Error, ErrorKind, Result, Target, Vendor, target::Selector},
+    base::{Error, ErrorKind, OffloadKind, Result, Target, Vendor, target::Selector},
     hostlink::line::options::{Dialect, Opt},
     jobs::job::{Arg, Job, Step},
 };
@@ -38,6 +38,8 @@ pub(crate) struct Scoped {
 pub(crate) struct DriverOptions {
     pub(crate) compiler: Vec<Scoped>,
     pub(crate) linker: Vec<Scoped>,
+    /// nvcc's options for nvlink. They are no concern of OpenMP's images, or of PTX.
+    pub(crate) nvlink: Vec<OsString>,
     /// Bitcode files to link in, each with the triple and target ID that it is for.
     pub(crate) bitcode_libraries: Vec<(Target, OsString)>,
     pub(crate) whole_program: bool,
@@ -63,6 +65,9 @@ impl SortedOptions {
             options.iter().filter(applies).map(|option| option.word.clone()).collect()
         };
         let mut words = Self { linker: scoped(&driver.linker), ..Self::default() };
+        if variant.kind == OffloadKind::Cuda && !variant.jit {
+            words.linker.extend_from_slice(&driver.nvlink);
+        }
         let libraries = driver.bitcode_libraries.iter().filter(|(target, _)| target.fits(&variant.target));
         words.linker.extend(libraries.map(|(_, path)| path.clone()));
         if driver.whole_program && variant.target.vendor() != Vendor::Nvidia {
@@ -195,7 +200,7 @@ pub(super) fn answer(log: &str, clang: &Path, variant: &Variant) -> Result<Answe
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::{OffloadKind, text};
+    use crate::base::text;
 
     #[test]
     fn an_option_reaches_its_program_with_its_value() {
@@ -208,5 +213,13 @@ mod tests {
         assert_eq!(shown(&words.compiler), "-O -O1 -B tools --sysroot root");
         assert_eq!(shown(&words.linker), "-u foo --defsym a=b -e main -lm -z defs lib.a");
         assert_eq!(shown(&words.ptxas), "-v");
+    }
+
+    #[test]
+    fn nvccs_options_reach_only_cudas_links() {
+        let driver = DriverOptions { nvlink: vec!["--dlto".into()], ..DriverOptions::default() };
+        let words = |kind| SortedOptions::of(&Variant::new(kind, Target::from_arch("sm_80").unwrap()), &driver).linker;
+        assert_eq!(words(OffloadKind::Cuda), ["--dlto"]);
+        assert!(words(OffloadKind::OpenMp).is_empty());
     }
 }

@@ -78,7 +78,8 @@ pub(super) fn dlink_description() -> clap::Command {
 /// `fatlink dlink NVCC-ARGS`.
 pub(super) fn dlink(args: &[OsString]) -> Result<()> {
     let mut reader = Reader::new()?;
-    let words = reader.take_own_options(args)?.expanded;
+    let is_carrier = |word: &OsString| word == "-Xlinker" || word == "-Xcompiler";
+    let words = reader.without_own_options(&Words::expand(args, Flavor::Gnu)?.expanded, is_carrier)?;
     reader.let_line_choose_targets();
     let options = &reader.options;
     let shows_commands =
@@ -178,16 +179,26 @@ impl Reader {
     fn take_own_options(&mut self, args: &[OsString]) -> Result<Words> {
         let flavor = self.options.flavor_of(args);
         let Words { expanded: words, given } = Words::expand(args, flavor)?;
+        let line = self.without_own_options(&words, |word| flavor.takes_value(word))?;
+        Ok(Words { given: given.filter(|_| line.len() == words.len()), expanded: line })
+    }
+
+    /// The word after one that `takes_value` is never fatlink's.
+    fn without_own_options(
+        &mut self,
+        words: &[OsString],
+        takes_value: impl Fn(&OsString) -> bool,
+    ) -> Result<Vec<OsString>> {
         let mut line: Vec<OsString> = Vec::with_capacity(words.len());
-        let mut rest = words.as_slice();
+        let mut rest = words;
         while let Some(word) = rest.first() {
             let mut taken = settings::take(&mut self.options, rest, Place::LinkerLine)?;
             if taken == 0 {
-                taken = if flavor.takes_value(word) { rest.len().min(2) } else { 1 };
+                taken = if takes_value(word) { rest.len().min(2) } else { 1 };
                 line.extend_from_slice(&rest[..taken]);
             }
             rest = &rest[taken..];
         }
-        Ok(Words { given: given.filter(|_| line.len() == words.len()), expanded: line })
+        Ok(line)
     }
 }

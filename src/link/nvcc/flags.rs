@@ -123,8 +123,23 @@ fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
         words.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
         words.extend(line.passed_on("ptxas-options").into_iter().flat_map(|word| ["-Xptxas".into(), word]));
     }
-    words.extend(line.passed_on("nvlink-options"));
+    words.extend(line.passed_on("nvlink-options").into_iter().flat_map(unambiguous));
     words
+}
+
+/// A word for nvlink, in a spelling that the table of linker options does not take for `-l` or `-u` with a value, and
+/// with the value of `-Xptxas` apart.
+fn unambiguous(word: OsString) -> Vec<OsString> {
+    let Some(text) = word.to_str() else { return vec![word] };
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    let name = match name {
+        "-lto" | "-link-time-opt" => "--dlto",
+        "-use-host-info" => "--use-host-info",
+        "-uidx" => "--uidx-file",
+        "-Xptxas" | "--Xptxas" => "-Xptxas",
+        _ => return vec![word],
+    };
+    [name].into_iter().chain(value).map(OsString::from).collect()
 }
 
 /// fatbinary compresses a cubin if it is to compress all, if its mode is `size`, or if the cubin has debug data.

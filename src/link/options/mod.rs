@@ -11,11 +11,8 @@ use std::{
 
 use super::{driver::Clang, nvcc::NvccFlags, targets::choice::Choice};
 use crate::{
-    backend::{
-        driver::{DriverOptions, Scoped},
-        toolchain::Hints,
-    },
-    base::{Observer, OffloadKind, Result, sys::process::Scratch, target::NVIDIA_TRIPLE},
+    backend::{driver::DriverOptions, toolchain::Hints},
+    base::{Observer, OffloadKind, Result, sys::process::Scratch},
     hostlink::line::{Flavor, LinkLine},
     jobs::{
         cache,
@@ -123,10 +120,8 @@ impl Options {
     }
 
     pub(super) fn driver_options(&self) -> DriverOptions {
-        let mut options = self.wrapper.as_ref().map(|wrapper| wrapper.device.clone()).unwrap_or_default();
-        let for_nvidia = |word: &OsString| Scoped { triple: Some(NVIDIA_TRIPLE.to_owned()), word: word.clone() };
-        options.linker.extend(self.nvcc.for_nvlink.iter().map(for_nvidia));
-        options
+        let of_wrapper = self.wrapper.as_ref().map(|wrapper| wrapper.device.clone()).unwrap_or_default();
+        DriverOptions { nvlink: self.nvcc.for_nvlink.clone(), ..of_wrapper }
     }
 
     pub(super) fn hints(&self, line: &LinkLine) -> Hints {

@@ -4,7 +4,7 @@
 //! names. An object with finished device code of its own does only the first, and the output of a `-r` link has a
 //! suffix on its bounds.
 
-use super::{WRAP_MARK, runtime_functions};
+use super::{PROGRAM_TABLE, WRAP_MARK, runtime_functions};
 use crate::{
     base::{OffloadKind, Result},
     format::host::{read, write::MACHO_ENTRIES_START},
@@ -18,6 +18,12 @@ pub(crate) fn already_registered(object: &[u8]) -> Result<Vec<OffloadKind>> {
 /// The kinds for which this object, from `fatlink wrap`, registers images and all the link's entries.
 pub(crate) fn wrapped_kinds(object: &[u8]) -> Result<Vec<OffloadKind>> {
     registered_kinds(object, true)
+}
+
+/// Whether fatlink has written this registration object, as `fatlink dlink` does.
+pub(crate) fn is_ours(object: &[u8]) -> bool {
+    let mut has_tables = false;
+    read::each_c_symbol(object, |name, _| has_tables |= name == PROGRAM_TABLE.as_bytes()).is_ok() && has_tables
 }
 
 fn registered_kinds(object: &[u8], by_wrap: bool) -> Result<Vec<OffloadKind>> {

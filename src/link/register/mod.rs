@@ -13,7 +13,7 @@ mod portable;
 mod reach;
 
 pub(crate) use self::{
-    existing::{already_registered, wrapped_kinds},
+    existing::{already_registered, is_ours, wrapped_kinds},
     linker::{linker_arguments, with_entries_in_data},
     portable::compile_job,
 };
@@ -67,6 +67,8 @@ pub(crate) struct Request<'a> {
     pub(crate) registrations: Vec<Registration<'a>>,
 }
 
+/// The local symbol of the table from which the constructor starts.
+const PROGRAM_TABLE: &str = "fatlink_program";
 /// A local symbol of the objects that `fatlink wrap` writes.
 const WRAP_MARK: &str = "fatlink_wrapped";
 
@@ -83,7 +85,7 @@ pub(crate) fn plan<'a>(request: &Request<'a>) -> Result<ObjectPlan<'a>> {
             .help("put the objects in a static library, which keeps their device code for the final link"));
     }
     let mut tables = Tables { machine, placement: reach::placement(request), plan: ObjectPlan::default() };
-    let mut program = vec![tables.label("fatlink_program")];
+    let mut program = vec![tables.label(PROGRAM_TABLE)];
     if request.purpose == Purpose::Wrap {
         program.push(tables.label(WRAP_MARK));
     }

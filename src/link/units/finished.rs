@@ -104,7 +104,9 @@ fn tools_of_this_link(options: &Options, units: &[Unit<'_>], finished: &[Finishe
     for finished in
         finished.iter().filter(|finished| finished.object.origin.member().is_none() && finished.wraps.is_empty())
     {
-        if let Some(unit) = nvcc::first_linked_by(&finished.symbols, units) {
+        if let Some(unit) = nvcc::first_linked_by(&finished.symbols, units)
+            && !register::is_ours(finished.object.bytes)
+        {
             found.add(Tool::of_device_link(&finished.object.origin), Some(&unit.origin));
         }
         if finished.is_old_drivers_bundle() && prelinked::may_follow_old_hip_driver(options) {

@@ -32,7 +32,7 @@ impl Tool {
     fn cure(self) -> &'static str {
         match self {
             Self::Nvcc => {
-                "leave out nvcc -dlink and its object, and link with g++ -B DIR and -lcudart, or with nvcc -nodlink -Xcompiler -BDIR"
+                "leave out nvcc -dlink and its object, and link with g++ -B DIR and -lcudart, or with nvcc -nodlink -Xcompiler -BDIR; or replace it with fatlink dlink"
             }
             Self::Cmake => "configure with -DCMAKE_PROJECT_INCLUDE=DIR/fatlink.cmake",
             Self::LlvmWrapper => "give clang -B DIR, which puts fatlink in that wrapper's place",

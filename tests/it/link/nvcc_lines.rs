@@ -73,7 +73,7 @@ fn options_of(project: &Project, toolkit: &str) -> BTreeMap<String, String> {
             _ if !takes_value => "",
             "maxrregcount" => "24",
             "ptxas-options" => "-O1",
-            "nvlink-options" => "-maxrregcount=24",
+            "nvlink-options" => "-lto,-use-host-info,-Xptxas=-O1",
             "Werror" => "all-warnings",
             "compress-mode" => "size",
             "cudadevrt" => "none",
@@ -192,14 +192,15 @@ fn the_object_of_dlink_serves_in_an_archive_beside_other_images() {
     assert_eq!(project.sh("./app | sort"), project.sh("./theirs | sort"));
     assert_eq!(project.launches(), "_Z1kPi in sm_80; k_b in sm_80; k_d in sm_80");
 
-    let again = project.ok(&format!("{DLINK} --fatlink-verbose a.o libf.a -o again.o; cmp first.o again.o"));
+    let again = project.ok(&format!("{DLINK} -O 2 --fatlink-verbose a.o libf.a -o again.o; cmp first.o again.o"));
     assert_mentions(&again.stderr, &["cache hit"]);
     let visibility = |options: &str| {
         project.sh(&format!("{DLINK} {options} b.o; readelf -sW a_dlink.o | grep __cudaRegisterLinkedBinary"))
     };
     assert_mentions(&visibility(""), &["DEFAULT"]);
     assert_mentions(&visibility("--compiler-options '-fPIC -fvisibility=hidden'"), &["HIDDEN"]);
-    project.sh(&format!("{DLINK} main.o -o empty.o; FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS main.o b.o a_dlink.o empty.o d.o libfirst.a recorder.o -o both"));
+    project.sh(&format!("{DLINK} main.o -o empty.o
+ FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -Wl,--if-prelinked=error main.o b.o a_dlink.o empty.o d.o libfirst.a recorder.o -o both"));
 
     for (words, message) in [
         ("a.o", "f(int)"),
