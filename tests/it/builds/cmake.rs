@@ -260,7 +260,8 @@ fn a_project_that_cannot_be_switched_is_told_why() {
 fn every_directory_is_reached_and_its_imported_targets_are_seen() {
     let project = Project::with_shims();
     project.write("src/main.c", "int main(void) { return 0; }\n");
-    write_lists(&project, "src", "project(p C)\nsubdirs(empty late)\nadd_subdirectory(early)");
+    write_lists(&project, "src", "project(p C)\nsubdirs(empty late)\ninclude(add.cmake)");
+    project.write("src/add.cmake", "function(add)\nadd_subdirectory(early)\nendfunction()\nadd()");
     write_lists(&project, "src/late", "add_executable(late ../main.c)\nsubdirs(later)");
     write_lists(
         &project,
