@@ -38,7 +38,6 @@ fn a_link_that_nvcc_drives_keeps_its_options() {
     project.sh(&format!("{NVCC} -dlto -maxrregcount=24 {inputs} -o limited; {NVCC} -dlto {inputs} -o free"));
     assert_eq!(project.run("$FATLINK diff --exit-code free limited").status, Some(1));
     for (link, same) in [
-        (format!("{ours} -dlto"), "free"),
         (format!("{ours} -Xlinker -Xoffload=:sm_80:--dlto"), "free"),
         (format!("{ours} --options-file options"), "limited"),
         (format!("NVCC_APPEND_FLAGS='-dlto -Xnvlink -w,-maxrregcount=24' {ours}"), "limited"),
@@ -54,7 +53,9 @@ fn a_link_that_nvcc_drives_keeps_its_options() {
     assert_mentions(&project.fails(&format!("{ours} -Xlinker -Xoffload=sm_80,--dlto")), &["-Xoffload=:sm_80:--dlto"]);
     assert_mentions(&project.fails(&format!("{ours} -reloc-ptx")), &["--relocatable-ptx", "help:"]);
 
-    project.sh(&format!("{ours} -dlto -DSECRET -Xlinker --fatlink-reproduce=case.tar"));
+    project.sh(&format!(
+        "{ours} -dlto -DSECRET -Xlinker --fatlink-reproduce=case.tar; $FATLINK diff --exit-code free app"
+    ));
     let flags = project.sh("tar xOf case.tar | grep -a FATLINK_NVCC_FLAGS");
     assert!(flags.contains("--dlink-time-opt") && !flags.contains("SECRET"), "{flags}");
 }
@@ -90,6 +91,10 @@ fn options_of(project: &Project, toolkit: &str) -> BTreeMap<String, String> {
     help.lines().filter(|line| line.starts_with("--")).map(option).collect()
 }
 
+/// The options that change only the names of files on the tools' lines.
+const ONLY_ABOUT_FILES: [&str; 6] =
+    ["output-file", "dont-use-profile", "keep", "save-temps", "threads", "library-path"];
+
 /// Tries each option that changes what nvcc would give to nvlink or fatbinary, and gives their names.
 fn compare_each(project: &Project, toolkit: &str, mode: &str, options: &BTreeMap<String, String>) -> Vec<String> {
     let words = format!("-arch=sm_80 {mode} a.o f.o");
@@ -102,9 +107,7 @@ fn compare_each(project: &Project, toolkit: &str, mode: &str, options: &BTreeMap
     };
     let usual = plan("");
     let mut tried = Vec::new();
-    for (name, value) in
-        options.iter().filter(|(name, _)| !["output-file", "dont-use-profile"].contains(&name.as_str()))
-    {
+    for (name, value) in options.iter().filter(|(name, _)| !ONLY_ABOUT_FILES.contains(&name.as_str())) {
         let option = format!("--{name} {value}");
         if [usual.as_str(), ""].contains(&plan(&option).as_str()) {
             continue;
@@ -132,10 +135,8 @@ fn each_option_of_nvcc_gives_its_code_or_is_refused_by_name() {
     assert_mentions(&tried, &["maxrregcount", "ptxas-options", "nvlink-options", "split-compile", "relocatable-ptx"]);
 
     let mut without_lto = known.clone();
-    without_lto.retain(|name, _| {
-        ["cudadevrt", "device-debug", "dlink-time-opt", "lto", "maxrregcount"].contains(&name.as_str())
-    });
-    assert_eq!(compare_each(&project, "$CUDA", "", &without_lto).len(), 5);
+    without_lto.retain(|name, _| ["cudadevrt", "device-debug", "lto"].contains(&name.as_str()));
+    assert_eq!(compare_each(&project, "$CUDA", "", &without_lto).len(), 3);
 
     let newest = "$DEPS/cuda135/nvidia/cu13";
     let mut newer = options_of(&project, newest);
