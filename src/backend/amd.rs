@@ -24,9 +24,6 @@ const IMPORT_ALL: [&str; 3] = [
     "-plugin-opt=-avail-extern-gv-in-addrspace-to-local=3",
 ];
 
-/// LLVM's option for the bytes of stack that a function needs which it cannot see.
-pub(super) const CALL_STACK: &str = "amdgpu-assume-external-call-stack-size";
-
 pub(super) struct Amd;
 
 impl Backend for Amd {
@@ -76,15 +73,6 @@ impl Backend for Amd {
             return Ok(IMPORT_ALL.to_vec());
         }
         thin.merge(arena).map(|()| Vec::new())
-    }
-
-    fn obstacle_to_pointers(&self, setup: &Setup<'_>, options: &[OsString]) -> Option<String> {
-        if let Some(option) = options.iter().find(|option| option.to_string_lossy().contains(CALL_STACK)) {
-            return Some(format!("its linker is given {}", option.display()));
-        }
-        let major = setup.llvm().ok()?.major;
-        (!Release::of(Some(major)).reports_resources)
-            .then(|| format!("LLVM {major} does not report a function's registers"))
     }
 
     fn linker(&self, request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {

@@ -1,7 +1,7 @@
 //! An ELF linker, which does the LTO as well. AMD GPUs and the CPU device both use one.
 
 use super::{
-    Answer, Linker, Named, OUTPUT, Recipe, Request, command::absolute_program, device_line::DeviceLine,
+    Answer, Linker, Named, OUTPUT, PartWork, Recipe, Request, command::absolute_program, device_line::DeviceLine,
     toolchain::host_linker,
 };
 use crate::{
@@ -45,10 +45,8 @@ impl Linker for ElfLinker {
         self.step(recipe, inputs, last)
     }
 
-    /// lld stops after LTO when it is asked for nothing but ThinLTO's index, and the link that would follow must not
-    /// happen: a part leaves symbols undefined.
-    fn compile(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>> {
-        self.step(recipe, inputs, &["--lto-partitions=1", "--thinlto-index-only", &format!("--lto-obj-path={OUTPUT}")])
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>> {
+        self.step(recipe, inputs, &Vec::from_iter(work.lld_options().iter().map(String::as_str)))
     }
 
     fn part_format(&self) -> Result<ImageFormat, String> {

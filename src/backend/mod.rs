@@ -14,6 +14,7 @@ pub(crate) mod driver;
 mod elf;
 mod level;
 mod nvidia;
+mod part;
 mod recipe;
 mod thin;
 pub(crate) mod toolchain;
@@ -29,6 +30,7 @@ pub(crate) use self::{
     command::{Command, commands},
     cpu::{HostLibraries, Needs},
     level::Level,
+    part::{LtoTraits, PartWork},
     recipe::{Input, Recipe},
     variant::Variant,
 };
@@ -115,11 +117,6 @@ trait Backend {
         Ok(Vec::new())
     }
 
-    /// Why, with these linker options, no function can be compiled apart from a kernel that calls it through a pointer.
-    fn obstacle_to_pointers(&self, _setup: &Setup<'_>, _options: &[OsString]) -> Option<String> {
-        None
-    }
-
     /// Where the vendor keeps device libraries.
     fn library_dirs(&self, _request: &Request<'_>) -> Vec<PathBuf> {
         Vec::new()
@@ -133,10 +130,10 @@ trait Linker: Sync {
     /// From the inputs to the finished image. This also joins the parts of an incremental link.
     fn link(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>>;
 
-    /// From one part's bitcode to one object.
-    fn compile(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>>;
+    /// From some bitcode to the outputs of one job of an incremental link. The recipe has the work's options for LTO.
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>>;
 
-    /// The format of those objects, or why there can be none.
+    /// The format of the parts' objects, or why there can be none.
     fn part_format(&self) -> Result<ImageFormat, String>;
 
     /// The files that the tools find by themselves, besides those that options name.

@@ -1,12 +1,16 @@
-//! One device link as jobs: whole, or as LTO of each part to an object and one link that joins those.
+//! One device link as jobs: whole, or as the jobs of an incremental link and one link that joins their objects.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
 use super::{
-    Command, Level, Linker, LinkerOption, OUTPUT, Setup, Variant, amd::CALL_STACK, cpu::Arguments, level, variables,
+    Command, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Setup, Variant,
+    cpu::Arguments,
+    level,
+    part::{self, INTERNALISE},
+    variables,
 };
 use crate::{
-    base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, text},
+    base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, llvm, text},
     format::{
         container::{self, Container},
         host::read,
@@ -14,9 +18,6 @@ use crate::{
     hostlink::line::options::{self, Dialect, Opt},
     jobs::job::{Arg, Footprint, Job, JobInput, Step},
 };
-
-/// HIP's old driver always passes this. A part's functions are private already, and its variables must not become so.
-const INTERNALISE: &str = "-plugin-opt=-amdgpu-internalize-symbols";
 
 /// One file of device code.
 #[derive(Clone, Copy)]
@@ -49,8 +50,7 @@ pub(crate) struct Recipe<'c> {
     pub(crate) level: Option<Level>,
     /// No option for the device has set the level.
     pub(super) inherits_level: bool,
-    /// What in the tools or their options rules out a cut at function pointers.
-    pub(crate) obstacle_to_pointers: Option<String>,
+    pub(crate) lto: LtoTraits,
     /// One of the user's objects or static libraries that are linked besides the device code.
     machine_code: Option<PathBuf>,
 }
@@ -70,7 +70,7 @@ impl<'c> Recipe<'c> {
             footprint: command.line.files.clone().footprint(),
             level: None,
             inherits_level: false,
-            obstacle_to_pointers: None,
+            lto: LtoTraits::default(),
             machine_code: archive.or_else(|| command.machine_code.clone()),
         };
         if let Footprint::Known(named) = &recipe.footprint {
@@ -91,7 +91,6 @@ impl<'c> Recipe<'c> {
     ) -> Result<()> {
         let backend = super::of(&self.variant.target)?;
         let given: Vec<OsString> = self.options().collect();
-        self.obstacle_to_pointers = backend.obstacle_to_pointers(setup, &given);
         let mut added: Vec<String> = backend.adapt(inputs, setup, arena)?.into_iter().map(str::to_owned).collect();
         // Machine code and nvcc's PTX have their level from their compilation.
         if inputs.iter().any(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
@@ -110,6 +109,11 @@ impl<'c> Recipe<'c> {
         }
         self.after
             .extend(added.into_iter().filter(|word| !given.contains(&word.into())).map(|word| vec![Arg::word(word)]));
+        if let Some(level) = self.level {
+            let llvm_major = setup.llvm.iter().map(|llvm| llvm.major).next();
+            let options: Vec<OsString> = self.options().collect();
+            self.lto = LtoTraits::of(&options, level.number, self.variant.target.vendor(), llvm_major);
+        }
         Ok(())
     }
 
@@ -135,6 +139,9 @@ impl<'c> Recipe<'c> {
         if let Err(obstacle) = self.linker.part_format() {
             return Some(obstacle);
         }
+        if let Some(major) = self.lto.llvm_major.filter(|&major| llvm::is_untested(major)) {
+            return Some(format!("its linker is from LLVM {major}, which is newer than those tested"));
+        }
         // It may call into the bitcode. The C runtime's own files do not.
         if let Some(file) = &self.machine_code {
             return Some(format!("its linker is given {}", file.display()));
@@ -145,11 +152,26 @@ impl<'c> Recipe<'c> {
         Some(format!("its linker is given {}", text::shell_line(option.words)))
     }
 
-    /// The job that compiles one part's bitcode. An AMD kernel sets `call_stack` bytes aside for a call to another part.
-    pub(crate) fn part<'a>(&self, label: String, inputs: &[Input<'_, 'a>], call_stack: Option<u64>) -> Result<Job<'a>> {
-        let (mut recipe, named) = (self.without_libraries(), numbered("unit", inputs, None));
-        recipe.after.extend(call_stack.map(|bytes| vec![Arg::word(format!("-plugin-opt=-{CALL_STACK}={bytes}"))]));
-        Ok(recipe.job(label, inputs, self.linker.compile(&recipe, &named)?, named))
+    /// One job of an incremental link. `inputs` is its own bitcode, and `all` that of the whole link.
+    pub(crate) fn part<'a>(
+        &self,
+        label: String,
+        inputs: &[Input<'_, 'a>],
+        all: &[Input<'_, '_>],
+        work: PartWork,
+    ) -> Result<Job<'a>> {
+        let mut recipe = self.without_libraries();
+        recipe.after.extend(work.lto_options(&self.lto).into_iter().map(|option| vec![Arg::word(option)]));
+        // A whole link has the target features of all its inputs.
+        let features = text::join(BTreeSet::from_iter(all.iter().filter_map(|input| input.features)), ",");
+        let mut named = numbered("unit", inputs, None);
+        named.iter_mut().for_each(|input| input.features = Some(features.as_str()).filter(|it| !it.is_empty()));
+
+        let mut steps = self.linker.part(&recipe, &named, work)?;
+        if work == PartWork::GenerateAndListRegisters {
+            steps.iter_mut().for_each(|step| step.listing = Some(part::register_line));
+        }
+        Ok(Job { outputs: work.outputs(), ..recipe.job(label, inputs, steps, named) })
     }
 
     /// The job that links the parts' objects into the variant's image.
@@ -175,7 +197,7 @@ impl<'c> Recipe<'c> {
     fn without_libraries(&self) -> Self {
         let mut recipe = self.clone();
         for options in [&mut recipe.before, &mut recipe.after] {
-            options.retain(|option| !names_a_library(option) && option[0] != Arg::word(INTERNALISE));
+            options.retain(|option| !names_a_library(option));
         }
         if let Footprint::Known(files) = &mut recipe.footprint {
             let args: Vec<&Arg> =

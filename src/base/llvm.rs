@@ -42,6 +42,8 @@ pub(crate) struct Release {
     pub(crate) follows_pointers_to_shared_memory: bool,
     /// It keeps the registers and stack of each AMD function in symbols that assembly can refer to.
     pub(crate) reports_resources: bool,
+    /// Its LTO can be told to write the order of each value's uses into the bitcode that it emits.
+    pub(crate) writes_use_lists: bool,
     /// Debian's package with libomptarget is `NAME-MAJOR-dev`.
     pub(crate) omptarget_package: &'static str,
 }
@@ -63,6 +65,7 @@ const LLVM_19: Release = Release {
     thin_lto_imports_shared_memory: false,
     follows_pointers_to_shared_memory: false,
     reports_resources: false,
+    writes_use_lists: false,
     omptarget_package: "libomp",
 };
 const LLVM_20: Release = Release {
@@ -87,14 +90,24 @@ const LLVM_21: Release = Release {
     coff_section_names_first: true,
     ..LLVM_20
 };
-const LLVM_22: Release =
-    Release { major: 22, writes_compressed_bundle: 3, thin_lto_imports_shared_memory: true, ..LLVM_21 };
+const LLVM_22: Release = Release {
+    major: 22,
+    writes_compressed_bundle: 3,
+    thin_lto_imports_shared_memory: true,
+    writes_use_lists: true,
+    ..LLVM_21
+};
 const LLVM_23: Release = Release { major: 23, reads_offload_binary: 2, ..LLVM_22 };
 
 /// The oldest first.
 pub(crate) static RELEASES: [Release; 5] = [LLVM_19, LLVM_20, LLVM_21, LLVM_22, LLVM_23];
 /// The release that messages tell users to install, when nothing speaks for another.
 pub(crate) const RECOMMENDED: u32 = LLVM_22.major;
+
+/// Whether the release is newer than all that fatlink has been tested with.
+pub(crate) fn is_untested(major: u32) -> bool {
+    RELEASES.iter().all(|release| release.major < major)
+}
 
 impl Release {
     /// The known release that is closest to `major`; by default the latest.

@@ -6,6 +6,7 @@ pub(crate) mod container;
 pub(crate) mod host;
 pub(crate) mod images;
 pub(crate) mod package;
+pub(crate) mod part_object;
 pub(crate) mod payload;
 
 use crate::base::Error;

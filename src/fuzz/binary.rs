@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 
 use super::{as_file, attempt};
 use crate::{
-    base::{Arena, Origin, Target, Vendor},
+    base::{Arena, Origin, Target},
     format::{
         bitcode,
         compress::Codec,
@@ -20,7 +20,7 @@ use crate::{
         payload,
     },
     hostlink::line::msvc,
-    incremental::{Cut, Input},
+    incremental,
     link::{
         register,
         units::{self, unit::Source},
@@ -58,12 +58,9 @@ pub(super) fn bitcode(input: &[u8]) {
 
     let origin = Origin::file("input");
     let files = attempt(bitcode::split(input)).into_iter().flatten();
-    let inputs: Vec<_> = files.map(|(_, bytes)| Input { origin: &origin, bytes }).collect();
-    for vendor in [Vendor::Amd, Vendor::Nvidia] {
-        if let Ok(mut cut) = Cut::of(&inputs, vendor, None, Default::default(), &arena) {
-            let objects = vec![&[][..]; cut.pending().count()];
-            black_box(cut.accept(&objects, &arena).is_ok());
-        }
+    let inputs: Vec<_> = files.map(|(_, bytes)| (&origin, bytes)).collect();
+    for arch in ["gfx942", "sm_80"] {
+        incremental::cut_without_tools(&inputs, Target::from_arch(arch).expect("a known GPU"), &arena);
     }
 }
 

@@ -6,13 +6,20 @@ use crate::format::bitcode::{Global, Graph, Kind};
 
 /// The first call of every OpenMP kernel on a GPU. The module that defines it is the device runtime.
 pub(super) const OPENMP_START: &[u8] = b"__kmpc_target_init";
+/// The module flag of code for an OpenMP device.
+pub(super) const OPENMP_DEVICE_FLAG: &[u8] = b"openmp-device";
+/// A kept array in which clang lists the other files' kernels and variables that the host uses. It makes a linker load
+/// them from a library, and nothing reads it.
+pub(super) const USED_BY_HOST: &[u8] = b"__clang_gpu_used_external";
+/// The variable into which LLVM gathers the shared memory that has one address in all kernels of an AMD GPU.
+pub(super) const MODULE_SHARED_MEMORY: &[u8] = b"llvm.amdgcn.module.lds";
 
 fn starts_with_any(name: &[u8], prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-/// The bounds of a section, type tests for whole-program devirtualisation, and AMD's buffered `printf`, whose format
-/// strings must be listed in one note.
+/// Whether the name is that of a section's bound, of a type test for whole-program devirtualisation, or of AMD's buffered
+/// `printf`, whose format strings must be listed in one note.
 pub(super) fn needs_whole_image(name: &[u8]) -> bool {
     starts_with_any(name, &["__start_", "__stop_", "llvm.type.", "llvm.public.type.", "__printf_alloc"])
 }
@@ -22,9 +29,6 @@ pub(super) fn obstacle(graph: &Graph<'_>) -> Option<String> {
     // Instrumented code keeps tables about the whole image in the first three, and the loader runs what is in the rest.
     const SECTIONS: &[&str] =
         &["__llvm_", "asan_", "__sancov", ".init_array", ".fini_array", ".ctors", ".dtors", ".preinit_array"];
-    // Each defines something that every copy of its function would define again.
-    const DIRECTIVES: &[&str] =
-        &[".section", ".pushsection", ".data", ".bss", ".comm", ".lcomm", ".global", ".globl", ".weak", ".shared"];
 
     if !graph.module.assembly.trim_ascii().is_empty() {
         return Some("it has assembly outside any function".to_owned());
@@ -32,38 +36,63 @@ pub(super) fn obstacle(graph: &Graph<'_>) -> Option<String> {
     if let Some(name) = graph.module.sections.iter().find(|name| starts_with_any(name, SECTIONS)) {
         return Some(format!("it uses the section {}", name.to_str_lossy().escape_debug()));
     }
+    obstacle_in_assembly(graph)
+}
+
+fn obstacle_in_assembly(graph: &Graph<'_>) -> Option<String> {
+    // Each of these defines something that another function may use, or that every copy would define again.
+    const DIRECTIVES: &[&str] = &[
+        ".section",
+        ".pushsection",
+        ".data",
+        ".bss",
+        ".comm",
+        ".lcomm",
+        ".global",
+        ".globl",
+        ".weak",
+        ".shared",
+        ".macro",
+        ".set",
+        ".equ",
+    ];
+
     let statements = graph.inline_assembly.iter().flat_map(|text| text.split(|byte| b"\n;{}:".contains(byte)));
-    let mut first_words =
-        statements.filter_map(|statement| str::from_utf8(statement.fields_with(char::is_whitespace).next()?).ok());
-    first_words.find(|word| DIRECTIVES.contains(word)).map(|word| format!("it has inline assembly with {word}"))
+    let first_words = statements.filter_map(|statement| statement.fields_with(char::is_whitespace).next());
+    if let Some(directive) = first_words.filter_map(|word| word.to_str().ok()).find(|word| DIRECTIVES.contains(word)) {
+        return Some(format!("it has inline assembly with {directive}"));
+    }
+    // Only a static that is marked `used` keeps its name, so no other can be meant.
+    let kept = graph.referred_to_by(|global| global.is_keep_list()).map(|index| &graph.module.globals[index]);
+    let ends_name = |c: char| !c.is_alphanumeric() && !"_.".contains(c);
+    let mentions = |text: &Vec<u8>, name: &[u8]| text.fields_with(ends_name).any(|word| word == name);
+    let mut statics = kept.filter(|global| global.linkage.is_local());
+    let named = statics.find(|global| graph.inline_assembly.iter().any(|text| mentions(text, global.name)))?;
+    Some(format!("it has inline assembly that names the static {}", super::shown(named.name)))
+}
+
+/// Whether the module flag with this key concerns only debug data.
+pub(super) fn is_debug_flag(key: &[u8]) -> bool {
+    matches!(key, b"Dwarf Version" | b"Debug Info Version" | b"debug-info-assignment-tracking")
 }
 
 pub(super) fn is_constructor_list(global: &Global<'_>) -> bool {
     matches!(global.name, b"llvm.global_ctors" | b"llvm.global_dtors")
 }
 
-/// On the CPU device, and in older bitcode for NVIDIA, a kernel has no calling convention of its own.
+/// On the CPU device, and in older bitcode for NVIDIA, an OpenMP kernel has no calling convention of its own.
 pub(super) fn is_target_region(global: &Global<'_>) -> bool {
     global.kind == Kind::Function && !global.linkage.is_local() && global.name.starts_with(b"__omp_offloading_")
 }
 
-/// A parallel region, task or reduction that clang has made into a function. The program cannot name it. Its address
-/// goes to the OpenMP runtime alone, which is done with it when the kernel ends.
-pub(super) fn is_openmp_callback(global: &Global<'_>) -> bool {
-    // For GPUs clang builds these names without the dot that no identifier can have.
-    let stem = global.name.split_str(".").next().unwrap_or_default();
-    let is_outlined =
-        ["_omp_outlined", "_omp_outlined_wrapper", "_omp_outlined_debug__"].iter().any(|end| stem.ends_with_str(end));
-    let is_marked = [".omp", "_omp$reduction"].iter().any(|mark| global.name.contains_str(mark));
-    global.linkage.is_local() && (is_outlined || is_marked || stem.starts_with(b"_omp_reduction_"))
-}
-
-/// The lock of a critical section or a reduction, which every unit that uses it defines.
+/// Whether it is the lock of a critical section or a reduction, which every unit that uses it defines.
 pub(super) fn is_openmp_lock(global: &Global<'_>) -> bool {
     global.name.contains_str("gomp_critical_user_")
 }
 
-/// The optimiser may add calls to these functions of the OpenMP runtime.
-pub(super) fn is_openmp_entry(global: &Global<'_>) -> bool {
-    global.kind == Kind::Function && starts_with_any(global.name, &["__kmpc_", "omp_get_"])
+/// The name that the source gave a function, without what LLVM appends to tell namesakes and copies apart.
+pub(super) fn source_name(symbol: &[u8]) -> &[u8] {
+    // In PTX, `_$_` stands for a dot. A name that the compiler made up may start with one.
+    let dot = symbol.iter().skip(1).position(|&byte| byte == b'.').map(|place| place + 1);
+    &symbol[..dot.into_iter().chain(symbol.find("_$_")).min().unwrap_or(symbol.len())]
 }

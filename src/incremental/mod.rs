@@ -1,220 +1,313 @@
-//! Cuts one target's bitcode into parts that go through LTO separately. docs/incremental.md gives the rules.
+//! Links one target's bitcode in jobs that are cached apart, to the code that a whole link gives.
 //!
-//! A part holds all code that it calls directly. The optimiser then sees as much as in the whole program, and a GPU's
-//! registers, stack and shared memory can be counted. Only variables, kernels and the addresses of functions are
-//! referred to across parts, and each of those exists once.
+//! docs/incremental.md gives the contract. There are two cuts. The first, [`groups`], comes before optimisation and
+//! parts only what is independent. A small group is compiled by its job. A large one is only optimised, and the second
+//! cut, [`parts`], divides its code generation. One cheap link joins the objects.
 //!
-//! [`program`] resolves the names in the units' graphs. [`live`] finds the pieces that exist once and what each needs,
-//! [`pointers`] and [`group`] which must stay together, [`batch`] which had better, and [`data`] where those without
-//! code go. [`slice`] decides what a [`part`] takes of each module. [`names`] and [`regions`] keep an edit from changing
-//! other parts' names. [`resources`] and [`shared_memory`] provide for an AMD kernel's indirect calls.
+//! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write the
+//! bitcode. [`names`] and [`regions`] keep an edit from changing other jobs' names. [`join`] prepares the objects.
 
 mod batch;
 mod conventions;
-mod data;
-mod group;
-mod live;
+mod groups;
+mod join;
 mod names;
-mod part;
-mod pointers;
+mod order;
+mod parts;
 mod program;
+mod refusal;
 mod regions;
-mod resources;
-mod shared_memory;
-mod slice;
+mod sets;
+mod slices;
+mod task;
 #[cfg(test)]
 mod tests;
+mod title;
 
-use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-pub(crate) use self::part::Part;
 use self::{
-    batch::Batcher,
-    group::Group,
-    live::{Piece, Pieces},
+    groups::{Cautions, Group, GroupResult, GroupSlicer, Groups},
     names::Names,
-    pointers::Role,
-    program::{Import, Program},
-    resources::{Function, Kernel, Needs},
-    shared_memory::Layout,
-    slice::{Slice, Slicer},
+    parts::{OptimisedModule, Parts, SourceFile},
+    program::{BitcodeUnit, Id, Program},
+    task::TaskResults,
+    title::{Title, TitleEntry},
 };
+pub(crate) use self::{join::JoinInputs, refusal::Refusal, task::PartTask};
 use crate::{
-    base::{Arena, Origin, Result, Vendor, text},
-    format::{bitcode::Kind, host::read},
+    backend::{LtoTraits, PartWork},
+    base::{Arena, Origin, Target, text},
+    format::bitcode::Kind,
     jobs::cache::Memo,
 };
 
-/// One unit's device code for the target. Its index among the inputs of a [`Cut`] tells it from the others.
-pub(crate) struct Input<'u, 'a> {
-    pub(crate) origin: &'u Origin,
-    pub(crate) bytes: &'a [u8],
+/// About this many instructions of bitcode take as long to compile as lld takes to start.
+pub(crate) const DEFAULT_PART_SIZE: usize = 800;
+
+pub(crate) struct CutSettings {
+    pub(crate) target: Target,
+    pub(crate) lto: LtoTraits,
+    /// The number of instructions that are worth a job.
+    pub(crate) part_size: usize,
+    /// In a dry run, every output is empty.
+    pub(crate) is_dry_run: bool,
 }
 
-pub(crate) struct Cut<'u, 'a> {
-    pub(crate) parts: Vec<Part<'u, 'a>>,
-    /// Bitcode for the join itself, with the index of its input: the strings that name OpenMP's regions.
-    pub(crate) late_modules: Vec<(usize, &'a [u8])>,
+/// What an incremental link needs next.
+pub(crate) enum NextStep<'u, 'a> {
+    /// These tasks, which do not depend on each other.
+    Run(Vec<PartTask<'u, 'a>>),
+    Join(JoinInputs<'u, 'a>),
+}
+
+/// One target's link, as it proceeds.
+pub(crate) struct IncrementalLink<'u, 'a> {
+    settings: CutSettings,
+    memo: Memo<'u>,
+    arena: &'a Arena,
     program: Program<'u, 'a>,
-    needs: Needs<'u, 'a>,
+    names: Names,
+    cautions: Cautions,
+    groups: Groups,
+    /// One for each group.
+    group_tasks: Vec<PartTask<'u, 'a>>,
+    /// The bitcode that is left for the join.
+    late_modules: Vec<(usize, &'a [u8])>,
+    /// The second cut, once the groups have been optimised and have passed their review.
+    parts: Option<Parts<'u, 'a>>,
+    results: TaskResults<'a>,
 }
 
-impl<'u, 'a> Cut<'u, 'a> {
-    /// `pointer_obstacle` is what in the tools rules out a cut at function pointers. An error says why the program must
-    /// be linked whole.
-    pub(crate) fn of(
-        inputs: &[Input<'u, 'a>],
-        vendor: Vendor,
-        pointer_obstacle: Option<String>,
-        memo: Memo<'_>,
+impl<'u, 'a> IncrementalLink<'u, 'a> {
+    /// `inputs` is the device code in link order. Tasks refer to it by its indexes.
+    pub(crate) fn new(
+        inputs: &[(&'u Origin, &'a [u8])],
+        settings: CutSettings,
+        memo: Memo<'u>,
         arena: &'a Arena,
-    ) -> Result<Self, String> {
-        let mut program = Program::read(inputs, vendor)?;
-        let (pieces, groups) = pointers::group(&mut program, pointer_obstacle);
-        let names = Names::of(&program);
-        let symbol = |id| names.symbol(&program, id);
-        let common = Layout::common(&program, &pieces, symbol);
-        let groups = combine(&program, &pieces, groups, &common);
-        let layouts: Vec<Layout> =
-            groups.iter().map(|group| common.of_part(&program, &pieces, group, symbol)).collect();
+    ) -> Result<Self, Refusal> {
+        let program = Program::read(inputs, settings.target.vendor())?;
+        let mut cautions = Cautions::default();
+        let names = Names::new(&program);
+        let groups = Groups::of(&program, &names, &settings, &mut cautions)?;
+        let mut link = Self {
+            memo: program.units.iter().fold(memo, |memo, unit| memo.about(unit.identity.as_bytes())),
+            names,
+            group_tasks: Vec::new(),
+            late_modules: Vec::new(),
+            parts: None,
+            results: TaskResults::default(),
+            settings,
+            arena,
+            program,
+            cautions,
+            groups,
+        };
+        link.make_group_tasks()?;
+        Ok(link)
+    }
 
-        let slicer = Slicer::new(&program, &pieces, &names, &groups);
-        let slices: Vec<_> =
-            groups.par_iter().zip(&layouts).map(|(group, layout)| slicer.slices(group, layout)).collect();
-        // Most parts need the same slice of a helper.
-        let mut seen = HashSet::default();
-        let distinct: Vec<&Slice> = slices.iter().flatten().filter(|&slice| seen.insert(slice)).collect();
-        let memo = program.units.iter().fold(memo, |memo, unit| memo.about(unit.identity.as_bytes()));
-        let written = memo.values(&distinct, |slice| slicer.key(slice), |slice| slicer.write(slice), arena);
-        let written: HashMap<&Slice, _> =
-            distinct.into_iter().zip(written.map_err(|error| error.to_string())?).collect();
+    /// Takes in the outputs of one task.
+    pub(crate) fn accept(&mut self, task: &PartTask<'u, 'a>, outputs: Vec<&'a [u8]>) {
+        self.results.insert(task.key, outputs);
+    }
 
-        let mut parts = Part::titled(&program, &pieces, &groups);
-        let must_count =
-            vendor == Vendor::Amd && groups.iter().any(|it| Role::of(it, &program, &pieces) == Role::Caller);
-        for (((part, slices), group), layout) in parts.iter_mut().zip(&slices).zip(&groups).zip(&layouts) {
-            part.modules = slices.iter().map(|slice| (slice.unit, written[slice])).collect();
-            let sources = slices.iter().map(|slice| program.units[slice.unit].origin);
-            part.helpers = sources.filter(|origin| !part.units.contains(origin)).collect();
-            if must_count && part.has_code {
-                let role = Role::of(group, &program, &pieces);
-                (part.is_caller, part.is_callee) = (role == Role::Caller, role == Role::Callee);
-                let report = |piece| reported(&program, piece, &names, layout);
-                part.reports = Some(group.members(&pieces).filter_map(report).collect());
+    /// The outputs of all tasks from the last step must have been [accepted](Self::accept).
+    pub(crate) fn next_step(&mut self) -> Result<NextStep<'u, 'a>, Refusal> {
+        loop {
+            let mut tasks = match &mut self.parts {
+                None => self.group_tasks.clone(),
+                Some(parts) => parts.advance(&self.results, &self.settings, &self.memo, self.arena)?,
+            };
+            if tasks.is_empty() && self.parts.is_some() {
+                return self.join_inputs().map(NextStep::Join);
+            }
+            tasks.retain(|task| !self.results.contains_key(&task.key));
+            if !tasks.is_empty() {
+                return Ok(NextStep::Run(tasks));
+            }
+            if self.parts.is_none() {
+                self.review_groups()?;
             }
         }
-        let late_modules = parts.pop().map(|late| late.modules).unwrap_or_default();
-        parts.retain(|part| !part.modules.is_empty());
-        let mut cut = Self { parts, late_modules, program, needs: Needs::default() };
-        cut.add_annexes(false, arena).map_err(|error| error.to_string())?;
-        Ok(cut)
     }
 
-    /// Whether some change could leave code uncompiled that a whole link would compile.
-    pub(crate) fn saves_work(&self) -> bool {
-        self.parts.iter().filter(|part| part.has_code).count() > 1 || !self.program.regions.is_empty()
-    }
-
-    /// The parts to compile next. The callers come last.
-    pub(crate) fn pending(&self) -> impl Iterator<Item = &Part<'u, 'a>> {
-        self.parts.iter().filter(|part| part.object.is_none() && part.is_caller == part.call_stack.is_some())
-    }
-
-    /// Takes the objects of the [pending](Self::pending) parts, which are empty in a dry run. If all parts have theirs,
-    /// gives them as the join needs them. An error says why the program must be linked whole.
-    pub(crate) fn accept(&mut self, objects: &[&'a [u8]], arena: &'a Arena) -> Result<Option<Vec<&'a [u8]>>, String> {
-        let pending = self.parts.iter_mut().filter(|part| part.object.is_none());
-        for (part, &object) in pending.filter(|part| part.is_caller == part.call_stack.is_some()).zip(objects) {
-            part.object = Some(match &part.reports {
-                Some(functions) if !object.is_empty() => {
-                    self.needs.add(functions, (part.is_caller, part.is_callee), object, arena)?
-                }
-                _ => object,
-            });
-        }
-        let finish = || -> Result<_> {
-            let Some(objects) = self.parts.iter().map(|part| part.object).collect::<Option<Vec<_>>>() else {
-                return Ok(None);
+    fn make_group_tasks(&mut self) -> Result<(), Refusal> {
+        self.check_that_parts_save_work()?;
+        let program = &self.program;
+        let titles = Title::of_each(self.groups.list.iter().map(|group| title_entries(program, group)).collect());
+        let modules: Vec<Vec<(usize, &'a [u8])>> = if self.groups.unsliced.is_some() {
+            self.late_modules.clear();
+            vec![program.units.iter().map(|unit| unit.bytes).enumerate().collect()]
+        } else {
+            let slicer = GroupSlicer::new(program, &self.groups, &self.settings, &self.names);
+            let mut jobs: Vec<_> = self.groups.list.par_iter().map(|group| slicer.slices(group)).collect();
+            jobs.push(slicer.late_slices());
+            let units: Vec<Vec<usize>> = jobs.iter().map(|job| job.iter().map(|slice| slice.unit).collect()).collect();
+            // Each plan after a review has a memo of its own, so that none pushes another out.
+            let memo = self.memo.clone().about(format!("groups {}", self.cautions.len()));
+            let requests: Vec<_> = jobs.into_iter().flatten().collect();
+            let mut written = slices::write(&requests, &memo, self.arena)?.into_iter();
+            let mut modules: Vec<Vec<_>> =
+                units.into_iter().map(|units| units.into_iter().zip(written.by_ref()).collect()).collect();
+            self.late_modules = modules.pop().unwrap_or_default();
+            modules
+        };
+        let task = |((group, title), modules): ((&Group, _), _)| {
+            let work = match (group.is_cut_again, group.functions(program).next()) {
+                (true, _) => PartWork::Optimise,
+                (false, Some(_)) if self.settings.lto.has_partitions => PartWork::CompileInPartitions,
+                (false, _) => PartWork::Compile,
             };
-            let regions = &self.program.regions;
-            objects.par_iter().map(|object| regions.restore(object, arena)).collect::<Result<Vec<_>>>().map(Some)
+            PartTask::new(work, title, modules)
         };
-        let checked = match finish().map_err(|error| error.to_string())? {
-            Some(objects) => self.mismatch(&objects).map(|reason| reason.map_or(Ok(Some(objects)), Err)),
-            None => self.add_annexes(true, arena).map(|()| Ok(None)),
-        };
-        checked.map_err(|error| error.to_string())?
-    }
-
-    /// Gives the callers, or the others, the module that makes LLVM count their resources.
-    fn add_annexes(&mut self, to_callers: bool, arena: &'a Arena) -> Result<()> {
-        let clobber = to_callers.then(|| self.needs.clobber(&self.program));
-        for part in self.parts.iter_mut().filter(|part| part.is_caller == to_callers) {
-            let (Some(functions), Some(&(unit, _))) = (&part.reports, part.modules.first()) else { continue };
-            let annex = self.program.units[unit].graph.annex(&resources::question(functions), clobber.as_ref())?;
-            part.modules.push((unit, arena.keep(annex)));
-            part.call_stack = to_callers.then(|| self.needs.call_stack(&self.program));
-        }
+        self.group_tasks = self.groups.list.iter().zip(titles).zip(modules).map(task).collect();
         Ok(())
     }
 
-    /// How the finished objects differ from the plan. The compiler may add a call to `memcpy` or its like, and keeps a
-    /// definition of such a function visible, neither of which shows in the bitcode.
-    fn mismatch(&self, objects: &[&[u8]]) -> Result<Option<String>> {
-        let (program, mut defined, mut wanted) = (&self.program, HashSet::default(), Vec::new());
-        for object in objects.iter().filter(|object| !object.is_empty()) {
-            for symbol in read::symbols(object)? {
-                let Some(id) = program.definition_of(symbol.name) else { continue };
-                if !symbol.is_defined() {
-                    wanted.push(id);
-                } else if !defined.insert(id) {
-                    return Ok(Some(format!("the copies of {} did not stay private", program.name(id))));
-                }
+    /// Parts save work if some change leaves code alone that a whole link would compile.
+    fn check_that_parts_save_work(&self) -> Result<(), Refusal> {
+        let with_code = self.groups.list.iter().filter(|group| group.functions(&self.program).next().is_some());
+        let keeps_regions = !self.program.regions.is_empty() && self.groups.unsliced.is_none();
+        match (&Vec::from_iter(with_code)[..], &self.settings.lto.obstacle_to_second_cut) {
+            ([_, _, ..], _) => Ok(()),
+            ([_], _) if keeps_regions => Ok(()),
+            ([only], None) if only.is_large => Ok(()),
+            ([only], Some(obstacle)) if only.is_large => {
+                let reason = self.groups.reasons(&self.program, only).into_iter().next();
+                let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+                Err(Refusal::Expected(format!("all its code is optimised together{reason}, and {obstacle}")))
+            }
+            _ => Err(Refusal::Small),
+        }
+    }
+
+    /// Starts the second cut if the optimised code bears the groups out, and otherwise makes larger ones.
+    fn review_groups(&mut self) -> Result<(), Refusal> {
+        if self.settings.is_dry_run {
+            self.parts = Some(Parts::new(Vec::new(), &self.settings)?);
+            return Ok(());
+        }
+        let read = |(group, task): (&Group, &PartTask<'u, 'a>)| {
+            group.is_cut_again.then(|| self.optimised_module(group, task)).transpose()
+        };
+        let modules: Vec<_> = self.groups.list.par_iter().zip(&self.group_tasks).map(read).collect();
+        let modules: Vec<Option<OptimisedModule<'u, 'a>>> = modules.into_iter().collect::<Result<_, _>>()?;
+        let results: Vec<GroupResult<'_, 'u, 'a>> = (modules.iter().zip(&self.group_tasks))
+            .map(|(module, task)| match module {
+                Some(module) => GroupResult::Optimised(&module.program),
+                None => GroupResult::Objects(&self.results[&task.key]),
+            })
+            .collect();
+        let cautions = self.groups.review(&self.program, &self.names, &results)?;
+        if cautions.is_empty() {
+            self.parts = Some(Parts::new(modules.into_iter().flatten().collect(), &self.settings)?);
+            return Ok(());
+        }
+        self.cautions.extend(cautions);
+        self.groups = Groups::of(&self.program, &self.names, &self.settings, &mut self.cautions)?;
+        self.make_group_tasks()
+    }
+
+    fn optimised_module(&self, group: &Group, task: &PartTask<'u, 'a>) -> Result<OptimisedModule<'u, 'a>, Refusal> {
+        let program = &self.program;
+        let source = |id: Id| SourceFile {
+            input: id.unit,
+            origin: program.origin(id),
+            identity: program.units[id.unit].identity,
+        };
+        let main_source = source(group.members[0]);
+        let name = |id: Id| match self.groups.unsliced {
+            Some(_) => program.global(id).name.to_vec(),
+            None => program.regions.stable(program.global(id).name).into_owned(),
+        };
+        // Of namesakes, the first counts.
+        let sources = group.members.iter().rev().map(|&id| (conventions::source_name(&name(id)).to_vec(), source(id)));
+
+        let mut unit = BitcodeUnit::read(main_source.origin, self.results[&task.key][0])?;
+        unit.identity = self.group_identity(group);
+        Ok(OptimisedModule { program: program.optimised(unit)?, sources: sources.collect(), main_source })
+    }
+
+    /// Tells a group from the others, and outlasts most edits.
+    fn group_identity(&self, group: &Group) -> blake3::Hash {
+        let first = group.functions(&self.program).next().unwrap_or(group.members[0]);
+        let symbol = self.names.symbol(&self.program, first);
+        blake3::hash(&symbol)
+    }
+
+    fn join_inputs(&self) -> Result<JoinInputs<'u, 'a>, Refusal> {
+        let mut join = JoinInputs { objects: Vec::new(), modules: self.late_modules.clone(), parts: Vec::new() };
+        for (group, task) in self.groups.list.iter().zip(&self.group_tasks) {
+            let outputs = &self.results[&task.key];
+            if self.settings.is_dry_run {
+                join.add(&task.title, outputs.iter().copied());
+            } else if task.work == PartWork::CompileInPartitions {
+                let offered = self.groups.offered_symbols(&self.program, &self.names, group);
+                let objects = join::with_private_names(outputs, &offered, &self.group_identity(group), self.arena)?;
+                join.add(&task.title, objects);
+            } else if task.work == PartWork::Compile {
+                join.add(&task.title, [outputs[0]]);
             }
         }
-        let is_private = |id| program.import(id) == Import::Copied && !program.is_callee(id);
-        let lacking = wanted.into_iter().find(|&id| !defined.contains(&id) || is_private(id));
-        Ok(lacking.map(|id| format!("the compiler added a use of {} to a part that lacks it", program.name(id))))
+        for (title, object) in self.parts.iter().flat_map(Parts::objects) {
+            join.add(title, [object]);
+        }
+        if !self.settings.is_dry_run {
+            join.finish(&self.program, self.arena)?;
+        }
+        Ok(join)
     }
 
-    /// Whether the kernels of the joined image declare all that the parts have reported.
-    pub(crate) fn check(&self, image: &[u8], target: &str) -> Result<()> {
-        self.needs.check(image, target)
+    /// Says what is optimised together and why.
+    pub(crate) fn explain_groups(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (group, task) in self.groups.list.iter().zip(&self.group_tasks) {
+            let reasons = self.groups.reasons(&self.program, group);
+            lines.extend(reasons.iter().map(|reason| format!("optimises {} together: {reason}", task.title)));
+        }
+        lines
+    }
+
+    /// Checks that the joined image's kernels declare what the parts need, and can be launched with that.
+    pub(crate) fn check(&self, image: &[u8]) -> Result<(), Refusal> {
+        let kernels = self.parts.as_ref().map(Parts::dependent_kernels).transpose()?.unwrap_or_default();
+        let kernels = kernels
+            .into_iter()
+            .map(|(symbol, needed)| (self.program.regions.real(symbol).into_owned(), needed))
+            .collect();
+        parts::bounds::check(image, &self.settings.target, &kernels)
     }
 }
 
-/// One group for each part. The last is for the join.
-fn combine(program: &Program<'_, '_>, pieces: &Pieces, groups: Vec<Group>, layout: &Layout) -> Vec<Group> {
-    let has_code = |group: &Group| group.members(pieces).any(|piece| piece.has_code(program));
-    let (code, data): (Vec<_>, _) = groups.into_iter().partition(has_code);
-    let (mut parts, code): (Vec<_>, Vec<_>) = code.into_iter().partition(|it| layout.grows_with(program, pieces, it));
-    let mut by_role: [Vec<Group>; 3] = Default::default();
-    code.into_iter().for_each(|group| by_role[Role::of(&group, program, pieces) as usize].push(group));
-    parts.extend(by_role.into_iter().flat_map(|groups| Batcher { program, pieces }.combine(groups)));
-    parts.sort_by_key(|group| group.pieces[0]);
-    let placed = data::place(program, pieces, data, &mut parts);
-    parts.extend(placed.parts.into_iter().chain([placed.late]));
-    parts
+/// Runs both cuts for the fuzzers. In place of an optimised module, the second gets the first slice of its group.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn cut_without_tools<'a>(inputs: &[(&Origin, &'a [u8])], target: Target, arena: &'a Arena) {
+    let lto = LtoTraits { level: 2, ..LtoTraits::default() };
+    let settings = CutSettings { target, lto, part_size: 0, is_dry_run: false };
+    let Ok(mut link) = IncrementalLink::new(inputs, settings, Memo::default(), arena) else { return };
+    while let Ok(NextStep::Run(tasks)) = link.next_step() {
+        for task in &tasks {
+            let output = task.modules.first().filter(|_| task.work == PartWork::Optimise);
+            link.accept(task, vec![output.map_or(&[], |&(_, slice)| slice)]);
+        }
+    }
 }
 
-/// The piece's root, if it is a function whose resources matter to other parts or depend on them.
-fn reported<'u, 'a>(
-    program: &Program<'u, 'a>,
-    piece: &Piece,
-    names: &Names,
-    layout: &Layout,
-) -> Option<Function<'u, 'a>> {
-    let (root, global) = (piece.root, program.global(piece.root));
-    let kernel = (global.is_kernel && piece.calls_indirectly).then(|| Kernel {
-        name: global.name,
-        origin: program.units[root.unit].origin,
-        shared_memory: layout.size_for(program, piece).unwrap_or(0),
-    });
-    let is_callee = global.kind == Kind::Function && program.is_callee(root);
-    (is_callee || kernel.is_some()).then(|| Function { symbol: names.symbol(program, root), kernel })
+fn title_entries<'u>(program: &Program<'u, '_>, group: &Group) -> Vec<TitleEntry<'u>> {
+    let entry = |&id: &Id| {
+        let global = program.global(id);
+        let function = (global.kind == Kind::Function).then(|| global.name.to_vec());
+        TitleEntry { input: id.unit, origin: program.origin(id), function }
+    };
+    let is_entry = |id: &&Id| {
+        program.global(**id).kind != Kind::Function || program.is_root(**id) || program.has_address_taken(**id)
+    };
+    group.members.iter().filter(is_entry).map(entry).collect()
 }
 
+/// A symbol, as messages show it.
 fn shown(symbol: &[u8]) -> String {
     format!("`{}`", text::printable(&text::demangle(symbol)))
 }

@@ -1,20 +1,30 @@
-//! The modules of one link with their names resolved, as the linker would for the whole program.
+//! Some modules with their names resolved, as the linker would for the whole program.
+//!
+//! Both cuts work on this: the first on the link's inputs, and the second on one optimised module.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
 
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Input, conventions, regions::Regions, shown};
+use super::{Refusal, conventions, regions::Regions, shown};
 use crate::{
-    base::{Error, ImageFormat, Origin, Result, Vendor},
-    format::bitcode::{Content, Flag, Global, Graph, Kind, Linkage, Node, Visibility},
+    base::{Error, ImageFormat, Origin, Prevailing, Result, Strength, Vendor, llvm},
+    format::{
+        bitcode::{
+            AddressUse, Bitcode, Flag, Flow, FunctionAttribute, Global, Graph, KeepList, Kind, Linkage, Node, Scaffold,
+            VariableContent, Visibility,
+        },
+        host::read,
+    },
 };
 
 /// From this many bytes on, a constant is in the image once even if nothing looks at its address.
-pub(super) const LARGE_CONSTANT: u64 = 256;
-/// From this many on, the parts that use it are not shown its value, which each would have to read.
-const HUGE_CONSTANT: u64 = 64 << 10;
+const LARGE_CONSTANT: u64 = 256;
 
 /// One global of one unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -23,202 +33,237 @@ pub(super) struct Id {
     pub(super) index: usize,
 }
 
-/// What a part does with a definition that it needs and does not own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Import {
-    /// It takes a private copy: of a function, of shared memory, of a small constant whose address nothing looks at.
-    Copied,
-    /// It refers to the one in the other part, but may fold its value.
-    Constant,
-    /// It refers to the one in the other part: mutable state, kernels, huge constants and the addresses of functions.
-    Declared,
-}
-
-pub(super) struct Unit<'u, 'a> {
+/// One module.
+pub(super) struct BitcodeUnit<'u, 'a> {
     pub(super) origin: &'u Origin,
+    pub(super) bytes: &'a [u8],
     pub(super) graph: Graph<'a>,
-    /// The same after an edit, in any folder, and among other files.
+    /// Tells the unit from the others, and stays the same after an edit and among other files.
     pub(super) identity: blake3::Hash,
-    /// Of its bitcode.
+    /// The hash of its bitcode.
     pub(super) digest: blake3::Hash,
-    /// The globals that LTO is told to keep, as sorted indexes.
-    kept: Vec<usize>,
-    /// For each global that is not local, or is pooled, an index into [`Program::symbols`].
+    pub(super) flags: Vec<Flag>,
+    /// For each global that is not local, an index into [`Program::symbols`].
     symbols: Vec<Option<usize>>,
     /// One for each global.
-    contents: Vec<Content>,
-    /// The strings that hold the real name of a region, as sorted indexes.
-    with_real_names: Vec<usize>,
-    pub(super) flags: Vec<Flag>,
+    contents: Vec<VariableContent>,
+    /// One for each global. A function's is read when it is first needed.
+    flows: Vec<OnceLock<Result<Box<Flow>>>>,
 }
 
-impl<'u, 'a> Unit<'u, 'a> {
-    fn read(&Input { origin, bytes }: &Input<'u, 'a>) -> Result<Self> {
+impl<'u, 'a> BitcodeUnit<'u, 'a> {
+    pub(super) fn read(origin: &'u Origin, bytes: &'a [u8]) -> Result<Self> {
+        if ImageFormat::of(bytes) != ImageFormat::Bitcode {
+            return Err(Error::unsupported("its device code is not bitcode"));
+        }
+        if let Some(major) = read::producer(bytes).map(|it| it.llvm_major).filter(|&major| llvm::is_untested(major)) {
+            return Err(Error::unsupported(format!("it is from LLVM {major}, which is newer than those tested")));
+        }
+        if Bitcode::parse(bytes)?.is_thin()? {
+            return Err(Error::unsupported("it is compiled for ThinLTO, which optimises differently"));
+        }
         let graph = Graph::read(bytes)?;
         if let Some(obstacle) = conventions::obstacle(&graph) {
             return Err(Error::unsupported(obstacle));
         }
-        let mut kept: Vec<usize> = graph.referred_to_by(|global| global.is_keep_list()).collect();
-        kept.sort_unstable();
-        let (contents, flags, identity) = (graph.contents()?, graph.flags()?, blake3::hash(&graph.module.source_name));
-        let (digest, symbols, with_real_names) = (blake3::hash(bytes), Vec::new(), Vec::new());
-        Ok(Self { origin, graph, identity, digest, kept, symbols, contents, with_real_names, flags })
+        if let Some(global) = graph.module.globals.iter().find(|global| conventions::needs_whole_image(global.name)) {
+            return Err(Error::unsupported(format!("it uses {}, which concerns the whole image", shown(global.name))));
+        }
+        Ok(Self {
+            origin,
+            bytes,
+            identity: blake3::hash(&graph.module.source_name),
+            digest: blake3::hash(bytes),
+            flags: graph.flags()?,
+            symbols: Vec::new(),
+            contents: graph.contents()?,
+            flows: graph.nodes.iter().map(|_| OnceLock::new()).collect(),
+            graph,
+        })
     }
 }
 
-/// A list of symbols to keep and an alias both depend on an address.
-fn holds_address(global: &Global<'_>) -> bool {
-    global.kind == Kind::Alias || global.linkage == Linkage::Appending
-}
-
-#[derive(Clone, Copy, Default)]
-struct Symbol {
-    prevailing: Option<Id>,
-    /// Some module may depend on its address.
-    address_matters: bool,
+/// What all globals of one name come to.
+struct LinkedSymbol {
+    /// The definition that prevails, or else the first body that is there for inlining.
+    definition: Option<Id>,
+    /// The narrowest visibility that any module gives the name.
+    visibility: Visibility,
+    /// Whether every module allows the linker to leave the symbol out of the image's exports.
+    is_optional: bool,
 }
 
 pub(super) struct Program<'u, 'a> {
-    pub(super) units: Vec<Unit<'u, 'a>>,
-    symbols: Vec<Symbol>,
-    by_name: HashMap<&'a [u8], usize>,
+    pub(super) units: Vec<BitcodeUnit<'u, 'a>>,
     pub(super) vendor: Vendor,
-    /// The unit that is OpenMP's runtime for GPUs, and nothing besides.
-    pub(super) openmp_runtime: Option<usize>,
-    pub(super) regions: Regions,
-    /// The functions whose address is taken, if the program is cut there.
-    pub(super) callees: Option<HashSet<Id>>,
-    /// The shared memory that exists once, as a variable does, because the linker lays it out.
-    pub(super) linked_shared_memory: HashSet<Id>,
+    pub(super) regions: Arc<Regions>,
+    symbols: Vec<LinkedSymbol>,
+    by_name: HashMap<&'a [u8], usize>,
+    /// The definitions that LTO is told to keep.
+    kept: HashMap<Id, KeepList>,
+    /// The definitions that the image needs, each with those that refer to it.
+    users: BTreeMap<Id, Vec<Use>>,
+    /// Whether any live definition [makes an indirect call](Self::makes_indirect_call).
+    pub(super) calls_indirectly: bool,
+    /// Whether it is code for an OpenMP device, for which LTO runs OpenMP's optimiser too.
+    pub(super) is_openmp: bool,
+}
+
+/// A reference to a definition.
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    pub(super) user: Id,
+    pub(super) is_call: bool,
 }
 
 impl<'u, 'a> Program<'u, 'a> {
-    pub(super) fn read(inputs: &[Input<'u, 'a>], vendor: Vendor) -> Result<Self, String> {
-        if let Some(input) = inputs.iter().find(|input| ImageFormat::of(input.bytes) != ImageFormat::Bitcode) {
-            return Err(format!("the device code in {} is not bitcode", input.origin));
+    pub(super) fn read(inputs: &[(&'u Origin, &'a [u8])], vendor: Vendor) -> Result<Self, Refusal> {
+        let read = |&(origin, bytes): &_| BitcodeUnit::read(origin, bytes).map_err(|error| error.within(origin));
+        // In link order, so that the reason does not depend on which thread was first.
+        let units: Vec<Result<_>> = inputs.par_iter().map(read).collect();
+        let mut units = units.into_iter().collect::<Result<Vec<_>>>().map_err(|error| Refusal::of_input(&error))?;
+        let mut regions = Regions::default();
+        let mut same_source: HashMap<blake3::Hash, u64> = HashMap::default();
+        for unit in &mut units {
+            let count = same_source.entry(unit.identity).or_default();
+            *count += 1;
+            unit.identity = blake3::keyed_hash(unit.identity.as_bytes(), &count.to_le_bytes());
+            regions.add(&unit.graph.module, &unit.identity);
         }
-        let read = |input: &Input<'u, 'a>| Unit::read(input).map_err(|error| error.within(input.origin).to_string());
-        let units: Vec<_> = inputs.par_iter().map(read).collect();
+        Self::link(units, vendor, Arc::new(regions))
+    }
+
+    /// The program that is one module, which LTO has made of some of this one.
+    pub(super) fn optimised(&self, unit: BitcodeUnit<'u, 'a>) -> Result<Self, Refusal> {
+        Self::link(vec![unit], self.vendor, Arc::clone(&self.regions))
+    }
+
+    fn link(units: Vec<BitcodeUnit<'u, 'a>>, vendor: Vendor, regions: Arc<Regions>) -> Result<Self, Refusal> {
         let mut program = Self {
-            units: units.into_iter().collect::<Result<_, _>>()?,
+            units,
+            vendor,
+            regions,
             symbols: Vec::new(),
             by_name: HashMap::default(),
-            vendor,
-            openmp_runtime: None,
-            regions: Regions::default(),
-            callees: None,
-            linked_shared_memory: HashSet::default(),
+            kept: HashMap::default(),
+            users: BTreeMap::new(),
+            calls_indirectly: false,
+            is_openmp: false,
         };
-        let mut same_source: HashMap<blake3::Hash, u64> = HashMap::default();
-        for Unit { graph, identity, .. } in &mut program.units {
-            let count = same_source.entry(*identity).or_default();
-            *count += 1;
-            *identity = blake3::keyed_hash(identity.as_bytes(), &count.to_le_bytes());
-            program.regions.add(&graph.module, identity);
-        }
         program.compare_flags()?;
-        (0..inputs.len()).try_for_each(|unit| program.add_symbols(unit))?;
-        (0..inputs.len()).flat_map(|unit| program.ids(unit)).try_for_each(|id| program.check(id))?;
-        let runtime = program.definition_of(conventions::OPENMP_START).map(|start| start.unit);
-        program.openmp_runtime = runtime.filter(|&unit| !program.ids(unit).any(|id| program.is_kernel(id)));
-        program.sort_constants();
+        program.resolve_names()?;
+        program.find_kept();
+        program.find_users();
+        let calls_indirectly = program.live().any(|id| program.makes_indirect_call(id));
+        program.calls_indirectly = calls_indirectly;
+        let mut flags = program.units.iter().flat_map(|unit| &unit.flags);
+        program.is_openmp = flags.any(|flag| flag.key == conventions::OPENMP_DEVICE_FLAG);
         Ok(program)
     }
 
-    /// Units that share no part would otherwise never be compared.
-    fn compare_flags(&self) -> Result<(), String> {
+    /// Units that share no job would otherwise never be compared.
+    fn compare_flags(&self) -> Result<(), Refusal> {
         let mut first: HashMap<&[u8], (&Flag, &Origin)> = HashMap::default();
-        for Unit { origin, flags, .. } in &self.units {
+        for BitcodeUnit { origin, flags, .. } in &self.units {
             for flag in flags {
                 let (earlier, other) = *first.entry(&flag.key).or_insert((flag, origin));
                 if !flag.agrees_with(earlier) {
-                    return Err(format!("{other} and {origin} differ in the module flag {}", shown(&flag.key)));
+                    let key = shown(&flag.key);
+                    return Err(Refusal::Expected(format!("{other} and {origin} differ in the module flag {key}")));
                 }
             }
         }
         Ok(())
     }
 
-    /// Finds the strings that name a region. And as LTO merges equal constants whose addresses have no meaning, gives
-    /// those one symbol.
-    fn sort_constants(&mut self) {
-        let mut pool: HashMap<blake3::Hash, usize> = HashMap::default();
-        for (unit, Unit { graph, contents, symbols, with_real_names, .. }) in self.units.iter_mut().enumerate() {
-            let held: HashSet<usize> = graph.referred_to_by(holds_address).collect();
-            let mut seen = HashSet::default();
-            for (index, (global, content)) in graph.module.globals.iter().zip(contents).enumerate() {
-                let is_free = !held.contains(&index) && Some(unit) != self.openmp_runtime;
-                let Some(hash) = content.hash.filter(|_| is_free) else { continue };
-                if matches!(self.regions.stable(&content.text), Cow::Owned(_)) {
-                    with_real_names.push(index);
-                } else if content.is_plain && global.address_is_unnamed && seen.insert(hash) {
-                    symbols[index] = Some(*pool.entry(hash).or_insert_with(|| {
-                        self.symbols.push(Symbol { prevailing: Some(Id { unit, index }), address_matters: true });
-                        self.symbols.len() - 1
-                    }));
+    fn resolve_names(&mut self) -> Result<(), Refusal> {
+        let mut prevailing = Prevailing::default();
+        for id in self.all_ids() {
+            let global = *self.global(id);
+            if global.linkage.is_local() {
+                self.units[id.unit].symbols.push(None);
+                continue;
+            }
+            let name = global.name.strip_prefix(b"\x01").unwrap_or(global.name);
+            let number = *self.by_name.entry(name).or_insert(self.symbols.len());
+            if number == self.symbols.len() {
+                self.symbols.push(LinkedSymbol { definition: None, visibility: global.visibility, is_optional: true });
+            }
+            self.units[id.unit].symbols.push(Some(number));
+
+            let symbol = &mut self.symbols[number];
+            symbol.visibility = symbol.visibility.narrowest(global.visibility);
+            if global.is_declaration {
+                continue;
+            }
+            let Some(strength) = strength(&global) else {
+                symbol.definition.get_or_insert(id);
+                continue;
+            };
+            symbol.is_optional &= global.may_be_left_unexported();
+            if let Some(earlier) = prevailing.define(name, strength, id) {
+                let (first, second) = (self.origin(earlier), self.origin(id));
+                return Err(Refusal::Expected(format!("{first} and {second} both define {}", self.name(id))));
+            }
+            symbol.definition = prevailing.get(name).map(|(definition, _)| definition);
+        }
+        Ok(())
+    }
+
+    fn find_kept(&mut self) {
+        for list in self.all_ids() {
+            let Some(kind) = KeepList::named(self.global(list).name) else { continue };
+            let members: Vec<Id> = self.targets(list).map(|(member, _)| member).collect();
+            for member in members {
+                if !is_dispensable(self.global(member)) {
+                    let known = self.kept.entry(member).or_insert(kind);
+                    *known = kind.max(*known);
                 }
             }
         }
     }
 
-    fn add_symbols(&mut self, unit: usize) -> Result<(), String> {
-        for id in self.ids(unit) {
-            let Global { name, linkage, address_is_unnamed, .. } = *self.global(id);
-            let symbol = (!linkage.is_local()).then(|| {
-                *self.by_name.entry(name.strip_prefix(b"\x01").unwrap_or(name)).or_insert_with(|| {
-                    self.symbols.push(Symbol::default());
-                    self.symbols.len() - 1
-                })
-            });
-            self.units[unit].symbols.push(symbol);
-            if let Some(symbol) = symbol {
-                // clang says that a vtable's address does not matter, and yet compares it for a cast to a final class.
-                self.symbols[symbol].address_matters |= !address_is_unnamed || name.starts_with(b"_ZTV");
-                self.symbols[symbol].prevailing = self.stronger(self.symbols[symbol].prevailing, id)?;
+    fn find_users(&mut self) {
+        let mut pending: Vec<Id> = self.all_ids().filter(|&id| self.is_root(id)).collect();
+        let mut users: BTreeMap<Id, Vec<Use>> = pending.iter().map(|&root| (root, Vec::new())).collect();
+        while let Some(user) = pending.pop() {
+            for (target, is_call) in self.targets(user) {
+                let uses = users.entry(target).or_insert_with(|| {
+                    pending.push(target);
+                    Vec::new()
+                });
+                uses.push(Use { user, is_call });
             }
         }
-        let Unit { graph, symbols, .. } = &self.units[unit];
-        let held = graph.referred_to_by(holds_address);
-        held.filter_map(|index| symbols[index]).for_each(|symbol| self.symbols[symbol].address_matters = true);
-        Ok(())
-    }
-
-    /// The first definition wins, unless a later one is stronger.
-    fn stronger(&self, earlier: Option<Id>, later: Id) -> Result<Option<Id>, String> {
-        let strength = |id: Id| match self.global(id).linkage {
-            _ if self.global(id).is_declaration => 0,
-            Linkage::AvailableExternally => 0,
-            Linkage::External => 3,
-            // Of common symbols the largest wins, which is not known here unless all are alike.
-            Linkage::Common if !conventions::is_openmp_lock(self.global(id)) => 2,
-            _ => 1,
-        };
-        match earlier {
-            Some(earlier) if self.global(earlier).in_comdat && self.global(later).in_comdat => Ok(Some(earlier)),
-            Some(earlier) if strength(earlier) == strength(later) && strength(later) > 1 => {
-                let (first, second) = (self.units[earlier.unit].origin, self.units[later.unit].origin);
-                Err(format!("{first} and {second} both define {}", self.name(later)))
-            }
-            _ if strength(later) > earlier.map_or(0, strength) => Ok(Some(later)),
-            _ => Ok(earlier),
-        }
-    }
-
-    fn check(&self, id: Id) -> Result<(), String> {
-        let (global, origin) = (self.global(id), self.units[id.unit].origin);
-        if conventions::needs_whole_image(global.name) {
-            return Err(format!("{origin} uses {}, which concerns the whole image", self.name(id)));
-        }
-        let object = self.object(id);
-        let is_apart = !self.prevails(object) || self.is_shared_memory(object);
-        if object != id && self.prevails(id) && self.global(object).kind == Kind::Variable && is_apart {
-            return Err(format!("{} in {origin} is an alias that cannot be kept with its variable", self.name(id)));
-        }
-        Ok(())
+        users.values_mut().for_each(|uses| uses.sort_by_key(|it| (it.user, it.is_call)));
+        self.users = users;
     }
 
     pub(super) fn ids(&self, unit: usize) -> impl Iterator<Item = Id> + use<> {
         (0..self.units[unit].graph.nodes.len()).map(move |index| Id { unit, index })
+    }
+
+    fn all_ids(&self) -> impl Iterator<Item = Id> + use<> {
+        Vec::from_iter((0..self.units.len()).map(|unit| self.ids(unit))).into_iter().flatten()
+    }
+
+    /// The definitions that the image needs, in link order.
+    pub(super) fn live(&self) -> impl Iterator<Item = Id> + Clone {
+        self.users.keys().copied()
+    }
+
+    pub(super) fn is_live(&self, id: Id) -> bool {
+        self.users.contains_key(&id)
+    }
+
+    /// The references to a live definition, in link order.
+    pub(super) fn uses(&self, id: Id) -> &[Use] {
+        self.users.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether `user` calls a live definition, or else whether it refers to it in another way.
+    pub(super) fn has_use(&self, id: Id, user: Id, is_call: bool) -> bool {
+        self.uses(id).binary_search_by_key(&(user, is_call), |it| (it.user, it.is_call)).is_ok()
     }
 
     pub(super) fn global(&self, id: Id) -> &Global<'a> {
@@ -229,102 +274,182 @@ impl<'u, 'a> Program<'u, 'a> {
         &self.units[id.unit].graph.nodes[id.index]
     }
 
-    /// What a definition cannot do without, and whether it only calls it. A list of what to keep needs nothing.
-    pub(super) fn needs(&self, id: Id) -> impl Iterator<Item = (Id, bool)> {
-        let references = if self.global(id).is_keep_list() { &[] } else { &*self.node(id).references };
-        references.iter().map(move |reference| (Id { index: reference.global, ..id }, reference.is_call))
+    pub(super) fn content(&self, id: Id) -> &VariableContent {
+        &self.units[id.unit].contents[id.index]
     }
 
-    /// What an alias stands for; any other global itself.
-    pub(super) fn object(&self, id: Id) -> Id {
-        Id { index: self.units[id.unit].graph.object(id.index), ..id }
+    pub(super) fn flow(&self, function: Id) -> Result<&Flow> {
+        let unit = &self.units[function.unit];
+        let flow = unit.flows[function.index].get_or_init(|| unit.graph.flow(function.index).map(Box::new));
+        flow.as_deref().map_err(|error| error.clone().within(unit.origin))
     }
 
-    /// For messages.
+    pub(super) fn has_attribute(&self, function: Id, attribute: FunctionAttribute) -> Result<bool> {
+        self.units[function.unit].graph.has_attribute(function.index, attribute)
+    }
+
+    pub(super) fn origin(&self, id: Id) -> &'u Origin {
+        self.units[id.unit].origin
+    }
+
+    /// The global's name, for messages.
     pub(super) fn name(&self, id: Id) -> String {
         shown(self.global(id).name)
     }
 
-    /// The definition that a link of the whole program would use for this global, if the bitcode has one.
-    pub(super) fn prevailing(&self, id: Id) -> Option<Id> {
-        self.units[id.unit].symbols[id.index].map_or(Some(id), |symbol| self.symbols[symbol].prevailing)
+    /// The globals of its own unit that a definition mentions, and whether it only calls each.
+    pub(super) fn mentions(&self, id: Id) -> impl Iterator<Item = (Id, bool)> {
+        self.node(id).references.iter().map(move |reference| (Id { index: reference.global, ..id }, reference.is_call))
     }
 
-    pub(super) fn prevails(&self, id: Id) -> bool {
-        self.prevailing(id) == Some(id)
+    /// The definitions that a definition refers to, and whether it only calls each.
+    pub(super) fn targets(&self, id: Id) -> impl Iterator<Item = (Id, bool)> {
+        // An alias stands for its own unit's definition, even if another prevails.
+        let is_alias = self.global(id).kind == Kind::Alias;
+        self.mentions(id).filter_map(move |(mentioned, is_call)| match is_alias {
+            true => Some((mentioned, false)),
+            false => Some((self.definition(mentioned)?, is_call)),
+        })
+    }
+
+    /// The definitions that a function calls by their names.
+    pub(super) fn callees(&self, function: Id) -> impl Iterator<Item = Id> {
+        self.targets(function).filter(|&(_, is_call)| is_call).map(|(callee, _)| callee)
+    }
+
+    /// These definitions, and all that they refer to at any depth.
+    pub(super) fn reachable_from(&self, starts: impl Iterator<Item = Id>) -> BTreeSet<Id> {
+        let mut pending: Vec<Id> = starts.collect();
+        let mut reached = BTreeSet::new();
+        while let Some(id) = pending.pop() {
+            if reached.insert(id) {
+                pending.extend(self.targets(id).map(|(target, _)| target));
+            }
+        }
+        reached
+    }
+
+    /// For an AMD GPU, LLVM turns a list of constructors into a kernel that calls them through pointers.
+    pub(super) fn makes_indirect_call(&self, id: Id) -> bool {
+        let becomes_kernel = self.vendor == Vendor::Amd && conventions::is_constructor_list(self.global(id));
+        self.node(id).calls_indirectly || becomes_kernel
+    }
+
+    /// The definition that a link of the whole program would use for this global, if the bitcode has one.
+    pub(super) fn definition(&self, id: Id) -> Option<Id> {
+        self.symbol(id).map_or(Some(id), |symbol| symbol.definition)
     }
 
     pub(super) fn definition_of(&self, name: &[u8]) -> Option<Id> {
-        self.symbols[*self.by_name.get(name)?].prevailing
+        self.symbols[*self.by_name.get(name)?].definition
     }
 
-    pub(super) fn content(&self, id: Id) -> &Content {
-        &self.units[id.unit].contents[id.index]
+    fn symbol(&self, id: Id) -> Option<&LinkedSymbol> {
+        self.units[id.unit].symbols[id.index].map(|number| &self.symbols[number])
     }
 
-    /// Whether it is a local constant that shares one symbol with all that are equal to it.
-    pub(super) fn is_pooled(&self, id: Id) -> bool {
-        self.global(id).linkage.is_local() && self.units[id.unit].symbols[id.index].is_some()
+    /// The visibility that the name has in the image. A local one that must be known to another part becomes hidden.
+    pub(super) fn visibility(&self, id: Id) -> Visibility {
+        self.symbol(id).map_or(Visibility::Hidden, |symbol| symbol.visibility)
     }
 
-    /// Whether it is a string with the real name of a region in it.
-    pub(super) fn holds_real_name(&self, id: Id) -> bool {
-        self.units[id.unit].with_real_names.binary_search(&id.index).is_ok()
+    pub(super) fn kept_by(&self, id: Id) -> Option<KeepList> {
+        self.kept.get(&id).copied()
+    }
+
+    /// Whether the definition stays visible during LTO, so that LLVM must reckon with uses that it cannot see.
+    pub(super) fn is_preserved(&self, id: Id) -> bool {
+        let is_stored = self.global(id).linkage != Linkage::AvailableExternally;
+        self.symbol(id).is_some_and(|symbol| {
+            let is_exported = symbol.visibility != Visibility::Hidden && !symbol.is_optional;
+            symbol.definition == Some(id) && is_stored && (is_exported || self.kept.contains_key(&id))
+        })
+    }
+
+    /// Whether the image must have the definition, whatever refers to it.
+    pub(super) fn is_root(&self, id: Id) -> bool {
+        let global = self.global(id);
+        let is_list = global.linkage == Linkage::Appending && !global.is_keep_list();
+        is_list || self.kept.contains_key(&id) || self.is_preserved(id)
     }
 
     pub(super) fn is_kernel(&self, id: Id) -> bool {
-        let global = self.global(self.object(id));
-        global.is_kernel || conventions::is_target_region(global)
+        self.global(id).is_kernel || conventions::is_target_region(self.global(id))
+    }
+
+    /// Whether it is a function that is not a kernel.
+    pub(super) fn is_device_function(&self, id: Id) -> bool {
+        self.global(id).kind == Kind::Function && !self.is_kernel(id)
+    }
+
+    pub(super) fn has_address_taken(&self, id: Id) -> bool {
+        self.uses(id).iter().any(|it| !it.is_call)
     }
 
     pub(super) fn is_shared_memory(&self, id: Id) -> bool {
         self.vendor != Vendor::Cpu && self.global(id).is_shared_memory()
     }
 
-    /// Of a definition that prevails: whether its address is that of one function, which all parts refer to.
-    pub(super) fn is_callee(&self, id: Id) -> bool {
-        self.callees.as_ref().is_some_and(|callees| callees.contains(&id))
+    /// Whether the definition itself mentions shared memory, static or dynamic.
+    pub(super) fn mentions_shared_memory(&self, id: Id) -> bool {
+        self.mentions(id).any(|(mentioned, _)| self.is_shared_memory(mentioned))
     }
 
-    /// The callee whose address `user` takes with this reference. Constructors are run from a list, and not called by the
-    /// program.
-    pub(super) fn pointed_at(&self, user: Id, (target, is_call): (Id, bool)) -> Option<Id> {
-        let is_pointer = !is_call && !conventions::is_constructor_list(self.global(user));
-        self.prevailing(target).filter(|&id| is_pointer && self.is_callee(id))
+    /// Whether it is a string with the real name of an OpenMP region in it.
+    pub(super) fn holds_real_name(&self, id: Id) -> bool {
+        let is_free =
+            !self.kept.contains_key(&id) && self.uses(id).iter().all(|it| self.global(it.user).kind != Kind::Alias);
+        matches!(self.regions.stable(&self.content(id).text), Cow::Owned(_)) && is_free
     }
 
-    /// Of a definition that prevails.
-    pub(super) fn import(&self, id: Id) -> Import {
-        let (global, size) = (self.global(id), self.content(id).size.unwrap_or(0));
-        let symbol = self.units[id.unit].symbols[id.index].map(|symbol| self.symbols[symbol]);
-        let is_replaceable = matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce);
-        match self.global(self.object(id)).kind {
-            _ if self.is_kernel(id) => Import::Declared,
-            Kind::Function => Import::Copied,
-            _ if self.linked_shared_memory.contains(&id) => Import::Declared,
-            _ if self.is_shared_memory(id) => Import::Copied,
-            _ if !global.is_constant || (is_replaceable && global.visibility != Visibility::Hidden) => Import::Declared,
-            _ if self.holds_real_name(id) || size >= HUGE_CONSTANT => Import::Declared,
-            _ if size < LARGE_CONSTANT && symbol.is_some_and(|symbol| !symbol.address_matters) => Import::Copied,
-            // The texts of its assertions.
-            _ if symbol.is_none() && Some(id.unit) == self.openmp_runtime => Import::Copied,
-            _ => Import::Constant,
-        }
-    }
-
-    /// The unit's globals that LTO is told to keep.
-    pub(super) fn kept(&self, unit: usize) -> impl Iterator<Item = Id> {
-        self.units[unit].kept.iter().map(move |&index| Id { unit, index })
-    }
-
-    /// Whether the image must offer this definition, whatever refers to it.
-    pub(super) fn is_exported(&self, id: Id) -> bool {
+    /// Whether it is a constant that holds no address, and that no other image can see.
+    pub(super) fn is_plain_constant(&self, id: Id) -> bool {
         let global = self.global(id);
-        let is_visible = !global.linkage.is_local() && global.visibility != Visibility::Hidden;
-        let symbol = self.units[id.unit].symbols[id.index].map(|symbol| self.symbols[symbol]);
-        let is_plain_value = || global.is_constant && symbol.is_some_and(|symbol| !symbol.address_matters);
-        let is_optional =
-            || global.linkage != global.linkage.kept() && (self.import(id) == Import::Copied || is_plain_value());
-        is_visible && self.prevails(id) && !self.is_shared_memory(id) && !is_optional()
+        let is_plain = global.is_constant && self.node(id).references.is_empty() && !global.is_thread_local;
+        is_plain && !self.is_root(id) && !self.is_shared_memory(id)
     }
+
+    /// Whether it is a small constant that is only ever read, so that nothing can tell a copy from the original.
+    pub(super) fn is_copyable_constant(&self, id: Id) -> Result<bool> {
+        let is_small = self.content(id).size.is_some_and(|size| size < LARGE_CONSTANT);
+        Ok(self.is_plain_constant(id) && is_small && !self.address_use(id)?.escapes)
+    }
+
+    /// What the live code and data do with a variable's address. It stops at the first that lets the address escape.
+    pub(super) fn address_use(&self, variable: Id) -> Result<AddressUse> {
+        let mut all = AddressUse::default();
+        let mut seen = HashSet::default();
+        for user in self.uses(variable).iter().map(|it| it.user).filter(|&user| seen.insert(user)) {
+            if self.global(user).kind == Kind::Function {
+                let addresses = self.flow(user)?.addresses.iter();
+                let own = addresses.filter(|&(&index, _)| self.definition(Id { index, ..user }) == Some(variable));
+                all = own.fold(all, |all, (_, &one)| all.and(one));
+            } else {
+                all.escapes = true;
+            }
+            if all.escapes {
+                break;
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// How firmly a definition holds its name, or `None` for a body that is only there for inlining.
+fn strength(definition: &Global<'_>) -> Option<Strength> {
+    Some(match definition.linkage {
+        Linkage::AvailableExternally => return None,
+        _ if definition.in_comdat => Strength::Weak,
+        Linkage::External => Strength::Strong,
+        Linkage::Common if conventions::is_openmp_lock(definition) => Strength::Common,
+        // The largest common definition wins, and sizes are not known exactly here. So a second one counts as a duplicate.
+        Linkage::Common => Strength::Strong,
+        _ => Strength::Weak,
+    })
+}
+
+/// Whether the global is kept only for the sake of a step that is over.
+fn is_dispensable(global: &Global<'_>) -> bool {
+    let is_scaffold = global.name.starts_with(Scaffold::PREFIX.as_bytes());
+    is_scaffold || conventions::source_name(global.name) == conventions::USED_BY_HOST
 }

@@ -32,6 +32,14 @@ impl Job<'_> {
         Self { label, inputs: Vec::new(), steps: vec![step], outputs: Vec::new(), footprint, query: true }
     }
 
+    pub(crate) fn listing(&self) -> Option<LineFilter> {
+        self.steps.iter().find_map(|step| step.listing)
+    }
+
+    pub(crate) fn output_count(&self) -> usize {
+        self.outputs.len() + usize::from(self.listing().is_some())
+    }
+
     /// The part of the environment that its tools read.
     pub(crate) fn environment(&self) -> Vec<(String, OsString)> {
         environment(self.steps.iter().map(|step| step.variables))
@@ -70,7 +78,12 @@ pub(crate) struct Step {
     pub(crate) variables: &'static [&'static str],
     /// Whether the program is one such as `mkdir`, whose effect is the same whichever version runs.
     pub(crate) is_system_utility: bool,
+    /// Picks out and shortens the lines that the tool prints for fatlink, and not for the user. They become one more
+    /// output of the job, after its files.
+    pub(crate) listing: Option<LineFilter>,
 }
+
+pub(crate) type LineFilter = fn(&[u8]) -> Option<Vec<u8>>;
 
 impl Step {
     pub(crate) fn new(program: impl Into<PathBuf>, args: Vec<Arg>) -> Self {
@@ -81,6 +94,7 @@ impl Step {
             response_option: None,
             variables: &[],
             is_system_utility: false,
+            listing: None,
         }
     }
 

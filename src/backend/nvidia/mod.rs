@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, env, ffi::OsString, path::PathBuf};
 
 use self::nvvm::Nvvm;
 use super::{
-    Answer, Backend, Input, Linker, LinkerOption, Named, OUTPUT, Recipe, Request, Setup,
+    Answer, Backend, Input, Linker, LinkerOption, Named, OUTPUT, PartWork, Recipe, Request, Setup,
     command::absolute_program,
     device_line::{DeviceLine, Files},
     thin::ThinInputs,
@@ -210,8 +210,11 @@ impl Linker for Tools {
         Ok(steps)
     }
 
-    fn compile(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>> {
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>> {
         let options = Options::sort(recipe, self);
+        if work == PartWork::Optimise {
+            return self.lto(recipe, &options, inputs, "--lto-emit-llvm", OUTPUT);
+        }
         let mut steps = self.lto(recipe, &options, inputs, "--lto-emit-asm", LTO_OUTPUT)?;
         steps.push(step(recipe, &self.ptxas, &options.ptxas, &["-m64", "-c", LTO_OUTPUT], OUTPUT)?);
         Ok(steps)

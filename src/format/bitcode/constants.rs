@@ -5,6 +5,7 @@ use foldhash::HashSet;
 
 use super::{
     CONSTANTS_BLOCK,
+    flow::POINTER_CASTS,
     layout::{Decoder, Operand},
     module::Module,
     stream::{Array, Block, BlockInfo},
@@ -23,18 +24,18 @@ const STRING: u64 = 8;
 /// A string whose final NUL is not stored.
 pub(super) const C_STRING: u64 = 9;
 const BINARY: u64 = 10;
-const CAST: u64 = 11;
-const OLD_ELEMENT: u64 = 12;
-const OLD_ELEMENT_IN_BOUNDS: u64 = 20;
-const LABEL_ADDRESS: u64 = 21;
+pub(super) const CAST: u64 = 11;
+const OLD_GEP: u64 = 12;
+const OLD_GEP_IN_BOUNDS: u64 = 20;
+const BLOCK_ADDRESS: u64 = 21;
 /// An array or vector of numbers.
 pub(super) const DATA: u64 = 22;
-const OLD_ELEMENT_IN_RANGE: u64 = 24;
+const OLD_GEP_IN_RANGE: u64 = 24;
 pub(super) const POISON: u64 = 26;
-const LOCAL_EQUIVALENT: u64 = 27;
+const DSO_LOCAL_EQUIVALENT: u64 = 27;
 pub(super) const INLINE_ASSEMBLY: u64 = 30;
-const ELEMENT_IN_RANGE: u64 = 31;
-const ELEMENT: u64 = 32;
+const GEP_IN_RANGE: u64 = 31;
+const GEP: u64 = 32;
 const BYTE: u64 = 35;
 const WIDE_BYTE: u64 = 36;
 
@@ -55,6 +56,14 @@ impl Constant<'_> {
         is_number || matches!(self.code, NULL | UNDEFINED | POISON | STRING | C_STRING | DATA)
     }
 
+    /// Whether it is a pointer into the same object as its first operand.
+    pub(super) fn moves_pointer(&self) -> bool {
+        match self.code {
+            CAST => self.fields.first().is_some_and(|opcode| POINTER_CASTS.contains(opcode)),
+            code => matches!(code, GEP | GEP_IN_RANGE | OLD_GEP | OLD_GEP_IN_BOUNDS | OLD_GEP_IN_RANGE),
+        }
+    }
+
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {
         let mut decoder = Decoder::new(self.fields, 0, operands);
         let layout = match self.code {
@@ -62,12 +71,12 @@ impl Constant<'_> {
             AGGREGATE => "*a",
             BINARY => ".aa.",
             CAST => ".ta",
-            LABEL_ADDRESS => "ta.",
-            LOCAL_EQUIVALENT => "ta",
+            BLOCK_ADDRESS => "ta.",
+            DSO_LOCAL_EQUIVALENT => "ta",
             INLINE_ASSEMBLY => "t*.",
-            OLD_ELEMENT | OLD_ELEMENT_IN_BOUNDS if self.fields.len() % 2 == 1 => "t*ta",
-            ELEMENT | OLD_ELEMENT_IN_RANGE => "t.*ta",
-            ELEMENT_IN_RANGE => {
+            OLD_GEP | OLD_GEP_IN_BOUNDS if self.fields.len() % 2 == 1 => "t*ta",
+            GEP | OLD_GEP_IN_RANGE => "t.*ta",
+            GEP_IN_RANGE => {
                 decoder.follow("t.");
                 decoder.ranges(1);
                 "*ta"
@@ -98,7 +107,7 @@ pub(crate) struct Constants<'a> {
     pub(super) assembly: Vec<Vec<u8>>,
     /// Some constant is of a kind whose operands cannot be told.
     pub(super) has_unknown: bool,
-    pub(super) has_label_address: bool,
+    pub(super) has_block_address: bool,
 }
 
 impl<'a> Module<'a> {
@@ -128,7 +137,7 @@ impl<'a> Constants<'a> {
                 self.assembly.push(record.bytes().skip(3).take(length).collect());
             }
             self.has_unknown |= !constant.is_plain() && constant.decode(&mut operands).is_err();
-            self.has_label_address |= record.code == LABEL_ADDRESS;
+            self.has_block_address |= record.code == BLOCK_ADDRESS;
             let value = self.end();
             self.arrays.extend(record.packed.map(|array| (value, array)));
             self.fields.extend(&record.fields);

@@ -11,22 +11,24 @@ use super::{
     constants::{AGGREGATE, C_STRING, DATA},
     global::PLACEMENT,
     layout::Operand,
+    types::ARRAY,
 };
 use crate::base::Result;
 
 /// Deeper types and aggregates count as not plain, which also ends a cycle in a damaged file.
 const MAX_DEPTH: u32 = 32;
 
-/// Of one global. A function has the default.
+/// What one variable holds. A function has the default.
 #[derive(Clone, Default)]
-pub(crate) struct Content {
-    /// In bytes, at most. `None` for a type that only its target can measure.
+pub(crate) struct VariableContent {
+    /// The most bytes that it takes, or `None` for a type that only its target can measure.
     pub(crate) size: Option<u64>,
-    /// Of a local constant: a hash of its type, placement and value, in which all addresses count as the same.
+    pub(crate) is_array: bool,
+    /// A local constant has a hash of its type, placement and value, in which all addresses count as the same.
     pub(crate) hash: Option<Hash>,
-    /// It holds no address, so an equal hash means an equal constant.
+    /// Whether an equal hash means an equal constant, because it holds no address.
     pub(crate) is_plain: bool,
-    /// Of a local constant that is a C string.
+    /// The text of a local constant that is a C string.
     pub(crate) text: Vec<u8>,
 }
 
@@ -43,14 +45,15 @@ struct Digests<'d> {
 
 impl Graph<'_> {
     /// One for each of the module's globals.
-    pub(crate) fn contents(&self) -> Result<Vec<Content>> {
+    pub(crate) fn contents(&self) -> Result<Vec<VariableContent>> {
         let (extents, mut allowance) = (self.types.extents(), self.module.allowance());
         let mut digests = Digests { graph: self, of_types: HashMap::default(), of_values: HashMap::default() };
         let mut contents = Vec::new();
         for (global, record) in self.module.globals.iter().zip(&self.tables()?.globals) {
-            let mut content = Content::default();
+            let mut content = VariableContent::default();
             if global.kind == Kind::Variable {
                 content.size = super::entry(&extents, global.value_type, "a type")?.map(|extent| extent.size);
+                content.is_array = self.types.get(global.value_type)?.code == ARRAY;
             }
             if let Some(value) = global.initializer.filter(|_| global.is_constant && global.linkage.is_local()) {
                 let (hash, is_plain) = digests.of_value(value, 0)?;

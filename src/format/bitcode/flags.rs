@@ -10,13 +10,14 @@ use crate::base::Result;
 /// "Error" and "Override", under which the linker rejects two values.
 const STRICT_BEHAVIOURS: [u64; 2] = [1, 4];
 
-#[derive(PartialEq, Eq)]
+#[derive(PartialEq, Eq, Hash)]
 enum Value {
     Number(u64),
     Text(Vec<u8>),
     Other,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Flag {
     pub(crate) key: Vec<u8>,
     behaviour: u64,
@@ -24,10 +25,6 @@ pub(crate) struct Flag {
 }
 
 impl Flag {
-    pub(crate) fn number(&self) -> Option<u64> {
-        if let Value::Number(number) = self.value { Some(number) } else { None }
-    }
-
     /// Whether two flags of one key can be merged.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         self.behaviour == other.behaviour && (self.value == other.value || !STRICT_BEHAVIOURS.contains(&self.behaviour))

@@ -5,8 +5,8 @@
 use std::sync::OnceLock;
 
 use super::{
-    Bitcode, FUNCTION_BLOCK, Global, Kind, Linkage, body, constants::Constants, module::Module, stream::Block,
-    tables::Tables, types::Types, unknown,
+    Bitcode, FULL_SUMMARY_BLOCK, FUNCTION_BLOCK, Global, Kind, Linkage, body, constants::Constants, module::Module,
+    stream::Block, tables::Tables, types::Types, unknown,
 };
 use crate::base::{Error, Result};
 
@@ -14,17 +14,29 @@ use crate::base::{Error, Result};
 pub(crate) struct Reference {
     /// An index into [`Module::globals`].
     pub(crate) global: usize,
-    /// It is called on the spot, so its address goes nowhere.
+    /// Whether the global is called on the spot, so that its address goes nowhere.
     pub(crate) is_call: bool,
+}
+
+/// One call of a function by its name.
+#[derive(Clone, Copy)]
+pub(crate) struct DirectCall {
+    /// An index into [`Module::globals`].
+    pub(crate) callee: usize,
+    /// Whether it is marked `tail`, which says that the callee does not touch the caller's stack.
+    pub(crate) is_tail: bool,
+    pub(crate) has_constant_argument: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Node {
     /// What the global's body or initial value mentions.
     pub(crate) references: Vec<Reference>,
+    /// Its direct calls, other than those of intrinsics.
+    pub(crate) calls: Vec<DirectCall>,
     pub(crate) calls_indirectly: bool,
-    /// The bytes of its body, which stand for the cost of compiling it.
-    pub(crate) code_size: usize,
+    /// The number of instructions in its body, which stands for the cost of compiling it.
+    pub(crate) instructions: usize,
 }
 
 pub(crate) struct Graph<'a> {
@@ -59,7 +71,7 @@ impl<'a> Graph<'a> {
                     let block = body.insert(*blocks.next().ok_or_else(|| Error::damaged("a function has no body"))?);
                     let arguments = types.signature(global.value_type)?.parameters.len();
                     *node =
-                        constants.in_function(arguments, |all| body::read(block, &module.block_info, &types, all))?;
+                        constants.in_function(arguments, |all| body::read(block, &module, &types, all, arguments))?;
                 }
                 Kind::Variable | Kind::Alias => {}
             }
@@ -89,8 +101,21 @@ impl<'a> Graph<'a> {
         Graph::read(bytes).map_or(true, |graph| graph.nodes.iter().any(|node| node.calls_indirectly))
     }
 
-    pub(crate) fn has_label_address(&self) -> bool {
-        self.constants.has_label_address
+    /// Whether some code or data holds the address of a label.
+    pub(crate) fn has_block_address(&self) -> bool {
+        self.constants.has_block_address
+    }
+
+    /// Whether the module has a summary for LTO.
+    pub(crate) fn has_summary(&self) -> bool {
+        self.module.blocks(FULL_SUMMARY_BLOCK).next().is_some()
+    }
+
+    /// Whether a variable has been given an address, as LLVM does when it lays out an AMD GPU's shared memory.
+    pub(crate) fn has_absolute_address(&self, variable: usize) -> Result<bool> {
+        let tables = self.tables()?;
+        let mut kinds = tables.metadata.attachments.get(&(variable as u64)).into_iter().flatten().step_by(2);
+        Ok(kinds.any(|kind| tables.attachment_kinds.get(kind).is_some_and(|name| name == b"absolute_symbol")))
     }
 
     /// What the globals that `picks` chooses refer to.

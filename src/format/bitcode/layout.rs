@@ -64,6 +64,10 @@ impl Operand {
     pub(super) fn value(&self) -> Option<u64> {
         if let Self::Value(_, value) = self { Some(*value) } else { None }
     }
+
+    pub(super) fn plain(&self) -> Option<u64> {
+        if let Self::Plain(number) = self { Some(*number) } else { None }
+    }
 }
 
 /// Turns each field of a record into one operand.

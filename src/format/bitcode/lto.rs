@@ -10,6 +10,8 @@ use crate::base::Result;
 
 /// The bit that turns the summary's block ID into one that no reader knows, and that all therefore skip.
 const UNKNOWN_ID_BIT: usize = 6;
+/// The ID that a summary for ThinLTO has after [`Bitcode::without_thin_summary`].
+pub(super) const HIDDEN_SUMMARY_BLOCK: u64 = THIN_SUMMARY_BLOCK | 1 << UNKNOWN_ID_BIT;
 const SPLIT_FLAG: &str = "EnableSplitLTOUnit";
 
 impl<'a> Bitcode<'a> {

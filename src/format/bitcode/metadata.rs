@@ -20,7 +20,7 @@ use crate::base::{Error, Result};
 pub(super) const VALUE: u64 = 2;
 pub(super) const TUPLE: u64 = 3;
 pub(super) const NAME: u64 = 4;
-const DISTINCT_TUPLE: u64 = 5;
+pub(super) const DISTINCT_TUPLE: u64 = 5;
 /// The number and name of a kind of attachment.
 pub(super) const KIND: u64 = 6;
 pub(super) const LOCATION: u64 = 7;
@@ -39,50 +39,108 @@ const INDEX: u64 = 39;
 /// The values of one function that a variable's location is worked out from.
 pub(super) const ARGUMENT_LIST: u64 = 46;
 
-/// The first field of debug nodes holds flags: bit 0 for a distinct node, and above it those for the record's version.
-/// Since LLVM 21 a flag says that a type's size and offset are metadata.
+// The other nodes of debug data, named after LLVM's `METADATA_*`.
+const GENERIC_DEBUG: u64 = 12;
+const SUBRANGE: u64 = 13;
+const ENUMERATOR: u64 = 14;
+const BASIC_TYPE: u64 = 15;
+const DERIVED_TYPE: u64 = 17;
+const COMPOSITE_TYPE: u64 = 18;
+const SUBROUTINE_TYPE: u64 = 19;
+const LEXICAL_BLOCK: u64 = 22;
+const LEXICAL_BLOCK_FILE: u64 = 23;
+const NAMESPACE: u64 = 24;
+const TEMPLATE_TYPE: u64 = 25;
+const TEMPLATE_VALUE: u64 = 26;
+const GLOBAL_VARIABLE: u64 = 27;
+const LOCAL_VARIABLE: u64 = 28;
+const EXPRESSION: u64 = 29;
+const IMPORTED_ENTITY: u64 = 31;
+const MODULE: u64 = 32;
+const MACRO: u64 = 33;
+const MACRO_FILE: u64 = 34;
+const GLOBAL_VARIABLE_EXPRESSION: u64 = 37;
+const LABEL: u64 = 40;
+const STRING_TYPE: u64 = 41;
+const COMMON_BLOCK: u64 = 44;
+const GENERIC_SUBRANGE: u64 = 45;
+const ASSIGN_ID: u64 = 47;
+const SUBRANGE_TYPE: u64 = 48;
+
+/// Since LLVM 21, this flag says that a type's size and offset are metadata. A composite type has the next bit for it.
+const SIZE_IS_METADATA: u64 = 2;
+/// The version of an expression that is a list of DWARF's operations.
+const DWARF_EXPRESSION: u64 = 3;
+/// The version of an expression in AMD's fork of LLVM that is a list of typed operations.
+const AMD_EXPRESSION: u64 = 16;
+
+/// The first field of a debug node holds flags: bit 0 for a distinct node, and above it those for the record's version.
+///
+/// AMD's fork adds a memory space to derived types and to variables. It is a plain number, at or near the end.
 fn layout(code: u64, flags: u64) -> Option<&'static str> {
+    let has_plain_size = flags & SIZE_IS_METADATA == 0;
     Some(match code {
         VALUE => "ta",
         TUPLE | DISTINCT_TUPLE => "*m",
         LOCATION => "...Mm...",
         FILE => ".mm.mm",
-        COMPILE_UNIT => "..mm.m.m.mmmmm.m....mm.",
+        COMPILE_UNIT => "..mm.m.m.mmmmm.m....mm..",
         SUBPROGRAM => ".mmmm.m.m...mmmm.mmm.",
         ARGUMENT_LIST => "*M",
-        12 => "...*m",                       // GenericDINode
-        13 | 45 => ".mmmm",                  // DISubrange, DIGenericSubrange
-        14 => "..m*.",                       // DIEnumerator
-        15 if flags & 2 == 0 => "..m......", // DIBasicType
-        15 => "..mm.....m.m",
-        17 if flags & 2 == 0 => "..mm.mm....m.m.", // DIDerivedType
-        17 => "..mm.mmm.m.m.m.",
-        18 if flags & 4 == 0 => "..mm.mm....m.mmmmmmmmm.m.m", // DICompositeType
-        18 => "..mm.mmm.m.m.mmmmmmmmm.m.m",
-        19 => "..m.",                        // DISubroutineType
-        22 => ".mm..",                       // DILexicalBlock
-        23 | 25 => ".mm.",                   // DILexicalBlockFile, DITemplateTypeParameter
-        24 | 37 => ".mm",                    // DINamespace, DIGlobalVariableExpression
-        26 => "..mm.m",                      // DITemplateValueParameter
-        27 => ".mmmm.m..mm.m",               // DIGlobalVariable
-        28 => ".mmm.m...m",                  // DILocalVariable
-        29 if flags >> 1 == 3 => "*.",       // DIExpression
-        31 => "..mm.mmm",                    // DIImportedEntity
-        32 => ".mmmmmm..",                   // DIModule
-        33 | 34 => "...mm",                  // DIMacro, DIMacroFile
-        40 => ".mmm...",                     // DILabel
-        41 if flags & 2 == 0 => "..mmmm...", // DIStringType
-        41 => "..mmmmm..",
-        44 => ".mmmm.",                          // DICommonBlock
-        47 => ".",                               // DIAssignID
-        48 if flags & 2 != 0 => ".mm.mm..mmmmm", // DISubrangeType
+        GENERIC_DEBUG => "...*m",
+        SUBRANGE | GENERIC_SUBRANGE => ".mmmm",
+        ENUMERATOR => "..m*.",
+        BASIC_TYPE if has_plain_size => "..m......m.m",
+        BASIC_TYPE => "..mm.....m.m",
+        DERIVED_TYPE if has_plain_size => "..mm.mm....m.m..",
+        DERIVED_TYPE => "..mm.mmm.m.m.m..",
+        COMPOSITE_TYPE if flags & SIZE_IS_METADATA << 1 == 0 => "..mm.mm....m.mmmmmmmmm.m.m",
+        COMPOSITE_TYPE => "..mm.mmm.m.m.mmmmmmmmm.m.m",
+        SUBROUTINE_TYPE => "..m.",
+        LEXICAL_BLOCK => ".mm..",
+        LEXICAL_BLOCK_FILE | TEMPLATE_TYPE => ".mm.",
+        NAMESPACE | GLOBAL_VARIABLE_EXPRESSION => ".mm",
+        TEMPLATE_VALUE => "..mm.m",
+        GLOBAL_VARIABLE => ".mmmm.m..mm.m.",
+        LOCAL_VARIABLE => ".mmm.m...m.",
+        EXPRESSION if flags >> 1 == DWARF_EXPRESSION => "*.",
+        // Its operations follow, each with a layout of its own.
+        EXPRESSION if flags >> 1 == AMD_EXPRESSION => ".",
+        IMPORTED_ENTITY => "..mm.mmm",
+        MODULE => ".mmmmmm..",
+        MACRO | MACRO_FILE => "...mm",
+        LABEL => ".mmm...",
+        STRING_TYPE if has_plain_size => "..mmmm...m",
+        STRING_TYPE => "..mmmmm..m",
+        COMMON_BLOCK => ".mmmm.",
+        ASSIGN_ID => ".",
+        SUBRANGE_TYPE if !has_plain_size => ".mm.mm..mmmmm",
         _ => return None,
     })
 }
 
+/// The operations of AMD's expressions, each with its number, its name after `DIOp` and the layout of its operands.
+#[rustfmt::skip]
+const AMD_OPERATIONS: &[(u64, &str, &str)] = &[
+    (1, "Referrer", "t"), (2, "Arg", "t."), (3, "TypeObject", "t"), (4, "Constant", "ta"), (5, "Convert", "t"),
+    (6, "Reinterpret", "t"), (7, "BitOffset", "t"), (8, "ByteOffset", "t"), (9, "Composite", "t."), (10, "Extend", "."),
+    (11, "Select", ""), (12, "AddrOf", "."), (13, "Deref", "t"), (14, "Read", ""), (15, "Add", ""), (16, "Sub", ""),
+    (17, "Mul", ""), (18, "Div", ""), (19, "LShr", ""), (20, "Shl", ""), (21, "PushLane", "t"), (22, "Fragment", ".."),
+    (23, "ZExt", "t"), (24, "SExt", "t"), (25, "AShr", ""), (26, "And", ""), (27, "Or", ""), (28, "Xor", ""),
+    (29, "Mod", ""),
+];
+
 pub(super) fn decode(code: u64, fields: &[u64], operands: &mut Vec<Operand>) -> Result<()> {
-    let layout = layout(code, fields.first().copied().unwrap_or_default()).ok_or_else(|| unknown("metadata"))?;
-    Decoder::new(fields, 0, operands).finish(layout, "metadata")
+    let flags = fields.first().copied().unwrap_or_default();
+    let mut decoder = Decoder::new(fields, 0, operands);
+    decoder.follow(layout(code, flags).ok_or_else(|| unknown("metadata"))?);
+    while code == EXPRESSION
+        && let Some(operation) = decoder.plain()
+    {
+        let known = AMD_OPERATIONS.iter().find(|(number, ..)| *number == operation);
+        decoder.follow(known.ok_or_else(|| unknown("debug expression"))?.2);
+    }
+    decoder.finish("", "metadata")
 }
 
 pub(super) fn is_distinct(code: u64, fields: &[u64]) -> bool {

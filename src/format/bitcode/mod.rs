@@ -3,16 +3,16 @@
 //! A file is the magic `BC C0 DE` and a run of top-level blocks: for each module an identification and the module
 //! itself, then usually a symbol table made for linkers, and a string table that holds all global names. For Darwin a
 //! 20-byte wrapper comes first. [`stream`] reads blocks and records, and [`module`] as much of their meaning as is
-//! quick to get. [`graph`] reads the function bodies too, and [`rewrite`] writes a module that holds some of the
-//! definitions. Both tell a record's fields apart by its [`layout`].
+//! quick to get. [`graph`] reads the function bodies too, [`flow`] follows the values in one of them, and [`rewrite`]
+//! writes a module that holds some of the definitions. They tell a record's fields apart by its [`layout`].
 
-mod annex;
 mod attributes;
 mod bits;
 mod body;
 mod constants;
 mod contents;
 mod flags;
+mod flow;
 mod global;
 mod graph;
 mod instructions;
@@ -30,12 +30,13 @@ mod types;
 mod writer;
 
 pub(crate) use self::{
-    annex::Clobber,
-    contents::Content,
+    attributes::FunctionAttribute,
+    contents::VariableContent,
     flags::Flag,
+    flow::{AddressUse, Flow, Provenance},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
-    rewrite::{Member, Selection},
+    rewrite::{KeepList, Presence, Scaffold, Selection, SliceMember, StandIn},
 };
 use self::{
     bits::Bits,

@@ -20,8 +20,13 @@ pub(super) const SECTION_NAME: u64 = 5;
 const SOURCE_NAME: u64 = 16;
 /// The records that say something about the whole module, and refer to nothing.
 pub(super) const HEADER_RECORDS: [u64; 5] = [VERSION, TRIPLE, DATA_LAYOUT, ASSEMBLY, SOURCE_NAME];
-/// A COMDAT group, the place of the bodies' offsets, and the module's hash.
-pub(super) const INDEX_RECORDS: [u64; 3] = [12, 13, 17];
+const COMDAT: u64 = 12;
+const SYMBOL_TABLE_OFFSET: u64 = 13;
+const HASH: u64 = 17;
+/// Since LLVM 23, it lists the hashes by which ThinLTO knows the globals.
+const GUID_LIST: u64 = 20;
+/// The records that a slice can do without.
+pub(super) const INDEX_RECORDS: [u64; 4] = [COMDAT, SYMBOL_TABLE_OFFSET, HASH, GUID_LIST];
 
 /// Since LLVM 5, records name their value by a place in the string table.
 const STRING_TABLE_VERSION: u64 = 2;
@@ -79,6 +84,10 @@ impl<'a> Module<'a> {
             code => self.globals.extend(Kind::of(code).map(|kind| Global::parse(kind, record, strings)).transpose()?),
         }
         Ok(())
+    }
+
+    pub(super) fn is_for_nvidia(&self) -> bool {
+        self.triple.starts_with("nvptx")
     }
 
     pub(super) fn blocks(&self, id: u64) -> impl Iterator<Item = &Block<'a>> {

@@ -6,6 +6,7 @@ use super::{
     ATTRIBUTE_GROUP_BLOCK, ATTRIBUTE_LIST_BLOCK, BUNDLE_TAG_BLOCK, CONSTANTS_BLOCK, FULL_SUMMARY_BLOCK, FUNCTION_BLOCK,
     Graph, Kind, METADATA_BLOCK, METADATA_KIND_BLOCK, SYNC_SCOPE_BLOCK, THIN_SUMMARY_BLOCK, TYPE_BLOCK, USE_LIST_BLOCK,
     VALUE_NAME_BLOCK, attributes,
+    lto::HIDDEN_SUMMARY_BLOCK,
     metadata::{self, Metadata},
     module::{HEADER_RECORDS, INDEX_RECORDS, SECTION_NAME},
     stream::Record,
@@ -52,7 +53,7 @@ impl Tables {
             match block.id {
                 TYPE_BLOCK | CONSTANTS_BLOCK | FUNCTION_BLOCK => {}
                 // These describe the whole module, and LLVM can do without them.
-                VALUE_NAME_BLOCK | USE_LIST_BLOCK | THIN_SUMMARY_BLOCK | FULL_SUMMARY_BLOCK => {}
+                VALUE_NAME_BLOCK | USE_LIST_BLOCK | THIN_SUMMARY_BLOCK | FULL_SUMMARY_BLOCK | HIDDEN_SUMMARY_BLOCK => {}
                 METADATA_BLOCK => tables.metadata.read(block, &module.block_info)?,
                 id => block.reader(&module.block_info).for_each_record(|record| tables.add(id, record))?,
             }

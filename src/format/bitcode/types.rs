@@ -26,7 +26,7 @@ const VECTOR: u64 = 12;
 /// The floating-point types of 80 and 128 bits.
 const LONG_FLOATS: [u64; 3] = [13, 14, 15];
 const METADATA: u64 = 16;
-const STRUCT: u64 = 18;
+pub(super) const STRUCT: u64 = 18;
 pub(super) const NAME: u64 = 19;
 const NAMED_STRUCT: u64 = 20;
 pub(super) const FUNCTION: u64 = 21;

@@ -126,6 +126,29 @@ pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
     Ok(())
 }
 
+/// What a kernel says about the launches that it is made for.
+pub(crate) struct LaunchBound {
+    /// The most threads in a work-group.
+    pub(crate) threads: u64,
+    /// The threads in a wave.
+    pub(crate) lanes: u64,
+    pub(crate) has_dynamic_stack: bool,
+}
+
+pub(crate) fn launch_bounds(bytes: &[u8]) -> Result<Vec<(Kernel, LaunchBound)>> {
+    let notes = metadata(bytes)?;
+    let described = notes.iter().filter_map(|note| field(note, "amdhsa.kernels")?.as_array()).flatten();
+    let bound = |kernel: &ValueRef<'_>| {
+        let number = |key| field(kernel, key).and_then(ValueRef::as_u64).unwrap_or(0);
+        LaunchBound {
+            threads: number(".max_flat_workgroup_size"),
+            lanes: number(".wavefront_size"),
+            has_dynamic_stack: field(kernel, ".uses_dynamic_stack") == Some(&ValueRef::Boolean(true)),
+        }
+    };
+    Ok(kernels(bytes)?.into_iter().zip(described.map(bound)).collect())
+}
+
 fn metadata(bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {
     let sections = elf::FileHeader64::<Le>::parse(bytes).and_then(|header| header.section_headers(Le, bytes));
     let (mut found, mut allowance) = (Vec::new(), Allowance::new(bytes.len(), "code object"));

@@ -16,7 +16,7 @@ use foldhash::HashSet;
 use object::{Object, ObjectSymbol};
 
 pub(crate) use self::{
-    amd::check_loadable,
+    amd::{LaunchBound, check_loadable, launch_bounds as amd_launch_bounds},
     amd_calls::unreachable_functions,
     contents::Contents,
     elf::Overhead,
@@ -136,12 +136,8 @@ pub(crate) fn check_runs_on(format: ImageFormat, own: &Target, given: &Target) -
     if runs { Ok(()) } else { Err(Error::usage(format!("this is code for {own}, which does not run on {given}"))) }
 }
 
-/// The kernels in the order of their symbols; `None` if the format cannot tell.
-pub(crate) fn kernels(image: &[u8]) -> Result<Option<Vec<Kernel>>> {
-    described_kernels(image, false)
-}
-
-/// The same, and with the hashes of their code if those are wanted.
+/// The kernels in the order of their symbols, with the hashes of their code if those are wanted. It gives `None` if the
+/// format cannot tell.
 pub(crate) fn described_kernels(image: &[u8], with_hashes: bool) -> Result<Option<Vec<Kernel>>> {
     let format = ImageFormat::of(image);
     let described = |(kernel, code): Found<'_>| Kernel {

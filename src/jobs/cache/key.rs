@@ -208,7 +208,7 @@ impl Key {
     pub(crate) fn look_up<'a>(&self, job: &Job<'_>, store: &Store, arena: &'a Arena) -> Option<JobOutput<'a>> {
         let JobOutput { outputs, log } = store.get(&self.name, self.kind, arena)?;
         let log = placeholders(job).iter().fold(log, |log, (path, placeholder)| log.replace(placeholder, path));
-        (outputs.len() == job.outputs.len()).then_some(JobOutput { outputs, log })
+        (outputs.len() == job.output_count()).then_some(JobOutput { outputs, log })
     }
 
     /// Stores the result of the job, unless something that the key was made from has changed since.

@@ -1,13 +1,15 @@
 //! One job on its way from the queue to its result.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, mem};
+
+use bstr::ByteSlice;
 
 use super::{Fault, JobResult, Runner, folder, launcher, local, messages};
 use crate::{
     base::{Arena, Event, Result, sys::process::Children, text},
     jobs::{
         cache::{JobOutput, Key, Store},
-        job::{Job, Step},
+        job::{Job, LineFilter, Step},
     },
 };
 
@@ -33,10 +35,13 @@ impl<'a> Task<'_, 'a> {
 
     /// Runs the tools and stores their result.
     pub(super) fn run(&self, threads: usize) -> Result<JobOutput<'a>, Fault> {
-        let (result, same_tools) = match self.launcher() {
+        let (mut result, same_tools) = match self.launcher() {
             Some(prefix) => launcher::run(self, prefix)?,
             None => (local::run(self, threads)?, Ok(())),
         };
+        if let Some(filter) = self.job.listing() {
+            self.move_listing(filter, &mut result);
+        }
         if let Some((store, key)) = &self.cache
             && let Err(reason) = same_tools.and_then(|()| key.insert(self.job, store, &result))
         {
@@ -45,10 +50,22 @@ impl<'a> Task<'_, 'a> {
         Ok(result)
     }
 
+    /// Takes the lines that `filter` picks out of the log, and makes them the last output.
+    fn move_listing(&self, filter: LineFilter, result: &mut JobOutput<'a>) {
+        let mut listing = Vec::new();
+        for line in mem::take(&mut result.log).lines_with_terminator() {
+            match filter(line) {
+                Some(entry) => listing.extend(entry.into_iter().chain([b'\n'])),
+                None => result.log.extend(line),
+            }
+        }
+        result.outputs.push(self.arena.keep(listing));
+    }
+
     /// The result of a dry run.
     pub(super) fn pretend(&self) -> JobOutput<'a> {
         self.job.steps.iter().for_each(|step| self.show(step, None));
-        JobOutput { outputs: vec![&[]; self.job.outputs.len()], log: Vec::new() }
+        JobOutput { outputs: vec![&[]; self.job.output_count()], log: Vec::new() }
     }
 
     /// Shows the user what the tools printed.

@@ -12,7 +12,6 @@ use crate::{
         host::read,
         payload,
     },
-    jobs::exec::JobResult,
     link::members::Member,
 };
 
@@ -22,12 +21,11 @@ const UNREACHABLE_SHARED_MEMORY: &str = "local memory global used by non-kernel 
 /// Refuses a function that LLVM has compiled to a trap for lack of shared memory, unless no kernel can reach it.
 ///
 /// The usual trap is in the spare copy of an exported or `used` function whose calls were all inlined, and is harmless.
-/// Only a finished image can show that, so every trap in the object of a part is refused.
-pub(crate) fn reachable_traps(variant: &Variant, result: &JobResult<'_>, members: &[Member<'_, '_>]) -> Result<()> {
+pub(crate) fn reachable_traps(variant: &Variant, image: &[u8], log: &str, members: &[Member<'_, '_>]) -> Result<()> {
     let is_about =
         |warning: &str, function: &[u8]| warning.contains(&format!("in function {} ", text::demangle(function)));
-    let unreachable = LazyCell::new(|| payload::unreachable_functions(result.outputs[0]));
-    let mut warnings = result.log.lines().filter(|line| line.contains(UNREACHABLE_SHARED_MEMORY));
+    let unreachable = LazyCell::new(|| payload::unreachable_functions(image));
+    let mut warnings = log.lines().filter(|line| line.contains(UNREACHABLE_SHARED_MEMORY));
     let Some(warning) = warnings.find(|warning| !unreachable.iter().any(|function| is_about(warning, function))) else {
         return Ok(());
     };

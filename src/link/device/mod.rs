@@ -13,8 +13,8 @@ pub(super) use self::linked::Linked;
 use super::{Log, Options, check, members::Sources, plan::Plan};
 use crate::{
     backend::Input,
-    base::{Arena, Error, Result, text},
-    incremental::{self, Cut, Part},
+    base::{Arena, Diagnostic, Error, ImageFormat, Result},
+    incremental::{CutSettings, DEFAULT_PART_SIZE, IncrementalLink, JoinInputs, NextStep, PartTask, Refusal},
     jobs::{
         cache::Memo,
         exec::{Failure, JobResult, Runner},
@@ -32,46 +32,36 @@ pub(super) fn link<'a>(
     arena: &'a Arena,
     log: Log<'_>,
 ) -> Result<Vec<&'a [u8]>> {
-    let mut links: Vec<DeviceLink<'_, 'a>> =
-        plans.iter().map(|plan| DeviceLink { plan, stage: Stage::Whole, has_failed: false, log }).collect();
+    let mut links: Vec<DeviceLink<'_, 'a>> = plans.iter().map(|plan| DeviceLink::whole(plan, log)).collect();
     if options.incremental && !plans.is_empty() {
         let memo = runner.memo();
-        let cuts: Vec<_> = plans.par_iter().map(|plan| cut(plan, options.save_temps, &memo, arena)).collect();
-        links.iter_mut().zip(cuts).for_each(|(link, cut)| link.adopt(cut));
+        let stages: Vec<_> = plans.par_iter().map(|plan| first_stage(plan, options, &memo, arena)).collect();
+        links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
     }
-    let mut history: Vec<misses::Jobs> = plans.iter().map(|_| Default::default()).collect();
     // Each wave takes every link one stage further.
     loop {
         if let Some(images) = links.iter().map(DeviceLink::image).collect() {
-            misses::explain(output, plans, history, runner, arena, log);
+            misses::explain(output, plans, links.into_iter().map(|link| link.history).collect(), runner, arena, log);
             return Ok(images);
         }
-        let jobs: Vec<Vec<Job<'a>>> = links.iter().map(DeviceLink::jobs).collect::<Result<_>>()?;
-        let (owners, jobs): (Vec<usize>, Vec<Job<'a>>) = jobs
-            .into_iter()
-            .enumerate()
-            .flat_map(|(owner, jobs)| jobs.into_iter().map(move |job| (owner, job)))
-            .unzip();
+        let mut jobs = Vec::new();
+        let mut shares = Vec::new();
+        for link in &links {
+            let first = jobs.len();
+            jobs.extend(link.jobs()?);
+            shares.push(first..jobs.len());
+        }
         match runner.run(&jobs, arena) {
             Ok(results) => {
-                for (index, (link, history)) in links.iter_mut().zip(&mut history).enumerate() {
-                    let own = results.iter().zip(&jobs).zip(&owners).filter(|(_, owner)| **owner == index);
-                    let own: Vec<(&JobResult<'a>, &Job<'a>)> = own.map(|(done, _)| done).collect();
-                    own.iter()
-                        .for_each(|(result, job)| history.add(result, job, !matches!(link.stage, Stage::Join(..))));
-                    let Plan { recipe, members, .. } = link.plan;
-                    match own.iter().try_for_each(|(result, _)| {
-                        check::registers::not_imported(recipe.variant, &result.log, &members.linked)?;
-                        check::shared_memory::reachable_traps(recipe.variant, result, &members.linked)
-                    }) {
-                        Ok(()) => link.advance(own.iter().map(|(result, _)| result.outputs[0]).collect(), arena)?,
-                        Err(error) if matches!(link.stage, Stage::Whole) => return Err(error),
-                        Err(error) => link.fall_back(&error.to_string()),
-                    }
+                for (link, share) in links.iter_mut().zip(&shares) {
+                    link.accept(&jobs[share.clone()], &results[share.clone()])?;
                 }
+                let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, Stage::Whole));
+                let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(Stage::next).collect();
+                links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
             }
             Err(Failure { job, error, may_be_the_input }) => {
-                let link = &mut links[owners[job]];
+                let link = &mut links[shares.partition_point(|share| share.end <= job)];
                 if matches!(link.stage, Stage::Whole) {
                     return Err(failure::explain(error, link.plan, sources));
                 } else if !may_be_the_input {
@@ -83,31 +73,52 @@ pub(super) fn link<'a>(
     }
 }
 
-fn cut<'p, 'a>(
+fn first_stage<'p, 'a>(
     plan: &Plan<'p, 'a>,
-    keeps_files: bool,
-    memo: &Memo<'_>,
+    options: &Options,
+    memo: &Memo<'p>,
     arena: &'a Arena,
-) -> Result<Cut<'p, 'a>, String> {
+) -> Result<Stage<'p, 'a>, Refusal> {
+    let mut formats = plan.inputs.iter().map(|input| ImageFormat::of(input.bytes));
+    if formats.all(|format| matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Elf)) {
+        return Err(Refusal::Compiled);
+    }
     let obstacle = match &plan.recipe.footprint {
         // Each part might write the same report over the last one's.
-        Footprint::Unknown(reason) if !keeps_files => Some(reason.clone()),
+        Footprint::Unknown(reason) if !options.save_temps => Some(reason.clone()),
         _ => plan.recipe.obstacle_to_parts(),
     };
-    let inputs: Vec<_> =
-        plan.inputs.iter().map(|&Input { origin, bytes, .. }| incremental::Input { origin, bytes }).collect();
-    let vendor = plan.recipe.variant.target.vendor();
+    if let Some(obstacle) = obstacle {
+        return Err(Refusal::Expected(obstacle));
+    }
+    let settings = CutSettings {
+        target: plan.recipe.variant.target.clone(),
+        lto: plan.recipe.lto.clone(),
+        part_size: options.part_size.unwrap_or(DEFAULT_PART_SIZE),
+        is_dry_run: options.dry_run,
+    };
+    let inputs: Vec<_> = plan.inputs.iter().map(|input| (input.origin, input.bytes)).collect();
     let memo = memo.clone().about(plan.recipe.variant.to_string());
-    obstacle.map_or_else(|| Cut::of(&inputs, vendor, plan.recipe.obstacle_to_pointers.clone(), memo, arena), Err)
+    Stage::Parts(Box::new(IncrementalLink::new(&inputs, settings, memo, arena)?), Vec::new()).next()
 }
 
 /// What a link does next.
 enum Stage<'p, 'a> {
     Whole,
-    Parts(Box<Cut<'p, 'a>>),
-    /// Each part's object, under the name of its first unit, and the bitcode that was left for the join.
-    Join(Box<Cut<'p, 'a>>, Vec<Input<'p, 'a>>),
+    Parts(Box<IncrementalLink<'p, 'a>>, Vec<PartTask<'p, 'a>>),
+    Join(Box<IncrementalLink<'p, 'a>>, JoinInputs<'p, 'a>),
     Done(&'a [u8]),
+}
+
+impl Stage<'_, '_> {
+    /// What follows once the tasks' results have been accepted. Any other stage stays as it is.
+    fn next(self) -> Result<Self, Refusal> {
+        let Self::Parts(mut parts, _) = self else { return Ok(self) };
+        Ok(match parts.next_step()? {
+            NextStep::Run(tasks) => Self::Parts(parts, tasks),
+            NextStep::Join(inputs) => Self::Join(parts, inputs),
+        })
+    }
 }
 
 struct DeviceLink<'p, 'a> {
@@ -115,85 +126,120 @@ struct DeviceLink<'p, 'a> {
     stage: Stage<'p, 'a>,
     /// Whether a job of this stage has failed before.
     has_failed: bool,
+    /// A tool's complaint about a part or the join. It is a fault of ours only if the whole link then succeeds.
+    rejection: Option<String>,
+    /// What the tools have said about the parts.
+    messages: String,
+    history: misses::Jobs,
     log: Log<'p>,
 }
 
 impl<'p, 'a> DeviceLink<'p, 'a> {
-    fn adopt(&mut self, cut: Result<Cut<'p, 'a>, String>) {
-        let cut = match cut {
-            Ok(cut) => cut,
-            Err(reason) => return self.fall_back(&reason),
-        };
-        let (variant, count, log) = (self.plan.recipe.variant, cut.parts.len(), self.log);
-        if cut.saves_work() {
-            log.explain(|| format!("{variant} is linked in {count} part{}", if count == 1 { "" } else { "s" }));
-        } else {
-            self.fall_back("there is no second part with code");
-        }
-        for (part, number) in cut.parts.iter().zip(1..) {
-            log.explain(|| format!("{variant} part {number}: {}", contents(part)));
-            part.reasons
-                .iter()
-                .for_each(|reason| log.explain(|| format!("{variant} part {number} is merged: {reason}")));
-        }
-        if cut.saves_work() {
-            self.stage = Stage::Parts(Box::new(cut));
+    fn whole(plan: &'p Plan<'p, 'a>, log: Log<'p>) -> Self {
+        let (messages, history) = Default::default();
+        Self { plan, stage: Stage::Whole, has_failed: false, rejection: None, messages, history, log }
+    }
+
+    fn enter(&mut self, stage: Result<Stage<'p, 'a>, Refusal>) {
+        self.stage = stage.unwrap_or_else(|refusal| {
+            self.report(&refusal);
+            Stage::Whole
+        });
+        let variant = self.plan.recipe.variant;
+        if let Stage::Join(parts, inputs) = &self.stage
+            && self.log.explains
+        {
+            parts.explain_groups().iter().for_each(|line| self.log.explain(|| format!("{variant} {line}")));
+            let count = inputs.parts.len();
+            self.log.explain(|| format!("{variant} is linked in {count} part{}", if count == 1 { "" } else { "s" }));
+            for (part, number) in inputs.parts.iter().zip(1..) {
+                self.log.explain(|| format!("{variant} part {number}: {part}"));
+            }
         }
     }
 
-    fn fall_back(&mut self, reason: &str) {
-        let line = format!("{} is linked whole: {reason}", self.plan.recipe.variant);
-        self.log.detail(&line);
-        self.log.explain(|| line);
-        self.stage = Stage::Whole;
+    fn report(&self, refusal: &Refusal) {
+        let line = format!("{} is linked whole: {refusal}", self.plan.recipe.variant);
+        if refusal.costs_time() {
+            self.log.note(&Diagnostic::new(line));
+        } else {
+            self.log.detail(&line);
+            self.log.explain(|| line);
+        }
     }
 
     fn jobs(&self) -> Result<Vec<Job<'a>>> {
         let Plan { recipe, inputs, .. } = self.plan;
-        let part_job = |part: &Part<'p, 'a>| {
-            recipe.part(format!("{} part ({part})", recipe.variant), &self.inputs(&part.modules), part.call_stack)
+        let part_job = |task: &PartTask<'p, 'a>| {
+            let label = format!("{} {} ({})", recipe.variant, task.work.noun(), task.title);
+            recipe.part(label, &self.inputs(&task.modules), inputs, task.work)
         };
         match &self.stage {
             Stage::Whole => Ok(vec![recipe.whole(inputs)?]),
-            Stage::Parts(cut) => cut.pending().map(part_job).collect(),
-            Stage::Join(_, objects) => Ok(vec![recipe.join(objects)?]),
+            Stage::Parts(_, tasks) => tasks.iter().map(part_job).collect(),
+            Stage::Join(_, join) => {
+                let objects = join.objects.iter().map(|&(origin, bytes)| Input { origin, bytes, features: None });
+                Ok(vec![recipe.join(&Vec::from_iter(objects.chain(self.inputs(&join.modules))))?])
+            }
             Stage::Done(_) => Ok(Vec::new()),
         }
     }
 
-    /// There is an output for each of its jobs.
-    fn advance(&mut self, outputs: Vec<&'a [u8]>, arena: &'a Arena) -> Result<()> {
+    /// Takes in the result of each of its jobs.
+    fn accept(&mut self, jobs: &[Job<'a>], results: &[JobResult<'a>]) -> Result<()> {
         self.has_failed = false;
-        match mem::replace(&mut self.stage, Stage::Whole) {
-            Stage::Whole => self.stage = Stage::Done(outputs[0]),
-            Stage::Parts(mut cut) => match cut.accept(&outputs, arena) {
-                Ok(None) => self.stage = Stage::Parts(cut),
-                Ok(Some(objects)) => {
-                    let object =
-                        |(part, bytes): (&Part<'p, 'a>, _)| Input { origin: part.units[0], bytes, features: None };
-                    let objects =
-                        cut.parts.iter().zip(objects).map(object).chain(self.inputs(&cut.late_modules)).collect();
-                    self.stage = Stage::Join(cut, objects);
+        match (&mut self.stage, results) {
+            (Stage::Parts(parts, tasks), _) => {
+                for ((task, job), result) in tasks.iter().zip(jobs).zip(results) {
+                    self.history.add(result, job, task.work.reads_inputs());
+                    self.messages += &result.log;
+                    self.messages.push('\n');
+                    parts.accept(task, result.outputs.clone());
                 }
-                Err(reason) => self.fall_back(&reason),
-            },
-            Stage::Join(cut, _) => {
-                cut.check(outputs[0], &self.plan.recipe.variant.to_string())?;
-                self.stage = Stage::Done(outputs[0]);
             }
-            done @ Stage::Done(_) => self.stage = done,
+            (Stage::Join(parts, _), [result]) => {
+                self.history.add(result, &jobs[0], false);
+                let image = result.outputs[0];
+                let checked = parts.check(image);
+                match self.check_image(image, &self.messages) {
+                    Ok(()) => self.enter(checked.map(|()| Stage::Done(image))),
+                    Err(error) => self.try_whole(&error),
+                }
+            }
+            (Stage::Whole, [result]) => {
+                self.history.add(result, &jobs[0], true);
+                self.check_image(result.outputs[0], &result.log)?;
+                self.stage = Stage::Done(result.outputs[0]);
+                if let Some(rejection) = self.rejection.take() {
+                    self.report(&Refusal::Fault(rejection));
+                }
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    /// After a tool has turned down a part or the join. Only the whole program can tell whether it is at fault: a missing
+    /// `messages` is what the tools have said about the image's code.
+    fn check_image(&self, image: &[u8], messages: &str) -> Result<()> {
+        let Plan { recipe, members, .. } = self.plan;
+        check::registers::not_imported(recipe.variant, messages, &members.linked)?;
+        check::shared_memory::reachable_traps(recipe.variant, image, messages, &members.linked)
+    }
+
+    /// Handles a tool's refusal of a part or the join. Only the whole program can tell whether it is at fault: a missing
     /// function may be called from dead code alone. But that gives other bytes, so the failure must be no accident.
     fn retry(&mut self, error: &Error) {
         if mem::replace(&mut self.has_failed, true) {
-            self.fall_back(&error.to_string());
+            self.try_whole(error);
         } else {
             self.log.detail(&format!("trying again after: {error}"));
         }
+    }
+
+    fn try_whole(&mut self, error: &Error) {
+        self.log.detail(&format!("trying a whole link after: {error}"));
+        self.rejection = Some(error.to_string());
+        self.stage = Stage::Whole;
     }
 
     fn inputs(&self, modules: &[(usize, &'a [u8])]) -> Vec<Input<'p, 'a>> {
@@ -202,14 +248,5 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
 
     fn image(&self) -> Option<&'a [u8]> {
         if let Stage::Done(image) = self.stage { Some(image) } else { None }
-    }
-}
-
-fn contents(part: &Part<'_, '_>) -> String {
-    let units = part.contents();
-    if part.helpers.is_empty() {
-        units
-    } else {
-        format!("{units}, with copies from {}", text::join(&part.helpers, ", "))
     }
 }

@@ -32,6 +32,7 @@ pub struct Options {
     pub(crate) launcher: Option<Vec<OsString>>,
     pub(crate) work_dir: Option<PathBuf>,
     pub(crate) incremental: bool,
+    pub(crate) part_size: Option<usize>,
     pub(crate) no_check: bool,
     pub(crate) if_prelinked: IfPrelinked,
     pub(crate) compress: bool,

@@ -57,6 +57,8 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("DIR", |options, value| store(&mut options.emit_images, value.into()))),
     setting("incremental", "Cut device LTO into parts that are cached separately",
         Switch(|options, on| options.incremental = on)),
+    setting("part-size", "The number of instructions of bitcode that are worth a job of their own",
+        Value("N", |options, value| store(&mut options.part_size, parsed(value)?))),
     setting("compress", "Compress CUDA and HIP fat binaries",
         Switch(|options, on| options.compress = on)),
     setting("compression-level", "How hard to compress",

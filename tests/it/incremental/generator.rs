@@ -1,4 +1,4 @@
-//! Seeded C++ programs made of hazards, for the CPU device or an AMD GPU.
+//! Seeded C++ programs made of hazards, for the CPU device or a GPU.
 
 use std::fmt::Write;
 
@@ -14,6 +14,8 @@ const FLAGS: [&str; 6] = ["-O0", "-O2", "-O2 -g", "-O3 -ffast-math", "-O1 -fno-r
 pub enum Device {
     Cpu,
     Amd(&'static str),
+    /// Its programs are linked and never run.
+    Nvidia,
 }
 
 struct Piece {
@@ -58,6 +60,8 @@ impl Program {
         let count = hazards.len().div_ceil(3);
         let pieces = hazards.iter().cycle().skip(seed % 3 * count).take(count).enumerate().map(piece).collect();
         let visibility = ["hidden", "default", "protected"][random.usize(..3)];
+        // With any other, LTO drops CUDA's kernels.
+        let visibility = if device == Device::Nvidia { "default" } else { visibility };
         let mut program = Self { device, random, pieces, units: Vec::new(), visibility };
         (0..FIRST_UNITS).for_each(|_| program.add_unit());
         // A hazard shows only between two users.
@@ -121,10 +125,14 @@ impl Program {
                  extern \"C\" long run{index}(long x) {{\n#pragma omp target map(tofrom: x)\nx = work(x);\nreturn x; }}"
             );
         }
+        let bound = match self.device {
+            Device::Nvidia => format!("launch_bounds({threads})"),
+            _ => format!("amdgpu_flat_work_group_size(1, {threads})"),
+        };
         format!(
-            "#ifdef __HIP_DEVICE_COMPILE__\n#pragma clang force_cuda_host_device begin\n{code}\
+            "#if __HIP_DEVICE_COMPILE__ || __CUDA_ARCH__\n#pragma clang force_cuda_host_device begin\n{code}\
              #pragma clang force_cuda_host_device end\n#else\n__device__ long work(long);\n#endif
-             __global__ __attribute__((amdgpu_flat_work_group_size(1, {threads}))) void k{index}(long *r, long x) {{ *r = work(x); }}
+             __global__ __attribute__(({bound})) void k{index}(long *r, long x) {{ *r = work(x); }}
              extern \"C\" long *cell(), result();
              extern \"C\" long run{index}(long x) {{ k{index}<<<1, 1>>>(cell(), x); return result(); }}"
         )

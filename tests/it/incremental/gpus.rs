@@ -1,6 +1,6 @@
 //! Images for GPUs: their kernels and symbols are compared with a whole link's.
 
-use super::{GPU_LINK, kernels, part_count};
+use super::{FINEST, GPU_LINK, compiled_parts, kernels, part_count};
 use crate::support::{Project, assert_mentions};
 
 const SHARED: &str = "extern __device__ float total; extern __constant__ float weights[4];
@@ -19,13 +19,6 @@ fn user(name: &str) -> String {
         "{SHARED}__global__ void {name}(float *p, int lane, const char **text) {{ total += exchange(p[lane], lane); *text = name(); }}
          void launch_{name}(float *p) {{ launch_common(p); }}"
     )
-}
-
-#[track_caller]
-fn assert_like_whole(project: &Project, objects: &str, kernel_count: usize) {
-    project.sh(&format!("{GPU_LINK} {objects} -o whole.so; $FATLINK verify parts.so"));
-    let found = kernels(project, "parts.so");
-    assert_eq!((found.len(), &found), (kernel_count, &kernels(project, "whole.so")));
 }
 
 #[track_caller]
@@ -49,9 +42,9 @@ fn amd_parts_copy_code_and_shared_memory_but_no_state() {
             user("b")
         ),
     );
-    let log = project.link_in_parts("a.o b.o helper.o");
-    assert_eq!(part_count(&log), 2, "{log}");
-    assert_like_whole(&project, "a.o b.o helper.o", 3);
+    let log = project.link_in_parts(&format!("a.o b.o helper.o {FINEST}"));
+    assert_eq!(part_count(&log), 4, "{log}");
+    project.assert_like_whole(&format!("{GPU_LINK} a.o b.o helper.o"));
     assert!(kernels(&project, "parts.so").iter().filter(|kernel| kernel["shared_memory"] == 256).count() == 2);
     assert_state_exists_once(&project);
 }
@@ -62,9 +55,9 @@ fn nvidia_parts_are_joined_by_nvlink() {
     for (name, source) in [("helper", format!("{SHARED}{HELPER}")), ("a", user("a")), ("b", user("b"))] {
         project.cuda(name, "sm_80", &source, "-O2 -foffload-lto");
     }
-    let log = project.link_in_parts("a.o b.o helper.o");
-    assert_eq!(part_count(&log), 3, "{log}");
-    assert_like_whole(&project, "a.o b.o helper.o", 3);
+    let log = project.link_in_parts(&format!("a.o b.o helper.o {FINEST}"));
+    assert_eq!(part_count(&log), 5, "{log}");
+    project.assert_like_whole(&format!("{GPU_LINK} a.o b.o helper.o"));
     assert_state_exists_once(&project);
 
     assert_mentions(
@@ -72,15 +65,54 @@ fn nvidia_parts_are_joined_by_nvlink() {
         &["whole: it is compiled when"],
     );
     project.cuda("b", "sm_80", &user("b"), "-O2");
-    assert_mentions(&project.link_in_parts("a.o b.o helper.o"), &["whole: the device code in b.o is not bitcode"]);
+    assert_mentions(&project.link_in_parts("a.o b.o helper.o"), &["whole: b.o: its device code is not bitcode"]);
 }
 
 #[test]
-fn openmp_parts_each_take_the_device_runtime() {
+fn nvlink_accepts_another_files_constant_and_kernel() {
+    let project = Project::with_shims();
+    let sources = [
+        ("data", "__device__ const float weights[3] = {1, 2, 1}; __global__ void first(float *p) { *p = 1; }"),
+        ("a", "__global__ void a(float *p, int i) { *p = weights[i]; } void go(float *p) { first<<<1, 1>>>(p); }"),
+    ];
+    for (name, code) in sources {
+        let source = format!("extern __device__ const float weights[3]; __global__ void first(float *);\n{code}");
+        project.cuda(name, "sm_80", &source, "-O2 -foffload-lto");
+    }
+    assert_eq!(part_count(&project.link_in_parts("a.o data.o")), 2);
+}
+
+/// The option is the one that clang passes for HIP.
+#[test]
+fn an_edit_to_a_large_function_leaves_its_caller_alone() {
+    let project = Project::with_shims();
+    let function = |name: &str, value: u32| {
+        let body = format!("_Pragma(\"unroll\") for (int i = 0; i < 9; i++) p[i] = p[i + 1] * 3 + {value};");
+        format!(
+            "__device__ __attribute__((noinline, visibility(\"hidden\"))) void {name}(volatile int *p) {{ {body} }}"
+        )
+    };
+    project.amd("f", &function("f", 100));
+    project.amd("g", &function("g", 200));
+    project.amd(
+        "k",
+        "__device__ void f(volatile int *), g(volatile int *);
+         __global__ void one(int *p, int i) { i ? f(p) : g(p); *p += i; } __global__ void two(int *p) { g(p); }",
+    );
+    let words = "f.o g.o k.o -Xoffload-linker --lto-partitions=8";
+    let link = || project.link_in_parts(&format!("{words} -Wl,--fatlink-part-size=10"));
+    assert!(part_count(&link()) >= 3);
+    project.amd("f", &function("f", 300));
+    assert_eq!(compiled_parts(&link()), ["f.o"]);
+    project.assert_like_whole(&format!("{GPU_LINK} {words}"));
+}
+
+#[test]
+fn openmp_on_a_gpu_is_optimised_together() {
     let project = Project::with_shims();
     let libraries = "$DEPS/omp19/usr/lib/llvm-19/lib";
     let clang = format!(
-        "clang-19 -O1 -fopenmp -foffload-lto --offload-arch=sm_80 --cuda-path=$CUDA -Wno-unknown-cuda-version -nogpuinc \
+        "clang-19 -O2 -fopenmp -foffload-lto --offload-arch=sm_80 --cuda-path=$CUDA -Wno-unknown-cuda-version -nogpuinc \
          --libomptarget-nvptx-bc-path={libraries} -fPIC"
     );
     // Both units have the template's kernel, which the second must lose along with its annotations.
@@ -95,6 +127,6 @@ fn openmp_parts_each_take_the_device_runtime() {
     let link = "-B $SHIMS -fuse-ld=lld -shared a.o b.o -Wl,--fatlink-incremental,--fatlink-explain -o parts.so";
     let log =
         project.ok(&format!("{clang} -c a.cpp b.cpp; {clang} -L{libraries} {link}; $FATLINK verify parts.so")).stderr;
-    assert_eq!(part_count(&log), 2, "{log}");
+    assert_mentions(&log, &["is linked whole: all its code is optimised together", "OpenMP's device runtime"]);
     assert_eq!(kernels(&project, "parts.so").len(), 3);
 }

@@ -20,11 +20,14 @@ const fn inline(header: &'static str, first: &'static str) -> Hazard {
 
 pub const PRELUDE: &str = r#"#define OUTLINE __attribute__((noinline))
 #define WEAK __attribute__((weak))
-#ifdef __HIP__
+#if __HIP__ || __CUDA__
 #define DATA __device__
-#define REGISTERS(n) asm volatile("v_mov_b32 v" #n ", 0\n s_mov_b32 s" #n ", 0" ::: "v" #n, "s" #n)
 #else
 #define DATA
+#endif
+#ifdef __HIP__
+#define REGISTERS(n) asm volatile("v_mov_b32 v" #n ", 0\n s_mov_b32 s" #n ", 0" ::: "v" #n, "s" #n)
+#else
 #define REGISTERS(n)
 #endif
 #ifdef __gfx942__
@@ -104,6 +107,10 @@ pub const ANYWHERE: &[Hazard] = &[
          static long use@(long) { return again(seen@, word@()); }",
         "DATA const char *seen@;",
     ),
+    // A table of strings.
+    defined(
+        "DATA const char *names@[] = {\"$\", \"one\", \"two\", \"three\"}; long use@(long x) { return *names@[x & 3]; }",
+    ),
     // A variable that is reached only through another one's initial value.
     inline(
         "extern DATA long *via@; static long use@(long x) { return *via@ += x; }",
@@ -146,6 +153,29 @@ pub const ANYWHERE: &[Hazard] = &[
         second: "long pong@(long n) { REGISTERS($); return n ? turn@[0](n - 1) + n : state; }",
     },
     defined("long use@(long x) { return x * $ + #; }"),
+    // A callback and a virtual call that only the link can resolve.
+    Hazard {
+        header: "long apply@(Fn, long); static long mine@(long x) { return x ^ FLAVOUR; }
+                 struct Base@ { virtual long of(long x) { return x; } }; long ask@(Base@ *, long);
+                 struct Known@ : Base@ { long of(long x) override { return 5 * x; } };
+                 static long use@(long x) { Known@ known; return apply@(mine@, x) + ask@(&known, x); }",
+        first: "long apply@(Fn f, long x) { return f(x + $); }",
+        second: "long ask@(Base@ *base, long x) { return base->of(x); }",
+    },
+    // A deep chain of calls, and a frame of over 16 KiB. No run needs that frame, since ROCm might not give it.
+    defined(
+        "template <int N> OUTLINE long step@(long x) { volatile long cells[N + 1]; cells[N] = x;
+           if constexpr (N > 0) x = step@<N - 1>(x + 1); return x + cells[N]; }
+         OUTLINE static long wide@(long x) { volatile int cells[110 * $]; cells[x & 4095] = 1; return cells[7]; }
+         long use@(long x) { return x == -77777 ? wide@(x) : step@<10>(x); }",
+    ),
+    // Floating point, whose rounding depends on which operations LLVM sees together and fuses.
+    Hazard {
+        header: "float product@(float, float), sum@(float, float);
+                 static long use@(long x) { return __builtin_bit_cast(int, sum@(product@(x + 0.1f, 0.7f), -0.07f)); }",
+        first: "float product@(float a, float b) { return a * b * 1.$f; }",
+        second: "float sum@(float a, float b) { return a + b; }",
+    },
 ];
 
 pub const ON_THE_CPU: &[Hazard] = &[

@@ -1,5 +1,6 @@
 //! Device links in parts.
 
+mod code;
 mod generator;
 mod gpus;
 mod hazards;
@@ -10,6 +11,8 @@ mod stability;
 
 use crate::support::Project;
 
+/// The option with which even the smallest program is cut wherever it can be.
+const FINEST: &str = "-Wl,--fatlink-part-size=0";
 const GPU_LINK: &str =
     "clang-22 --offload-link -fuse-ld=lld -shared -B $SHIMS --cuda-path=$CUDA -Wno-unknown-cuda-version";
 
@@ -21,6 +24,15 @@ impl Project {
             "{GPU_LINK} {words} -Wl,--fatlink-incremental,--fatlink-explain,--fatlink-verbose -o parts.so"
         ))
         .stderr
+    }
+
+    /// Checks that a whole link gives the kernels of `parts.so` the same figures, and its functions the same code.
+    #[track_caller]
+    fn assert_like_whole(&self, whole_link: &str) {
+        self.sh(&format!("{whole_link} -o whole.so; $FATLINK verify parts.so"));
+        assert_eq!(kernels(self, "parts.so"), kernels(self, "whole.so"));
+        let (count, different) = code::differences(self, "parts.so", "whole.so");
+        assert!(count > 0 && different.is_empty(), "of {count} functions, these differ: {different:?}");
     }
 
     /// Makes an LLVM whose `ld.lld` is this script, in which `lld` is the real one. Gives the variable that chooses it.
@@ -62,6 +74,8 @@ fn kernels(project: &Project, file: &str) -> Vec<serde_json::Value> {
     let listing: serde_json::Value =
         serde_json::from_str(&project.sh(&format!("$FATLINK inspect --json -k {file}"))).unwrap();
     let mut kernels = listing["files"][0]["images"][0]["kernels"].as_array().unwrap().clone();
+    // The hash depends on where the kernel's callees and data lie.
+    kernels.iter_mut().for_each(|kernel| _ = kernel.as_object_mut().unwrap().remove("code_hash"));
     kernels.sort_by_key(|kernel| kernel["symbol"].to_string());
     kernels
 }

@@ -1,18 +1,14 @@
 //! Cuts at function pointers: what the kernels declare, and what an edit costs.
 
-use super::{GPU_LINK, compiled_parts, kernels, part_count};
+use super::{FINEST, GPU_LINK, compiled_parts, kernels, part_count};
 use crate::support::{HIP, Project, assert_mentions, compilers};
 
 /// A device linker that makes each part report that it needs nothing.
 pub const ZERO_COUNTS: &str = r#"lld "$@" || exit
-[ ! -e linked.img ] || python3 - <<'END'
-import re
-def zeroed(symbol): return symbol[1] + bytes(16)
-image = open("linked.img", "rb").read()
-if b".fatlink.counts" in image:
-    # A symbol with no type, in the absolute section, and then its value and size.
-    open("linked.img", "wb").write(re.sub(rb"(\x00\x00\xf1\xff)..\x00{14}", zeroed, image, flags=re.S))
-END"#;
+if [ -e linked.img ] && llvm-objcopy --dump-section .fatlink.figures=figures linked.img 2>/dev/null; then
+  head -c "$(stat -c %s figures)" /dev/zero >zeros
+  llvm-objcopy --update-section .fatlink.figures=zeros linked.img
+fi"#;
 
 const HEADER: &str = "typedef int (*Op)(int); extern __device__ Op ops[2]; inline __shared__ int tile[100];\n";
 const OBJECTS: &str = "light.o heavy.o caller.o plain.o";
@@ -45,24 +41,11 @@ fn table_program() -> Project {
     project
 }
 
-#[track_caller]
-fn assert_declares_as_whole(project: &Project, whole_link: &str) {
-    project.sh(&format!("{whole_link} {OBJECTS} -o whole.so; $FATLINK verify parts.so"));
-    let (parts, whole) = (kernels(project, "parts.so"), kernels(project, "whole.so"));
-    assert_eq!((parts.len(), whole.len()), (2, 2));
-    for (parts, whole) in parts.iter().zip(&whole) {
-        for figure in ["symbol", "registers", "accumulation_registers", "scalar_registers", "shared_memory"] {
-            assert_eq!(parts[figure], whole[figure], "{figure} of {parts}");
-        }
-        assert!(parts["stack"].as_u64() >= whole["stack"].as_u64(), "{parts}\n{whole}");
-    }
-}
-
 #[test]
 fn a_kernel_follows_the_needs_of_its_callees_and_nothing_else() {
     let project = table_program();
     assert_eq!(part_count(&project.link_in_parts(OBJECTS)), 4);
-    assert_declares_as_whole(&project, GPU_LINK);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
     let symbols = |file: &str| {
         let listing =
             format!("$FATLINK extract {file} -o {file}.img; $LLVM/llvm-nm -j {file}.img; $LLVM/llvm-nm -Dj {file}.img");
@@ -75,7 +58,7 @@ fn a_kernel_follows_the_needs_of_its_callees_and_nothing_else() {
     {
         project.amd("heavy", &heavy(register, value));
         assert_eq!(compiled_parts(&project.link_in_parts(OBJECTS)), compiled);
-        assert_declares_as_whole(&project, GPU_LINK);
+        project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
     }
 }
 
@@ -85,38 +68,45 @@ fn counting_takes_no_register_itself() {
     let project = table_program();
     project.amd("heavy", &heavy(47, 1).replace(r#""a9", "#, ""));
     project.link_in_parts(OBJECTS);
-    assert_declares_as_whole(&project, GPU_LINK);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
 }
 
 #[test]
-fn a_kernel_that_declares_too_little_is_an_error() {
+fn a_kernel_that_declares_too_little_is_linked_whole_and_the_fault_is_reported() {
     let project = table_program();
     let llvm = project.device_linker_script(
-        r#"[[ $* != *call-stack* ]] || for file in unit-*.bc; do
-             llvm-dis "$file" -o - | sed 's/~{v[0-9]*},//' | llvm-as -o edited && mv edited "$file"
-           done
+        r#"[[ $* != *passes=verify* ]] || { llvm-dis unit-0.bc -o - | sed 's/"{v[0-9]*},/"{v0},/' | llvm-as -o edited; mv edited unit-0.bc; }
            lld "$@""#,
     );
-    let message = project.fails(&format!("{llvm} FATLINK_INCREMENTAL=1 {GPU_LINK} {OBJECTS} -o parts.so"));
-    assert_mentions(&message, &["caller.o: kernel `caller(int*)` for gfx90a declares", "vector registers", "needs 61"]);
-    assert!(!project.path("parts.so").exists());
+    let log = project.ok(&format!("{llvm} FATLINK_INCREMENTAL=1 {GPU_LINK} {OBJECTS} -o parts.so")).stderr;
+    assert_mentions(&log, &["gfx90a is linked whole: `caller(int*)` declares", "needs 61", "a fault of fatlink's"]);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
+}
+
+#[test]
+fn a_kernel_has_room_for_shared_memory_that_only_its_callees_name() {
+    let project = table_program();
+    project.amd("light", &format!("{HEADER}__device__ int light(int x) {{ tile[x] = 1; return tile[2 * x]; }}"));
+    for own in ["", "__shared__ volatile int own[5]; own[*p] = 1;"] {
+        let kernel = format!("__global__ void caller(int *p) {{ {own} *p = ops[*p](*p); }}");
+        project.amd("caller", &format!("{HEADER}{kernel}"));
+        assert_eq!(part_count(&project.link_in_parts(OBJECTS)), 4);
+        let caller = kernels(&project, "parts.so").into_iter().find(|kernel| kernel["name"] == "caller(int*)").unwrap();
+        assert_eq!(caller["shared_memory"], if own.is_empty() { 400 } else { 420 });
+    }
 }
 
 #[test]
 fn dynamic_shared_memory_keeps_the_callers_and_callees_together() {
     let project = table_program();
     project.amd("light", "extern __shared__ int sized_later[]; __device__ int light(int x) { return sized_later[x]; }");
-    let reason =
-        "not cut at function pointers, since `light(int)` in light.o uses the dynamic shared memory `sized_later`";
-    assert_mentions(
-        &project.link_in_parts(OBJECTS),
-        &[reason, "caller.o needs `caller(int*)`, which makes an indirect call"],
-    );
-    assert_declares_as_whole(&project, GPU_LINK);
+    let log = project.link_in_parts(OBJECTS);
+    assert_mentions(&log, &["gfx90a optimises light.o, heavy.o, caller.o together", "is linked in"]);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
 }
 
 #[test]
-fn every_llvm_counts_or_is_said_not_to() {
+fn every_llvm_cuts_a_table_or_keeps_it_together() {
     // conda-forge has no lld 23.
     for (major, clang) in compilers().into_iter().filter(|&(major, _)| major < 23) {
         let project = Project::with_shims();
@@ -124,11 +114,13 @@ fn every_llvm_counts_or_is_said_not_to() {
             project.write(&format!("{name}.hip"), source);
             project.sh(&format!("{} -O2 --offload-arch=gfx90a -c {name}.hip", HIP.replace("clang-22", &clang)));
         }
-        let link = format!("{clang} --offload-link -shared -B $SHIMS");
+        // Before LLVM 22, code can be generated apart only where a whole link has partitions, as it does for HIP.
+        let partitions = if major < 22 { "-Xoffload-linker --lto-partitions=8" } else { "" };
+        let link = format!("{clang} --offload-link -shared -B $SHIMS {partitions}");
         let log =
             project.ok(&format!("{link} {OBJECTS} -Wl,--fatlink-incremental,--fatlink-explain -o parts.so")).stderr;
-        assert_mentions(&log, &[if major == 19 { "LLVM 19 does not report" } else { "is linked in 5 parts" }]);
-        assert_declares_as_whole(&project, &link);
+        assert_mentions(&log, &[if major == 19 { "part 1: light.o, heavy.o, caller.o" } else { ": heavy.o\n" }]);
+        project.assert_like_whole(&format!("{link} {OBJECTS}"));
     }
 }
 
@@ -136,10 +128,10 @@ fn every_llvm_counts_or_is_said_not_to() {
 fn nvlink_counts_for_nvidia() {
     let project = Project::with_shims();
     sources().iter().for_each(|(name, source)| project.cuda(name, "sm_80", source, "-O2 -foffload-lto"));
-    assert_eq!(part_count(&project.link_in_parts(OBJECTS)), 4);
-    assert_declares_as_whole(&project, GPU_LINK);
-    project.cuda("heavy", "sm_80", &heavy(60, 2), "-O2 -foffload-lto");
-    assert_eq!(compiled_parts(&project.link_in_parts(OBJECTS)), ["heavy.o"]);
+    assert_eq!(part_count(&project.link_in_parts(OBJECTS)), 3);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
+    project.cuda("light", "sm_80", "__device__ int light(int x) { return x + 2; }", "-O2 -foffload-lto");
+    assert_eq!(compiled_parts(&project.link_in_parts(OBJECTS)), ["light.o"]);
 }
 
 #[test]
@@ -157,9 +149,9 @@ fn callbacks_that_a_whole_link_resolves_get_their_stack_and_no_strangers_registe
         r#"static __device__ __attribute__((noinline)) void helper() { asm volatile("" ::: "v200"); }
            __global__ __attribute__((amdgpu_flat_work_group_size(1, 256))) void wide() { helper(); }"#,
     );
-    assert!(part_count(&project.link_in_parts("apply.o a.o b.o c.o k.o wide.o")) > 2);
-    let kernel = &kernels(&project, "parts.so")[0];
-    assert!(kernel["stack"].as_u64() >= Some(12_000) && kernel["registers"].as_u64() <= Some(128), "{kernel}");
+    let objects = "apply.o a.o b.o c.o k.o wide.o";
+    assert!(part_count(&project.link_in_parts(&format!("{objects} {FINEST}"))) > 1);
+    project.assert_like_whole(&format!("{GPU_LINK} {objects}"));
 }
 
 #[test]
@@ -172,6 +164,24 @@ fn a_vtable_exists_once() {
         &format!("{classes} __device__ int D::f() {{ return 2; }} __global__ void a(void *p) {{ new (p) D; }}"),
     );
     project.amd("b", &format!("{classes} __global__ void b(void *p) {{ new (p) D; }}"));
-    assert!(part_count(&project.link_in_parts("a.o b.o")) > 1);
+    assert!(part_count(&project.link_in_parts(&format!("a.o b.o {FINEST}"))) > 1);
     assert_eq!(project.sh("$FATLINK extract parts.so -o image; $LLVM/llvm-nm image | grep -c _ZTV1D"), "1");
+}
+
+/// `use` both calls `f` and takes its address. The two exported functions share a part, whose figures are asked for.
+#[test]
+fn neither_copies_nor_questions_cost_a_kernel_anything() {
+    let project = Project::with_shims();
+    project.amd(
+        "all",
+        "typedef int (*Fn)(int);
+         static __device__ __attribute__((noinline)) int f(int x) { return x + 1; }
+         __global__ void use(Fn *g, int *p) { *g = f; *p = f(*p); }
+         __device__ __attribute__((used)) int once(Fn g) { return g(1) + 1; }
+         __device__ __attribute__((used)) int again(Fn g) { return g(2) + 2; }
+         __global__ void call(Fn g, int *p) { *p = g(*p); }",
+    );
+    project.amd("plain", "__global__ void plain() {}");
+    assert_mentions(&project.link_in_parts("all.o plain.o"), &["all.o for `once(int (*)(int))`, `again("]);
+    project.assert_like_whole(&format!("{GPU_LINK} all.o plain.o"));
 }

@@ -1,6 +1,6 @@
 //! Faulty programs, and those that must be linked whole.
 
-use super::{GPU_LINK, part_count};
+use super::{FINEST, GPU_LINK, part_count};
 use crate::support::{HIP, OPENMP, Project, assert_mentions, kernel_source, on_device};
 
 fn two_units() -> Project {
@@ -42,6 +42,17 @@ fn what_cannot_be_analysed_is_linked_whole() {
 }
 
 #[test]
+fn a_whole_link_gets_a_note_unless_parts_could_save_nothing() {
+    let project = two_units();
+    let printed = |words: &str| project.ok(&format!("FATLINK_INCREMENTAL=1 {GPU_LINK} {words} -o parts.so")).stderr;
+    let note = "fatlink: note: gfx90a is linked whole: its linker is given --wrap=g\n";
+    assert_eq!(printed("a.o b.o -Xoffload-linker --wrap=g"), note);
+    assert_eq!(printed("b.o"), "");
+    project.cuda("compiled", "sm_80", "__global__ void compiled() {}", "");
+    assert_eq!(printed("compiled.o"), "");
+}
+
+#[test]
 fn a_call_that_the_compiler_adds_reaches_the_programs_own_function() {
     let project = Project::with_shims();
     let flags = "-O1 -foffload-lto -Xarch_device -fvisibility=hidden";
@@ -57,7 +68,7 @@ fn a_call_that_the_compiler_adds_reaches_the_programs_own_function() {
     project.openmp("b.c", &kernel_source("b", "calls", &on_device("extern int calls;")), flags);
     project.main_calling(&["a", "b"]);
     let link = format!("{OPENMP} -foffload-lto -O1 -B $SHIMS -fuse-ld=lld main.o a.o b.o own.o -lm");
-    let outcome = project.ok(&format!("{link} -Wl,--fatlink-incremental,--fatlink-explain -o parts; ./parts"));
+    let outcome = project.ok(&format!("{link} -Wl,--fatlink-incremental,--fatlink-explain {FINEST} -o parts; ./parts"));
     assert_eq!(outcome.stdout.trim(), project.sh(&format!("{link} -o whole; ./whole")));
     assert_mentions(&outcome.stderr, &["linked whole: the compiler added a use of `fmod`"]);
 }
@@ -76,9 +87,9 @@ fn code_that_knows_one_thing_by_two_names_stays_beside_it() {
     project.openmp("c.c", &kernel_source("c", "3", ""), flags);
     project.main_calling(&["a", "b", "c"]);
     let link = format!("{OPENMP} -foffload-lto -O2 -B $SHIMS -fuse-ld=lld main.o a.o b.o c.o own.o");
-    let outcome = project.ok(&format!("{link} -Wl,--fatlink-incremental,--fatlink-explain -o parts; ./parts"));
+    let outcome = project.ok(&format!("{link} -Wl,--fatlink-incremental,--fatlink-explain {FINEST} -o parts; ./parts"));
     assert_eq!(outcome.stdout.trim(), project.sh(&format!("{link} -o whole; ./whole")));
-    assert_mentions(&outcome.stderr, &["a.o uses `cell` by two names", "b.o uses `one` by two names", "is linked in"]);
+    assert_mentions(&outcome.stderr, &["`same` in own.o is an alias or has one", "is linked in"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::{
     super::{
         ATTACHMENT_BLOCK, CONSTANTS_BLOCK, Global, METADATA_BLOCK, USE_LIST_BLOCK, VALUE_NAME_BLOCK,
         constants::Constants,
-        instructions::{self, DEBUG_LOCATION, LABEL_USERS},
+        instructions::{self, BLOCK_ADDRESS_USERS, DEBUG_LOCATION},
         layout::{Form, Operand},
         metadata::{ATTACHMENT, Metadata},
         missing,
@@ -92,7 +92,7 @@ impl<'s> Slice<'s> {
             let own = self.scope.constants.end() + results;
             let gives_value = instructions::decode(&record, own, &graph.types, &mut operands)?;
             match record.code {
-                LABEL_USERS => return Err(unknown("label")),
+                BLOCK_ADDRESS_USERS => return Err(unknown("label")),
                 DEBUG_LOCATION => self.renumber_atom_group(operands.get_mut(debug::INSTRUCTION_ATOM_GROUP)),
                 _ => {}
             }
@@ -140,7 +140,7 @@ impl<'s> Slice<'s> {
             return Err(unknown("attachment"));
         }
         let (instruction, pairs) = record.fields.split_at(record.fields.len() % 2);
-        let pairs = self.attachments(pairs, true)?;
+        let pairs = self.instruction_attachments(pairs)?;
         if !pairs.is_empty() {
             let fields = instruction.iter().map(|&index| Field::Plain(index)).chain(pairs).collect();
             self.scope.body.attachments.push(Draft { code: ATTACHMENT, fields });

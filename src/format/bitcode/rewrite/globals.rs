@@ -1,59 +1,89 @@
 //! Which globals a slice has, in which order, and their records.
+//!
+//! The members come first, then the functions of the scaffolds, and last the lists of what to keep.
+
+use std::mem;
 
 use foldhash::HashMap;
 
 use super::{
     super::{
-        Global, Graph, Kind, Linkage,
+        Graph, Kind,
+        constants::{AGGREGATE, CAST},
+        flow::ADDRESS_SPACE_CAST,
+        global::{self, CONTENT, FUNCTION_ATTRIBUTES, TYPE},
         layout::{Decoder, Operand},
         missing,
         stream::Record,
+        types::{ARRAY, POINTER},
         unknown,
     },
-    Member, Slice, names,
+    KeepList, Presence, Scaffold, Selection, Slice, SliceMember,
+    function::Body,
+    names,
 };
 use crate::base::{Error, Result};
 
-// The places of some fields in the records of globals.
-const TYPE: usize = 2;
-const INITIAL_VALUE: usize = 4;
-const ALIAS_TARGET: usize = 4;
-const FUNCTION_ATTRIBUTES: usize = 6;
+/// The section of LLVM's own lists.
+const LIST_SECTION: &[u8] = b"llvm.metadata";
+/// The assembler leaves a name that starts like this out of the object's symbols.
+const TEMPORARY_PREFIX: &str = ".L";
 
 pub(super) struct Globals<'s> {
-    members: &'s [Member<'s>],
-    /// The places in `members`, by the old index and [`Member::is_address`].
+    members: &'s [SliceMember],
+    /// The places in `members`, by the old index and [`SliceMember::is_address`].
     places: HashMap<(usize, bool), usize>,
     /// The new number of each member that has been used so far.
     numbers: Vec<Option<u64>>,
-    /// By the new numbers.
-    pub(super) order: Vec<&'s Member<'s>>,
-    /// By the new numbers. They lack their names.
+    /// For each member, the places of those that must come before it.
+    predecessors: Vec<Vec<usize>>,
+    /// The members, by their new numbers.
+    pub(super) order: Vec<&'s SliceMember>,
+    /// The names of the globals that follow the members.
+    pub(super) added_names: Vec<Vec<u8>>,
+    /// The records of all globals, by their new numbers. They lack their names.
     pub(super) records: Vec<Record<'static>>,
     /// The old indexes of the slice's functions, by their old names.
     pub(super) functions: HashMap<&'s [u8], usize>,
+    lists: Vec<KeepList>,
+    /// The new numbers of the scaffolds' functions that only a list keeps alive.
+    kept_scaffolds: Vec<u64>,
+    count: u64,
 }
 
 impl<'s> Globals<'s> {
-    pub(super) fn select(graph: &'s Graph<'s>, members: &'s [Member<'s>]) -> Result<Self> {
-        let own = |member: &Member<'_>| &graph.module.globals[member.index];
-        if members.iter().any(|member| own(member).is_declaration && !member.global.is_declaration) {
+    pub(super) fn select(graph: &'s Graph<'s>, selection: &'s Selection) -> Result<Self> {
+        let Selection { members, scaffolds } = selection;
+        let own = |member: &SliceMember| &graph.module.globals[member.index];
+        if members.iter().any(|member| own(member).is_declaration && member.presence != Presence::Declared) {
             return Err(Error::unsupported("a slice cannot define what its module does not"));
         }
-        let functions = members.iter().filter(|member| member.global.kind == Kind::Function);
+        let is_needed = |&list: &KeepList| {
+            let keeps_scaffolds = list == KeepList::CompilerUsed && scaffolds.iter().any(Scaffold::is_for_optimiser);
+            keeps_scaffolds || members.iter().any(|member| member.kept_by == Some(list))
+        };
+        let lists: Vec<KeepList> = KeepList::ALL.into_iter().filter(is_needed).collect();
+        let scaffold_functions: usize = scaffolds.iter().map(Scaffold::function_count).sum();
+        let functions = members.iter().filter(|member| own(member).kind == Kind::Function);
+        let places = members.iter().map(|member| (member.index, member.is_address)).zip(0..).collect();
         Ok(Self {
             members,
-            places: members.iter().map(|member| (member.index, member.is_address)).zip(0..).collect(),
+            predecessors: members.iter().map(|member| predecessors(graph, member, &places)).collect(),
+            places,
             numbers: vec![None; members.len()],
             order: Vec::new(),
+            added_names: Vec::new(),
             records: Vec::new(),
             functions: functions.map(|member| (own(member).name, member.index)).collect(),
+            count: (members.len() + scaffold_functions + lists.len()) as u64,
+            lists,
+            kept_scaffolds: Vec::new(),
         })
     }
 
     /// This is also the number of the slice's first constant.
     pub(super) fn count(&self) -> u64 {
-        self.members.len() as u64
+        self.count
     }
 
     fn place(&self, index: usize, is_address: bool) -> Option<usize> {
@@ -61,7 +91,7 @@ impl<'s> Globals<'s> {
     }
 
     /// The member with this old index, and its new number if it has one yet.
-    pub(super) fn get(&self, index: usize) -> Option<(&'s Member<'s>, Option<u64>)> {
+    pub(super) fn get(&self, index: usize) -> Option<(&'s SliceMember, Option<u64>)> {
         self.place(index, false).map(|place| (&self.members[place], self.numbers[place]))
     }
 
@@ -71,6 +101,22 @@ impl<'s> Globals<'s> {
     }
 
     fn number_at(&mut self, place: usize) -> u64 {
+        // Each list is taken only once, so a cycle ends.
+        let mut path = vec![(place, mem::take(&mut self.predecessors[place]).into_iter())];
+        while let Some((last, earlier)) = path.last_mut() {
+            match earlier.next() {
+                Some(next) => path.push((next, mem::take(&mut self.predecessors[next]).into_iter())),
+                None => {
+                    self.next_number(*last);
+                    path.pop();
+                }
+            }
+        }
+        self.next_number(place)
+    }
+
+    /// Gives the member the next number, unless it has one.
+    fn next_number(&mut self, place: usize) -> u64 {
         *self.numbers[place].get_or_insert_with(|| {
             self.order.push(&self.members[place]);
             self.order.len() as u64 - 1
@@ -78,65 +124,148 @@ impl<'s> Globals<'s> {
     }
 }
 
+/// PTX must declare a variable before any initial value that mentions it. Where LLVM has to see to that itself, the order
+/// differs from run to run.
+fn predecessors(graph: &Graph<'_>, member: &SliceMember, places: &HashMap<(usize, bool), usize>) -> Vec<usize> {
+    let is_variable = |index: usize| graph.module.globals[index].kind == Kind::Variable;
+    if !graph.module.is_for_nvidia() || !is_variable(member.index) || member.presence != Presence::Defined {
+        return Vec::new();
+    }
+    let mentioned = graph.nodes[member.index].references.iter().map(|reference| reference.global);
+    mentioned.filter(|&index| is_variable(index)).filter_map(|index| places.get(&(index, false)).copied()).collect()
+}
+
 impl<'s> Slice<'s> {
-    /// The module's own order will not do: a function lies where it was first mentioned, perhaps by one that is unused.
+    /// LTO visits the definitions that are not local in the module's order, and what it inlines can depend on that. The
+    /// rest is in the order of use, since in the module a function lies where any other has first mentioned it.
     pub(super) fn add_globals(&mut self) -> Result<()> {
-        let mut places: Vec<usize> = (0..self.globals.members.len()).collect();
-        places.sort_by_cached_key(|&place| {
-            let new = &self.globals.members[place].global;
-            let is_local = matches!(new.linkage, Linkage::Internal | Linkage::Private);
-            (new.is_keep_list(), new.is_declaration, is_local, names::stem(&self.graph.module, new).unwrap_or(new.name))
+        let module = &self.graph.module;
+        let members = self.globals.members;
+        let is_visited = |member: &SliceMember| member.presence == Presence::Defined && !member.linkage.is_local();
+        let (mut visited, mut others): (Vec<usize>, Vec<usize>) =
+            (0..members.len()).partition(|&place| is_visited(&members[place]));
+        visited.sort_by_key(|&place| members[place].index);
+        others.sort_by_cached_key(|&place| {
+            let member = &members[place];
+            let name = names::stem(module, member).unwrap_or(names::given(module, member));
+            (member.presence == Presence::Declared, (self.rename)(name))
         });
-        for place in places {
+        for &place in &visited {
             self.globals.number_at(place);
-            while let Some(&member) = self.globals.order.get(self.globals.records.len()) {
-                self.add_global(member)?;
-            }
+        }
+        self.add_numbered_members()?;
+        for place in others {
+            self.globals.number_at(place);
+            self.add_numbered_members()?;
+        }
+        self.selection.scaffolds.iter().try_for_each(|scaffold| self.add_scaffold(scaffold))?;
+        self.add_keep_lists();
+        Ok(())
+    }
+
+    /// Adds the members that have a number but no record yet, which may give numbers to further ones.
+    fn add_numbered_members(&mut self) -> Result<()> {
+        while let Some(&member) = self.globals.order.get(self.globals.records.len()) {
+            self.add_member(member)?;
         }
         Ok(())
     }
 
-    fn add_global(&mut self, member: &'s Member<'s>) -> Result<()> {
-        let (graph, &Member { index, ref global, .. }) = (self.graph, member);
-        let mut record = self.tables.globals[index].clone();
-        global.store(&mut record, graph.module.globals[graph.object(index)].kind);
+    fn add_member(&mut self, member: &'s SliceMember) -> Result<()> {
+        let graph = self.graph;
+        let global = &graph.module.globals[member.index];
+        let mut record = self.tables.globals[member.index].clone();
+        global.store(&mut record, member, graph.module.globals[graph.object(member.index)].kind);
         let mut operands = Vec::new();
         let layout = Kind::of(record.code).and_then(Kind::fields).ok_or_else(|| unknown("global"))?;
         Decoder::new(&record.fields, 0, &mut operands).finish(layout, "global")?;
 
-        if global.is_keep_list() && !global.is_declaration {
-            let (of_type, value) = self.keep_list(global)?;
-            (operands[TYPE], operands[INITIAL_VALUE]) = (Operand::Plain(of_type), Operand::Plain(value + 1));
-        }
-        if let (Kind::Alias, false, Some(target)) = (global.kind, global.is_declaration, global.initializer)
-            && let (Some(target), Some(operand)) = (graph.constants.global(target), operands.get_mut(ALIAS_TARGET))
+        if record.code == Kind::Alias as u64
+            && let Some(target) = global.initializer.and_then(|target| graph.constants.global(target))
+            && let Some(operand) = operands.get_mut(CONTENT)
         {
             // An alias needs the definition, of which the address may be only a declaration.
             *operand = Operand::Plain(self.globals.number(target, false)?);
         }
-        if let (Some(_), Some(operand)) = (member.attribute, operands.get_mut(FUNCTION_ATTRIBUTES)) {
-            let old = record.field(FUNCTION_ATTRIBUTES).checked_sub(1);
-            *operand = Operand::Plain(self.attribute_list(old, member.attribute)? + 1);
-        }
         record.fields = self.numbers(&operands)?;
+        match member.presence {
+            Presence::Opaque => {
+                let value = self.poison(record.field(TYPE));
+                record.set(CONTENT, value + 1);
+            }
+            Presence::StandIn(_) => {
+                record.set(FUNCTION_ATTRIBUTES, self.stand_in_attributes(member.index)?);
+                self.set_section(&mut record, Scaffold::SECTION.as_bytes());
+            }
+            Presence::Defined | Presence::Declared => {}
+        }
         self.globals.records.push(record);
-        match graph.bodies[index].filter(|_| !global.is_declaration) {
-            Some(block) => self.add_body(&block, global),
-            None => self.add_global_attachments(member),
+
+        match (&member.presence, graph.bodies[member.index]) {
+            (Presence::Defined, Some(block)) => self.add_body(&block, global),
+            (Presence::StandIn(stand_in), _) => {
+                let arguments = graph.types.signature(global.value_type)?.parameters.len();
+                let body = self.stand_in_body(arguments, stand_in);
+                self.bodies.push(body);
+                Ok(())
+            }
+            _ => self.add_global_attachments(member),
         }
     }
 
-    /// The new type and value of a list, with only the members that the slice has.
-    fn keep_list(&mut self, list: &Global<'_>) -> Result<(u64, u64)> {
-        let constants = &self.graph.constants;
-        let mut members = Vec::new();
-        for &member in list.initializer.and_then(|value| constants.elements(value)).ok_or_else(|| unknown("list"))? {
-            let global = constants.global(constants.without_cast(member)).ok_or_else(|| unknown("list"))?;
-            if self.globals.get(global).is_some() {
-                members.push((self.globals.number(global, true)?, member));
+    pub(super) fn set_section(&mut self, record: &mut Record<'_>, name: &'s [u8]) {
+        let kind = if record.code == Kind::Function as u64 { Kind::Function } else { Kind::Variable };
+        record.set(kind.section_field(), self.sections.number(name) + 1);
+    }
+
+    /// Gives the function's number. Its name ends in `suffix`, or else in that number.
+    pub(super) fn add_scaffold_function(&mut self, suffix: Vec<u8>, record: Record<'static>, body: Body) -> u64 {
+        let number = self.globals.records.len() as u64;
+        let suffix = if suffix.is_empty() { self.globals.added_names.len().to_string().into_bytes() } else { suffix };
+        self.globals.added_names.push([Scaffold::PREFIX.as_bytes(), b"_", &suffix].concat());
+        self.globals.records.push(record);
+        self.globals.kept_scaffolds.push(number);
+        self.bodies.push(body);
+        number
+    }
+
+    /// Adds an exported function that gets no symbol. Nothing refers to it, so LLVM does not list the registers that it
+    /// overwrites, which takes as long as compiling a large function.
+    pub(super) fn add_unlisted_function(&mut self, record: Record<'static>, body: Body) {
+        let name = format!("{TEMPORARY_PREFIX}{}_{}", Scaffold::PREFIX, self.globals.added_names.len());
+        self.globals.added_names.push(name.into_bytes());
+        self.globals.records.push(record);
+        self.bodies.push(body);
+    }
+
+    fn add_keep_lists(&mut self) {
+        let pointer = self.new_type(POINTER, vec![0]);
+        for list in self.globals.lists.clone() {
+            let mut elements = Vec::new();
+            for (member, number) in self.globals.order.clone().into_iter().zip(0..) {
+                if member.kept_by == Some(list) {
+                    elements.push(self.generic_pointer(member, number));
+                }
             }
+            if list == KeepList::CompilerUsed {
+                elements.extend(&self.globals.kept_scaffolds);
+            }
+            let array = self.new_type(ARRAY, vec![elements.len() as u64, pointer]);
+            let mut record = global::list_record(array, self.new_constant(array, AGGREGATE, elements));
+            self.set_section(&mut record, LIST_SECTION);
+            self.globals.added_names.push(list.name().to_vec());
+            self.globals.records.push(record);
         }
-        members.sort_unstable();
-        self.shortened_array(list.value_type, members.into_iter().map(|(_, member)| member))
+    }
+
+    /// The number of a constant that points at the member, in address space 0.
+    fn generic_pointer(&mut self, member: &SliceMember, number: u64) -> u64 {
+        let address_space = self.graph.module.globals[member.index].address_space;
+        if address_space == 0 {
+            return number;
+        }
+        let own_type = self.new_type(POINTER, vec![address_space]);
+        let generic_type = self.new_type(POINTER, vec![0]);
+        self.new_constant(generic_type, CAST, vec![ADDRESS_SPACE_CAST, own_type, number])
     }
 }

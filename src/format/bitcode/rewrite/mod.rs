@@ -5,7 +5,8 @@
 //! the slice: LLVM puts one in a function's body only as long as nothing else uses it.
 //!
 //! [`globals`] picks the globals and their order, and [`names`] their names. [`function`] copies a body. [`values`]
-//! and [`nodes`] copy what a record refers to, and [`debug`] reduces debug data. Then [`output`] writes it all.
+//! and [`nodes`] copy what a record refers to, and [`debug`] reduces debug data. [`scaffolds`] adds the code that the
+//! [`selection`] asks for besides. Then [`output`] writes it all.
 
 mod debug;
 mod function;
@@ -13,6 +14,8 @@ mod globals;
 mod names;
 mod nodes;
 mod output;
+mod scaffolds;
+mod selection;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -21,6 +24,7 @@ use std::borrow::Cow;
 
 use indexmap::IndexSet;
 
+pub(crate) use self::selection::{KeepList, Presence, Scaffold, Selection, SliceMember, StandIn};
 use self::{
     function::{Body, Scope},
     globals::Globals,
@@ -28,7 +32,7 @@ use self::{
     values::Values,
 };
 use super::{
-    Global, Graph,
+    Graph, entry,
     layout::{Form, Operand},
     missing,
     tables::Tables,
@@ -38,44 +42,17 @@ use crate::base::{Error, Result};
 /// Types and constants are copied by recursion. No real one is nested this deeply.
 const MAX_DEPTH: usize = 200;
 
-/// One global of a slice.
-#[derive(Clone, Copy)]
-pub(crate) struct Member<'n> {
-    /// Its index in the module.
-    pub(crate) index: usize,
-    /// The module's own with another name, linkage or visibility, or made a declaration.
-    pub(crate) global: Global<'n>,
-    /// It stands for a function where that is not called but has its address taken. Another member may have its index.
-    pub(crate) is_address: bool,
-    /// Of a declared variable: its absolute address.
-    pub(crate) place: Option<u64>,
-    /// Of a function: one more attribute, with a number as its value.
-    pub(crate) attribute: Option<(&'static str, u64)>,
-}
-
-impl<'n> Member<'n> {
-    pub(crate) fn new(index: usize, global: Global<'n>) -> Self {
-        Self { index, global, is_address: false, place: None, attribute: None }
-    }
-}
-
-/// What a slice is to hold.
-pub(crate) struct Selection<'n> {
-    /// The definitions, and all that their code and data refer to. A list of what to keep is cut down to these.
-    pub(crate) members: Vec<Member<'n>>,
-    /// What this takes for a kernel loses NVIDIA's annotations if it is only declared.
-    pub(crate) is_annotated: fn(&Global<'_>) -> bool,
-    /// Edits the strings in metadata, where inlining and debug data leave the names of functions.
-    pub(crate) rename: &'n dyn Fn(&[u8]) -> Cow<'_, [u8]>,
-}
+type Rename<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
 
 impl Graph<'_> {
-    pub(crate) fn rewrite(&self, selection: &Selection<'_>) -> Result<Vec<u8>> {
+    /// `rename` edits the globals' names, and the strings in metadata, where inlining and debug data leave such names.
+    pub(crate) fn rewrite(&self, selection: &Selection, rename: Rename<'_>) -> Result<Vec<u8>> {
         let mut slice = Slice {
             graph: self,
             selection,
+            rename,
             tables: self.tables()?,
-            globals: Globals::select(self, &selection.members)?,
+            globals: Globals::select(self, selection)?,
             values: Values::default(),
             nodes: Nodes::default(),
             bodies: Vec::new(),
@@ -95,7 +72,8 @@ impl Graph<'_> {
 
 struct Slice<'s> {
     graph: &'s Graph<'s>,
-    selection: &'s Selection<'s>,
+    selection: &'s Selection,
+    rename: Rename<'s>,
     tables: &'s Tables,
     globals: Globals<'s>,
     values: Values<'s>,
@@ -103,7 +81,7 @@ struct Slice<'s> {
     bodies: Vec<Body>,
     /// The function that is being copied.
     scope: Scope<'s>,
-    sections: Numbering<u64>,
+    sections: Numbering<&'s [u8]>,
     sync_scopes: Numbering<u64>,
     bundle_tags: Numbering<u64>,
     depth: usize,
@@ -151,12 +129,16 @@ impl Slice<'_> {
         Ok(match operand {
             Operand::Plain(number) => Field::Plain(number),
             Operand::Type(old) => Field::Plain(self.type_number(old)?),
-            Operand::Attributes(old) => Field::Plain(self.attribute_list(Some(old), None)? + 1),
-            Operand::Section(old) => Field::Plain(self.sections.number(old) + 1),
+            Operand::Attributes(old) => Field::Plain(self.attribute_list(old)?),
+            Operand::Section(old) => {
+                Field::Plain(self.sections.number(entry(&self.graph.module.sections, old, "a section")?) + 1)
+            }
             Operand::SyncScope(old) => Field::Plain(self.sync_scopes.number(old)),
             Operand::BundleTag(old) => Field::Plain(self.bundle_tags.number(old)),
             Operand::Value(form, old) => self.value(form, old)?,
-            Operand::DebugValue(old) if !self.has_globals_of(old)? => Field::Value(Form::Relative, self.poison().1),
+            Operand::DebugValue(old) if !self.has_globals_of(old)? => {
+                Field::Value(Form::Relative, self.unknown_location().1)
+            }
             Operand::Callee(old) => self.callee(Form::Relative, old)?,
             Operand::DebugValue(old) => self.value(Form::Relative, old)?,
             Operand::Metadata(form, old) => self.node(form, old)?,

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     super::{Global, Kind, Linkage, module::Module},
-    Member,
+    SliceMember,
 };
 
 const NAMELESS: &[u8] = b".local";
@@ -29,29 +29,34 @@ fn is_made_up(name: &[u8]) -> bool {
     name.contains(&b'.') || name.starts_with(b"_omp_") || name.contains_str("_omp_outlined")
 }
 
-/// What a global's new name starts with, or `None` if its name is to stay as the caller gave it.
-pub(super) fn stem<'n>(module: &Module<'_>, new: &Global<'n>) -> Option<&'n [u8]> {
+/// The name that the selection gives a member, or else that it has in the module.
+pub(super) fn given<'n>(module: &Module<'n>, member: &'n SliceMember) -> &'n [u8] {
+    member.name.as_deref().unwrap_or(module.globals[member.index].name)
+}
+
+/// What a member's new name starts with, or `None` if it is to have exactly the [`given`] one.
+pub(super) fn stem<'n>(module: &Module<'n>, member: &SliceMember) -> Option<&'n [u8]> {
     /// For LTO, a global with no name is called `anon.`, a hash of all the module's symbols, and a count.
     const HASH_END: usize = "anon.".len() + 32;
-    let name = new.name;
+    let Global { name, kind, .. } = module.globals[member.index];
     let has_meaning = name.starts_with(b"llvm.") || name.starts_with(b"\x01");
-    match new.linkage {
-        _ if has_meaning => None,
-        Linkage::Private if new.kind != Kind::Function => Some(NAMELESS),
+    match member.linkage {
+        _ if has_meaning || member.name.is_some() => None,
+        Linkage::Private if kind != Kind::Function => Some(NAMELESS),
         Linkage::Private | Linkage::Internal => match without_counter(name) {
             [] => Some(NAMELESS),
             stem if stem.starts_with(b"anon.") && stem.len() == HASH_END => Some(NAMELESS),
             stem if stem != name => Some(stem),
-            _ if module.triple.starts_with("nvptx") => is_made_up(name).then(|| without_digits(name)),
+            _ if module.is_for_nvidia() => is_made_up(name).then(|| without_digits(name)),
             _ => is_made_up(name).then_some(name),
         },
         _ => None,
     }
 }
 
-/// One for each member.
-pub(super) fn choose<'n>(module: &Module<'_>, members: &[&Member<'n>]) -> Vec<Cow<'n, [u8]>> {
-    let stems = members.iter().map(|member| (member.global.name, stem(module, &member.global)));
+/// The name of each member.
+pub(super) fn choose<'n>(module: &Module<'n>, members: &[&'n SliceMember]) -> Vec<Cow<'n, [u8]>> {
+    let stems = members.iter().map(|member| (given(module, member), stem(module, member)));
     let fixed = stems.clone().filter(|(_, stem)| stem.is_none());
     let mut taken: HashSet<Cow<'n, [u8]>> = fixed.map(|(name, _)| name.into()).collect();
     let mut counters: HashMap<&[u8], u64> = HashMap::default();

@@ -2,21 +2,22 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     super::{
-        Global, Linkage,
+        Kind, Linkage,
         layout::{Form, Operand},
-        metadata::{self, ARGUMENT_LIST, Entry, GLOBAL_ATTACHMENT, TUPLE, VALUE},
+        metadata::{self, ARGUMENT_LIST, DISTINCT_TUPLE, Entry, GLOBAL_ATTACHMENT, TUPLE, VALUE},
         missing,
     },
-    Draft, Field, Member, Numbering, Slice, debug,
+    Draft, Field, Numbering, Presence, Slice, SliceMember, debug,
     function::Key,
 };
-use crate::base::Result;
+use crate::base::{Error, Result};
 
-const ABSOLUTE_ADDRESS: &[u8] = b"absolute_symbol";
+/// Since LLVM 23, the hash by which ThinLTO knows a global. That of a local one depends on the source's path.
+const GUID: &[u8] = b"guid";
 /// Where an `asm` statement lies in clang's buffers, which no linker can make use of. A comment in any header moves it.
 const SOURCE_OFFSET: &[u8] = b"srcloc";
 /// All of a file's OpenMP regions and variables. Only clang reads it, and from the host's bitcode.
@@ -47,6 +48,8 @@ pub(super) struct Nodes {
     /// The old numbers of the kinds of attachment.
     pub(super) kinds: Numbering<u64>,
     pub(super) places: HashMap<Key, Place>,
+    /// The tuples that are known to mention no global that the slice lacks.
+    complete: HashSet<Key>,
     /// The place of each [`Node::NameOf`].
     names: HashMap<usize, usize>,
     /// The nodes that have a place but no fields yet, with their old numbers. Chains of them can be very long.
@@ -71,7 +74,7 @@ impl Nodes {
     }
 }
 
-impl Slice<'_> {
+impl<'s> Slice<'s> {
     pub(super) fn entry(&self, old: u64) -> Result<Entry<'_>> {
         if old < self.tables.metadata.end() { self.tables.metadata.get(old) } else { self.scope.metadata.get(old) }
     }
@@ -96,7 +99,7 @@ impl Slice<'_> {
     fn add_node(&mut self, old: u64) -> Result<Option<Place>> {
         let mut operands = Vec::new();
         let node = match self.entry(old)? {
-            Entry::String(text) => Node::String((self.selection.rename)(text).into_owned()),
+            Entry::String(text) => Node::String((self.rename)(text).into_owned()),
             Entry::Record(code @ (VALUE | ARGUMENT_LIST), fields) => {
                 metadata::decode(code, fields, &mut operands)?;
                 if let Some(value) = operands.iter().find_map(Operand::value)
@@ -119,12 +122,14 @@ impl Slice<'_> {
         Ok(Some(Place::Module(self.nodes.add(node))))
     }
 
-    /// What LLVM itself leaves when it removes a global: null in a node, and poison in an instruction.
+    /// What LLVM itself leaves in debug data when it removes a global: null in a node, and poison in an instruction.
+    ///
+    /// Null would change the meaning of any other metadata, so all that is first tried with [`Self::is_complete`].
     fn absent_value(&mut self, form: Form) -> Field {
         if form == Form::FromOne {
             return Field::Plain(0);
         }
-        let poison = self.poison();
+        let poison = self.unknown_location();
         Field::Node(form, self.nodes.add_value(poison))
     }
 
@@ -143,33 +148,62 @@ impl Slice<'_> {
         Ok(())
     }
 
-    /// Copies pairs of a kind and a node. LLVM orders them by when it first met each kind, so they are sorted by name.
-    pub(super) fn attachments(&mut self, pairs: &[u64], with_debug_data: bool) -> Result<Vec<Field>> {
-        let mut kept = Vec::new();
-        for pair in pairs.chunks(2) {
-            let (Some(name), &[kind, node]) = (self.tables.attachment_kinds.get(&pair[0]), pair) else {
-                return Err(missing("a kind of attachment"));
-            };
-            if name != SOURCE_OFFSET && (with_debug_data || name != debug::ATTACHMENT) {
-                kept.push((name, kind, node));
+    /// Whether the slice has every global that a tuple mentions, directly or through other tuples.
+    fn is_complete(&mut self, tuple: u64) -> Result<bool> {
+        let mut seen = HashSet::default();
+        let mut pending = vec![tuple];
+        let mut values = Vec::new();
+        while let Some(old) = pending.pop() {
+            let key = self.scope.key(old, self.tables.metadata.end());
+            if self.nodes.complete.contains(&key) || !seen.insert(key) {
+                continue;
+            }
+            match self.entry(old)? {
+                Entry::Record(TUPLE | DISTINCT_TUPLE, members) => {
+                    pending.extend(members.iter().filter_map(|member| member.checked_sub(1)));
+                }
+                Entry::Record(VALUE, &[_, value]) => values.push(value),
+                _ => {}
             }
         }
-        kept.sort_by_key(|&(name, ..)| name);
-        let mut fields = Vec::new();
-        for (_, kind, node) in kept {
-            fields.extend([Field::Plain(self.nodes.kinds.number(kind)), self.node(Form::Absolute, node)?]);
+        for value in values {
+            if !self.has_globals_of(value)? {
+                return Ok(false);
+            }
         }
-        Ok(fields)
+        self.nodes.complete.extend(seen);
+        Ok(true)
     }
 
-    /// For a variable or a function with no body. A variable's debug data stays with its storage.
-    pub(super) fn add_global_attachments(&mut self, member: &Member<'_>) -> Result<()> {
+    /// Copies the attachments in a function's body. They are hints, so one that mentions a global which the slice lacks
+    /// is left out: in `!callees`, for one, null would tell LLVM that the function is never called.
+    pub(super) fn instruction_attachments(&mut self, pairs: &[u64]) -> Result<Vec<Field>> {
+        let mut kept = Vec::new();
+        for (_, kind, node) in self.wanted_attachments(pairs)? {
+            if self.is_complete(node)? {
+                kept.extend([Field::Plain(self.nodes.kinds.number(kind)), self.node(Form::Absolute, node)?]);
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Copies the attachments of a variable or of a function with no body.
+    pub(super) fn add_global_attachments(&mut self, member: &SliceMember) -> Result<()> {
         let pairs = self.tables.metadata.attachments.get(&(member.index as u64)).map_or(&[][..], |pairs| pairs);
-        let (old, new) = (&self.graph.module.globals[member.index], &member.global);
-        let is_stored = |global: &Global<'_>| !global.is_declaration && global.linkage != Linkage::AvailableExternally;
-        let mut fields = self.attachments(pairs, is_stored(old) == is_stored(new))?;
-        if let Some(address) = member.place {
-            fields.extend(self.absolute_address(address)?);
+        let old = &self.graph.module.globals[member.index];
+        let had_storage = !old.is_declaration && old.linkage != Linkage::AvailableExternally;
+        let has_storage = member.presence == Presence::Defined && member.linkage != Linkage::AvailableExternally;
+        let mut fields = Vec::new();
+        for (name, kind, node) in self.wanted_attachments(pairs)? {
+            let is_complete = self.is_complete(node)?;
+            if has_storage && !is_complete {
+                let name = name.escape_ascii();
+                return Err(Error::unsupported(format!("it ties a variable to another global with !{name}")));
+            }
+            // A variable's debug data stays with its storage.
+            if is_complete && (name != debug::ATTACHMENT || had_storage == has_storage) {
+                fields.extend([Field::Plain(self.nodes.kinds.number(kind)), self.node(Form::Absolute, node)?]);
+            }
         }
         if !fields.is_empty() {
             fields.insert(0, Field::Plain(self.globals.number(member.index, member.is_address)?));
@@ -178,34 +212,34 @@ impl Slice<'_> {
         self.copy_pending_nodes()
     }
 
-    /// An attachment with the range in which the address lies.
-    fn absolute_address(&mut self, address: u64) -> Result<[Field; 2]> {
-        let kinds = self.tables.attachment_kinds.iter().filter(|(_, name)| *name == ABSOLUTE_ADDRESS);
-        let kind = kinds.map(|(&kind, _)| kind).min().ok_or_else(|| missing("a kind of attachment"))?;
-        let bounds = [address, address + 1].map(|bound| {
-            let value = self.integer(bound);
-            Field::Node(Form::FromOne, self.nodes.add_value(value))
-        });
-        let range = self.nodes.add(Node::Uniqued(Draft { code: TUPLE, fields: bounds.into() }));
-        Ok([Field::Plain(self.nodes.kinds.number(kind)), Field::Node(Form::Absolute, range)])
+    /// The name, kind and node of each attachment. LLVM orders them by when it first met each kind, so they are sorted.
+    fn wanted_attachments(&self, pairs: &[u64]) -> Result<Vec<(&'s [u8], u64, u64)>> {
+        let mut wanted = Vec::new();
+        for pair in pairs.chunks(2) {
+            let (Some(name), &[kind, node]) = (self.tables.attachment_kinds.get(&pair[0]), pair) else {
+                return Err(missing("a kind of attachment"));
+            };
+            if name != SOURCE_OFFSET && name != GUID {
+                wanted.push((&name[..], kind, node));
+            }
+        }
+        wanted.sort_by_key(|&(name, ..)| name);
+        Ok(wanted)
     }
 
     /// An entry that starts with a global is about that global, and goes where it goes.
     pub(super) fn add_named_metadata(&mut self) -> Result<()> {
-        let (graph, metadata) = (self.graph, &self.tables.metadata);
-        for (name, nodes) in metadata.named.iter().filter(|(name, _)| name != OPENMP_ENTRIES && name != debug::UNITS) {
+        let lists = self.tables.metadata.named.iter();
+        for (name, nodes) in lists.filter(|(name, _)| name != OPENMP_ENTRIES && name != debug::UNITS) {
             let mut kept = Vec::new();
             for &node in nodes {
-                let first = metadata.field(node, TUPLE, 0).and_then(|first| first.checked_sub(1));
-                let value = first.and_then(|first| metadata.field(first, VALUE, 1));
-                let subject = value.and_then(|value| graph.constants.global(graph.constants.without_cast(value)));
-                let is_bodiless = |(member, _): (&Member<'_>, _)| {
-                    member.global.is_declaration && (self.selection.is_annotated)(&member.global)
-                };
-                match subject.map(|index| self.globals.get(index)) {
-                    Some(None) => {}
-                    found if name == NVIDIA_ANNOTATIONS && found.flatten().is_none_or(is_bodiless) => {}
-                    found => kept.push((found.flatten().and_then(|(_, number)| number), node)),
+                let subject = self.subject_of(node).and_then(|index| self.globals.get(index));
+                let is_bodiless = subject.is_none_or(|(member, _)| {
+                    member.presence == Presence::Declared
+                        && self.graph.module.globals[member.index].kind == Kind::Function
+                });
+                if self.is_complete(node)? && !(name == NVIDIA_ANNOTATIONS && is_bodiless) {
+                    kept.push((subject.and_then(|(_, number)| number), node));
                 }
             }
             kept.sort_by_key(|&(subject, _)| subject);
@@ -213,5 +247,12 @@ impl Slice<'_> {
             self.nodes.named.push((name.clone(), fields));
         }
         self.copy_pending_nodes()
+    }
+
+    /// The global with which one of the module's tuples starts.
+    fn subject_of(&self, tuple: u64) -> Option<usize> {
+        let first = self.tables.metadata.field(tuple, TUPLE, 0)?.checked_sub(1)?;
+        let value = self.tables.metadata.field(first, VALUE, 1)?;
+        self.graph.constants.global(self.graph.constants.without_cast(value))
     }
 }

@@ -13,7 +13,7 @@ use super::{
     function::{Body, Instruction},
     names,
     nodes::Node,
-    values::Content,
+    values::PackedArray,
 };
 use crate::base::Result;
 
@@ -98,7 +98,12 @@ fn reading_order(nodes: &[Node]) -> Vec<usize> {
 
 impl Slice<'_> {
     pub(super) fn write(&self) -> Result<Vec<u8>> {
-        let names = names::choose(&self.graph.module, &self.globals.order);
+        let chosen = names::choose(&self.graph.module, &self.globals.order);
+        let renamed = chosen.iter().zip(&self.globals.order).map(|(name, member)| match member.name {
+            Some(_) => Cow::Borrowed(&**name),
+            None => (self.rename)(name),
+        });
+        let names: Vec<Cow<'_, [u8]>> = renamed.chain(self.globals.added_names.iter().map(Cow::from)).collect();
         let order = reading_order(&self.nodes.list);
         let first_local = self.globals.count() + self.values.constants.0.len() as u64;
         let mut numbers = Numbers { first_local, nodes: vec![0; order.len()] };
@@ -112,7 +117,7 @@ impl Slice<'_> {
             let (groups, lists) = (&self.values.attribute_groups, &self.values.attribute_lists);
             block(out, ATTRIBUTE_GROUP_BLOCK, groups, |out, group| out.record(attributes::GROUP, group));
             block(out, ATTRIBUTE_LIST_BLOCK, lists, |out, list| out.record(attributes::LIST, list));
-            self.write_globals(out, &names)?;
+            self.write_globals(out, &names);
             out.block(CONSTANTS_BLOCK, |out| self.write_constants(out))?;
             block(out, METADATA_KIND_BLOCK, self.nodes.kinds.0.iter().zip(0..), |out, (old, new)| {
                 let name = self.tables.attachment_kinds[old].iter().map(|&byte| byte.into());
@@ -139,8 +144,8 @@ impl Slice<'_> {
         }
     }
 
-    fn write_globals(&self, out: &mut Writer, names: &[Cow<'_, [u8]>]) -> Result<()> {
-        used(&self.graph.module.sections, &self.sections)?.into_iter().for_each(|name| out.text(SECTION_NAME, name));
+    fn write_globals(&self, out: &mut Writer, names: &[Cow<'_, [u8]>]) {
+        self.sections.0.iter().for_each(|name| out.text(SECTION_NAME, name));
         let mut offset = 0;
         for (record, name) in self.globals.records.iter().zip(names) {
             let (mut record, size) = (record.clone(), name.len() as u64);
@@ -149,7 +154,6 @@ impl Slice<'_> {
             out.record(record.code, &record.fields);
             offset += size;
         }
-        Ok(())
     }
 
     fn write_constants(&self, out: &mut Writer) -> Result<()> {
@@ -161,11 +165,11 @@ impl Slice<'_> {
             }
             match constant.content {
                 None => out.record(constant.code, &constant.fields),
-                Some(Content(table)) if constant.code == constants::DATA => {
+                Some(PackedArray(table)) if constant.code == constants::DATA => {
                     out.start_record(constant.code, table.len);
                     table.elements().try_for_each(|element| element.map(|element| out.field(element)))?;
                 }
-                Some(Content(string)) => out.byte_array(constant.code, &string.bytes()?),
+                Some(PackedArray(string)) => out.byte_array(constant.code, &string.bytes()?),
             }
         }
         Ok(())

@@ -6,15 +6,19 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use regex::{Captures, Regex};
 
-use super::{Member, Selection};
+use super::{Presence, Selection, SliceMember};
 use crate::format::bitcode::{Graph, Kind, Linkage, tests::run};
 
 const GPU: &str =
     "-nogpulib -nogpuinc --offload-device-only -fgpu-rdc -include fixtures/include/gpu.h fuzz/seeds/kernels.cu";
 
+fn deps() -> String {
+    env::var("FATLINK_DEPS").unwrap_or(env::var("HOME").unwrap() + "/.cache/fatlink-deps")
+}
+
 /// Each release with the folder of its programs.
 fn releases() -> Vec<(String, String)> {
-    let deps = env::var("FATLINK_DEPS").unwrap_or(env::var("HOME").unwrap() + "/.cache/fatlink-deps");
+    let deps = deps();
     let more = env::var("MORE_CLANGS").unwrap_or_default();
     let more = more.split_whitespace().map(|major| (major.to_owned(), format!("{deps}/clang{major}/bin")));
     ["19", "22"].map(|major| (major.to_owned(), "/usr/bin".to_owned())).into_iter().chain(more).collect()
@@ -24,9 +28,12 @@ fn releases() -> Vec<(String, String)> {
 fn slice(graph: &Graph<'_>, functions: &[usize]) -> Vec<u8> {
     let mentioned = functions.iter().flat_map(|&index| &graph.nodes[index].references).map(|to| to.global);
     let member = |index| {
-        let mut global = graph.module.globals[index];
-        (global.is_declaration, global.linkage) = (!functions.contains(&index), Linkage::External);
-        Member::new(index, global)
+        let presence = if functions.contains(&index) { Presence::Defined } else { Presence::Declared };
+        SliceMember {
+            presence,
+            linkage: Linkage::External,
+            ..SliceMember::unchanged(index, &graph.module.globals[index])
+        }
     };
     write(
         graph,
@@ -34,8 +41,8 @@ fn slice(graph: &Graph<'_>, functions: &[usize]) -> Vec<u8> {
     )
 }
 
-fn write(graph: &Graph<'_>, members: Vec<Member<'_>>) -> Vec<u8> {
-    graph.rewrite(&Selection { members, is_annotated: |_| false, rename: &|text| Cow::Borrowed(text) }).unwrap()
+fn write(graph: &Graph<'_>, members: Vec<SliceMember>) -> Vec<u8> {
+    graph.rewrite(&Selection { members, scaffolds: Vec::new() }, &|text| Cow::Borrowed(text)).unwrap()
 }
 
 /// Each function's text by its name, with its attributes spelled out, and all its metadata numbered in order of use.
@@ -43,7 +50,7 @@ fn functions(module: &str) -> BTreeMap<String, String> {
     let regex = |pattern: &str| Regex::new(&format!("(?m-u){pattern}")).unwrap();
     /// What a slice leaves out or numbers anew on purpose, and the comments.
     static DIFFERENT: LazyLock<Regex> = LazyLock::new(|| {
-        let lists = r", (enums|retainedTypes|globals|imports|macros): ![0-9]+|, !srcloc ![0-9]+|, atomGroup: [0-9]+";
+        let lists = r", (enums|retainedTypes|globals|imports|macros): ![0-9]+|, !srcloc ![0-9]+| !guid ![0-9]+|, atomGroup: [0-9]+";
         Regex::new(&format!(r#"(?-u){lists}|, checksumkind: [ -(]*\w+, checksum: "\w+"|\.[0-9]+\b| comdat(\([!-(*-~]+\))?| +; preds[ -~]*|@[0-9]+"#)).unwrap()
     });
     let module = DIFFERENT.replace_all(module, "");
@@ -94,7 +101,8 @@ fn slices_pass_the_verifier_and_equal_what_llvm_extracts() {
             let bitcode = run(&format!("{clang} --gcc-toolchain=/usr -c -emit-llvm -o - {source}"), b"");
             let graph = Graph::read(&bitcode).unwrap();
             let globals = graph.module.globals.iter().enumerate();
-            let whole = write(&graph, globals.clone().map(|(index, &global)| Member::new(index, global)).collect());
+            let whole =
+                write(&graph, globals.clone().map(|(index, global)| SliceMember::unchanged(index, global)).collect());
             let defined = globals.filter(|(_, global)| global.kind == Kind::Function && !global.is_declaration);
             assert_eq!(verified(&whole).matches("\ndefine ").count(), defined.clone().count());
 
@@ -122,7 +130,20 @@ fn a_slice_does_not_depend_on_the_rest_of_its_module() {
         let graph = Graph::read(&bitcode).unwrap();
         let index = graph.module.globals.iter().position(|global| global.name == b"kept").unwrap();
         let used = graph.nodes[index].references.iter().map(|to| to.global).chain([index]);
-        write(&graph, used.map(|index| Member::new(index, graph.module.globals[index])).collect())
+        write(&graph, used.map(|index| SliceMember::unchanged(index, &graph.module.globals[index])).collect())
     };
     assert!(sliced(format!("\n{kept}")) == sliced(format!("{other}\n{kept}\n// The end")));
+}
+
+#[test]
+fn a_list_of_callees_goes_if_the_slice_lacks_one() {
+    let bitcode = run(
+        "llvm-as-22",
+        b"define void @calls(ptr %f) { call void %f(), !callees !0 ret void }
+          define void @one() { ret void } define void @two() { ret void } !0 = !{ptr @one, ptr @two}",
+    );
+    let graph = Graph::read(&bitcode).unwrap();
+    let has_list =
+        |functions| String::from_utf8(run("llvm-dis-22", &slice(&graph, functions))).unwrap().contains("!callees");
+    assert!(has_list(&[0, 1, 2]) && !has_list(&[0, 1]));
 }

@@ -7,13 +7,12 @@ use foldhash::HashMap;
 use super::{
     super::{
         attributes,
-        constants::{AGGREGATE, Constants, INTEGER, POISON},
+        constants::{Constants, INTEGER, POISON},
         entry,
         layout::{Form, Operand},
         missing,
         stream::Array,
-        types::{self, ARRAY, POINTER},
-        unknown,
+        types::POINTER,
     },
     Field, Numbering, Slice,
     function::Key,
@@ -36,21 +35,21 @@ pub(super) struct Constant<'s> {
     pub(super) of_type: u64,
     pub(super) code: u64,
     pub(super) fields: Vec<u64>,
-    pub(super) content: Option<Content<'s>>,
+    pub(super) content: Option<PackedArray<'s>>,
 }
 
 /// A string or table, which is copied straight from the module to the output.
-pub(super) struct Content<'s>(pub(super) Array<'s>);
+pub(super) struct PackedArray<'s>(pub(super) Array<'s>);
 
-impl PartialEq for Content<'_> {
+impl PartialEq for PackedArray<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.0.elements().map(Result::ok).eq(other.0.elements().map(Result::ok))
     }
 }
 
-impl Eq for Content<'_> {}
+impl Eq for PackedArray<'_> {}
 
-impl Hash for Content<'_> {
+impl Hash for PackedArray<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.elements().flatten().for_each(|element| state.write_u64(element));
     }
@@ -87,39 +86,46 @@ impl<'s> Slice<'s> {
         Ok(number)
     }
 
-    /// A copy of one of the module's lists, with one more attribute of the function.
-    pub(super) fn attribute_list(&mut self, old: Option<u64>, added: Option<(&str, u64)>) -> Result<u64> {
-        let key = old.filter(|_| added.is_none());
-        if let Some(&number) = key.and_then(|old| self.values.list_numbers.get(&old)) {
+    pub(super) fn new_type(&mut self, code: u64, fields: Vec<u64>) -> u64 {
+        self.values.types.number(Type { code, fields, ..Type::default() })
+    }
+
+    /// The number of the copy of one of the module's lists, counted from 1.
+    pub(super) fn attribute_list(&mut self, old: u64) -> Result<u64> {
+        if let Some(&number) = self.values.list_numbers.get(&old) {
             return Ok(number);
         }
-        let groups = old.map(|old| entry(&self.tables.attribute_lists, old, "attributes")).transpose()?;
-        let groups = groups.into_iter().flatten().map(|&group| self.attribute_group(group));
-        let mut groups = groups.collect::<Result<Vec<_>>>()?;
-        if let Some((name, value)) = added {
-            let number = self.values.attribute_groups.len() as u64 + 1;
-            self.values.attribute_groups.push(attributes::function_group(number, name, &value.to_string()));
-            groups.push(number);
-        }
-        let number = self.values.attribute_lists.len() as u64;
-        self.values.attribute_lists.push(groups);
-        self.values.list_numbers.extend(key.map(|old| (old, number)));
+        let groups = entry(&self.tables.attribute_lists, old, "attributes")?;
+        let groups = groups.iter().map(|&group| self.attribute_group(group)).collect::<Result<_>>()?;
+        let number = self.new_attribute_list(groups);
+        self.values.list_numbers.insert(old, number);
         Ok(number)
     }
 
-    fn attribute_group(&mut self, old: u64) -> Result<u64> {
-        if let Some(&number) = self.values.group_numbers.get(&old) {
-            return Ok(number);
+    /// Gives the list's number, counted from 1.
+    pub(super) fn new_attribute_list(&mut self, groups: Vec<u64>) -> u64 {
+        self.values.attribute_lists.push(groups);
+        self.values.attribute_lists.len() as u64
+    }
+
+    /// The ID of the copy of one of the module's groups.
+    pub(super) fn attribute_group(&mut self, old: u64) -> Result<u64> {
+        if let Some(&id) = self.values.group_numbers.get(&old) {
+            return Ok(id);
         }
         let mut operands = Vec::new();
-        let group = self.tables.attribute_groups.get(&old).ok_or_else(|| missing("attributes"))?;
-        attributes::decode_group(group, &mut operands)?;
-        let number = self.values.attribute_groups.len() as u64 + 1;
-        *operands.first_mut().ok_or_else(|| missing("attributes"))? = Operand::Plain(number);
-        let fields = self.numbers(&operands)?;
-        self.values.attribute_groups.push(fields);
-        self.values.group_numbers.insert(old, number);
-        Ok(number)
+        attributes::decode_group(self.graph.attribute_group(old)?, &mut operands)?;
+        let fields_after_id = self.numbers(operands.get(1..).ok_or_else(|| missing("attributes"))?)?;
+        let id = self.new_attribute_group(fields_after_id);
+        self.values.group_numbers.insert(old, id);
+        Ok(id)
+    }
+
+    /// Gives the group's ID, which `fields` lacks.
+    pub(super) fn new_attribute_group(&mut self, fields: impl IntoIterator<Item = u64>) -> u64 {
+        let id = self.values.attribute_groups.len() as u64 + 1;
+        self.values.attribute_groups.push([id].into_iter().chain(fields).collect());
+        id
     }
 
     /// Where a value lies if it is a constant, and what tells it from those of other functions.
@@ -147,7 +153,7 @@ impl<'s> Slice<'s> {
         let (code, of_type, content, mut operands) = (own.code, own.of_type, constants.array(old), Vec::new());
         own.decode(&mut operands)?;
         let (of_type, fields) = (self.type_number(of_type)?, self.nested(|slice| slice.numbers(&operands))?);
-        let number = self.add_constant(Constant { of_type, code, fields, content: content.map(Content) });
+        let number = self.add_constant(Constant { of_type, code, fields, content: content.map(PackedArray) });
         self.values.constant_numbers.insert(key, number);
         Ok(Field::Value(form, number))
     }
@@ -171,27 +177,23 @@ impl<'s> Slice<'s> {
         Ok(is_complete)
     }
 
-    /// The type and number of the value that tells a debugger that a variable's is not known.
-    pub(super) fn poison(&mut self) -> (u64, u64) {
-        let of_type = self.values.types.number(Type { code: POINTER, fields: vec![0], ..Type::default() });
-        (of_type, self.add_constant(Constant { of_type, code: POISON, fields: Vec::new(), content: None }))
+    /// The type and number of the value that tells a debugger that a variable's location is not known.
+    pub(super) fn unknown_location(&mut self) -> (u64, u64) {
+        let pointer = self.new_type(POINTER, vec![0]);
+        (pointer, self.poison(pointer))
     }
 
-    /// The type and number of an array with some of the elements of one that had the type `old_type`.
-    pub(super) fn shortened_array(&mut self, old_type: u64, elements: impl Iterator<Item = u64>) -> Result<(u64, u64)> {
-        let own = self.graph.types.get(old_type)?;
-        let (ARRAY, &[_, element_type]) = (own.code, &*own.fields) else { return Err(unknown("list")) };
-        let fields = self.numbers(&Vec::from_iter(elements.map(|old| Operand::Value(Form::Absolute, old))))?;
-        let shape = vec![fields.len() as u64, self.type_number(element_type)?];
-        let of_type = self.values.types.number(Type { code: ARRAY, fields: shape, ..Type::default() });
-        Ok((of_type, self.add_constant(Constant { of_type, code: AGGREGATE, fields, content: None })))
+    pub(super) fn poison(&mut self, of_type: u64) -> u64 {
+        self.new_constant(of_type, POISON, Vec::new())
     }
 
-    /// The type and number of a 32-bit integer.
-    pub(super) fn integer(&mut self, value: u64) -> (u64, u64) {
-        let of_type = self.values.types.number(Type { code: types::INTEGER, fields: vec![32], ..Type::default() });
+    pub(super) fn small_integer(&mut self, of_type: u64, value: u32) -> u64 {
         // The lowest bit is the sign.
-        (of_type, self.add_constant(Constant { of_type, code: INTEGER, fields: vec![value << 1], content: None }))
+        self.new_constant(of_type, INTEGER, vec![u64::from(value) << 1])
+    }
+
+    pub(super) fn new_constant(&mut self, of_type: u64, code: u64, fields: Vec<u64>) -> u64 {
+        self.add_constant(Constant { of_type, code, fields, content: None })
     }
 
     fn add_constant(&mut self, constant: Constant<'s>) -> u64 {

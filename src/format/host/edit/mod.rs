@@ -12,7 +12,6 @@ use std::collections::HashMap;
 use object::{FileKind, write::StringTable};
 
 pub(crate) use self::elf::{
-    absolute::take_constants,
     rename::rename_symbols,
     seal::{is_sealed, seal_relocatable},
 };

@@ -3,7 +3,6 @@
 //! Sections keep their order in the file and close up. Removing one renumbers those after it, in section links, groups
 //! and symbols. Symbols are never renumbered, so relocations and address-significance tables stay as they are.
 
-pub(super) mod absolute;
 mod fields;
 pub(super) mod rename;
 pub(super) mod seal;

@@ -1,0 +1,204 @@
+//! The jobs of an incremental link, and what the linker's options mean for cutting its work into them.
+
+use std::ffi::OsString;
+
+use bstr::ByteSlice;
+
+use super::OUTPUT;
+use crate::{
+    base::{Vendor, llvm::Release, text},
+    hostlink::line::options::{self, Dialect, Opt},
+};
+
+/// HIP's old driver always passes this. After optimising, it makes all but the kernels and the used variables private.
+pub(super) const INTERNALISE: &str = "-plugin-opt=-amdgpu-internalize-symbols";
+
+/// The starts of the options for LLVM that are known to act on each function by itself.
+const KNOWN_OPTIONS: &[&str] = &[
+    "O0",
+    "O1",
+    "O2",
+    "O3",
+    "amdgpu-internalize-symbols",
+    "amdgpu-kernarg-preload-count",
+    "amdhsa-code-object-version",
+    "data-sections",
+    "debugger-tune",
+    "emulated-tls",
+    "function-sections",
+    "generate-arange-section",
+    "jobs",
+    "lto-CGO",
+    "lto-O",
+    "lto-partitions",
+    "mattr",
+    "mcpu",
+    "pass-remarks",
+];
+
+/// What LLVM prints between a function's name and the registers that it overwrites.
+const REGISTERS_HEADING: &str = " Clobbered Registers: ";
+
+/// What one job of an incremental link does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PartWork {
+    /// All of LTO, from bitcode to one object.
+    Compile,
+    /// The same in two of LLVM's partitions, to two objects of which one may be empty.
+    CompileInPartitions,
+    /// LTO without code generation, from bitcode to one module.
+    Optimise,
+    /// Code generation alone, from an optimised module to one object.
+    Generate,
+    /// The same, with a second output: a line for each function that is called, with its symbol, a tab and the registers
+    /// that it overwrites.
+    GenerateAndListRegisters,
+}
+
+impl PartWork {
+    /// What messages call the job.
+    pub(crate) fn noun(self) -> &'static str {
+        if self == Self::Optimise { "group" } else { "part" }
+    }
+
+    /// Whether the job's bitcode is made from the link's inputs, and not from what another job has written.
+    pub(crate) fn reads_inputs(self) -> bool {
+        !matches!(self, Self::Generate | Self::GenerateAndListRegisters)
+    }
+
+    /// The files that the job writes.
+    pub(super) fn outputs(self) -> Vec<String> {
+        match self {
+            Self::CompileInPartitions => vec![OUTPUT.to_owned(), format!("{OUTPUT}1")],
+            _ => vec![OUTPUT.to_owned()],
+        }
+    }
+
+    /// The options for LTO, which lld and clang-nvlink-wrapper both take.
+    pub(super) fn lto_options(self, traits: &LtoTraits) -> Vec<&'static str> {
+        const NO_OPTIMISATION: &str = "--lto-newpm-passes=verify";
+        match self {
+            Self::Compile | Self::CompileInPartitions => Vec::new(),
+            Self::Optimise if traits.has_partitions => Vec::new(),
+            Self::Optimise => vec!["--plugin-opt=-preserve-bc-uselistorder"],
+            Self::Generate => vec![NO_OPTIMISATION],
+            Self::GenerateAndListRegisters => vec![NO_OPTIMISATION, "--plugin-opt=-print-regusage"],
+        }
+    }
+
+    /// The options that make lld write the job's outputs and stop, since a part leaves symbols undefined.
+    pub(super) fn lld_options(self) -> Vec<String> {
+        if self == Self::Optimise {
+            // lld would write each of several partitions over the one before.
+            return ["--lto-partitions=1", "--lto-emit-llvm", "-o", OUTPUT].map(str::to_owned).into();
+        }
+        let partitions = if self == Self::CompileInPartitions { 2 } else { 1 };
+        let mut options = vec![format!("--lto-partitions={partitions}"), format!("--lto-obj-path={OUTPUT}")];
+        // lld ends after LTO when it is told to compile only certain modules for ThinLTO, even if there are none.
+        options.push("--thinlto-single-module=none".to_owned());
+        if !self.reads_inputs() {
+            // The one pass that runs is the verifier.
+            options.push("--disable-verify".to_owned());
+        }
+        options
+    }
+}
+
+/// Shortens a line that `-print-regusage` has printed, most of which is the tuples that contain the registers.
+pub(super) fn register_line(line: &[u8]) -> Option<Vec<u8>> {
+    let (function, registers) = line.split_once_str(REGISTERS_HEADING)?;
+    let names = registers.fields_with(char::is_whitespace).map(|name| name.strip_prefix(b"$").unwrap_or(name));
+    // The registers of a tuple, and the whole of a 16-bit half, are listed by themselves too.
+    let is_derived = |name: &[u8]| {
+        name.windows(2).any(|pair| pair[0].is_ascii_digit() && pair[1] == b'_')
+            || name.ends_with(b"_lo16")
+            || name.ends_with(b"_hi16")
+    };
+    let registers: Vec<&[u8]> = names.filter(|name| !is_derived(name)).collect();
+    Some([function, b"\t", &registers.join(&b' ')].concat())
+}
+
+/// How the LTO of a whole link works, as far as parts must do the same.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LtoTraits {
+    pub(crate) level: u8,
+    /// Whether LLVM generates code in several partitions. It writes each to bitcode and reads it again, which changes the
+    /// order in which it visits a value's uses, and thereby the code.
+    pub(crate) has_partitions: bool,
+    /// Whether the linker is given [`INTERNALISE`].
+    pub(crate) internalises: bool,
+    /// The first option for LLVM that may act on the module as a whole.
+    pub(crate) unknown_option: Option<String>,
+    /// Why code generation cannot be a step of its own.
+    pub(crate) obstacle_to_second_cut: Option<String>,
+    /// The release of the linker's LLVM.
+    pub(crate) llvm_major: Option<u32>,
+}
+
+impl LtoTraits {
+    pub(super) fn of(words: &[OsString], level: u8, vendor: Vendor, llvm_major: Option<u32>) -> Self {
+        let for_llvm =
+            || options::split(words, Dialect::Device).filter_map(|option| Some((llvm_option(&option)?, option)));
+        let partitions = for_llvm().filter_map(|(text, _)| text.strip_prefix("lto-partitions=")?.parse::<u32>().ok());
+        let has_partitions = partitions.last().is_some_and(|count| count > 1) && vendor != Vendor::Nvidia;
+        let unknown = for_llvm().find(|(text, _)| !KNOWN_OPTIONS.iter().any(|known| text.starts_with(known)));
+
+        let release = Release::of(llvm_major);
+        let obstacle = if vendor == Vendor::Amd && !release.reports_resources {
+            Some("does not report a function's registers")
+        } else if !has_partitions && !release.writes_use_lists {
+            Some("would generate other code in a second step")
+        } else {
+            None
+        };
+        Self {
+            level,
+            has_partitions,
+            internalises: words.iter().any(|word| word == INTERNALISE),
+            unknown_option: unknown.map(|(_, option)| text::shell_line(option.words)),
+            obstacle_to_second_cut: obstacle.map(|obstacle| format!("LLVM {} {obstacle}", release.major)),
+            llvm_major,
+        }
+    }
+}
+
+/// What an option says to LTO, without dashes in front, if it is for LTO at all.
+fn llvm_option(option: &Opt<'_>) -> Option<String> {
+    let value = option.value.unwrap_or_default().to_str_lossy();
+    match option.name? {
+        "plugin-opt" | "mllvm" => Some(value.trim_start_matches('-').to_owned()),
+        name if name.starts_with("lto-") || name == "load-pass-plugin" => Some(format!("{name}={value}")),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn traits(line: &str, llvm_major: u32) -> LtoTraits {
+        LtoTraits::of(&Vec::from_iter(line.split(' ').map(OsString::from)), 2, Vendor::Amd, Some(llvm_major))
+    }
+
+    #[test]
+    fn options_for_llvm_are_known_or_named() {
+        let usual = "-shared --lto-partitions=8 -plugin-opt=mcpu=gfx942 -plugin-opt=O3 --lto-CGO3";
+        assert_eq!(traits(usual, 22).unknown_option, None);
+        let unknown = traits(&format!("{usual} -mllvm -inline-threshold=9"), 22).unknown_option;
+        assert_eq!(unknown.as_deref(), Some("-mllvm -inline-threshold=9"));
+    }
+
+    #[test]
+    fn an_older_llvm_generates_code_apart_only_if_a_whole_link_has_partitions() {
+        assert!(traits("--lto-partitions=8", 21).obstacle_to_second_cut.is_none());
+        assert!(traits("--lto-partitions=8 -plugin-opt=lto-partitions=1", 21).obstacle_to_second_cut.is_some());
+        assert!(traits("--lto-partitions=8", 19).obstacle_to_second_cut.is_some());
+    }
+
+    #[test]
+    fn a_line_of_registers_loses_its_tuples_and_halves() {
+        let line = b"f Clobbered Registers: $vcc_lo $m0 $vgpr0 $vgpr0_lo16 $vcc_lo_hi16 $vgpr0_vgpr1 ";
+        assert_eq!(register_line(line).unwrap(), b"f\tvcc_lo m0 vgpr0");
+        assert_eq!(register_line(b"warning: f"), None);
+    }
+}

@@ -1,0 +1,63 @@
+//! The relocatable ELF objects that the jobs of an incremental link make.
+
+use object::{
+    File, LittleEndian as Le, Object, ObjectSymbol, SymbolKind, elf,
+    read::elf::{FileHeader, SectionHeader},
+};
+
+use crate::base::{Error, Result};
+
+/// A symbol that an object defines, whether local or global.
+pub(crate) struct DefinedSymbol<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) is_function: bool,
+    /// Whether it is global with hidden visibility.
+    pub(crate) is_hidden: bool,
+}
+
+pub(crate) fn defined_symbols(object: &[u8]) -> Result<Vec<DefinedSymbol<'_>>> {
+    let mut symbols = Vec::new();
+    for symbol in File::parse(object)?.symbols().filter(|symbol| !symbol.is_undefined()) {
+        symbols.push(DefinedSymbol {
+            name: symbol.name_bytes()?,
+            is_function: symbol.kind() == SymbolKind::Text,
+            is_hidden: symbol.is_global() && symbol.flags().elf_visibility() == Some(elf::STV_HIDDEN),
+        });
+    }
+    Ok(symbols)
+}
+
+/// A copy of an AMD object in which the linker drops the sections with this name, and looks elsewhere for the global
+/// symbols in them. Gives `None` if there is no such section.
+pub(crate) fn without_sections(object: &[u8], name: &str) -> Result<Option<Vec<u8>>> {
+    let sections = elf::FileHeader64::<Le>::parse(object)?.sections(Le, object)?;
+    let symbols = sections.symbols(Le, object, elf::SHT_SYMTAB)?;
+    let is_dropped = |header| sections.section_name(Le, header) == Ok(name.as_bytes());
+    if !sections.iter().any(is_dropped) {
+        return Ok(None);
+    }
+
+    let mut copy = object.to_vec();
+    let mut overwrite = |old: &[u8], new: &[u8]| -> Result<()> {
+        let offset =
+            object.element_offset(&old[0]).ok_or_else(|| Error::damaged("a record lies outside its object"))?;
+        copy[offset..offset + new.len()].copy_from_slice(new);
+        Ok(())
+    };
+    for header in sections.iter().filter(|header| is_dropped(header)) {
+        let mut excluded = *header;
+        excluded.sh_flags.set(Le, header.sh_flags(Le) | elf::SHF_EXCLUDE);
+        overwrite(object::bytes_of(header), object::bytes_of(&excluded))?;
+    }
+    for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_bind() != elf::STB_LOCAL) {
+        let home = symbols.symbol_section(Le, symbol, index)?;
+        if home.map(|home| sections.section(home)).transpose()?.is_some_and(is_dropped) {
+            let mut undefined = *symbol;
+            undefined.st_shndx.set(Le, elf::SHN_UNDEF);
+            undefined.st_value.set(Le, 0);
+            undefined.st_size.set(Le, 0);
+            overwrite(object::bytes_of(symbol), object::bytes_of(&undefined))?;
+        }
+    }
+    Ok(Some(copy))
+}

@@ -1,0 +1,163 @@
+//! The clusters of a program: the smallest sets of definitions that must be optimised together.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    super::{
+        conventions,
+        program::{Id, Program},
+        sets::Sets,
+    },
+    sharing::Sharing,
+};
+use crate::{
+    backend::LtoTraits,
+    base::{Result, Vendor},
+    format::bitcode::FunctionAttribute,
+};
+
+/// LLVM makes copies of a function for constant arguments, up to this many for each such function of the module.
+const COPIES_FOR_EACH_FUNCTION: usize = 3;
+/// It does so for no function with fewer instructions, unless that is `noinline`.
+const SMALLEST_COPIED_FUNCTION: usize = 200;
+
+/// Something that LLVM decides for a module as a whole, so that all definitions which it concerns share a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Concern {
+    Constructors,
+    FunctionPointers,
+    SharedMemoryLayout,
+    Specialisation,
+}
+
+impl Concern {
+    /// Completes a sentence that starts with a definition's name.
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::Constructors => "runs constructors or destructors, whose order is that of the link",
+            Self::FunctionPointers => "makes an indirect call, or may be reached by one",
+            Self::SharedMemoryLayout => "may use shared memory outside a kernel, which LLVM lays out for all kernels",
+            Self::Specialisation => "competes with other functions for LLVM's copies for constant arguments",
+        }
+    }
+}
+
+pub(super) struct Clusters {
+    /// The definitions that each cluster owns, in link order. What jobs only ever copy is in none.
+    pub(super) members: Vec<Vec<Id>>,
+    /// The concerns that have joined clusters, each with a definition that it is about.
+    pub(super) concerns: Vec<(Id, Concern)>,
+    /// The AMD functions that may use shared memory other than the tables' one variable.
+    pub(super) with_shared_memory: Vec<Id>,
+}
+
+struct Builder<'b, 'u, 'a> {
+    program: &'b Program<'u, 'a>,
+    sharing: &'b HashMap<Id, Sharing>,
+    /// The definitions that belong to some cluster.
+    owned: Vec<Id>,
+    sets: Sets,
+    concerns: Vec<(Id, Concern)>,
+}
+
+impl Clusters {
+    pub(super) fn of(program: &Program<'_, '_>, sharing: &HashMap<Id, Sharing>, lto: &LtoTraits) -> Result<Self> {
+        let is_owned = |&id: &Id| match sharing[&id] {
+            Sharing::PlainConstant | Sharing::TableSharedMemory | Sharing::RegionName => false,
+            Sharing::Helper => program.is_root(id),
+            _ => true,
+        };
+        let owned = program.live().filter(is_owned).collect();
+        let mut builder = Builder { program, sharing, owned, sets: Sets::default(), concerns: Vec::new() };
+        for &user in &builder.owned {
+            for (target, _) in program.targets(user).filter(|(it, _)| matches!(sharing[it], Sharing::Connects(_))) {
+                builder.sets.join(user, target);
+            }
+        }
+
+        let with_shared_memory = builder.functions_beside_shared_memory();
+        builder.join(Concern::FunctionPointers, builder.pointer_users(lto));
+        builder.join(Concern::SharedMemoryLayout, with_shared_memory.clone());
+        builder.join(Concern::Constructors, builder.those(|id| conventions::is_constructor_list(program.global(id))));
+        builder.join(Concern::Specialisation, builder.competing_functions()?);
+
+        let mut members: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
+        for &id in &builder.owned {
+            members.entry(builder.sets.leader(id)).or_default().push(id);
+        }
+        Ok(Self { members: members.into_values().collect(), concerns: builder.concerns, with_shared_memory })
+    }
+}
+
+impl Builder<'_, '_, '_> {
+    fn those(&self, is_meant: impl Fn(Id) -> bool) -> Vec<Id> {
+        self.owned.iter().copied().filter(|&id| is_meant(id)).collect()
+    }
+
+    fn join(&mut self, concern: Concern, definitions: Vec<Id>) {
+        let leaders: HashSet<Id> = definitions.iter().map(|&id| self.sets.leader(id)).collect();
+        if leaders.len() > 1 {
+            self.concerns.push((definitions[0], concern));
+        }
+        self.sets.join_all(definitions);
+    }
+
+    /// The AMD functions that may come to use shared memory, if only because LLVM finds out what an argument points at.
+    fn functions_beside_shared_memory(&mut self) -> Vec<Id> {
+        let program = self.program;
+        if program.vendor != Vendor::Amd {
+            return Vec::new();
+        }
+        let is_laid_out = |(id, _): (Id, bool)| {
+            let sharing = program.definition(id).map(|definition| self.sharing[&definition]);
+            program.is_shared_memory(id) && sharing != Some(Sharing::TableSharedMemory)
+        };
+        let users = self.those(|id| program.mentions(id).any(is_laid_out));
+        let leaders: HashSet<Id> = users.into_iter().map(|id| self.sets.leader(id)).collect();
+        let mut functions = self.those(|id| program.is_device_function(id));
+        functions.retain(|&id| leaders.contains(&self.sets.leader(id)));
+        functions
+    }
+
+    /// On a GPU, a kernel that makes an indirect call is given the registers and the shared memory of all that it might
+    /// reach. Only for the functions in tables can that be done across jobs.
+    fn pointer_users(&self, lto: &LtoTraits) -> Vec<Id> {
+        let program = self.program;
+        if program.vendor == Vendor::Cpu || !program.calls_indirectly {
+            return Vec::new();
+        }
+        let counts_exported_functions = program.vendor == Vendor::Amd && lto.obstacle_to_second_cut.is_some();
+        let is_reached = |id: Id| match self.sharing[&id] {
+            Sharing::TableFunction => false,
+            _ => program.has_address_taken(id) || (counts_exported_functions && program.is_preserved(id)),
+        };
+        self.those(|id| program.makes_indirect_call(id) || (program.is_device_function(id) && is_reached(id)))
+    }
+
+    /// LLVM has one budget for the copies of all functions. It matters only if some function could use up more than its
+    /// own share.
+    fn competing_functions(&self) -> Result<Vec<Id>> {
+        let program = self.program;
+        let mut calls_with_constants: BTreeMap<Id, usize> = BTreeMap::new();
+        for caller in program.live() {
+            for call in program.node(caller).calls.iter().filter(|call| call.has_constant_argument) {
+                if let Some(callee) = program.definition(Id { index: call.callee, ..caller }) {
+                    *calls_with_constants.entry(callee).or_default() += 1;
+                }
+            }
+        }
+        let mut competing = Vec::new();
+        for &callee in calls_with_constants.keys() {
+            let is_large = program.node(callee).instructions > SMALLEST_COPIED_FUNCTION;
+            let is_private = !program.is_preserved(callee) || program.is_openmp;
+            let is_candidate = is_large || program.has_attribute(callee, FunctionAttribute::NoInline)?;
+            if is_private && is_candidate && self.sharing[&callee] != Sharing::Helper {
+                competing.push(callee);
+            }
+        }
+        let is_short = competing.iter().any(|callee| calls_with_constants[callee] > COPIES_FOR_EACH_FUNCTION);
+        Ok(if is_short { competing } else { Vec::new() })
+    }
+}

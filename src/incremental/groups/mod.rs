@@ -1,0 +1,306 @@
+//! The first cut: into groups that LTO optimises apart, each in one job.
+//!
+//! [`sharing`] lists what groups may have in common, with the help of [`arguments`] and [`tables`]. All else connects its
+//! users into [`clusters`], which are batched into groups. [`slice`] decides what a job gets of each module, and
+//! [`review`] checks on the optimised code what the list has taken for granted.
+
+mod arguments;
+mod clusters;
+mod reasons;
+mod review;
+mod sharing;
+mod slice;
+mod tables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+
+use self::{
+    clusters::{Clusters, Concern},
+    sharing::{Bond, Sharing, SharingRules},
+};
+pub(super) use self::{review::GroupResult, sharing::Cautions, slice::GroupSlicer};
+use super::{
+    CutSettings,
+    batch::{self, BatchItem, Batcher},
+    conventions,
+    names::{self, Names},
+    program::{Id, Program},
+};
+use crate::{
+    base::{Result, Vendor},
+    format::bitcode::Kind,
+};
+
+/// A cluster is cut again if it is this many times as large as the code that is worth a job.
+const WORTH_A_SECOND_CUT: usize = 8;
+
+#[derive(Default)]
+pub(super) struct Group {
+    /// The definitions that it owns, in link order.
+    pub(super) members: Vec<Id>,
+    /// The definitions of which it is shown a copy, the value or the type.
+    borrowed: BTreeSet<Id>,
+    /// The definitions in other groups to which it refers by their symbols.
+    imports: BTreeSet<Id>,
+    /// Whether it is large enough to gain from a second cut.
+    pub(super) is_large: bool,
+    /// Whether its job stops after optimisation, and leaves the code to the second cut.
+    pub(super) is_cut_again: bool,
+}
+
+impl Group {
+    /// Its functions that are not inlined for certain.
+    pub(super) fn functions<'g>(&'g self, program: &'g Program<'_, '_>) -> impl Iterator<Item = Id> + 'g {
+        self.members.iter().copied().filter(|&id| program.global(id).kind == Kind::Function)
+    }
+
+    fn definitions(&self) -> impl Iterator<Item = Id> {
+        self.members.iter().chain(&self.borrowed).copied()
+    }
+
+    fn owns(&self, id: Id) -> bool {
+        self.members.binary_search(&id).is_ok()
+    }
+}
+
+pub(super) struct Groups {
+    pub(super) list: Vec<Group>,
+    /// Why the only group is given the inputs as they are, if it is.
+    pub(super) unsliced: Option<String>,
+    sharing: HashMap<Id, Sharing>,
+    /// The definition that is shared as [`Sharing::TableSharedMemory`].
+    table_variable: Option<Id>,
+    concerns: Vec<(Id, Concern)>,
+    /// The plain constants that several groups use and that exist once, each with its symbol. Equal ones may share that.
+    stored_constants: HashMap<Id, Vec<u8>>,
+}
+
+impl Groups {
+    pub(super) fn of(
+        program: &Program<'_, '_>,
+        names: &Names,
+        settings: &CutSettings,
+        cautions: &mut Cautions,
+    ) -> Result<Self> {
+        if let Some(reason) = obstacle(program, settings) {
+            return Ok(Self::unsliced(program, settings, reason));
+        }
+        let sharing = SharingRules { program, lto: &settings.lto, cautions }.classify()?;
+        let clusters = Clusters::of(program, &sharing, &settings.lto)?;
+        let table_variable = program.live().find(|id| sharing[id] == Sharing::TableSharedMemory);
+        if let Some(variable) = table_variable.filter(|_| !clusters.with_shared_memory.is_empty()) {
+            cautions.insert(variable, Bond::SharedMemory);
+            return Self::of(program, names, settings, cautions);
+        }
+        // LLVM gives such a function its shared memory only if it sees the table.
+        let in_tables = clusters.with_shared_memory.iter().filter(|id| sharing[id] == Sharing::TableFunction);
+        if in_tables.clone().next().is_some() {
+            cautions.extend(in_tables.map(|&function| (function, Bond::Address)));
+            return Self::of(program, names, settings, cautions);
+        }
+
+        let mut groups = Self {
+            list: Vec::new(),
+            unsliced: None,
+            sharing,
+            table_variable,
+            concerns: clusters.concerns,
+            stored_constants: HashMap::default(),
+        };
+        let clusters = clusters.members.into_iter().map(|members| groups.group_of(program, members));
+        let (code, data): (Vec<Group>, Vec<Group>) = clusters.partition(|it| it.functions(program).next().is_some());
+        groups.list = groups.batch_code(program, settings, code);
+        let data = batch::data_batches(program, data.into_iter().map(|cluster| cluster.members).collect());
+        let data: Vec<Group> = data.into_iter().map(|members| groups.group_of(program, members)).collect();
+        groups.list.extend(data);
+        groups.store_shared_constants(program, names)?;
+
+        for index in 0..groups.list.len() {
+            let is_wanted = groups.list[index].is_large || groups.needs_second_cut(program, settings, index);
+            groups.list[index].is_cut_again = is_wanted && settings.lto.obstacle_to_second_cut.is_none();
+        }
+        Ok(groups)
+    }
+
+    fn unsliced(program: &Program<'_, '_>, settings: &CutSettings, reason: String) -> Self {
+        let mut group = Group { members: program.live().collect(), ..Group::default() };
+        group.is_large = is_large(program, settings, &group);
+        group.is_cut_again = settings.lto.obstacle_to_second_cut.is_none();
+        Self {
+            list: vec![group],
+            unsliced: Some(reason),
+            sharing: HashMap::default(),
+            table_variable: None,
+            concerns: Vec::new(),
+            stored_constants: HashMap::default(),
+        }
+    }
+
+    /// The group that owns these definitions, which must be sorted.
+    fn group_of(&self, program: &Program<'_, '_>, members: Vec<Id>) -> Group {
+        let mut pending = members.clone();
+        let mut group = Group { members, ..Group::default() };
+        while let Some(user) = pending.pop() {
+            // A kernel must set that memory aside for the functions that it may call, even if it never names it.
+            if program.makes_indirect_call(user) {
+                group.borrowed.extend(self.table_variable);
+            }
+            for (target, _) in program.targets(user) {
+                match self.sharing[&target] {
+                    _ if group.owns(target) => {}
+                    Sharing::Helper | Sharing::ExportedConstant => {
+                        if group.borrowed.insert(target) {
+                            pending.push(target);
+                        }
+                    }
+                    Sharing::OpaqueVariable | Sharing::PlainConstant | Sharing::TableSharedMemory => {
+                        group.borrowed.insert(target);
+                    }
+                    Sharing::Kernel | Sharing::TableFunction | Sharing::RegionName | Sharing::Connects(_) => {
+                        group.imports.insert(target);
+                    }
+                }
+            }
+        }
+        group
+    }
+
+    fn batch_code(&self, program: &Program<'_, '_>, settings: &CutSettings, clusters: Vec<Group>) -> Vec<Group> {
+        // A cluster that has to do with function pointers is cut again, which would slow the others of its batch down.
+        let has_pointers = |cluster: &Group| {
+            cluster
+                .members
+                .iter()
+                .any(|&id| program.makes_indirect_call(id) || self.sharing[&id] == Sharing::TableFunction)
+        };
+        let (with_pointers, others): (Vec<Group>, Vec<Group>) = clusters.into_iter().partition(has_pointers);
+        let mut groups = Vec::new();
+        for clusters in [with_pointers, others] {
+            let items: Vec<BatchItem> = clusters.iter().map(|cluster| batch_item(program, cluster)).collect();
+            for batch in (Batcher { program, items: &items, start: settings.part_size }).batches() {
+                let mut members: Vec<Id> = batch.iter().flat_map(|&item| &clusters[item].members).copied().collect();
+                members.sort_unstable();
+                let is_large = batch.iter().any(|&item| is_large(program, settings, &clusters[item]));
+                groups.push(Group { is_large, ..self.group_of(program, members) });
+            }
+        }
+        groups.sort_by_key(|group| group.functions(program).next());
+        groups
+    }
+
+    /// Gives one place to each plain constant that several groups use, unless nothing could tell their copies apart.
+    fn store_shared_constants(&mut self, program: &Program<'_, '_>, names: &Names) -> Result<()> {
+        let mut first_equal: HashMap<blake3::Hash, Id> = HashMap::default();
+        let mut in_unit = HashSet::default();
+        let mut stored = HashMap::default();
+        for id in program.live().filter(|id| self.sharing[id] == Sharing::PlainConstant) {
+            // A slice can have one name only once, so a unit's second constant with some content stays by itself.
+            let content = merged_content(program, id).filter(|&content| in_unit.insert((id.unit, content)));
+            stored.insert(id, content.map_or(id, |content| *first_equal.entry(content).or_insert(id)));
+        }
+        let mut users: BTreeMap<Id, Vec<(usize, Id)>> = BTreeMap::new();
+        for (index, group) in self.list.iter().enumerate() {
+            for id in group.borrowed.iter().filter(|id| stored.contains_key(id)) {
+                users.entry(stored[id]).or_default().push((index, *id));
+            }
+        }
+
+        let mut homeless = Vec::new();
+        for (first, users) in users.into_iter().filter(|(_, users)| users.iter().any(|user| user.0 != users[0].0)) {
+            let constants: BTreeSet<Id> = users.into_iter().map(|(_, id)| id).collect();
+            let copyable = constants.iter().map(|&id| program.is_copyable_constant(id)).collect::<Result<Vec<_>>>()?;
+            if copyable.contains(&false) {
+                let content = merged_content(program, first).filter(|content| first_equal[content] == first);
+                let symbol =
+                    content.map_or_else(|| names.symbol(program, first), |content| names::of_constant(&content));
+                self.stored_constants.extend(constants.into_iter().chain([first]).map(|id| (id, symbol.clone())));
+                homeless.push(first);
+            }
+        }
+        if homeless.is_empty() {
+            return Ok(());
+        }
+        if self.list.last().is_none_or(|last| last.functions(program).next().is_some()) {
+            self.list.push(Group::default());
+        }
+        if let Some(data) = self.list.last_mut() {
+            homeless.iter().for_each(|id| _ = data.borrowed.remove(id));
+            data.members.extend(homeless);
+            data.members.sort_unstable();
+        }
+        Ok(())
+    }
+
+    /// The symbols that a group has for others, or for the host.
+    pub(super) fn offered_symbols(&self, program: &Program<'_, '_>, names: &Names, group: &Group) -> HashSet<Vec<u8>> {
+        let is_offered = |id: &&Id| program.is_preserved(**id) || self.sharing.get(id) == Some(&Sharing::TableFunction);
+        group.members.iter().filter(is_offered).map(|&id| names.symbol(program, id)).collect()
+    }
+
+    /// Whether the group's optimised code must be looked at, or its machine code depends on that of other groups.
+    fn needs_second_cut(&self, program: &Program<'_, '_>, settings: &CutSettings, index: usize) -> bool {
+        let group = &self.list[index];
+        let is_reviewed = |id: Id| match self.sharing[&id] {
+            Sharing::TableSharedMemory => true,
+            Sharing::Helper => sharing::leaves_no_symbol(program, id),
+            _ => false,
+        };
+        let has_table = group.imports.iter().any(|id| self.sharing[id] == Sharing::TableFunction);
+        if has_table || group.definitions().any(is_reviewed) {
+            return true;
+        }
+        if program.vendor != Vendor::Amd {
+            return false;
+        }
+        let device_functions: Vec<Id> = group.functions(program).filter(|&id| program.is_device_function(id)).collect();
+        let is_counted = program.calls_indirectly
+            && (!device_functions.is_empty() || group.members.iter().any(|&id| program.makes_indirect_call(id)));
+        // How a function saves registers depends on the callers beside it, of which LLVM's partitions have only some.
+        let is_called = device_functions.iter().any(|&id| !program.uses(id).is_empty());
+        let kernels = group.functions(program).count() - device_functions.len();
+        is_counted || (settings.lto.has_partitions && is_called && kernels > 1)
+    }
+}
+
+/// Why nothing may be optimised apart.
+fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String> {
+    if settings.lto.level < 2 {
+        return Some(format!("LTO at -O{} inlines nothing, and takes little time", settings.lto.level));
+    }
+    if let Some(option) = &settings.lto.unknown_option {
+        return Some(format!("it is not known how {option} changes LTO"));
+    }
+    if program.vendor != Vendor::Cpu && program.definition_of(conventions::OPENMP_START).is_some() {
+        return Some("LLVM fits OpenMP's device runtime to all kernels at once".to_owned());
+    }
+    let is_overridden = |id: Id| program.definition(id) != Some(id);
+    let overridden = program.live().find(|&id| is_overridden(id))?;
+    Some(format!("{} in {} has an alias, and is overridden", program.name(overridden), program.origin(overridden)))
+}
+
+fn is_large(program: &Program<'_, '_>, settings: &CutSettings, cluster: &Group) -> bool {
+    let size: usize = cluster.functions(program).map(|id| program.node(id).instructions).sum();
+    cluster.functions(program).count() > 1 && size >= WORTH_A_SECOND_CUT * settings.part_size
+}
+
+fn batch_item(program: &Program<'_, '_>, cluster: &Group) -> BatchItem {
+    let functions: Vec<Id> = cluster.functions(program).collect();
+    let leader = functions.iter().copied().find(|&id| program.is_root(id)).unwrap_or(functions[0]);
+    let mut roots = functions.iter().filter(|&&id| program.is_root(id));
+    // A cluster that spans several files stays by itself.
+    let file = match roots.all(|id| id.unit == leader.unit) {
+        true => program.units[leader.unit].identity,
+        false => batch::name_hash(program, leader),
+    };
+    let helpers = cluster.borrowed.iter().copied().filter(|&id| program.global(id).kind == Kind::Function);
+    BatchItem { file, leader, functions: functions.into_iter().chain(helpers).collect() }
+}
+
+/// The hash of a constant that LTO merges with every other that has the same hash. It does so only in address space 0.
+fn merged_content(program: &Program<'_, '_>, id: Id) -> Option<blake3::Hash> {
+    let global = program.global(id);
+    let is_merged = global.address_is_unnamed && global.address_space == 0 && program.content(id).is_plain;
+    program.content(id).hash.filter(|_| is_merged)
+}

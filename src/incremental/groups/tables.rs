@@ -1,0 +1,72 @@
+//! Tables of functions, which are cut before optimisation where a whole link could not have looked through them.
+//!
+//! LLVM knows nothing about the callers of a function whose address is in a table, and the callers nothing about the
+//! function, unless it finds out which entry some call takes. [`super::review`] checks that it did not.
+
+use foldhash::HashMap;
+
+use super::{
+    super::program::{Id, Program},
+    sharing::{Bond, Cautions, Sharing},
+};
+use crate::{
+    backend::LtoTraits,
+    base::{Result, Vendor},
+    format::bitcode::{AddressUse, Kind, Linkage},
+};
+
+/// LLVM aligns shared memory for accesses of up to this many bytes, so a variable of a multiple of it leaves no gap.
+const WIDEST_SHARED_ACCESS: u64 = 16;
+
+/// The checks need the optimised code, which only a second cut has.
+pub(super) fn are_allowed(program: &Program<'_, '_>, lto: &LtoTraits) -> bool {
+    lto.obstacle_to_second_cut.is_none() && program.calls_indirectly
+}
+
+/// Whether nothing refers to the function but the initial values of tables.
+pub(super) fn is_table_function(program: &Program<'_, '_>, function: Id) -> bool {
+    let uses = program.uses(function);
+    let is_table = |id: Id| {
+        let global = program.global(id);
+        let is_opaque = program.is_preserved(id) && !global.is_constant;
+        let is_variable = global.kind == Kind::Variable && global.linkage != Linkage::Appending;
+        // LLVM follows the values of a single pointer, and the entries of a vtable, which is a structure.
+        is_variable && (is_opaque || program.content(id).is_array)
+    };
+    // ptxas fits a private function to the launch bounds of the kernels beside it.
+    let is_independent = program.vendor != Vendor::Nvidia || program.is_preserved(function);
+    let is_stored = program.global(function).linkage != Linkage::AvailableExternally;
+    !uses.is_empty()
+        && uses.iter().all(|it| is_table(it.user))
+        && is_independent
+        && is_stored
+        && !program.is_kernel(function)
+        && !program.units[function.unit].graph.has_block_address()
+}
+
+/// The shared memory that an AMD GPU's table functions use, if it can be given to each job by itself.
+///
+/// With just one variable there is just one layout. And LLVM learns the same about it in every job, if the program uses
+/// it as a plain array.
+pub(super) fn shared_variable(
+    program: &Program<'_, '_>,
+    sharing: &HashMap<Id, Sharing>,
+    cautions: &Cautions,
+) -> Result<Option<Id>> {
+    if program.vendor != Vendor::Amd {
+        return Ok(None);
+    }
+    let functions = program.live().filter(|id| sharing[id] == Sharing::TableFunction);
+    let variables: Vec<Id> =
+        program.reachable_from(functions).into_iter().filter(|&id| program.is_shared_memory(id)).collect();
+    let [variable] = variables[..] else { return Ok(None) };
+    let leaves_no_gap = program.content(variable).size.is_some_and(|size| size.is_multiple_of(WIDEST_SHARED_ACCESS));
+    let is_free = sharing[&variable] == Sharing::Connects(Bond::SharedMemory) && !cautions.contains_key(&variable);
+    let is_fit = leaves_no_gap && is_free && !program.is_root(variable);
+    Ok((is_fit && is_plain_array(program.address_use(variable)?)).then_some(variable))
+}
+
+/// Whether LLVM can neither remove nor split a variable that is used in this way, and knows that no pointer leads to it.
+pub(super) fn is_plain_array(used: AddressUse) -> bool {
+    used == AddressUse { is_loaded: true, is_stored: true, is_indexed: true, escapes: false }
+}

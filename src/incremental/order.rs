@@ -1,0 +1,31 @@
+//! Orders definitions after what they depend on.
+
+use foldhash::HashMap;
+
+use super::program::Id;
+
+/// Those of the candidates that depend on candidates alone, at any depth and without a cycle. Each comes after all that
+/// it depends on.
+pub(super) fn bottom_up<D: Iterator<Item = Id>>(candidates: &[Id], dependencies: impl Fn(Id) -> D) -> Vec<Id> {
+    let mut dependents: HashMap<Id, Vec<usize>> = HashMap::default();
+    let mut waiting_for = vec![0; candidates.len()];
+    for (place, &candidate) in candidates.iter().enumerate() {
+        for dependency in dependencies(candidate) {
+            dependents.entry(dependency).or_default().push(place);
+            waiting_for[place] += 1;
+        }
+    }
+    let free = candidates.iter().zip(&waiting_for).filter(|&(_, &count)| count == 0);
+    let mut order: Vec<Id> = free.map(|(&candidate, _)| candidate).collect();
+    let mut done = 0;
+    while let Some(next) = order.get(done) {
+        for place in dependents.remove(next).unwrap_or_default() {
+            waiting_for[place] -= 1;
+            if waiting_for[place] == 0 {
+                order.push(candidates[place]);
+            }
+        }
+        done += 1;
+    }
+    order
+}

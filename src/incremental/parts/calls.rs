@@ -1,0 +1,217 @@
+//! What a part does about a function that it calls, so that both get the machine code that a whole link gives them.
+
+use foldhash::{HashMap, HashSet};
+
+use super::super::{
+    CutSettings, order,
+    program::{Id, Program},
+};
+use crate::{
+    base::{Result, Vendor},
+    format::bitcode::{FunctionAttribute, Kind},
+};
+
+/// How a part calls a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CallRoute {
+    /// It compiles a copy that no other part uses.
+    Copy,
+    /// It calls the function's symbol. The code of neither depends on that of the other.
+    Symbol,
+    /// It calls the symbol of an AMD function that was compiled before, and is shown a stand-in for it.
+    StandIn,
+    /// The function must be in the same part.
+    Tie,
+}
+
+/// How the callers of a private AMD function mark their calls. With no `tail` among them, LLVM lets the function
+/// overwrite the registers that it would otherwise save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TailCalls {
+    None,
+    FromSomeCallers,
+    FromAllCallers,
+}
+
+pub(super) struct CallRules {
+    routes: HashMap<Id, CallRoute>,
+    tail_calls: HashMap<Id, TailCalls>,
+    /// The AMD functions that save registers only in those of LLVM's partitions that have a call with the mark `tail`.
+    pub(super) saving_by_partition: HashSet<Id>,
+    /// The AMD functions that use shared memory which has no address yet, directly or through their calls.
+    pub(super) with_unplaced_shared_memory: HashSet<Id>,
+}
+
+impl CallRules {
+    /// `with_callers` are the functions for which a stand-in has turned out to be impossible.
+    pub(super) fn of(program: &Program<'_, '_>, settings: &CutSettings, with_callers: &HashSet<Id>) -> Result<Self> {
+        let functions: Vec<Id> = program.live().filter(|&id| program.global(id).kind == Kind::Function).collect();
+        let mut rules = Self {
+            routes: HashMap::default(),
+            tail_calls: HashMap::default(),
+            saving_by_partition: HashSet::default(),
+            with_unplaced_shared_memory: HashSet::default(),
+        };
+        match program.vendor {
+            Vendor::Amd => rules.route_for_amd(program, settings, &functions, with_callers)?,
+            Vendor::Nvidia => rules.route_for_nvidia(program, &functions),
+            _ => rules.route_for_cpu(program, settings, &functions),
+        }
+        Ok(rules)
+    }
+
+    /// An alias has no route of its own, and stays with its users.
+    pub(super) fn route(&self, callee: Id) -> CallRoute {
+        self.routes.get(&callee).copied().unwrap_or(CallRoute::Tie)
+    }
+
+    /// The marks on the calls of a function that is private and has no address. Any other always saves registers.
+    pub(super) fn tail_calls(&self, function: Id) -> TailCalls {
+        self.tail_calls.get(&function).copied().unwrap_or(TailCalls::FromAllCallers)
+    }
+
+    fn route_for_cpu(&mut self, program: &Program<'_, '_>, settings: &CutSettings, functions: &[Id]) {
+        for &function in functions {
+            let is_large = program.node(function).instructions >= settings.part_size;
+            let exists_once = is_large || program.is_root(function) || program.has_address_taken(function);
+            self.routes.insert(function, if exists_once { CallRoute::Symbol } else { CallRoute::Copy });
+        }
+    }
+
+    /// ptxas compiles an exported function for any caller, but a caller for the callees that it sees. It fits a private
+    /// function to the launch bounds of the kernels that lead to it.
+    fn route_for_nvidia(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
+        let exported: Vec<Id> = functions.iter().copied().filter(|&id| program.is_preserved(id)).collect();
+        let independent = order::bottom_up(&exported, |function| other_callees(program, function));
+        self.routes.extend(independent.into_iter().map(|function| (function, CallRoute::Copy)));
+    }
+
+    /// LLVM compiles an AMD function after its callees, and lets it keep values in the registers that they leave alone.
+    fn route_for_amd(
+        &mut self,
+        program: &Program<'_, '_>,
+        settings: &CutSettings,
+        functions: &[Id],
+        with_callers: &HashSet<Id>,
+    ) -> Result<()> {
+        self.count_tail_calls(program, functions);
+        self.find_unplaced_shared_memory(program, functions)?;
+
+        // In a cycle of calls, the order depends on the caller that LLVM meets first. Its partitions each have their own.
+        if settings.lto.has_partitions {
+            self.find_saving_by_partition(program, functions);
+            self.routes.extend(functions.iter().map(|&function| (function, CallRoute::Copy)));
+        } else {
+            let acyclic = order::bottom_up(functions, |function| other_callees(program, function));
+            self.routes.extend(acyclic.into_iter().map(|function| (function, CallRoute::Copy)));
+        }
+        if settings.lto.level == 0 || settings.lto.unknown_option.is_some() {
+            return Ok(());
+        }
+
+        let mut self_contained = Vec::new();
+        for &function in functions {
+            if self.is_self_contained(program, function)? {
+                self_contained.push(function);
+            }
+        }
+        // The size of each function together with the copies that it needs.
+        let mut sizes: HashMap<Id, usize> = HashMap::default();
+        for function in order::bottom_up(&self_contained, |function| program.callees(function)) {
+            let copied = program.callees(function).filter(|&callee| self.route(callee) == CallRoute::Copy);
+            let size =
+                copied.fold(program.node(function).instructions, |size, callee| size.saturating_add(sizes[&callee]));
+            sizes.insert(function, size);
+            let differs_by_caller = self.saving_by_partition.contains(&function);
+            let is_eligible =
+                !differs_by_caller && !with_callers.contains(&function) && can_have_stand_in(program, function)?;
+            if size >= settings.part_size && is_eligible {
+                self.routes.insert(function, CallRoute::StandIn);
+            }
+        }
+        Ok(())
+    }
+
+    fn count_tail_calls(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
+        for &caller in functions {
+            let mut has_tail_call: HashMap<Id, bool> = HashMap::default();
+            for call in &program.node(caller).calls {
+                *has_tail_call.entry(Id { index: call.callee, ..caller }).or_default() |= call.is_tail;
+            }
+            for (callee, is_tail) in has_tail_call {
+                let own = if is_tail { TailCalls::FromAllCallers } else { TailCalls::None };
+                let known = self.tail_calls.entry(callee).or_insert(own);
+                if *known != own {
+                    *known = TailCalls::FromSomeCallers;
+                }
+            }
+        }
+        self.tail_calls.retain(|&callee, _| !program.is_root(callee) && !program.has_address_taken(callee));
+    }
+
+    /// The kernels that may make an indirect call share one partition, so what only they call is compiled once.
+    fn find_saving_by_partition(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
+        let with_indirect_call = functions.iter().copied().filter(|&id| program.makes_indirect_call(id));
+        let together = with_all_callers(program, with_indirect_call.collect());
+        let other_kernels = functions.iter().copied().filter(|id| program.is_kernel(*id) && !together.contains(id));
+        let reached = program.reachable_from(other_kernels).into_iter();
+        self.saving_by_partition = reached.filter(|&id| self.tail_calls(id) == TailCalls::FromSomeCallers).collect();
+    }
+
+    /// After LTO only a function that no kernel reaches has such memory. Before it, all that use some do.
+    fn find_unplaced_shared_memory(&mut self, program: &Program<'_, '_>, functions: &[Id]) -> Result<()> {
+        let mut pending = Vec::new();
+        for &function in functions.iter().filter(|&&id| program.is_device_function(id)) {
+            for (variable, _) in program.mentions(function).filter(|&(id, _)| program.is_shared_memory(id)) {
+                if !program.units[variable.unit].graph.has_absolute_address(variable.index)? {
+                    pending.push(function);
+                }
+            }
+        }
+        self.with_unplaced_shared_memory = with_all_callers(program, pending);
+        Ok(())
+    }
+
+    /// Whether the function's own code leaves its stack a fixed size, and ties it to nothing else.
+    fn is_self_contained(&self, program: &Program<'_, '_>, function: Id) -> Result<bool> {
+        for call in &program.node(function).calls {
+            let callee = Id { index: call.callee, ..function };
+            if program.global(callee).is_declaration || !program.has_attribute(callee, FunctionAttribute::NoRecurse)? {
+                return Ok(false);
+            }
+        }
+        let uses_alias = program.targets(function).any(|(target, _)| program.global(target).kind == Kind::Alias);
+        let needs_original = program.callees(function).any(|callee| calls_and_takes_address(program, function, callee));
+        let is_tied = uses_alias || needs_original || self.with_unplaced_shared_memory.contains(&function);
+        Ok(!is_tied && !program.node(function).calls_indirectly && program.is_device_function(function))
+    }
+}
+
+/// Such a user works the address out once, and would have to do so twice if it called a copy.
+pub(super) fn calls_and_takes_address(program: &Program<'_, '_>, user: Id, function: Id) -> bool {
+    [true, false].into_iter().all(|is_call| program.has_use(function, user, is_call))
+}
+
+/// These functions, and all that call them at any depth.
+fn with_all_callers(program: &Program<'_, '_>, mut pending: Vec<Id>) -> HashSet<Id> {
+    let mut found = HashSet::default();
+    while let Some(function) = pending.pop() {
+        if found.insert(function) {
+            pending.extend(program.uses(function).iter().filter(|it| it.is_call).map(|it| it.user));
+        }
+    }
+    found
+}
+
+fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterator<Item = Id> + 'p {
+    program.callees(function).filter(move |&callee| callee != function)
+}
+
+fn can_have_stand_in(program: &Program<'_, '_>, function: Id) -> Result<bool> {
+    for attribute in [FunctionAttribute::AlwaysInline, FunctionAttribute::OptimizeNone, FunctionAttribute::Naked] {
+        if program.has_attribute(function, attribute)? {
+            return Ok(false);
+        }
+    }
+    Ok(!program.uses(function).iter().any(|it| super::plan::stays_with_its_targets(program, it.user)))
+}

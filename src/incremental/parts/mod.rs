@@ -1,0 +1,348 @@
+//! The second cut: from optimised modules to parts, for which code is generated apart.
+//!
+//! It needs nothing of the first cut, and gives the objects that together equal those of the modules. [`calls`] says how
+//! a part calls a function, [`plan`] which parts there are, and [`slice`] what each holds. On AMD GPUs a caller's code
+//! depends on its callees', so parts are compiled in rounds. [`resources`] carries the callees' figures from one round to
+//! the next, and [`bounds`] checks the image in the end.
+
+pub(super) mod bounds;
+mod calls;
+mod plan;
+mod resources;
+mod slice;
+
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use self::{
+    plan::{ModulePlan, Part, Reach},
+    resources::{Figures, RegisterCounts},
+    slice::PartSlicer,
+};
+use super::{
+    CutSettings, Refusal, conventions,
+    names::Names,
+    program::{Id, Program},
+    slices::{self, SliceRequest},
+    task::{PartTask, TaskKey, TaskResults},
+    title::{Title, TitleEntry},
+};
+use crate::{
+    backend::PartWork,
+    base::{Arena, Origin, Vendor},
+    format::{
+        bitcode::{Kind, Scaffold, StandIn},
+        part_object,
+    },
+    jobs::cache::Memo,
+};
+
+/// One of the link's inputs.
+#[derive(Clone, Copy)]
+pub(super) struct SourceFile<'u> {
+    /// Its index among them.
+    pub(super) input: usize,
+    pub(super) origin: &'u Origin,
+    pub(super) identity: blake3::Hash,
+}
+
+/// A module on which nothing is left to do but to generate code.
+pub(super) struct OptimisedModule<'u, 'a> {
+    /// It has one unit.
+    pub(super) program: Program<'u, 'a>,
+    /// The file that each definition came from, by its [source name](conventions::source_name).
+    pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
+    /// The file for all other definitions.
+    pub(super) main_source: SourceFile<'u>,
+}
+
+impl<'u> OptimisedModule<'u, '_> {
+    fn source_of(&self, id: Id) -> SourceFile<'u> {
+        let name = conventions::source_name(self.program.global(id).name);
+        self.sources.get(name).copied().unwrap_or(self.main_source)
+    }
+}
+
+enum PartState<'a> {
+    Waiting,
+    Running(TaskKey),
+    Compiled(&'a [u8]),
+}
+
+struct ModuleProgress<'u, 'a> {
+    module: OptimisedModule<'u, 'a>,
+    names: Names,
+    /// The functions that stay with their callers, because a stand-in has turned out to be impossible.
+    with_callers: HashSet<Id>,
+    plan: ModulePlan,
+    /// One for each of the plan's parts.
+    states: Vec<PartState<'a>>,
+    /// The figures of the functions that have been compiled, as far as other parts need them.
+    figures: HashMap<Id, Figures>,
+    stand_ins: HashMap<Id, StandIn>,
+}
+
+impl<'u, 'a> ModuleProgress<'u, 'a> {
+    fn start(module: OptimisedModule<'u, 'a>, settings: &CutSettings) -> Result<Self, Refusal> {
+        let with_callers = HashSet::default();
+        let plan = ModulePlan::of(&module, settings, &with_callers)?;
+        Ok(Self {
+            names: Names::new(&module.program),
+            states: plan.parts.iter().map(|_| PartState::Waiting).collect(),
+            figures: HashMap::default(),
+            stand_ins: HashMap::default(),
+            module,
+            with_callers,
+            plan,
+        })
+    }
+
+    /// The roots of a part whose figures other parts need.
+    fn reported(&self, part: &Part, counts_callable: bool) -> Vec<Id> {
+        let is_needed = |&id: &Id| {
+            self.plan.with_stand_in.contains(&id) || (counts_callable && plan::is_callable(&self.module.program, id))
+        };
+        part.roots.iter().copied().filter(is_needed).collect()
+    }
+
+    /// Takes in the outputs of a part's job, and gives the functions that must stay with their callers after all.
+    fn accept(
+        &mut self,
+        index: usize,
+        outputs: &[&'a [u8]],
+        counts_callable: bool,
+        arena: &'a Arena,
+    ) -> Result<Vec<Id>, Refusal> {
+        let part = &self.plan.parts[index];
+        let reported = self.reported(part, counts_callable);
+        let object = outputs[0];
+        let mut unfit = Vec::new();
+        if !reported.is_empty() || !part.stand_ins.is_empty() {
+            let answers = resources::answers(object, reported.len() + part.stand_ins.len())?;
+            let (own, of_stand_ins) = answers.split_at(reported.len());
+            unfit.extend(
+                part.stand_ins.iter().zip(of_stand_ins).filter(|&(id, it)| self.figures[id] != *it).map(|it| it.0),
+            );
+            for (&id, &figures) in reported.iter().zip(own) {
+                self.figures.insert(id, figures);
+                if self.plan.with_stand_in.contains(&id) {
+                    let symbol = slice::symbol_in_assembly(self.names.symbol(&self.module.program, id))?;
+                    let overwritten = outputs.get(1).and_then(|it| resources::overwritten_registers(it, &symbol));
+                    match overwritten.and_then(|registers| resources::stand_in(&figures, &registers)) {
+                        Some(stand_in) => _ = self.stand_ins.insert(id, stand_in),
+                        None => unfit.push(id),
+                    }
+                }
+            }
+        }
+        let has_scaffolds = self.module.program.vendor == Vendor::Amd;
+        let edited = if has_scaffolds { part_object::without_sections(object, Scaffold::SECTION)? } else { None };
+        self.states[index] = PartState::Compiled(edited.map_or(object, |edited| arena.keep(edited)));
+        Ok(unfit)
+    }
+}
+
+/// Code generation for some modules, as it proceeds.
+pub(super) struct Parts<'u, 'a> {
+    modules: Vec<ModuleProgress<'u, 'a>>,
+    /// The title of each part of each module.
+    titles: Vec<Vec<Title<'u>>>,
+    /// Whether some kernel must declare the registers of functions that it calls through pointers.
+    counts_callable: bool,
+    rounds: usize,
+}
+
+impl<'u, 'a> Parts<'u, 'a> {
+    pub(super) fn new(modules: Vec<OptimisedModule<'u, 'a>>, settings: &CutSettings) -> Result<Self, Refusal> {
+        let started: Vec<_> = modules.into_par_iter().map(|module| ModuleProgress::start(module, settings)).collect();
+        let modules: Vec<ModuleProgress<'u, 'a>> = started.into_iter().collect::<Result<_, _>>()?;
+        let declares_reach =
+            |it: &ModuleProgress<'_, '_>| it.plan.parts.iter().any(|part| part.declares_reach(&it.module.program));
+        let counts_callable = modules.iter().any(declares_reach);
+        Ok(Self { titles: titles(&modules), modules, counts_callable, rounds: 0 })
+    }
+
+    /// Takes in the results of the tasks that it gave last, and gives the next ones. In the end there are none.
+    pub(super) fn advance(
+        &mut self,
+        results: &TaskResults<'a>,
+        settings: &CutSettings,
+        memo: &Memo<'_>,
+        arena: &'a Arena,
+    ) -> Result<Vec<PartTask<'u, 'a>>, Refusal> {
+        self.accept(results, settings, arena)?;
+        let all_callable = self.registers_of_all_callable()?;
+        let mut ready = Vec::new();
+        let mut requests = Vec::new();
+        for (number, progress) in self.modules.iter().enumerate() {
+            let waiting = progress.states.iter().enumerate().filter(|(_, state)| matches!(state, PartState::Waiting));
+            for (index, _) in waiting {
+                if let Some((work, request)) = self.request(progress, index, all_callable)? {
+                    ready.push((number, index, work));
+                    requests.push(request);
+                }
+            }
+        }
+        self.rounds += 1;
+        let slices = slices::write(&requests, &memo.clone().about(self.rounds.to_le_bytes()), arena)?;
+
+        let mut tasks = Vec::new();
+        for ((number, index, work), slice) in ready.into_iter().zip(slices) {
+            let progress = &mut self.modules[number];
+            let roots = &progress.plan.parts[index].roots;
+            let source = roots.first().map_or(progress.module.main_source, |&root| progress.module.source_of(root));
+            let task = PartTask::new(work, self.titles[number][index].clone(), vec![(source.input, slice)]);
+            progress.states[index] = PartState::Running(task.key);
+            tasks.push(task);
+        }
+        let mut states = self.modules.iter().flat_map(|progress| &progress.states);
+        if tasks.is_empty() && states.any(|state| matches!(state, PartState::Waiting)) {
+            return Err(Refusal::Fault("some parts wait for each other".to_owned()));
+        }
+        Ok(tasks)
+    }
+
+    fn accept(&mut self, results: &TaskResults<'a>, settings: &CutSettings, arena: &'a Arena) -> Result<(), Refusal> {
+        let mut has_new_plan = false;
+        for progress in &mut self.modules {
+            let mut unfit = Vec::new();
+            for index in 0..progress.states.len() {
+                if let PartState::Running(key) = progress.states[index] {
+                    unfit.extend(progress.accept(index, &results[&key], self.counts_callable, arena)?);
+                }
+            }
+            if !unfit.is_empty() {
+                progress.with_callers.extend(unfit);
+                progress.plan = ModulePlan::of(&progress.module, settings, &progress.with_callers)?;
+                has_new_plan = true;
+            }
+        }
+        if has_new_plan {
+            for progress in &mut self.modules {
+                progress.states = progress.plan.parts.iter().map(|_| PartState::Waiting).collect();
+                progress.figures.clear();
+                progress.stand_ins.clear();
+            }
+            self.titles = titles(&self.modules);
+        }
+        Ok(())
+    }
+
+    /// The most registers that any function uses to which a pointer may lead, or `None` while some are not known.
+    ///
+    /// A part that has both such a function and a kernel that waits for them is left out, and counts its own.
+    fn registers_of_all_callable(&self) -> Result<Option<AllCallable>, Refusal> {
+        let mut all = AllCallable {
+            outside_waiting_part: RegisterCounts::default(),
+            everywhere: Some(RegisterCounts::default()),
+        };
+        for progress in self.modules.iter().filter(|_| self.counts_callable) {
+            let program = &progress.module.program;
+            for part in &progress.plan.parts {
+                for function in part.roots.iter().filter(|&&id| plan::is_callable(program, id)) {
+                    match progress.figures.get(function) {
+                        Some(figures) if figures.named_barriers > 0 => {
+                            return Err(Refusal::Expected(format!("{} uses named barriers", program.name(*function))));
+                        }
+                        Some(figures) => {
+                            all.outside_waiting_part = all.outside_waiting_part.max(figures.registers);
+                            all.everywhere = all.everywhere.map(|most| most.max(figures.registers));
+                        }
+                        None if part.declares_reach(program) => all.everywhere = None,
+                        None => return Ok(None),
+                    }
+                }
+            }
+        }
+        Ok(Some(all))
+    }
+
+    /// The registers that a part's kernels must declare for their indirect calls, or `None` while they are not known.
+    fn reached(
+        &self,
+        progress: &ModuleProgress<'_, '_>,
+        part: &Part,
+        all: Option<AllCallable>,
+    ) -> Option<RegisterCounts> {
+        let has_callable = part.roots.iter().any(|&id| plan::is_callable(&progress.module.program, id));
+        match &part.reach {
+            Reach::Any if has_callable => Some(all?.outside_waiting_part),
+            Reach::Any => all?.everywhere,
+            Reach::Listed(functions) => functions
+                .difference(&part.roots)
+                .try_fold(RegisterCounts::default(), |most, id| Some(most.max(progress.figures.get(id)?.registers))),
+        }
+    }
+
+    /// The work and the slice for a part, or `None` if it has to wait for others.
+    fn request<'r>(
+        &self,
+        progress: &'r ModuleProgress<'u, 'a>,
+        index: usize,
+        all_callable: Option<AllCallable>,
+    ) -> Result<Option<(PartWork, SliceRequest<'r, 'u, 'a>)>, Refusal> {
+        let ModuleProgress { module: OptimisedModule { program, .. }, names, plan, .. } = progress;
+        let part = &plan.parts[index];
+        let stand_ins = part.stand_ins.iter().map(|&id| Some((id, progress.stand_ins.get(&id)?.clone())));
+        let Some(stand_ins) = stand_ins.collect::<Option<HashMap<Id, StandIn>>>() else { return Ok(None) };
+        let reached = match part.declares_reach(program).then(|| self.reached(progress, part, all_callable)) {
+            Some(None) => return Ok(None),
+            reached => reached.flatten(),
+        };
+
+        let reported = &progress.reported(part, self.counts_callable);
+        let selection = PartSlicer { program, names, plan, part, reported }.selection(&stand_ins, reached)?;
+        let work = match reported.iter().any(|id| plan.with_stand_in.contains(id)) {
+            true => PartWork::GenerateAndListRegisters,
+            false => PartWork::Generate,
+        };
+        Ok(Some((work, SliceRequest { program, unit: 0, selection })))
+    }
+
+    /// The finished objects, each with its title.
+    pub(super) fn objects(&self) -> impl Iterator<Item = (&Title<'u>, &'a [u8])> {
+        let states = self.modules.iter().flat_map(|progress| &progress.states);
+        self.titles.iter().flatten().zip(states).filter_map(|(title, state)| match state {
+            PartState::Compiled(object) => Some((title, *object)),
+            PartState::Waiting | PartState::Running(_) => None,
+        })
+    }
+
+    /// The AMD kernels that may have registers from other parts, each with the least that it needs for an indirect call.
+    pub(super) fn dependent_kernels(&self) -> Result<Vec<(&'a [u8], RegisterCounts)>, Refusal> {
+        let all_callable = self.registers_of_all_callable()?;
+        let mut kernels = Vec::new();
+        for progress in &self.modules {
+            let program = &progress.module.program;
+            for part in progress.plan.parts.iter().filter(|part| !part.stand_ins.is_empty() || !part.reach.is_empty()) {
+                // Beside a function to which it is tied, a kernel may have no indirect call of its own.
+                let has_only_kernels = !part.roots.iter().any(|&id| program.is_device_function(id));
+                let needed =
+                    self.reached(progress, part, all_callable).filter(|_| has_only_kernels).unwrap_or_default();
+                let own = part.roots.iter().filter(|&&id| program.is_kernel(id));
+                kernels.extend(own.map(|&id| (program.global(id).name, needed)));
+            }
+        }
+        Ok(kernels)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct AllCallable {
+    outside_waiting_part: RegisterCounts,
+    everywhere: Option<RegisterCounts>,
+}
+
+fn titles<'u>(modules: &[ModuleProgress<'u, '_>]) -> Vec<Vec<Title<'u>>> {
+    let mut jobs = Vec::new();
+    for ModuleProgress { module, plan, .. } in modules {
+        let entry = |&root: &Id| {
+            let global = module.program.global(root);
+            let SourceFile { input, origin, .. } = module.source_of(root);
+            TitleEntry { input, origin, function: (global.kind == Kind::Function).then(|| global.name.to_vec()) }
+        };
+        jobs.extend(plan.parts.iter().map(|part| part.roots.iter().map(entry).collect()));
+    }
+    let mut titles = Title::of_each(jobs).into_iter();
+    modules.iter().map(|progress| titles.by_ref().take(progress.plan.parts.len()).collect()).collect()
+}

@@ -1,0 +1,408 @@
+//! Cuts one optimised module into parts.
+//!
+//! A definition either exists once, and is then a *root* of one part, or is copied into each part that needs it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::{
+    super::{
+        CutSettings,
+        batch::{self, BatchItem, Batcher},
+        conventions, order,
+        program::{Id, Program},
+        sets::Sets,
+    },
+    OptimisedModule,
+    calls::{self, CallRoute, CallRules},
+};
+use crate::{
+    base::{Result, Vendor},
+    format::bitcode::Kind,
+};
+
+/// The functions that some indirect calls may reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    /// LLVM has listed them for every call. If there is no call, the list is empty.
+    Listed(BTreeSet<Id>),
+    /// Every function of the image that is exported or has its address taken.
+    Any,
+}
+
+impl Default for Reach {
+    fn default() -> Self {
+        Self::Listed(BTreeSet::new())
+    }
+}
+
+impl Reach {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn add(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Self::Listed(own), Self::Listed(others)) => own.extend(others),
+            _ => *self = Self::Any,
+        }
+    }
+}
+
+/// Some roots, with all that a job for them needs.
+#[derive(Clone, Default)]
+pub(super) struct Part {
+    pub(super) roots: BTreeSet<Id>,
+    /// The roots, and what is copied for them.
+    pub(super) definitions: BTreeSet<Id>,
+    /// The roots to which it refers by their symbols, some of which may be its own.
+    pub(super) imports: BTreeSet<Id>,
+    /// The functions for which it has stand-ins.
+    pub(super) stand_ins: BTreeSet<Id>,
+    /// What its AMD code may call through pointers.
+    pub(super) reach: Reach,
+    /// The roots that must be in the same part.
+    ties: Vec<Id>,
+}
+
+impl Part {
+    fn add(&mut self, other: &Self) {
+        self.roots.extend(&other.roots);
+        self.definitions.extend(&other.definitions);
+        self.imports.extend(&other.imports);
+        self.stand_ins.extend(&other.stand_ins);
+        self.reach.add(&other.reach);
+    }
+
+    pub(super) fn functions<'p>(&'p self, program: &'p Program<'_, '_>) -> impl Iterator<Item = Id> + 'p {
+        self.definitions.iter().copied().filter(|&id| program.global(id).kind == Kind::Function)
+    }
+
+    /// Whether it has a kernel that must declare the registers of what it may call through pointers.
+    pub(super) fn declares_reach(&self, program: &Program<'_, '_>) -> bool {
+        let is_entry = |&id: &Id| program.is_kernel(id) || conventions::is_constructor_list(program.global(id));
+        !self.reach.is_empty() && self.roots.iter().any(is_entry)
+    }
+}
+
+/// Clusters of roots share a part only if they are of one class.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Class {
+    /// The length of the longest chain of stand-ins below it. Each step takes one more round of jobs.
+    depth: usize,
+    has_device_function: bool,
+    /// An indirect call counts the registers of every function in its module, so those must be the same.
+    reach: Reach,
+    counted_functions: BTreeSet<Id>,
+    /// The functions that others call with the mark `tail`, and it does not.
+    without_tail_call: BTreeSet<Id>,
+}
+
+pub(super) struct ModulePlan {
+    pub(super) parts: Vec<Part>,
+    pub(super) rules: CallRules,
+    /// The roots to which a part other than their own refers.
+    pub(super) wanted_elsewhere: HashSet<Id>,
+    /// The functions that have a stand-in in some part.
+    pub(super) with_stand_in: HashSet<Id>,
+}
+
+struct Planner<'p, 'u, 'a> {
+    module: &'p OptimisedModule<'u, 'a>,
+    program: &'p Program<'u, 'a>,
+    settings: &'p CutSettings,
+    rules: &'p CallRules,
+}
+
+impl ModulePlan {
+    pub(super) fn of(
+        module: &OptimisedModule<'_, '_>,
+        settings: &CutSettings,
+        with_callers: &HashSet<Id>,
+    ) -> Result<Self> {
+        let program = &module.program;
+        let rules = CallRules::of(program, settings, with_callers)?;
+        let planner = Planner { module, program, settings, rules: &rules };
+        let roots: Vec<Id> = program.live().filter(|&id| planner.exists_once(id)).collect();
+        let pieces: Vec<Part> = roots.par_iter().map(|&root| planner.piece(root)).collect::<Result<_>>()?;
+        let clusters = planner.clusters(&roots, &pieces);
+        let (code, data): (Vec<Part>, _) = clusters.into_iter().partition(|it| it.functions(program).next().is_some());
+        let mut parts = planner.batch(code);
+        planner.place_data(&mut parts, data)?;
+        for part in parts.iter_mut().filter(|part| part.declares_reach(program)) {
+            part.reach = complete_reach(&part.reach, &roots, &pieces);
+        }
+
+        let foreign = |part: &Part| Vec::from_iter(part.imports.difference(&part.roots).copied());
+        let wanted_elsewhere = parts.iter().flat_map(foreign).collect();
+        let with_stand_in = parts.iter().flat_map(|part| part.stand_ins.iter().copied()).collect();
+        Ok(Self { parts, rules, wanted_elsewhere, with_stand_in })
+    }
+}
+
+impl Planner<'_, '_, '_> {
+    fn exists_once(&self, id: Id) -> bool {
+        let program = self.program;
+        match program.global(id).kind {
+            Kind::Function => {
+                program.is_root(id) || program.has_address_taken(id) || self.rules.route(id) != CallRoute::Copy
+            }
+            // On AMD GPUs, shared memory is only an address in each kernel.
+            _ => !(program.vendor == Vendor::Amd && program.is_shared_memory(id)),
+        }
+    }
+
+    /// The smallest part that has this root.
+    fn piece(&self, root: Id) -> Result<Part> {
+        let program = self.program;
+        let mut piece = Part { roots: [root].into(), definitions: [root].into(), ..Part::default() };
+        let mut pending = vec![root];
+        while let Some(user) = pending.pop() {
+            if program.vendor == Vendor::Amd && program.makes_indirect_call(user) {
+                piece.reach.add(&self.reach_of(user)?);
+            }
+            for (target, is_call) in program.targets(user) {
+                match self.route(user, target, is_call) {
+                    CallRoute::Copy if piece.definitions.insert(target) => pending.push(target),
+                    CallRoute::Copy => {}
+                    CallRoute::Symbol => _ = piece.imports.insert(target),
+                    CallRoute::StandIn => _ = piece.stand_ins.insert(target),
+                    CallRoute::Tie => piece.ties.push(target),
+                }
+            }
+        }
+        Ok(piece)
+    }
+
+    /// How a part gets at any definition, of which a call is one case.
+    fn route(&self, user: Id, target: Id, is_call: bool) -> CallRoute {
+        let program = self.program;
+        let has_labels = program.units[target.unit].graph.has_block_address();
+        match program.global(target).kind {
+            _ if !self.exists_once(target) => CallRoute::Copy,
+            _ if stays_with_its_targets(program, user) => CallRoute::Tie,
+            Kind::Alias | Kind::IFunc => CallRoute::Tie,
+            Kind::Variable => CallRoute::Symbol,
+            Kind::Function if is_call => match self.rules.route(target) {
+                CallRoute::Copy if calls::calls_and_takes_address(program, user, target) => CallRoute::Tie,
+                route => route,
+            },
+            Kind::Function if self.rules.with_unplaced_shared_memory.contains(&target) => CallRoute::Tie,
+            // What looks like the address of a function may be that of a label in it.
+            Kind::Function if has_labels && program.is_device_function(target) => CallRoute::Tie,
+            Kind::Function if program.vendor == Vendor::Nvidia && !program.is_preserved(target) => CallRoute::Tie,
+            Kind::Function => CallRoute::Symbol,
+        }
+    }
+
+    fn reach_of(&self, user: Id) -> Result<Reach> {
+        let program = self.program;
+        if program.global(user).kind != Kind::Function {
+            return Ok(Reach::Any);
+        }
+        let Some(listed) = &program.flow(user)?.indirect_callees else { return Ok(Reach::Any) };
+        let listed = listed.iter().map(|&index| Id { index, ..user });
+        let is_counted = |id: Id| program.is_live(id) && is_callable(program, id);
+        Ok(if listed.clone().all(is_counted) && listed.len() > 0 {
+            Reach::Listed(listed.collect())
+        } else {
+            Reach::Any
+        })
+    }
+
+    /// Joins the pieces that must share a part. There is one piece for each root.
+    fn clusters(&self, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
+        let program = self.program;
+        let mut sets = Sets::default();
+        for (&root, piece) in roots.iter().zip(pieces) {
+            piece.ties.iter().for_each(|&other| sets.join(root, other));
+        }
+        let those =
+            |is_meant: &dyn Fn(Id) -> bool| Vec::from_iter(roots.iter().copied().filter(|&root| is_meant(root)));
+        let with_indirect_call = roots
+            .iter()
+            .zip(pieces)
+            .filter(|(_, piece)| piece.definitions.iter().any(|&id| program.makes_indirect_call(id)));
+        let with_indirect_call: Vec<Id> = with_indirect_call.map(|(&root, _)| root).collect();
+
+        // The compiler must see these functions together with all that may call them through a pointer.
+        let unplaced = &self.rules.with_unplaced_shared_memory;
+        let bound = those(&|root| match program.vendor {
+            _ if !program.is_device_function(root) || !program.has_address_taken(root) => false,
+            Vendor::Nvidia => self.rules.route(root) == CallRoute::Tie,
+            _ => unplaced.contains(&root),
+        });
+        if !bound.is_empty() && !with_indirect_call.is_empty() {
+            sets.join_all(bound.into_iter().chain(with_indirect_call));
+        }
+        sets.join_all(those(&|root| unplaced.contains(&root)));
+
+        // Such a cluster waits for the functions that its kernels may reach, so two of them would wait for each other.
+        let waits_and_is_awaited = |cluster: &&Part| {
+            cluster.declares_reach(program) && cluster.roots.iter().any(|&id| is_callable(program, id))
+        };
+        let clusters = merge(&mut sets, roots, pieces);
+        sets.join_all(
+            clusters.iter().filter(waits_and_is_awaited).filter_map(|cluster| cluster.roots.first().copied()),
+        );
+        merge(&mut sets, roots, pieces)
+    }
+
+    fn batch(&self, clusters: Vec<Part>) -> Vec<Part> {
+        let program = self.program;
+        let depths = stand_in_depths(&clusters);
+        let mut classes: BTreeMap<Class, Vec<Part>> = BTreeMap::new();
+        for (cluster, depth) in clusters.into_iter().zip(depths) {
+            let class = if program.vendor == Vendor::Amd { self.class(&cluster, depth) } else { Class::default() };
+            classes.entry(class).or_default().push(cluster);
+        }
+
+        let mut parts = Vec::new();
+        for clusters in classes.into_values() {
+            let item = |cluster: &Part| {
+                let functions: Vec<Id> = cluster.functions(program).collect();
+                let leader = functions.iter().copied().find(|id| cluster.roots.contains(id)).unwrap_or(functions[0]);
+                BatchItem { file: self.module.source_of(leader).identity, leader, functions }
+            };
+            let items: Vec<BatchItem> = clusters.iter().map(item).collect();
+            for batch in (Batcher { program, items: &items, start: self.settings.part_size }).batches() {
+                let mut part = Part::default();
+                batch.into_iter().for_each(|item| part.add(&clusters[item]));
+                parts.push(part);
+            }
+        }
+        parts.sort_by_key(|part| part.roots.first().copied());
+        parts
+    }
+
+    fn class(&self, cluster: &Part, depth: usize) -> Class {
+        let program = self.program;
+        let has_device_function = cluster.roots.iter().any(|&id| program.is_device_function(id));
+        let mut class = Class { depth, has_device_function, reach: cluster.reach.clone(), ..Class::default() };
+        if !cluster.reach.is_empty() {
+            // A function that can reach any other counts those of its batch anyway.
+            let is_harmless = |id: &Id| {
+                let is_reached_anyway = cluster.reach == Reach::Any && !cluster.declares_reach(program);
+                cluster.roots.contains(id) && (program.is_kernel(*id) || is_reached_anyway)
+            };
+            class.counted_functions = cluster.functions(program).filter(|id| !is_harmless(id)).collect();
+            class.counted_functions.extend(&cluster.stand_ins);
+        }
+        if self.settings.lto.has_partitions {
+            let calls = cluster.definitions.iter().flat_map(|&caller| &program.node(caller).calls);
+            let tail_called: HashSet<usize> = calls.filter(|call| call.is_tail).map(|call| call.callee).collect();
+            let differs = |id: &Id| self.rules.saving_by_partition.contains(id);
+            class.without_tail_call =
+                cluster.functions(program).filter(|id| differs(id) && !tail_called.contains(&id.index)).collect();
+        }
+        class
+    }
+
+    /// A private variable goes with the one part that uses it. The other data shares a few parts of its own.
+    fn place_data(&self, parts: &mut Vec<Part>, clusters: Vec<Part>) -> Result<()> {
+        let program = self.program;
+        let mut apart = Vec::new();
+        for (cluster, place) in clusters.iter().zip(data_places(program, parts, &clusters)) {
+            match (place, cluster.roots.first()) {
+                (DataPlace::With(part), _) => parts[part].add(cluster),
+                (_, Some(&constant)) if cluster.roots.len() == 1 && program.is_copyable_constant(constant)? => {
+                    for part in parts.iter_mut().filter(|part| part.imports.contains(&constant)) {
+                        part.imports.remove(&constant);
+                        part.definitions.insert(constant);
+                    }
+                }
+                _ => apart.push(cluster),
+            }
+        }
+        let by_root: HashMap<Id, &Part> =
+            apart.iter().flat_map(|&it| it.roots.iter().map(move |&root| (root, it))).collect();
+        let sets = apart.iter().map(|cluster| cluster.roots.iter().copied().collect()).collect();
+        for batch in batch::data_batches(program, sets) {
+            let mut part = Part::default();
+            batch.iter().for_each(|root| part.add(by_root[root]));
+            parts.push(part);
+        }
+        Ok(())
+    }
+}
+
+/// Whether the definition needs what it refers to in its own module: it is an alias, or one of LLVM's lists.
+pub(super) fn stays_with_its_targets(program: &Program<'_, '_>, id: Id) -> bool {
+    program.global(id).kind == Kind::Alias || conventions::is_constructor_list(program.global(id))
+}
+
+/// Whether a pointer may lead to the function.
+pub(super) fn is_callable(program: &Program<'_, '_>, id: Id) -> bool {
+    program.is_device_function(id) && (program.is_preserved(id) || program.has_address_taken(id))
+}
+
+/// One cluster for each set.
+fn merge(sets: &mut Sets, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
+    let mut clusters: BTreeMap<Id, Part> = BTreeMap::new();
+    for (&root, piece) in roots.iter().zip(pieces) {
+        clusters.entry(sets.leader(root)).or_default().add(piece);
+    }
+    clusters.into_values().collect()
+}
+
+/// Adds what the listed functions may reach in turn.
+fn complete_reach(reach: &Reach, roots: &[Id], pieces: &[Part]) -> Reach {
+    let mut complete = reach.clone();
+    loop {
+        let Reach::Listed(listed) = complete.clone() else { return complete };
+        for place in listed.iter().filter_map(|function| roots.binary_search(function).ok()) {
+            complete.add(&pieces[place].reach);
+            // A function with ties is compiled with others, which may call anything.
+            if !pieces[place].ties.is_empty() {
+                return Reach::Any;
+            }
+        }
+        if complete == Reach::Listed(listed) {
+            return complete;
+        }
+    }
+}
+
+/// For each cluster, the length of the longest chain of stand-ins below it. The chains have no cycle.
+fn stand_in_depths(clusters: &[Part]) -> Vec<usize> {
+    let leaders: Vec<Id> = clusters.iter().filter_map(|cluster| cluster.roots.first().copied()).collect();
+    let by_leader: HashMap<Id, &Part> = leaders.iter().copied().zip(clusters).collect();
+    let mut depths: HashMap<Id, usize> = HashMap::default();
+    // A function with a stand-in has no ties, so it leads its cluster.
+    for leader in order::bottom_up(&leaders, |leader| by_leader[&leader].stand_ins.iter().copied()) {
+        let below = by_leader[&leader].stand_ins.iter().map(|callee| depths[callee] + 1).max();
+        depths.insert(leader, below.unwrap_or(0));
+    }
+    leaders.iter().map(|leader| depths.get(leader).copied().unwrap_or(0)).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum DataPlace {
+    Unknown,
+    /// In this one of the parts with code.
+    With(usize),
+    Apart,
+}
+
+/// Gives each cluster of data the place of its users, if they agree.
+fn data_places(program: &Program<'_, '_>, parts: &[Part], data: &[Part]) -> Vec<DataPlace> {
+    let cluster_of: HashMap<Id, usize> =
+        data.iter().enumerate().flat_map(|(index, it)| it.roots.iter().map(move |&root| (root, index))).collect();
+    let is_required = |cluster: &Part| cluster.roots.iter().any(|&root| program.is_root(root));
+    let mut places: Vec<DataPlace> =
+        data.iter().map(|cluster| if is_required(cluster) { DataPlace::Apart } else { DataPlace::Unknown }).collect();
+    let mut pending: Vec<(&Part, DataPlace)> = parts.iter().zip((0..).map(DataPlace::With)).collect();
+    pending.extend(data.iter().filter(|cluster| is_required(cluster)).map(|cluster| (cluster, DataPlace::Apart)));
+    while let Some((user, users_place)) = pending.pop() {
+        for &used in user.imports.iter().filter_map(|id| cluster_of.get(id)) {
+            let agrees = places[used] == DataPlace::Unknown || places[used] == users_place;
+            let place = if agrees { users_place } else { DataPlace::Apart };
+            if std::mem::replace(&mut places[used], place) != place {
+                pending.push((&data[used], place));
+            }
+        }
+    }
+    places
+}

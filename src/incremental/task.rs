@@ -1,0 +1,33 @@
+//! The jobs that an incremental link asks for, and their results.
+
+use foldhash::HashMap;
+
+use super::title::Title;
+use crate::backend::PartWork;
+
+/// One job, before it has its tools and options.
+#[derive(Clone)]
+pub(crate) struct PartTask<'u, 'a> {
+    pub(crate) work: PartWork,
+    pub(crate) title: Title<'u>,
+    /// Its bitcode, each module with the index of the link's input that it goes by in messages.
+    pub(crate) modules: Vec<(usize, &'a [u8])>,
+    pub(super) key: TaskKey,
+}
+
+/// Equal keys mean equal results within one link.
+pub(super) type TaskKey = blake3::Hash;
+
+/// The outputs of every task so far. When a check changes the plan, most tasks stay the same and are not run again.
+pub(super) type TaskResults<'a> = HashMap<TaskKey, Vec<&'a [u8]>>;
+
+impl<'u, 'a> PartTask<'u, 'a> {
+    pub(super) fn new(work: PartWork, title: Title<'u>, modules: Vec<(usize, &'a [u8])>) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&[work as u8]);
+        for (_, bytes) in &modules {
+            hasher.update(&bytes.len().to_le_bytes()).update(bytes);
+        }
+        Self { work, title, modules, key: hasher.finalize() }
+    }
+}

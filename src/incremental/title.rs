@@ -1,0 +1,76 @@
+//! How a group or a part is described to the user.
+
+use std::fmt;
+
+use foldhash::HashMap;
+
+use super::names;
+use crate::{
+    base::{Origin, text},
+    format::payload,
+};
+
+/// Its `Display` form names only the first few files and functions.
+#[derive(Clone)]
+pub(crate) struct Title<'u> {
+    /// The files whose code it is there for, or whose data if it has no code.
+    pub(crate) files: Vec<&'u Origin>,
+    has_code: bool,
+    /// Its functions, unless it has all those of its files.
+    functions: Vec<String>,
+}
+
+/// A function or variable that gives a job its title.
+pub(super) struct TitleEntry<'u> {
+    /// The index of its file among the link's inputs.
+    pub(super) input: usize,
+    pub(super) origin: &'u Origin,
+    /// The symbol of a function, or `None` for a variable.
+    pub(super) function: Option<Vec<u8>>,
+}
+
+impl<'u> Title<'u> {
+    /// One title for each list of entries.
+    pub(super) fn of_each(mut jobs: Vec<Vec<TitleEntry<'u>>>) -> Vec<Self> {
+        let mut functions_in_file: HashMap<usize, usize> = HashMap::default();
+        for entries in &mut jobs {
+            if entries.iter().any(|entry| entry.function.is_some()) {
+                entries.retain(|entry| entry.function.is_some());
+                entries.iter().for_each(|entry| *functions_in_file.entry(entry.input).or_default() += 1);
+            }
+            entries.sort_by_key(|entry| entry.input);
+        }
+        let title = |entries: &Vec<TitleEntry<'u>>| {
+            let by_file = || entries.chunk_by(|one, other| one.input == other.input);
+            let has_whole_files = by_file().all(|own| functions_in_file.get(&own[0].input) == Some(&own.len()));
+            let functions = entries.iter().filter_map(|entry| entry.function.as_deref()).map(names::without_suffix);
+            let readable = |symbol| format!("`{}`", text::printable(&payload::names::readable(symbol)));
+            Self {
+                files: by_file().map(|own| own[0].origin).collect(),
+                has_code: functions.clone().next().is_some(),
+                functions: if has_whole_files { Vec::new() } else { functions.map(readable).collect() },
+            }
+        };
+        jobs.iter().map(title).collect()
+    }
+
+    /// The title with nothing left out.
+    pub(super) fn in_full(&self) -> String {
+        self.describe(|names| names.join(", "))
+    }
+
+    fn describe(&self, list: impl Fn(&[String]) -> String) -> String {
+        let files = list(&Vec::from_iter(self.files.iter().map(ToString::to_string)));
+        match (self.has_code, self.functions.is_empty()) {
+            (false, _) => format!("the data of {files}"),
+            (true, true) => files,
+            (true, false) => format!("{files} for {}", list(&self.functions)),
+        }
+    }
+}
+
+impl fmt::Display for Title<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(|names| text::some_of(names)))
+    }
+}
