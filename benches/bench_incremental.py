@@ -30,7 +30,7 @@ class Links:
     def __init__(self, program: Workload, driver: str = "clang-22") -> None:
         self.program, self.driver, self.folder = program, driver, program.folder
         explanation = output_of(self.ours("-Wl,--fatlink-explain"), self.folder, self.settings("before-edit"))
-        self.parts = re.findall(r"^(\S+) is linked (in \d+ parts|whole.*)", explanation, re.MULTILINE)
+        self.parts = re.findall(r"(\S+) is linked (in \d+ parts?|whole.*)", explanation)
 
     def ours(self, *extra: Word, swap: str = "", output: str = "in-parts") -> list[Word]:
         return [self.driver, *self.program.link("-B", shims(), "-o", output, *extra, swap=swap)[1:]]
@@ -38,8 +38,8 @@ class Links:
     def settings(self, cache: str) -> dict[str, str]:
         return {"FATLINK_INCREMENTAL": "1", "FATLINK_CACHE_DIR": str(self.folder / cache)}
 
-    def llvm(self, *extra: Word) -> Contender:
-        return Contender("LLVM's wrapper", [self.driver, *self.program.link("-o", "whole", *extra)[1:]])
+    def llvm(self) -> Contender:
+        return Contender("LLVM's wrapper", [self.driver, *self.program.link("-o", "whole")[1:]])
 
     def cold(self) -> Contender:
         return Contender("fatlink --incremental, empty cache", self.ours(), "rm -rf scratch", self.settings("scratch"))
@@ -90,11 +90,11 @@ def nvidia_kernels(image: Path) -> dict[str, object]:
     return dict(re.findall(r"Function (_Z5sweep\S+):\s+(REG:\d+ STACK:\d+)", usage))
 
 
-def compare(gpus: str, kernels_of: Callable[[Path], dict[str, object]], claim: str, *llvm_flags: Word) -> None:
+def compare(gpus: str, kernels_of: Callable[[Path], dict[str, object]], claim: str) -> None:
     links = Links(workload.build(32, gpus))
     # With --offload-link, clang does not pass --cuda-path on to the device link.
     with_cuda = {"PATH": f"{DEPS / 'cuda12/bin'}{os.pathsep}{os.environ['PATH']}"}
-    output_of(links.llvm(*llvm_flags).command, links.folder, with_cuda)
+    output_of(links.llvm().command, links.folder, with_cuda)
     for gpu in gpus.split(","):
         for name in ("whole", "in-parts"):
             output_of([fatlink(), "extract", name, "--target", gpu, "-o", f"{name}.{gpu}"], links.folder)
@@ -105,8 +105,7 @@ def compare(gpus: str, kernels_of: Callable[[Path], dict[str, object]], claim: s
 
 
 def code() -> None:
-    # By default LLVM splits the optimised program in eight, which by itself reorders some kernels' instructions.
-    compare(workload.AMD_GPUS, amd_kernels, "the same instructions and metadata", "-flto-partitions=1")
+    compare(workload.AMD_GPUS, amd_kernels, "the same instructions and metadata")
     compare("sm_80", nvidia_kernels, "the same registers and stack")
 
 

@@ -77,6 +77,12 @@ def tables() -> None:
         verdict("for one GPU, a cold link at least 1.5x", f"{llvm / cold:.2f}x", llvm / cold >= 1.5)
 
 
+def switch() -> None:
+    links = Links(shapes.switch())
+    measure("32 functions that one kernel calls by name", links, 6)
+    same_code(links)
+
+
 def scale() -> None:
     sizes = [Links(shapes.table(count, "gfx90a")) for count in (32, 320)]
     few, many = (race([links.relink()], links.folder, 3 * RUNS).popitem()[1] for links in sizes)
@@ -112,7 +118,7 @@ def realistic_programs() -> None:
 
 
 if __name__ == "__main__":
-    sections: list[Callable[[], None]] = [kernels, helpers, tables, scale, unused_table, realistic_programs]
+    sections: list[Callable[[], None]] = [kernels, helpers, tables, switch, scale, unused_table, realistic_programs]
     by_name = {section.__name__: section for section in sections}
     if not set(sys.argv[1:]) <= set(by_name):
         sys.exit(f"{__doc__}\nThe sections are {', '.join(by_name)}.")

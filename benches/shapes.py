@@ -54,14 +54,31 @@ def helpers(debug: bool) -> Workload:
     return build("helpers", sources, debug=debug)
 
 
+def steps(count: int, head: str, source: str, attributes: str = "") -> dict[str, str]:
+    """Files with one device function each, which reads from `source`."""
+    sources = {}
+    for index in range(count):
+        calls = "".join(f"  sweep<{index}, {width}>({source}, grid, grid, cells);\n" for width in TILE_WIDTHS)
+        sources[f"unit{index}"] = (
+            f"{head}__device__ {attributes}void step{index}(float *grid, int cells) {{\n{calls}}}\n"
+        )
+    return sources
+
+
+def switch(count: int = 32) -> Workload:
+    """Like `table`, but the functions are never inlined and the kernel calls them by name, as in RCCL's default build."""
+    sources = steps(count, FUNCTION, "grid", "__attribute__((noinline)) ")
+    declarations = "".join(f"__device__ void step{index}(float *, int);\n" for index in range(count))
+    cases = "".join(f"  case {index}: step{index}(grid, cells); break;\n" for index in range(count))
+    kernel = f"__global__ void choose(float *grid, int i, int cells) {{ switch (i) {{\n{cases}}} }}"
+    return build(f"switch-{count}", {**sources, "choose": declarations + kernel})
+
+
 def table(count: int = 32, gpus: str = AMD_GPUS, shared_memory: bool = False) -> Workload:
     """A collectives library: each file has one function, and one kernel calls them all through a table."""
     head = FUNCTION + "inline __shared__ float staging[512];\n" * shared_memory
     source = "staging" if shared_memory else "grid"
-    sources = {}
-    for index in range(count):
-        calls = "".join(f"  sweep<{index}, {width}>({source}, grid, grid, cells);\n" for width in TILE_WIDTHS)
-        sources[f"unit{index}"] = f"{head}__device__ void step{index}(float *grid, int cells) {{\n{calls}}}\n"
+    sources = steps(count, head, source)
     names = [f"step{index}" for index in range(count)]
     sources["choose"] = (
         head
