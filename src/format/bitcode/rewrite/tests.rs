@@ -120,6 +120,45 @@ fn slices_pass_the_verifier_and_equal_what_llvm_extracts() {
     }
 }
 
+/// Checks that a slice of every other function has them as the module does, and gives that slice.
+///
+/// `reader` verifies bitcode and prints it. It drops faulty debug data, which then shows as a difference.
+fn checked_slice(bitcode: &[u8], reader: &str) -> Vec<u8> {
+    let read = |bitcode| functions(&String::from_utf8(run(reader, bitcode)).unwrap());
+    let graph = Graph::read(bitcode).unwrap();
+    let chosen: Vec<usize> =
+        (0..graph.bodies.len()).filter(|&index| graph.bodies[index].is_some()).step_by(2).collect();
+    let sliced = slice(&graph, &chosen);
+    let (ours, theirs) = (read(&sliced), read(bitcode));
+    assert_eq!(ours.len(), chosen.len());
+    for (name, text) in &ours {
+        let difference = text.lines().zip(theirs[name].lines()).find(|(ours, theirs)| ours != theirs);
+        assert!(*text == theirs[name] && text.contains("DISubprogram"), "{name}: {difference:#?}");
+    }
+    sliced
+}
+
+#[test]
+#[ignore = "`scripts/check-versions newest` installs the compilers and runs it"]
+fn slices_from_clang_23_and_from_amds_fork_keep_their_functions() {
+    let clang = format!("{}/clang23/bin/clang-23", deps());
+    let amd = env::var("AMD_LLVM").unwrap();
+    for level in ["-O0", "-O3"] {
+        let words = format!("{level} -g -c -emit-llvm -o - -x hip --offload-arch=gfx90a --no-gpu-bundle-output {GPU}");
+        let bitcode = run(&format!("{clang} --no-default-config {words}"), b"");
+        checked_slice(
+            &bitcode,
+            &format!("{clang} -cc1 -triple amdgcn-amd-amdhsa -emit-llvm -disable-llvm-passes -x ir -"),
+        );
+
+        let from_clang_22 = run(&format!("clang-22 {words}"), b"");
+        for source in [&from_clang_22[..], include_bytes!("../../../../fixtures/bitcode/amd_debug.ll")] {
+            let sliced = checked_slice(&run(&format!("{amd} bitcode"), source), &format!("{amd} text"));
+            assert!(run(&format!("{amd} object"), &sliced).starts_with(b"\x7fELF"));
+        }
+    }
+}
+
 #[test]
 fn a_slice_does_not_depend_on_the_rest_of_its_module() {
     let kept = "struct Pair { int a; float b; }; float kept(struct Pair *p) { return p->a + p->b + \"text\"[p->a]; }";
