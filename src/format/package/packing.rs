@@ -2,12 +2,11 @@
 
 use std::{
     io::{self, Read, Write},
-    mem,
     num::NonZero,
     thread,
 };
 
-use flate2::{Compression, Crc, bufread::MultiGzDecoder, write::DeflateEncoder};
+use flate2::{Compress, Compression, Crc, FlushCompress, bufread::MultiGzDecoder};
 use rayon::prelude::*;
 
 use crate::format::compress::ZSTD_MAGIC;
@@ -15,6 +14,8 @@ use crate::format::compress::ZSTD_MAGIC;
 /// The magic number and the method, then no flags, no time, and an unknown system. See RFC 1952.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const GZIP_MAGIC_LENGTH: usize = 3;
+/// A flush ends in an empty stored block, whose length and its complement are these bytes.
+const END_OF_FLUSH: [u8; 4] = [0, 0, 0xff, 0xff];
 const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Each piece of a gzip stream is compressed by itself. Its size is fixed, so that the result does not depend on the cores.
 const GZIP_PIECE: usize = 1 << 20;
@@ -90,12 +91,6 @@ impl<'o> GzipEncoder<'o> {
     }
 
     fn compress_waiting(&mut self) -> io::Result<()> {
-        let deflate = |piece: &[u8]| {
-            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
-            encoder.write_all(piece)?;
-            encoder.flush()?;
-            Ok(mem::take(encoder.get_mut()))
-        };
         let pieces: Vec<Vec<u8>> = self.waiting.par_chunks(GZIP_PIECE).map(deflate).collect::<io::Result<_>>()?;
         self.checksum.update(&self.waiting);
         self.waiting.clear();
@@ -108,6 +103,20 @@ impl<'o> GzipEncoder<'o> {
         self.out.write_all(&self.checksum.sum().to_le_bytes())?;
         self.out.write_all(&self.checksum.amount().to_le_bytes())
     }
+}
+
+/// One piece of a deflate stream, which ends at a byte and is not the last.
+///
+/// A piece whose flush is unfinished would spoil the whole stream, so the compressor gets room for all of it at once.
+fn deflate(piece: &[u8]) -> io::Result<Vec<u8>> {
+    const ROOM_FOR_HEADERS: usize = 1 << 10;
+    let mut deflated = Vec::with_capacity(2 * piece.len() + ROOM_FOR_HEADERS);
+    let mut compressor = Compress::new(Compression::default(), false);
+    compressor.compress_vec(piece, &mut deflated, FlushCompress::Sync)?;
+    if compressor.total_in() != piece.len() as u64 || !deflated.ends_with(&END_OF_FLUSH) {
+        return Err(io::Error::other("the compressor has not finished a piece"));
+    }
+    Ok(deflated)
 }
 
 impl Write for GzipEncoder<'_> {
@@ -123,5 +132,22 @@ impl Write for GzipEncoder<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gzip_gives_back_several_pieces_that_hardly_compress() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut plain = vec![0; 9 * GZIP_PIECE + 77];
+        plain.chunks_exact_mut(100_000).for_each(|run| random.fill(&mut run[..90_000]));
+        let mut packed = Vec::new();
+        Packing::Gzip.write(0, &mut packed, |out| out.write_all(&plain)).unwrap();
+        let mut read = Vec::new();
+        flate2::bufread::GzDecoder::new(&packed[..]).read_to_end(&mut read).unwrap();
+        assert!(read == plain);
     }
 }

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use tar::EntryType;
 
 use super::{Filter, Revision, Revisions, hex, packing::Packing};
-use crate::base::{Arena, Error, Result};
+use crate::base::{Arena, Error, ErrorKind, Result};
 
 const BLOCK: u64 = 512;
 const MAGIC: &[u8] = b"ustar";
@@ -136,7 +136,13 @@ impl<'a> Tarball<'a> {
                 |plain: &mut dyn Write| self.splice(revisions, &mut Hashed { out: plain, hasher: &mut hasher });
             self.packing().write(zstd_level, &mut out, splice).and_then(|()| out.flush()).map_err(Arena::spill_failed)
         })?;
-        Ok((packed, hex(&hasher.finalize())))
+        let digest = hex(&hasher.finalize());
+        // Nothing else reads the result before a user's tools do, when the original may be gone.
+        let read_back = Tarball::read(packed, &|_, _| false, true, arena);
+        if !read_back.is_ok_and(|new| new.digest.as_ref() == Some(&digest)) {
+            return Err(Error::new(ErrorKind::Check, "the new tar file failed its check, and was not written"));
+        }
+        Ok((packed, digest))
     }
 
     fn splice(&self, revisions: &Revisions<'_>, out: &mut dyn Write) -> io::Result<()> {
