@@ -71,17 +71,18 @@ pub(super) fn fat_binaries<'a>(
     linked: &Linked<'a>,
     kind: OffloadKind,
 ) -> Result<Vec<FatBinary<'a>>> {
+    let image = |&(ref variant, bytes): &(Variant, &'a [u8])| {
+        (variant.kind == kind).then(|| Image { target: variant.target.clone(), bytes })
+    };
+    let images: Vec<_> = linked.images.iter().filter_map(image).collect();
     let format = RuntimeFormat {
         host_triple: &program.machine.triple,
         llvm_major: program.llvm_major(Some(kind)),
         compress: options.compress,
         level: options.compression_level,
-        fatbin_codec: options.nvcc.codec,
+        fatbin_codec: options.nvcc.codec(&images),
     };
-    let image = |&(ref variant, bytes): &(Variant, &'a [u8])| {
-        (variant.kind == kind).then(|| Image { target: variant.target.clone(), bytes })
-    };
-    container::for_runtime(kind, &linked.images.iter().filter_map(image).collect::<Vec<_>>(), &format)
+    container::for_runtime(kind, &images, &format)
 }
 
 pub(super) fn request<'a>(

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const OPTIONS: &str = include_str!("options.txt");
+/// How deep option files may name each other, so that a file that names itself ends.
+const MOST_NESTED_FILES: usize = 15;
 
 #[derive(Debug, Default)]
 pub(in crate::link) struct NvccLine {
@@ -28,7 +30,7 @@ impl NvccLine {
     /// Reads the words, and the option files that they name.
     pub(in crate::link) fn parse(words: &[OsString]) -> Self {
         let mut line = Self::default();
-        line.add(words, true);
+        line.add(words, MOST_NESTED_FILES);
         line
     }
 
@@ -49,7 +51,8 @@ impl NvccLine {
         nvcc.map(|nvcc| Self::with_variables(&nvcc.arguments())).unwrap_or_default()
     }
 
-    pub(super) fn add(&mut self, words: &[OsString], reads_files: bool) {
+    /// Reads option files to this `depth`.
+    pub(super) fn add(&mut self, words: &[OsString], depth: usize) {
         let mut words = words.iter();
         while let Some(word) = words.next() {
             if !word.as_encoded_bytes().starts_with(b"-") {
@@ -57,10 +60,9 @@ impl NvccLine {
                 continue;
             }
             match option(word, &mut words) {
-                // Only one level is read, so that a file that names itself ends.
-                Some(("options-file", list)) if reads_files => {
+                Some(("options-file", list)) if depth > 0 => {
                     for file in items(&list) {
-                        self.add_file(&file);
+                        self.add_file(&file, depth - 1);
                     }
                 }
                 Some(("options-file", _)) | None => self.unknown.push(word.clone()),
@@ -69,12 +71,21 @@ impl NvccLine {
         }
     }
 
-    fn add_file(&mut self, file: &OsStr) {
-        if std::path::Path::new(file).is_file() {
-            self.add(&with_response_files(vec![[OsStr::new("@"), file].into_iter().collect()]), false);
+    fn add_file(&mut self, file: &OsStr, depth: usize) {
+        // After one file has failed no other is read, or a file that names itself many times would not end.
+        if self.unread_file().is_none() && std::path::Path::new(file).is_file() {
+            self.add(&with_response_files(vec![[OsStr::new("@"), file].into_iter().collect()]), depth);
         } else {
             self.unknown.push([OsStr::new("--options-file="), file].into_iter().collect());
         }
+    }
+
+    /// The first word that names an option file which could not be read.
+    pub(super) fn unread_file(&self) -> Option<&OsString> {
+        let names_file = |word: &&OsString| {
+            ["--options-file", "-optf"].iter().any(|own| word.as_encoded_bytes().starts_with_str(own))
+        };
+        self.unknown.iter().find(names_file)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {

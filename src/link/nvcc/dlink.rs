@@ -55,6 +55,18 @@ const OTHER_OUTPUTS: [&str; 21] = [
     "list-gpu-arch",
     "version",
 ];
+/// The options that change the code which nvcc makes of a PTX file on its line.
+const FOR_PTXAS: [&str; 9] = [
+    "maxrregcount",
+    "ptxas-options",
+    "device-debug",
+    "generate-line-info",
+    "fmad",
+    "Ofast-compile",
+    "entries",
+    "extensible-whole-program",
+    "device-stack-protector",
+];
 const FORWARDING: [&str; 3] =
     ["forward-unknown-to-host-compiler", "forward-unknown-to-host-linker", "forward-unknown-opts"];
 
@@ -76,14 +88,16 @@ fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
         return Err(flags::refusal(&format!("--{name}")));
     }
     let forwards_unknown = FORWARDING.iter().any(|name| line.has(name));
-    let is_option_file = |word: &&OsString| word.to_string_lossy().starts_with("--options-file") || *word == "-optf";
-    if let Some(word) = line.unknown.iter().find(is_option_file) {
-        return Err(Error::usage(format!("cannot read {}", word.display()))
-            .help("name a file that exists, and that names no further option file"));
-    }
+    flags::refuse_unread_file(line)?;
     if let Some(word) = line.unknown.first().filter(|_| !forwards_unknown) {
         return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", word.display()))
             .help("correct it, or take it off the line"));
+    }
+    let ptx = line.files.iter().find(|path| path.extension() == Some(OsStr::new("ptx")));
+    if let Some((ptx, name)) = ptx.zip(FOR_PTXAS.into_iter().find(|name| line.has(name))) {
+        return Err(Error::unsupported(format!("fatlink dlink cannot compile PTX with nvcc's --{name}"))
+            .within(&Origin::file(ptx))
+            .help("compile it with nvcc -rdc=true -fatbin first, and name that file"));
     }
     if options.emit_images.is_some() || options.reproduce.is_some() {
         return Err(Error::usage("fatlink dlink has no --emit-images and no --reproduce")

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     backend::toolchain::Hints,
-    base::{Error, Result},
-    format::compress::Codec,
+    base::{Error, Image, ImageFormat, Result},
+    format::{compress::Codec, payload},
     link::{Options, units::unit::Unit},
 };
 
@@ -49,6 +49,8 @@ const REFUSED: [&str; 7] = [
     "compile-as-tools-patch",
     "safety-compatibility",
 ];
+/// With these nvlink would keep all of the device runtime, of which fatlink gives it only what is called.
+const KEEP_DEVICE_RUNTIME: [&str; 2] = ["-keep-system-libraries", "--keep-system-libraries"];
 
 /// What nvcc's options add to the device links for NVIDIA's GPUs.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +59,33 @@ pub(crate) struct NvccFlags {
     pub(in crate::link) given: Vec<OsString>,
     pub(in crate::link) for_nvlink: Vec<OsString>,
     /// How the fatbin is compressed.
-    pub(in crate::link) codec: Option<Codec>,
+    compression: Compression,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Compression {
+    #[default]
+    None,
+    With(Codec),
+    /// With the codec that the toolkit's fatbinary takes if it is given no mode.
+    AsUsual,
+}
+
+impl NvccFlags {
+    /// How fatbinary would compress the cubins of this link.
+    pub(in crate::link) fn codec(&self, images: &[Image<'_>]) -> Option<Codec> {
+        const FIRST_CUDA_WITH_ZSTD_BY_DEFAULT: u32 = 13;
+        let prefers_zstd = |image: &Image<'_>| {
+            image.format() == ImageFormat::Cubin
+                && payload::version(image.bytes).is_some_and(|(major, _)| major >= FIRST_CUDA_WITH_ZSTD_BY_DEFAULT)
+        };
+        match self.compression {
+            Compression::None => None,
+            Compression::With(codec) => Some(codec),
+            Compression::AsUsual if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
+            Compression::AsUsual => Some(Codec::Lz4),
+        }
+    }
 }
 
 /// The options of a link of these units. nvcc's have no say if none of the code is nvcc's.
@@ -76,11 +104,17 @@ pub(in crate::link) fn in_effect<'o>(
 
 /// The options with those of this line, and then those of `--nvcc-flags`, applied. `files` are the line's inputs.
 pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]) -> Result<Options> {
-    line.options.extend(NvccLine::parse(&options.nvcc.given).options);
+    let given = NvccLine::parse(&options.nvcc.given);
+    refuse_unread_file(&line)?;
+    refuse_unread_file(&given)?;
+    line.options.extend(given.options);
     if let Some(name) = REFUSED.into_iter().find(|name| line.has(name)) {
         return Err(refusal(&format!("--{name}")));
     }
-    let mut nvcc = NvccFlags { given: Vec::new(), for_nvlink: for_nvlink(&line), codec: codec(&line)? };
+    let mut nvcc = NvccFlags { given: Vec::new(), for_nvlink: for_nvlink(&line), compression: compression(&line)? };
+    if let Some(word) = nvcc.for_nvlink.iter().find(|word| KEEP_DEVICE_RUNTIME.iter().any(|own| word == own)) {
+        return Err(refusal(&format!("-Xnvlink {}", word.display())));
+    }
     if inputs::hide_references(&line, files) && !nvcc.for_nvlink.iter().any(|word| keeps_everything(word)) {
         nvcc.for_nvlink.push(KEEP_EVERYTHING.into());
     }
@@ -91,7 +125,7 @@ pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]
 #[cfg(any(fuzzing, test))]
 pub(crate) fn of_words(words: &[OsString]) -> Result<(Vec<String>, Options)> {
     let mut line = NvccLine::default();
-    line.add(words, false);
+    line.add(words, 0);
     Ok((line.gpus(), with_line(&Options::default(), line, &[])?))
 }
 
@@ -143,7 +177,7 @@ fn unambiguous(word: OsString) -> Vec<OsString> {
 }
 
 /// fatbinary compresses a cubin if it is to compress all, if its mode is `size`, or if the cubin has debug data.
-fn codec(line: &NvccLine) -> Result<Option<Codec>> {
+fn compression(line: &NvccLine) -> Result<Compression> {
     let mut compresses_all = line.has("device-debug") || line.has("concat");
     let mut is_off = line.has("no-compress");
     let mut mode = line.values("compress-mode").last().unwrap_or_default().to_string_lossy().into_owned();
@@ -161,12 +195,13 @@ fn codec(line: &NvccLine) -> Result<Option<Codec>> {
         }
     }
     Ok(match mode.as_str() {
-        _ if is_off => None,
-        "none" => None,
-        "size" => Some(Codec::Zstd),
-        "balance" => compresses_all.then_some(Codec::Zstd),
-        // Every driver reads LZ4.
-        "" | "default" | "speed" => compresses_all.then_some(Codec::Lz4),
+        _ if is_off => Compression::None,
+        "none" => Compression::None,
+        "size" => Compression::With(Codec::Zstd),
+        "" | "default" | "speed" | "balance" if !compresses_all => Compression::None,
+        "" | "default" => Compression::AsUsual,
+        "speed" => Compression::With(Codec::Lz4),
+        "balance" => Compression::With(Codec::Zstd),
         other => return Err(refusal(&format!("--compress-mode={other}"))),
     })
 }
@@ -178,6 +213,12 @@ fn long_option(name: &str, value: &OsStr) -> OsString {
         word.push(value);
     }
     word
+}
+
+pub(super) fn refuse_unread_file(line: &NvccLine) -> Result<()> {
+    let Some(word) = line.unread_file() else { return Ok(()) };
+    Err(Error::usage(format!("cannot read {}", word.display()))
+        .help("name a file that exists, and that does not name itself"))
 }
 
 pub(super) fn refusal(option: &str) -> Error {

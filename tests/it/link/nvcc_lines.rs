@@ -34,7 +34,8 @@ fn a_link_that_nvcc_drives_keeps_its_options() {
     let project = compiled();
     let inputs = "-cudart shared main.o a.o f.o recorder.o";
     let ours = format!("{NVCC} -nodlink -Xcompiler -B$SHIMS {inputs} -o app");
-    project.write("options", "-dlto\n-maxrregcount 24\n");
+    project.write("options", "-dlto\n-optf limit\n");
+    project.write("limit", "-maxrregcount 24\n");
     project.sh(&format!("{NVCC} -dlto -maxrregcount=24 {inputs} -o limited; {NVCC} -dlto {inputs} -o free"));
     assert_eq!(project.run("$FATLINK diff --exit-code free limited").status, Some(1));
     for (link, same) in [
@@ -52,6 +53,8 @@ fn a_link_that_nvcc_drives_keeps_its_options() {
     }
     assert_mentions(&project.fails(&format!("{ours} -Xlinker -Xoffload=sm_80,--dlto")), &["-Xoffload=:sm_80:--dlto"]);
     assert_mentions(&project.fails(&format!("{ours} -reloc-ptx")), &["--relocatable-ptx", "help:"]);
+    let with_lost_file = format!("{ours} -Xlinker --fatlink-nvcc-flags=-optf=gone");
+    assert_mentions(&project.fails(&with_lost_file), &["cannot read --options-file=gone"]);
 
     project.sh(&format!(
         "{ours} -dlto -DSECRET -Xlinker --fatlink-reproduce=case.tar; $FATLINK diff --exit-code free app"
@@ -170,6 +173,9 @@ fn the_fatbin_is_compressed_as_nvcc_is_told() {
         let listing = project.sh(&format!("{DLINK} {options} a.o f.o -o ours.o; $FATLINK inspect --json ours.o"));
         assert_mentions(&listing, &[&format!("\"compression\": {codec}")]);
     }
+    let newer = project.sh("FATLINK_CUDA_PATH=$DEPS/cuda135/nvidia/cu13 $FATLINK dlink -Xfatbin -compress-all a.o f.o
+                            $FATLINK inspect --json a_dlink.o");
+    assert_mentions(&newer, &["\"compression\": \"zstd\""]);
     assert_mentions(&project.fails(&format!("{DLINK} -Xfatbin -no-asm a.o f.o")), &["-Xfatbin -no-asm"]);
 }
 
@@ -203,7 +209,11 @@ fn the_object_of_dlink_serves_in_an_archive_beside_other_images() {
     project.sh(&format!("{DLINK} main.o -o empty.o
  FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -Wl,--if-prelinked=error main.o b.o a_dlink.o empty.o d.o libfirst.a recorder.o -o both"));
 
+    project.write("endless", "-optf endless,endless,endless,endless");
     for (words, message) in [
+        ("b.o -optf endless", "does not name itself"),
+        ("b.o -Xnvlink -keep-system-libraries", "-Xnvlink -keep-system-libraries"),
+        ("b.o f.ptx -maxrregcount=24", "PTX with nvcc's --maxrregcount"),
         ("a.o", "f(int)"),
         ("a.cu", "nvcc -dc"),
         ("gone.o", "gone.o"),
