@@ -73,6 +73,9 @@ fn other_parts(f: &mut fmt::Formatter<'_>, change: &TargetChange, top: usize) ->
             writeln!(f, "    ~ {} in all", counted(names.len(), kind))?;
         }
     }
+    if change.compiler_options {
+        writeln!(f, "    ~ compiler options")?;
+    }
     if change.debug_data {
         writeln!(f, "    ~ debug data")?;
     }

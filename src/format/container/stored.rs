@@ -23,6 +23,8 @@ pub(crate) struct StoredImage<'a> {
     pub(crate) size: u64,
     /// The key and value pairs of an offload binary; a bundle entry's `id`; a fatbin entry's `ident`.
     pub(crate) properties: Vec<(&'a [u8], &'a [u8])>,
+    /// The options that a fatbin's entry gives to whatever compiles its PTX or LTO-IR.
+    pub(crate) compiler_options: &'a [u8],
     pub(super) format: ImageFormat,
     pub(super) data: Data<'a>,
 }
@@ -46,7 +48,18 @@ impl<'a> StoredImage<'a> {
     pub(super) fn plain(container: Container, kind: Option<OffloadKind>, target: Target, bytes: &'a [u8]) -> Self {
         let (size, format) = (bytes.len() as u64, ImageFormat::of(bytes));
         let data = Data::Plain(bytes);
-        Self { container, kind, target, offset: 0, stored_size: size, size, properties: Vec::new(), format, data }
+        Self {
+            container,
+            kind,
+            target,
+            offset: 0,
+            stored_size: size,
+            size,
+            properties: Vec::new(),
+            compiler_options: &[],
+            format,
+            data,
+        }
     }
 
     /// The image inside this one, if that is a zstd frame which states its plain size.

@@ -20,6 +20,8 @@ pub(crate) struct Contents {
     pub(crate) whole: Hash,
     /// The hash of the debug sections.
     pub(crate) debug: Hash,
+    /// The hash of the options with which its container has it compiled.
+    pub(crate) compiler_options: Hash,
     /// The functions and variables of an ELF image.
     pub(crate) definitions: Vec<Definition>,
 }
@@ -34,13 +36,16 @@ pub(crate) struct Definition {
 
 impl Contents {
     /// An image whose sections cannot be read is known by its bytes alone.
-    pub(crate) fn of(image: &[u8]) -> Self {
+    pub(crate) fn of(image: &[u8], compiler_options: &[u8]) -> Self {
+        let words = compiler_options.split(|&byte| byte == b' ' || byte == 0).filter(|word| !word.is_empty());
+        let compiler_options = blake3::hash(&Vec::from_iter(words).join(&b' ')).into();
         let format = ImageFormat::of(image);
         let of_sections = if format == ImageFormat::Cubin { cubin_hash(image) } else { None };
-        let whole = of_sections.unwrap_or_else(|| blake3::hash(image).into());
-        let Ok(file) = object::File::parse(image) else { return Self { whole, ..Self::default() } };
+        let code = of_sections.unwrap_or_else(|| blake3::hash(image).into());
+        let whole = blake3::hash([code, compiler_options].as_flattened()).into();
+        let Ok(file) = object::File::parse(image) else { return Self { whole, compiler_options, ..Self::default() } };
         let debug = debug_hash(image, &file).unwrap_or_default();
-        Self { whole, debug, definitions: definitions(image, format, &file).unwrap_or_default() }
+        Self { whole, debug, compiler_options, definitions: definitions(image, format, &file).unwrap_or_default() }
     }
 }
 
@@ -54,7 +59,8 @@ fn cubin_hash(image: &[u8]) -> Option<Hash> {
     hasher.update(object::bytes_of(&header.e_flags));
     for segment in header.program_headers(Le, image).ok()? {
         hasher.update(object::bytes_of(&segment.p_type)).update(object::bytes_of(&segment.p_flags));
-        hasher.update(&segment.p_vaddr(Le).to_le_bytes());
+        // A segment's sizes include padding, which depends on the length of the note.
+        hasher.update(&segment.p_vaddr(Le).to_le_bytes()).update(&segment.p_align(Le).to_le_bytes());
     }
     for section in sections.iter() {
         let name = allowance.count(sections.section_name(Le, section).ok()?).ok()?;

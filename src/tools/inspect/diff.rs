@@ -55,6 +55,8 @@ pub struct TargetChange {
     pub variables: Vec<String>,
     /// Whether the debug data differs although no kernel, function or variable does.
     pub debug_data: bool,
+    /// Whether the fatbin has its PTX or LTO-IR compiled with other options.
+    pub compiler_options: bool,
 }
 
 /// The sum over some images.
@@ -112,11 +114,19 @@ pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) 
     options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
     let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
-    for (side, path) in paths.into_iter().enumerate() {
+    let read = |path| {
         let mut report = list(path, &options)?;
-        report.errors.drain(..).next().map_or(Ok(()), Err)?;
+        let error = report.errors.drain(..).next();
+        error.map_or(Ok(report), Err)
+    };
+    let reports = [read(paths[0])?, read(paths[1])?];
+    let linked = reports.each_ref().map(|report| linked_kernels(&report.images));
+    for (side, mut report) in reports.into_iter().enumerate() {
+        let dropped = linked[1 - side].difference(&linked[side]).collect();
         sizes[side] = report.packed_size.unwrap_or(report.size);
-        report.holders.iter().for_each(|holder| forget_linked_inputs(&mut report.images[holder.images.clone()]));
+        for holder in &report.holders {
+            forget_linked_inputs(&mut report.images[holder.images.clone()], &dropped);
+        }
         for image in report.images {
             stored_sizes[side] += image.stored_size;
             targets.entry(label(&image)).or_default()[side].push(image);
@@ -184,14 +194,30 @@ fn refuse_idle_names(paths: [&Path; 2], selection: &Selection, chosen: &[&Label]
     Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", idle.join(", "))))
 }
 
-/// nvcc keeps the inputs of a device link beside its result, so each kernel is there twice.
-fn forget_linked_inputs(images: &mut [ImageReport]) {
+/// A kernel's name without what differs between builds.
+fn stable(kernel: &Kernel) -> String {
+    names::without_build_namespaces(&kernel.name)
+}
+
+fn linked_kernels(images: &[ImageReport]) -> HashSet<(Label, String)> {
+    let linked = images.iter().filter(|image| image.linked);
+    linked.flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), stable(kernel)))).collect()
+}
+
+/// nvcc keeps the inputs of a device link beside its result, so each kernel is there twice. The inputs also still have
+/// the kernels that this link has `dropped` and the other file's has not.
+fn forget_linked_inputs(images: &mut [ImageReport], dropped: &HashSet<&(Label, String)>) {
     let (linked, inputs): (Vec<_>, Vec<_>) = images.iter_mut().partition(|image| image.linked);
+    let labels: HashSet<Label> = linked.iter().map(|image| label(image)).collect();
     let known: HashSet<_> =
         linked.iter().flat_map(|it| it.kernels.iter().flatten().map(|kernel| (label(it), &kernel.symbol))).collect();
     for image in inputs {
         let label = label(image);
-        image.kernels.iter_mut().for_each(|kernels| kernels.retain(|it| !known.contains(&(label.clone(), &it.symbol))));
+        let is_dropped =
+            |kernel: &Kernel| labels.contains(&label) && dropped.contains(&(label.clone(), stable(kernel)));
+        if let Some(kernels) = &mut image.kernels {
+            kernels.retain(|kernel| !known.contains(&(label.clone(), &kernel.symbol)) && !is_dropped(kernel));
+        }
     }
 }
 
@@ -219,11 +245,20 @@ fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -
         functions: Vec::new(),
         variables: Vec::new(),
         debug_data: false,
+        compiler_options: false,
     };
     if before.and(after).is_none() {
         return Some(change);
     }
     let has_other_debug_data = differs(|contents| contents.debug);
+    let [old_options, new_options] = sides.each_ref().map(|images| {
+        images
+            .iter()
+            .flat_map(|image| &image.contents)
+            .map(|contents| contents.compiler_options)
+            .collect::<BTreeSet<_>>()
+    });
+    change.compiler_options = old_options != new_options;
     (change.functions, change.variables) = definition_changes(&sides);
     let [old, new] =
         sides.map(|images| images.into_iter().flat_map(|image| image.kernels.unwrap_or_default()).collect());
@@ -265,7 +300,6 @@ fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String
 /// Pairs the kernels by ever looser keys, since a name may occur in several images, and may hold an ID of the build or
 /// a line number.
 fn kernel_changes(mut old: Vec<Kernel>, mut new: Vec<Kernel>) -> Vec<KernelChange> {
-    let stable = |kernel: &Kernel| names::without_build_namespaces(&kernel.name);
     let needs = |kernel: &Kernel| kernel.figures().map(|(_, value)| value);
     let figures = |kernel: &Kernel| (needs(kernel), kernel.code_hash);
     let same = take_pairs(&mut old, &mut new, |kernel| (stable(kernel), figures(kernel)));

@@ -213,7 +213,7 @@ impl ImageReport {
         let with_hashes = options.largest.is_none();
         let bytes = found.stored.read()?;
         self.blake3 = with_hashes.then(|| blake3::hash(&bytes).to_string());
-        self.contents = options.for_diff.then(|| payload::Contents::of(&bytes));
+        self.contents = options.for_diff.then(|| payload::Contents::of(&bytes, found.stored.compiler_options));
         self.overhead = Overhead::of(&bytes);
         self.kernels = payload::described_kernels(&bytes, with_hashes).map_err(|error| found.unreadable(error))?;
         Ok(())

@@ -63,6 +63,31 @@ fn a_target_region_that_moved_is_the_same_kernel() {
 }
 
 #[test]
+fn ptx_differs_in_the_options_that_the_driver_compiles_it_with() {
+    let project = Project::new();
+    project.write("k.ptx", ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry k() { ret; }\n");
+    project.sh("fatbin() { $CUDA/bin/nvcc -ccbin g++ -arch=compute_80 -fatbin k.ptx \"$@\"; }
+                fatbin -o free; fatbin -no-compress -o plain; fatbin -maxrregcount=24 -o limited
+                $FATLINK diff --exit-code free plain");
+    let outcome = project.run("$FATLINK diff --exit-code free limited");
+    assert_eq!(outcome.status, Some(1));
+    assert_mentions(&outcome.stdout, &["~ compiler options"]);
+}
+
+#[test]
+fn a_kernel_that_only_one_link_dropped_is_named() {
+    let project = Project::new();
+    project.write("k.cu", "__global__ void k() {} __global__ void unused() {} int main() { k<<<1, 1>>>(); }");
+    project.sh("nvcc() { $CUDA/bin/nvcc -ccbin g++ -arch=sm_80 \"$@\"; }
+                nvcc -dc k.cu; nvcc -dlink k.o -o few.o; nvcc -dlink k.o -Xnvlink -ignore-host-info -o all.o
+                ld -r k.o few.o -o few; ld -r k.o all.o -o all");
+    for (files, line) in [("all few", "- unused()"), ("few all", "+ unused()")] {
+        let printed = project.sh(&format!("$FATLINK diff {files}"));
+        assert_eq!(Vec::from_iter(printed.lines().filter_map(|line| line.strip_prefix("    "))), [line], "{printed}");
+    }
+}
+
+#[test]
 fn a_cubin_differs_only_in_what_is_read_and_the_part_is_named() {
     let project = Project::new();
     project.write(

@@ -139,6 +139,8 @@ impl Fields {
     pub(super) fn image<'a>(&self, header: &'a [u8], offset: usize, data: Data<'a>, size: u64) -> StoredImage<'a> {
         let name = header.get(self.name_offset as usize..).and_then(|rest| rest.get(..self.name_size as usize));
         let sm = Sm { number: self.sm_number, suffix: self.suffix(header) };
+        let options = self.options(header).filter(|_| matches!(self.kind, KIND_PTX | KIND_LTO_IR));
+        let options = options.and_then(|(offset, length)| header.get(offset..)?.get(..length));
         StoredImage {
             container: Container::Fatbin,
             kind: Some(OffloadKind::Cuda),
@@ -147,6 +149,7 @@ impl Fields {
             stored_size: self.payload_size,
             size,
             properties: name.filter(|name| !name.is_empty()).map(|name| (&b"ident"[..], name)).into_iter().collect(),
+            compiler_options: options.unwrap_or_default(),
             format: self.format(),
             data,
         }
