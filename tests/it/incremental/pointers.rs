@@ -97,6 +97,15 @@ fn a_kernel_has_room_for_shared_memory_that_only_its_callees_name() {
 }
 
 #[test]
+fn a_tables_shared_memory_costs_a_kernel_no_padding() {
+    let project = table_program();
+    let own = "__shared__ volatile int own[64] __attribute__((aligned(256))); own[*p] = tile[*p] = 1;";
+    project.amd("caller", &format!("{HEADER}__global__ void caller(int *p) {{ {own} *p = ops[*p](own[1]); }}"));
+    assert!(part_count(&project.link_in_parts(OBJECTS)) > 1);
+    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
+}
+
+#[test]
 fn dynamic_shared_memory_keeps_the_callers_and_callees_together() {
     let project = table_program();
     project.amd("light", "extern __shared__ int sized_later[]; __device__ int light(int x) { return sized_later[x]; }");
