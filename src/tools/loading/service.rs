@@ -91,8 +91,16 @@ impl Inventory<'_, '_> {
 
     /// Whether any of these images is a sign that the file serves the GPUs that load it.
     pub(crate) fn has_code_among(&self, images: impl Iterator<Item = usize>) -> bool {
-        let purpose = self.purpose(Vendor::Amd).max(self.purpose(Vendor::Nvidia));
-        self.smallest_first(images).any(|image| self.counts_as_code(image, purpose))
+        let images = self.smallest_first(images);
+        let has_kernels = |vendor| self.purpose(vendor) != Purpose::NoKernels;
+        let mut is_any_known = false;
+        for image in images {
+            if self.may_have_kernels(image) {
+                return true;
+            }
+            is_any_known |= self.counts_as_code(image, Purpose::NoKernels);
+        }
+        is_any_known && !has_kernels(Vendor::Amd) && !has_kernels(Vendor::Nvidia)
     }
 
     /// A file of nothing but variables or functions serves a GPU with those.

@@ -86,6 +86,9 @@ impl Children {
     }
 }
 
+/// lld writes its trace line by line, and to wake a reader for each line would cost it more than the trace does.
+const PAUSE_BETWEEN_READS: Duration = Duration::from_micros(500);
+
 /// All that a child has printed, once it is gone.
 pub(super) fn last_words(chunks: &mpsc::Receiver<Vec<u8>>) -> Vec<u8> {
     let mut output = Vec::new();
@@ -109,6 +112,9 @@ pub(super) fn read_in_background(mut pipe: io::PipeReader, limit: usize) -> io::
                     total = total.saturating_add(size);
                     if total <= limit && sender.send(buffer[..size].to_vec()).is_err() {
                         return;
+                    }
+                    if size < buffer.len() {
+                        thread::sleep(PAUSE_BETWEEN_READS);
                     }
                 }
             }

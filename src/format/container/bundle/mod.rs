@@ -242,6 +242,9 @@ fn portable_version<Id>(entries: &[(Id, &[u8])]) -> u16 {
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     // A library has many compressed bundles, so each one's plain bytes are freed at once.
     let arena = Arena::default();
+    if let Some(emptied) = emptied_by_its_header(bytes, pruning, &arena)? {
+        return Ok(emptied);
+    }
     let old = read(bytes, &arena)?;
     let unchanged = (bytes[..old.length].into(), old.length);
     let mut kept: Vec<_> = old.entries.iter().map(|entry| (entry.id, entry.bytes)).collect();
@@ -263,6 +266,27 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let is_no_better =
         kept.len() == old.entries.len() && codec(packing) == codec(old.packing) && new.len() >= old.length;
     Ok(if is_no_better { unchanged } else { (new.borrowing_only(bytes), old.length) })
+}
+
+/// A compressed bundle from which every image goes need not be decompressed. `None` for any other bundle.
+fn emptied_by_its_header(
+    bytes: &[u8],
+    pruning: &Pruning<'_>,
+    arena: &Arena,
+) -> Result<Option<(Pieces<'static>, usize)>> {
+    if !bytes.starts_with(COMPRESSED_MAGIC) || pruning.storage.is_some() {
+        return Ok(None);
+    }
+    let packed = Arc::new(Packed::read(bytes)?);
+    let images = packed.images(arena)?;
+    let mut hosts = packed.entries(arena)?;
+    hosts.retain(|(id, _)| target_of_id(id).is_none());
+    let all_go = !images.is_empty() && images.iter().all(|image| !(pruning.stays)(&image.label()));
+    if !all_go || hosts.iter().any(|(_, range)| !range.is_empty()) {
+        return Ok(None);
+    }
+    let placeholders: Vec<(&str, &[u8])> = hosts.iter().map(|&(id, _)| (id, &[][..])).collect();
+    Ok(Some((write(&placeholders, RUNTIME_ALIGNMENT, Some(packed.packing()))?, packed.length)))
 }
 
 /// A binary bundle of IDs and their payloads, each of which starts at a multiple of `alignment`.

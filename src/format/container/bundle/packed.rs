@@ -8,6 +8,7 @@
 
 use std::{
     io::{self, Read},
+    ops::Range,
     sync::{Arc, OnceLock},
     thread,
 };
@@ -189,6 +190,12 @@ impl<'a> Packed<'a> {
             images.push(image);
         }
         Ok(images)
+    }
+
+    /// Each entry's ID and place, for which only the header is decompressed.
+    pub(super) fn entries(&self, arena: &'a Arena) -> Result<Vec<(&'a str, Range<usize>)>> {
+        let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
+        Ok(Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?.entries)
     }
 }
 
