@@ -92,8 +92,12 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                 let holds_nothing = !leaf.images.is_empty()
                     && inventory.emptied.is_empty()
                     && (0..leaf.images.len()).all(|image| inventory.is_stub(image));
-                for gpu in listed.filter(|gpu| !holds_nothing && inventory.has_code_for(gpu.target.vendor())) {
+                for gpu in listed.filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
                     let service = plan::service(&gpu, &inventory, &plan.kept)?;
+                    // A file of nothing but stubs lacks nothing, whichever GPUs those are for.
+                    if holds_nothing && service.best_fit().is_none() {
+                        continue;
+                    }
                     services.entry(gpu).and_modify(|known| *known = known.or(service)).or_insert(service);
                 }
                 ledger.labels.extend(inventory.labels(|fat_binary| !fat_binary.is_stray).into_iter().cloned());
