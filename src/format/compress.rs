@@ -237,9 +237,7 @@ impl Compression {
         let mut encoder = zstd::Encoder::new(Vec::new(), self.level.unwrap_or(0))?;
         encoder.set_pledged_src_size(Some(plain.len() as u64))?;
         encoder.long_distance_matching(true)?;
-        // zstd gives the same bytes for every number of workers from one up.
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        encoder.multithread(u32::try_from(cores).unwrap_or(1))?;
+        use_all_cores(&mut encoder)?;
         // zstd's own choice of 2 MiB for each worker's job makes a bundle a fifth larger than one thread would.
         encoder.set_parameter(CParameter::JobSize(16 << 20))?;
         encoder.set_parameter(CParameter::OverlapSizeLog(9))?;
@@ -253,6 +251,12 @@ impl Compression {
         write_with_breaks(plain, breaks, &mut encoder)?;
         encoder.finish()
     }
+}
+
+/// zstd gives the same bytes for every number of workers from one up.
+pub(super) fn use_all_cores(encoder: &mut zstd::Encoder<'_, impl Write>) -> io::Result<()> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    encoder.multithread(u32::try_from(cores).unwrap_or(1))
 }
 
 fn write_with_breaks(plain: &Pieces<'_>, breaks: &[usize], encoder: &mut dyn Write) -> io::Result<()> {

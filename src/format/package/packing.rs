@@ -1,15 +1,11 @@
 //! The compression of a whole tar file, as a stream.
 
-use std::{
-    io::{self, Read, Write},
-    num::NonZero,
-    thread,
-};
+use std::io::{self, Read, Write};
 
 use flate2::{Compress, Compression, Crc, FlushCompress, bufread::MultiGzDecoder};
 use rayon::prelude::*;
 
-use crate::format::compress::ZSTD_MAGIC;
+use crate::format::compress::{self, ZSTD_MAGIC};
 
 /// The magic number and the method, then no flags, no time, and an unknown system. See RFC 1952.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -66,9 +62,7 @@ impl Packing {
             }
             Self::Zstd => {
                 let mut encoder = zstd::Encoder::new(out, zstd_level)?;
-                // zstd gives the same bytes for every number of workers from one up.
-                let cores = thread::available_parallelism().map_or(1, NonZero::get);
-                encoder.multithread(u32::try_from(cores).unwrap_or(1))?;
+                compress::use_all_cores(&mut encoder)?;
                 let result = content(&mut encoder)?;
                 encoder.finish()?;
                 Ok(result)

@@ -76,10 +76,10 @@ pub(crate) fn breakdown(
 ) -> Vec<Row> {
     let mut shares: Vec<Share<'_>> = report.holders.iter().flat_map(|holder| shares_of(holder, report)).collect();
     for (name, &(size, overhead)) in &report.other_files {
-        // Only below the level of files does it help to name each small one.
         if size >= LARGE_FILE {
             shares.extend(host_shares(name, size, 0, overhead, NO_DEVICE_CODE));
         } else {
+            // The small files share one row, and are named only in the level below it.
             let content = if levels.len() > 1 && levels[0] == Level::File {
                 Content::File(name)
             } else {

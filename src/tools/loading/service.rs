@@ -53,8 +53,8 @@ impl Service {
         self.fit.max(self.fit_of_strays)
     }
 
-    /// How the library bears on whether its package runs on the GPU, if code must fit at `least` so well to count.
-    /// `None` if the library has no kernels for the GPU's vendor.
+    /// How the library bears on whether its package runs on the GPU. Code that fits worse than `least` does not count.
+    /// The result is `None` if the library has no kernels for the GPU's vendor.
     pub(crate) fn standing(self, least: Fit) -> Option<Standing> {
         match self.purpose {
             Purpose::NoKernels => None,
@@ -91,16 +91,13 @@ impl Inventory<'_, '_> {
 
     /// Whether any of these images is a sign that the file serves the GPUs that load it.
     pub(crate) fn has_code_among(&self, images: impl Iterator<Item = usize>) -> bool {
-        let images = self.smallest_first(images);
-        let has_kernels = |vendor| self.purpose(vendor) != Purpose::NoKernels;
-        let mut is_any_known = false;
-        for image in images {
-            if self.may_have_kernels(image) {
-                return true;
-            }
-            is_any_known |= self.counts_as_code(image, Purpose::NoKernels);
+        let images: Vec<usize> = self.smallest_first(images).collect();
+        if images.iter().any(|&image| self.may_have_kernels(image)) {
+            return true;
         }
-        is_any_known && !has_kernels(Vendor::Amd) && !has_kernels(Vendor::Nvidia)
+        let file_has_kernels =
+            || [Vendor::Amd, Vendor::Nvidia].iter().any(|&it| self.purpose(it) != Purpose::NoKernels);
+        images.iter().any(|&image| self.counts_as_code(image, Purpose::NoKernels)) && !file_has_kernels()
     }
 
     /// A file of nothing but variables or functions serves a GPU with those.
@@ -111,7 +108,7 @@ impl Inventory<'_, '_> {
         }
     }
 
-    /// It is asked for every GPU, and so is worked out once for each vendor.
+    /// Every GPU of a vendor needs this answer, so it is kept for AMD and for NVIDIA.
     fn purpose(&self, vendor: Vendor) -> Purpose {
         match vendor {
             Vendor::Amd => *self.purposes[0].get_or_init(|| self.find_purpose(vendor)),

@@ -173,8 +173,8 @@ impl<'a> Packed<'a> {
     /// taken to have the format of an earlier one for the same triple.
     pub(super) fn images(self: &Arc<Self>, arena: &'a Arena) -> Result<Vec<StoredImage<'a>>> {
         const ALWAYS_READ: usize = 1 << 20;
-        let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
-        let mut entries = Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?.entries;
+        let (table, mut stream) = self.table_and_rest(arena)?;
+        let mut entries = table.entries;
         entries.sort_by_key(|(_, range)| range.start);
         let mut images: Vec<StoredImage<'a>> = Vec::new();
         for (id, range) in entries {
@@ -194,8 +194,15 @@ impl<'a> Packed<'a> {
 
     /// Each entry's ID and place, for which only the header is decompressed.
     pub(super) fn entries(&self, arena: &'a Arena) -> Result<Vec<(&'a str, Range<usize>)>> {
+        let (table, _) = self.table_and_rest(arena)?;
+        Ok(table.entries)
+    }
+
+    /// Decompresses the header, and gives the stream that goes on after it.
+    fn table_and_rest(&self, arena: &'a Arena) -> Result<(Table<'a>, Prefix<'a>)> {
         let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
-        Ok(Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?.entries)
+        let table = Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?;
+        Ok((table, stream))
     }
 }
 

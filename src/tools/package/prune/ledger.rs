@@ -28,7 +28,7 @@ pub(super) struct Ledger {
     pub(super) labels: BTreeSet<Label>,
     /// The labels in the bare images and containers that could have been dropped whole.
     pub(super) loose_labels: BTreeSet<Label>,
-    /// Whether the list of GPUs asks for any of those images.
+    /// Whether the list of GPUs asks for any of the images that `labels` describes.
     pub(super) serves_the_list: bool,
     /// Whether any container could take the codec that was asked for.
     pub(super) can_compress: bool,
