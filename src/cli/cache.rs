@@ -1,13 +1,13 @@
 //! `fatlink cache`: statistics and cleaning.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
 
 use super::output;
 use crate::{
     base::{Error, Result},
-    jobs::cache::{Settings, Store},
+    jobs::cache::{Counts, Settings, Store},
 };
 
 #[derive(clap::Subcommand)]
@@ -27,7 +27,7 @@ pub(super) enum Command {
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
-    /// Show the folder, its size, and the hits and misses so far (the default)
+    /// Show the folder, its size, the hits and misses so far, and the time saved (the default)
     Stats,
     /// Remove entries, those unused for longest first
     #[command(alias = "clear")]
@@ -54,24 +54,35 @@ impl Command {
         }
         let found = store.statistics()?;
         let (folder, limit) = (folder.to_string_lossy(), settings.size_limit());
+        let Counts { hits, remote_hits, misses, time_saved } = found.counts;
+        let local_hits = hits.saturating_sub(remote_hits);
         if json {
             let report = serde_json::json!({
                 "folder": folder, "entries": found.entries, "size": found.size, "limit": limit,
-                "hits": found.hits, "misses": found.misses,
+                "hits": hits, "local_hits": local_hits, "remote_hits": remote_hits, "misses": misses,
+                "seconds_saved": time_saved.as_secs_f64(),
             });
             return output::json(report);
         }
-        let rate = (u128::from(found.hits) * 100).checked_div(u128::from(found.hits) + u128::from(found.misses));
+        let rate = (u128::from(hits) * 100).checked_div(u128::from(hits) + u128::from(misses));
         output::print(format_args!(
-            "folder   {}\nentries  {}\nsize     {} of {}\nhits     {}{}\nmisses   {}\n",
+            "folder   {}\nentries  {}\nsize     {} of {}\nhits     {hits}{}\n  local  {local_hits}\n  remote {remote_hits}\n\
+             misses   {misses}\nsaved    {} of device jobs\n",
             crate::base::text::printable(&folder),
             found.entries,
             ByteSize(found.size),
             ByteSize(limit),
-            found.hits,
             rate.map(|rate| format!(" ({rate}%)")).unwrap_or_default(),
-            found.misses,
+            readable_time(time_saved),
         ))
+    }
+}
+
+fn readable_time(time: Duration) -> String {
+    match time.as_secs() {
+        0..120 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{:.1} h", time.as_secs_f64() / 3600.0),
     }
 }
 

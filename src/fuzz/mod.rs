@@ -23,6 +23,7 @@ pub const TARGETS: &[(&str, Harness)] = &[
     ("linked", binary::linked),
     ("wheels", binary::wheels),
     ("layers", binary::layers),
+    ("downloads", crate::jobs::cache::read_for_fuzzer),
     ("scripts", text::scripts),
     ("lines", text::lines),
     ("options", text::options),

@@ -55,7 +55,7 @@ impl<'u> Title<'u> {
     }
 
     /// The title with nothing left out.
-    pub(super) fn in_full(&self) -> String {
+    pub(crate) fn in_full(&self) -> String {
         self.describe(|names| names.join(", "))
     }
 

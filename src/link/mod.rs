@@ -23,6 +23,7 @@ mod options;
 mod plan;
 pub(crate) mod register;
 mod registration;
+mod remote_cache;
 mod reproduce;
 mod stages;
 pub(crate) mod targets;
@@ -76,5 +77,16 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) fn run(options: &Options, words: Words, observer: Observer<'_>) -> Result<Outcome> {
-    trace::record(options, observer, |observer| stages::run(&options.in_effect(), words, observer))
+    in_session(options, observer, |options, observer| stages::run(&options.in_effect(), words, observer))
+}
+
+/// Runs any kind of link with what lasts from its start to its end: the trace and the remote cache.
+fn in_session<T>(
+    options: &Options,
+    observer: Observer<'_>,
+    link: impl FnOnce(&Options, Observer<'_>) -> Result<T>,
+) -> Result<T> {
+    trace::record(options, observer, |observer| {
+        remote_cache::around(options, observer, |options| link(options, observer))
+    })
 }

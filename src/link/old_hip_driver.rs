@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{
     Log, Options, check,
     middle::{Commands, Middle},
-    reproduce, trace,
+    reproduce,
     units::{
         read,
         unit::{Source, Unit, UnitId},
@@ -74,7 +74,7 @@ impl Call {
 
 /// Whether there was device code, and the output is written.
 pub(crate) fn link(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
-    trace::record(options, observer, |observer| link_traced(options, call, arena, observer))
+    super::in_session(options, observer, |options, observer| link_traced(options, call, arena, observer))
 }
 
 fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {

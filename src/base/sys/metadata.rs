@@ -6,6 +6,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+/// Some file systems count time in steps as large as this.
+pub(crate) const COARSEST_TICK: Duration = Duration::from_secs(2);
+
 /// Differs whenever a file has been written or replaced, because no program can set the change time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
@@ -37,9 +40,9 @@ impl Stamp {
         None
     }
 
-    /// Whether a write from now on is sure to change the stamp. Some file systems count time in steps of two seconds.
+    /// Whether a write from now on is sure to change the stamp, provided that this machine's clock has set its times.
     pub(crate) fn is_settled(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_secs(2));
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(COARSEST_TICK);
         self.changed < now.as_nanos().cast_signed()
     }
 }
@@ -68,6 +71,34 @@ pub(crate) fn touch(file: &File) {
     let _ = unsafe { libc::futimens(std::os::fd::AsRawFd::as_raw_fd(file), std::ptr::null()) };
     #[cfg(not(unix))]
     let _ = file.set_modified(SystemTime::now());
+}
+
+/// Whether the file is on a file system that is known to be this machine's alone, with this machine's clock.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_on_local_disk(file: &File) -> bool {
+    /// The magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, tmpfs, overlayfs, SquashFS and EROFS.
+    const LOCAL: [i128; 9] = [
+        0xEF53,
+        0x5846_5342,
+        0x9123_683E,
+        0x2FC1_2FC1,
+        0xF2F5_2010,
+        0x0102_1994,
+        0x794C_7630,
+        0x7371_7368,
+        0xE0F5_E1E2,
+    ];
+    let mut found = std::mem::MaybeUninit::<libc::statfs>::uninit();
+    // SAFETY: the descriptor is open, and the structure is read only after the call has filled it.
+    unsafe {
+        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), found.as_mut_ptr()) == 0
+            && LOCAL.contains(&found.assume_init().f_type.into())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_on_local_disk(_file: &File) -> bool {
+    false
 }
 
 pub(crate) fn is_executable(path: &Path) -> bool {

@@ -1,9 +1,12 @@
 //! Keeps two links from running one job. The system releases a file lock when its holder dies, so none goes stale.
+//!
+//! Locks only save work. Where they do not reach other machines, or do not exist, two links run the same job and each
+//! stores a whole entry.
 
 use std::{
     fs::{self, File, TryLockError},
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -47,6 +50,15 @@ impl Drop for Claim {
     }
 }
 
+/// Removes a lock file that a killed link has left.
+pub(super) fn remove_if_idle(path: &Path) {
+    // NFS gives an exclusive lock only on a file that is open for writing.
+    let Ok(file) = File::options().write(true).open(path) else { return };
+    if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        let _ = fs::remove_file(path);
+    }
+}
+
 /// A link that wants to run a job.
 pub(crate) struct Claimant<'s> {
     store: &'s Store,
@@ -70,12 +82,18 @@ impl<'s> Claimant<'s> {
             Ok(()) => {
                 // The last holder may have removed the file after we opened it.
                 let inode = |found: io::Result<fs::Metadata>| Some(Stamp::of(&found.ok()?)?.inode);
-                let is_current = inode(file.metadata()) == inode(fs::metadata(&self.path));
+                let named = fs::metadata(&self.path);
+                let is_current = named.is_ok() && inode(file.metadata()) == inode(named);
                 self.lost_races += usize::from(!is_current);
                 (is_current || self.lost_races > MOST_LOST_RACES).then(|| Claim::new(Some((file, self.path.clone()))))
             }
             Err(TryLockError::WouldBlock) if self.holder_lives(&file) => None,
-            Err(_) => Some(Claim::new(None)),
+            Err(TryLockError::WouldBlock) => Some(Claim::new(None)),
+            // Lustre without its `flock` option has no locks, nor has NFS without its lock service.
+            Err(TryLockError::Error(_)) => {
+                let _ = fs::remove_file(&self.path);
+                Some(Claim::new(None))
+            }
         }
     }
 

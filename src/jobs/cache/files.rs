@@ -5,6 +5,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::LazyLock,
+    time::SystemTime,
 };
 
 use blake3::{Hash, Hasher};
@@ -94,16 +95,33 @@ fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Stor
         file.read_exact(&mut sample)?;
         name.field("sample", sample);
     }
-    let (name, arena) = (name.finish(), Arena::default());
+    let name = name.finish();
+    let arena = Arena::default();
     let remembered = store.get(&name, Kind::FileDigest, &arena);
     if let Some(digest) = remembered.and_then(|entry| Hash::from_slice(entry.outputs.first()?).ok()) {
         return Ok(digest);
     }
 
+    let is_final = metadata::is_on_local_disk(file) || was_seen_a_tick_ago(&name, store);
     file.rewind()?;
     let digest = hash(file)?;
-    if Stamp::of(&file.metadata()?) == Some(stamp) {
+    if is_final && Stamp::of(&file.metadata()?) == Some(stamp) {
         let _ = store.put(&name, Kind::FileDigest, &JobOutput { outputs: vec![digest.as_bytes()], log: Vec::new() });
     }
     Ok(digest)
+}
+
+/// A server's clock may be behind ours, so its times cannot tell that a stamp has settled. A stamp has settled if this
+/// machine already saw it a tick of the file system's clock ago.
+fn was_seen_a_tick_ago(stamp_name: &Hash, store: &Store) -> bool {
+    let name = FieldHasher::default().field("first seen", stamp_name.as_bytes()).finish();
+    let arena = Arena::default();
+    let entry = store.get(&name, Kind::FileDigest, &arena);
+    if let Some(first_seen) = entry.and_then(|entry| serde_json::from_slice::<SystemTime>(entry.outputs.first()?).ok())
+    {
+        return first_seen.elapsed().is_ok_and(|age| age > metadata::COARSEST_TICK);
+    }
+    let now = serde_json::to_vec(&SystemTime::now()).unwrap_or_default();
+    let _ = store.put(&name, Kind::FileDigest, &JobOutput { outputs: vec![&now], log: Vec::new() });
+    false
 }

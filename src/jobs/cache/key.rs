@@ -6,6 +6,7 @@ use std::{
     hash::Hash as Hashable,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use blake3::Hash;
@@ -15,19 +16,19 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FieldHasher, JobOutput, Reason, Store,
+    FieldHasher, JobOutput, Reason, RemoteCache, Store,
     files::Observation,
     store::Kind,
     tool::{self, ToolFiles},
 };
 use crate::{
-    base::Arena,
+    base::{Arena, sys::metadata},
     format::bitcode::Bitcode,
     jobs::job::{Arg, Footprint, Job},
 };
 
 /// Change it when the same key would come to mean another result. That retires all entries.
-const KEY_FORMAT: &str = "3";
+const KEY_FORMAT: &str = "4";
 
 /// One of the things that a key is made from.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,9 +55,15 @@ impl std::fmt::Display for Role {
     }
 }
 
+/// The result of a job and the time that it took. An entry holds the time as its last output, in microseconds.
+pub(crate) struct FinishedJob<'a> {
+    pub(crate) output: JobOutput<'a>,
+    pub(crate) duration: Duration,
+}
+
 pub(crate) struct Key {
     pub(super) name: Hash,
-    kind: Kind,
+    pub(super) kind: Kind,
     inputs: Vec<Hash>,
     /// The program of each step, and then the job's footprint.
     paths: Vec<Arc<Dependency>>,
@@ -164,6 +171,9 @@ impl Keys {
                 };
             }
         }
+        if job.steps.iter().flat_map(|step| &step.args).any(names_this_machine) {
+            hasher.field("machine", metadata::stamp_domain().unwrap_or_default());
+        }
         for (name, value) in job.environment() {
             hasher.field("variable", name).text("value", value);
         }
@@ -187,6 +197,11 @@ impl Keys {
     }
 }
 
+/// Whether an argument such as `-mcpu=native` means something else on each machine that shares the cache.
+fn names_this_machine(arg: &Arg) -> bool {
+    matches!(arg, Arg::Word(word) if word.as_encoded_bytes().ends_with(b"=native"))
+}
+
 fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
     job.steps.iter().flat_map(|step| &step.args).filter_map(|arg| match arg {
         Arg::Path { path, .. } => Some(path.as_path()),
@@ -205,14 +220,31 @@ fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
 }
 
 impl Key {
-    pub(crate) fn look_up<'a>(&self, job: &Job<'_>, store: &Store, arena: &'a Arena) -> Option<JobOutput<'a>> {
-        let JobOutput { outputs, log } = store.get(&self.name, self.kind, arena)?;
+    pub(crate) fn look_up<'a>(&self, job: &Job<'_>, store: &Store, arena: &'a Arena) -> Option<FinishedJob<'a>> {
+        Self::unpack(job, store.get(&self.name, self.kind, arena)?)
+    }
+
+    /// Reads an entry that came from the remote cache, and keeps it in the local one.
+    pub(crate) fn adopt<'a>(&self, job: &Job<'_>, store: &Store, file: &'a [u8]) -> Option<FinishedJob<'a>> {
+        let entry = JobOutput::parse(&self.name, file)?;
+        let _ = store.put(&self.name, self.kind, &entry);
+        Self::unpack(job, entry)
+    }
+
+    fn unpack<'a>(job: &Job<'_>, JobOutput { mut outputs, log }: JobOutput<'a>) -> Option<FinishedJob<'a>> {
+        let duration = Duration::from_micros(u64::from_le_bytes(outputs.pop()?.try_into().ok()?));
         let log = placeholders(job).iter().fold(log, |log, (path, placeholder)| log.replace(placeholder, path));
-        (outputs.len() == job.output_count()).then_some(JobOutput { outputs, log })
+        (outputs.len() == job.output_count()).then_some(FinishedJob { output: JobOutput { outputs, log }, duration })
     }
 
     /// Stores the result of the job, unless something that the key was made from has changed since.
-    pub(crate) fn insert(&self, job: &Job<'_>, store: &Store, result: &JobOutput<'_>) -> Result<(), Reason> {
+    pub(crate) fn insert(
+        &self,
+        job: &Job<'_>,
+        FinishedJob { output, duration }: &FinishedJob<'_>,
+        store: &Store,
+        remote: Option<&RemoteCache>,
+    ) -> Result<(), Reason> {
         if let Some(changed) = self.observations().find(|file| !file.still_holds(store)) {
             return Err(format!("{} changed during the link", changed.path.display()));
         }
@@ -229,8 +261,13 @@ impl Key {
         }
         let log = placeholders(job)
             .iter()
-            .fold(result.log.clone(), |log, (path, placeholder)| log.replace(path, placeholder));
-        store.put(&self.name, self.kind, &JobOutput { outputs: result.outputs.clone(), log })
+            .fold(output.log.clone(), |log, (path, placeholder)| log.replace(path, placeholder));
+        let microseconds = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX).to_le_bytes();
+        let entry = JobOutput { outputs: [&output.outputs[..], &[&microseconds]].concat(), log };
+        if let Some(remote) = remote {
+            remote.upload(self, &entry, *duration, store);
+        }
+        store.put(&self.name, self.kind, &entry)
     }
 
     /// Declines a job that runs code of which the key cannot tell what it starts or reads.

@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Store, store::Kind};
+use super::{Store, claim, store::Kind};
 use crate::base::{Error, Result, sys::files::STAGED_PREFIX};
 
 const LEDGER: &str = "ledger";
@@ -20,10 +20,31 @@ const RECOUNT_AFTER: Duration = Duration::from_secs(3600);
 /// Eviction frees this fraction more than it must, so that the next link need not scan the folder again.
 const HEADROOM: u64 = 10;
 
+/// How the cache has served device jobs. Queries are not counted.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Counts {
+    /// Both local and remote ones.
+    pub(crate) hits: u64,
+    pub(crate) remote_hits: u64,
+    pub(crate) misses: u64,
+    /// The time that the jobs which were hits had taken when they ran.
+    pub(crate) time_saved: Duration,
+}
+
+impl Counts {
+    fn add(&mut self, other: Self) {
+        self.hits = self.hits.saturating_add(other.hits);
+        self.remote_hits = self.remote_hits.saturating_add(other.remote_hits);
+        self.misses = self.misses.saturating_add(other.misses);
+        self.time_saved = self.time_saved.saturating_add(other.time_saved);
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Ledger {
-    hits: u64,
-    misses: u64,
+    #[serde(flatten)]
+    counts: Counts,
     size: u64,
     counted: Option<SystemTime>,
 }
@@ -31,8 +52,7 @@ struct Ledger {
 pub(crate) struct Statistics {
     pub(crate) entries: usize,
     pub(crate) size: u64,
-    pub(crate) hits: u64,
-    pub(crate) misses: u64,
+    pub(crate) counts: Counts,
 }
 
 struct StoredFile {
@@ -45,15 +65,14 @@ struct StoredFile {
 
 impl Store {
     /// Adds to the counts of device jobs, and evicts if the cache has outgrown its limit.
-    pub(crate) fn settle(&self, hits: u64, misses: u64) {
+    pub(crate) fn settle(&self, counts: Counts) {
         let added = self.added.swap(0, Ordering::Relaxed);
-        if hits + misses + added == 0 {
+        if counts == Counts::default() && added == 0 {
             return;
         }
         let evict = || self.evict(self.max_size, self.max_size - self.max_size / HEADROOM).unwrap_or(0);
         let recorded = self.update_ledger(|ledger| {
-            ledger.hits = ledger.hits.saturating_add(hits);
-            ledger.misses = ledger.misses.saturating_add(misses);
+            ledger.counts.add(counts);
             ledger.size = ledger.size.saturating_add(added);
             let is_recent = ledger.counted.is_some_and(|then| then.elapsed().is_ok_and(|age| age < RECOUNT_AFTER));
             if ledger.size > self.max_size || (added > 0 && !is_recent) {
@@ -67,18 +86,17 @@ impl Store {
 
     pub(crate) fn statistics(&self) -> Result<Statistics> {
         let files = self.files().map_err(|cause| Error::io("read", &self.folder, &cause))?;
-        let Ledger { hits, misses, .. } =
-            File::open(self.folder.join(LEDGER)).map(|file| read(&file)).unwrap_or_default();
+        let Ledger { counts, .. } = File::open(self.folder.join(LEDGER)).map(|file| read(&file)).unwrap_or_default();
         let entries = files.iter().filter(|file| file.kind == Some(Kind::Job)).count();
-        Ok(Statistics { entries, size: files.iter().map(|file| file.size).sum(), hits, misses })
+        Ok(Statistics { entries, size: files.iter().map(|file| file.size).sum(), counts })
     }
 
     /// Evicts until at most `keep` bytes are left. Emptying the cache also resets its counts.
     pub(crate) fn clean(&self, keep: u64) -> Result<()> {
         let size = self.evict(keep, keep).map_err(|cause| Error::io("clean", &self.folder, &cause))?;
         let _ = self.update_ledger(|ledger| {
-            let (hits, misses) = if keep == 0 { (0, 0) } else { (ledger.hits, ledger.misses) };
-            *ledger = Ledger { hits, misses, size, counted: Some(SystemTime::now()) };
+            let counts = if keep == 0 { Counts::default() } else { ledger.counts };
+            *ledger = Ledger { counts, size, counted: Some(SystemTime::now()) };
         });
         Ok(())
     }
@@ -107,11 +125,9 @@ impl Store {
         let mut failure = None;
         files.sort_by_key(|file| file.used);
         for file in files {
-            let is_lock = file.kind == Some(Kind::Lock);
-            // Held while the file is removed, like any claim.
-            let idle_lock =
-                is_lock.then(|| File::open(&file.path).ok().filter(|lock| lock.try_lock().is_ok())).flatten();
-            if idle_lock.is_some() || (!is_lock && (size > target || limit == 0)) {
+            if file.kind == Some(Kind::Lock) {
+                claim::remove_if_idle(&file.path);
+            } else if size > target || limit == 0 {
                 match fs::remove_file(&file.path) {
                     Err(cause) if cause.kind() != io::ErrorKind::NotFound => failure = Some(cause),
                     _ => size -= file.size,

@@ -2,7 +2,8 @@
 //!
 //! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads.
 //! `store` is the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links
-//! from doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own.
+//! from doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own. `remote` shares
+//! the results of jobs through a server.
 //!
 //! No failure in here fails a link: the work is done instead.
 
@@ -13,6 +14,7 @@ mod files;
 mod key;
 mod ledger;
 mod memo;
+mod remote;
 mod store;
 mod tool;
 
@@ -20,11 +22,15 @@ use std::{ffi::OsString, path::PathBuf};
 
 use etcetera::BaseStrategy;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::remote::read_for_fuzzer;
 pub(crate) use self::{
     claim::{Claim, Claimant},
     entry::JobOutput,
-    key::{Ingredient, Key, Keys, Role},
+    key::{FinishedJob, Ingredient, Key, Keys, Role},
+    ledger::Counts,
     memo::Memo,
+    remote::{RemoteCache, RemoteSettings},
     store::Store,
 };
 

@@ -5,7 +5,7 @@
 //! | `HASH.job` | the result of a device job |
 //! | `HASH.query` | a tool's answer to a question |
 //! | `HASH.file` | the digest of a large file, such as libLLVM |
-//! | `HASH.link` | what the last link of an output was made from |
+//! | `HASH.link` | what the last link of an output was made from, or what the remote cache has cost a driver's link |
 //! | `HASH.memo` | the bitcode of a program's parts in its last link |
 //! | `HASH.lock` | nothing; locked while a link runs that job |
 //! | `ledger` | hits, misses and the total size |
@@ -25,7 +25,7 @@ use crate::base::{
     sys::{files::StagedFile, metadata},
 };
 
-/// Smaller entries are read. A mapping would end the link with SIGBUS if another machine evicted the file.
+/// Smaller entries are read, and larger ones are mapped.
 const LARGE_ENTRY: u64 = 16 << 20;
 /// Tells backup tools to skip the folder (<https://bford.info/cachedir/>).
 const BACKUP_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
@@ -92,7 +92,8 @@ impl Store {
         // Opening a pipe would wait for ever.
         let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
         let file = File::open(&path).ok()?;
-        let bytes = if size < LARGE_ENTRY {
+        // A mapping would end the link with SIGBUS if another machine evicted or replaced the file.
+        let bytes = if size < LARGE_ENTRY || !metadata::is_on_local_disk(&file) {
             let mut bytes = Vec::new();
             (&file).read_to_end(&mut bytes).ok()?;
             arena.keep(bytes)

@@ -1,5 +1,6 @@
 //! Runs device jobs: from the cache where it can, else in parallel on this machine or through a launcher.
 
+mod downloads;
 mod folder;
 mod launcher;
 mod local;
@@ -12,14 +13,15 @@ use std::{
     ffi::OsString,
     path::PathBuf,
     sync::{
-        Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Duration,
 };
 
 use self::{task::Task, wave::Wave};
 use super::{
-    cache::{self, Key, Keys, Memo, Store},
+    cache::{self, Counts, Key, Keys, Memo, RemoteCache, Store},
     job::Job,
 };
 use crate::base::{
@@ -33,6 +35,7 @@ pub(crate) struct Settings {
     pub(crate) jobs: Option<usize>,
     /// `None` turns the cache off.
     pub(crate) cache: Option<cache::Settings>,
+    pub(crate) remote_cache: Option<Arc<RemoteCache>>,
     /// A command prefix that runs a job elsewhere. The scratch folder must then be on storage that the nodes share.
     pub(crate) launcher: Option<Vec<OsString>>,
     pub(crate) dry_run: bool,
@@ -47,7 +50,17 @@ pub(crate) struct JobResult<'a> {
     pub(crate) log: String,
     /// `None` for a job that the cache does not take.
     pub(crate) key: Option<Key>,
-    pub(crate) was_cached: bool,
+    pub(crate) source: ResultSource,
+    /// How long the job took when it ran, in this link or an earlier one.
+    pub(crate) duration: Duration,
+}
+
+/// Where the result of a job came from, cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ResultSource {
+    LocalCache,
+    RemoteCache,
+    Run,
 }
 
 /// Why a set of jobs was stopped.
@@ -113,23 +126,17 @@ impl<'r> Runner<'r> {
         let mut wave = Wave::new(&tasks);
         let results = wave.run();
         if let Some(store) = store {
-            store.settle(wave.hits, wave.misses);
+            store.settle(wave.counts);
         }
-        let was_cached = std::mem::take(&mut wave.was_cached);
         drop(wave);
-        Ok(tasks
-            .into_iter()
-            .zip(results?)
-            .zip(was_cached)
-            .map(|((task, result), cached)| task.present(result, cached))
-            .collect())
+        Ok(tasks.into_iter().zip(results?).map(|(task, (finished, source))| task.present(finished, source)).collect())
     }
 
     /// See [`Store::replace_record`].
     pub(crate) fn replace_record<'a>(&self, names: &[PathBuf], record: &[u8], arena: &'a Arena) -> Option<&'a [u8]> {
         let store = self.store.get()?.as_ref()?;
         let old = store.replace_record(names, record, arena);
-        store.settle(0, 0);
+        store.settle(Counts::default());
         old
     }
 
@@ -148,7 +155,13 @@ impl<'r> Runner<'r> {
         } else {
             Store::create(settings)
         };
-        store.inspect_err(|reason| (self.observer)(Event::Detail(&format!("the cache is not used: {reason}")))).ok()
+        if let Err(reason) = &store {
+            (self.observer)(Event::Detail(&format!("the cache is not used: {reason}")));
+            if let Some(remote) = &self.settings.remote_cache {
+                remote.leave_unused(&format!("it needs the local cache, and {reason}"));
+            }
+        }
+        store.ok()
     }
 
     fn add_keys<'w>(&self, tasks: &mut [Task<'w, '_>], store: &'w Store) {

@@ -1,14 +1,18 @@
 //! One job on its way from the queue to its result.
 
-use std::{ffi::OsString, mem};
+use std::{
+    ffi::OsString,
+    mem,
+    time::{Duration, Instant},
+};
 
 use bstr::ByteSlice;
 
-use super::{Fault, JobResult, Runner, folder, launcher, local, messages};
+use super::{Fault, JobResult, ResultSource, Runner, folder, launcher, local, messages};
 use crate::{
     base::{Arena, Event, Result, sys::process::Children, text},
     jobs::{
-        cache::{JobOutput, Key, Store},
+        cache::{FinishedJob, JobOutput, Key, RemoteCache, Store},
         job::{Job, LineFilter, Step},
     },
 };
@@ -23,10 +27,20 @@ pub(super) struct Task<'w, 'a> {
     pub(super) arena: &'a Arena,
 }
 
-impl<'a> Task<'_, 'a> {
-    pub(super) fn look_up(&self) -> Option<JobOutput<'a>> {
+impl<'w, 'a> Task<'w, 'a> {
+    pub(super) fn look_up(&self) -> Option<FinishedJob<'a>> {
         let (store, key) = self.cache.as_ref()?;
         key.look_up(self.job, store, self.arena)
+    }
+
+    /// Reads the entry that the remote cache has sent.
+    pub(super) fn adopt(&self, file: Vec<u8>) -> Option<FinishedJob<'a>> {
+        let (store, key) = self.cache.as_ref()?;
+        key.adopt(self.job, store, self.arena.keep(file))
+    }
+
+    pub(super) fn remote_cache(&self) -> Option<&'w RemoteCache> {
+        self.runner.settings.remote_cache.as_deref()
     }
 
     pub(super) fn launcher(&self) -> Option<&[OsString]> {
@@ -34,7 +48,8 @@ impl<'a> Task<'_, 'a> {
     }
 
     /// Runs the tools and stores their result.
-    pub(super) fn run(&self, threads: usize) -> Result<JobOutput<'a>, Fault> {
+    pub(super) fn run(&self, threads: usize) -> Result<FinishedJob<'a>, Fault> {
+        let start = Instant::now();
         let (mut result, same_tools) = match self.launcher() {
             Some(prefix) => launcher::run(self, prefix)?,
             None => (local::run(self, threads)?, Ok(())),
@@ -42,12 +57,13 @@ impl<'a> Task<'_, 'a> {
         if let Some(filter) = self.job.listing() {
             self.move_listing(filter, &mut result);
         }
+        let finished = FinishedJob { output: result, duration: start.elapsed() };
         if let Some((store, key)) = &self.cache
-            && let Err(reason) = same_tools.and_then(|()| key.insert(self.job, store, &result))
+            && let Err(reason) = same_tools.and_then(|()| key.insert(self.job, &finished, store, self.remote_cache()))
         {
             self.not_cached(&reason);
         }
-        Ok(result)
+        Ok(finished)
     }
 
     /// Takes the lines that `filter` picks out of the log, and makes them the last output.
@@ -63,13 +79,19 @@ impl<'a> Task<'_, 'a> {
     }
 
     /// The result of a dry run.
-    pub(super) fn pretend(&self) -> JobOutput<'a> {
+    pub(super) fn pretend(&self) -> FinishedJob<'a> {
         self.job.steps.iter().for_each(|step| self.show(step, None));
-        JobOutput { outputs: vec![&[]; self.job.output_count()], log: Vec::new() }
+        let output = JobOutput { outputs: vec![&[]; self.job.output_count()], log: Vec::new() };
+        FinishedJob { output, duration: Duration::ZERO }
     }
 
     /// Shows the user what the tools printed.
-    pub(super) fn present(self, JobOutput { outputs, log }: JobOutput<'a>, was_cached: bool) -> JobResult<'a> {
+    pub(super) fn present(
+        self,
+        FinishedJob { output, duration }: FinishedJob<'a>,
+        source: ResultSource,
+    ) -> JobResult<'a> {
+        let JobOutput { outputs, log } = output;
         let log = if self.job.query {
             String::from_utf8_lossy(&log).into_owned()
         } else {
@@ -78,7 +100,7 @@ impl<'a> Task<'_, 'a> {
         if !log.is_empty() {
             self.report(Event::ToolOutput(&log));
         }
-        JobResult { outputs, log, key: self.cache.map(|(_, key)| key), was_cached }
+        JobResult { outputs, log, key: self.cache.map(|(_, key)| key), source, duration }
     }
 
     pub(super) fn show(&self, step: &Step, threads: Option<usize>) {

@@ -8,45 +8,46 @@ use std::{
     panic::{self, AssertUnwindSafe},
     sync::mpsc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rayon::prelude::*;
 
 use super::{
-    Failure, Fault,
+    Failure, Fault, ResultSource,
+    downloads::Downloads,
     slots::{self, Shortage, Slot, Slots},
     task::Task,
 };
 use crate::{
     base::{Error, ErrorKind, Event, Result},
-    jobs::cache::{Claim, Claimant, JobOutput},
+    jobs::cache::{Claim, Claimant, Counts, FinishedJob},
 };
 
 /// How often a waiting job looks for a token, for memory, or for another link's result.
 const TICK: Duration = Duration::from_millis(20);
+/// How long the first job waits for the remote cache's answers about the others. Its share of the cores depends on them.
+const FIRST_ANSWERS: Duration = Duration::from_millis(100);
 
 /// A task's memory need, which puts the largest first, and its index.
 type Turn = (Reverse<u64>, usize);
 
 pub(super) struct Wave<'w, 'a> {
     tasks: &'w [Task<'w, 'a>],
-    results: Vec<Option<JobOutput<'a>>>,
+    results: Vec<Option<(FinishedJob<'a>, ResultSource)>>,
     claimants: Vec<Option<Claimant<'w>>>,
+    downloads: Downloads<'w>,
     queue: BTreeSet<Turn>,
     /// The jobs that another link is running.
     elsewhere: Vec<Turn>,
     running: HashMap<usize, (Slot, Option<Claim>)>,
     held_back: Option<usize>,
     failure: Option<Failure>,
-    pub(super) was_cached: Vec<bool>,
-    /// Of device jobs, not of queries.
-    pub(super) hits: u64,
-    pub(super) misses: u64,
+    pub(super) counts: Counts,
 }
 
 impl<'w, 'a> Wave<'w, 'a> {
-    /// Takes from the cache what it has, and queues the rest.
+    /// Takes from the local cache what it has, asks the remote cache for the rest, and queues what that cannot have.
     pub(super) fn new(tasks: &'w [Task<'w, 'a>]) -> Self {
         let mut wave = Self {
             tasks,
@@ -55,31 +56,34 @@ impl<'w, 'a> Wave<'w, 'a> {
                 .iter()
                 .map(|task| task.cache.as_ref().map(|(store, key)| Claimant::new(store, key)))
                 .collect(),
+            downloads: Downloads::new(tasks.first().and_then(Task::remote_cache)),
             queue: BTreeSet::new(),
             elsewhere: Vec::new(),
             running: HashMap::new(),
             held_back: None,
             failure: None,
-            was_cached: vec![false; tasks.len()],
-            hits: 0,
-            misses: 0,
+            counts: Counts::default(),
         };
         let found: Vec<_> = tasks.par_iter().map(Task::look_up).collect();
         for (index, (task, found)) in tasks.iter().zip(found).enumerate() {
             if task.runner.settings.dry_run && !task.job.query {
-                wave.results[index] = Some(task.pretend());
+                wave.results[index] = Some((task.pretend(), ResultSource::Run));
                 continue;
             }
             task.report(Event::JobQueued { id: task.id, label: &task.job.label });
-            if !wave.take_hit(index, found) {
-                wave.queue.insert((Reverse(slots::memory_need(task.job)), index));
+            if !wave.take_hit(index, found, ResultSource::LocalCache) && !wave.downloads.start(index, task) {
+                wave.enqueue(index);
             }
         }
         wave
     }
 
     /// The results, in the order of the tasks.
-    pub(super) fn run(&mut self) -> Result<Vec<JobOutput<'a>>, Failure> {
+    pub(super) fn run(&mut self) -> Result<Vec<(FinishedJob<'a>, ResultSource)>, Failure> {
+        let start = Instant::now();
+        while self.downloads.pending() > 0 && (self.queue.is_empty() || start.elapsed() < FIRST_ANSWERS) {
+            self.take_downloads(TICK);
+        }
         if let Some(&(_, first)) = self.queue.first() {
             let task = &self.tasks[first];
             let mut slots = Slots::new(task.runner, task.launcher().is_some());
@@ -94,8 +98,9 @@ impl<'w, 'a> Wave<'w, 'a> {
         'w: 'scope,
     {
         let (sender, finished) = mpsc::channel();
-        while !(self.running.is_empty() && self.queue.is_empty() && self.elsewhere.is_empty()) {
+        while self.running.len() + self.queue.len() + self.elsewhere.len() + self.downloads.pending() > 0 {
             self.poll_other_links();
+            self.take_downloads(Duration::ZERO);
             while let Some((index, threads)) = self.next(slots) {
                 let (task, sender) = (&self.tasks[index], sender.clone());
                 let run = move || sender.send((index, panic::catch_unwind(AssertUnwindSafe(|| task.run(threads)))));
@@ -109,9 +114,18 @@ impl<'w, 'a> Wave<'w, 'a> {
             }
             slots.release_spare_tokens();
             self.running.values_mut().filter_map(|(_, claim)| claim.as_mut()).for_each(Claim::keep_alive);
-            if !(self.running.is_empty() && self.elsewhere.is_empty())
-                && let Ok((index, result)) = finished.recv_timeout(TICK)
-            {
+
+            // The remote cache holds the link up only while no other job is ready to start.
+            let awaits_downloads = self.queue.is_empty() && self.downloads.pending() > 0;
+            let ended = if awaits_downloads {
+                self.take_downloads(TICK);
+                finished.try_recv().ok()
+            } else if self.running.is_empty() && self.elsewhere.is_empty() {
+                None
+            } else {
+                finished.recv_timeout(TICK).ok()
+            };
+            if let Some((index, result)) = ended {
                 self.finish(index, result.unwrap_or_else(|panic| panic::resume_unwind(panic)), slots);
             }
         }
@@ -123,7 +137,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         loop {
             let turn @ (Reverse(memory), index) = *self.queue.first()?;
             let task = &self.tasks[index];
-            let slot = slots.take(memory, self.queue.len());
+            let slot = slots.take(memory, self.queue.len() + self.downloads.pending());
             if matches!(slot, Err(Shortage::Memory)) && self.held_back.replace(index) != Some(index) {
                 task.detail("held back until more memory is free");
             }
@@ -135,12 +149,12 @@ impl<'w, 'a> Wave<'w, 'a> {
                 task.detail("waiting for another link that runs the same job");
                 self.elsewhere.push(turn);
                 slots.give_back(slot);
-            } else if self.take_hit(index, task.look_up()) {
+            } else if self.take_hit(index, task.look_up(), ResultSource::LocalCache) {
                 slots.give_back(slot);
             } else {
                 if let Some((_, key)) = &task.cache {
                     task.detail(&format!("cache miss ({key})"));
-                    self.misses += u64::from(!task.job.query);
+                    self.counts.misses += u64::from(!task.job.query);
                 }
                 task.report(Event::JobStarted { id: task.id });
                 let threads = slot.threads;
@@ -154,36 +168,55 @@ impl<'w, 'a> Wave<'w, 'a> {
         for turn @ (_, index) in mem::take(&mut self.elsewhere) {
             if self.claimants[index].as_mut().is_some_and(Claimant::must_wait) {
                 self.elsewhere.push(turn);
-            } else if !self.take_hit(index, self.tasks[index].look_up()) {
+            } else if !self.take_hit(index, self.tasks[index].look_up(), ResultSource::LocalCache) {
                 self.queue.insert(turn);
             }
         }
     }
 
-    fn take_hit(&mut self, index: usize, found: Option<JobOutput<'a>>) -> bool {
+    fn enqueue(&mut self, index: usize) {
+        self.queue.insert((Reverse(slots::memory_need(self.tasks[index].job)), index));
+    }
+
+    /// Takes in the remote cache's answers, after waiting up to `longest` for the first.
+    fn take_downloads(&mut self, longest: Duration) {
+        for (index, file) in self.downloads.answers(longest) {
+            let found = file.and_then(|file| self.tasks[index].adopt(file));
+            if !self.take_hit(index, found, ResultSource::RemoteCache) {
+                self.enqueue(index);
+            }
+        }
+    }
+
+    fn take_hit(&mut self, index: usize, found: Option<FinishedJob<'a>>, source: ResultSource) -> bool {
         let task = &self.tasks[index];
         let (Some(entry), Some((_, key))) = (found, &task.cache) else { return false };
-        task.detail(&format!("cache hit ({key})"));
+        let is_remote = source == ResultSource::RemoteCache;
+        task.detail(&format!("cache hit ({key}){}", if is_remote { " in the remote cache" } else { "" }));
         task.report(Event::JobFinished { id: task.id, cached: true });
-        self.was_cached[index] = true;
-        self.hits += u64::from(!task.job.query);
-        self.results[index] = Some(entry);
+        if !task.job.query {
+            self.counts.hits += 1;
+            self.counts.remote_hits += u64::from(is_remote);
+            self.counts.time_saved = self.counts.time_saved.saturating_add(entry.duration);
+        }
+        self.results[index] = Some((entry, source));
         true
     }
 
-    fn finish(&mut self, index: usize, result: Result<JobOutput<'a>, Fault>, slots: &mut Slots) {
+    fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, Fault>, slots: &mut Slots) {
         let task = &self.tasks[index];
         if let Some((slot, _claim)) = self.running.remove(&index) {
             slots.give_back(slot);
         }
         task.report(Event::JobFinished { id: task.id, cached: false });
         match result {
-            Ok(entry) => self.results[index] = Some(entry),
+            Ok(entry) => self.results[index] = Some((entry, ResultSource::Run)),
             // Later failures are the work of `stop`.
             Err(Fault { error, may_be_the_input }) => {
                 self.failure.get_or_insert(Failure { job: index, error, may_be_the_input });
                 self.queue.clear();
                 self.elsewhere.clear();
+                self.downloads.abandon();
                 task.children.stop();
             }
         }

@@ -22,7 +22,7 @@ use crate::{
     },
     jobs::{
         cache::{Ingredient, Role},
-        exec::{JobResult, Runner},
+        exec::{JobResult, ResultSource, Runner},
         job::Job,
     },
     link::{Log, members::Member, plan::Plan},
@@ -49,7 +49,7 @@ impl Jobs {
         if let Some(key) = &result.key {
             self.ingredients
                 .extend(key.ingredients(job).into_iter().filter(|it| with_inputs || it.role != Role::Input));
-            self.missed |= !result.was_cached;
+            self.missed |= result.source == ResultSource::Run;
         }
     }
 }

@@ -4,15 +4,17 @@ mod cures;
 mod failure;
 mod linked;
 mod misses;
+mod summary;
 
 use std::{mem, path::Path};
 
 use rayon::prelude::*;
 
 pub(super) use self::linked::Linked;
+use self::summary::Summary;
 use super::{Log, Options, check, members::Sources, plan::Plan};
 use crate::{
-    backend::Input,
+    backend::{Input, PartWork},
     base::{Arena, Diagnostic, Error, ImageFormat, Result},
     incremental::{CutSettings, DEFAULT_PART_SIZE, IncrementalLink, JoinInputs, NextStep, PartTask, Refusal},
     jobs::{
@@ -41,7 +43,11 @@ pub(super) fn link<'a>(
     // Each wave takes every link one stage further.
     loop {
         if let Some(images) = links.iter().map(DeviceLink::image).collect() {
-            misses::explain(output, plans, links.into_iter().map(|link| link.history).collect(), runner, arena, log);
+            let histories = links.iter_mut().map(|link| mem::take(&mut link.history)).collect();
+            misses::explain(output, plans, histories, runner, arena, log);
+            for link in links.iter().filter(|_| !options.dry_run) {
+                log.explain(|| format!("{}: {}", link.plan.recipe.variant, link.summary));
+            }
             return Ok(images);
         }
         let mut jobs = Vec::new();
@@ -131,13 +137,14 @@ struct DeviceLink<'p, 'a> {
     /// What the tools have said about the parts.
     messages: String,
     history: misses::Jobs,
+    summary: Summary,
     log: Log<'p>,
 }
 
 impl<'p, 'a> DeviceLink<'p, 'a> {
     fn whole(plan: &'p Plan<'p, 'a>, log: Log<'p>) -> Self {
-        let (messages, history) = Default::default();
-        Self { plan, stage: Stage::Whole, has_failed: false, rejection: None, messages, history, log }
+        let (messages, history, summary) = Default::default();
+        Self { plan, stage: Stage::Whole, has_failed: false, rejection: None, messages, history, summary, log }
     }
 
     fn enter(&mut self, stage: Result<Stage<'p, 'a>, Refusal>) {
@@ -188,16 +195,21 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
     /// Takes in the result of each of its jobs.
     fn accept(&mut self, jobs: &[Job<'a>], results: &[JobResult<'a>]) -> Result<()> {
         self.has_failed = false;
+        results.iter().for_each(|result| self.summary.add_job(result));
         match (&mut self.stage, results) {
             (Stage::Parts(parts, tasks), _) => {
                 for ((task, job), result) in tasks.iter().zip(jobs).zip(results) {
                     self.history.add(result, job, task.work.reads_inputs());
+                    if self.log.explains && task.work != PartWork::Optimise {
+                        self.summary.add_part(task.title.in_full(), result);
+                    }
                     self.messages += &result.log;
                     self.messages.push('\n');
                     parts.accept(task, result.outputs.clone());
                 }
             }
-            (Stage::Join(parts, _), [result]) => {
+            (Stage::Join(parts, inputs), [result]) => {
+                self.summary.set_joined(&inputs.parts);
                 self.history.add(result, &jobs[0], false);
                 let image = result.outputs[0];
                 let checked = parts.check(image);
@@ -207,6 +219,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
                 }
             }
             (Stage::Whole, [result]) => {
+                self.summary.set_whole(result);
                 self.history.add(result, &jobs[0], true);
                 self.check_image(result.outputs[0], &result.log)?;
                 self.stage = Stage::Done(result.outputs[0]);

@@ -23,7 +23,7 @@ use crate::{
         Log, Options,
         middle::{Commands, Middle},
         register::{self, Purpose, Registration, Request},
-        registration, trace,
+        registration,
         units::{
             self, Program,
             unit::{Source, Unit},
@@ -78,7 +78,7 @@ pub(crate) fn dlink(options: &Options, words: &[OsString], observer: Observer<'_
     let inputs = inputs::files(&nvcc_line, &options.hints(&line));
     let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|word| word == "-fvisibility=hidden");
     let options = &options_of(options, nvcc_line, &inputs)?;
-    trace::record(options, observer, |observer| {
+    crate::link::in_session(options, observer, |options, observer| {
         link(options, &line, &inputs, hides_symbols, Log::new(options, &line, observer))
     })
 }

@@ -7,6 +7,7 @@ use std::{
     borrow::Cow,
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use super::{driver::Clang, nvcc::NvccFlags, targets::choice::Choice};
@@ -15,7 +16,7 @@ use crate::{
     base::{Observer, OffloadKind, Result, sys::process::Scratch},
     hostlink::line::{Flavor, LinkLine},
     jobs::{
-        cache,
+        cache::{self, RemoteCache, RemoteSettings},
         exec::{self, Runner},
     },
 };
@@ -29,6 +30,9 @@ pub struct Options {
     pub(crate) jobs: Option<usize>,
     pub(crate) no_cache: bool,
     pub(crate) cache: cache::Settings,
+    pub(crate) remote: RemoteSettings,
+    /// Set for the length of a link that has a remote cache.
+    pub(crate) remote_cache: Option<Arc<RemoteCache>>,
     pub(crate) launcher: Option<Vec<OsString>>,
     pub(crate) work_dir: Option<PathBuf>,
     pub(crate) incremental: bool,
@@ -145,9 +149,9 @@ impl Options {
     }
 
     pub(super) fn runner<'r>(&self, scratch: &'r Scratch, observer: Observer<'r>) -> Result<Runner<'r>> {
-        let Self { jobs, launcher, dry_run, explain, cache, no_cache, save_temps, .. } = self.clone();
+        let Self { jobs, launcher, dry_run, explain, cache, remote_cache, no_cache, save_temps, .. } = self.clone();
         // A cache hit would leave no temporary files to look at.
         let cache = (!no_cache && !save_temps).then_some(cache);
-        Runner::new(exec::Settings { jobs, cache, launcher, dry_run, explain }, scratch, observer)
+        Runner::new(exec::Settings { jobs, cache, remote_cache, launcher, dry_run, explain }, scratch, observer)
     }
 }

@@ -4,6 +4,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     str::FromStr,
+    time::Duration,
 };
 
 use bstr::ByteSlice;
@@ -81,6 +82,14 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("SIZE", |options, value| store(&mut options.cache.max_size, parsed::<bytesize::ByteSize>(value)?.as_u64()))),
     setting("cache-script-id", "Cache device tools that are scripts, launchers or plug-ins, with this text standing for all that they run and read",
         Value("TEXT", |options, value| store(&mut options.cache.script_id, value.into()))),
+    setting("cache-url", "A remote cache, on an HTTP or HTTPS server",
+        Value("URL", |options, value| store(&mut options.remote.url, value.to_string_lossy().into_owned()))),
+    setting("cache-upload", "Store the results of device jobs in the remote cache too",
+        Switch(|options, on| options.remote.upload = on)),
+    setting("cache-token-file", "The file with the remote cache's token [default: the token is $FATLINK_CACHE_TOKEN]",
+        Value("FILE", |options, value| store(&mut options.remote.token_file, value.into()))),
+    setting("cache-timeout", "The most time that a link loses by waiting for the remote cache [default: 1.5]",
+        Value("SECONDS", set_cache_timeout)),
     setting("dry-run", "Print the targets and commands, and link nothing",
         Switch(|options, on| options.dry_run = on)),
     setting("explain", "Say what is linked for each target, and why",
@@ -225,6 +234,12 @@ fn set_if_prelinked(options: &mut Options, value: &OsStr) -> Result<()> {
         other => return Err(Error::usage(format!("--if-prelinked is `note`, `ignore` or `error`, not `{other}`"))),
     };
     Ok(())
+}
+
+fn set_cache_timeout(options: &mut Options, value: &OsStr) -> Result<()> {
+    let timeout = Duration::try_from_secs_f64(parsed(value)?).ok().filter(|timeout| !timeout.is_zero());
+    let invalid = || Error::usage(format!("--cache-timeout is a number of seconds above 0, not `{}`", value.display()));
+    store(&mut options.remote.timeout, timeout.ok_or_else(invalid)?)
 }
 
 fn set_launcher(options: &mut Options, value: &OsStr) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::{
     base::sys::files::os_string,
     link::{
         driver::linker_list,
-        settings::{Place, SETTINGS},
+        settings::{Action, Place, SETTINGS},
     },
 };
 
@@ -27,14 +27,16 @@ pub(super) fn public_words(words: &[OsString], mut place: Place) -> Vec<OsString
         if word == "--" {
             place = Place::LinkerLine;
         }
-        let Some(has_value) = local_option(&word, place) else {
+        let Some(is_complete) = local_option(&word, place) else {
             kept.push(without_credentials(&word));
             continue;
         };
         kept.pop_if(|previous| is_carrier(previous));
-        if !has_value {
+        if !is_complete {
             words.next_if(is_carrier);
             words.next();
+        } else if place == Place::Alone {
+            words.next_if(|next| next == "on" || next == "off");
         }
     }
     kept
@@ -53,14 +55,15 @@ pub(super) fn passed_to_linker(items: Vec<OsString>) -> Vec<OsString> {
     items.into_iter().flat_map(|item| ["-Xlinker".into(), item]).collect()
 }
 
-/// If the word is a local option, whether its value is in the same word.
+/// If the word is a local option, whether that word is all of it.
 fn local_option(word: &OsStr, place: Place) -> Option<bool> {
     let word = word.to_string_lossy();
     let prefixed = word.split_once(PREFIX).map(|(_, option)| option);
     let bare = word.strip_prefix("--").filter(|_| place == Place::Alone);
     [bare, prefixed].into_iter().flatten().find_map(|option| {
         let name = option.split('=').next()?;
-        SETTINGS.iter().any(|setting| setting.name == name && setting.is_local()).then_some(name != option)
+        let setting = SETTINGS.iter().find(|setting| setting.name == name && setting.is_local())?;
+        Some(name != option || matches!(setting.action, Action::Switch(_)))
     })
 }
 
@@ -92,7 +95,8 @@ mod tests {
 
     #[test]
     fn local_options_go_in_every_spelling() {
-        let by_hand = "link --launcher s --jobs 2 --trace=t -- --trace --fatlink-launcher s a.o";
+        let by_hand =
+            "link --launcher s --cache-upload on --cache-upload --jobs 2 --trace=t -- --trace --fatlink-launcher s a.o";
         assert_eq!(public(by_hand, Place::Alone), "link --jobs 2 -- --trace a.o");
         let driver =
             "-Wl,-z,--fatlink-launcher,s -Xoffload-linker --fatlink-launcher=s --linker-arg=--fatlink-launcher=s a.o";

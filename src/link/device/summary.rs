@@ -1,0 +1,70 @@
+//! The line with which `--explain` ends for each target, such as `gfx942: 1 of 17 parts compiled, 0.8 s`.
+
+use std::{fmt, time::Duration};
+
+use foldhash::HashMap;
+
+use crate::jobs::exec::{JobResult, ResultSource};
+
+/// What the jobs of one target have done.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// The time of the jobs that were run, added up.
+    job_time: Duration,
+    /// Where the code of each part came from, by the part's title.
+    parts: HashMap<String, ResultSource>,
+    image: Image,
+}
+
+#[derive(Default)]
+enum Image {
+    #[default]
+    Unfinished,
+    Whole(ResultSource),
+    /// Joined from the parts with these titles.
+    Joined(Vec<String>),
+}
+
+impl Summary {
+    /// Counts the time of a job.
+    pub(super) fn add_job(&mut self, result: &JobResult<'_>) {
+        if result.source == ResultSource::Run {
+            self.job_time += result.duration;
+        }
+    }
+
+    /// A part may take several jobs, and then counts by the costliest source.
+    pub(super) fn add_part(&mut self, title: String, result: &JobResult<'_>) {
+        let source = self.parts.entry(title).or_insert(result.source);
+        *source = result.source.max(*source);
+    }
+
+    pub(super) fn set_whole(&mut self, result: &JobResult<'_>) {
+        self.image = Image::Whole(result.source);
+    }
+
+    pub(super) fn set_joined(&mut self, titles: &[String]) {
+        self.image = Image::Joined(titles.to_vec());
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.image {
+            Image::Unfinished => f.write_str("not linked")?,
+            Image::Whole(ResultSource::Run) => f.write_str("linked whole")?,
+            Image::Whole(ResultSource::LocalCache) => f.write_str("taken from the cache")?,
+            Image::Whole(ResultSource::RemoteCache) => f.write_str("taken from the remote cache")?,
+            Image::Joined(titles) => {
+                let count = |source| titles.iter().filter(|title| self.parts.get(*title) == Some(&source)).count();
+                let noun = if titles.len() == 1 { "part" } else { "parts" };
+                write!(f, "{} of {} {noun} compiled", count(ResultSource::Run), titles.len())?;
+                let downloaded = count(ResultSource::RemoteCache);
+                if downloaded > 0 {
+                    write!(f, ", {downloaded} from the remote cache")?;
+                }
+            }
+        }
+        write!(f, ", {:.1} s", self.job_time.as_secs_f64())
+    }
+}
