@@ -6,8 +6,9 @@ use super::{KERNEL, add_code_objects, as_reader};
 use crate::support::*;
 
 /// The blocks that are not run here: the page, and how the block starts.
-const ELSEWHERE: [(&str, &str); 6] = [
+const ELSEWHERE: [(&str, &str); 7] = [
     ("docs/build-systems.md", ""),           // systems.rs
+    ("docs/ci.md", ""),                      // ci.rs
     ("docs/installing.md", ""),              // release.rs
     ("docs/library.md", ""),                 // library.rs
     ("docs/platforms.md", "# "),             // platforms/macho.rs

@@ -1,5 +1,6 @@
 //! Build systems, the library's examples, the release archive, and the manual's commands.
 
+mod ci;
 mod cmake;
 mod compilers;
 mod layout;

@@ -27,6 +27,33 @@ fn the_object_option_tool_or_variable_is_named() {
 }
 
 #[test]
+fn the_explanation_ends_with_a_line_for_each_target_after_the_reasons() {
+    let project = hip_project("gfx90a,gfx942");
+    project.hip("other", "gfx90a,gfx942", "__global__ void other(int *p) { *p = 2; }");
+    let ending = |settings: &str, count: usize| {
+        let log = project.ok(&format!("FATLINK_EXPLAIN=1 {settings} {LINK} other.o")).stderr;
+        let log = regex::Regex::new(r"\d+\.\d s\n").unwrap().replace_all(&log, "TIME\n");
+        let lines: Vec<&str> = log.lines().collect();
+        lines[lines.len() - count..].join("\n")
+    };
+    assert_eq!(ending("", 2), "gfx942: linked whole, TIME\ngfx90a: linked whole, TIME");
+    assert_eq!(ending("", 1), "gfx90a: taken from the cache, TIME");
+    let in_parts = "FATLINK_INCREMENTAL=1 FATLINK_PART_SIZE=0";
+    let cold = ending(in_parts, 1);
+    let count = cold.split(' ').nth(1).unwrap();
+    assert_eq!(cold, format!("gfx90a: {count} of {count} parts compiled, TIME"));
+    assert_eq!(ending(in_parts, 1), format!("gfx90a: 0 of {count} parts compiled, TIME"));
+    project.hip("k", "gfx90a,gfx942", &KERNEL.replace('1', "3"));
+    assert_eq!(
+        ending(in_parts, 3),
+        format!(
+            "gfx90a missed the cache: the object k.o has changed\n\
+             gfx942: 1 of {count} parts compiled, TIME\ngfx90a: 1 of {count} parts compiled, TIME"
+        )
+    );
+}
+
+#[test]
 fn another_option_blames_no_object() {
     let project = hip_project("gfx90a");
     project.hip("other", "gfx90a", "__global__ void other(int *p) { *p = 2; }");

@@ -4,16 +4,15 @@ mod cluster;
 mod faults;
 mod key;
 mod misses;
+mod network_folder;
+mod remote;
 mod reporting;
 mod scheduling;
 mod store;
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::{thread, time::Duration};
 
-use crate::support::Project;
+use crate::support::{Project, wait_until};
 
 const THREE_GPUS: &str = "gfx90a,gfx942,gfx1100";
 const KERNEL: &str = "__global__ void k(int *p) { *p = 1; }";
@@ -73,15 +72,6 @@ fn assert_hit(project: &Project, link: &str) {
 fn assert_miss(project: &Project, link: &str) {
     let log = verbose(project, link);
     assert!(jobs(&log, "cache miss") > 0 && jobs(&log, "cache hit") == 0, "{log}");
-}
-
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(90), "waited in vain until {what}");
-        thread::sleep(Duration::from_millis(25));
-    }
 }
 
 /// The lines of a file that may not exist yet.

@@ -8,7 +8,7 @@ use std::{
 use super::*;
 use crate::support::{OPENMP, assert_mentions};
 
-fn statistic(project: &Project, name: &str) -> u64 {
+pub(super) fn statistic(project: &Project, name: &str) -> u64 {
     let report: serde_json::Value = serde_json::from_str(&project.sh("$FATLINK cache --json")).unwrap();
     report[name].as_u64().unwrap()
 }

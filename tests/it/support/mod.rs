@@ -1,15 +1,19 @@
 //! A scratch folder with the compilers, fatlink's shims and a private cache at hand.
 
 mod compile;
+mod servers;
 mod simulator;
 
 use std::{
     env, fs,
     path::{Path, PathBuf},
     process::Command,
+    thread,
+    time::{Duration, Instant},
 };
 
 pub use compile::*;
+pub use servers::*;
 pub use simulator::*;
 
 pub const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
@@ -161,6 +165,15 @@ impl Project {
 pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "`{word}` is missing from:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(90), "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(25));
     }
 }
 
