@@ -33,7 +33,8 @@ pub enum ErrorKind {
     Interrupted(i32),
 }
 
-/// A message for the user. Its `Display` form escapes control characters, since names come from inputs.
+/// A message for the user. Its `Display` form escapes control characters, since names come from inputs, and
+/// leaves out the credentials in URLs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnostic {
     message: String,
@@ -108,14 +109,14 @@ impl fmt::Display for Diagnostic {
         if let Some(offset) = self.offset {
             write!(f, "at offset {offset:#x}: ")?;
         }
-        f.write_str(&text::printable(&self.message))?;
+        f.write_str(&text::for_message(&self.message))?;
         for note in &self.notes {
             for (index, line) in note.lines().enumerate() {
                 let label = if index == 0 { "note:" } else { "     " };
-                write!(f, "\n  {label} {}", text::printable(line))?;
+                write!(f, "\n  {label} {}", text::for_message(line))?;
             }
         }
-        self.cures.iter().try_for_each(|cure| write!(f, "\n  help: {}", text::printable(cure)))
+        self.cures.iter().try_for_each(|cure| write!(f, "\n  help: {}", text::for_message(cure)))
     }
 }
 

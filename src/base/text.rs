@@ -6,6 +6,8 @@ use std::{
     fmt::{self, Display},
 };
 
+use bstr::ByteSlice;
+
 /// A mangled name can refer to its own parts, and so double in length with every few bytes.
 const MAX_DEMANGLED_GROWTH: usize = 256;
 
@@ -63,13 +65,35 @@ impl fmt::Write for Bounded {
     }
 }
 
+/// The text with each URL cut down to its scheme, host and path.
+pub(crate) fn without_credentials(text: &[u8]) -> Vec<u8> {
+    let mut public = Vec::new();
+    let mut rest = text;
+    while let Some(at) = rest.find("://") {
+        let (through_scheme, after) = rest.split_at(at + "://".len());
+        let next_url = after.find("://").and_then(|next| after[..next].rfind_byteset(",;="));
+        let end = after.find_byteset(" \t\n").into_iter().chain(next_url).min().unwrap_or(after.len());
+        // People do not escape the marks in a password, so everything up to the last `@` may belong to it.
+        let address = after[..end].rsplit_str("@").next().unwrap_or_default();
+        public.extend_from_slice(through_scheme);
+        public.extend_from_slice(address.split_str("?").next().unwrap_or_default());
+        rest = &after[end..];
+    }
+    [&public, rest].concat()
+}
+
+/// Text for a message or a log, with no hidden characters and no credentials in its URLs.
+pub(crate) fn for_message(text: &str) -> String {
+    printable(&String::from_utf8_lossy(&without_credentials(text.as_bytes()))).into_owned()
+}
+
 /// The words as one line that a shell would split the same way. For display only.
 pub(crate) fn shell_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> String {
     let quoted = words.into_iter().map(|word| {
         let word = word.as_ref().to_string_lossy();
-        let word = printable(&word);
+        let word = for_message(&word);
         let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+/.,:@".contains(c));
-        if plain { word.into_owned() } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
+        if plain { word } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
     });
     join(quoted, " ")
 }

@@ -102,6 +102,11 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         "emit-fatbin-only" => wrapper.fatbin_only = true,
         "override-image" => wrapper.override_images.push(kind_and_file(name, value)?),
 
+        "device-linker" if scoped(value).word.as_encoded_bytes().starts_with(b"--fatlink-") => {
+            return Err(
+                Error::usage("-Xoffload-linker was given an option of fatlink").help("pass it with -Xlinker or -Wl,")
+            );
+        }
         "device-compiler" => device.compiler.push(scoped(value)),
         "device-linker" => device.linker.push(scoped(value)),
         "compiler-arg" => device.compiler.push(everywhere("", value)),

@@ -13,9 +13,8 @@ pub(super) fn around<T>(options: &Options, observer: Observer<'_>, link: impl Fn
     if options.remote.url.is_none() {
         return link(options);
     }
-    // HIP's old driver starts fatlink once for each GPU. Only the new driver starts it as its linker wrapper.
-    let old_driver = options.clang.as_ref().filter(|_| options.wrapper.is_none());
-    let remote = Arc::new(RemoteCache::new(options.remote.clone(), old_driver.map(|clang| clang.process.identity())));
+    let driver = options.old_hip_driver().map(|clang| clang.process.identity());
+    let remote = Arc::new(RemoteCache::new(options.remote.clone(), driver));
     let result = link(&Options { remote_cache: Some(remote.clone()), ..options.clone() });
     if let Some(note) = remote.finish(|| Store::create(&options.cache).ok()) {
         observer(Event::Note(&note));

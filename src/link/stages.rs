@@ -5,6 +5,7 @@ use std::{cell::OnceCell, ffi::OsString, path::PathBuf};
 use super::{
     Log, Options, Outcome, Report, Words,
     device::Linked,
+    driver::Clang,
     host::{Forecast, Host, HostLinker, Runtimes, Substitutes, Verdict},
     images_only,
     log::HeldMessages,
@@ -108,7 +109,7 @@ impl<'l, 'a> Link<'l, 'a> {
         for _ in 0..MOST_ATTEMPTS {
             let attempt = match &forecast {
                 Forecast::NoDeviceCode(inputs) => {
-                    self.log.explain(|| NOTHING_TO_LINK.to_owned());
+                    self.explain_plain_link(NOTHING_TO_LINK);
                     self.link_plainly(linker, inputs, None)?
                 }
                 Forecast::Selected(host) => self.attempt(linker, host)?,
@@ -147,6 +148,13 @@ impl<'l, 'a> Link<'l, 'a> {
         })
     }
 
+    /// Says why there is no device link, unless HIP's old driver has just had fatlink make and explain them.
+    fn explain_plain_link(&self, reason: &str) {
+        if self.log.explains && !self.options.old_hip_driver().is_some_and(Clang::links_relocatable_hip) {
+            self.log.explain(|| reason.to_owned());
+        }
+    }
+
     fn link_plainly(
         &self,
         linker: &HostLinker<'_, 'a>,
@@ -181,7 +189,7 @@ impl<'l, 'a> Link<'l, 'a> {
             return linker.hand_over(&wrapper, words).map(Rest::Nothing);
         } else if program.is_plain() && options.overrides().is_empty() {
             let has_linked_code = !program.finished.is_empty();
-            log.explain(|| if has_linked_code { ONLY_HOST_LEFT } else { NOTHING_TO_LINK }.to_owned());
+            self.explain_plain_link(if has_linked_code { ONLY_HOST_LEFT } else { NOTHING_TO_LINK });
             return Ok(Rest::PlainLink);
         }
         log.report(regions::separate(&mut program.units, line.relocatable(), arena))?;

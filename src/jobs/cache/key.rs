@@ -220,13 +220,31 @@ fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
 }
 
 impl Key {
-    pub(crate) fn look_up<'a>(&self, job: &Job<'_>, store: &Store, arena: &'a Arena) -> Option<FinishedJob<'a>> {
-        Self::unpack(job, store.get(&self.name, self.kind, arena)?)
+    /// Looks in the local cache. What is found there is also uploaded if the remote cache may lack it.
+    pub(crate) fn look_up<'a>(
+        &self,
+        job: &Job<'_>,
+        store: &Store,
+        remote: Option<&RemoteCache>,
+        arena: &'a Arena,
+    ) -> Option<FinishedJob<'a>> {
+        let entry = store.get(&self.name, self.kind, arena)?;
+        if let Some(remote) = remote {
+            remote.upload(self, &entry, store);
+        }
+        Self::unpack(job, entry)
     }
 
     /// Reads an entry that came from the remote cache, and keeps it in the local one.
-    pub(crate) fn adopt<'a>(&self, job: &Job<'_>, store: &Store, file: &'a [u8]) -> Option<FinishedJob<'a>> {
+    pub(crate) fn adopt<'a>(
+        &self,
+        job: &Job<'_>,
+        store: &Store,
+        remote: &RemoteCache,
+        file: &'a [u8],
+    ) -> Option<FinishedJob<'a>> {
         let entry = JobOutput::parse(&self.name, file)?;
+        remote.set_known_to_server(self, store, true);
         let _ = store.put(&self.name, self.kind, &entry);
         Self::unpack(job, entry)
     }
@@ -265,7 +283,9 @@ impl Key {
         let microseconds = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX).to_le_bytes();
         let entry = JobOutput { outputs: [&output.outputs[..], &[&microseconds]].concat(), log };
         if let Some(remote) = remote {
-            remote.upload(self, &entry, *duration, store);
+            // The job would not have run if the server had a sound entry, whatever an old receipt says.
+            remote.set_known_to_server(self, store, false);
+            remote.upload(self, &entry, store);
         }
         store.put(&self.name, self.kind, &entry)
     }

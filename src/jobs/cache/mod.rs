@@ -30,7 +30,7 @@ pub(crate) use self::{
     key::{FinishedJob, Ingredient, Key, Keys, Role},
     ledger::Counts,
     memo::Memo,
-    remote::{RemoteCache, RemoteSettings},
+    remote::{RemoteCache, RemoteSettings, Request},
     store::Store,
 };
 

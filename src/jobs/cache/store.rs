@@ -7,6 +7,7 @@
 //! | `HASH.file` | the digest of a large file, such as libLLVM |
 //! | `HASH.link` | what the last link of an output was made from, or what the remote cache has cost a driver's link |
 //! | `HASH.memo` | the bitcode of a program's parts in its last link |
+//! | `HASH.sent` | nothing; says that a remote cache has a job's result |
 //! | `HASH.lock` | nothing; locked while a link runs that job |
 //! | `ledger` | hits, misses and the total size |
 
@@ -37,11 +38,13 @@ pub(super) enum Kind {
     FileDigest,
     Record,
     Memo,
+    Receipt,
     Lock,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 6] = [Self::Job, Self::Query, Self::FileDigest, Self::Record, Self::Memo, Self::Lock];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Job, Self::Query, Self::FileDigest, Self::Record, Self::Memo, Self::Receipt, Self::Lock];
 
     pub(super) fn extension(self) -> &'static str {
         match self {
@@ -50,6 +53,7 @@ impl Kind {
             Self::FileDigest => "file",
             Self::Record => "link",
             Self::Memo => "memo",
+            Self::Receipt => "sent",
             Self::Lock => "lock",
         }
     }

@@ -1,22 +1,27 @@
 //! The jobs of a wave that the remote cache has been asked for.
+//!
+//! A job waits for its answer until the link has used up its timeout. From then on it is started regardless, and its
+//! download races it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     mem,
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    sync::mpsc::{self, Receiver, Sender},
     time::Duration,
 };
 
 use super::task::Task;
-use crate::jobs::cache::RemoteCache;
+use crate::jobs::cache::{RemoteCache, Request};
 
 /// The index of a task, and its entry unless the remote cache has none.
 type Answer = (usize, Option<Vec<u8>>);
 
 pub(super) struct Downloads<'w> {
     remote: Option<&'w RemoteCache>,
-    /// The indexes of the tasks that have no answer yet.
-    pending: BTreeSet<usize>,
+    /// The requests that have no answer yet, by the index of their task.
+    requests: BTreeMap<usize, Request>,
+    /// The indexes of the tasks that are not started until their answer has come.
+    waiting: BTreeSet<usize>,
     sender: Sender<Answer>,
     receiver: Receiver<Answer>,
 }
@@ -24,42 +29,49 @@ pub(super) struct Downloads<'w> {
 impl<'w> Downloads<'w> {
     pub(super) fn new(remote: Option<&'w RemoteCache>) -> Self {
         let (sender, receiver) = mpsc::channel();
-        Self { remote, pending: BTreeSet::new(), sender, receiver }
+        Self { remote, requests: BTreeMap::new(), waiting: BTreeSet::new(), sender, receiver }
     }
 
-    /// Asks for a task's entry. This gives `false` if the remote cache is not asked.
+    /// Asks for a task's entry, and makes the task wait for it. This gives `false` if the remote cache is not asked.
     pub(super) fn start(&mut self, index: usize, task: &Task<'_, '_>) -> bool {
         let (Some(remote), Some((store, key))) = (self.remote, &task.cache) else { return false };
         let sender = self.sender.clone();
-        let is_asked = remote.download(key, store, move |entry| _ = sender.send((index, entry)));
-        if is_asked {
-            self.pending.insert(index);
+        let Some(request) = remote.download(key, store, move |entry| _ = sender.send((index, entry))) else {
+            return false;
+        };
+        self.requests.insert(index, request);
+        self.waiting.insert(index);
+        true
+    }
+
+    /// The number of tasks that wait for an answer.
+    pub(super) fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// Gives the entries that have come, after waiting up to `longest` for the first answer.
+    pub(super) fn take_entries(&mut self, longest: Duration) -> Vec<(usize, Vec<u8>)> {
+        let Some(remote) = self.remote.filter(|_| !self.requests.is_empty()) else { return Vec::new() };
+        let answers = remote.wait(&self.receiver, longest).into_iter().chain(self.receiver.try_iter());
+        let wanted = answers.filter(|(index, _)| self.requests.remove(index).is_some());
+        wanted.filter_map(|(index, entry)| Some((index, entry?))).collect()
+    }
+
+    /// Gives the tasks that need wait no longer, because their answer has come or the timeout is used up.
+    pub(super) fn release_tasks(&mut self) -> BTreeSet<usize> {
+        if self.remote.is_some_and(RemoteCache::has_timed_out) {
+            return mem::take(&mut self.waiting);
         }
-        is_asked
+        self.waiting.extract_if(.., |index| !self.requests.contains_key(index)).collect()
     }
 
-    pub(super) fn pending(&self) -> usize {
-        self.pending.len()
+    /// Ends the download for a task that has its result.
+    pub(super) fn cancel(&mut self, index: usize) {
+        self.requests.remove(&index);
     }
 
-    /// Gives the answers that have come, after waiting up to `longest` for the first. Once the link has waited too long
-    /// for the server, every pending task is answered with a miss.
-    pub(super) fn answers(&mut self, longest: Duration) -> Vec<Answer> {
-        let Some(remote) = self.remote.filter(|_| !self.pending.is_empty()) else { return Vec::new() };
-        match remote.wait(&self.receiver, longest) {
-            Ok(first) => {
-                let answers = [first].into_iter().chain(self.receiver.try_iter());
-                answers.filter(|(index, _)| self.pending.remove(index)).collect()
-            }
-            Err(RecvTimeoutError::Timeout) => Vec::new(),
-            Err(RecvTimeoutError::Disconnected) => {
-                mem::take(&mut self.pending).into_iter().map(|index| (index, None)).collect()
-            }
-        }
-    }
-
-    /// Waits for no more answers.
-    pub(super) fn abandon(&mut self) {
-        self.pending.clear();
+    pub(super) fn cancel_all(&mut self) {
+        self.requests.clear();
+        self.waiting.clear();
     }
 }

@@ -115,10 +115,10 @@ impl<'r> Runner<'r> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
-        let children = &Children::default();
         let numbered = jobs.iter().zip(self.next_id.fetch_add(jobs.len(), Ordering::Relaxed)..);
-        let mut tasks: Vec<_> =
-            numbered.map(|(job, id)| Task { runner: self, job, id, cache: None, children, arena }).collect();
+        let mut tasks: Vec<_> = numbered
+            .map(|(job, id)| Task { runner: self, job, id, cache: None, children: Children::default(), arena })
+            .collect();
         let store = self.store();
         if let Some(store) = store {
             self.add_keys(&mut tasks, store);

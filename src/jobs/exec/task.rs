@@ -23,20 +23,20 @@ pub(super) struct Task<'w, 'a> {
     pub(super) id: usize,
     /// `None` if the job is not cached.
     pub(super) cache: Option<(&'w Store, Key)>,
-    pub(super) children: &'w Children,
+    pub(super) children: Children,
     pub(super) arena: &'a Arena,
 }
 
 impl<'w, 'a> Task<'w, 'a> {
     pub(super) fn look_up(&self) -> Option<FinishedJob<'a>> {
         let (store, key) = self.cache.as_ref()?;
-        key.look_up(self.job, store, self.arena)
+        key.look_up(self.job, store, self.remote_cache(), self.arena)
     }
 
     /// Reads the entry that the remote cache has sent.
     pub(super) fn adopt(&self, file: Vec<u8>) -> Option<FinishedJob<'a>> {
         let (store, key) = self.cache.as_ref()?;
-        key.adopt(self.job, store, self.arena.keep(file))
+        key.adopt(self.job, store, self.remote_cache()?, self.arena.keep(file))
     }
 
     pub(super) fn remote_cache(&self) -> Option<&'w RemoteCache> {

@@ -20,7 +20,7 @@ use super::{
     task::Task,
 };
 use crate::{
-    base::{Error, ErrorKind, Event, Result},
+    base::{Error, ErrorKind, Event, Result, sys::process::Children},
     jobs::cache::{Claim, Claimant, Counts, FinishedJob},
 };
 
@@ -72,7 +72,7 @@ impl<'w, 'a> Wave<'w, 'a> {
             }
             task.report(Event::JobQueued { id: task.id, label: &task.job.label });
             if !wave.take_hit(index, found, ResultSource::LocalCache) && !wave.downloads.start(index, task) {
-                wave.enqueue(index);
+                wave.queue.insert(wave.turn(index));
             }
         }
         wave
@@ -81,7 +81,7 @@ impl<'w, 'a> Wave<'w, 'a> {
     /// The results, in the order of the tasks.
     pub(super) fn run(&mut self) -> Result<Vec<(FinishedJob<'a>, ResultSource)>, Failure> {
         let start = Instant::now();
-        while self.downloads.pending() > 0 && (self.queue.is_empty() || start.elapsed() < FIRST_ANSWERS) {
+        while self.downloads.waiting() > 0 && (self.queue.is_empty() || start.elapsed() < FIRST_ANSWERS) {
             self.take_downloads(TICK);
         }
         if let Some(&(_, first)) = self.queue.first() {
@@ -98,7 +98,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         'w: 'scope,
     {
         let (sender, finished) = mpsc::channel();
-        while self.running.len() + self.queue.len() + self.elsewhere.len() + self.downloads.pending() > 0 {
+        while self.running.len() + self.queue.len() + self.elsewhere.len() + self.downloads.waiting() > 0 {
             self.poll_other_links();
             self.take_downloads(Duration::ZERO);
             while let Some((index, threads)) = self.next(slots) {
@@ -116,7 +116,7 @@ impl<'w, 'a> Wave<'w, 'a> {
             self.running.values_mut().filter_map(|(_, claim)| claim.as_mut()).for_each(Claim::keep_alive);
 
             // The remote cache holds the link up only while no other job is ready to start.
-            let awaits_downloads = self.queue.is_empty() && self.downloads.pending() > 0;
+            let awaits_downloads = self.queue.is_empty() && self.downloads.waiting() > 0;
             let ended = if awaits_downloads {
                 self.take_downloads(TICK);
                 finished.try_recv().ok()
@@ -137,7 +137,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         loop {
             let turn @ (Reverse(memory), index) = *self.queue.first()?;
             let task = &self.tasks[index];
-            let slot = slots.take(memory, self.queue.len() + self.downloads.pending());
+            let slot = slots.take(memory, self.queue.len() + self.downloads.waiting());
             if matches!(slot, Err(Shortage::Memory)) && self.held_back.replace(index) != Some(index) {
                 task.detail("held back until more memory is free");
             }
@@ -174,16 +174,29 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
     }
 
-    fn enqueue(&mut self, index: usize) {
-        self.queue.insert((Reverse(slots::memory_need(self.tasks[index].job)), index));
+    fn turn(&self, index: usize) -> Turn {
+        (Reverse(slots::memory_need(self.tasks[index].job)), index)
     }
 
     /// Takes in the remote cache's answers, after waiting up to `longest` for the first.
     fn take_downloads(&mut self, longest: Duration) {
-        for (index, file) in self.downloads.answers(longest) {
-            let found = file.and_then(|file| self.tasks[index].adopt(file));
-            if !self.take_hit(index, found, ResultSource::RemoteCache) {
-                self.enqueue(index);
+        for (index, file) in self.downloads.take_entries(longest) {
+            let task = &self.tasks[index];
+            if !self.take_hit(index, task.adopt(file), ResultSource::RemoteCache) {
+                continue;
+            }
+            // A download that has come after the timeout overtakes its job.
+            let turn = self.turn(index);
+            self.queue.remove(&turn);
+            self.elsewhere.retain(|other| *other != turn);
+            if self.running.contains_key(&index) {
+                self.counts.misses -= 1;
+                task.children.stop();
+            }
+        }
+        for index in self.downloads.release_tasks() {
+            if self.results[index].is_none() {
+                self.queue.insert(self.turn(index));
             }
         }
     }
@@ -191,6 +204,7 @@ impl<'w, 'a> Wave<'w, 'a> {
     fn take_hit(&mut self, index: usize, found: Option<FinishedJob<'a>>, source: ResultSource) -> bool {
         let task = &self.tasks[index];
         let (Some(entry), Some((_, key))) = (found, &task.cache) else { return false };
+        self.downloads.cancel(index);
         let is_remote = source == ResultSource::RemoteCache;
         task.detail(&format!("cache hit ({key}){}", if is_remote { " in the remote cache" } else { "" }));
         task.report(Event::JobFinished { id: task.id, cached: true });
@@ -208,6 +222,11 @@ impl<'w, 'a> Wave<'w, 'a> {
         if let Some((slot, _claim)) = self.running.remove(&index) {
             slots.give_back(slot);
         }
+        let was_overtaken = self.results[index].is_some();
+        if was_overtaken {
+            return;
+        }
+        self.downloads.cancel(index);
         task.report(Event::JobFinished { id: task.id, cached: false });
         match result {
             Ok(entry) => self.results[index] = Some((entry, ResultSource::Run)),
@@ -216,8 +235,8 @@ impl<'w, 'a> Wave<'w, 'a> {
                 self.failure.get_or_insert(Failure { job: index, error, may_be_the_input });
                 self.queue.clear();
                 self.elsewhere.clear();
-                self.downloads.abandon();
-                task.children.stop();
+                self.downloads.cancel_all();
+                Children::stop_all(self.running.keys().map(|&index| &self.tasks[index].children));
             }
         }
     }

@@ -120,6 +120,11 @@ impl Options {
         self.clang.as_ref().map_or(&[], |clang| &clang.words)
     }
 
+    /// The clang that started this link, if it is HIP's old driver and runs fatlink once for each GPU as its `lld`.
+    pub(super) fn old_hip_driver(&self) -> Option<&Clang> {
+        self.clang.as_ref().filter(|clang| self.wrapper.is_none() && clang.finds_our_lld())
+    }
+
     pub(super) fn overrides(&self) -> &[(OffloadKind, PathBuf)] {
         self.wrapper.as_ref().map_or(&[], |wrapper| &wrapper.override_images)
     }

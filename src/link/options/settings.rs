@@ -88,7 +88,7 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Switch(|options, on| options.remote.upload = on)),
     setting("cache-token-file", "The file with the remote cache's token [default: the token is $FATLINK_CACHE_TOKEN]",
         Value("FILE", |options, value| store(&mut options.remote.token_file, value.into()))),
-    setting("cache-timeout", "The most time that a link loses by waiting for the remote cache [default: 1.5]",
+    setting("cache-timeout", "The longest that a link waits for the remote cache in all [default: 1.5]",
         Value("SECONDS", set_cache_timeout)),
     setting("dry-run", "Print the targets and commands, and link nothing",
         Switch(|options, on| options.dry_run = on)),
@@ -183,6 +183,10 @@ pub(crate) fn take(options: &mut Options, words: &[OsString], place: Place) -> R
         (None, Place::LinkerLine) => {
             match SETTINGS.iter().find(|setting| setting.needs_no_prefix() && setting.name == name) {
                 Some(setting) => (setting, false),
+                // The linker would reject this word too, and print it with any password.
+                None if name == "cache-url" => {
+                    return Err(Error::usage("on a linker line, --cache-url is spelled --fatlink-cache-url"));
+                }
                 None => return Ok(0),
             }
         }

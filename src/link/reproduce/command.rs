@@ -45,8 +45,7 @@ pub(super) struct CapturedCommand {
 
 impl CapturedCommand {
     pub(super) fn new(options: &Options, line: &LinkLine, files: Vec<PathBuf>) -> Result<Self> {
-        let runs_us_in_steps = |clang: &&Clang| clang.links_relocatable_hip() && clang.finds_our_lld();
-        if let Some(clang) = options.clang.as_ref().filter(runs_us_in_steps).filter(|_| options.wrapper.is_none()) {
+        if let Some(clang) = options.old_hip_driver().filter(|clang| clang.links_relocatable_hip()) {
             return Ok(Self::of_old_hip_driver(clang));
         }
 
@@ -94,13 +93,10 @@ impl CapturedCommand {
         let name = PathBuf::from(clang.process.name());
         let is_path = name.components().count() > 1;
         let program = path::absolute(&name).ok().filter(|_| is_path).unwrap_or(name);
-        Self {
-            entry: Entry::Driver(program),
-            words: private::public_words(&with_linkers_files_read(words), Place::LinkerLine),
-            flavor: Flavor::Gnu,
-            variables: known_variables(),
-            files: clang.input_files(&Arena::default()),
-        }
+        let words = private::public_words(&with_linkers_files_read(words), Place::LinkerLine);
+        // The value of a private option, such as the token's file, must not be taken for an input.
+        let files = Clang { words: words.clone(), ..clang.clone() }.input_files(&Arena::default());
+        Self { entry: Entry::Driver(program), words, flavor: Flavor::Gnu, variables: known_variables(), files }
     }
 
     pub(super) fn program(&self) -> &OsStr {

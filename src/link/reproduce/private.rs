@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use bstr::ByteSlice;
 
 use crate::{
-    base::sys::files::os_string,
+    base::{sys::files::os_string, text},
     link::{
         driver::linker_list,
         settings::{Action, Place, SETTINGS},
@@ -67,21 +67,8 @@ fn local_option(word: &OsStr, place: Place) -> Option<bool> {
     })
 }
 
-/// The text with each URL cut down to its scheme, host and path.
-pub(super) fn without_credentials(text: &OsStr) -> OsString {
-    let mut public = Vec::new();
-    let mut rest = text.as_encoded_bytes();
-    while let Some(at) = rest.find("://") {
-        let (through_scheme, after) = rest.split_at(at + "://".len());
-        let next_url = after.find("://").and_then(|next| after[..next].rfind_byteset(",;="));
-        let end = after.find_byteset(" \t\n").into_iter().chain(next_url).min().unwrap_or(after.len());
-        // People do not escape the marks in a password, so everything up to the last `@` may belong to it.
-        let address = after[..end].rsplit_str("@").next().unwrap_or_default();
-        public.extend_from_slice(through_scheme);
-        public.extend_from_slice(address.split_str("?").next().unwrap_or_default());
-        rest = &after[end..];
-    }
-    os_string(&[&public, rest].concat())
+pub(super) fn without_credentials(word: &OsStr) -> OsString {
+    os_string(&text::without_credentials(word.as_encoded_bytes()))
 }
 
 #[cfg(test)]

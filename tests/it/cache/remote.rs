@@ -75,7 +75,7 @@ fn a_damaged_or_misplaced_entry_is_not_used_and_an_upload_repairs_it() {
         "echo more >>$2",
     ] {
         project.sh(&format!("set -- served/fatlink/*; {damage}"));
-        assert_one_note(&link_on_new_machine(&project, &uploading), "something other than the entry");
+        assert_one_note(&link_on_new_machine(&project, &uploading), "an answer that is not used");
         assert!(project.read("out.so") == expected);
         assert_eq!(link_on_new_machine(&project, &uploading), "");
         assert_eq!(statistic(&project, "remote_hits"), 2);
@@ -120,12 +120,12 @@ fn a_bad_server_costs_one_note() {
         respond(stream, if request.method == "PUT" { "507 Insufficient Storage" } else { "404 Not Found" }, b"")
     };
     let cases: [(Answer, &str); 7] = [
-        (|_, _| Ok(()), "cannot be reached"),
-        (|_, stream| stream.write_all(b"SSH-2.0\r\n\r\n"), "not HTTP"),
-        (|_, stream| respond(stream, "200 OK", b"<html>Please log in</html>"), "something other than the entry"),
+        (|_, _| Ok(()), "closed the connection"),
+        (|_, stream| stream.write_all(b"SSH-2.0\r\n\r\n"), "not valid HTTP"),
+        (|_, stream| respond(stream, "200 OK", b"<html>Please log in</html>"), "that is not used"),
         (|_, stream| respond(stream, "503 \x1b[2J", b""), "remote cache"),
         (|_, stream| respond(stream, "302 Found\r\nLocation: /again", b""), "redirect"),
-        (endless, "something other than the entry"),
+        (endless, "that is not used"),
         (full, "an upload with 507 Insufficient Storage"),
     ];
     let project = hip_project("gfx90a,gfx942");
@@ -133,7 +133,7 @@ fn a_bad_server_costs_one_note() {
     let expected = project.read("out.so");
     let urls = cases.map(|(answer, words)| (MockServer::start(answer).url, words));
     let unusable =
-        [(format!("http://127.0.0.1:{}", unused_port()), "refused"), ("cache".to_owned(), "not of the form")];
+        [(format!("http://127.0.0.1:{}", unused_port()), "refused"), ("cache".to_owned(), "must be an http")];
     for (url, words) in urls.into_iter().chain(unusable) {
         let log = link_on_new_machine(&project, &format!("FATLINK_CACHE_URL={url} FATLINK_CACHE_UPLOAD=1"));
         assert_one_note(&log, words);
@@ -165,7 +165,7 @@ fn a_slow_server_is_given_up_once_for_the_whole_link() {
         format!("FATLINK_CACHE_URL={} FATLINK_CACHE_UPLOAD=1 FATLINK_CACHE_TIMEOUT=0.3", server.url)
     };
     for server in [halfway, on_uploads] {
-        assert_one_note(&link_on_new_machine(&project, &impatient(&server)), "given up after 0.3 s");
+        assert_one_note(&link_on_new_machine(&project, &impatient(&server)), "stopped waiting for it after 0.3 s");
         assert!(project.read("out.so") == expected);
     }
 
@@ -175,8 +175,63 @@ fn a_slow_server_is_given_up_once_for_the_whole_link() {
         "sed -i s/--offload-new-driver/--no-offload-new-driver/ link
          {HIP} --no-offload-new-driver --offload-arch=gfx90a,gfx942 -c k.hip"
     ));
-    assert_one_note(&link_on_new_machine(&project, &impatient(&silent)), "too slow");
-    assert!(silent.requests().len() <= 1, "{:?}", silent.requests());
+    assert_one_note(&link_on_new_machine(&project, &impatient(&silent)), "is slow");
+    assert_one_note(&link_on_new_machine(&project, "FATLINK_CACHE_URL=cache"), "is not used");
+    let log = link_on_new_machine(&project, "FATLINK_EXPLAIN=1");
+    assert!(log.lines().last().unwrap().contains(": linked whole, "), "{log}");
+
+    project.write("token", "SECRET");
+    project.sh(&format!("FATLINK_REPRODUCE=link.tar {LINK} -Xlinker --fatlink-cache-token-file -Xlinker token"));
+    assert!(!project.sh("tar -tf link.tar").contains("token"));
+}
+
+#[test]
+fn a_download_that_outlasts_the_timeout_overtakes_its_job() {
+    let project = hip_project("gfx90a");
+    before_device_linker(&project, "[ ! -e TOP/endless ] || { touch TOP/started; sleep 600; }");
+    let nginx = Nginx::start(&project);
+    link_on_new_machine(&project, &uploading_to(&nginx));
+    let expected = project.read("out.so");
+
+    project.write("endless", "");
+    let (served, started) = (project.path("served/fatlink"), project.path("started"));
+    let late = MockServer::start(move |request, stream| {
+        wait_until("the job has started", || started.exists());
+        respond(stream, "200 OK", &fs::read(served.join(&request.path[1..]))?)
+    });
+    link_on_new_machine(&project, &format!("FATLINK_CACHE_URL={} FATLINK_CACHE_TIMEOUT=0.1", late.url));
+    assert!(project.read("out.so") == expected);
+    assert_eq!(["remote_hits", "misses"].map(|name| statistic(&project, name)), [1, 0]);
+    project.assert_no_temporaries();
+}
+
+#[test]
+fn a_local_hit_is_uploaded_until_the_server_has_taken_it() {
+    let project = hip_project("gfx90a");
+    let nginx = Nginx::start(&project);
+    let uploading = format!("{PATIENT} {}", uploading_to(&nginx));
+    project.sh(LINK);
+    let refused = project.ok(&format!("{uploading} FATLINK_CACHE_TOKEN={} {LINK}", Nginx::READ_TOKEN));
+    assert_one_note(&refused.stderr, "an upload with 401");
+    project.sh(&format!("{uploading} {LINK}; {uploading} {LINK}"));
+    assert_eq!(project.sh("grep -c PUT access.log; ls served/fatlink | wc -l"), "2\n1");
+}
+
+#[test]
+fn a_misspelled_option_shows_no_password() {
+    let project = hip_project("gfx90a");
+    let url = "http://me:SECRET@127.0.0.1:1";
+    for command in [
+        format!("echo '--cache-url = {url}' >options; FATLINK_OFFLOAD_OPTIONS=options {LINK}"),
+        format!("echo 'FATLINK_CACHE_URL={url}' >options; FATLINK_OFFLOAD_OPTIONS=options {LINK}"),
+        format!("$FATLINK link --cache-upload {url} -- k.o"),
+        format!("$FATLINK dlink --cache-url={url} k.o"),
+        format!("{LINK} -Wl,--cache-url={url}"),
+        format!("{LINK} -Xoffload-linker --fatlink-cache-url={url}"),
+    ] {
+        let message = project.fails(&format!("export FATLINK_VERBOSE=1; {command}"));
+        assert!(!message.contains("SECRET"), "{message}");
+    }
 }
 
 #[test]

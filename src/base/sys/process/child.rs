@@ -72,9 +72,18 @@ impl Children {
 
     /// Stops those that run, and lets no more start.
     pub(crate) fn stop(&self) {
-        let mut state = self.state();
-        state.stopped = true;
-        os::stop(&state.running);
+        Self::stop_all([self]);
+    }
+
+    /// Stops several sets at once, so that their times to clean up do not add up.
+    pub(crate) fn stop_all<'c>(sets: impl IntoIterator<Item = &'c Self>) {
+        let mut states: Vec<_> = sets.into_iter().map(Self::state).collect();
+        let mut running = Vec::new();
+        for state in &mut states {
+            state.stopped = true;
+            running.extend(&state.running);
+        }
+        os::stop(&running);
     }
 
     pub(crate) fn are_stopped(&self) -> bool {

@@ -1,35 +1,33 @@
 //! The remote cache: an HTTP server that holds the results of device jobs, one for each URL.
 //!
-//! `server` makes the requests, and `packet` is the format of their bodies. Requests run on threads of their own, for
-//! which a link waits only as long as its `allowance` lasts. Whatever goes wrong, the job is run instead, and the link ends
-//! with one note.
+//! `server` makes the requests, `address` reads the URL and the token, and `packet` is the format of the bodies. Requests run
+//! on threads of their own, and a link waits for them only until it has used up its timeout. Whatever goes wrong, the job is
+//! run instead, and the link ends with one note. `driver` keeps those two limits for a link that takes several runs of fatlink.
 
-mod allowance;
+mod address;
+mod driver;
 mod packet;
 mod server;
 
 use std::{
     fmt,
-    num::NonZero,
     path::PathBuf,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak,
         atomic::{AtomicUsize, Ordering},
-        mpsc::{self, Receiver, RecvTimeoutError},
+        mpsc::{self, Receiver},
     },
-    thread,
     time::{Duration, Instant},
 };
 
 use blake3::Hash;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use serde::{Deserialize, Serialize};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::packet::read_for_fuzzer;
-use self::{allowance::Allowance, server::Server};
+use self::{driver::DriverRecord, server::Server};
 use super::{FieldHasher, JobOutput, Key, Reason, Store, store::Kind};
-use crate::base::{Arena, Diagnostic};
+use crate::base::Diagnostic;
 
 const DOWNLOAD_CONNECTIONS: usize = 8;
 const UPLOAD_CONNECTIONS: usize = 4;
@@ -54,22 +52,15 @@ impl fmt::Debug for RemoteSettings {
     }
 }
 
-/// One link's use of the remote cache. It does nothing until a job misses the local cache.
+/// One link's use of the remote cache. It opens no connection until there is something to download or upload.
 pub(crate) struct RemoteCache {
     settings: RemoteSettings,
     /// Identifies the compiler driver, if that makes one link out of several runs of fatlink.
     driver: Option<String>,
     /// `None` if the settings cannot be used.
     session: OnceLock<Option<Session>>,
-    status: Arc<Status>,
-}
-
-/// What the link shares with the threads that make its requests.
-struct Status {
-    allowance: Allowance,
-    first_trouble: OnceLock<Diagnostic>,
-    failed_downloads: AtomicUsize,
-    failed_uploads: AtomicUsize,
+    time_waited: Mutex<Duration>,
+    failures: Arc<Failures>,
 }
 
 struct Session {
@@ -77,16 +68,48 @@ struct Session {
     downloads: ThreadPool,
     /// `None` if the cache is only read.
     uploads: Option<ThreadPool>,
-    /// Each of these is disconnected when its upload has ended.
-    pending_uploads: Mutex<Vec<Receiver<()>>>,
-    earlier_runs: DriverRecord,
+    pending_uploads: Mutex<Vec<Upload>>,
 }
 
-/// What the runs of fatlink for one compiler driver have cost so far. The local cache carries it from one to the next.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct DriverRecord {
-    time_lost: Duration,
-    has_noted: bool,
+struct Upload {
+    name: Hash,
+    /// Receives whether the server has taken the entry.
+    outcome: Receiver<bool>,
+    _request: Request,
+}
+
+/// A download or upload that the link still wants. Dropping this cancels it.
+pub(crate) struct Request(Arc<()>);
+
+impl Request {
+    /// Gives the request, and a handle by which its thread can tell that it has been cancelled.
+    fn new() -> (Self, Weak<()>) {
+        let request = Self(Arc::new(()));
+        let handle = Arc::downgrade(&request.0);
+        (request, handle)
+    }
+}
+
+/// What has gone wrong so far. The threads of the requests add to it.
+#[derive(Default)]
+struct Failures {
+    first: OnceLock<Diagnostic>,
+    downloads: AtomicUsize,
+    uploads: AtomicUsize,
+}
+
+impl Failures {
+    /// Makes a request unless `count` is at its limit, and counts a failure there.
+    fn attempt<T>(&self, count: &AtomicUsize, request: impl FnOnce() -> Result<T, Diagnostic>) -> Option<T> {
+        if count.load(Ordering::Relaxed) >= MOST_FAILURES {
+            return None;
+        }
+        let record = |note| {
+            count.fetch_add(1, Ordering::Relaxed);
+            let _ = self.first.set(note);
+        };
+        request().map_err(record).ok()
+    }
 }
 
 impl fmt::Debug for RemoteCache {
@@ -97,91 +120,113 @@ impl fmt::Debug for RemoteCache {
 
 impl RemoteCache {
     pub(crate) fn new(settings: RemoteSettings, driver: Option<String>) -> Self {
-        let status = Status {
-            allowance: Allowance::new(settings.timeout.unwrap_or(DEFAULT_TIMEOUT)),
-            first_trouble: OnceLock::new(),
-            failed_downloads: AtomicUsize::new(0),
-            failed_uploads: AtomicUsize::new(0),
-        };
-        Self { settings, driver, session: OnceLock::new(), status: Arc::new(status) }
+        Self { settings, driver, session: OnceLock::new(), time_waited: Mutex::default(), failures: Arc::default() }
     }
 
     /// Starts to download a job's entry, and later calls `deliver` with it, or with `None` on a miss. The entry has been
-    /// checked against the key. If the server is not asked at all, this gives `false` and `deliver` is not called.
+    /// checked against the key. This gives `None` if the server is not asked at all.
     pub(crate) fn download(
         &self,
         key: &Key,
         store: &Store,
         deliver: impl FnOnce(Option<Vec<u8>>) + Send + 'static,
-    ) -> bool {
-        let Some(session) = self.session_for(key, store) else { return false };
-        if !self.status.goes_on(&self.status.failed_downloads) {
-            return false;
-        }
-        let (server, status, name) = (session.server.clone(), self.status.clone(), key.name);
+    ) -> Option<Request> {
+        let session = self.session_for(key, store)?;
+        let server = session.server.clone();
+        let failures = self.failures.clone();
+        let name = key.name;
+        let (request, handle) = Request::new();
         session.downloads.spawn_fifo(move || {
-            let entry = status.attempt(&status.failed_downloads, || download(&server, &name, &status.allowance));
+            let is_wanted = || handle.strong_count() > 0;
+            let entry = failures.attempt(&failures.downloads, || server.download(&name, is_wanted));
             deliver(entry.flatten());
         });
-        true
+        Some(request)
     }
 
-    /// Starts to upload the entry of a job that has run for `duration`, if uploading is on.
-    pub(super) fn upload(&self, key: &Key, entry: &JobOutput<'_>, duration: Duration, store: &Store) {
-        let Some(session) = self.session_for(key, store) else { return };
-        let Some(uploads) = &session.uploads else { return };
-        let (server, status, name) = (session.server.clone(), self.status.clone(), key.name);
-        let write = || packet::write(&name, entry, duration).map_err(|cause| server.trouble("was not given", &cause));
-        let Some(body) = status.attempt(&status.failed_uploads, write) else { return };
+    /// Starts to upload a job's entry if uploading is on, unless the server is known to have it.
+    pub(super) fn upload(&self, key: &Key, entry: &JobOutput<'_>, store: &Store) {
+        let session = self.settings.upload.then(|| self.session_for(key, store)).flatten();
+        let Some((session, uploads)) = session.and_then(|session| Some((session, session.uploads.as_ref()?))) else {
+            return;
+        };
+        let name = key.name;
+        if session.receipt(&name, store).exists() {
+            return;
+        }
+        let failures = self.failures.clone();
+        let too_large = |fault| Diagnostic::new(format!("the remote cache was not given a result: {fault}"));
+        let Some(body) = failures.attempt(&failures.uploads, || packet::write(&name, entry).map_err(too_large)) else {
+            return;
+        };
 
-        let (in_progress, ended) = mpsc::channel();
-        session.pending_uploads.lock().unwrap_or_else(PoisonError::into_inner).push(ended);
+        let server = session.server.clone();
+        let (sender, outcome) = mpsc::channel();
+        let (request, handle) = Request::new();
+        lock(&session.pending_uploads).push(Upload { name, outcome, _request: request });
         uploads.spawn_fifo(move || {
-            status.attempt(&status.failed_uploads, || server.put(&name, &body));
-            drop(in_progress);
+            if handle.strong_count() > 0 {
+                let sent = failures.attempt(&failures.uploads, || server.upload(&name, &body));
+                let _ = sender.send(sent.is_some());
+            }
         });
     }
 
-    /// Waits up to `longest` for a message from a request, and counts that time as lost. This fails with `Disconnected`
-    /// once the link has lost too much, since no message is then waited for any more.
-    pub(crate) fn wait<T>(&self, messages: &Receiver<T>, longest: Duration) -> Result<T, RecvTimeoutError> {
-        let allowance = &self.status.allowance;
+    /// Records whether the server has a sound entry for a job, so that a later link knows whether to upload its own.
+    pub(super) fn set_known_to_server(&self, key: &Key, store: &Store, is_known: bool) {
+        if let Some(session) = self.session.get().and_then(Option::as_ref).filter(|_| self.settings.upload) {
+            session.set_receipt(&key.name, store, is_known);
+        }
+    }
+
+    /// Whether the link has used up its timeout, and so must not wait for the server any more.
+    pub(crate) fn has_timed_out(&self) -> bool {
+        self.time_left().is_zero()
+    }
+
+    /// Waits for a message from a request, for at most `longest` and what is left of the timeout.
+    pub(crate) fn wait<T>(&self, messages: &Receiver<T>, longest: Duration) -> Option<T> {
         let start = Instant::now();
-        let message = messages.recv_timeout(longest.min(allowance.remaining()));
-        allowance.spend(start.elapsed());
-        if !allowance.is_used_up() {
-            return message;
+        let message = messages.recv_timeout(longest.min(self.time_left()));
+        *lock(&self.time_waited) += start.elapsed();
+        if let Some(session) = self.session.get().and_then(Option::as_ref).filter(|_| self.has_timed_out()) {
+            self.failures.first.get_or_init(|| session.server.too_slow(self.timeout()));
         }
-        if let Some(Some(session)) = self.session.get() {
-            let seconds = allowance.limit().as_secs_f64();
-            let note = session.server.trouble("is too slow,", &format_args!("and was given up after {seconds} s"));
-            let _ = self.status.first_trouble.set(note.help("FATLINK_CACHE_TIMEOUT=SECONDS lets a link wait longer"));
-        }
-        message.map_err(|_| RecvTimeoutError::Disconnected)
+        message.ok()
     }
 
     /// Notes why the server is not used at all.
     pub(crate) fn leave_unused(&self, reason: &str) {
-        let _ = self.status.first_trouble.set(Diagnostic::new(format!("the remote cache is not used: {reason}")));
+        let _ = self.failures.first.set(Diagnostic::new(format!("the remote cache is not used: {reason}")));
     }
 
-    /// Waits for the uploads, ends all other requests, and gives the link's one note if anything has gone wrong.
-    pub(crate) fn finish(&self, store: impl FnOnce() -> Option<Store>) -> Option<Diagnostic> {
-        let session = self.session.get().and_then(Option::as_ref);
-        if let Some(session) = session {
-            for ended in session.pending_uploads.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-                while self.wait(&ended, Duration::MAX) == Err(RecvTimeoutError::Timeout) {}
+    /// Waits for the uploads, and gives the link's one note if anything has gone wrong.
+    pub(crate) fn finish(&self, open_store: impl FnOnce() -> Option<Store>) -> Option<Diagnostic> {
+        if self.session.get().is_none() && self.failures.first.get().is_none() {
+            return None;
+        }
+        let store = open_store();
+        if let (Some(Some(session)), Some(store)) = (self.session.get(), &store) {
+            for upload in lock(&session.pending_uploads).drain(..) {
+                let is_sent = self.wait(&upload.outcome, Duration::MAX) == Some(true);
+                session.set_receipt(&upload.name, store, is_sent);
             }
         }
-        let time_lost = self.status.allowance.close();
-        let trouble = self.status.first_trouble.get();
-        let was_noted = session.is_some_and(|session| session.earlier_runs.has_noted);
-        if let Some(driver) = self.driver.as_ref().filter(|_| session.is_some())
-            && let Some(store) = store()
-        {
-            DriverRecord { time_lost, has_noted: was_noted || trouble.is_some() }.write(driver, &store);
-        }
-        trouble.filter(|_| !was_noted).cloned()
+
+        let note = self.failures.first.get().cloned();
+        let (Some(driver), Some(store)) = (&self.driver, &store) else { return note };
+        let was_noted = DriverRecord::read(driver, store).has_noted;
+        let time_waited = *lock(&self.time_waited);
+        DriverRecord { time_waited, has_noted: was_noted || note.is_some() }.write(driver, store);
+        note.filter(|_| !was_noted)
+    }
+
+    fn timeout(&self) -> Duration {
+        self.settings.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.timeout().saturating_sub(*lock(&self.time_waited))
     }
 
     /// Only device jobs are shared. The answer to a query describes this machine.
@@ -189,74 +234,40 @@ impl RemoteCache {
         if key.kind != Kind::Job {
             return None;
         }
-        self.session
-            .get_or_init(|| self.start_session(store).map_err(|reason| self.leave_unused(&reason)).ok())
-            .as_ref()
+        let start = || self.start_session(store).map_err(|reason| self.leave_unused(&reason)).ok();
+        self.session.get_or_init(start).as_ref()
     }
 
     fn start_session(&self, store: &Store) -> Result<Session, Reason> {
+        if let Some(driver) = &self.driver {
+            *lock(&self.time_waited) += DriverRecord::read(driver, store).time_waited;
+        }
         let server = Server::new(&self.settings, DOWNLOAD_CONNECTIONS + UPLOAD_CONNECTIONS)?;
-        let earlier_runs =
-            self.driver.as_ref().and_then(|driver| DriverRecord::read(driver, store)).unwrap_or_default();
-        self.status.allowance.spend(earlier_runs.time_lost);
         let threads = |count| ThreadPoolBuilder::new().num_threads(count).build().map_err(|cause| cause.to_string());
         Ok(Session {
             server: Arc::new(server),
             downloads: threads(DOWNLOAD_CONNECTIONS)?,
             uploads: self.settings.upload.then(|| threads(UPLOAD_CONNECTIONS)).transpose()?,
             pending_uploads: Mutex::default(),
-            earlier_runs,
         })
     }
 }
 
-impl Status {
-    fn goes_on(&self, failures: &AtomicUsize) -> bool {
-        !self.allowance.is_used_up() && failures.load(Ordering::Relaxed) < MOST_FAILURES
+impl Session {
+    /// The path of an empty file in the local cache, which says that this server has the entry.
+    fn receipt(&self, name: &Hash, store: &Store) -> PathBuf {
+        let mut hasher = FieldHasher::default();
+        hasher.field("server", self.server.folder()).field("entry", name.as_bytes());
+        store.path(&hasher.finish(), Kind::Receipt)
     }
 
-    /// Makes a request unless such requests have been given up, and counts its failure.
-    fn attempt<T>(&self, failures: &AtomicUsize, request: impl FnOnce() -> Result<T, Diagnostic>) -> Option<T> {
-        if !self.goes_on(failures) {
-            return None;
-        }
-        let count = |trouble| {
-            failures.fetch_add(1, Ordering::Relaxed);
-            // A request that ends after the link has given up on it is only late.
-            if !self.allowance.is_used_up() {
-                let _ = self.first_trouble.set(trouble);
-            }
-        };
-        request().map_err(count).ok()
+    fn set_receipt(&self, name: &Hash, store: &Store, exists: bool) {
+        let path = self.receipt(name, store);
+        // Without a receipt the entry is merely uploaded once more.
+        let _ = if exists { store.open_for_update(&path).map(drop) } else { std::fs::remove_file(path) };
     }
 }
 
-/// Gives `None` if the server has no entry of that name.
-fn download(server: &Server, name: &Hash, allowance: &Allowance) -> Result<Option<Vec<u8>>, Diagnostic> {
-    let Some(body) = server.get(name)? else { return Ok(None) };
-    // The jobs would have run side by side, so each saves the link only its share of their time.
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let progress = |job_time: Duration| {
-        allowance.earn(job_time.div_f64(cores as f64));
-        !allowance.is_used_up()
-    };
-    packet::read(name, body, progress).map(Some).map_err(|cause| server.trouble("has sent", &cause))
-}
-
-impl DriverRecord {
-    fn name(driver: &str) -> Hash {
-        let machine = crate::base::sys::metadata::stamp_domain().unwrap_or_default();
-        FieldHasher::default().field("machine", machine).field("remote cache of driver", driver).finish()
-    }
-
-    fn read(driver: &str, store: &Store) -> Option<Self> {
-        let arena = Arena::default();
-        let entry = store.get(&Self::name(driver), Kind::Record, &arena)?;
-        serde_json::from_slice(entry.outputs.first()?).ok()
-    }
-
-    fn write(self, driver: &str, store: &Store) {
-        let Ok(text) = serde_json::to_vec(&self) else { return };
-        let _ = store.put(&Self::name(driver), Kind::Record, &JobOutput { outputs: vec![&text], log: Vec::new() });
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
