@@ -16,7 +16,7 @@ use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
-use super::{Filter, Revision, Revisions, hex, packing::Packing};
+use super::{Filter, Revision, Revisions, hex, inflation::InflationLimit, packing::Packing};
 use crate::base::{Arena, Error, ErrorKind, Result};
 
 const BLOCK: u64 = 512;
@@ -25,10 +25,8 @@ const MAGIC_AT: usize = 257;
 /// This many of a file's first bytes tell whether it is a tar file.
 pub(crate) const HEAD_SIZE: usize = MAGIC_AT + MAGIC.len();
 
-const MAX_SIZE: u64 = 256 << 30;
-const MAX_RATIO: u64 = 100;
-/// Layers do hold files of zeros, so one that inflates to no more than this may do so by any factor.
-const ALWAYS_INFLATED: u64 = 1 << 30;
+/// Layers do hold files of zeros, so the floor is higher than a wheel's.
+const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 1 << 30, ceiling: 256 << 30 };
 /// The long names and PAX records of one entry are held in memory.
 const MAX_HEADERS: u64 = 1 << 20;
 
@@ -288,7 +286,7 @@ struct Meter {
 
 impl Meter {
     fn for_size(packed: u64) -> Self {
-        let limit = packed.saturating_mul(MAX_RATIO).clamp(ALWAYS_INFLATED, MAX_SIZE);
+        let limit = INFLATION_LIMIT.for_packed_size(packed);
         Self {
             position: Cell::new(0),
             bound: Cell::new(MAX_HEADERS),
@@ -319,9 +317,8 @@ impl Meter {
     }
 
     fn too_large(&self) -> Error {
-        let rule =
-            format!("{MAX_RATIO} times its size, but from {} to {}", ByteSize(ALWAYS_INFLATED), ByteSize(MAX_SIZE));
-        Error::limit(format!("the tar file inflates to more than {}; the limit is {rule}", ByteSize(self.limit)))
+        let limit = ByteSize(self.limit);
+        Error::limit(format!("the tar file inflates to more than {limit}; the limit is {INFLATION_LIMIT}"))
     }
 
     fn explain(&self, cause: io::Error) -> Error {

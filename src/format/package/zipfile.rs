@@ -10,14 +10,11 @@ use bytesize::ByteSize;
 use rayon::prelude::*;
 use zip::{ZipArchive, ZipWriter};
 
-use super::{Revision, Revisions};
+use super::{Revision, Revisions, inflation::InflationLimit};
 use crate::base::{Arena, Error, Result};
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
-const MAX_SIZE: u64 = 64 << 30;
-/// Libraries of plain device code shrink to a twentieth at best. A wheel that inflates to little may do so by any factor.
-const MAX_RATIO: u64 = 100;
-const ALWAYS_INFLATED: u64 = 256 << 20;
+const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceiling: 64 << 30 };
 /// A larger member is inflated into a temporary file.
 const SMALL_MEMBER: u64 = 256 << 10;
 
@@ -53,9 +50,9 @@ impl<'a> ZipFile<'a> {
         };
         let members: Vec<Member> = (0..zip.len()).map(member).collect::<Result<_>>()?;
         let size = members.iter().map(|member| member.size).fold(0, u64::saturating_add);
-        if size > (bytes.len() as u64).saturating_mul(MAX_RATIO).clamp(ALWAYS_INFLATED, MAX_SIZE) {
-            let limit = format!("{MAX_RATIO} times its size, or {}", ByteSize(MAX_SIZE));
-            return Err(Error::limit(format!("the {noun} inflates to {}; the limit is {limit}", ByteSize(size))));
+        if size > INFLATION_LIMIT.for_packed_size(bytes.len() as u64) {
+            let size = ByteSize(size);
+            return Err(Error::limit(format!("the {noun} inflates to {size}; the limit is {INFLATION_LIMIT}")));
         }
         Ok(Self { zip, members, noun })
     }
