@@ -5,12 +5,11 @@
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 
-use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
+use foldhash::HashMap;
 
 use super::{
     Request,
-    ledger::{self, Ledger},
+    ledger::Ledger,
     members::{self, PackagedFile},
     output::Output,
 };
@@ -78,6 +77,7 @@ fn prune_layers<'a>(
             shown_names.entry(id).or_insert_with(|| layout.shown_name(image, name));
         }
     }
+    let mut ids = Vec::new();
     let mut files = Vec::new();
     for (layer, tarball) in layout.layers.iter().enumerate() {
         for (index, entry) in tarball.entries.iter().enumerate() {
@@ -85,42 +85,23 @@ fn prune_layers<'a>(
             let id = EntryId { layer, entry: index };
             let origin = origin.with_member(shown_names.get(&id).unwrap_or(&entry.name).as_bytes());
             let is_removable = !views.iter().any(|view| view.needed.contains(&id));
-            files.push((id, PackagedFile { index, origin, bytes, is_removable }));
+            let is_hidden = !shown_names.contains_key(&id);
+            ids.push(id);
+            files.push(PackagedFile { is_removable, is_hidden, ..PackagedFile::new(index, origin, bytes) });
         }
     }
 
-    let visible: HashSet<&str> = shown_names.values().map(String::as_str).collect();
-    let exists = |file: &Origin| file.member().is_some_and(|name| visible.contains(name));
-    let results: Vec<_> =
-        files.par_iter().with_max_len(1).map(|(_, file)| file.prune(request, &exists, arena)).collect();
     let mut revisions: BTreeMap<usize, Revisions<'_>> = BTreeMap::new();
     let mut packages: Vec<Ledger> = views.iter().map(|_| Ledger::default()).collect();
-    let mut all = Ledger::default();
-    let mut errors = Vec::new();
-    for ((id, _), result) in files.iter().zip(results) {
-        let is_visible = shown_names.contains_key(id);
-        let (ledger, revision) = match result {
-            Ok(pruned) => pruned,
-            Err(error) if is_visible => {
-                errors.push(error);
-                continue;
-            }
-            Err(_) => continue,
-        };
+    let mut all = members::prune_each(request, &files, arena, |position, ledger, revision| {
+        let id = ids[position];
         if let Some(revision) = revision {
             revisions.entry(id.layer).or_default().insert(id.entry, revision);
         }
-        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.files.contains_key(id)) {
-            package.add_libraries_of(&ledger);
+        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.files.contains_key(&id)) {
+            package.add_libraries_of(ledger);
         }
-        if is_visible {
-            all.add(ledger);
-        }
-    }
-    if let Some(error) = ledger::all_in_one(errors) {
-        return Err(error);
-    }
-    all.refuse_if_all_are_left_alone()?;
+    })?;
     // Packing takes the most time, so each refusal comes before it.
     all.judge_list(request)?;
     for (image, package) in layout.images.iter().zip(&packages) {

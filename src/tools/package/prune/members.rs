@@ -32,11 +32,17 @@ pub(super) struct PackagedFile<'a> {
     pub(super) bytes: &'a [u8],
     /// Whether the package stays sound without it.
     pub(super) is_removable: bool,
+    /// Whether a later layer of a container image hides it. Such a file is pruned if it can be, and is never judged.
+    pub(super) is_hidden: bool,
 }
 
-impl PackagedFile<'_> {
+impl<'a> PackagedFile<'a> {
+    pub(super) fn new(index: usize, origin: Origin, bytes: &'a [u8]) -> Self {
+        Self { index, origin, bytes, is_removable: true, is_hidden: false }
+    }
+
     /// The revision is `None` if the file stays as it is.
-    pub(super) fn prune<'n>(
+    fn prune<'n>(
         &self,
         request: &Request<'_>,
         exists: &Listing<'_>,
@@ -67,7 +73,8 @@ pub(super) fn prune_conda(request: &Request<'_>, origin: &Origin, bytes: &[u8], 
     for (index, entry) in package.files.entries.iter().enumerate() {
         let Some(bytes) = entry.content else { continue };
         let is_removable = !needed.contains(&EntryId { layer: 0, entry: index });
-        files.push(PackagedFile { index, origin: origin.with_member(entry.name.as_bytes()), bytes, is_removable });
+        let origin = origin.with_member(entry.name.as_bytes());
+        files.push(PackagedFile { is_removable, ..PackagedFile::new(index, origin, bytes) });
     }
     let (ledger, revisions) = prune_all(request, &files, &arena)?;
     request.report_progress(origin, "packing");
@@ -84,7 +91,7 @@ pub(super) fn files_of_wheel<'a>(
     wheel.record()?;
     let as_file = |(index, bytes): (usize, &'a [u8])| {
         let origin = origin.with_member(wheel.zip.members[index].name.as_bytes());
-        PackagedFile { index, origin, bytes, is_removable: true }
+        PackagedFile::new(index, origin, bytes)
     };
     Ok(wheel.zip.inflate(collection::is_candidate_member, arena)?.into_iter().map(as_file).collect())
 }
@@ -95,18 +102,36 @@ pub(super) fn prune_all<'a>(
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
 ) -> Result<(Ledger, Revisions<'a>)> {
-    let origins: HashSet<&Origin> = files.iter().map(|file| &file.origin).collect();
-    let exists = |file: &Origin| origins.contains(file);
+    let mut revisions = Revisions::new();
+    let ledger = prune_each(request, files, arena, |position, _, revision| {
+        revisions.extend(revision.map(|revision| (files[position].index, revision)));
+    })?;
+    ledger.judge_package(request)?;
+    Ok((ledger, revisions))
+}
+
+/// Prunes the files on all cores, and gives the ledger of those that are not hidden. `take` is given each file's position
+/// in `files`, its own ledger and its revision, in order.
+pub(super) fn prune_each<'a>(
+    request: &Request<'_>,
+    files: &[PackagedFile<'_>],
+    arena: &'a Arena,
+    mut take: impl FnMut(usize, &Ledger, Option<Revision<'a>>),
+) -> Result<Ledger> {
+    let visible: HashSet<&Origin> = files.iter().filter(|file| !file.is_hidden).map(|file| &file.origin).collect();
+    let exists = |file: &Origin| visible.contains(file);
     let results: Vec<_> = files.par_iter().with_max_len(1).map(|file| file.prune(request, &exists, arena)).collect();
     let mut ledger = Ledger::default();
-    let mut revisions = Revisions::new();
     let mut errors = Vec::new();
-    for (file, result) in files.iter().zip(results) {
+    for (position, (file, result)) in files.iter().zip(results).enumerate() {
         match result {
             Ok((own, revision)) => {
-                ledger.add(own);
-                revisions.extend(revision.map(|revision| (file.index, revision)));
+                take(position, &own, revision);
+                if !file.is_hidden {
+                    ledger.add(own);
+                }
             }
+            Err(_) if file.is_hidden => {}
             Err(error) => errors.push(error),
         }
     }
@@ -115,8 +140,7 @@ pub(super) fn prune_all<'a>(
         return Err(error);
     }
     ledger.refuse_if_all_are_left_alone()?;
-    ledger.judge_package(request)?;
-    Ok((ledger, revisions))
+    Ok(ledger)
 }
 
 /// Writes the new package, unless the `old` one can stay and is no worse. The ledger then has the sizes of the package itself.
