@@ -43,6 +43,31 @@ impl<'a> Member<'a> {
     }
 }
 
+/// What a member's header says of the file that it was made from.
+#[derive(Clone, Copy)]
+pub(crate) struct MemberAttributes {
+    pub(crate) mtime: u64,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    pub(crate) mode: u32,
+}
+
+impl MemberAttributes {
+    /// These are what `ar` writes in its deterministic mode.
+    pub(crate) const DETERMINISTIC: Self = Self { mtime: 0, uid: 0, gid: 0, mode: 0o644 };
+
+    /// A field that is blank or no number gets its deterministic value.
+    fn of(member: &ArchiveMember<'_>) -> Self {
+        let narrow = |field: Option<u64>| u32::try_from(field?).ok();
+        Self {
+            mtime: member.date().unwrap_or(Self::DETERMINISTIC.mtime),
+            uid: narrow(member.uid()).unwrap_or(Self::DETERMINISTIC.uid),
+            gid: narrow(member.gid()).unwrap_or(Self::DETERMINISTIC.gid),
+            mode: narrow(member.mode()).unwrap_or(Self::DETERMINISTIC.mode),
+        }
+    }
+}
+
 /// A file or a member, and its content.
 pub(crate) type File<'a> = (Origin, &'a [u8]);
 
@@ -87,6 +112,11 @@ impl<'a> Archive<'a> {
 
     pub(crate) fn members(&self) -> Result<Vec<Member<'a>>> {
         self.each_member().collect()
+    }
+
+    /// The attributes of each member, in order.
+    pub(crate) fn attributes(&self) -> Result<Vec<MemberAttributes>> {
+        self.file.members().map(|member| Ok(MemberAttributes::of(&member.map_err(damaged)?))).collect()
     }
 
     /// Each member's name and content, read only when it is reached. `origin` is the archive's.

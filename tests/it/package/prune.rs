@@ -200,6 +200,17 @@ fn a_named_gpu_that_keeps_nothing_is_an_error() {
 }
 
 #[test]
+fn an_archives_members_keep_their_times_and_modes() {
+    let project = Project::new();
+    project.cubins("80 90");
+    project.sh("echo >notes; chmod 600 notes; touch -d 2001-02-03 sm_90.cubin; touch -d 2004-05-06 notes
+         ar rcSU lib.a sm_80.cubin sm_90.cubin notes; $FATLINK prune lib.a --gpu sm_90 -o small.a");
+    let listing = project.sh("ar tv small.a");
+    assert_mentions(&listing, &["2001 sm_90.cubin", "2004 notes", "rw-------"]);
+    assert_eq!(listing, project.sh("ar tv lib.a sm_90.cubin notes"));
+}
+
+#[test]
 fn bare_images_leave_an_archive() {
     let project = Project::new();
     project.cubins("80 90");

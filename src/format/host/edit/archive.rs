@@ -1,4 +1,4 @@
-//! Writing a static library with a symbol index, and with no times or owners.
+//! Writing a static library with a symbol index.
 
 use std::{
     io::{self, Seek, SeekFrom, Write},
@@ -10,15 +10,30 @@ use object::read::archive::{self, ArchiveFile};
 
 use crate::{
     base::{Error, Pieces, Result},
-    format::host::read::{self, FileKind},
+    format::host::{
+        archive::MemberAttributes,
+        read::{self, FileKind},
+    },
 };
 
 /// A name and its content.
 pub(crate) type NewMember<'a> = (String, Pieces<'a>);
 
-/// Writes the archive in the dialect of the archive `like`, and by default in GNU's. The names may be any bytes.
+/// Writes the archive with no times or owners, in the dialect of the archive `like`, and by default in GNU's. The names may
+/// be any bytes.
 pub(crate) fn write(
     members: &[(impl AsRef<[u8]>, Pieces<'_>)],
+    like: Option<&[u8]>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_with_attributes(members, &vec![MemberAttributes::DETERMINISTIC; members.len()], like, out)
+}
+
+/// Writes the archive as [`write`] does, but with these `attributes` for the members. In the BSD dialect the crate writes
+/// numbers that tell members of one name apart in the place of the times.
+pub(crate) fn write_with_attributes(
+    members: &[(impl AsRef<[u8]>, Pieces<'_>)],
+    attributes: &[MemberAttributes],
     like: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -35,11 +50,11 @@ pub(crate) fn write(
     let stand_ins = names.clone().enumerate().map(in_ascii);
     let with_stand_ins = stand_ins.zip(members.iter().map(|(_, bytes)| bytes));
     if names.clone().all(<[u8]>::is_ascii) {
-        return write_with_ascii_names(with_stand_ins, like, out);
+        return write_with_ascii_names(with_stand_ins, attributes, like, out);
     }
 
     let mut archive = Vec::new();
-    write_with_ascii_names(with_stand_ins, like, &mut archive)?;
+    write_with_ascii_names(with_stand_ins, attributes, like, &mut archive)?;
     let written = ArchiveFile::parse(&*archive).map_err(io::Error::other)?;
     let place_of_name = |member: archive::ArchiveMember<'_>| member.name().as_ptr().addr() - archive.as_ptr().addr();
     let places = written.members().map(|member| member.map(place_of_name));
@@ -52,6 +67,7 @@ pub(crate) fn write(
 
 fn write_with_ascii_names<'m, 'a: 'm>(
     members: impl Iterator<Item = (String, &'m Pieces<'a>)>,
+    attributes: &[MemberAttributes],
     like: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -61,8 +77,12 @@ fn write_with_ascii_names<'m, 'a: 'm>(
         Some(archive::ArchiveKind::Coff) => ArchiveKind::Coff,
         _ => ArchiveKind::Gnu,
     };
-    let members: Vec<_> = members.map(|(name, bytes)| NewArchiveMember::new(bytes.joined(), &READER, name)).collect();
-    ar_archive_writer::write_archive_to_stream(&mut Counted { out, position: 0 }, &members, kind, false, None)
+    let mut new_members = Vec::new();
+    for ((name, bytes), &MemberAttributes { mtime, uid, gid, mode }) in members.zip(attributes) {
+        let member = NewArchiveMember::new(bytes.joined(), &READER, name);
+        new_members.push(NewArchiveMember { mtime, uid, gid, perms: mode, ..member });
+    }
+    ar_archive_writer::write_archive_to_stream(&mut Counted { out, position: 0 }, &new_members, kind, false, None)
 }
 
 /// An archive in GNU's dialect that is to be saved as `path`.

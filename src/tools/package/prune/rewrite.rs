@@ -18,7 +18,7 @@ use crate::{
         compress::Codec,
         container::{self, Container, Pruning, Storage},
         host::{
-            archive::Archive,
+            archive::{Archive, MemberAttributes},
             edit::{self, archive::NewMember},
             read::{self, FileKind, Records},
         },
@@ -45,7 +45,7 @@ pub(super) struct Rewrite<'r, 'a> {
 /// The new bytes of a file.
 enum NewContent<'a> {
     Plain(Pieces<'a>),
-    Archive(Vec<NewMember<'a>>),
+    Archive(Vec<NewMember<'a>>, Vec<MemberAttributes>),
     Linked(Box<linked::Shrunk<'a>>),
 }
 
@@ -242,7 +242,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             return Ok(None);
         }
         let content = match read::identify(self.old) {
-            FileKind::Archive => NewContent::Archive(self.members()?),
+            FileKind::Archive => self.archive()?,
             FileKind::Universal => {
                 return Err(Error::unsupported("a universal file cannot be pruned").help("split it with `lipo -thin`"));
             }
@@ -265,7 +265,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 
     /// A thin archive becomes an ordinary one, so that the files which it names are left alone.
-    fn members(&self) -> Result<Vec<NewMember<'a>>> {
+    fn archive(&self) -> Result<NewContent<'a>> {
         let archive = Archive::parse(self.old)?;
         let files: Vec<(Origin, &'a [u8])> = archive.files(self.origin, self.arena).collect::<Result<_>>()?;
         // Members may share a name, so each takes the next leaf that has it.
@@ -293,8 +293,15 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             };
             Ok(Some((name.to_owned(), content.unwrap_or_else(|| bytes.into()))))
         };
-        let members: Vec<Result<_>> = with_leaves.into_par_iter().map(prune_member).collect();
-        members.into_iter().filter_map(Result::transpose).collect()
+        let pruned: Vec<Result<_>> = with_leaves.into_par_iter().map(prune_member).collect();
+        let mut members = Vec::new();
+        let mut attributes = Vec::new();
+        for (member, its_attributes) in pruned.into_iter().zip(archive.attributes()?) {
+            let Some(member) = member? else { continue };
+            members.push(member);
+            attributes.push(its_attributes);
+        }
+        Ok(NewContent::Archive(members, attributes))
     }
 }
 
@@ -346,7 +353,9 @@ impl<'a> NewContent<'a> {
     fn write_to(&self, old: &[u8], out: &mut dyn Write) -> io::Result<()> {
         match self {
             Self::Plain(pieces) => pieces.write_to(out),
-            Self::Archive(members) => edit::archive::write(members, Some(old), out),
+            Self::Archive(members, attributes) => {
+                edit::archive::write_with_attributes(members, attributes, Some(old), out)
+            }
             Self::Linked(shrunk) => shrunk.content.write_to(out),
         }
     }
