@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::Read,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -38,6 +39,15 @@ pub(crate) struct Contents<'a> {
     pub(crate) other_files: Vec<CollectedFile>,
     /// The size of a package itself, which is what users download.
     pub(crate) packed_size: Option<u64>,
+    /// The images of a container index that has several. The list is empty for any other input.
+    pub(crate) platforms: Vec<Platform>,
+}
+
+/// One of the images in a container index. A container sees the files of only one.
+pub(crate) struct Platform {
+    pub(crate) name: String,
+    /// The indices of its leaves in [`Contents::leaves`].
+    pub(crate) leaves: Range<usize>,
 }
 
 pub(crate) struct CollectedFile {
@@ -99,9 +109,10 @@ fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a A
 }
 
 fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, arena: &'a Arena) -> Contents<'a> {
-    let mut files = Vec::new();
-    let mut unopened = Vec::new();
+    let mut all = Contents { packed_size: Some(packed_size), ..Contents::collection() };
     for image in &layout.images {
+        let mut files = Vec::new();
+        let mut unopened = Vec::new();
         for (id, name) in layout.view(image).files {
             let entry = layout.entry(id);
             let origin = origin.with_member(layout.shown_name(image, &name).as_bytes());
@@ -110,10 +121,14 @@ fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, 
             }
             files.push((CollectedFile { origin, size: entry.size, packed_size: None }, entry.content));
         }
+        let first_leaf = all.leaves.len();
+        all.add(Contents::of_package(files, packed_size, arena));
+        all.leaves.extend(unopened);
+        if layout.images.len() > 1 {
+            all.platforms.push(Platform { name: image.name.clone(), leaves: first_leaf..all.leaves.len() });
+        }
     }
-    let mut contents = Contents::of_package(files, packed_size, arena);
-    contents.leaves.extend(unopened);
-    contents
+    all
 }
 
 pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Layout<'a>> {

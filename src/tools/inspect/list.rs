@@ -278,7 +278,7 @@ pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
     let path = path.as_ref();
     let selectors = Selector::parse_all(&options.targets)?;
     let arena = Arena::default();
-    let Contents { leaves, size, files, other_files, packed_size } = images::open(path, &arena);
+    let Contents { leaves, size, files, other_files, packed_size, .. } = images::open(path, &arena);
     // Matching a glob takes long, and a library has thousands of images for each of its targets.
     let targets = leaves.iter().flatten().flat_map(|leaf| &leaf.images).map(|image| &image.stored.target);
     let targets: HashSet<&Target> = targets.filter(|_| !selectors.is_empty()).collect();

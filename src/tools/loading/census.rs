@@ -25,6 +25,10 @@ impl Census {
         self.libraries.push((library.clone(), standing));
     }
 
+    pub(crate) fn joined(censuses: Vec<Self>) -> Self {
+        Self { libraries: censuses.into_iter().flat_map(|census| census.libraries).collect() }
+    }
+
     pub(crate) fn library_count(&self) -> usize {
         self.libraries.len()
     }

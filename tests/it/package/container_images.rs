@@ -103,6 +103,26 @@ fn each_platform_of_an_index_is_pruned_and_judged() {
 }
 
 #[test]
+fn verify_lets_no_platform_stand_in_for_another() {
+    let project = Project::new();
+    project.cuda_library("new.so", "sm_80 sm_90");
+    project.cuda_library("old.so", "sm_80");
+    project.wide_library("amd.so");
+    project.sh(&format!(
+        "echo >text; for file in *.so text; do tar -cf ${{file%.so}}.tar $file; done
+         for other in old amd text; do {MAKE_LAYOUT} with-$other amd64:new.tar arm64:$other.tar; done"
+    ));
+    project.sh("$FATLINK verify with-old --gpu a100");
+    for arguments in ["with-old --partial", "with-amd"] {
+        let log = project.fails(&format!("$FATLINK verify {arguments} --gpu h100"));
+        assert_mentions(&log, &["no device code runs on sm_90", "in the image for linux/arm64"]);
+        assert!(!log.contains("linux/amd64"), "{log}");
+    }
+    let log = project.sh("$FATLINK verify with-text --gpu h100 2>&1");
+    assert_mentions(&log, &["warning", "in the image for linux/arm64"]);
+}
+
+#[test]
 fn a_damaged_image_leaves_no_output() {
     let project = Project::new();
     project.wide_library("k.so");

@@ -28,7 +28,7 @@ use self::{
 use super::{each_as_text, path_as_text};
 use crate::{
     base::{Arena, Diagnostic, ImageFormat, OffloadKind, Origin, Result, text},
-    format::images::{self, Leaf},
+    format::images::{self, Leaf, collection::Platform},
     tools::loading::{Census, Driver, Inventory},
 };
 
@@ -121,7 +121,7 @@ pub struct Choice {
 /// driver; all that is wrong with the file is in the verdict.
 ///
 /// In a wheel or folder, each program and library must serve the GPUs of the vendors that it has code for. With
-/// [`Checks::partial`], most of them must.
+/// [`Checks::partial`], most of them must. Each platform of a container index is judged by itself.
 pub fn verify(path: impl AsRef<Path>, checks: &Checks) -> Result<Verdict> {
     let drivers: Vec<Driver> =
         checks.drivers.iter().flat_map(|text| text.trim().split('\n')).map(str::parse).collect::<Result<_>>()?;
@@ -156,16 +156,29 @@ struct Judgement {
     censuses: Vec<Census>,
 }
 
+/// Files that run together: those of one platform of a container index, or else all of the input.
+#[derive(Default)]
+struct FileSet {
+    platform: Option<String>,
+    whole: Offer,
+    libraries: Vec<(Origin, Offer)>,
+}
+
 impl Question<'_> {
     fn judge(self, path: &Path, observer: &mut Observer<'_>) -> Judgement {
         let arena = Arena::default();
         let contents = images::open(path, &arena);
         let files_checked = contents.files.map(|files| files.len());
         let mut verdict = Verdict { path: path.to_owned(), files_checked, ..Verdict::default() };
-        let mut whole = Offer::default();
-        let mut libraries: Vec<(Origin, Offer)> = Vec::new();
+        let of_platform = |platform: &Platform| FileSet { platform: Some(platform.name.clone()), ..FileSet::default() };
+        let mut sets: Vec<FileSet> = contents.platforms.iter().map(of_platform).collect();
+        if sets.is_empty() {
+            sets.push(FileSet::default());
+        }
         let mut unopened = Vec::new();
-        for leaf in contents.leaves {
+        for (index, leaf) in contents.leaves.into_iter().enumerate() {
+            let set = contents.platforms.partition_point(|platform| platform.leaves.end <= index);
+            let FileSet { whole, libraries, .. } = &mut sets[set];
             let examined = leaf.and_then(|leaf| {
                 if leaf.is_unopened {
                     unopened.push(leaf.origin);
@@ -202,20 +215,34 @@ impl Question<'_> {
                 is_problem,
             );
         }
-        let censuses =
-            self.gpus.iter().map(|gpu| self.judge_for(gpu, &input, &whole, &libraries, &mut verdict)).collect();
+        let censuses = self.gpus.iter().map(|gpu| self.judge_sets(gpu, &input, &sets, &mut verdict)).collect();
         Judgement { verdict, censuses }
     }
 
-    /// Reports the whole input, or those of its libraries, that have nothing for the GPU.
-    fn judge_for(
-        self,
-        gpu: &Gpu,
-        input: &Origin,
-        whole: &Offer,
-        libraries: &[(Origin, Offer)],
-        verdict: &mut Verdict,
-    ) -> Census {
+    /// Judges each set by itself. The census is that of the first set which is not for the GPU, or else that of them all.
+    fn judge_sets(self, gpu: &Gpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> Census {
+        let has_device_code = |set: &FileSet| set.whole.has_device_code();
+        let any_has_device_code = sets.iter().any(has_device_code);
+        let mut censuses = Vec::new();
+        for set in sets {
+            // An index may have a platform that is meant for CPUs alone.
+            let is_for_cpus = any_has_device_code && !has_device_code(set);
+            censuses.push(self.judge_for(gpu, input, set, !gpu.is_optional && !is_for_cpus, verdict));
+        }
+        match censuses.iter().position(Census::is_mostly_lacking) {
+            Some(lacking) => censuses.swap_remove(lacking),
+            None => Census::joined(censuses),
+        }
+    }
+
+    /// Reports the whole set, or those of its libraries, that have nothing for the GPU. Unless the set `must_serve` the GPU,
+    /// the findings are only warnings.
+    fn judge_for(self, gpu: &Gpu, input: &Origin, set: &FileSet, must_serve: bool, verdict: &mut Verdict) -> Census {
+        let FileSet { platform, whole, libraries } = set;
+        let about_the_set = |finding: Diagnostic| match platform {
+            Some(platform) => finding.note(format!("in the image for {platform}")).within(input),
+            None => finding.within(input),
+        };
         let mut census = Census::default();
         let mut findings = Vec::new();
         for (library, offer) in libraries {
@@ -226,11 +253,11 @@ impl Question<'_> {
             }
         }
         if whole.fails(gpu) {
-            verdict.add(whole.why_unserved(gpu).within(input), !gpu.is_optional);
+            verdict.add(about_the_set(whole.why_unserved(gpu)), must_serve);
         } else if self.is_partial && census.is_mostly_lacking() {
-            verdict.add(census.describe(&gpu.to_string()).within(input), !gpu.is_optional);
+            verdict.add(about_the_set(census.describe(&gpu.to_string())), must_serve);
         } else {
-            findings.into_iter().for_each(|finding| verdict.add(finding, !gpu.is_optional && !self.is_partial));
+            findings.into_iter().for_each(|finding| verdict.add(finding, must_serve && !self.is_partial));
         }
         census
     }

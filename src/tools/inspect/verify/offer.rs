@@ -41,6 +41,11 @@ impl Offer {
         (standing == Standing::Serves || !self.is_incomplete).then_some(standing)
     }
 
+    /// Whether there is device code for any GPU, or was before the files were pruned.
+    pub(super) fn has_device_code(&self) -> bool {
+        !self.labels.is_empty() || self.services.values().any(|service| service.standing(Fit::Compiled).is_some())
+    }
+
     pub(super) fn fails(&self, gpu: &Gpu) -> bool {
         !self.is_incomplete && !self.served.contains(gpu.target())
     }
