@@ -92,6 +92,11 @@ impl<'a> StoredImage<'a> {
         }
     }
 
+    /// The number of plain bytes that reading it yields, with those of the images that it is compressed together with.
+    pub(crate) fn size_to_read(&self) -> u64 {
+        self.shared_stream().map_or(self.size, |(stream, _)| stream.compressed.plain_size() as u64)
+    }
+
     /// Its bytes as they lie in the file. `None` if it is compressed together with other images.
     pub(crate) fn stored_bytes(&self) -> Option<&'a [u8]> {
         match self.data {

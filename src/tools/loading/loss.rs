@@ -141,8 +141,15 @@ impl Inventory<'_, '_> {
 
     /// Whether the image holds no kernel, variable or function, like the one that nvcc adds to each library that it links.
     pub(crate) fn is_stub(&self, image: usize) -> bool {
-        self.images[image].stored.size <= LARGEST_STUB
-            && matches!(self.names_in(image), Ok(Some(names)) if names.offered.is_empty() && !names.has_kernels)
+        self.are_stubs([image].into_iter())
+    }
+
+    /// Whether all of these images are stubs. None is opened if the size of one tells that it is no stub, since a small
+    /// image may lie in a large compressed bundle.
+    pub(crate) fn are_stubs(&self, mut images: impl Iterator<Item = usize> + Clone) -> bool {
+        let holds_nothing = |names: &Names| names.offered.is_empty() && !names.has_kernels;
+        images.clone().all(|image| self.images[image].stored.size <= LARGEST_STUB)
+            && images.all(|image| matches!(self.names_in(image), Ok(Some(names)) if holds_nothing(names)))
     }
 
     /// `None` if the image's format does not tell.

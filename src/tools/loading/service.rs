@@ -76,22 +76,22 @@ impl Inventory<'_, '_> {
                 images.extend(&loaded.images);
                 images.extend(loaded.possible.iter().map(|&image| (image, Fit::Perhaps)));
             }
-            images.sort_unstable_by_key(|&(image, fit)| (Reverse(fit), self.images[image].stored.size));
+            images.sort_unstable_by_key(|&(image, fit)| (Reverse(fit), self.images[image].stored.size_to_read()));
             images.into_iter().find(|&(image, _)| self.counts_as_code(image, purpose)).map(|(_, fit)| fit)
         };
         Service { fit: best_fit(false), fit_of_strays: best_fit(true), purpose }
     }
 
-    /// Each image must be decompressed to learn whether it has kernels, so the small ones are tried first.
-    fn smallest_first(&self, images: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+    /// Each image must be decompressed to learn whether it has kernels, so those with the least to decompress are tried first.
+    fn cheapest_first(&self, images: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
         let mut images: Vec<usize> = images.collect();
-        images.sort_unstable_by_key(|&image| self.images[image].stored.size);
+        images.sort_unstable_by_key(|&image| self.images[image].stored.size_to_read());
         images.into_iter()
     }
 
     /// Whether any of these images is a sign that the file serves the GPUs that load it.
     pub(crate) fn has_code_among(&self, images: impl Iterator<Item = usize>) -> bool {
-        let images: Vec<usize> = self.smallest_first(images).collect();
+        let images: Vec<usize> = self.cheapest_first(images).collect();
         if images.iter().any(|&image| self.may_have_kernels(image)) {
             return true;
         }
@@ -121,7 +121,7 @@ impl Inventory<'_, '_> {
         let images_of = |is_wanted: fn(&FatBinary) -> bool| {
             let fat_binaries = self.fat_binaries.iter().filter(move |it| is_wanted(it) && self.concerns(it, vendor));
             let images = fat_binaries.flat_map(|fat_binary| fat_binary.images.iter().copied());
-            self.smallest_first(images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor)))
+            self.cheapest_first(images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor)))
         };
         let has_suffix =
             |image: usize| self.images[image].stored.target.sm().is_some_and(|sm| sm.suffix != Suffix::None);

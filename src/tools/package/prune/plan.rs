@@ -166,8 +166,7 @@ fn keep_stubs(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
         return;
     }
     for fat_binary in inventory.fat_binaries.iter().filter(|it| it.loader == Loader::Runtime && !it.is_stray) {
-        if fat_binary.images.iter().all(|&image| !kept[image])
-            && fat_binary.images.iter().all(|&image| inventory.is_stub(image))
+        if fat_binary.images.iter().all(|&image| !kept[image]) && inventory.are_stubs(fat_binary.images.iter().copied())
         {
             keep_an_image(inventory, fat_binary, kept);
         }

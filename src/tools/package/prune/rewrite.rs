@@ -91,7 +91,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                 let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
                 let holds_nothing = !leaf.images.is_empty()
                     && inventory.emptied.is_empty()
-                    && (0..leaf.images.len()).all(|image| inventory.is_stub(image));
+                    && inventory.are_stubs(0..leaf.images.len());
                 for gpu in listed.filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
                     let service = plan::service(&gpu, &inventory, &plan.kept)?;
                     // A file of nothing but stubs lacks nothing, whichever GPUs those are for.
