@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 
 use super::{
     Fit, Loader, Machine, is_for_vendor, is_unknown_kind,
-    loss::Names,
+    loss::NameCache,
     rules::{self, Pick},
     service::Purpose,
 };
@@ -56,7 +56,7 @@ pub(crate) struct Inventory<'l, 'a> {
     /// A library has thousands of fat binaries, but few different lists of labels.
     shapes: IndexSet<(Loader, Vec<Label>)>,
     /// What is known of each image's names. They are read only when the labels do not tell enough.
-    pub(super) names: Vec<OnceLock<Result<Option<Names>>>>,
+    pub(super) names: NameCache,
     /// What its kernels for AMD, and those for NVIDIA, are meant for.
     pub(super) purposes: [OnceLock<Purpose>; 2],
 }
@@ -82,6 +82,11 @@ impl Loaded {
 
 impl<'l, 'a> Inventory<'l, 'a> {
     pub(crate) fn of(leaf: &'l Leaf<'a>) -> Result<Self> {
+        Self::with_cache(leaf, NameCache::new(leaf))
+    }
+
+    /// `names` must have been made for this leaf.
+    pub(crate) fn with_cache(leaf: &'l Leaf<'a>, names: NameCache) -> Result<Self> {
         let images = &leaf.images[..];
         let records = leaf.host.map(|host| read::records(host, &openmp_starts(images))).transpose()?.flatten();
         let mut inventory = Self {
@@ -93,7 +98,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
             device_links: 0,
             empty_device_links: 0,
             shapes: IndexSet::new(),
-            names: images.iter().map(|_| OnceLock::new()).collect(),
+            names,
             purposes: Default::default(),
         };
         let no_records = Records::default();

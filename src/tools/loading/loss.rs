@@ -3,7 +3,10 @@
 //! Mostly it loads the same images as before, and the labels tell so. Only where it loads others are they opened, and the
 //! names of their kernels and variables compared.
 
-use std::hash::BuildHasher;
+use std::{
+    hash::BuildHasher,
+    sync::{Arc, OnceLock},
+};
 
 use foldhash::{HashSet, quality::FixedState};
 use indexmap::IndexSet;
@@ -14,6 +17,7 @@ use crate::{
     base::{ImageFormat, Result},
     format::{
         container::ImageReader,
+        images::Leaf,
         payload::{self, Interface},
     },
 };
@@ -22,11 +26,21 @@ use crate::{
 const LARGEST_STUB: u64 = 4 << 10;
 
 /// An image's [`Interface`], with a hash in the place of each name. A large library's names would fill gigabytes.
-pub(super) struct Names {
+struct Names {
     offered: Vec<u64>,
     weak: Vec<u64>,
     needed: Vec<u64>,
     has_kernels: bool,
+}
+
+/// What has been read of the names in each image of one leaf. The inventories of that leaf can share it.
+#[derive(Clone)]
+pub(crate) struct NameCache(Arc<[OnceLock<Result<Option<Names>>>]>);
+
+impl NameCache {
+    pub(crate) fn new(leaf: &Leaf<'_>) -> Self {
+        Self(leaf.images.iter().map(|_| OnceLock::new()).collect())
+    }
 }
 
 fn hash_of(name: &[u8]) -> u64 {
@@ -168,7 +182,7 @@ impl Inventory<'_, '_> {
                 needed: hashes(it.needed),
             }))
         };
-        self.names[image].get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
+        self.names.0[image].get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 }
 

@@ -17,7 +17,7 @@ mod service;
 pub(crate) use self::{
     census::{Census, Standing},
     inventory::{FatBinary, Inventory, Loaded, openmp_images_by_start},
-    loss::Loss,
+    loss::{Loss, NameCache},
     machine::Machine,
     requirement::{Driver, Requirement},
     rules::{Fit, Loader, is_for_vendor, is_unknown_kind},

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::{
     PruneOptions, Pruned, Request, installation,
     ledger::{self, Ledger},
+    original::Original,
     output::Output,
 };
 use crate::{
@@ -103,7 +104,8 @@ impl File<'_> {
             return request.prune_file(&origin, output);
         }
         let arena = Arena::default();
-        request.prune_packaged_file(&origin, arena.map(origin.path())?, &|file| file.path().is_file(), output)
+        let original = Original::read_packaged(&origin, arena.map(origin.path())?, &arena);
+        request.prune_packaged_file(&original, &|file| file.path().is_file(), output)
     }
 }
 

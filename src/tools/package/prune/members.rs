@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::{
     Request,
     ledger::{self, Ledger},
+    original::Original,
     output::Output,
     whole_files::Listing,
 };
@@ -34,11 +35,13 @@ pub(super) struct PackagedFile<'a> {
     pub(super) is_removable: bool,
     /// Whether a later layer of a container image hides it. Such a file is pruned if it can be, and is never judged.
     pub(super) is_hidden: bool,
+    /// What it holds, if that was read ahead for several lists of GPUs.
+    pub(super) original: Option<&'a Original<'a>>,
 }
 
 impl<'a> PackagedFile<'a> {
     pub(super) fn new(index: usize, origin: Origin, bytes: &'a [u8]) -> Self {
-        Self { index, origin, bytes, is_removable: true, is_hidden: false }
+        Self { index, origin, bytes, is_removable: true, is_hidden: false, original: None }
     }
 
     /// The revision is `None` if the file stays as it is.
@@ -49,7 +52,12 @@ impl<'a> PackagedFile<'a> {
         arena: &'n Arena,
     ) -> Result<(Ledger, Option<Revision<'n>>)> {
         let mut output = Output::member(self.is_removable);
-        let ledger = request.prune_packaged_file(&self.origin, self.bytes, exists, &mut output)?;
+        let own_arena = Arena::default();
+        let original = match self.original {
+            Some(original) => original,
+            None => &Original::read_packaged(&self.origin, self.bytes, &own_arena),
+        };
+        let ledger = request.prune_packaged_file(original, exists, &mut output)?;
         Ok((ledger, output.revision(arena)?))
     }
 }

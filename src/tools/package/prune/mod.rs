@@ -12,6 +12,7 @@ mod ledger;
 mod linked;
 mod members;
 mod objects;
+mod original;
 mod output;
 mod plan;
 mod report;
@@ -26,13 +27,12 @@ pub use self::{
     report::{Pruned, PrunedFile, PrunedGpu},
     split::{Split, SplitOptions, WheelVariant, split},
 };
-use self::{ledger::Ledger, output::Output, rewrite::Rewrite, whole_files::Listing};
+use self::{ledger::Ledger, original::Original, output::Output, rewrite::Rewrite, whole_files::Listing};
 use super::Storage;
 use crate::{
     base::{Arena, Error, ImageFormat, Origin, Result},
     format::{
         host::read::{self, FileKind},
-        images,
         package::{PackageKind, oci},
     },
     tools::loading::Selection,
@@ -97,8 +97,8 @@ impl<'o> Request<'o> {
             Some(PackageKind::Conda) => members::prune_conda(self, origin, bytes, output),
             Some(PackageKind::Tar) => container_image::prune_tar(self, origin, bytes, output),
             None => {
-                return Rewrite::new(self, origin, bytes, images::leaves(origin, bytes, &arena), &arena)?
-                    .write_to(output);
+                let original = Original::read(origin, bytes, &arena);
+                return Rewrite::new(self, &original, &arena)?.write_to(output);
             }
         };
         pruned.map_err(|error| error.within(origin))
@@ -107,16 +107,15 @@ impl<'o> Request<'o> {
     /// Prunes a file of a package or folder, if it is a library or a program.
     fn prune_packaged_file(
         &self,
-        origin: &Origin,
-        bytes: &[u8],
+        original: &Original<'_>,
         exists: &Listing<'_>,
         output: &mut Output,
     ) -> Result<Ledger> {
         let arena = Arena::default();
-        let leaves = images::leaves_of_member(origin, bytes, &arena);
+        let bytes = original.bytes;
         if !is_library(bytes) {
             let mut ledger = Ledger::default();
-            for leaf in leaves.iter().flatten() {
+            for leaf in &original.leaves {
                 whole_files::keep_or_drop(self, leaf, exists, output, &mut ledger)?;
             }
             return Ok(ledger);
@@ -124,8 +123,9 @@ impl<'o> Request<'o> {
         // A library that an earlier run has emptied still counts among those that have nothing for a GPU.
         let has_device_sections = read::identify(bytes) != FileKind::Archive
             && read::device_sections(bytes, &arena).is_ok_and(|all| !all.is_empty());
-        if has_device_sections || leaves.iter().any(|leaf| !leaf.as_ref().is_ok_and(|leaf| leaf.images.is_empty())) {
-            return Rewrite::new(self, origin, bytes, leaves, &arena)?.write_if_possible(output);
+        let has_images = original.leaves.iter().any(|leaf| !leaf.images.is_empty());
+        if has_device_sections || has_images || !original.errors.is_empty() {
+            return Rewrite::new(self, original, &arena)?.write_if_possible(output);
         }
         Ok(Ledger::default())
     }

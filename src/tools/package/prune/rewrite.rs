@@ -9,6 +9,7 @@ use super::{
     NOTABLE_ZEROS, PrunedFile, Request, check,
     ledger::{self, Ledger, Services},
     linked, objects,
+    original::Original,
     output::Output,
     plan::{self, Plan},
 };
@@ -24,16 +25,15 @@ use crate::{
         },
         images::{self, Leaf, Place},
     },
-    tools::loading::Inventory,
 };
 
 /// A file, and what is to become of it.
 pub(super) struct Rewrite<'r, 'a> {
     request: &'r Request<'r>,
-    origin: &'r Origin,
+    origin: &'a Origin,
     old: &'a [u8],
     /// The file itself, or those of its members that may hold device code.
-    leaves: Vec<Leaf<'a>>,
+    leaves: &'a [Leaf<'a>],
     /// There is one plan for each leaf, and one list of records.
     plans: Vec<Plan>,
     records: Vec<Records>,
@@ -67,26 +67,19 @@ pub(super) struct Editor<'e, 'a> {
 
 impl<'r, 'a> Rewrite<'r, 'a> {
     /// Plans the work, and fails if a chosen GPU would lose anything by it.
-    pub(super) fn new(
-        request: &'r Request<'r>,
-        origin: &'r Origin,
-        old: &'a [u8],
-        leaves: Vec<Result<Leaf<'a>>>,
-        arena: &'a Arena,
-    ) -> Result<Self> {
+    pub(super) fn new(request: &'r Request<'r>, original: &'a Original<'a>, arena: &'a Arena) -> Result<Self> {
+        let Original { origin, bytes: old, leaves, errors, .. } = original;
         request.report_progress(origin, "reading");
-        let errors = leaves.iter().filter_map(|leaf| leaf.as_ref().err()).cloned().collect();
-        if let Some(error) = ledger::all_in_one(errors) {
+        if let Some(error) = ledger::all_in_one(errors.clone()) {
             return Err(error);
         }
-        let leaves: Vec<Leaf<'a>> = leaves.into_iter().flatten().collect();
         let mut plans = Vec::new();
         let mut records = Vec::new();
         let mut services = Services::new();
         let mut ledger = Ledger::default();
-        for leaf in &leaves {
+        for (index, leaf) in leaves.iter().enumerate() {
             let mut plan_leaf = || -> Result<()> {
-                let inventory = Inventory::of(leaf)?;
+                let inventory = original.inventory(index)?;
                 let plan = Plan::new(request, &inventory)?;
                 let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
                 let holds_nothing = !leaf.images.is_empty()
@@ -144,7 +137,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         self.request.report_progress(self.origin, "checking");
         let new_leaves = images::leaves(self.origin, written, &arena);
         let layout = content.as_linked().map(|shrunk| (&shrunk.expected, written));
-        let checked = check::read_back(&self.leaves, &self.plans, new_leaves, layout, self.request.options.storage)
+        let checked = check::read_back(self.leaves, &self.plans, new_leaves, layout, self.request.options.storage)
             .map_err(|error| error.within(self.origin))?;
 
         let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
@@ -162,13 +155,13 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         }
         output.prepare()?;
         if self.request.options.storage.is_some() {
-            let warnings = check::newer_drivers_needed(&self.leaves, &checked.leaves)?;
+            let warnings = check::newer_drivers_needed(self.leaves, &checked.leaves)?;
             self.ledger.report.warnings.extend(warnings.into_iter().map(|warning| warning.within(self.origin)));
         }
         let kept = image_count(&checked.leaves);
         let file = PrunedFile {
             kept,
-            removed: image_count(&self.leaves) - kept,
+            removed: image_count(self.leaves) - kept,
             size_after: written.len() as u64,
             size_stayed: checked.size_stayed,
             size_zeroed: zeroed as u64,
@@ -187,11 +180,11 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             return Change::Gain;
         }
         // An object with fewer images gives its link less to do, even if it has kept its size.
-        if !is_linked && written.len() == self.old.len() && image_count(new) < image_count(&self.leaves) {
+        if !is_linked && written.len() == self.old.len() && image_count(new) < image_count(self.leaves) {
             return Change::Gain;
         }
         // A codec that is asked for may be one that an older driver reads, so it is worth a larger file.
-        if self.request.options.storage.is_some() && !codecs(&self.leaves).is_subset(&codecs(new)) {
+        if self.request.options.storage.is_some() && !codecs(self.leaves).is_subset(&codecs(new)) {
             return Change::Gain;
         }
         Change::NoGain
@@ -207,7 +200,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         PrunedFile {
             path: self.origin.path().to_owned(),
             member: self.origin.member().map(str::to_owned),
-            kept: image_count(&self.leaves),
+            kept: image_count(self.leaves),
             removed: 0,
             size_before: self.old.len() as u64,
             size_after: self.old.len() as u64,

@@ -10,16 +10,11 @@ use indexmap::IndexSet;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{
-    PruneOptions, Request,
-    members::{self, PackagedFile},
-    output::Output,
-    plan::Plan,
-};
+use super::{PruneOptions, Request, members, original::Original, output::Output, plan::Plan};
 use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, target::alias::GPUS},
     format::{
-        images::{self, Leaf},
+        images::Leaf,
         package::wheel::{self, Wheel},
     },
     tools::{
@@ -90,31 +85,40 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     let arena = Arena::default();
     let bytes = arena.map(origin.path())?;
     let wheel = Wheel::parse(bytes)?;
-    let files = members::files_of_wheel(&wheel, origin, &arena)?;
-    let leaves: Vec<Leaf<'_>> = files.iter().flat_map(|file| prunable_leaves(file, &options.prune, &arena)).collect();
-    let inventories: Vec<Inventory<'_, '_>> = leaves.iter().map(Inventory::of).collect::<Result<_>>()?;
+    let mut files = members::files_of_wheel(&wheel, origin, &arena)?;
+    let originals: Vec<Original<'_>> = files
+        .par_iter()
+        .with_max_len(1)
+        .map(|file| Original::read_packaged(&file.origin, file.bytes, &arena))
+        .collect();
+    let mut prunable = Vec::new();
+    for (file, original) in files.iter_mut().zip(&originals) {
+        file.original = Some(original);
+        prunable.extend(prunable_leaves(original, &options.prune)?);
+    }
     if variants.is_empty() {
-        for family in families_with_machine_code(&inventories) {
+        for family in families_with_machine_code(&prunable) {
             let (_, name) = family.split_once('-').unwrap_or_default();
             variants.push(Variant::new(name, family, origin, &options.prune)?);
         }
     }
 
+    let served = served_gpus(&prunable)?;
     let make = |variant: &Variant| {
         let request = Request::new(&variant.options)?;
         let (ledger, revisions) = members::prune_all(&request, &files, &arena)?;
         ledger.judge_list(&request)?;
-        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, ledger.into_report(&request)))
+        let pruned = ledger.into_report(&request);
+        let gpus = variant.gpus_among(&served, &prunable, &pruned.dropped_files)?;
+        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, gpus, pruned))
     };
     let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(make).collect();
-    let served = served_gpus(&leaves, &inventories)?;
     let mut report =
         Split { size: bytes.len() as u64, variants: Vec::new(), unserved: Vec::new(), warnings: Vec::new() };
     let mut contents = Vec::new();
     for (variant, result) in variants.iter().zip(results) {
         match result {
-            Ok((content, pruned)) => {
-                let gpus = variant.gpus_among(&served, &leaves, &inventories, &pruned.dropped_files)?;
+            Ok((content, gpus, pruned)) => {
                 let path = folder.join(&variant.file_name);
                 report.variants.push(WheelVariant {
                     name: variant.label.clone(),
@@ -187,15 +191,14 @@ impl Variant {
     fn gpus_among(
         &self,
         served: &[&Target],
-        leaves: &[Leaf<'_>],
-        inventories: &[Inventory<'_, '_>],
+        prunable: &[PrunableLeaf<'_>],
         dropped_files: &[String],
     ) -> Result<Vec<String>> {
         let request = Request::new(&self.options)?;
         let chosen = request.selection.iter().flat_map(|selection| selection.gpus(&[])).collect::<Vec<_>>();
         let dropped_files: BTreeSet<&str> = dropped_files.iter().map(String::as_str).collect();
         let mut kept = Vec::new();
-        for (leaf, inventory) in leaves.iter().zip(inventories) {
+        for PrunableLeaf { leaf, inventory } in prunable {
             kept.push(match leaf.host {
                 Some(_) => Plan::new(&request, inventory)?.kept,
                 None => vec![!leaf.file.member().is_some_and(|name| dropped_files.contains(name)); leaf.images.len()],
@@ -203,7 +206,7 @@ impl Variant {
         }
         let keeps_its_images = |gpu: &Target| {
             let machine = &Machine::all(gpu, &[])[0];
-            inventories.iter().zip(&kept).all(|(inventory, kept)| {
+            prunable.iter().zip(&kept).all(|(PrunableLeaf { inventory, .. }, kept)| {
                 let picks = inventory.pick(machine, &inventory.everything());
                 let each = inventory.fat_binaries.iter().zip(&picks);
                 let linked = each.filter(|(fat_binary, _)| fat_binary.loader != Loader::Leftover);
@@ -225,20 +228,29 @@ fn local_label(name: &str) -> Option<String> {
     Some(name.trim().split(['.', '-', '_']).map(normal).collect::<Option<Vec<String>>>()?.join("."))
 }
 
-/// A damaged file has none, and is reported when it is pruned.
-fn prunable_leaves<'a>(file: &PackagedFile<'a>, options: &PruneOptions, arena: &'a Arena) -> Vec<Leaf<'a>> {
-    let is_library = super::is_library(file.bytes);
-    if !is_library && !options.drop_files {
-        return Vec::new();
-    }
-    let leaves = images::leaves_of_member(&file.origin, file.bytes, arena).into_iter().flatten();
-    let names_a_gpu = |leaf: &Leaf<'_>| leaf.images.iter().any(|image| !image.stored.target.arch().is_empty());
-    leaves.filter(|leaf| names_a_gpu(leaf) && (is_library || leaf.host.is_none())).collect()
+/// A leaf with code for some GPU, which a variant may lose.
+struct PrunableLeaf<'a> {
+    leaf: &'a Leaf<'a>,
+    inventory: Inventory<'a, 'a>,
 }
 
-fn families_with_machine_code(inventories: &[Inventory<'_, '_>]) -> IndexSet<&'static str> {
+/// A damaged file has none, and is reported when it is pruned.
+fn prunable_leaves<'a>(original: &'a Original<'a>, options: &PruneOptions) -> Result<Vec<PrunableLeaf<'a>>> {
+    let is_library = super::is_library(original.bytes);
+    let mut prunable = Vec::new();
+    for (index, leaf) in original.leaves.iter().enumerate() {
+        let names_a_gpu = leaf.images.iter().any(|image| !image.stored.target.arch().is_empty());
+        let may_be_dropped = options.drop_files && leaf.host.is_none();
+        if names_a_gpu && (is_library || may_be_dropped) {
+            prunable.push(PrunableLeaf { leaf, inventory: original.inventory(index)? });
+        }
+    }
+    Ok(prunable)
+}
+
+fn families_with_machine_code(prunable: &[PrunableLeaf<'_>]) -> IndexSet<&'static str> {
     let mut targets: BTreeSet<&Target> = BTreeSet::new();
-    for inventory in inventories {
+    for PrunableLeaf { inventory, .. } in prunable {
         let loaded = inventory.fat_binaries.iter().filter(|it| !it.is_stray && it.loader != Loader::Leftover);
         for &image in loaded.flat_map(|fat_binary| &fat_binary.images) {
             let stored = &inventory.images[image].stored;
@@ -253,20 +265,19 @@ fn families_with_machine_code(inventories: &[Inventory<'_, '_>]) -> IndexSet<&'s
 }
 
 /// The known GPUs that most libraries are sure to serve or, where there are no libraries, that some other file does.
-fn served_gpus(leaves: &[Leaf<'_>], inventories: &[Inventory<'_, '_>]) -> Result<Vec<&'static Target>> {
-    let each: Vec<_> = leaves.iter().zip(inventories).collect();
+fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
+    let files: Vec<&[PrunableLeaf<'_>]> = prunable.chunk_by(|one, other| one.leaf.file == other.leaf.file).collect();
+    let for_each_gpu = |file: &&[PrunableLeaf<'_>]| GPUS.iter().map(|known| service(file, &known.target)).collect();
+    let services: Vec<Result<Vec<_>>> = files.par_iter().with_max_len(1).map(for_each_gpu).collect();
+    let services: Vec<Vec<Option<Service>>> = services.into_iter().collect::<Result<_>>()?;
+
     let mut served = Vec::new();
-    for gpu in GPUS.iter().map(|known| &known.target) {
-        let machine = &Machine::all(gpu, &[])[0];
+    for (index, gpu) in GPUS.iter().map(|known| &known.target).enumerate() {
         let mut census = Census::default();
         let mut has_loose_file = false;
-        for library in each.chunk_by(|(one, _), (other, _)| one.file == other.file) {
-            let mut services = Vec::new();
-            for (_, inventory) in library.iter().filter(|(_, inventory)| inventory.has_code_for(gpu.vendor())) {
-                services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
-            }
-            let (leaf, _) = library[0];
-            match services.into_iter().reduce(Service::or) {
+        for (file, services) in files.iter().zip(&services) {
+            let leaf = file[0].leaf;
+            match services[index] {
                 Some(service) if leaf.host.is_none() => has_loose_file |= service.fit > Some(Fit::Perhaps),
                 Some(service) => service.standing(Fit::Compiled).into_iter().for_each(|it| census.add(&leaf.file, it)),
                 None => {}
@@ -278,4 +289,14 @@ fn served_gpus(leaves: &[Leaf<'_>], inventories: &[Inventory<'_, '_>]) -> Result
         }
     }
     Ok(served)
+}
+
+/// What the GPU gets from the leaves of one file. `None` if they have no code for its vendor.
+fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<Service>> {
+    let machine = &Machine::all(gpu, &[])[0];
+    let mut services = Vec::new();
+    for inventory in file.iter().map(|it| &it.inventory).filter(|inventory| inventory.has_code_for(gpu.vendor())) {
+        services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
+    }
+    Ok(services.into_iter().reduce(Service::or))
 }

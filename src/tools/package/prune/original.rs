@@ -1,0 +1,42 @@
+//! What a file holds before it is pruned. That is the same for every list of GPUs, so `split` reads it only once.
+
+use crate::{
+    base::{Arena, Error, Origin, Result},
+    format::images::{self, Leaf},
+    tools::loading::{Inventory, NameCache},
+};
+
+pub(super) struct Original<'a> {
+    pub(super) origin: Origin,
+    pub(super) bytes: &'a [u8],
+    /// The file itself, or those of its members that may hold device code.
+    pub(super) leaves: Vec<Leaf<'a>>,
+    /// Why the file, or some of its members, cannot be read.
+    pub(super) errors: Vec<Error>,
+    /// There is one cache for each leaf.
+    names: Vec<NameCache>,
+}
+
+impl<'a> Original<'a> {
+    /// Reads a file that the user has named.
+    pub(super) fn read(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Self {
+        Self::new(origin, bytes, images::leaves(origin, bytes, arena))
+    }
+
+    /// Reads a file of a package or folder, which need not be of a known kind.
+    pub(super) fn read_packaged(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Self {
+        Self::new(origin, bytes, images::leaves_of_member(origin, bytes, arena))
+    }
+
+    fn new(origin: &Origin, bytes: &'a [u8], leaves: Vec<Result<Leaf<'a>>>) -> Self {
+        let errors = leaves.iter().filter_map(|leaf| leaf.as_ref().err()).cloned().collect();
+        let leaves: Vec<Leaf<'a>> = leaves.into_iter().flatten().collect();
+        let names = leaves.iter().map(NameCache::new).collect();
+        Self { origin: origin.clone(), bytes, leaves, errors, names }
+    }
+
+    /// The inventory of the leaf with this index. No image is opened again that an earlier one has opened.
+    pub(super) fn inventory(&self, leaf: usize) -> Result<Inventory<'_, 'a>> {
+        Inventory::with_cache(&self.leaves[leaf], self.names[leaf].clone())
+    }
+}
