@@ -269,6 +269,6 @@ fn write_with_breaks(plain: &Pieces<'_>, breaks: &[usize], encoder: &mut dyn Wri
     plain.slice(start..plain.len()).write_to(encoder)
 }
 
-fn failed(cause: io::Error) -> Error {
+pub(super) fn failed(cause: io::Error) -> Error {
     Error::limit(format!("cannot compress: {cause}"))
 }

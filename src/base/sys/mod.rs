@@ -11,5 +11,6 @@ pub(crate) mod metadata;
 pub(crate) mod pages;
 pub(crate) mod permissions;
 pub(crate) mod process;
+pub(crate) mod zip_member;
 
 pub(crate) use self::arena::Arena;

@@ -3,7 +3,7 @@
 //! `info/paths.json` gives each file's SHA-256 and size. Installing copies that list into `conda-meta/NAME.json`, and adds
 //! the hash that the file has in the environment. See <https://docs.conda.io/projects/conda-build/en/stable/resources/package-spec.html>.
 
-use std::{borrow::Cow, fmt::Display};
+use std::fmt::Display;
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Filter, Revision, Revisions, sha256,
     tarball::Tarball,
-    zipfile::{self, ZipFile},
+    zipfile::{self, Edition, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -81,7 +81,7 @@ impl<'a> CondaPackage<'a> {
         let (info, _) = info.revised(&lists, ZSTD_LEVEL, arena)?;
         let (files, _) = self.files.revised(&revisions, ZSTD_LEVEL, arena)?;
         let parts = [(info_index, Revision::Replaced(info)), (part(&self.zip, "pkg-")?, Revision::Replaced(files))];
-        self.zip.revised(&parts.into(), |name| Cow::Borrowed(name), arena)
+        self.zip.revised(Edition { revisions: parts.into(), ..Edition::default() }, arena)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The archives that software is shipped in: wheels, conda packages and container images.
 
 pub(crate) mod conda;
+mod deflate;
 mod inflation;
 pub(crate) mod lists;
 pub(crate) mod oci;

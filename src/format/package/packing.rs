@@ -2,16 +2,15 @@
 
 use std::io::{self, Read, Write};
 
-use flate2::{Compress, Compression, Crc, FlushCompress, bufread::MultiGzDecoder};
+use flate2::{Compression, Crc, bufread::MultiGzDecoder};
 use rayon::prelude::*;
 
+use super::deflate;
 use crate::format::compress::{self, ZSTD_MAGIC};
 
 /// The magic number and the method, then no flags, no time, and an unknown system. See RFC 1952.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const GZIP_MAGIC_LENGTH: usize = 3;
-/// A flush ends in an empty stored block, whose length and its complement are these bytes.
-const END_OF_FLUSH: [u8; 4] = [0, 0, 0xff, 0xff];
 const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Each piece of a gzip stream is compressed by itself. Its size is fixed, so that the result does not depend on the cores.
 const GZIP_PIECE: usize = 1 << 20;
@@ -85,6 +84,7 @@ impl<'o> GzipEncoder<'o> {
     }
 
     fn compress_waiting(&mut self) -> io::Result<()> {
+        let deflate = |piece| deflate::blocks(&[], piece, Compression::default());
         let pieces: Vec<Vec<u8>> = self.waiting.par_chunks(GZIP_PIECE).map(deflate).collect::<io::Result<_>>()?;
         self.checksum.update(&self.waiting);
         self.waiting.clear();
@@ -97,20 +97,6 @@ impl<'o> GzipEncoder<'o> {
         self.out.write_all(&self.checksum.sum().to_le_bytes())?;
         self.out.write_all(&self.checksum.amount().to_le_bytes())
     }
-}
-
-/// One piece of a deflate stream, which ends at a byte and is not the last.
-///
-/// A piece whose flush is unfinished would spoil the whole stream, so the compressor gets room for all of it at once.
-fn deflate(piece: &[u8]) -> io::Result<Vec<u8>> {
-    const ROOM_FOR_HEADERS: usize = 1 << 10;
-    let mut deflated = Vec::with_capacity(2 * piece.len() + ROOM_FOR_HEADERS);
-    let mut compressor = Compress::new(Compression::default(), false);
-    compressor.compress_vec(piece, &mut deflated, FlushCompress::Sync)?;
-    if compressor.total_in() != piece.len() as u64 || !deflated.ends_with(&END_OF_FLUSH) {
-        return Err(io::Error::other("the compressor has not finished a piece"));
-    }
-    Ok(deflated)
 }
 
 impl Write for GzipEncoder<'_> {

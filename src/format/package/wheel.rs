@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 
 use super::{
     Revision, Revisions, record,
-    zipfile::{self, ZipFile},
+    zipfile::{self, Edition, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -47,13 +47,13 @@ impl<'a> Wheel<'a> {
         Ok(Self { zip })
     }
 
-    /// The wheel with these revisions, and its `RECORD` to match. With a `label`, its version gets that as a local one.
-    pub(crate) fn revised(
+    /// The edition of the wheel with these revisions, and its `RECORD` to match. With a `label`, its version gets that as a local one.
+    pub(crate) fn edition(
         &self,
         mut revisions: Revisions<'a>,
         label: Option<&str>,
         arena: &'a Arena,
-    ) -> Result<&'a [u8]> {
+    ) -> Result<Edition<'a>> {
         let record_index = self.record()?;
         let (dist_info, _) = self.zip.members[record_index].name.split_once('/').unwrap_or_default();
         if let Some(label) = label {
@@ -73,7 +73,13 @@ impl<'a> Wheel<'a> {
             return Err(damaged(format_args!("its RECORD does not list `{name}`")));
         }
         revisions.insert(record_index, Revision::Replaced(arena.keep(new_record)));
-        self.zip.revised(&revisions, |name| renamed(name, stem, label), arena)
+        let mut new_names = BTreeMap::new();
+        for (index, member) in self.zip.members.iter().enumerate() {
+            if let Cow::Owned(name) = renamed(&member.name, stem, label) {
+                new_names.insert(index, name);
+            }
+        }
+        Ok(Edition { revisions, new_names })
     }
 
     /// The index of `RECORD`, if the wheel may be changed.

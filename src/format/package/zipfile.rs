@@ -1,27 +1,41 @@
 //! The zip file that a wheel or a conda package is.
 
 use std::{
-    borrow::Cow,
+    collections::BTreeMap,
     fmt::Display,
+    fs::File,
     io::{self, BufWriter, Cursor, Read, Write},
 };
 
 use bytesize::ByteSize;
 use rayon::prelude::*;
-use zip::{ZipArchive, ZipWriter};
+use zip::{CompressionMethod, ZIP64_BYTES_THR, ZipArchive, ZipWriter};
 
-use super::{Revision, Revisions, inflation::InflationLimit};
-use crate::base::{Arena, Error, Result};
+use super::{
+    Revision, Revisions,
+    deflate::{self, Deflated},
+    inflation::InflationLimit,
+};
+use crate::base::{Arena, Error, Result, sys::zip_member};
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
 const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceiling: 64 << 30 };
 /// A larger member is inflated into a temporary file.
 const SMALL_MEMBER: u64 = 256 << 10;
+const WRITE_BUFFER: usize = 256 << 10;
 
 pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) size: u64,
     pub(crate) packed_size: u64,
+    is_deflated: bool,
+}
+
+/// How a new zip file differs from the old one. Members are known by their indices.
+#[derive(Default)]
+pub(crate) struct Edition<'a> {
+    pub(super) revisions: Revisions<'a>,
+    pub(super) new_names: BTreeMap<usize, String>,
 }
 
 pub(crate) struct ZipFile<'a> {
@@ -46,7 +60,8 @@ impl<'a> ZipFile<'a> {
             if name.starts_with(['/', '\\']) || name.get(1..2) == Some(":") || parts.any(|part| part == "..") {
                 return Err(damaged(&format_args!("the member `{name}` lies outside it")));
             }
-            Ok(Member { name, size: entry.size(), packed_size: entry.compressed_size() })
+            let is_deflated = entry.compression() == CompressionMethod::Deflated;
+            Ok(Member { name, size: entry.size(), packed_size: entry.compressed_size(), is_deflated })
         };
         let members: Vec<Member> = (0..zip.len()).map(member).collect::<Result<_>>()?;
         let size = members.iter().map(|member| member.size).fold(0, u64::saturating_add);
@@ -102,35 +117,58 @@ impl<'a> ZipFile<'a> {
         Ok(is_wanted.then(|| arena.keep(head)))
     }
 
-    /// The file with these revisions, and with each member under the name that `rename` gives. Members that are not revised
-    /// are copied as they are stored.
-    pub(super) fn revised(
-        &self,
-        revisions: &Revisions<'_>,
-        rename: impl Fn(&str) -> Cow<'_, str>,
-        arena: &'a Arena,
-    ) -> Result<&'a [u8]> {
-        arena.spill(|file| {
-            let write = || -> io::Result<()> {
-                let mut zip = self.zip.clone();
-                let mut out = ZipWriter::new(BufWriter::new(file));
-                out.set_raw_comment(zip.comment().into())?;
-                for (index, member) in self.members.iter().enumerate() {
-                    let old = zip.by_index_raw(index)?;
-                    match (revisions.get(&index), rename(&member.name)) {
-                        (Some(Revision::Removed), _) => {}
-                        (Some(Revision::Replaced(content)), name) => {
-                            out.start_file(name, old.options())?;
-                            out.write_all(content)?;
-                        }
-                        (None, Cow::Borrowed(_)) => out.raw_copy_file(old)?,
-                        (None, Cow::Owned(name)) => out.raw_copy_file_rename(old, name)?,
+    pub(crate) fn revised(&self, edition: Edition<'_>, arena: &'a Arena) -> Result<&'a [u8]> {
+        Ok(self.editions(&[edition], arena)?[0])
+    }
+
+    /// The zip file of each edition. What their new members have in common is deflated only once.
+    pub(crate) fn editions(&self, editions: &[Edition<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
+        let mut places = Vec::new();
+        let mut contents = Vec::new();
+        for (number, edition) in editions.iter().enumerate() {
+            for (&index, revision) in edition.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
+                let Revision::Replaced(content) = *revision else { continue };
+                places.push((number, index));
+                contents.push(content);
+            }
+        }
+        let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = editions.iter().map(|_| BTreeMap::new()).collect();
+        for ((number, index), stream) in places.into_iter().zip(deflate::deflate_all(&contents, arena)?) {
+            deflated[number].insert(index, stream);
+        }
+        let write =
+            |(edition, deflated)| arena.spill(|file| self.write(edition, deflated, file).map_err(Arena::spill_failed));
+        let written: Vec<Result<_>> = editions.par_iter().zip(&deflated).with_max_len(1).map(write).collect();
+        written.into_iter().collect()
+    }
+
+    /// `deflated` has the new content of the members that were deflated before. Members that are not revised are copied as
+    /// they are stored.
+    fn write(&self, edition: &Edition<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
+        let mut zip = self.zip.clone();
+        let mut out = ZipWriter::new(BufWriter::with_capacity(WRITE_BUFFER, file));
+        out.set_raw_comment(zip.comment().into())?;
+        for (index, member) in self.members.iter().enumerate() {
+            let old = zip.by_index_raw(index)?;
+            match (edition.revisions.get(&index), edition.new_names.get(&index)) {
+                (Some(Revision::Removed), _) => {}
+                (Some(Revision::Replaced(content)), new_name) => {
+                    let name = new_name.unwrap_or(&member.name);
+                    let size = content.len() as u64;
+                    // Bytes that do not compress grow a little, so there is a margin.
+                    let options = old.options().large_file(size + size / 16 >= ZIP64_BYTES_THR);
+                    if let Some(Deflated { pieces, crc }) = deflated.get(&index) {
+                        zip_member::add_deflated(&mut out, name, options, pieces.iter().copied(), size, *crc)?;
+                    } else {
+                        out.start_file(name, options)?;
+                        out.write_all(content)?;
                     }
                 }
-                out.finish()?.flush()
-            };
-            write().map_err(Arena::spill_failed)
-        })
+                (None, None) => out.raw_copy_file(old)?,
+                (None, Some(name)) => out.raw_copy_file_rename(old, name)?,
+            }
+        }
+        out.finish()?.flush()
     }
 }
 

@@ -44,6 +44,22 @@ fn pip_and_uv_install_each_variant() {
 }
 
 #[test]
+fn a_variant_has_the_same_bytes_on_any_number_of_cores_and_beside_any_others() {
+    let project = Project::new();
+    project.cuda_library("k.so", "sm_80 sm_90");
+    // The tail makes the library long enough for many pieces, some of which do not compress.
+    project.sh("{ seq 60000; python3 -c 'import random, sys; sys.stdout.buffer.write(random.Random(1).randbytes(200000))'; } >tail
+         objcopy --add-section .tail=tail k.so");
+    project.wheel(WHEEL, "k.so");
+    project.sh(&format!(
+        "RAYON_NUM_THREADS=4 $FATLINK split {WHEEL} --variant a=a100 --variant h=h100 -d both
+         RAYON_NUM_THREADS=1 $FATLINK split {WHEEL} --variant h=h100 -d one; cmp both/*+h-* one/*
+         unzip -tq both/*+a-*; unzip -tq one/*
+         $FATLINK prune k.so --gpu h100 -o small.so; unzip -p one/* demo/k.so | cmp - small.so"
+    ));
+}
+
+#[test]
 fn by_default_each_family_with_machine_code_gets_a_wheel() {
     let project = Project::new();
     wheel(&project);

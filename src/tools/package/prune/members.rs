@@ -68,7 +68,11 @@ pub(super) fn prune_wheel(request: &Request<'_>, origin: &Origin, bytes: &[u8], 
     request.report_progress(origin, "unpacking");
     let (ledger, revisions) = prune_all(request, &files_of_wheel(&wheel, origin, &arena)?, &arena)?;
     request.report_progress(origin, "packing");
-    let new = if revisions.is_empty() { bytes } else { wheel.revised(revisions, None, &arena)? };
+    let new = if revisions.is_empty() {
+        bytes
+    } else {
+        wheel.zip.revised(wheel.edition(revisions, None, &arena)?, &arena)?
+    };
     write_package(request, ledger, bytes, |out| out.write_all(new), output)
 }
 

@@ -110,24 +110,19 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
         ledger.judge_list(&request)?;
         let pruned = ledger.into_report(&request);
         let gpus = variant.gpus_among(&served, &prunable, &pruned.dropped_files)?;
-        Ok((wheel.revised(revisions, Some(&variant.label), &arena)?, gpus, pruned))
+        Ok((wheel.edition(revisions, Some(&variant.label), &arena)?, gpus, pruned))
     };
     let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(make).collect();
     let mut report =
         Split { size: bytes.len() as u64, variants: Vec::new(), unserved: Vec::new(), warnings: Vec::new() };
-    let mut contents = Vec::new();
+    let mut editions = Vec::new();
     for (variant, result) in variants.iter().zip(results) {
         match result {
-            Ok((content, gpus, pruned)) => {
+            Ok((edition, gpus, pruned)) => {
                 let path = folder.join(&variant.file_name);
-                report.variants.push(WheelVariant {
-                    name: variant.label.clone(),
-                    path,
-                    size: content.len() as u64,
-                    gpus,
-                });
+                report.variants.push(WheelVariant { name: variant.label.clone(), path, size: 0, gpus });
                 report.warnings.extend(pruned.warnings);
-                contents.push(content);
+                editions.push(edition);
             }
             // A family may have machine code in only a few special libraries.
             Err(error) if options.variants.is_empty() && error.kind() == ErrorKind::Check => {
@@ -137,9 +132,13 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
             Err(error) => return Err(error.note(format!("in the variant {}; no wheel was written", variant.label))),
         }
     }
-    if contents.is_empty() {
+    if editions.is_empty() {
         return Err(Error::new(ErrorKind::Check, "its libraries have machine code for no family of GPUs")
             .help("name the variants, as in --variant hopper=h100"));
+    }
+    let contents = wheel.zip.editions(&editions, &arena)?;
+    for (variant, content) in report.variants.iter_mut().zip(&contents) {
+        variant.size = content.len() as u64;
     }
     let is_in_a_variant = |gpu: &String| report.variants.iter().any(|variant| variant.gpus.contains(gpu));
     report.unserved = served.iter().map(ToString::to_string).filter(|gpu| !is_in_a_variant(gpu)).collect();
@@ -155,13 +154,14 @@ fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &
         return Err(Error::io("write", &variant.path, &io::ErrorKind::IsADirectory.into()));
     }
     fs::create_dir_all(folder).map_err(|cause| Error::io("make", folder, &cause))?;
-    let mut outputs = Vec::new();
-    for (variant, content) in variants.iter().zip(contents) {
+    let write = |(variant, content): (&WheelVariant, &&[u8])| {
         let mut output = Output::from_input(input, &variant.path, false)?;
         output.write(|out| out.write_all(content), &Arena::default())?;
         output.prepare()?;
-        outputs.push(output);
-    }
+        Ok(output)
+    };
+    let outputs: Vec<Result<Output>> = variants.par_iter().zip(contents).with_max_len(1).map(write).collect();
+    let outputs: Vec<Output> = outputs.into_iter().collect::<Result<_>>()?;
     outputs.into_iter().try_for_each(Output::commit)
 }
 
