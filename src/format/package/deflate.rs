@@ -20,13 +20,14 @@ use crate::{
 
 /// A flush ends in an empty stored block, whose length and its complement are these bytes.
 const END_OF_FLUSH: [u8; 4] = [0, 0, 0xff, 0xff];
-const WINDOW: usize = 32 << 10;
+/// A piece may refer to this many bytes before it. With deflate's full 32 KiB, fewer pieces would be alike.
+const WINDOW: usize = 16 << 10;
 /// On device code the default of 6 takes a fifth longer, and saves only half a percent.
 const LEVEL: Compression = Compression::new(5);
-const SHORTEST_PIECE: usize = 32 << 10;
-const LONGEST_PIECE: usize = 1 << 20;
+const SHORTEST_PIECE: usize = 16 << 10;
+const LONGEST_PIECE: usize = 256 << 10;
 /// The deflated bytes of this many pieces are in memory at one time.
-const PIECES_PER_BATCH: usize = 256;
+const PIECES_PER_BATCH: usize = 512;
 
 /// The blocks for a `piece` that follows the plain bytes of `window`. They end at a byte, and none of them is final.
 ///
@@ -133,8 +134,8 @@ fn pieces_of(content: &[u8]) -> Vec<Piece<'_>> {
 /// alike wherever pruning has moved it to. Containers and their images only ever move by whole words.
 fn length_of_first_piece(rest: &[u8]) -> usize {
     const WORD: usize = 8;
-    /// One word in 4,096 ends a piece.
-    const HASH_BITS: u32 = 12;
+    /// One word in 2,048 ends a piece.
+    const HASH_BITS: u32 = 11;
     const FIBONACCI_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
     let hash =
         |word: &[u8; WORD]| u64::from_le_bytes(*word).wrapping_mul(FIBONACCI_MULTIPLIER) >> (u64::BITS - HASH_BITS);
@@ -171,7 +172,7 @@ mod tests {
         const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
         let noise = random_bytes(3, 200_000, 0xff);
         let repeated_noise = noise[..10_000].repeat(20);
-        let zeros = vec![0; LONGEST_PIECE + 5];
+        let zeros = vec![0; 4 * LONGEST_PIECE + 5];
         let contents = [&[][..], &noise, &repeated_noise, &zeros];
         let arena = Arena::default();
         let streams = deflate_all(&contents, &arena).unwrap();
