@@ -166,11 +166,28 @@ impl Inventory<'_, '_> {
             && images.all(|image| matches!(self.names_in(image), Ok(Some(names)) if holds_nothing(names)))
     }
 
+    /// Prepares for questions about many GPUs. Each GPU's answer opens the image with code that is cheapest to read. If
+    /// that is compressed together with those for the other GPUs, they are all read now, with one decompression.
+    pub(crate) fn read_ahead_for_all_gpus(&self) {
+        let stored = || self.images.iter().map(|image| &image.stored);
+        let cheapest = stored().filter(|image| image.size > LARGEST_STUB).min_by_key(|image| image.size_to_read());
+        let Some(cheapest) = cheapest.filter(|image| image.stored_bytes().is_none()) else { return };
+        let mut reader = ImageReader::default();
+        // The images of one compressed stream share its offset.
+        for (image, _) in stored().enumerate().filter(|(_, image)| image.offset == cheapest.offset) {
+            // An error is cached like any other result, and reported to whoever asks about that image.
+            let _ = self.names_read_with(image, &mut reader);
+        }
+    }
+
     /// `None` if the image's format does not tell.
     fn names_in(&self, image: usize) -> Result<Option<&Names>> {
+        self.names_read_with(image, &mut ImageReader::default())
+    }
+
+    fn names_read_with(&self, image: usize, reader: &mut ImageReader) -> Result<Option<&Names>> {
         let read = || {
             let found = &self.images[image];
-            let mut reader = ImageReader::default();
             let bytes = reader.read(&found.stored)?;
             let hashes = |names: Vec<&[u8]>| names.into_iter().map(hash_of).collect();
             let interface = Interface::of(&bytes).map_err(|error| found.unreadable(error))?;

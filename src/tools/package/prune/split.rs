@@ -267,7 +267,10 @@ fn families_with_machine_code(prunable: &[PrunableLeaf<'_>]) -> IndexSet<&'stati
 /// The known GPUs that most libraries are sure to serve or, where there are no libraries, that some other file does.
 fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
     let files: Vec<&[PrunableLeaf<'_>]> = prunable.chunk_by(|one, other| one.leaf.file == other.leaf.file).collect();
-    let for_each_gpu = |file: &&[PrunableLeaf<'_>]| GPUS.iter().map(|known| service(file, &known.target)).collect();
+    let for_each_gpu = |file: &&[PrunableLeaf<'_>]| {
+        file.iter().for_each(|it| it.inventory.read_ahead_for_all_gpus());
+        GPUS.iter().map(|known| service(file, &known.target)).collect()
+    };
     let services: Vec<Result<Vec<_>>> = files.par_iter().with_max_len(1).map(for_each_gpu).collect();
     let services: Vec<Vec<Option<Service>>> = services.into_iter().collect::<Result<_>>()?;
 
