@@ -83,6 +83,7 @@ pub(super) fn objects(input: &[u8]) {
         attempt(archive.index());
         attempt(archive.members());
     }
+    black_box(crate::format::host::nested::without_places(input));
     host_file(input, &Arena::default());
     attempt(read::slices(input));
     attempt(read::names(input));

@@ -2,13 +2,17 @@
 //!
 //! An archive is a magic line and then members, each behind a 60-byte header and padded to an even size. The first
 //! members may be a symbol index and a table of long names, in the GNU, BSD or COFF manner. A thin archive has the
-//! headers only: each name is the path of a file, relative to the archive's folder.
+//! headers only: each name is the path of a file, relative to the archive's folder. [`super::nested`] reads those that name
+//! the members of another archive.
 
 use std::path::{Path, PathBuf};
 
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 
-use super::read::{self, FileKind};
+use super::{
+    nested,
+    read::{self, FileKind},
+};
 use crate::base::{Allowance, Arena, Error, Origin, Result, sys::files};
 
 /// Where a member's header lies in the archive.
@@ -76,6 +80,7 @@ pub(crate) fn files_in<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -
     if read::identify(bytes) != FileKind::Archive {
         return Ok(vec![(origin.clone(), bytes)]);
     }
+    let bytes = nested::flatten(origin, bytes, arena)?.map_or(bytes, |flat| flat.bytes);
     Archive::parse(bytes).map_err(|error| error.within(origin))?.files(origin, arena).collect()
 }
 
@@ -89,7 +94,12 @@ pub(crate) struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
+    /// A thin archive that holds another archive must go through [`nested::flatten`] first.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
+        if nested::without_places(bytes).is_some() {
+            return Err(Error::unsupported("this thin archive holds another archive, which is not supported here")
+                .help("make one ordinary archive of their members"));
+        }
         Ok(Self { bytes, file: ArchiveFile::parse(bytes).map_err(|cause| damaged(cause).at(0))? })
     }
 
@@ -117,6 +127,11 @@ impl<'a> Archive<'a> {
     /// The attributes of each member, in order.
     pub(crate) fn attributes(&self) -> Result<Vec<MemberAttributes>> {
         self.file.members().map(|member| Ok(MemberAttributes::of(&member.map_err(damaged)?))).collect()
+    }
+
+    /// The member whose header lies at this offset.
+    pub(super) fn member_at(&self, offset: u64) -> Result<Member<'a>> {
+        self.convert(&self.file.member(ArchiveOffset(offset)).map_err(damaged)?)
     }
 
     /// Each member's name and content, read only when it is reached. `origin` is the archive's.

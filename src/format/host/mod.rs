@@ -3,6 +3,7 @@
 pub(crate) mod archive;
 pub(crate) mod edit;
 pub(crate) mod libraries;
+pub(crate) mod nested;
 pub(crate) mod nvcc;
 pub(crate) mod read;
 pub(crate) mod write;

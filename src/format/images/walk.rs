@@ -14,6 +14,7 @@ use crate::{
         container::{self, StoredImage, bundle},
         host::{
             archive::Archive,
+            nested,
             read::{self, FileKind, SectionRole},
         },
         package::tarball,
@@ -113,7 +114,8 @@ fn descend<'a>(
             return Err(Error::limit(format!("archives are nested more than {MAX_NESTING} deep")));
         }
         FileKind::Archive => {
-            let archive = Archive::parse(bytes)?;
+            let flattened = if depth == 0 { nested::flatten(origin, bytes, arena)? } else { None };
+            let archive = Archive::parse(flattened.map_or(bytes, |flat| flat.bytes))?;
             // No archiver writes this, and one that named itself would be read once for each of its members.
             if archive.is_thin() && depth > 0 {
                 return Err(Error::damaged("a thin archive is nested in another file"));

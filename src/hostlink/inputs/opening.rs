@@ -21,7 +21,7 @@ use crate::{
         container,
         host::{
             archive::Archive,
-            nvcc,
+            nested, nvcc,
             read::{self, FileKind, LinkerOptions},
         },
     },
@@ -240,7 +240,11 @@ impl<'a> Inputs<'a> {
     fn add_content(&mut self, path: PathBuf, bytes: &'a [u8]) -> Result<()> {
         match read::identify(bytes) {
             FileKind::Object | FileKind::Bitcode => self.add_object(path, bytes),
-            FileKind::Archive => self.add_archive(path, bytes),
+            FileKind::Archive => {
+                let flattened = nested::flatten(&Origin::file(&path), bytes, self.arena)?;
+                self.add_archive(path, flattened.as_ref().map_or(bytes, |flat| flat.bytes));
+                self.files.extend(flattened.into_iter().flat_map(|flat| flat.files));
+            }
             FileKind::Universal => {
                 let slice = read::slice_for(bytes, self.search.linker.emulation.as_deref());
                 let slice = slice.filter(|slice| read::identify(slice) != FileKind::Universal);

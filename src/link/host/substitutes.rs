@@ -13,7 +13,7 @@ use crate::{
         container::{self, Container, bundle},
         host::{
             archive::{Archive, MemberId},
-            edit,
+            edit, nested,
         },
     },
     hostlink::{
@@ -63,7 +63,12 @@ impl Substitutes {
         for original in selection.inputs.files().into_iter().filter(may_need_one) {
             let origin = Origin::file(&original);
             let bytes = arena.map(&original)?;
-            let edited = edits.get(&*original).map(|edits| with_edits(&origin, bytes, edits, arena)).transpose()?;
+            // A linker would report the members of a nested archive under names that the forecast does not have.
+            let flattened = nested::flatten(&origin, bytes, arena)?.map(|flat| flat.bytes);
+            let edited = match edits.get(&*original) {
+                Some(edits) => Some(with_edits(&origin, flattened.unwrap_or(bytes), edits, arena)?),
+                None => flattened,
+            };
             let for_host = content_for_host(&origin, edited.unwrap_or(bytes), for_apple, arena)?;
             let Some(content) = for_host.or(edited.map(Pieces::from)) else { continue };
             // The copy has the original's name, which the linker's messages show and its scripts may match.

@@ -25,6 +25,20 @@ fn archives_of_every_make_are_read() {
 }
 
 #[test]
+fn a_thin_archive_may_hold_an_ordinary_one() {
+    let project = kernels(&["a", "b"]);
+    project.broken_kernel("unused");
+    project.sh("mkdir sub; mv b.o a_long_name_for_b.o; ar rc sub/inner.a broken.o a_long_name_for_b.o; ar rcT outer.a a.o sub/inner.a");
+    for linker in ["bfd", "gold"] {
+        assert_eq!(project.prints(linker, "outer.a"), "1 2", "{linker}");
+    }
+    assert_mentions(&project.sh("$FATLINK inspect outer.a"), &["3 images"]);
+
+    let stale = project.fails("rm sub/inner.a; ar rc sub/inner.a main.o; gcc -B$SHIMS main.o outer.a");
+    assert_mentions(&stale, &["outer.a", "sub/inner.a"]);
+}
+
+#[test]
 fn host_and_device_take_the_same_one_of_two_definitions() {
     let project = Project::with_shims();
     project.openmp_library_code("weak", "__attribute__((weak)) int f(void) { return 7; }");
