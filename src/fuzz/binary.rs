@@ -72,6 +72,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::check_loadable(input, &Target::new("", "")));
     black_box(payload::symbol_graph(input, &payload::ptx_symbols(input)));
     black_box(payload::unreachable_functions(input));
+    black_box(payload::LinkedImage::read(input).map(|image| image.reached_from(|node| node.is_kernel)));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {
         black_box(payload::names::without_build_ids(&payload::names::readable(&symbol)));
     }

@@ -4,11 +4,15 @@ use std::{ffi::OsString, path::PathBuf};
 
 use super::{
     Host, Log, Options,
-    check::{self, Findings},
+    check::{
+        self, Findings,
+        variables::{self, DeviceLink},
+    },
     device::{self, Linked},
-    driver,
+    driver::{self, Clang},
     members::{Member, Sources},
-    plan, targets,
+    plan::{self, Plan},
+    targets,
     units::{self, unit::Unit},
 };
 use crate::{
@@ -104,11 +108,20 @@ impl<'a> Middle<'_, 'a> {
             check::images(&linked.images, units, if is_given { &wishes.named } else { &[] }, log)?;
         }
         if !options.no_check {
-            // HIP's old driver links the device code of every member, whether or not the host loads it.
+            // HIP's old driver links the device code of every member. Only its host link shows which of them are loaded.
             let is_loaded = |member: &Member<'_, 'a>| {
                 member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
             };
-            linked.second_copies = check::variables::in_libraries(&plans, self.linked_apart, &is_loaded, arena);
+            let links = plans.iter().zip(&images).map(|(Plan { command, members, .. }, image)| DeviceLink {
+                variant: &command.variant,
+                members: &members.linked,
+                image,
+                is_in_process: command.is_in_process,
+            });
+            let links: Vec<DeviceLink<'_, 'a>> = links.collect();
+            let drivers_line = options.clang.as_ref().filter(|_| is_given).map(Clang::as_host_linkers_line);
+            let host_line = drivers_line.as_ref().unwrap_or(line);
+            linked.second_copies = variables::in_libraries(&links, self.linked_apart, &is_loaded, host_line, arena);
         }
         Ok(linked)
     }

@@ -181,7 +181,7 @@ impl<'l, 'a> Link<'l, 'a> {
 
         // Units
         let mut program = Program::read(options, line, &host.selection, arena, log)?;
-        finished::leave_out(&mut program, &host.selection, options, arena, log)?;
+        finished::leave_out(&mut program, &host.selection, options, line, arena, log)?;
         program.add_packed_members(&host.selection, arena)?;
         let twins = host.nvcc.twins(&host.selection, &program.units, arena)?;
         program.units.extend(twins);
@@ -198,7 +198,7 @@ impl<'l, 'a> Link<'l, 'a> {
         // From targets to check
         let options = &*nvcc::flags::in_effect(options, &program.units, hints)?;
         let runner = &options.runner(self.scratch()?, log.observer)?;
-        let linked_apart = &host.linked_apart(&program, arena);
+        let linked_apart = &host.linked_apart(&program);
         let middle = self.middle(&program, runner);
         let linked = Middle { options, host: Some(host), runtimes: &runtimes.added, linked_apart, ..middle }.run()?;
         if options.emit_images.is_some() {

@@ -14,7 +14,7 @@ use super::{
 };
 
 const WORD: u64 = 4;
-const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
+pub(super) const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 /// The byte of a kernel's descriptor, and the bit in it, that say that the size of its stack is not known.
 const DYNAMIC_STACK_BYTE: usize = 57;
 const DYNAMIC_STACK_BIT: u8 = 0x08;
@@ -59,7 +59,7 @@ pub(crate) fn unreachable_functions(image: &[u8]) -> Vec<&[u8]> {
     unreached.filter_map(|symbol| symbol.name_bytes().ok()).collect()
 }
 
-fn content<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>) -> Option<&'a [u8]> {
+pub(super) fn content<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>) -> Option<&'a [u8]> {
     file.section_by_index(symbol.section_index()?).ok()?.data_range(symbol.address(), symbol.size()).ok()?
 }
 
@@ -72,7 +72,7 @@ fn offset_table(file: &File<'_>) -> Range<u64> {
 }
 
 /// The address that the loader writes to each place that has a dynamic relocation.
-fn pointers(file: &File<'_>) -> HashMap<u64, u64> {
+pub(super) fn pointers(file: &File<'_>) -> HashMap<u64, u64> {
     let symbol_address = |index| Some(file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.address());
     let target = |relocation: object::Relocation| {
         let base = match relocation.target() {
@@ -85,7 +85,7 @@ fn pointers(file: &File<'_>) -> HashMap<u64, u64> {
 }
 
 /// Every address that the code at `start` may compute. Each word after an `s_getpc_b64` is tried as the literal.
-fn addresses_in(code: &[u8], start: u64) -> Vec<u64> {
+pub(super) fn addresses_in(code: &[u8], start: u64) -> Vec<u64> {
     let (words, _) = code.as_chunks();
     let mut addresses = Vec::new();
     for (index, _) in words.iter().enumerate().filter(|(_, word)| is_get_pc(u32::from_le_bytes(**word))) {

@@ -7,6 +7,7 @@ pub(crate) mod cubin;
 mod elf;
 mod fingerprint;
 mod interface;
+mod linked;
 mod lto_ir;
 pub(crate) mod names;
 mod ptx;
@@ -21,6 +22,7 @@ pub(crate) use self::{
     contents::Contents,
     elf::Overhead,
     interface::Interface,
+    linked::{ImageVariable, LinkedImage},
     ptx::{symbols as ptx_symbols, version as ptx_version},
     references::{Access, SymbolNode, strength_of, symbol_graph},
 };

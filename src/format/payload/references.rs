@@ -83,7 +83,7 @@ pub(crate) fn strength_of(global: &Global<'_>) -> Option<Strength> {
 /// The nodes are the symbols, under their own indexes, and then one for each section. An assembler leaves no relocation
 /// for a local function in the same section, and names a local variable by its section. So a section's node refers to
 /// all its local symbols.
-fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
+pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     let file = File::parse(image).ok()?;
     let is_cubin = ImageFormat::of(image) == ImageFormat::Cubin;
     let first_section = file.symbols().last().map_or(0, |symbol| symbol.index().0 + 1);
@@ -146,7 +146,7 @@ fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
 }
 
 /// nvcc puts `const` variables among the others, so in a cubin only the compiler's own literals are known to be constant.
-fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin: bool) -> Access {
+pub(super) fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin: bool) -> Access {
     const LITERALS: [&str; 2] = ["$", "_$_"];
     let is_literal = LITERALS.iter().any(|start| symbol.starts_with(start.as_bytes()));
     let is_data = matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData);

@@ -174,6 +174,11 @@ impl<'a> Inputs<'a> {
     }
 
     pub(crate) fn shared_libraries(&self) -> Vec<PathBuf> {
-        self.shared.iter().filter(|file| !file.symbols_only).map(|file| file.origin.path().to_owned()).collect()
+        self.shared_files().into_iter().map(|(origin, _)| origin.path().to_owned()).collect()
+    }
+
+    /// The shared libraries, each with its content.
+    pub(crate) fn shared_files(&self) -> Vec<(Origin, &'a [u8])> {
+        self.shared.iter().filter(|file| !file.symbols_only).map(|file| (file.origin.clone(), file.bytes)).collect()
     }
 }

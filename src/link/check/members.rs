@@ -5,10 +5,13 @@ use std::cell::LazyCell;
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::{Findings, overrides, reach::Reach};
+use super::{
+    Findings, overrides,
+    reach::{LINK_POINTER_SUFFIX, Reach, is_the_users},
+};
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, OffloadKind, Result},
+    base::{Diagnostic, Error, OffloadKind, Result, Symbol, Vendor},
     format::{
         host::read::{self, FileKind, OffloadEntry},
         payload::names,
@@ -68,18 +71,48 @@ pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[Member<'_,
         }
         // Under unified shared memory every OpenMP variable has such a pointer, whether the device uses it or not.
         let is_used_pointer = |entry: &&OffloadEntry<'a>| match entry.kind {
-            Some(OffloadKind::OpenMp) => entry.name.ends_with(b"_decl_tgt_ref_ptr") && reach.has(index, entry.name),
+            Some(OffloadKind::OpenMp) => entry.name.ends_with(LINK_POINTER_SUFFIX) && reach.has(index, entry.name),
             _ => entry.flags & ENTRY_TYPE == MANAGED,
         };
         let Some(entry) = member.unit.entries.iter().find(is_used_pointer) else { continue };
         let message = format!(
             "only device code needs this member, so its variable `{}` would never be registered",
-            names::readable(entry.name.strip_suffix(b"_decl_tgt_ref_ptr").unwrap_or(entry.name))
+            names::readable(entry.name.strip_suffix(LINK_POINTER_SUFFIX).unwrap_or(entry.name))
         );
         let cure = format!("link its host side too, with -Wl,-u,{}", entry.symbol.as_bstr());
         let finding = Diagnostic::new(message).within(&member.unit.origin).help(cure);
         if !findings.errors.contains(&finding) {
             findings.errors.push(finding);
         }
+    }
+}
+
+/// AMD's code adds the distance to a hidden variable to its own address. If nothing defines the variable, that gives the
+/// start of the image, and not null.
+pub(super) fn undefined_weak_variables<'a>(variant: &Variant, members: &[Member<'_, 'a>], findings: &mut Findings) {
+    if variant.target.vendor() != Vendor::Amd {
+        return;
+    }
+    let symbols = || members.iter().flat_map(|member| &member.symbols);
+    let defined: LazyCell<HashSet<&[u8]>, _> =
+        LazyCell::new(|| symbols().filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name).collect());
+    let is_suspect = |symbol: &&Symbol<'a>| {
+        let is_weak_reference = symbol.weak && !symbol.is_defined();
+        is_weak_reference
+            && symbol.hidden
+            && !symbol.function
+            && is_the_users(symbol.name)
+            && !defined.contains(symbol.name)
+    };
+    let reach = LazyCell::new(|| Reach::of(members, variant.kind));
+    for (index, member) in members.iter().enumerate() {
+        let is_used = |symbol: &&Symbol<'a>| reach.undefined(index).any(|name| name == symbol.name);
+        let Some(symbol) = member.symbols.iter().filter(is_suspect).find(is_used) else { continue };
+        let message = format!(
+            "nothing defines the weak variable `{}` for {variant}, and its address would not be null there",
+            names::readable(symbol.name)
+        );
+        let cure = "define it, if need be as a weak default with a value that tells it from an override";
+        findings.errors.push(Diagnostic::new(message).within(&member.unit.origin).help(cure));
     }
 }

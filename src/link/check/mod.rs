@@ -4,6 +4,7 @@ pub(crate) mod entries;
 pub(crate) mod identity;
 pub(super) mod loadable;
 pub(crate) mod members;
+pub(super) mod old_driver;
 pub(crate) mod output;
 pub(super) mod overrides;
 mod reach;
@@ -37,6 +38,7 @@ pub(super) fn plans(plans: &[Plan<'_, '_>], units: &[Unit<'_>], llvm: Option<&Ll
     for Plan { command, members, .. } in plans {
         members::refuse_finished(&members.linked)?;
         members::unregistered_pointers(&command.variant, &members.linked, &mut findings);
+        members::undefined_weak_variables(&command.variant, &members.linked, &mut findings);
         registers::calls_across_machine_code(&command.variant, &members.linked, &mut findings);
         llvm.map_or(Ok(()), |llvm| versions::check_bitcode(&members.linked, llvm.major))?;
     }

@@ -10,6 +10,9 @@ use crate::{
     link::{members::Member, nvcc},
 };
 
+/// What follows a variable's name in that of the pointer by which OpenMP's device code reaches it.
+pub(super) const LINK_POINTER_SUFFIX: &[u8] = b"_decl_tgt_ref_ptr";
+
 /// A function or variable: the index of its member, and its own there.
 type NodeId = (usize, usize);
 
@@ -79,10 +82,8 @@ impl<'r, 'a> Reach<'r, 'a> {
             Access::ByDevice => true,
         };
         let constants = LazyCell::new(|| nvcc::Constants::of(unit));
-        let is_the_users =
-            move |name: &&[u8]| !is_toolchains(name) && !is_fixed_table(name) && !unit.is_cuda_device_runtime();
         let names = self.nodes_of(member).filter(is_writable).map(|node| node.name);
-        names.filter(is_the_users).filter(move |name| !constants.contains(name))
+        names.filter(move |name| is_the_users(name) && !unit.is_cuda_device_runtime() && !constants.contains(name))
     }
 
     /// The names that the link's code in this member uses, and that no member defines.
@@ -101,13 +102,18 @@ impl<'r, 'a> Reach<'r, 'a> {
     }
 }
 
+/// Whether the variable is neither the toolchain's nor known to be never written.
+pub(super) fn is_the_users(name: &[u8]) -> bool {
+    !is_toolchains(name) && !is_fixed_table(name)
+}
+
 /// Whether the variable belongs to a compiler or a runtime, which expect one in each image. The pointer to an OpenMP `link`
 /// variable is such a one: all its copies lead to the same variable.
 fn is_toolchains(name: &[u8]) -> bool {
     const STARTS: [&str; 5] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx"];
     let is_reserved =
         STARTS.iter().any(|start| name.starts_with(start.as_bytes())) && !name.starts_with(b"__nv_static_");
-    is_reserved || name.ends_with(b"_decl_tgt_ref_ptr")
+    is_reserved || name.ends_with(LINK_POINTER_SUFFIX)
 }
 
 /// Whether the variable is never written although its code does not say so. A cubin has its virtual tables and type

@@ -78,6 +78,11 @@ impl Clang {
         LinkLine::new(self.words.clone(), Flavor::Gnu)
     }
 
+    /// The options that it passes on to the host linker, as a line of their own.
+    pub(super) fn as_host_linkers_line(&self) -> LinkLine {
+        LinkLine::new(self.linker_words(), Flavor::Gnu)
+    }
+
     /// The objects and libraries that the user has given it.
     pub(super) fn input_files(&self, arena: &Arena) -> Vec<PathBuf> {
         let line = self.as_link_line();

@@ -21,14 +21,19 @@ use crate::{
         },
         text,
     },
-    format::host::read,
+    format::host::{archive::File, read},
     hostlink::{
         LinkerProgram,
         inputs::{Correction, Inputs, Selection},
         line::{self, Flavor},
         report::{Inquiry, LoadReport},
     },
-    link::{Link, Outcome, Report, check, nvcc, stages::Prepared},
+    link::{
+        Link, Outcome, Report,
+        check::variables::{self, SecondCopy},
+        nvcc,
+        stages::Prepared,
+    },
 };
 
 /// Set for the host linker. Should that turn out to be a script that finds fatlink on `PATH`, the second fatlink steps
@@ -132,7 +137,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         reported.run.show().map_err(|failure| self.blame(failure, host, prepared))?;
         if reported.run.has_written() && !options.no_check {
             audit::check(&line.output(), Some(host), &program.units)?;
-            log.report(check::variables::in_loaded_libraries(&linked.second_copies, &line.output()))?;
+            self.check_variables(&linked.second_copies, &host.shared_libraries(), &line.output())?;
         }
         let written =
             output::Written { path: &line.output(), added: &first_inputs, replacements: &substitutes.replacements };
@@ -160,9 +165,16 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         reported.run.show().map_err(|failure| self.blame_host_lto(failure, inputs, host))?;
         if reported.run.has_written() {
             audit::check(&output, host, &[])?;
+            self.check_variables(&[], &host.map_or_else(|| inputs.shared_files(), Host::shared_libraries), &output)?;
         }
         reported.run.accept();
         Ok(Verdict::Confirmed)
+    }
+
+    /// Refuses an output that loads two copies of a variable: one of `own_copies`, or one in each of two libraries.
+    fn check_variables(&self, own_copies: &[SecondCopy], libraries: &[File<'a>], output: &Path) -> Result<()> {
+        let in_pairs = variables::between_libraries(libraries, output, self.link.arena);
+        self.link.log.report(variables::in_loaded_libraries(own_copies.iter().chain(&in_pairs), output))
     }
 
     /// The linker's selection, if it has met device code where a quick look at the inputs has shown none.

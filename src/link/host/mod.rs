@@ -18,7 +18,7 @@ use super::{
     units::{Program, prelinked::may_follow_old_hip_driver},
 };
 use crate::{
-    base::{Arena, Error, ErrorKind, Origin, Result},
+    base::{Error, ErrorKind, Origin, Result},
     format::host::{archive::File, edit},
     hostlink::inputs::{self, Inputs, Selection},
 };
@@ -36,11 +36,16 @@ pub(super) struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    /// The outputs of `-r` links, and the shared libraries but for those whose device code goes into the program's images.
-    pub(super) fn linked_apart(&self, program: &Program<'a>, arena: &'a Arena) -> Vec<File<'a>> {
-        let shared =
-            self.selection.inputs.shared_libraries().into_iter().filter(|path| !self.nvcc.has_taken_over(path));
-        let shared = shared.filter_map(|path| Some((Origin::file(&path), arena.map(&path).ok()?)));
+    /// The shared libraries, but for those whose device code goes into the program's images.
+    fn shared_libraries(&self) -> Vec<File<'a>> {
+        let mut libraries = self.selection.inputs.shared_files();
+        libraries.retain(|(origin, _)| !self.nvcc.has_taken_over(origin.path()));
+        libraries
+    }
+
+    /// The files that may have had a device link of their own: shared libraries, and the outputs of `-r` links.
+    pub(super) fn linked_apart(&self, program: &Program<'a>) -> Vec<File<'a>> {
+        let shared = self.shared_libraries().into_iter();
         let finished = program.finished.iter().map(|&index| &self.selection.loaded[index]);
         let sealed = finished.filter(|object| edit::is_sealed(object.bytes));
         shared.chain(sealed.map(|object| (object.origin.clone(), object.bytes))).collect()

@@ -5,13 +5,14 @@ mod unused;
 
 use std::{
     cell::{LazyCell, OnceCell},
+    iter,
     path::{Path, PathBuf},
 };
 
 use elsa::FrozenVec;
 use foldhash::HashSet;
 
-use self::resolve::Library;
+pub(super) use self::resolve::{Library, units_of};
 pub(crate) use self::resolve::{Member, Members, Need};
 use super::{
     Host,
@@ -21,11 +22,20 @@ use super::{
     },
 };
 use crate::{
-    backend::{Command, HostLibraries},
+    backend::{Command, HostLibraries, Variant},
     base::{Arena, Result},
     format::host::read::{FileKind, identify},
     hostlink::line::LinkLine,
 };
+
+/// The members of a device link of the `loaded` units, which takes from `spare` what these need.
+pub(super) fn needed_by<'u, 'a>(
+    variant: &Variant,
+    loaded: &[&'u Unit<'a>],
+    spare: &'u Library<'_, 'a>,
+) -> Result<Vec<Member<'u, 'a>>> {
+    Ok(resolve::select(variant, loaded, iter::empty(), &[spare], |_| false)?.linked)
+}
 
 /// Everywhere that device code can come from. Each library is read at most once, however many targets look into it.
 pub(super) struct Sources<'s, 'a> {
@@ -84,7 +94,7 @@ impl<'s, 'a> Sources<'s, 'a> {
         let mut libraries: Vec<&Library<'s, 'a>> = self.spare.iter().collect();
         for (path, whole) in &command.line.taken {
             if *whole || identify(self.arena.map(path)?) != FileKind::Archive {
-                loaded.extend(resolve::units_of(self.named(path))?);
+                loaded.extend(units_of(self.named(path))?);
             } else {
                 libraries.push(self.named(path));
             }
@@ -136,6 +146,6 @@ impl<'s, 'a> Sources<'s, 'a> {
     /// Every unit that can be read.
     pub(super) fn all_units(&self) -> Vec<&Unit<'a>> {
         let libraries = self.spare.iter().chain(self.named.iter().map(|(_, library)| library));
-        self.units.iter().chain(libraries.filter_map(|library| resolve::units_of(library).ok()).flatten()).collect()
+        self.units.iter().chain(libraries.filter_map(|library| units_of(library).ok()).flatten()).collect()
     }
 }

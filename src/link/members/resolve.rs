@@ -11,9 +11,10 @@ use crate::{
 };
 
 /// Units that are linked only if needed, and read only when a symbol is still missing.
-pub(super) type Library<'l, 'a> = LazyCell<Result<Vec<Unit<'a>>>, Box<dyn FnOnce() -> Result<Vec<Unit<'a>>> + 'l>>;
+pub(in crate::link) type Library<'l, 'a> =
+    LazyCell<Result<Vec<Unit<'a>>>, Box<dyn FnOnce() -> Result<Vec<Unit<'a>>> + 'l>>;
 
-pub(super) fn units_of<'u, 'a>(library: &'u Library<'_, 'a>) -> Result<&'u [Unit<'a>]> {
+pub(in crate::link) fn units_of<'u, 'a>(library: &'u Library<'_, 'a>) -> Result<&'u [Unit<'a>]> {
     library.as_deref().map_err(Clone::clone)
 }
 

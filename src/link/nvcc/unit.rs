@@ -8,12 +8,12 @@ use crate::{
     format::{
         container::{self, Container},
         host::{
-            nvcc::{self, DESCRIPTOR, REGISTER_MODULE},
+            nvcc::{self, REGISTER_MODULE},
             read,
         },
         payload::names,
     },
-    link::units::unit::{Constructor, DeviceCode, Unit, is_named},
+    link::units::unit::{Constructor, DeviceCode, Unit, is_identifying, is_named},
 };
 
 /// The constructor of an object with these symbols, if it is nvcc's. Every object has one, even if it has no kernel.
@@ -102,9 +102,9 @@ impl<'a> Unit<'a> {
         Ok(self.host_symbols.iter().filter(may_be_on_device).copied().collect())
     }
 
-    /// The host symbols that no other compilation has: HIP's compilation-unit ID, and nvcc's record of a module.
+    /// Its host symbols that no other compilation has.
     pub(crate) fn identifying_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
         let defined = self.host_symbols.iter().filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name);
-        defined.filter(|name| is_named(name, b"__hip_cuid_") || is_named(name, DESCRIPTOR))
+        defined.filter(|name| is_identifying(name))
     }
 }

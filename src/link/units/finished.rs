@@ -12,7 +12,10 @@ use crate::{
         host::read::{self, SectionRole},
         images, payload,
     },
-    hostlink::inputs::{Loaded, Selection},
+    hostlink::{
+        inputs::{Loaded, Selection},
+        line::LinkLine,
+    },
     link::{
         Log, Options,
         check::{self, Findings, entries::Offer, overrides},
@@ -59,6 +62,7 @@ pub(in crate::link) fn leave_out<'a>(
     program: &mut Program<'a>,
     selection: &Selection<'a>,
     options: &Options,
+    line: &LinkLine,
     arena: &'a Arena,
     log: Log<'_>,
 ) -> Result<()> {
@@ -67,6 +71,13 @@ pub(in crate::link) fn leave_out<'a>(
     let finished: Vec<FinishedObject<'_, 'a>> = objects.map(read).collect::<Result<_>>()?;
     let units = &mut program.units;
     tools_of_this_link(options, units, &finished).report(options, log)?;
+    let is_new_bundle =
+        |found: &&FinishedObject<'_, 'a>| found.is_old_drivers_bundle() && found.object.member.is_none();
+    if let Some(bundle) = finished.iter().find(is_new_bundle)
+        && let Some(clang) = options.clang.as_ref().filter(|clang| clang.links_relocatable_hip() && !options.no_check)
+    {
+        log.report(check::old_driver::members(clang, bundle.object.bytes, units, selection, line, arena)?)?;
+    }
 
     // `nvcc -dlink`, or clang's link for HIP's old driver, has defined what these objects wait for.
     units.retain(|unit| {

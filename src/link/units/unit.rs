@@ -7,7 +7,10 @@ use foldhash::HashSet;
 use crate::{
     base::{Image, ImageFormat, OffloadKind, Origin, Result, Symbol, Target},
     format::{
-        host::read::{self, OffloadEntry},
+        host::{
+            nvcc::DESCRIPTOR,
+            read::{self, OffloadEntry},
+        },
         payload,
     },
 };
@@ -225,6 +228,11 @@ impl<'a> Unit<'a> {
         }
         Ok(taken)
     }
+}
+
+/// Whether no other compilation has such a symbol: HIP's compilation-unit ID, or nvcc's record of a module.
+pub(crate) fn is_identifying(symbol: &[u8]) -> bool {
+    is_named(symbol, b"__hip_cuid_") || is_named(symbol, DESCRIPTOR)
 }
 
 /// With or without Mach-O's extra underscore.

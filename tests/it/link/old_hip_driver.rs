@@ -119,6 +119,22 @@ fn the_stock_line_takes_every_option_and_check() {
 }
 
 #[test]
+fn an_override_in_an_archive_does_not_count_on_the_device_alone() {
+    let project = Project::recording(&["a"]);
+    let defaults = "__host__ __device__ __attribute__((weak)) int f() { return 1; }
+        __device__ __attribute__((weak)) int hook() { return 1; }";
+    compile(&project, 22, "a", &launcher("a", "f() + hook()", defaults), "");
+    compile(&project, 22, "f", "__host__ __device__ int f() { return 2; }", "");
+    compile(&project, 22, "hook", "__device__ int hook() { return 2; }", "");
+    let link = format!("{} -B$SHIMS a.o", stock_line(22));
+    project.sh("ar rcs libf.a f.o; ar rcs libhook.a hook.o");
+    assert_mentions(&project.fails(&format!("{link} -L. -lf")), &["libf.a(f.o)", "`f()`", "--whole-archive"]);
+    // The host has no `hook` with which the device could disagree.
+    project.sh(&format!("{link} -Wl,--whole-archive libf.a -Wl,--no-whole-archive libhook.a"));
+    assert_eq!(project.launches(), "k_a in gfx90a,gfx942");
+}
+
+#[test]
 fn any_other_use_of_lld_passes_through() {
     let project = Project::recording(&[]);
     for flags in ["-fno-gpu-rdc -O2", "-fno-gpu-rdc -O2 -foffload-lto"] {

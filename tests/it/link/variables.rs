@@ -122,3 +122,157 @@ fn the_cpu_device_does_not_take_a_librarys_host_copy() {
     assert_mentions(&message, &["get.o", "the host's `value`", "libset.so"]);
     assert_eq!(project.sh(&build("const int value = 1;", "value", "extern const int value;")), "1 1");
 }
+
+#[test]
+fn the_cpu_device_does_not_call_a_librarys_function_that_uses_the_host_copy() {
+    let project = Project::with_shims();
+    project.main_calling(&["set", "get"]);
+    let library = "int value = 1; int table[] = {3, 4, 5};
+        static __attribute__((noinline)) int read(void) { return value; }
+        int current(void) { return read(); }
+        int look_up(int i) { return table[i]; }";
+    project.openmp_kernel("set", "value = 5", &on_device(library));
+    let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
+    project.sh(&format!("{link} -shared set.o -o libset.so"));
+    let declarations = on_device("int current(void), look_up(int);");
+    let build = format!("{link} main.o get.o ./libset.so -o app; ./app");
+
+    project.openmp_kernel("get", "DEV(look_up(1))", &declarations);
+    assert_eq!(project.sh(&build), "5 4");
+    project.openmp_kernel("get", "DEV(current())", &declarations);
+    assert_mentions(&project.fails(&build), &["get.o", "the host's `value`", "libset.so", "`current`", "statically"]);
+    assert_eq!(project.sh(&format!("{link} main.o get.o set.o -o app; ./app")), "5 5");
+}
+
+#[test]
+fn two_shared_libraries_do_not_each_get_one() {
+    let project = Project::with_shims();
+    project.main_calling(&["a", "b"]);
+    let declarations = on_device("extern int count, table[];");
+    project.openmp_library_code("state", "int count; int table[] = {3, 4, 5};");
+    project.openmp_kernel("a", "DEV(++count + table[0])", &declarations);
+    let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
+    project.sh(&format!("ar rcs libstate.a state.o; {link} -shared a.o libstate.a -o liba.so"));
+    let build = |options: &str| {
+        format!(
+            "{link} -shared b.o libstate.a {options} -o libb.so; gcc -B$SHIMS -fuse-ld=gold main.o ./liba.so ./libb.so -o app"
+        )
+    };
+
+    project.openmp_kernel("b", "DEV(table[1])", &declarations);
+    assert_eq!(project.sh(&format!("{}; ./app", build(""))), "4 4");
+    project.openmp_kernel("b", "DEV(++count)", &declarations);
+    assert_mentions(
+        &project.fails(&build("")),
+        &["`count` would exist twice on x86_64", "liba.so", "libb.so", "--exclude-libs"],
+    );
+    assert!(!project.path("app").exists());
+    for private in ["-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"] {
+        assert_eq!(project.sh(&format!("{}; ./app", build(private))), "4 1", "{private}");
+    }
+    let in_one = format!("{link} -shared a.o b.o libstate.a -o libab.so; {link} main.o ./libab.so -o app; ./app");
+    assert_eq!(project.sh(&in_one), "4 2");
+}
+
+/// Variables of a header that a program and its libraries may each have, and some that they may not.
+const HEADER: &str = "static __device__ int own;
+    static __device__ int next_own() { static int calls; return ++calls; }
+    inline __device__ int table[] = {3, 4, 5};
+    template <class T> __device__ T finished;
+    template <class T> __global__ void reduce(T *p) { *p = ++finished<T>; }
+    template __global__ void reduce(int *);
+    inline __device__ int count;
+    inline __device__ int next() { static int calls; return ++calls; }";
+
+#[test]
+fn a_headers_variable_that_the_host_never_names_exists_once_too() {
+    let project = Project::recording(&["a", "b"]);
+    project.sh("gcc -shared recorder.o -o librecorder.so");
+    let in_program = format!("{LINK} main.o a.o ./libb.so ./librecorder.so -o app");
+    let in_libraries = format!("{LINK} main.o ./liba.so ./libb.so ./librecorder.so -o app");
+    let compile = |name: &str, value: &str, flags: &str| {
+        project.write(&format!("{name}.hip"), launcher(name, value, HEADER));
+        project
+            .sh(&format!("{HIP} --offload-arch=gfx90a {flags} -c {name}.hip; {LINK} -shared {name}.o -o lib{name}.so"));
+    };
+    let assert_runs = || {
+        for link in [&in_program, &in_libraries] {
+            project.sh(link);
+            assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+        }
+    };
+
+    let harmless = "++own + next_own() + table[*p]";
+    compile("b", &format!("{harmless} + ++count + next()"), "");
+    compile("a", harmless, "");
+    assert_runs();
+    for (value, variable) in [("count", "`count`"), ("next()", "`next()::calls`")] {
+        compile("a", value, "");
+        assert_mentions(&project.fails(&in_program), &["a.o", variable, "on gfx90a", "libb.so", "statically"]);
+        assert_mentions(&project.fails(&in_libraries), &[variable, "twice on gfx90a", "liba.so", "libb.so"]);
+    }
+    project.write("exported.h", r#"extern "C" __attribute__((visibility("default"))) int b();"#);
+    compile("b", "next()", "-fvisibility=hidden -include exported.h");
+    assert_runs();
+}
+
+/// nvcc gives the host a symbol for each of the header's variables, but for those inside functions.
+#[test]
+fn nvccs_header_variables_count_only_if_they_could_differ() {
+    let project = Project::recording(&["a", "b"]);
+    let link =
+        "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib -Wl,--allow-shlib-undefined";
+    let compile = |name: &str, value: &str| {
+        project.write(&format!("{name}.cu"), launcher(name, value, HEADER));
+        project.sh(&format!(
+            "$CUDA/bin/nvcc -ccbin g++ -std=c++17 -arch=sm_80 -Xcompiler -fPIC -dc {name}.cu
+             {link} -shared {name}.o -lcudart -o lib{name}.so"
+        ));
+    };
+    let links = ["a.o", "./liba.so"].map(|first| format!("{link} main.o {first} ./libb.so -lcudart -o app"));
+    compile("b", "++own + table[*p] + ++count + next()");
+    compile("a", "++own");
+    project.sh(&links.join("; "));
+    compile("a", "next()");
+    for link in &links {
+        assert_mentions(&project.fails(link), &["`next()::calls`", "on sm_80", "libb.so"]);
+    }
+}
+
+#[test]
+fn the_old_drivers_members_count_if_the_host_loads_them() {
+    let project = Project::recording(&["a", "b"]);
+    project.write("count.hip", "__device__ int count;");
+    project.write("a.hip", launcher("a", "count", "extern __device__ int count;"));
+    project.write("b.hip", launcher("b", "++count", "extern __device__ int count;"));
+    let compile = format!("{} --offload-arch=gfx90a -c", HIP.replace("--offload-new", "--no-offload-new"));
+    let driver = "clang++-22 -B$SHIMS -fgpu-rdc --hip-link -no-hip-rt --offload-arch=gfx90a";
+    project.sh(&format!(
+        "{compile} count.hip a.hip b.hip; ar rcs liba.a a.o count.o; {driver} -shared b.o count.o -o libb.so
+         gcc -shared recorder.o -o librecorder.so"
+    ));
+    let message = project.fails(&format!("{driver} main.o ./libb.so liba.a ./librecorder.so -o app"));
+    assert_mentions(&message, &["liba.a(count.o)", "own copy of `count`", "libb.so"]);
+
+    // Either way of linking the driver's objects into a library leaves a copy that a second library meets.
+    for link in [driver, "g++ -B$SHIMS"] {
+        let pair =
+            format!("{link} -shared a.o count.o -o liba.so; g++ -B$SHIMS main.o ./liba.so ./libb.so ./librecorder.so");
+        assert_mentions(&project.fails(&pair), &["`count` would exist twice on gfx90a", "liba.so", "libb.so"]);
+    }
+}
+
+#[test]
+fn a_weak_variable_that_nothing_defines_is_refused_for_amd() {
+    let project = Project::recording(&["a"]);
+    project.hip(
+        "a",
+        "gfx90a",
+        &launcher("a", "&limit ? limit : 0", "extern __device__ int limit __attribute__((weak));"),
+    );
+    let link = format!("{LINK} main.o a.o recorder.o -o app");
+    assert_mentions(&project.fails(&link), &["a.o", "weak variable `limit` for gfx90a", "define it"]);
+    project.hip("limit", "gfx90a", "__device__ int limit = 3;");
+    project.sh(&format!("{link} limit.o"));
+    assert_eq!(project.launches(), "k_a in gfx90a");
+}

@@ -16,6 +16,8 @@ pub(crate) struct SharedLibrary<'a> {
     /// The sonames of the libraries that it depends on.
     pub(crate) needs: Vec<&'a [u8]>,
     pub(crate) symbols: Vec<Symbol<'a>>,
+    /// Whether it was linked with `-Bsymbolic`, so that its code uses its own definitions whatever else is loaded.
+    pub(crate) is_symbolic: bool,
 }
 
 pub(crate) fn is_text_stub(bytes: &[u8]) -> bool {
@@ -67,6 +69,8 @@ fn dynamic_names<'a>(file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>) -
         match entry.tag {
             elf::DT_SONAME => library.soname = Some(dynamic.string(entry)?),
             elf::DT_NEEDED => library.needs.push(dynamic.string(entry)?),
+            elf::DT_SYMBOLIC => library.is_symbolic = true,
+            elf::DT_FLAGS => library.is_symbolic |= entry.val & elf::DF_SYMBOLIC.0 != 0,
             _ => {}
         }
     }
