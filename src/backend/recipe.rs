@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
+use rayon::prelude::*;
+
 use super::{
     Command, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Setup, Variant,
     cpu::Arguments,
@@ -12,6 +14,7 @@ use super::{
 use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, llvm, text},
     format::{
+        bitcode::Bitcode,
         container::{self, Container},
         host::read,
     },
@@ -92,6 +95,7 @@ impl<'c> Recipe<'c> {
         let backend = super::of(&self.variant.target)?;
         let given: Vec<OsString> = self.options().collect();
         let mut added: Vec<String> = backend.adapt(inputs, setup, arena)?.into_iter().map(str::to_owned).collect();
+        inputs.par_iter_mut().for_each(|input| leave_out_source_folder(input, arena));
         // Machine code and nvcc's PTX have their level from their compilation.
         if inputs.iter().any(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
             let is_users = self
@@ -205,6 +209,16 @@ impl<'c> Recipe<'c> {
             files.retain(|file| args.iter().any(|arg| matches!(arg, Arg::Path { path, .. } if path == file)));
         }
         recipe
+    }
+}
+
+/// Bitcode names its source as the compiler was given it, and so would differ in every checkout that CMake builds. What
+/// cannot be read is left for the linker to report.
+fn leave_out_source_folder<'a>(input: &mut Input<'_, 'a>, arena: &'a Arena) {
+    let Ok(file) = Bitcode::parse(input.bytes) else { return };
+    let is_tested = read::producer(input.bytes).is_some_and(|producer| !llvm::is_untested(producer.llvm_major));
+    if is_tested && let Ok(Some(copy)) = file.without_source_folder(input.bytes) {
+        input.bytes = arena.keep(copy);
     }
 }
 

@@ -55,6 +55,7 @@ pub(super) fn bitcode(input: &[u8]) {
     let arena = Arena::default();
     host_file(input, &arena);
     payloads(input);
+    attempt(bitcode::Bitcode::parse(input).and_then(|file| file.without_source_folder(input)));
 
     let origin = Origin::file("input");
     let files = attempt(bitcode::split(input)).into_iter().flatten();

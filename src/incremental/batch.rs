@@ -138,7 +138,7 @@ impl Batcher<'_, '_, '_> {
 
 /// A hash of the global's name, without what differs between two builds.
 pub(super) fn name_hash(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
-    let name = program.regions.stable(program.global(id).name);
+    let name = program.build_ids.stable(program.global(id).name);
     blake3::hash(payload::names::without_unit_id(&String::from_utf8_lossy(names::stem(&name))).as_bytes())
 }
 

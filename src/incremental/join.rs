@@ -30,13 +30,13 @@ impl<'u, 'a> JoinInputs<'u, 'a> {
         self.parts.push(title.in_full());
     }
 
-    /// Gives the regions their real names back, and checks that the objects have every kernel and resolve names as the
+    /// Gives the symbols their real names back, and checks that the objects have every kernel and resolve names as the
     /// bitcode did.
     ///
     /// The compiler may add a call of `memcpy` or its like, for which a whole link keeps the program's own definition.
     pub(super) fn finish(&mut self, program: &Program<'_, '_>, arena: &'a Arena) -> Result<(), Refusal> {
         self.objects.par_iter_mut().try_for_each(|(_, object)| -> Result<()> {
-            *object = program.regions.restore(object, arena)?;
+            *object = program.build_ids.restore(object, arena)?;
             Ok(())
         })?;
 

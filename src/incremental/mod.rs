@@ -5,9 +5,11 @@
 //! cut, [`parts`], divides its code generation. One cheap link joins the objects.
 //!
 //! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write the
-//! bitcode. [`names`] and [`regions`] keep an edit from changing other jobs' names. [`join`] prepares the objects.
+//! bitcode. [`names`] keeps an edit from changing other jobs' names, and [`build_ids`] does the same for another checkout.
+//! [`join`] prepares the objects.
 
 mod batch;
+mod build_ids;
 mod conventions;
 mod groups;
 mod join;
@@ -16,7 +18,6 @@ mod order;
 mod parts;
 mod program;
 mod refusal;
-mod regions;
 mod sets;
 mod slices;
 mod task;
@@ -169,7 +170,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
     /// Parts save work if some change leaves code alone that a whole link would compile.
     fn check_that_parts_save_work(&self) -> Result<(), Refusal> {
         let with_code = self.groups.list.iter().filter(|group| group.functions(&self.program).next().is_some());
-        let keeps_regions = !self.program.regions.is_empty() && self.groups.unsliced.is_none();
+        let keeps_regions = self.program.build_ids.has_regions() && self.groups.unsliced.is_none();
         match (&Vec::from_iter(with_code)[..], &self.settings.lto.obstacle_to_second_cut) {
             ([_, _, ..], _) => Ok(()),
             ([_], _) if keeps_regions => Ok(()),
@@ -179,8 +180,16 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
                 let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
                 Err(Refusal::Expected(format!("all its code is optimised together{reason}, and {obstacle}")))
             }
+            ([only], _) if self.outlasts_build_ids(only) => Ok(()),
             _ => Err(Refusal::Small),
         }
+    }
+
+    /// Whether the program's only group is worth a job of its own, because another checkout can then reuse its code.
+    fn outlasts_build_ids(&self, only: &Group) -> bool {
+        let size: usize = only.functions(&self.program).map(|id| self.program.node(id).instructions).sum();
+        let is_sliced = self.groups.unsliced.is_none() || only.is_cut_again;
+        is_sliced && !self.program.build_ids.is_empty() && size >= self.settings.part_size
     }
 
     /// Starts the second cut if the optimised code bears the groups out, and otherwise makes larger ones.
@@ -220,7 +229,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         let main_source = source(group.members[0]);
         let name = |id: Id| match self.groups.unsliced {
             Some(_) => program.global(id).name.to_vec(),
-            None => program.regions.stable(program.global(id).name).into_owned(),
+            None => program.build_ids.stable(program.global(id).name).into_owned(),
         };
         // Of namesakes, the first counts.
         let sources = group.members.iter().rev().map(|&id| (conventions::source_name(&name(id)).to_vec(), source(id)));
@@ -270,12 +279,17 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         lines
     }
 
+    /// What a tool has said about a group or a part, with the names that the joined image has.
+    pub(crate) fn with_real_names(&self, message: &str) -> String {
+        String::from_utf8_lossy(&self.program.build_ids.real(message.as_bytes())).into_owned()
+    }
+
     /// Checks that the joined image's kernels declare what the parts need, and can be launched with that.
     pub(crate) fn check(&self, image: &[u8]) -> Result<(), Refusal> {
         let kernels = self.parts.as_ref().map(Parts::dependent_kernels).transpose()?.unwrap_or_default();
         let kernels = kernels
             .into_iter()
-            .map(|(symbol, needed)| (self.program.regions.real(symbol).into_owned(), needed))
+            .map(|(symbol, needed)| (self.program.build_ids.real(symbol).into_owned(), needed))
             .collect();
         parts::bounds::check(image, &self.settings.target, &kernels)
     }

@@ -28,7 +28,7 @@ impl Names {
         if program.global(id).linkage.is_local() {
             self.0[id.unit].get_or_init(|| promoted(program, id.unit))[&id.index].clone()
         } else {
-            program.regions.stable(program.global(id).name).into_owned()
+            program.build_ids.stable(program.global(id).name).into_owned()
         }
     }
 }
@@ -79,7 +79,7 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
     let mut names = HashMap::default();
     for id in program.ids(unit).filter(|&id| program.global(id).linkage.is_local()) {
         let global = program.global(id);
-        let own = program.regions.stable(global.name);
+        let own = program.build_ids.stable(global.name);
         let mut hasher = blake3::Hasher::new_keyed(program.units[unit].identity.as_bytes());
         hasher.update(stem(&own));
         // What the compiler has named is told apart by what it holds, and by what that points at.
@@ -108,8 +108,8 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
 fn essence(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
     let content = program.content(id);
     match content.hash {
-        _ if program.holds_real_name(id) => blake3::hash(&program.regions.stable(&content.text)),
+        _ if program.holds_real_name(id) => blake3::hash(&program.build_ids.stable(&content.text)),
         Some(hash) => hash,
-        None => blake3::hash(stem(&program.regions.stable(program.global(id).name))),
+        None => blake3::hash(stem(&program.build_ids.stable(program.global(id).name))),
     }
 }

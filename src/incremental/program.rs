@@ -11,7 +11,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::{Refusal, conventions, regions::Regions, shown};
+use super::{Refusal, build_ids::BuildIds, conventions, shown};
 use crate::{
     base::{Error, ImageFormat, Origin, Prevailing, Result, Strength, Vendor, llvm},
     format::{
@@ -96,7 +96,7 @@ struct LinkedSymbol {
 pub(super) struct Program<'u, 'a> {
     pub(super) units: Vec<BitcodeUnit<'u, 'a>>,
     pub(super) vendor: Vendor,
-    pub(super) regions: Arc<Regions>,
+    pub(super) build_ids: Arc<BuildIds>,
     symbols: Vec<LinkedSymbol>,
     by_name: HashMap<&'a [u8], usize>,
     /// The definitions that LTO is told to keep.
@@ -122,27 +122,27 @@ impl<'u, 'a> Program<'u, 'a> {
         // In link order, so that the reason does not depend on which thread was first.
         let units: Vec<Result<_>> = inputs.par_iter().map(read).collect();
         let mut units = units.into_iter().collect::<Result<Vec<_>>>().map_err(|error| Refusal::of_input(&error))?;
-        let mut regions = Regions::default();
+        let mut build_ids = BuildIds::new(vendor);
         let mut same_source: HashMap<blake3::Hash, u64> = HashMap::default();
         for unit in &mut units {
             let count = same_source.entry(unit.identity).or_default();
             *count += 1;
             unit.identity = blake3::keyed_hash(unit.identity.as_bytes(), &count.to_le_bytes());
-            regions.add(&unit.graph.module, &unit.identity);
+            build_ids.add(&unit.graph.module, &unit.identity);
         }
-        Self::link(units, vendor, Arc::new(regions))
+        Self::link(units, vendor, Arc::new(build_ids))
     }
 
     /// The program that is one module, which LTO has made of some of this one.
     pub(super) fn optimised(&self, unit: BitcodeUnit<'u, 'a>) -> Result<Self, Refusal> {
-        Self::link(vec![unit], self.vendor, Arc::clone(&self.regions))
+        Self::link(vec![unit], self.vendor, Arc::clone(&self.build_ids))
     }
 
-    fn link(units: Vec<BitcodeUnit<'u, 'a>>, vendor: Vendor, regions: Arc<Regions>) -> Result<Self, Refusal> {
+    fn link(units: Vec<BitcodeUnit<'u, 'a>>, vendor: Vendor, build_ids: Arc<BuildIds>) -> Result<Self, Refusal> {
         let mut program = Self {
             units,
             vendor,
-            regions,
+            build_ids,
             symbols: Vec::new(),
             by_name: HashMap::default(),
             kept: HashMap::default(),
@@ -395,11 +395,11 @@ impl<'u, 'a> Program<'u, 'a> {
         self.mentions(id).any(|(mentioned, _)| self.is_shared_memory(mentioned))
     }
 
-    /// Whether it is a string with the real name of an OpenMP region in it.
+    /// Whether it is a string with a real [build ID](BuildIds) in it, such as the name of an OpenMP region.
     pub(super) fn holds_real_name(&self, id: Id) -> bool {
         let is_free =
             !self.kept.contains_key(&id) && self.uses(id).iter().all(|it| self.global(it.user).kind != Kind::Alias);
-        matches!(self.regions.stable(&self.content(id).text), Cow::Owned(_)) && is_free
+        matches!(self.build_ids.stable(&self.content(id).text), Cow::Owned(_)) && is_free
     }
 
     /// Whether it is a constant that holds no address, and that no other image can see.

@@ -27,13 +27,13 @@ impl<'u, 'a> SliceRequest<'_, 'u, 'a> {
     /// A hash of all that the slice's bytes depend on.
     fn key(&self) -> blake3::Hash {
         let mut hasher = KeyHasher(blake3::Hasher::new_keyed(self.source().digest.as_bytes()));
-        hasher.write(self.program.regions.digest().as_bytes());
+        hasher.write(self.program.build_ids.digest().as_bytes());
         self.selection.hash(&mut hasher);
         hasher.0.finalize()
     }
 
     fn write(&self) -> Result<Vec<u8>> {
-        let slice = self.source().graph.rewrite(&self.selection, &|text| self.program.regions.stable(text));
+        let slice = self.source().graph.rewrite(&self.selection, &|text| self.program.build_ids.stable(text));
         slice.map_err(|error| error.within(self.source().origin))
     }
 }

@@ -21,6 +21,7 @@ mod lto;
 mod metadata;
 pub(crate) mod module;
 mod rewrite;
+mod source_folder;
 mod stream;
 mod symbols;
 mod tables;

@@ -17,12 +17,12 @@ const TRIPLE: u64 = 2;
 const DATA_LAYOUT: u64 = 3;
 pub(super) const ASSEMBLY: u64 = 4;
 pub(super) const SECTION_NAME: u64 = 5;
-const SOURCE_NAME: u64 = 16;
+pub(super) const SOURCE_NAME: u64 = 16;
 /// The records that say something about the whole module, and refer to nothing.
 pub(super) const HEADER_RECORDS: [u64; 5] = [VERSION, TRIPLE, DATA_LAYOUT, ASSEMBLY, SOURCE_NAME];
 const COMDAT: u64 = 12;
-const SYMBOL_TABLE_OFFSET: u64 = 13;
-const HASH: u64 = 17;
+pub(super) const SYMBOL_TABLE_OFFSET: u64 = 13;
+pub(super) const HASH: u64 = 17;
 /// Since LLVM 23, it lists the hashes by which ThinLTO knows the globals.
 const GUID_LIST: u64 = 20;
 /// The records that a slice can do without.

@@ -4,8 +4,16 @@
 //! machine that compiled it. A `static` kernel in relocatable code gets a suffix with its translation unit's ID.
 //! nvcc puts a prefix there instead: `__nv_static_`, the length of the unit's ID, and that ID between underscores.
 
+use std::{ops::Range, sync::LazyLock};
+
+use bstr::Finder;
+
 pub(crate) const REGION_PREFIX: &str = "__omp_offloading_";
 const UNIT_SUFFIXES: [&str; 4] = [".intern.", ".static.", "__intern__", "__static__"];
+/// Every HIP unit defines a variable whose name is this and the unit's ID.
+const UNIT_VARIABLE_PREFIX: &str = "__hip_cuid_";
+/// A unit's ID is a hash of 64 bits in hexadecimal, without zeros in front. A shorter number is taken for the user's own.
+const SHORTEST_UNIT_ID: usize = 8;
 
 pub(crate) fn is_target_region(symbol: &[u8]) -> bool {
     str::from_utf8(symbol).ok().and_then(target_region).is_some()
@@ -33,7 +41,20 @@ pub(crate) fn build_id(symbol: &str) -> Option<&str> {
         return rest.match_indices('_').nth(1).map(|(end, _)| &symbol[..REGION_PREFIX.len() + end]);
     }
     let suffix = &symbol[without_unit_id(symbol).len()..];
-    symbol.strip_prefix("__hip_cuid_").or((!suffix.is_empty()).then_some(suffix))
+    symbol.strip_prefix(UNIT_VARIABLE_PREFIX).or((!suffix.is_empty()).then_some(suffix))
+}
+
+/// The places of clang's unit IDs in the names that a text holds, in no particular order.
+pub(crate) fn unit_ids(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    static MARKERS: LazyLock<Vec<Finder<'static>>> =
+        LazyLock::new(|| UNIT_SUFFIXES.into_iter().chain([UNIT_VARIABLE_PREFIX]).map(Finder::new).collect());
+    MARKERS.iter().flat_map(move |marker| {
+        let id_after = move |from: usize| {
+            let start = from + marker.find(&text[from..])? + marker.needle().len();
+            Some(start..start + text[start..].iter().take_while(|byte| byte.is_ascii_hexdigit()).count())
+        };
+        std::iter::successors(id_after(0), move |id| id_after(id.end)).filter(|id| id.len() >= SHORTEST_UNIT_ID)
+    })
 }
 
 pub(crate) fn without_unit_id(symbol: &str) -> &str {

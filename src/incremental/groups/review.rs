@@ -86,7 +86,7 @@ impl Groups {
         let survivors: HashSet<&[u8]> =
             functions.into_iter().filter(|name| !is_exported(name)).map(conventions::source_name).collect();
         let has_survived = |&helper: &Id| {
-            survivors.contains(conventions::source_name(&program.regions.stable(program.global(helper).name)))
+            survivors.contains(conventions::source_name(&program.build_ids.stable(program.global(helper).name)))
         };
         Ok(helpers.into_iter().filter(has_survived).collect())
     }

@@ -84,7 +84,7 @@ impl<'s, 'u, 'a> GroupSlicer<'s, 'u, 'a> {
         let mut selections: BTreeMap<usize, Selection> = BTreeMap::new();
         for id in program.live().filter(|id| self.groups.sharing.get(id) == Some(&Sharing::RegionName)) {
             // The objects beside it have their real names back.
-            let name = || program.regions.real(&self.names.symbol(program, id)).into_owned();
+            let name = || program.build_ids.real(&self.names.symbol(program, id)).into_owned();
             selections.entry(id.unit).or_default().members.push(slices::offered(program, id, name));
         }
         self.requests(selections)

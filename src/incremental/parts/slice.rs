@@ -109,7 +109,7 @@ impl PartSlicer<'_, '_, '_> {
         let part_identity = || self.part.roots.first().map(|&root| blake3::hash(&self.symbol(root)));
         if program.vendor == Vendor::Nvidia {
             // ptxas must go on taking the function for an exported one. Its name must be the part's own.
-            let name = part_identity().map(|hash| names::with_prefix(global.name, &hash));
+            let name = part_identity().map(|hash| names::with_prefix(&program.build_ids.stable(global.name), &hash));
             return SliceMember { name, linkage: global.linkage.kept(), ..member };
         }
         if program.vendor != Vendor::Amd {

@@ -15,11 +15,9 @@ use foldhash::{HashSet, fast::FixedState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    backend::Input,
     base::{Arena, text},
-    format::{
-        host::{nvcc::REGISTER_MODULE, read},
-        payload::names,
-    },
+    format::{host::nvcc::REGISTER_MODULE, payload::names},
     jobs::{
         cache::{Ingredient, Role},
         exec::{JobResult, ResultSource, Runner},
@@ -28,19 +26,24 @@ use crate::{
     link::{Log, members::Member, plan::Plan},
 };
 
-const CUID_CURE: &str = "clang derives the compilation-unit ID (CUID) from the source's path and the options; compile with \
-                         a relative path, or with a fixed -cuid=NAME";
+const CUID_CURE: &str = "clang derives the compilation-unit ID (CUID) from the source's path and the options; link with \
+                         --incremental, or give each source a fixed -cuid=NAME of its own";
 const FILE_ID_CURE: &str = "OpenMP names its kernels after the source's inode, which a checkout or a save by renaming \
-                            changes; edit in place, or reuse the object";
+                            changes; compile with -foffload-lto and link with --incremental, or reuse the object";
 const MODULE_ID_CURE: &str = "nvcc derives a module's ID from the source's absolute path and its first external name, \
                               or from its own process ID where it finds no such name, as in any file that includes \
-                              Kokkos; compile in the same folder, with a -frandom-seed=NUMBER of each file's own";
+                              Kokkos; compile with -Xcudafe --orig_src_path_name=RELATIVE/PATH, and with a \
+                              -frandom-seed=NUMBER of each file's own";
+const ONLY_IDS: &str =
+    "only the IDs in its symbols' names are new, as in another checkout, and the join gives it those";
 
 /// The device jobs of one plan.
 #[derive(Default)]
 pub(super) struct Jobs {
     ingredients: BTreeSet<Ingredient>,
     missed: bool,
+    /// Whether parts were joined. Those are compiled without clang's IDs, which then explain no miss but the join's.
+    is_joined: bool,
 }
 
 impl Jobs {
@@ -51,6 +54,11 @@ impl Jobs {
                 .extend(key.ingredients(job).into_iter().filter(|it| with_inputs || it.role != Role::Input));
             self.missed |= result.source == ResultSource::Run;
         }
+    }
+
+    pub(super) fn add_join(&mut self, result: &JobResult<'_>, job: &Job<'_>) {
+        self.add(result, job, false);
+        self.is_joined = true;
     }
 }
 
@@ -68,6 +76,8 @@ struct Target {
     /// For each object, a hash of its device code. What a job is given of it also depends on the options.
     #[serde(default)]
     code: BTreeMap<String, u64>,
+    #[serde(default)]
+    is_joined: bool,
 }
 
 /// Replaces the record of `output`, and says why each plan that missed the cache did so.
@@ -84,9 +94,13 @@ pub(super) fn explain(
     let mut missed = Vec::new();
     for (plan, jobs) in plans.iter().zip(jobs).filter(|(_, jobs)| !jobs.ingredients.is_empty()) {
         let ids = plan.members.linked.iter().map(|member| (member.unit.origin.to_string(), ids_of(member)));
-        record
-            .targets
-            .insert(name(plan), Target { ingredients: jobs.ingredients, ids: ids.collect(), code: code_hashes(plan) });
+        let target = Target {
+            ingredients: jobs.ingredients,
+            ids: ids.collect(),
+            code: code_hashes(plan),
+            is_joined: jobs.is_joined,
+        };
+        record.targets.insert(name(plan), target);
         missed.extend(jobs.missed.then_some(plan));
     }
     // Another checkout has the output under the same name.
@@ -154,13 +168,15 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
             (false, _) => "is new",
         };
         lines.push(format!("the {role} {name} {what}"));
-        let member =
-            plan.members.linked.iter().find(|member| role == Role::Input && member.unit.origin.to_string() == name);
-        if let Some(folder) = checkout.as_ref().filter(|folder| member.is_some_and(|member| mentions(member, folder))) {
+        let input = plan.inputs.iter().find(|input| role == Role::Input && input.origin.to_string() == name);
+        if let Some(folder) = checkout.as_ref().filter(|folder| input.is_some_and(|input| mentions(input, folder))) {
             let folder = folder.display();
-            lines.push(format!("{name} holds the path {folder}, as debug data does; compile with relative paths and -ffile-prefix-map={folder}=."));
+            lines.push(format!(
+                "{name} holds the path {folder}, as debug data does; compile with -ffile-prefix-map={folder}=."
+            ));
         }
-        if let (Some(old), Some(new)) = (before.ids.get(name), now.ids.get(name))
+        if !now.is_joined
+            && let (Some(old), Some(new)) = (before.ids.get(name), now.ids.get(name))
             && let Some(id) = new.difference(old).next().filter(|_| !old.is_subset(new))
         {
             let cure = match id {
@@ -171,13 +187,15 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
             lines.push(format!("{name} has a new ID: {cure}"));
         }
     }
-    if lines.is_empty() {
+    let all_ids = |target: &Target| BTreeSet::from_iter(target.ids.values().flatten().cloned());
+    if lines.is_empty() && now.is_joined && all_ids(now) != all_ids(before) {
+        lines.push(ONLY_IDS.to_owned());
+    } else if lines.is_empty() {
         lines.push("nothing has changed but perhaps the order; the result may have been evicted".to_owned());
     }
     lines
 }
 
-fn mentions(member: &Member<'_, '_>, folder: &Path) -> bool {
-    let (image, folder) = (member.code.image.bytes, folder.as_os_str().as_encoded_bytes());
-    image.contains_str(folder) || read::source_name(image).is_some_and(|source| source.starts_with(folder))
+fn mentions(input: &Input<'_, '_>, folder: &Path) -> bool {
+    input.bytes.contains_str(folder.as_os_str().as_encoded_bytes())
 }

@@ -203,14 +203,14 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
                     if self.log.explains && task.work != PartWork::Optimise {
                         self.summary.add_part(task.title.in_full(), result);
                     }
-                    self.messages += &result.log;
+                    self.messages += &parts.with_real_names(&result.log);
                     self.messages.push('\n');
                     parts.accept(task, result.outputs.clone());
                 }
             }
             (Stage::Join(parts, inputs), [result]) => {
                 self.summary.set_joined(&inputs.parts);
-                self.history.add(result, &jobs[0], false);
+                self.history.add_join(result, &jobs[0]);
                 let image = result.outputs[0];
                 let checked = parts.check(image);
                 match self.check_image(image, &self.messages) {

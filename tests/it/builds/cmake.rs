@@ -168,6 +168,36 @@ fn cuda_libraries_that_share_an_image_with_their_users_still_do() {
     );
 }
 
+/// The arguments for a C++ compiler that builds HIP with no ROCm installed.
+const BARE_HIP: &str = "-nogpulib --offload-arch=gfx942";
+
+#[test]
+fn a_second_checkout_hits_with_the_manuals_flags() {
+    let project = Project::with_shims();
+    let recipe = blocks("docs/cache.md", "cmake").remove(0);
+    let lists = format!(
+        "project(app CXX)
+         add_library(app SHARED a/k.cpp b/k.cpp)
+         target_compile_options(app PRIVATE -xhip -fgpu-rdc {BARE_HIP} -nogpuinc -include $ENV{{FIXTURES}}/include/gpu.h)
+         target_link_options(app PRIVATE -fgpu-rdc --hip-link {BARE_HIP} -no-hip-rt)
+         {recipe}"
+    );
+    write_lists(&project, "src", &lists);
+    for name in ["a", "b"] {
+        let kernel = "static __global__ void k(const char **p) { *p = __FILE__; }";
+        project.write(&format!("src/{name}/k.cpp"), format!("{kernel} void {name}() {{ k<<<1, 1>>>(0); }}"));
+    }
+    let build = |folder: &str| {
+        project.sh(&format!(
+            "cp -r src {folder}
+             cmake -S {folder} -B {folder}/build {SWITCH} -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=RelWithDebInfo
+             FATLINK_VERBOSE=1 cmake --build {folder}/build 2>&1"
+        ))
+    };
+    build("one");
+    assert_only_hits(&build("other"), "gfx942");
+}
+
 #[test]
 fn hip_with_cmake_4_in_a_shared_library_and_under_a_cxx_link() {
     let project = Project::with_shims();

@@ -75,7 +75,7 @@ fn another_checkout_is_told_the_cure_and_then_hits() {
     build("one", "$PWD/k.hip");
     let two = project.path("two").display().to_string();
     assert_mentions(&build("two", "$PWD/k.hip"), &["k.o has changed", &format!("-ffile-prefix-map={two}=."), "-cuid="]);
-    let cured = "k.hip -ffile-prefix-map=$PWD=. -cuid=k";
+    let cured = "$PWD/k.hip -ffile-prefix-map=$PWD=. -cuid=k";
     assert_ne!(build("one", cured), "");
     assert_eq!(build("two", cured), "");
 }
@@ -90,13 +90,19 @@ fn openmps_file_id_is_named() {
 }
 
 #[test]
-fn nvccs_module_id_is_named() {
+fn nvccs_module_id_is_told_the_cure_and_then_hits() {
     let project = Project::with_shims();
     project.write("k.cu", "static __global__ void k() {} void launch() { k<<<1, 1>>>(); }");
-    let build = "$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -arch=sm_80 -dc k.cu
-                 FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -shared k.o -o out.so";
-    reasons(&project, build);
-    assert_mentions(&reasons(&project, &format!("mkdir other; cp k.cu other; cd other; {build}")), &["new ID: nvcc"]);
+    let build = |folder: &str, flags: &str| {
+        let compile = format!("$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -arch=sm_80 {flags} -dc $PWD/k.cu");
+        let link = "FATLINK_CUDA_PATH=$CUDA g++ -B$SHIMS -shared k.o -o out.so";
+        reasons(&project, &format!("mkdir -p {folder}; cp k.cu {folder}; cd {folder}; {compile}; {link}"))
+    };
+    build("one", "");
+    assert_mentions(&build("two", ""), &["new ID: nvcc", "-Xcudafe --orig_src_path_name=", "-frandom-seed="]);
+    let cured = "-Xcudafe --orig_src_path_name=k.cu -frandom-seed=1";
+    build("one", cured);
+    assert_eq!(build("two", cured), "");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Device links in parts.
 
+mod checkouts;
 mod code;
 mod generator;
 mod gpus;

@@ -45,7 +45,8 @@ const MAX_DEPTH: usize = 200;
 type Rename<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
 
 impl Graph<'_> {
-    /// `rename` edits the globals' names, and the strings in metadata, where inlining and debug data leave such names.
+    /// `rename` edits the globals' names. It also edits the names of types and the strings in metadata, where LLVM repeats
+    /// such names.
     pub(crate) fn rewrite(&self, selection: &Selection, rename: Rename<'_>) -> Result<Vec<u8>> {
         let mut slice = Slice {
             graph: self,

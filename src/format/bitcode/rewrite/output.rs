@@ -138,7 +138,7 @@ impl Slice<'_> {
         out.record(types::ENTRY_COUNT, &[self.values.types.0.len() as u64]);
         for own in &self.values.types.0 {
             if !own.name.is_empty() {
-                out.text(types::NAME, own.name);
+                out.text(types::NAME, &(self.rename)(own.name));
             }
             out.record(own.code, &own.fields);
         }
