@@ -33,10 +33,14 @@ def build(name: str, sources: dict[str, str], gpus: str = AMD_GPUS, debug: bool 
     return Workload(folder, [*flags, "--hip-link", "-no-hip-rt", "-shared"], objects)
 
 
-def one_file() -> Workload:
+def one_file_source() -> str:
     """A template library: 64 kernels in one file."""
     launches = "".join(f"  sweep<{index}, 6><<<1, 1>>>(grid, grid, grid, 8);\n" for index in range(64))
-    return build("one-file", {"unit0": f"{KERNEL}void advance(float *grid) {{\n{launches}}}\n"})
+    return f"{KERNEL}void advance(float *grid) {{\n{launches}}}\n"
+
+
+def one_file() -> Workload:
+    return build("one-file", {"unit0": one_file_source()})
 
 
 def helpers(debug: bool) -> Workload:

@@ -14,6 +14,7 @@ pub(crate) mod driver;
 mod elf;
 mod level;
 mod nvidia;
+mod optimised;
 mod part;
 mod recipe;
 mod thin;
@@ -61,6 +62,8 @@ pub(crate) struct Setup<'s> {
     pub(crate) host_line: &'s LinkLine,
     /// For the links whose own options name none.
     pub(crate) level: Option<Level>,
+    /// Whether bitcode that clang has finished optimising gets code generation alone, as in an incremental compile.
+    pub(crate) trusts_optimised_code: bool,
     pub(crate) save_temps: bool,
     /// Whether a host object or library carries device code.
     pub(crate) has_device_code: &'s dyn Fn(&Path) -> bool,

@@ -13,6 +13,11 @@ use crate::{
 /// HIP's old driver always passes this. After optimising, it makes all but the kernels and the used variables private.
 pub(super) const INTERNALISE: &str = "-plugin-opt=-amdgpu-internalize-symbols";
 
+/// With this, LTO goes straight to code generation.
+pub(super) const NO_OPTIMISATION: &str = "--lto-newpm-passes=verify";
+/// With this, LTO generates all code from the module as it is. See [`LtoTraits::has_partitions`].
+pub(super) const ONE_PARTITION: &str = "--lto-partitions=1";
+
 /// The starts of the options for LLVM that are known to act on each function by itself.
 const KNOWN_OPTIONS: &[&str] = &[
     "O0",
@@ -76,7 +81,6 @@ impl PartWork {
 
     /// The options for LTO, which lld and clang-nvlink-wrapper both take.
     pub(super) fn lto_options(self, traits: &LtoTraits) -> Vec<&'static str> {
-        const NO_OPTIMISATION: &str = "--lto-newpm-passes=verify";
         match self {
             Self::Compile | Self::CompileInPartitions => Vec::new(),
             Self::Optimise if traits.has_partitions => Vec::new(),
@@ -90,7 +94,7 @@ impl PartWork {
     pub(super) fn lld_options(self) -> Vec<String> {
         if self == Self::Optimise {
             // lld would write each of several partitions over the one before.
-            return ["--lto-partitions=1", "--lto-emit-llvm", "-o", OUTPUT].map(str::to_owned).into();
+            return [ONE_PARTITION, "--lto-emit-llvm", "-o", OUTPUT].map(str::to_owned).into();
         }
         let partitions = if self == Self::CompileInPartitions { 2 } else { 1 };
         let mut options = vec![format!("--lto-partitions={partitions}"), format!("--lto-obj-path={OUTPUT}")];
@@ -122,6 +126,8 @@ pub(super) fn register_line(line: &[u8]) -> Option<Vec<u8>> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LtoTraits {
     pub(crate) level: u8,
+    /// Whether clang has finished optimising the only input, so that LTO does nothing but generate its code.
+    pub(crate) only_generates_code: bool,
     /// Whether LLVM generates code in several partitions. It writes each to bitcode and reads it again, which changes the
     /// order in which it visits a value's uses, and thereby the code.
     pub(crate) has_partitions: bool,
@@ -153,6 +159,7 @@ impl LtoTraits {
         };
         Self {
             level,
+            only_generates_code: false,
             has_partitions,
             internalises: words.iter().any(|word| word == INTERNALISE),
             unknown_option: unknown.map(|(_, option)| text::shell_line(option.words)),

@@ -8,7 +8,8 @@ use super::{
     Command, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Setup, Variant,
     cpu::Arguments,
     level,
-    part::{self, INTERNALISE},
+    optimised::Progress,
+    part::{self, INTERNALISE, NO_OPTIMISATION, ONE_PARTITION},
     variables,
 };
 use crate::{
@@ -96,6 +97,7 @@ impl<'c> Recipe<'c> {
         let given: Vec<OsString> = self.options().collect();
         let mut added: Vec<String> = backend.adapt(inputs, setup, arena)?.into_iter().map(str::to_owned).collect();
         inputs.par_iter_mut().for_each(|input| leave_out_source_folder(input, arena));
+        let mut progress = Progress::Unfinished;
         // Machine code and nvcc's PTX have their level from their compilation.
         if inputs.iter().any(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
             let is_users = self
@@ -105,11 +107,18 @@ impl<'c> Recipe<'c> {
                 .any(|word| word.to_string_lossy().contains("-O") || word.to_string_lossy().contains("=O"));
             let source = if is_users { "-Xoffload" } else { "the compiler driver's options" };
             let own = level::of_linker(&given).map(|number| Level { number, source });
-            added.extend(
-                setup.level.filter(|_| own.is_none()).into_iter().flat_map(|level| backend.level_options(level.number)),
-            );
+            if setup.trusts_optimised_code && !given.iter().any(names_passes) {
+                progress = Progress::of(inputs, own.or(setup.level).map(|level| level.number));
+            }
+            let inherited = match progress {
+                Progress::LeftUnoptimised => setup.level.or(Some(Level { number: 0, source: "clang's default" })),
+                Progress::Unfinished | Progress::Optimised => setup.level,
+            };
+            if let (None, Some(level)) = (own, inherited) {
+                added.extend(backend.level_options(level.number));
+            }
             self.inherits_level = own.is_none();
-            self.level = Some(own.or(setup.level).unwrap_or(Level { number: 2, source: "the linker's default" }));
+            self.level = Some(own.or(inherited).unwrap_or(Level { number: 2, source: "the linker's default" }));
         }
         self.after
             .extend(added.into_iter().filter(|word| !given.contains(&word.into())).map(|word| vec![Arg::word(word)]));
@@ -118,7 +127,17 @@ impl<'c> Recipe<'c> {
             let options: Vec<OsString> = self.options().collect();
             self.lto = LtoTraits::of(&options, level.number, self.variant.target.vendor(), llvm_major);
         }
+        if progress != Progress::Unfinished {
+            self.only_generate_code();
+        }
         Ok(())
+    }
+
+    /// Makes LTO do what clang would have gone on to do in its own process.
+    fn only_generate_code(&mut self) {
+        self.after.extend([ONE_PARTITION, NO_OPTIMISATION].map(|option| vec![Arg::word(option)]));
+        self.lto.has_partitions = false;
+        self.lto.only_generates_code = true;
     }
 
     /// The options as the linker gets them.
@@ -252,6 +271,11 @@ fn check_jit(variant: &Variant, inputs: &[Input<'_, '_>]) -> Result<()> {
     let names = text::some_of(compiled.map(|input| input.origin));
     Err(Error::unsupported(format!("{variant} needs bitcode, but the device code in {names} is already compiled"))
         .help("compile with clang and -foffload-lto"))
+}
+
+/// Whether the user has told LTO which passes to run.
+fn names_passes(word: &OsString) -> bool {
+    word.to_string_lossy().contains("lto-newpm-passes")
 }
 
 fn names_a_library(option: &LinkerOption) -> bool {

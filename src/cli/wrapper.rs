@@ -64,6 +64,8 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
             Some("version") if linker.is_none() && words.len() == 1 => {
                 return output::print(concat!("fatlink ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| None);
             }
+            // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
+            Some("device-linker") if value.starts_with(b"--fatlink-") => line.push(files::os_string(value)),
             Some(name) if apply(name, &files::os_string(value), options, &mut wrapper)? => {
                 wrapper.words.extend_from_slice(&rest[..length]);
             }
@@ -131,7 +133,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         // The inputs name the targets, and a library's members are taken whenever the program uses them. The trace
         // has few enough events to hold them all.
         "arch" | "triple" | "no-amdgpu-whole-archive" | "no-nvptx-whole-archive" => {}
-        // Bitcode needs LTO all the same, and machine code never gets it. The tools are found from the driver.
+        // The bitcode itself shows whether it still needs optimising. The tools are found from the driver.
         "no-lto" | "no-canonical-prefixes" => {}
         "wrapper-time-trace-granularity" => drop(settings::parsed::<u64>(value)?),
         "print-wrapped-module" | "clang-backend" => {

@@ -55,7 +55,10 @@ pub(super) fn bitcode(input: &[u8]) {
     let arena = Arena::default();
     host_file(input, &arena);
     payloads(input);
-    attempt(bitcode::Bitcode::parse(input).and_then(|file| file.without_source_folder(input)));
+    if let Some(file) = attempt(bitcode::Bitcode::parse(input)) {
+        attempt(file.without_source_folder(input));
+        attempt(file.optimisation());
+    }
 
     let origin = Origin::file("input");
     let files = attempt(bitcode::split(input)).into_iter().flatten();

@@ -164,6 +164,12 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
             PartTask::new(work, title, modules)
         };
         self.group_tasks = self.groups.list.iter().zip(titles).zip(modules).map(task).collect();
+        if self.settings.lto.only_generates_code {
+            // The one input is what the group's job would have made.
+            for task in self.group_tasks.iter().filter(|task| task.work == PartWork::Optimise) {
+                self.results.insert(task.key, vec![program.units[0].bytes]);
+            }
+        }
         Ok(())
     }
 
@@ -272,6 +278,9 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
     /// Says what is optimised together and why.
     pub(crate) fn explain_groups(&self) -> Vec<String> {
         let mut lines = Vec::new();
+        if self.settings.lto.only_generates_code {
+            return lines;
+        }
         for (group, task) in self.groups.list.iter().zip(&self.group_tasks) {
             let reasons = self.groups.reasons(&self.program, group);
             lines.extend(reasons.iter().map(|reason| format!("optimises {} together: {reason}", task.title)));

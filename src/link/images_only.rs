@@ -1,12 +1,27 @@
 //! Links that end with the device code: no registration, and no host link.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{Options, device::Linked, registration, units::Program};
-use crate::base::{
-    Error, ImageFormat, OffloadKind, Result,
-    sys::files::{self, StagedFile},
+use crate::{
+    base::{
+        Error, ImageFormat, OffloadKind, Origin, Result,
+        sys::files::{self, StagedFile},
+    },
+    format::host::read,
 };
+
+/// Calls the device code of a compile after its source, since clang hands it over in a temporary file. Gives that source.
+pub(super) fn name_after_source(program: &mut Program<'_>) -> Option<PathBuf> {
+    let [unit] = &mut program.units[..] else { return None };
+    let name = unit.code.iter().find_map(|code| read::source_name(code.image.bytes)).filter(|name| !name.is_empty())?;
+    let source = PathBuf::from(files::os_string(&name));
+    unit.origin = Origin::file(&source);
+    Some(source)
+}
 
 pub(super) fn write(options: &Options, output: &Path, program: &Program<'_>, linked: &Linked<'_>) -> Result<()> {
     match &options.emit_images {

@@ -63,6 +63,7 @@ impl<'a> Middle<'_, 'a> {
             driver: &options.driver_options(),
             host_line: line,
             level: Level::inherited(line, options.clang_words()).filter(|_| !is_given),
+            trusts_optimised_code: options.incremental && options.is_compilation(),
             save_temps: options.save_temps,
             has_device_code: &|path| units::read::has_device_code(path, arena),
             arena,

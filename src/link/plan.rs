@@ -73,7 +73,8 @@ fn describe(recipe: &Recipe<'_>, members: &Members<'_, '_>, log: Log<'_>) {
         (log.observer)(Event::Explanation(line.trim_end()));
     }
     if let Some(level) = recipe.level {
-        log.explain(|| format!("{variant} is optimised at -O{}, from {}", level.number, level.source));
+        let work = if recipe.lto.only_generates_code { "needs code generation alone," } else { "is optimised" };
+        log.explain(|| format!("{variant} {work} at -O{}, from {}", level.number, level.source));
     }
     for member in &members.linked {
         log.explain(|| match &member.pulled {

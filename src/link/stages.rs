@@ -219,14 +219,16 @@ impl<'l, 'a> Link<'l, 'a> {
     /// A step of compiling code that is not relocatable. It has no host side, and ends with the fat binary.
     fn compile(&self, linker: &HostLinker<'_, 'a>) -> Result<Outcome> {
         let &Self { options, line, hints, arena, log, .. } = self;
-        let program = Program::of_device_code(options, line, arena)?;
+        let mut program = Program::of_device_code(options, line, arena)?;
+        let source = images_only::name_after_source(&mut program);
         if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
             return linker.hand_over(&wrapper, words);
         } else if program.is_plain() {
             return Err(Error::usage("--emit-fatbin-only was given, but the inputs hold no device code"));
         }
         let runner = &options.runner(self.scratch()?, log.observer)?;
-        let linked = self.middle(&program, runner).run()?;
+        let record_name = source.unwrap_or_else(|| line.output());
+        let linked = Middle { record_name, ..self.middle(&program, runner) }.run()?;
         images_only::write(options, &line.output(), &program, &linked)?;
         Ok(linked.outcome())
     }

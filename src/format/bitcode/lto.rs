@@ -3,7 +3,8 @@
 use bstr::ByteSlice;
 
 use super::{
-    Bitcode, CONSTANTS_BLOCK, FUNCTION_BLOCK, Linkage, METADATA_BLOCK, THIN_SUMMARY_BLOCK, Visibility, metadata,
+    Bitcode, CONSTANTS_BLOCK, FULL_SUMMARY_BLOCK, FUNCTION_BLOCK, Linkage, METADATA_BLOCK, THIN_SUMMARY_BLOCK,
+    Visibility, metadata,
     stream::{Block, Item, Record},
 };
 use crate::base::Result;
@@ -14,7 +15,33 @@ const UNKNOWN_ID_BIT: usize = 6;
 pub(super) const HIDDEN_SUMMARY_BLOCK: u64 = THIN_SUMMARY_BLOCK | 1 << UNKNOWN_ID_BIT;
 const SPLIT_FLAG: &str = "EnableSplitLTOUnit";
 
+/// What a file shows of the optimiser's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Optimisation {
+    /// It has a summary, and so was compiled for LTO, which does the rest.
+    LeftToLto,
+    Finished,
+    /// It has no kernel on which the optimiser has left its mark.
+    NoSign,
+}
+
 impl<'a> Bitcode<'a> {
+    pub(crate) fn optimisation(&self) -> Result<Optimisation> {
+        const SUMMARIES: [u64; 3] = [FULL_SUMMARY_BLOCK, THIN_SUMMARY_BLOCK, HIDDEN_SUMMARY_BLOCK];
+        let mut found = Optimisation::NoSign;
+        for module in self.modules() {
+            let module = module?;
+            if module.blocks.iter().any(|block| SUMMARIES.contains(&block.id)) {
+                return Ok(Optimisation::LeftToLto);
+            }
+            // Only the optimiser finds out that nothing depends on a kernel's address.
+            if module.globals.iter().any(|global| global.is_kernel && global.address_is_unnamed) {
+                found = Optimisation::Finished;
+            }
+        }
+        Ok(found)
+    }
+
     fn thin_summaries(&self) -> Result<Vec<Block<'a>>> {
         let mut summaries = Vec::new();
         for module in self.modules() {

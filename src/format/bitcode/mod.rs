@@ -37,6 +37,7 @@ pub(crate) use self::{
     flow::{AddressUse, Flow, Provenance},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
+    lto::Optimisation,
     rewrite::{KeepList, Presence, Scaffold, Selection, SliceMember, StandIn},
 };
 use self::{

@@ -266,6 +266,9 @@ impl Groups {
 
 /// Why nothing may be optimised apart.
 fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String> {
+    if settings.lto.only_generates_code {
+        return Some("clang has done so already".to_owned());
+    }
     if settings.lto.level < 2 {
         return Some(format!("LTO at -O{} inlines nothing, and takes little time", settings.lto.level));
     }

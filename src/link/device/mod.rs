@@ -199,7 +199,8 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         match (&mut self.stage, results) {
             (Stage::Parts(parts, tasks), _) => {
                 for ((task, job), result) in tasks.iter().zip(jobs).zip(results) {
-                    self.history.add(result, job, task.work.reads_inputs());
+                    let reads_inputs = task.work.reads_inputs() || self.plan.recipe.lto.only_generates_code;
+                    self.history.add(result, job, reads_inputs);
                     if self.log.explains && task.work != PartWork::Optimise {
                         self.summary.add_part(task.title.in_full(), result);
                     }

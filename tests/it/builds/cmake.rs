@@ -199,6 +199,55 @@ fn a_second_checkout_hits_with_the_manuals_flags() {
 }
 
 #[test]
+fn the_incremental_option_reaches_the_compiles_of_hip_that_is_not_relocatable() {
+    let project = Project::with_shims();
+    let lists = format!(
+        "project(kinds CXX HIP)
+         set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+         add_compile_options(-O2 -nogpuinc -include $ENV{{FIXTURES}}/include/gpu.h)
+         add_library(by_language STATIC by_language.hip)
+         add_library(as_hip INTERFACE)
+         target_compile_options(as_hip INTERFACE \"SHELL:-x hip {BARE_HIP}\")
+         add_library(by_library OBJECT by_library.cpp)
+         target_link_libraries(by_library as_hip)
+         add_subdirectory(inner)
+         add_library(relocatable SHARED relocatable.hip)
+         target_compile_options(relocatable PRIVATE -fgpu-rdc)
+         target_link_options(relocatable PRIVATE -fgpu-rdc)"
+    );
+    write_lists(&project, "src", &lists);
+    let inner = format!(
+        "add_library(mixed STATIC by_source.cpp plain.cpp)
+         set_property(TARGET mixed PROPERTY COMPILE_OPTIONS -Werror)
+         set_property(SOURCE by_source.cpp PROPERTY COMPILE_OPTIONS
+           -xhip -O2 {BARE_HIP} -nogpuinc -include $ENV{{FIXTURES}}/include/gpu.h)"
+    );
+    write_lists(&project, "src/inner", &inner);
+    project.write("src/inner/plain.cpp", "int plain;");
+    for file in ["by_language.hip", "by_library.cpp", "inner/by_source.cpp", "relocatable.hip"] {
+        project.write(&format!("src/{file}"), "__global__ void k(int *p) { *p = 1; }");
+    }
+    let configure = |variables: &str, options: &str| {
+        let compilers = "-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_HIP_ARCHITECTURES=gfx942";
+        let cmake = format!("{variables} {CMAKE_4} -G Ninja -S src -B build {SWITCH} {compilers} {options}");
+        as_reader(&project, &format!("{WITH_ROCM}; {cmake}"));
+        project.sh("sed -n /--fatlink-incremental/p build/build.ninja | wc -l")
+    };
+    assert_eq!(configure("", ""), "0");
+    assert_eq!(configure("FATLINK_INCREMENTAL=1", ""), "4");
+    assert_eq!(configure("FATLINK_INCREMENTAL=1", "-DFATLINK_INCREMENTAL=OFF"), "0");
+    assert_eq!(configure("", "-DFATLINK_INCREMENTAL=ON"), "5");
+
+    let log = as_reader(&project, &format!("{WITH_ROCM}; FATLINK_EXPLAIN=1 ninja -C build"));
+    assert_eq!(log.matches("gfx942 needs code generation alone").count(), 3, "{log}");
+    assert_mentions(
+        &log,
+        &["src/by_language.hip: it is", "src/by_library.cpp: it is", "src/inner/by_source.cpp: it is"],
+    );
+    project.sh("$FATLINK verify build/librelocatable.so");
+}
+
+#[test]
 fn hip_with_cmake_4_in_a_shared_library_and_under_a_cxx_link() {
     let project = Project::with_shims();
     write_lists(

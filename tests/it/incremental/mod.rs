@@ -2,6 +2,7 @@
 
 mod checkouts;
 mod code;
+mod compiles;
 mod generator;
 mod gpus;
 mod hazards;
