@@ -2,7 +2,7 @@
 
 use std::{fmt, io, panic::AssertUnwindSafe, path::Path, sync::Arc};
 
-use super::{image::Origin, text};
+use super::{image::Origin, phrase::Phrase, text};
 
 /// The result of every fallible operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,10 +38,12 @@ pub enum ErrorKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnostic {
     message: String,
-    origin: Option<Origin>,
+    origin: Option<Box<Origin>>,
     offset: Option<u64>,
     notes: Vec<String>,
     cures: Vec<String>,
+    /// The phrases that the message and the cures were made from.
+    phrases: Vec<Phrase>,
 }
 
 impl Diagnostic {
@@ -64,9 +66,27 @@ impl Diagnostic {
         self
     }
 
+    /// Adds a cure that refers to an option or an operation.
+    pub(crate) fn advise(mut self, cure: Phrase) -> Self {
+        let text = cure.to_string();
+        self.phrases.push(cure);
+        self.help(text)
+    }
+
+    /// Replaces the library's words for each phrase with those that `wording` gives.
+    #[cfg(feature = "cli")]
+    pub(crate) fn reworded(mut self, wording: impl Fn(&Phrase) -> String) -> Self {
+        for phrase in std::mem::take(&mut self.phrases) {
+            let old = phrase.to_string();
+            let sentences = self.cures.iter_mut().chain([&mut self.message]);
+            sentences.filter(|sentence| **sentence == old).for_each(|sentence| *sentence = wording(&phrase));
+        }
+        self
+    }
+
     /// Names the file, unless a layer closer to the fault already did.
     pub(crate) fn within(mut self, origin: &Origin) -> Self {
-        self.origin.get_or_insert_with(|| origin.clone());
+        self.origin.get_or_insert_with(|| Box::new(origin.clone()));
         self
     }
 
@@ -92,7 +112,7 @@ impl Diagnostic {
 
     /// The file, and archive member, that the message is about.
     pub fn origin(&self) -> Option<&Origin> {
-        self.origin.as_ref()
+        self.origin.as_deref()
     }
 
     /// Where the fault lies, in bytes from the start of the file or member.
@@ -154,6 +174,13 @@ impl Error {
         Self::new(ErrorKind::Usage, message)
     }
 
+    /// A wrong call whose message refers to an option.
+    pub(crate) fn usage_of_option(message: Phrase) -> Self {
+        let mut error = Self::usage(message.to_string());
+        error.diagnostic.phrases.push(message);
+        error
+    }
+
     pub(crate) fn damaged(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Damaged, message)
     }
@@ -200,6 +227,10 @@ impl Error {
 
     pub(crate) fn help(self, cure: impl Into<String>) -> Self {
         Self { diagnostic: Box::new(self.diagnostic.help(cure)), ..self }
+    }
+
+    pub(crate) fn advise(self, cure: Phrase) -> Self {
+        Self { diagnostic: Box::new(self.diagnostic.advise(cure)), ..self }
     }
 
     /// The class of the failure.

@@ -6,6 +6,7 @@ mod event;
 mod image;
 pub(crate) mod llvm;
 pub(crate) mod machine;
+mod phrase;
 mod prevailing;
 mod symbol;
 pub(crate) mod sys;
@@ -15,6 +16,7 @@ pub(crate) mod text;
 pub(crate) use self::{
     bytes::{Allowance, Cursor, Pieces},
     image::Image,
+    phrase::Phrase,
     prevailing::{Prevailing, Strength},
     symbol::{Symbol, SymbolState},
     sys::Arena,

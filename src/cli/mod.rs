@@ -12,6 +12,7 @@ mod package;
 mod setup;
 mod table;
 mod targets;
+mod wording;
 mod wrap;
 mod wrapper;
 

@@ -4,6 +4,7 @@ use std::{fmt::Display, io::Write};
 
 use serde::Serialize;
 
+use super::wording;
 use crate::base::{Diagnostic, Error, ErrorKind, Result, sys::files, text};
 
 /// The version of the JSON output. Fields may be added under the same number, and none removed.
@@ -34,15 +35,15 @@ pub(super) fn log(line: impl Display) {
 }
 
 pub(super) fn error(error: &Error) {
-    log(format_args!("fatlink: \x1b[1;31merror:\x1b[0m {error}"));
+    log(format_args!("fatlink: \x1b[1;31merror:\x1b[0m {}", wording::diagnostic(error.diagnostic())));
 }
 
 pub(super) fn note(note: &Diagnostic) {
-    log(format_args!("fatlink: \x1b[1;36mnote:\x1b[0m {note}"));
+    log(format_args!("fatlink: \x1b[1;36mnote:\x1b[0m {}", wording::diagnostic(note)));
 }
 
 pub(super) fn warning(warning: &Diagnostic) {
-    log(format_args!("fatlink: \x1b[1;35mwarning:\x1b[0m {warning}"));
+    log(format_args!("fatlink: \x1b[1;35mwarning:\x1b[0m {}", wording::diagnostic(warning)));
 }
 
 /// Prints all but the last error, which ends the command.

@@ -105,7 +105,7 @@ impl Arguments {
 
         let (mut held, mut pages, mut problems) = (Vec::new(), Vec::new(), Vec::new());
         for (index, path) in self.files.iter().enumerate() {
-            let mut report = inspect::list(path, &options)?;
+            let mut report = inspect::list_any(path, &options)?;
             problems.extend(report.errors.iter().cloned());
             let is_readable = report.errors.is_empty() || !report.images.is_empty();
             let runs_on = (is_readable && (self.runs_on || self.html.is_some()))

@@ -14,6 +14,7 @@ use serde::Serialize;
 use super::{
     output::{self, fail_with},
     table::counted,
+    wording,
 };
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Result},
@@ -99,7 +100,9 @@ impl Verify {
         let checks = self.drivers.iter().fold(checks, Checks::driver);
         let (mut verdicts, mut problems) = (Vec::new(), Vec::new());
         for path in &self.files {
-            let verdict = inspect::verify(path, &checks)?;
+            let mut verdict = inspect::verify_any(path, &checks)?;
+            wording::reword_diagnostics(&mut verdict.problems);
+            wording::reword_diagnostics(&mut verdict.warnings);
             let as_error = |problem: &Diagnostic| Error::from_diagnostic(ErrorKind::Check, problem.clone());
             problems.extend(verdict.problems.iter().map(as_error));
             if !self.json {

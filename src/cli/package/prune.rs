@@ -11,6 +11,7 @@ use crate::{
     cli::{
         output,
         table::{Table, counted, size},
+        wording,
     },
     format::package::oci,
     tools::package::{self, NOTABLE_ZEROS, PruneOptions, Pruned, PrunedFile, PrunedGpu, Storage},
@@ -84,7 +85,9 @@ impl Arguments {
             (paths, None) => package::prune_in_place(paths, &options),
         };
         PROGRESS.finish_and_clear();
-        let report = report?;
+        let mut report = report?;
+        wording::reword_diagnostics(&mut report.warnings);
+        wording::reword_errors(&mut report.errors);
         report.warnings.iter().for_each(output::warning);
         if self.json {
             output::json(&report)?;

@@ -8,6 +8,7 @@ use crate::{
     cli::{
         output,
         table::{Table, percent, size},
+        wording,
     },
     tools::package::{self, PruneOptions, Split, SplitOptions},
 };
@@ -56,7 +57,9 @@ impl Arguments {
             dry_run: self.dry_run,
             ..PruneOptions::default()
         };
-        let report = package::split(&self.wheel, &self.directory, &SplitOptions { variants: self.variants, prune })?;
+        let mut report =
+            package::split(&self.wheel, &self.directory, &SplitOptions { variants: self.variants, prune })?;
+        wording::reword_diagnostics(&mut report.warnings);
         report.warnings.iter().for_each(output::warning);
         if self.json { output::json(&report) } else { output::print(Summary(&report)) }
     }

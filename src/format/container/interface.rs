@@ -2,7 +2,7 @@
 
 use super::StoredImage;
 use crate::{
-    base::{Arena, Error, Image, ImageFormat, OffloadKind, Origin, Pieces, Result, Target, llvm::Release},
+    base::{Arena, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, Target, llvm::Release},
     format::compress::{Codec, Compression},
 };
 
@@ -75,7 +75,7 @@ impl Wishes {
                 if version > newest(Release::of(Some(major))) && version <= newest(Release::of(None)) =>
             {
                 Err(Error::usage(format!("LLVM {major} cannot read {what} of version {version}"))
-                    .help("leave out --container-version"))
+                    .advise(Phrase::LeaveOutTheVersion))
             }
             _ => Ok(()),
         }

@@ -8,7 +8,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::{ImageReport, Kernels, Options, list};
+use super::{ImageReport, Kernels, Options, list::list_any};
 use crate::{
     base::{Arena, Error, ErrorKind, ImageFormat, Result, Target},
     format::{
@@ -115,7 +115,7 @@ pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) 
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
     let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
     let read = |path| {
-        let mut report = list(path, &options)?;
+        let mut report = list_any(path, &options)?;
         let error = report.errors.drain(..).next();
         error.map_or(Ok(report), Err)
     };

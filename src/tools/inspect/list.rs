@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{each_as_text, largest, map_images, path_as_text};
+use super::{check_opens, each_as_text, largest, map_images, path_as_text};
 use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, Target, target::Selector},
     format::{
@@ -272,10 +272,17 @@ impl EntryReport {
     }
 }
 
-/// Lists the device code in a file, a wheel or a folder. It fails only for a wrong target name: what cannot be read, even the whole file,
-/// is in the report's [`errors`](FileReport::errors).
+/// Lists the device code in a file, a wheel or a folder.
+///
+/// It fails if the input cannot be opened, or if a target's name is wrong. What cannot be read inside the input is in
+/// the report's [`errors`](FileReport::errors), beside the sound parts.
 pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
-    let path = path.as_ref();
+    check_opens(path.as_ref())?;
+    list_any(path.as_ref(), options)
+}
+
+/// Lists an input as [`list`] does, but also gives a report on one that cannot be opened.
+pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
     let selectors = Selector::parse_all(&options.targets)?;
     let arena = Arena::default();
     let Contents { leaves, size, files, other_files, packed_size, .. } = images::open(path, &arena);

@@ -27,6 +27,8 @@ mod list;
 pub(crate) mod sizes;
 mod verify;
 
+use std::{fs, io, path::Path};
+
 use rayon::prelude::*;
 
 pub(crate) use self::{
@@ -38,9 +40,29 @@ pub use self::{
     list::{EntryReport, EntryType, FileReport, ImageReport, InnerFile, Kernels, Options, list},
     verify::{Checks, Choice, Verdict, verify},
 };
+#[cfg(feature = "cli")]
+pub(crate) use self::{list::list_any, verify::verify_any};
 use super::{each_as_text, path_as_text};
-use crate::format::images::FoundImage;
 pub use crate::format::payload::Kernel;
+use crate::{
+    base::{Error, Result},
+    format::images::FoundImage,
+};
+
+/// Fails if the file or folder is missing, or if this process may not read it.
+fn check_opens(path: &Path) -> Result<()> {
+    let open = || -> io::Result<()> {
+        let metadata = fs::metadata(path)?;
+        // A pipe is not tried, because closing it would end its writer.
+        if metadata.is_file() {
+            fs::File::open(path)?;
+        } else if metadata.is_dir() {
+            fs::read_dir(path)?;
+        }
+        Ok(())
+    };
+    open().map_err(|cause| Error::io("read", path, &cause))
+}
 
 /// Reads the images on all cores, and gives the results in order. The images of one compressed stream, which share its
 /// offset, are dropped together, so that few decompressed streams are held at a time.

@@ -8,8 +8,8 @@ use std::{
 use super::Storage;
 use crate::{
     base::{
-        Arena, Error, Image, ImageFormat, OffloadKind, Origin, Pieces, Result, Target, Vendor, machine::Machine,
-        sys::files, target,
+        Arena, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, Target, Vendor,
+        machine::Machine, sys::files, target,
     },
     format::{
         container::{self, Container, NewImage, StoredImage, Wishes},
@@ -88,7 +88,7 @@ pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Pa
     let container = options.container.unwrap_or_else(|| usual_container(&items, output, options));
     let only = |what: &str| Error::usage(format!("{what} needs an offload binary, not a {container}"));
     if options.host.is_some() && container != Container::OffloadBinary {
-        return Err(only("a host object").help("`fatlink wrap` puts a finished container into an object"));
+        return Err(only("a host object").advise(Phrase::WrapTheContainer));
     }
     if let Some((key, _)) = inputs.iter().find_map(|input| input.properties.first())
         && !container.format().has_properties
@@ -129,8 +129,9 @@ fn items_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<V
     };
     if container::recognise(bytes).is_none() {
         if read::device_sections(bytes, arena).is_ok_and(|sections| !sections.is_empty()) {
-            return Err(Error::usage("this is a host file that holds device code, not an image")
-                .help("take its images out with `fatlink extract`, and pack those"));
+            return Err(
+                Error::usage("this is a host file that holds device code, not an image").advise(Phrase::ExtractFirst)
+            );
         }
         return Ok(vec![item(Image { target: target_of(input, bytes)?, bytes }, None, &[])]);
     }
@@ -156,9 +157,8 @@ fn given_target(input: &Input, own: Option<&Target>) -> Result<Option<Target>> {
 fn target_of(input: &Input, bytes: &[u8]) -> Result<Target> {
     let own = payload::target(bytes);
     let Some(given) = given_target(input, own.as_ref().ok().and_then(Option::as_ref))? else {
-        return own?.ok_or_else(|| {
-            Error::usage("the file does not say what target it is for").help("name one with --arch or --triple")
-        });
+        return own?
+            .ok_or_else(|| Error::usage("the file does not say what target it is for").advise(Phrase::NameTheTarget));
     };
     // A wrong label would show only on the GPU.
     let format = ImageFormat::of(bytes);
@@ -180,9 +180,8 @@ fn check_unlinked(item: &NewImage<'_>) -> Result<()> {
     if !matches!(read::identify(item.image.bytes), FileKind::Executable | FileKind::SharedLibrary) {
         return Ok(());
     }
-    let message =
-        format!("the image for {} is already linked, and --host carries only unlinked code", item.image.target);
-    Err(Error::usage(message).help("`fatlink wrap` puts finished images into an object").within(&item.origin))
+    let message = Phrase::AlreadyLinked { target: item.image.target.to_string() };
+    Err(Error::usage_of_option(message).advise(Phrase::WrapTheImages).within(&item.origin))
 }
 
 /// nvlink reads nvcc's LTO-IR only from nvcc's own files, and no device linker reads bytes of no known format.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Options;
 use crate::{
-    base::{Arena, Diagnostic, Error, Image, ImageFormat, OffloadKind, Origin, Pieces, Result, Target, target},
+    base::{Arena, Diagnostic, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, Target, target},
     format::{
         container::{self, FatBinary, RuntimeFormat, StoredImage, bundle},
         host::{self, read::FileKind},
@@ -74,7 +74,7 @@ impl<'a> Images<'a> {
                 self.ready = Some(bytes);
                 return Ok(());
             }
-            None => return Err(Error::usage("the image does not say which GPU it is for").help("name it with --arch")),
+            None => return Err(Error::usage("the image does not say which GPU it is for").advise(Phrase::NameTheGpu)),
         };
         self.found.push((origin.clone(), StoredImage::bare(target, bytes)));
         Ok(())
@@ -93,7 +93,7 @@ impl<'a> Images<'a> {
         };
         let warn = |(origin, image): &(Origin, StoredImage<'_>)| {
             Diagnostic::new(format!("the image for {} is not linked, so the runtime cannot load it", image.target))
-                .help("link it with `ld.lld -shared`, or carry it to a link with `fatlink pack --host`")
+                .advise(Phrase::LinkOrPack)
                 .within(origin)
         };
         self.found.iter().filter(|(_, image)| is_unlinked(image)).map(warn).collect()
@@ -139,9 +139,9 @@ fn check(image: &StoredImage<'_>, kind: OffloadKind, earlier: &[(Origin, StoredI
         _ => return Ok(()),
     };
     if is_foreign {
-        let cure = if format == Bitcode { "link it first" } else { "check --kind" };
         let message = format!("the {kind} runtime cannot load this image ({} for {})", format.name(), image.target);
-        return Err(Error::usage(message).help(cure));
+        let error = Error::usage(message);
+        return Err(if format == Bitcode { error.help("link it first") } else { error.advise(Phrase::CheckTheKind) });
     }
     match earlier.iter().find(|(_, other)| other.target == image.target && other.format() == format) {
         Some((first, _)) => Err(Error::usage(format!("a second {} image for {}", format.name(), image.target))

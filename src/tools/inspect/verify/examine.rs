@@ -13,7 +13,7 @@ use super::{
     registration::{self, Registered},
 };
 use crate::{
-    base::{Arena, Diagnostic, Result, Target, Vendor, text},
+    base::{Arena, Diagnostic, Phrase, Result, Target, Vendor, text},
     format::{
         host::{nvcc, read},
         images::Leaf,
@@ -175,7 +175,7 @@ impl<'e, 'a> Examination<'e, 'a> {
                     .note("`prune` leaves it so if it has no code for the chosen GPUs");
             let is_asked_about = self.question.gpus.iter().any(|gpu| kind.vendor() == Some(gpu.target().vendor()));
             if is_asked_about && !self.question.is_partial {
-                self.problem(finding.help("pass --partial if those are never launched"));
+                self.problem(finding.advise(Phrase::AcceptEmptyFatBinaries));
             } else {
                 self.warning(finding);
             }
@@ -290,9 +290,7 @@ impl<'e, 'a> Examination<'e, 'a> {
             return self.warning(finding);
         }
         let flag = self.offer.flag_for(target);
-        self.problem(finding.help(format!(
-            "compile their source files with {flag} too, or pass --partial if they are never launched there"
-        )));
+        self.problem(finding.advise(Phrase::CompileOrAcceptGaps { flag }));
     }
 }
 

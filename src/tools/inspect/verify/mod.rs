@@ -25,7 +25,7 @@ use self::{
     offer::Offer,
     opened::Opened,
 };
-use super::{each_as_text, path_as_text};
+use super::{check_opens, each_as_text, path_as_text};
 use crate::{
     base::{Arena, Diagnostic, ImageFormat, OffloadKind, Origin, Result, text},
     format::images::{self, Leaf, collection::Platform},
@@ -117,17 +117,23 @@ pub struct Choice {
 }
 
 /// Checks that a file's containers and hashes are sound, that a linked file registers its device code, that every
-/// registered kernel is present, and that the GPUs in `checks` are served. It fails only for a wrong name of a GPU or
-/// driver; all that is wrong with the file is in the verdict.
+/// registered kernel is present, and that the GPUs in `checks` are served. It fails if the input cannot be opened, or
+/// if the name of a GPU or driver is wrong. All that is wrong inside the input is in the verdict.
 ///
 /// In a wheel or folder, each program and library must serve the GPUs of the vendors that it has code for. With
 /// [`Checks::partial`], most of them must. Each platform of a container index is judged by itself.
 pub fn verify(path: impl AsRef<Path>, checks: &Checks) -> Result<Verdict> {
+    check_opens(path.as_ref())?;
+    verify_any(path.as_ref(), checks)
+}
+
+/// Checks an input as [`verify`] does, but also gives a verdict on one that cannot be opened.
+pub(crate) fn verify_any(path: &Path, checks: &Checks) -> Result<Verdict> {
     let drivers: Vec<Driver> =
         checks.drivers.iter().flat_map(|text| text.trim().split('\n')).map(str::parse).collect::<Result<_>>()?;
     let gpus = Gpu::all_named(&checks.gpus, &drivers)?;
     let question = Question { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
-    Ok(question.judge(path.as_ref(), &mut |_| Ok(())).verdict)
+    Ok(question.judge(path, &mut |_| Ok(())).verdict)
 }
 
 /// What a file is held to.

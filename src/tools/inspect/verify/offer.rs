@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::coverage::Gpu;
 use crate::{
-    base::{Diagnostic, ImageFormat, Target, text},
+    base::{Diagnostic, ImageFormat, Phrase, Target, text},
     format::container::Label,
     tools::loading::{ChosenGpu, Fit, Service, Standing},
 };
@@ -73,9 +73,9 @@ impl Offer {
             None => problem.help(format!("compile with {flag}")),
             Some(_) if is_perhaps && gpu.target().sm().is_some() => problem
                 .note("NVIDIA's embedded GPUs share machine code with others only from CUDA 13.2 on")
-                .help(format!("pass --driver 13.2 if yours is that new, or compile with {flag}")),
+                .advise(Phrase::NameTheDriver { flag }),
             Some((other, _)) if is_perhaps => problem
-                .help(format!("{} was assumed; if the GPU is set up otherwise, pass --gpu {other}", gpu.assumed())),
+                .advise(Phrase::NameTheGpuSettings { assumed: gpu.assumed().to_string(), other: other.to_string() }),
             Some(_) if fitting.iter().all(|(_, format)| *format == ImageFormat::LtoIr) => problem
                 .note("the code that would fit is LTO-IR, which only a device link reads")
                 .help(format!("link with -dlto for {gpu} too, or compile with {flag}")),

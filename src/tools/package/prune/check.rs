@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::plan::Plan;
 use crate::{
-    base::{Diagnostic, Error, ErrorKind, ImageFormat, Result, Target},
+    base::{Diagnostic, Error, ErrorKind, ImageFormat, Phrase, Result, Target},
     format::{
         container::{ImageReader, Storage},
         host::{edit::linked::LinkedElf, read},
@@ -178,9 +178,9 @@ pub(super) fn newer_drivers_needed(old: &[Leaf<'_>], new: &[Leaf<'_>]) -> Result
             new.iter().flat_map(|leaf| &leaf.images).map(|image| &image.stored).find(|it| it.format() == machine_code);
         let for_code = sample.map(|image| image.read().map(|plain| Requirement::of_code(image, &plain))).transpose()?;
         if for_compression(old).max(for_code.flatten()).is_none_or(|before| before.release < needed.release) {
-            let cure = if is_rocm { "leave out --compress" } else { "pass --compress=lz4" };
+            let cure = if is_rocm { Phrase::DoNotCompress } else { Phrase::CompressWithLz4 };
             let warning = Diagnostic::new(format!("the file now needs {needed} or later, for {}", needed.cause));
-            warnings.push(warning.help(format!("if it must load on older ones, {cure}")));
+            warnings.push(warning.advise(cure));
         }
     }
     Ok(warnings)

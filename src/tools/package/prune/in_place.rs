@@ -16,7 +16,7 @@ use super::{
     output::Output,
 };
 use crate::{
-    base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result, sys::access::FileId, target::Selector},
+    base::{Arena, Diagnostic, Error, ErrorKind, Origin, Phrase, Result, sys::access::FileId, target::Selector},
     format::{
         images::{self, collection},
         package::{lists::ListKind, oci, wheel},
@@ -141,7 +141,7 @@ impl<'p> Survey<'p> {
         let root = fs::canonicalize(path).map_err(|cause| missing_path(path, &cause))?;
         if oci::is_layout(path) {
             let error = Error::usage("the folder of a container image cannot be pruned in place");
-            return Err(error.within(&Origin::file(path)).help("name a new folder with -o"));
+            return Err(error.within(&Origin::file(path)).advise(Phrase::NameANewFolder));
         }
         if !path.is_dir() {
             self.add_file(path.to_owned(), None);

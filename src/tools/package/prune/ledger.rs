@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Pruned, PrunedFile, PrunedGpu, Request};
 use crate::{
-    base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, text},
+    base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, text},
     format::{
         container::{Label, Storage},
         images::Leaf,
@@ -133,7 +133,7 @@ impl Ledger {
         let loses_all = request.selection.is_some() && !self.labels.is_empty() && !self.serves_the_list;
         if loses_all && !request.options.force {
             let error = self.no_image_matches(&text::join(&request.options.keep, ", "));
-            return Err(error.help("copy only the platform that you need, or pass --force"));
+            return Err(error.advise(Phrase::ForceThePlatform));
         }
         Ok(())
     }
@@ -166,8 +166,9 @@ impl Ledger {
                 if census.is_wholly_lacking() {
                     return Err(self.no_image_matches(&gpus));
                 }
-                return Err(Error::from_diagnostic(ErrorKind::Check, census.describe(&gpus))
-                    .help("if those libraries are never used there, pass --force"));
+                return Err(
+                    Error::from_diagnostic(ErrorKind::Check, census.describe(&gpus)).advise(Phrase::ForceThePackage)
+                );
             }
         }
         Ok(())

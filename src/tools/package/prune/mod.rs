@@ -30,7 +30,7 @@ pub use self::{
 use self::{ledger::Ledger, original::Original, output::Output, rewrite::Rewrite, whole_files::Listing};
 use super::Storage;
 use crate::{
-    base::{Arena, Error, ImageFormat, Origin, Result},
+    base::{Arena, Error, ImageFormat, Origin, Phrase, Result},
     format::{
         host::read::{self, FileKind},
         package::{PackageKind, oci},
@@ -153,7 +153,7 @@ pub fn prune(input: &Path, output: &Path, options: &PruneOptions) -> Result<Prun
         return Ok(ledger.into_report(&request));
     }
     if input.is_dir() {
-        return Err(Error::usage("a folder can only be pruned in place").within(&origin).help("pass --in-place"));
+        return Err(Error::usage("a folder can only be pruned in place").within(&origin).advise(Phrase::PruneInPlace));
     }
     let mut output = Output::from_input(input, output, options.dry_run)?;
     let mut ledger = request.prune_file(&origin, &mut output)?;

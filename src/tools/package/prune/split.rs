@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::{PruneOptions, Request, members, original::Original, output::Output, plan::Plan};
 use crate::{
-    base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Result, Target, target::alias::GPUS},
+    base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, target::alias::GPUS},
     format::{
         images::Leaf,
         package::wheel::{self, Wheel},
@@ -134,7 +134,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     }
     if editions.is_empty() {
         return Err(Error::new(ErrorKind::Check, "its libraries have machine code for no family of GPUs")
-            .help("name the variants, as in --variant hopper=h100"));
+            .advise(Phrase::NameTheVariants));
     }
     let contents = wheel.zip.editions(&editions, &arena)?;
     for (variant, content) in report.variants.iter_mut().zip(&contents) {
