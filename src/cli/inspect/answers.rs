@@ -10,7 +10,7 @@ use crate::{
     base::{ImageFormat, text},
     cli::table::{Table, counted, percent, size},
     tools::inspect::{
-        FileReport, Kernel,
+        FileReport, ImageReport, Kernel,
         sizes::{self, Duplicate, Row},
         support::{Runs, Support},
     },
@@ -45,8 +45,8 @@ impl fmt::Display for Answers<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.runs_on.iter().try_for_each(|rows| gpus(f, rows))?;
         self.breakdown.iter().try_for_each(|rows| self.sizes(f, rows))?;
-        self.duplicates.iter().try_for_each(|kernels| duplicates(f, kernels, self.top))?;
-        self.ranking.iter().try_for_each(|kernels| ranking(f, kernels))
+        self.duplicates.iter().try_for_each(|kernels| duplicates(f, kernels, self.top, &self.report.images))?;
+        self.ranking.iter().try_for_each(|kernels| ranking(f, kernels, &self.report.images))
     }
 }
 
@@ -140,7 +140,12 @@ fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
         .try_for_each(|(finding, gpus)| writeln!(f, "  For {}, {}.", gpus.join(" "), text::printable(finding)))
 }
 
-fn duplicates(f: &mut fmt::Formatter<'_>, kernels: &[Duplicate<'_>], top: usize) -> fmt::Result {
+fn duplicates(
+    f: &mut fmt::Formatter<'_>,
+    kernels: &[Duplicate<'_>],
+    top: usize,
+    images: &[ImageReport],
+) -> fmt::Result {
     if kernels.is_empty() {
         return writeln!(f, "\n  No kernel is stored more than once for a target.");
     }
@@ -149,16 +154,18 @@ fn duplicates(f: &mut fmt::Formatter<'_>, kernels: &[Duplicate<'_>], top: usize)
     let mut table = Table::new([">Excess", ">Copies", "Target", "Images", "Kernel"]);
     for kernel in kernels.iter().take(top) {
         let (copies, target) = (kernel.images.len().to_string(), format!("{} {}", kernel.target, kernel.format.name()));
-        table.row([size(kernel.excess()), copies, target, text::some_of(&kernel.images), kernel.name.to_owned()]);
+        let numbers = text::some_of(kernel.images.iter().map(|&index| images[index].number));
+        table.row([size(kernel.excess()), copies, target, numbers, kernel.name.to_owned()]);
     }
     table.write(f, 2)
 }
 
-fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[Ranked<'_>]) -> fmt::Result {
+fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[Ranked<'_>], images: &[ImageReport]) -> fmt::Result {
     if kernels.is_empty() {
         return writeln!(f, "\n  No kernel was found.");
     }
-    let cells = |it: &Ranked<'_>| vec![it.image.to_string(), format!("{} {}", it.target, it.format.name())];
+    let cells =
+        |it: &Ranked<'_>| vec![images[it.image].number.to_string(), format!("{} {}", it.target, it.format.name())];
     let rows: Vec<_> = kernels.iter().map(|ranked| (cells(ranked), ranked.kernel)).collect();
     writeln!(f)?;
     kernel_table(&[">Image", "Target"], &rows).write(f, 2)

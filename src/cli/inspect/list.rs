@@ -104,8 +104,12 @@ impl Arguments {
         let selection = Selection::parse(&self.targets)?;
 
         let (mut held, mut pages, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let mut earlier_images = 0;
         for (index, path) in self.files.iter().enumerate() {
             let mut report = inspect::list_any(path, &options)?;
+            // The numbers run on from one input to the next, as in the names that `extract` gives.
+            report.images.iter_mut().for_each(|image| image.number += earlier_images);
+            earlier_images += report.image_count;
             problems.extend(report.errors.iter().cloned());
             let is_readable = report.errors.is_empty() || !report.images.is_empty();
             let runs_on = (is_readable && (self.runs_on || self.html.is_some()))

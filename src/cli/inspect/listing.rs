@@ -59,8 +59,7 @@ impl fmt::Display for Listing<'_> {
         }
         if self.views.kernels {
             let is_shown = |image: &ImageReport| !self.views.is_searched || image.kernels.iter().flatten().count() > 0;
-            let mut images = report.images.iter().enumerate().filter(|(_, image)| is_shown(image));
-            images.try_for_each(|(index, image)| kernels(f, index, image))?;
+            report.images.iter().filter(|image| is_shown(image)).try_for_each(|image| kernels(f, image))?;
         }
         if self.views.entries { self.entries(f) } else { Ok(()) }
     }
@@ -124,10 +123,10 @@ impl Listing<'_> {
     fn images(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table =
             Table::new([">Image", "Target", "Format", "Kind", "Container", ">Stored", ">Plain", ">Offset", "In"]);
-        for (index, image) in self.report.images.iter().enumerate() {
+        for image in &self.report.images {
             let container = image.container.map_or("-".to_owned(), |container| container.to_string());
             table.row([
-                index.to_string(),
+                image.number.to_string(),
                 image.target().to_owned(),
                 image.format.name().to_owned(),
                 image.kind.map_or("-", |kind| kind.name()).to_owned(),
@@ -139,9 +138,7 @@ impl Listing<'_> {
             ]);
         }
         writeln!(f)?;
-        table.write(f, 2)?;
-        let filter = if self.is_filtered { ", and also counts the images for other targets" } else { "" };
-        writeln!(f, "  Images count from 0 here. In its file names, `extract` counts from 1{filter}.")
+        table.write(f, 2)
     }
 
     fn entries(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -176,9 +173,9 @@ fn place(image: &ImageReport) -> Option<&str> {
     image.member.as_deref().or(image.file.as_deref())
 }
 
-fn kernels(f: &mut fmt::Formatter<'_>, index: usize, image: &ImageReport) -> fmt::Result {
+fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport) -> fmt::Result {
     let place = place(image).map(|place| format!(" in {place}")).unwrap_or_default();
-    let title = format!("Image {index}, {} {}{place}", image.target(), image.format.name());
+    let title = format!("Image {}, {} {}{place}", image.number, image.target(), image.format.name());
     let count = image.kernels.as_ref().map_or("kernels unknown".to_owned(), |kernels| counted(kernels.len(), "kernel"));
     writeln!(f, "\n  {}: {count}", text::printable(&title))?;
     let rows: Vec<_> = image.kernels.iter().flatten().map(|kernel| (Vec::new(), kernel)).collect();

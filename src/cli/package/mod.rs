@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::output;
 use crate::{
-    base::{Diagnostic, ImageFormat, OffloadKind, Result, text},
+    base::{ImageFormat, OffloadKind, Result, text},
     tools::package::{self, Codec, Destination, ExtractOptions, Storage},
 };
 
@@ -118,8 +118,6 @@ impl Extract {
             return Ok(());
         }
         let lines = written.images.iter().map(|image| format!("{}\n", text::printable(&image.path.to_string_lossy())));
-        output::print(lines.collect::<String>())?;
-        output::note(&Diagnostic::new("file names count images from 1, so NAME.1.* is what `inspect` calls image 0"));
-        Ok(())
+        output::print(lines.collect::<String>())
     }
 }

@@ -86,6 +86,9 @@ pub struct FileReport {
     pub files: Option<Vec<InnerFile>>,
     /// In file order.
     pub images: Vec<ImageReport>,
+    /// How many images the input has, with those that the filter has left out.
+    #[serde(skip)]
+    pub image_count: usize,
     /// Whether the images were opened to read their kernels.
     pub kernels_read: bool,
     /// Empty unless they were asked for.
@@ -135,6 +138,9 @@ pub(crate) struct Holder {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImageReport {
+    /// Its place among all the input's images, from 1. A filter does not change it, and
+    /// [`extract`](crate::package::extract) puts the same number in the image's name.
+    pub number: usize,
     /// The target ID, such as `gfx90a:xnack+`; empty for code that fits any processor of its triple.
     pub arch: String,
     /// What the bytes are.
@@ -187,6 +193,7 @@ impl ImageReport {
         let stored = &found.stored;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self {
+            number: 0,
             arch: stored.target.arch().to_owned(),
             format: stored.format(),
             size: stored.size,
@@ -299,6 +306,7 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
         packed_size,
         files: files.map(|files| files.into_iter().map(inner).collect()),
         images: Vec::new(),
+        image_count: 0,
         kernels_read: false,
         entries: Vec::new(),
         foreign_sections: Vec::new(),
@@ -390,11 +398,14 @@ impl FileReport {
         let Leaf { origin, file, size, host, mut images, .. } = leaf;
         let has_images = !images.is_empty();
         let first = self.images.len();
-        let is_left_out = |image: &mut FoundImage<'_>| {
+        let is_left_out = |image: &FoundImage<'_>| {
             let has_other_label = options.labels.as_ref().is_some_and(|labels| !labels.contains(&image.stored.label()));
             has_other_label || unwanted.contains(&image.stored.target)
         };
-        let left_out = images.extract_if(.., is_left_out);
+        let numbered = images.iter().zip(self.image_count + 1..);
+        let numbers: Vec<usize> = numbered.filter(|(image, _)| !is_left_out(image)).map(|(_, number)| number).collect();
+        self.image_count += images.len();
+        let left_out = images.extract_if(.., |image| is_left_out(image));
         let left_out = left_out.map(|image| image.stored.stored_size).fold(0, u64::saturating_add);
         let file = self.files.as_ref().map(|_| name_in(&self.path, &file));
         let describe = |found: &FoundImage<'_>| ImageReport::new(&origin, file.as_deref(), found);
@@ -409,6 +420,9 @@ impl FileReport {
             }
         } else {
             self.images.extend(images.iter().map(describe));
+        }
+        for (image, number) in self.images[first..].iter_mut().zip(numbers) {
+            image.number = number;
         }
         if has_images {
             self.holders.push(Holder {

@@ -72,12 +72,31 @@ fn nvccs_leftovers_are_a_row_and_no_duplicates() {
 }
 
 #[test]
-fn extract_writes_to_standard_output_and_both_explain_their_numbers() {
+fn extract_writes_to_standard_output() {
     let project = Project::new();
     library(&project, "");
     project.sh(
         "$FATLINK extract 20.o --arch gfx90a -o a; $FATLINK extract 20.o --arch gfx90a -o - | cmp - a; test ! -e ./-",
     );
-    assert_mentions(&project.sh("$FATLINK inspect -i 20.o"), &["count from 0 here", "`extract` counts from 1"]);
-    assert_mentions(&project.ok("$FATLINK extract 20.o -d out").stderr, &["inspect"]);
+}
+
+#[test]
+fn an_image_has_one_number_in_every_view_and_in_its_extracted_name() {
+    let project = Project::new();
+    library(&project, "");
+    let names = project.sh("$FATLINK extract 20.o k.so --arch gfx90a -d out | xargs");
+    assert_eq!(names, "out/20.2.gfx90a.hsaco out/k.4.gfx90a.hsaco out/k.6.gfx90a.hsaco");
+
+    let view = |options: &str| project.sh(&format!("$FATLINK inspect 20.o k.so -t gfx90a {options}"));
+    let numbers =
+        |options: &str| view(&format!("{options} | awk '$2 == \"gfx90a\" && $1 + 0 {{ print $1 }}' | sort -u | xargs"));
+    assert_eq!(numbers("--images"), "2 4 6");
+    assert_eq!(numbers("--sort name"), "2 4 6");
+    assert_mentions(&view("--kernels"), &["Image 2, gfx90a", "Image 4, gfx90a", "Image 6, gfx90a"]);
+    assert_mentions(&view("--duplicates"), &[" 4, 6 "]);
+
+    // JSON refers to an image by its index in the report's list.
+    let json = report(&project, "k.so -t gfx90a --duplicates");
+    assert_eq!(rows(&json["images"], &["number"]), ["2", "4"]);
+    assert_eq!(rows(&json["duplicates"], &["images"]), ["[0,1]"]);
 }
