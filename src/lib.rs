@@ -9,6 +9,9 @@
 //! | [`package`] | Packs images into a container, extracts them, and prunes them. |
 //! | [`wrap`] | Writes a host object that registers finished images. |
 //! | [`link`] | Links the device code on a host linker's command line, and then runs that linker. |
+//! | [`cache`] | Shows the statistics of the cache of device links, and cleans it. |
+//! | [`targets`] | Looks up GPUs by their products, families and target IDs. |
+//! | [`doctor`] | Tells which tools and runtimes are installed. |
 //!
 //! Each function takes paths and options, and returns a report or an [`Error`]. None of them prints: a link sends its
 //! [`Event`]s to an [`Observer`]. An error's [`ErrorKind`] is for programs, and its `Display` form is for people.
@@ -25,8 +28,6 @@
 //! ```
 //!
 //! The default feature, `cli`, builds the `fatlink` program. A library needs only `default-features = false`.
-
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "some items serve only the program"))]
 
 mod backend;
 mod base;
@@ -45,5 +46,5 @@ mod tools;
 
 pub use crate::{
     base::{Diagnostic, Error, ErrorKind, Event, ImageFormat, Observer, OffloadKind, Origin, Result},
-    tools::{inspect, package, wrap},
+    tools::{cache, doctor, inspect, package, targets, wrap},
 };

@@ -33,6 +33,7 @@ pub(crate) struct Release {
     /// The ID of the empty host entry in a finished bundle, which is the same for every host.
     pub(crate) placeholder_host_id: &'static str,
     /// The bundler completes the triple in an ID, where it used only to pad it to four fields.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the stand-in for LLVM's bundler reads it"))]
     pub(crate) normalises_bundle_ids: bool,
     /// A COFF string table has the sections' names first, where their offsets are short.
     pub(crate) coff_section_names_first: bool,

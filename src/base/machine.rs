@@ -104,20 +104,12 @@ pub(crate) static CPUS: &[CpuInfo] = &[
 /// The first fields of GPUs' triples.
 const GPU_NAMES: [&str; 6] = ["amdgcn", "nvptx64", "nvptx", "spirv64", "spirv32", "spir64"];
 
-/// How a triple that LLVM's bundler takes may start. It knows many more processors than fatlink does.
-const FAMILIES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx powerpc ppc r600 riscv s390x sparc \
-                        spir systemz thumb ve wasm x86_64";
-
 /// Whether this is the first field of a triple that clang offloads to.
 pub(crate) fn is_device_name(name: &str) -> bool {
     let is_version = |version: &str| version.chars().all(|c| c.is_ascii_hexdigit() || c == '.');
     GPU_NAMES.contains(&name)
         || name.strip_prefix("amdgpu").is_some_and(is_version)
         || CPUS.iter().any(|known| known.is_device && known.names.contains(&name))
-}
-
-pub(crate) fn is_of_known_family(triple: &str) -> bool {
-    FAMILIES.split_whitespace().any(|family| triple.starts_with(family))
 }
 
 impl CpuInfo {

@@ -35,6 +35,9 @@ pub(crate) enum Phrase {
     CompileOrAcceptGaps { flag: String },
     NameTheDriver { flag: String },
     NameTheGpuSettings { assumed: String, other: String },
+
+    // This belongs to `cache`.
+    NameTheCache,
 }
 
 impl fmt::Display for Phrase {
@@ -62,6 +65,7 @@ impl fmt::Display for Phrase {
                 write!(f, "if it must load on older ones, choose `Codec::Lz4` in `PruneOptions::storage`")
             }
             Self::NameTheVariants => write!(f, "name the variants in `SplitOptions::variants`"),
+            Self::NameTheCache => write!(f, "set `cache::Options::dir`"),
             Self::AcceptEmptyFatBinaries => write!(f, "set `Checks::partial` if those are never launched"),
             Self::CompileOrAcceptGaps { flag } => write!(
                 f,

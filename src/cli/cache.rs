@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use super::output;
 use crate::{
     base::{Error, Result},
-    jobs::cache::{Counts, Settings, Store},
+    tools::cache::{self, Statistics},
 };
 
 #[derive(clap::Subcommand)]
@@ -41,24 +41,20 @@ pub(super) enum Action {
 impl Command {
     pub(super) fn run(self) -> Result<()> {
         let Self::Cache { action, cache_dir, json } = self;
-        let settings = Settings {
-            script_id: None,
+        let options = cache::Options {
             dir: cache_dir.or_else(|| env::var_os("FATLINK_CACHE_DIR").map(PathBuf::from)),
             max_size: size_limit()?,
         };
-        let folder =
-            settings.folder().ok_or_else(|| Error::usage("there is no home folder").help("give --cache-dir"))?;
-        let store = Store::at(&folder, settings.size_limit());
         if let Some(Action::Clean { keep }) = action {
-            store.clean(keep.as_u64())?;
+            cache::clean(&options, keep.as_u64())?;
         }
-        let found = store.statistics()?;
-        let (folder, limit) = (folder.to_string_lossy(), settings.size_limit());
-        let Counts { hits, remote_hits, misses, time_saved } = found.counts;
+        let Statistics { folder, entries, size, limit, hits, remote_hits, misses, time_saved } =
+            cache::statistics(&options)?;
+        let folder = folder.to_string_lossy();
         let local_hits = hits.saturating_sub(remote_hits);
         if json {
             let report = serde_json::json!({
-                "folder": folder, "entries": found.entries, "size": found.size, "limit": limit,
+                "folder": folder, "entries": entries, "size": size, "limit": limit,
                 "hits": hits, "local_hits": local_hits, "remote_hits": remote_hits, "misses": misses,
                 "seconds_saved": time_saved.as_secs_f64(),
             });
@@ -69,8 +65,8 @@ impl Command {
             "folder   {}\nentries  {}\nsize     {} of {}\nhits     {hits}{}\n  local  {local_hits}\n  remote {remote_hits}\n\
              misses   {misses}\nsaved    {} of device jobs\n",
             crate::base::text::printable(&folder),
-            found.entries,
-            ByteSize(found.size),
+            entries,
+            ByteSize(size),
             ByteSize(limit),
             rate.map(|rate| format!(" ({rate}%)")).unwrap_or_default(),
             readable_time(time_saved),

@@ -1,13 +1,9 @@
 //! `fatlink targets`: which target is my card?
 
 use super::output;
-use crate::base::{
-    Result,
-    target::{
-        Selector,
-        alias::{self, GPUS, Gpu},
-    },
-    text,
+use crate::{
+    base::{Result, text},
+    tools::targets,
 };
 
 /// List targets with their families and products, or look one up
@@ -19,20 +15,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let query = args.query.join(" ");
-    let part = alias::fold(&query);
-    let has_part = |gpu: &&Gpu| gpu.names().any(|name| alias::fold(name).contains(&part));
-    let by_vendor = |gpu: &&Gpu| gpu.family.starts_with(&query.trim().to_lowercase());
-    let found: Vec<&Gpu> = match Selector::parse(&query) {
-        Ok(Selector::Gpu(target) | Selector::Virtual(target) | Selector::Onward(target)) => GPUS
-            .iter()
-            .filter(|gpu| gpu.target.is_refined_by(&target) || (target.amd().is_some() && target.fits(&gpu.target)))
-            .collect(),
-        Ok(selector) => GPUS.iter().filter(|gpu| selector.matches(&gpu.target)).collect(),
-        Err(_) if part.is_empty() => GPUS.iter().filter(by_vendor).collect(),
-        Err(unknown) => Some(GPUS.iter().filter(has_part).collect::<Vec<&Gpu>>())
-            .filter(|found| !found.is_empty())
-            .ok_or(unknown)?,
-    };
+    let found = targets::find(&query)?;
     if found.is_empty() {
         return output::print(format_args!("No product is known for {}.\n", text::printable(&query)));
     }
@@ -40,8 +23,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
         format!("{}\n", format!("{target:<8} {family:<17} {products}").trim_end())
     };
     let mut table = row("TARGET", "FAMILY", "PRODUCTS");
-    table.extend(found.iter().map(|gpu| row(gpu.target.arch(), gpu.family, &gpu.products.join(", "))));
-    for own in alias::user_aliases()?.iter().filter(|_| query.is_empty()) {
+    table.extend(found.iter().map(|gpu| row(gpu.target, gpu.family, &gpu.products.join(", "))));
+    for own in targets::user_aliases()?.iter().filter(|_| query.is_empty()) {
         table += &format!("{}\n", text::printable(&format!("{} = {}", own.name, own.meaning.join(", "))));
     }
     output::print(table)

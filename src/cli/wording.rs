@@ -37,6 +37,7 @@ fn with_flags(phrase: &Phrase) -> String {
         Phrase::DoNotCompress => "if it must load on older ones, leave out --compress".into(),
         Phrase::CompressWithLz4 => "if it must load on older ones, pass --compress=lz4".into(),
         Phrase::NameTheVariants => "name the variants, as in --variant hopper=h100".into(),
+        Phrase::NameTheCache => "give --cache-dir".into(),
         Phrase::AcceptEmptyFatBinaries => "pass --partial if those are never launched".into(),
         Phrase::CompileOrAcceptGaps { flag } => {
             format!("compile their source files with {flag} too, or pass --partial if they are never launched there")

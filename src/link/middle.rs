@@ -47,6 +47,7 @@ pub(super) enum Commands<'m> {
     /// fatlink chooses the targets for a program on this host, and works out their commands.
     Chosen(&'m Machine),
     /// The compiler driver has chosen a GPU, and has given lld's arguments with a placeholder for the device code.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the stand-in for lld is given a command"))]
     Given(&'m Target, &'m [OsString]),
 }
 

@@ -18,6 +18,7 @@ mod log;
 pub(crate) mod members;
 mod middle;
 mod nvcc;
+#[cfg(feature = "cli")]
 pub(crate) mod old_hip_driver;
 mod options;
 mod plan;
@@ -33,19 +34,22 @@ mod words;
 
 use std::{ffi::OsString, path::PathBuf, process::Command};
 
+#[cfg(feature = "cli")]
+pub(crate) use self::host::NESTED;
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::nvcc::flags::of_words as nvcc_flags;
 pub use self::options::Options;
 use self::{host::Host, log::Log, stages::Link};
 pub(crate) use self::{
-    host::NESTED,
-    nvcc::dlink,
     options::{IfPrelinked, WrapperOptions, settings},
     words::Words,
 };
-use crate::base::{
-    Observer, Result,
-    sys::process::{self, Capture},
+use crate::{
+    base::{
+        Observer, Result,
+        sys::process::{self, Capture},
+    },
+    hostlink::line::Flavor,
 };
 
 /// What a link did.
@@ -68,6 +72,11 @@ pub fn link(options: &Options, args: &[OsString], observer: Observer<'_>) -> Res
             Ok(Report::default())
         }
     }
+}
+
+/// Writes the object that `nvcc -dlink` writes for `args`, which are nvcc's options, objects and libraries.
+pub fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>) -> Result<()> {
+    nvcc::dlink(options, &Words::expand(args, Flavor::Gnu)?.expanded, observer)
 }
 
 pub(crate) enum Outcome {

@@ -1,10 +1,13 @@
 //! The operations besides linking. They return reports and never print.
 
+pub mod cache;
+pub mod doctor;
 #[cfg(feature = "cli")]
 pub(crate) mod dropin;
 pub mod inspect;
 pub(crate) mod loading;
 pub mod package;
+pub mod targets;
 pub mod wrap;
 
 use std::{fmt::Display, path::Path};

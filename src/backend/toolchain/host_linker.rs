@@ -84,6 +84,7 @@ fn gcc_choice() -> Option<String> {
 }
 
 /// The `lld` that this clang would have run had it not found fatlink first.
+#[cfg(feature = "cli")]
 pub(crate) fn real_lld(driver: Option<PathBuf>) -> Result<PathBuf> {
     search(&["lld".to_owned()], &Hints { driver, ..Hints::default() }).ok_or_else(|| {
         Error::new(ErrorKind::MissingTool, "lld was not found beside clang or on PATH")

@@ -1,16 +1,17 @@
 //! Which program started this one, and which files are this program under another name.
 
-use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-};
+#[cfg(feature = "cli")]
+use std::{env, io, path::PathBuf};
+use std::{fs, path::Path};
 
+#[cfg(feature = "cli")]
 use super::process::Process;
 
 /// Lists the copies in a folder that could not be given symbolic links, one name on each line.
 const COPIES: &str = "fatlink-copies.txt";
 
 /// The program of the parent process, where the system tells it.
+#[cfg(feature = "cli")]
 pub(crate) fn parent_program() -> Option<PathBuf> {
     Process::parent_of_this()?.program()
 }
@@ -26,6 +27,7 @@ pub(crate) fn is_fatlink(program: &Path) -> bool {
 
 /// Makes `folder/name` start this program: as a symbolic link, or as a copy where `copy` is set or the system has no
 /// links. What was there is replaced in one step, so a build that is running meanwhile never misses it.
+#[cfg(feature = "cli")]
 pub(crate) fn install_as(folder: &Path, name: &str, copy: bool) -> io::Result<()> {
     let program = fs::canonicalize(env::current_exe()?)?;
     let name = format!("{name}{}", env::consts::EXE_SUFFIX);

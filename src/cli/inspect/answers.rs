@@ -7,13 +7,9 @@ use serde::Serialize;
 
 use super::listing::kernel_table;
 use crate::{
-    base::{ImageFormat, text},
+    base::text,
     cli::table::{Table, counted, percent, size},
-    tools::inspect::{
-        FileReport, ImageReport, Kernel,
-        sizes::{self, Duplicate, Row},
-        support::{Runs, Support},
-    },
+    tools::inspect::{Duplicate, FileReport, ImageReport, RankedKernel, Row, Runs, Support},
 };
 
 /// Every host file has some names, so only more than this is worth a remark.
@@ -23,22 +19,13 @@ const NOTABLE_OVERHEAD: u64 = 1 << 20;
 pub(super) struct Answers<'r> {
     #[serde(flatten)]
     pub(super) report: &'r FileReport,
-    pub(super) ranking: Option<Vec<Ranked<'r>>>,
+    pub(super) ranking: Option<Vec<RankedKernel<'r>>>,
     pub(super) breakdown: Option<Vec<Row>>,
     pub(super) duplicates: Option<Vec<Duplicate<'r>>>,
     pub(super) runs_on: Option<Vec<Support>>,
     /// How many duplicates the text shows.
     #[serde(skip)]
     pub(super) top: usize,
-}
-
-#[derive(Serialize)]
-pub(super) struct Ranked<'r> {
-    pub(super) image: usize,
-    pub(super) target: &'r str,
-    pub(super) format: ImageFormat,
-    #[serde(flatten)]
-    pub(super) kernel: &'r Kernel,
 }
 
 impl fmt::Display for Answers<'_> {
@@ -57,16 +44,16 @@ impl Answers<'_> {
         writeln!(f)?;
         table.write(f, 2)?;
         let mut remarks = Vec::new();
-        let leftovers = sizes::leftovers(self.report);
+        let leftovers = self.report.size_of_leftovers();
         if leftovers > 0 {
             remarks.push((leftovers, format!("`prune --drop-unlinked` would save {}.", size(leftovers))));
         }
-        let overhead = sizes::host_overhead(self.report);
+        let overhead = self.report.host_overhead();
         if overhead >= NOTABLE_OVERHEAD {
             let cure = "`strip --strip-unneeded` removes all but the exported names";
             remarks.push((overhead, format!("Host debug data and symbol names take {}; {cure}.", size(overhead))));
         }
-        let among_data = sizes::among_data(self.report);
+        let among_data = self.report.size_among_data();
         if among_data > 0 {
             let remark =
                 format!("Images among the host's own data take {}, which `prune` cannot cut out.", size(among_data));
@@ -160,12 +147,13 @@ fn duplicates(
     table.write(f, 2)
 }
 
-fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[Ranked<'_>], images: &[ImageReport]) -> fmt::Result {
+fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[RankedKernel<'_>], images: &[ImageReport]) -> fmt::Result {
     if kernels.is_empty() {
         return writeln!(f, "\n  No kernel was found.");
     }
-    let cells =
-        |it: &Ranked<'_>| vec![images[it.image].number.to_string(), format!("{} {}", it.target, it.format.name())];
+    let cells = |it: &RankedKernel<'_>| {
+        vec![images[it.image].number.to_string(), format!("{} {}", it.target, it.format.name())]
+    };
     let rows: Vec<_> = kernels.iter().map(|ranked| (cells(ranked), ranked.kernel)).collect();
     writeln!(f)?;
     kernel_table(&[">Image", "Target"], &rows).write(f, 2)

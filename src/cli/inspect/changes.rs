@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use crate::{
     base::text,
     cli::table::{counted, fitted, size},
-    tools::inspect::{Difference, KernelChange, TargetChange, Totals, gate::Breach},
+    tools::inspect::{Breach, Difference, KernelChange, TargetChange, Totals},
 };
 
 /// With the number of kernels to show.
@@ -120,14 +120,14 @@ fn kernel(f: &mut fmt::Formatter<'_>, change: &KernelChange) -> fmt::Result {
 }
 
 pub(super) struct Breaches<'b> {
-    pub(super) all: &'b [Breach<'b>],
+    pub(super) all: &'b [Breach],
     /// Whether each breach gets a line. Otherwise those of one rule and one family of kernels share one.
     pub(super) shows_each: bool,
 }
 
 impl fmt::Display for Breaches<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut families: IndexMap<_, Vec<&Breach<'_>>> = IndexMap::new();
+        let mut families: IndexMap<_, Vec<&Breach>> = IndexMap::new();
         for (index, breach) in self.all.iter().enumerate() {
             let family = breach.family.as_deref().filter(|_| !self.shows_each).ok_or(index);
             families.entry((breach.rule, family)).or_default().push(breach);
@@ -142,16 +142,16 @@ impl fmt::Display for Breaches<'_> {
     }
 }
 
-fn one_breach(f: &mut fmt::Formatter<'_>, breach: &Breach<'_>) -> fmt::Result {
+fn one_breach(f: &mut fmt::Formatter<'_>, breach: &Breach) -> fmt::Result {
     let Breach { rule, kernel, detail, .. } = breach;
     let start = format!("{rule}: {}", place_of(breach).map(|place| place + ": ").unwrap_or_default());
-    let kernel = kernel.map(|name| fitted(&text::printable(name), start.len() + detail.len() + 2) + ": ");
+    let kernel = kernel.as_ref().map(|name| fitted(&text::printable(name), start.len() + detail.len() + 2) + ": ");
     writeln!(f, "{start}{}{detail}", kernel.unwrap_or_default())
 }
 
-fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach<'_>]) -> fmt::Result {
+fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach]) -> fmt::Result {
     let Breach { rule, family, .. } = breaches[0];
-    let kernels: HashSet<_> = breaches.iter().map(|breach| breach.kernel).collect();
+    let kernels: HashSet<_> = breaches.iter().map(|breach| &breach.kernel).collect();
     let places: IndexSet<String> = breaches.iter().filter_map(|breach| place_of(breach)).collect();
     let details: IndexSet<&str> = breaches.iter().map(|breach| &*breach.detail).collect();
     let places = if places.is_empty() { String::new() } else { format!(" in {}", text::some_of(places)) };
@@ -161,6 +161,6 @@ fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach<'_>]) -> f
 }
 
 /// The target and format of the images that a breach is in.
-fn place_of(breach: &Breach<'_>) -> Option<String> {
-    Some(format!("{} {}", breach.target?, breach.format?.name()))
+fn place_of(breach: &Breach) -> Option<String> {
+    Some(format!("{} {}", breach.target.as_ref()?, breach.format?.name()))
 }

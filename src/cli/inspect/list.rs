@@ -1,24 +1,21 @@
 //! `inspect`: its arguments, and which views they ask for.
 
-use std::{cmp::Reverse, path::PathBuf};
+use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
 use super::{
     Files,
-    answers::{Answers, Ranked},
+    answers::Answers,
     listing::{Listing, Views},
-    page,
 };
 use crate::{
-    base::Result,
-    cli::output,
-    tools::inspect::{
-        self, FileReport, Kernel, Kernels, Options,
-        sizes::{self, Level},
-        support,
+    base::{Arena, Error, Origin, Result, sys::files},
+    cli::{output, package::one_of},
+    tools::{
+        inspect::{self, FileReport, HtmlPage, Kernel, KernelOrder, Kernels, Level, Options},
+        loading::Selection,
     },
-    tools::loading::Selection,
 };
 
 /// Up to this much device code, `--json` reads the kernels unasked, since that takes no noticeable time.
@@ -50,13 +47,14 @@ pub(in crate::cli) struct Arguments {
     runs_on: bool,
     /// Break the size down by these levels, each inside the one before; a family is a template's instances
     #[arg(long, value_name = "LEVEL", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = one_of(Level::ALL, Level::name))]
     by: Vec<Level>,
     /// Show the kernels that are stored more than once for a target
     #[arg(long)]
     duplicates: bool,
     /// Show the kernels of all images in one table, in this order
-    #[arg(long, value_name = "KEY", ignore_case = true)]
-    sort: Option<Key>,
+    #[arg(long, value_name = "KEY", ignore_case = true, value_parser = one_of(KernelOrder::ALL, KernelOrder::name))]
+    sort: Option<KernelOrder>,
     /// Show only the N largest kernels, or N rows of --by and --duplicates [their default: 20]; 0 shows all
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -71,21 +69,11 @@ pub(in crate::cli) struct Arguments {
     json: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Key {
-    Size,
-    Registers,
-    Spills,
-    Shared,
-    Stack,
-    Name,
-}
-
 impl Arguments {
     pub(super) fn run(self) -> Result<()> {
-        self.html.iter().try_for_each(|path| page::check_may_replace(path))?;
+        self.html.iter().try_for_each(|path| check_may_replace(path))?;
         let has_rows = !self.by.is_empty() || self.duplicates;
-        let order = self.sort.or(self.top.filter(|_| self.kernels || !has_rows).map(|_| Key::Size));
+        let order = self.sort.or(self.top.filter(|_| self.kernels || !has_rows).map(|_| KernelOrder::Size));
         let views = Views {
             images: self.images || self.all,
             kernels: order.is_none() && (self.kernels || self.all || (self.name.is_some() && !has_rows)),
@@ -100,10 +88,13 @@ impl Arguments {
         let options = Options::default().kernels(kernels).entries(views.entries || self.json);
         let mut options = self.targets.iter().fold(options, Options::target);
         let needs_all = has_rows || self.json || self.html.is_some() || self.name.is_some();
-        options.largest = self.top.filter(|&count| count > 0 && !needs_all && matches!(order, Some(Key::Size)));
+        if let Some(count) = self.top.filter(|&count| count > 0 && !needs_all && order == Some(KernelOrder::Size)) {
+            options = options.largest(count);
+        }
         let selection = Selection::parse(&self.targets)?;
 
-        let (mut held, mut pages, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut held, mut problems) = (Vec::new(), Vec::new());
+        let mut page = HtmlPage::default();
         let mut earlier_images = 0;
         for (index, path) in self.files.iter().enumerate() {
             let mut report = inspect::list_any(path, &options)?;
@@ -113,13 +104,13 @@ impl Arguments {
             problems.extend(report.errors.iter().cloned());
             let is_readable = report.errors.is_empty() || !report.images.is_empty();
             let runs_on = (is_readable && (self.runs_on || self.html.is_some()))
-                .then(|| support::table(path, selection.as_ref()));
+                .then(|| inspect::support_table(path, selection.as_ref()));
             let is_wanted = self.name_filter();
-            pages.extend(
-                self.html.as_ref().zip(runs_on.as_ref()).map(|(_, gpus)| page::data(&report, gpus, &is_wanted)),
-            );
+            if let Some(gpus) = runs_on.as_ref().filter(|_| self.html.is_some()) {
+                page.add(&report, gpus, &is_wanted);
+            }
             let breakdown =
-                (!self.by.is_empty()).then(|| sizes::breakdown(&report, &self.by, self.rows(USUAL_ROWS), &is_wanted));
+                (!self.by.is_empty()).then(|| inspect::breakdown(&report, &self.by, self.rows(USUAL_ROWS), &is_wanted));
             report
                 .images
                 .iter_mut()
@@ -143,7 +134,7 @@ impl Arguments {
             output::json(Files { files: each.collect() })?;
         }
         if let Some(path) = self.html.as_ref().filter(|_| problems.is_empty()) {
-            page::write(path, &pages)?;
+            files::write_atomically(path, |out| out.write_all(page.html().as_bytes()))?;
         }
         output::fail_with(problems)
     }
@@ -158,11 +149,11 @@ impl Arguments {
     }
 
     /// Those that borrow from the report.
-    fn answers<'r>(&self, report: &'r FileReport, order: Option<Key>) -> Answers<'r> {
+    fn answers<'r>(&self, report: &'r FileReport, order: Option<KernelOrder>) -> Answers<'r> {
         Answers {
             report,
-            ranking: order.map(|key| ranking(report, key, self.rows(usize::MAX))),
-            duplicates: self.duplicates.then(|| sizes::duplicates(report)),
+            ranking: order.map(|key| inspect::ranking(report, key, self.rows(usize::MAX))),
+            duplicates: self.duplicates.then(|| inspect::duplicates(report)),
             breakdown: None,
             runs_on: None,
             top: self.rows(USUAL_ROWS),
@@ -170,23 +161,13 @@ impl Arguments {
     }
 }
 
-fn ranking(report: &FileReport, key: Key, top: usize) -> Vec<Ranked<'_>> {
-    let mut all = Vec::new();
-    for (index, image) in report.loaded_images() {
-        let ranked = |kernel| Ranked { image: index, target: image.target(), format: image.format, kernel };
-        all.extend(image.kernels.iter().flatten().map(ranked));
+/// In `--html *.so`, the first library would be taken for the page's name.
+fn check_may_replace(path: &Path) -> Result<()> {
+    let arena = Arena::default();
+    let old = if path.is_file() { arena.map(path)? } else { &[] };
+    if old.trim_ascii_start().first().is_some_and(|&byte| byte != b'<') {
+        let error = Error::usage("--html would overwrite this file, which is no web page").within(&Origin::file(path));
+        return Err(error.help("give --html the name of the page to write"));
     }
-    all.sort_by_key(|&Ranked { kernel, .. }| {
-        let figure = match key {
-            Key::Size => kernel.size,
-            Key::Registers => kernel.registers,
-            Key::Spills => kernel.spills.map(|spills| spills.saturating_add(kernel.scalar_spills.unwrap_or(0))),
-            Key::Shared => kernel.shared_memory,
-            Key::Stack => kernel.stack,
-            Key::Name => None,
-        };
-        (Reverse(figure), &kernel.name)
-    });
-    all.truncate(top);
-    all
+    Ok(())
 }

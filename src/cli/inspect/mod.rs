@@ -4,7 +4,6 @@ mod answers;
 mod changes;
 mod list;
 mod listing;
-mod page;
 mod verdict;
 
 use std::path::PathBuf;
@@ -18,14 +17,7 @@ use super::{
 };
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Result},
-    tools::{
-        inspect::{
-            self, Checks,
-            gate::{Breach, Rule},
-            reach,
-        },
-        loading::Selection,
-    },
+    tools::inspect::{self, Checks, CompareOptions, Comparison, Rule},
 };
 
 #[derive(clap::Subcommand)]
@@ -121,14 +113,9 @@ impl Verify {
 impl Diff {
     fn run(self) -> Result<()> {
         let (before, after) = (self.before.display(), self.after.display());
-        let paths = [&*self.before, &*self.after];
-        let selection = Selection::parse(&self.targets)?;
-        let difference = inspect::diff_of_targets(paths, selection.as_ref())?;
-        let narrowed =
-            if self.fail_on.contains(&Rule::LostGpu) { reach::narrowed(paths, selection.as_ref()) } else { Vec::new() };
-        let breaches = self.fail_on.iter().flat_map(|rule| rule.breaches(&difference, selection.is_none()));
-        let breaches: Vec<Breach<'_>> = breaches.chain(narrowed.iter().map(Breach::from)).collect();
-        match (self.fail_on.is_empty(), self.json) {
+        let options = CompareOptions { targets: self.targets, rules: self.fail_on };
+        let Comparison { difference, breaches } = inspect::compare(&self.before, &self.after, &options)?;
+        match (options.rules.is_empty(), self.json) {
             (true, true) => output::json(&difference),
             (true, false) => output::print(changes::Changes(&difference, if self.all { usize::MAX } else { self.top })),
             (false, true) => output::json(serde_json::json!({ "breaches": breaches })),

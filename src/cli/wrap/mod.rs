@@ -1,6 +1,6 @@
 //! `fatlink wrap`.
 
-use std::{env::consts, path::PathBuf};
+use std::path::PathBuf;
 
 use super::{output, package::one_of};
 use crate::{
@@ -45,7 +45,7 @@ pub(super) struct Wrap {
 impl Command {
     pub(super) fn run(self) -> Result<()> {
         let Self::Wrap(call) = self;
-        let mut options = wrap::Options::new(call.kind, call.host.unwrap_or_else(this_machine));
+        let mut options = wrap::Options::new(call.kind, call.host.unwrap_or_else(wrap::this_machine));
         options.images = call.images;
         options.arch = call.arch;
         options.entries_from = call.entries_from;
@@ -53,19 +53,5 @@ impl Command {
         options.compiler = call.cc;
         wrap::write(&options, &call.output)?.warnings.iter().for_each(output::warning);
         Ok(())
-    }
-}
-
-fn this_machine() -> String {
-    let cpu = match consts::ARCH {
-        "powerpc64" if cfg!(target_endian = "little") => "powerpc64le",
-        "x86" => "i686",
-        cpu => cpu,
-    };
-    match consts::OS {
-        "windows" if cfg!(target_env = "gnu") => format!("{cpu}-w64-windows-gnu"),
-        "windows" => format!("{cpu}-pc-windows-msvc"),
-        "macos" => format!("{cpu}-apple-macos"),
-        system => format!("{cpu}-unknown-{system}-gnu"),
     }
 }

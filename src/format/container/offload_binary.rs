@@ -87,6 +87,7 @@ impl<'a> OffloadImage<'a> {
 }
 
 /// The file extension that each image kind stands for.
+#[cfg(feature = "cli")]
 pub(crate) const EXTENSIONS: [&str; 6] = ["", "o", "bc", "cubin", "fatbin", "s"];
 
 pub(crate) fn image_kind(image: &[u8]) -> u16 {

@@ -37,6 +37,7 @@ pub(crate) struct Clang {
 
 impl Clang {
     /// `None` if the parent is another program, or the system does not tell.
+    #[cfg(feature = "cli")]
     pub(crate) fn parent() -> Option<Self> {
         let process = Process::parent_of_this()?;
         let is_driver = |name: &str| name.contains("clang") || name.contains("flang");

@@ -7,6 +7,7 @@ mod output;
 mod runtime;
 mod substitutes;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::linker::NESTED;
 pub(super) use self::{
     linker::{HostLinker, Verdict},

@@ -91,6 +91,11 @@ pub(crate) struct WrapperOptions {
 }
 
 impl Options {
+    /// The default options, changed by the `FATLINK_` variables of the environment.
+    pub fn from_environment() -> Result<Self> {
+        settings::from_environment()
+    }
+
     /// Applies the option `--NAME=VALUE` of `fatlink link`. The value of a switch is `on` or `off`.
     pub fn set(&mut self, name: &str, value: impl AsRef<OsStr>) -> Result<&mut Self> {
         let (setting, negated) = settings::find(name)?;

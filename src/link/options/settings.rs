@@ -18,6 +18,7 @@ use crate::{
 pub(crate) struct Setting {
     pub(crate) name: &'static str,
     pub(crate) action: Action,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the program prints help"))]
     pub(crate) help: &'static str,
 }
 

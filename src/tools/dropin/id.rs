@@ -3,9 +3,13 @@
 use std::collections::HashSet;
 
 use crate::{
-    base::{Error, Result, Target, llvm::Release, machine, text},
+    base::{Error, Result, Target, llvm::Release, text},
     format::container::bundle,
 };
+
+/// How a triple that LLVM's bundler takes may start. It knows many more processors than fatlink does.
+const FAMILIES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx powerpc ppc r600 riscv s390x sparc \
+                        spir systemz thumb ve wasm x86_64";
 
 const KINDS: [&str; 4] = ["host", "openmp", "hip", "hipv4"];
 
@@ -31,7 +35,7 @@ impl<'a> Id<'a> {
             return Err(invalid(format!("unknown offloading kind '{}'", id.kind))
                 .help(format!("the kinds are {}", text::join(KINDS, ", "))));
         }
-        if !machine::is_of_known_family(id.triple) || text.contains(char::is_control) {
+        if !is_of_known_family(id.triple) || text.contains(char::is_control) {
             return Err(invalid(format!("unknown target triple '{}'", id.triple))
                 .help("write it like hip-amdgcn-amd-amdhsa--gfx90a or host-x86_64-unknown-linux-gnu"));
         }
@@ -114,3 +118,8 @@ pub(super) fn conflict<'a>(ids: impl Iterator<Item = &'a Id<'a>>) -> Option<Stri
     let targets: Vec<Target> = ids.map(Id::target).collect();
     bundle::conflict(&targets).map(|(first, second)| format!("'{first}' and '{second}'"))
 }
+
+fn is_of_known_family(triple: &str) -> bool {
+    FAMILIES.split_whitespace().any(|family| triple.starts_with(family))
+}
+

@@ -14,7 +14,6 @@ use crate::{
         },
         host::{
             archive::{File, files_in},
-            edit::archive,
             read::{self, FileKind},
         },
     },
@@ -88,7 +87,7 @@ pub(crate) fn extract<'a>(
         let matching: Vec<&(String, OffloadImage<'_>)> =
             found.iter().filter(|(_, entry)| request.matches(entry)).collect();
         if matching.is_empty() && allows_missing {
-            let empty = |file| if to_archive { archive::to_bytes(&[], file) } else { Ok(Vec::new()) };
+            let empty = |file| if to_archive { super::archive_bytes(&[], file) } else { Ok(Vec::new()) };
             outputs
                 .extend(request.files.last().map(|file| empty(file).map(|it| (file.clone(), it.into()))).transpose()?);
             continue;
@@ -101,7 +100,7 @@ pub(crate) fn extract<'a>(
         match request.files.last() {
             Some(file) if to_archive => {
                 let members: Vec<_> = matching.iter().map(|(name, entry)| (name.clone(), entry.image.into())).collect();
-                outputs.push((file.clone(), archive::to_bytes(&members, file)?.into()));
+                outputs.push((file.clone(), super::archive_bytes(&members, file)?.into()));
             }
             None if to_archive => return Err(Error::usage("with --archive, 'file' is required in every --image")),
             Some(file) => {

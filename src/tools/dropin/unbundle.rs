@@ -145,7 +145,7 @@ impl Request<'_> {
                 let message = format!("no compatible code object found for the target '{}'", id.text);
                 return Err(Error::new(ErrorKind::Check, message).within(origin));
             }
-            Ok(edit::archive::to_bytes(members, path)?.into())
+            Ok(super::archive_bytes(members, path)?.into())
         };
         self.targets.iter().zip(&archives).zip(outputs).map(write).collect()
     }

@@ -96,7 +96,7 @@ pub struct KernelChange {
 
 impl KernelChange {
     /// By how many bytes its code grew.
-    pub(crate) fn growth(&self) -> i128 {
+    pub fn growth(&self) -> i128 {
         let size = |kernel: &Option<Kernel>| i128::from(kernel.as_ref().and_then(|kernel| kernel.size).unwrap_or(0));
         size(&self.after) - size(&self.before)
     }
@@ -108,7 +108,7 @@ pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Differe
 }
 
 /// With a `selection`, only the targets that its GPUs need in either file are compared.
-pub(crate) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
+pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
     let mut options = Options::default().kernels(Kernels::Always);
     options.for_diff = true;
     options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;

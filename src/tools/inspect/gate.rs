@@ -1,22 +1,37 @@
 //! The rules of `diff --fail-on`, by which a build fails when its device code has become worse.
 
-use std::str::FromStr;
+use std::{path::Path, str::FromStr};
 
 use serde::Serialize;
 
-use super::{Difference, Kernel, KernelChange, reach::Narrowed};
-use crate::{base::ImageFormat, format::payload::names};
+use super::{
+    Difference, Kernel, KernelChange,
+    diff::diff_of_targets,
+    verify::reach::{self, Narrowed},
+};
+use crate::{
+    base::{ImageFormat, Result},
+    format::payload::names,
+    tools::loading::Selection,
+};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Rule {
+/// A way in which device code must not change. It can be parsed from a name such as `lost-gpu` or `growth=5%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Rule {
+    /// The images of some target and format are gone.
     LostTarget,
+    /// A kernel is gone.
     LostKernel,
     /// A kernel that is still built no longer reaches some GPU.
     LostGpu,
-    /// By more than this many percent.
+    /// The device code or the file has grown by more than this many percent.
     Growth(f64),
+    /// A kernel uses more registers.
     Registers,
+    /// A kernel spills more registers.
     Spills,
+    /// A kernel uses more stack.
     Stack,
 }
 
@@ -42,29 +57,69 @@ impl FromStr for Rule {
     }
 }
 
-#[derive(Serialize)]
-pub(crate) struct Breach<'d> {
-    pub(crate) rule: &'static str,
-    pub(crate) target: Option<&'d str>,
-    pub(crate) format: Option<ImageFormat>,
-    pub(crate) kernel: Option<&'d str>,
+/// A change that breaks a [`Rule`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Breach {
+    /// The rule's name.
+    pub rule: &'static str,
+    /// The target of the images that changed, if the rule is about one.
+    pub target: Option<String>,
+    /// The format of those images.
+    pub format: Option<ImageFormat>,
+    /// The name of the kernel that changed, if the rule is about one.
+    pub kernel: Option<String>,
     /// The template that the kernel is an instance of, or else its own name.
-    pub(crate) family: Option<String>,
-    pub(crate) detail: String,
+    pub family: Option<String>,
+    /// What changed, in words.
+    pub detail: String,
 }
 
-impl<'d> From<&'d Narrowed> for Breach<'d> {
-    fn from(Narrowed { name, family, gpus }: &'d Narrowed) -> Self {
+impl From<Narrowed> for Breach {
+    fn from(Narrowed { name, family, gpus }: Narrowed) -> Self {
         let detail = format!("no longer for {}", gpus.join(" "));
         Self {
             rule: Rule::LostGpu.name(),
             target: None,
             format: None,
             kernel: Some(name),
-            family: Some(family.clone()),
+            family: Some(family),
             detail,
         }
     }
+}
+
+/// What [`compare`] looks at, and which changes it objects to.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CompareOptions {
+    /// Only the code that serves these IDs, products, families or globs is compared. With none, all of it is.
+    pub targets: Vec<String>,
+    /// The rules that the later file is held to.
+    pub rules: Vec<Rule>,
+}
+
+/// What [`compare`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// All changes in the compared code.
+    pub difference: Difference,
+    /// The changes that break a rule.
+    pub breaches: Vec<Breach>,
+}
+
+/// Compares two files as [`diff`](super::diff) does, but only for some targets, and holds the later one to rules.
+pub fn compare(before: impl AsRef<Path>, after: impl AsRef<Path>, options: &CompareOptions) -> Result<Comparison> {
+    let paths = [before.as_ref(), after.as_ref()];
+    let selection = Selection::parse(&options.targets)?;
+    let difference = diff_of_targets(paths, selection.as_ref())?;
+    let mut breaches: Vec<Breach> =
+        options.rules.iter().flat_map(|rule| rule.breaches(&difference, selection.is_none())).collect();
+    if options.rules.contains(&Rule::LostGpu) {
+        breaches.extend(reach::narrowed(paths, selection.as_ref()).into_iter().map(Breach::from));
+    }
+    Ok(Comparison { difference, breaches })
 }
 
 impl Rule {
@@ -73,7 +128,7 @@ impl Rule {
     }
 
     /// The size of the whole file counts only if all its targets are compared.
-    pub(crate) fn breaches<'d>(self, difference: &'d Difference, is_whole: bool) -> Vec<Breach<'d>> {
+    fn breaches(self, difference: &Difference, is_whole: bool) -> Vec<Breach> {
         let rule = self.name();
         let mut found = Vec::new();
         if let Self::Growth(limit) = self {
@@ -87,11 +142,11 @@ impl Rule {
             }
         }
         for change in &difference.changed {
-            let breach = |kernel: Option<&'d Kernel>, detail| Breach {
+            let breach = |kernel: Option<&Kernel>, detail| Breach {
                 rule,
-                target: Some(&change.target),
+                target: Some(change.target.clone()),
                 format: Some(change.format),
-                kernel: kernel.map(|kernel| &*kernel.name),
+                kernel: kernel.map(|kernel| kernel.name.clone()),
                 family: kernel.map(names::family),
                 detail,
             };

@@ -44,9 +44,7 @@ pub struct Options {
     kernels: Kernels,
     entries: bool,
     targets: Vec<String>,
-    /// If only this many of the largest kernels are wanted, the images that have none of them may stay closed,
-    /// and nothing is hashed.
-    pub(crate) largest: Option<usize>,
+    largest: Option<usize>,
     /// If this is set, only the images with these labels are listed.
     pub(super) labels: Option<BTreeSet<Label>>,
     /// Whether each image gets its `contents`.
@@ -62,6 +60,12 @@ impl Options {
     /// Sets whether the host's entries are read.
     pub fn entries(self, entries: bool) -> Self {
         Self { entries, ..self }
+    }
+
+    /// Says that only the `count` largest kernels are wanted, which is faster. The images that have none of them may then
+    /// stay closed, and nothing is hashed, so the report is of no use for [`duplicates`](super::duplicates).
+    pub fn largest(self, count: usize) -> Self {
+        Self { largest: Some(count), ..self }
     }
 
     /// Keeps the images for this target, which may be an ID, a product, a family or a glob. Calls add up.

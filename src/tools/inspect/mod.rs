@@ -1,5 +1,13 @@
 //! Looking at the device code in objects, archives, containers, programs, wheels and folders. Nothing here writes a file.
 //!
+//! | Question | Function |
+//! |---|---|
+//! | What does it hold? | [`list`] |
+//! | What makes it large? | [`breakdown`], [`ranking`], [`duplicates`], [`HtmlPage`] |
+//! | Which GPUs run it? | [`runs_on`] |
+//! | Is it sound and complete? | [`verify`] |
+//! | What has changed, and is that allowed? | [`diff`], [`compare`] |
+//!
 //! ```
 //! use fatlink::{ImageFormat, inspect};
 //!
@@ -19,29 +27,36 @@
 //! ```
 
 mod diff;
-#[cfg(feature = "cli")]
-pub(crate) mod gate;
+mod gate;
 mod largest;
 mod list;
-#[cfg(feature = "cli")]
-pub(crate) mod sizes;
+mod page;
+mod ranking;
+mod sizes;
 mod verify;
 
 use std::{fs, io, path::Path};
 
 use rayon::prelude::*;
 
-pub(crate) use self::{
-    diff::diff_of_targets,
-    verify::{reach, support},
-};
 pub use self::{
     diff::{Difference, KernelChange, TargetChange, Totals, diff},
+    gate::{Breach, CompareOptions, Comparison, Rule, compare},
     list::{EntryReport, EntryType, FileReport, ImageReport, InnerFile, Kernels, Options, list},
-    verify::{Checks, Choice, Verdict, verify},
+    page::HtmlPage,
+    ranking::{KernelOrder, RankedKernel, ranking},
+    sizes::{Duplicate, Level, Row, breakdown, duplicates},
+    verify::{
+        Checks, Choice, Verdict,
+        support::{Outcome, Runs, Support, runs_on},
+        verify,
+    },
 };
 #[cfg(feature = "cli")]
-pub(crate) use self::{list::list_any, verify::verify_any};
+pub(crate) use self::{
+    list::list_any,
+    verify::{support::support_table, verify_any},
+};
 use super::{each_as_text, path_as_text};
 pub use crate::format::payload::Kernel;
 use crate::{

@@ -17,24 +17,49 @@ const SMALL_FILES: &str = "[files with no device code]";
 const NO_DEVICE_CODE: &str = "[large files with no device code]";
 const REST: &str = "[the rest]";
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Level {
+/// What the bytes of a file are grouped by, in one level of a [`breakdown`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Level {
+    /// The file or member that holds them.
     File,
+    /// The target and format of their image.
     Target,
+    /// The template that their kernel is an instance of.
     Family,
+    /// Their kernel.
     Kernel,
 }
 
-#[derive(Default, Serialize)]
-pub(crate) struct Row {
-    /// In brackets if it is not that of a file, target, family or kernel.
-    pub(crate) name: String,
-    /// In the file. A compressed image's bytes are shared out in proportion to the plain ones.
-    pub(crate) stored_size: u64,
-    pub(crate) size: u64,
-    pub(crate) kernels: u64,
-    /// The next level, largest first.
-    pub(crate) rows: Vec<Row>,
+impl Level {
+    /// Every level, the coarsest first.
+    pub const ALL: &[Self] = &[Self::File, Self::Target, Self::Family, Self::Kernel];
+
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Target => "target",
+            Self::Family => "family",
+            Self::Kernel => "kernel",
+        }
+    }
+}
+
+/// The bytes that have one label in a level of a [`breakdown`].
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Row {
+    /// The label. It is in brackets unless it names a file, target, family or kernel.
+    pub name: String,
+    /// The bytes in the file. A compressed image's bytes are shared out in proportion to the plain ones.
+    pub stored_size: u64,
+    /// The bytes when uncompressed.
+    pub size: u64,
+    /// How many kernels the row holds.
+    pub kernels: u64,
+    /// The rows of the next level, the largest first.
+    pub rows: Vec<Row>,
 }
 
 /// Bytes that have the same labels.
@@ -67,13 +92,11 @@ impl Share<'_> {
     }
 }
 
-/// The rows of the first level. Each level keeps its `top` largest, and one for the rest.
-pub(crate) fn breakdown(
-    report: &FileReport,
-    levels: &[Level],
-    top: usize,
-    is_wanted: impl Fn(&Kernel) -> bool,
-) -> Vec<Row> {
+/// Breaks a file's size down by these levels, each inside the one before, and gives the rows of the first level.
+///
+/// Each level keeps its `top` largest rows, and has one more for the rest. The kernels that are not wanted share a row.
+/// The report must have been made with [`Kernels::Always`](super::Kernels::Always) for any kernel to show.
+pub fn breakdown(report: &FileReport, levels: &[Level], top: usize, is_wanted: impl Fn(&Kernel) -> bool) -> Vec<Row> {
     let mut shares: Vec<Share<'_>> = report.holders.iter().flat_map(|holder| shares_of(holder, report)).collect();
     for (name, &(size, overhead)) in &report.other_files {
         if size >= LARGE_FILE {
@@ -190,43 +213,50 @@ fn host_shares<'r>(
     })
 }
 
-/// The bytes of the hosts' debug data and symbol names, in all files.
-pub(crate) fn host_overhead(report: &FileReport) -> u64 {
-    let all = report.holders.iter().map(|holder| holder.overhead).chain(report.other_files.values().map(|file| file.1));
-    all.map(|overhead| overhead.names.saturating_add(overhead.debug)).fold(0, u64::saturating_add)
-}
+impl FileReport {
+    /// The bytes of the hosts' debug data and symbol names, in all files. They are known only if the kernels were read.
+    pub fn host_overhead(&self) -> u64 {
+        let all = self.holders.iter().map(|holder| holder.overhead).chain(self.other_files.values().map(|file| file.1));
+        all.map(|overhead| overhead.names.saturating_add(overhead.debug)).fold(0, u64::saturating_add)
+    }
 
-/// The stored bytes of the images that lie among the hosts' other data.
-pub(crate) fn among_data(report: &FileReport) -> u64 {
-    report.images.iter().filter(|image| image.is_among_data).map(|image| image.stored_size).sum()
-}
+    /// The stored bytes of the images that lie among the hosts' other data, where pruning cannot cut them out.
+    pub fn size_among_data(&self) -> u64 {
+        self.images.iter().filter(|image| image.is_among_data).map(|image| image.stored_size).sum()
+    }
 
-/// The bytes of the inputs of a device link that have stayed in programs and libraries.
-pub(crate) fn leftovers(report: &FileReport) -> u64 {
-    let images = report.holders.iter().filter(|it| it.is_linked).flat_map(|it| &report.images[it.images.clone()]);
-    images.filter(|image| !image.linked).map(|image| image.stored_size).sum()
+    /// The stored bytes of the inputs of a device link that have stayed in programs and libraries.
+    pub fn size_of_leftovers(&self) -> u64 {
+        let images = self.holders.iter().filter(|it| it.is_linked).flat_map(|it| &self.images[it.images.clone()]);
+        images.filter(|image| !image.linked).map(|image| image.stored_size).sum()
+    }
 }
 
 /// A kernel that has the same name and code in several images for one target.
-#[derive(Serialize)]
-pub(crate) struct Duplicate<'r> {
-    pub(crate) name: &'r str,
-    pub(crate) target: &'r str,
-    pub(crate) format: ImageFormat,
-    /// Of one copy, uncompressed.
-    pub(crate) size: u64,
-    /// The image of each copy.
-    pub(crate) images: Vec<usize>,
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Duplicate<'r> {
+    /// The kernel's name in the source.
+    pub name: &'r str,
+    /// The images' target.
+    pub target: &'r str,
+    /// The images' format.
+    pub format: ImageFormat,
+    /// The bytes of one copy, uncompressed.
+    pub size: u64,
+    /// For each copy, the index of its image in [`FileReport::images`].
+    pub images: Vec<usize>,
 }
 
 impl Duplicate<'_> {
-    pub(crate) fn excess(&self) -> u64 {
+    /// The bytes of all copies but one, uncompressed.
+    pub fn excess(&self) -> u64 {
         self.size * (self.images.len() as u64 - 1)
     }
 }
 
-/// The most costly first.
-pub(crate) fn duplicates(report: &FileReport) -> Vec<Duplicate<'_>> {
+/// Finds the kernels that are stored more than once, the most costly first. The report's kernels must have been read.
+pub fn duplicates(report: &FileReport) -> Vec<Duplicate<'_>> {
     let mut found: HashMap<_, Duplicate<'_>> = HashMap::default();
     for (index, image) in report.loaded_images() {
         let (target, format) = (image.target(), image.format);

@@ -30,6 +30,7 @@ mod extract;
 mod pack;
 mod prune;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::prune::NOTABLE_ZEROS;
 pub use self::{
     extract::{Destination, ExtractOptions, Extracted, Extraction, extract},

@@ -11,7 +11,10 @@
 
 mod images;
 
-use std::path::{Path, PathBuf};
+use std::{
+    env::consts,
+    path::{Path, PathBuf},
+};
 
 use self::images::Images;
 use crate::{
@@ -136,4 +139,19 @@ fn compile<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine, options: &Options, a
     let scratch = Scratch::new(None)?;
     let results = Runner::new(exec::Settings::default(), &scratch, &|_| ())?.run(&[job], arena)?;
     Ok(results[0].outputs[0].into())
+}
+
+/// The triple of the machine that this program runs on, for [`Options::host`].
+pub fn this_machine() -> String {
+    let cpu = match consts::ARCH {
+        "powerpc64" if cfg!(target_endian = "little") => "powerpc64le",
+        "x86" => "i686",
+        cpu => cpu,
+    };
+    match consts::OS {
+        "windows" if cfg!(target_env = "gnu") => format!("{cpu}-w64-windows-gnu"),
+        "windows" => format!("{cpu}-pc-windows-msvc"),
+        "macos" => format!("{cpu}-apple-macos"),
+        system => format!("{cpu}-unknown-{system}-gnu"),
+    }
 }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Ending, child, os, pending};
+use super::{Ending, child, pending};
 use crate::base::{
     error::{Error, ErrorKind, Result},
     sys::{files, metadata::Stamp},
@@ -133,8 +133,9 @@ impl Drop for LinkerRun {
 }
 
 /// Replaces this process with another program. It returns only if that fails.
+#[cfg(feature = "cli")]
 pub(crate) fn become_program(mut command: Command) -> Error {
-    let cause = os::replace_process(&mut command);
+    let cause = super::os::replace_process(&mut command);
     cannot_run(Path::new(command.get_program()), &cause)
 }
 

@@ -11,19 +11,27 @@ mod scratch;
 mod tokens;
 #[cfg(unix)]
 mod unix;
+#[cfg(all(unix, feature = "cli"))]
+mod unix_signals;
 #[cfg(windows)]
 mod windows;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::host_linker::become_program;
 pub(super) use self::pending::Temporary;
 #[cfg(unix)]
 use self::unix as os;
+#[cfg(all(unix, feature = "cli"))]
+pub(crate) use self::unix_signals::handle_signals;
 #[cfg(windows)]
 use self::windows as os;
+#[cfg(all(windows, feature = "cli"))]
+pub(crate) use self::windows::handle_signals;
 pub(crate) use self::{
     ancestors::Process,
     child::{Children, Ending},
-    host_linker::{Capture, LinkerRun, Printed, become_program, run_host_linker},
-    os::{LONGEST_COMMAND, handle_signals},
+    host_linker::{Capture, LinkerRun, Printed, run_host_linker},
+    os::LONGEST_COMMAND,
     scratch::Scratch,
     tokens::{Jobserver, Token},
 };

@@ -2,12 +2,12 @@
 
 use std::{
     collections::BTreeSet,
-    fs, io, mem,
+    fs, io,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::{host_linker::LinkerOutput, os};
+use super::host_linker::LinkerOutput;
 
 pub(super) struct Pending {
     pub(super) children: Vec<u32>,
@@ -25,14 +25,15 @@ pub(super) fn lock() -> MutexGuard<'static, Pending> {
 }
 
 /// Undoes everything in the table. The caller ends the process next.
+#[cfg(feature = "cli")]
 pub(super) fn abandon() {
     let mut pending = lock();
-    os::stop(&pending.children);
+    super::os::stop(&pending.children);
     pending.outputs.iter().for_each(LinkerOutput::discard);
     pending.temporaries.iter().for_each(|path| remove(path));
     pending.tokens.clear();
     // Other threads now halt at their next step, before they start anything or report the failures caused here.
-    mem::forget(pending);
+    std::mem::forget(pending);
 }
 
 fn remove(path: &Path) {

@@ -1,67 +1,22 @@
 //! Signals and process groups on Linux and macOS.
 
 use std::{
-    io, mem,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
-    ptr,
-    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGXFSZ, c_int};
-use signal_hook::{iterator::Signals, low_level};
+use libc::{SIGCONT, SIGKILL, SIGTERM, c_int};
+use signal_hook::low_level;
 
-use super::{Ending, pending};
+use super::Ending;
 
 /// The bytes of arguments that surely fit on a command line beside the environment.
 pub(crate) const LONGEST_COMMAND: usize = 100_000;
 
 /// The time that a child gets to tidy up, and a launcher to cancel its remote job, before it is killed.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// Makes SIGINT, SIGTERM, SIGHUP and SIGQUIT stop the children, remove temporary files and unfinished outputs, and
-/// then end the process by that signal. Ctrl-Z reaches the children too.
-pub(crate) fn handle_signals() {
-    // The handlers are installed only once their thread exists. Without it they would swallow the signals.
-    let (sender, receiver) = mpsc::channel::<Signals>();
-    let listener = thread::Builder::new().spawn(move || {
-        if let Ok(mut signals) = receiver.recv() {
-            signals.forever().for_each(react);
-        }
-    });
-    // `nohup` and `&` ask for a signal to be ignored.
-    let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGXFSZ].into_iter().filter(|&signal| !is_ignored(signal));
-    if let Ok(signals) = listener.and_then(|_| Signals::new(wanted)) {
-        let _ = sender.send(signals);
-    }
-}
-
-fn react(signal: c_int) {
-    match signal {
-        // The write that passed `ulimit -f` fails, and is reported like a full disk.
-        SIGXFSZ => {}
-        SIGTSTP => {
-            let pending = pending::lock();
-            signal_groups(&pending.children, SIGSTOP);
-            let _ = low_level::emulate_default_handler(signal);
-            signal_groups(&pending.children, SIGCONT);
-        }
-        _ => {
-            pending::abandon();
-            let _ = low_level::emulate_default_handler(signal);
-        }
-    }
-}
-
-fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads the present one.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
-}
 
 pub(super) fn isolate(command: &mut Command) {
     let prepare = || {
@@ -97,7 +52,7 @@ pub(super) fn stop(leaders: &[u32]) {
 }
 
 /// Whether any process was there to be signalled.
-fn signal_groups(leaders: &[u32], signal: c_int) -> bool {
+pub(super) fn signal_groups(leaders: &[u32], signal: c_int) -> bool {
     // SAFETY: `killpg` takes no pointer, and the groups are those of our own children.
     leaders.iter().filter(|leader| unsafe { libc::killpg(leader.cast_signed(), signal) } == 0).count() > 0
 }
@@ -129,6 +84,7 @@ pub(super) fn signal_name(signal: i32) -> String {
     low_level::signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned)
 }
 
-pub(super) fn replace_process(command: &mut Command) -> io::Error {
+#[cfg(feature = "cli")]
+pub(super) fn replace_process(command: &mut Command) -> std::io::Error {
     command.exec()
 }

@@ -1,11 +1,8 @@
 //! Console events and process trees on Windows.
 
-use std::{
-    io,
-    process::{self, Command, ExitStatus, Stdio},
-};
+use std::process::{Command, ExitStatus, Stdio};
 
-use super::{Ending, pending};
+use super::Ending;
 
 /// The bytes of arguments that surely fit on a command line.
 pub(crate) const LONGEST_COMMAND: usize = 30_000;
@@ -16,10 +13,11 @@ unsafe extern "system" {
 }
 
 /// Makes Ctrl-C, Ctrl-Break and closing the console stop the children and remove temporary files and unfinished outputs.
+#[cfg(feature = "cli")]
 pub(crate) fn handle_signals() {
     // It runs on a thread of its own. Declining the event lets the default handler end the process.
     extern "system" fn react(_event: u32) -> i32 {
-        pending::abandon();
+        super::pending::abandon();
         0
     }
     // SAFETY: the handler is a function, and so lives as long as the process.
@@ -50,9 +48,10 @@ pub(super) fn signal_name(code: i32) -> String {
     format!("exception {code:#x}")
 }
 
-pub(super) fn replace_process(command: &mut Command) -> io::Error {
+#[cfg(feature = "cli")]
+pub(super) fn replace_process(command: &mut Command) -> std::io::Error {
     match command.status() {
-        Ok(status) => process::exit(status.code().unwrap_or(1)),
+        Ok(status) => std::process::exit(status.code().unwrap_or(1)),
         Err(cause) => cause,
     }
 }

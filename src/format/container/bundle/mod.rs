@@ -160,6 +160,7 @@ pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> 
 }
 
 /// What is inside the compressed wrapping, or else `bytes` themselves. A text bundle may be compressed too.
+#[cfg(any(feature = "cli", fuzzing, test))]
 pub(crate) fn unwrapped<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<&'a [u8]> {
     if bytes.starts_with(COMPRESSED_MAGIC) {
         Ok(arena.keep(Packed::read(bytes)?.stream.decompress()?))

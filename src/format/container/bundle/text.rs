@@ -6,7 +6,9 @@
 use memchr::memmem;
 
 use super::BundleEntry;
-use crate::base::{Cursor, Error, Pieces, Result};
+#[cfg(any(feature = "cli", test))]
+use crate::base::Pieces;
+use crate::base::{Cursor, Error, Result};
 
 fn marker(comment: &str, which: &str) -> String {
     format!("\n{comment} __CLANG_OFFLOAD_BUNDLE____{which}__ ")
@@ -38,6 +40,7 @@ pub(crate) fn read<'a>(bytes: &'a [u8], comment: &str) -> Result<Vec<BundleEntry
     Ok(entries)
 }
 
+#[cfg(any(feature = "cli", test))]
 pub(crate) fn write<'a>(entries: &[(impl AsRef<str>, &'a [u8])], comment: &str) -> Pieces<'a> {
     let mut out = Pieces::default();
     for (id, bytes) in entries {

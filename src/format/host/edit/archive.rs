@@ -2,14 +2,13 @@
 
 use std::{
     io::{self, Seek, SeekFrom, Write},
-    path::Path,
 };
 
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, ObjectReader};
 use object::read::archive::{self, ArchiveFile};
 
 use crate::{
-    base::{Error, Pieces, Result},
+    base::Pieces,
     format::host::{
         archive::MemberAttributes,
         read::{self, FileKind},
@@ -83,13 +82,6 @@ fn write_with_ascii_names<'m, 'a: 'm>(
         new_members.push(NewArchiveMember { mtime, uid, gid, perms: mode, ..member });
     }
     ar_archive_writer::write_archive_to_stream(&mut Counted { out, position: 0 }, &new_members, kind, false, None)
-}
-
-/// An archive in GNU's dialect that is to be saved as `path`.
-pub(crate) fn to_bytes(members: &[NewMember<'_>], path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    write(members, None, &mut bytes).map_err(|cause| Error::io("write", path, &cause))?;
-    Ok(bytes)
 }
 
 /// Unlike the crate's own reader, this one knows bitcode.

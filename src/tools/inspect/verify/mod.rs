@@ -7,10 +7,10 @@ mod coverage;
 mod examine;
 mod offer;
 mod opened;
-pub(crate) mod reach;
+pub(super) mod reach;
 mod records;
 mod registration;
-pub(crate) mod support;
+pub(super) mod support;
 
 use std::{
     collections::BTreeSet,

@@ -4,18 +4,23 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
-use super::{Opened, Question, Sighting, coverage::Gpu};
+use super::{Opened, Question, Sighting, check_opens, coverage::Gpu};
 use crate::{
     base::{Origin, Result, Target, target::alias::GPUS},
     format::images::Place,
     tools::loading::{Census, ChosenGpu, Fit, Requirement, Selection, is_for_vendor},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+/// How a file runs on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Runs {
+#[non_exhaustive]
+pub enum Runs {
+    /// The GPU gets machine code.
     Native,
+    /// The runtime compiles some of the code when it loads the file.
     CompiledAtLoad,
+    /// The code fits the GPU, but awaits a device link.
     OnceLinked,
     /// Some kernels or some libraries have no code for the GPU, but most libraries do.
     Partly,
@@ -26,32 +31,42 @@ pub(crate) enum Runs {
 }
 
 /// GPUs of one generation that fare alike.
-#[derive(Serialize)]
-pub(crate) struct Support {
-    pub(crate) generation: &'static str,
-    pub(crate) gpus: Vec<String>,
-    pub(crate) products: Vec<&'static str>,
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Support {
+    /// The name of their family.
+    pub generation: &'static str,
+    /// Their target IDs.
+    pub gpus: Vec<String>,
+    /// The products that have them.
+    pub products: Vec<&'static str>,
+    /// What each of them gets from the file.
     #[serde(flatten)]
-    pub(crate) outcome: Outcome,
+    pub outcome: Outcome,
 }
 
-#[derive(PartialEq, Eq, Serialize)]
-pub(crate) struct Outcome {
-    pub(crate) runs: Runs,
-    /// How many kernels have code for them, and how many have none.
-    pub(crate) kernels: usize,
-    pub(crate) missing_kernels: usize,
-    /// The oldest driver or ROCm, and why.
-    pub(crate) needs: Option<String>,
-    pub(crate) needed_for: Option<String>,
-    /// The stored bytes of the images that `prune --gpu` would drop for one of them.
-    pub(crate) prune_saves: u64,
-    /// The number of libraries in a wheel or folder that have code for their vendor.
-    pub(crate) libraries: usize,
-    /// The file names of those libraries that have nothing for them.
-    pub(crate) libraries_without_code: Vec<String>,
-    /// The file names of those that lack only some kernels.
-    pub(crate) libraries_with_gaps: Vec<String>,
+/// What a GPU gets from a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Whether the file runs there, and how.
+    pub runs: Runs,
+    /// How many kernels have code for the GPU.
+    pub kernels: usize,
+    /// How many kernels have none.
+    pub missing_kernels: usize,
+    /// The oldest driver or ROCm that loads the code.
+    pub needs: Option<String>,
+    /// What it is in the file, or in the GPU, that needs so new a one.
+    pub needed_for: Option<String>,
+    /// The stored bytes of the images that pruning for the GPU would drop.
+    pub prune_saves: u64,
+    /// The number of libraries in a wheel or folder that have code for the GPU's vendor.
+    pub libraries: usize,
+    /// The file names of those libraries that have nothing for the GPU.
+    pub libraries_without_code: Vec<String>,
+    /// The file names of those libraries that lack only some kernels.
+    pub libraries_with_gaps: Vec<String>,
 }
 
 /// What has been seen for one GPU so far.
@@ -72,8 +87,17 @@ struct Tally {
     perhaps_serving: Vec<Origin>,
 }
 
+/// Tells which GPUs run a file, the oldest generation of each vendor first. `targets` lists IDs, products, families or
+/// globs. If it is empty, all known GPUs of the vendors that the file has code for are judged.
+///
+/// Code that cannot be read serves no GPU, and [`verify`](super::verify) tells what is wrong with it.
+pub fn runs_on(path: impl AsRef<Path>, targets: &[String]) -> Result<Vec<Support>> {
+    check_opens(path.as_ref())?;
+    Ok(support_table(path.as_ref(), Selection::parse(targets)?.as_ref()))
+}
+
 /// The generations of each vendor that the file has code for, the oldest first. With a `selection`, only its GPUs.
-pub(crate) fn table(path: &Path, selection: Option<&Selection>) -> Vec<Support> {
+pub(crate) fn support_table(path: &Path, selection: Option<&Selection>) -> Vec<Support> {
     let targets: BTreeSet<Target> = match selection {
         Some(selection) => {
             selection.gpus(&[]).into_iter().filter(|gpu| !gpu.is_future()).map(|gpu| gpu.target).collect()

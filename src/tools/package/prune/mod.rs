@@ -66,8 +66,8 @@ pub struct PruneOptions {
     pub storage: Option<Storage>,
     /// Whether to do all the work, and leave no output.
     pub dry_run: bool,
-    /// This is told each file, and what is being done to it.
-    pub(crate) progress: Option<fn(&Origin, &str)>,
+    /// This is called with each file and the step that begins for it, from any thread.
+    pub progress: Option<fn(&Origin, &str)>,
 }
 
 /// The options of one call, with the list of GPUs parsed.

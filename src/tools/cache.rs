@@ -1,0 +1,87 @@
+//! The statistics and the cleaning of the cache of device links.
+//!
+//! ```
+//! use fatlink::cache;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut options = cache::Options::default();
+//! options.dir = Some(folder.path().to_owned());
+//! cache::clean(&options, 500 << 20)?;
+//! assert_eq!(cache::statistics(&options)?.entries, 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{
+    base::{Error, Phrase, Result},
+    jobs::cache::{Counts, Settings, Store},
+};
+
+/// Which cache is meant.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The cache's folder. The default is `fatlink` in the user's cache folder.
+    pub dir: Option<PathBuf>,
+    /// The size limit that the links are given, in bytes, if it is not the default.
+    pub max_size: Option<u64>,
+}
+
+impl Options {
+    fn settings(&self) -> Settings {
+        Settings { dir: self.dir.clone(), max_size: self.max_size, ..Settings::default() }
+    }
+
+    fn folder(&self) -> Result<PathBuf> {
+        self.settings().folder().ok_or_else(|| Error::usage("there is no home folder").advise(Phrase::NameTheCache))
+    }
+
+    fn store(&self) -> Result<Store> {
+        Ok(Store::at(&self.folder()?, self.settings().size_limit()))
+    }
+}
+
+/// What a cache holds, and how it has served device jobs since it was last emptied.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The cache's folder.
+    pub folder: PathBuf,
+    /// How many results of device jobs it holds.
+    pub entries: usize,
+    /// The bytes that it holds.
+    pub size: u64,
+    /// The bytes that it may hold.
+    pub limit: u64,
+    /// How many jobs were found, here or in a remote cache.
+    pub hits: u64,
+    /// How many of the hits came from a remote cache.
+    pub remote_hits: u64,
+    /// How many jobs were not found.
+    pub misses: u64,
+    /// The time that the jobs which were found had taken when they ran.
+    pub time_saved: Duration,
+}
+
+/// Reads a cache's statistics. A cache that does not exist yet is empty.
+pub fn statistics(options: &Options) -> Result<Statistics> {
+    let found = options.store()?.statistics()?;
+    let Counts { hits, remote_hits, misses, time_saved } = found.counts;
+    Ok(Statistics {
+        folder: options.folder()?,
+        entries: found.entries,
+        size: found.size,
+        limit: options.settings().size_limit(),
+        hits,
+        remote_hits,
+        misses,
+        time_saved,
+    })
+}
+
+/// Removes the entries that have gone unused for longest, until at most `keep` bytes are left. Emptying the cache also
+/// resets its counts.
+pub fn clean(options: &Options, keep: u64) -> Result<()> {
+    options.store()?.clean(keep)
+}

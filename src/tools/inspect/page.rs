@@ -1,0 +1,57 @@
+//! A web page about some files. Its script gets the names as JSON, and puts them on the page only as text.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    FileReport, Kernel, Support,
+    sizes::{self, Level, Row},
+};
+use crate::base::{Origin, text};
+
+const TEMPLATE: &str = include_str!("page.html");
+/// More rectangles inside one cannot be told apart, and would only make the page slow.
+const ROWS: usize = 1000;
+
+/// A web page with a treemap of each file's sizes and its table of GPUs. It needs no other file to be shown.
+#[derive(Clone, Debug, Default)]
+pub struct HtmlPage {
+    files: Vec<Value>,
+}
+
+impl HtmlPage {
+    /// Adds a file, given its report with the kernels read and what [`runs_on`](super::runs_on) says of it. The kernels
+    /// that are not wanted share one rectangle.
+    pub fn add(&mut self, report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bool) {
+        self.files.push(data(report, gpus, is_wanted));
+    }
+
+    /// The text of the page.
+    pub fn html(&self) -> String {
+        // No name can then end the element that holds the data.
+        let data = json!(self.files).to_string().replace('<', "\\u003c");
+        TEMPLATE.replace("DATA", &data)
+    }
+}
+
+fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bool) -> Value {
+    let levels = [Level::File, Level::Target, Level::Family, Level::Kernel];
+    let rows = sizes::breakdown(
+        report,
+        &levels[usize::from(report.holders.len() == 1 && report.files.is_none())..],
+        ROWS,
+        is_wanted,
+    );
+    let root = Row { name: Origin::file(&report.path).to_string(), rows, ..Row::default() };
+    let files =
+        report.files.iter().flatten().map(|file| (text::printable(&file.name).to_string(), json!(file.packed_size)));
+    let downloads: Map<String, Value> = files.collect();
+    json!({ "gpus": gpus, "tree": node(&root), "download": report.packed_size, "downloads": downloads })
+}
+
+/// A leaf has its figures, and the script adds them up.
+fn node(row: &Row) -> Value {
+    match &row.rows[..] {
+        [] => json!([text::printable(&row.name), [], row.stored_size, row.size, row.kernels]),
+        rows => json!([text::printable(&row.name), rows.iter().map(node).collect::<Value>()]),
+    }
+}
