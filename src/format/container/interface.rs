@@ -1,8 +1,8 @@
 //! What differs between containers. Each container's file fills in a [`Format`], and the tools go by that alone.
 
-use super::StoredImage;
+use super::{Label, StoredImage};
 use crate::{
-    base::{Arena, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, Target, llvm::Release},
+    base::{Arena, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, llvm::Release},
     format::compress::{Codec, Compression},
 };
 
@@ -81,9 +81,6 @@ impl Wishes {
         }
     }
 }
-
-/// What an image is chosen by.
-pub(crate) type Label = (Target, ImageFormat);
 
 pub(crate) struct Pruning<'p> {
     /// Tells whether the images with a label stay.

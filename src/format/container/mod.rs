@@ -14,9 +14,9 @@ use std::fmt;
 pub use self::interface::Storage;
 use self::interface::{Format, Read};
 pub(crate) use self::{
-    interface::{Label, NewImage, Pruning, Wishes},
+    interface::{NewImage, Pruning, Wishes},
     runtime::{FatBinary, RuntimeFormat, for_runtime},
-    stored::{ImageReader, StoredImage},
+    stored::{ImageReader, Label, StoredImage},
 };
 use crate::base::{Arena, Error, Result};
 

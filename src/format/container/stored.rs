@@ -2,11 +2,14 @@
 
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
-use super::{Container, Label, bundle::Packed};
+use super::{Container, bundle::Packed};
 use crate::{
     base::{Arena, ImageFormat, OffloadKind, Result, Target},
     format::compress::{Codec, Compressed, SharedStream},
 };
+
+/// What an image is chosen by.
+pub(crate) type Label = (Target, ImageFormat);
 
 /// Enough of an image to tell its format.
 const HEAD: usize = 16 << 10;

@@ -7,9 +7,8 @@ use indexmap::IndexSet;
 
 use super::{
     Fit, Loader, Machine, is_for_vendor, is_unknown_kind,
-    loss::NameCache,
+    names::NameCache,
     rules::{self, Pick},
-    service::Purpose,
 };
 use crate::{
     base::{Arena, OffloadKind, Result, Target, Vendor},
@@ -19,6 +18,16 @@ use crate::{
         images::{FoundImage, Leaf, Place},
     },
 };
+
+/// Which of a vendor's GPUs a library's kernels are meant for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Purpose {
+    NoKernels,
+    /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
+    /// serves the chosen GPUs without them.
+    CertainGpus,
+    AnyGpu,
+}
 
 /// Images among which a loader chooses.
 pub(crate) struct FatBinary {

@@ -3,45 +3,23 @@
 //! Mostly it loads the same images as before, and the labels tell so. Only where it loads others are they opened, and the
 //! names of their kernels and variables compared.
 
-use std::{
-    hash::BuildHasher,
-    sync::{Arc, OnceLock},
-};
+use std::hash::BuildHasher;
 
 use foldhash::{HashSet, quality::FixedState};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Fit, Inventory, Loaded, Machine, is_unknown_kind};
+use super::{Fit, Inventory, Loaded, Machine, is_unknown_kind, names::Names};
 use crate::{
     base::{ImageFormat, Result},
     format::{
         container::ImageReader,
-        images::Leaf,
         payload::{self, Interface},
     },
 };
 
 /// An image of more plain bytes than this is not opened to learn whether it holds nothing.
 const LARGEST_STUB: u64 = 4 << 10;
-
-/// An image's [`Interface`], with a hash in the place of each name. A large library's names would fill gigabytes.
-struct Names {
-    offered: Vec<u64>,
-    weak: Vec<u64>,
-    needed: Vec<u64>,
-    has_kernels: bool,
-}
-
-/// What has been read of the names in each image of one leaf. The inventories of that leaf can share it.
-#[derive(Clone)]
-pub(crate) struct NameCache(Arc<[OnceLock<Result<Option<Names>>>]>);
-
-impl NameCache {
-    pub(crate) fn new(leaf: &Leaf<'_>) -> Self {
-        Self(leaf.images.iter().map(|_| OnceLock::new()).collect())
-    }
-}
 
 fn hash_of(name: &[u8]) -> u64 {
     FixedState::default().hash_one(name)

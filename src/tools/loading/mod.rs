@@ -9,6 +9,7 @@ mod census;
 mod inventory;
 mod loss;
 mod machine;
+mod names;
 mod requirement;
 mod rules;
 mod selection;
@@ -17,8 +18,9 @@ mod service;
 pub(crate) use self::{
     census::{Census, Standing},
     inventory::{FatBinary, Inventory, Loaded, openmp_images_by_start},
-    loss::{Loss, NameCache},
+    loss::Loss,
     machine::Machine,
+    names::NameCache,
     requirement::{Driver, Requirement},
     rules::{Fit, Loader, is_for_vendor, is_unknown_kind},
     selection::{ChosenGpu, Naming, Selection},

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::{FatBinary, Fit, Inventory, Loaded, Loader, Standing, is_for_vendor, is_unknown_kind};
+use super::{FatBinary, Fit, Inventory, Loaded, Loader, Standing, inventory::Purpose, is_for_vendor, is_unknown_kind};
 use crate::base::{Vendor, target::Suffix};
 
 #[derive(Clone, Copy, Debug)]
@@ -15,16 +15,6 @@ pub(crate) struct Service {
     /// The same of the stray containers. A program loads those by hand if at all, so they are no sign that it runs.
     fit_of_strays: Option<Fit>,
     purpose: Purpose,
-}
-
-/// Which of a vendor's GPUs a library's kernels are meant for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Purpose {
-    NoKernels,
-    /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
-    /// serves the chosen GPUs without them.
-    CertainGpus,
-    AnyGpu,
 }
 
 impl Service {

@@ -1,6 +1,7 @@
 //! Reading host files: ELF, COFF and PE, Mach-O, and bitcode, behind one set of functions.
 
 mod entries;
+mod fixup;
 mod linked;
 mod objects;
 mod ordinary;

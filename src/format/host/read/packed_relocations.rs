@@ -6,7 +6,7 @@
 
 use object::{Bytes, File, Object, ObjectSection, RelocationTarget, SectionFlags, SymbolIndex};
 
-use super::pointers::Fixup;
+use super::fixup::Fixup;
 use crate::base::Result;
 
 const SHT_ANDROID_REL: u32 = 0x6000_0001;

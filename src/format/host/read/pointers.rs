@@ -4,30 +4,17 @@
 //! stored in place, or in a dynamic relocation (ELF), or in the low bits of a link in a fix-up chain (Mach-O).
 
 use object::{
-    BinaryFormat, Endian, File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, Relocation,
-    RelocationTarget, Section, SectionKind,
+    BinaryFormat, Endian, File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationTarget,
+    Section, SectionKind,
 };
 
-use super::packed_relocations;
+use super::{fixup::Fixup, packed_relocations};
 use crate::base::{Allowance, Result};
 
 /// The bits of a chained fix-up that hold its target.
 const CHAINED_TARGET: u64 = (1 << 36) - 1;
 /// The bit of a chained fix-up that makes it an import.
 const CHAINED_IMPORT: u64 = 1 << 63;
-
-/// What a relocation does to a pointer.
-pub(super) struct Fixup {
-    pub(super) target: RelocationTarget,
-    /// `None` if it is stored in place.
-    pub(super) addend: Option<i64>,
-}
-
-impl From<Relocation> for Fixup {
-    fn from(relocation: Relocation) -> Self {
-        Self { target: relocation.target(), addend: (!relocation.has_implicit_addend()).then(|| relocation.addend()) }
-    }
-}
 
 pub(super) enum Pointee<'a> {
     /// Up to the end of the section or segment, and never empty.

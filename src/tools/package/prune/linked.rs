@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::{
     check::ExpectedLayout,
-    rewrite::{Editor, storage_for},
+    editor::{Editor, storage_for},
 };
 use crate::{
     base::{Arena, Origin, Pieces, Result},

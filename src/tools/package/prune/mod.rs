@@ -6,6 +6,7 @@
 
 mod check;
 mod container_image;
+mod editor;
 mod in_place;
 mod installation;
 mod ledger;

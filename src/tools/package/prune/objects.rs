@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{plan::Plan, rewrite::Editor};
+use super::{editor::Editor, plan::Plan};
 use crate::{
     base::{Error, ImageFormat, Origin, Pieces, Result},
     format::{

@@ -7,17 +7,18 @@ use rayon::prelude::*;
 
 use super::{
     NOTABLE_ZEROS, PrunedFile, Request, check,
+    editor::{Editor, storage_for},
     ledger::{self, Ledger, Services},
-    linked, objects,
+    linked,
     original::Original,
     output::Output,
     plan::{self, Plan},
 };
 use crate::{
-    base::{Arena, Error, ErrorKind, Origin, Pieces, Result, Vendor},
+    base::{Arena, Error, ErrorKind, Origin, Pieces, Result},
     format::{
         compress::Codec,
-        container::{self, Container, Pruning, Storage},
+        container::Container,
         host::{
             archive::{Archive, MemberAttributes},
             edit::{self, archive::NewMember},
@@ -55,14 +56,6 @@ enum Change {
     /// They differ, but are not worth the loss of the original.
     NoGain,
     Gain,
-}
-
-/// Applies a plan to the containers of one leaf.
-#[derive(Clone, Copy)]
-pub(super) struct Editor<'e, 'a> {
-    pub(super) request: &'e Request<'e>,
-    pub(super) plan: &'e Plan,
-    pub(super) arena: &'a Arena,
 }
 
 impl<'r, 'a> Rewrite<'r, 'a> {
@@ -298,46 +291,6 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 }
 
-impl<'a> Editor<'_, 'a> {
-    /// A pruned object, or containers that lie end to end. `None` for any other kind of file.
-    fn unlinked_file(self, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
-        if container::recognise(bytes).is_some() {
-            let parts = self.containers(bytes, 0)?;
-            return Ok(Some(parts.map_or(bytes.into(), closed_up)));
-        }
-        let is_object = matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode);
-        let is_image = images::bare_target(bytes)?.is_some_and(|target| target.vendor() != Vendor::Cpu);
-        if is_object && !is_image { objects::prune(self, bytes).map(Some) } else { Ok(None) }
-    }
-
-    /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Each stays even if it is
-    /// empty, since host code points at it. `None` if none of them changes.
-    pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::Part<'a>>>> {
-        let mut parts = Vec::new();
-        let mut is_changed = false;
-        container::each(bytes, |offset| {
-            let (part, length) = self.container(bytes, offset, base + offset)?;
-            is_changed |= !part.bytes.equals(&bytes[offset..offset + length]);
-            parts.push(part);
-            Ok(length)
-        })?;
-        Ok(is_changed.then_some(parts))
-    }
-
-    /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Also gives its old length.
-    pub(super) fn container(self, bytes: &'a [u8], offset: usize, place: usize) -> Result<(edit::Part<'a>, usize)> {
-        let container = container::recognise(&bytes[offset..]).unwrap_or(Container::OffloadBinary);
-        let pruning = Pruning {
-            stays: &|label| self.plan.keeps(place, label),
-            storage: storage_for(container, self.request.options.storage),
-        };
-        let (bytes, length) = (container.format().prune)(&bytes[offset..], &pruning)?;
-        // The alignment is no stricter than it was, so that containers which touched still do.
-        let alignment = 1 << (container.format().alignment | offset).trailing_zeros();
-        Ok((edit::Part { offset, alignment, bytes }, length))
-    }
-}
-
 impl<'a> NewContent<'a> {
     fn as_linked(&self) -> Option<&linked::Shrunk<'a>> {
         if let Self::Linked(shrunk) = self { Some(shrunk) } else { None }
@@ -354,16 +307,6 @@ impl<'a> NewContent<'a> {
     }
 }
 
-/// The storage that was asked for, if this kind of container can have it. A wheel or folder may hold both vendors' code,
-/// and one codec is named for all of it.
-pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Option<Storage> {
-    let codecs = container.format().codecs;
-    asked.filter(|storage| match storage {
-        Storage::Compressed { codec: Some(codec), .. } => codecs.contains(codec),
-        _ => !codecs.is_empty(),
-    })
-}
-
 fn is_bare_image(leaf: &Leaf<'_>) -> bool {
     leaf.images.first().is_some_and(|image| image.place == Place::Bare)
 }
@@ -374,13 +317,4 @@ fn image_count(leaves: &[Leaf<'_>]) -> usize {
 
 fn codecs(leaves: &[Leaf<'_>]) -> HashSet<Codec> {
     leaves.iter().flat_map(|leaf| &leaf.images).filter_map(|image| image.stored.compression()).collect()
-}
-
-fn closed_up(parts: Vec<edit::Part<'_>>) -> Pieces<'_> {
-    let mut out = Pieces::default();
-    for part in parts {
-        out.align(part.alignment);
-        out.append(part.bytes);
-    }
-    out
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 use rayon::prelude::*;
 
-use super::{Cpu, references::Spans};
+use super::{Cpu, spans::Spans};
 
 /// What one core scans at a time.
 const CHUNK: usize = 1 << 20;

@@ -11,6 +11,7 @@ mod code;
 mod header_room;
 mod layout;
 mod references;
+mod spans;
 
 use std::{mem::offset_of, ops::Range};
 

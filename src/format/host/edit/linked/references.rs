@@ -8,7 +8,7 @@ use object::{
 };
 use rayon::prelude::*;
 
-use super::{LinkedElf, Section, code::Scanner};
+use super::{LinkedElf, Section, code::Scanner, spans::Spans};
 use crate::{
     base::{Allowance, Result},
     format::host::read,
@@ -46,28 +46,6 @@ pub(super) struct Symbol {
     pub(super) size: u64,
     /// Whether a program or a linker can ask for it.
     is_visible: bool,
-}
-
-/// The ranges in memory, each with its offset. An address just past a range counts as one of its own.
-pub(super) struct Spans(Vec<(Range<u64>, usize)>);
-
-impl Spans {
-    pub(super) fn offset(&self, address: u64) -> Option<usize> {
-        let (span, offset) = self.0[..self.0.partition_point(|(span, _)| span.start <= address)].last()?;
-        usize::try_from(address - span.start).ok().filter(|_| address <= span.end).map(|distance| offset + distance)
-    }
-
-    /// The offsets of those of the addresses that lie in a span.
-    pub(super) fn offsets(&self, addresses: Range<u64>) -> impl Iterator<Item = Range<usize>> {
-        self.0.iter().filter_map(move |(span, _)| {
-            let common = span.start.max(addresses.start)..span.end.min(addresses.end);
-            Some(self.offset(common.start)?..self.offset(common.end - 1)? + 1).filter(|_| !common.is_empty())
-        })
-    }
-
-    pub(super) fn hull(&self) -> Range<u64> {
-        self.0.first().zip(self.0.last()).map_or(0..0, |((low, _), (high, _))| low.start..high.end)
-    }
 }
 
 impl LinkedElf<'_> {
