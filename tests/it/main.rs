@@ -5,6 +5,7 @@ mod cache;
 mod hardening;
 mod incremental;
 mod inspect;
+mod library;
 mod link;
 mod package;
 mod platforms;

@@ -1,6 +1,5 @@
-//! What a release stored, printed and exported keeps working. `scripts/make-released-fixtures` recorded the files.
+//! What a release stored and printed keeps working. `scripts/make-released-fixtures` recorded the files.
 //!
 //! When one of these tests fails, mend fatlink. Users have such files, so they are never made again.
 
-mod api;
 mod files;
