@@ -65,7 +65,7 @@ impl fmt::Display for Phrase {
                 write!(f, "if it must load on older ones, choose `Codec::Lz4` in `PruneOptions::storage`")
             }
             Self::NameTheVariants => write!(f, "name the variants in `SplitOptions::variants`"),
-            Self::NameTheCache => write!(f, "set `cache::Options::dir`"),
+            Self::NameTheCache => write!(f, "set `CacheOptions::dir`"),
             Self::AcceptEmptyFatBinaries => write!(f, "set `Checks::partial` if those are never launched"),
             Self::CompileOrAcceptGaps { flag } => write!(
                 f,

@@ -7,15 +7,15 @@ use bytesize::ByteSize;
 use super::output;
 use crate::{
     base::{Error, Result},
-    tools::cache::{self, Statistics},
+    tools::cache::{self, CacheStatistics},
 };
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum CacheCommand {
     /// Show the statistics of the cache of device links, or clean it
     Cache {
         #[command(subcommand)]
-        action: Option<Action>,
+        action: Option<CacheAction>,
         /// The cache folder [default: $FATLINK_CACHE_DIR, or `fatlink` in the user's cache folder]
         #[arg(long, value_name = "DIR", global = true)]
         cache_dir: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub(super) enum Command {
 }
 
 #[derive(clap::Subcommand)]
-pub(super) enum Action {
+pub(super) enum CacheAction {
     /// Show the folder, its size, the hits and misses so far, and the time saved (the default)
     Stats,
     /// Remove entries, those unused for longest first
@@ -38,17 +38,17 @@ pub(super) enum Action {
     },
 }
 
-impl Command {
+impl CacheCommand {
     pub(super) fn run(self) -> Result<()> {
         let Self::Cache { action, cache_dir, json } = self;
-        let options = cache::Options {
+        let options = cache::CacheOptions {
             dir: cache_dir.or_else(|| env::var_os("FATLINK_CACHE_DIR").map(PathBuf::from)),
             max_size: size_limit()?,
         };
-        if let Some(Action::Clean { keep }) = action {
+        if let Some(CacheAction::Clean { keep }) = action {
             cache::clean(&options, keep.as_u64())?;
         }
-        let Statistics { folder, entries, size, limit, hits, remote_hits, misses, time_saved } =
+        let CacheStatistics { folder, entries, size, limit, hits, remote_hits, misses, time_saved } =
             cache::statistics(&options)?;
         let folder = folder.to_string_lossy();
         let local_hits = hits.saturating_sub(remote_hits);

@@ -11,7 +11,7 @@ use crate::{
 
 /// Show the tools and runtimes that links will use, and how to install what is missing
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct DoctorArguments {
     /// Look at this LLVM installation only
     #[arg(long, value_name = "DIR")]
     llvm_dir: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub(super) struct Args {
     linker: Option<PathBuf>,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: DoctorArguments) -> Result<()> {
     let mut options = Options::from_environment()?;
     options.llvm_dir = args.llvm_dir.or(options.llvm_dir);
     options.cuda_path = args.cuda_path.or(options.cuda_path);

@@ -52,7 +52,7 @@ pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
             Error::usage("the linker's arguments are missing").help("write fatlink link [OPTIONS] -- LINKER-ARGS")
         );
     };
-    let mut reader = Reader::new()?;
+    let mut reader = OptionReader::new()?;
     let mut own = &args[..split];
     while let Some(word) = own.first() {
         match settings::take(&mut reader.options, own, Place::Alone)? {
@@ -77,7 +77,7 @@ pub(super) fn dlink_description() -> clap::Command {
 
 /// `fatlink dlink NVCC-ARGS`.
 pub(super) fn dlink(args: &[OsString]) -> Result<()> {
-    let mut reader = Reader::new()?;
+    let mut reader = OptionReader::new()?;
     let is_carrier = |word: &OsString| word == "-Xlinker" || word == "-Xcompiler";
     let words = reader.without_own_options(&Words::expand(args, Flavor::Gnu)?.expanded, is_carrier)?;
     reader.let_line_choose_targets();
@@ -90,14 +90,14 @@ pub(super) fn dlink(args: &[OsString]) -> Result<()> {
 
 /// As `ld` and its kin. Only `ld64.fatlink` tells the syntax of the line; `ld` also stands for Apple's linker.
 pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
-    let mut reader = Reader::new()?;
+    let mut reader = OptionReader::new()?;
     reader.options.flavor = name.starts_with("ld64").then_some(Flavor::Darwin);
     reader.options.linker = super::linker_behind(name).or(reader.options.linker);
     reader.link(args)
 }
 
 pub(super) fn as_wrapper(args: &[OsString]) -> Result<()> {
-    let mut reader = Reader::new()?;
+    let mut reader = OptionReader::new()?;
     match wrapper::read(args, &mut reader.options)? {
         Some(line) => reader.link(&line),
         None => Ok(()),
@@ -116,7 +116,7 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
         args = if Call::of(&words, &arena).is_some() { words } else { args };
     }
     if Call::of(&args, &arena).is_some() {
-        let mut reader = Reader::new()?;
+        let mut reader = OptionReader::new()?;
         let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
         reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
@@ -134,13 +134,13 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
 }
 
 /// Collects options from the weakest source to the strongest.
-struct Reader {
+struct OptionReader {
     options: Options,
     /// How many of the rules for targets came from the environment.
     inherited_rules: usize,
 }
 
-impl Reader {
+impl OptionReader {
     fn new() -> Result<Self> {
         // A fatlink further up has applied the environment, and its choice of linker led here.
         let mut options =

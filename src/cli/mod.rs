@@ -38,18 +38,18 @@ const WRAPPER: &str = "clang-linker-wrapper";
 /// Offload linker wrapper and device-image packager for CUDA, HIP and OpenMP
 #[derive(Parser)]
 #[command(name = "fatlink", version)]
-enum Command {
-    Setup(setup::Args),
+enum ProgramCommand {
+    Setup(setup::SetupArguments),
     #[command(flatten)]
-    Package(package::Command),
+    Package(package::PackageCommand),
     #[command(flatten)]
-    Wrap(wrap::Command),
+    Wrap(wrap::WrapCommand),
     #[command(flatten)]
-    Inspect(inspect::Command),
-    Targets(targets::Args),
+    Inspect(inspect::InspectCommand),
+    Targets(targets::TargetsArguments),
     #[command(flatten)]
-    Cache(cache::Command),
-    Doctor(doctor::Args),
+    Cache(cache::CacheCommand),
+    Doctor(doctor::DoctorArguments),
     /// Print a shell's completion script
     Completions {
         shell: clap_complete::Shell,
@@ -70,7 +70,7 @@ fn linker_behind(name: &str) -> Option<PathBuf> {
 }
 
 fn description() -> clap::Command {
-    Command::command()
+    ProgramCommand::command()
         .subcommand(link::description().display_order(0))
         .subcommand(link::dlink_description().display_order(0))
 }
@@ -113,18 +113,18 @@ fn dispatch(args: &[OsString]) -> Result<()> {
 }
 
 fn subcommand(args: &[OsString]) -> Result<()> {
-    match Command::from_arg_matches(&description().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
-        Command::Setup(args) => setup::run(&args),
-        Command::Package(command) => command.run(),
-        Command::Wrap(command) => command.run(),
-        Command::Inspect(command) => command.run(),
-        Command::Targets(args) => targets::run(&args),
-        Command::Cache(command) => command.run(),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Man { dir } => std::fs::create_dir_all(&dir)
+    match ProgramCommand::from_arg_matches(&description().get_matches_from(args)).unwrap_or_else(|error| error.exit()) {
+        ProgramCommand::Setup(args) => setup::run(&args),
+        ProgramCommand::Package(command) => command.run(),
+        ProgramCommand::Wrap(command) => command.run(),
+        ProgramCommand::Inspect(command) => command.run(),
+        ProgramCommand::Targets(args) => targets::run(&args),
+        ProgramCommand::Cache(command) => command.run(),
+        ProgramCommand::Doctor(args) => doctor::run(args),
+        ProgramCommand::Man { dir } => std::fs::create_dir_all(&dir)
             .and_then(|()| clap_mangen::generate_to(description(), &dir))
             .map_err(|cause| Error::io("write to", &dir, &cause)),
-        Command::Completions { shell } => {
+        ProgramCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut description(), "fatlink", &mut script);
             output::print(String::from_utf8_lossy(&script))

@@ -19,7 +19,7 @@ const CMAKE_MARK: &[u8] = b"# Written by `fatlink setup`";
 
 /// Make a folder that `clang -B` and `gcc -B` find fatlink in
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct SetupArguments {
     /// The folder, which is made if it does not exist
     dir: PathBuf,
     /// Copy the program instead of linking to it
@@ -27,7 +27,7 @@ pub(super) struct Args {
     copy: bool,
 }
 
-pub(super) fn run(Args { dir, copy }: &Args) -> Result<()> {
+pub(super) fn run(SetupArguments { dir, copy }: &SetupArguments) -> Result<()> {
     let names: Vec<&str> =
         LINKERS.into_iter().chain([WRAPPER, HIP_LINKER]).chain(dropin::TOOLS.iter().map(|(name, _)| *name)).collect();
     // `fatlink setup /usr/bin` must not cost the system its linker.

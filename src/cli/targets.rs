@@ -8,12 +8,12 @@ use crate::{
 
 /// List targets with their families and products, or look one up
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct TargetsArguments {
     /// A product, family, target or glob, or part of a name: `RTX 4090`, `amd-cdna3`, `sm_8*`, `4090`
     query: Vec<String>,
 }
 
-pub(super) fn run(args: &Args) -> Result<()> {
+pub(super) fn run(args: &TargetsArguments) -> Result<()> {
     let query = args.query.join(" ");
     let found = targets::find(&query)?;
     if found.is_empty() {

@@ -13,7 +13,7 @@ use crate::{
         container::{self, bundle, offload_binary},
         host::{
             archive::Archive,
-            edit::{self, Change, Settings},
+            edit::{self, EditSettings, SectionChange},
             nvcc, read,
         },
         package::{PackageKind, sha256, tarball},
@@ -96,8 +96,8 @@ pub(super) fn objects(input: &[u8]) {
     attempt(register::seal_relocatable(input));
     black_box(register::with_entries_in_data(input));
     black_box(msvc::exports(input));
-    let settings = Settings { added: vec![(".added".into(), b"text")], store_zeros: true, llvm_major: None };
-    attempt(edit::edit(input, &mut |_| Ok(Change::Keep), &settings));
+    let settings = EditSettings { added: vec![(".added".into(), b"text")], store_zeros: true, llvm_major: None };
+    attempt(edit::edit(input, &mut |_| Ok(SectionChange::Keep), &settings));
     commands(input);
 }
 

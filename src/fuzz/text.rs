@@ -14,7 +14,7 @@ use crate::{
         report,
     },
     link::{Options, nvcc_flags, targets::choice::Spec},
-    tools::loading::{Driver, Selection},
+    tools::loading::{Driver, GpuSelection},
 };
 
 pub(super) fn scripts(input: &[u8]) {
@@ -40,7 +40,7 @@ pub(super) fn lines(input: &[u8]) {
 pub(super) fn options(input: &[u8]) {
     let mut options = Options::default();
     as_file(input, |path| _ = attempt(options.set("offload-options", path)));
-    attempt(Selection::parse(&[String::from_utf8_lossy(input).into_owned()]).map(|all| all.map(|it| it.gpus(&[]))));
+    attempt(GpuSelection::parse(&[String::from_utf8_lossy(input).into_owned()]).map(|all| all.map(|it| it.gpus(&[]))));
     let known = ["gfx90a:xnack+", "sm_90a"].map(|arch| Target::from_arch(arch).expect("a known GPU"));
     for name in String::from_utf8_lossy(input).lines().take(4) {
         attempt(Spec::parse(name, &options.choice.aliases));

@@ -4,7 +4,7 @@
 //! use fatlink::cache;
 //!
 //! let folder = tempfile::tempdir()?;
-//! let mut options = cache::Options::default();
+//! let mut options = cache::CacheOptions::default();
 //! options.dir = Some(folder.path().to_owned());
 //! cache::clean(&options, 500 << 20)?;
 //! assert_eq!(cache::statistics(&options)?.entries, 0);
@@ -21,14 +21,14 @@ use crate::{
 /// Which cache is meant.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Options {
+pub struct CacheOptions {
     /// The cache's folder. The default is `fatlink` in the user's cache folder.
     pub dir: Option<PathBuf>,
     /// The size limit that the links are given, in bytes, if it is not the default.
     pub max_size: Option<u64>,
 }
 
-impl Options {
+impl CacheOptions {
     fn settings(&self) -> Settings {
         Settings { dir: self.dir.clone(), max_size: self.max_size, ..Settings::default() }
     }
@@ -45,7 +45,7 @@ impl Options {
 /// What a cache holds, and how it has served device jobs since it was last emptied.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Statistics {
+pub struct CacheStatistics {
     /// The cache's folder.
     pub folder: PathBuf,
     /// How many results of device jobs it holds.
@@ -65,10 +65,10 @@ pub struct Statistics {
 }
 
 /// Reads a cache's statistics. A cache that does not exist yet is empty.
-pub fn statistics(options: &Options) -> Result<Statistics> {
+pub fn statistics(options: &CacheOptions) -> Result<CacheStatistics> {
     let found = options.store()?.statistics()?;
     let Counts { hits, remote_hits, misses, time_saved } = found.counts;
-    Ok(Statistics {
+    Ok(CacheStatistics {
         folder: options.folder()?,
         entries: found.entries,
         size: found.size,
@@ -82,6 +82,6 @@ pub fn statistics(options: &Options) -> Result<Statistics> {
 
 /// Removes the entries that have gone unused for longest, until at most `keep` bytes are left. Emptying the cache also
 /// resets its counts.
-pub fn clean(options: &Options, keep: u64) -> Result<()> {
+pub fn clean(options: &CacheOptions, keep: u64) -> Result<()> {
     options.store()?.clean(keep)
 }

@@ -4,7 +4,9 @@ use std::{error::Error, io, path::PathBuf};
 
 use fatlink::{
     ErrorKind,
-    inspect::{self, Checks, CompareOptions, HtmlPage, KernelOrder, Kernels, Level, Options, Rule, Runs},
+    inspect::{
+        self, Checks, CompareOptions, GateRule, HtmlPage, KernelOrder, Kernels, Options, SizeLevel, SupportLevel,
+    },
     link,
     package::{self, Input, PackOptions, PruneOptions},
 };
@@ -74,17 +76,20 @@ fn a_caller_gets_the_reports_and_the_gates_of_the_program() {
     let report = inspect::list(&before, &Options::default().kernels(Kernels::Always)).unwrap();
     let ranking = inspect::ranking(&report, KernelOrder::Name, 1);
     assert_eq!(Vec::from_iter(ranking.iter().map(|ranked| &ranked.kernel.name)), ["first"]);
-    let rows = inspect::breakdown(&report, &[Level::Kernel], usize::MAX, |_| true);
+    let rows = inspect::breakdown(&report, &[SizeLevel::Kernel], usize::MAX, |_| true);
     assert_eq!(rows.iter().map(|row| row.stored_size).sum::<u64>(), report.size);
 
     let gpus = inspect::runs_on(&before, &["v100".into(), "h100".into()]).unwrap();
-    assert_eq!(Vec::from_iter(gpus.iter().map(|row| row.outcome.runs)), [Runs::No, Runs::CompiledAtLoad]);
+    assert_eq!(
+        Vec::from_iter(gpus.iter().map(|row| row.outcome.runs)),
+        [SupportLevel::No, SupportLevel::CompiledAtLoad]
+    );
     let mut page = HtmlPage::default();
     page.add(&report, &gpus, |_| true);
     assert_mentions(&page.html(), &["before.ptx", "second", "sm_90"]);
 
     let mut options = CompareOptions::default();
-    options.rules.push(Rule::LostKernel);
+    options.rules.push(GateRule::LostKernel);
     let breaches = inspect::compare(&before, &after, &options).unwrap().breaches;
     assert_eq!(Vec::from_iter(breaches.iter().map(|breach| breach.kernel.as_deref())), [Some("second")]);
     assert!(inspect::compare(&after, &before, &options).unwrap().breaches.is_empty());

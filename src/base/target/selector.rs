@@ -62,13 +62,13 @@ impl Selector {
     /// The names in a list. Some may be unknown.
     pub(crate) fn names_in(list: &str, aliases: &[Alias]) -> Result<Vec<String>> {
         let aliases = [alias::user_aliases()?, aliases].concat();
-        Ok(Expansion::new(&aliases).names_in(list))
+        Ok(AliasExpansion::new(&aliases).names_in(list))
     }
 
     /// `aliases` come before those in the user's file, and a later one before an earlier one.
     pub(crate) fn parse_with(name: &str, aliases: &[Alias]) -> Result<Self> {
         let aliases = [alias::user_aliases()?, aliases].concat();
-        Expansion::new(&aliases).list(name, 0)
+        AliasExpansion::new(&aliases).list(name, 0)
     }
 
     /// The GPU that it names, if that is one.
@@ -104,12 +104,12 @@ impl Selector {
 }
 
 /// Looks names up, and counts how many the aliases have brought in.
-struct Expansion<'a> {
+struct AliasExpansion<'a> {
     aliases: &'a [Alias],
     names: Cell<usize>,
 }
 
-impl<'a> Expansion<'a> {
+impl<'a> AliasExpansion<'a> {
     fn new(aliases: &'a [Alias]) -> Self {
         Self { aliases, names: Cell::new(0) }
     }

@@ -4,22 +4,22 @@ use std::{ffi::OsString, path::PathBuf};
 
 use super::{
     files,
-    options::{Options, Tool},
+    options::{GivenOptions, ToolSyntax},
 };
 use crate::{
     base::{Arena, Diagnostic, Error, Result, text},
     cli::{clang, output},
     format::{container::bundle::Variables, host::archive::File},
     tools::dropin::{
-        bundle::{self, Compress, FileType},
-        id::{self, Id},
-        unbundle::{self, Request},
+        bundle::{self, CompressionRequest, FileType},
+        id::{self, BundleId},
+        unbundle::{self, UnbundleRequest},
     },
 };
 
 pub(super) const NAME: &str = "clang-offload-bundler";
 
-const TOOL: Tool = Tool {
+const TOOL: ToolSyntax = ToolSyntax {
     name: NAME,
     usage: "--type=TYPE [OPTIONS]",
     options: &[
@@ -49,7 +49,7 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     }
     let targets: Vec<String> = options.list("targets").iter().map(|id| id.to_string_lossy().into_owned()).collect();
     let file_type = FileType::parse(options.last("type"))?;
-    let targets: Vec<Id<'_>> = targets.iter().map(|id| Id::checked(id)).collect::<Result<_>>()?;
+    let targets: Vec<BundleId<'_>> = targets.iter().map(|id| BundleId::checked(id)).collect::<Result<_>>()?;
     let (inputs, outputs) = (paths(&options, "input", "inputs")?, paths(&options, "output", "outputs")?);
     let arena = Arena::default();
     let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Error::usage(message)) };
@@ -66,7 +66,7 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     if unbundling {
         require(inputs.len() == 1, "only one input file supported in unbundling mode")?;
         require(outputs.len() == targets.len(), "number of output files and targets should match")?;
-        let request = Request {
+        let request = UnbundleRequest {
             targets: &targets,
             allow_missing: options.is_set("allow-missing-bundles")?,
             hip_is_openmp: options.is_set("hip-openmp-compatible")?,
@@ -95,7 +95,7 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     files::write(&[(&outputs[0], content)])
 }
 
-fn paths(options: &Options, name: &str, old_name: &str) -> Result<Vec<PathBuf>> {
+fn paths(options: &GivenOptions, name: &str, old_name: &str) -> Result<Vec<PathBuf>> {
     let old = options.list(old_name);
     if old.is_empty() {
         return Ok(options.all(name).map(PathBuf::from).collect());
@@ -116,11 +116,11 @@ fn list<'a>(input: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<(
     output::print(ids.iter().map(|id| format!("{}\n", text::printable(id))).collect::<String>())
 }
 
-fn compress(options: &Options, variables: &Variables) -> Result<Option<Compress>> {
+fn compress(options: &GivenOptions, variables: &Variables) -> Result<Option<CompressionRequest>> {
     if options.flag("compress")?.or(variables.compress) != Some(true) {
         return Ok(None);
     }
     // In a link, the bundle is the one that the runtime loads. A compilation must give the bytes of LLVM's bundler.
     let version = variables.version.or_else(|| clang::links_relocatable_hip().then_some(2));
-    Ok(Some(Compress { level: options.number("compression-level")?.or(variables.level), version }))
+    Ok(Some(CompressionRequest { level: options.number("compression-level")?.or(variables.level), version }))
 }

@@ -13,14 +13,14 @@ use crate::{
     base::{Error, ErrorKind, Result, sys::process},
 };
 
-type Tool = fn(&'static str, &[OsString]) -> Result<()>;
+type ToolMain = fn(&'static str, &[OsString]) -> Result<()>;
 
 /// Each program name, and what runs on the arguments after it.
-pub(super) const TOOLS: &[(&str, Tool)] =
+pub(super) const TOOLS: &[(&str, ToolMain)] =
     &[(bundler::NAME, bundler::run), (packager::NAME, packager::run), (packager::OLD_NAME, packager::run)];
 
 /// Vendors add options and kinds to these tools. Nothing has been written when one is met.
-pub(super) fn run(&(name, tool): &(&'static str, Tool), args: &[OsString]) -> Result<()> {
+pub(super) fn run(&(name, tool): &(&'static str, ToolMain), args: &[OsString]) -> Result<()> {
     tool(name, args).map_err(|error| match error.kind() {
         ErrorKind::Unsupported => hand_over(name, args).unwrap_or(error),
         // LLVM's tools exit with status 1 for a wrong call too.

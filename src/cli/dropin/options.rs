@@ -15,28 +15,28 @@ use crate::{
 };
 
 /// An option's name, what its value is called (nothing for a flag), and its help.
-pub(super) type Definition = (&'static str, &'static str, &'static str);
+pub(super) type OptionDefinition = (&'static str, &'static str, &'static str);
 
 const HELP: [&str; 5] = ["h", "help", "help-hidden", "help-list", "help-list-hidden"];
 /// Every LLVM tool takes these, and they change no output.
 const IGNORED: [&str; 3] = ["color", "print-options", "print-all-options"];
 
-pub(super) struct Tool {
+pub(super) struct ToolSyntax {
     pub(super) name: &'static str,
     pub(super) usage: &'static str,
-    pub(super) options: &'static [Definition],
+    pub(super) options: &'static [OptionDefinition],
 }
 
 #[derive(Default)]
-pub(super) struct Options {
+pub(super) struct GivenOptions {
     given: Vec<(&'static str, OsString)>,
     pub(super) positional: Vec<OsString>,
 }
 
-impl Tool {
+impl ToolSyntax {
     /// `None` if the line asked for help or the version, which has then been printed.
-    pub(super) fn parse(&self, args: &[OsString]) -> Result<Option<Options>> {
-        let mut options = Options::default();
+    pub(super) fn parse(&self, args: &[OsString]) -> Result<Option<GivenOptions>> {
+        let mut options = GivenOptions::default();
         let mut words = expand_response_files(args, Flavor::Gnu)?.into_iter();
         while let Some(word) = words.next() {
             let bytes = word.as_encoded_bytes();
@@ -67,7 +67,7 @@ impl Tool {
         Ok(Some(options))
     }
 
-    fn find(&self, name: &str) -> Result<&Definition> {
+    fn find(&self, name: &str) -> Result<&OptionDefinition> {
         self.options.iter().find(|(known, ..)| *known == name).ok_or_else(|| {
             Error::unsupported(format!("unknown option --{name}"))
                 .help(format!("`{} --help` lists the options", self.name))
@@ -86,7 +86,7 @@ impl Tool {
     }
 }
 
-impl Options {
+impl GivenOptions {
     pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a OsStr> {
         self.given.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value.as_os_str())
     }

@@ -9,18 +9,18 @@ use bstr::ByteSlice;
 
 use super::{
     files,
-    options::{Definition, Tool},
+    options::{OptionDefinition, ToolSyntax},
 };
 use crate::{
     base::{Arena, Error, OffloadKind, Result, sys::files::os_string},
     cli::output,
-    tools::dropin::packager::{self, Request},
+    tools::dropin::packager::{self, ImageRequest},
 };
 
 pub(super) const NAME: &str = "llvm-offload-binary";
 pub(super) const OLD_NAME: &str = "clang-offload-packager";
 
-const OPTIONS: &[Definition] = &[
+const OPTIONS: &[OptionDefinition] = &[
     ("o", "FILE", "Pack the images into this file"),
     ("image", "KEY=VALUE,...", "An image to pack or to extract: file, triple, arch, kind and free keys"),
     ("archive", "", "Write the extracted images to the static library that `file` names"),
@@ -28,11 +28,12 @@ const OPTIONS: &[Definition] = &[
 ];
 
 pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
-    let tool = Tool { name, usage: "[OPTIONS] [FILE TO EXTRACT FROM]", options: OPTIONS };
+    let tool = ToolSyntax { name, usage: "[OPTIONS] [FILE TO EXTRACT FROM]", options: OPTIONS };
     let Some(options) = tool.parse(args)? else { return Ok(()) };
-    let images: Vec<Request> = options.all("image").map(request).collect();
+    let images: Vec<ImageRequest> = options.all("image").map(request).collect();
     // Intel's tool has its own number for SYCL.
-    let is_foreign = |image: &Request| image.kind.is_some_and(|kind| kind.is_none_or(|kind| kind == OffloadKind::Sycl));
+    let is_foreign =
+        |image: &ImageRequest| image.kind.is_some_and(|kind| kind.is_none_or(|kind| kind == OffloadKind::Sycl));
     if images.iter().any(is_foreign)
         && let Some(error) = super::hand_over(name, args)
     {
@@ -55,8 +56,8 @@ pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
     }
 }
 
-fn request(text: &OsStr) -> Request {
-    let mut request = Request::default();
+fn request(text: &OsStr) -> ImageRequest {
+    let mut request = ImageRequest::default();
     let items: Vec<&[u8]> = text.as_encoded_bytes().split_str(",").collect();
     let mut rest = items.as_slice();
     while let [item, after @ ..] = rest {

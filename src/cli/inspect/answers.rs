@@ -9,18 +9,18 @@ use super::listing::kernel_table;
 use crate::{
     base::text,
     cli::table::{Table, counted, percent, size},
-    tools::inspect::{Duplicate, FileReport, ImageReport, RankedKernel, Row, Runs, Support},
+    tools::inspect::{Duplicate, FileReport, ImageReport, RankedKernel, SizeRow, Support, SupportLevel},
 };
 
 /// Every host file has some names, so only more than this is worth a remark.
 const NOTABLE_OVERHEAD: u64 = 1 << 20;
 
 #[derive(Serialize)]
-pub(super) struct Answers<'r> {
+pub(super) struct FileAnswers<'r> {
     #[serde(flatten)]
     pub(super) report: &'r FileReport,
     pub(super) ranking: Option<Vec<RankedKernel<'r>>>,
-    pub(super) breakdown: Option<Vec<Row>>,
+    pub(super) breakdown: Option<Vec<SizeRow>>,
     pub(super) duplicates: Option<Vec<Duplicate<'r>>>,
     pub(super) runs_on: Option<Vec<Support>>,
     /// How many duplicates the text shows.
@@ -28,7 +28,7 @@ pub(super) struct Answers<'r> {
     pub(super) top: usize,
 }
 
-impl fmt::Display for Answers<'_> {
+impl fmt::Display for FileAnswers<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.runs_on.iter().try_for_each(|rows| gpus(f, rows))?;
         self.breakdown.iter().try_for_each(|rows| self.sizes(f, rows))?;
@@ -37,8 +37,8 @@ impl fmt::Display for Answers<'_> {
     }
 }
 
-impl Answers<'_> {
-    fn sizes(&self, f: &mut fmt::Formatter<'_>, rows: &[Row]) -> fmt::Result {
+impl FileAnswers<'_> {
+    fn sizes(&self, f: &mut fmt::Formatter<'_>, rows: &[SizeRow]) -> fmt::Result {
         let mut table = Table::new([">Stored", ">Share", ">Plain", ">Kernels", "Name"]);
         self.add_rows(&mut table, rows, 0);
         writeln!(f)?;
@@ -63,7 +63,7 @@ impl Answers<'_> {
         remarks.iter().try_for_each(|(_, remark)| writeln!(f, "  {remark}"))
     }
 
-    fn add_rows(&self, table: &mut Table, rows: &[Row], indent: usize) {
+    fn add_rows(&self, table: &mut Table, rows: &[SizeRow], indent: usize) {
         for row in rows {
             let share = format!("{:.1}%", percent(row.stored_size, self.report.size));
             let kernels = if row.kernels == 0 { String::new() } else { row.kernels.to_string() };
@@ -81,16 +81,16 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     let mut reasons = Vec::new();
     for Support { generation, gpus, outcome, .. } in rows {
         let runs = match outcome.runs {
-            Runs::Native => "native".to_owned(),
-            Runs::CompiledAtLoad => "compiled at load".to_owned(),
-            Runs::OnceLinked => "once linked".to_owned(),
-            Runs::Partly if outcome.missing_kernels == 0 => "partly".to_owned(),
-            Runs::Partly => format!("partly, {} missing", counted(outcome.missing_kernels, "kernel")),
-            Runs::Perhaps if outcome.needs.is_none() => "perhaps, with other settings".to_owned(),
-            Runs::Perhaps => "perhaps".to_owned(),
-            Runs::No => "no".to_owned(),
+            SupportLevel::Native => "native".to_owned(),
+            SupportLevel::CompiledAtLoad => "compiled at load".to_owned(),
+            SupportLevel::OnceLinked => "once linked".to_owned(),
+            SupportLevel::Partly if outcome.missing_kernels == 0 => "partly".to_owned(),
+            SupportLevel::Partly => format!("partly, {} missing", counted(outcome.missing_kernels, "kernel")),
+            SupportLevel::Perhaps if outcome.needs.is_none() => "perhaps, with other settings".to_owned(),
+            SupportLevel::Perhaps => "perhaps".to_owned(),
+            SupportLevel::No => "no".to_owned(),
         };
-        let saving = if outcome.runs == Runs::No { String::new() } else { size(outcome.prune_saves) };
+        let saving = if outcome.runs == SupportLevel::No { String::new() } else { size(outcome.prune_saves) };
         table.row([(*generation).to_owned(), runs, outcome.needs.clone().unwrap_or_default(), saving, gpus.join(" ")]);
         reasons.extend(outcome.needs.as_ref().zip(outcome.needed_for.as_ref()).filter(|it| !reasons.contains(it)));
     }
@@ -107,8 +107,11 @@ fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
         let without_code = &outcome.libraries_without_code;
         if !without_code.is_empty() && without_code.len() < outcome.libraries {
             let count = format!("{} of {} libraries", without_code.len(), outcome.libraries);
-            let names =
-                if outcome.runs == Runs::Partly { without_code.join(", ") } else { text::some_of(without_code) };
+            let names = if outcome.runs == SupportLevel::Partly {
+                without_code.join(", ")
+            } else {
+                text::some_of(without_code)
+            };
             findings
                 .entry(format!("{count} have nothing: {names}"))
                 .or_default()

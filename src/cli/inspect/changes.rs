@@ -11,9 +11,9 @@ use crate::{
 };
 
 /// With the number of kernels to show.
-pub(super) struct Changes<'d>(pub(super) &'d Difference, pub(super) usize);
+pub(super) struct DifferenceText<'d>(pub(super) &'d Difference, pub(super) usize);
 
-impl fmt::Display for Changes<'_> {
+impl fmt::Display for DifferenceText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(Difference { changed, unchanged, sizes: [before, after], .. }, top) = self;
         let mut all: Vec<_> = changed.iter().flat_map(|change| &change.kernels).enumerate().collect();

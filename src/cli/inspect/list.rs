@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
 use super::{
-    Files,
-    answers::Answers,
+    JsonFiles,
+    answers::FileAnswers,
     listing::{Listing, Views},
 };
 use crate::{
     base::{Arena, Error, Origin, Result, sys::files},
     cli::{output, package::one_of},
     tools::{
-        inspect::{self, FileReport, HtmlPage, Kernel, KernelOrder, Kernels, Level, Options},
-        loading::Selection,
+        inspect::{self, FileReport, HtmlPage, Kernel, KernelOrder, Kernels, Options, SizeLevel},
+        loading::GpuSelection,
     },
 };
 
@@ -23,7 +23,7 @@ const JSON_KERNELS_UP_TO: u64 = 32 << 20;
 const USUAL_ROWS: usize = 20;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct InspectArguments {
     /// The files, wheels or folders to list
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -47,8 +47,8 @@ pub(in crate::cli) struct Arguments {
     runs_on: bool,
     /// Break the size down by these levels, each inside the one before; a family is a template's instances
     #[arg(long, value_name = "LEVEL", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = one_of(Level::ALL, Level::name))]
-    by: Vec<Level>,
+    #[arg(value_parser = one_of(SizeLevel::ALL, SizeLevel::name))]
+    by: Vec<SizeLevel>,
     /// Show the kernels that are stored more than once for a target
     #[arg(long)]
     duplicates: bool,
@@ -69,7 +69,7 @@ pub(in crate::cli) struct Arguments {
     json: bool,
 }
 
-impl Arguments {
+impl InspectArguments {
     pub(super) fn run(self) -> Result<()> {
         self.html.iter().try_for_each(|path| check_may_replace(path))?;
         let has_rows = !self.by.is_empty() || self.duplicates;
@@ -91,7 +91,7 @@ impl Arguments {
         if let Some(count) = self.top.filter(|&count| count > 0 && !needs_all && order == Some(KernelOrder::Size)) {
             options = options.largest(count);
         }
-        let selection = Selection::parse(&self.targets)?;
+        let selection = GpuSelection::parse(&self.targets)?;
 
         let (mut held, mut problems) = (Vec::new(), Vec::new());
         let mut page = HtmlPage::default();
@@ -121,17 +121,17 @@ impl Arguments {
                 held.push((report, breakdown, runs_on));
             } else if is_readable {
                 let listing = Listing { report: &report, views, is_filtered: !self.targets.is_empty() };
-                let answers = Answers { breakdown, runs_on, ..self.answers(&report, order) };
+                let answers = FileAnswers { breakdown, runs_on, ..self.answers(&report, order) };
                 output::print(format_args!("{}{listing}{answers}", if index == 0 { "" } else { "\n" }))?;
             }
         }
         if self.json {
-            let each = held.iter_mut().map(|(report, breakdown, runs_on)| Answers {
+            let each = held.iter_mut().map(|(report, breakdown, runs_on)| FileAnswers {
                 breakdown: breakdown.take(),
                 runs_on: runs_on.take(),
                 ..self.answers(report, order)
             });
-            output::json(Files { files: each.collect() })?;
+            output::json(JsonFiles { files: each.collect() })?;
         }
         if let Some(path) = self.html.as_ref().filter(|_| problems.is_empty()) {
             files::write_atomically(path, |out| out.write_all(page.html().as_bytes()))?;
@@ -149,8 +149,8 @@ impl Arguments {
     }
 
     /// Those that borrow from the report.
-    fn answers<'r>(&self, report: &'r FileReport, order: Option<KernelOrder>) -> Answers<'r> {
-        Answers {
+    fn answers<'r>(&self, report: &'r FileReport, order: Option<KernelOrder>) -> FileAnswers<'r> {
+        FileAnswers {
             report,
             ranking: order.map(|key| inspect::ranking(report, key, self.rows(usize::MAX))),
             duplicates: self.duplicates.then(|| inspect::duplicates(report)),

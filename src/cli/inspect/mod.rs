@@ -17,21 +17,21 @@ use super::{
 };
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Result},
-    tools::inspect::{self, Checks, CompareOptions, Comparison, Rule},
+    tools::inspect::{self, Checks, CompareOptions, Comparison, GateRule},
 };
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum InspectCommand {
     /// List the device code in objects, archives, programs, containers, images, wheels and folders
-    Inspect(list::Arguments),
+    Inspect(list::InspectArguments),
     /// Check that a file's device code is sound, registered and complete, and that it runs on a GPU
-    Verify(Verify),
+    Verify(VerifyArguments),
     /// Show the targets, sizes and kernel resources that differ between two files
-    Diff(Diff),
+    Diff(DiffArguments),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Verify {
+pub(super) struct VerifyArguments {
     /// The files, wheels or folders to check
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -50,7 +50,7 @@ pub(super) struct Verify {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Diff {
+pub(super) struct DiffArguments {
     /// The earlier file, wheel or folder
     before: PathBuf,
     /// The later one
@@ -61,7 +61,7 @@ pub(super) struct Diff {
     /// Print only what breaks these rules, and fail if anything does: lost-target, lost-kernel, lost-gpu,
     /// growth=PERCENT, registers, spills, stack
     #[arg(long, value_name = "RULE", value_delimiter = ',')]
-    fail_on: Vec<Rule>,
+    fail_on: Vec<GateRule>,
     /// Compare only the code that serves this target: an ID, a product, a family or a glob
     #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET")]
     targets: Vec<String>,
@@ -76,7 +76,7 @@ pub(super) struct Diff {
     json: bool,
 }
 
-impl Command {
+impl InspectCommand {
     pub(super) fn run(self) -> Result<()> {
         match self {
             Self::Inspect(command) => command.run(),
@@ -86,7 +86,7 @@ impl Command {
     }
 }
 
-impl Verify {
+impl VerifyArguments {
     fn run(self) -> Result<()> {
         let checks = self.gpus.iter().fold(Checks::default().partial(self.partial), Checks::gpu);
         let checks = self.drivers.iter().fold(checks, Checks::driver);
@@ -98,26 +98,28 @@ impl Verify {
             let as_error = |problem: &Diagnostic| Error::from_diagnostic(ErrorKind::Check, problem.clone());
             problems.extend(verdict.problems.iter().map(as_error));
             if !self.json {
-                output::print(verdict::Summary(&verdict))?;
+                output::print(verdict::VerdictSummary(&verdict))?;
             }
             verdict.warnings.iter().for_each(output::warning);
             verdicts.push(Judged { passed: verdict.passed(), verdict });
         }
         if self.json {
-            output::json(Files { files: verdicts })?;
+            output::json(JsonFiles { files: verdicts })?;
         }
         fail_with(problems)
     }
 }
 
-impl Diff {
+impl DiffArguments {
     fn run(self) -> Result<()> {
         let (before, after) = (self.before.display(), self.after.display());
         let options = CompareOptions { targets: self.targets, rules: self.fail_on };
         let Comparison { difference, breaches } = inspect::compare(&self.before, &self.after, &options)?;
         match (options.rules.is_empty(), self.json) {
             (true, true) => output::json(&difference),
-            (true, false) => output::print(changes::Changes(&difference, if self.all { usize::MAX } else { self.top })),
+            (true, false) => {
+                output::print(changes::DifferenceText(&difference, if self.all { usize::MAX } else { self.top }))
+            }
             (false, true) => output::json(serde_json::json!({ "breaches": breaches })),
             (false, false) => output::print(changes::Breaches { all: &breaches, shows_each: self.all }),
         }?;
@@ -132,7 +134,7 @@ impl Diff {
 }
 
 #[derive(Serialize)]
-struct Files<T> {
+struct JsonFiles<T> {
     files: Vec<T>,
 }
 

@@ -8,9 +8,9 @@ use crate::{
     tools::inspect::Verdict,
 };
 
-pub(super) struct Summary<'v>(pub(super) &'v Verdict);
+pub(super) struct VerdictSummary<'v>(pub(super) &'v Verdict);
 
-impl fmt::Display for Summary<'_> {
+impl fmt::Display for VerdictSummary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = self.0;
         let file = Origin::file(&verdict.path);

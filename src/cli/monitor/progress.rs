@@ -23,7 +23,7 @@ pub(super) struct Progress {
 
 struct Board {
     start: Instant,
-    rows: IndexMap<String, Row>,
+    rows: IndexMap<String, TargetProgress>,
     /// For each unfinished job its row, and whether it has started.
     jobs: HashMap<usize, (usize, bool)>,
     display: Option<ProgressBar>,
@@ -31,7 +31,7 @@ struct Board {
 
 /// The jobs of one target.
 #[derive(Default)]
-struct Row {
+struct TargetProgress {
     total: usize,
     running: usize,
     finished: usize,
@@ -134,7 +134,7 @@ impl Board {
     }
 }
 
-impl Row {
+impl TargetProgress {
     fn state(&self) -> String {
         let state = match self.started {
             _ if self.cached == self.total => return "cached".to_owned(),

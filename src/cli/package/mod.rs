@@ -15,18 +15,18 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum PackageCommand {
     /// Put device images into a container, or into a host object that carries them to a link
-    Pack(pack::Arguments),
+    Pack(pack::PackArguments),
     /// Take the device images out of containers, objects, archives, libraries and programs
-    Extract(Extract),
+    Extract(ExtractArguments),
     /// Keep only the code for chosen GPUs in a library, program, wheel, conda package, container image, folder, object or fat binary
-    Prune(prune::Arguments),
+    Prune(prune::PruneArguments),
     /// Make a wheel into one for each family of GPUs
-    Split(split::Arguments),
+    Split(split::SplitArguments),
 }
 
-impl Command {
+impl PackageCommand {
     pub(super) fn run(self) -> Result<()> {
         match self {
             Self::Pack(arguments) => arguments.run(),
@@ -57,7 +57,7 @@ fn formats() -> impl TypedValueParser<Value = ImageFormat> {
 }
 
 #[derive(clap::Args)]
-struct Compress {
+struct CompressArguments {
     /// Compress bundles (zstd or zlib) and fatbins (lz4 or zstd); the first is the default
     #[arg(long, value_name = "CODEC", require_equals = true, ignore_case = true)]
     #[arg(value_parser = one_of(&[Codec::Zstd, Codec::Zlib, Codec::Lz4], Codec::name))]
@@ -67,7 +67,7 @@ struct Compress {
     level: Option<i32>,
 }
 
-impl Compress {
+impl CompressArguments {
     fn storage(&self) -> Option<Storage> {
         let storage = Storage::Compressed { codec: self.compress.flatten(), level: self.level };
         (self.compress.is_some() || self.level.is_some()).then_some(storage)
@@ -75,7 +75,7 @@ impl Compress {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Extract {
+pub(super) struct ExtractArguments {
     /// Anything that `inspect` reads
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -102,7 +102,7 @@ pub(super) struct Extract {
     archive: Option<PathBuf>,
 }
 
-impl Extract {
+impl ExtractArguments {
     fn run(self) -> Result<()> {
         let options =
             ExtractOptions { targets: self.arch, kinds: self.kind, formats: self.format, sections: self.section };

@@ -4,14 +4,14 @@ use std::{ffi::OsString, path::PathBuf};
 
 use bstr::ByteSlice;
 
-use super::{Compress, kinds, one_of};
+use super::{CompressArguments, kinds, one_of};
 use crate::{
     base::{Error, OffloadKind, Result, sys::files::os_string},
     tools::package::{self, Container, Input, PackOptions},
 };
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct PackArguments {
     /// Images, or containers whose images are taken over
     #[arg(value_name = "FILE", required_unless_present = "image")]
     files: Vec<PathBuf>,
@@ -41,7 +41,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[command(flatten)]
-    compress: Compress,
+    compress: CompressArguments,
     /// Write what this release of LLVM reads [default: the latest]
     #[arg(long, value_name = "MAJOR")]
     llvm: Option<u32>,
@@ -50,7 +50,7 @@ pub(in crate::cli) struct Arguments {
     container_version: Option<u16>,
 }
 
-impl Arguments {
+impl PackArguments {
     pub(super) fn run(self) -> Result<()> {
         let mut common = Input { arch: self.arch, triple: self.triple, kind: self.kind, ..Input::default() };
         self.set.iter().try_for_each(|setting| apply(&mut common, setting.as_bytes()))?;

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::LazyLock, time::Duration};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Compress, formats};
+use super::{CompressArguments, formats};
 use crate::{
     base::{Error, ImageFormat, Origin, Result, text},
     cli::{
@@ -21,7 +21,7 @@ use crate::{
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true)
     .args(["arch", "format", "drop_unlinked", "drop_cpu", "compress", "level", "decompress"]))]
 #[command(group = clap::ArgGroup::new("result").required(true).multiple(true).args(["output", "in_place", "dry_run"]))]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct PruneArguments {
     /// A library, program, wheel, conda package, container image, object, archive or fat binary; with --in-place also folders, and any number
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -51,7 +51,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    compress: Compress,
+    compress: CompressArguments,
     /// Store the images uncompressed
     #[arg(long, conflicts_with_all = ["compress", "level"])]
     decompress: bool,
@@ -63,7 +63,7 @@ pub(in crate::cli) struct Arguments {
     json: bool,
 }
 
-impl Arguments {
+impl PruneArguments {
     pub(super) fn run(self) -> Result<()> {
         let options = PruneOptions {
             storage: if self.decompress { Some(Storage::Plain) } else { self.compress.storage() },
@@ -93,7 +93,7 @@ impl Arguments {
             output::json(&report)?;
         } else if !report.files.is_empty() || !report.dropped_files.is_empty() {
             // Standard output may be the pruned file.
-            output::log(Summary { report: &report, is_dry: self.dry_run });
+            output::log(PruneSummary { report: &report, is_dry: self.dry_run });
         }
         output::fail_with(report.errors)
     }
@@ -113,12 +113,12 @@ fn show_progress(origin: &Origin, step: &str) {
     PROGRESS.set_message(format!("{step}: {origin}"));
 }
 
-struct Summary<'r> {
+struct PruneSummary<'r> {
     report: &'r Pruned,
     is_dry: bool,
 }
 
-impl fmt::Display for Summary<'_> {
+impl fmt::Display for PruneSummary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Pruned { kept, removed, size_before, size_after, size_still_linked, size_stayed, files, gpus, .. } =
             self.report;
@@ -157,7 +157,7 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
-impl Summary<'_> {
+impl PruneSummary<'_> {
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size_if_any = |bytes: u64| if bytes == 0 { String::new() } else { size(bytes) };
         let mut table = Table::new([">Before", ">After", ">Images kept", ">Had to stay", "Nothing for", "File"]);

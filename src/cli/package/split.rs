@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
-use super::Compress;
+use super::CompressArguments;
 use crate::{
     base::Result,
     cli::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Arguments {
+pub(in crate::cli) struct SplitArguments {
     /// The wheel
     wheel: PathBuf,
     /// Make a wheel of this name for these GPUs, such as ampere=a100,8.6 [default: one for each family with machine code]
@@ -24,7 +24,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(short, long, value_name = "FOLDER", default_value = ".")]
     directory: PathBuf,
     #[command(flatten)]
-    compress: Compress,
+    compress: CompressArguments,
     /// Drop the images in __nv_relfatbin, as `prune` does
     #[arg(long)]
     drop_unlinked: bool,
@@ -47,7 +47,7 @@ fn variant(text: &str) -> std::result::Result<(String, String), &'static str> {
     Ok((name.to_owned(), gpus.to_owned()))
 }
 
-impl Arguments {
+impl SplitArguments {
     pub(super) fn run(self) -> Result<()> {
         let prune = PruneOptions {
             storage: self.compress.storage(),
@@ -61,13 +61,13 @@ impl Arguments {
             package::split(&self.wheel, &self.directory, &SplitOptions { variants: self.variants, prune })?;
         wording::reword_diagnostics(&mut report.warnings);
         report.warnings.iter().for_each(output::warning);
-        if self.json { output::json(&report) } else { output::print(Summary(&report)) }
+        if self.json { output::json(&report) } else { output::print(SplitSummary(&report)) }
     }
 }
 
-struct Summary<'r>(&'r Split);
+struct SplitSummary<'r>(&'r Split);
 
-impl fmt::Display for Summary<'_> {
+impl fmt::Display for SplitSummary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Split { size: original, variants, unserved, .. } = self.0;
         let mut table = Table::new(["Variant", ">Size", ">Share", "GPUs", "File"]);

@@ -9,13 +9,13 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {
+pub(super) enum WrapCommand {
     /// Wrap finished device images in an object that registers them, for any linker
-    Wrap(Wrap),
+    Wrap(WrapArguments),
 }
 
 #[derive(clap::Args)]
-pub(super) struct Wrap {
+pub(super) struct WrapArguments {
     /// The runtime to register with
     #[arg(long, ignore_case = true, value_parser = one_of(&OffloadKind::LINKED, OffloadKind::name))]
     kind: OffloadKind,
@@ -42,7 +42,7 @@ pub(super) struct Wrap {
     cc: Option<PathBuf>,
 }
 
-impl Command {
+impl WrapCommand {
     pub(super) fn run(self) -> Result<()> {
         let Self::Wrap(call) = self;
         let mut options = wrap::Options::new(call.kind, call.host.unwrap_or_else(wrap::this_machine));

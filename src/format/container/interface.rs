@@ -1,4 +1,4 @@
-//! What differs between containers. Each container's file fills in a [`Format`], and the tools go by that alone.
+//! What differs between containers. Each container's file fills in a [`ContainerFormat`], and the tools go by that alone.
 
 use super::{Label, StoredImage};
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
 /// The outcome of reading a container, and the container's length.
 pub(crate) type Read<T> = Result<(T, usize)>;
 
-pub(crate) struct Format {
+pub(crate) struct ContainerFormat {
     pub(super) name: &'static str,
     /// The extensions of an output that ask for it.
     pub(crate) extensions: &'static [&'static str],
@@ -22,7 +22,7 @@ pub(crate) struct Format {
     pub(crate) alignment: usize,
     /// The images of the container that the bytes start with.
     pub(super) parse: for<'a> fn(&'a [u8], &'a Arena) -> Read<Vec<StoredImage<'a>>>,
-    pub(crate) pack: for<'a> fn(&'a [NewImage<'a>], &Wishes) -> Result<Pieces<'a>>,
+    pub(crate) pack: for<'a> fn(&'a [NewImage<'a>], &PackSettings) -> Result<Pieces<'a>>,
     /// The container that the bytes start with, less the images that are not chosen.
     pub(crate) prune: for<'a> fn(&'a [u8], &Pruning<'_>) -> Read<Pieces<'a>>,
 }
@@ -60,14 +60,14 @@ pub(crate) struct NewImage<'a> {
 }
 
 /// What the user asked of a new container.
-pub(crate) struct Wishes {
+pub(crate) struct PackSettings {
     pub(crate) storage: Storage,
     pub(crate) version: Option<u16>,
     /// The release of LLVM that will read it; by default the latest.
     pub(crate) llvm_major: Option<u32>,
 }
 
-impl Wishes {
+impl PackSettings {
     /// Refuses a version above the `newest` that the release of LLVM reads.
     pub(super) fn check_readable(&self, what: &str, newest: fn(&Release) -> u16) -> Result<()> {
         match self.llvm_major.zip(self.version) {

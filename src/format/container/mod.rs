@@ -12,9 +12,9 @@ mod tests;
 use std::fmt;
 
 pub use self::interface::Storage;
-use self::interface::{Format, Read};
+use self::interface::{ContainerFormat, Read};
 pub(crate) use self::{
-    interface::{NewImage, Pruning, Wishes},
+    interface::{NewImage, PackSettings, Pruning},
     runtime::{FatBinary, RuntimeFormat, for_runtime},
     stored::{ImageReader, Label, StoredImage},
 };
@@ -47,7 +47,7 @@ pub(super) const MAGICS: [(&[u8], Container); 4] = [
 impl Container {
     pub(crate) const ALL: [Self; 3] = [Self::OffloadBinary, Self::Bundle, Self::Fatbin];
 
-    pub(crate) fn format(self) -> &'static Format {
+    pub(crate) fn format(self) -> &'static ContainerFormat {
         match self {
             Self::OffloadBinary => &offload_binary::FORMAT,
             Self::Bundle => &bundle::FORMAT,

@@ -8,7 +8,7 @@
 
 use std::collections::HashMap;
 
-use super::{Container, Format, NewImage, Pruning, Read, Storage, StoredImage, Wishes, check_count};
+use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, Storage, StoredImage, check_count};
 use crate::base::{Allowance, Cursor, Error, Image, ImageFormat, OffloadKind, Pieces, Result, Target, llvm::Release};
 
 pub(crate) const MAGIC: &[u8] = b"\x10\xff\x10\xad";
@@ -21,7 +21,7 @@ const METADATA_ONLY: u32 = 1;
 /// The most bytes of pairs and their text in one container. Entries may share them, so the file's size is no bound.
 const MAX_PAIR_BYTES: usize = 64 << 20;
 
-pub(super) static FORMAT: Format = Format {
+pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     name: "offload-binary",
     extensions: &[],
     runtime: None,
@@ -34,12 +34,12 @@ pub(super) static FORMAT: Format = Format {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
+pub(crate) enum OffloadBinaryVersion {
     One = 1,
     Two = 2,
 }
 
-impl Version {
+impl OffloadBinaryVersion {
     fn pair_size(self) -> usize {
         match self {
             Self::One => 16,
@@ -115,7 +115,7 @@ pub(crate) fn kind_number(kind: Option<OffloadKind>, llvm_major: Option<u32>) ->
 }
 
 pub(crate) struct OffloadBinary<'a> {
-    pub(crate) version: Version,
+    pub(crate) version: OffloadBinaryVersion,
     /// Each entry, and the offset of its image.
     pub(crate) entries: Vec<(OffloadImage<'a>, usize)>,
     pub(crate) bytes: &'a [u8],
@@ -129,8 +129,8 @@ pub(crate) fn read(bytes: &[u8]) -> Result<OffloadBinary<'_>> {
         return Err(file.damaged("the magic number is missing"));
     }
     let version = match header.u32()? {
-        1 => Version::One,
-        2 => Version::Two,
+        1 => OffloadBinaryVersion::One,
+        2 => OffloadBinaryVersion::Two,
         other => {
             return Err(Error::unsupported(format!("offload binary of unknown version {other}"))
                 .help("fatlink reads versions 1 and 2; the file is damaged or comes from a newer compiler")
@@ -142,7 +142,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<OffloadBinary<'_>> {
         return Err(file.damaged(&format!("its size of {size} bytes is less than its header")));
     }
     let bytes = { file }.take(size)?;
-    let count = if version == Version::One { 1 } else { count };
+    let count = if version == OffloadBinaryVersion::One { 1 } else { count };
     check_count(count, Container::OffloadBinary)?;
     let mut table = Cursor::new(bytes, "offload binary").at(entries_at)?;
     let mut pair_bytes = 0;
@@ -163,7 +163,7 @@ pub(crate) fn read_all(bytes: &[u8]) -> Result<Vec<OffloadBinary<'_>>> {
 
 fn read_entry<'a>(
     table: &mut Cursor<'a>,
-    version: Version,
+    version: OffloadBinaryVersion,
     pair_bytes: &mut usize,
 ) -> Result<(OffloadImage<'a>, usize)> {
     let (image_kind, offload_kind, flags) = (table.u16()?, table.u16()?, table.u32()?);
@@ -173,7 +173,7 @@ fn read_entry<'a>(
     for _ in 0..pair_count {
         let key = table.at(pair.u64()?)?.c_string()?;
         let mut value = table.at(pair.u64()?)?;
-        let value = if version == Version::One { value.c_string()? } else { value.take(pair.u64()?)? };
+        let value = if version == OffloadBinaryVersion::One { value.c_string()? } else { value.take(pair.u64()?)? };
         *pair_bytes += version.pair_size() + key.len() + value.len();
         if *pair_bytes > MAX_PAIR_BYTES {
             let limit = MAX_PAIR_BYTES >> 20;
@@ -198,13 +198,13 @@ fn parse(bytes: &[u8]) -> Read<Vec<StoredImage<'_>>> {
     Ok((images.collect(), binary.bytes.len()))
 }
 
-fn pack<'a>(images: &'a [NewImage<'a>], wishes: &Wishes) -> Result<Pieces<'a>> {
+fn pack<'a>(images: &'a [NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
     if wishes.storage != Storage::Plain {
         return Err(Error::usage("an offload binary cannot be compressed").help("pack a bundle or a fatbin"));
     }
     let version = match wishes.version {
-        None | Some(1) => Version::One,
-        Some(2) => Version::Two,
+        None | Some(1) => OffloadBinaryVersion::One,
+        Some(2) => OffloadBinaryVersion::Two,
         Some(other) => return Err(Error::usage(format!("an offload binary has version 1 or 2, not {other}"))),
     };
     wishes.check_readable("an offload binary", |release| release.reads_offload_binary)?;
@@ -234,9 +234,9 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
 }
 
 /// One container for all entries in version 2, and one for each in version 1.
-pub(crate) fn write<'a>(entries: &[OffloadImage<'a>], version: Version) -> Pieces<'a> {
+pub(crate) fn write<'a>(entries: &[OffloadImage<'a>], version: OffloadBinaryVersion) -> Pieces<'a> {
     let mut out = Pieces::default();
-    for group in entries.chunks(if version == Version::One { 1 } else { usize::MAX }) {
+    for group in entries.chunks(if version == OffloadBinaryVersion::One { 1 } else { usize::MAX }) {
         out.push(head(group, version));
         group.iter().for_each(|entry| out.push(entry.image));
         out.align(ALIGNMENT);
@@ -257,7 +257,7 @@ pub(crate) fn padded_to(containers: &[u8], size: usize) -> Result<Vec<u8>> {
 }
 
 /// All that comes before the images.
-pub(super) fn head(entries: &[OffloadImage<'_>], version: Version) -> Vec<u8> {
+pub(super) fn head(entries: &[OffloadImage<'_>], version: OffloadBinaryVersion) -> Vec<u8> {
     let pairs = || entries.iter().flat_map(|entry| &entry.pairs);
     let (strings, string_at) = string_table(pairs().flat_map(|&(key, value)| [key, value]).collect());
     let mut pairs_at = HEADER_SIZE + entries.len() * ENTRY_SIZE;
@@ -267,7 +267,7 @@ pub(super) fn head(entries: &[OffloadImage<'_>], version: Version) -> Vec<u8> {
 
     let put = |out: &mut Vec<u8>, fields: &[usize]| out.extend(fields.iter().flat_map(|&f| (f as u64).to_le_bytes()));
     let mut out = [MAGIC, &(version as u32).to_le_bytes()].concat();
-    put(&mut out, &[size, HEADER_SIZE, if version == Version::One { ENTRY_SIZE } else { entries.len() }]);
+    put(&mut out, &[size, HEADER_SIZE, if version == OffloadBinaryVersion::One { ENTRY_SIZE } else { entries.len() }]);
     let mut image_at = images_at;
     for entry in entries {
         out.extend(entry.image_kind.to_le_bytes());

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     bundle, fatbin,
-    offload_binary::{self, OffloadImage, Version},
+    offload_binary::{self, OffloadBinaryVersion, OffloadImage},
 };
 use crate::{
     base::{Image, OffloadKind, Pieces, Result, machine::Machine},
@@ -65,7 +65,7 @@ pub(crate) fn for_runtime<'a>(
 
 fn single<'a>(kind: OffloadKind, image: &Image<'a>, llvm_major: Option<u32>) -> FatBinary<'a> {
     // LLVM calls every linked image an object.
-    let head = offload_binary::head(&[OffloadImage::new(image, 1, kind, llvm_major)], Version::One);
+    let head = offload_binary::head(&[OffloadImage::new(image, 1, kind, llvm_major)], OffloadBinaryVersion::One);
     let payload = head.len()..head.len() + image.bytes.len();
     let mut bytes = Pieces::from(head);
     bytes.push(image.bytes);

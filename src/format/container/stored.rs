@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
-use super::{Container, bundle::Packed};
+use super::{Container, bundle::CompressedBundle};
 use crate::{
     base::{Arena, ImageFormat, OffloadKind, Result, Target},
     format::compress::{Codec, Compressed, SharedStream},
@@ -37,7 +37,7 @@ pub(super) enum Data<'a> {
     Plain(&'a [u8]),
     Compressed(Compressed<'a>),
     /// A part of a bundle that is compressed as a whole.
-    Part(Arc<Packed<'a>>, Range<usize>),
+    Part(Arc<CompressedBundle<'a>>, Range<usize>),
     /// A part of a fatbin's entry that holds several images.
     Concatenated(Arc<SharedStream<'a>>, Range<usize>),
 }

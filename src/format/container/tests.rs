@@ -3,9 +3,9 @@
 use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::{
-    bundle::{self, Packing},
+    bundle::{self, BundleCompression},
     fatbin,
-    offload_binary::{self, OffloadImage, Version},
+    offload_binary::{self, OffloadBinaryVersion, OffloadImage},
     parse,
 };
 use crate::{
@@ -13,13 +13,13 @@ use crate::{
     format::compress::{Codec, Compression},
 };
 
-type Images = Vec<(Target, Vec<u8>)>;
+type TestImages = Vec<(Target, Vec<u8>)>;
 
 fn flat(pieces: &Pieces<'_>) -> Vec<u8> {
     pieces.joined().into_owned()
 }
 
-fn read_back(bytes: &[u8]) -> crate::base::Result<Images> {
+fn read_back(bytes: &[u8]) -> crate::base::Result<TestImages> {
     let arena = Arena::default();
     let read = |image: super::StoredImage<'_>| {
         super::ImageReader::default().check_hash(&image)?;
@@ -36,7 +36,7 @@ fn target(archs: &'static [&'static str]) -> impl Strategy<Value = Target> {
     select(archs).prop_map(|arch| Target::from_arch(arch).unwrap())
 }
 
-fn amd_images() -> impl Strategy<Value = Images> {
+fn amd_images() -> impl Strategy<Value = TestImages> {
     vec((target(&["gfx90a", "gfx942:sramecc+:xnack-", "gfx10-3-generic"]), payload()), 1..5)
 }
 
@@ -44,8 +44,8 @@ fn compression(codecs: &'static [Codec]) -> impl Strategy<Value = Option<Compres
     proptest::option::of(select(codecs).prop_map(|codec| Compression { codec, level: None }))
 }
 
-fn offload_binaries() -> impl Strategy<Value = (Images, Vec<u8>)> {
-    (amd_images(), select(&[Version::One, Version::Two][..])).prop_map(|(images, version)| {
+fn offload_binaries() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
+    (amd_images(), select(&[OffloadBinaryVersion::One, OffloadBinaryVersion::Two][..])).prop_map(|(images, version)| {
         let entries = images.iter().map(|(target, image)| {
             let pairs = vec![(&b"arch"[..], target.arch().as_bytes()), (b"triple", target.triple().as_bytes())];
             OffloadImage { image_kind: 1, offload_kind: 4, flags: 0, pairs, image }
@@ -55,18 +55,18 @@ fn offload_binaries() -> impl Strategy<Value = (Images, Vec<u8>)> {
     })
 }
 
-fn bundles() -> impl Strategy<Value = (Images, Vec<u8>)> {
+fn bundles() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
     let settings = (1..100usize, 1..=3u16, compression(&[Codec::Zstd, Codec::Zlib]));
     (amd_images(), settings).prop_map(|(images, (alignment, version, compression))| {
         let devices = images.iter().map(|(target, bytes)| (bundle::device_id("hipv4", target), &bytes[..]));
         let entries: Vec<_> = devices.chain([(Release::of(None).placeholder_host_id.to_owned(), &[][..])]).collect();
-        let packing = compression.map(|compression| Packing { version, compression });
+        let packing = compression.map(|compression| BundleCompression { version, compression });
         let bytes = flat(&bundle::write(&entries, alignment, packing).unwrap());
         (images, bytes)
     })
 }
 
-fn fatbins() -> impl Strategy<Value = (Images, Vec<u8>)> {
+fn fatbins() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
     let ptx = "[ -~\n]{0,200}".prop_map(|text| format!(".version 8.0\n.target sm_80\n{text}").into_bytes());
     // Like every real cubin, a multiple of 8 bytes long.
     let cubin = vec(any::<[u8; 8]>(), 0..30).prop_map(|words| {
@@ -80,7 +80,7 @@ fn fatbins() -> impl Strategy<Value = (Images, Vec<u8>)> {
     })
 }
 
-fn containers() -> impl Strategy<Value = (Images, Vec<u8>)> {
+fn containers() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
     prop_oneof![offload_binaries(), bundles(), fatbins()]
 }
 
@@ -102,7 +102,7 @@ proptest! {
     fn keys_and_values_round_trip(pairs in vec(("[ab]{0,3}", "[ab,=]{0,4}"), 0..8), two in any::<bool>(), flags in any::<u32>()) {
         let pairs = pairs.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes())).collect();
         let entry = OffloadImage { image_kind: 2, offload_kind: 8, flags, pairs, image: b"image" };
-        let bytes = flat(&offload_binary::write(std::slice::from_ref(&entry), if two { Version::Two } else { Version::One }));
+        let bytes = flat(&offload_binary::write(std::slice::from_ref(&entry), if two { OffloadBinaryVersion::Two } else { OffloadBinaryVersion::One }));
         prop_assert_eq!(&offload_binary::read(&bytes).unwrap().entries[0].0, &entry);
     }
 

@@ -85,7 +85,7 @@ pub(crate) fn files_in<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -
 }
 
 /// Each defined symbol with its member, in the stored order.
-pub(crate) type Index<'a> = Vec<(&'a [u8], MemberId)>;
+pub(crate) type ArchiveIndex<'a> = Vec<(&'a [u8], MemberId)>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Archive<'a> {
@@ -108,7 +108,7 @@ impl<'a> Archive<'a> {
     }
 
     /// `None` if the archive has no index.
-    pub(crate) fn index(&self) -> Result<Option<Index<'a>>> {
+    pub(crate) fn index(&self) -> Result<Option<ArchiveIndex<'a>>> {
         let Some(symbols) = self.file.symbols().map_err(damaged)? else { return Ok(None) };
         let id = |offset: ArchiveOffset| MemberId(usize::try_from(offset.0).unwrap_or(usize::MAX));
         let mut names = Allowance::new(self.bytes.len(), "archive");

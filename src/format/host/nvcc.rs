@@ -71,16 +71,16 @@ pub(crate) fn device_part(object: &[u8]) -> Result<Option<Vec<u8>>> {
 
 /// A registration object whose functions for modules are no longer hidden, so that shared libraries can call them.
 pub(crate) fn with_modules_exported(mut object: Vec<u8>) -> Result<Vec<u8>> {
-    type Symbol = elf::Sym64<Endianness>;
+    type ElfSymbol64 = elf::Sym64<Endianness>;
     let file = ElfFile64::<Endianness>::parse(&*object)?;
     let table = file.elf_symbol_table().symbols().as_ptr().addr().saturating_sub(object.as_ptr().addr());
     let functions =
         file.symbols().filter(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(REGISTER_MODULE)));
-    let places = functions.map(|symbol| table + symbol.index().0 * size_of::<Symbol>());
+    let places = functions.map(|symbol| table + symbol.index().0 * size_of::<ElfSymbol64>());
     for at in places.collect::<Vec<_>>() {
         // The other bits are the CPU's.
         const VISIBILITY: u8 = 3;
-        object[at + std::mem::offset_of!(Symbol, st_other)] &= !VISIBILITY;
+        object[at + std::mem::offset_of!(ElfSymbol64, st_other)] &= !VISIBILITY;
     }
     Ok(object)
 }

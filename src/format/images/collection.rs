@@ -20,7 +20,7 @@ use crate::{
             PackageKind,
             conda::CondaPackage,
             lists::ListKind,
-            oci::{self, Layout},
+            oci::{self, OciLayout},
             tarball::{HEAD_SIZE, TarEntryKind},
             wheel::{self, Wheel},
         },
@@ -29,7 +29,7 @@ use crate::{
 
 /// All that was found under one path.
 #[derive(Default)]
-pub(crate) struct Contents<'a> {
+pub(crate) struct OpenedInput<'a> {
     pub(crate) leaves: Vec<Result<Leaf<'a>>>,
     /// The size of a package is that of its unpacked files.
     pub(crate) size: u64,
@@ -46,7 +46,7 @@ pub(crate) struct Contents<'a> {
 /// One of the images in a container index. A container sees the files of only one.
 pub(crate) struct Platform {
     pub(crate) name: String,
-    /// The indices of its leaves in [`Contents::leaves`].
+    /// The indices of its leaves in [`OpenedInput::leaves`].
     pub(crate) leaves: Range<usize>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct CollectedFile {
 }
 
 /// Reads a file, a package or a folder. What cannot be read is among the leaves.
-pub(crate) fn open<'a>(path: &Path, arena: &'a Arena) -> Contents<'a> {
+pub(crate) fn open<'a>(path: &Path, arena: &'a Arena) -> OpenedInput<'a> {
     let origin = Origin::file(path);
     let opened = if oci::is_layout(path) {
         let layout = layout_in_folder(path, arena).map_err(|error| error.within(&origin));
@@ -67,22 +67,22 @@ pub(crate) fn open<'a>(path: &Path, arena: &'a Arena) -> Contents<'a> {
     } else {
         file(path, arena)
     };
-    opened.unwrap_or_else(|error| Contents { leaves: vec![Err(error)], ..Contents::default() })
+    opened.unwrap_or_else(|error| OpenedInput { leaves: vec![Err(error)], ..OpenedInput::default() })
 }
 
-fn file<'a>(path: &Path, arena: &'a Arena) -> Result<Contents<'a>> {
+fn file<'a>(path: &Path, arena: &'a Arena) -> Result<OpenedInput<'a>> {
     let origin = Origin::file(path);
     let bytes = arena.map(path)?;
     let Some(kind) = PackageKind::of(path, bytes) else {
         let leaves = walk::leaves(&origin, bytes, arena);
         // A thin archive is smaller than its members.
         let size = bytes.len().max(leaves.iter().flatten().map(|leaf| leaf.size).sum()) as u64;
-        return Ok(Contents { leaves, size, ..Contents::default() });
+        return Ok(OpenedInput { leaves, size, ..OpenedInput::default() });
     };
     package(&origin, kind, bytes, arena).map_err(|error| error.within(&origin))
 }
 
-fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a Arena) -> Result<Contents<'a>> {
+fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a Arena) -> Result<OpenedInput<'a>> {
     let mut files = Vec::new();
     let mut add = |name: &str, size, packed_size, content| {
         files.push((CollectedFile { origin: origin.with_member(name.as_bytes()), size, packed_size }, content));
@@ -105,11 +105,16 @@ fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a A
             return Ok(container_images(origin, &layout_in_tar(bytes, arena)?, bytes.len() as u64, arena));
         }
     }
-    Ok(Contents::of_package(files, bytes.len() as u64, arena))
+    Ok(OpenedInput::of_package(files, bytes.len() as u64, arena))
 }
 
-fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, arena: &'a Arena) -> Contents<'a> {
-    let mut all = Contents { packed_size: Some(packed_size), ..Contents::collection() };
+fn container_images<'a>(
+    origin: &Origin,
+    layout: &OciLayout<'a>,
+    packed_size: u64,
+    arena: &'a Arena,
+) -> OpenedInput<'a> {
+    let mut all = OpenedInput { packed_size: Some(packed_size), ..OpenedInput::collection() };
     for image in &layout.images {
         let mut files = Vec::new();
         let mut unopened = Vec::new();
@@ -122,7 +127,7 @@ fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, 
             files.push((CollectedFile { origin, size: entry.size, packed_size: None }, entry.content));
         }
         let first_leaf = all.leaves.len();
-        all.add(Contents::of_package(files, packed_size, arena));
+        all.add(OpenedInput::of_package(files, packed_size, arena));
         all.leaves.extend(unopened);
         if layout.images.len() > 1 {
             all.platforms.push(Platform { name: image.name.clone(), leaves: first_leaf..all.leaves.len() });
@@ -131,11 +136,11 @@ fn container_images<'a>(origin: &Origin, layout: &Layout<'a>, packed_size: u64, 
     all
 }
 
-pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Layout<'a>> {
-    Layout::in_tar(bytes, &is_candidate_member, arena)?.ok_or_else(walk::cannot_open_archive)
+pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<OciLayout<'a>> {
+    OciLayout::in_tar(bytes, &is_candidate_member, arena)?.ok_or_else(walk::cannot_open_archive)
 }
 
-pub(crate) fn layout_in_folder<'a>(root: &Path, arena: &'a Arena) -> Result<Layout<'a>> {
+pub(crate) fn layout_in_folder<'a>(root: &Path, arena: &'a Arena) -> Result<OciLayout<'a>> {
     let mut files = Vec::new();
     for entry in folder_entries(root) {
         // Blobs may be symbolic links into a shared store. Their digests are checked all the same.
@@ -145,20 +150,20 @@ pub(crate) fn layout_in_folder<'a>(root: &Path, arena: &'a Arena) -> Result<Layo
             files.push((parts.collect::<Vec<_>>().join("/"), arena.map(&path)?));
         }
     }
-    Layout::of_files(files, &is_candidate_member, arena)
+    OciLayout::of_files(files, &is_candidate_member, arena)
 }
 
-fn folder<'a>(root: &Path, arena: &'a Arena) -> Contents<'a> {
+fn folder<'a>(root: &Path, arena: &'a Arena) -> OpenedInput<'a> {
     let read = |entry: Result<FolderEntry>| {
         let FolderEntry { path, size, is_link } = entry?;
         if !is_link && wheel::has_extension(&path) {
             return file(&path, arena);
         }
         let content = if !is_link && is_candidate_on_disk(&path)? { Some(arena.map(&path)?) } else { None };
-        Ok(Contents::of_file(CollectedFile { origin: Origin::file(&path), size, packed_size: None }, content, arena))
+        Ok(OpenedInput::of_file(CollectedFile { origin: Origin::file(&path), size, packed_size: None }, content, arena))
     };
-    let mut all = Contents::collection();
-    for contents in folder_entries(root).into_par_iter().map(read).collect::<Vec<Result<Contents<'a>>>>() {
+    let mut all = OpenedInput::collection();
+    for contents in folder_entries(root).into_par_iter().map(read).collect::<Vec<Result<OpenedInput<'a>>>>() {
         match contents {
             Ok(contents) => all.add(contents),
             Err(error) => all.leaves.push(Err(error)),
@@ -167,7 +172,7 @@ fn folder<'a>(root: &Path, arena: &'a Arena) -> Contents<'a> {
     all
 }
 
-impl<'a> Contents<'a> {
+impl<'a> OpenedInput<'a> {
     fn collection() -> Self {
         Self { files: Some(Vec::new()), ..Self::default() }
     }

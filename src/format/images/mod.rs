@@ -20,7 +20,7 @@ use crate::base::{Arena, Error, Result};
 
 /// How an image was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum ImagePlace {
     /// In a section that is meant for device code, or in a file that is a container.
     Declared,
     /// By its container's magic number, among the program's other data.
@@ -34,7 +34,7 @@ pub(crate) struct FoundImage<'a> {
     /// Empty where the file is itself a container or an image.
     pub(crate) section: Cow<'a, str>,
     pub(crate) role: SectionRole,
-    pub(crate) place: Place,
+    pub(crate) place: ImagePlace,
     /// Where its container starts. A runtime loads one image of each container.
     pub(crate) container_offset: usize,
     /// Offsets count from the start of the file or member.
@@ -43,7 +43,7 @@ pub(crate) struct FoundImage<'a> {
 
 impl<'a> FoundImage<'a> {
     /// `stored` is of the container that starts `start` bytes into `section`.
-    fn new(section: &DeviceSection<'a>, place: Place, start: usize, stored: StoredImage<'a>) -> Self {
+    fn new(section: &DeviceSection<'a>, place: ImagePlace, start: usize, stored: StoredImage<'a>) -> Self {
         let container_offset = section.offset + start;
         let stored = stored.moved_by(container_offset);
         Self { section: section.name.clone(), role: section.role, place, container_offset, stored }
@@ -86,7 +86,7 @@ fn in_containers<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Ve
     let mut found = Vec::new();
     container::each(section.bytes, |start| {
         let (images, length) = container::parse_one(&section.bytes[start..], arena)?;
-        found.extend(images.into_iter().map(|stored| FoundImage::new(section, Place::Declared, start, stored)));
+        found.extend(images.into_iter().map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
         Ok(length)
     })?;
     Ok(found)
@@ -101,7 +101,7 @@ fn in_old_driver_section<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> R
         bytes => vec![(0, bytes)],
     };
     let image =
-        |(start, part)| Some(FoundImage::new(section, Place::Declared, start, bundle::plain_image(id, part, 0)?));
+        |(start, part)| Some(FoundImage::new(section, ImagePlace::Declared, start, bundle::plain_image(id, part, 0)?));
     Ok(parts.into_iter().filter_map(image).collect())
 }
 
@@ -115,7 +115,7 @@ fn in_zstd_frames<'a>(section: &DeviceSection<'a>, id: &'a str) -> Result<Vec<Fo
             false => memchr::memmem::find(rest, &ZSTD_MAGIC).unwrap_or(rest.len()),
         };
         let stored = bundle::plain_image(id, &rest[..length], 0).map(StoredImage::unpacking_zstd).transpose()?;
-        found.extend(stored.map(|stored| FoundImage::new(section, Place::Declared, start, stored)));
+        found.extend(stored.map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
         Ok(length)
     })?;
     Ok(found)

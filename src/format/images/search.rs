@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::{FoundImage, Place};
+use super::{FoundImage, ImagePlace};
 use crate::{
     base::{Arena, Error, Result},
     format::{
@@ -37,7 +37,7 @@ pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Resu
             match container::parse_one(&section.bytes[start..], arena) {
                 Ok((images, length)) => {
                     found.extend(
-                        images.into_iter().map(|image| FoundImage::new(section, Place::Searched, start, image)),
+                        images.into_iter().map(|image| FoundImage::new(section, ImagePlace::Searched, start, image)),
                     );
                     searched = start + length;
                 }

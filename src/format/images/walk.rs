@@ -3,7 +3,7 @@
 
 use rayon::prelude::*;
 
-use super::{FoundImage, Place, in_containers, in_object, search, whole_file};
+use super::{FoundImage, ImagePlace, in_containers, in_object, search, whole_file};
 use crate::{
     base::{
         Arena, Error, ErrorKind, ImageFormat, Origin, Result, Target, Vendor,
@@ -145,9 +145,9 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
     let (host, mut images) = if container::recognise(bytes).is_some() {
         (None, in_containers(&file, arena)?)
     } else if let Some(images) = text_bundle(bytes)? {
-        (None, images.into_iter().map(|stored| FoundImage::new(&file, Place::Declared, 0, stored)).collect())
+        (None, images.into_iter().map(|stored| FoundImage::new(&file, ImagePlace::Declared, 0, stored)).collect())
     } else if let Some(target) = bare_target(bytes)? {
-        (None, vec![FoundImage::new(&file, Place::Bare, 0, StoredImage::bare(target, bytes))])
+        (None, vec![FoundImage::new(&file, ImagePlace::Bare, 0, StoredImage::bare(target, bytes))])
     } else if kind != FileKind::Other {
         (Some(bytes), in_host_file(bytes, arena)?)
     } else {

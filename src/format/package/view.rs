@@ -31,7 +31,7 @@ pub(crate) struct View {
 impl View {
     /// The layers come from the bottom up, each with its number.
     pub(crate) fn of<'l>(layers: impl IntoIterator<Item = (usize, &'l Tarball<'l>)>) -> Self {
-        let mut tree = Tree::default();
+        let mut tree = FileTree::default();
         let mut needed = HashSet::default();
         for (layer, tarball) in layers {
             // A whiteout acts only on the layers below, wherever it stands in its own.
@@ -42,14 +42,14 @@ impl View {
                 }
             }
         }
-        let links = tree.nodes.iter().filter(|(_, node)| matches!(node, Node::Link(_)));
+        let links = tree.nodes.iter().filter(|(_, node)| matches!(node, FileNode::Link(_)));
         needed.extend(links.filter_map(|(name, _)| tree.file(&tree.resolved(name))));
         let names = tree.nodes.keys().rev();
         Self { files: names.filter_map(|name| Some((tree.file(name)?, name.clone()))).collect(), needed }
     }
 }
 
-enum Node {
+enum FileNode {
     File(EntryId),
     /// A symbolic link, with the path from the root that it leads to.
     Link(String),
@@ -57,11 +57,11 @@ enum Node {
 
 /// Folders are implied by the paths.
 #[derive(Default)]
-struct Tree {
-    nodes: BTreeMap<String, Node>,
+struct FileTree {
+    nodes: BTreeMap<String, FileNode>,
 }
 
-impl Tree {
+impl FileTree {
     fn apply_whiteout(&mut self, name: &str) {
         let (folder, last) = tarball::split(name);
         if last == OPAQUE_WHITEOUT {
@@ -78,13 +78,15 @@ impl Tree {
                 self.nodes.remove(&path);
                 return;
             }
-            TarEntryKind::File | TarEntryKind::SparseFile => Some(Node::File(id)),
+            TarEntryKind::File | TarEntryKind::SparseFile => Some(FileNode::File(id)),
             TarEntryKind::HardLink(other) => {
                 let file = self.file(&self.place_of(other));
                 needed.extend(file);
-                file.map(Node::File)
+                file.map(FileNode::File)
             }
-            TarEntryKind::SymbolicLink(target) => Some(Node::Link(tarball::joined(tarball::split(&path).0, target))),
+            TarEntryKind::SymbolicLink(target) => {
+                Some(FileNode::Link(tarball::joined(tarball::split(&path).0, target)))
+            }
             TarEntryKind::Other => None,
         };
         if self.remove(&path) {
@@ -95,8 +97,8 @@ impl Tree {
 
     fn file(&self, path: &str) -> Option<EntryId> {
         match self.nodes.get(path)? {
-            Node::File(id) => Some(*id),
-            Node::Link(_) => None,
+            FileNode::File(id) => Some(*id),
+            FileNode::Link(_) => None,
         }
     }
 
@@ -112,8 +114,8 @@ impl Tree {
         for _ in 0..MAX_LINKS {
             let mut ends = path.match_indices('/').map(|(slash, _)| slash).chain([path.len()]);
             let behind_first_link = ends.find_map(|end| match self.nodes.get(&path[..end])? {
-                Node::Link(target) => Some(tarball::joined(target, path[end..].trim_start_matches('/'))),
-                Node::File(_) => None,
+                FileNode::Link(target) => Some(tarball::joined(target, path[end..].trim_start_matches('/'))),
+                FileNode::File(_) => None,
             });
             match behind_first_link {
                 Some(other) => path = other,

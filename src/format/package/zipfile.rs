@@ -24,7 +24,7 @@ const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceili
 const SMALL_MEMBER: u64 = 256 << 10;
 const WRITE_BUFFER: usize = 256 << 10;
 
-pub(crate) struct Member {
+pub(crate) struct ZipEntry {
     pub(crate) name: String,
     pub(crate) size: u64,
     pub(crate) packed_size: u64,
@@ -40,7 +40,7 @@ pub(crate) struct Edition<'a> {
 
 pub(crate) struct ZipFile<'a> {
     zip: ZipArchive<Cursor<&'a [u8]>>,
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<ZipEntry>,
     /// What messages call it.
     noun: &'static str,
 }
@@ -61,9 +61,9 @@ impl<'a> ZipFile<'a> {
                 return Err(damaged(&format_args!("the member `{name}` lies outside it")));
             }
             let is_deflated = entry.compression() == CompressionMethod::Deflated;
-            Ok(Member { name, size: entry.size(), packed_size: entry.compressed_size(), is_deflated })
+            Ok(ZipEntry { name, size: entry.size(), packed_size: entry.compressed_size(), is_deflated })
         };
-        let members: Vec<Member> = (0..zip.len()).map(member).collect::<Result<_>>()?;
+        let members: Vec<ZipEntry> = (0..zip.len()).map(member).collect::<Result<_>>()?;
         let size = members.iter().map(|member| member.size).fold(0, u64::saturating_add);
         if size > INFLATION_LIMIT.for_packed_size(bytes.len() as u64) {
             let size = ByteSize(size);
@@ -93,7 +93,7 @@ impl<'a> ZipFile<'a> {
         is_wanted: impl Fn(&str, &[u8]) -> bool,
         arena: &'a Arena,
     ) -> Result<Option<&'a [u8]>> {
-        let (Member { name, size, .. }, mut zip) = (&self.members[index], self.zip.clone());
+        let (ZipEntry { name, size, .. }, mut zip) = (&self.members[index], self.zip.clone());
         let damaged = |cause: &dyn Display| damaged(self.noun, format_args!("`{name}`: {cause}"));
         // One byte more tells that the size is a lie, and lets the reader reach the end, where it checks the CRC.
         let mut source = zip.by_index(index).map_err(|cause| damaged(&cause))?.take(size + 1);

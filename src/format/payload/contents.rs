@@ -15,7 +15,7 @@ use crate::base::{Allowance, ImageFormat};
 type Hash = [u8; 32];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Contents {
+pub(crate) struct ImageHashes {
     /// The hash of all that a loader or a debugger reads.
     pub(crate) whole: Hash,
     /// The hash of the debug sections.
@@ -23,18 +23,18 @@ pub(crate) struct Contents {
     /// The hash of the options with which its container has it compiled.
     pub(crate) compiler_options: Hash,
     /// The functions and variables of an ELF image.
-    pub(crate) definitions: Vec<Definition>,
+    pub(crate) definitions: Vec<HashedDefinition>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Definition {
+pub(crate) struct HashedDefinition {
     pub(crate) symbol: String,
     pub(crate) is_variable: bool,
     /// The hash of its size and its bytes.
     pub(crate) hash: Hash,
 }
 
-impl Contents {
+impl ImageHashes {
     /// An image whose sections cannot be read is known by its bytes alone.
     pub(crate) fn of(image: &[u8], compiler_options: &[u8]) -> Self {
         let words = compiler_options.split(|&byte| byte == b' ' || byte == 0).filter(|word| !word.is_empty());
@@ -90,7 +90,7 @@ fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
     Some(hasher.finalize().into())
 }
 
-fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<Definition>> {
+fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<HashedDefinition>> {
     let mut allowance = Allowance::new(image.len(), "image");
     let mut definitions = Vec::new();
     for symbol in file.symbols().filter(|symbol| symbol.size() > 0) {
@@ -114,7 +114,7 @@ fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Op
         } else {
             hasher.update(&fingerprint::of(image, format, &name, bytes)?);
         }
-        definitions.push(Definition { symbol: name, is_variable, hash: hasher.finalize().into() });
+        definitions.push(HashedDefinition { symbol: name, is_variable, hash: hasher.finalize().into() });
     }
     Some(definitions)
 }

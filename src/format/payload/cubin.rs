@@ -17,7 +17,7 @@ use crate::base::{
     target::{Sm, Suffix},
 };
 
-type Header = elf::FileHeader64<Le>;
+type CubinHeader = elf::FileHeader64<Le>;
 
 // These are flags in a symbol's `st_other`.
 pub(super) const KERNEL_SYMBOL: u8 = 0x10;
@@ -39,8 +39,8 @@ const IS_SPECIFIC: u8 = 9;
 
 struct Cubin<'a> {
     bytes: &'a [u8],
-    header: &'a Header,
-    sections: SectionTable<'a, Header>,
+    header: &'a CubinHeader,
+    sections: SectionTable<'a, CubinHeader>,
     by_name: HashMap<&'a [u8], &'a elf::SectionHeader64<Le>>,
 }
 
@@ -52,7 +52,7 @@ struct Attribute<'a> {
 
 impl<'a> Cubin<'a> {
     fn parse(bytes: &'a [u8]) -> object::Result<Self> {
-        let header = Header::parse(bytes)?;
+        let header = CubinHeader::parse(bytes)?;
         let sections = header.sections(Le, bytes)?;
         let by_name = sections.iter().map(|section| Ok((sections.section_name(Le, section)?, section)));
         let by_name = by_name.collect::<object::Result<_>>()?;
@@ -133,7 +133,7 @@ pub(crate) fn largest_kernel(head: &[u8]) -> Option<u64> {
     const SYMBOL: usize = size_of::<elf::Sym64<Le>>();
     // The end of a head may be zeros in place of what could not be decompressed.
     let head = &head[..head.iter().rposition(|&byte| byte != 0)?];
-    let header = Header::parse(head).ok()?;
+    let header = CubinHeader::parse(head).ok()?;
     let kernel_size = |symbol: &elf::Sym64<Le>| if is_kernel(symbol) { symbol.st_size(Le) } else { 0 };
     if let Ok(sections) = header.section_headers(Le, head) {
         let symbols = sections.iter().find(|section| section.sh_type(Le) == elf::SHT_SYMTAB)?;
@@ -168,7 +168,7 @@ pub(crate) fn largest_kernel(head: &[u8]) -> Option<u64> {
 /// About how long a start [`largest_kernel`] needs, judged by one that is too short. Each section's name is there twice.
 pub(crate) fn likely_head(head: &[u8]) -> usize {
     let name_length = head.len() / memchr::memchr_iter(0, head).count().max(1);
-    let section_count = Header::parse(head).map_or(0, |header| header.e_shnum(Le));
+    let section_count = CubinHeader::parse(head).map_or(0, |header| header.e_shnum(Le));
     usize::from(section_count) * (name_length * 5 / 2 + size_of::<elf::Sym64<Le>>())
 }
 

@@ -19,7 +19,7 @@ use object::{Object, ObjectSymbol};
 pub(crate) use self::{
     amd::{LaunchBound, check_loadable, launch_bounds as amd_launch_bounds},
     amd_calls::unreachable_functions,
-    contents::Contents,
+    contents::ImageHashes,
     elf::Overhead,
     interface::Interface,
     linked::{ImageVariable, LinkedImage},

@@ -2,15 +2,15 @@
 
 use std::ffi::OsStr;
 
-use super::{consumer, id::Id};
+use super::{consumer, id::BundleId};
 use crate::{
     base::{Error, Pieces, Result, llvm::Release},
     format::{
         compress::{Codec, Compression},
-        container::bundle::{self, Packing},
+        container::bundle::{self, BundleCompression},
         host::{
             archive::File,
-            edit::{self, Change, Settings},
+            edit::{self, EditSettings, SectionChange},
             read::{self, FileKind, OLD_DRIVER_PREFIX},
         },
     },
@@ -46,24 +46,24 @@ impl FileType {
 
 /// What is not given is as the release of LLVM that will read the bundle has it.
 #[derive(Clone, Copy)]
-pub(crate) struct Compress {
+pub(crate) struct CompressionRequest {
     pub(crate) level: Option<i32>,
     pub(crate) version: Option<u16>,
 }
 
 /// The bundle of one input for each target and, if it was compressed, LLVM's report on that.
 pub(crate) fn write<'a>(
-    targets: &[Id<'_>],
+    targets: &[BundleId<'_>],
     inputs: &[File<'a>],
     file_type: FileType,
     alignment: usize,
-    compress: Option<Compress>,
+    compress: Option<CompressionRequest>,
 ) -> Result<(Pieces<'a>, Option<String>)> {
     let contents = inputs.iter().map(|&(_, bytes)| bytes);
     let llvm_major = consumer(contents.clone());
     let entries: Vec<(String, &[u8])> = targets.iter().map(|id| id.spelled_for(llvm_major)).zip(contents).collect();
 
-    let host = targets.iter().position(Id::is_host).filter(|&host| {
+    let host = targets.iter().position(BundleId::is_host).filter(|&host| {
         let kind = read::identify(inputs[host].1);
         file_type == FileType::Object
             && matches!(kind, FileKind::Object | FileKind::SharedLibrary | FileKind::Executable)
@@ -72,9 +72,12 @@ pub(crate) fn write<'a>(
         // The object itself is the host's entry, so that section holds one zero byte.
         let section =
             |(index, (id, bytes))| (format!("{OLD_DRIVER_PREFIX}{id}"), if index == host { &[0][..] } else { bytes });
-        let settings =
-            Settings { added: entries.into_iter().enumerate().map(section).collect(), store_zeros: true, llvm_major };
-        let object = edit::edit(inputs[host].1, &mut |_| Ok(Change::Keep), &settings);
+        let settings = EditSettings {
+            added: entries.into_iter().enumerate().map(section).collect(),
+            store_zeros: true,
+            llvm_major,
+        };
+        let object = edit::edit(inputs[host].1, &mut |_| Ok(SectionChange::Keep), &settings);
         return Ok((object.map_err(|error| error.within(&inputs[host].0))?, None));
     }
 
@@ -85,9 +88,10 @@ pub(crate) fn write<'a>(
         FileType::Text(comment) => bundle::text::write(&entries, comment),
         _ => bundle::write(&entries, alignment, None)?,
     };
-    let Some(Compress { level, version }) = compress else { return Ok((plain, None)) };
+    let Some(CompressionRequest { level, version }) = compress else { return Ok((plain, None)) };
     let version = version.unwrap_or(Release::of(llvm_major).writes_compressed_bundle);
-    let packed = Packing { version, compression: Compression { codec: Codec::Zstd, level } }.compress(&plain)?;
+    let packed =
+        BundleCompression { version, compression: Compression { codec: Codec::Zstd, level } }.compress(&plain)?;
     let report = format!(
         "Compressed bundle format version: {version}\nCompression method used: zstd\nCompression level: {}\n\
          Binary size before compression: {} bytes\nTotal file size (including headers): {} bytes",

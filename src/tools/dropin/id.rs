@@ -14,14 +14,14 @@ const FAMILIES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx
 const KINDS: [&str; 4] = ["host", "openmp", "hip", "hipv4"];
 
 #[derive(Clone, Copy)]
-pub(crate) struct Id<'a> {
+pub(crate) struct BundleId<'a> {
     pub(super) text: &'a str,
     kind: &'a str,
     triple: &'a str,
     pub(super) arch: &'a str,
 }
 
-impl<'a> Id<'a> {
+impl<'a> BundleId<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         let (kind, triple, arch) = bundle::split_id(text);
         Self { text, kind, triple, arch }
@@ -87,8 +87,8 @@ impl<'a> Id<'a> {
     }
 
     /// Whether this stored entry may be given out for `request`. A feature that the entry leaves out fits both ways.
-    pub(super) fn serves(&self, request: &Id<'_>, hip_is_openmp: bool) -> bool {
-        let counts_as_hip = |id: &Id<'_>| id.is_hip() || (hip_is_openmp && id.kind == "openmp");
+    pub(super) fn serves(&self, request: &BundleId<'_>, hip_is_openmp: bool) -> bool {
+        let counts_as_hip = |id: &BundleId<'_>| id.is_hip() || (hip_is_openmp && id.kind == "openmp");
         let (stored, wanted) = (self.target(), request.target());
         let same_processor = stored.amd().zip(wanted.amd()).is_some_and(|(a, b)| a.processor == b.processor);
         (self.kind == request.kind || (counts_as_hip(self) && counts_as_hip(request)))
@@ -98,7 +98,7 @@ impl<'a> Id<'a> {
 }
 
 /// Refuses targets that one call cannot name together.
-pub(crate) fn check_together(targets: &[Id<'_>], unbundling: bool) -> Result<()> {
+pub(crate) fn check_together(targets: &[BundleId<'_>], unbundling: bool) -> Result<()> {
     let mut seen = HashSet::new();
     if !targets.iter().all(|id| seen.insert(id.spelled_for(None))) {
         return Err(Error::usage("duplicate targets are not allowed"));
@@ -108,18 +108,17 @@ pub(crate) fn check_together(targets: &[Id<'_>], unbundling: bool) -> Result<()>
     }
     match targets.iter().filter(|id| id.is_host()).count() {
         1 => Ok(()),
-        0 if unbundling || targets.iter().all(Id::is_hip) => Ok(()),
+        0 if unbundling || targets.iter().all(BundleId::is_hip) => Ok(()),
         hosts => Err(Error::usage(format!("expecting exactly one host target but got {hosts}"))),
     }
 }
 
 /// Two of the IDs' targets that one bundle cannot hold, in words.
-pub(super) fn conflict<'a>(ids: impl Iterator<Item = &'a Id<'a>>) -> Option<String> {
-    let targets: Vec<Target> = ids.map(Id::target).collect();
+pub(super) fn conflict<'a>(ids: impl Iterator<Item = &'a BundleId<'a>>) -> Option<String> {
+    let targets: Vec<Target> = ids.map(BundleId::target).collect();
     bundle::conflict(&targets).map(|(first, second)| format!("'{first}' and '{second}'"))
 }
 
 fn is_of_known_family(triple: &str) -> bool {
     FAMILIES.split_whitespace().any(|family| triple.starts_with(family))
 }
-

@@ -7,7 +7,14 @@ pub(crate) mod unbundle;
 
 use std::path::Path;
 
-use crate::{backend::toolchain::Llvm, base::{Error, Result, sys::identity}, format::host::{self, edit::archive::{self, NewMember}}};
+use crate::{
+    backend::toolchain::Llvm,
+    base::{Error, Result, sys::identity},
+    format::host::{
+        self,
+        edit::archive::{self, NewMember},
+    },
+};
 
 /// The release of LLVM that will read the output: that of the clang which started us, or else that of the compiler
 /// which made the inputs. Releases differ in how they number HIP and spell IDs, and the command line does not tell.
@@ -25,4 +32,3 @@ fn archive_bytes(members: &[NewMember<'_>], path: &Path) -> Result<Vec<u8>> {
     archive::write(members, None, &mut bytes).map_err(|cause| Error::io("write", path, &cause))?;
     Ok(bytes)
 }
-

@@ -10,7 +10,7 @@ use crate::{
     format::{
         container::{
             self, Container,
-            offload_binary::{self, EXTENSIONS, OffloadImage, Version},
+            offload_binary::{self, EXTENSIONS, OffloadBinaryVersion, OffloadImage},
         },
         host::{
             archive::{File, files_in},
@@ -21,14 +21,14 @@ use crate::{
 
 /// One `--image`.
 #[derive(Default)]
-pub(crate) struct Request {
+pub(crate) struct ImageRequest {
     pub(crate) files: Vec<PathBuf>,
     pub(crate) kind: Option<Option<OffloadKind>>,
     /// The values of a key that is given several times are joined with commas.
     pub(crate) pairs: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
-impl Request {
+impl ImageRequest {
     fn matches(&self, entry: &OffloadImage<'_>) -> bool {
         self.kind.is_none_or(|kind| kind == OffloadKind::from_number(entry.offload_kind))
             && self.pairs.iter().all(|(key, value)| entry.value(key).unwrap_or_default() == value)
@@ -37,7 +37,7 @@ impl Request {
 
 /// `may_be_old` says that the tool was called by the name that it had up to LLVM 21.
 pub(crate) fn pack<'a>(
-    requests: &'a [Request],
+    requests: &'a [ImageRequest],
     may_be_old: bool,
     read: impl Fn(&Path) -> Result<&'a [u8]>,
 ) -> Result<Pieces<'a>> {
@@ -66,13 +66,13 @@ pub(crate) fn pack<'a>(
         entry.sort_pairs();
         entry
     });
-    Ok(offload_binary::write(&entries.collect::<Vec<_>>(), Version::One))
+    Ok(offload_binary::write(&entries.collect::<Vec<_>>(), OffloadBinaryVersion::One))
 }
 
 /// The files to write, and their contents.
 pub(crate) fn extract<'a>(
     (origin, bytes): &File<'a>,
-    mut requests: Vec<Request>,
+    mut requests: Vec<ImageRequest>,
     to_archive: bool,
     allows_missing: bool,
     arena: &'a Arena,
@@ -80,7 +80,7 @@ pub(crate) fn extract<'a>(
 ) -> Result<Vec<(PathBuf, Pieces<'a>)>> {
     let found = entries_in_file(origin, bytes, arena)?;
     if requests.is_empty() {
-        requests.push(Request::default());
+        requests.push(ImageRequest::default());
     }
     let mut outputs: Vec<(PathBuf, Pieces<'_>)> = Vec::new();
     for request in &requests {

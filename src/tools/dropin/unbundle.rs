@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     bundle::FileType,
     consumer,
-    id::{self, Id},
+    id::{self, BundleId},
 };
 use crate::{
     base::{Arena, Error, ErrorKind, Origin, Pieces, Result, text},
@@ -13,20 +13,20 @@ use crate::{
         container::{self, Container, bundle},
         host::{
             archive::{Archive, File},
-            edit::{self, Change, Section, Settings},
+            edit::{self, EditSettings, EditedSection, SectionChange},
             read::{self, OLD_DRIVER_PREFIX},
         },
     },
 };
 
 /// A file that may be a bundle. One that is not has no entries.
-struct Input<'a> {
+struct BundleFile<'a> {
     origin: Origin,
     bytes: &'a [u8],
-    entries: Vec<(Id<'a>, &'a [u8])>,
+    entries: Vec<(BundleId<'a>, &'a [u8])>,
 }
 
-impl<'a> Input<'a> {
+impl<'a> BundleFile<'a> {
     fn read(file: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<Self> {
         let (origin, bytes) = file.clone();
         let entries = match file_type {
@@ -37,18 +37,26 @@ impl<'a> Input<'a> {
             _ => binary_entries(bytes, arena),
         };
         let entries = entries.map_err(|error| error.within(&origin))?;
-        Ok(Self { origin, bytes, entries: entries.iter().map(|entry| (Id::new(entry.id), entry.bytes)).collect() })
+        Ok(Self {
+            origin,
+            bytes,
+            entries: entries.iter().map(|entry| (BundleId::new(entry.id), entry.bytes)).collect(),
+        })
     }
 
     /// The host's entry in an object is the object itself, less the sections of the bundle.
-    fn content(&self, &(id, bytes): &(Id<'a>, &'a [u8])) -> Result<Pieces<'a>> {
+    fn content(&self, &(id, bytes): &(BundleId<'a>, &'a [u8])) -> Result<Pieces<'a>> {
         if !(id.is_host() && edit::can_edit(self.bytes)) {
             return Ok(bytes.into());
         }
-        let mut strip = |section: Section<'_>| {
-            Ok(if section.name.starts_with(OLD_DRIVER_PREFIX.as_bytes()) { Change::Remove } else { Change::Keep })
+        let mut strip = |section: EditedSection<'_>| {
+            Ok(if section.name.starts_with(OLD_DRIVER_PREFIX.as_bytes()) {
+                SectionChange::Remove
+            } else {
+                SectionChange::Keep
+            })
         };
-        let settings = Settings {
+        let settings = EditSettings {
             llvm_major: consumer(self.entries.iter().map(|&(_, bytes)| bytes)),
             store_zeros: true,
             added: Vec::new(),
@@ -78,22 +86,22 @@ fn binary_entries<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<bundle::B
 
 /// The IDs in a bundle.
 pub(crate) fn list<'a>(file: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<Vec<&'a str>> {
-    Ok(Input::read(file, file_type, arena)?.entries.iter().map(|(id, _)| id.text).collect())
+    Ok(BundleFile::read(file, file_type, arena)?.entries.iter().map(|(id, _)| id.text).collect())
 }
 
 /// What to take out of a file.
-pub(crate) struct Request<'r> {
-    pub(crate) targets: &'r [Id<'r>],
+pub(crate) struct UnbundleRequest<'r> {
+    pub(crate) targets: &'r [BundleId<'r>],
     pub(crate) allow_missing: bool,
     /// Whether HIP entries serve OpenMP targets, and the reverse.
     pub(crate) hip_is_openmp: bool,
 }
 
-impl Request<'_> {
+impl UnbundleRequest<'_> {
     /// The entry for each target.
     pub(crate) fn file<'a>(&self, file: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<Vec<Pieces<'a>>> {
-        let input = Input::read(file, file_type, arena)?;
-        let best = |request: &Id<'_>| {
+        let input = BundleFile::read(file, file_type, arena)?;
+        let best = |request: &BundleId<'_>| {
             let serving = input.entries.iter().filter(|(id, _)| id.serves(request, self.hip_is_openmp));
             serving.min_by_key(|(id, _)| id.target() != request.target())
         };
@@ -110,7 +118,7 @@ impl Request<'_> {
             };
             return Err(error.within(&input.origin).note(note));
         }
-        let content = |(id, entry): (&Id<'_>, &Option<_>)| match *entry {
+        let content = |(id, entry): (&BundleId<'_>, &Option<_>)| match *entry {
             Some(entry) => input.content(entry),
             // A file with none of the entries is taken to be plain host code.
             None if id.is_host() && missing.len() == found.len() => Ok(bundle::unwrapped(input.bytes, arena)?.into()),
@@ -129,7 +137,7 @@ impl Request<'_> {
     ) -> Result<Vec<Pieces<'a>>> {
         let mut archives = vec![Vec::new(); self.targets.len()];
         for member in Archive::parse(bytes).map_err(|error| error.within(origin))?.files(origin, arena) {
-            let input = Input::read(&member?, FileType::Archive, arena)?;
+            let input = BundleFile::read(&member?, FileType::Archive, arena)?;
             if refuse_conflicts && let Some(pair) = id::conflict(input.entries.iter().map(|(id, _)| id)) {
                 return Err(Error::new(ErrorKind::Check, format!("conflicting TargetIDs {pair}")).within(&input.origin));
             }
@@ -140,7 +148,7 @@ impl Request<'_> {
                 }
             }
         }
-        let write = |((id, members), path): ((&Id<'_>, &Vec<_>), &PathBuf)| {
+        let write = |((id, members), path): ((&BundleId<'_>, &Vec<_>), &PathBuf)| {
             if members.is_empty() && !self.allow_missing {
                 let message = format!("no compatible code object found for the target '{}'", id.text);
                 return Err(Error::new(ErrorKind::Check, message).within(origin));
@@ -152,7 +160,7 @@ impl Request<'_> {
 }
 
 /// LLVM repeats the stem after the ID.
-fn member_name(object: &Path, id: &Id<'_>) -> String {
+fn member_name(object: &Path, id: &BundleId<'_>) -> String {
     let stem = object.file_stem().unwrap_or_default().display();
     let extension = match id.arch {
         arch if arch.contains("gfx") => ".bc".to_owned(),

@@ -14,9 +14,9 @@ use crate::{
     format::{
         container::Label,
         images,
-        payload::{Contents, Kernel, names},
+        payload::{ImageHashes, Kernel, names},
     },
-    tools::loading::{Inventory, Selection},
+    tools::loading::{GpuSelection, Inventory},
 };
 
 /// How the device code of two files differs.
@@ -108,7 +108,7 @@ pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Differe
 }
 
 /// With a `selection`, only the targets that its GPUs need in either file are compared.
-pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) -> Result<Difference> {
+pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection>) -> Result<Difference> {
     let mut options = Options::default().kernels(Kernels::Always);
     options.for_diff = true;
     options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;
@@ -146,7 +146,7 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&Selection>) 
     Ok(Difference { unchanged: count - changed.len(), changed, sizes, stored_sizes })
 }
 
-fn labels_needed(paths: [&Path; 2], selection: &Selection) -> Result<BTreeSet<Label>> {
+fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet<Label>> {
     let mut labels = BTreeSet::new();
     for path in paths {
         let arena = Arena::default();
@@ -181,7 +181,7 @@ fn label(image: &ImageReport) -> Label {
 }
 
 /// A name that chooses none of the images is an error, since its gate would always pass.
-fn refuse_idle_names(paths: [&Path; 2], selection: &Selection, chosen: &[&Label]) -> Result<()> {
+fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&Label]) -> Result<()> {
     let targets: Vec<&Target> = chosen.iter().map(|(target, _)| target).collect();
     let mut idle = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
     if idle.is_empty() && chosen.is_empty() {
@@ -223,7 +223,7 @@ fn forget_linked_inputs(images: &mut [ImageReport], dropped: &HashSet<&(Label, S
 
 fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -> Option<TargetChange> {
     let [before, after] = sides.each_ref().map(|images| (!images.is_empty()).then(|| Totals::of(images)));
-    let differs = |hash: fn(&Contents) -> [u8; 32]| {
+    let differs = |hash: fn(&ImageHashes) -> [u8; 32]| {
         let [old, new] = sides.each_ref().map(|images| {
             let mut hashes: Vec<_> = images.iter().map(|image| image.contents.as_ref().map(hash)).collect();
             hashes.sort_unstable();

@@ -12,13 +12,13 @@ use super::{
 use crate::{
     base::{ImageFormat, Result},
     format::payload::names,
-    tools::loading::Selection,
+    tools::loading::GpuSelection,
 };
 
 /// A way in which device code must not change. It can be parsed from a name such as `lost-gpu` or `growth=5%`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Rule {
+pub enum GateRule {
     /// The images of some target and format are gone.
     LostTarget,
     /// A kernel is gone.
@@ -35,16 +35,16 @@ pub enum Rule {
     Stack,
 }
 
-const NAMES: [(&str, Rule); 6] = [
-    ("lost-target", Rule::LostTarget),
-    ("lost-kernel", Rule::LostKernel),
-    ("lost-gpu", Rule::LostGpu),
-    ("registers", Rule::Registers),
-    ("spills", Rule::Spills),
-    ("stack", Rule::Stack),
+const NAMES: [(&str, GateRule); 6] = [
+    ("lost-target", GateRule::LostTarget),
+    ("lost-kernel", GateRule::LostKernel),
+    ("lost-gpu", GateRule::LostGpu),
+    ("registers", GateRule::Registers),
+    ("spills", GateRule::Spills),
+    ("stack", GateRule::Stack),
 ];
 
-impl FromStr for Rule {
+impl FromStr for GateRule {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -57,7 +57,7 @@ impl FromStr for Rule {
     }
 }
 
-/// A change that breaks a [`Rule`].
+/// A change that breaks a [`GateRule`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Breach {
@@ -79,7 +79,7 @@ impl From<Narrowed> for Breach {
     fn from(Narrowed { name, family, gpus }: Narrowed) -> Self {
         let detail = format!("no longer for {}", gpus.join(" "));
         Self {
-            rule: Rule::LostGpu.name(),
+            rule: GateRule::LostGpu.name(),
             target: None,
             format: None,
             kernel: Some(name),
@@ -96,7 +96,7 @@ pub struct CompareOptions {
     /// Only the code that serves these IDs, products, families or globs is compared. With none, all of it is.
     pub targets: Vec<String>,
     /// The rules that the later file is held to.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<GateRule>,
 }
 
 /// What [`compare`] found.
@@ -112,17 +112,17 @@ pub struct Comparison {
 /// Compares two files as [`diff`](super::diff) does, but only for some targets, and holds the later one to rules.
 pub fn compare(before: impl AsRef<Path>, after: impl AsRef<Path>, options: &CompareOptions) -> Result<Comparison> {
     let paths = [before.as_ref(), after.as_ref()];
-    let selection = Selection::parse(&options.targets)?;
+    let selection = GpuSelection::parse(&options.targets)?;
     let difference = diff_of_targets(paths, selection.as_ref())?;
     let mut breaches: Vec<Breach> =
         options.rules.iter().flat_map(|rule| rule.breaches(&difference, selection.is_none())).collect();
-    if options.rules.contains(&Rule::LostGpu) {
+    if options.rules.contains(&GateRule::LostGpu) {
         breaches.extend(reach::narrowed(paths, selection.as_ref()).into_iter().map(Breach::from));
     }
     Ok(Comparison { difference, breaches })
 }
 
-impl Rule {
+impl GateRule {
     fn name(self) -> &'static str {
         NAMES.iter().find(|(_, rule)| *rule == self).map_or("growth", |(name, _)| name)
     }

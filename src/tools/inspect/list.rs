@@ -18,8 +18,8 @@ use crate::{
         container::{Container, Label},
         host::read::{self, OffloadEntry, SectionRole},
         images::{
-            self, FoundImage, Leaf, Place,
-            collection::{CollectedFile, Contents},
+            self, FoundImage, ImagePlace, Leaf,
+            collection::{CollectedFile, OpenedInput},
         },
         payload::{self, Kernel, Overhead},
     },
@@ -184,7 +184,7 @@ pub struct ImageReport {
     pub(crate) is_among_data: bool,
     /// What `diff` compares, if the image was opened for it.
     #[serde(skip)]
-    pub(super) contents: Option<payload::Contents>,
+    pub(super) contents: Option<payload::ImageHashes>,
 }
 
 impl ImageReport {
@@ -204,7 +204,7 @@ impl ImageReport {
             stored_size: stored.stored_size,
             triple: stored.target.triple().to_owned(),
             kind: stored.kind,
-            container: (found.place != Place::Bare).then_some(stored.container),
+            container: (found.place != ImagePlace::Bare).then_some(stored.container),
             compression: stored.compression(),
             linked: found.role == SectionRole::Finished,
             file: file.map(str::to_owned),
@@ -216,7 +216,7 @@ impl ImageReport {
             contents: None,
             kernels: None,
             overhead: Overhead::default(),
-            is_among_data: found.place == Place::Searched,
+            is_among_data: found.place == ImagePlace::Searched,
         }
     }
 
@@ -224,7 +224,7 @@ impl ImageReport {
         let with_hashes = options.largest.is_none();
         let bytes = found.stored.read()?;
         self.blake3 = with_hashes.then(|| blake3::hash(&bytes).to_string());
-        self.contents = options.for_diff.then(|| payload::Contents::of(&bytes, found.stored.compiler_options));
+        self.contents = options.for_diff.then(|| payload::ImageHashes::of(&bytes, found.stored.compiler_options));
         self.overhead = Overhead::of(&bytes);
         self.kernels = payload::described_kernels(&bytes, with_hashes).map_err(|error| found.unreadable(error))?;
         Ok(())
@@ -296,7 +296,7 @@ pub fn list(path: impl AsRef<Path>, options: &Options) -> Result<FileReport> {
 pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
     let selectors = Selector::parse_all(&options.targets)?;
     let arena = Arena::default();
-    let Contents { leaves, size, files, other_files, packed_size, .. } = images::open(path, &arena);
+    let OpenedInput { leaves, size, files, other_files, packed_size, .. } = images::open(path, &arena);
     // Matching a glob takes long, and a library has thousands of images for each of its targets.
     let targets = leaves.iter().flatten().flat_map(|leaf| &leaf.images).map(|image| &image.stored.target);
     let targets: HashSet<&Target> = targets.filter(|_| !selectors.is_empty()).collect();

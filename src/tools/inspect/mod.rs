@@ -41,14 +41,14 @@ use rayon::prelude::*;
 
 pub use self::{
     diff::{Difference, KernelChange, TargetChange, Totals, diff},
-    gate::{Breach, CompareOptions, Comparison, Rule, compare},
+    gate::{Breach, CompareOptions, Comparison, GateRule, compare},
     list::{EntryReport, EntryType, FileReport, ImageReport, InnerFile, Kernels, Options, list},
     page::HtmlPage,
     ranking::{KernelOrder, RankedKernel, ranking},
-    sizes::{Duplicate, Level, Row, breakdown, duplicates},
+    sizes::{Duplicate, SizeLevel, SizeRow, breakdown, duplicates},
     verify::{
         Checks, Choice, Verdict,
-        support::{Outcome, Runs, Support, runs_on},
+        support::{GpuOutcome, Support, SupportLevel, runs_on},
         verify,
     },
 };

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     FileReport, Kernel, Support,
-    sizes::{self, Level, Row},
+    sizes::{self, SizeLevel, SizeRow},
 };
 use crate::base::{Origin, text};
 
@@ -34,14 +34,14 @@ impl HtmlPage {
 }
 
 fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bool) -> Value {
-    let levels = [Level::File, Level::Target, Level::Family, Level::Kernel];
+    let levels = [SizeLevel::File, SizeLevel::Target, SizeLevel::Family, SizeLevel::Kernel];
     let rows = sizes::breakdown(
         report,
         &levels[usize::from(report.holders.len() == 1 && report.files.is_none())..],
         ROWS,
         is_wanted,
     );
-    let root = Row { name: Origin::file(&report.path).to_string(), rows, ..Row::default() };
+    let root = SizeRow { name: Origin::file(&report.path).to_string(), rows, ..SizeRow::default() };
     let files =
         report.files.iter().flatten().map(|file| (text::printable(&file.name).to_string(), json!(file.packed_size)));
     let downloads: Map<String, Value> = files.collect();
@@ -49,7 +49,7 @@ fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bo
 }
 
 /// A leaf has its figures, and the script adds them up.
-fn node(row: &Row) -> Value {
+fn node(row: &SizeRow) -> Value {
     match &row.rows[..] {
         [] => json!([text::printable(&row.name), [], row.stored_size, row.size, row.kernels]),
         rows => json!([text::printable(&row.name), rows.iter().map(node).collect::<Value>()]),

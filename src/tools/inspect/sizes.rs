@@ -20,7 +20,7 @@ const REST: &str = "[the rest]";
 /// What the bytes of a file are grouped by, in one level of a [`breakdown`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Level {
+pub enum SizeLevel {
     /// The file or member that holds them.
     File,
     /// The target and format of their image.
@@ -31,7 +31,7 @@ pub enum Level {
     Kernel,
 }
 
-impl Level {
+impl SizeLevel {
     /// Every level, the coarsest first.
     pub const ALL: &[Self] = &[Self::File, Self::Target, Self::Family, Self::Kernel];
 
@@ -49,7 +49,7 @@ impl Level {
 /// The bytes that have one label in a level of a [`breakdown`].
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
-pub struct Row {
+pub struct SizeRow {
     /// The label. It is in brackets unless it names a file, target, family or kernel.
     pub name: String,
     /// The bytes in the file. A compressed image's bytes are shared out in proportion to the plain ones.
@@ -59,20 +59,20 @@ pub struct Row {
     /// How many kernels the row holds.
     pub kernels: u64,
     /// The rows of the next level, the largest first.
-    pub rows: Vec<Row>,
+    pub rows: Vec<SizeRow>,
 }
 
 /// Bytes that have the same labels.
 struct Share<'r> {
     file: &'r str,
     image: Option<&'r ImageReport>,
-    content: Content<'r>,
+    content: ShareKind<'r>,
     stored_size: u64,
     size: u64,
 }
 
 #[derive(Clone, Copy)]
-enum Content<'r> {
+enum ShareKind<'r> {
     Kernel(&'r Kernel),
     Other(&'static str),
     /// A small file with no device code, by its name.
@@ -80,14 +80,16 @@ enum Content<'r> {
 }
 
 impl Share<'_> {
-    fn label(&self, level: Level) -> String {
+    fn label(&self, level: SizeLevel) -> String {
         match (level, self.content) {
-            (Level::File, _) => self.file.to_owned(),
-            (Level::Target, _) if let Some(image) = self.image => format!("{} {}", image.target(), image.format.name()),
-            (_, Content::Other(label)) => label.to_owned(),
-            (_, Content::File(name)) => name.to_owned(),
-            (Level::Family, Content::Kernel(kernel)) => names::family(kernel),
-            (_, Content::Kernel(kernel)) => kernel.name.clone(),
+            (SizeLevel::File, _) => self.file.to_owned(),
+            (SizeLevel::Target, _) if let Some(image) = self.image => {
+                format!("{} {}", image.target(), image.format.name())
+            }
+            (_, ShareKind::Other(label)) => label.to_owned(),
+            (_, ShareKind::File(name)) => name.to_owned(),
+            (SizeLevel::Family, ShareKind::Kernel(kernel)) => names::family(kernel),
+            (_, ShareKind::Kernel(kernel)) => kernel.name.clone(),
         }
     }
 }
@@ -96,31 +98,36 @@ impl Share<'_> {
 ///
 /// Each level keeps its `top` largest rows, and has one more for the rest. The kernels that are not wanted share a row.
 /// The report must have been made with [`Kernels::Always`](super::Kernels::Always) for any kernel to show.
-pub fn breakdown(report: &FileReport, levels: &[Level], top: usize, is_wanted: impl Fn(&Kernel) -> bool) -> Vec<Row> {
+pub fn breakdown(
+    report: &FileReport,
+    levels: &[SizeLevel],
+    top: usize,
+    is_wanted: impl Fn(&Kernel) -> bool,
+) -> Vec<SizeRow> {
     let mut shares: Vec<Share<'_>> = report.holders.iter().flat_map(|holder| shares_of(holder, report)).collect();
     for (name, &(size, overhead)) in &report.other_files {
         if size >= LARGE_FILE {
             shares.extend(host_shares(name, size, 0, overhead, NO_DEVICE_CODE));
         } else {
             // The small files share one row, and are named only in the level below it.
-            let content = if levels.len() > 1 && levels[0] == Level::File {
-                Content::File(name)
+            let content = if levels.len() > 1 && levels[0] == SizeLevel::File {
+                ShareKind::File(name)
             } else {
-                Content::Other(SMALL_FILES)
+                ShareKind::Other(SMALL_FILES)
             };
             shares.push(Share { file: SMALL_FILES, image: None, content, stored_size: size, size });
         }
     }
     let rest = report.size.saturating_sub(shares.iter().map(|share| share.stored_size).sum());
-    shares.push(Share { file: REST, image: None, content: Content::Other(REST), stored_size: rest, size: rest });
-    shares.retain(|share| share.stored_size > 0 || share.size > 0 || matches!(share.content, Content::Kernel(_)));
-    for share in shares.iter_mut().filter(|share| matches!(share.content, Content::Kernel(it) if !is_wanted(it))) {
-        share.content = Content::Other("[other kernels]");
+    shares.push(Share { file: REST, image: None, content: ShareKind::Other(REST), stored_size: rest, size: rest });
+    shares.retain(|share| share.stored_size > 0 || share.size > 0 || matches!(share.content, ShareKind::Kernel(_)));
+    for share in shares.iter_mut().filter(|share| matches!(share.content, ShareKind::Kernel(it) if !is_wanted(it))) {
+        share.content = ShareKind::Other("[other kernels]");
     }
     rows(shares.iter().collect(), levels, top)
 }
 
-fn rows(shares: Vec<&Share<'_>>, levels: &[Level], top: usize) -> Vec<Row> {
+fn rows(shares: Vec<&Share<'_>>, levels: &[SizeLevel], top: usize) -> Vec<SizeRow> {
     let Some((&level, below)) = levels.split_first() else { return Vec::new() };
     let mut groups: HashMap<String, Vec<&Share<'_>>> = HashMap::default();
     shares.into_iter().for_each(|share| groups.entry(share.label(level)).or_default().push(share));
@@ -128,27 +135,27 @@ fn rows(shares: Vec<&Share<'_>>, levels: &[Level], top: usize) -> Vec<Row> {
     groups.sort_by(|(a, _), (b, _)| (b.stored_size, &a.name).cmp(&(a.stored_size, &b.name)));
     // The rows in brackets are few, and always shown.
     let mut shown = 0;
-    let is_hidden = |(row, _): &mut (Row, _)| {
+    let is_hidden = |(row, _): &mut (SizeRow, _)| {
         !row.name.starts_with('[') && {
             shown += 1;
             shown > top
         }
     };
     let hidden: Vec<_> = groups.extract_if(.., is_hidden).map(|(_, shares)| shares).collect();
-    let with_parts = |(row, shares): (Row, _)| {
+    let with_parts = |(row, shares): (SizeRow, _)| {
         let mut parts = rows(shares, below, top);
         parts.pop_if(|only| only.name == row.name && only.stored_size == row.stored_size && only.rows.is_empty());
-        Row { rows: parts, ..row }
+        SizeRow { rows: parts, ..row }
     };
     let others = (!hidden.is_empty()).then(|| sum(format!("[{} more]", hidden.len()), &hidden.concat()));
     groups.into_iter().map(with_parts).chain(others).collect()
 }
 
-fn sum(name: String, shares: &[&Share<'_>]) -> Row {
-    shares.iter().fold(Row { name, ..Row::default() }, |row, share| Row {
+fn sum(name: String, shares: &[&Share<'_>]) -> SizeRow {
+    shares.iter().fold(SizeRow { name, ..SizeRow::default() }, |row, share| SizeRow {
         stored_size: row.stored_size + share.stored_size,
         size: row.size.saturating_add(share.size),
-        kernels: row.kernels + u64::from(matches!(share.content, Content::Kernel(_))),
+        kernels: row.kernels + u64::from(matches!(share.content, ShareKind::Kernel(_))),
         ..row
     })
 }
@@ -168,20 +175,21 @@ fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
             shares.push(Share {
                 file,
                 image: None,
-                content: Content::Other("[unlinked leftovers]"),
+                content: ShareKind::Other("[unlinked leftovers]"),
                 stored_size: stored,
                 size: image.size,
             });
             continue;
         }
-        let kernels = image.kernels.iter().flatten().map(|kernel| (Content::Kernel(kernel), kernel.size.unwrap_or(0)));
+        let kernels =
+            image.kernels.iter().flatten().map(|kernel| (ShareKind::Kernel(kernel), kernel.size.unwrap_or(0)));
         let others = [
             ("[symbol names]", image.overhead.names),
             ("[debug data]", image.overhead.debug),
             ("[device functions, data and tables]", u64::MAX),
         ];
         let (mut plain_left, mut stored_left) = (image.size, stored);
-        for (content, size) in kernels.chain(others.map(|(label, size)| (Content::Other(label), size))) {
+        for (content, size) in kernels.chain(others.map(|(label, size)| (ShareKind::Other(label), size))) {
             let size = take(&mut plain_left, size);
             let due = u128::from(stored) * u128::from(plain_left) / u128::from(image.size.max(1));
             let stored_size = stored_left - u64::try_from(due).unwrap_or(stored_left);
@@ -209,7 +217,7 @@ fn host_shares<'r>(
     ];
     parts.map(|(label, size)| {
         let size = take(&mut left, size);
-        Share { file, image: None, content: Content::Other(label), stored_size: size, size }
+        Share { file, image: None, content: ShareKind::Other(label), stored_size: size, size }
     })
 }
 

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::{
-    Fit, Loader, Machine, is_for_vendor, is_unknown_kind,
+    Fit, GpuSetup, Loader, is_for_vendor, is_unknown_kind,
     names::NameCache,
     rules::{self, Pick},
 };
@@ -15,13 +15,13 @@ use crate::{
     format::{
         container::{self, Container, Label},
         host::read::{self, Records, SectionRole},
-        images::{FoundImage, Leaf, Place},
+        images::{FoundImage, ImagePlace, Leaf},
     },
 };
 
 /// Which of a vendor's GPUs a library's kernels are meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Purpose {
+pub(super) enum KernelScope {
     NoKernels,
     /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
     /// serves the chosen GPUs without them.
@@ -30,7 +30,7 @@ pub(super) enum Purpose {
 }
 
 /// Images among which a loader chooses.
-pub(crate) struct FatBinary {
+pub(crate) struct FatBinaryImages {
     pub(crate) loader: Loader,
     /// The indices of its images in the file's list, in the order in which the loader meets them.
     pub(crate) images: Vec<usize>,
@@ -42,7 +42,7 @@ pub(crate) struct FatBinary {
     shape: usize,
 }
 
-impl FatBinary {
+impl FatBinaryImages {
     /// Whether it is the result of one of nvcc's device links that the driver can make again, or an input of that link.
     pub(crate) fn is_of_device_link(&self) -> bool {
         self.has_leftovers || self.loader == Loader::Leftover
@@ -52,7 +52,7 @@ impl FatBinary {
 /// The fat binaries of one object, program or container.
 pub(crate) struct Inventory<'l, 'a> {
     pub(crate) images: &'l [FoundImage<'a>],
-    pub(crate) fat_binaries: Vec<FatBinary>,
+    pub(crate) fat_binaries: Vec<FatBinaryImages>,
     /// `None` if the file's registration records cannot be read, or it is no host file.
     pub(crate) records: Option<Records>,
     /// The runtimes that are given a fat binary which `prune` has emptied.
@@ -67,18 +67,18 @@ pub(crate) struct Inventory<'l, 'a> {
     /// What is known of each image's names. They are read only when the labels do not tell enough.
     pub(super) names: NameCache,
     /// What its kernels for AMD, and those for NVIDIA, are meant for.
-    pub(super) purposes: [OnceLock<Purpose>; 2],
+    pub(super) purposes: [OnceLock<KernelScope>; 2],
 }
 
 /// What one machine gets from one fat binary. The numbers are indices in the file's list of images.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Loaded {
+pub(crate) struct LoadedImages {
     pub(crate) images: Vec<(usize, Fit)>,
     /// The images that may be used as well, or instead.
     pub(crate) possible: Vec<usize>,
 }
 
-impl Loaded {
+impl LoadedImages {
     /// The images that are loaded, and those that may be.
     pub(crate) fn all(&self) -> impl Iterator<Item = usize> {
         self.images.iter().map(|&(image, _)| image).chain(self.possible.iter().copied())
@@ -140,12 +140,12 @@ impl<'l, 'a> Inventory<'l, 'a> {
                 SectionRole::NvccRelocatable if is_linked => Loader::Leftover,
                 SectionRole::NvccRelocatable => Loader::Nvlink,
                 SectionRole::Unlinked | SectionRole::OldDriver => Loader::ClangLinker,
-                _ if first.place != Place::Bare && first.stored.container == Container::OffloadBinary => {
+                _ if first.place != ImagePlace::Bare && first.stored.container == Container::OffloadBinary => {
                     Loader::ClangLinker
                 }
                 _ => Loader::Runtime,
             };
-            let is_stray = first.place == Place::Searched && record.is_none();
+            let is_stray = first.place == ImagePlace::Searched && record.is_none();
             let has_leftovers = is_linked && record.is_some_and(|record| record.lists_link_inputs);
             self.add(loader, indices.to_vec(), is_stray, has_leftovers);
         }
@@ -159,7 +159,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
         }
         let labels = images.iter().map(|&image| self.images[image].stored.label()).collect();
         let (shape, _) = self.shapes.insert_full((loader, labels));
-        self.fat_binaries.push(FatBinary { loader, images, is_stray, has_leftovers, shape });
+        self.fat_binaries.push(FatBinaryImages { loader, images, is_stray, has_leftovers, shape });
     }
 
     /// An emptied input of a device link tells nothing. Nor does the link's own fat binary while inputs are left, since
@@ -187,16 +187,16 @@ impl<'l, 'a> Inventory<'l, 'a> {
     /// What the machine takes from each fat binary, of the images that are `present`.
     ///
     /// Each leftover is judged by itself here. [`load`](Self::load) also tells whether the driver would use them.
-    pub(crate) fn pick(&self, machine: &Machine, present: &[bool]) -> Vec<Loaded> {
+    pub(crate) fn pick(&self, machine: &GpuSetup, present: &[bool]) -> Vec<LoadedImages> {
         let mut known: HashMap<(usize, Vec<bool>), Pick> = HashMap::default();
-        let pick_from = |fat_binary: &FatBinary| {
+        let pick_from = |fat_binary: &FatBinaryImages| {
             let is_present: Vec<bool> = fat_binary.images.iter().map(|&image| present[image]).collect();
             let pick = known.entry((fat_binary.shape, is_present)).or_insert_with_key(|(shape, is_present)| {
                 let (loader, labels) = &self.shapes[*shape];
                 let labels: Vec<_> = labels.iter().zip(is_present).map(|(label, &is)| is.then_some(label)).collect();
                 rules::pick(machine, *loader, &labels)
             });
-            Loaded {
+            LoadedImages {
                 images: pick.loaded.iter().map(|&(position, fit)| (fat_binary.images[position], fit)).collect(),
                 possible: pick.possible.iter().map(|&position| fat_binary.images[position]).collect(),
             }
@@ -205,14 +205,14 @@ impl<'l, 'a> Inventory<'l, 'a> {
     }
 
     /// What the machine gets from each fat binary, of the images that are `present`.
-    pub(crate) fn load(&self, machine: &Machine, present: &[bool]) -> Result<Vec<Loaded>> {
+    pub(crate) fn load(&self, machine: &GpuSetup, present: &[bool]) -> Result<Vec<LoadedImages>> {
         let mut all = self.pick(machine, present);
         let leftovers_fit = self.fit_of_leftovers(&all)?;
         for (fat_binary, loaded) in self.fat_binaries.iter().zip(&mut all) {
             match leftovers_fit {
                 _ if fat_binary.loader != Loader::Leftover => {}
-                None => *loaded = Loaded::default(),
-                Some(Fit::Perhaps) => *loaded = Loaded { images: Vec::new(), possible: loaded.all().collect() },
+                None => *loaded = LoadedImages::default(),
+                Some(Fit::Perhaps) => *loaded = LoadedImages { images: Vec::new(), possible: loaded.all().collect() },
                 Some(fit) => loaded.images.iter_mut().for_each(|image| image.1 = fit),
             }
         }
@@ -221,17 +221,17 @@ impl<'l, 'a> Inventory<'l, 'a> {
 
     /// The driver turns to the leftovers only where a device link's own images do not serve. It links them, so they
     /// serve only if every name that one of them needs is in another.
-    fn fit_of_leftovers(&self, picks: &[Loaded]) -> Result<Option<Fit>> {
+    fn fit_of_leftovers(&self, picks: &[LoadedImages]) -> Result<Option<Fit>> {
         let each = || self.fat_binaries.iter().zip(picks);
         let leftovers = || each().filter(|(fat_binary, _)| fat_binary.loader == Loader::Leftover).map(|(_, pick)| pick);
-        if leftovers().all(Loaded::is_empty) {
+        if leftovers().all(LoadedImages::is_empty) {
             return Ok(None);
         }
         if self.records.is_none() {
             return Ok(Some(Fit::Perhaps));
         }
         let is_unserved =
-            |(fat_binary, pick): (&FatBinary, &Loaded)| fat_binary.has_leftovers && pick.images.is_empty();
+            |(fat_binary, pick): (&FatBinaryImages, &LoadedImages)| fat_binary.has_leftovers && pick.images.is_empty();
         if self.empty_device_links == 0 && !each().any(is_unserved) {
             return Ok(None);
         }
@@ -244,7 +244,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
     }
 
     /// Whether a loader would look in this fat binary for the code of one of the vendor's GPUs.
-    pub(crate) fn concerns(&self, fat_binary: &FatBinary, vendor: Vendor) -> bool {
+    pub(crate) fn concerns(&self, fat_binary: &FatBinaryImages, vendor: Vendor) -> bool {
         let (_, labels) = &self.shapes[fat_binary.shape];
         !fat_binary.is_stray && labels.iter().any(|(target, _)| is_for_vendor(target, vendor))
     }
@@ -281,7 +281,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
     }
 
     /// The distinct labels of the images that are in these fat binaries.
-    pub(crate) fn labels(&self, is_wanted: impl Fn(&FatBinary) -> bool) -> IndexSet<&Label> {
+    pub(crate) fn labels(&self, is_wanted: impl Fn(&FatBinaryImages) -> bool) -> IndexSet<&Label> {
         let shapes: IndexSet<usize> = self.fat_binaries.iter().filter(|it| is_wanted(it)).map(|it| it.shape).collect();
         shapes.into_iter().flat_map(|shape| &self.shapes[shape].1).collect()
     }

@@ -9,7 +9,7 @@ use foldhash::{HashSet, quality::FixedState};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Fit, Inventory, Loaded, Machine, is_unknown_kind, names::Names};
+use super::{Fit, GpuSetup, Inventory, LoadedImages, is_unknown_kind, names::HashedInterface};
 use crate::{
     base::{ImageFormat, Result},
     format::{
@@ -39,7 +39,7 @@ pub(crate) struct Loss {
 
 impl Inventory<'_, '_> {
     /// What the machine loses if only the images that are `kept` stay in the file.
-    pub(crate) fn losses(&self, machine: &Machine, kept: &[bool]) -> Result<Vec<Loss>> {
+    pub(crate) fn losses(&self, machine: &GpuSetup, kept: &[bool]) -> Result<Vec<Loss>> {
         let before = self.load(machine, &self.everything())?;
         let after = self.load(machine, kept)?;
         // The driver takes a device link's image or its leftovers, so those count as one.
@@ -57,7 +57,7 @@ impl Inventory<'_, '_> {
         groups.into_par_iter().filter_map(compare).collect::<Vec<_>>().into_iter().collect()
     }
 
-    fn loss(&self, fat_binaries: Vec<usize>, before: &Loaded, after: &Loaded) -> Result<Option<Loss>> {
+    fn loss(&self, fat_binaries: Vec<usize>, before: &LoadedImages, after: &LoadedImages) -> Result<Option<Loss>> {
         let remaining: Vec<usize> = after.images.iter().map(|&(image, _)| image).collect();
         let still_loaded: HashSet<usize> = remaining.iter().copied().collect();
         let replaced: Vec<_> =
@@ -102,7 +102,8 @@ impl Inventory<'_, '_> {
 
     /// Whether every name that one of these images needs is defined by one of them.
     pub(super) fn can_be_linked(&self, images: &[usize]) -> Result<bool> {
-        let all: Vec<Option<&Names>> = images.iter().map(|&image| self.names_in(image)).collect::<Result<_>>()?;
+        let all: Vec<Option<&HashedInterface>> =
+            images.iter().map(|&image| self.names_in(image)).collect::<Result<_>>()?;
         let known = || all.iter().flatten();
         let defined: HashSet<&u64> = known().flat_map(|names| names.offered.iter().chain(&names.weak)).collect();
         Ok(known().flat_map(|names| &names.needed).all(|name| defined.contains(name)))
@@ -139,7 +140,7 @@ impl Inventory<'_, '_> {
     /// Whether all of these images are stubs. None is opened if the size of one tells that it is no stub, since a small
     /// image may lie in a large compressed bundle.
     pub(crate) fn are_stubs(&self, mut images: impl Iterator<Item = usize> + Clone) -> bool {
-        let holds_nothing = |names: &Names| names.offered.is_empty() && !names.has_kernels;
+        let holds_nothing = |names: &HashedInterface| names.offered.is_empty() && !names.has_kernels;
         images.clone().all(|image| self.images[image].stored.size <= LARGEST_STUB)
             && images.all(|image| matches!(self.names_in(image), Ok(Some(names)) if holds_nothing(names)))
     }
@@ -159,18 +160,18 @@ impl Inventory<'_, '_> {
     }
 
     /// `None` if the image's format does not tell.
-    fn names_in(&self, image: usize) -> Result<Option<&Names>> {
+    fn names_in(&self, image: usize) -> Result<Option<&HashedInterface>> {
         self.names_read_with(image, &mut ImageReader::default())
     }
 
-    fn names_read_with(&self, image: usize, reader: &mut ImageReader) -> Result<Option<&Names>> {
+    fn names_read_with(&self, image: usize, reader: &mut ImageReader) -> Result<Option<&HashedInterface>> {
         let read = || {
             let found = &self.images[image];
             let bytes = reader.read(&found.stored)?;
             let hashes = |names: Vec<&[u8]>| names.into_iter().map(hash_of).collect();
             let interface = Interface::of(&bytes).map_err(|error| found.unreadable(error))?;
             let kernels = payload::kernel_symbols(&bytes).map_err(|error| found.unreadable(error))?;
-            Ok(interface.map(|it| Names {
+            Ok(interface.map(|it| HashedInterface {
                 has_kernels: !kernels.is_empty(),
                 offered: hashes(it.offered),
                 weak: hashes(it.weak),
@@ -181,8 +182,8 @@ impl Inventory<'_, '_> {
     }
 }
 
-fn merged<'l>(parts: impl Iterator<Item = &'l Loaded>) -> Loaded {
-    let mut all = Loaded::default();
+fn merged<'l>(parts: impl Iterator<Item = &'l LoadedImages>) -> LoadedImages {
+    let mut all = LoadedImages::default();
     for part in parts {
         all.images.extend(&part.images);
         all.possible.extend(&part.possible);

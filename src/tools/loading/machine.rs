@@ -9,13 +9,13 @@ use crate::base::{
 pub(super) const CUDA_WITH_NEW_JETSON_RULES: (u32, u32) = (13, 2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Machine {
+pub(crate) struct GpuSetup {
     /// An AMD GPU has each feature on or off. An NVIDIA GPU has the suffix `a`, since it runs the code specific to it.
     pub(crate) gpu: Target,
     pub(crate) jetson_rules: JetsonRules,
 }
 
-impl Machine {
+impl GpuSetup {
     /// Every machine that a GPU's name may stand for, with one of these drivers if any is for its vendor.
     ///
     /// The first is the one to assume. For AMD it has the default settings, SRAM ECC on and XNACK off. For NVIDIA it has

@@ -11,11 +11,11 @@ use crate::{
     },
 };
 
-type Version = (u32, u32);
+type ReleaseNumber = (u32, u32);
 
 /// Each release of CUDA, the branch of its Linux driver, and the newest PTX that this compiles.
 #[rustfmt::skip]
-const CUDA: &[(Version, u32, Version)] = &[
+const CUDA: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
     ((10, 0), 410, (6, 3)), ((10, 1), 418, (6, 4)), ((10, 2), 440, (6, 5)), ((11, 0), 450, (7, 0)),
     ((11, 1), 455, (7, 1)), ((11, 2), 460, (7, 2)), ((11, 3), 465, (7, 3)), ((11, 4), 470, (7, 4)),
     ((11, 5), 495, (7, 5)), ((11, 6), 510, (7, 6)), ((11, 7), 515, (7, 7)), ((11, 8), 520, (7, 8)),
@@ -29,21 +29,21 @@ const CUDA: &[(Version, u32, Version)] = &[
 const MINOR_COMPATIBILITY: u32 = 11;
 /// Outside the table, PTX's major number is taken to be this much below CUDA's, as it is inside.
 const PTX_LAG: u32 = 4;
-const ZSTD_FATBINS: Version = (12, 4);
-const CONCATENATED_ENTRIES: Version = (13, 4);
+const ZSTD_FATBINS: ReleaseNumber = (12, 4);
+const CONCATENATED_ENTRIES: ReleaseNumber = (13, 4);
 /// A version whose first number is at least this is that of a driver, and not that of CUDA or ROCm.
 const FIRST_DRIVER_BRANCH: u32 = 100;
 
 /// The first ROCm for code objects of versions 4, 5 and 6.
-const CODE_OBJECTS: [Version; 3] = [(4, 1), (5, 0), (6, 3)];
+const CODE_OBJECTS: [ReleaseNumber; 3] = [(4, 1), (5, 0), (6, 3)];
 /// The same for compressed bundles of versions 2 and 3.
-const COMPRESSED_BUNDLES: [Version; 2] = [(6, 2), (7, 0)];
-const GENERIC_PROCESSORS: Version = (6, 4);
-const AMD_SPIRV: Version = (6, 4);
+const COMPRESSED_BUNDLES: [ReleaseNumber; 2] = [(6, 2), (7, 0)];
+const GENERIC_PROCESSORS: ReleaseNumber = (6, 4);
+const AMD_SPIRV: ReleaseNumber = (6, 4);
 
 /// The first CUDA or ROCm that knows each of the recent GPUs.
 #[rustfmt::skip]
-const GPUS: [(&str, Version); 14] = [
+const GPUS: [(&str, ReleaseNumber); 14] = [
     ("sm_86", (11, 1)), ("sm_87", (11, 4)), ("sm_89", (11, 8)), ("sm_90", (11, 8)), ("sm_100", (12, 8)),
     ("sm_101", (12, 8)), ("sm_120", (12, 8)), ("sm_103", (12, 9)), ("sm_121", (12, 9)), ("sm_110", (13, 0)),
     ("gfx942", (6, 0)), ("gfx1200", (6, 4)), ("gfx1201", (6, 4)), ("gfx950", (7, 0)),
@@ -53,21 +53,21 @@ const GPUS: [(&str, Version); 14] = [
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Requirement {
     pub(crate) is_rocm: bool,
-    pub(crate) release: Version,
+    pub(crate) release: ReleaseNumber,
     pub(crate) cause: String,
 }
 
 impl Requirement {
-    fn cuda(release: Version, cause: impl Into<String>) -> Self {
+    fn cuda(release: ReleaseNumber, cause: impl Into<String>) -> Self {
         Self { is_rocm: false, release, cause: cause.into() }
     }
 
-    fn rocm(release: Version, cause: impl Into<String>) -> Self {
+    fn rocm(release: ReleaseNumber, cause: impl Into<String>) -> Self {
         Self { is_rocm: true, release, cause: cause.into() }
     }
 
     pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
-        let is_its_row = |(name, _): &&(&str, Version)| gpu.with_arch(name).is_refined_by(gpu);
+        let is_its_row = |(name, _): &&(&str, ReleaseNumber)| gpu.with_arch(name).is_refined_by(gpu);
         let &(name, release) = GPUS.iter().find(is_its_row)?;
         Some(Self { is_rocm: gpu.vendor() == Vendor::Amd, release, cause: format!("{name} itself") })
     }
@@ -144,12 +144,12 @@ pub(crate) struct Driver {
     /// `None` for a bare number such as `12.4`, which may be a release of either.
     vendor: Option<Vendor>,
     /// The release of CUDA that the driver came with, or that of ROCm.
-    release: Version,
+    release: ReleaseNumber,
 }
 
 impl Driver {
     /// The oldest of the releases that are given for this vendor.
-    pub(crate) fn release_for(drivers: &[Self], vendor: Vendor) -> Option<Version> {
+    pub(crate) fn release_for(drivers: &[Self], vendor: Vendor) -> Option<ReleaseNumber> {
         let of_vendor = drivers.iter().filter(|driver| driver.vendor.is_none_or(|own| own == vendor));
         of_vendor.map(|driver| driver.release).min()
     }

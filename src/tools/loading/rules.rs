@@ -1,6 +1,6 @@
 //! Which images of one fat binary a machine takes. Like every runtime, these rules go by the images' labels alone.
 
-use super::Machine;
+use super::GpuSetup;
 use crate::{
     base::{ImageFormat, Target, Vendor},
     format::container::Label,
@@ -56,7 +56,7 @@ pub(crate) fn is_unknown_kind((target, format): &Label) -> bool {
 }
 
 /// `None` if the image cannot serve the machine.
-pub(super) fn fit(machine: &Machine, loader: Loader, label: &Label) -> Option<Fit> {
+pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<Fit> {
     let (image, format) = label;
     if !is_for_vendor(image, machine.gpu.vendor()) {
         return None;
@@ -79,7 +79,7 @@ pub(super) fn fit(machine: &Machine, loader: Loader, label: &Label) -> Option<Fi
     runs_there.then_some(fit)
 }
 
-impl Machine {
+impl GpuSetup {
     /// Whether a runtime may give it an image with this label.
     pub(crate) fn may_load(&self, label: &Label) -> bool {
         fit(self, Loader::Runtime, label).is_some()
@@ -87,7 +87,7 @@ impl Machine {
 }
 
 /// Among images that fit equally well, a runtime prefers the one for which this is greatest.
-fn closeness(machine: &Machine, image: &Target) -> u32 {
+fn closeness(machine: &GpuSetup, image: &Target) -> u32 {
     match (image.sm(), image.amd()) {
         (Some(sm), _) => machine.jetson_rules.number(sm),
         (_, Some(id)) if id.is_generic() => 1,
@@ -97,13 +97,13 @@ fn closeness(machine: &Machine, image: &Target) -> u32 {
 }
 
 /// `labels` are those of the images in one fat binary, with `None` for each that is gone.
-pub(super) fn pick(machine: &Machine, loader: Loader, labels: &[Option<&Label>]) -> Pick {
+pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]) -> Pick {
     let mut candidates = Vec::new();
     for (position, label) in labels.iter().enumerate() {
         let Some(label) = label else { continue };
         if let Some(fit) = fit(machine, loader, label) {
             let rank = (fit, closeness(machine, &label.0));
-            candidates.push(Candidate { position, label, rank });
+            candidates.push(FittingImage { position, label, rank });
         }
     }
     let (doubtful, usable): (Vec<_>, Vec<_>) = candidates.iter().partition(|it| it.rank.0 == Fit::Perhaps);
@@ -124,14 +124,14 @@ pub(super) fn pick(machine: &Machine, loader: Loader, labels: &[Option<&Label>])
 }
 
 /// An image that fits.
-struct Candidate<'l> {
+struct FittingImage<'l> {
     position: usize,
     label: &'l Label,
     /// The image's fit, and its closeness.
     rank: (Fit, u32),
 }
 
-impl Candidate<'_> {
+impl FittingImage<'_> {
     fn as_loaded(&self) -> (usize, Fit) {
         (self.position, self.rank.0)
     }
@@ -140,7 +140,7 @@ impl Candidate<'_> {
 /// The runtime loads one image. Which of several equally close ones is not documented, so the others are possible.
 ///
 /// Tile IR is possible even beside machine code. It is small, and nothing is published about when a driver prefers it.
-fn pick_closest(usable: &[&Candidate<'_>], pick: &mut Pick) {
+fn pick_closest(usable: &[&FittingImage<'_>], pick: &mut Pick) {
     let best = closest(usable);
     pick.loaded.extend(best.first().map(|first| first.as_loaded()));
     pick.possible.extend(best.iter().skip(1).map(|image| image.position));
@@ -152,7 +152,7 @@ fn pick_closest(usable: &[&Candidate<'_>], pick: &mut Pick) {
 }
 
 /// The images of the highest rank, with the most specific target first.
-fn closest<'c, 'l>(images: &[&'c Candidate<'l>]) -> Vec<&'c Candidate<'l>> {
+fn closest<'c, 'l>(images: &[&'c FittingImage<'l>]) -> Vec<&'c FittingImage<'l>> {
     let best = images.iter().map(|image| image.rank).max();
     let mut closest: Vec<_> = images.iter().copied().filter(|image| Some(image.rank) == best).collect();
     closest.sort_by(|one, other| other.label.0.cmp(&one.label.0));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{Inventory, Loaded, Machine, rules};
+use super::{GpuSetup, Inventory, LoadedImages, rules};
 use crate::{
     base::{
         ImageFormat, Result, Target, Vendor,
@@ -16,7 +16,7 @@ const FUTURE_GPU: &str = "sm_9990";
 
 /// A user's list of GPUs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Selection {
+pub(crate) struct GpuSelection {
     /// There is one for each name in the list.
     selectors: Vec<Selector>,
 }
@@ -108,8 +108,8 @@ impl ChosenGpu {
         self.is_future() || GPUS.iter().any(|known| is_it(&known.target))
     }
 
-    pub(crate) fn machines(&self) -> Vec<Machine> {
-        Machine::all(&self.target, &[])
+    pub(crate) fn machines(&self) -> Vec<GpuSetup> {
+        GpuSetup::all(&self.target, &[])
     }
 }
 
@@ -119,7 +119,7 @@ impl fmt::Display for ChosenGpu {
     }
 }
 
-impl Selection {
+impl GpuSelection {
     /// `None` if there is no list.
     pub(crate) fn parse(lists: &[String]) -> Result<Option<Self>> {
         let selectors = Selector::parse_all(lists)?;
@@ -179,7 +179,7 @@ impl Selection {
         };
         let unknown: BTreeSet<&Target> = present.iter().copied().filter(is_unknown_gpu).collect();
         let all: Vec<&Target> = GPUS.iter().map(|known| &known.target).chain(unknown).collect();
-        let mut expansion = Expansion { all: &all, groups: 0, gpus: Vec::new() };
+        let mut expansion = GpuExpansion { all: &all, groups: 0, gpus: Vec::new() };
         self.selectors.iter().for_each(|selector| expansion.add(selector, Naming::Listed));
         expansion.gpus
     }
@@ -212,7 +212,7 @@ impl Selection {
                 |image: usize| allowed[image] && gpu.preference.includes(&inventory.images[image].stored.label());
             let preferred: Vec<bool> = (0..allowed.len()).map(is_preferred).collect();
             for machine in gpu.machines() {
-                mark(&mut needed, inventory.pick(&machine, &preferred).iter().flat_map(Loaded::all));
+                mark(&mut needed, inventory.pick(&machine, &preferred).iter().flat_map(LoadedImages::all));
                 if gpu.preference != Preference::None {
                     mark(&mut needed, own_choice_where_lacking(inventory, &machine, &preferred, allowed)?);
                     with_preference.push(machine);
@@ -240,7 +240,7 @@ fn mark(mask: &mut [bool], images: impl IntoIterator<Item = usize>) {
 /// The `allowed` images that the machine takes by itself, from the fat binaries whose `offered` images lose it something.
 fn own_choice_where_lacking(
     inventory: &Inventory<'_, '_>,
-    machine: &Machine,
+    machine: &GpuSetup,
     offered: &[bool],
     allowed: &[bool],
 ) -> Result<Vec<usize>> {
@@ -250,14 +250,14 @@ fn own_choice_where_lacking(
 }
 
 /// Turns the names of a list into GPUs.
-struct Expansion<'e> {
+struct GpuExpansion<'e> {
     /// Every GPU that a group may include.
     all: &'e [&'e Target],
     groups: usize,
     gpus: Vec<ChosenGpu>,
 }
 
-impl Expansion<'_> {
+impl GpuExpansion<'_> {
     fn add(&mut self, selector: &Selector, naming: Naming) {
         let all = self.all.iter().map(|&gpu| gpu.clone());
         match selector {

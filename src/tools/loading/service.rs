@@ -5,7 +5,10 @@
 
 use std::cmp::Reverse;
 
-use super::{FatBinary, Fit, Inventory, Loaded, Loader, Standing, inventory::Purpose, is_for_vendor, is_unknown_kind};
+use super::{
+    FatBinaryImages, Fit, Inventory, LoadedImages, Loader, Standing, inventory::KernelScope, is_for_vendor,
+    is_unknown_kind,
+};
 use crate::base::{Vendor, target::Suffix};
 
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +17,7 @@ pub(crate) struct Service {
     pub(crate) fit: Option<Fit>,
     /// The same of the stray containers. A program loads those by hand if at all, so they are no sign that it runs.
     fit_of_strays: Option<Fit>,
-    purpose: Purpose,
+    purpose: KernelScope,
 }
 
 impl Service {
@@ -22,8 +25,8 @@ impl Service {
     pub(crate) fn or(self, other: Self) -> Self {
         // A member without kernels serves nobody in an archive that has some.
         match (self.purpose, other.purpose) {
-            (Purpose::NoKernels, Purpose::CertainGpus | Purpose::AnyGpu) => return other,
-            (Purpose::CertainGpus | Purpose::AnyGpu, Purpose::NoKernels) => return self,
+            (KernelScope::NoKernels, KernelScope::CertainGpus | KernelScope::AnyGpu) => return other,
+            (KernelScope::CertainGpus | KernelScope::AnyGpu, KernelScope::NoKernels) => return self,
             _ => {}
         }
         Self {
@@ -47,17 +50,17 @@ impl Service {
     /// The result is `None` if the library has no kernels for the GPU's vendor.
     pub(crate) fn standing(self, least: Fit) -> Option<Standing> {
         match self.purpose {
-            Purpose::NoKernels => None,
+            KernelScope::NoKernels => None,
             _ if self.fit >= Some(least) => Some(Standing::Serves),
-            Purpose::CertainGpus => Some(Standing::Special),
-            Purpose::AnyGpu => Some(Standing::HasNothing),
+            KernelScope::CertainGpus => Some(Standing::Special),
+            KernelScope::AnyGpu => Some(Standing::HasNothing),
         }
     }
 }
 
 impl Inventory<'_, '_> {
     /// Sums up what a machine of this vendor gets from each fat binary.
-    pub(crate) fn service(&self, vendor: Vendor, all: &[Loaded]) -> Service {
+    pub(crate) fn service(&self, vendor: Vendor, all: &[LoadedImages]) -> Service {
         let purpose = self.purpose(vendor);
         let best_fit = |of_strays: bool| {
             let picks = self.fat_binaries.iter().zip(all).filter(|(fat_binary, _)| fat_binary.is_stray == of_strays);
@@ -86,20 +89,20 @@ impl Inventory<'_, '_> {
             return true;
         }
         let file_has_kernels =
-            || [Vendor::Amd, Vendor::Nvidia].iter().any(|&it| self.purpose(it) != Purpose::NoKernels);
-        images.iter().any(|&image| self.counts_as_code(image, Purpose::NoKernels)) && !file_has_kernels()
+            || [Vendor::Amd, Vendor::Nvidia].iter().any(|&it| self.purpose(it) != KernelScope::NoKernels);
+        images.iter().any(|&image| self.counts_as_code(image, KernelScope::NoKernels)) && !file_has_kernels()
     }
 
     /// A file of nothing but variables or functions serves a GPU with those.
-    fn counts_as_code(&self, image: usize, purpose: Purpose) -> bool {
+    fn counts_as_code(&self, image: usize, purpose: KernelScope) -> bool {
         match purpose {
-            Purpose::NoKernels => !is_unknown_kind(&self.images[image].stored.label()),
-            Purpose::CertainGpus | Purpose::AnyGpu => self.may_have_kernels(image),
+            KernelScope::NoKernels => !is_unknown_kind(&self.images[image].stored.label()),
+            KernelScope::CertainGpus | KernelScope::AnyGpu => self.may_have_kernels(image),
         }
     }
 
     /// Every GPU of a vendor needs this answer, so it is kept for AMD and for NVIDIA.
-    fn purpose(&self, vendor: Vendor) -> Purpose {
+    fn purpose(&self, vendor: Vendor) -> KernelScope {
         match vendor {
             Vendor::Amd => *self.purposes[0].get_or_init(|| self.find_purpose(vendor)),
             Vendor::Nvidia => *self.purposes[1].get_or_init(|| self.find_purpose(vendor)),
@@ -107,8 +110,8 @@ impl Inventory<'_, '_> {
         }
     }
 
-    fn find_purpose(&self, vendor: Vendor) -> Purpose {
-        let images_of = |is_wanted: fn(&FatBinary) -> bool| {
+    fn find_purpose(&self, vendor: Vendor) -> KernelScope {
+        let images_of = |is_wanted: fn(&FatBinaryImages) -> bool| {
             let fat_binaries = self.fat_binaries.iter().filter(move |it| is_wanted(it) && self.concerns(it, vendor));
             let images = fat_binaries.flat_map(|fat_binary| fat_binary.images.iter().copied());
             self.cheapest_first(images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor)))
@@ -120,13 +123,13 @@ impl Inventory<'_, '_> {
         let mut leftovers = images_of(|fat_binary| fat_binary.loader == Loader::Leftover);
 
         if linked().any(|image| !has_suffix(image) && self.may_have_kernels(image)) {
-            Purpose::AnyGpu
+            KernelScope::AnyGpu
         } else if self.has_emptied(vendor) || linked().any(|image| self.may_have_kernels(image)) {
-            Purpose::CertainGpus
+            KernelScope::CertainGpus
         } else if self.is_gutted(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
-            Purpose::AnyGpu
+            KernelScope::AnyGpu
         } else {
-            Purpose::NoKernels
+            KernelScope::NoKernels
         }
     }
 }

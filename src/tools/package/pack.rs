@@ -12,7 +12,7 @@ use crate::{
         machine::Machine, sys::files, target,
     },
     format::{
-        container::{self, Container, NewImage, StoredImage, Wishes},
+        container::{self, Container, NewImage, PackSettings, StoredImage},
         host::{
             read::{self, FileKind},
             write::{self, ObjectPlan},
@@ -95,7 +95,7 @@ pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Pa
     {
         return Err(only(&format!("the key `{key}`")));
     }
-    let wishes = Wishes { storage: options.storage, version: options.version, llvm_major: options.llvm_major };
+    let wishes = PackSettings { storage: options.storage, version: options.version, llvm_major: options.llvm_major };
     let content = (container.format().pack)(&items, &wishes)?;
     let save = |content: &Pieces<'_>| files::write_atomically(output, |out| content.write_to(out));
     match &options.host {

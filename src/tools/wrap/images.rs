@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-pub(super) struct Images<'a> {
+pub(super) struct WrappedImages<'a> {
     arena: &'a Arena,
     found: Vec<(Origin, StoredImage<'a>)>,
     /// The only file, if the runtime can be given it as it is.
@@ -21,7 +21,7 @@ pub(super) struct Images<'a> {
     uses_arch: bool,
 }
 
-impl<'a> Images<'a> {
+impl<'a> WrappedImages<'a> {
     pub(super) fn read(options: &Options, arena: &'a Arena) -> Result<Self> {
         if options.images.is_empty() {
             return Err(Error::usage("there is no image to wrap"));

@@ -16,7 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::images::Images;
+use self::images::WrappedImages;
 use crate::{
     backend::toolchain::{Hints, Llvm},
     base::{
@@ -75,7 +75,7 @@ pub struct Report {
 pub fn write(options: &Options, output: &Path) -> Result<Report> {
     let machine = Machine::from_triple(&options.host)?;
     let arena = Arena::default();
-    let images = Images::read(options, &arena)?;
+    let images = WrappedImages::read(options, &arena)?;
     let entries = if options.entries_from.is_empty() {
         guessed_entries(&images, options.kind, &machine, &arena)?
     } else {
@@ -109,7 +109,7 @@ fn stated_entries<'a>(options: &Options, arena: &'a Arena) -> Result<Vec<Offload
 
 /// An entry for each name that the images define, in the layout of the clang that made them.
 fn guessed_entries<'a>(
-    images: &Images<'a>,
+    images: &WrappedImages<'a>,
     kind: OffloadKind,
     machine: &Machine,
     arena: &'a Arena,

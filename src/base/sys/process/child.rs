@@ -39,11 +39,11 @@ impl fmt::Display for Ending {
 /// Children that are stopped together.
 #[derive(Default)]
 pub(crate) struct Children {
-    state: Mutex<State>,
+    state: Mutex<ChildrenState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ChildrenState {
     running: Vec<u32>,
     stopped: bool,
 }
@@ -90,7 +90,7 @@ impl Children {
         self.state().stopped
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ChildrenState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

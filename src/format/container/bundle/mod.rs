@@ -17,10 +17,10 @@ use std::{
 };
 
 pub(crate) use self::{
-    packed::{Packed, Packing},
+    packed::{BundleCompression, CompressedBundle},
     variables::Variables,
 };
-use super::{Container, Format, NewImage, Pruning, Read, StoredImage, Wishes, check_count};
+use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, StoredImage, check_count};
 use crate::{
     base::{Allowance, Arena, Cursor, Error, ImageFormat, OffloadKind, Pieces, Result, Target, llvm::Release},
     format::compress::{Codec, Compression},
@@ -33,7 +33,7 @@ pub(crate) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 pub(crate) const RUNTIME_ALIGNMENT: usize = 4096;
 const MAX_ID_LENGTH: u64 = 1024;
 
-pub(super) static FORMAT: Format = Format {
+pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     name: "bundle",
     extensions: &["hipfb", "bundle"],
     runtime: Some((OffloadKind::Hip, &[ImageFormat::Hsaco])),
@@ -97,12 +97,12 @@ pub(crate) fn device_id(kind: &str, target: &Target) -> String {
 }
 
 /// The IDs in a plain bundle's header, and where their payloads lie.
-struct Table<'a> {
+struct BundleTable<'a> {
     entries: Vec<(&'a str, Range<usize>)>,
     length: usize,
 }
 
-impl<'a> Table<'a> {
+impl<'a> BundleTable<'a> {
     /// `head` is at least the header of a bundle that may take up `available` bytes.
     fn read(head: &'a [u8], available: usize) -> Result<Self> {
         let mut cursor = Cursor::new(head, "bundle");
@@ -137,24 +137,24 @@ pub(crate) struct Bundle<'a> {
     pub(crate) entries: Vec<BundleEntry<'a>>,
     /// The largest power of two, up to a page, that every payload's offset is a multiple of.
     pub(crate) alignment: usize,
-    pub(crate) packing: Option<Packing>,
+    pub(crate) packing: Option<BundleCompression>,
     /// As stored.
     pub(crate) length: usize,
 }
 
 /// Reads the bundle at the start of `bytes`, and decompresses it if need be.
 pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> {
-    let packed = bytes.starts_with(COMPRESSED_MAGIC).then(|| Packed::read(bytes)).transpose()?;
+    let packed = bytes.starts_with(COMPRESSED_MAGIC).then(|| CompressedBundle::read(bytes)).transpose()?;
     let plain = match &packed {
         Some(packed) => arena.keep(packed.stream.decompress()?),
         None => bytes,
     };
-    let table = Table::read(plain, plain.len())?;
+    let table = BundleTable::read(plain, plain.len())?;
     let offsets = table.entries.iter().fold(RUNTIME_ALIGNMENT, |bits, (_, range)| bits | range.start);
     Ok(Bundle {
         entries: table.entries.into_iter().map(|(id, range)| BundleEntry { id, bytes: &plain[range] }).collect(),
         alignment: 1 << offsets.trailing_zeros(),
-        packing: packed.as_ref().map(Packed::packing),
+        packing: packed.as_ref().map(CompressedBundle::packing),
         length: packed.map_or(table.length, |packed| packed.length),
     })
 }
@@ -163,7 +163,7 @@ pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> 
 #[cfg(any(feature = "cli", fuzzing, test))]
 pub(crate) fn unwrapped<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<&'a [u8]> {
     if bytes.starts_with(COMPRESSED_MAGIC) {
-        Ok(arena.keep(Packed::read(bytes)?.stream.decompress()?))
+        Ok(arena.keep(CompressedBundle::read(bytes)?.stream.decompress()?))
     } else {
         Ok(bytes)
     }
@@ -180,10 +180,10 @@ pub(crate) fn host_entry<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Option
 
 fn parse<'a>(bytes: &'a [u8], arena: &'a Arena) -> Read<Vec<StoredImage<'a>>> {
     if bytes.starts_with(COMPRESSED_MAGIC) {
-        let packed = Arc::new(Packed::read(bytes)?);
+        let packed = Arc::new(CompressedBundle::read(bytes)?);
         return Ok((packed.images(arena)?, packed.length));
     }
-    let table = Table::read(bytes, bytes.len())?;
+    let table = BundleTable::read(bytes, bytes.len())?;
     let images =
         table.entries.into_iter().filter_map(|(id, range)| plain_image(id, &bytes[range.clone()], range.start));
     Ok((images.collect(), table.length))
@@ -196,7 +196,7 @@ pub(crate) fn plain_image<'a>(id: &'a str, bytes: &'a [u8], offset: usize) -> Op
     Some(StoredImage { offset, properties, ..StoredImage::plain(Container::Bundle, kind, target, bytes) })
 }
 
-fn pack<'a>(images: &[NewImage<'a>], wishes: &Wishes) -> Result<Pieces<'a>> {
+fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
     let compression = wishes.storage.compression(Codec::Zstd)?;
     if compression.is_none() && wishes.version.is_some() {
         return Err(Error::usage("only a compressed bundle has a version"));
@@ -232,7 +232,7 @@ pub(super) fn finished<'a>(
     let release = Release::of(llvm_major);
     let entries: Vec<_> = [(release.placeholder_host_id.to_owned(), &[][..])].into_iter().chain(devices).collect();
     let version = version.unwrap_or_else(|| portable_version(&entries));
-    write(&entries, RUNTIME_ALIGNMENT, compression.map(|compression| Packing { version, compression }))
+    write(&entries, RUNTIME_ALIGNMENT, compression.map(|compression| BundleCompression { version, compression }))
 }
 
 /// Every HIP runtime that reads compressed bundles reads version 2, and ROCm 6 no later one. But its sizes have 32 bits.
@@ -256,14 +256,14 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let packing = match pruning.storage {
         Some(storage) => {
             let version = old.packing.map_or_else(|| portable_version(&kept), |packing| packing.version);
-            storage.compression(Codec::Zstd)?.map(|compression| Packing { version, compression })
+            storage.compression(Codec::Zstd)?.map(|compression| BundleCompression { version, compression })
         }
         None if kept.len() == old.entries.len() => return Ok(unchanged),
         None => old.packing,
     };
     let new = write(&kept, old.alignment, packing)?;
     // It may have been compressed harder before.
-    let codec = |packing: Option<Packing>| packing.map(|packing| packing.compression.codec);
+    let codec = |packing: Option<BundleCompression>| packing.map(|packing| packing.compression.codec);
     let is_no_better =
         kept.len() == old.entries.len() && codec(packing) == codec(old.packing) && new.len() >= old.length;
     Ok(if is_no_better { unchanged } else { (new.borrowing_only(bytes), old.length) })
@@ -278,7 +278,7 @@ fn emptied_by_its_header(
     if !bytes.starts_with(COMPRESSED_MAGIC) || pruning.storage.is_some() {
         return Ok(None);
     }
-    let packed = Arc::new(Packed::read(bytes)?);
+    let packed = Arc::new(CompressedBundle::read(bytes)?);
     let images = packed.images(arena)?;
     let mut hosts = packed.entries(arena)?;
     hosts.retain(|(id, _)| target_of_id(id).is_none());
@@ -294,7 +294,7 @@ fn emptied_by_its_header(
 pub(crate) fn write<'a>(
     entries: &[(impl AsRef<str>, &'a [u8])],
     alignment: usize,
-    packing: Option<Packing>,
+    packing: Option<BundleCompression>,
 ) -> Result<Pieces<'a>> {
     check_count(entries.len() as u64, Container::Bundle)?;
     let mut offset = MAGIC.len() + 8 + entries.iter().map(|(id, _)| 24 + id.as_ref().len()).sum::<usize>();

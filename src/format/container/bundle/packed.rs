@@ -15,7 +15,7 @@ use std::{
 
 use md5::{Digest, Md5};
 
-use super::{COMPRESSED_MAGIC, MAGIC, MAX_ID_LENGTH, Table, plain_image};
+use super::{BundleTable, COMPRESSED_MAGIC, MAGIC, MAX_ID_LENGTH, plain_image};
 use crate::{
     base::{Arena, Cursor, Error, ImageFormat, Pieces, Result},
     format::{
@@ -32,12 +32,12 @@ const MAX_ATTEMPTS: usize = 64;
 
 /// How a bundle is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Packing {
+pub(crate) struct BundleCompression {
     pub(crate) version: u16,
     pub(crate) compression: Compression,
 }
 
-impl Packing {
+impl BundleCompression {
     pub(crate) fn compress<'a>(self, plain: &Pieces<'_>) -> Result<Pieces<'a>> {
         let mut breaks = Vec::new();
         for attempt in 1..=MAX_ATTEMPTS {
@@ -118,7 +118,7 @@ fn hash_of<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> [u8; 8] {
 }
 
 #[derive(Debug)]
-pub(crate) struct Packed<'a> {
+pub(crate) struct CompressedBundle<'a> {
     version: u16,
     hash: [u8; 8],
     pub(crate) stream: SharedStream<'a>,
@@ -126,7 +126,7 @@ pub(crate) struct Packed<'a> {
     hash_matches: OnceLock<bool>,
 }
 
-impl<'a> Packed<'a> {
+impl<'a> CompressedBundle<'a> {
     pub(super) fn read(bytes: &'a [u8]) -> Result<Self> {
         let mut cursor = Cursor::new(bytes, "compressed bundle");
         cursor.take(COMPRESSED_MAGIC.len() as u64)?;
@@ -157,8 +157,8 @@ impl<'a> Packed<'a> {
         self.stream.compressed.codec
     }
 
-    pub(crate) fn packing(&self) -> Packing {
-        Packing { version: self.version, compression: Compression { codec: self.codec(), level: None } }
+    pub(crate) fn packing(&self) -> BundleCompression {
+        BundleCompression { version: self.version, compression: Compression { codec: self.codec(), level: None } }
     }
 
     /// No runtime checks the hash, and it takes longer than decompressing, so only `verify` asks for this.
@@ -199,9 +199,9 @@ impl<'a> Packed<'a> {
     }
 
     /// Decompresses the header, and gives the stream that goes on after it.
-    fn table_and_rest(&self, arena: &'a Arena) -> Result<(Table<'a>, Prefix<'a>)> {
+    fn table_and_rest(&self, arena: &'a Arena) -> Result<(BundleTable<'a>, Prefix<'a>)> {
         let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
-        let table = Table::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?;
+        let table = BundleTable::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?;
         Ok((table, stream))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{
     ALIGNMENT,
-    entry::{self, Entry, Fields, Member},
+    entry::{self, DescribedImage, FatbinEntry, Fields},
 };
 use crate::{
     base::{Allowance, Cursor, Pieces, Result},
@@ -34,7 +34,7 @@ pub(super) fn members<'a>(
     header: &'a [u8],
     stream: Compressed<'a>,
     offset: usize,
-) -> Result<Vec<Member<'a>>> {
+) -> Result<Vec<DescribedImage<'a>>> {
     let mut table = Cursor::new(header, "fatbin").at(fields.options_offset.into())?;
     let count = table.u32()?;
     let _table_size = table.u32()?;
@@ -58,13 +58,17 @@ pub(super) fn members<'a>(
         let data = Data::Concatenated(Arc::clone(&stream), start..end);
         let mut image = inner.image(header, offset, data, inner.payload_size);
         image.stored_size = stream.share_of(start..end, fields.payload_size);
-        members.push(Member { header, image });
+        members.push(DescribedImage { header, image });
     }
     Ok(members)
 }
 
 /// The `old` entry with only these members.
-pub(super) fn write<'a>(old: &Entry<'_>, members: &[&Member<'_>], compression: Compression) -> Result<Pieces<'a>> {
+pub(super) fn write<'a>(
+    old: &FatbinEntry<'_>,
+    members: &[&DescribedImage<'_>],
+    compression: Compression,
+) -> Result<Pieces<'a>> {
     let mut reader = ImageReader::default();
     let mut headers = Vec::new();
     let mut plain = Pieces::default();

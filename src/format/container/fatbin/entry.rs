@@ -157,20 +157,20 @@ impl Fields {
 }
 
 /// An image, and the header that describes it.
-pub(super) struct Member<'a> {
+pub(super) struct DescribedImage<'a> {
     pub(super) header: &'a [u8],
     pub(super) image: StoredImage<'a>,
 }
 
 /// An entry as it is stored.
-pub(super) struct Entry<'a> {
+pub(super) struct FatbinEntry<'a> {
     pub(super) header: &'a [u8],
     payload: &'a [u8],
     /// There is one, unless the entry is a concatenation.
-    pub(super) members: Vec<Member<'a>>,
+    pub(super) members: Vec<DescribedImage<'a>>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> FatbinEntry<'a> {
     pub(super) fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
         let start = cursor.position();
         let fields = Fields::read(*cursor)?;
@@ -203,7 +203,7 @@ impl<'a> Entry<'a> {
             _ => (Data::Plain(payload), fields.payload_size),
         };
         let image = fields.image(header, offset, data, size);
-        Ok(Self { header, payload, members: vec![Member { header, image }] })
+        Ok(Self { header, payload, members: vec![DescribedImage { header, image }] })
     }
 
     /// The entry with only the images that stay, which is no bytes at all if none does. With `new_compression` they
@@ -213,7 +213,8 @@ impl<'a> Entry<'a> {
         stays: &dyn Fn(&Label) -> bool,
         new_compression: Option<Option<Compression>>,
     ) -> Result<Pieces<'a>> {
-        let kept: Vec<&Member<'a>> = self.members.iter().filter(|member| stays(&member.image.label())).collect();
+        let kept: Vec<&DescribedImage<'a>> =
+            self.members.iter().filter(|member| stays(&member.image.label())).collect();
         let Some(first) = kept.first() else { return Ok(Pieces::default()) };
         let is_whole = kept.len() == self.members.len();
         let can_be_rewritten = matches!(first.image.format(), ImageFormat::Cubin | ImageFormat::Ptx);
@@ -251,7 +252,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-impl<'a> Member<'a> {
+impl<'a> DescribedImage<'a> {
     fn as_entry(&self, compression: Option<Compression>) -> Result<Pieces<'a>> {
         let plain = match self.image.data {
             Data::Plain(plain) => Cow::Borrowed(plain),

@@ -8,9 +8,9 @@ mod entry;
 
 use rayon::prelude::*;
 
-use self::entry::Entry;
+use self::entry::FatbinEntry;
 pub(super) use self::entry::ptx_text;
-use super::{Container, Format, NewImage, Pruning, Read, Storage, StoredImage, Wishes, check_count};
+use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, Storage, StoredImage, check_count};
 use crate::{
     base::{Cursor, Error, Image, ImageFormat, OffloadKind, Pieces, Result, machine::ObjectFormat},
     format::compress::{Codec, Compression},
@@ -26,7 +26,7 @@ const ALIGNMENT: usize = 8;
 /// skips zeros, whereas `cuobjdump` refuses any other header.
 const EMPTIED_PADDING: usize = 32;
 
-pub(super) static FORMAT: Format = Format {
+pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     name: "fatbin",
     extensions: &["fatbin"],
     runtime: Some((OffloadKind::Cuda, &[ImageFormat::Cubin, ImageFormat::Ptx])),
@@ -39,7 +39,7 @@ pub(super) static FORMAT: Format = Format {
 };
 
 /// The entries of the fatbin at the start of `bytes`, and its length.
-fn read(bytes: &[u8]) -> Read<Vec<Entry<'_>>> {
+fn read(bytes: &[u8]) -> Read<Vec<FatbinEntry<'_>>> {
     if is_emptied(bytes) {
         return Ok((Vec::new(), emptied().len()));
     }
@@ -61,7 +61,7 @@ fn read(bytes: &[u8]) -> Read<Vec<Entry<'_>>> {
     let mut entries = Vec::new();
     let mut image_count = 0;
     while !cursor.rest().is_empty() {
-        image_count += entries.push_mut(Entry::read(&mut cursor)?).members.len();
+        image_count += entries.push_mut(FatbinEntry::read(&mut cursor)?).members.len();
         check_count(image_count as u64, Container::Fatbin)?;
     }
     Ok((entries, length))
@@ -96,7 +96,7 @@ pub(super) fn write<'a>(
     assemble(entries?)
 }
 
-fn pack<'a>(images: &[NewImage<'a>], wishes: &Wishes) -> Result<Pieces<'a>> {
+fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
     if let Some(version) = wishes.version.filter(|&version| version != VERSION) {
         return Err(Error::usage(format!("a fatbin has version {VERSION}, not {version}")));
     }
@@ -111,7 +111,7 @@ fn pack<'a>(images: &[NewImage<'a>], wishes: &Wishes) -> Result<Pieces<'a>> {
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let (entries, length) = read(bytes)?;
     let new_compression = pruning.storage.map(compression).transpose()?;
-    let prune_entry = |entry: &Entry<'a>| entry.pruned(pruning.stays, new_compression);
+    let prune_entry = |entry: &FatbinEntry<'a>| entry.pruned(pruning.stays, new_compression);
     let mut pruned: Vec<Pieces<'a>> = match new_compression {
         Some(_) => entries.par_iter().map(prune_entry).collect::<Result<_>>()?,
         None => entries.iter().map(prune_entry).collect::<Result<_>>()?,

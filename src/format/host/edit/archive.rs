@@ -1,8 +1,6 @@
 //! Writing a static library with a symbol index.
 
-use std::{
-    io::{self, Seek, SeekFrom, Write},
-};
+use std::io::{self, Seek, SeekFrom, Write};
 
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, ObjectReader};
 use object::read::archive::{self, ArchiveFile};

@@ -11,7 +11,7 @@ use object::{
     pe::{self, ImageSectionHeader},
 };
 
-use super::{Change, Section, Settings, append_strings, in_place, narrow};
+use super::{EditSettings, EditedSection, SectionChange, append_strings, in_place, narrow};
 use crate::base::{Allowance, Cursor, Error, Pieces, Result, llvm::Release};
 
 const SHORT_NAME: usize = 8;
@@ -50,8 +50,8 @@ struct CoffSection<'a, 'n> {
 
 pub(super) fn edit<'a>(
     object: &'a [u8],
-    change: &mut dyn FnMut(Section<'a>) -> Result<Change<'a>>,
-    settings: &Settings<'a>,
+    change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
+    settings: &EditSettings<'a>,
 ) -> Result<Pieces<'a>> {
     let shape = if FileKind::parse(object) == Ok(FileKind::CoffBig) { &Shape::BIG } else { &Shape::PLAIN };
     let file = Cursor::new(object, "COFF object");
@@ -69,10 +69,10 @@ pub(super) fn edit<'a>(
         let relocations = relocations(&header, file)?;
         allowance.spend(name.len() + bytes.len() + relocations.len())?;
         let entry = |content, replaced| CoffSection { header, name, content, relocations, replaced };
-        let kept = match change(Section { name, offset: header.pointer_to_raw_data.get(LE) as usize, bytes })? {
-            Change::Keep => Some(entry(bytes.into(), false)),
-            Change::Replace(parts) => Some(entry(in_place(parts)?, true)),
-            Change::Remove => None,
+        let kept = match change(EditedSection { name, offset: header.pointer_to_raw_data.get(LE) as usize, bytes })? {
+            SectionChange::Keep => Some(entry(bytes.into(), false)),
+            SectionChange::Replace(parts) => Some(entry(in_place(parts)?, true)),
+            SectionChange::Remove => None,
         };
         numbers.push(kept.as_ref().map(|_| sections.len() + 1));
         sections.extend(kept);

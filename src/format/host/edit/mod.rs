@@ -19,27 +19,27 @@ use crate::base::{Error, ErrorKind, Pieces, Result};
 
 /// A section of the object that is being changed.
 #[derive(Clone, Copy)]
-pub(crate) struct Section<'a> {
+pub(crate) struct EditedSection<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) offset: usize,
     pub(crate) bytes: &'a [u8],
 }
 
-pub(crate) enum Change<'a> {
+pub(crate) enum SectionChange<'a> {
     Keep,
     Remove,
-    Replace(Vec<Part<'a>>),
+    Replace(Vec<SectionPart<'a>>),
 }
 
 /// New content for what began `offset` bytes into a section. Code may point at that start, but at nothing inside.
-pub(crate) struct Part<'a> {
+pub(crate) struct SectionPart<'a> {
     pub(crate) offset: usize,
     pub(crate) alignment: usize,
     pub(crate) bytes: Pieces<'a>,
 }
 
 #[derive(Default)]
-pub(crate) struct Settings<'a> {
+pub(crate) struct EditSettings<'a> {
     /// Names and contents of sections that a link will drop.
     pub(crate) added: Vec<(String, &'a [u8])>,
     /// Store the zeros of a COFF object's uninitialised sections, as `llvm-objcopy` does.
@@ -55,8 +55,8 @@ pub(crate) fn can_edit(object: &[u8]) -> bool {
 /// An ELF file or COFF object, with what `change` asks for each section.
 pub(crate) fn edit<'a>(
     object: &'a [u8],
-    change: &mut dyn FnMut(Section<'a>) -> Result<Change<'a>>,
-    settings: &Settings<'a>,
+    change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
+    settings: &EditSettings<'a>,
 ) -> Result<Pieces<'a>> {
     match FileKind::parse(object) {
         Ok(FileKind::Elf32 | FileKind::Elf64) => elf::edit(object, change, settings),
@@ -66,7 +66,7 @@ pub(crate) fn edit<'a>(
 }
 
 /// The parts at their old offsets, with zeros between.
-pub(crate) fn in_place(parts: Vec<Part<'_>>) -> Result<Pieces<'_>> {
+pub(crate) fn in_place(parts: Vec<SectionPart<'_>>) -> Result<Pieces<'_>> {
     let mut out = Pieces::default();
     for part in parts {
         let gap = part.offset.checked_sub(out.len()).ok_or_else(grown)?;

@@ -76,14 +76,14 @@ pub(crate) fn is_entry_array(name: &[u8]) -> bool {
 
 /// A section of entries.
 #[derive(Clone, Copy)]
-struct Table {
+struct EntryTable {
     /// Up to LLVM 20 each kind has its own section.
     kind: Option<OffloadKind>,
     /// Whether a finished relocatable link has renamed it.
     is_sealed: bool,
 }
 
-impl Table {
+impl EntryTable {
     fn named(name: &[u8], format: BinaryFormat) -> Option<Self> {
         let arrays = ENTRY_ARRAYS.into_iter().chain([(MACHO_ARRAY, None)]);
         arrays.map(|(known, kind)| (known.as_bytes(), kind)).find_map(|(known, kind)| match name.strip_prefix(known) {
@@ -117,7 +117,7 @@ fn read<'a>(bytes: &'a [u8], arena: &'a Arena, with_sealed: bool) -> Result<Vec<
         HostFile::Native(file) => {
             let mut allowance = Allowance::new(bytes.len(), "object file");
             for section in file.sections() {
-                let table = Table::named(section.name_bytes().map_err(damaged)?, file.format());
+                let table = EntryTable::named(section.name_bytes().map_err(damaged)?, file.format());
                 if let Some(table) = table.filter(|table| with_sealed || !table.is_sealed) {
                     section_entries(&file, &section, table, arena, &mut allowance, &mut found)?;
                 }
@@ -136,7 +136,7 @@ fn read<'a>(bytes: &'a [u8], arena: &'a Arena, with_sealed: bool) -> Result<Vec<
 fn section_entries<'a>(
     file: &File<'a>,
     section: &Section<'a, '_>,
-    table: Table,
+    table: EntryTable,
     arena: &'a Arena,
     allowance: &mut Allowance,
     found: &mut Vec<OffloadEntry<'a>>,
@@ -171,7 +171,7 @@ fn section_entries<'a>(
 }
 
 /// The record at `offset`, if one starts there, and its size.
-fn record_at<'a>(data: &Pointers<'a, '_>, offset: usize, table: Table) -> Option<(OffloadEntry<'a>, usize)> {
+fn record_at<'a>(data: &Pointers<'a, '_>, offset: usize, table: EntryTable) -> Option<(OffloadEntry<'a>, usize)> {
     let pointer = data.pointer_size();
     let field = |at: usize, size: usize| data.integer(offset + at, size);
     let is_versioned = field(0, 8)? == 0 && field(8, 2)? == 1 && !data.is_relocated(offset + pointer);
@@ -190,7 +190,7 @@ fn record_at<'a>(data: &Pointers<'a, '_>, offset: usize, table: Table) -> Option
 
 fn module_entries<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<OffloadEntry<'a>>) -> Result<()> {
     let records = module.globals.iter().filter_map(|global| {
-        let table = Table::named(without_segment(module.section(global)?), BinaryFormat::Elf)?;
+        let table = EntryTable::named(without_segment(module.section(global)?), BinaryFormat::Elf)?;
         Some((global, table, global.initializer?)).filter(|_| !table.is_sealed)
     });
     let records: Vec<_> = records.collect();

@@ -25,7 +25,7 @@ pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
 
 /// All names in a file, local ones too, without Mach-O's leading underscore.
 #[derive(Default)]
-pub(crate) struct Names<'a> {
+pub(crate) struct LinkedNames<'a> {
     pub(crate) defined: Vec<&'a [u8]>,
     pub(crate) imported: Vec<&'a [u8]>,
     /// In Mach-O as `SEGMENT,section`.
@@ -35,10 +35,10 @@ pub(crate) struct Names<'a> {
 }
 
 /// Bitcode gives no names.
-pub(crate) fn names(bytes: &[u8]) -> Result<Names<'_>> {
-    let HostFile::Native(file) = HostFile::parse(bytes)? else { return Ok(Names::default()) };
+pub(crate) fn names(bytes: &[u8]) -> Result<LinkedNames<'_>> {
+    let HostFile::Native(file) = HostFile::parse(bytes)? else { return Ok(LinkedNames::default()) };
     let is_local = |symbol: object::Symbol<'_, '_>| symbol.is_local() && symbol.kind() == object::SymbolKind::Text;
-    let mut names = Names { is_stripped: !file.symbols().any(is_local), ..Names::default() };
+    let mut names = LinkedNames { is_stripped: !file.symbols().any(is_local), ..LinkedNames::default() };
     let mut allowance = Allowance::new(bytes.len(), "object file");
     for symbol in file.symbols().chain(file.dynamic_symbols()) {
         let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;

@@ -17,7 +17,7 @@ mod unread;
 
 pub(crate) use self::{
     entries::{OffloadEntry, all_entries, entries, entry_array_name, is_entry_array},
-    linked::{Names, each_c_symbol, names, slices},
+    linked::{LinkedNames, each_c_symbol, names, slices},
     objects::{LinkerOptions, has_objective_c, is_lto, linker_options, linker_symbols},
     ordinary::is_ordinary,
     packed_relocations::packed_addends,

@@ -76,7 +76,7 @@ pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Re
         return Ok(None);
     }
     let mut allowance = Allowance::new(bytes.len(), "object file");
-    let reader = Reader { data: Pointers::of_file(&file, bytes, &mut allowance)?, bytes };
+    let reader = RecordReader { data: Pointers::of_file(&file, bytes, &mut allowance)?, bytes };
     let mut declared: Vec<_> = file.sections().filter_map(|section| declared_records(&section, bytes)).collect();
     declared.sort_by_key(|(range, _)| range.start);
     let mut found = Records::default();
@@ -111,12 +111,12 @@ fn declared_records(section: &object::Section<'_, '_>, bytes: &[u8]) -> Option<(
     Some((start..start + data.len(), kind))
 }
 
-struct Reader<'a, 'file> {
+struct RecordReader<'a, 'file> {
     data: Pointers<'a, 'file>,
     bytes: &'a [u8],
 }
 
-impl Reader<'_, '_> {
+impl RecordReader<'_, '_> {
     /// `back` is taken off the pointer, so that one past the end of a section can be followed.
     fn lead(&self, offset: usize, back: u64) -> Lead {
         match self.data.pointee(offset, back) {

@@ -4,7 +4,7 @@
 use object::{SectionFlags, SectionKind, elf};
 
 use super::{
-    builder::{Format, SectionSpec},
+    builder::{FormatRules, SectionSpec},
     elf::{CONSTRUCTOR_SECTION, Elf},
     plan::{Item, ObjectPlan, Pointer},
 };

@@ -17,7 +17,7 @@ use crate::base::{
 pub(super) const WORD: usize = 8;
 
 /// What differs between object formats.
-pub(super) trait Format {
+pub(super) trait FormatRules {
     fn binary_format(&self) -> BinaryFormat;
 
     /// The most bytes of device code that one object may hold, if the format has a limit.
@@ -26,10 +26,10 @@ pub(super) trait Format {
     fn section(&self, role: Role) -> SectionSpec;
 
     /// The symbols at the start and the end of the array.
-    fn bounds(&self, out: &mut Builder<'_>, array: Array) -> Result<[SymbolId; 2]>;
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]>;
 
     /// Adds the constructor, what keeps the plan's symbols alive, and the file's own marks.
-    fn finish(&self, out: &mut Builder<'_>, plan: &ObjectPlan<'_>) -> Result<()>;
+    fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()>;
 }
 
 pub(super) struct SectionSpec {
@@ -50,17 +50,17 @@ impl SectionSpec {
     }
 }
 
-pub(super) struct Builder<'m> {
+pub(super) struct ObjectBuilder<'m> {
     pub(super) object: write::Object<'static>,
     pub(super) machine: &'m Machine,
-    format: &'m dyn Format,
+    format: &'m dyn FormatRules,
     symbols: HashMap<Vec<u8>, SymbolId>,
     /// The section of [`Role::Constants`], which the code refers to.
     constants: Option<SectionId>,
 }
 
-impl<'m> Builder<'m> {
-    pub(super) fn new(format: &'m dyn Format, machine: &'m Machine) -> Result<Self> {
+impl<'m> ObjectBuilder<'m> {
+    pub(super) fn new(format: &'m dyn FormatRules, machine: &'m Machine) -> Result<Self> {
         let architecture = match (machine.cpu, format.binary_format()) {
             (Cpu::X86_64, _) => Architecture::X86_64,
             (Cpu::Aarch64, _) => Architecture::Aarch64,
@@ -76,7 +76,7 @@ impl<'m> Builder<'m> {
     }
 
     pub(super) fn build<'p>(mut self, plan: &'p ObjectPlan<'_>) -> Result<Pieces<'p>> {
-        let contents: Vec<Content<'p>> = plan.sections.iter().map(Content::of).collect();
+        let contents: Vec<SectionContent<'p>> = plan.sections.iter().map(SectionContent::of).collect();
         self.check_size(contents.iter().map(|content| content.bytes.len()).sum())?;
         if let Some(code) = plan.code {
             self.take_over(code)?;
@@ -85,7 +85,7 @@ impl<'m> Builder<'m> {
         for array in plan.arrays() {
             bounds.push((array, self.format.bounds(&mut self, array)?));
         }
-        let mut output = Output::default();
+        let mut output = PieceWriter::default();
         for (section, content) in plan.sections.iter().zip(contents) {
             let id = self.add_section(self.format.section(section.role));
             if section.role == Role::Constants {
@@ -259,7 +259,7 @@ pub(super) fn failed(cause: write::Error) -> Error {
 
 /// A section's items, laid out.
 #[derive(Default)]
-struct Content<'p> {
+struct SectionContent<'p> {
     /// Empty for a zeroed section.
     bytes: Pieces<'p>,
     size: usize,
@@ -267,7 +267,7 @@ struct Content<'p> {
     pointers: Vec<(usize, &'p Pointer)>,
 }
 
-impl<'p> Content<'p> {
+impl<'p> SectionContent<'p> {
     fn of(section: &'p Section<'_>) -> Self {
         let mut content = Self::default();
         for item in &section.items {
@@ -296,12 +296,12 @@ impl<'p> Content<'p> {
 /// Receives the file. `object` wants each section as one slice, so for images it is given a stand-in: zeros that
 /// nobody reads or writes, and that therefore take no memory. When the stand-in arrives here, the real pieces go out.
 #[derive(Default)]
-struct Output<'p> {
+struct PieceWriter<'p> {
     pieces: Pieces<'p>,
     stand_ins: HashMap<*const u8, Pieces<'p>>,
 }
 
-impl<'p> Output<'p> {
+impl<'p> PieceWriter<'p> {
     fn stand_in_for(&mut self, content: Pieces<'p>) -> Vec<u8> {
         let zeros = vec![0; content.len()];
         if !zeros.is_empty() {
@@ -311,7 +311,7 @@ impl<'p> Output<'p> {
     }
 }
 
-impl WritableBuffer for Output<'_> {
+impl WritableBuffer for PieceWriter<'_> {
     fn reserve(&mut self, _size: u64) -> Result<(), ()> {
         Ok(())
     }

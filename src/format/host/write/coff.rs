@@ -6,7 +6,7 @@
 use object::{BinaryFormat, SectionFlags, SectionKind, pe, write::SymbolId};
 
 use super::{
-    builder::{Builder, Format, SectionSpec, WORD},
+    builder::{FormatRules, ObjectBuilder, SectionSpec, WORD},
     elf::Elf,
     plan::{Array, ObjectPlan, Placement, Role},
 };
@@ -14,7 +14,7 @@ use crate::base::{Result, machine::ObjectFormat};
 
 pub(super) struct Coff;
 
-impl Format for Coff {
+impl FormatRules for Coff {
     fn binary_format(&self) -> BinaryFormat {
         BinaryFormat::Coff
     }
@@ -43,7 +43,7 @@ impl Format for Coff {
 
     /// The labels are local, so that two registration objects can be linked together. Each lies beside a zeroed
     /// record, because `/OPT:REF` drops an empty section and its label with it.
-    fn bounds(&self, out: &mut Builder<'_>, array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]> {
         let [start, stop] = array.bounds();
         Ok([(start, "OA", array.record_size), (stop, "OZ", 0)].map(|(label, suffix, offset)| {
             let id = out.add_section(SectionSpec::new(format!("{}${suffix}", array.name), SectionKind::ReadOnlyData));
@@ -52,7 +52,7 @@ impl Format for Coff {
         }))
     }
 
-    fn finish(&self, out: &mut Builder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
+    fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
         // Only GNU ld collects a section that is no COMDAT. It does not follow a reference to a weak symbol, only one
         // to the plain symbol that stands behind it.
         if out.machine.format == ObjectFormat::MinGw {

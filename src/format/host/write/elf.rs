@@ -11,7 +11,7 @@ use object::{
 };
 
 use super::{
-    builder::{Builder, Format, SectionSpec, WORD, failed},
+    builder::{FormatRules, ObjectBuilder, SectionSpec, WORD, failed},
     plan::{Array, ObjectPlan, Placement, Role},
 };
 use crate::{
@@ -23,7 +23,7 @@ pub(super) const CONSTRUCTOR_SECTION: &str = ".init_array.101";
 
 pub(super) struct Elf;
 
-impl Format for Elf {
+impl FormatRules for Elf {
     fn binary_format(&self) -> BinaryFormat {
         BinaryFormat::Elf
     }
@@ -58,11 +58,11 @@ impl Format for Elf {
         }
     }
 
-    fn bounds(&self, out: &mut Builder<'_>, array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]> {
         Ok(array.bounds().map(|name| hidden(out, name.as_bytes())))
     }
 
-    fn finish(&self, out: &mut Builder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
+    fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
         if let Some(constructor) = &plan.constructor {
             let flags = SectionFlags::Elf { sh_type: elf::SHT_INIT_ARRAY, sh_flags: elf::SHF_ALLOC | elf::SHF_WRITE };
             let function = out.symbol(constructor);
@@ -75,13 +75,13 @@ impl Format for Elf {
     }
 }
 
-fn hidden(out: &mut Builder<'_>, name: &[u8]) -> SymbolId {
+fn hidden(out: &mut ObjectBuilder<'_>, name: &[u8]) -> SymbolId {
     let id = out.symbol(name);
     out.object.symbol_mut(id).scope = SymbolScope::Linkage;
     id
 }
 
-fn keep_alive(out: &mut Builder<'_>, plan: &ObjectPlan<'_>, root: SectionId) -> Result<()> {
+fn keep_alive(out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>, root: SectionId) -> Result<()> {
     let mut kept = Vec::new();
     for array in plan.arrays() {
         // An empty part of our own makes the linker define the bounds when no input has a record. It is
@@ -102,7 +102,7 @@ fn keep_alive(out: &mut Builder<'_>, plan: &ObjectPlan<'_>, root: SectionId) -> 
 }
 
 /// A program has a protection only if all its objects declare it. The stored code is fit for all of them.
-fn mark_file(out: &mut Builder<'_>) {
+fn mark_file(out: &mut ObjectBuilder<'_>) {
     const IBT_AND_SHSTK: u32 = 0b11;
     const BTI_PAC_AND_GCS: u32 = 0b111;
     const PPC64_ELF_V2: u32 = 2;

@@ -10,7 +10,7 @@ use object::{
 };
 
 use super::{
-    builder::{Builder, Format, SectionSpec},
+    builder::{FormatRules, ObjectBuilder, SectionSpec},
     plan::{Array, ObjectPlan, Role},
 };
 use crate::base::{OffloadKind, Result, machine::Cpu};
@@ -21,7 +21,7 @@ const ENTRIES_END: &str = "section$end$__DATA$offload_entries";
 
 pub(super) struct MachO;
 
-impl Format for MachO {
+impl FormatRules for MachO {
     fn binary_format(&self) -> BinaryFormat {
         BinaryFormat::MachO
     }
@@ -47,11 +47,11 @@ impl Format for MachO {
         SectionSpec::new(name, SectionKind::Data)
     }
 
-    fn bounds(&self, out: &mut Builder<'_>, _array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, _array: Array) -> Result<[SymbolId; 2]> {
         Ok([ENTRIES_START, ENTRIES_END].map(|name| out.symbol(name.as_bytes())))
     }
 
-    fn finish(&self, out: &mut Builder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
+    fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
         // There are no priorities: the order of the objects decides.
         if let Some(constructor) = &plan.constructor {
             let flags = SectionFlags::MachO { flags: macho::S_MOD_INIT_FUNC_POINTERS.into(), reserved2: 0 };
@@ -74,7 +74,7 @@ impl Format for MachO {
 }
 
 /// Mach-O has no reference that may stay unresolved. A tentative definition is the next best: it yields to a real one.
-fn tentative(out: &mut Builder<'_>, name: &[u8]) -> SymbolId {
+fn tentative(out: &mut ObjectBuilder<'_>, name: &[u8]) -> SymbolId {
     let id = out.symbol(name);
     let symbol = out.object.symbol_mut(id);
     (symbol.section, symbol.scope, symbol.size) = (SymbolSection::Common, SymbolScope::Linkage, 1);

@@ -7,7 +7,7 @@ mod elf;
 mod macho;
 mod plan;
 
-use self::builder::{Builder, Format};
+use self::builder::{FormatRules, ObjectBuilder};
 pub(crate) use self::{
     assembly::{POINTER_SIZE, assembly},
     macho::ENTRIES_START as MACHO_ENTRIES_START,
@@ -20,10 +20,10 @@ use crate::base::{
 
 /// The bytes of the object. Images are borrowed from the plan, not copied.
 pub(crate) fn object<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine) -> Result<Pieces<'p>> {
-    let format: &dyn Format = match machine.format {
+    let format: &dyn FormatRules = match machine.format {
         ObjectFormat::Elf => &elf::Elf,
         ObjectFormat::Msvc | ObjectFormat::MinGw => &coff::Coff,
         ObjectFormat::MachO => &macho::MachO,
     };
-    Builder::new(format, machine)?.build(plan)
+    ObjectBuilder::new(format, machine)?.build(plan)
 }

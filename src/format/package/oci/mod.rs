@@ -57,7 +57,7 @@ pub(crate) struct ContainerImage {
     layers: Vec<usize>,
 }
 
-pub(crate) struct Layout<'a> {
+pub(crate) struct OciLayout<'a> {
     stored: IndexMap<String, LayoutEntry<'a>>,
     /// How the outer tar file is compressed.
     packing: Packing,
@@ -71,7 +71,7 @@ pub(crate) struct Layout<'a> {
     pub(crate) has_artifacts: bool,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> OciLayout<'a> {
     /// `None` if the tar file holds something else.
     pub(crate) fn in_tar(bytes: &'a [u8], is_wanted: &Filter, arena: &'a Arena) -> Result<Option<Self>> {
         let outer = Tarball::read(bytes, &|_, _| true, false, arena)?;

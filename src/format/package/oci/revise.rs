@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::{ALGORITHM, BLOBS, DOCKER_MANIFEST, Layout, LayoutEntry, blob_of, parse};
+use super::{ALGORITHM, BLOBS, DOCKER_MANIFEST, LayoutEntry, OciLayout, blob_of, parse};
 use crate::{
     base::{Arena, Result},
     format::package::{
@@ -42,14 +42,14 @@ pub(crate) struct RevisedEntry<'a> {
 
 /// What has changed so far.
 #[derive(Default)]
-struct Changes<'a> {
+struct LayoutChanges<'a> {
     /// The new content of files, by their old names.
     contents: HashMap<String, &'a [u8]>,
     /// Each old digest, with the new one.
     digests: HashMap<String, String>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> OciLayout<'a> {
     /// `revisions` are by the indices of their layers. All other layers keep their bytes.
     pub(crate) fn revised(
         &self,
@@ -61,7 +61,7 @@ impl<'a> Layout<'a> {
             let (bytes, diff_id) = self.layers[layer].revised(&revisions, USUAL_ZSTD_LEVEL, arena)?;
             Ok((layer, bytes, diff_id, sha256(bytes)))
         };
-        let mut changes = Changes::default();
+        let mut changes = LayoutChanges::default();
         for (layer, bytes, diff_id, digest) in revisions.par_iter().map(revise_layer).collect::<Result<Vec<_>>>()? {
             let (name, old_diff_id) = &self.layer_names[layer];
             changes.contents.insert(name.clone(), bytes);
@@ -94,7 +94,7 @@ impl<'a> Layout<'a> {
         Ok(RevisedLayout { entries, packing: self.packing })
     }
 
-    fn revise_dockers_files(&self, changes: &mut Changes<'a>, arena: &'a Arena) -> Result<()> {
+    fn revise_dockers_files(&self, changes: &mut LayoutChanges<'a>, arena: &'a Arena) -> Result<()> {
         if let Ok(old) = self.file(DOCKER_MANIFEST) {
             let mut images = parse(DOCKER_MANIFEST, old)?;
             let each = images.as_array_mut().into_iter().flatten();
@@ -111,7 +111,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-impl<'a> Changes<'a> {
+impl<'a> LayoutChanges<'a> {
     fn replace(&mut self, name: &str, old: &[u8], new: Vec<u8>, arena: &'a Arena) {
         if new != old {
             self.digests.insert(sha256(old), sha256(&new));

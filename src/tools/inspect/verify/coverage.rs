@@ -9,24 +9,24 @@ use crate::{
     base::{Error, OffloadKind, Result, Target, target::Sm},
     format::{container::Label, host::read::SectionRole},
     tools::loading::{
-        ChosenGpu, Driver, Fit, Inventory, Loaded, Loader, Machine, Naming, Selection, Service, is_for_vendor,
+        ChosenGpu, Driver, Fit, GpuSelection, GpuSetup, Inventory, LoadedImages, Loader, Naming, Service, is_for_vendor,
     },
 };
 
 /// A GPU that a file is held to.
-pub(super) struct Gpu {
+pub(super) struct CheckedGpu {
     chosen: ChosenGpu,
     /// The machines that its name may stand for, with the assumed one first.
-    machines: Vec<Machine>,
+    machines: Vec<GpuSetup>,
     /// Whether it is an embedded GPU that came with its family. Few builds are meant for those, so it gets only warnings.
     pub(super) is_optional: bool,
 }
 
-impl Gpu {
+impl CheckedGpu {
     pub(super) fn all_named(lists: &[String], drivers: &[Driver]) -> Result<Vec<Self>> {
         let mut gpus: Vec<Self> = Vec::new();
         for list in lists {
-            let selection = Selection::parse(std::slice::from_ref(list))?.unwrap_or_default();
+            let selection = GpuSelection::parse(std::slice::from_ref(list))?.unwrap_or_default();
             let chosen = selection.gpus(&[]);
             if chosen.is_empty() || !selection.patterns_without_match(&[]).is_empty() {
                 return Err(Error::usage(format!("`{list}` has a name that stands for no GPU"))
@@ -45,7 +45,7 @@ impl Gpu {
     pub(super) fn new(chosen: ChosenGpu, drivers: &[Driver]) -> Self {
         let is_optional =
             chosen.target.sm().is_some_and(Sm::is_embedded) && matches!(chosen.naming, Naming::InGroup(_));
-        Self { machines: Machine::all(&chosen.target, drivers), chosen, is_optional }
+        Self { machines: GpuSetup::all(&chosen.target, drivers), chosen, is_optional }
     }
 
     pub(super) fn target(&self) -> &Target {
@@ -63,7 +63,7 @@ impl Gpu {
     }
 }
 
-impl fmt::Display for Gpu {
+impl fmt::Display for CheckedGpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.chosen.fmt(f)
     }
@@ -117,7 +117,7 @@ impl<'s, 'a> Subject<'s, 'a> {
         Self { inventory, images, kernels, has_linked_code, is_reached }
     }
 
-    pub(super) fn coverage(&self, gpu: &Gpu) -> Result<Coverage<'s>> {
+    pub(super) fn coverage(&self, gpu: &CheckedGpu) -> Result<Coverage<'s>> {
         let assumed = &gpu.machines[0];
         let vendor = assumed.gpu.vendor();
         let loaded = self.load(assumed)?;
@@ -150,12 +150,12 @@ impl<'s, 'a> Subject<'s, 'a> {
     }
 
     /// The images that the machine loads.
-    pub(super) fn serving(&self, machine: &Machine) -> Result<Vec<(Fit, &'s Opened)>> {
+    pub(super) fn serving(&self, machine: &GpuSetup) -> Result<Vec<(Fit, &'s Opened)>> {
         Ok(self.images_of(&self.load(machine)?))
     }
 
     /// The model goes by labels, as the runtimes do. An image that is picked by its label may still fail to load.
-    fn load(&self, machine: &Machine) -> Result<Vec<Loaded>> {
+    fn load(&self, machine: &GpuSetup) -> Result<Vec<LoadedImages>> {
         let mut all = self.inventory.load(machine, &self.is_reached)?;
         for loaded in &mut all {
             loaded.images.retain(|&(image, _)| self.images[image].loads_on(machine));
@@ -163,12 +163,12 @@ impl<'s, 'a> Subject<'s, 'a> {
         Ok(all)
     }
 
-    fn images_of(&self, all: &[Loaded]) -> Vec<(Fit, &'s Opened)> {
+    fn images_of(&self, all: &[LoadedImages]) -> Vec<(Fit, &'s Opened)> {
         all.iter().flat_map(|loaded| &loaded.images).map(|&(image, fit)| (fit, &self.images[image])).collect()
     }
 
     /// The kernels that the host registers, or that a fat binary holds for other GPUs alone, and that the machine does not get.
-    fn missing(&self, machine: &Machine, all: &[Loaded], serving: &[(Fit, &'s Opened)]) -> HashSet<&'s [u8]> {
+    fn missing(&self, machine: &GpuSetup, all: &[LoadedImages], serving: &[(Fit, &'s Opened)]) -> HashSet<&'s [u8]> {
         let is_own_vendors = |image: &&Opened| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
         // A runtime whose code is all for other kinds of device does not use this GPU.
         let kinds: HashSet<_> = self.images.iter().filter(is_own_vendors).map(|image| image.kind).collect();
@@ -194,7 +194,7 @@ impl<'s, 'a> Subject<'s, 'a> {
     }
 
     /// The registered kernels that the machine does not get, of each runtime of which some image that fits it has a kernel.
-    pub(super) fn registered_but_missing(&self, machine: &Machine, serving: &[(Fit, &Opened)]) -> HashSet<&'s [u8]> {
+    pub(super) fn registered_but_missing(&self, machine: &GpuSetup, serving: &[(Fit, &Opened)]) -> HashSet<&'s [u8]> {
         let fitting = self.images.iter().filter(|image| image.is_reached && image.target.fits(&machine.gpu));
         let fitting: Vec<&Opened> = fitting.chain(serving.iter().map(|(_, image)| *image)).collect();
         let mut missing = HashSet::default();

@@ -6,9 +6,9 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
-    Choice, Observer, Question, Sighting, Verdict,
-    coverage::{Coverage, Gpu, Subject},
-    offer::Offer,
+    Choice, Question, Sighting, SightingObserver, Verdict,
+    coverage::{CheckedGpu, Coverage, Subject},
+    offer::GpuOffer,
     opened::Opened,
     registration::{self, Registered},
 };
@@ -19,19 +19,19 @@ use crate::{
         images::Leaf,
         payload::names,
     },
-    tools::loading::{Fit, Inventory, Loader, Machine, Requirement},
+    tools::loading::{Fit, GpuSetup, Inventory, Loader, Requirement},
 };
 
 pub(super) struct Examination<'e, 'a> {
     question: Question<'e>,
     leaf: &'e Leaf<'a>,
     pub(super) verdict: &'e mut Verdict,
-    offer: Offer,
+    offer: GpuOffer,
 }
 
 impl<'e, 'a> Examination<'e, 'a> {
     pub(super) fn new(question: Question<'e>, leaf: &'e Leaf<'a>, verdict: &'e mut Verdict) -> Self {
-        Self { question, leaf, verdict, offer: Offer::default() }
+        Self { question, leaf, verdict, offer: GpuOffer::default() }
     }
 
     pub(super) fn problem(&mut self, problem: Diagnostic) {
@@ -47,7 +47,7 @@ impl<'e, 'a> Examination<'e, 'a> {
     }
 
     /// Adds what is found to the verdict, and tells which GPUs are served.
-    pub(super) fn run(mut self, observer: &mut Observer<'_>, arena: &'a Arena) -> Result<Offer> {
+    pub(super) fn run(mut self, observer: &mut SightingObserver<'_>, arena: &'a Arena) -> Result<GpuOffer> {
         let leaf = self.leaf;
         if let Some(host) = leaf.host.filter(|_| leaf.images.is_empty())
             && self.code_is_elsewhere(host, arena)?
@@ -72,7 +72,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         // A package's loose libraries of device functions, such as libdevice, are no sign that it runs on any GPU.
         let is_loose = leaf.host.is_none() && self.verdict.files_checked.is_some();
         if is_loose && !images.iter().any(Opened::may_have_kernels) {
-            return Ok(Offer::default());
+            return Ok(GpuOffer::default());
         }
         let subject = Subject::new(&inventory, &images, &kernels);
         if self.question.gpus.is_empty() {
@@ -193,7 +193,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         let mut targets = subject.inventory.own_gpus();
         targets.extend(cpu_devices.cloned());
         for target in targets {
-            let Some(machine) = Machine::all(&target, self.question.drivers).into_iter().next() else { continue };
+            let Some(machine) = GpuSetup::all(&target, self.question.drivers).into_iter().next() else { continue };
             let serving = subject.serving(&machine)?;
             let missing = subject.registered_but_missing(&machine, &serving);
             self.report_missing(&target, &target.to_string(), missing, subject, false);
@@ -202,7 +202,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         Ok(())
     }
 
-    fn report_coverage(&mut self, gpu: &Gpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
+    fn report_coverage(&mut self, gpu: &CheckedGpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
         let is_served = coverage.is_served();
         let Coverage { mut serving, missing, other_settings, is_perhaps_served, service, .. } = coverage;
         self.offer.add_service(gpu.target(), service);

@@ -20,9 +20,9 @@ use std::{
 use serde::Serialize;
 
 use self::{
-    coverage::{Coverage, Gpu},
+    coverage::{CheckedGpu, Coverage},
     examine::Examination,
-    offer::Offer,
+    offer::GpuOffer,
     opened::Opened,
 };
 use super::{check_opens, each_as_text, path_as_text};
@@ -131,7 +131,7 @@ pub fn verify(path: impl AsRef<Path>, checks: &Checks) -> Result<Verdict> {
 pub(crate) fn verify_any(path: &Path, checks: &Checks) -> Result<Verdict> {
     let drivers: Vec<Driver> =
         checks.drivers.iter().flat_map(|text| text.trim().split('\n')).map(str::parse).collect::<Result<_>>()?;
-    let gpus = Gpu::all_named(&checks.gpus, &drivers)?;
+    let gpus = CheckedGpu::all_named(&checks.gpus, &drivers)?;
     let question = Question { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
     Ok(question.judge(path, &mut |_| Ok(())).verdict)
 }
@@ -139,7 +139,7 @@ pub(crate) fn verify_any(path: &Path, checks: &Checks) -> Result<Verdict> {
 /// What a file is held to.
 #[derive(Clone, Copy)]
 struct Question<'q> {
-    gpus: &'q [Gpu],
+    gpus: &'q [CheckedGpu],
     drivers: &'q [Driver],
     is_partial: bool,
 }
@@ -154,7 +154,7 @@ struct Sighting<'s, 'a> {
     images: &'s [Opened],
 }
 
-type Observer<'o> = dyn FnMut(Sighting<'_, '_>) -> Result<()> + 'o;
+type SightingObserver<'o> = dyn FnMut(Sighting<'_, '_>) -> Result<()> + 'o;
 
 struct Judgement {
     verdict: Verdict,
@@ -166,12 +166,12 @@ struct Judgement {
 #[derive(Default)]
 struct FileSet {
     platform: Option<String>,
-    whole: Offer,
-    libraries: Vec<(Origin, Offer)>,
+    whole: GpuOffer,
+    libraries: Vec<(Origin, GpuOffer)>,
 }
 
 impl Question<'_> {
-    fn judge(self, path: &Path, observer: &mut Observer<'_>) -> Judgement {
+    fn judge(self, path: &Path, observer: &mut SightingObserver<'_>) -> Judgement {
         let arena = Arena::default();
         let contents = images::open(path, &arena);
         let files_checked = contents.files.map(|files| files.len());
@@ -226,7 +226,7 @@ impl Question<'_> {
     }
 
     /// Judges each set by itself. The census is that of the first set which is not for the GPU, or else that of them all.
-    fn judge_sets(self, gpu: &Gpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> Census {
+    fn judge_sets(self, gpu: &CheckedGpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> Census {
         let has_device_code = |set: &FileSet| set.whole.has_device_code();
         let any_has_device_code = sets.iter().any(has_device_code);
         let mut censuses = Vec::new();
@@ -243,7 +243,14 @@ impl Question<'_> {
 
     /// Reports the whole set, or those of its libraries, that have nothing for the GPU. Unless the set `must_serve` the GPU,
     /// the findings are only warnings.
-    fn judge_for(self, gpu: &Gpu, input: &Origin, set: &FileSet, must_serve: bool, verdict: &mut Verdict) -> Census {
+    fn judge_for(
+        self,
+        gpu: &CheckedGpu,
+        input: &Origin,
+        set: &FileSet,
+        must_serve: bool,
+        verdict: &mut Verdict,
+    ) -> Census {
         let FileSet { platform, whole, libraries } = set;
         let about_the_set = |finding: Diagnostic| match platform {
             Some(platform) => finding.note(format!("in the image for {platform}")).within(input),

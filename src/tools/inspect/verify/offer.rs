@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::coverage::Gpu;
+use super::coverage::CheckedGpu;
 use crate::{
     base::{Diagnostic, ImageFormat, Phrase, Target, text},
     format::container::Label,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Offer {
+pub(super) struct GpuOffer {
     pub(super) labels: BTreeSet<Label>,
     services: BTreeMap<Target, Service>,
     pub(super) served: BTreeSet<Target>,
@@ -21,7 +21,7 @@ pub(super) struct Offer {
     pub(super) is_incomplete: bool,
 }
 
-impl Offer {
+impl GpuOffer {
     pub(super) fn add(&mut self, other: &Self) {
         self.labels.extend(other.labels.iter().cloned());
         other.services.iter().for_each(|(gpu, &service)| self.add_service(gpu, service));
@@ -36,7 +36,7 @@ impl Offer {
     }
 
     /// How a library bears on whether its package runs on the GPU. `None` if it tells nothing either way.
-    pub(super) fn standing(&self, gpu: &Gpu) -> Option<Standing> {
+    pub(super) fn standing(&self, gpu: &CheckedGpu) -> Option<Standing> {
         let standing = self.services.get(gpu.target())?.standing(Fit::Compiled)?;
         (standing == Standing::Serves || !self.is_incomplete).then_some(standing)
     }
@@ -46,7 +46,7 @@ impl Offer {
         !self.labels.is_empty() || self.services.values().any(|service| service.standing(Fit::Compiled).is_some())
     }
 
-    pub(super) fn fails(&self, gpu: &Gpu) -> bool {
+    pub(super) fn fails(&self, gpu: &CheckedGpu) -> bool {
         !self.is_incomplete && !self.served.contains(gpu.target())
     }
 
@@ -58,7 +58,7 @@ impl Offer {
         gpu.nvcc_flag("sm").filter(|_| self.is_from_nvcc).unwrap_or_else(|| gpu.compile_flag())
     }
 
-    pub(super) fn why_unserved(&self, gpu: &Gpu) -> Diagnostic {
+    pub(super) fn why_unserved(&self, gpu: &CheckedGpu) -> Diagnostic {
         let offered: BTreeSet<&Target> = self.labels.iter().map(|(target, _)| target).collect();
         let is_perhaps = self.perhaps_served.contains(gpu.target());
         let verb = if is_perhaps && gpu.target().sm().is_some() { "is sure to run" } else { "runs" };

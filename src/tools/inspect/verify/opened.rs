@@ -8,10 +8,10 @@ use crate::{
     format::{
         container::{Container, ImageReader},
         host::read::{self, FileKind, SectionRole},
-        images::{FoundImage, Place},
+        images::{FoundImage, ImagePlace},
         payload,
     },
-    tools::loading::{Machine, Requirement, is_unknown_kind},
+    tools::loading::{GpuSetup, Requirement, is_unknown_kind},
 };
 
 /// A sound image, and what was learnt from opening it.
@@ -20,7 +20,7 @@ pub(super) struct Opened {
     pub(super) format: ImageFormat,
     pub(super) kind: Option<OffloadKind>,
     pub(super) role: SectionRole,
-    pub(super) place: Place,
+    pub(super) place: ImagePlace,
     /// Whether a runtime or a later link would get it. The check of the registration clears this.
     pub(super) is_reached: bool,
     /// Whether it is a fatbin's entry that fatlink cannot read.
@@ -54,8 +54,9 @@ impl Opened {
         reader.check_hash(stored)?;
         let bytes = reader.read(stored)?;
         let format = stored.format();
-        let is_of_unknown_kind =
-            found.place != Place::Bare && stored.container == Container::Fatbin && is_unknown_kind(&stored.label());
+        let is_of_unknown_kind = found.place != ImagePlace::Bare
+            && stored.container == Container::Fatbin
+            && is_unknown_kind(&stored.label());
         let needs_link = match format {
             ImageFormat::Bitcode => matches!(stored.kind, Some(OffloadKind::Hip | OffloadKind::Cuda)),
             ImageFormat::Hsaco => read::identify(&bytes) == FileKind::Object,
@@ -99,7 +100,7 @@ impl Opened {
     }
 
     /// Whether it loads on a machine that has picked it by its label.
-    pub(super) fn loads_on(&self, machine: &Machine) -> bool {
+    pub(super) fn loads_on(&self, machine: &GpuSetup) -> bool {
         !self.is_stranded()
             && self.format != ImageFormat::Unknown
             && self.own_target.as_ref().is_none_or(|own| machine.runs(own))

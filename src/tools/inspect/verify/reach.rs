@@ -5,11 +5,11 @@ use std::path::Path;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::{Question, coverage::Gpu};
+use super::{Question, coverage::CheckedGpu};
 use crate::{
     base::{ImageFormat, Target, target::alias::GPUS},
     format::payload::names,
-    tools::loading::{ChosenGpu, Selection},
+    tools::loading::{ChosenGpu, GpuSelection},
 };
 
 /// A kernel that the later file still has, but no longer for some GPUs that got it from the earlier one.
@@ -45,14 +45,14 @@ impl Catalogue {
 }
 
 /// The kernels of one file.
-struct Reach {
+struct KernelReach {
     built: HashSet<usize>,
     /// What each GPU gets. `None` if it loads an image that does not tell its kernels, and so may get all.
     by_gpu: Vec<Option<HashSet<usize>>>,
 }
 
-impl Reach {
-    fn of(path: &Path, gpus: &[Gpu], catalogue: &mut Catalogue) -> Self {
+impl KernelReach {
+    fn of(path: &Path, gpus: &[CheckedGpu], catalogue: &mut Catalogue) -> Self {
         let mut reach = Self { built: HashSet::default(), by_gpu: vec![Some(HashSet::default()); gpus.len()] };
         Question { gpus, drivers: &[], is_partial: true }.judge(path, &mut |sighting| {
             if sighting.gpu == 0 {
@@ -71,17 +71,18 @@ impl Reach {
 }
 
 /// Compares what the GPUs of the `selection`, or else all known GPUs, get from the two files.
-pub(crate) fn narrowed([before, after]: [&Path; 2], selection: Option<&Selection>) -> Vec<Narrowed> {
+pub(crate) fn narrowed([before, after]: [&Path; 2], selection: Option<&GpuSelection>) -> Vec<Narrowed> {
     let mut targets: Vec<Target> = match selection {
         Some(selection) => selection.gpus(&[]).into_iter().map(|gpu| gpu.target).collect(),
         None => GPUS.iter().map(|known| known.target.clone()).collect(),
     };
     targets.sort();
     targets.dedup();
-    let gpus: Vec<Gpu> = targets.into_iter().map(|target| Gpu::new(ChosenGpu::listed(target), &[])).collect();
+    let gpus: Vec<CheckedGpu> =
+        targets.into_iter().map(|target| CheckedGpu::new(ChosenGpu::listed(target), &[])).collect();
     let mut catalogue = Catalogue::default();
-    let before = Reach::of(before, &gpus, &mut catalogue);
-    let after = Reach::of(after, &gpus, &mut catalogue);
+    let before = KernelReach::of(before, &gpus, &mut catalogue);
+    let after = KernelReach::of(after, &gpus, &mut catalogue);
 
     let mut found = Vec::new();
     for (number, (name, family)) in

@@ -11,7 +11,7 @@ use crate::{
     format::{
         container::{self, Container},
         host::read::{FatBinaryRecord, Lead, OpenMpRecord, SectionRole},
-        images::{FoundImage, Place},
+        images::{FoundImage, ImagePlace},
     },
     tools::loading::{Inventory, Loader, openmp_images_by_start},
 };
@@ -65,7 +65,7 @@ pub(super) fn check<'a>(
         let mut lost = Vec::new();
         for (image, found) in images.iter_mut().zip(inventory.images) {
             let should_be_reached =
-                (image.kind, image.role, image.place) == (Some(kind), SectionRole::Finished, Place::Declared);
+                (image.kind, image.role, image.place) == (Some(kind), SectionRole::Finished, ImagePlace::Declared);
             if should_be_reached && !reached.contains(&found.container_offset) {
                 image.is_reached = false;
                 lost.extend(image.may_have_kernels().then_some(found));

@@ -11,8 +11,8 @@ use super::{Opened, examine::Examination, records};
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, Result},
     format::{
-        host::read::{self, FileKind, Names, SectionRole},
-        images::Place,
+        host::read::{self, FileKind, LinkedNames, SectionRole},
+        images::ImagePlace,
         payload::names,
     },
     tools::loading::Inventory,
@@ -142,7 +142,7 @@ impl Runtime {
     /// Whether the file is seen to call the runtime's registration function.
     fn check_registered(
         &self,
-        names: &Names<'_>,
+        names: &LinkedNames<'_>,
         images: &[&Opened],
         has_entries: bool,
         examination: &mut Examination<'_, '_>,
@@ -155,7 +155,7 @@ impl Runtime {
         let launch_is_imported = names.imported.contains(&self.launch);
         let is_registered = has(self.register) || (has_descriptors && !launch_is_imported);
         let is_optional = !has_entries && !launch_is_imported;
-        if !is_registered && is_optional && images.iter().all(|image| image.place == Place::Searched) {
+        if !is_registered && is_optional && images.iter().all(|image| image.place == ImagePlace::Searched) {
             // The program loads these by hand.
             return false;
         } else if !is_registered && names.is_stripped && !launch_is_imported {
@@ -190,7 +190,7 @@ impl Runtime {
 }
 
 /// The kernels that have a launch stub in the symbol table, by their readable names.
-fn stub_kernels(names: &Names<'_>) -> Vec<String> {
+fn stub_kernels(names: &LinkedNames<'_>) -> Vec<String> {
     let finder = memchr::memmem::Finder::new(STUB_MARK);
     // A dot marks a copy that the optimiser made, a dollar mold's entry in the PLT, and a question mark Microsoft's mangling.
     let stubs = names

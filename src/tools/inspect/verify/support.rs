@@ -4,18 +4,18 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
-use super::{Opened, Question, Sighting, check_opens, coverage::Gpu};
+use super::{Opened, Question, Sighting, check_opens, coverage::CheckedGpu};
 use crate::{
     base::{Origin, Result, Target, target::alias::GPUS},
-    format::images::Place,
-    tools::loading::{Census, ChosenGpu, Fit, Requirement, Selection, is_for_vendor},
+    format::images::ImagePlace,
+    tools::loading::{Census, ChosenGpu, Fit, GpuSelection, Requirement, is_for_vendor},
 };
 
 /// How a file runs on a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
-pub enum Runs {
+pub enum SupportLevel {
     /// The GPU gets machine code.
     Native,
     /// The runtime compiles some of the code when it loads the file.
@@ -42,15 +42,15 @@ pub struct Support {
     pub products: Vec<&'static str>,
     /// What each of them gets from the file.
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: GpuOutcome,
 }
 
 /// What a GPU gets from a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct GpuOutcome {
     /// Whether the file runs there, and how.
-    pub runs: Runs,
+    pub runs: SupportLevel,
     /// How many kernels have code for the GPU.
     pub kernels: usize,
     /// How many kernels have none.
@@ -93,11 +93,11 @@ struct Tally {
 /// Code that cannot be read serves no GPU, and [`verify`](super::verify) tells what is wrong with it.
 pub fn runs_on(path: impl AsRef<Path>, targets: &[String]) -> Result<Vec<Support>> {
     check_opens(path.as_ref())?;
-    Ok(support_table(path.as_ref(), Selection::parse(targets)?.as_ref()))
+    Ok(support_table(path.as_ref(), GpuSelection::parse(targets)?.as_ref()))
 }
 
 /// The generations of each vendor that the file has code for, the oldest first. With a `selection`, only its GPUs.
-pub(crate) fn support_table(path: &Path, selection: Option<&Selection>) -> Vec<Support> {
+pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Vec<Support> {
     let targets: BTreeSet<Target> = match selection {
         Some(selection) => {
             selection.gpus(&[]).into_iter().filter(|gpu| !gpu.is_future()).map(|gpu| gpu.target).collect()
@@ -107,7 +107,8 @@ pub(crate) fn support_table(path: &Path, selection: Option<&Selection>) -> Vec<S
     let row_of = |gpu: &Target| GPUS.iter().position(|row| row.target.is_refined_by(gpu)).unwrap_or(GPUS.len());
     let mut targets = Vec::from_iter(targets);
     targets.sort_by_cached_key(row_of);
-    let gpus: Vec<Gpu> = targets.iter().map(|target| Gpu::new(ChosenGpu::listed(target.clone()), &[])).collect();
+    let gpus: Vec<CheckedGpu> =
+        targets.iter().map(|target| CheckedGpu::new(ChosenGpu::listed(target.clone()), &[])).collect();
     let mut tallies = vec![Tally::default(); gpus.len()];
     let question = Question { gpus: &gpus, drivers: &[], is_partial: true };
     let judgement =
@@ -148,7 +149,7 @@ impl Tally {
         let needs = coverage.serving.iter().filter_map(|(_, image)| image.requirement.as_ref());
         self.requirement = needs.chain(&self.requirement).max().cloned();
         // A bare image is loaded by name, so one for another GPU is not missed.
-        if images.iter().all(|image| image.place != Place::Bare) {
+        if images.iter().all(|image| image.place != ImagePlace::Bare) {
             self.missing += coverage.missing.len();
             if coverage.has_gaps || !coverage.missing.is_empty() {
                 self.with_gaps.push(leaf.file.clone());
@@ -158,42 +159,43 @@ impl Tally {
             self.perhaps_serving.push(leaf.file.clone());
         }
 
-        let needed = Selection::of_gpu(gpu).needed(inventory, &inventory.everything())?;
+        let needed = GpuSelection::of_gpu(gpu).needed(inventory, &inventory.everything())?;
         let touchable =
             inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray).flat_map(|it| &it.images);
-        let is_dropped =
-            |&&image: &&usize| !needed[image] && images[image].place != Place::Bare && images[image].is_for_a_gpu();
+        let is_dropped = |&&image: &&usize| {
+            !needed[image] && images[image].place != ImagePlace::Bare && images[image].is_for_a_gpu()
+        };
         self.dropped += touchable.filter(is_dropped).map(|&image| leaf.images[image].stored.stored_size).sum::<u64>();
         Ok(())
     }
 
-    fn outcome(mut self, gpu: &Target, census: &Census) -> Outcome {
+    fn outcome(mut self, gpu: &Target, census: &Census) -> GpuOutcome {
         let could_run =
             !self.perhaps_serving.is_empty() && !census.if_served_by(&self.perhaps_serving).is_mostly_lacking();
         let runs = match self.fit.filter(|_| !census.is_mostly_lacking()) {
-            None if could_run => Runs::Perhaps,
-            None => Runs::No,
-            Some(_) if self.missing > 0 || self.has_gaps || census.lacking().next().is_some() => Runs::Partly,
-            Some(_) if !self.has_linked_code => Runs::OnceLinked,
-            Some(Fit::Native) => Runs::Native,
-            Some(_) => Runs::CompiledAtLoad,
+            None if could_run => SupportLevel::Perhaps,
+            None => SupportLevel::No,
+            Some(_) if self.missing > 0 || self.has_gaps || census.lacking().next().is_some() => SupportLevel::Partly,
+            Some(_) if !self.has_linked_code => SupportLevel::OnceLinked,
+            Some(Fit::Native) => SupportLevel::Native,
+            Some(_) => SupportLevel::CompiledAtLoad,
         };
         let requirement = match runs {
-            Runs::No | Runs::OnceLinked => None,
-            Runs::Perhaps => Requirement::of_jetson_rules(gpu),
+            SupportLevel::No | SupportLevel::OnceLinked => None,
+            SupportLevel::Perhaps => Requirement::of_jetson_rules(gpu),
             _ => self.requirement.max(Requirement::of_gpu(gpu)),
         };
-        let is_served = !matches!(runs, Runs::No | Runs::Perhaps);
+        let is_served = !matches!(runs, SupportLevel::No | SupportLevel::Perhaps);
         self.with_gaps.dedup();
         self.with_gaps
             .retain(|library| is_served && census.library_count() > 0 && !census.lacking().any(|it| it == library));
-        Outcome {
+        GpuOutcome {
             runs,
             kernels: if is_served { self.kernels } else { 0 },
             missing_kernels: if is_served { self.missing } else { 0 },
             needs: requirement.as_ref().map(Requirement::to_string),
             needed_for: requirement.map(|requirement| requirement.cause),
-            prune_saves: if runs == Runs::No { 0 } else { self.dropped },
+            prune_saves: if runs == SupportLevel::No { 0 } else { self.dropped },
             libraries: census.library_count(),
             libraries_without_code: census.lacking().map(Origin::file_name).collect(),
             libraries_with_gaps: self.with_gaps.iter().map(Origin::file_name).collect(),

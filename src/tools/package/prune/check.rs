@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, HashSet, quality::FixedState};
 use rayon::prelude::*;
 
-use super::plan::Plan;
+use super::plan::PrunePlan;
 use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Phrase, Result, Target},
     format::{
@@ -40,7 +40,7 @@ type Fingerprint = u64;
 /// held to the model, so each chosen GPU then gets all that it got before. A linked file comes with its `layout` and bytes.
 pub(super) fn read_back<'n>(
     old: &[Leaf<'_>],
-    plans: &[Plan],
+    plans: &[PrunePlan],
     new: Vec<Result<Leaf<'n>>>,
     layout: Option<(&ExpectedLayout<'_>, &[u8])>,
     storage: Option<Storage>,

@@ -8,10 +8,10 @@ use std::{collections::BTreeMap, io::Write, path::Path};
 use foldhash::HashMap;
 
 use super::{
-    Request,
-    ledger::Ledger,
+    PruneRequest,
+    ledger::PruneLedger,
     members::{self, PackagedFile},
-    output::Output,
+    output::PruneOutput,
 };
 use crate::{
     base::{Arena, Diagnostic, Error, Origin, Result, sys::files::StagedFolder},
@@ -19,13 +19,18 @@ use crate::{
         images::collection,
         package::{
             Revisions,
-            oci::{Layout, LayoutEntry, RevisedLayout},
+            oci::{LayoutEntry, OciLayout, RevisedLayout},
             view::{EntryId, View},
         },
     },
 };
 
-pub(super) fn prune_tar(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+pub(super) fn prune_tar(
+    request: &PruneRequest<'_>,
+    origin: &Origin,
+    bytes: &[u8],
+    output: &mut PruneOutput,
+) -> Result<PruneLedger> {
     let arena = Arena::default();
     request.report_progress(origin, "unpacking");
     let layout = collection::layout_in_tar(bytes, &arena)?;
@@ -37,7 +42,7 @@ pub(super) fn prune_tar(request: &Request<'_>, origin: &Origin, bytes: &[u8], ou
     members::write_package(request, ledger, bytes, content, output)
 }
 
-pub(super) fn prune_folder(request: &Request<'_>, input: &Path, output: &Path) -> Result<Ledger> {
+pub(super) fn prune_folder(request: &PruneRequest<'_>, input: &Path, output: &Path) -> Result<PruneLedger> {
     let arena = Arena::default();
     let origin = Origin::file(input);
     let folder = if request.options.dry_run { None } else { Some(StagedFolder::create(output, input)?) };
@@ -53,7 +58,7 @@ pub(super) fn prune_folder(request: &Request<'_>, input: &Path, output: &Path) -
         ledger.report.size_after += bytes.len() as u64;
         // Each name is one that the input folder has, with at most another digest in it.
         if let Some(folder) = &folder {
-            let mut file = Output::from_input(&input.join(&entry.old_name), &folder.place_for(name)?, false)?;
+            let mut file = PruneOutput::from_input(&input.join(&entry.old_name), &folder.place_for(name)?, false)?;
             file.write(|out| out.write_all(bytes), &Arena::default())?;
             file.prepare()?;
             file.commit()?;
@@ -65,11 +70,11 @@ pub(super) fn prune_folder(request: &Request<'_>, input: &Path, output: &Path) -
 
 /// The layout is `None` if no layer changes.
 fn prune_layers<'a>(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     origin: &Origin,
-    layout: &Layout<'a>,
+    layout: &OciLayout<'a>,
     arena: &'a Arena,
-) -> Result<(Ledger, Option<RevisedLayout<'a>>)> {
+) -> Result<(PruneLedger, Option<RevisedLayout<'a>>)> {
     let views: Vec<View> = layout.images.iter().map(|image| layout.view(image)).collect();
     let mut shown_names: HashMap<EntryId, String> = HashMap::default();
     for (image, view) in layout.images.iter().zip(&views) {
@@ -92,7 +97,7 @@ fn prune_layers<'a>(
     }
 
     let mut revisions: BTreeMap<usize, Revisions<'_>> = BTreeMap::new();
-    let mut packages: Vec<Ledger> = views.iter().map(|_| Ledger::default()).collect();
+    let mut packages: Vec<PruneLedger> = views.iter().map(|_| PruneLedger::default()).collect();
     let mut all = members::prune_each(request, &files, arena, |position, ledger, revision| {
         let id = ids[position];
         if let Some(revision) = revision {

@@ -1,6 +1,6 @@
 //! Pruning the containers in one object, library or container file.
 
-use super::{Request, objects, plan::Plan};
+use super::{PruneRequest, objects, plan::PrunePlan};
 use crate::{
     base::{Arena, Pieces, Result, Vendor},
     format::{
@@ -16,8 +16,8 @@ use crate::{
 /// Applies a plan to the containers of one leaf.
 #[derive(Clone, Copy)]
 pub(super) struct Editor<'e, 'a> {
-    pub(super) request: &'e Request<'e>,
-    pub(super) plan: &'e Plan,
+    pub(super) request: &'e PruneRequest<'e>,
+    pub(super) plan: &'e PrunePlan,
     pub(super) arena: &'a Arena,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Editor<'_, 'a> {
 
     /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Each stays even if it is
     /// empty, since host code points at it. `None` if none of them changes.
-    pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::Part<'a>>>> {
+    pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::SectionPart<'a>>>> {
         let mut parts = Vec::new();
         let mut is_changed = false;
         container::each(bytes, |offset| {
@@ -48,7 +48,12 @@ impl<'a> Editor<'_, 'a> {
     }
 
     /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Also gives its old length.
-    pub(super) fn container(self, bytes: &'a [u8], offset: usize, place: usize) -> Result<(edit::Part<'a>, usize)> {
+    pub(super) fn container(
+        self,
+        bytes: &'a [u8],
+        offset: usize,
+        place: usize,
+    ) -> Result<(edit::SectionPart<'a>, usize)> {
         let container = container::recognise(&bytes[offset..]).unwrap_or(Container::OffloadBinary);
         let pruning = Pruning {
             stays: &|label| self.plan.keeps(place, label),
@@ -57,7 +62,7 @@ impl<'a> Editor<'_, 'a> {
         let (bytes, length) = (container.format().prune)(&bytes[offset..], &pruning)?;
         // The alignment is no stricter than it was, so that containers which touched still do.
         let alignment = 1 << (container.format().alignment | offset).trailing_zeros();
-        Ok((edit::Part { offset, alignment, bytes }, length))
+        Ok((edit::SectionPart { offset, alignment, bytes }, length))
     }
 }
 
@@ -71,7 +76,7 @@ pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Optio
     })
 }
 
-fn closed_up(parts: Vec<edit::Part<'_>>) -> Pieces<'_> {
+fn closed_up(parts: Vec<edit::SectionPart<'_>>) -> Pieces<'_> {
     let mut out = Pieces::default();
     for part in parts {
         out.align(part.alignment);

@@ -10,10 +10,10 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
-    PruneOptions, Pruned, Request, installation,
-    ledger::{self, Ledger},
+    PruneOptions, PruneRequest, Pruned, installation,
+    ledger::{self, PruneLedger},
     original::Original,
-    output::Output,
+    output::PruneOutput,
 };
 use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, Origin, Phrase, Result, sys::access::FileId, target::Selector},
@@ -29,7 +29,7 @@ use crate::{
 /// old content. The `RECORD` and `conda-meta` files that list them are brought up to date. If this fails, nothing has changed; it does so if a path does not exist. A file that cannot be read or replaced is in the report's
 /// [`errors`](Pruned::errors), and does not stop the others.
 pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Pruned> {
-    let request = Request::new(options)?;
+    let request = PruneRequest::new(options)?;
     let mut survey = Survey::default();
     for path in paths {
         request.report_progress(&Origin::file(path), "searching");
@@ -37,13 +37,13 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
     }
     survey.warn_of_links();
 
-    let mut all = Ledger::default();
+    let mut all = PruneLedger::default();
     all.report.errors = survey.errors;
     all.report.warnings = survey.warnings;
-    let mut packages: IndexMap<Option<&Path>, Ledger> = IndexMap::new();
+    let mut packages: IndexMap<Option<&Path>, PruneLedger> = IndexMap::new();
     let mut outputs = Vec::new();
     for file in survey.files.into_values() {
-        let mut output = Output::in_place(file.names.clone(), options.dry_run);
+        let mut output = PruneOutput::in_place(file.names.clone(), options.dry_run);
         let is_linked_to =
             |name: &PathBuf| fs::canonicalize(name).is_ok_and(|path| survey.link_targets.contains(&path));
         output.is_removable = options.drop_files && !file.names.iter().any(is_linked_to);
@@ -56,7 +56,7 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
             Err(error) => {
                 all.report.errors.push(error);
                 // A file that can be read but not replaced still bears on whether the package suits the GPUs.
-                if let Ok(ledger) = file.prune(&request, &mut Output::in_place(file.names.clone(), true)) {
+                if let Ok(ledger) = file.prune(&request, &mut PruneOutput::in_place(file.names.clone(), true)) {
                     packages.entry(file.folder).or_default().add_libraries_of(&ledger);
                 }
             }
@@ -90,15 +90,15 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
 }
 
 /// A file that may hold device code.
-struct File<'p> {
+struct FileToPrune<'p> {
     /// All of its hard links that were found.
     names: Vec<PathBuf>,
     /// The folder in which it was found. `None` if the user named the file itself.
     folder: Option<&'p Path>,
 }
 
-impl File<'_> {
-    fn prune(&self, request: &Request<'_>, output: &mut Output) -> Result<Ledger> {
+impl FileToPrune<'_> {
+    fn prune(&self, request: &PruneRequest<'_>, output: &mut PruneOutput) -> Result<PruneLedger> {
         let origin = Origin::file(&self.names[0]);
         if self.folder.is_none() || wheel::has_extension(origin.path()) {
             return request.prune_file(&origin, output);
@@ -119,7 +119,7 @@ enum Identity {
 /// What is there, before anything is changed.
 #[derive(Default)]
 struct Survey<'p> {
-    files: IndexMap<Identity, File<'p>>,
+    files: IndexMap<Identity, FileToPrune<'p>>,
     /// The full path of each name in `files`. The user's paths may overlap.
     seen: HashSet<PathBuf>,
     /// What the symbolic links in the folders lead to.
@@ -177,7 +177,7 @@ impl<'p> Survey<'p> {
         }
         let id = fs::metadata(&name).ok().and_then(|file| FileId::with_link_count(&file));
         let identity = id.map_or(Identity::Name(full_path), |(id, _)| Identity::File(id));
-        self.files.entry(identity).or_insert(File { names: Vec::new(), folder }).names.push(name);
+        self.files.entry(identity).or_insert(FileToPrune { names: Vec::new(), folder }).names.push(name);
     }
 
     /// What a link leads to may be a package manager's copy, which other environments share.

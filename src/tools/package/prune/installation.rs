@@ -9,7 +9,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::output::Output;
+use super::output::PruneOutput;
 use crate::{
     base::{Arena, Result},
     format::package::{Revision, conda, lists::ListKind},
@@ -22,7 +22,7 @@ type Revised<'a> = HashMap<PathBuf, Revision<'a>>;
 ///
 /// The lists are those in the folders above the files, and those that were `found` on the way to the files: a script lies
 /// outside the folder that holds its package's `RECORD`.
-pub(super) fn revised_lists(outputs: &[Output], found: &[PathBuf]) -> Result<Vec<Output>> {
+pub(super) fn revised_lists(outputs: &[PruneOutput], found: &[PathBuf]) -> Result<Vec<PruneOutput>> {
     let arena = Arena::default();
     let mut revised = revisions_of(outputs, &arena)?;
     if revised.is_empty() {
@@ -42,7 +42,7 @@ pub(super) fn revised_lists(outputs: &[Output], found: &[PathBuf]) -> Result<Vec
     let mut all = Vec::new();
     for kind in ListKind::IN_ORDER {
         let of_kind = lists.par_iter().filter(|list| ListKind::of(list) == Some(kind));
-        let outputs: Vec<Output> =
+        let outputs: Vec<PruneOutput> =
             of_kind.filter_map(|list| revise(list, kind, &revised).transpose()).collect::<Result<_>>()?;
         revised.extend(revisions_of(&outputs, &arena)?);
         all.extend(outputs);
@@ -50,7 +50,7 @@ pub(super) fn revised_lists(outputs: &[Output], found: &[PathBuf]) -> Result<Vec
     Ok(all)
 }
 
-fn revisions_of<'a>(outputs: &[Output], arena: &'a Arena) -> Result<Revised<'a>> {
+fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<Revised<'a>> {
     let mut revised = Revised::default();
     for output in outputs {
         let Some(revision) = output.revision(arena)? else { continue };
@@ -60,12 +60,12 @@ fn revisions_of<'a>(outputs: &[Output], arena: &'a Arena) -> Result<Revised<'a>>
     Ok(revised)
 }
 
-fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<Output>> {
+fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<PruneOutput>> {
     let arena = Arena::default();
     let base = list.ancestors().nth(2).unwrap_or(list);
     let revision_of = |name: &str| revised.get(&fs::canonicalize(base.join(name)).ok()?).copied();
     let Some(new) = kind.revised(arena.map(list)?, revision_of) else { return Ok(None) };
-    let mut output = Output::in_place(vec![list.to_owned()], false);
+    let mut output = PruneOutput::in_place(vec![list.to_owned()], false);
     output.write(|out| out.write_all(&new), &arena)?;
     output.prepare()?;
     Ok(Some(output))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Pruned, PrunedFile, PrunedGpu, Request};
+use super::{PruneRequest, Pruned, PrunedFile, PrunedGpu};
 use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, text},
     format::{
@@ -22,7 +22,7 @@ use crate::{
 pub(super) type Services = IndexMap<ChosenGpu, Service>;
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct PruneLedger {
     pub(super) report: Pruned,
     /// The labels of the images that could have been dropped.
     pub(super) labels: BTreeSet<Label>,
@@ -37,7 +37,7 @@ pub(super) struct Ledger {
     libraries: Vec<(Origin, Services)>,
 }
 
-impl Ledger {
+impl PruneLedger {
     pub(super) fn add_file(&mut self, origin: &Origin, mut file: PrunedFile, services: Services) {
         let lacking = services.iter().filter(|(_, service)| service.best_fit().is_none());
         file.nothing_for = lacking.map(|(gpu, _)| gpu.to_string()).collect::<IndexSet<String>>().into_iter().collect();
@@ -92,7 +92,7 @@ impl Ledger {
     }
 
     /// Refuses a list with a name that chooses nothing. A mistyped name would cost the code that it was meant to keep.
-    pub(super) fn judge_list(&self, request: &Request<'_>) -> Result<()> {
+    pub(super) fn judge_list(&self, request: &PruneRequest<'_>) -> Result<()> {
         let targets: Vec<&Target> = self.labels.union(&self.loose_labels).map(|(target, _)| target).collect();
         // Code that names no processor, such as a compiler's device library, is no sign that a package is for a GPU.
         let has_loose_file =
@@ -128,7 +128,7 @@ impl Ledger {
     }
 
     /// One platform of a container image need not serve every GPU of the list, but it must not lose all its device code.
-    pub(super) fn judge_platform(&self, request: &Request<'_>) -> Result<()> {
+    pub(super) fn judge_platform(&self, request: &PruneRequest<'_>) -> Result<()> {
         self.judge_package(request)?;
         let loses_all = request.selection.is_some() && !self.labels.is_empty() && !self.serves_the_list;
         if loses_all && !request.options.force {
@@ -139,7 +139,7 @@ impl Ledger {
     }
 
     /// Refuses a wheel or folder in which most libraries have nothing for a chosen GPU, since pruning would gut them.
-    pub(super) fn judge_package(&self, request: &Request<'_>) -> Result<()> {
+    pub(super) fn judge_package(&self, request: &PruneRequest<'_>) -> Result<()> {
         if request.options.force {
             return Ok(());
         }
@@ -186,7 +186,7 @@ impl Ledger {
         })
     }
 
-    pub(super) fn into_report(mut self, request: &Request<'_>) -> Pruned {
+    pub(super) fn into_report(mut self, request: &PruneRequest<'_>) -> Pruned {
         let warning = |error: &Error| error.diagnostic().clone().note("the file is left as it is");
         self.report.warnings.extend(self.left_alone.iter().map(warning));
         let asks_for_compression = request.options.storage.is_some_and(|storage| storage != Storage::Plain);

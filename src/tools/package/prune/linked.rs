@@ -22,11 +22,11 @@ use crate::{
         host::{
             edit::{
                 self,
-                linked::{Changes, LinkedElf, NewContent, References, SMALLEST_PAGE},
+                linked::{LinkedChanges, LinkedElf, NewContent, References, SMALLEST_PAGE},
             },
             read::{self, FatBinaryRecord, OpenMpRecord, Records, SectionRole},
         },
-        images::{FoundImage, Place},
+        images::{FoundImage, ImagePlace},
     },
 };
 
@@ -43,7 +43,7 @@ pub(super) struct Shrunk<'a> {
 }
 
 /// A container of the file, and what becomes of it.
-struct Slot<'a> {
+struct ContainerSlot<'a> {
     old: Range<usize>,
     labels: Vec<Label>,
     /// The section of containers that it lies in. `None` for one among other data.
@@ -56,7 +56,7 @@ struct Slot<'a> {
     new_start: usize,
 }
 
-impl Slot<'_> {
+impl ContainerSlot<'_> {
     fn new_range(&self) -> Range<usize> {
         self.new_start..self.new_start + self.content.len()
     }
@@ -67,7 +67,7 @@ impl Slot<'_> {
 }
 
 /// In the order of the file.
-struct Slots<'a>(Vec<Slot<'a>>);
+struct ContainerSlots<'a>(Vec<ContainerSlot<'a>>);
 
 pub(super) fn prune<'a>(
     editor: Editor<'_, 'a>,
@@ -77,15 +77,15 @@ pub(super) fn prune<'a>(
     records: &Records,
 ) -> Result<Shrunk<'a>> {
     let file = LinkedElf::parse(bytes)?;
-    let mut slots = Slots::find(&file, bytes, images, records, editor.arena)?;
-    let mut spans: Vec<Range<usize>> = slots.0.iter().map(Slot::span).collect();
+    let mut slots = ContainerSlots::find(&file, bytes, images, records, editor.arena)?;
+    let mut spans: Vec<Range<usize>> = slots.0.iter().map(ContainerSlot::span).collect();
     spans.dedup();
     let references = file.references(&spans)?;
     slots.pin(records, &references);
     slots.prune_fat_binaries(editor, origin, bytes)?;
     let lists = slots.prune_openmp(editor, &records.openmp);
 
-    let mut changes = Changes::default();
+    let mut changes = LinkedChanges::default();
     for section in slots.0.chunk_by_mut(|one, other| one.span() == other.span()) {
         let lead = file.lead_wanted(&section[0].span(), spans.len());
         changes.contents.push(pack(section, lead)?);
@@ -113,7 +113,7 @@ pub(super) fn prune<'a>(
     changes.counts.extend(counts.filter_map(|(record, list)| Some((record.offset, list.len().try_into().ok()?))));
 
     let content = file.edit(changes)?;
-    let room = |slot: &Slot<'_>, length: usize| length.next_multiple_of(slot.alignment);
+    let room = |slot: &ContainerSlot<'_>, length: usize| length.next_multiple_of(slot.alignment);
     let freed = slots.0.iter().map(|slot| room(slot, slot.old.len()).saturating_sub(room(slot, slot.content.len())));
     let zeroed = freed.sum::<usize>().saturating_sub(bytes.len().saturating_sub(content.len()));
     let staying = slots.0.iter().filter(|slot| slot.content.len() > 0);
@@ -142,7 +142,7 @@ fn bounds(record: &OpenMpRecord) -> impl Iterator<Item = [usize; 2]> {
     (record.list..).step_by(OPENMP_ITEM).take(record.images.len()).map(|item| [item, item + POINTER])
 }
 
-impl<'a> Slot<'a> {
+impl<'a> ContainerSlot<'a> {
     fn read(bytes: &'a [u8], start: usize, section: Option<Range<usize>>, arena: &'a Arena) -> Result<Self> {
         let rest = &bytes[start..section.as_ref().map_or(bytes.len(), |section| section.end)];
         let (images, length) = container::parse_one(rest, arena)?;
@@ -168,7 +168,7 @@ impl<'a> Slot<'a> {
     }
 }
 
-impl<'a> Slots<'a> {
+impl<'a> ContainerSlots<'a> {
     /// A container among other data gets a slot only if a record leads to it. Otherwise code may know its size.
     fn find(
         file: &LinkedElf<'_>,
@@ -180,15 +180,15 @@ impl<'a> Slots<'a> {
         let mut slots = Vec::new();
         for section in loaded_sections(file, bytes, arena)? {
             container::each(&bytes[section.clone()], |start| {
-                let slot = Slot::read(bytes, section.start + start, Some(section.clone()), arena)?;
+                let slot = ContainerSlot::read(bytes, section.start + start, Some(section.clone()), arena)?;
                 Ok(slots.push_mut(slot).old.len())
             })?;
         }
         let recorded: HashSet<usize> = records.fat_binaries.iter().filter_map(FatBinaryRecord::target).collect();
         for container in images.chunk_by(|one, other| one.container_offset == other.container_offset) {
             let start = container[0].container_offset;
-            if container[0].place == Place::Searched && recorded.contains(&start) {
-                slots.push(Slot::read(bytes, start, None, arena)?);
+            if container[0].place == ImagePlace::Searched && recorded.contains(&start) {
+                slots.push(ContainerSlot::read(bytes, start, None, arena)?);
             }
         }
         slots.sort_by_key(|slot| slot.old.start);
@@ -245,7 +245,7 @@ impl<'a> Slots<'a> {
     fn prune_fat_binaries(&mut self, editor: Editor<'_, 'a>, origin: &Origin, bytes: &'a [u8]) -> Result<()> {
         let count = self.0.len();
         let done = AtomicUsize::new(0);
-        let prune_one = |slot: &mut Slot<'a>| {
+        let prune_one = |slot: &mut ContainerSlot<'a>| {
             let start = slot.old.start;
             if editor.plan.drops_from(start) || storage_for(slot.container, editor.request.options.storage).is_some() {
                 slot.content = editor.container(bytes, start, start).map_err(|error| error.at(start))?.0.bytes;
@@ -278,7 +278,7 @@ impl<'a> Slots<'a> {
 
 /// Gives the containers of one section their places, and gives its new content. The first `lead` bytes are left free if
 /// that is possible and some pages are freed all the same.
-fn pack<'a>(slots: &mut [Slot<'a>], lead: usize) -> Result<NewContent<'a>> {
+fn pack<'a>(slots: &mut [ContainerSlot<'a>], lead: usize) -> Result<NewContent<'a>> {
     let span = slots[0].span();
     let pinned = slots.iter().filter(|slot| slot.is_pinned);
     if pinned.clone().any(|slot| slot.content.len() > slot.old.len()) {
@@ -291,7 +291,7 @@ fn pack<'a>(slots: &mut [Slot<'a>], lead: usize) -> Result<NewContent<'a>> {
         place(slots, span.start, &pinned);
     }
 
-    let mut order: Vec<&Slot<'a>> = slots.iter().filter(|slot| slot.content.len() > 0).collect();
+    let mut order: Vec<&ContainerSlot<'a>> = slots.iter().filter(|slot| slot.content.len() > 0).collect();
     order.sort_by_key(|slot| slot.new_start);
     let start = order.first().filter(|_| has_lead).map_or(span.start, |first| first.new_start);
     let mut bytes = Pieces::default();
@@ -304,7 +304,7 @@ fn pack<'a>(slots: &mut [Slot<'a>], lead: usize) -> Result<NewContent<'a>> {
 }
 
 /// Lays the containers out from `start` on, around those that are pinned, and gives the end of the last.
-fn place(slots: &mut [Slot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
+fn place(slots: &mut [ContainerSlot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
     let mut end = start;
     let mut ahead = pinned.iter().peekable();
     for slot in slots.iter_mut().filter(|slot| !slot.is_pinned) {

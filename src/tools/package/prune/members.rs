@@ -6,11 +6,11 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
-    Request,
-    ledger::{self, Ledger},
+    PruneRequest,
+    ledger::{self, PruneLedger},
     original::Original,
-    output::Output,
-    whole_files::Listing,
+    output::PruneOutput,
+    whole_files::FileExists,
 };
 use crate::{
     base::{Arena, Origin, Result},
@@ -47,11 +47,11 @@ impl<'a> PackagedFile<'a> {
     /// The revision is `None` if the file stays as it is.
     fn prune<'n>(
         &self,
-        request: &Request<'_>,
-        exists: &Listing<'_>,
+        request: &PruneRequest<'_>,
+        exists: &FileExists<'_>,
         arena: &'n Arena,
-    ) -> Result<(Ledger, Option<Revision<'n>>)> {
-        let mut output = Output::member(self.is_removable);
+    ) -> Result<(PruneLedger, Option<Revision<'n>>)> {
+        let mut output = PruneOutput::member(self.is_removable);
         let own_arena = Arena::default();
         let original = match self.original {
             Some(original) => original,
@@ -62,7 +62,12 @@ impl<'a> PackagedFile<'a> {
     }
 }
 
-pub(super) fn prune_wheel(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+pub(super) fn prune_wheel(
+    request: &PruneRequest<'_>,
+    origin: &Origin,
+    bytes: &[u8],
+    output: &mut PruneOutput,
+) -> Result<PruneLedger> {
     let arena = Arena::default();
     let wheel = Wheel::parse(bytes)?;
     request.report_progress(origin, "unpacking");
@@ -76,7 +81,12 @@ pub(super) fn prune_wheel(request: &Request<'_>, origin: &Origin, bytes: &[u8], 
     write_package(request, ledger, bytes, |out| out.write_all(new), output)
 }
 
-pub(super) fn prune_conda(request: &Request<'_>, origin: &Origin, bytes: &[u8], output: &mut Output) -> Result<Ledger> {
+pub(super) fn prune_conda(
+    request: &PruneRequest<'_>,
+    origin: &Origin,
+    bytes: &[u8],
+    output: &mut PruneOutput,
+) -> Result<PruneLedger> {
     let arena = Arena::default();
     request.report_progress(origin, "unpacking");
     let package = CondaPackage::read(bytes, &collection::is_candidate_member, &arena)?;
@@ -110,10 +120,10 @@ pub(super) fn files_of_wheel<'a>(
 
 /// Prunes the files of one package on all cores, and judges the package.
 pub(super) fn prune_all<'a>(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
-) -> Result<(Ledger, Revisions<'a>)> {
+) -> Result<(PruneLedger, Revisions<'a>)> {
     let mut revisions = Revisions::new();
     let ledger = prune_each(request, files, arena, |position, _, revision| {
         revisions.extend(revision.map(|revision| (files[position].index, revision)));
@@ -125,15 +135,15 @@ pub(super) fn prune_all<'a>(
 /// Prunes the files on all cores, and gives the ledger of those that are not hidden. `take` is given each file's position
 /// in `files`, its own ledger and its revision, in order.
 pub(super) fn prune_each<'a>(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
-    mut take: impl FnMut(usize, &Ledger, Option<Revision<'a>>),
-) -> Result<Ledger> {
+    mut take: impl FnMut(usize, &PruneLedger, Option<Revision<'a>>),
+) -> Result<PruneLedger> {
     let visible: HashSet<&Origin> = files.iter().filter(|file| !file.is_hidden).map(|file| &file.origin).collect();
     let exists = |file: &Origin| visible.contains(file);
     let results: Vec<_> = files.par_iter().with_max_len(1).map(|file| file.prune(request, &exists, arena)).collect();
-    let mut ledger = Ledger::default();
+    let mut ledger = PruneLedger::default();
     let mut errors = Vec::new();
     for (position, (file, result)) in files.iter().zip(results).enumerate() {
         match result {
@@ -157,12 +167,12 @@ pub(super) fn prune_each<'a>(
 
 /// Writes the new package, unless the `old` one can stay and is no worse. The ledger then has the sizes of the package itself.
 pub(super) fn write_package(
-    request: &Request<'_>,
-    mut ledger: Ledger,
+    request: &PruneRequest<'_>,
+    mut ledger: PruneLedger,
     old: &[u8],
     content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    output: &mut Output,
-) -> Result<Ledger> {
+    output: &mut PruneOutput,
+) -> Result<PruneLedger> {
     let arena = Arena::default();
     let mut new = output.write(content, &arena)?;
     let is_worth_writing = new.len() < old.len() || (request.options.storage.is_some() && new != old);

@@ -28,7 +28,7 @@ pub use self::{
     report::{Pruned, PrunedFile, PrunedGpu},
     split::{Split, SplitOptions, WheelVariant, split},
 };
-use self::{ledger::Ledger, original::Original, output::Output, rewrite::Rewrite, whole_files::Listing};
+use self::{ledger::PruneLedger, original::Original, output::PruneOutput, rewrite::Rewrite, whole_files::FileExists};
 use super::Storage;
 use crate::{
     base::{Arena, Error, ImageFormat, Origin, Phrase, Result},
@@ -36,7 +36,7 @@ use crate::{
         host::read::{self, FileKind},
         package::{PackageKind, oci},
     },
-    tools::loading::Selection,
+    tools::loading::GpuSelection,
 };
 
 /// Zeros compress away in a wheel or a container's layer. Fewer than these are worth neither a rewrite nor a word.
@@ -72,15 +72,15 @@ pub struct PruneOptions {
 }
 
 /// The options of one call, with the list of GPUs parsed.
-struct Request<'o> {
+struct PruneRequest<'o> {
     options: &'o PruneOptions,
     /// `None` if no GPUs are listed.
-    selection: Option<Selection>,
+    selection: Option<GpuSelection>,
 }
 
-impl<'o> Request<'o> {
+impl<'o> PruneRequest<'o> {
     fn new(options: &'o PruneOptions) -> Result<Self> {
-        Ok(Self { options, selection: Selection::parse(&options.keep)? })
+        Ok(Self { options, selection: GpuSelection::parse(&options.keep)? })
     }
 
     fn report_progress(&self, origin: &Origin, step: &str) {
@@ -90,7 +90,7 @@ impl<'o> Request<'o> {
     }
 
     /// Prunes the file at `origin`, of whatever kind, into an output that does not have its name yet.
-    fn prune_file(&self, origin: &Origin, output: &mut Output) -> Result<Ledger> {
+    fn prune_file(&self, origin: &Origin, output: &mut PruneOutput) -> Result<PruneLedger> {
         let arena = Arena::default();
         let bytes = arena.map(origin.path())?;
         let pruned = match PackageKind::of(origin.path(), bytes) {
@@ -109,13 +109,13 @@ impl<'o> Request<'o> {
     fn prune_packaged_file(
         &self,
         original: &Original<'_>,
-        exists: &Listing<'_>,
-        output: &mut Output,
-    ) -> Result<Ledger> {
+        exists: &FileExists<'_>,
+        output: &mut PruneOutput,
+    ) -> Result<PruneLedger> {
         let arena = Arena::default();
         let bytes = original.bytes;
         if !is_library(bytes) {
-            let mut ledger = Ledger::default();
+            let mut ledger = PruneLedger::default();
             for leaf in &original.leaves {
                 whole_files::keep_or_drop(self, leaf, exists, output, &mut ledger)?;
             }
@@ -128,7 +128,7 @@ impl<'o> Request<'o> {
         if has_device_sections || has_images || !original.errors.is_empty() {
             return Rewrite::new(self, original, &arena)?.write_if_possible(output);
         }
-        Ok(Ledger::default())
+        Ok(PruneLedger::default())
     }
 }
 
@@ -148,7 +148,7 @@ fn is_library(bytes: &[u8]) -> bool {
 /// that it leads to is written.
 pub fn prune(input: &Path, output: &Path, options: &PruneOptions) -> Result<Pruned> {
     let origin = Origin::file(input);
-    let request = Request::new(options)?;
+    let request = PruneRequest::new(options)?;
     if oci::is_layout(input) {
         let ledger = container_image::prune_folder(&request, input, output).map_err(|error| error.within(&origin))?;
         return Ok(ledger.into_report(&request));
@@ -156,7 +156,7 @@ pub fn prune(input: &Path, output: &Path, options: &PruneOptions) -> Result<Prun
     if input.is_dir() {
         return Err(Error::usage("a folder can only be pruned in place").within(&origin).advise(Phrase::PruneInPlace));
     }
-    let mut output = Output::from_input(input, output, options.dry_run)?;
+    let mut output = PruneOutput::from_input(input, output, options.dry_run)?;
     let mut ledger = request.prune_file(&origin, &mut output)?;
     ledger.judge_list(&request).map_err(|error| error.within(&origin))?;
     ledger.report.size_still_linked = output.size_still_linked();

@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 
-use super::{editor::Editor, plan::Plan};
+use super::{editor::Editor, plan::PrunePlan};
 use crate::{
     base::{Error, ImageFormat, Origin, Pieces, Result},
     format::{
         container::{self, Container, bundle, offload_binary},
         host::{
-            edit::{self, Change, Part, Section, Settings},
+            edit::{self, EditSettings, EditedSection, SectionChange, SectionPart},
             read::{self, DeviceSection, FileKind, OLD_DRIVER_PREFIX, SectionRole},
         },
         images,
@@ -29,44 +29,45 @@ pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Piece
     let mut changes = HashMap::new();
     for section in &sections {
         if is_dropped_image(editor.plan, section) {
-            changes.insert(section.offset, Change::Remove);
+            changes.insert(section.offset, SectionChange::Remove);
         } else if let Some(parts) = pruned_section(editor, section)? {
             // An object that has lost its unlinked code is a plain one.
             let is_empty = parts.iter().all(|part| part.bytes.len() == 0);
-            changes.insert(section.offset, if is_empty { Change::Remove } else { Change::Replace(parts) });
+            changes
+                .insert(section.offset, if is_empty { SectionChange::Remove } else { SectionChange::Replace(parts) });
         }
     }
     if changes.is_empty() {
         return Ok(bytes.into());
     }
-    let mut change = |section: Section<'a>| {
+    let mut change = |section: EditedSection<'a>| {
         if section.name == FAT_LTO_SECTION && read::identify(section.bytes) == FileKind::Bitcode {
             let bytes = prune_embedded_bitcode(editor, section.bytes).map_err(|error| error.at(section.offset))?;
-            return Ok(Change::Replace(vec![Part { offset: 0, alignment: 1, bytes }]));
+            return Ok(SectionChange::Replace(vec![SectionPart { offset: 0, alignment: 1, bytes }]));
         }
         // An empty section may have the offset of the one after it.
         let change = if section.bytes.is_empty() { None } else { changes.remove(&section.offset) };
-        Ok(change.unwrap_or(Change::Keep))
+        Ok(change.unwrap_or(SectionChange::Keep))
     };
-    edit::edit(bytes, &mut change, &Settings::default())
+    edit::edit(bytes, &mut change, &EditSettings::default())
 }
 
 /// The images lie at other offsets in the bitcode than in the object, so it needs a plan of its own.
 fn prune_embedded_bitcode<'a>(editor: Editor<'_, 'a>, bitcode: &'a [u8]) -> Result<Pieces<'a>> {
     let Some(leaf) = images::leaves(&Origin::file(""), bitcode, editor.arena).pop() else { return Ok(bitcode.into()) };
-    let plan = Plan::new(editor.request, &Inventory::of(&leaf?)?)?;
+    let plan = PrunePlan::new(editor.request, &Inventory::of(&leaf?)?)?;
     prune(Editor { plan: &plan, ..editor }, bitcode)
 }
 
 /// Whether this is a section of HIP's old driver, which has one for each target, and its image goes.
-fn is_dropped_image(plan: &Plan, section: &DeviceSection<'_>) -> bool {
+fn is_dropped_image(plan: &PrunePlan, section: &DeviceSection<'_>) -> bool {
     let id = section.name.strip_prefix(OLD_DRIVER_PREFIX).filter(|_| section.role == SectionRole::OldDriver);
     let target = id.and_then(bundle::target_of_id).map(|(_, target)| target);
     target.is_some_and(|target| !plan.keeps(section.offset, &(target, ImageFormat::of(section.bytes))))
 }
 
 /// The new content of a section of containers. `None` if it stays as it is.
-fn pruned_section<'a>(editor: Editor<'_, 'a>, section: &DeviceSection<'a>) -> Result<Option<Vec<Part<'a>>>> {
+fn pruned_section<'a>(editor: Editor<'_, 'a>, section: &DeviceSection<'a>) -> Result<Option<Vec<SectionPart<'a>>>> {
     // OpenMP's registration lists every finished image, and points inside its container.
     let is_registered_with_openmp =
         section.role == SectionRole::Finished && container::recognise(section.bytes) == Some(Container::OffloadBinary);

@@ -17,8 +17,8 @@ use crate::{
     format::package::Revision,
 };
 
-pub(super) struct Output {
-    destination: Destination,
+pub(super) struct PruneOutput {
+    destination: OutputPlace,
     is_dry_run: bool,
     /// The new file under its temporary names, one for each name that it is to get.
     staged: Vec<StagedFile>,
@@ -32,7 +32,7 @@ pub(super) struct Output {
     pub(super) is_named: bool,
 }
 
-enum Destination {
+enum OutputPlace {
     /// The file is replaced under each of these names, which are hard links to it.
     InPlace(Vec<PathBuf>),
     /// A new file is written, which gets its permissions from the input.
@@ -43,28 +43,28 @@ enum Destination {
     Member,
 }
 
-impl Output {
+impl PruneOutput {
     /// `names` are hard links to one file.
     pub(super) fn in_place(names: Vec<PathBuf>, is_dry_run: bool) -> Self {
-        Self::new(Destination::InPlace(names), is_dry_run)
+        Self::new(OutputPlace::InPlace(names), is_dry_run)
     }
 
     pub(super) fn from_input(input: &Path, output: &Path, is_dry_run: bool) -> Result<Self> {
         let output = files::behind_links(output)?;
         let is_input = fs::canonicalize(&output).is_ok_and(|own| fs::canonicalize(input).is_ok_and(|its| its == own));
         let destination = match (files::is_stream(&output), is_input) {
-            (true, _) => Destination::Stream(output),
-            (false, true) => Destination::InPlace(vec![output]),
-            (false, false) => Destination::Copy { input: input.to_owned(), output },
+            (true, _) => OutputPlace::Stream(output),
+            (false, true) => OutputPlace::InPlace(vec![output]),
+            (false, false) => OutputPlace::Copy { input: input.to_owned(), output },
         };
         Ok(Self { is_named: true, ..Self::new(destination, is_dry_run) })
     }
 
     pub(super) fn member(is_removable: bool) -> Self {
-        Self { is_removable, ..Self::new(Destination::Member, false) }
+        Self { is_removable, ..Self::new(OutputPlace::Member, false) }
     }
 
-    fn new(destination: Destination, is_dry_run: bool) -> Self {
+    fn new(destination: OutputPlace, is_dry_run: bool) -> Self {
         Self {
             destination,
             is_dry_run,
@@ -79,11 +79,11 @@ impl Output {
 
     /// Whether the input stays where it is if nothing is written.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self.destination, Destination::InPlace(_) | Destination::Member)
+        matches!(self.destination, OutputPlace::InPlace(_) | OutputPlace::Member)
     }
 
     pub(super) fn is_in_place(&self) -> bool {
-        matches!(self.destination, Destination::InPlace(_))
+        matches!(self.destination, OutputPlace::InPlace(_))
     }
 
     /// Writes the content aside, and gives it back as it was written.
@@ -94,8 +94,8 @@ impl Output {
     ) -> Result<&'a [u8]> {
         self.is_written = true;
         let path = match &self.destination {
-            Destination::InPlace(names) if !self.is_dry_run => &names[0],
-            Destination::Copy { output, .. } if !self.is_dry_run => output,
+            OutputPlace::InPlace(names) if !self.is_dry_run => &names[0],
+            OutputPlace::Copy { output, .. } if !self.is_dry_run => output,
             _ => return self.spill(content, arena).map_err(Arena::spill_failed),
         };
         let staged = StagedFile::write_private(path, content)?;
@@ -129,7 +129,7 @@ impl Output {
 
     /// The names under which a file is replaced in place.
     pub(super) fn names(&self) -> &[PathBuf] {
-        if let Destination::InPlace(names) = &self.destination { names } else { &[] }
+        if let OutputPlace::InPlace(names) = &self.destination { names } else { &[] }
     }
 
     /// Forgets what was written, so that the input stays as it is.
@@ -143,7 +143,7 @@ impl Output {
     pub(super) fn prepare(&mut self) -> Result<()> {
         let Some(staged) = self.staged.first() else { return Ok(()) };
         match &self.destination {
-            Destination::InPlace(names) => {
+            OutputPlace::InPlace(names) => {
                 let inherited = access::inherit_all(staged, &names[0]);
                 inherited.map_err(|cause| Error::io("replace", &names[0], &cause))?;
                 let links: Vec<StagedFile> =
@@ -151,16 +151,16 @@ impl Output {
                 self.staged.extend(links);
                 Ok(())
             }
-            Destination::Copy { input, output } => {
+            OutputPlace::Copy { input, output } => {
                 access::inherit_readers(staged, input, output).map_err(|cause| Error::io("write", output, &cause))
             }
-            Destination::Stream(_) | Destination::Member => Ok(()),
+            OutputPlace::Stream(_) | OutputPlace::Member => Ok(()),
         }
     }
 
     /// The size of the old file, if it is replaced and yet stays on the disk under other hard links.
     pub(super) fn size_still_linked(&self) -> u64 {
-        let Destination::InPlace(names) = &self.destination else { return 0 };
+        let OutputPlace::InPlace(names) = &self.destination else { return 0 };
         let has_other_links =
             |file: &fs::Metadata| FileId::with_link_count(file).is_some_and(|(_, count)| count > names.len() as u64);
         let old = fs::metadata(&names[0]).ok().filter(|_| self.is_written || self.is_removed);
@@ -183,7 +183,7 @@ impl Output {
             let remove = |name: &PathBuf| fs::remove_file(name).map_err(|cause| Error::io("remove", name, &cause));
             return self.names().iter().try_for_each(remove);
         }
-        if let (Destination::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
+        if let (OutputPlace::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
             let arena = Arena::default();
             let content = arena.map_written(file).map_err(Arena::spill_failed)?;
             return files::write_atomically(path, |out| out.write_all(content));

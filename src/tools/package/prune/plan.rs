@@ -2,17 +2,17 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Request;
+use super::PruneRequest;
 use crate::{
     base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
     format::{
         container::Label,
         images::{FoundImage, Leaf},
     },
-    tools::loading::{ChosenGpu, FatBinary, Inventory, Loaded, Loader, Loss, Service, is_unknown_kind},
+    tools::loading::{ChosenGpu, FatBinaryImages, Inventory, LoadedImages, Loader, Loss, Service, is_unknown_kind},
 };
 
-pub(super) struct Plan {
+pub(super) struct PrunePlan {
     /// Whether the user wants each image. Some that are not wanted have to stay.
     pub(super) wanted: Vec<bool>,
     /// Whether each image stays.
@@ -23,9 +23,9 @@ pub(super) struct Plan {
     dropped: HashMap<usize, HashSet<Label>>,
 }
 
-impl Plan {
+impl PrunePlan {
     /// Fails if a chosen GPU would lose a kernel, a variable or its machine code.
-    pub(super) fn new(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Result<Self> {
+    pub(super) fn new(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Result<Self> {
         let allowed = allowed(request, inventory);
         let needed = match &request.selection {
             Some(selection) => selection.needed(inventory, &allowed)?,
@@ -85,12 +85,12 @@ impl Plan {
 
 /// Code may know the size of a container that no record leads to. An OpenMP record with no image would send every region
 /// to the host, without a word.
-fn must_stay_whole(fat_binary: &FatBinary, staying: &HashSet<Label>) -> bool {
+fn must_stay_whole(fat_binary: &FatBinaryImages, staying: &HashSet<Label>) -> bool {
     fat_binary.is_stray || (fat_binary.loader == Loader::OpenMp && staying.is_empty())
 }
 
 /// The images that the options do not rule out.
-fn allowed(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Vec<bool> {
+fn allowed(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<bool> {
     let formats = &request.options.formats;
     let has_format = |format| formats.is_empty() || formats.contains(&format);
     let mut allowed: Vec<bool> = inventory.images.iter().map(|image| has_format(image.stored.format())).collect();
@@ -102,7 +102,7 @@ fn allowed(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Vec<bool> {
 }
 
 /// Whether an image stays, if that does not depend on the chosen GPUs.
-fn always_stays(request: &Request<'_>, label: &Label) -> Option<bool> {
+fn always_stays(request: &PruneRequest<'_>, label: &Label) -> Option<bool> {
     if is_unknown_kind(label) {
         return Some(true);
     }
@@ -111,7 +111,7 @@ fn always_stays(request: &Request<'_>, label: &Label) -> Option<bool> {
 }
 
 /// The GPUs of the user's list or, with no list, those that the file has images for.
-pub(super) fn chosen_gpus(request: &Request<'_>, inventory: &Inventory<'_, '_>) -> Vec<ChosenGpu> {
+pub(super) fn chosen_gpus(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<ChosenGpu> {
     if let Some(selection) = &request.selection {
         let labels = inventory.labels(|_| true);
         return selection.gpus(&labels.iter().map(|(target, _)| target).collect::<Vec<&Target>>());
@@ -121,7 +121,7 @@ pub(super) fn chosen_gpus(request: &Request<'_>, inventory: &Inventory<'_, '_>) 
 
 /// The images that no listed GPU needs, in a file that is not rewritten.
 pub(super) fn images_for_other_gpus<'l, 'a>(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     leaf: &'l Leaf<'a>,
 ) -> Result<Vec<&'l FoundImage<'a>>> {
     let Some(selection) = request.selection.as_ref().filter(|_| !leaf.images.is_empty()) else { return Ok(Vec::new()) };
@@ -140,8 +140,9 @@ fn relies_on_leftovers(gpus: &[ChosenGpu], inventory: &Inventory<'_, '_>, kept: 
     if !inventory.fat_binaries.iter().any(|fat_binary| fat_binary.loader == Loader::Leftover) {
         return Ok(false);
     }
-    let is_used_leftover =
-        |(fat_binary, loaded): (&FatBinary, Loaded)| fat_binary.loader == Loader::Leftover && !loaded.is_empty();
+    let is_used_leftover = |(fat_binary, loaded): (&FatBinaryImages, LoadedImages)| {
+        fat_binary.loader == Loader::Leftover && !loaded.is_empty()
+    };
     for machine in gpus.iter().flat_map(ChosenGpu::machines) {
         if inventory.fat_binaries.iter().zip(inventory.load(&machine, kept)?).any(is_used_leftover) {
             return Ok(true);
@@ -174,7 +175,7 @@ fn keep_stubs(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
 }
 
 /// Keeps the smallest image of the fat binary, if none would stay otherwise.
-fn keep_an_image(inventory: &Inventory<'_, '_>, fat_binary: &FatBinary, kept: &mut [bool]) {
+fn keep_an_image(inventory: &Inventory<'_, '_>, fat_binary: &FatBinaryImages, kept: &mut [bool]) {
     if fat_binary.images.iter().any(|&image| kept[image]) {
         return;
     }
@@ -184,7 +185,12 @@ fn keep_an_image(inventory: &Inventory<'_, '_>, fat_binary: &FatBinary, kept: &m
 }
 
 /// Asks the model what the GPU gets with and without the dropped images.
-fn refuse_loss(request: &Request<'_>, gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<()> {
+fn refuse_loss(
+    request: &PruneRequest<'_>,
+    gpu: &ChosenGpu,
+    inventory: &Inventory<'_, '_>,
+    kept: &[bool],
+) -> Result<()> {
     let formats = &request.options.formats;
     let asks_for_ptx_alone = formats.iter().any(|format| is_compiled_at_load(*format))
         && !formats.iter().any(|format| matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco));
@@ -205,7 +211,7 @@ fn is_compiled_at_load(format: ImageFormat) -> bool {
 
 /// `count` is the number of fat binaries in which the GPU loses something. The first one's loss is described.
 fn describe_loss(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     gpu: &ChosenGpu,
     inventory: &Inventory<'_, '_>,
     loss: &Loss,

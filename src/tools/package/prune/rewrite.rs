@@ -6,13 +6,13 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{
-    NOTABLE_ZEROS, PrunedFile, Request, check,
+    NOTABLE_ZEROS, PruneRequest, PrunedFile, check,
     editor::{Editor, storage_for},
-    ledger::{self, Ledger, Services},
+    ledger::{self, PruneLedger, Services},
     linked,
     original::Original,
-    output::Output,
-    plan::{self, Plan},
+    output::PruneOutput,
+    plan::{self, PrunePlan},
 };
 use crate::{
     base::{Arena, Error, ErrorKind, Origin, Pieces, Result},
@@ -24,34 +24,34 @@ use crate::{
             edit::{self, archive::NewMember},
             read::{self, FileKind, Records},
         },
-        images::{self, Leaf, Place},
+        images::{self, ImagePlace, Leaf},
     },
 };
 
 /// A file, and what is to become of it.
 pub(super) struct Rewrite<'r, 'a> {
-    request: &'r Request<'r>,
+    request: &'r PruneRequest<'r>,
     origin: &'a Origin,
     old: &'a [u8],
     /// The file itself, or those of its members that may hold device code.
     leaves: &'a [Leaf<'a>],
     /// There is one plan for each leaf, and one list of records.
-    plans: Vec<Plan>,
+    plans: Vec<PrunePlan>,
     records: Vec<Records>,
     services: Services,
-    ledger: Ledger,
+    ledger: PruneLedger,
     arena: &'a Arena,
 }
 
 /// The new bytes of a file.
-enum NewContent<'a> {
+enum RewrittenFile<'a> {
     Plain(Pieces<'a>),
     Archive(Vec<NewMember<'a>>, Vec<MemberAttributes>),
     Linked(Box<linked::Shrunk<'a>>),
 }
 
 /// How the new bytes compare with the old.
-enum Change {
+enum RewriteEffect {
     None,
     /// They differ, but are not worth the loss of the original.
     NoGain,
@@ -60,7 +60,7 @@ enum Change {
 
 impl<'r, 'a> Rewrite<'r, 'a> {
     /// Plans the work, and fails if a chosen GPU would lose anything by it.
-    pub(super) fn new(request: &'r Request<'r>, original: &'a Original<'a>, arena: &'a Arena) -> Result<Self> {
+    pub(super) fn new(request: &'r PruneRequest<'r>, original: &'a Original<'a>, arena: &'a Arena) -> Result<Self> {
         let Original { origin, bytes: old, leaves, errors, .. } = original;
         request.report_progress(origin, "reading");
         if let Some(error) = ledger::all_in_one(errors.clone()) {
@@ -69,11 +69,11 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let mut plans = Vec::new();
         let mut records = Vec::new();
         let mut services = Services::new();
-        let mut ledger = Ledger::default();
+        let mut ledger = PruneLedger::default();
         for (index, leaf) in leaves.iter().enumerate() {
             let mut plan_leaf = || -> Result<()> {
                 let inventory = original.inventory(index)?;
-                let plan = Plan::new(request, &inventory)?;
+                let plan = PrunePlan::new(request, &inventory)?;
                 let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
                 let holds_nothing = !leaf.images.is_empty()
                     && inventory.emptied.is_empty()
@@ -98,16 +98,16 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 
     /// Writes the pruned file and checks it, unless the input can stay as it is.
-    pub(super) fn write_to(mut self, output: &mut Output) -> Result<Ledger> {
+    pub(super) fn write_to(mut self, output: &mut PruneOutput) -> Result<PruneLedger> {
         let content = self.new_content().map_err(|error| error.within(self.origin))?;
         self.write_content(content, output)
     }
 
     /// The same for a file in a wheel or folder. One of a kind that cannot be pruned is left, with a warning.
-    pub(super) fn write_if_possible(mut self, output: &mut Output) -> Result<Ledger> {
+    pub(super) fn write_if_possible(mut self, output: &mut PruneOutput) -> Result<PruneLedger> {
         match self.new_content().map_err(|error| error.within(self.origin)) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                let mut ledger = Ledger::default();
+                let mut ledger = PruneLedger::default();
                 ledger.report.size_stayed = self.unwanted_size();
                 ledger.left_alone.push(error);
                 Ok(ledger)
@@ -116,7 +116,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         }
     }
 
-    fn write_content(mut self, content: Option<NewContent<'a>>, output: &mut Output) -> Result<Ledger> {
+    fn write_content(mut self, content: Option<RewrittenFile<'a>>, output: &mut PruneOutput) -> Result<PruneLedger> {
         let arena = Arena::default();
         let Some(content) = content else {
             if !output.is_optional() {
@@ -136,11 +136,11 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
         let change = self.change(written, zeroed, &checked.leaves, content.as_linked().is_some());
         let stays_as_it_is = match change {
-            Change::None => output.is_optional(),
+            RewriteEffect::None => output.is_optional(),
             // An archive that is asked for must hold its members, which a thin one does not.
-            Change::NoGain if output.is_named && Archive::parse(self.old).is_ok_and(|it| it.is_thin()) => false,
-            Change::NoGain => output.is_in_place(),
-            Change::Gain => false,
+            RewriteEffect::NoGain if output.is_named && Archive::parse(self.old).is_ok_and(|it| it.is_thin()) => false,
+            RewriteEffect::NoGain => output.is_in_place(),
+            RewriteEffect::Gain => false,
         };
         if stays_as_it_is {
             output.discard();
@@ -165,25 +165,25 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         Ok(self.ledger)
     }
 
-    fn change(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> Change {
+    fn change(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> RewriteEffect {
         if written == self.old {
-            return Change::None;
+            return RewriteEffect::None;
         }
         if written.len() < self.old.len() || zeroed as u64 >= NOTABLE_ZEROS {
-            return Change::Gain;
+            return RewriteEffect::Gain;
         }
         // An object with fewer images gives its link less to do, even if it has kept its size.
         if !is_linked && written.len() == self.old.len() && image_count(new) < image_count(self.leaves) {
-            return Change::Gain;
+            return RewriteEffect::Gain;
         }
         // A codec that is asked for may be one that an older driver reads, so it is worth a larger file.
         if self.request.options.storage.is_some() && !codecs(self.leaves).is_subset(&codecs(new)) {
-            return Change::Gain;
+            return RewriteEffect::Gain;
         }
-        Change::NoGain
+        RewriteEffect::NoGain
     }
 
-    fn left_as_it_is(mut self) -> Ledger {
+    fn left_as_it_is(mut self) -> PruneLedger {
         let file = self.unchanged_file();
         self.ledger.add_file(self.origin, file, self.services);
         self.ledger
@@ -206,7 +206,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
 
     /// A bare image that leaves an archive is not among these, since it is for one GPU alone.
     fn emptied_members(&self) -> Vec<String> {
-        let is_emptied = |(leaf, plan): &(&Leaf<'_>, &Plan)| {
+        let is_emptied = |(leaf, plan): &(&Leaf<'_>, &PrunePlan)| {
             leaf.origin != leaf.file && !is_bare_image(leaf) && plan.drops_any() && !plan.kept.contains(&true)
         };
         self.leaves.iter().zip(&self.plans).filter(is_emptied).map(|(leaf, _)| leaf.origin.file_name()).collect()
@@ -219,12 +219,13 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 
     /// `None` if there is nothing to change.
-    fn new_content(&mut self) -> Result<Option<NewContent<'a>>> {
+    fn new_content(&mut self) -> Result<Option<RewrittenFile<'a>>> {
         let storage = self.request.options.storage;
-        let in_containers = self.leaves.iter().flat_map(|leaf| &leaf.images).filter(|image| image.place != Place::Bare);
+        let in_containers =
+            self.leaves.iter().flat_map(|leaf| &leaf.images).filter(|image| image.place != ImagePlace::Bare);
         let containers: HashSet<Container> = in_containers.map(|image| image.stored.container).collect();
         self.ledger.can_compress = containers.into_iter().any(|container| storage_for(container, storage).is_some());
-        if !self.ledger.can_compress && !self.plans.iter().any(Plan::drops_any) {
+        if !self.ledger.can_compress && !self.plans.iter().any(PrunePlan::drops_any) {
             return Ok(None);
         }
         let content = match read::identify(self.old) {
@@ -235,9 +236,9 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             _ if self.leaves[0].is_linked() => {
                 let shrunk =
                     linked::prune(self.editor(0), self.origin, self.old, &self.leaves[0].images, &self.records[0])?;
-                NewContent::Linked(Box::new(shrunk))
+                RewrittenFile::Linked(Box::new(shrunk))
             }
-            _ => NewContent::Plain(
+            _ => RewrittenFile::Plain(
                 self.editor(0)
                     .unlinked_file(self.old)?
                     .ok_or_else(|| Error::unsupported("not a container, object, archive, program, library or wheel"))?,
@@ -251,7 +252,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 
     /// A thin archive becomes an ordinary one, so that the files which it names are left alone.
-    fn archive(&self) -> Result<NewContent<'a>> {
+    fn archive(&self) -> Result<RewrittenFile<'a>> {
         let archive = Archive::parse(self.old)?;
         let files: Vec<(Origin, &'a [u8])> = archive.files(self.origin, self.arena).collect::<Result<_>>()?;
         // Members may share a name, so each takes the next leaf that has it.
@@ -287,11 +288,11 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             members.push(member);
             attributes.push(its_attributes);
         }
-        Ok(NewContent::Archive(members, attributes))
+        Ok(RewrittenFile::Archive(members, attributes))
     }
 }
 
-impl<'a> NewContent<'a> {
+impl<'a> RewrittenFile<'a> {
     fn as_linked(&self) -> Option<&linked::Shrunk<'a>> {
         if let Self::Linked(shrunk) = self { Some(shrunk) } else { None }
     }
@@ -308,7 +309,7 @@ impl<'a> NewContent<'a> {
 }
 
 fn is_bare_image(leaf: &Leaf<'_>) -> bool {
-    leaf.images.first().is_some_and(|image| image.place == Place::Bare)
+    leaf.images.first().is_some_and(|image| image.place == ImagePlace::Bare)
 }
 
 fn image_count(leaves: &[Leaf<'_>]) -> usize {

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{PruneOptions, Request, members, original::Original, output::Output, plan::Plan};
+use super::{PruneOptions, PruneRequest, members, original::Original, output::PruneOutput, plan::PrunePlan};
 use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, target::alias::GPUS},
     format::{
@@ -19,7 +19,7 @@ use crate::{
     },
     tools::{
         each_as_text,
-        loading::{Census, Fit, Inventory, Loader, Machine, Service},
+        loading::{Census, Fit, GpuSetup, Inventory, Loader, Service},
         path_as_text,
     },
 };
@@ -75,7 +75,7 @@ pub fn split(input: &Path, folder: &Path, options: &SplitOptions) -> Result<Spli
 fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result<Split> {
     let mut variants = Vec::new();
     for (name, gpus) in &options.variants {
-        variants.push(Variant::new(name, gpus, origin, &options.prune)?);
+        variants.push(PlannedWheel::new(name, gpus, origin, &options.prune)?);
     }
     let mut labels = BTreeSet::new();
     if let Some(repeated) = variants.iter().find(|variant| !labels.insert(&variant.label)) {
@@ -99,13 +99,13 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     if variants.is_empty() {
         for family in families_with_machine_code(&prunable) {
             let (_, name) = family.split_once('-').unwrap_or_default();
-            variants.push(Variant::new(name, family, origin, &options.prune)?);
+            variants.push(PlannedWheel::new(name, family, origin, &options.prune)?);
         }
     }
 
     let served = served_gpus(&prunable)?;
-    let make = |variant: &Variant| {
-        let request = Request::new(&variant.options)?;
+    let make = |variant: &PlannedWheel| {
+        let request = PruneRequest::new(&variant.options)?;
         let (ledger, revisions) = members::prune_all(&request, &files, &arena)?;
         ledger.judge_list(&request)?;
         let pruned = ledger.into_report(&request);
@@ -155,23 +155,23 @@ fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &
     }
     fs::create_dir_all(folder).map_err(|cause| Error::io("make", folder, &cause))?;
     let write = |(variant, content): (&WheelVariant, &&[u8])| {
-        let mut output = Output::from_input(input, &variant.path, false)?;
+        let mut output = PruneOutput::from_input(input, &variant.path, false)?;
         output.write(|out| out.write_all(content), &Arena::default())?;
         output.prepare()?;
         Ok(output)
     };
-    let outputs: Vec<Result<Output>> = variants.par_iter().zip(contents).with_max_len(1).map(write).collect();
-    let outputs: Vec<Output> = outputs.into_iter().collect::<Result<_>>()?;
-    outputs.into_iter().try_for_each(Output::commit)
+    let outputs: Vec<Result<PruneOutput>> = variants.par_iter().zip(contents).with_max_len(1).map(write).collect();
+    let outputs: Vec<PruneOutput> = outputs.into_iter().collect::<Result<_>>()?;
+    outputs.into_iter().try_for_each(PruneOutput::commit)
 }
 
-struct Variant {
+struct PlannedWheel {
     label: String,
     file_name: String,
     options: PruneOptions,
 }
 
-impl Variant {
+impl PlannedWheel {
     fn new(name: &str, gpus: &str, wheel: &Origin, common: &PruneOptions) -> Result<Self> {
         let label = local_label(name).ok_or_else(|| {
             Error::usage(format!("`{name}` cannot be part of a version")).help(
@@ -183,7 +183,7 @@ impl Variant {
                 .help("give it its name back: PROJECT-VERSION-PYTHON-ABI-PLATFORM.whl")
         })?;
         let options = PruneOptions { keep: vec![gpus.to_owned()], ..common.clone() };
-        Request::new(&options)?;
+        PruneRequest::new(&options)?;
         Ok(Self { label, file_name, options })
     }
 
@@ -194,18 +194,18 @@ impl Variant {
         prunable: &[PrunableLeaf<'_>],
         dropped_files: &[String],
     ) -> Result<Vec<String>> {
-        let request = Request::new(&self.options)?;
+        let request = PruneRequest::new(&self.options)?;
         let chosen = request.selection.iter().flat_map(|selection| selection.gpus(&[])).collect::<Vec<_>>();
         let dropped_files: BTreeSet<&str> = dropped_files.iter().map(String::as_str).collect();
         let mut kept = Vec::new();
         for PrunableLeaf { leaf, inventory } in prunable {
             kept.push(match leaf.host {
-                Some(_) => Plan::new(&request, inventory)?.kept,
+                Some(_) => PrunePlan::new(&request, inventory)?.kept,
                 None => vec![!leaf.file.member().is_some_and(|name| dropped_files.contains(name)); leaf.images.len()],
             });
         }
         let keeps_its_images = |gpu: &Target| {
-            let machine = &Machine::all(gpu, &[])[0];
+            let machine = &GpuSetup::all(gpu, &[])[0];
             prunable.iter().zip(&kept).all(|(PrunableLeaf { inventory, .. }, kept)| {
                 let picks = inventory.pick(machine, &inventory.everything());
                 let each = inventory.fat_binaries.iter().zip(&picks);
@@ -296,7 +296,7 @@ fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
 
 /// What the GPU gets from the leaves of one file. `None` if they have no code for its vendor.
 fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<Service>> {
-    let machine = &Machine::all(gpu, &[])[0];
+    let machine = &GpuSetup::all(gpu, &[])[0];
     let mut services = Vec::new();
     for inventory in file.iter().map(|it| &it.inventory).filter(|inventory| inventory.has_code_for(gpu.vendor())) {
         services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));

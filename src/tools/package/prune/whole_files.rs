@@ -1,20 +1,20 @@
 //! The bare images and containers of a package. It opens them by name, often one for each GPU, so they are never rewritten.
 
-use super::{Request, ledger::Ledger, output::Output, plan};
+use super::{PruneRequest, ledger::PruneLedger, output::PruneOutput, plan};
 use crate::{
     base::{Origin, Result},
     format::images::Leaf,
 };
 
 /// Tells whether the package has a file.
-pub(super) type Listing<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
+pub(super) type FileExists<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
 
 pub(super) fn keep_or_drop(
-    request: &Request<'_>,
+    request: &PruneRequest<'_>,
     leaf: &Leaf<'_>,
-    exists: &Listing<'_>,
-    output: &mut Output,
-    ledger: &mut Ledger,
+    exists: &FileExists<'_>,
+    output: &mut PruneOutput,
+    ledger: &mut PruneLedger,
 ) -> Result<()> {
     let unwanted = plan::images_for_other_gpus(request, leaf)?;
     if request.options.drop_files && leaf.host.is_none() && !leaf.images.is_empty() {
@@ -31,7 +31,7 @@ pub(super) fn keep_or_drop(
 
 /// Whether the file is named after its target, and each chosen GPU that could load it has a file of its own beside it.
 /// An H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
-fn is_superseded(request: &Request<'_>, leaf: &Leaf<'_>, exists: &Listing<'_>) -> bool {
+fn is_superseded(request: &PruneRequest<'_>, leaf: &Leaf<'_>, exists: &FileExists<'_>) -> bool {
     let ([image], Some(selection)) = (&leaf.images[..], &request.selection) else { return false };
     let label = image.stored.label();
     let name = leaf.origin.file_name();

@@ -16,7 +16,7 @@ use object::{
 };
 
 use self::fields::*;
-use super::{Change, Part, Section, Settings, append_strings, in_place, narrow};
+use super::{EditSettings, EditedSection, SectionChange, SectionPart, append_strings, in_place, narrow};
 use crate::base::{Allowance, Cursor, Error, Pieces, Result};
 
 const SHN_LORESERVE: usize = 0xff00;
@@ -63,7 +63,7 @@ impl ElfSection<'_> {
     }
 }
 
-struct File<'a> {
+struct ElfObject<'a> {
     encoding: Encoding,
     sections: Vec<ElfSection<'a>>,
     /// The section that holds the sections' names.
@@ -74,16 +74,16 @@ struct File<'a> {
 
 pub(super) fn edit<'a>(
     object: &'a [u8],
-    change: &mut dyn FnMut(Section<'a>) -> Result<Change<'a>>,
-    settings: &Settings<'a>,
+    change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
+    settings: &EditSettings<'a>,
 ) -> Result<Pieces<'a>> {
-    let mut file = File::parse(object)?;
+    let mut file = ElfObject::parse(object)?;
     for index in 1..file.sections.len() {
         let ElfSection { name, offset, bytes, .. } = file.sections[index];
-        match change(Section { name, offset, bytes })? {
-            Change::Keep => {}
-            Change::Remove => file.sections[index].removed = true,
-            Change::Replace(parts) => file.sections[index].replaced = Some(file.arrange(index, parts)?),
+        match change(EditedSection { name, offset, bytes })? {
+            SectionChange::Keep => {}
+            SectionChange::Remove => file.sections[index].removed = true,
+            SectionChange::Replace(parts) => file.sections[index].replaced = Some(file.arrange(index, parts)?),
         }
     }
     file.drop_removed()?;
@@ -93,7 +93,7 @@ pub(super) fn edit<'a>(
     file.write(None)
 }
 
-impl<'a> File<'a> {
+impl<'a> ElfObject<'a> {
     fn parse(object: &'a [u8]) -> Result<Self> {
         if object.get(4) == Some(&elf::ELFCLASS64.0) {
             Self::read::<FileHeader64<Endianness>>(object)
@@ -151,10 +151,10 @@ impl<'a> File<'a> {
     }
 
     /// Closes the parts up if every pointer into the section is known to be to the start of one, and moves those.
-    fn arrange(&mut self, index: usize, parts: Vec<Part<'a>>) -> Result<Pieces<'a>> {
+    fn arrange(&mut self, index: usize, parts: Vec<SectionPart<'a>>) -> Result<Pieces<'a>> {
         let (encoding, symbol_size) = (self.encoding, self.symbol_size());
         let mut end: usize = 0;
-        let mut place = |part: &Part<'_>| {
+        let mut place = |part: &SectionPart<'_>| {
             let start = end.next_multiple_of(part.alignment);
             end = start + part.bytes.len();
             (part.offset, (start, part.bytes.len()))
@@ -185,7 +185,7 @@ impl<'a> File<'a> {
             pointers.extend(inward.map(|(number, _)| (table, number * record_size, R_ADDEND)));
         }
 
-        let moved = |&(table, at, field): &(usize, usize, Field)| {
+        let moved = |&(table, at, field): &(usize, usize, ElfField)| {
             places.get(&encoding.get(&self.sections[table].table()[at..], field)).map(|&(start, _)| start)
         };
         let addends_are_known = self.find(elf::SHT_REL).or(self.find(elf::SHT_CREL)).is_none();
@@ -196,7 +196,7 @@ impl<'a> File<'a> {
         for ((table, at, field), value) in pointers.into_iter().zip(values) {
             encoding.set(&mut self.sections[table].table_mut()[at..], field, value);
         }
-        in_place(parts.into_iter().map(|part| Part { offset: places[&part.offset].0, ..part }).collect())
+        in_place(parts.into_iter().map(|part| SectionPart { offset: places[&part.offset].0, ..part }).collect())
     }
 
     fn drop_removed(&mut self) -> Result<()> {

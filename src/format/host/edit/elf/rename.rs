@@ -9,7 +9,7 @@ use object::{FileKind, elf};
 use rmpv::Value;
 
 use super::{
-    File, damaged,
+    ElfObject, damaged,
     fields::{NAME, WORD},
 };
 use crate::base::{Cursor, Error, Pieces, Result};
@@ -18,14 +18,14 @@ const AMD_METADATA: (&[u8], usize) = (b"AMDGPU\0", 32);
 /// Metadata nests five deep. The decoder counts each level more than once.
 const MAX_NESTING: usize = 64;
 
-type Rename<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
+type SymbolRenamer<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
 
 /// The object with each name replaced by what `rename` makes of it.
-pub(crate) fn rename_symbols<'a>(object: &'a [u8], rename: Rename<'_>) -> Result<Pieces<'a>> {
+pub(crate) fn rename_symbols<'a>(object: &'a [u8], rename: SymbolRenamer<'_>) -> Result<Pieces<'a>> {
     if !matches!(FileKind::parse(object)?, FileKind::Elf32 | FileKind::Elf64) {
         return Err(Error::unsupported("only the symbols of an ELF object can be renamed"));
     }
-    let mut file = File::parse(object)?;
+    let mut file = ElfObject::parse(object)?;
     let (encoding, symbol_size) = (file.encoding, file.symbol_size());
     if let (Some(table), (Some(strings), names)) = (file.find(elf::SHT_SYMTAB), file.symbol_names()?) {
         for (symbol, name) in names.into_iter().enumerate() {
@@ -55,8 +55,8 @@ pub(crate) fn rename_symbols<'a>(object: &'a [u8], rename: Rename<'_>) -> Result
     file.write(None)
 }
 
-fn renamed_metadata(mut content: &[u8], rename: Rename<'_>) -> Result<Vec<u8>> {
-    fn visit(value: &mut Value, rename: Rename<'_>) {
+fn renamed_metadata(mut content: &[u8], rename: SymbolRenamer<'_>) -> Result<Vec<u8>> {
+    fn visit(value: &mut Value, rename: SymbolRenamer<'_>) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| visit(item, rename)),
             Value::Map(pairs) => pairs.iter_mut().for_each(|(_, item)| visit(item, rename)),

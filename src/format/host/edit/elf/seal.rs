@@ -8,7 +8,7 @@
 
 use object::{FileKind, elf};
 
-use super::{File, fields::NAME};
+use super::{ElfObject, fields::NAME};
 use crate::{
     base::{Error, Pieces, Result},
     format::host::read::{OLD_DRIVER_PREFIX, is_entry_array, sections_named},
@@ -32,7 +32,7 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     if !matches!(FileKind::parse(object)?, FileKind::Elf32 | FileKind::Elf64) {
         return Err(Error::unsupported("the linker's relocatable output is not an ELF object"));
     }
-    let mut file = File::parse(object)?;
+    let mut file = ElfObject::parse(object)?;
     let (encoding, symbol_size) = (file.encoding, file.symbol_size());
     let suffix = format!("_{}", &blake3::hash(object).to_hex()[..16]);
     let suffixed = |name: &[u8], prefixes: &[&[u8]]| {
@@ -78,7 +78,7 @@ fn is_unlinked(section: &[u8]) -> bool {
     section == b".llvm.offloading" || section == b".llvm.lto" || section.starts_with(OLD_DRIVER_PREFIX.as_ref())
 }
 
-impl File<'_> {
+impl ElfObject<'_> {
     /// Adds a string at the end of a string table and gives its offset.
     pub(super) fn add_string(&mut self, table: usize, string: &[u8]) -> usize {
         let table = &mut self.sections[table];

@@ -8,7 +8,7 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 use rayon::prelude::*;
 
-use super::{Cpu, spans::Spans};
+use super::{InstructionSet, spans::AddressSpans};
 
 /// What one core scans at a time.
 const CHUNK: usize = 1 << 20;
@@ -20,18 +20,18 @@ const LOOK_AHEAD: usize = 64;
 const PAGE: u64 = 4096;
 
 pub(super) struct Scanner<'s> {
-    pub(super) spans: &'s Spans,
+    pub(super) spans: &'s AddressSpans,
     pub(super) has_fixed_address: bool,
     pub(super) got: Option<u64>,
 }
 
 impl Scanner<'_> {
     /// The offsets in the spans that the code at `address` refers to.
-    pub(super) fn scan(&self, cpu: Cpu, code: &[u8], address: u64) -> Vec<Range<usize>> {
+    pub(super) fn scan(&self, cpu: InstructionSet, code: &[u8], address: u64) -> Vec<Range<usize>> {
         let chunks = (0..code.len()).into_par_iter().step_by(CHUNK).map(|start| start..code.len().min(start + CHUNK));
         let addresses = chunks.flat_map_iter(|chunk| match cpu {
-            Cpu::X86_64 => self.x86(code, address, chunk),
-            Cpu::Aarch64 => self.arm(code, address, chunk),
+            InstructionSet::X86_64 => self.x86(code, address, chunk),
+            InstructionSet::Aarch64 => self.arm(code, address, chunk),
         });
         addresses.flat_map_iter(|addresses| self.spans.offsets(addresses)).collect()
     }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use object::{LittleEndian as Le, elf};
 
-use super::{Header, LinkedElf, Section};
+use super::{ElfHeader, LinkedElf, LinkedSection};
 use crate::base::Result;
 
 /// The entries of the dynamic section that hold the address of a table which may move.
@@ -36,13 +36,13 @@ pub(super) struct HeaderRoom {
 impl HeaderRoom {
     /// The way to make room for `count` headers that evicts the fewest bytes. `None` if there is none, as in a static program.
     pub(super) fn find(file: &LinkedElf<'_>, count: usize) -> Result<Option<Self>> {
-        let table_end = size_of::<Header>() + count * size_of::<elf::ProgramHeader64<Le>>();
+        let table_end = size_of::<ElfHeader>() + count * size_of::<elf::ProgramHeader64<Le>>();
         let Some(first_load) = file.loads().next().filter(|load| load.range.start == 0) else { return Ok(None) };
         let (sections, movable) = sections_in_order(file);
         let start_of =
             |index: usize| sections.get(index).map_or(usize::MAX, |it| it.range.start).min(first_load.range.end);
         let distance = table_end.saturating_sub(start_of(0)).next_multiple_of(ALIGNMENT);
-        let span = |sections: &[&Section<'_>]| {
+        let span = |sections: &[&LinkedSection<'_>]| {
             sections.first().zip(sections.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
         };
 
@@ -108,20 +108,21 @@ impl LinkedElf<'_> {
 }
 
 /// The sections that take room in the file, in its order, and the number of those at its start that may move.
-fn sections_in_order<'f, 'a>(file: &'f LinkedElf<'a>) -> (Vec<&'f Section<'a>>, usize) {
-    let mut sections: Vec<&Section<'a>> = file.sections.iter().filter(|section| !section.range.is_empty()).collect();
+fn sections_in_order<'f, 'a>(file: &'f LinkedElf<'a>) -> (Vec<&'f LinkedSection<'a>>, usize) {
+    let mut sections: Vec<&LinkedSection<'a>> =
+        file.sections.iter().filter(|section| !section.range.is_empty()).collect();
     sections.sort_by_key(|section| section.range.start);
     let movable = sections.iter().take(MAX_MOVABLE).take_while(|section| may_move(file, section)).count();
     (sections, movable)
 }
 
-pub(super) fn may_move(file: &LinkedElf<'_>, section: &Section<'_>) -> bool {
+pub(super) fn may_move(file: &LinkedElf<'_>, section: &LinkedSection<'_>) -> bool {
     let is_interpreter = file.segments.iter().any(|it| it.is(elf::PT_INTERP) && it.range == section.range);
     let is_known = is_interpreter || section.is(elf::SHT_NOTE) || is_loaders_table(file, section);
     is_known && section.has(elf::SHF_ALLOC) && section.header.sh_addralign.get(Le) <= ALIGNMENT as u64
 }
 
 /// Whether the dynamic section points at this section as at one of the tables that may move.
-fn is_loaders_table(file: &LinkedElf<'_>, section: &Section<'_>) -> bool {
+fn is_loaders_table(file: &LinkedElf<'_>, section: &LinkedSection<'_>) -> bool {
     file.table_addresses().any(|(_, address)| address == section.address as u64)
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use object::{LittleEndian as Le, elf, pod};
 
 use super::{
-    Cpu, Header, LinkedElf, Segment, Splice,
+    ElfHeader, InstructionSet, LinkedElf, Segment, Splice,
     header_room::{self, HeaderRoom},
 };
 use crate::base::{Pieces, Result};
@@ -18,7 +18,7 @@ pub(crate) const SMALLEST_PAGE: usize = 4 << 10;
 const ARM_PAGE: usize = 64 << 10;
 
 /// Bytes that nothing uses any more. The last `cut` of them leave the file, and the others become zeros.
-struct Gap {
+struct FreedRange {
     range: Range<usize>,
     cut: usize,
 }
@@ -30,20 +30,20 @@ pub(super) struct Relocation {
 }
 
 /// All places are offsets in the old file.
-pub(super) struct Layout {
-    gaps: Vec<Gap>,
+pub(super) struct ShrunkLayout {
+    gaps: Vec<FreedRange>,
     pub(super) segments: Vec<Segment>,
     /// The bytes that are written anew for the program headers, which start there.
     pub(super) head: Range<usize>,
     pub(super) relocations: Vec<Relocation>,
 }
 
-impl Layout {
+impl ShrunkLayout {
     pub(super) fn new(file: &LinkedElf<'_>, freed: Vec<Range<usize>>) -> Result<Self> {
         // A program may find data that was appended to it by its offset in the file, so such a file keeps its length.
         let with_cuts = if file.has_appended_data() { None } else { Self::with_cuts(file, freed.clone())? };
         Ok(with_cuts.unwrap_or_else(|| Self {
-            gaps: freed.into_iter().map(|range| Gap { range, cut: 0 }).collect(),
+            gaps: freed.into_iter().map(|range| FreedRange { range, cut: 0 }).collect(),
             segments: file.segments.clone(),
             head: file.program_headers.clone(),
             relocations: Vec::new(),
@@ -66,11 +66,11 @@ impl Layout {
         }
 
         let Some(unit) = cut_unit(file) else { return Ok(None) };
-        let with_whole_pages = |range: Range<usize>| Gap {
+        let with_whole_pages = |range: Range<usize>| FreedRange {
             cut: if can_cut(&segments, &range) { range.len() / unit * unit } else { 0 },
             range,
         };
-        let mut gaps: Vec<Gap> = widened(file, freed).into_iter().map(with_whole_pages).collect();
+        let mut gaps: Vec<FreedRange> = widened(file, freed).into_iter().map(with_whole_pages).collect();
         if gaps.iter().all(|gap| gap.cut == 0) {
             return Ok(None);
         }
@@ -88,7 +88,8 @@ impl Layout {
             split(&mut segments, &gap.range);
         }
 
-        let table = size_of::<Header>()..size_of::<Header>() + segments.len() * size_of::<elf::ProgramHeader64<Le>>();
+        let table =
+            size_of::<ElfHeader>()..size_of::<ElfHeader>() + segments.len() * size_of::<elf::ProgramHeader64<Le>>();
         let head_end = [table.end, room.end(), if old_table.start == table.start { old_table.end } else { 0 }];
         let head = table.start..head_end.into_iter().fold(0, usize::max);
         let bias = file.loads().next().map_or(0, Segment::bias);
@@ -155,7 +156,7 @@ impl Layout {
 
 /// What every cut is a multiple of.
 fn cut_unit(file: &LinkedElf<'_>) -> Option<usize> {
-    let largest_page = if file.cpu == Cpu::Aarch64 { ARM_PAGE } else { SMALLEST_PAGE };
+    let largest_page = if file.cpu == InstructionSet::Aarch64 { ARM_PAGE } else { SMALLEST_PAGE };
     let of_segment = |it: &Segment| if it.is(elf::PT_LOAD) { it.alignment.min(largest_page) } else { it.alignment };
     file.segments.iter().map(of_segment).fold(SMALLEST_PAGE, usize::max).checked_next_power_of_two()
 }
@@ -193,12 +194,17 @@ fn splits(segments: &[Segment], gap: &Range<usize>) -> bool {
 }
 
 /// Takes the start of a gap for the `evicted` sections, which the loader must be able to read, and gives their new start.
-fn take_from_a_gap(gaps: &mut Vec<Gap>, segments: &[Segment], evicted: &Range<usize>, unit: usize) -> Option<usize> {
-    let taken = |gap: &Gap| {
+fn take_from_a_gap(
+    gaps: &mut Vec<FreedRange>,
+    segments: &[Segment],
+    evicted: &Range<usize>,
+    unit: usize,
+) -> Option<usize> {
+    let taken = |gap: &FreedRange| {
         let start = gap.range.start.next_multiple_of(header_room::ALIGNMENT) + evicted.start % header_room::ALIGNMENT;
         start..start + evicted.len()
     };
-    let has_room = |gap: &Gap| {
+    let has_room = |gap: &FreedRange| {
         let holds_it = |load: &Segment| {
             let is_readable = load.header.p_flags.get(Le).0 & elf::PF_R.0 != 0;
             load.is(elf::PT_LOAD)
@@ -209,10 +215,10 @@ fn take_from_a_gap(gaps: &mut Vec<Gap>, segments: &[Segment], evicted: &Range<us
         taken(gap).end <= gap.range.end && segments.iter().any(holds_it)
     };
     let index = gaps.iter().position(has_room)?;
-    let Gap { range, cut } = &gaps[index];
+    let FreedRange { range, cut } = &gaps[index];
     let place = taken(&gaps[index]);
-    let before = Gap { range: range.start..place.start, cut: 0 };
-    let after = Gap { range: place.end..range.end, cut: (*cut).min((range.end - place.end) / unit * unit) };
+    let before = FreedRange { range: range.start..place.start, cut: 0 };
+    let after = FreedRange { range: place.end..range.end, cut: (*cut).min((range.end - place.end) / unit * unit) };
     gaps.splice(index..=index, [before, after]);
     Some(place.start)
 }

@@ -20,20 +20,20 @@ use object::{
     read::elf::{FileHeader, SectionHeader, SectionTable},
 };
 
-use self::layout::Layout;
+use self::layout::ShrunkLayout;
 pub(crate) use self::{
     layout::SMALLEST_PAGE,
-    references::{Pointer, References},
+    references::{References, StoredPointer},
 };
 use crate::base::{Error, Pieces, Result};
 
-type Header = elf::FileHeader64<Le>;
+type ElfHeader = elf::FileHeader64<Le>;
 
 /// No process has addresses as high, so sums of two numbers below it cannot overflow.
 const MAX_ADDRESS: u64 = 1 << 56;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Cpu {
+enum InstructionSet {
     X86_64,
     Aarch64,
 }
@@ -60,14 +60,14 @@ impl Segment {
 }
 
 #[derive(Clone)]
-struct Section<'a> {
+struct LinkedSection<'a> {
     header: &'a elf::SectionHeader64<Le>,
     /// Empty for one that takes no room in the file.
     range: Range<usize>,
     address: usize,
 }
 
-impl Section<'_> {
+impl LinkedSection<'_> {
     fn is(&self, kind: elf::SectionType) -> bool {
         self.header.sh_type.get(Le) == kind
     }
@@ -80,22 +80,22 @@ impl Section<'_> {
 #[derive(Clone)]
 pub(crate) struct LinkedElf<'a> {
     bytes: &'a [u8],
-    header: &'a Header,
-    cpu: Cpu,
-    table: SectionTable<'a, Header>,
-    sections: Vec<Section<'a>>,
+    header: &'a ElfHeader,
+    cpu: InstructionSet,
+    table: SectionTable<'a, ElfHeader>,
+    sections: Vec<LinkedSection<'a>>,
     segments: Vec<Segment>,
     program_headers: Range<usize>,
     section_headers: Range<usize>,
 }
 
 #[derive(Default)]
-pub(crate) struct Changes<'a, 'r> {
+pub(crate) struct LinkedChanges<'a, 'r> {
     pub(crate) contents: Vec<NewContent<'a>>,
     /// Where each container was and where it is, in the order of the former. Symbols go along.
     pub(crate) moves: Vec<(Range<usize>, Range<usize>)>,
     /// The new target of each pointer, or none.
-    pub(crate) pointers: Vec<(&'r Pointer, Option<usize>)>,
+    pub(crate) pointers: Vec<(&'r StoredPointer, Option<usize>)>,
     /// Fields of 32 bits and their new values.
     pub(crate) counts: Vec<(usize, u32)>,
 }
@@ -122,10 +122,10 @@ impl<'a> LinkedElf<'a> {
             }
             _ => {}
         }
-        let header = Header::parse(bytes).ok().filter(|header| header.is_little_endian());
+        let header = ElfHeader::parse(bytes).ok().filter(|header| header.is_little_endian());
         let (header, cpu) = match header.map(|header| (header, header.e_machine(Le))) {
-            Some((header, elf::EM_X86_64)) => (header, Cpu::X86_64),
-            Some((header, elf::EM_AARCH64)) => (header, Cpu::Aarch64),
+            Some((header, elf::EM_X86_64)) => (header, InstructionSet::X86_64),
+            Some((header, elf::EM_AARCH64)) => (header, InstructionSet::Aarch64),
             _ => return Err(unsupported("a linked file for another CPU than x86-64 and AArch64")),
         };
         let (table, program_headers) = (header.sections(Le, bytes)?, header.program_headers(Le, bytes)?);
@@ -145,7 +145,7 @@ impl<'a> LinkedElf<'a> {
         let section = |header: &'a elf::SectionHeader64<Le>| {
             let is_stored = !matches!(header.sh_type.get(Le), elf::SHT_NULL | elf::SHT_NOBITS);
             let range = range(header.sh_offset.get(Le), if is_stored { header.sh_size.get(Le) } else { 0 })?;
-            Ok(Section { header, range, address: number(header.sh_addr.get(Le))? })
+            Ok(LinkedSection { header, range, address: number(header.sh_addr.get(Le))? })
         };
         Ok(Self {
             sections: table.iter().map(section).collect::<Result<_>>()?,
@@ -175,7 +175,7 @@ impl<'a> LinkedElf<'a> {
         self.loads().find_map(|load| Some(address.wrapping_sub(load.bias())).filter(|at| load.range.contains(at)))
     }
 
-    pub(crate) fn edit(&self, changes: Changes<'a, '_>) -> Result<Pieces<'a>> {
+    pub(crate) fn edit(&self, changes: LinkedChanges<'a, '_>) -> Result<Pieces<'a>> {
         let mut splices = self.moved_symbols(&changes)?;
         for &(pointer, target) in &changes.pointers {
             let address = target.and_then(|target| self.address_of(target)).unwrap_or(0);
@@ -204,7 +204,7 @@ impl<'a> LinkedElf<'a> {
             }
             splices.push((start..start + bytes.len(), bytes));
         }
-        let layout = Layout::new(&without_leads, freed)?;
+        let layout = ShrunkLayout::new(&without_leads, freed)?;
         for lead in leads {
             let unused = if layout.head.start < lead.start { lead.start.max(layout.head.end)..lead.end } else { lead };
             if !unused.is_empty() {
@@ -263,7 +263,7 @@ impl<'a> LinkedElf<'a> {
         self.bytes[end..].iter().any(|&byte| byte != 0)
     }
 
-    fn moved_symbols(&self, changes: &Changes<'a, '_>) -> Result<Vec<Splice<'a>>> {
+    fn moved_symbols(&self, changes: &LinkedChanges<'a, '_>) -> Result<Vec<Splice<'a>>> {
         let mut splices = Vec::new();
         let ranges: Vec<_> = changes.contents.iter().map(|content| content.range.clone()).collect();
         for symbol in self.symbols_in(&ranges)? {
@@ -296,7 +296,7 @@ impl<'a> LinkedElf<'a> {
     /// but for those that made room for the program headers, and whatever pointed at those must have followed them.
     pub(crate) fn is_loaded_like(&self, old: &Self) -> bool {
         let pairs = || self.sections.iter().zip(&old.sections).filter(|(new, _)| !new.range.is_empty());
-        let is_loaded_rightly = |(new, was): (&Section<'_>, &Section<'_>)| {
+        let is_loaded_rightly = |(new, was): (&LinkedSection<'_>, &LinkedSection<'_>)| {
             if new.address != was.address && header_room::may_move(old, was) {
                 let has_same_bytes = self.bytes[new.range.clone()] == old.bytes[was.range.clone()];
                 let is_at_its_address = self.loading_of(new).is_some_and(|(address, _)| address == new.address);
@@ -326,7 +326,7 @@ impl<'a> LinkedElf<'a> {
     }
 
     /// The address at which the loader puts the section's bytes, and the permissions that it gives them.
-    fn loading_of(&self, section: &Section<'_>) -> Option<(usize, elf::ProgramFlags)> {
+    fn loading_of(&self, section: &LinkedSection<'_>) -> Option<(usize, elf::ProgramFlags)> {
         let holds_it = |load: &&Segment| load.range.start <= section.range.start && section.range.end <= load.range.end;
         let load = self.loads().find(holds_it)?;
         Some((load.bias().wrapping_add(section.range.start), load.header.p_flags.get(Le)))

@@ -8,7 +8,7 @@ use object::{
 };
 use rayon::prelude::*;
 
-use super::{LinkedElf, Section, code::Scanner, spans::Spans};
+use super::{LinkedElf, LinkedSection, code::Scanner, spans::AddressSpans};
 use crate::{
     base::{Allowance, Result},
     format::host::read,
@@ -18,13 +18,13 @@ use crate::{
 const RECORDS_OWN_SYMBOL: &[u8] = b"__hip_fatbin";
 
 /// An address among the file's data.
-pub(crate) struct Pointer {
+pub(crate) struct StoredPointer {
     pub(crate) target: usize,
     /// Where the address is stored: in place, in a relocation, or both.
     pub(super) fields: Vec<usize>,
 }
 
-impl Pointer {
+impl StoredPointer {
     /// Otherwise it can only go along with the symbol that it names.
     pub(crate) fn can_be_redirected(&self) -> bool {
         !self.fields.is_empty()
@@ -34,12 +34,12 @@ impl Pointer {
 #[derive(Default)]
 pub(crate) struct References {
     /// By where each lies.
-    pub(crate) pointers: BTreeMap<usize, Pointer>,
+    pub(crate) pointers: BTreeMap<usize, StoredPointer>,
     /// The targets of what cannot be changed.
     pub(crate) fixed: Vec<Range<usize>>,
 }
 
-pub(super) struct Symbol {
+pub(super) struct SymbolInRange {
     /// Where it lies in its table.
     pub(super) entry: usize,
     pub(super) target: usize,
@@ -87,29 +87,29 @@ impl LinkedElf<'_> {
         Ok(found)
     }
 
-    fn spans(&self, ranges: &[Range<usize>]) -> Spans {
+    fn spans(&self, ranges: &[Range<usize>]) -> AddressSpans {
         let span = |range: &Range<usize>| {
             let start = self.address_of(range.start)? as u64;
             Some((start..start + range.len() as u64, range.start))
         };
         let mut spans: Vec<_> = ranges.iter().filter_map(span).collect();
         spans.sort_by_key(|(span, _)| span.start);
-        Spans(spans)
+        AddressSpans(spans)
     }
 
     fn word(&self, at: usize) -> Option<u64> {
         self.bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
-    fn stored_pointer(&self, at: usize, spans: &Spans) -> Option<(usize, Pointer)> {
-        Some((at, Pointer { target: spans.offset(self.word(at)?)?, fields: vec![at] }))
+    fn stored_pointer(&self, at: usize, spans: &AddressSpans) -> Option<(usize, StoredPointer)> {
+        Some((at, StoredPointer { target: spans.offset(self.word(at)?)?, fields: vec![at] }))
     }
 
     fn place(&self, address: u64) -> Option<usize> {
         self.offset_of(usize::try_from(address).ok()?)
     }
 
-    fn relocations(&self, section: &Section<'_>, spans: &Spans, found: &mut References) -> Result<()> {
+    fn relocations(&self, section: &LinkedSection<'_>, spans: &AddressSpans, found: &mut References) -> Result<()> {
         let relative = section.header.relr(Le, self.bytes)?.into_iter().flatten();
         found.pointers.extend(relative.filter_map(|address| self.stored_pointer(self.place(address)?, spans)));
 
@@ -132,13 +132,13 @@ impl LinkedElf<'_> {
             let addend = section.range.start + index * size_of_val(relocation) + offset_of!(elf::Rela64<Le>, r_addend);
             let fields = [Some(addend), Some(at).filter(|&at| self.word(at) == Some(address))];
             let fields = fields.into_iter().flatten().filter(|_| named.is_none()).collect();
-            found.pointers.insert(at, Pointer { target, fields });
+            found.pointers.insert(at, StoredPointer { target, fields });
         }
         Ok(())
     }
 
     /// Of both tables, without the symbols of the sections themselves.
-    pub(super) fn symbols_in(&self, ranges: &[Range<usize>]) -> Result<Vec<Symbol>> {
+    pub(super) fn symbols_in(&self, ranges: &[Range<usize>]) -> Result<Vec<SymbolInRange>> {
         let (spans, mut found) = (self.spans(ranges), Vec::new());
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
             let table = self.table.symbols(Le, self.bytes, kind)?;
@@ -152,7 +152,7 @@ impl LinkedElf<'_> {
                     let is_visible =
                         !symbol.is_local() && !table.symbol_name(Le, symbol)?.starts_with(RECORDS_OWN_SYMBOL);
                     let entry = self.sections[own].range.start + index * size_of_val(symbol);
-                    found.push(Symbol { entry, target, size: symbol.st_size(Le), is_visible });
+                    found.push(SymbolInRange { entry, target, size: symbol.st_size(Le), is_visible });
                 }
             }
         }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 /// The ranges in memory, each with its offset. An address just past a range counts as one of its own.
-pub(super) struct Spans(pub(super) Vec<(Range<u64>, usize)>);
+pub(super) struct AddressSpans(pub(super) Vec<(Range<u64>, usize)>);
 
-impl Spans {
+impl AddressSpans {
     pub(super) fn offset(&self, address: u64) -> Option<usize> {
         let (span, offset) = self.0[..self.0.partition_point(|(span, _)| span.start <= address)].last()?;
         usize::try_from(address - span.start).ok().filter(|_| address <= span.end).map(|distance| offset + distance)
