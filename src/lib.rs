@@ -38,10 +38,11 @@ mod format;
 #[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzz;
-mod hostlink;
 mod incremental;
 mod jobs;
 pub mod link;
+mod linkers;
+mod registration;
 mod tools;
 
 pub use crate::{

@@ -1,4 +1,4 @@
-/* The code of every registration object. It reads one table, fatlink_program, which src/register/ fills in for each
+/* The code of every registration object. It reads one table, fatlink_program, which src/registration/ fills in for each
    link, so it is compiled only once for each ABI (scripts/build-stubs). Every field of that table is the size of a
    pointer. The file includes no header, because it is also compiled at link time for CPUs with no stored code. */
 

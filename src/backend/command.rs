@@ -19,14 +19,14 @@ use crate::{
             read::{self, FileKind},
         },
     },
-    hostlink::{
+    jobs::{exec::Runner, job::Arg},
+    linkers::{
         inputs,
         line::{
             Flavor,
             options::{self, Dialect, Opt},
         },
     },
-    jobs::{exec::Runner, job::Arg},
 };
 
 /// A device link before its members are known.

@@ -11,11 +11,11 @@ use super::{LinkerOption, driver::PLACEHOLDER};
 use crate::{
     base::{Arena, sys::files},
     format::host::read,
-    hostlink::{
-        inputs::find_library,
-        line::options::{self, Dialect, Opt, Value},
-    },
     jobs::job::{Arg, Footprint},
+    linkers::{
+        inputs::find_library,
+        line::options::{self, Dialect, Opt, OptionValueKind},
+    },
 };
 
 #[derive(Debug, Default)]
@@ -128,19 +128,19 @@ impl Files {
         let name = name.trim_start_matches('-');
         let kind = options::value_of(name);
         // The files that are found in the system root are accounted for one by one.
-        let is_text = matches!(kind, Value::Text | Value::Verbatim) || name == "sysroot";
+        let is_text = matches!(kind, OptionValueKind::Text | OptionValueKind::Verbatim) || name == "sysroot";
         if is_text || (start == 0 && option.len() == 1) || value.iter().all(u8::is_ascii_digit) {
             return args;
         }
         let path = absolute(files::os_string(value));
-        let names_a_file = kind == Value::Read;
+        let names_a_file = kind == OptionValueKind::Read;
         let plausible = names_a_file || value.find_byteset(b"/.").is_some();
-        if kind == Value::List {
+        if kind == OptionValueKind::List {
             self.uncacheable = Some(format!("{name} may name further files"));
             if !path.is_file() {
                 return args;
             }
-        } else if kind == Value::Written {
+        } else if kind == OptionValueKind::Written {
             self.uncacheable = Some(format!("{name} writes {}", path.display()));
         } else if plausible && path.is_file() {
             self.read.push(path.clone());

@@ -10,8 +10,8 @@ use std::{
 use super::{Request, Variant, device_line::Files, level, variables};
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result, Target, Vendor, target::Selector},
-    hostlink::line::options::{Dialect, Opt},
     jobs::job::{Arg, Job, Step},
+    linkers::line::options::{Dialect, Opt},
 };
 
 /// Options of clang's whose value may look like a file, but leads to none that a link reads.

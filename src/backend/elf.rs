@@ -2,22 +2,22 @@
 
 use super::{
     Answer, Linker, Named, OUTPUT, PartWork, Recipe, Request, command::absolute_program, device_line::DeviceLine,
-    toolchain::host_linker,
+    toolchain::real_linker,
 };
 use crate::{
     base::{Arena, ImageFormat, Result, sys::identity},
-    hostlink::{
+    jobs::job::{Arg, Footprint, Step},
+    linkers::{
         LinkerProgram, inputs,
         line::{Flavor, LinkLine},
     },
-    jobs::job::{Arg, Footprint, Step},
 };
 
 struct ElfLinker(LinkerProgram);
 
 pub(super) fn linker(request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
     let program = if identity::is_fatlink(&answer.program) {
-        host_linker::behind_fatlink(Flavor::Gnu, &answer.args, request.setup.hints)?
+        real_linker::behind_fatlink(Flavor::Gnu, &answer.args, request.setup.hints)?
     } else {
         absolute_program(&answer.program)?
     };

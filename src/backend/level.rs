@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::toolchain::host_linker::gcc_options;
-use crate::hostlink::line::{
+use super::toolchain::real_linker::gcc_options;
+use crate::linkers::line::{
     LinkLine,
     options::{self, Dialect},
 };

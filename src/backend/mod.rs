@@ -43,8 +43,8 @@ use self::{
 };
 use crate::{
     base::{Arena, Error, ImageFormat, Result, Target, Vendor},
-    hostlink::line::LinkLine,
     jobs::job::{Arg, Footprint, Step},
+    linkers::line::LinkLine,
 };
 
 /// The name of a link's result in its job's folder.

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::OUTPUT;
 use crate::{
     base::{Vendor, llvm::Release, text},
-    hostlink::line::options::{self, Dialect, Opt},
+    linkers::line::options::{self, Dialect, Opt},
 };
 
 /// HIP's old driver always passes this. After optimising, it makes all but the kernels and the used variables private.

@@ -19,8 +19,8 @@ use crate::{
         container::{self, Container},
         host::read,
     },
-    hostlink::line::options::{self, Dialect, Opt},
     jobs::job::{Arg, Footprint, Job, JobInput, Step},
+    linkers::line::options::{self, Dialect, Opt},
 };
 
 /// One file of device code.

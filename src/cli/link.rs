@@ -4,19 +4,19 @@ use std::{env, ffi::OsString, path::Path, process::Command};
 
 use super::{monitor::Monitor, wrapper};
 use crate::{
-    backend::toolchain::host_linker,
+    backend::toolchain::real_linker,
     base::{
         Arena, Error, Result,
         sys::{files, process},
     },
-    hostlink::line::Flavor,
     link::{
-        self, NESTED, Options, Outcome, Words,
+        self, LinkOutcome, LinkerArgs, NESTED, Options,
         driver::Clang,
-        old_hip_driver::{self, Call},
-        settings::{self, Action, Place, SETTINGS},
-        targets::choice::Rule,
+        old_hip_driver::{self, LldInvocation},
+        settings::{self, OptionContext, SETTINGS, SettingAction},
+        targets::choice::TargetRule,
     },
+    linkers::line::Flavor,
 };
 
 /// Describes `fatlink link` for the help and the completions. The words themselves are read by the option table,
@@ -25,8 +25,8 @@ pub(super) fn description() -> clap::Command {
     let option = |setting: &settings::Setting| {
         let arg = clap::Arg::new(setting.name).long(setting.name).help(setting.help);
         match setting.action {
-            Action::Value(name, _) => arg.value_name(name),
-            Action::Switch(_) => arg.value_name("on|off").num_args(0..=1).require_equals(true),
+            SettingAction::Value(name, _) => arg.value_name(name),
+            SettingAction::Switch(_) => arg.value_name("on|off").num_args(0..=1).require_equals(true),
         }
     };
     clap::Command::new("link")
@@ -55,7 +55,7 @@ pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     let mut own = &args[..split];
     while let Some(word) = own.first() {
-        match settings::take(&mut reader.options, own, Place::Alone)? {
+        match settings::take(&mut reader.options, own, OptionContext::Alone)? {
             0 => {
                 return Err(Error::usage(format!("`{}` is not an option of fatlink link", word.display()))
                     .help("the linker's arguments go after `--`"));
@@ -79,7 +79,7 @@ pub(super) fn dlink_description() -> clap::Command {
 pub(super) fn dlink(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     let is_carrier = |word: &OsString| word == "-Xlinker" || word == "-Xcompiler";
-    let words = reader.without_own_options(&Words::expand(args, Flavor::Gnu)?.expanded, is_carrier)?;
+    let words = reader.without_own_options(&LinkerArgs::expand(args, Flavor::Gnu)?.expanded, is_carrier)?;
     reader.let_line_choose_targets();
     let options = &reader.options;
     let shows_commands =
@@ -112,23 +112,23 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
         && Path::new(&files::os_string(name)).is_file()
     {
         // clang moves a long line into a response file.
-        let words = Words::expand(&args, Flavor::Gnu)?.expanded;
-        args = if Call::of(&words, &arena).is_some() { words } else { args };
+        let words = LinkerArgs::expand(&args, Flavor::Gnu)?.expanded;
+        args = if LldInvocation::of(&words, &arena).is_some() { words } else { args };
     }
-    if Call::of(&args, &arena).is_some() {
+    if LldInvocation::of(&args, &arena).is_some() {
         let mut reader = OptionReader::new()?;
         let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
         reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
         reader.note_invocation();
         let monitor = Monitor::new(reader.options.verbose, reader.options.verbose || reader.options.dry_run);
-        if let Some(call) = Call::of(&args, &arena)
+        if let Some(call) = LldInvocation::of(&args, &arena)
             && old_hip_driver::link(&reader.options, call, &arena, &|event| monitor.event(event))?
         {
             return Ok(());
         }
     }
-    let mut command = Command::new(host_linker::real_lld(Clang::parent().map(|clang| clang.program))?);
+    let mut command = Command::new(real_linker::real_lld(Clang::parent().map(|clang| clang.program))?);
     command.args(args);
     Err(process::become_program(command))
 }
@@ -158,15 +158,15 @@ impl OptionReader {
         let outcome = link::run(options, line, &|event| monitor.event(event));
         drop(monitor);
         match outcome? {
-            Outcome::Linked(_) => Ok(()),
-            Outcome::HandOver(command, _) => Err(process::become_program(*command)),
+            LinkOutcome::Linked(_) => Ok(()),
+            LinkOutcome::HandOver(command, _) => Err(process::become_program(*command)),
         }
     }
 
     /// `--offload` on the line replaces the environment's rules.
     fn let_line_choose_targets(&mut self) {
         let rules = &mut self.options.choice.rules;
-        if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, Rule::Add(_))) {
+        if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, TargetRule::Add(_))) {
             rules.drain(..self.inherited_rules);
         }
     }
@@ -176,11 +176,11 @@ impl OptionReader {
     }
 
     /// The line without fatlink's options. If it has none, its response files stay as they are.
-    fn take_own_options(&mut self, args: &[OsString]) -> Result<Words> {
+    fn take_own_options(&mut self, args: &[OsString]) -> Result<LinkerArgs> {
         let flavor = self.options.flavor_of(args);
-        let Words { expanded: words, given } = Words::expand(args, flavor)?;
+        let LinkerArgs { expanded: words, given } = LinkerArgs::expand(args, flavor)?;
         let line = self.without_own_options(&words, |word| flavor.takes_value(word))?;
-        Ok(Words { given: given.filter(|_| line.len() == words.len()), expanded: line })
+        Ok(LinkerArgs { given: given.filter(|_| line.len() == words.len()), expanded: line })
     }
 
     /// The word after one that `takes_value` is never fatlink's.
@@ -192,7 +192,7 @@ impl OptionReader {
         let mut line: Vec<OsString> = Vec::with_capacity(words.len());
         let mut rest = words;
         while let Some(word) = rest.first() {
-            let mut taken = settings::take(&mut self.options, rest, Place::LinkerLine)?;
+            let mut taken = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
             if taken == 0 {
                 taken = if takes_value(word) { rest.len().min(2) } else { 1 };
                 line.extend_from_slice(&rest[..taken]);

@@ -15,8 +15,8 @@ use crate::{
         sys::{files, identity},
         target::Selector,
     },
-    hostlink::{inputs::expand_response_files, line::Flavor},
     link::{Options, WrapperOptions, settings},
+    linkers::{inputs::expand_response_files, line::Flavor},
 };
 
 const HELP: &str = "\

@@ -19,12 +19,10 @@ use crate::{
         package::{PackageKind, sha256, tarball},
         payload,
     },
-    hostlink::line::msvc,
     incremental,
-    link::{
-        register,
-        units::{self, unit::Source},
-    },
+    link::units::{self, unit::UnitSource},
+    linkers::line::msvc,
+    registration,
     tools::{
         inspect::{self, Checks, Kernels},
         package::{self, PruneOptions, Storage},
@@ -93,8 +91,8 @@ pub(super) fn objects(input: &[u8]) {
     attempt(read::slices(input));
     attempt(read::names(input));
     attempt(nvcc::device_part(input));
-    attempt(register::seal_relocatable(input));
-    black_box(register::with_entries_in_data(input));
+    attempt(edit::seal_relocatable(input));
+    black_box(edit::macho::with_entries_in_data(input));
     black_box(msvc::exports(input));
     let settings = EditSettings { added: vec![(".added".into(), b"text")], store_zeros: true, llvm_major: None };
     attempt(edit::edit(input, &mut |_| Ok(SectionChange::Keep), &settings));
@@ -147,9 +145,10 @@ fn host_file<'a>(input: &'a [u8], arena: &'a Arena) {
     attempt(read::symbols(input));
     attempt(read::machine(input));
     attempt(read::all_entries(input, arena));
-    attempt(register::already_registered(input));
+    attempt(registration::already_registered(input));
     black_box(read::producer(input));
-    for unit in attempt(units::read::all(&[(Origin::file("input"), input)], Source::Host, arena)).into_iter().flatten()
+    for unit in
+        attempt(units::read::all(&[(Origin::file("input"), input)], UnitSource::Host, arena)).into_iter().flatten()
     {
         unit.code.iter().for_each(|code| drop(attempt(code.symbols())));
     }

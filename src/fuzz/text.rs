@@ -9,11 +9,11 @@ use crate::{
         target::{self, Selector, alias::Alias},
     },
     format::container::bundle,
-    hostlink::{
+    link::{Options, nvcc_flags, targets::choice::TargetSpec},
+    linkers::{
         line::{self, Flavor, LinkLine, Quoting, script},
         report,
     },
-    link::{Options, nvcc_flags, targets::choice::Spec},
     tools::loading::{Driver, GpuSelection},
 };
 
@@ -43,7 +43,7 @@ pub(super) fn options(input: &[u8]) {
     attempt(GpuSelection::parse(&[String::from_utf8_lossy(input).into_owned()]).map(|all| all.map(|it| it.gpus(&[]))));
     let known = ["gfx90a:xnack+", "sm_90a"].map(|arch| Target::from_arch(arch).expect("a known GPU"));
     for name in String::from_utf8_lossy(input).lines().take(4) {
-        attempt(Spec::parse(name, &options.choice.aliases));
+        attempt(TargetSpec::parse(name, &options.choice.aliases));
         attempt(Alias::parse(name));
         attempt(name.parse::<Driver>());
         let selector = attempt(Selector::parse(name));

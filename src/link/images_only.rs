@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Options, device::Linked, registration, units::Program};
+use super::{Options, device::LinkedImages, register, units::ProgramUnits};
 use crate::{
     base::{
         Error, ImageFormat, OffloadKind, Origin, Result,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Calls the device code of a compile after its source, since clang hands it over in a temporary file. Gives that source.
-pub(super) fn name_after_source(program: &mut Program<'_>) -> Option<PathBuf> {
+pub(super) fn name_after_source(program: &mut ProgramUnits<'_>) -> Option<PathBuf> {
     let [unit] = &mut program.units[..] else { return None };
     let name = unit.code.iter().find_map(|code| read::source_name(code.image.bytes)).filter(|name| !name.is_empty())?;
     let source = PathBuf::from(files::os_string(&name));
@@ -23,20 +23,25 @@ pub(super) fn name_after_source(program: &mut Program<'_>) -> Option<PathBuf> {
     Some(source)
 }
 
-pub(super) fn write(options: &Options, output: &Path, program: &Program<'_>, linked: &Linked<'_>) -> Result<()> {
+pub(super) fn write(
+    options: &Options,
+    output: &Path,
+    program: &ProgramUnits<'_>,
+    linked: &LinkedImages<'_>,
+) -> Result<()> {
     match &options.emit_images {
         _ if options.dry_run => Ok(()),
         Some(folder) => one_file_each(linked, folder),
         None => {
             let kind = OffloadKind::LINKED.into_iter().rfind(|kind| program.uses(*kind));
             let binaries =
-                kind.map_or(Ok(Vec::new()), |kind| registration::fat_binaries(options, program, linked, kind))?;
+                kind.map_or(Ok(Vec::new()), |kind| register::fat_binaries(options, program, linked, kind))?;
             files::write_atomically(output, |out| binaries.iter().try_for_each(|binary| binary.bytes.write_to(out)))
         }
     }
 }
 
-fn one_file_each(linked: &Linked<'_>, folder: &Path) -> Result<()> {
+fn one_file_each(linked: &LinkedImages<'_>, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
     let mut staged = Vec::new();
     for (variant, image) in &linked.images {

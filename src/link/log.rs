@@ -2,10 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Options, check::Findings};
+use super::{Findings, Options};
 use crate::{
     base::{Diagnostic, Event, Observer, Result, text},
-    hostlink::line::LinkLine,
+    linkers::line::LinkLine,
 };
 
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl<'o> HeldMessages<'o> {
     }
 
     /// Keeps a message, and passes any other event on.
-    pub(super) fn hear(&self, event: Event<'_>) {
+    pub(super) fn hold(&self, event: Event<'_>) {
         let message = match event {
             Event::Warning(warning) => Message::Warning(warning.clone()),
             Event::Note(note) => Message::Note(note.clone()),

@@ -9,28 +9,29 @@
 //! # Ok::<(), fatlink::Error>(())
 //! ```
 
+mod args;
 pub(crate) mod check;
+mod context;
 mod device;
+mod device_pipeline;
 pub(crate) mod driver;
+mod findings;
 mod host;
 mod images_only;
 mod log;
 pub(crate) mod members;
-mod middle;
 mod nvcc;
 #[cfg(feature = "cli")]
 pub(crate) mod old_hip_driver;
 mod options;
 mod plan;
-pub(crate) mod register;
-mod registration;
+mod register;
 mod remote_cache;
 mod reproduce;
 mod stages;
 pub(crate) mod targets;
 mod trace;
 pub(crate) mod units;
-mod words;
 
 use std::{ffi::OsString, path::PathBuf, process::Command};
 
@@ -39,17 +40,17 @@ pub(crate) use self::host::NESTED;
 #[cfg(any(fuzzing, test))]
 pub(crate) use self::nvcc::flags::of_words as nvcc_flags;
 pub use self::options::Options;
-use self::{host::Host, log::Log, stages::Link};
 pub(crate) use self::{
+    args::LinkerArgs,
     options::{IfPrelinked, WrapperOptions, settings},
-    words::Words,
 };
+use self::{context::LinkContext, findings::Findings, host::HostInputs, log::Log};
 use crate::{
     base::{
         Observer, Result,
         sys::process::{self, Capture},
     },
-    hostlink::line::Flavor,
+    linkers::line::Flavor,
 };
 
 /// What a link did.
@@ -63,9 +64,9 @@ pub struct Report {
 /// Links the device code in the files that `args`, a host linker's command line, names, and then runs that linker.
 /// Its messages go to this process's standard streams; fatlink's own go to `observer`.
 pub fn link(options: &Options, args: &[OsString], observer: Observer<'_>) -> Result<Report> {
-    match run(options, Words::expand(args, options.flavor_of(args))?, observer)? {
-        Outcome::Linked(report) => Ok(report),
-        Outcome::HandOver(command, output) => {
+    match run(options, LinkerArgs::expand(args, options.flavor_of(args))?, observer)? {
+        LinkOutcome::Linked(report) => Ok(report),
+        LinkOutcome::HandOver(command, output) => {
             let mut run = process::run_host_linker(*command, &output, Capture::Nothing)?;
             run.show()?;
             run.accept();
@@ -76,16 +77,16 @@ pub fn link(options: &Options, args: &[OsString], observer: Observer<'_>) -> Res
 
 /// Writes the object that `nvcc -dlink` writes for `args`, which are nvcc's options, objects and libraries.
 pub fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>) -> Result<()> {
-    nvcc::dlink(options, &Words::expand(args, Flavor::Gnu)?.expanded, observer)
+    nvcc::dlink(options, &LinkerArgs::expand(args, Flavor::Gnu)?.expanded, observer)
 }
 
-pub(crate) enum Outcome {
+pub(crate) enum LinkOutcome {
     Linked(Report),
     /// There is nothing for fatlink to do. This command makes that output.
     HandOver(Box<Command>, PathBuf),
 }
 
-pub(crate) fn run(options: &Options, words: Words, observer: Observer<'_>) -> Result<Outcome> {
+pub(crate) fn run(options: &Options, words: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
     in_session(options, observer, |options, observer| stages::run(&options.in_effect(), words, observer))
 }
 

@@ -1,7 +1,7 @@
 //! The device link of HIP's old driver, which calls `lld` once for each GPU.
 //!
 //! By then the driver has chosen the GPU and copied each object's device code to a temporary file, and afterwards it
-//! makes and registers the fat binary itself. So this is the middle of a link alone, for one given command.
+//! makes and registers the fat binary itself. So this is the device pipeline alone, for one given command.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -9,11 +9,11 @@ use foldhash::HashMap;
 
 use super::{
     Log, Options, check,
-    middle::{Commands, Middle},
+    device_pipeline::{CommandSource, DevicePipeline},
     reproduce,
     units::{
         read,
-        unit::{Source, Unit, UnitId},
+        unit::{Unit, UnitId, UnitSource},
     },
 };
 use crate::{
@@ -23,21 +23,21 @@ use crate::{
         edit,
         read::{FileKind, identify, source_name},
     },
-    hostlink::line::{
+    linkers::line::{
         Flavor, LinkLine,
         options::{self, Dialect},
     },
 };
 
 /// lld's line for one GPU.
-pub(crate) struct Call {
+pub(crate) struct LldInvocation {
     target: Target,
     inputs: Vec<PathBuf>,
     /// With a placeholder for the inputs.
     words: Vec<OsString>,
 }
 
-impl Call {
+impl LldInvocation {
     /// `None` for any other use of lld, such as compiling code that is not relocatable. That gives it one file, which
     /// is machine code or is called `.bc`.
     pub(crate) fn of(args: &[OsString], arena: &Arena) -> Option<Self> {
@@ -73,11 +73,11 @@ impl Call {
 }
 
 /// Whether there was device code, and the output is written.
-pub(crate) fn link(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
+pub(crate) fn link(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
     super::in_session(options, observer, |options, observer| link_traced(options, call, arena, observer))
 }
 
-fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
+fn link_traced(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
     let line = &LinkLine::new(call.words, Flavor::Gnu);
     let log = Log::new(options, line, observer);
     log.stage("scan");
@@ -86,18 +86,18 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
 
     let mut units = Vec::new();
     for path in &call.inputs {
-        units.extend(read::file(path, Source::Host, arena)?);
+        units.extend(read::file(path, UnitSource::Host, arena)?);
     }
     if !units.iter().any(|unit| unit.serves(&call.target)) {
         return Ok(false);
     }
     let users_files = options.clang.as_ref().map(|clang| clang.input_files(arena)).unwrap_or_default();
-    let originals = users_files.iter().flat_map(|path| read::file(path, Source::Host, arena).unwrap_or_default());
+    let originals = users_files.iter().flat_map(|path| read::file(path, UnitSource::Host, arena).unwrap_or_default());
     let originals: Vec<Unit<'_>> = originals.collect();
     restore_host_sides(&mut units, &originals);
     units.extend(originals.into_iter().filter_map(|unit| passed_over(unit, &call.target)));
     for (index, unit) in units.iter_mut().enumerate() {
-        unit.id = UnitId { source: Source::Host, index };
+        unit.id = UnitId { source: UnitSource::Host, index };
     }
 
     let mapped = users_files.iter().filter_map(|path| Some((Origin::file(path), arena.map(path).ok()?)));
@@ -105,7 +105,7 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
     let linked_apart: Vec<_> = mapped.filter(|(_, bytes)| is_linked_apart(bytes)).collect();
 
     let scratch = &options.scratch(&output)?;
-    let middle = Middle {
+    let pipeline = DevicePipeline {
         options,
         line,
         hints: &options.hints(line),
@@ -113,14 +113,14 @@ fn link_traced(options: &Options, call: Call, arena: &Arena, observer: Observer<
         host: None,
         runtimes: &[],
         linked_apart: &linked_apart,
-        commands: Commands::Given(&call.target, line.words()),
+        commands: CommandSource::Given(&call.target, line.words()),
         // The driver links one GPU after another into one output.
         record_name: output.with_added_extension(call.target.to_string()),
         runner: &options.runner(scratch, observer)?,
         arena,
         log,
     };
-    let linked = middle.run()?;
+    let linked = pipeline.run()?;
     log.report(check::variables::in_any_library(&linked.second_copies))?;
     files::write_atomically(&line.output(), |out| out.write_all(linked.images[0].1)).map(|()| true)
 }

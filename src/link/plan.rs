@@ -4,19 +4,19 @@ use std::ffi::OsString;
 
 use super::{
     Log,
-    members::{Members, Sources},
+    members::{DeviceCodeSources, DeviceMembers},
     nvcc::Nvlink,
-    units::unit::Source,
+    units::unit::UnitSource,
 };
 use crate::{
     backend::{Command, Input, Needs, Recipe, Setup},
     base::{Arena, Event, Result, Vendor, text},
 };
 
-pub(super) struct Plan<'p, 'a> {
+pub(super) struct DeviceLinkPlan<'p, 'a> {
     pub(super) command: &'p Command,
     pub(super) recipe: Recipe<'p>,
-    pub(super) members: Members<'p, 'a>,
+    pub(super) members: DeviceMembers<'p, 'a>,
     /// One for each member.
     pub(super) inputs: Vec<Input<'p, 'a>>,
     pub(super) nvlink: Nvlink<'a>,
@@ -26,12 +26,12 @@ pub(super) struct Plan<'p, 'a> {
 
 pub(super) fn make<'p, 'a>(
     commands: &'p [Command],
-    members: Vec<Members<'p, 'a>>,
-    sources: &Sources<'_, 'a>,
+    members: Vec<DeviceMembers<'p, 'a>>,
+    sources: &DeviceCodeSources<'_, 'a>,
     setup: &Setup<'_>,
     arena: &'a Arena,
     log: Log<'_>,
-) -> Result<Vec<Plan<'p, 'a>>> {
+) -> Result<Vec<DeviceLinkPlan<'p, 'a>>> {
     let mut plans = Vec::new();
     for (command, mut members) in commands.iter().zip(members) {
         let nvlink = Nvlink::plan(command, &mut members.linked, sources, arena)?;
@@ -44,12 +44,12 @@ pub(super) fn make<'p, 'a>(
         nvlink.replace_inputs(&mut inputs);
         recipe.adapt(&mut inputs, setup, arena)?;
         describe(&recipe, &members, log);
-        plans.push(Plan { command, recipe, members, inputs, nvlink, shared_libraries });
+        plans.push(DeviceLinkPlan { command, recipe, members, inputs, nvlink, shared_libraries });
     }
     Ok(plans)
 }
 
-fn needs<'a>(members: &Members<'_, 'a>) -> Needs<'a> {
+fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> Needs<'a> {
     let on_device = members.linked.iter().flat_map(|member| &member.symbols).filter(|symbol| !symbol.is_defined());
     let on_host =
         members.linked.iter().flat_map(|member| &member.unit.host_symbols).filter(|symbol| symbol.is_needed());
@@ -60,7 +60,7 @@ fn needs<'a>(members: &Members<'_, 'a>) -> Needs<'a> {
     }
 }
 
-fn describe(recipe: &Recipe<'_>, members: &Members<'_, '_>, log: Log<'_>) {
+fn describe(recipe: &Recipe<'_>, members: &DeviceMembers<'_, '_>, log: Log<'_>) {
     let variant = recipe.variant;
     if log.explains || log.dry_run {
         // Start-up files and search folders are the toolchain's, and would bury the rest.
@@ -85,10 +85,10 @@ fn describe(recipe: &Recipe<'_>, members: &Members<'_, '_>, log: Log<'_>) {
 }
 
 /// Why device code is linked although no symbol has led to it.
-fn reason_for(source: Source) -> &'static str {
+fn reason_for(source: UnitSource) -> &'static str {
     match source {
-        Source::Host => "it is part of the program",
-        Source::Spare(_) => "it holds the device code for host code that is part of the program",
-        Source::Named(_) => "the options of the device link name it",
+        UnitSource::Host => "it is part of the program",
+        UnitSource::Unextracted(_) => "it holds the device code for host code that is part of the program",
+        UnitSource::Named(_) => "the options of the device link name it",
     }
 }

@@ -1,26 +1,21 @@
 //! The stages of a link, in the order of the table in docs/architecture.md.
 
-use std::{cell::OnceCell, ffi::OsString, path::PathBuf};
+use std::cell::OnceCell;
 
 use super::{
-    Log, Options, Outcome, Report, Words,
-    device::Linked,
+    LinkContext, LinkOutcome, LinkerArgs, Log, Options, Report,
+    device_pipeline::{CommandSource, DevicePipeline},
     driver::Clang,
-    host::{Forecast, Host, HostLinker, Runtimes, Substitutes, Verdict},
+    host::{Forecast, ForecastVerdict, HostInputs, HostLinker, PreparedHostLink, Runtimes, Substitutes},
     images_only,
     log::HeldMessages,
-    middle::{Commands, Middle},
-    nvcc, register, registration,
-    units::{Program, finished, foreign, regions},
+    nvcc, register,
+    units::{ProgramUnits, finished, foreign, regions},
 };
 use crate::{
-    backend::toolchain::Hints,
-    base::{Arena, Error, ErrorKind, Event, Observer, Result, sys::process::Scratch},
-    hostlink::{
-        inputs::{Correction, Inputs},
-        line::LinkLine,
-    },
+    base::{Arena, Error, ErrorKind, Event, Observer, Result},
     jobs::exec::Runner,
+    linkers::inputs::{Correction, Inputs},
 };
 
 /// One correction nearly always settles the matter. More are needed only if it brings archives that lead to further ones.
@@ -29,72 +24,40 @@ const MOST_ATTEMPTS: usize = 6;
 const NOTHING_TO_LINK: &str = "no object in this link has device code that is still to be linked";
 const ONLY_HOST_LEFT: &str = "the device code was finished in an earlier step, so only the host link is left";
 
-/// What all attempts at one link share.
-pub(super) struct Link<'l, 'a> {
-    pub(super) options: &'l Options,
-    pub(super) line: &'l LinkLine,
-    pub(super) hints: &'l Hints,
-    pub(super) arena: &'a Arena,
-    pub(super) log: Log<'l>,
-    pub(super) messages: &'l HeldMessages<'l>,
-    /// The line as it was given, if it still means the same.
-    pub(super) given: Option<Vec<OsString>>,
-    scratch: OnceCell<Scratch>,
-}
-
 /// How an attempt at a link has ended.
 enum Attempt<'a> {
-    Done(Outcome),
+    Done(LinkOutcome),
     /// The linker does not load what the attempt had assumed.
     Mistaken(Box<Correction<'a>>),
 }
 
 /// What is left to do once the device code has been dealt with.
-enum Rest<'a> {
-    Nothing(Outcome),
+enum RemainingWork<'a> {
+    Nothing(LinkOutcome),
     /// The link as it was given, since no device code is to be registered.
     PlainLink,
-    HostLink(Box<Prepared<'a>>),
+    HostLink(Box<PreparedHostLink<'a>>),
 }
 
-/// The inputs that fatlink adds to the host link, and what they were made from.
-pub(super) struct Prepared<'a> {
-    pub(super) program: Program<'a>,
-    pub(super) linked: Linked<'a>,
-    pub(super) runtimes: Runtimes,
-    pub(super) substitutes: Substitutes,
-    pub(super) registration: PathBuf,
-    pub(super) last_words: Vec<OsString>,
-}
-
-pub(super) fn run(options: &Options, words: Words, observer: Observer<'_>) -> Result<Outcome> {
+pub(super) fn run(options: &Options, words: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
     let arena = &Arena::default();
     let messages = &HeldMessages::new(observer);
 
     // Line
     let (line, given) = words.into_line(options);
-    let hold = |event: Event<'_>| messages.hear(event);
+    let hold = |event: Event<'_>| messages.hold(event);
     let log = Log::new(options, &line, &hold);
     let hints = &options.hints(&line);
     log.stage("scan");
-    let link = Link { options, line: &line, hints, arena, log, messages, given, scratch: OnceCell::new() };
+    let link = LinkContext { options, line: &line, hints, arena, log, messages, given, scratch: OnceCell::new() };
     let outcome = link.until_confirmed();
     messages.release();
     outcome
 }
 
-impl<'l, 'a> Link<'l, 'a> {
-    /// The folder for intermediate files. A link without device code usually makes none.
-    pub(super) fn scratch(&self) -> Result<&Scratch> {
-        if let Some(scratch) = self.scratch.get() {
-            return Ok(scratch);
-        }
-        let scratch = self.options.scratch(&self.line.output())?;
-        Ok(self.scratch.get_or_init(|| scratch))
-    }
-
+impl<'a> LinkContext<'_, 'a> {
     /// Links with a forecast of what the host linker loads, and again for as long as that linker reports something else.
-    fn until_confirmed(&self) -> Result<Outcome> {
+    fn until_confirmed(&self) -> Result<LinkOutcome> {
         let linker = &HostLinker::find(self)?;
         if let Some((wrapper, words)) =
             foreign::owner_of_options(self.options, self.line, linker.path(), self.hints, self.log)?
@@ -126,7 +89,7 @@ impl<'l, 'a> Link<'l, 'a> {
         Err(Error::new(ErrorKind::Check, message).help("--fatlink-explain shows which; name them on the linker's line"))
     }
 
-    fn attempt(&self, linker: &HostLinker<'_, 'a>, host: &Host<'a>) -> Result<Attempt<'a>> {
+    fn attempt(&self, linker: &HostLinker<'_, 'a>, host: &HostInputs<'a>) -> Result<Attempt<'a>> {
         let rest = match self.link_device_code(linker, host) {
             Ok(rest) => rest,
             // The fault may lie in an object that the linker would not load, or in the lack of one that it would.
@@ -135,16 +98,16 @@ impl<'l, 'a> Link<'l, 'a> {
             }
         };
         let prepared = match rest {
-            Rest::Nothing(outcome) => return Ok(Attempt::Done(outcome)),
-            Rest::PlainLink => return self.link_plainly(linker, &host.selection.inputs, Some(host)),
-            Rest::HostLink(prepared) => prepared,
+            RemainingWork::Nothing(outcome) => return Ok(Attempt::Done(outcome)),
+            RemainingWork::PlainLink => return self.link_plainly(linker, &host.selection.inputs, Some(host)),
+            RemainingWork::HostLink(prepared) => prepared,
         };
 
         // Host link, and confirmation
         self.log.stage("host link");
         Ok(match linker.link(host, &prepared)? {
-            Verdict::Confirmed => Attempt::Done(prepared.linked.outcome()),
-            Verdict::Corrected(correction) => Attempt::Mistaken(correction),
+            ForecastVerdict::Confirmed => Attempt::Done(prepared.linked.outcome()),
+            ForecastVerdict::Corrected(correction) => Attempt::Mistaken(correction),
         })
     }
 
@@ -159,38 +122,38 @@ impl<'l, 'a> Link<'l, 'a> {
         &self,
         linker: &HostLinker<'_, 'a>,
         inputs: &Inputs<'a>,
-        host: Option<&Host<'a>>,
+        host: Option<&HostInputs<'a>>,
     ) -> Result<Attempt<'a>> {
         if self.options.emit_images.is_some() {
             return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
         }
         // The entries in a relocatable output still have their device code beside them.
         if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
-            return linker.hand_over(linker.path(), linker.plain_words()).map(Attempt::Done);
+            return linker.hand_over(linker.path(), linker.plain_args()).map(Attempt::Done);
         }
         self.log.stage("host link");
         Ok(match linker.link_plainly(inputs, host)? {
-            Verdict::Confirmed => Attempt::Done(Outcome::Linked(Report::default())),
-            Verdict::Corrected(correction) => Attempt::Mistaken(correction),
+            ForecastVerdict::Confirmed => Attempt::Done(LinkOutcome::Linked(Report::default())),
+            ForecastVerdict::Corrected(correction) => Attempt::Mistaken(correction),
         })
     }
 
     /// The stages between the host's selection and its link.
-    fn link_device_code(&self, linker: &HostLinker<'_, 'a>, host: &Host<'a>) -> Result<Rest<'a>> {
+    fn link_device_code(&self, linker: &HostLinker<'_, 'a>, host: &HostInputs<'a>) -> Result<RemainingWork<'a>> {
         let &Self { options, line, hints, arena, log, .. } = self;
 
         // Units
-        let mut program = Program::read(options, line, &host.selection, arena, log)?;
+        let mut program = ProgramUnits::read(options, line, &host.selection, arena, log)?;
         finished::leave_out(&mut program, &host.selection, options, line, arena, log)?;
         program.add_packed_members(&host.selection, arena)?;
         let twins = host.nvcc.twins(&host.selection, &program.units, arena)?;
         program.units.extend(twins);
         if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
-            return linker.hand_over(&wrapper, words).map(Rest::Nothing);
+            return linker.hand_over(&wrapper, words).map(RemainingWork::Nothing);
         } else if program.is_plain() && options.overrides().is_empty() {
             let has_linked_code = !program.finished.is_empty();
             self.explain_plain_link(if has_linked_code { ONLY_HOST_LEFT } else { NOTHING_TO_LINK });
-            return Ok(Rest::PlainLink);
+            return Ok(RemainingWork::PlainLink);
         }
         log.report(regions::separate(&mut program.units, line.relocatable(), arena))?;
         let runtimes = Runtimes::find(&program, Some(host), options, line, hints, log)?;
@@ -199,27 +162,35 @@ impl<'l, 'a> Link<'l, 'a> {
         let options = &*nvcc::flags::in_effect(options, &program.units, hints)?;
         let runner = &options.runner(self.scratch()?, log.observer)?;
         let linked_apart = &host.linked_apart(&program);
-        let middle = self.middle(&program, runner);
-        let linked = Middle { options, host: Some(host), runtimes: &runtimes.added, linked_apart, ..middle }.run()?;
+        let pipeline = self.device_pipeline(&program, runner);
+        let linked =
+            DevicePipeline { options, host: Some(host), runtimes: &runtimes.added, linked_apart, ..pipeline }.run()?;
         if options.emit_images.is_some() {
             images_only::write(options, &line.output(), &program, &linked)?;
-            return Ok(Rest::Nothing(linked.outcome()));
+            return Ok(RemainingWork::Nothing(linked.outcome()));
         }
 
         // Register
         log.stage("register");
-        let request = registration::request(options, line, host, &program, &linked)?;
-        let registration = registration::write(&request, host, &program, self, runner)?;
+        let request = register::request(options, line, host, &program, &linked)?;
+        let registration = register::write(&request, host, &program, self, runner)?;
         let substitutes = Substitutes::make(self, &host.selection, &program.units)?;
-        let last_words =
-            [linked.host_words(), register::linker_arguments(&request, linker.is_lld()), runtimes.words()].concat();
-        Ok(Rest::HostLink(Box::new(Prepared { program, linked, runtimes, substitutes, registration, last_words })))
+        let last_args =
+            [linked.host_args(), register::linker_arguments(&request, linker.is_lld()), runtimes.words()].concat();
+        Ok(RemainingWork::HostLink(Box::new(PreparedHostLink {
+            program,
+            linked,
+            runtimes,
+            substitutes,
+            registration,
+            last_args,
+        })))
     }
 
     /// A step of compiling code that is not relocatable. It has no host side, and ends with the fat binary.
-    fn compile(&self, linker: &HostLinker<'_, 'a>) -> Result<Outcome> {
+    fn compile(&self, linker: &HostLinker<'_, 'a>) -> Result<LinkOutcome> {
         let &Self { options, line, hints, arena, log, .. } = self;
-        let mut program = Program::of_device_code(options, line, arena)?;
+        let mut program = ProgramUnits::of_device_code(options, line, arena)?;
         let source = images_only::name_after_source(&mut program);
         if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
             return linker.hand_over(&wrapper, words);
@@ -228,13 +199,13 @@ impl<'l, 'a> Link<'l, 'a> {
         }
         let runner = &options.runner(self.scratch()?, log.observer)?;
         let record_name = source.unwrap_or_else(|| line.output());
-        let linked = Middle { record_name, ..self.middle(&program, runner) }.run()?;
+        let linked = DevicePipeline { record_name, ..self.device_pipeline(&program, runner) }.run()?;
         images_only::write(options, &line.output(), &program, &linked)?;
         Ok(linked.outcome())
     }
 
-    fn middle<'m>(&'m self, program: &'m Program<'a>, runner: &'m Runner<'m>) -> Middle<'m, 'a> {
-        Middle {
+    fn device_pipeline<'m>(&'m self, program: &'m ProgramUnits<'a>, runner: &'m Runner<'m>) -> DevicePipeline<'m, 'a> {
+        DevicePipeline {
             options: self.options,
             line: self.line,
             hints: self.hints,
@@ -242,7 +213,7 @@ impl<'l, 'a> Link<'l, 'a> {
             host: None,
             runtimes: &[],
             linked_apart: &[],
-            commands: Commands::Chosen(&program.machine),
+            commands: CommandSource::Chosen(&program.machine),
             record_name: self.line.output(),
             runner,
             arena: self.arena,

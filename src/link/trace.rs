@@ -32,7 +32,7 @@ pub(super) fn record<T>(
     let trace = Trace {
         start: Instant::now(),
         offset: file.other_data.start.elapsed().unwrap_or_default().as_micros(),
-        spans: Mutex::new(Spans { run: file.other_data.runs, ..Spans::default() }),
+        spans: Mutex::new(TraceSpans { run: file.other_data.runs, ..TraceSpans::default() }),
     };
     let result = link(&|event| {
         trace.record(event);
@@ -47,12 +47,12 @@ pub(super) fn record<T>(
 struct TraceFile {
     trace_events: Vec<Value>,
     display_time_unit: String,
-    other_data: Runs,
+    other_data: TracedRuns,
 }
 
 /// The runs of fatlink that have written to a trace.
 #[derive(Serialize, Deserialize)]
-struct Runs {
+struct TracedRuns {
     driver: Option<String>,
     start: SystemTime,
     runs: usize,
@@ -67,7 +67,7 @@ impl TraceFile {
         let mut file = earlier.filter(|file| file.other_data.driver == driver).unwrap_or_else(|| Self {
             trace_events: Vec::new(),
             display_time_unit: "ms".to_owned(),
-            other_data: Runs { driver, start: SystemTime::now(), runs: 0 },
+            other_data: TracedRuns { driver, start: SystemTime::now(), runs: 0 },
         });
         file.other_data.runs += 1;
         file
@@ -78,11 +78,11 @@ struct Trace {
     start: Instant,
     /// The microseconds that had passed in the trace when this run started.
     offset: u128,
-    spans: Mutex<Spans>,
+    spans: Mutex<TraceSpans>,
 }
 
 #[derive(Default)]
-struct Spans {
+struct TraceSpans {
     /// The number of this run, from 1.
     run: usize,
     closed: Vec<Value>,
@@ -143,7 +143,7 @@ impl Trace {
     }
 }
 
-impl Spans {
+impl TraceSpans {
     fn free_lane(&mut self) -> usize {
         self.busy.iter().position(|busy| !busy).unwrap_or_else(|| {
             self.busy.push(false);

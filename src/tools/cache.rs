@@ -15,7 +15,7 @@ use std::{path::PathBuf, time::Duration};
 
 use crate::{
     base::{Error, Phrase, Result},
-    jobs::cache::{Counts, Settings, Store},
+    jobs::cache::{CacheSettings, Counts, Store},
 };
 
 /// Which cache is meant.
@@ -29,8 +29,8 @@ pub struct CacheOptions {
 }
 
 impl CacheOptions {
-    fn settings(&self) -> Settings {
-        Settings { dir: self.dir.clone(), max_size: self.max_size, ..Settings::default() }
+    fn settings(&self) -> CacheSettings {
+        CacheSettings { dir: self.dir.clone(), max_size: self.max_size, ..CacheSettings::default() }
     }
 
     fn folder(&self) -> Result<PathBuf> {

@@ -12,10 +12,10 @@
 use std::{env, path::PathBuf};
 
 use crate::{
-    backend::toolchain::{Cuda, Hints, Llvm, host_linker, rocm_roots, shared_library},
+    backend::toolchain::{Cuda, Hints, Llvm, real_linker, rocm_roots, shared_library},
     base::{Error, ErrorKind},
-    hostlink::line::Flavor,
     link::Options,
+    linkers::line::Flavor,
 };
 
 /// What [`survey`] found on this machine.
@@ -85,7 +85,7 @@ pub fn survey(options: &Options) -> ToolSurvey {
     } else {
         Flavor::Gnu
     };
-    let linker = host_linker::find(flavor, &[], &hints);
+    let linker = real_linker::find(flavor, &[], &hints);
     survey.add("linker", linker.clone().ok(), "apt install binutils, or set FATLINK_LINKER");
 
     let mut installations: Vec<Llvm> = match &hints.llvm_dir {

@@ -14,8 +14,8 @@ use crate::{
         archive::{Archive, MemberId},
         read::{self, SectionRole},
     },
-    hostlink::line::LinkLine,
     jobs::job::Arg,
+    linkers::line::LinkLine,
 };
 
 /// Code generation can add calls to these after symbols were resolved.

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     base::{Result, Target},
-    hostlink::line::LinkLine,
     jobs::job::Arg,
+    linkers::line::LinkLine,
 };
 
 /// The folders in which clang looks for a GCC installation.

@@ -18,8 +18,8 @@ use super::{
 use crate::{
     base::{Arena, ImageFormat, OffloadKind, Result, Target, llvm::Release},
     format::host::nvcc,
-    hostlink::line::options::{self, Dialect, Opt},
     jobs::job::{Arg, Footprint, Step},
+    linkers::line::options::{self, Dialect, Opt},
 };
 
 const LTO_OUTPUT: &str = "lto.ptx";

@@ -1,8 +1,8 @@
 //! Finds the tools and libraries that belong to the inputs. Nothing here starts a program.
 
 mod cuda;
-pub(crate) mod host_linker;
 mod llvm;
+pub(crate) mod real_linker;
 
 use std::{
     env, fs,

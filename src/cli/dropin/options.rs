@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use crate::{
     base::{Error, Result, sys::files::os_string},
     cli::output,
-    hostlink::{inputs::expand_response_files, line::Flavor},
+    linkers::{inputs::expand_response_files, line::Flavor},
 };
 
 /// An option's name, what its value is called (nothing for a flag), and its help.

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use super::{Key, Store, store::Kind};
+use super::{CacheKey, Store, store::CacheFileKind};
 use crate::base::sys::metadata::{self, Stamp};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -69,8 +69,8 @@ pub(crate) struct Claimant<'s> {
 }
 
 impl<'s> Claimant<'s> {
-    pub(crate) fn new(store: &'s Store, key: &Key) -> Self {
-        Self { store, path: store.path(&key.name, Kind::Lock), sign_of_life: None, lost_races: 0 }
+    pub(crate) fn new(store: &'s Store, key: &CacheKey) -> Self {
+        Self { store, path: store.path(&key.name, CacheFileKind::Lock), sign_of_life: None, lost_races: 0 }
     }
 
     /// `None` if another link has the job.

@@ -10,7 +10,7 @@ use std::{
 
 use blake3::{Hash, Hasher};
 
-use super::{FieldHasher, JobOutput, Reason, Store, store::Kind};
+use super::{BypassReason, FieldHasher, JobOutput, Store, store::CacheFileKind};
 use crate::base::{
     Arena,
     sys::metadata::{self, Stamp},
@@ -25,7 +25,7 @@ const SAMPLE: u16 = 4096;
 static STAMP_DOMAIN: LazyLock<Option<Vec<u8>>> = LazyLock::new(metadata::stamp_domain);
 
 #[derive(Debug)]
-pub(super) struct Observation {
+pub(super) struct FileSnapshot {
     pub(super) path: PathBuf,
     /// Of the content and the file's name, but not of its folder.
     pub(super) digest: Hash,
@@ -35,8 +35,8 @@ pub(super) struct Observation {
     settled: bool,
 }
 
-impl Observation {
-    pub(super) fn of(path: &Path, store: &Store) -> Result<Self, Reason> {
+impl FileSnapshot {
+    pub(super) fn of(path: &Path, store: &Store) -> Result<Self, BypassReason> {
         Self::make(path, store).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
     }
 
@@ -97,7 +97,7 @@ fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Stor
     }
     let name = name.finish();
     let arena = Arena::default();
-    let remembered = store.get(&name, Kind::FileDigest, &arena);
+    let remembered = store.get(&name, CacheFileKind::FileDigest, &arena);
     if let Some(digest) = remembered.and_then(|entry| Hash::from_slice(entry.outputs.first()?).ok()) {
         return Ok(digest);
     }
@@ -106,7 +106,11 @@ fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Stor
     file.rewind()?;
     let digest = hash(file)?;
     if is_final && Stamp::of(&file.metadata()?) == Some(stamp) {
-        let _ = store.put(&name, Kind::FileDigest, &JobOutput { outputs: vec![digest.as_bytes()], log: Vec::new() });
+        let _ = store.put(
+            &name,
+            CacheFileKind::FileDigest,
+            &JobOutput { outputs: vec![digest.as_bytes()], log: Vec::new() },
+        );
     }
     Ok(digest)
 }
@@ -116,12 +120,12 @@ fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Stor
 fn was_seen_a_tick_ago(stamp_name: &Hash, store: &Store) -> bool {
     let name = FieldHasher::default().field("first seen", stamp_name.as_bytes()).finish();
     let arena = Arena::default();
-    let entry = store.get(&name, Kind::FileDigest, &arena);
+    let entry = store.get(&name, CacheFileKind::FileDigest, &arena);
     if let Some(first_seen) = entry.and_then(|entry| serde_json::from_slice::<SystemTime>(entry.outputs.first()?).ok())
     {
         return first_seen.elapsed().is_ok_and(|age| age > metadata::COARSEST_TICK);
     }
     let now = serde_json::to_vec(&SystemTime::now()).unwrap_or_default();
-    let _ = store.put(&name, Kind::FileDigest, &JobOutput { outputs: vec![&now], log: Vec::new() });
+    let _ = store.put(&name, CacheFileKind::FileDigest, &JobOutput { outputs: vec![&now], log: Vec::new() });
     false
 }

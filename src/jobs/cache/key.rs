@@ -16,9 +16,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FieldHasher, JobOutput, Reason, RemoteCache, Store,
-    files::Observation,
-    store::Kind,
+    BypassReason, FieldHasher, JobOutput, RemoteCache, Store,
+    files::FileSnapshot,
+    store::CacheFileKind,
     tool::{self, ToolFiles},
 };
 use crate::{
@@ -33,7 +33,7 @@ const KEY_FORMAT: &str = "4";
 /// One of the things that a key is made from.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Ingredient {
-    pub(crate) role: Role,
+    pub(crate) role: IngredientRole,
     /// As the user knows it.
     pub(crate) name: String,
     /// What counts of it. For a variable that is a digest, since its value may be a secret.
@@ -41,7 +41,7 @@ pub(crate) struct Ingredient {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Role {
+pub(crate) enum IngredientRole {
     Input,
     Option,
     Tool,
@@ -49,7 +49,7 @@ pub(crate) enum Role {
     Variable,
 }
 
-impl std::fmt::Display for Role {
+impl std::fmt::Display for IngredientRole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(["object", "option", "tool", "file", "variable"][*self as usize])
     }
@@ -61,9 +61,9 @@ pub(crate) struct FinishedJob<'a> {
     pub(crate) duration: Duration,
 }
 
-pub(crate) struct Key {
+pub(crate) struct CacheKey {
     pub(super) name: Hash,
-    pub(super) kind: Kind,
+    pub(super) kind: CacheFileKind,
     inputs: Vec<Hash>,
     /// The program of each step, and then the job's footprint.
     paths: Vec<Arc<Dependency>>,
@@ -74,15 +74,15 @@ pub(crate) struct Key {
 /// One path of a job, with all that it brings along.
 struct Dependency {
     digest: Hash,
-    files: Vec<Arc<Observation>>,
+    files: Vec<Arc<FileSnapshot>>,
     is_known_tool: OnceLock<bool>,
 }
 
 /// Works out keys, looking at each path once in a link.
-pub(crate) struct Keys {
+pub(crate) struct KeyBuilder {
     script_id: Option<OsString>,
-    files: HashMap<PathBuf, Result<Arc<Observation>, Reason>>,
-    dependencies: HashMap<PathBuf, Result<Arc<Dependency>, Reason>>,
+    files: HashMap<PathBuf, Result<Arc<FileSnapshot>, BypassReason>>,
+    dependencies: HashMap<PathBuf, Result<Arc<Dependency>, BypassReason>>,
 }
 
 /// Tells slices apart without reading them. Jobs borrow a shared input from one place.
@@ -98,19 +98,19 @@ fn each<T: Send, K: Eq + Hashable + Send, V: Send>(
     items.into_par_iter().with_max_len(1).map(work).collect()
 }
 
-fn paths_of<'j>(job: &'j Job<'_>) -> Result<impl Iterator<Item = &'j PathBuf>, Reason> {
+fn paths_of<'j>(job: &'j Job<'_>) -> Result<impl Iterator<Item = &'j PathBuf>, BypassReason> {
     match &job.footprint {
         Footprint::Known(paths) => Ok(job.steps.iter().map(|step| &step.program).chain(paths)),
         Footprint::Unknown(reason) => Err(reason.clone()),
     }
 }
 
-impl Keys {
+impl KeyBuilder {
     pub(crate) fn new(script_id: Option<OsString>) -> Self {
         Self { script_id, files: HashMap::default(), dependencies: HashMap::default() }
     }
 
-    pub(crate) fn of(&mut self, jobs: &[&Job<'_>], store: &Store) -> Vec<Result<Key, Reason>> {
+    pub(crate) fn of(&mut self, jobs: &[&Job<'_>], store: &Store) -> Vec<Result<CacheKey, BypassReason>> {
         let hash_inputs = || {
             let cacheable = jobs.iter().filter(|job| paths_of(job).is_ok());
             let distinct: HashMap<_, _> =
@@ -133,8 +133,9 @@ impl Keys {
 
         let files = tools.values().flatten().flat_map(|tool| &tool.files);
         let new: HashSet<_> = files.filter(|file| !self.files.contains_key(*file)).collect();
-        self.files
-            .extend(each(new.into_iter().collect(), |file| (file.clone(), Observation::of(file, store).map(Arc::new))));
+        self.files.extend(each(new.into_iter().collect(), |file| {
+            (file.clone(), FileSnapshot::of(file, store).map(Arc::new))
+        }));
 
         for (path, tool) in tools {
             let dependency = tool.and_then(|tool| self.dependency(&tool));
@@ -142,7 +143,7 @@ impl Keys {
         }
     }
 
-    fn dependency(&self, tool: &ToolFiles) -> Result<Dependency, Reason> {
+    fn dependency(&self, tool: &ToolFiles) -> Result<Dependency, BypassReason> {
         let files: Vec<_> = tool.files.iter().map(|file| self.files[file].clone()).collect::<Result<_, _>>()?;
         let mut hasher = FieldHasher::default();
         for file in &files {
@@ -156,7 +157,7 @@ impl Keys {
         job: &Job<'_>,
         mut hasher: FieldHasher,
         digests: &HashMap<(usize, usize), Hash>,
-    ) -> Result<Key, Reason> {
+    ) -> Result<CacheKey, BypassReason> {
         let paths: Vec<_> = paths_of(job)?.map(|path| self.dependencies[path].clone()).collect::<Result<_, _>>()?;
         let inputs: Vec<_> = job.inputs.iter().map(|input| digests[&place(input.bytes)]).collect();
         for (input, digest) in job.inputs.iter().zip(&inputs) {
@@ -192,8 +193,8 @@ impl Keys {
                 hasher.text("installation", step.program.canonicalize().unwrap_or_default());
             }
         }
-        let kind = if job.query { Kind::Query } else { Kind::Job };
-        Ok(Key { name: hasher.finish(), kind, inputs, paths, has_identity: self.script_id.is_some() })
+        let kind = if job.query { CacheFileKind::Query } else { CacheFileKind::Job };
+        Ok(CacheKey { name: hasher.finish(), kind, inputs, paths, has_identity: self.script_id.is_some() })
     }
 }
 
@@ -219,7 +220,7 @@ fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
     pairs
 }
 
-impl Key {
+impl CacheKey {
     /// Looks in the local cache. What is found there is also uploaded if the remote cache may lack it.
     pub(crate) fn look_up<'a>(
         &self,
@@ -262,7 +263,7 @@ impl Key {
         FinishedJob { output, duration }: &FinishedJob<'_>,
         store: &Store,
         remote: Option<&RemoteCache>,
-    ) -> Result<(), Reason> {
+    ) -> Result<(), BypassReason> {
         if let Some(changed) = self.observations().find(|file| !file.still_holds(store)) {
             return Err(format!("{} changed during the link", changed.path.display()));
         }
@@ -291,7 +292,7 @@ impl Key {
     }
 
     /// Declines a job that runs code of which the key cannot tell what it starts or reads.
-    fn check_tools(&self, job: &Job<'_>) -> Result<(), Reason> {
+    fn check_tools(&self, job: &Job<'_>) -> Result<(), BypassReason> {
         if self.has_identity {
             return Ok(());
         }
@@ -312,7 +313,7 @@ impl Key {
             |role, name: String, value: &Hash| Ingredient { role, name, value: value.to_hex()[..16].to_owned() };
         let inputs = job.inputs.iter().zip(&self.inputs);
         let mut all: Vec<Ingredient> = inputs
-            .filter_map(|(input, hash)| Some(digest(Role::Input, input.origin.as_ref()?.to_string(), hash)))
+            .filter_map(|(input, hash)| Some(digest(IngredientRole::Input, input.origin.as_ref()?.to_string(), hash)))
             .collect();
         let own_names: HashSet<&[u8]> =
             job.inputs.iter().map(|input| input.name.trim_end_matches(".cubin").as_bytes()).collect();
@@ -322,16 +323,16 @@ impl Key {
                     .contains(word.as_encoded_bytes().strip_suffix(b".cubin").unwrap_or(word.as_encoded_bytes()))
             {
                 let name = word.to_string_lossy().into_owned();
-                all.push(Ingredient { role: Role::Option, value: name.clone(), name });
+                all.push(Ingredient { role: IngredientRole::Option, value: name.clone(), name });
             }
         }
         for (index, (path, dependency)) in paths_of(job).into_iter().flatten().zip(&self.paths).enumerate() {
-            let role = if index < job.steps.len() { Role::Tool } else { Role::File };
+            let role = if index < job.steps.len() { IngredientRole::Tool } else { IngredientRole::File };
             all.push(digest(role, path.display().to_string(), &dependency.digest));
         }
         for (name, value) in job.environment() {
             let value = FieldHasher::default().field("variable", &name).text("value", value).finish();
-            all.push(digest(Role::Variable, name, &value));
+            all.push(digest(IngredientRole::Variable, name, &value));
         }
         all
     }
@@ -341,14 +342,14 @@ impl Key {
         self.observations().filter_map(|file| Some((file.path.as_path(), file.size?)))
     }
 
-    fn observations(&self) -> impl Iterator<Item = &Observation> {
+    fn observations(&self) -> impl Iterator<Item = &FileSnapshot> {
         let mut seen = HashSet::default();
         self.paths.iter().flat_map(|path| &path.files).map(Arc::as_ref).filter(move |file| seen.insert(&file.path))
     }
 }
 
 /// Enough of the name to find the entry in the cache folder.
-impl std::fmt::Display for Key {
+impl std::fmt::Display for CacheKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name.to_hex()[..16])
     }

@@ -11,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Store, claim, store::Kind};
+use super::{Store, claim, store::CacheFileKind};
 use crate::base::{Error, Result, sys::files::STAGED_PREFIX};
 
 const LEDGER: &str = "ledger";
@@ -42,14 +42,14 @@ impl Counts {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Ledger {
+struct StatisticsFile {
     #[serde(flatten)]
     counts: Counts,
     size: u64,
     counted: Option<SystemTime>,
 }
 
-pub(crate) struct Statistics {
+pub(crate) struct StoreStatistics {
     pub(crate) entries: usize,
     pub(crate) size: u64,
     pub(crate) counts: Counts,
@@ -58,7 +58,7 @@ pub(crate) struct Statistics {
 struct StoredFile {
     path: PathBuf,
     /// `None` for an entry that is being written, or whose writer was killed.
-    kind: Option<Kind>,
+    kind: Option<CacheFileKind>,
     size: u64,
     used: SystemTime,
 }
@@ -84,11 +84,12 @@ impl Store {
         }
     }
 
-    pub(crate) fn statistics(&self) -> Result<Statistics> {
+    pub(crate) fn statistics(&self) -> Result<StoreStatistics> {
         let files = self.files().map_err(|cause| Error::io("read", &self.folder, &cause))?;
-        let Ledger { counts, .. } = File::open(self.folder.join(LEDGER)).map(|file| read(&file)).unwrap_or_default();
-        let entries = files.iter().filter(|file| file.kind == Some(Kind::Job)).count();
-        Ok(Statistics { entries, size: files.iter().map(|file| file.size).sum(), counts })
+        let StatisticsFile { counts, .. } =
+            File::open(self.folder.join(LEDGER)).map(|file| read(&file)).unwrap_or_default();
+        let entries = files.iter().filter(|file| file.kind == Some(CacheFileKind::Job)).count();
+        Ok(StoreStatistics { entries, size: files.iter().map(|file| file.size).sum(), counts })
     }
 
     /// Evicts until at most `keep` bytes are left. Emptying the cache also resets its counts.
@@ -96,12 +97,12 @@ impl Store {
         let size = self.evict(keep, keep).map_err(|cause| Error::io("clean", &self.folder, &cause))?;
         let _ = self.update_ledger(|ledger| {
             let counts = if keep == 0 { Counts::default() } else { ledger.counts };
-            *ledger = Ledger { counts, size, counted: Some(SystemTime::now()) };
+            *ledger = StatisticsFile { counts, size, counted: Some(SystemTime::now()) };
         });
         Ok(())
     }
 
-    fn update_ledger(&self, change: impl FnOnce(&mut Ledger)) -> io::Result<()> {
+    fn update_ledger(&self, change: impl FnOnce(&mut StatisticsFile)) -> io::Result<()> {
         let mut file = self.open_for_update(&self.folder.join(LEDGER))?;
         // A suspended link must not hold up the others for the sake of a count.
         let mut tries = 0..100;
@@ -125,7 +126,7 @@ impl Store {
         let mut failure = None;
         files.sort_by_key(|file| file.used);
         for file in files {
-            if file.kind == Some(Kind::Lock) {
+            if file.kind == Some(CacheFileKind::Lock) {
                 claim::remove_if_idle(&file.path);
             } else if size > target || limit == 0 {
                 match fs::remove_file(&file.path) {
@@ -144,7 +145,7 @@ impl Store {
             let kind = name
                 .split_once('.')
                 .filter(|(hash, _)| blake3::Hash::from_hex(hash).is_ok())
-                .and_then(|(_, extension)| Kind::ALL.into_iter().find(|kind| kind.extension() == extension));
+                .and_then(|(_, extension)| CacheFileKind::ALL.into_iter().find(|kind| kind.extension() == extension));
             let found = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             let file = StoredFile { path: entry.path(), kind, size: found.len(), used: found.modified().ok()? };
             (kind.is_some() || name.starts_with(STAGED_PREFIX)).then_some(file)
@@ -157,6 +158,6 @@ impl Store {
 }
 
 /// A damaged ledger counts as a new one.
-fn read(file: &File) -> Ledger {
+fn read(file: &File) -> StatisticsFile {
     serde_json::from_reader(io::BufReader::new(file)).unwrap_or_default()
 }

@@ -9,7 +9,7 @@ use blake3::Hash;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::{FieldHasher, JobOutput, Store, files::Observation, store::Kind};
+use super::{FieldHasher, JobOutput, Store, files::FileSnapshot, store::CacheFileKind};
 use crate::base::{Arena, Result};
 
 /// The default remembers nothing.
@@ -19,7 +19,7 @@ pub(crate) struct Memo<'s>(Option<(&'s Store, FieldHasher)>);
 impl<'s> Memo<'s> {
     /// Another build of fatlink may come to other results, so each has memos of its own.
     pub(crate) fn new(store: &'s Store) -> Self {
-        let own = env::current_exe().ok().and_then(|path| Observation::of(&path, store).ok());
+        let own = env::current_exe().ok().and_then(|path| FileSnapshot::of(&path, store).ok());
         Self(own.filter(|own| own.size.is_some()).map(|own| {
             let mut name = FieldHasher::default();
             name.field("version", env!("CARGO_PKG_VERSION")).field("program", own.digest.as_bytes());
@@ -44,7 +44,7 @@ impl<'s> Memo<'s> {
         arena: &'a Arena,
     ) -> Result<Vec<&'a [u8]>> {
         let file = self.0.as_ref().map(|(store, name)| (store, name.finish()));
-        let last = file.and_then(|(store, name)| store.get(&name, Kind::Memo, arena));
+        let last = file.and_then(|(store, name)| store.get(&name, CacheFileKind::Memo, arena));
         let pairs = last.iter().flat_map(|last| last.outputs.chunks_exact(2));
         let known: HashMap<&[u8], &'a [u8]> = pairs.map(|pair| (pair[0], pair[1])).collect();
 
@@ -56,7 +56,7 @@ impl<'s> Memo<'s> {
         let values: Vec<&'a [u8]> = items.par_iter().zip(&keys).map(value).collect::<Result<_>>()?;
         if let Some((store, name)) = file.filter(|_| keys.iter().any(|key| !known.contains_key(key.as_slice()))) {
             let outputs = keys.iter().zip(&values).flat_map(|(key, value)| [key.as_slice(), value]).collect();
-            let _ = store.put(&name, Kind::Memo, &JobOutput { outputs, log: Vec::new() });
+            let _ = store.put(&name, CacheFileKind::Memo, &JobOutput { outputs, log: Vec::new() });
         }
         Ok(values)
     }
@@ -66,12 +66,13 @@ impl<'s> Memo<'s> {
 mod tests {
     use std::sync::Mutex;
 
-    use super::{super::Settings, *};
+    use super::{super::CacheSettings, *};
 
     #[test]
     fn only_what_the_last_link_of_the_subject_lacked_is_made() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::create(&Settings { dir: Some(folder.path().into()), ..Settings::default() }).unwrap();
+        let store =
+            Store::create(&CacheSettings { dir: Some(folder.path().into()), ..CacheSettings::default() }).unwrap();
         let (memo, arena) = (Memo::new(&store), Arena::default());
         let made = |memo: Memo<'_>, items: &[u8]| {
             let made = Mutex::new(Vec::new());

@@ -27,21 +27,21 @@ pub(crate) use self::remote::read_for_fuzzer;
 pub(crate) use self::{
     claim::{Claim, Claimant},
     entry::JobOutput,
-    key::{FinishedJob, Ingredient, Key, Keys, Role},
+    key::{CacheKey, FinishedJob, Ingredient, IngredientRole, KeyBuilder},
     ledger::Counts,
     memo::Memo,
-    remote::{RemoteCache, RemoteSettings, Request},
+    remote::{RemoteCache, RemoteRequest, RemoteSettings},
     store::Store,
 };
 
 const DEFAULT_MAX_SIZE: u64 = 5 << 30;
 
 /// Why a job is not cached, for the verbose log.
-pub(crate) type Reason = String;
+pub(crate) type BypassReason = String;
 
 /// Where the cache is, and how large it may grow.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct CacheSettings {
     /// By default `fatlink` in the user's cache folder.
     pub(crate) dir: Option<PathBuf>,
     pub(crate) max_size: Option<u64>,
@@ -49,7 +49,7 @@ pub(crate) struct Settings {
     pub(crate) script_id: Option<OsString>,
 }
 
-impl Settings {
+impl CacheSettings {
     /// `None` for a user with no home folder.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
         let default = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("fatlink"));

@@ -20,7 +20,7 @@ use std::{
 
 use blake3::Hash;
 
-use super::{FieldHasher, JobOutput, Reason, Settings, access};
+use super::{BypassReason, CacheSettings, FieldHasher, JobOutput, access};
 use crate::base::{
     Arena,
     sys::{files::StagedFile, metadata},
@@ -32,7 +32,7 @@ const LARGE_ENTRY: u64 = 16 << 20;
 const BACKUP_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum CacheFileKind {
     Job,
     Query,
     FileDigest,
@@ -42,7 +42,7 @@ pub(super) enum Kind {
     Lock,
 }
 
-impl Kind {
+impl CacheFileKind {
     pub(super) const ALL: [Self; 7] =
         [Self::Job, Self::Query, Self::FileDigest, Self::Record, Self::Memo, Self::Receipt, Self::Lock];
 
@@ -70,7 +70,7 @@ pub(crate) struct Store {
 
 impl Store {
     /// Makes the folder if it is missing.
-    pub(crate) fn create(settings: &Settings) -> Result<Self, Reason> {
+    pub(crate) fn create(settings: &CacheSettings) -> Result<Self, BypassReason> {
         let root = settings.folder().ok_or("there is no home folder; set FATLINK_CACHE_DIR")?;
         let mut store = Self::at(&root, settings.size_limit());
         let is_new = !store.folder.is_dir();
@@ -87,11 +87,11 @@ impl Store {
         Self { folder: access::entry_folder(root), max_size, shared: None, added: AtomicU64::new(0) }
     }
 
-    pub(super) fn path(&self, name: &Hash, kind: Kind) -> PathBuf {
+    pub(super) fn path(&self, name: &Hash, kind: CacheFileKind) -> PathBuf {
         self.folder.join(format!("{name}.{}", kind.extension()))
     }
 
-    pub(super) fn get<'a>(&self, name: &Hash, kind: Kind, arena: &'a Arena) -> Option<JobOutput<'a>> {
+    pub(super) fn get<'a>(&self, name: &Hash, kind: CacheFileKind, arena: &'a Arena) -> Option<JobOutput<'a>> {
         let path = self.path(name, kind);
         // Opening a pipe would wait for ever.
         let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
@@ -109,7 +109,7 @@ impl Store {
         Some(entry)
     }
 
-    pub(super) fn put(&self, name: &Hash, kind: Kind, entry: &JobOutput<'_>) -> Result<(), Reason> {
+    pub(super) fn put(&self, name: &Hash, kind: CacheFileKind, entry: &JobOutput<'_>) -> Result<(), BypassReason> {
         let size = entry.file_size();
         if size > self.max_size {
             return Err("the result is larger than the whole cache".into());
@@ -129,9 +129,9 @@ impl Store {
     pub(crate) fn replace_record<'a>(&self, names: &[PathBuf], record: &[u8], arena: &'a Arena) -> Option<&'a [u8]> {
         let mut first = None;
         for name in names.iter().map(|name| FieldHasher::default().text("record", name).finish()) {
-            let old = self.get(&name, Kind::Record, arena).and_then(|entry| entry.outputs.first().copied());
+            let old = self.get(&name, CacheFileKind::Record, arena).and_then(|entry| entry.outputs.first().copied());
             if old != Some(record) {
-                let _ = self.put(&name, Kind::Record, &JobOutput { outputs: vec![record], log: Vec::new() });
+                let _ = self.put(&name, CacheFileKind::Record, &JobOutput { outputs: vec![record], log: Vec::new() });
             }
             first = first.or(old);
         }

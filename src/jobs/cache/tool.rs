@@ -11,7 +11,7 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::Reason;
+use super::BypassReason;
 use crate::{
     base::{Arena, sys::metadata},
     format::host::libraries,
@@ -37,7 +37,7 @@ pub(super) struct ToolFiles {
 }
 
 impl ToolFiles {
-    pub(super) fn of(path: &Path, has_identity: bool) -> Result<Self, Reason> {
+    pub(super) fn of(path: &Path, has_identity: bool) -> Result<Self, BypassReason> {
         let mut tool = Self { files: vec![path.to_owned()] };
         if !metadata::is_executable(path) {
             return Ok(tool);
@@ -54,7 +54,7 @@ impl ToolFiles {
     }
 }
 
-pub(super) fn needs_identity(path: &Path, fact: &str) -> Reason {
+pub(super) fn needs_identity(path: &Path, fact: &str) -> BypassReason {
     format!("{} {fact}; --fatlink-cache-script-id=TEXT gives it an identity", path.display())
 }
 

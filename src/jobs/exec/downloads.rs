@@ -11,19 +11,19 @@ use std::{
 };
 
 use super::task::Task;
-use crate::jobs::cache::{RemoteCache, Request};
+use crate::jobs::cache::{RemoteCache, RemoteRequest};
 
 /// The index of a task, and its entry unless the remote cache has none.
-type Answer = (usize, Option<Vec<u8>>);
+type DownloadResult = (usize, Option<Vec<u8>>);
 
 pub(super) struct Downloads<'w> {
     remote: Option<&'w RemoteCache>,
     /// The requests that have no answer yet, by the index of their task.
-    requests: BTreeMap<usize, Request>,
+    requests: BTreeMap<usize, RemoteRequest>,
     /// The indexes of the tasks that are not started until their answer has come.
     waiting: BTreeSet<usize>,
-    sender: Sender<Answer>,
-    receiver: Receiver<Answer>,
+    sender: Sender<DownloadResult>,
+    receiver: Receiver<DownloadResult>,
 }
 
 impl<'w> Downloads<'w> {

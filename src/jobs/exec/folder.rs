@@ -13,8 +13,8 @@ use crate::{
         Error, ErrorKind, Result,
         sys::process::{LONGEST_COMMAND, Scratch},
     },
-    hostlink::line::{self, Flavor},
     jobs::job::{Arg, Job, Step},
+    linkers::line::{self, Flavor},
 };
 
 /// The variables that tell a tool where it is and where to put its own temporary files.

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     base::{Error, ErrorKind, Event, Result, sys::process::Ending, text},
-    jobs::cache::{JobOutput, Reason},
+    jobs::cache::{BypassReason, JobOutput},
 };
 
 const ATTEMPTS: u32 = 4;
@@ -52,7 +52,10 @@ pub(super) fn locate(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
 }
 
 /// The job's result, and whether the node had the files that the key was made from.
-pub(super) fn run<'a>(task: &Task<'_, 'a>, prefix: &[OsString]) -> Result<(JobOutput<'a>, Result<(), Reason>), Fault> {
+pub(super) fn run<'a>(
+    task: &Task<'_, 'a>,
+    prefix: &[OsString],
+) -> Result<(JobOutput<'a>, Result<(), BypassReason>), Fault> {
     let (job, launcher) = (task.job, prefix[0].display());
     job.steps.iter().for_each(|step| task.show(step, None));
     let mut attempt = 0;
@@ -155,7 +158,7 @@ fn last_status(file: &[u8]) -> Option<(usize, i32)> {
 }
 
 /// The key describes this machine's tools. A node with another build of them must not fill the cache in their name.
-fn compare_files(task: &Task<'_, '_>, listing: &[u8]) -> Result<(), Reason> {
+fn compare_files(task: &Task<'_, '_>, listing: &[u8]) -> Result<(), BypassReason> {
     let listing = String::from_utf8_lossy(listing);
     let mut sizes = listing.lines().map(|line| line.split_whitespace().next()?.parse().ok());
     let differing =

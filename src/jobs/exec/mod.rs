@@ -21,7 +21,7 @@ use std::{
 
 use self::{task::Task, wave::Wave};
 use super::{
-    cache::{self, Counts, Key, Keys, Memo, RemoteCache, Store},
+    cache::{self, CacheKey, Counts, KeyBuilder, Memo, RemoteCache, Store},
     job::Job,
 };
 use crate::base::{
@@ -30,11 +30,11 @@ use crate::base::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct RunnerSettings {
     /// The most jobs that run at once.
     pub(crate) jobs: Option<usize>,
     /// `None` turns the cache off.
-    pub(crate) cache: Option<cache::Settings>,
+    pub(crate) cache: Option<cache::CacheSettings>,
     pub(crate) remote_cache: Option<Arc<RemoteCache>>,
     /// A command prefix that runs a job elsewhere. The scratch folder must then be on storage that the nodes share.
     pub(crate) launcher: Option<Vec<OsString>>,
@@ -49,7 +49,7 @@ pub(crate) struct JobResult<'a> {
     /// What the tools printed: unchanged for a query, else as the user was shown it.
     pub(crate) log: String,
     /// `None` for a job that the cache does not take.
-    pub(crate) key: Option<Key>,
+    pub(crate) key: Option<CacheKey>,
     pub(crate) source: ResultSource,
     /// How long the job took when it ran, in this link or an earlier one.
     pub(crate) duration: Duration,
@@ -92,21 +92,21 @@ impl From<Failure> for Error {
 }
 
 pub(crate) struct Runner<'r> {
-    settings: Settings,
+    settings: RunnerSettings,
     scratch: &'r Scratch,
     observer: Observer<'r>,
     jobserver: &'static Jobserver,
     /// Opened on first use, so that a link with no device work leaves the cache alone.
     store: OnceLock<Option<Store>>,
-    keys: Mutex<Keys>,
+    keys: Mutex<KeyBuilder>,
     next_id: AtomicUsize,
 }
 
 impl<'r> Runner<'r> {
-    pub(crate) fn new(mut settings: Settings, scratch: &'r Scratch, observer: Observer<'r>) -> Result<Self> {
+    pub(crate) fn new(mut settings: RunnerSettings, scratch: &'r Scratch, observer: Observer<'r>) -> Result<Self> {
         settings.launcher = settings.launcher.filter(|words| !words.is_empty()).map(launcher::locate).transpose()?;
         let jobserver = Jobserver::inherited();
-        let keys = Mutex::new(Keys::new(settings.cache.as_ref().and_then(|cache| cache.script_id.clone())));
+        let keys = Mutex::new(KeyBuilder::new(settings.cache.as_ref().and_then(|cache| cache.script_id.clone())));
         Ok(Self { settings, scratch, observer, jobserver, store: OnceLock::new(), keys, next_id: AtomicUsize::new(0) })
     }
 

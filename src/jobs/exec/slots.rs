@@ -22,7 +22,7 @@ pub(super) fn memory_need(job: &Job<'_>) -> u64 {
 }
 
 /// The right to run one job.
-pub(super) struct Slot {
+pub(super) struct JobSlot {
     pub(super) threads: usize,
     memory: u64,
 }
@@ -47,7 +47,7 @@ enum Limit {
     Remote(usize),
 }
 
-pub(super) struct Slots {
+pub(super) struct JobSlots {
     limit: Limit,
     cores: usize,
     /// What was free when the first job started.
@@ -58,7 +58,7 @@ pub(super) struct Slots {
     memory_in_use: u64,
 }
 
-impl Slots {
+impl JobSlots {
     pub(super) fn new(runner: &Runner<'_>, remote: bool) -> Self {
         let jobs = runner.settings.jobs.filter(|&jobs| jobs > 0);
         let limit = match (runner.jobserver, jobs) {
@@ -89,7 +89,7 @@ impl Slots {
     }
 
     /// A slot for the next of `waiting` jobs. One job can always run.
-    pub(super) fn take(&mut self, memory: u64, waiting: usize) -> Result<Slot, Shortage> {
+    pub(super) fn take(&mut self, memory: u64, waiting: usize) -> Result<JobSlot, Shortage> {
         let unfinished = self.running + waiting;
         let at_once = match self.limit {
             // Three jobs on two cores end sooner side by side than with the third alone at the end.
@@ -118,7 +118,7 @@ impl Slots {
         self.running += 1;
         self.threads_in_use += threads;
         self.memory_in_use += memory;
-        Ok(Slot { threads, memory })
+        Ok(JobSlot { threads, memory })
     }
 
     fn has_room_for(&self, need: u64) -> bool {
@@ -128,7 +128,7 @@ impl Slots {
         })
     }
 
-    pub(super) fn give_back(&mut self, slot: Slot) {
+    pub(super) fn give_back(&mut self, slot: JobSlot) {
         self.running -= 1;
         self.threads_in_use -= slot.threads;
         self.memory_in_use -= slot.memory;

@@ -12,7 +12,7 @@ use super::{Fault, JobResult, ResultSource, Runner, folder, launcher, local, mes
 use crate::{
     base::{Arena, Event, Result, sys::process::Children, text},
     jobs::{
-        cache::{FinishedJob, JobOutput, Key, RemoteCache, Store},
+        cache::{CacheKey, FinishedJob, JobOutput, RemoteCache, Store},
         job::{Job, LineFilter, Step},
     },
 };
@@ -22,7 +22,7 @@ pub(super) struct Task<'w, 'a> {
     pub(super) job: &'w Job<'a>,
     pub(super) id: usize,
     /// `None` if the job is not cached.
-    pub(super) cache: Option<(&'w Store, Key)>,
+    pub(super) cache: Option<(&'w Store, CacheKey)>,
     pub(super) children: Children,
     pub(super) arena: &'a Arena,
 }

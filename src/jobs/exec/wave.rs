@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::{
     Failure, Fault, ResultSource,
     downloads::Downloads,
-    slots::{self, Shortage, Slot, Slots},
+    slots::{self, JobSlot, JobSlots, Shortage},
     task::Task,
 };
 use crate::{
@@ -30,17 +30,17 @@ const TICK: Duration = Duration::from_millis(20);
 const FIRST_ANSWERS: Duration = Duration::from_millis(100);
 
 /// A task's memory need, which puts the largest first, and its index.
-type Turn = (Reverse<u64>, usize);
+type QueueEntry = (Reverse<u64>, usize);
 
 pub(super) struct Wave<'w, 'a> {
     tasks: &'w [Task<'w, 'a>],
     results: Vec<Option<(FinishedJob<'a>, ResultSource)>>,
     claimants: Vec<Option<Claimant<'w>>>,
     downloads: Downloads<'w>,
-    queue: BTreeSet<Turn>,
+    queue: BTreeSet<QueueEntry>,
     /// The jobs that another link is running.
-    elsewhere: Vec<Turn>,
-    running: HashMap<usize, (Slot, Option<Claim>)>,
+    elsewhere: Vec<QueueEntry>,
+    running: HashMap<usize, (JobSlot, Option<Claim>)>,
     held_back: Option<usize>,
     failure: Option<Failure>,
     pub(super) counts: Counts,
@@ -86,14 +86,14 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
         if let Some(&(_, first)) = self.queue.first() {
             let task = &self.tasks[first];
-            let mut slots = Slots::new(task.runner, task.launcher().is_some());
+            let mut slots = JobSlots::new(task.runner, task.launcher().is_some());
             task.report(Event::Detail(&format!("device jobs to run: {}, {}", self.queue.len(), slots.describe())));
             thread::scope(|scope| self.work(scope, &mut slots));
         }
         self.failure.take().map_or_else(|| Ok(self.results.drain(..).flatten().collect()), Err)
     }
 
-    fn work<'scope>(&mut self, scope: &'scope thread::Scope<'scope, '_>, slots: &mut Slots)
+    fn work<'scope>(&mut self, scope: &'scope thread::Scope<'scope, '_>, slots: &mut JobSlots)
     where
         'w: 'scope,
     {
@@ -133,7 +133,7 @@ impl<'w, 'a> Wave<'w, 'a> {
 
     /// The next task to start, and its number of threads. A job is claimed only once it has a slot, so a link never
     /// waits for one that cannot go on.
-    fn next(&mut self, slots: &mut Slots) -> Option<(usize, usize)> {
+    fn next(&mut self, slots: &mut JobSlots) -> Option<(usize, usize)> {
         loop {
             let turn @ (Reverse(memory), index) = *self.queue.first()?;
             let task = &self.tasks[index];
@@ -174,7 +174,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
     }
 
-    fn turn(&self, index: usize) -> Turn {
+    fn turn(&self, index: usize) -> QueueEntry {
         (Reverse(slots::memory_need(self.tasks[index].job)), index)
     }
 
@@ -217,7 +217,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         true
     }
 
-    fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, Fault>, slots: &mut Slots) {
+    fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, Fault>, slots: &mut JobSlots) {
         let task = &self.tasks[index];
         if let Some((slot, _claim)) = self.running.remove(&index) {
             slots.give_back(slot);

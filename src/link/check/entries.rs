@@ -16,14 +16,14 @@ use crate::{
 };
 
 /// What a finished image offers.
-pub(crate) struct Offer<'a> {
+pub(crate) struct ImageSymbols<'a> {
     pub(crate) label: String,
     pub(crate) target: Target,
     /// `None` where the format cannot tell, which counts as having everything.
     pub(crate) names: Option<HashSet<&'a [u8]>>,
 }
 
-impl Offer<'_> {
+impl ImageSymbols<'_> {
     fn lacks(&self, name: &[u8]) -> bool {
         self.names.as_ref().is_some_and(|names| !names.contains(name))
     }
@@ -34,7 +34,7 @@ impl Offer<'_> {
 pub(crate) fn check(
     units: &[Unit<'_>],
     kind: OffloadKind,
-    offers: &[Offer<'_>],
+    offers: &[ImageSymbols<'_>],
     elsewhere: &[Target],
     cure: Option<&str>,
     findings: &mut Findings,
@@ -52,7 +52,7 @@ pub(crate) fn check(
                 None => explain(error, unit, units, kind, nowhere[0], &offers.iter().collect::<Vec<_>>()),
             });
         }
-        let short: Vec<&Offer<'_>> =
+        let short: Vec<&ImageSymbols<'_>> =
             offers.iter().filter(|offer| somewhere.iter().any(|entry| offer.lacks(entry.name))).collect();
         let partial: Vec<&OffloadEntry<'_>> =
             somewhere.into_iter().filter(|entry| short.iter().any(|offer| offer.lacks(entry.name))).collect();
@@ -98,12 +98,12 @@ fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
 fn check_without_entries(
     unit: &Unit<'_>,
     kind: OffloadKind,
-    offers: &[Offer<'_>],
+    offers: &[ImageSymbols<'_>],
     elsewhere: &[Target],
     findings: &mut Findings,
 ) {
     let finding = |message: String| Diagnostic::new(message).within(&unit.origin);
-    let (served, unserved): (Vec<&Offer<'_>>, Vec<&Offer<'_>>) =
+    let (served, unserved): (Vec<&ImageSymbols<'_>>, Vec<&ImageSymbols<'_>>) =
         offers.iter().partition(|offer| unit.serves(&offer.target));
     if offers.is_empty() {
         findings.errors.push(finding(format!("its kernels are in no {kind} image")).help(NO_TARGET));
@@ -141,9 +141,10 @@ fn explain(
     units: &[Unit<'_>],
     kind: OffloadKind,
     entry: &OffloadEntry<'_>,
-    lacking: &[&Offer<'_>],
+    lacking: &[&ImageSymbols<'_>],
 ) -> Diagnostic {
-    let unserved: Vec<&Offer<'_>> = lacking.iter().copied().filter(|offer| !unit.serves(&offer.target)).collect();
+    let unserved: Vec<&ImageSymbols<'_>> =
+        lacking.iter().copied().filter(|offer| !unit.serves(&offer.target)).collect();
     if let Some(twin) = identity::under_other_id(entry.name, unit, units) {
         finding.note(twin).help(identity::cure_for_mismatch(kind))
     } else if !unit.has_code_of(kind) {
@@ -165,6 +166,6 @@ fn explain(
     }
 }
 
-fn flags(offers: &[&Offer<'_>], unit: &Unit<'_>) -> String {
+fn flags(offers: &[&ImageSymbols<'_>], unit: &Unit<'_>) -> String {
     text::join(offers.iter().map(|offer| unit.compile_flag(&offer.target)), " ")
 }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{
     Findings, overrides,
-    reach::{LINK_POINTER_SUFFIX, Reach, is_the_users},
+    reach::{LINK_POINTER_SUFFIX, Reachability, is_the_users},
 };
 use crate::{
     backend::Variant,
@@ -17,9 +17,9 @@ use crate::{
         payload::names,
     },
     link::{
-        members::Member,
-        plan::Plan,
-        units::unit::{Source, Unit, UnitId},
+        members::DeviceMember,
+        plan::DeviceLinkPlan,
+        units::unit::{Unit, UnitId, UnitSource},
     },
 };
 
@@ -28,8 +28,8 @@ const ENTRY_TYPE: u32 = 7;
 const MANAGED: u32 = 1;
 
 /// A device linker takes nothing from an image that is linked already, and says nothing either.
-pub(crate) fn refuse_finished(members: &[Member<'_, '_>]) -> Result<()> {
-    let is_finished = |member: &&Member<'_, '_>| {
+pub(crate) fn refuse_finished(members: &[DeviceMember<'_, '_>]) -> Result<()> {
+    let is_finished = |member: &&DeviceMember<'_, '_>| {
         matches!(read::identify(member.code.image.bytes), FileKind::SharedLibrary | FileKind::Executable)
     };
     let Some(member) = members.iter().find(is_finished) else { return Ok(()) };
@@ -42,8 +42,8 @@ pub(crate) fn refuse_finished(members: &[Member<'_, '_>]) -> Result<()> {
 }
 
 /// Refuses an override that some targets take and others do not.
-pub(super) fn lost_overrides<'a>(plans: &[Plan<'_, 'a>], loaded: &[Unit<'a>], findings: &mut Findings) {
-    for Plan { command, members, .. } in plans {
+pub(super) fn lost_overrides<'a>(plans: &[DeviceLinkPlan<'_, 'a>], loaded: &[Unit<'a>], findings: &mut Findings) {
+    for DeviceLinkPlan { command, members, .. } in plans {
         let Variant { kind, target, .. } = &command.variant;
         let siblings = plans
             .iter()
@@ -63,10 +63,10 @@ pub(super) fn lost_overrides<'a>(plans: &[Plan<'_, 'a>], loaded: &[Unit<'a>], fi
 }
 
 /// Device code reaches some variables through a pointer that registration fills in. Only the host's objects register.
-pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[Member<'_, 'a>], findings: &mut Findings) {
-    let reach = LazyCell::new(|| Reach::of(members, variant.kind));
+pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[DeviceMember<'_, 'a>], findings: &mut Findings) {
+    let reach = LazyCell::new(|| Reachability::of(members, variant.kind));
     for (index, member) in members.iter().enumerate() {
-        if member.pulled.is_none() || member.unit.id.source == Source::Host {
+        if member.pulled.is_none() || member.unit.id.source == UnitSource::Host {
             continue;
         }
         // Under unified shared memory every OpenMP variable has such a pointer, whether the device uses it or not.
@@ -89,7 +89,11 @@ pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[Member<'_,
 
 /// AMD's code adds the distance to a hidden variable to its own address. If nothing defines the variable, that gives the
 /// start of the image, and not null.
-pub(super) fn undefined_weak_variables<'a>(variant: &Variant, members: &[Member<'_, 'a>], findings: &mut Findings) {
+pub(super) fn undefined_weak_variables<'a>(
+    variant: &Variant,
+    members: &[DeviceMember<'_, 'a>],
+    findings: &mut Findings,
+) {
     if variant.target.vendor() != Vendor::Amd {
         return;
     }
@@ -104,7 +108,7 @@ pub(super) fn undefined_weak_variables<'a>(variant: &Variant, members: &[Member<
             && is_the_users(symbol.name)
             && !defined.contains(symbol.name)
     };
-    let reach = LazyCell::new(|| Reach::of(members, variant.kind));
+    let reach = LazyCell::new(|| Reachability::of(members, variant.kind));
     for (index, member) in members.iter().enumerate() {
         let is_used = |symbol: &&Symbol<'a>| reach.undefined(index).any(|name| name == symbol.name);
         let Some(symbol) = member.symbols.iter().filter(is_suspect).find(is_used) else { continue };

@@ -15,15 +15,12 @@ pub(crate) mod versions;
 
 use rayon::prelude::*;
 
-use super::{Log, plan::Plan, units::unit::Unit};
+use super::{Findings, Log, plan::DeviceLinkPlan, units::unit::Unit};
 use crate::{
     backend::{Variant, toolchain::Llvm},
-    base::{Diagnostic, Error, ErrorKind, Event, Observer, OffloadKind, Result, Target, Vendor, llvm::Release},
+    base::{OffloadKind, Result, Target, Vendor, llvm::Release},
     format::payload,
 };
-
-/// The most messages of one severity that are shown. One wrong flag can spoil every object.
-const SHOWN: usize = 10;
 
 pub(super) fn units(units: &[Unit<'_>], log: Log<'_>) -> Result<()> {
     let mut findings = Findings::default();
@@ -31,11 +28,16 @@ pub(super) fn units(units: &[Unit<'_>], log: Log<'_>) -> Result<()> {
     log.report(findings)
 }
 
-pub(super) fn plans(plans: &[Plan<'_, '_>], units: &[Unit<'_>], llvm: Option<&Llvm>, log: Log<'_>) -> Result<()> {
+pub(super) fn plans(
+    plans: &[DeviceLinkPlan<'_, '_>],
+    units: &[Unit<'_>],
+    llvm: Option<&Llvm>,
+    log: Log<'_>,
+) -> Result<()> {
     let mut findings = Findings::default();
     variables::across_languages(plans, &mut findings);
     members::lost_overrides(plans, units, &mut findings);
-    for Plan { command, members, .. } in plans {
+    for DeviceLinkPlan { command, members, .. } in plans {
         members::refuse_finished(&members.linked)?;
         members::unregistered_pointers(&command.variant, &members.linked, &mut findings);
         members::undefined_weak_variables(&command.variant, &members.linked, &mut findings);
@@ -52,10 +54,15 @@ pub(super) fn loadable(images: &[(Variant, &[u8])], log: Log<'_>) -> Result<()> 
 }
 
 /// What can only be told from each link's inputs and its image together.
-pub(super) fn results(plans: &[Plan<'_, '_>], images: &[&[u8]], llvm: Option<&Llvm>, log: Log<'_>) -> Result<()> {
+pub(super) fn results(
+    plans: &[DeviceLinkPlan<'_, '_>],
+    images: &[&[u8]],
+    llvm: Option<&Llvm>,
+    log: Log<'_>,
+) -> Result<()> {
     let mut findings = Findings::default();
     if let Some(llvm) = llvm.filter(|llvm| !Release::of(Some(llvm.major)).follows_pointers_to_shared_memory) {
-        let is_for_amd = |(plan, _): &(&Plan<'_, '_>, _)| plan.command.variant.target.vendor() == Vendor::Amd;
+        let is_for_amd = |(plan, _): &(&DeviceLinkPlan<'_, '_>, _)| plan.command.variant.target.vendor() == Vendor::Amd;
         for (plan, image) in plans.iter().zip(images).filter(is_for_amd) {
             findings.errors.extend(shared_memory::behind_pointers(
                 &plan.command.variant,
@@ -81,41 +88,9 @@ pub(super) fn images(
         for (variant, image) in images.iter().filter(|(variant, _)| variant.kind == kind) {
             let names =
                 payload::defined_names(image).map_err(|error| error.note(format!("in the image for {variant}")))?;
-            offers.push(entries::Offer { label: variant.to_string(), target: variant.target.clone(), names });
+            offers.push(entries::ImageSymbols { label: variant.to_string(), target: variant.target.clone(), names });
         }
         entries::check(units, kind, &offers, elsewhere, None, &mut findings);
     }
     log.report(findings)
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Findings {
-    pub(crate) errors: Vec<Diagnostic>,
-    pub(crate) warnings: Vec<Diagnostic>,
-}
-
-impl Findings {
-    /// Passes the warnings on, and fails if there is an error.
-    pub(crate) fn report(mut self, fatal_warnings: bool, observer: Observer<'_>) -> Result<()> {
-        if fatal_warnings {
-            let promoted = self.warnings.drain(..).map(|warning| warning.note("--fatal-warnings makes this an error"));
-            self.errors.extend(promoted);
-        }
-        self.warnings.iter().take(SHOWN).for_each(|warning| observer(Event::Warning(warning)));
-        if self.warnings.len() > SHOWN {
-            observer(Event::Warning(&Diagnostic::new(format!(
-                "{} more warnings are not shown",
-                self.warnings.len() - SHOWN
-            ))));
-        }
-        let Some((first, others)) = self.errors.split_first() else { return Ok(()) };
-        let mut error = first.clone();
-        for other in others.iter().take(SHOWN - 1) {
-            error = other.cures().iter().fold(error.note(format!("also {}", other.headline())), Diagnostic::help);
-        }
-        if self.errors.len() > SHOWN {
-            error = error.note(format!("{} more errors are not shown", self.errors.len() - SHOWN));
-        }
-        Err(Error::from_diagnostic(ErrorKind::Check, error))
-    }
 }

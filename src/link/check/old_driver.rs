@@ -9,21 +9,21 @@ use foldhash::HashSet;
 
 use super::{
     Findings,
-    variables::{self, DeviceLink},
+    variables::{self, FinishedDeviceLink},
 };
 use crate::{
     backend::Variant,
     base::{Arena, Diagnostic, OffloadKind, Prevailing, Result, Strength, Symbol, text},
     format::{host, images},
-    hostlink::{inputs::Selection, line::LinkLine},
     link::{
         driver::Clang,
-        members::{self, Library, Member},
+        members::{self, DeviceMember, LazyLibrary},
         units::{
             read,
-            unit::{Source, Unit},
+            unit::{Unit, UnitSource},
         },
     },
+    linkers::{inputs::HostSelection, line::LinkLine},
 };
 
 /// `bundle` is the object with the driver's images. `units` are the loaded objects that still have device code, which
@@ -32,28 +32,29 @@ pub(in crate::link) fn members<'a>(
     clang: &Clang,
     bundle: &'a [u8],
     units: &[Unit<'a>],
-    selection: &Selection<'a>,
+    selection: &HostSelection<'a>,
     line: &LinkLine,
     arena: &'a Arena,
 ) -> Result<Findings> {
     let users_files = clang.input_files(arena);
-    let spare: Library<'_, 'a> = LazyCell::new(Box::new(|| spare_units(selection, &users_files, arena)));
+    let unextracted: LazyLibrary<'_, 'a> =
+        LazyCell::new(Box::new(|| unextracted_units(selection, &users_files, arena)));
     let mut findings =
-        Findings { errors: one_sided_overrides(members::units_of(&spare)?, selection), warnings: Vec::new() };
+        Findings { errors: one_sided_overrides(members::units_of(&unextracted)?, selection), warnings: Vec::new() };
 
     let libraries = selection.inputs.shared_files();
     let has_images = |bytes| host::read::device_sections(bytes, arena).is_ok_and(|sections| !sections.is_empty());
     if units.is_empty() || !libraries.iter().any(|(_, bytes)| has_images(bytes)) {
         return Ok(findings);
     }
-    let objects = users_files.iter().flat_map(|path| read::file(path, Source::Host, arena).unwrap_or_default());
+    let objects = users_files.iter().flat_map(|path| read::file(path, UnitSource::Host, arena).unwrap_or_default());
     let objects: Vec<Unit<'a>> = objects.filter(|unit| unit.origin.member().is_none()).collect();
     let loaded: Vec<&Unit<'a>> = objects.iter().chain(units).filter(|unit| unit.is_bundled).collect();
     for image in images::in_object(bundle, arena)? {
         let variant = &Variant::new(OffloadKind::Hip, image.stored.target.clone());
-        let members = &members::needed_by(variant, &loaded, &spare)?;
-        let link = DeviceLink { variant, members, image: image.stored.bytes(arena)?, is_in_process: false };
-        let is_loaded = |member: &Member<'_, 'a>| member.pulled.is_none();
+        let members = &members::needed_by(variant, &loaded, &unextracted)?;
+        let link = FinishedDeviceLink { variant, members, image: image.stored.bytes(arena)?, is_in_process: false };
+        let is_loaded = |member: &DeviceMember<'_, 'a>| member.pulled.is_none();
         let copies = variables::in_libraries(&[link], &libraries, &is_loaded, line, arena);
         if !copies.is_empty() {
             findings.errors.extend(variables::in_any_library(&copies).errors);
@@ -64,18 +65,24 @@ pub(in crate::link) fn members<'a>(
 }
 
 /// The members that the host does not load, and whose device code the driver has linked.
-fn spare_units<'a>(selection: &Selection<'a>, users_files: &[PathBuf], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+fn unextracted_units<'a>(
+    selection: &HostSelection<'a>,
+    users_files: &[PathBuf],
+    arena: &'a Arena,
+) -> Result<Vec<Unit<'a>>> {
     let mut units = Vec::new();
-    for (index, library) in selection.spare.iter().enumerate() {
+    for (index, library) in selection.unextracted.iter().enumerate() {
         let mut files = library.members().unwrap_or_default();
         files.retain(|(origin, _)| users_files.iter().any(|path| path == origin.path()));
-        units.extend(read::all(&files, Source::Spare(index), arena)?.into_iter().filter(|unit| unit.is_bundled));
+        units.extend(
+            read::all(&files, UnitSource::Unextracted(index), arena)?.into_iter().filter(|unit| unit.is_bundled),
+        );
     }
     Ok(units)
 }
 
-/// The definitions in `spare` that replace a weak one on the device, while the host keeps the weak one.
-fn one_sided_overrides<'a>(spare: &[Unit<'a>], selection: &Selection<'a>) -> Vec<Diagnostic> {
+/// The definitions in `unextracted` that replace a weak one on the device, while the host keeps the weak one.
+fn one_sided_overrides<'a>(unextracted: &[Unit<'a>], selection: &HostSelection<'a>) -> Vec<Diagnostic> {
     let on_host = LazyCell::new(|| {
         let mut prevailing = Prevailing::default();
         for object in &selection.loaded {
@@ -111,5 +118,5 @@ fn one_sided_overrides<'a>(spare: &[Unit<'a>], selection: &Selection<'a>) -> Vec
             .help("if neither is meant to, take the member out of the archive");
         Some(finding)
     };
-    spare.iter().filter_map(fault).collect()
+    unextracted.iter().filter_map(fault).collect()
 }

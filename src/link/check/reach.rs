@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use crate::{
     base::{OffloadKind, Prevailing},
     format::payload::{self, Access, SymbolNode, names},
-    link::{members::Member, nvcc},
+    link::{members::DeviceMember, nvcc},
 };
 
 /// What follows a variable's name in that of the pointer by which OpenMP's device code reaches it.
@@ -17,25 +17,25 @@ pub(super) const LINK_POINTER_SUFFIX: &[u8] = b"_decl_tgt_ref_ptr";
 type NodeId = (usize, usize);
 
 /// What the kernels that the host can launch lead to, and the variables that the host can read and write.
-pub(super) struct Reach<'r, 'a> {
-    members: &'r [Member<'r, 'a>],
+pub(super) struct Reachability<'r, 'a> {
+    members: &'r [DeviceMember<'r, 'a>],
     graphs: Vec<Vec<SymbolNode<'a>>>,
     reached: HashSet<NodeId>,
 }
 
-impl<'r, 'a> Reach<'r, 'a> {
+impl<'r, 'a> Reachability<'r, 'a> {
     /// This reads all the code, so it is for links in which something looks suspicious.
-    pub(super) fn of(members: &'r [Member<'r, 'a>], kind: OffloadKind) -> Self {
+    pub(super) fn of(members: &'r [DeviceMember<'r, 'a>], kind: OffloadKind) -> Self {
         Self::from_roots(members, kind, |member| member.pulled.is_none())
     }
 
     /// The same if the host loads only the members for which `is_loaded` holds.
     pub(super) fn from_roots(
-        members: &'r [Member<'r, 'a>],
+        members: &'r [DeviceMember<'r, 'a>],
         kind: OffloadKind,
-        is_loaded: impl Fn(&Member<'r, 'a>) -> bool,
+        is_loaded: impl Fn(&DeviceMember<'r, 'a>) -> bool,
     ) -> Self {
-        let graph = |member: &Member<'r, 'a>| {
+        let graph = |member: &DeviceMember<'r, 'a>| {
             payload::symbol_graph(member.code.image.bytes, &member.unit.likely_symbols(member.code).unwrap_or_default())
         };
         let graphs: Vec<Vec<SymbolNode<'a>>> = members.iter().map(graph).collect();
@@ -81,7 +81,7 @@ impl<'r, 'a> Reach<'r, 'a> {
             Access::ByHost => unit.lets_host_write(node.name),
             Access::ByDevice => true,
         };
-        let constants = LazyCell::new(|| nvcc::Constants::of(unit));
+        let constants = LazyCell::new(|| nvcc::ConstVariables::of(unit));
         let names = self.nodes_of(member).filter(is_writable).map(|node| node.name);
         names.filter(move |name| is_the_users(name) && !unit.is_cuda_device_runtime() && !constants.contains(name))
     }

@@ -6,11 +6,11 @@ use crate::{
     backend::Variant,
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Prevailing, Result, Strength, text},
     format::{bitcode::Graph, payload},
-    link::members::Member,
+    link::members::DeviceMember,
 };
 
 /// Makes an error of ThinLTO's message about a callee that stays in another module.
-pub(crate) fn not_imported(variant: &Variant, log: &str, members: &[Member<'_, '_>]) -> Result<()> {
+pub(crate) fn not_imported(variant: &Variant, log: &str, members: &[DeviceMember<'_, '_>]) -> Result<()> {
     let Some(line) = log.lines().find(|line| line.contains("Failed to import function")) else { return Ok(()) };
     let message =
         format!("ThinLTO left a function apart from its caller, so no kernel for {variant} gets its registers");
@@ -21,8 +21,8 @@ pub(crate) fn not_imported(variant: &Variant, log: &str, members: &[Member<'_, '
 }
 
 /// Refuses the calls that lead into machine code from another file, or out of it.
-pub(super) fn calls_across_machine_code(variant: &Variant, members: &[Member<'_, '_>], findings: &mut Findings) {
-    let is_compiled = |member: &Member<'_, '_>| member.code.image.format() == ImageFormat::Hsaco;
+pub(super) fn calls_across_machine_code(variant: &Variant, members: &[DeviceMember<'_, '_>], findings: &mut Findings) {
+    let is_compiled = |member: &DeviceMember<'_, '_>| member.code.image.format() == ImageFormat::Hsaco;
     if !members.iter().any(is_compiled) {
         return;
     }
@@ -65,6 +65,6 @@ pub(super) fn calls_across_machine_code(variant: &Variant, members: &[Member<'_,
     }
 }
 
-fn may_call_indirectly(member: &Member<'_, '_>) -> bool {
+fn may_call_indirectly(member: &DeviceMember<'_, '_>) -> bool {
     member.code.image.format() != ImageFormat::Bitcode || Graph::calls_indirectly(member.code.image.bytes)
 }

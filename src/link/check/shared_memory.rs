@@ -12,7 +12,7 @@ use crate::{
         host::read,
         payload,
     },
-    link::members::Member,
+    link::members::DeviceMember,
 };
 
 /// What LLVM says as it replaces a function's body with a trap.
@@ -21,7 +21,12 @@ const UNREACHABLE_SHARED_MEMORY: &str = "local memory global used by non-kernel 
 /// Refuses a function that LLVM has compiled to a trap for lack of shared memory, unless no kernel can reach it.
 ///
 /// The usual trap is in the spare copy of an exported or `used` function whose calls were all inlined, and is harmless.
-pub(crate) fn reachable_traps(variant: &Variant, image: &[u8], log: &str, members: &[Member<'_, '_>]) -> Result<()> {
+pub(crate) fn reachable_traps(
+    variant: &Variant,
+    image: &[u8],
+    log: &str,
+    members: &[DeviceMember<'_, '_>],
+) -> Result<()> {
     let is_about =
         |warning: &str, function: &[u8]| warning.contains(&format!("in function {} ", text::demangle(function)));
     let unreachable = LazyCell::new(|| payload::unreachable_functions(image));
@@ -50,21 +55,21 @@ pub(crate) fn reachable_traps(variant: &Variant, image: &[u8], log: &str, member
 }
 
 /// A function or variable: the index of its member, and its own there.
-type Id = (usize, usize);
+type MemberGlobalId = (usize, usize);
 
 /// The members' bitcode, with its names resolved.
-struct Program<'a> {
+struct ResolvedBitcode<'a> {
     graphs: Vec<Graph<'a>>,
-    definitions: Prevailing<'a, Id>,
+    definitions: Prevailing<'a, MemberGlobalId>,
 }
 
-impl Program<'_> {
-    fn global(&self, (member, index): Id) -> &Global<'_> {
+impl ResolvedBitcode<'_> {
+    fn global(&self, (member, index): MemberGlobalId) -> &Global<'_> {
         &self.graphs[member].module.globals[index]
     }
 
     /// What it refers to, and whether by a call.
-    fn references(&self, (member, index): Id) -> impl Iterator<Item = (Id, bool)> {
+    fn references(&self, (member, index): MemberGlobalId) -> impl Iterator<Item = (MemberGlobalId, bool)> {
         self.graphs[member].nodes[index].references.iter().map(move |reference| {
             let id = (member, self.graphs[member].object(reference.global));
             let outside = self.definitions.get(self.global(id).name).filter(|_| !self.global(id).linkage.is_local());
@@ -73,8 +78,8 @@ impl Program<'_> {
     }
 
     /// The functions, and all that they call directly and that `follows` accepts.
-    fn callees(&self, functions: &[Id], follows: impl Fn(Id) -> bool) -> Vec<Id> {
-        let mut found: indexmap::IndexSet<Id> = functions.iter().copied().collect();
+    fn callees(&self, functions: &[MemberGlobalId], follows: impl Fn(MemberGlobalId) -> bool) -> Vec<MemberGlobalId> {
+        let mut found: indexmap::IndexSet<MemberGlobalId> = functions.iter().copied().collect();
         let mut next = 0;
         while let Some(&function) = found.get_index(next) {
             found.extend(self.references(function).filter(|&(id, is_call)| is_call && follows(id)).map(|(id, _)| id));
@@ -83,12 +88,12 @@ impl Program<'_> {
         found.into_iter().collect()
     }
 
-    fn calls_indirectly(&self, functions: &[Id]) -> bool {
+    fn calls_indirectly(&self, functions: &[MemberGlobalId]) -> bool {
         functions.iter().any(|&(member, index)| self.graphs[member].nodes[index].calls_indirectly)
     }
 
     /// Each use of shared memory, as the function and the variable.
-    fn uses(&self, functions: Vec<Id>) -> impl Iterator<Item = (Id, Id)> {
+    fn uses(&self, functions: Vec<MemberGlobalId>) -> impl Iterator<Item = (MemberGlobalId, MemberGlobalId)> {
         let all =
             functions.into_iter().flat_map(|function| self.references(function).map(move |(id, _)| (function, id)));
         all.filter(|&(_, id)| self.global(id).is_shared_memory())
@@ -99,7 +104,7 @@ impl Program<'_> {
 /// no longer a function of the image counts as inlined.
 pub(super) fn behind_pointers(
     variant: &Variant,
-    members: &[Member<'_, '_>],
+    members: &[DeviceMember<'_, '_>],
     image: &[u8],
     llvm: u32,
 ) -> Option<Diagnostic> {
@@ -109,7 +114,7 @@ pub(super) fn behind_pointers(
         names.defined.iter().filter_map(|name| name.split(|&byte| byte == b'.').next()).collect();
     let graphs: Vec<Graph<'_>> =
         members.iter().map(|member| Graph::read(member.code.image.bytes).ok()).collect::<Option<_>>()?;
-    let all: Vec<Id> = graphs
+    let all: Vec<MemberGlobalId> = graphs
         .iter()
         .enumerate()
         .flat_map(|(member, graph)| (0..graph.nodes.len()).map(move |index| (member, index)))
@@ -121,25 +126,28 @@ pub(super) fn behind_pointers(
             definitions.define(global.name, strength, (member, index));
         }
     }
-    let program = Program { graphs, definitions };
+    let program = ResolvedBitcode { graphs, definitions };
     let is_inlined = |id| !kept.contains(program.global(id).name);
-    let is_callee =
-        |&id: &Id| program.global(id).kind == Kind::Function && !program.global(id).is_kernel && !is_inlined(id);
+    let is_callee = |&id: &MemberGlobalId| {
+        program.global(id).kind == Kind::Function && !program.global(id).is_kernel && !is_inlined(id)
+    };
     let referred =
         all.iter().filter(|&&id| !program.global(id).name.starts_with(b"llvm.")).flat_map(|&id| program.references(id));
-    let pointed_at: Vec<Id> = referred.filter(|&(_, is_call)| !is_call).map(|(id, _)| id).filter(is_callee).collect();
-    let needed: Vec<(Id, Id)> = program.uses(program.callees(&pointed_at, |_| true)).collect();
+    let pointed_at: Vec<MemberGlobalId> =
+        referred.filter(|&(_, is_call)| !is_call).map(|(id, _)| id).filter(is_callee).collect();
+    let needed: Vec<(MemberGlobalId, MemberGlobalId)> = program.uses(program.callees(&pointed_at, |_| true)).collect();
     let seen_by_llvm = program.callees(&pointed_at, is_inlined);
 
-    let is_kernel =
-        |&&id: &&Id| !needed.is_empty() && program.global(id).is_kernel && !program.global(id).is_declaration;
+    let is_kernel = |&&id: &&MemberGlobalId| {
+        !needed.is_empty() && program.global(id).is_kernel && !program.global(id).is_declaration
+    };
     let (kernel, function) = all.iter().filter(is_kernel).find_map(|&kernel| {
         let mut provided_for =
             Some(program.callees(&[kernel], |_| true)).filter(|callees| program.calls_indirectly(callees))?;
         if program.calls_indirectly(&program.callees(&[kernel], is_inlined)) {
             provided_for.extend(&seen_by_llvm);
         }
-        let provided: HashSet<Id> = program.uses(provided_for).map(|(_, variable)| variable).collect();
+        let provided: HashSet<MemberGlobalId> = program.uses(provided_for).map(|(_, variable)| variable).collect();
         needed.iter().find(|(_, variable)| !provided.contains(variable)).map(|&(function, _)| (kernel, function))
     })?;
     let [kernel_name, name] = [kernel, function].map(|id| text::demangle(program.global(id).name));

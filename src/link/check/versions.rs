@@ -6,7 +6,7 @@ use crate::{
         Diagnostic, Error, ImageFormat, OffloadKind, Result,
         llvm::{EntryLayout, Release},
     },
-    link::{members::Member, units::unit::Unit},
+    link::{members::DeviceMember, units::unit::Unit},
 };
 
 /// libomptarget walks the table itself, and takes it to have one layout. CUDA's and HIP's tables are walked by fatlink's code,
@@ -44,7 +44,7 @@ fn openmp_compiler(unit: &Unit<'_>) -> Option<u32> {
 }
 
 /// LLVM reads older bitcode but no newer.
-pub(crate) fn check_bitcode(members: &[Member<'_, '_>], linker_major: u32) -> Result<()> {
+pub(crate) fn check_bitcode(members: &[DeviceMember<'_, '_>], linker_major: u32) -> Result<()> {
     let bitcode = members.iter().filter(|member| member.code.image.format() == ImageFormat::Bitcode);
     match bitcode.filter_map(|member| Some((member.unit.llvm_major?, member))).max_by_key(|(major, _)| *major) {
         Some((major, member)) if major > linker_major => Err(Error::unsupported(format!(

@@ -2,7 +2,7 @@
 
 /// How a failure is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sign {
+pub(super) enum Symptom {
     /// No input defines a symbol whose name starts with one of these.
     Symbol(&'static [&'static str]),
     /// Only a shared library on the line may have the missing symbol.
@@ -14,34 +14,34 @@ pub(super) enum Sign {
 }
 
 pub(super) struct Cure {
-    pub(super) sign: Sign,
+    pub(super) sign: Symptom,
     pub(super) cause: &'static str,
     pub(super) cure: &'static str,
 }
 
-pub(super) const CODE_OBJECT_VERSION: Sign = Sign::Message(&["amdhsa_code_object_version"]);
+pub(super) const CODE_OBJECT_VERSION: Symptom = Symptom::Message(&["amdhsa_code_object_version"]);
 
 const NEWER_TOOLKIT: &str = "name the newest toolkit that compiled an input with -Wl,--fatlink-cuda-path=DIR or \
     FATLINK_CUDA_PATH, or compile all with this one";
 
 const CURES: [Cure; 11] = [
     Cure {
-        sign: Sign::Symbol(&["_Fortran"]),
+        sign: Symptom::Symbol(&["_Fortran"]),
         cause: "flang calls Fortran's runtime for array assignments, allocation and I/O",
         cure: "link a GPU build of that runtime with -Xoffload-linker -lflang_rt.runtime, or keep such statements out of target regions",
     },
     Cure {
-        sign: Sign::Symbol(&["__ocml_", "__ockl_", "__oclc_"]),
+        sign: Symptom::Symbol(&["__ocml_", "__ockl_", "__oclc_"]),
         cause: "it is part of ROCm's device libraries, such as ocml.bc, which clang adds when it compiles",
         cure: "compile without -nogpulib, and name their place with --rocm-path= or --rocm-device-lib-path=",
     },
     Cure {
-        sign: Sign::Symbol(&["__nv_"]),
+        sign: Symptom::Symbol(&["__nv_"]),
         cause: "it is part of CUDA's libdevice, which clang adds when it compiles",
         cure: "compile without -nogpulib, and name the toolkit with --cuda-path=",
     },
     Cure {
-        sign: Sign::Symbol(&[
+        sign: Symptom::Symbol(&[
             "__cyg_profile_",
             "mcount",
             "__llvm_profile_",
@@ -53,32 +53,36 @@ const CURES: [Cure; 11] = [
         cure: "instrument only the host's code, by putting -Xarch_host before that option",
     },
     Cure {
-        sign: Sign::InSharedLibrary,
+        sign: Symptom::InSharedLibrary,
         cause: "device code cannot call into a shared library",
         cure: "link that library's objects, or a static library of them",
     },
     Cure {
-        sign: Sign::InLinkedObject,
+        sign: Symptom::InLinkedObject,
         cause: "code that has had its device link, or was not compiled as relocatable, cannot be called from other files",
         cure: "link its objects as they were before `-r` or `nvcc -dlink`, compiled with -fgpu-rdc or -rdc=true",
     },
     Cure {
-        sign: Sign::Message(&["is incompatible with target ABI version", "newer than toolkit", "Unsupported .version"]),
+        sign: Symptom::Message(&[
+            "is incompatible with target ABI version",
+            "newer than toolkit",
+            "Unsupported .version",
+        ]),
         cause: "an input is for a newer CUDA than the toolkit that links it",
         cure: NEWER_TOOLKIT,
     },
     Cure {
-        sign: Sign::Message(&["elfLink nvvm error"]),
+        sign: Symptom::Message(&["elfLink nvvm error"]),
         cause: "nvlink says no more than this if an input's LTO-IR is from a newer CUDA than the toolkit that links it",
         cure: NEWER_TOOLKIT,
     },
     Cure {
-        sign: Sign::Message(&["with max regcount of"]),
+        sign: Symptom::Message(&["with max regcount of"]),
         cause: "the kernel's __launch_bounds__ leave it fewer registers than a function from another file takes",
         cure: "compile that function's file with -maxrregcount= and the kernel's count, or let it be inlined with -dlto, or loosen the bounds",
     },
     Cure {
-        sign: Sign::Message(&["not declared __global__ in all source files"]),
+        sign: Symptom::Message(&["not declared __global__ in all source files"]),
         cause: "where a file launches a kernel that another file defines, clang declares it as a plain device function",
         cure: "compile both files with -foffload-lto, or launch the kernel in the file that defines it",
     },
@@ -89,6 +93,6 @@ const CURES: [Cure; 11] = [
     },
 ];
 
-pub(super) fn find(is_seen: impl Fn(Sign) -> bool) -> Option<&'static Cure> {
+pub(super) fn find(is_seen: impl Fn(Symptom) -> bool) -> Option<&'static Cure> {
     CURES.iter().find(|cure| is_seen(cure.sign))
 }

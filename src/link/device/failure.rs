@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cures::{self, CODE_OBJECT_VERSION, Cure, Sign};
+use super::cures::{self, CODE_OBJECT_VERSION, Cure, Symptom};
 use crate::{
     backend::Variant,
     base::{Arena, Error, ErrorKind, ImageFormat, Origin, Symbol, text},
@@ -11,8 +11,8 @@ use crate::{
         images::{self, FoundImage},
     },
     link::{
-        members::{Need, Sources},
-        plan::Plan,
+        members::{DeviceCodeSources, Need},
+        plan::DeviceLinkPlan,
     },
 };
 
@@ -20,7 +20,7 @@ const SHOWN: usize = 5;
 /// A library with more device code than this is not searched for a symbol.
 const SEARCHED_UP_TO: u64 = 256 << 20;
 
-pub(super) fn explain(error: Error, plan: &Plan<'_, '_>, sources: &Sources<'_, '_>) -> Error {
+pub(super) fn explain(error: Error, plan: &DeviceLinkPlan<'_, '_>, sources: &DeviceCodeSources<'_, '_>) -> Error {
     if error.kind() != ErrorKind::ToolFailed {
         return error;
     }
@@ -40,7 +40,7 @@ pub(super) fn explain(error: Error, plan: &Plan<'_, '_>, sources: &Sources<'_, '
 
     let units = plan.members.linked.iter().map(|member| member.unit);
     let is_said =
-        |sign| matches!(sign, Sign::Message(phrases) if phrases.iter().any(|phrase| message.contains(phrase)));
+        |sign| matches!(sign, Symptom::Message(phrases) if phrases.iter().any(|phrase| message.contains(phrase)));
     let error = if is_said(CODE_OBJECT_VERSION) {
         let compilers: BTreeMap<u32, &Origin> =
             units.filter_map(|unit| Some((unit.llvm_major?, &unit.origin))).collect();
@@ -66,7 +66,7 @@ fn calls_undefined(message: &str, symbol: &[u8]) -> bool {
 }
 
 /// Adds who needs the symbol, and who came closest to providing it.
-fn undefined(error: Error, need: &Need<'_, '_>, variant: &Variant, sources: &Sources<'_, '_>) -> Error {
+fn undefined(error: Error, need: &Need<'_, '_>, variant: &Variant, sources: &DeviceCodeSources<'_, '_>) -> Error {
     let name = text::demangle(need.symbol);
     let error = error.note(format!("{} needs `{name}`, which no input defines for {variant}", need.requester()));
     let defines =
@@ -88,7 +88,7 @@ fn undefined(error: Error, need: &Need<'_, '_>, variant: &Variant, sources: &Sou
         ));
     }
     let starts_it = |start: &&str| name.starts_with(start);
-    if let Some(cure) = cures::find(|sign| matches!(sign, Sign::Symbol(starts) if starts.iter().any(starts_it))) {
+    if let Some(cure) = cures::find(|sign| matches!(sign, Symptom::Symbol(starts) if starts.iter().any(starts_it))) {
         return error.note(cure.cause).help(cure.cure);
     }
     let finished = finished_code(need.symbol, variant, sources);
@@ -112,7 +112,11 @@ fn undefined(error: Error, need: &Need<'_, '_>, variant: &Variant, sources: &Sou
 }
 
 /// Each file on the line that has linked code for this kind of device, its cure, and whether the symbol is seen in it.
-fn finished_code(symbol: &[u8], variant: &Variant, sources: &Sources<'_, '_>) -> Vec<(Origin, &'static Cure, bool)> {
+fn finished_code(
+    symbol: &[u8],
+    variant: &Variant,
+    sources: &DeviceCodeSources<'_, '_>,
+) -> Vec<(Origin, &'static Cure, bool)> {
     let (arena, mut found) = (Arena::default(), Vec::new());
     let is_finished = |image: &FoundImage<'_>| {
         image.role == SectionRole::Finished && image.stored.target.same_triple(&variant.target)
@@ -125,13 +129,13 @@ fn finished_code(symbol: &[u8], variant: &Variant, sources: &Sources<'_, '_>) ->
             images::open(&path, &arena).leaves.into_iter().flatten().filter(|leaf| leaf.images.iter().any(is_finished))
         {
             let is_shared = leaf.host.map(read::identify) == Some(FileKind::SharedLibrary);
-            let wanted = if is_shared { Sign::InSharedLibrary } else { Sign::InLinkedObject };
+            let wanted = if is_shared { Symptom::InSharedLibrary } else { Symptom::InLinkedObject };
             let is_small =
                 leaf.images.iter().map(|image| image.stored.size).fold(0, u64::saturating_add) <= SEARCHED_UP_TO;
             let has_it = is_small && leaf.images.iter().any(has_it);
             found.extend(cures::find(|sign| sign == wanted).map(|cure| (leaf.origin, cure, has_it)));
         }
     }
-    found.sort_by_key(|(_, cure, _)| cure.sign != Sign::InSharedLibrary);
+    found.sort_by_key(|(_, cure, _)| cure.sign != Symptom::InSharedLibrary);
     found
 }

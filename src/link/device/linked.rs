@@ -9,11 +9,11 @@ use crate::{
     base::{Arena, OffloadKind, Origin, Result, Target, machine::Machine},
     format::payload,
     jobs::job::Footprint,
-    link::{Outcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::Plan},
+    link::{LinkOutcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::DeviceLinkPlan},
 };
 
 #[derive(Default)]
-pub(in crate::link) struct Linked<'a> {
+pub(in crate::link) struct LinkedImages<'a> {
     pub(in crate::link) images: Vec<(Variant, &'a [u8])>,
     pub(in crate::link) nvcc: LinkedModules<'a>,
     /// The variables of the images that a shared library on the line has as well.
@@ -24,8 +24,8 @@ pub(in crate::link) struct Linked<'a> {
     pub(in crate::link) files: Vec<PathBuf>,
 }
 
-impl<'a> Linked<'a> {
-    pub(in crate::link) fn new(plans: &[Plan<'_, 'a>], images: &[&'a [u8]]) -> Self {
+impl<'a> LinkedImages<'a> {
+    pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let commands = plans.iter().map(|plan| plan.command);
         let named =
             commands.flat_map(|command| command.line.taken.iter().map(|(path, _)| path).chain(&command.runtime));
@@ -57,14 +57,14 @@ impl<'a> Linked<'a> {
         Ok(self)
     }
 
-    pub(in crate::link) fn host_words(&self) -> Vec<OsString> {
+    pub(in crate::link) fn host_args(&self) -> Vec<OsString> {
         let needed = |library: &OsString| {
             ["--push-state".into(), "--no-as-needed".into(), "-Bdynamic".into(), library.clone(), "--pop-state".into()]
         };
-        self.nvcc.host_words().chain(self.shared_libraries.iter().flat_map(needed)).collect()
+        self.nvcc.host_args().chain(self.shared_libraries.iter().flat_map(needed)).collect()
     }
 
-    pub(in crate::link) fn outcome(&self) -> Outcome {
-        Outcome::Linked(Report { targets: self.images.iter().map(|(variant, _)| variant.to_string()).collect() })
+    pub(in crate::link) fn outcome(&self) -> LinkOutcome {
+        LinkOutcome::Linked(Report { targets: self.images.iter().map(|(variant, _)| variant.to_string()).collect() })
     }
 }

@@ -19,11 +19,11 @@ use crate::{
     base::{Arena, text},
     format::{host::nvcc::REGISTER_MODULE, payload::names},
     jobs::{
-        cache::{Ingredient, Role},
+        cache::{Ingredient, IngredientRole},
         exec::{JobResult, ResultSource, Runner},
         job::Job,
     },
-    link::{Log, members::Member, plan::Plan},
+    link::{Log, members::DeviceMember, plan::DeviceLinkPlan},
 };
 
 const CUID_CURE: &str = "clang derives the compilation-unit ID (CUID) from the source's path and the options; link with \
@@ -39,19 +39,19 @@ const ONLY_IDS: &str =
 
 /// The device jobs of one plan.
 #[derive(Default)]
-pub(super) struct Jobs {
+pub(super) struct JobHistory {
     ingredients: BTreeSet<Ingredient>,
     missed: bool,
     /// Whether parts were joined. Those are compiled without clang's IDs, which then explain no miss but the join's.
     is_joined: bool,
 }
 
-impl Jobs {
+impl JobHistory {
     /// `with_inputs` is false where those are the results of earlier jobs.
     pub(super) fn add(&mut self, result: &JobResult<'_>, job: &Job<'_>, with_inputs: bool) {
         if let Some(key) = &result.key {
             self.ingredients
-                .extend(key.ingredients(job).into_iter().filter(|it| with_inputs || it.role != Role::Input));
+                .extend(key.ingredients(job).into_iter().filter(|it| with_inputs || it.role != IngredientRole::Input));
             self.missed |= result.source == ResultSource::Run;
         }
     }
@@ -63,13 +63,13 @@ impl Jobs {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+struct LinkRecord {
     folder: PathBuf,
-    targets: BTreeMap<String, Target>,
+    targets: BTreeMap<String, TargetRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Target {
+struct TargetRecord {
     ingredients: BTreeSet<Ingredient>,
     /// For each object, the IDs in its symbols' names.
     ids: BTreeMap<String, BTreeSet<String>>,
@@ -83,18 +83,18 @@ struct Target {
 /// Replaces the record of `output`, and says why each plan that missed the cache did so.
 pub(super) fn explain(
     output: &Path,
-    plans: &[Plan<'_, '_>],
-    jobs: Vec<Jobs>,
+    plans: &[DeviceLinkPlan<'_, '_>],
+    jobs: Vec<JobHistory>,
     runner: &Runner<'_>,
     arena: &Arena,
     log: Log<'_>,
 ) {
-    let name = |plan: &Plan<'_, '_>| format!("{} ({})", plan.recipe.variant, plan.recipe.variant.kind);
-    let mut record = Record { folder: env::current_dir().unwrap_or_default(), targets: BTreeMap::new() };
+    let name = |plan: &DeviceLinkPlan<'_, '_>| format!("{} ({})", plan.recipe.variant, plan.recipe.variant.kind);
+    let mut record = LinkRecord { folder: env::current_dir().unwrap_or_default(), targets: BTreeMap::new() };
     let mut missed = Vec::new();
     for (plan, jobs) in plans.iter().zip(jobs).filter(|(_, jobs)| !jobs.ingredients.is_empty()) {
         let ids = plan.members.linked.iter().map(|member| (member.unit.origin.to_string(), ids_of(member)));
-        let target = Target {
+        let target = TargetRecord {
             ingredients: jobs.ingredients,
             ids: ids.collect(),
             code: code_hashes(plan),
@@ -107,7 +107,7 @@ pub(super) fn explain(
     let names = [path::absolute(output).unwrap_or_default(), output.file_name().unwrap_or_default().into()];
     let Some(bytes) = serde_json::to_vec(&record).ok().filter(|_| !record.targets.is_empty()) else { return };
     let last = runner.replace_record(&names, &bytes, arena).filter(|_| log.explains && !missed.is_empty());
-    let last: Record = last.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
+    let last: LinkRecord = last.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
     for plan in missed.into_iter().filter(|_| log.explains) {
         let reasons = match last.targets.get(&name(plan)) {
             Some(before) => {
@@ -123,7 +123,7 @@ pub(super) fn explain(
     }
 }
 
-fn code_hashes(plan: &Plan<'_, '_>) -> BTreeMap<String, u64> {
+fn code_hashes(plan: &DeviceLinkPlan<'_, '_>) -> BTreeMap<String, u64> {
     let mut hashes = BTreeMap::new();
     for member in &plan.members.linked {
         let hash: &mut u64 = hashes.entry(member.unit.origin.to_string()).or_default();
@@ -132,7 +132,7 @@ fn code_hashes(plan: &Plan<'_, '_>) -> BTreeMap<String, u64> {
     hashes
 }
 
-fn ids_of(member: &Member<'_, '_>) -> BTreeSet<String> {
+fn ids_of(member: &DeviceMember<'_, '_>) -> BTreeSet<String> {
     let defined = member.symbols.iter().filter(|symbol| symbol.is_defined());
     let modules = member.unit.nvcc_modules().filter_map(|name| name.to_str().ok());
     defined.filter_map(|symbol| names::build_id(symbol.name.to_str().ok()?)).chain(modules).map(str::to_owned).collect()
@@ -143,9 +143,14 @@ fn own_folder(now: &Path, before: &Path) -> Option<PathBuf> {
     now.ancestors().filter(|folder| !before.starts_with(folder)).last().map(Path::to_owned)
 }
 
-fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option<PathBuf>) -> Vec<String> {
+fn changes(
+    before: &TargetRecord,
+    now: &TargetRecord,
+    plan: &DeviceLinkPlan<'_, '_>,
+    checkout: &Option<PathBuf>,
+) -> Vec<String> {
     // Keys hold contents, so a file that has only moved is no change.
-    fn lacking<'t>(one: &'t Target, other: &Target) -> BTreeSet<(Role, &'t str)> {
+    fn lacking<'t>(one: &'t TargetRecord, other: &TargetRecord) -> BTreeSet<(IngredientRole, &'t str)> {
         let known: HashSet<_> = other.ingredients.iter().map(|it| (it.role, &it.value)).collect();
         one.ingredients
             .iter()
@@ -153,13 +158,14 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
             .map(|it| (it.role, &*it.name))
             .collect()
     }
-    let has = |target: &Target, role, name| target.ingredients.iter().any(|it| it.role == role && it.name == name);
+    let has =
+        |target: &TargetRecord, role, name| target.ingredients.iter().any(|it| it.role == role && it.name == name);
     let mut lines = Vec::new();
     let different = &lacking(now, before) | &lacking(before, now);
-    let has_other_options = different.iter().any(|(role, _)| *role == Role::Option);
+    let has_other_options = different.iter().any(|(role, _)| *role == IngredientRole::Option);
     let has_same_code = |name: &str| now.code.get(name).is_some_and(|hash| before.code.get(name) == Some(hash));
     for (role, name) in different {
-        if role == Role::Input && has_other_options && has_same_code(name) {
+        if role == IngredientRole::Input && has_other_options && has_same_code(name) {
             continue;
         }
         let what = match (has(before, role, name), has(now, role, name)) {
@@ -168,7 +174,7 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
             (false, _) => "is new",
         };
         lines.push(format!("the {role} {name} {what}"));
-        let input = plan.inputs.iter().find(|input| role == Role::Input && input.origin.to_string() == name);
+        let input = plan.inputs.iter().find(|input| role == IngredientRole::Input && input.origin.to_string() == name);
         if let Some(folder) = checkout.as_ref().filter(|folder| input.is_some_and(|input| mentions(input, folder))) {
             let folder = folder.display();
             lines.push(format!(
@@ -187,7 +193,7 @@ fn changes(before: &Target, now: &Target, plan: &Plan<'_, '_>, checkout: &Option
             lines.push(format!("{name} has a new ID: {cure}"));
         }
     }
-    let all_ids = |target: &Target| BTreeSet::from_iter(target.ids.values().flatten().cloned());
+    let all_ids = |target: &TargetRecord| BTreeSet::from_iter(target.ids.values().flatten().cloned());
     if lines.is_empty() && now.is_joined && all_ids(now) != all_ids(before) {
         lines.push(ONLY_IDS.to_owned());
     } else if lines.is_empty() {

@@ -10,9 +10,9 @@ use std::{mem, path::Path};
 
 use rayon::prelude::*;
 
-pub(super) use self::linked::Linked;
-use self::summary::Summary;
-use super::{Log, Options, check, members::Sources, plan::Plan};
+pub(super) use self::linked::LinkedImages;
+use self::summary::TargetSummary;
+use super::{Log, Options, check, members::DeviceCodeSources, plan::DeviceLinkPlan};
 use crate::{
     backend::{Input, PartWork},
     base::{Arena, Diagnostic, Error, ImageFormat, Result},
@@ -26,8 +26,8 @@ use crate::{
 
 /// The image of each plan.
 pub(super) fn link<'a>(
-    plans: &[Plan<'_, 'a>],
-    sources: &Sources<'_, 'a>,
+    plans: &[DeviceLinkPlan<'_, 'a>],
+    sources: &DeviceCodeSources<'_, 'a>,
     output: &Path,
     options: &Options,
     runner: &Runner<'_>,
@@ -62,13 +62,13 @@ pub(super) fn link<'a>(
                 for (link, share) in links.iter_mut().zip(&shares) {
                     link.accept(&jobs[share.clone()], &results[share.clone()])?;
                 }
-                let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, Stage::Whole));
-                let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(Stage::next).collect();
+                let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, DeviceLinkStage::Whole));
+                let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(DeviceLinkStage::next).collect();
                 links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
             }
             Err(Failure { job, error, may_be_the_input }) => {
                 let link = &mut links[shares.partition_point(|share| share.end <= job)];
-                if matches!(link.stage, Stage::Whole) {
+                if matches!(link.stage, DeviceLinkStage::Whole) {
                     return Err(failure::explain(error, link.plan, sources));
                 } else if !may_be_the_input {
                     return Err(error);
@@ -80,11 +80,11 @@ pub(super) fn link<'a>(
 }
 
 fn first_stage<'p, 'a>(
-    plan: &Plan<'p, 'a>,
+    plan: &DeviceLinkPlan<'p, 'a>,
     options: &Options,
     memo: &Memo<'p>,
     arena: &'a Arena,
-) -> Result<Stage<'p, 'a>, Refusal> {
+) -> Result<DeviceLinkStage<'p, 'a>, Refusal> {
     let mut formats = plan.inputs.iter().map(|input| ImageFormat::of(input.bytes));
     if formats.all(|format| matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Elf)) {
         return Err(Refusal::Compiled);
@@ -105,18 +105,18 @@ fn first_stage<'p, 'a>(
     };
     let inputs: Vec<_> = plan.inputs.iter().map(|input| (input.origin, input.bytes)).collect();
     let memo = memo.clone().about(plan.recipe.variant.to_string());
-    Stage::Parts(Box::new(IncrementalLink::new(&inputs, settings, memo, arena)?), Vec::new()).next()
+    DeviceLinkStage::Parts(Box::new(IncrementalLink::new(&inputs, settings, memo, arena)?), Vec::new()).next()
 }
 
 /// What a link does next.
-enum Stage<'p, 'a> {
+enum DeviceLinkStage<'p, 'a> {
     Whole,
     Parts(Box<IncrementalLink<'p, 'a>>, Vec<PartTask<'p, 'a>>),
     Join(Box<IncrementalLink<'p, 'a>>, JoinInputs<'p, 'a>),
     Done(&'a [u8]),
 }
 
-impl Stage<'_, '_> {
+impl DeviceLinkStage<'_, '_> {
     /// What follows once the tasks' results have been accepted. Any other stage stays as it is.
     fn next(self) -> Result<Self, Refusal> {
         let Self::Parts(mut parts, _) = self else { return Ok(self) };
@@ -128,32 +128,41 @@ impl Stage<'_, '_> {
 }
 
 struct DeviceLink<'p, 'a> {
-    plan: &'p Plan<'p, 'a>,
-    stage: Stage<'p, 'a>,
+    plan: &'p DeviceLinkPlan<'p, 'a>,
+    stage: DeviceLinkStage<'p, 'a>,
     /// Whether a job of this stage has failed before.
     has_failed: bool,
     /// A tool's complaint about a part or the join. It is a fault of ours only if the whole link then succeeds.
     rejection: Option<String>,
     /// What the tools have said about the parts.
     messages: String,
-    history: misses::Jobs,
-    summary: Summary,
+    history: misses::JobHistory,
+    summary: TargetSummary,
     log: Log<'p>,
 }
 
 impl<'p, 'a> DeviceLink<'p, 'a> {
-    fn whole(plan: &'p Plan<'p, 'a>, log: Log<'p>) -> Self {
+    fn whole(plan: &'p DeviceLinkPlan<'p, 'a>, log: Log<'p>) -> Self {
         let (messages, history, summary) = Default::default();
-        Self { plan, stage: Stage::Whole, has_failed: false, rejection: None, messages, history, summary, log }
+        Self {
+            plan,
+            stage: DeviceLinkStage::Whole,
+            has_failed: false,
+            rejection: None,
+            messages,
+            history,
+            summary,
+            log,
+        }
     }
 
-    fn enter(&mut self, stage: Result<Stage<'p, 'a>, Refusal>) {
+    fn enter(&mut self, stage: Result<DeviceLinkStage<'p, 'a>, Refusal>) {
         self.stage = stage.unwrap_or_else(|refusal| {
             self.report(&refusal);
-            Stage::Whole
+            DeviceLinkStage::Whole
         });
         let variant = self.plan.recipe.variant;
-        if let Stage::Join(parts, inputs) = &self.stage
+        if let DeviceLinkStage::Join(parts, inputs) = &self.stage
             && self.log.explains
         {
             parts.explain_groups().iter().for_each(|line| self.log.explain(|| format!("{variant} {line}")));
@@ -176,19 +185,19 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
     }
 
     fn jobs(&self) -> Result<Vec<Job<'a>>> {
-        let Plan { recipe, inputs, .. } = self.plan;
+        let DeviceLinkPlan { recipe, inputs, .. } = self.plan;
         let part_job = |task: &PartTask<'p, 'a>| {
             let label = format!("{} {} ({})", recipe.variant, task.work.noun(), task.title);
             recipe.part(label, &self.inputs(&task.modules), inputs, task.work)
         };
         match &self.stage {
-            Stage::Whole => Ok(vec![recipe.whole(inputs)?]),
-            Stage::Parts(_, tasks) => tasks.iter().map(part_job).collect(),
-            Stage::Join(_, join) => {
+            DeviceLinkStage::Whole => Ok(vec![recipe.whole(inputs)?]),
+            DeviceLinkStage::Parts(_, tasks) => tasks.iter().map(part_job).collect(),
+            DeviceLinkStage::Join(_, join) => {
                 let objects = join.objects.iter().map(|&(origin, bytes)| Input { origin, bytes, features: None });
                 Ok(vec![recipe.join(&Vec::from_iter(objects.chain(self.inputs(&join.modules))))?])
             }
-            Stage::Done(_) => Ok(Vec::new()),
+            DeviceLinkStage::Done(_) => Ok(Vec::new()),
         }
     }
 
@@ -197,7 +206,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         self.has_failed = false;
         results.iter().for_each(|result| self.summary.add_job(result));
         match (&mut self.stage, results) {
-            (Stage::Parts(parts, tasks), _) => {
+            (DeviceLinkStage::Parts(parts, tasks), _) => {
                 for ((task, job), result) in tasks.iter().zip(jobs).zip(results) {
                     let reads_inputs = task.work.reads_inputs() || self.plan.recipe.lto.only_generates_code;
                     self.history.add(result, job, reads_inputs);
@@ -209,21 +218,21 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
                     parts.accept(task, result.outputs.clone());
                 }
             }
-            (Stage::Join(parts, inputs), [result]) => {
+            (DeviceLinkStage::Join(parts, inputs), [result]) => {
                 self.summary.set_joined(&inputs.parts);
                 self.history.add_join(result, &jobs[0]);
                 let image = result.outputs[0];
                 let checked = parts.check(image);
                 match self.check_image(image, &self.messages) {
-                    Ok(()) => self.enter(checked.map(|()| Stage::Done(image))),
+                    Ok(()) => self.enter(checked.map(|()| DeviceLinkStage::Done(image))),
                     Err(error) => self.try_whole(&error),
                 }
             }
-            (Stage::Whole, [result]) => {
+            (DeviceLinkStage::Whole, [result]) => {
                 self.summary.set_whole(result);
                 self.history.add(result, &jobs[0], true);
                 self.check_image(result.outputs[0], &result.log)?;
-                self.stage = Stage::Done(result.outputs[0]);
+                self.stage = DeviceLinkStage::Done(result.outputs[0]);
                 if let Some(rejection) = self.rejection.take() {
                     self.report(&Refusal::Fault(rejection));
                 }
@@ -235,7 +244,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
 
     /// `messages` is what the tools have said about the image's code.
     fn check_image(&self, image: &[u8], messages: &str) -> Result<()> {
-        let Plan { recipe, members, .. } = self.plan;
+        let DeviceLinkPlan { recipe, members, .. } = self.plan;
         check::registers::not_imported(recipe.variant, messages, &members.linked)?;
         check::shared_memory::reachable_traps(recipe.variant, image, messages, &members.linked)
     }
@@ -253,7 +262,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
     fn try_whole(&mut self, error: &Error) {
         self.log.detail(&format!("trying a whole link after: {error}"));
         self.rejection = Some(error.to_string());
-        self.stage = Stage::Whole;
+        self.stage = DeviceLinkStage::Whole;
     }
 
     fn inputs(&self, modules: &[(usize, &'a [u8])]) -> Vec<Input<'p, 'a>> {
@@ -261,6 +270,6 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
     }
 
     fn image(&self) -> Option<&'a [u8]> {
-        if let Stage::Done(image) = self.stage { Some(image) } else { None }
+        if let DeviceLinkStage::Done(image) = self.stage { Some(image) } else { None }
     }
 }

@@ -8,16 +8,16 @@ use crate::jobs::exec::{JobResult, ResultSource};
 
 /// What the jobs of one target have done.
 #[derive(Default)]
-pub(super) struct Summary {
+pub(super) struct TargetSummary {
     /// The time of the jobs that were run, added up.
     job_time: Duration,
     /// Where the code of each part came from, by the part's title.
     parts: HashMap<String, ResultSource>,
-    image: Image,
+    image: ImageProgress,
 }
 
 #[derive(Default)]
-enum Image {
+enum ImageProgress {
     #[default]
     Unfinished,
     Whole(ResultSource),
@@ -25,7 +25,7 @@ enum Image {
     Joined(Vec<String>),
 }
 
-impl Summary {
+impl TargetSummary {
     /// Counts the time of a job.
     pub(super) fn add_job(&mut self, result: &JobResult<'_>) {
         if result.source == ResultSource::Run {
@@ -40,22 +40,22 @@ impl Summary {
     }
 
     pub(super) fn set_whole(&mut self, result: &JobResult<'_>) {
-        self.image = Image::Whole(result.source);
+        self.image = ImageProgress::Whole(result.source);
     }
 
     pub(super) fn set_joined(&mut self, titles: &[String]) {
-        self.image = Image::Joined(titles.to_vec());
+        self.image = ImageProgress::Joined(titles.to_vec());
     }
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for TargetSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.image {
-            Image::Unfinished => f.write_str("not linked")?,
-            Image::Whole(ResultSource::Run) => f.write_str("linked whole")?,
-            Image::Whole(ResultSource::LocalCache) => f.write_str("taken from the cache")?,
-            Image::Whole(ResultSource::RemoteCache) => f.write_str("taken from the remote cache")?,
-            Image::Joined(titles) => {
+            ImageProgress::Unfinished => f.write_str("not linked")?,
+            ImageProgress::Whole(ResultSource::Run) => f.write_str("linked whole")?,
+            ImageProgress::Whole(ResultSource::LocalCache) => f.write_str("taken from the cache")?,
+            ImageProgress::Whole(ResultSource::RemoteCache) => f.write_str("taken from the remote cache")?,
+            ImageProgress::Joined(titles) => {
                 let count = |source| titles.iter().filter(|title| self.parts.get(*title) == Some(&source)).count();
                 let noun = if titles.len() == 1 { "part" } else { "parts" };
                 write!(f, "{} of {} {noun} compiled", count(ResultSource::Run), titles.len())?;

@@ -9,23 +9,23 @@ use std::{cell::LazyCell, collections::BTreeSet, fs, path::Path};
 use bstr::ByteSlice;
 use foldhash::HashSet;
 
-use super::Host;
+use super::HostInputs;
 use crate::{
     base::{Arena, Error, ErrorKind, Result, text},
     format::{
         host::read::{self, OffloadEntry},
         payload::names,
     },
-    hostlink::line::LinkLine,
     link::{
         check,
-        units::unit::{Source, Unit},
+        units::unit::{Unit, UnitSource},
     },
+    linkers::line::LinkLine,
 };
 
 const OFF: &str = "--fatlink-check=off keeps the output regardless";
 
-pub(super) fn check(path: &Path, host: Option<&Host<'_>>, units: &[Unit<'_>]) -> Result<()> {
+pub(super) fn check(path: &Path, host: Option<&HostInputs<'_>>, units: &[Unit<'_>]) -> Result<()> {
     // An arena of its own, since Windows cannot remove a file that is mapped.
     let arena = &Arena::default();
     // A linker can also write raw memory images and the like, which tell nothing.
@@ -34,7 +34,7 @@ pub(super) fn check(path: &Path, host: Option<&Host<'_>>, units: &[Unit<'_>]) ->
     check::output::check_entry_tables(output)?;
     let found = names_of(&found);
     let foreseen: HashSet<&[u8]> = units.iter().flat_map(|unit| names_of(&unit.entries)).collect();
-    let is_linked = |unit: &&Unit<'_>| unit.id.source == Source::Host;
+    let is_linked = |unit: &&Unit<'_>| unit.id.source == UnitSource::Host;
     if let Some(unit) = units.iter().filter(is_linked).find(|unit| !names_of(&unit.entries).is_subset(&found))
         && !has_tables_elsewhere(output, &found)
     {

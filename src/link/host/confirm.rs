@@ -10,20 +10,20 @@ use std::{
 use crate::{
     base::{Arena, Origin, sys::process::LinkerRun},
     format::host::read::is_lto,
-    hostlink::inputs::{Circumstances, Selection},
     link::{
         nvcc::LinkedModules,
         units::{
             read,
-            unit::{Source, Unit, UnitId},
+            unit::{Unit, UnitId, UnitSource},
         },
     },
+    linkers::inputs::{HostSelection, ReportContext},
 };
 
 /// A run of the host linker, and what fatlink has changed in it.
 pub(super) struct ReportedRun<'r, 'a> {
     pub(super) run: &'r LinkerRun,
-    pub(super) selection: &'r Selection<'a>,
+    pub(super) selection: &'r HostSelection<'a>,
     /// The words that fatlink has added to the line. Some of them are files.
     pub(super) added: &'r [OsString],
     pub(super) withheld: &'r [PathBuf],
@@ -36,7 +36,7 @@ pub(super) struct ReportedRun<'r, 'a> {
     pub(super) arena: &'a Arena,
 }
 
-impl Circumstances for ReportedRun<'_, '_> {
+impl ReportContext for ReportedRun<'_, '_> {
     fn has_succeeded(&self) -> bool {
         self.run.has_succeeded()
     }
@@ -70,7 +70,7 @@ impl<'a> ReportedRun<'_, 'a> {
     fn is_made_by_lto(&self, origin: &Origin, bytes: &[u8]) -> bool {
         let Some(sources) = self.given_to_lto.get_or_init(|| self.read_lto_inputs()) else { return false };
         let arena = Arena::default();
-        let Ok(unit) = read::one(UnitId { source: Source::Host, index: 0 }, origin, bytes, &mut Vec::new(), &arena)
+        let Ok(unit) = read::one(UnitId { source: UnitSource::Host, index: 0 }, origin, bytes, &mut Vec::new(), &arena)
         else {
             return false;
         };
@@ -88,6 +88,6 @@ impl<'a> ReportedRun<'_, 'a> {
     fn read_lto_inputs(&self) -> Option<Vec<Unit<'a>>> {
         let objects = self.selection.loaded.iter().filter(|object| is_lto(object.bytes));
         let files: Vec<_> = objects.map(|object| (object.origin.clone(), object.bytes)).collect();
-        (!files.is_empty()).then(|| read::all(&files, Source::Host, self.arena).unwrap_or_default())
+        (!files.is_empty()).then(|| read::all(&files, UnitSource::Host, self.arena).unwrap_or_default())
     }
 }

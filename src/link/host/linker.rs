@@ -10,9 +10,9 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Host, Substitutes, audit, confirm::ReportedRun, output};
+use super::{HostInputs, Runtimes, Substitutes, audit, confirm::ReportedRun, output};
 use crate::{
-    backend::toolchain::host_linker,
+    backend::toolchain::real_linker,
     base::{
         Diagnostic, Error, ErrorKind, Event, Result,
         sys::{
@@ -22,17 +22,18 @@ use crate::{
         text,
     },
     format::host::{archive::File, read},
-    hostlink::{
-        LinkerProgram,
-        inputs::{Correction, Inputs, Selection},
-        line::{self, Flavor},
-        report::{Inquiry, LoadReport},
-    },
     link::{
-        Link, Outcome, Report,
+        LinkContext, LinkOutcome, Report,
         check::variables::{self, SecondCopy},
+        device::LinkedImages,
         nvcc,
-        stages::Prepared,
+        units::ProgramUnits,
+    },
+    linkers::{
+        LinkerProgram,
+        inputs::{Correction, HostSelection, Inputs},
+        line::{self, Flavor},
+        report::{LoadReport, TraceRequest},
     },
 };
 
@@ -42,11 +43,21 @@ pub(crate) const NESTED: &str = "_FATLINK_NESTED";
 
 pub(in crate::link) struct HostLinker<'l, 'a> {
     pub(super) program: LinkerProgram,
-    link: &'l Link<'l, 'a>,
+    link: &'l LinkContext<'l, 'a>,
+}
+
+/// The inputs that fatlink adds to the host link, and what they were made from.
+pub(in crate::link) struct PreparedHostLink<'a> {
+    pub(in crate::link) program: ProgramUnits<'a>,
+    pub(in crate::link) linked: LinkedImages<'a>,
+    pub(in crate::link) runtimes: Runtimes,
+    pub(in crate::link) substitutes: Substitutes,
+    pub(in crate::link) registration: PathBuf,
+    pub(in crate::link) last_args: Vec<OsString>,
 }
 
 /// What a run of the linker has shown of the forecast.
-pub(in crate::link) enum Verdict<'a> {
+pub(in crate::link) enum ForecastVerdict<'a> {
     /// The output is the user's.
     Confirmed,
     /// The output has been removed.
@@ -54,7 +65,7 @@ pub(in crate::link) enum Verdict<'a> {
 }
 
 /// A run that is over, with the linker's report if it has given one.
-struct Reported<'a> {
+struct FinishedRun<'a> {
     run: LinkerRun,
     report: Option<LoadReport<'a>>,
     /// Whether the linker has printed its messages straight to the terminal.
@@ -62,11 +73,11 @@ struct Reported<'a> {
 }
 
 impl<'l, 'a> HostLinker<'l, 'a> {
-    pub(in crate::link) fn find(link: &'l Link<'l, 'a>) -> Result<Self> {
+    pub(in crate::link) fn find(link: &'l LinkContext<'l, 'a>) -> Result<Self> {
         let path = if link.options.is_compilation() {
             link.options.linker.clone().unwrap_or_default()
         } else {
-            host_linker::find(link.line.flavor(), link.line.words(), link.hints)?
+            real_linker::find(link.line.flavor(), link.line.words(), link.hints)?
         };
         Ok(Self { program: LinkerProgram::new(&path, link.line), link })
     }
@@ -87,9 +98,13 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     }
 
     /// Links with the registration object first, and checks the result.
-    pub(in crate::link) fn link(&self, host: &Host<'a>, prepared: &Prepared<'a>) -> Result<Verdict<'a>> {
-        let Prepared { program, linked, substitutes, .. } = prepared;
-        let Link { options, log, arena, .. } = *self.link;
+    pub(in crate::link) fn link(
+        &self,
+        host: &HostInputs<'a>,
+        prepared: &PreparedHostLink<'a>,
+    ) -> Result<ForecastVerdict<'a>> {
+        let PreparedHostLink { program, linked, substitutes, .. } = prepared;
+        let LinkContext { options, log, arena, .. } = *self.link;
         let scratch = self.link.scratch()?.path();
         let mut line = substitutes.line.clone();
         if line.relocatable() && !options.dry_run {
@@ -102,15 +117,15 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             files::write_atomically(&script, |out| out.write_all(audit::keep_script(&program.units).as_bytes()))?;
             first_inputs.push(script);
         }
-        let words = line.with_additions(&first_inputs, &[&prepared.last_words[..], &self.llvm_options()].concat());
+        let words = line.with_additions(&first_inputs, &[&prepared.last_args[..], &self.llvm_options()].concat());
         let Some(mut reported) =
             self.run(words, &line.output(), &host.selection.inputs, Some(&host.selection), false)?
         else {
-            return Ok(Verdict::Confirmed);
+            return Ok(ForecastVerdict::Confirmed);
         };
 
         log.stage("confirm");
-        let added = first_inputs.iter().map(OsString::from).chain(prepared.last_words.iter().cloned());
+        let added = first_inputs.iter().map(OsString::from).chain(prepared.last_args.iter().cloned());
         let circumstances = ReportedRun {
             run: &reported.run,
             selection: &host.selection,
@@ -140,18 +155,22 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             self.check_variables(&linked.second_copies, &host.shared_libraries(), &line.output())?;
         }
         let written =
-            output::Written { path: &line.output(), added: &first_inputs, replacements: &substitutes.replacements };
+            output::HostOutput { path: &line.output(), added: &first_inputs, replacements: &substitutes.replacements };
         written.finish(self.link.line, &linked.files)?;
         reported.run.accept();
-        Ok(Verdict::Confirmed)
+        Ok(ForecastVerdict::Confirmed)
     }
 
     /// Runs the link as it was given, since no device code is to be registered, and checks that this is so.
-    pub(in crate::link) fn link_plainly(&self, inputs: &Inputs<'a>, host: Option<&Host<'a>>) -> Result<Verdict<'a>> {
+    pub(in crate::link) fn link_plainly(
+        &self,
+        inputs: &Inputs<'a>,
+        host: Option<&HostInputs<'a>>,
+    ) -> Result<ForecastVerdict<'a>> {
         let output = self.link.line.output();
         let selection = host.map(|host| &host.selection);
-        let Some(mut reported) = self.run(self.plain_words(), &output, inputs, selection, false)? else {
-            return Ok(Verdict::Confirmed);
+        let Some(mut reported) = self.run(self.plain_args(), &output, inputs, selection, false)? else {
+            return Ok(ForecastVerdict::Confirmed);
         };
         let correction = match (&reported.report, selection) {
             (None, _) => None,
@@ -165,10 +184,14 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         reported.run.show().map_err(|failure| self.blame_host_lto(failure, inputs, host))?;
         if reported.run.has_written() {
             audit::check(&output, host, &[])?;
-            self.check_variables(&[], &host.map_or_else(|| inputs.shared_files(), Host::shared_libraries), &output)?;
+            self.check_variables(
+                &[],
+                &host.map_or_else(|| inputs.shared_files(), HostInputs::shared_libraries),
+                &output,
+            )?;
         }
         reported.run.accept();
-        Ok(Verdict::Confirmed)
+        Ok(ForecastVerdict::Confirmed)
     }
 
     /// Refuses an output that loads two copies of a variable: one of `own_copies`, or one in each of two libraries.
@@ -197,7 +220,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     ///
     /// The linker writes nothing but a file in the scratch folder. It usually fails for lack of the registration object,
     /// but only after it has chosen its inputs. If it stops earlier, there is no correction, and `error` stands.
-    pub(in crate::link) fn probe(&self, host: &Host<'a>, error: &Error) -> Result<Option<Correction<'a>>> {
+    pub(in crate::link) fn probe(&self, host: &HostInputs<'a>, error: &Error) -> Result<Option<Correction<'a>>> {
         let selection = &host.selection;
         let may_be_the_forecast =
             matches!(error.kind(), ErrorKind::Check | ErrorKind::ToolFailed | ErrorKind::Unsupported);
@@ -212,14 +235,14 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             substitutes.line.without_side_outputs().with_undefined(&host.nvcc.wanted_symbols()).with_output(&output);
         self.link.log.detail("asking the host linker whether it loads the objects that the failure is about");
         let reported = self.run(line.words().to_vec(), &output, &selection.inputs, Some(selection), true)?;
-        let Some(Reported { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
+        let Some(FinishedRun { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
         substitutes.restore_originals(&mut report);
         let circumstances = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
         Ok(Self::compare(&report, &circumstances).unwrap_or_default())
     }
 
     /// The circumstances of a run to whose inputs fatlink has added nothing.
-    fn unchanged<'r>(&self, run: &'r LinkerRun, selection: &'r Selection<'a>) -> ReportedRun<'r, 'a> {
+    fn unchanged<'r>(&self, run: &'r LinkerRun, selection: &'r HostSelection<'a>) -> ReportedRun<'r, 'a> {
         let arena = self.link.arena;
         ReportedRun {
             run,
@@ -239,7 +262,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         if circumstances.run.has_succeeded() { correction } else { Ok(correction.unwrap_or_default()) }
     }
 
-    fn reject(&self, reported: &Reported<'a>, correction: Correction<'a>) -> Verdict<'a> {
+    fn reject(&self, reported: &FinishedRun<'a>, correction: Correction<'a>) -> ForecastVerdict<'a> {
         self.link.messages.discard();
         if reported.has_spoken && !reported.run.has_succeeded() {
             let note = format!(
@@ -249,11 +272,11 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             self.link.log.note(&Diagnostic::new(note));
             self.link.messages.release();
         }
-        Verdict::Corrected(correction.into())
+        ForecastVerdict::Corrected(correction.into())
     }
 
     /// The likely cause of a failed host link. It is not raised beforehand, since the line may allow undefined symbols.
-    fn blame(&self, failure: Error, host: &Host<'a>, prepared: &Prepared<'a>) -> Error {
+    fn blame(&self, failure: Error, host: &HostInputs<'a>, prepared: &PreparedHostLink<'a>) -> Error {
         let library = host.nvcc.unserved_library(&prepared.program.units).filter(|_| !self.link.line.shared());
         match (library, failure.kind()) {
             (Some(fault), kind @ ErrorKind::HostLinker(_)) => Error::from_diagnostic(kind, fault),
@@ -261,7 +284,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         }
     }
 
-    fn blame_host_lto(&self, failure: Error, inputs: &Inputs<'a>, host: Option<&Host<'a>>) -> Error {
+    fn blame_host_lto(&self, failure: Error, inputs: &Inputs<'a>, host: Option<&HostInputs<'a>>) -> Error {
         let may_run_lto = self.is_lld() || !self.link.line.values("plugin").is_empty();
         match failure.kind() {
             kind @ ErrorKind::HostLinker(_) if may_run_lto => nvcc::host_lto_fault(inputs, host, self.link.arena)
@@ -271,7 +294,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     }
 
     /// The line for a link without device code. Its response files stay as they are, since the linker knows its own quoting.
-    pub(in crate::link) fn plain_words(&self) -> Vec<OsString> {
+    pub(in crate::link) fn plain_args(&self) -> Vec<OsString> {
         let expanded = self.link.line.words();
         // Options of ours go first, and must not come before lld's `-flavor`.
         let hides_flavor = |given: &Vec<OsString>| {
@@ -298,19 +321,19 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     }
 
     /// Leaves the whole link to another program.
-    pub(in crate::link) fn hand_over(&self, program: &Path, words: Vec<OsString>) -> Result<Outcome> {
+    pub(in crate::link) fn hand_over(&self, program: &Path, words: Vec<OsString>) -> Result<LinkOutcome> {
         let output = self.link.line.output();
         let needs_scratch = is_too_long(&words);
         let command = self.command(program, words)?;
         if !self.link.options.dry_run && !needs_scratch {
-            return Ok(Outcome::HandOver(command.into(), output));
+            return Ok(LinkOutcome::HandOver(command.into(), output));
         } else if !self.link.options.dry_run {
             self.link.messages.release();
             let mut run = process::run_host_linker(command, &output, Capture::Nothing)?;
             run.show()?;
             run.accept();
         }
-        Ok(Outcome::Linked(Report::default()))
+        Ok(LinkOutcome::Linked(Report::default()))
     }
 
     /// Runs the linker, and asks it what it loads if it can tell. A dry run only shows the command.
@@ -319,19 +342,20 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         words: Vec<OsString>,
         output: &Path,
         inputs: &Inputs<'a>,
-        selection: Option<&Selection<'a>>,
+        selection: Option<&HostSelection<'a>>,
         is_silent: bool,
-    ) -> Result<Option<Reported<'a>>> {
+    ) -> Result<Option<FinishedRun<'a>>> {
         // Linkers do not quote names, so one with a line break could not be read back.
         let files = inputs.files();
         let has_plain_names = files.iter().all(|path| !path.as_os_str().as_encoded_bytes().contains(&b'\n'));
         let inquiry =
-            (has_plain_names && self.will_report()).then(|| Inquiry::new(&self.program, self.link.line)).flatten();
-        let inquiry =
-            inquiry.map(|inquiry| inquiry.with_witnesses(|| selection.map(Selection::witnesses).unwrap_or_default()));
-        let question = inquiry.as_ref().map(Inquiry::words).unwrap_or_default();
+            (has_plain_names && self.will_report()).then(|| TraceRequest::new(&self.program, self.link.line)).flatten();
+        let inquiry = inquiry.map(|inquiry| {
+            inquiry.with_traced_symbols(|| selection.map(HostSelection::traced_symbols).unwrap_or_default())
+        });
+        let question = inquiry.as_ref().map(TraceRequest::words).unwrap_or_default();
         let mut command = self.command(self.path(), line::with_options_first(&words, &question))?;
-        command.envs(inquiry.as_ref().and_then(Inquiry::language));
+        command.envs(inquiry.as_ref().and_then(TraceRequest::language));
         if self.link.options.dry_run {
             return Ok(None);
         }
@@ -352,12 +376,12 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             |path: &Path| known.contains(path) || *others.entry(path.to_owned()).or_insert_with(|| path.is_file());
         let report = inquiry.map(|inquiry| inquiry.read(&mut run.printed, is_file));
         let report = report.filter(|report| !report.is_empty() && !run.was_killed());
-        Ok(Some(Reported { run, report, has_spoken: capture != Capture::All && io::stderr().is_terminal() }))
+        Ok(Some(FinishedRun { run, report, has_spoken: capture != Capture::All && io::stderr().is_terminal() }))
     }
 
     /// The command with these words, which go into a response file if they are too many for a command line.
     fn command(&self, program: &Path, mut words: Vec<OsString>) -> Result<Command> {
-        let Link { options, line, log, .. } = *self.link;
+        let LinkContext { options, line, log, .. } = *self.link;
         if is_too_long(&words) && !options.dry_run {
             let path = self.link.scratch()?.path().join("host-link.rsp");
             files::write_atomically(&path, |out| out.write_all(&line::response_file(&words, line.flavor())))?;

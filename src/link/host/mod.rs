@@ -10,33 +10,33 @@ mod substitutes;
 #[cfg(feature = "cli")]
 pub(crate) use self::linker::NESTED;
 pub(super) use self::{
-    linker::{HostLinker, Verdict},
+    linker::{ForecastVerdict, HostLinker, PreparedHostLink},
     runtime::Runtimes,
     substitutes::Substitutes,
 };
 use super::{
-    Link, nvcc, reproduce,
-    units::{Program, prelinked::may_follow_old_hip_driver},
+    LinkContext, nvcc, reproduce,
+    units::{ProgramUnits, prelinked::may_follow_old_hip_driver},
 };
 use crate::{
     base::{Error, ErrorKind, Origin, Result},
     format::host::{archive::File, edit},
-    hostlink::inputs::{self, Inputs, Selection},
+    linkers::inputs::{self, HostSelection, Inputs},
 };
 
 /// What the host linker is expected to load.
 pub(super) enum Forecast<'a> {
     /// A quick look at the inputs has shown no device code.
     NoDeviceCode(Box<Inputs<'a>>),
-    Selected(Box<Host<'a>>),
+    Selected(Box<HostInputs<'a>>),
 }
 
-pub(super) struct Host<'a> {
-    pub(super) selection: Selection<'a>,
+pub(super) struct HostInputs<'a> {
+    pub(super) selection: HostSelection<'a>,
     pub(super) nvcc: nvcc::Modules<'a>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> HostInputs<'a> {
     /// The shared libraries, but for those whose device code goes into the program's images.
     fn shared_libraries(&self) -> Vec<File<'a>> {
         let mut libraries = self.selection.inputs.shared_files();
@@ -45,7 +45,7 @@ impl<'a> Host<'a> {
     }
 
     /// The files that may have had a device link of their own: shared libraries, and the outputs of `-r` links.
-    pub(super) fn linked_apart(&self, program: &Program<'a>) -> Vec<File<'a>> {
+    pub(super) fn linked_apart(&self, program: &ProgramUnits<'a>) -> Vec<File<'a>> {
         let shared = self.shared_libraries().into_iter();
         let finished = program.finished.iter().map(|&index| &self.selection.loaded[index]);
         let sealed = finished.filter(|object| edit::is_sealed(object.bytes));
@@ -55,8 +55,8 @@ impl<'a> Host<'a> {
 
 impl<'a> Forecast<'a> {
     /// Asks the model of the linker.
-    pub(super) fn make(link: &Link<'_, 'a>, linker: &HostLinker<'_, 'a>) -> Result<Self> {
-        let &Link { options, line, arena, .. } = link;
+    pub(super) fn make(link: &LinkContext<'_, 'a>, linker: &HostLinker<'_, 'a>) -> Result<Self> {
+        let &LinkContext { options, line, arena, .. } = link;
         let inputs = inputs::open(line, &linker.program, arena)?;
         if line.only_asks() {
             return Ok(Self::NoDeviceCode(inputs.into()));
@@ -82,16 +82,16 @@ impl<'a> Forecast<'a> {
             // Those members may need others in turn.
             selection = inputs::open(&line.with_undefined(&wanted), &linker.program, arena)?.select()?;
         }
-        Ok(Self::Selected(Host { selection, nvcc }.into()))
+        Ok(Self::Selected(HostInputs { selection, nvcc }.into()))
     }
 
     /// Takes what the linker has reported for the forecast of its next run.
-    pub(super) fn corrected(link: &Link<'_, 'a>, selection: Selection<'a>) -> Result<Self> {
+    pub(super) fn corrected(link: &LinkContext<'_, 'a>, selection: HostSelection<'a>) -> Result<Self> {
         reproduce::write_if_asked(link.options, link.line, || selection.inputs.files())?;
         link.log.stage("resolve");
         let nvcc = nvcc::Modules::find(&selection, link.arena);
         let selection = selection.with_members_defining(&nvcc.wanted_symbols())?;
-        Ok(Self::Selected(Host { selection, nvcc }.into()))
+        Ok(Self::Selected(HostInputs { selection, nvcc }.into()))
     }
 }
 

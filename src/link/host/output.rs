@@ -9,14 +9,14 @@ use bstr::ByteSlice;
 
 use crate::{
     base::{Arena, Error, Result, sys::files},
-    hostlink::{
+    format::host::edit,
+    linkers::{
         inputs::Replacement,
         line::{self, LinkLine},
     },
-    link::register,
 };
 
-pub(super) struct Written<'w> {
+pub(super) struct HostOutput<'w> {
     /// In the scratch folder for `-r`, whose output is edited before it takes its name.
     pub(super) path: &'w Path,
     /// The inputs that fatlink has made.
@@ -24,7 +24,7 @@ pub(super) struct Written<'w> {
     pub(super) replacements: &'w [Replacement],
 }
 
-impl Written<'_> {
+impl HostOutput<'_> {
     /// `device_files` are those that only the device links read.
     pub(super) fn finish(&self, line: &LinkLine, device_files: &[PathBuf]) -> Result<()> {
         if let Some(path) = line.dependency_file() {
@@ -34,7 +34,7 @@ impl Written<'_> {
             return Ok(());
         }
         let arena = Arena::default();
-        let sealed = register::seal_relocatable(arena.map(self.path)?)?;
+        let sealed = edit::seal_relocatable(arena.map(self.path)?)?;
         files::write_atomically(&line.output(), |out| sealed.write_to(out))
     }
 

@@ -6,17 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Host;
+use super::HostInputs;
 use crate::{
     backend::toolchain::{Cuda, Hints, Llvm, rocm_roots, shared_library},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Origin, Result, llvm::EntryLayout, machine::ObjectFormat},
     format::{container::bundle, host::write::c_name},
-    hostlink::{inputs::Selection, line::LinkLine},
-    link::{
-        Log, Options,
-        check::{Findings, versions},
-        units::Program,
-    },
+    link::{Findings, Log, Options, check::versions, units::ProgramUnits},
+    linkers::{inputs::HostSelection, line::LinkLine},
 };
 
 /// Each library, with a function that shows whether something on the line stands for it.
@@ -39,14 +35,14 @@ pub(in crate::link) struct Runtimes {
 impl Runtimes {
     /// Also checks that OpenMP's runtime can read the program's entries.
     pub(in crate::link) fn find(
-        program: &Program<'_>,
-        host: Option<&Host<'_>>,
+        program: &ProgramUnits<'_>,
+        host: Option<&HostInputs<'_>>,
         options: &Options,
         line: &LinkLine,
         hints: &Hints,
         log: Log<'_>,
     ) -> Result<Self> {
-        let Some(Host { selection, .. }) = host else { return Ok(Self::default()) };
+        let Some(HostInputs { selection, .. }) = host else { return Ok(Self::default()) };
         versions::check_openmp_layouts(&program.units)?;
         // With the offload flags, a library that names no runtime means to use the program's.
         let needs_none = line.relocatable() || (line.shared() && options.wrapper.is_some());
@@ -73,7 +69,7 @@ impl Runtimes {
         log.report(findings).map(|()| runtimes)
     }
 
-    fn search(program: &Program<'_>, selection: &Selection<'_>, line: &LinkLine, hints: &Hints) -> Self {
+    fn search(program: &ProgramUnits<'_>, selection: &HostSelection<'_>, line: &LinkLine, hints: &Hints) -> Self {
         let mut runtimes = Self::default();
         let can_add = program.machine.format == ObjectFormat::Elf && !line.is_static();
         for (kind, name, function) in LIBRARIES.into_iter().filter(|(kind, ..)| program.uses(*kind)) {
@@ -135,13 +131,13 @@ pub(super) fn is_named_by(word: &OsString) -> bool {
     LIBRARIES.iter().any(|(_, library, _)| name.trim_end_matches("_static") == *library)
 }
 
-fn calls_libomp(program: &Program<'_>, selection: &Selection<'_>) -> bool {
+fn calls_libomp(program: &ProgramUnits<'_>, selection: &HostSelection<'_>) -> bool {
     let symbols = program.units.iter().flat_map(|unit| &unit.host_symbols);
     let mut calls = symbols.filter(|symbol| symbol.name.starts_with(b"__kmpc_") || symbol.name.starts_with(b"omp_"));
     calls.any(|symbol| symbol.is_needed() && !selection.provides(symbol.name))
 }
 
-fn toolchain_dirs(hints: &Hints, program: &Program<'_>, kind: OffloadKind) -> Vec<PathBuf> {
+fn toolchain_dirs(hints: &Hints, program: &ProgramUnits<'_>, kind: OffloadKind) -> Vec<PathBuf> {
     let triple = &program.machine.triple;
     if !triple.starts_with(std::env::consts::ARCH) && kind != OffloadKind::Cuda {
         return Vec::new();

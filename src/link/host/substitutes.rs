@@ -16,17 +16,17 @@ use crate::{
             edit, nested,
         },
     },
-    hostlink::{
-        inputs::{Loaded, Replacement, Selection},
-        line::{Flavor, LinkLine},
-        report::LoadReport,
-    },
     link::{
-        Link, register,
+        LinkContext,
         units::{
             read,
-            unit::{Source, Unit},
+            unit::{Unit, UnitSource},
         },
+    },
+    linkers::{
+        inputs::{HostSelection, LoadedObject, Replacement},
+        line::{Flavor, LinkLine},
+        report::LoadReport,
     },
 };
 
@@ -45,11 +45,11 @@ type Edits<'a> = HashMap<Option<MemberId>, &'a [u8]>;
 impl Substitutes {
     /// The host linker gets each of `units` with the content that it has now, which may have been edited.
     pub(in crate::link) fn make<'a>(
-        link: &Link<'_, 'a>,
-        selection: &Selection<'a>,
+        link: &LinkContext<'_, 'a>,
+        selection: &HostSelection<'a>,
         units: &[Unit<'a>],
     ) -> Result<Self> {
-        let Link { line, arena, .. } = *link;
+        let LinkContext { line, arena, .. } = *link;
         let edits = edits_by_file(selection, units);
         let not_for_host = not_for_host(selection)?;
         let for_apple = line.flavor() == Flavor::Darwin;
@@ -98,8 +98,8 @@ impl Substitutes {
             .help("name the file on the linker's line instead"));
         }
         // A library that only an object names is overridden by putting the copy last, ahead of all such libraries.
-        let last_words: Vec<_> = unnamed.iter().map(|replacement| replacement.copy.clone().into_os_string()).collect();
-        let line = LinkLine::new(line.with_additions(&[], &last_words), line.flavor());
+        let last_args: Vec<_> = unnamed.iter().map(|replacement| replacement.copy.clone().into_os_string()).collect();
+        let line = LinkLine::new(line.with_additions(&[], &last_args), line.flavor());
         Ok(Self { line, replacements, withheld })
     }
 
@@ -115,9 +115,9 @@ impl Substitutes {
     }
 }
 
-fn edits_by_file<'s, 'a>(selection: &'s Selection<'a>, units: &[Unit<'a>]) -> HashMap<&'s Path, Edits<'a>> {
+fn edits_by_file<'s, 'a>(selection: &'s HostSelection<'a>, units: &[Unit<'a>]) -> HashMap<&'s Path, Edits<'a>> {
     let mut edits: HashMap<&Path, Edits<'a>> = HashMap::default();
-    for unit in units.iter().filter(|unit| unit.id.source == Source::Host) {
+    for unit in units.iter().filter(|unit| unit.id.source == UnitSource::Host) {
         let object = &selection.loaded[unit.id.index];
         if !std::ptr::eq(object.bytes, unit.bytes) {
             edits.entry(object.origin.path()).or_default().insert(object.member, unit.bytes);
@@ -127,8 +127,8 @@ fn edits_by_file<'s, 'a>(selection: &'s Selection<'a>, units: &[Unit<'a>]) -> Ha
 }
 
 /// The files that are on the line as objects, but are none to the host linker: device code alone, or a bundle.
-fn not_for_host<'s>(selection: &'s Selection<'_>) -> Result<HashSet<&'s Path>> {
-    let is_container = |object: &&Loaded<'_>| container::recognise(object.bytes).is_some();
+fn not_for_host<'s>(selection: &'s HostSelection<'_>) -> Result<HashSet<&'s Path>> {
+    let is_container = |object: &&LoadedObject<'_>| container::recognise(object.bytes).is_some();
     if let Some(member) = selection.loaded.iter().filter(is_container).find(|object| object.member.is_some()) {
         return Err(Error::unsupported("no linker can take this member, which is a bundle and not an object")
             .within(&member.origin)
@@ -174,5 +174,5 @@ fn content_for_host<'a>(
     } else if read::is_device_only(bytes) {
         return Ok(Some(EMPTY_ARCHIVE.into()));
     }
-    Ok(for_apple.then(|| register::with_entries_in_data(bytes)).flatten())
+    Ok(for_apple.then(|| edit::macho::with_entries_in_data(bytes)).flatten())
 }

@@ -12,67 +12,67 @@ use std::{
 use elsa::FrozenVec;
 use foldhash::HashSet;
 
-pub(super) use self::resolve::{Library, units_of};
-pub(crate) use self::resolve::{Member, Members, Need};
+pub(crate) use self::resolve::{DeviceMember, DeviceMembers, Need};
+pub(super) use self::resolve::{LazyLibrary, units_of};
 use super::{
-    Host,
+    HostInputs,
     units::{
         read,
-        unit::{DeviceCode, Source, Unit},
+        unit::{DeviceCode, Unit, UnitSource},
     },
 };
 use crate::{
     backend::{Command, HostLibraries, Variant},
     base::{Arena, Result},
     format::host::read::{FileKind, identify},
-    hostlink::line::LinkLine,
+    linkers::line::LinkLine,
 };
 
-/// The members of a device link of the `loaded` units, which takes from `spare` what these need.
+/// The members of a device link of the `loaded` units, which takes from `unextracted` what these need.
 pub(super) fn needed_by<'u, 'a>(
     variant: &Variant,
     loaded: &[&'u Unit<'a>],
-    spare: &'u Library<'_, 'a>,
-) -> Result<Vec<Member<'u, 'a>>> {
-    Ok(resolve::select(variant, loaded, iter::empty(), &[spare], |_| false)?.linked)
+    unextracted: &'u LazyLibrary<'_, 'a>,
+) -> Result<Vec<DeviceMember<'u, 'a>>> {
+    Ok(resolve::select(variant, loaded, iter::empty(), &[unextracted], |_| false)?.linked)
 }
 
 /// Everywhere that device code can come from. Each library is read at most once, however many targets look into it.
-pub(super) struct Sources<'s, 'a> {
+pub(super) struct DeviceCodeSources<'s, 'a> {
     pub(super) units: &'s [Unit<'a>],
-    pub(super) host: Option<&'s Host<'a>>,
+    pub(super) host: Option<&'s HostInputs<'a>>,
     pub(super) line: &'s LinkLine,
     /// What the host left in its libraries.
-    spare: Vec<Library<'s, 'a>>,
+    unextracted: Vec<LazyLibrary<'s, 'a>>,
     /// The files on the device linkers' lines, and the device runtimes.
-    named: FrozenVec<Box<(PathBuf, Library<'s, 'a>)>>,
+    named: FrozenVec<Box<(PathBuf, LazyLibrary<'s, 'a>)>>,
     /// The shared libraries that fatlink adds to the host's line.
     runtimes: &'s [PathBuf],
     host_libraries: OnceCell<HostLibraries<'s, 'a>>,
     arena: &'a Arena,
 }
 
-impl<'s, 'a> Sources<'s, 'a> {
+impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     pub(super) fn new(
         units: &'s [Unit<'a>],
-        host: Option<&'s Host<'a>>,
+        host: Option<&'s HostInputs<'a>>,
         line: &'s LinkLine,
         runtimes: &'s [PathBuf],
         arena: &'a Arena,
     ) -> Self {
-        let spare = host.into_iter().flat_map(|host| &host.selection.spare).enumerate();
-        let spare = spare.map(|(index, library)| -> Library<'s, 'a> {
-            LazyCell::new(Box::new(move || read::all(&library.members()?, Source::Spare(index), arena)))
+        let unextracted = host.into_iter().flat_map(|host| &host.selection.unextracted).enumerate();
+        let unextracted = unextracted.map(|(index, library)| -> LazyLibrary<'s, 'a> {
+            LazyCell::new(Box::new(move || read::all(&library.members()?, UnitSource::Unextracted(index), arena)))
         });
         let (named, host_libraries) = Default::default();
-        Self { units, host, line, spare: spare.collect(), named, runtimes, host_libraries, arena }
+        Self { units, host, line, unextracted: unextracted.collect(), named, runtimes, host_libraries, arena }
     }
 
-    fn named(&self, path: &Path) -> &Library<'s, 'a> {
+    fn named(&self, path: &Path) -> &LazyLibrary<'s, 'a> {
         let known = self.named.iter().find(|(known, _)| known == path);
         let (_, library) = known.unwrap_or_else(|| {
-            let (source, own, arena) = (Source::Named(self.named.len()), path.to_owned(), self.arena);
-            let library: Library<'s, 'a> = LazyCell::new(Box::new(move || read::file(&own, source, arena)));
+            let (source, own, arena) = (UnitSource::Named(self.named.len()), path.to_owned(), self.arena);
+            let library: LazyLibrary<'s, 'a> = LazyCell::new(Box::new(move || read::file(&own, source, arena)));
             self.named.push_get(Box::new((path.to_owned(), library)))
         });
         library
@@ -85,13 +85,13 @@ impl<'s, 'a> Sources<'s, 'a> {
         Some(self.host_libraries.get_or_init(|| HostLibraries::read(shared(), inputs.files(), self.line, self.arena)))
     }
 
-    pub(super) fn select(&self, commands: &[Command]) -> Result<Vec<Members<'_, 'a>>> {
+    pub(super) fn select(&self, commands: &[Command]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
         commands.iter().map(|command| self.select_for(command)).collect()
     }
 
-    fn select_for(&self, command: &Command) -> Result<Members<'_, 'a>> {
+    fn select_for(&self, command: &Command) -> Result<DeviceMembers<'_, 'a>> {
         let mut loaded: Vec<&Unit<'a>> = self.units.iter().collect();
-        let mut libraries: Vec<&Library<'s, 'a>> = self.spare.iter().collect();
+        let mut libraries: Vec<&LazyLibrary<'s, 'a>> = self.unextracted.iter().collect();
         for (path, whole) in &command.line.taken {
             if *whole || identify(self.arena.map(path)?) != FileKind::Archive {
                 loaded.extend(units_of(self.named(path))?);
@@ -115,11 +115,11 @@ impl<'s, 'a> Sources<'s, 'a> {
     pub(super) fn add_narrowing(
         &self,
         commands: &[Command],
-        members: &[Members<'_, 'a>],
+        members: &[DeviceMembers<'_, 'a>],
         known: &mut Vec<Unit<'a>>,
     ) -> bool {
         let before = known.len();
-        for (command, Members { unresolved, .. }) in commands.iter().zip(members) {
+        for (command, DeviceMembers { unresolved, .. }) in commands.iter().zip(members) {
             let target = &command.variant.target;
             if target.amd().is_none() || unresolved.is_empty() {
                 continue;
@@ -145,7 +145,7 @@ impl<'s, 'a> Sources<'s, 'a> {
 
     /// Every unit that can be read.
     pub(super) fn all_units(&self) -> Vec<&Unit<'a>> {
-        let libraries = self.spare.iter().chain(self.named.iter().map(|(_, library)| library));
+        let libraries = self.unextracted.iter().chain(self.named.iter().map(|(_, library)| library));
         self.units.iter().chain(libraries.filter_map(|library| units_of(library).ok()).flatten()).collect()
     }
 }

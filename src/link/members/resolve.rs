@@ -11,16 +11,16 @@ use crate::{
 };
 
 /// Units that are linked only if needed, and read only when a symbol is still missing.
-pub(in crate::link) type Library<'l, 'a> =
+pub(in crate::link) type LazyLibrary<'l, 'a> =
     LazyCell<Result<Vec<Unit<'a>>>, Box<dyn FnOnce() -> Result<Vec<Unit<'a>>> + 'l>>;
 
-pub(in crate::link) fn units_of<'u, 'a>(library: &'u Library<'_, 'a>) -> Result<&'u [Unit<'a>]> {
+pub(in crate::link) fn units_of<'u, 'a>(library: &'u LazyLibrary<'_, 'a>) -> Result<&'u [Unit<'a>]> {
     library.as_deref().map_err(Clone::clone)
 }
 
 /// One input of a device link.
 #[derive(Clone, Debug)]
-pub(crate) struct Member<'u, 'a> {
+pub(crate) struct DeviceMember<'u, 'a> {
     pub(crate) unit: &'u Unit<'a>,
     pub(crate) code: &'u DeviceCode<'a>,
     pub(crate) symbols: Vec<Symbol<'a>>,
@@ -28,7 +28,7 @@ pub(crate) struct Member<'u, 'a> {
     pub(crate) pulled: Option<Need<'u, 'a>>,
 }
 
-impl<'u, 'a> Member<'u, 'a> {
+impl<'u, 'a> DeviceMember<'u, 'a> {
     pub(crate) fn input(&self) -> Input<'u, 'a> {
         Input { origin: &self.unit.origin, bytes: self.code.image.bytes, features: self.code.features.as_deref() }
     }
@@ -54,13 +54,13 @@ impl fmt::Display for Need<'_, '_> {
     }
 }
 
-pub(crate) struct Members<'u, 'a> {
-    pub(crate) linked: Vec<Member<'u, 'a>>,
+pub(crate) struct DeviceMembers<'u, 'a> {
+    pub(crate) linked: Vec<DeviceMember<'u, 'a>>,
     /// Not always a fault: the device linker provides some symbols, and drops the references of dead code.
     pub(crate) unresolved: Vec<Need<'u, 'a>>,
 }
 
-type Candidate<'u, 'a> = (&'u Unit<'a>, &'u DeviceCode<'a>, Vec<Symbol<'a>>);
+type LazyMember<'u, 'a> = (&'u Unit<'a>, &'u DeviceCode<'a>, Vec<Symbol<'a>>);
 
 /// Keeps the host's order, so that both sides pick the same one of several weak definitions. Device linkers have no
 /// notion of archive order, so a missing symbol comes from the first library that has it, wherever the need arose.
@@ -69,11 +69,12 @@ pub(super) fn select<'u, 'a>(
     variant: &Variant,
     loaded: &[&'u Unit<'a>],
     roots: impl Iterator<Item = &'a [u8]>,
-    libraries: &[&'u Library<'_, 'a>],
+    libraries: &[&'u LazyLibrary<'_, 'a>],
     is_external: impl Fn(&[u8]) -> bool,
-) -> Result<Members<'u, 'a>> {
+) -> Result<DeviceMembers<'u, 'a>> {
     let own = |code: &DeviceCode<'a>| code.kind.is_none_or(|kind| kind == variant.kind);
-    let mut link = Link { needs: roots.map(|symbol| Need { symbol, by: None }).collect(), ..Link::default() };
+    let mut link =
+        MemberResolver { needs: roots.map(|symbol| Need { symbol, by: None }).collect(), ..MemberResolver::default() };
     let mut lazy = LazyMembers::default();
     for unit in loaded {
         for (code, symbols) in unit.code_for(&variant.target, own)? {
@@ -111,19 +112,19 @@ pub(super) fn select<'u, 'a>(
             None => unresolved.push(need),
         }
     }
-    Ok(Members { linked: link.members, unresolved })
+    Ok(DeviceMembers { linked: link.members, unresolved })
 }
 
 #[derive(Default)]
-struct Link<'u, 'a> {
-    members: Vec<Member<'u, 'a>>,
+struct MemberResolver<'u, 'a> {
+    members: Vec<DeviceMember<'u, 'a>>,
     defined: HashSet<&'a [u8]>,
     needed: HashSet<&'a [u8]>,
     needs: Vec<Need<'u, 'a>>,
 }
 
-impl<'u, 'a> Link<'u, 'a> {
-    fn add(&mut self, (unit, code, symbols): Candidate<'u, 'a>, pulled: Option<Need<'u, 'a>>) {
+impl<'u, 'a> MemberResolver<'u, 'a> {
+    fn add(&mut self, (unit, code, symbols): LazyMember<'u, 'a>, pulled: Option<Need<'u, 'a>>) {
         for symbol in &symbols {
             if symbol.is_defined() {
                 self.defined.insert(symbol.name);
@@ -131,14 +132,14 @@ impl<'u, 'a> Link<'u, 'a> {
                 self.needs.push(Need { symbol: symbol.name, by: Some(unit) });
             }
         }
-        self.members.push(Member { unit, code, symbols, pulled });
+        self.members.push(DeviceMember { unit, code, symbols, pulled });
     }
 }
 
 /// The members that have been read but not linked.
 #[derive(Default)]
 struct LazyMembers<'u, 'a> {
-    candidates: Vec<Option<Candidate<'u, 'a>>>,
+    candidates: Vec<Option<LazyMember<'u, 'a>>>,
     by_symbol: HashMap<&'a [u8], usize>,
 }
 
@@ -152,7 +153,7 @@ impl<'u, 'a> LazyMembers<'u, 'a> {
         }
     }
 
-    fn take(&mut self, symbol: &[u8]) -> Option<Candidate<'u, 'a>> {
+    fn take(&mut self, symbol: &[u8]) -> Option<LazyMember<'u, 'a>> {
         self.candidates[*self.by_symbol.get(symbol)?].take()
     }
 }

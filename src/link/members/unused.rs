@@ -3,13 +3,13 @@
 
 use bstr::ByteSlice;
 
-use super::Member;
+use super::DeviceMember;
 use crate::{
     base::{ImageFormat, Prevailing, Strength, Symbol},
     format::{bitcode::Bitcode, host::read},
 };
 
-pub(super) fn remove(members: &mut Vec<Member<'_, '_>>) {
+pub(super) fn remove(members: &mut Vec<DeviceMember<'_, '_>>) {
     let mut is_needed: Vec<bool> = members.iter().map(is_root).collect();
     if is_needed.iter().all(|needed| *needed) {
         return;
@@ -43,7 +43,7 @@ pub(super) fn remove(members: &mut Vec<Member<'_, '_>>) {
 }
 
 /// Whether it is needed whatever the others refer to. What cannot be read is left for the device linker to judge.
-fn is_root(member: &Member<'_, '_>) -> bool {
+fn is_root(member: &DeviceMember<'_, '_>) -> bool {
     let (unit, image) = (member.unit, &member.code.image);
     // nvlink learns from nvcc's objects which kernels their host code launches.
     if member.pulled.is_some() || unit.nvcc_modules().next().is_some() {

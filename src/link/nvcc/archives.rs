@@ -14,7 +14,7 @@ use crate::{
         nvcc::{DESCRIPTOR, is_device_runtime},
         read,
     },
-    hostlink::inputs::{Inputs, Selection, is_ordinary},
+    linkers::inputs::{HostSelection, Inputs, is_ordinary},
 };
 
 /// The modules in the line's archives.
@@ -33,14 +33,14 @@ pub(super) fn modules<'a>(inputs: &Inputs<'a>, arena: &'a Arena) -> Vec<ModuleId
 }
 
 /// Whether an object that the host loads has a module that nothing on the line has device-linked.
-pub(super) fn has_waiting_module(selection: &Selection<'_>) -> bool {
+pub(super) fn has_waiting_module(selection: &HostSelection<'_>) -> bool {
     let objects = selection.loaded.iter().filter(|object| !is_ordinary(object.bytes));
     let mut symbols = objects.map(|object| read::symbols(object.bytes).unwrap_or_default());
     symbols.any(|symbols| modules_in(&symbols).any(|id| !is_linked(id, selection)))
 }
 
 /// Whether the user has run `nvcc -dlink`, on the archives of their choice.
-pub(super) fn has_device_link(selection: &Selection<'_>) -> bool {
+pub(super) fn has_device_link(selection: &HostSelection<'_>) -> bool {
     let named = selection.loaded.iter().filter(|object| object.origin.member().is_none() && !is_ordinary(object.bytes));
     let mut symbols = named.map(|object| read::symbols(object.bytes).unwrap_or_default());
     symbols.any(|symbols| modules_linked_by(&symbols).next().is_some())

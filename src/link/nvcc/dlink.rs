@@ -15,20 +15,20 @@ use crate::{
         nvcc,
         read::{self, FileKind},
     },
-    hostlink::{
+    link::{
+        Log, Options,
+        device_pipeline::{CommandSource, DevicePipeline},
+        register,
+        units::{
+            self, ProgramUnits,
+            unit::{Unit, UnitSource},
+        },
+    },
+    linkers::{
         inputs::is_ordinary,
         line::{Flavor, LinkLine},
     },
-    link::{
-        Log, Options,
-        middle::{Commands, Middle},
-        register::{self, Purpose, Registration, Request},
-        registration,
-        units::{
-            self, Program,
-            unit::{Source, Unit},
-        },
-    },
+    registration::{self, Registration, RegistrationPurpose, RegistrationRequest},
 };
 
 /// The options that make nvcc write something other than the object of a device link.
@@ -142,14 +142,14 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
         refuse_other_input(path, arena)?;
         objects.extend(units::read::files_in(path, arena)?);
     }
-    let program = Program::of_objects(waiting_units(&objects, arena)?, &objects, options, line)?;
+    let program = ProgramUnits::of_objects(waiting_units(&objects, arena)?, &objects, options, line)?;
 
     let scratch = &options.scratch(&line.output())?;
     let runner = &options.runner(scratch, log.observer)?;
     let hints = &options.hints(line);
     let mut registrations = Vec::new();
     if program.units.iter().any(Unit::is_from_nvcc) {
-        let middle = Middle {
+        let pipeline = DevicePipeline {
             options,
             line,
             hints,
@@ -157,13 +157,13 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
             host: None,
             runtimes: &[],
             linked_apart: &[],
-            commands: Commands::Chosen(&program.machine),
+            commands: CommandSource::Chosen(&program.machine),
             record_name: line.output(),
             runner,
             arena,
             log,
         };
-        let linked = middle.run()?;
+        let linked = pipeline.run()?;
         if options.dry_run {
             return Ok(());
         }
@@ -173,7 +173,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
         }
         registrations.push(Registration {
             kind: OffloadKind::Cuda,
-            binaries: registration::fat_binaries(options, &program, &linked, OffloadKind::Cuda)?,
+            binaries: register::fat_binaries(options, &program, &linked, OffloadKind::Cuda)?,
             entries: Vec::new(),
             old_driver_symbols: Vec::new(),
             nvcc_modules: linked.nvcc.to_register(&program.units, &Modules::default()),
@@ -183,9 +183,13 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
     }
 
     log.stage("register");
-    let request = Request { machine: program.machine.clone(), purpose: Purpose::NvccDeviceLink, registrations };
-    let plan = register::plan(&request)?;
-    let mut object = registration::object(&plan, &request.machine, hints, runner, arena)?;
+    let request = RegistrationRequest {
+        machine: program.machine.clone(),
+        purpose: RegistrationPurpose::NvccDeviceLink,
+        registrations,
+    };
+    let plan = registration::plan(&request)?;
+    let mut object = register::object(&plan, &request.machine, hints, runner, arena)?;
     if !hides_symbols && program.machine.format == ObjectFormat::Elf {
         object = nvcc::with_modules_exported(object.joined().into_owned())?.into();
     }
@@ -212,7 +216,7 @@ fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<
         finished.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
     }
     let is_waiting = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !finished.contains(id));
-    let mut units = units::read::all(objects, Source::Host, arena)?;
+    let mut units = units::read::all(objects, UnitSource::Host, arena)?;
     units.retain(|unit| is_waiting(unit) || units::read::is_device_only(unit.bytes));
     // The host linker loads no member that is a copy of an object which it has already.
     let mut seen = HashSet::default();

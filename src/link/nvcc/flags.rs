@@ -59,11 +59,11 @@ pub(crate) struct NvccFlags {
     pub(in crate::link) given: Vec<OsString>,
     pub(in crate::link) for_nvlink: Vec<OsString>,
     /// How the fatbin is compressed.
-    compression: Compression,
+    compression: NvccCompression,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-enum Compression {
+enum NvccCompression {
     #[default]
     None,
     With(Codec),
@@ -80,10 +80,10 @@ impl NvccFlags {
                 && payload::version(image.bytes).is_some_and(|(major, _)| major >= FIRST_CUDA_WITH_ZSTD_BY_DEFAULT)
         };
         match self.compression {
-            Compression::None => None,
-            Compression::With(codec) => Some(codec),
-            Compression::AsUsual if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
-            Compression::AsUsual => Some(Codec::Lz4),
+            NvccCompression::None => None,
+            NvccCompression::With(codec) => Some(codec),
+            NvccCompression::AsUsual if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
+            NvccCompression::AsUsual => Some(Codec::Lz4),
         }
     }
 }
@@ -177,7 +177,7 @@ fn unambiguous(word: OsString) -> Vec<OsString> {
 }
 
 /// fatbinary compresses a cubin if it is to compress all, if its mode is `size`, or if the cubin has debug data.
-fn compression(line: &NvccLine) -> Result<Compression> {
+fn compression(line: &NvccLine) -> Result<NvccCompression> {
     let mut compresses_all = line.has("device-debug") || line.has("concat");
     let mut is_off = line.has("no-compress");
     let mut mode = line.values("compress-mode").last().unwrap_or_default().to_string_lossy().into_owned();
@@ -195,13 +195,13 @@ fn compression(line: &NvccLine) -> Result<Compression> {
         }
     }
     Ok(match mode.as_str() {
-        _ if is_off => Compression::None,
-        "none" => Compression::None,
-        "size" => Compression::With(Codec::Zstd),
-        "" | "default" | "speed" | "balance" if !compresses_all => Compression::None,
-        "" | "default" => Compression::AsUsual,
-        "speed" => Compression::With(Codec::Lz4),
-        "balance" => Compression::With(Codec::Zstd),
+        _ if is_off => NvccCompression::None,
+        "none" => NvccCompression::None,
+        "size" => NvccCompression::With(Codec::Zstd),
+        "" | "default" | "speed" | "balance" if !compresses_all => NvccCompression::None,
+        "" | "default" => NvccCompression::AsUsual,
+        "speed" => NvccCompression::With(Codec::Lz4),
+        "balance" => NvccCompression::With(Codec::Zstd),
         other => return Err(refusal(&format!("--compress-mode={other}"))),
     })
 }

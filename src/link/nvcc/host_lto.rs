@@ -7,14 +7,14 @@ use super::modules_in;
 use crate::{
     base::{Arena, Diagnostic, Origin, text},
     format::host::{archive::File, read},
-    hostlink::inputs::Inputs,
-    link::{Host, units},
+    link::{HostInputs, units},
+    linkers::inputs::Inputs,
 };
 
 /// Why a host link of these inputs has failed, if the cause is that nvcc's objects were compiled with `-flto`.
 pub(in crate::link) fn host_lto_fault<'a>(
     inputs: &Inputs<'a>,
-    host: Option<&Host<'a>>,
+    host: Option<&HostInputs<'a>>,
     arena: &'a Arena,
 ) -> Option<Diagnostic> {
     let objects: Vec<File<'a>> = match host {

@@ -15,8 +15,8 @@ use crate::{
         nvcc,
         read::{self, FileKind},
     },
-    hostlink::inputs::find_library,
     link::units,
+    linkers::inputs::find_library,
 };
 
 /// The extensions of the sources that nvcc leaves to the host compiler.

@@ -16,8 +16,8 @@ use crate::{
         payload,
     },
     link::{
-        plan::Plan,
-        units::unit::{Source, Unit},
+        plan::DeviceLinkPlan,
+        units::unit::{Unit, UnitSource},
     },
 };
 
@@ -33,7 +33,7 @@ pub(in crate::link) struct LinkedModules<'a> {
 
 impl<'a> LinkedModules<'a> {
     /// There is an image for each plan.
-    pub(in crate::link) fn new(plans: &[Plan<'_, 'a>], images: &[&'a [u8]]) -> Self {
+    pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let mut linked = Self::default();
         for (plan, image) in plans.iter().zip(images) {
             linked.droppable.extend(&plan.nvlink.droppable);
@@ -46,7 +46,7 @@ impl<'a> LinkedModules<'a> {
             }
             for unit in plan.members.linked.iter().filter(|member| member.pulled.is_some()).map(|member| member.unit) {
                 linked.pulled.extend(unit.nvcc_modules());
-                if unit.is_from_nvcc() && matches!(unit.id.source, Source::Named(_)) {
+                if unit.is_from_nvcc() && matches!(unit.id.source, UnitSource::Named(_)) {
                     linked.libraries.insert(unit.origin.path().to_owned());
                 }
             }
@@ -55,7 +55,7 @@ impl<'a> LinkedModules<'a> {
     }
 
     /// The libraries to add to the host's line.
-    pub(in crate::link) fn host_words(&self) -> impl Iterator<Item = OsString> {
+    pub(in crate::link) fn host_args(&self) -> impl Iterator<Item = OsString> {
         self.libraries.iter().map(OsString::from)
     }
 

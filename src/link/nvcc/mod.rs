@@ -32,13 +32,13 @@ pub(super) use self::{
     host_lto::host_lto_fault,
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
-    unit::{Constants, constructor, first_linked_by},
+    unit::{ConstVariables, constructor, first_linked_by},
 };
 pub(crate) use self::{dlink::dlink, flags::NvccFlags};
 use crate::{
     base::{Arena, Symbol},
     format::host::nvcc::{DESCRIPTOR, REGISTER_MODULE},
-    hostlink::inputs::Selection,
+    linkers::inputs::HostSelection,
 };
 
 /// The ID of a module, as it stands at the end of the module's symbols.
@@ -53,7 +53,7 @@ pub(super) struct Modules<'a> {
 }
 
 impl<'a> Modules<'a> {
-    pub(super) fn find(selection: &Selection<'a>, arena: &'a Arena) -> Self {
+    pub(super) fn find(selection: &HostSelection<'a>, arena: &'a Arena) -> Self {
         let mut archived = archives::modules(&selection.inputs, arena);
         let has_runtime = selection.provides(b"__cudaRegisterFatBinary");
         if archived.is_empty() && !has_runtime {
@@ -82,7 +82,7 @@ impl<'a> Modules<'a> {
 }
 
 /// Whether something on the line is the device link of the module.
-fn is_linked(id: ModuleId<'_>, selection: &Selection<'_>) -> bool {
+fn is_linked(id: ModuleId<'_>, selection: &HostSelection<'_>) -> bool {
     selection.provides(&[REGISTER_MODULE, id].concat())
 }
 

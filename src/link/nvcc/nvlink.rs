@@ -14,13 +14,13 @@ use crate::{
         host::{archive, nvcc, read},
         images,
     },
-    hostlink::line::LinkLine,
     jobs::job::Arg,
     link::{
-        Host,
-        members::{Member, Sources},
-        units::unit::{Source, UnitId},
+        HostInputs,
+        members::{DeviceCodeSources, DeviceMember},
+        units::unit::{UnitId, UnitSource},
     },
+    linkers::line::LinkLine,
 };
 
 /// The host linker's options that let code outside the link find a program's symbols.
@@ -58,8 +58,8 @@ impl<'a> Nvlink<'a> {
     /// Under LTO the device runtime leaves `members`, since nvlink is given all of it.
     pub(in crate::link) fn plan(
         command: &Command,
-        members: &mut Vec<Member<'_, 'a>>,
-        sources: &Sources<'_, 'a>,
+        members: &mut Vec<DeviceMember<'_, 'a>>,
+        sources: &DeviceCodeSources<'_, 'a>,
         arena: &'a Arena,
     ) -> Result<Self> {
         let mut nvlink = Self::default();
@@ -122,7 +122,7 @@ impl<'a> Nvlink<'a> {
 
 /// nvlink reads only the first module of an object that `ld -r` merged. The images of the others can be given to it one
 /// by one, but their LTO-IR cannot.
-fn refuse_merged_lto_ir(members: &[Member<'_, '_>]) -> Result<()> {
+fn refuse_merged_lto_ir(members: &[DeviceMember<'_, '_>]) -> Result<()> {
     for own in members.chunk_by(|one, next| one.unit.id == next.unit.id) {
         let (unit, images) = (own[0].unit, own.iter().filter(|member| !member.code.is_lto_ir).count());
         let modules = unit.nvcc_modules().count();
@@ -136,7 +136,7 @@ fn refuse_merged_lto_ir(members: &[Member<'_, '_>]) -> Result<()> {
 }
 
 /// An object with both LTO-IR and a cubin leaves the choice to the link, as libraries do.
-fn needs_lto(member: &Member<'_, '_>, command: &Command) -> bool {
+fn needs_lto(member: &DeviceMember<'_, '_>, command: &Command) -> bool {
     member.code.image.format() != ImageFormat::Cubin
         && member.unit.code.iter().any(|code| code.is_lto_ir && code.serves(&command.variant.target))
 }
@@ -145,7 +145,11 @@ fn needs_lto(member: &Member<'_, '_>, command: &Command) -> bool {
 ///
 /// Only nvcc's relocatable objects record what they refer to, and a bare library has no host code. So everything stays if
 /// any other input of the host names something or cannot be read, or if the output has users that this link does not know.
-fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &'a Arena) -> Option<HashSet<&'a [u8]>> {
+fn droppable<'a>(
+    members: &[DeviceMember<'_, 'a>],
+    sources: &DeviceCodeSources<'_, 'a>,
+    arena: &'a Arena,
+) -> Option<HashSet<&'a [u8]>> {
     let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
     // An object that `ld -r` merged is several members, but must reach nvlink once.
     let is_all_recorded = recorded.len() == members.len()
@@ -154,7 +158,7 @@ fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &
         return None;
     }
 
-    let mut owners: HashMap<&[u8], &Member<'_, 'a>> = HashMap::default();
+    let mut owners: HashMap<&[u8], &DeviceMember<'_, 'a>> = HashMap::default();
     for member in members {
         let symbols = if member.code.is_lto_ir { &member.unit.host_symbols } else { &member.symbols };
         // Other host code can reach a kernel or variable only through its symbol on the host.
@@ -163,7 +167,7 @@ fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &
         owners.extend(defined.map(|symbol| (symbol.name, member)));
     }
     // `fatlink dlink` sees no more of the host than nvlink does, and has asked to keep everything where that would.
-    let Some(Host { selection, .. }) = sources.host else { return Some(owners.into_keys().collect()) };
+    let Some(HostInputs { selection, .. }) = sources.host else { return Some(owners.into_keys().collect()) };
     if !selection.inputs.unknown().is_empty() {
         return None;
     }
@@ -173,7 +177,7 @@ fn droppable<'a>(members: &[Member<'_, 'a>], sources: &Sources<'_, 'a>, arena: &
     };
 
     let loaded = selection.loaded.iter().enumerate();
-    let mut others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: Source::Host, index }));
+    let mut others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: UnitSource::Host, index }));
     let shared_libraries = selection.inputs.shared_libraries();
     let is_named = others.any(|(_, object)| names_one_of(object.bytes, is_registered))
         || shared_libraries.iter().any(|path| arena.map(path).map_or(true, |bytes| names_one_of(bytes, is_registered)))

@@ -13,11 +13,11 @@ use super::{ModuleId, Modules, is_linked, modules_in, modules_linked_by};
 use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, Origin, Result},
     format::host::{nvcc::DESCRIPTOR, read},
-    hostlink::inputs::Selection,
     link::units::{
         self,
-        unit::{Source, Unit},
+        unit::{Unit, UnitSource},
     },
+    linkers::inputs::HostSelection,
 };
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(super) struct SharedModules<'a> {
 
 impl<'a> SharedModules<'a> {
     /// A library that cannot be read is left for the host linker to report.
-    pub(super) fn read(selection: &Selection<'_>, arena: &'a Arena) -> Self {
+    pub(super) fn read(selection: &HostSelection<'_>, arena: &'a Arena) -> Self {
         let mut modules = Self::default();
         for path in selection.inputs.shared_libraries() {
             let symbols = arena.map(&path).and_then(read::symbols).unwrap_or_default();
@@ -68,17 +68,17 @@ impl<'a> Modules<'a> {
     /// The members of archives that hold the device code of the waiting libraries. `loaded` are the host's own units.
     pub(in crate::link) fn twins(
         &self,
-        selection: &Selection<'a>,
+        selection: &HostSelection<'a>,
         loaded: &[Unit<'a>],
         arena: &'a Arena,
     ) -> Result<Vec<Unit<'a>>> {
         let mut waiting: HashSet<ModuleId<'a>> = self.shared.waiting.keys().copied().collect();
         let mut twins = Vec::new();
-        for (index, library) in selection.spare.iter().enumerate() {
+        for (index, library) in selection.unextracted.iter().enumerate() {
             if waiting.is_empty() {
                 break;
             }
-            for unit in units::read::all(&library.members()?, Source::Spare(index), arena)? {
+            for unit in units::read::all(&library.members()?, UnitSource::Unextracted(index), arena)? {
                 if modules_in(&unit.host_symbols).filter(|id| waiting.remove(id)).count() > 0 {
                     twins.push(unit);
                 }
@@ -113,13 +113,13 @@ impl<'a> Modules<'a> {
 
     /// Whether one of the units is the twin of a module in a shared library.
     pub(super) fn has_twins_among(&self, units: &[Unit<'a>]) -> bool {
-        let lent = units.iter().filter(|unit| unit.id.source != Source::Host);
+        let lent = units.iter().filter(|unit| unit.id.source != UnitSource::Host);
         lent.flat_map(|unit| modules_in(&unit.host_symbols)).any(|id| self.shared.waiting.contains_key(id))
     }
 
     /// The fault of a waiting library whose twin the host loads as well.
     fn loaded_twin(&self, units: &[Unit<'a>]) -> Option<Diagnostic> {
-        units.iter().filter(|unit| unit.id.source == Source::Host).find_map(|unit| {
+        units.iter().filter(|unit| unit.id.source == UnitSource::Host).find_map(|unit| {
             let library = modules_in(&unit.host_symbols).find_map(|id| self.shared.waiting.get(id))?;
             let fault = Diagnostic::new(format!(
                 "its device code cannot be registered, since {} is linked as well",

@@ -36,9 +36,9 @@ pub(in crate::link) fn first_linked_by<'u, 'a>(symbols: &[Symbol<'_>], units: &'
 }
 
 /// The variables of a unit from nvcc that are `const`. A cubin does not show that, but each variable's shadow on the host does.
-pub(in crate::link) struct Constants(HashSet<String>);
+pub(in crate::link) struct ConstVariables(HashSet<String>);
 
-impl Constants {
+impl ConstVariables {
     pub(in crate::link) fn of(unit: &Unit<'_>) -> Self {
         let shadows = if unit.is_from_nvcc() { read::variables(unit.bytes) } else { Vec::new() };
         let (constant, writable): (Vec<_>, Vec<_>) = shadows.iter().partition(|shadow| shadow.is_constant);

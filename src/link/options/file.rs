@@ -4,11 +4,11 @@ use std::{ffi::OsString, fs, path::Path};
 
 use super::{
     Options,
-    settings::{self, Place},
+    settings::{self, OptionContext},
 };
 use crate::{
     base::{Error, Result},
-    link::targets::choice::{Rule, Spec},
+    link::targets::choice::{TargetRule, TargetSpec},
 };
 
 const MAX_SIZE: u64 = 1 << 20;
@@ -55,8 +55,10 @@ pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
         rules.resize(options.choice.rules.len() - first_rule, (line, column));
     }
     // Only now, since an alias may be defined below its use.
-    for (Rule::Add(text) | Rule::Remove(text), (line, column)) in options.choice.rules[first_rule..].iter().zip(rules) {
-        Spec::parse(text, &options.choice.aliases).map_err(|error| error.on_line(path, line, column))?;
+    for (TargetRule::Add(text) | TargetRule::Remove(text), (line, column)) in
+        options.choice.rules[first_rule..].iter().zip(rules)
+    {
+        TargetSpec::parse(text, &options.choice.aliases).map_err(|error| error.on_line(path, line, column))?;
     }
     Ok(())
 }
@@ -66,7 +68,7 @@ fn take(options: &mut Options, words: &[OsString]) -> Result<usize> {
     if word.trim_start_matches("--").trim_start_matches("fatlink-").starts_with("offload-options") {
         return Err(Error::usage("an option file cannot include another"));
     }
-    match settings::take(options, words, Place::Alone)? {
+    match settings::take(options, words, OptionContext::Alone)? {
         0 => Err(Error::usage(format!("`{word}` is not an option of fatlink"))
             .help("write options as on the command line, and quote a value that has blanks: \"--offload=RTX 4090\"")),
         taken => Ok(taken),

@@ -10,15 +10,15 @@ use std::{
     sync::Arc,
 };
 
-use super::{driver::Clang, nvcc::NvccFlags, targets::choice::Choice};
+use super::{driver::Clang, nvcc::NvccFlags, targets::choice::TargetChoice};
 use crate::{
     backend::{driver::DriverOptions, toolchain::Hints},
     base::{Observer, OffloadKind, Result, sys::process::Scratch},
-    hostlink::line::{Flavor, LinkLine},
     jobs::{
         cache::{self, RemoteCache, RemoteSettings},
         exec::{self, Runner},
     },
+    linkers::line::{Flavor, LinkLine},
 };
 
 /// The settings of a link. The default links every target in the inputs, with the cache on.
@@ -29,7 +29,7 @@ pub struct Options {
     pub(crate) cuda_path: Option<PathBuf>,
     pub(crate) jobs: Option<usize>,
     pub(crate) no_cache: bool,
-    pub(crate) cache: cache::Settings,
+    pub(crate) cache: cache::CacheSettings,
     pub(crate) remote: RemoteSettings,
     /// Set for the length of a link that has a remote cache.
     pub(crate) remote_cache: Option<Arc<RemoteCache>>,
@@ -41,7 +41,7 @@ pub struct Options {
     pub(crate) if_prelinked: IfPrelinked,
     pub(crate) compress: bool,
     pub(crate) compression_level: Option<i32>,
-    pub(crate) choice: Choice,
+    pub(crate) choice: TargetChoice,
     pub(crate) nvcc: NvccFlags,
     pub(crate) emit_images: Option<PathBuf>,
     pub(crate) dry_run: bool,
@@ -115,7 +115,7 @@ impl Options {
     /// What is set for the build's links, as by a variable, does not apply to its compilations.
     pub(super) fn in_effect(&self) -> Cow<'_, Self> {
         if self.is_compilation() {
-            return Cow::Owned(Self { choice: Choice::default(), emit_images: None, ..self.clone() });
+            return Cow::Owned(Self { choice: TargetChoice::default(), emit_images: None, ..self.clone() });
         }
         Cow::Borrowed(self)
     }
@@ -162,6 +162,6 @@ impl Options {
         let Self { jobs, launcher, dry_run, explain, cache, remote_cache, no_cache, save_temps, .. } = self.clone();
         // A cache hit would leave no temporary files to look at.
         let cache = (!no_cache && !save_temps).then_some(cache);
-        Runner::new(exec::Settings { jobs, cache, remote_cache, launcher, dry_run, explain }, scratch, observer)
+        Runner::new(exec::RunnerSettings { jobs, cache, remote_cache, launcher, dry_run, explain }, scratch, observer)
     }
 }

@@ -12,26 +12,26 @@ use bstr::ByteSlice;
 use super::{IfPrelinked, Options, file};
 use crate::{
     base::{Error, Result, Target, sys::files, target::alias::Alias},
-    link::targets::choice::Rule,
+    link::targets::choice::TargetRule,
 };
 
 pub(crate) struct Setting {
     pub(crate) name: &'static str,
-    pub(crate) action: Action,
+    pub(crate) action: SettingAction,
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the program prints help"))]
     pub(crate) help: &'static str,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Action {
+pub(crate) enum SettingAction {
     Switch(fn(&mut Options, bool)),
     /// With the value's name in the help.
     Value(&'static str, fn(&mut Options, &OsStr) -> Result<()>),
 }
 
-use Action::{Switch, Value};
+use SettingAction::{Switch, Value};
 
-const fn setting(name: &'static str, help: &'static str, action: Action) -> Setting {
+const fn setting(name: &'static str, help: &'static str, action: SettingAction) -> Setting {
     Setting { name, action, help }
 }
 
@@ -48,9 +48,9 @@ pub(crate) const SETTINGS: &[Setting] = &[
     setting("offload-options", "Read options from a file",
         Value("FILE", |options, value| file::apply(options, value.as_ref()))),
     setting("offload", "Link these targets instead of all that the inputs have",
-        Value("TARGETS", |options, value| add_rules(options, value, Rule::Add))),
+        Value("TARGETS", |options, value| add_rules(options, value, TargetRule::Add))),
     setting("no-offload", "Leave out the targets that match",
-        Value("PATTERNS", |options, value| add_rules(options, value, Rule::Remove))),
+        Value("PATTERNS", |options, value| add_rules(options, value, TargetRule::Remove))),
     setting("offload-arch", "The GPUs that the build is for, where the compiler driver does not name them",
         Value("GPUS", add_named_gpus)),
     setting("nvcc-flags", "nvcc's options for the device link, such as -dlto, where nvcc does not start the link",
@@ -155,7 +155,7 @@ impl Setting {
 
 /// Where options are read from, which decides their spelling.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum OptionContext {
     /// Among the linker's own arguments.
     LinkerLine,
     /// Where every word is fatlink's, and the prefix is optional.
@@ -163,7 +163,7 @@ pub(crate) enum Place {
 }
 
 /// Applies the option at the start of `words` if it is fatlink's, and says how many words it took.
-pub(crate) fn take(options: &mut Options, words: &[OsString], place: Place) -> Result<usize> {
+pub(crate) fn take(options: &mut Options, words: &[OsString], place: OptionContext) -> Result<usize> {
     let word = words[0].as_encoded_bytes();
     if let Some(list) = word.strip_prefix(b"-Xoffload=") {
         return add_target_options(options, list).map(|()| 1);
@@ -180,8 +180,8 @@ pub(crate) fn take(options: &mut Options, words: &[OsString], place: Place) -> R
     let name = name.to_str_lossy();
     let (setting, negated) = match (name.strip_prefix("fatlink-"), place) {
         (Some(name), _) => find(name)?,
-        (None, Place::Alone) => find(&name)?,
-        (None, Place::LinkerLine) => {
+        (None, OptionContext::Alone) => find(&name)?,
+        (None, OptionContext::LinkerLine) => {
             match SETTINGS.iter().find(|setting| setting.needs_no_prefix() && setting.name == name) {
                 Some(setting) => (setting, false),
                 // The linker would reject this word too, and print it with any password.
@@ -194,7 +194,7 @@ pub(crate) fn take(options: &mut Options, words: &[OsString], place: Place) -> R
     };
     let is_value = |next: &&OsString| match setting.action {
         Value(..) => *next != "--",
-        Switch(_) => place == Place::Alone && (*next == "on" || *next == "off"),
+        Switch(_) => place == OptionContext::Alone && (*next == "on" || *next == "off"),
     };
     let separate = words.get(1).filter(|_| value.is_none()).filter(is_value);
     setting.apply(options, value.as_deref().or(separate.map(OsString::as_os_str)), negated)?;
@@ -263,7 +263,7 @@ fn shell_words(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
     Ok(words.iter().map(|word| files::os_string(word)).collect())
 }
 
-fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> Rule) -> Result<()> {
+fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> TargetRule) -> Result<()> {
     let items = text(list)?.split(',').map(str::trim).filter(|item| !item.is_empty());
     options.choice.rules.extend(items.map(|item| rule(item.to_owned())));
     Ok(())

@@ -10,20 +10,21 @@ use super::private;
 use crate::{
     backend::variables,
     base::{Arena, Result, text},
-    hostlink::{
-        inputs::expand_response_files,
-        line::{Flavor, LinkLine},
-    },
     link::{
         Options,
         driver::{self, Clang},
         nvcc,
-        settings::{Place, SETTINGS},
+        settings::{OptionContext, SETTINGS},
+        targets,
+    },
+    linkers::{
+        inputs::expand_response_files,
+        line::{Flavor, LinkLine},
     },
 };
 
 /// What the replay starts.
-pub(super) enum Entry {
+pub(super) enum ReplayEntryPoint {
     /// `fatlink link`.
     Subcommand,
     /// fatlink under the name of a tool.
@@ -34,7 +35,7 @@ pub(super) enum Entry {
 
 /// A link as it was asked for, without anything private.
 pub(super) struct CapturedCommand {
-    pub(super) entry: Entry,
+    pub(super) entry: ReplayEntryPoint,
     /// With their response files read.
     pub(super) words: Vec<OsString>,
     pub(super) flavor: Flavor,
@@ -60,14 +61,14 @@ impl CapturedCommand {
         }
         let is_subcommand = words.first().is_some_and(|word| word == "link");
         let (entry, place) = if is_subcommand {
-            (Entry::Subcommand, Place::Alone)
+            (ReplayEntryPoint::Subcommand, OptionContext::Alone)
         } else {
-            (Entry::Personality(name), Place::LinkerLine)
+            (ReplayEntryPoint::Personality(name), OptionContext::LinkerLine)
         };
 
         // The replay has no compiler driver to take the GPUs and nvcc's options from.
         let mut variables = known_variables();
-        let gpus: Vec<String> = driver::named_gpus(options).iter().map(ToString::to_string).collect();
+        let gpus: Vec<String> = targets::named_gpus(options).iter().map(ToString::to_string).collect();
         if options.choice.named_gpus.is_empty() && !gpus.is_empty() {
             variables.push(("FATLINK_OFFLOAD_ARCH".to_owned(), gpus.join(",").into()));
         }
@@ -93,17 +94,23 @@ impl CapturedCommand {
         let name = PathBuf::from(clang.process.name());
         let is_path = name.components().count() > 1;
         let program = path::absolute(&name).ok().filter(|_| is_path).unwrap_or(name);
-        let words = private::public_words(&with_linkers_files_read(words), Place::LinkerLine);
+        let words = private::public_words(&with_linkers_files_read(words), OptionContext::LinkerLine);
         // The value of a private option, such as the token's file, must not be taken for an input.
         let files = Clang { words: words.clone(), ..clang.clone() }.input_files(&Arena::default());
-        Self { entry: Entry::Driver(program), words, flavor: Flavor::Gnu, variables: known_variables(), files }
+        Self {
+            entry: ReplayEntryPoint::Driver(program),
+            words,
+            flavor: Flavor::Gnu,
+            variables: known_variables(),
+            files,
+        }
     }
 
     pub(super) fn program(&self) -> &OsStr {
         match &self.entry {
-            Entry::Subcommand => "fatlink".as_ref(),
-            Entry::Personality(name) => name,
-            Entry::Driver(program) => program.as_ref(),
+            ReplayEntryPoint::Subcommand => "fatlink".as_ref(),
+            ReplayEntryPoint::Personality(name) => name,
+            ReplayEntryPoint::Driver(program) => program.as_ref(),
         }
     }
 }

@@ -23,15 +23,15 @@ use bstr::ByteSlice;
 use indexmap::IndexSet;
 
 use self::{
-    command::{CapturedCommand, Entry},
-    tree::{Node, Tree},
+    command::{CapturedCommand, ReplayEntryPoint},
+    tree::{CapturedNode, CapturedTree},
 };
-use super::{Options, options::file, settings::Place};
+use super::{Options, options::file, settings::OptionContext};
 use crate::format::package::tarball::header;
 use crate::{
     base::{Arena, Error, Result, sys::files, text},
     format::host::archive::Archive,
-    hostlink::line::{self, Flavor, LinkLine},
+    linkers::line::{self, Flavor, LinkLine},
 };
 
 /// `files` gives those that the link has found by searching. The ones that the command names are added.
@@ -43,7 +43,7 @@ pub(super) fn write_if_asked(options: &Options, line: &LinkLine, files: impl FnO
 fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Result<()> {
     let CapturedCommand { entry, flavor, variables, files, .. } = command;
     let cwd = env::current_dir().map_err(|cause| Error::io("find", "the working folder".as_ref(), &cause))?;
-    let mut tree = Tree::new(cwd);
+    let mut tree = CapturedTree::new(cwd);
     let for_device = variables.iter().filter(|(name, _)| name.contains("OFFLOAD")).map(|(_, value)| value.clone());
     for file in files.iter().chain(&paths::device_libraries(&command.words, &for_device.collect::<Vec<_>>())) {
         tree.add(file);
@@ -58,7 +58,7 @@ fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Res
         words.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
     }
 
-    let dashes = words.iter().position(|word| word == "--").filter(|_| matches!(entry, Entry::Subcommand));
+    let dashes = words.iter().position(|word| word == "--").filter(|_| matches!(entry, ReplayEntryPoint::Subcommand));
     let (own_words, linker_words) = words.split_at(dashes.map_or(0, |dashes| dashes + 1));
     let script = replay_script(command, own_words, &mut tree, &Arena::default())?;
     let (version, system) = (env!("CARGO_PKG_VERSION"), [env::consts::ARCH, env::consts::OS].join(" "));
@@ -76,16 +76,16 @@ fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Res
         for (path, node) in tree.nodes() {
             let name = top.join("root").join(tree::unrooted(path));
             match node {
-                Node::Folder => {
+                CapturedNode::Folder => {
                     archive.append_data(&mut header(tar::EntryType::Directory, 0o755, 0), name, io::empty())?
                 }
-                Node::Link(target) => {
+                CapturedNode::Link(target) => {
                     archive.append_link(&mut header(tar::EntryType::Symlink, 0o777, 0), name, target)?
                 }
-                Node::File if let Some((_, text)) = public_files.iter().find(|(real, _)| real == path) => {
+                CapturedNode::File if let Some((_, text)) = public_files.iter().find(|(real, _)| real == path) => {
                     append_file(&mut archive, &name, 0o644, text)?
                 }
-                Node::File => {
+                CapturedNode::File => {
                     let arena = Arena::default();
                     let content = arena.map(path).map_err(io::Error::other)?;
                     let script = paths::relocate_script(content, path, &tree);
@@ -101,7 +101,7 @@ fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Res
 fn public_option_file(path: &Path) -> Result<(PathBuf, Vec<u8>)> {
     // A pipe is not captured, and could not be read again.
     let Some(real) = fs::canonicalize(path).ok().filter(|real| real.is_file()) else { return Ok(Default::default()) };
-    let words = private::public_words(&file::read(path)?.words, Place::Alone);
+    let words = private::public_words(&file::read(path)?.words, OptionContext::Alone);
     Ok((real, [quoted(&words), b"\n".to_vec()].concat()))
 }
 
@@ -109,7 +109,12 @@ fn quoted(words: &[OsString]) -> Vec<u8> {
     shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes())).unwrap_or_default()
 }
 
-fn replay_script(command: &CapturedCommand, own_words: &[OsString], tree: &mut Tree, arena: &Arena) -> Result<Vec<u8>> {
+fn replay_script(
+    command: &CapturedCommand,
+    own_words: &[OsString],
+    tree: &mut CapturedTree,
+    arena: &Arena,
+) -> Result<Vec<u8>> {
     let mut script =
         b"#!/bin/sh\n# Links again. FATLINK names the program, and arguments are added to the linker's.\n".to_vec();
     script.extend(b"set -e\ntop=$(cd \"$(dirname \"$0\")\" && pwd)\nfatlink=$(command -v \"${FATLINK:-fatlink}\")\n");
@@ -126,7 +131,7 @@ fn replay_script(command: &CapturedCommand, own_words: &[OsString], tree: &mut T
     }
     line("cd \"$top\"/root/", &[tree::unrooted(tree.cwd()).into()], "");
     let archives: Vec<PathBuf> =
-        tree.nodes().filter(|(_, node)| **node == Node::File).map(|(path, _)| path.clone()).collect();
+        tree.nodes().filter(|(_, node)| **node == CapturedNode::File).map(|(path, _)| path.clone()).collect();
     for archive in archives {
         if let Some(members) = absolute_thin_members(&archive, tree, arena)? {
             let archive = OsString::from(tree.copy_of(&archive));
@@ -137,9 +142,11 @@ fn replay_script(command: &CapturedCommand, own_words: &[OsString], tree: &mut T
     const REST: &str = " @\"$top\"/arguments.txt \"$@\"";
     const SETUP: &str = "\"$fatlink\" setup \"$top\"/shims >/dev/null\n";
     match &command.entry {
-        Entry::Subcommand => line("exec \"$fatlink\" ", own_words, REST),
-        Entry::Personality(name) => line(&format!("{SETUP}exec \"$top\"/shims/"), std::slice::from_ref(name), REST),
-        Entry::Driver(program) => {
+        ReplayEntryPoint::Subcommand => line("exec \"$fatlink\" ", own_words, REST),
+        ReplayEntryPoint::Personality(name) => {
+            line(&format!("{SETUP}exec \"$top\"/shims/"), std::slice::from_ref(name), REST)
+        }
+        ReplayEntryPoint::Driver(program) => {
             line(&format!("{SETUP}clang="), &[program.into()], "");
             line("exec \"${CLANG:-$clang}\" -B \"$top\"/shims", &[], REST);
         }
@@ -148,7 +155,7 @@ fn replay_script(command: &CapturedCommand, own_words: &[OsString], tree: &mut T
 }
 
 /// The members of a thin archive that names some by absolute path. Such an archive is made anew before the replay.
-fn absolute_thin_members(path: &Path, tree: &mut Tree, arena: &Arena) -> Result<Option<Vec<OsString>>> {
+fn absolute_thin_members(path: &Path, tree: &mut CapturedTree, arena: &Arena) -> Result<Option<Vec<OsString>>> {
     let mut magic = [0; 8];
     if fs::File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut magic)).is_err()
         || magic != *b"!<thin>\n"

@@ -7,48 +7,48 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::tree::{self, Tree};
+use super::tree::{self, CapturedTree};
 use crate::{
     base::sys::files::os_string,
-    hostlink::{
+    linkers::{
         inputs::find_library,
         line::{
-            options::{Dialect, Value},
+            options::{Dialect, OptionValueKind},
             script,
         },
     },
 };
 
-/// Options that are [`Value::Verbatim`] too: ld64's, fatlink's own, and those whose file belongs to the machine.
+/// Options that are [`OptionValueKind::Verbatim`] too: ld64's, fatlink's own, and those whose file belongs to the machine.
 const ALSO_VERBATIM: &str = "install_name lto_library linker linker-path llvm-dir ld-path rocm-path plugin R \
     hip-path hip-device-lib-path gcc-toolchain gcc-install-dir resource-dir";
 const LARGEST_SCRIPT: usize = 1 << 20;
 
 /// What the option's value is, and whether that is the next word.
-fn value_of(word: &[u8]) -> Option<(Value, bool)> {
+fn value_of(word: &[u8]) -> Option<(OptionValueKind, bool)> {
     let body = word.strip_prefix(b"-")?.trim_start_with(|c| c == '-');
     let body = body.strip_prefix(b"fatlink-").unwrap_or(body);
     let name = body.split(|c| b"=:/".contains(c)).next()?;
     let (value, needs_value) = match Dialect::Device.row(name) {
-        _ if ALSO_VERBATIM.split(' ').any(|other| other.as_bytes() == name) => (Value::Verbatim, true),
-        _ if name == b"out" => (Value::Written, true),
-        Some(row) => (row.value, row.needs_value || row.value == Value::Verbatim),
-        None => (Value::Unknown, false),
+        _ if ALSO_VERBATIM.split(' ').any(|other| other.as_bytes() == name) => (OptionValueKind::Verbatim, true),
+        _ if name == b"out" => (OptionValueKind::Written, true),
+        Some(row) => (row.value, row.needs_value || row.value == OptionValueKind::Verbatim),
+        None => (OptionValueKind::Unknown, false),
     };
     Some((value, needs_value && name == body))
 }
 
-pub(super) fn relocate_command(words: &[OsString], tree: &mut Tree) -> Vec<OsString> {
+pub(super) fn relocate_command(words: &[OsString], tree: &mut CapturedTree) -> Vec<OsString> {
     let mut previous = None;
     let relocate_word = |word: &OsString| {
         let bytes = word.as_encoded_bytes();
         let own = value_of(bytes);
         let pending = std::mem::replace(&mut previous, own.filter(|&(_, is_next)| is_next));
         match own.or(pending) {
-            Some((Value::Verbatim, _)) => word.clone(),
+            Some((OptionValueKind::Verbatim, _)) => word.clone(),
             // GCC's linker plug-in is told where its helper program is.
             _ if bytes.ends_with(b"/lto-wrapper") => word.clone(),
-            option => relocate(bytes, matches!(option, Some((Value::Written, _))), tree),
+            option => relocate(bytes, matches!(option, Some((OptionValueKind::Written, _))), tree),
         }
     };
     words.iter().map(relocate_word).collect()
@@ -67,12 +67,12 @@ pub(super) fn device_libraries(words: &[OsString], variables: &[OsString]) -> Ve
 }
 
 /// Of the variables, only those that hold options for the device link name inputs.
-pub(super) fn relocate_variable(name: &str, value: &OsStr, tree: &mut Tree) -> OsString {
+pub(super) fn relocate_variable(name: &str, value: &OsStr, tree: &mut CapturedTree) -> OsString {
     if name.contains("OFFLOAD") { relocate(value.as_encoded_bytes(), false, tree) } else { value.to_owned() }
 }
 
 /// A path is the whole word, or follows `-L` or the like, or lies between separators.
-fn relocate(word: &[u8], is_output: bool, tree: &mut Tree) -> OsString {
+fn relocate(word: &[u8], is_output: bool, tree: &mut CapturedTree) -> OsString {
     let is_separator = |c: &u8| b"=,:@ ".contains(c);
     let (mut relocated, mut rest) = (OsString::new(), word);
     while !rest.is_empty() {
@@ -107,7 +107,7 @@ fn relocate(word: &[u8], is_output: bool, tree: &mut Tree) -> OsString {
 }
 
 /// A linker script with the captured files that it names by absolute path led into the copy. `None` for other files.
-pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &Tree) -> Option<Vec<u8>> {
+pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &CapturedTree) -> Option<Vec<u8>> {
     let names_files =
         || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|word| content.contains_str(word));
     if content.len() > LARGEST_SCRIPT || content.contains(&0) || content.starts_with(b"!<") || !names_files() {

@@ -8,34 +8,34 @@ use crate::{
     base::{sys::files::os_string, text},
     link::{
         driver::linker_list,
-        settings::{Action, Place, SETTINGS},
+        settings::{OptionContext, SETTINGS, SettingAction},
     },
 };
 
 /// The options of a compiler driver that pass the next word on to a linker.
-const CARRIERS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
+const FORWARDING_OPTIONS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
 const PREFIX: &str = "--fatlink-";
 
 /// The words without the options that concern only this machine, and without the credentials in URLs.
 ///
-/// With [`Place::Alone`], the words up to `--` are fatlink's own.
-pub(super) fn public_words(words: &[OsString], mut place: Place) -> Vec<OsString> {
-    let is_carrier = |word: &OsString| CARRIERS.iter().any(|carrier| word == carrier);
+/// With [`OptionContext::Alone`], the words up to `--` are fatlink's own.
+pub(super) fn public_words(words: &[OsString], mut place: OptionContext) -> Vec<OsString> {
+    let is_forwarding = |word: &OsString| FORWARDING_OPTIONS.iter().any(|option| word == option);
     let mut kept = Vec::new();
     let mut words = words.iter().flat_map(|word| with_lists_split(word)).peekable();
     while let Some(word) = words.next() {
         if word == "--" {
-            place = Place::LinkerLine;
+            place = OptionContext::LinkerLine;
         }
         let Some(is_complete) = local_option(&word, place) else {
             kept.push(without_credentials(&word));
             continue;
         };
-        kept.pop_if(|previous| is_carrier(previous));
+        kept.pop_if(|previous| is_forwarding(previous));
         if !is_complete {
-            words.next_if(is_carrier);
+            words.next_if(is_forwarding);
             words.next();
-        } else if place == Place::Alone {
+        } else if place == OptionContext::Alone {
             words.next_if(|next| next == "on" || next == "off");
         }
     }
@@ -56,14 +56,14 @@ pub(super) fn passed_to_linker(items: Vec<OsString>) -> Vec<OsString> {
 }
 
 /// If the word is a local option, whether that word is all of it.
-fn local_option(word: &OsStr, place: Place) -> Option<bool> {
+fn local_option(word: &OsStr, place: OptionContext) -> Option<bool> {
     let word = word.to_string_lossy();
     let prefixed = word.split_once(PREFIX).map(|(_, option)| option);
-    let bare = word.strip_prefix("--").filter(|_| place == Place::Alone);
+    let bare = word.strip_prefix("--").filter(|_| place == OptionContext::Alone);
     [bare, prefixed].into_iter().flatten().find_map(|option| {
         let name = option.split('=').next()?;
         let setting = SETTINGS.iter().find(|setting| setting.name == name && setting.is_local())?;
-        Some(name != option || matches!(setting.action, Action::Switch(_)))
+        Some(name != option || matches!(setting.action, SettingAction::Switch(_)))
     })
 }
 
@@ -75,7 +75,7 @@ pub(super) fn without_credentials(word: &OsStr) -> OsString {
 mod tests {
     use super::*;
 
-    fn public(line: &str, place: Place) -> String {
+    fn public(line: &str, place: OptionContext) -> String {
         let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
         public_words(&words, place).join(" ".as_ref()).into_string().unwrap()
     }
@@ -84,15 +84,15 @@ mod tests {
     fn local_options_go_in_every_spelling() {
         let by_hand =
             "link --launcher s --cache-upload on --cache-upload --jobs 2 --trace=t -- --trace --fatlink-launcher s a.o";
-        assert_eq!(public(by_hand, Place::Alone), "link --jobs 2 -- --trace a.o");
+        assert_eq!(public(by_hand, OptionContext::Alone), "link --jobs 2 -- --trace a.o");
         let driver =
             "-Wl,-z,--fatlink-launcher,s -Xoffload-linker --fatlink-launcher=s --linker-arg=--fatlink-launcher=s a.o";
-        assert_eq!(public(driver, Place::LinkerLine), "-Xlinker -z a.o");
+        assert_eq!(public(driver, OptionContext::LinkerLine), "-Xlinker -z a.o");
     }
 
     #[test]
     fn urls_lose_their_credentials() {
         let line = "--a=https://me:p/a@s?s@host/path?token=1,ftp://me:pass@other me@example.org";
-        assert_eq!(public(line, Place::LinkerLine), "--a=https://host/path,ftp://other me@example.org");
+        assert_eq!(public(line, OptionContext::LinkerLine), "--a=https://host/path,ftp://other me@example.org");
     }
 }

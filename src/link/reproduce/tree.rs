@@ -11,20 +11,20 @@ use std::{
 const MOST_LINKS: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Node {
+pub(super) enum CapturedNode {
     Folder,
     File,
     /// Its target is always relative.
     Link(PathBuf),
 }
 
-pub(super) struct Tree {
+pub(super) struct CapturedTree {
     cwd: PathBuf,
     /// By absolute path, free of symbolic links.
-    nodes: BTreeMap<PathBuf, Node>,
+    nodes: BTreeMap<PathBuf, CapturedNode>,
 }
 
-impl Tree {
+impl CapturedTree {
     pub(super) fn new(cwd: PathBuf) -> Self {
         let mut tree = Self { cwd, nodes: BTreeMap::new() };
         tree.add(Path::new("."));
@@ -36,7 +36,7 @@ impl Tree {
     }
 
     /// A folder comes before what is in it.
-    pub(super) fn nodes(&self) -> impl Iterator<Item = (&PathBuf, &Node)> {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (&PathBuf, &CapturedNode)> {
         self.nodes.iter()
     }
 
@@ -67,11 +67,11 @@ impl Tree {
                 *links += 1;
                 let target = fs::read_link(&next).ok().filter(|_| *links <= MOST_LINKS)?;
                 let resolved = self.walk(&real.join(target), links)?;
-                (Node::Link(from(&real, &resolved)), resolved)
+                (CapturedNode::Link(from(&real, &resolved)), resolved)
             } else if kind.is_dir() {
-                (Node::Folder, next.clone())
+                (CapturedNode::Folder, next.clone())
             } else {
-                (kind.is_file().then_some(Node::File)?, next.clone())
+                (kind.is_file().then_some(CapturedNode::File)?, next.clone())
             };
             self.nodes.insert(next, node);
             real = resolved;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, ffi::OsString};
 
 use wildmatch::WildMatch;
 
-use super::Wishes;
+use super::RequestedGpus;
 use crate::{
     backend::Variant,
     base::{
@@ -19,8 +19,8 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Choice {
-    pub(crate) rules: Vec<Rule>,
+pub(crate) struct TargetChoice {
+    pub(crate) rules: Vec<TargetRule>,
     /// Each pattern with the options for what it matches.
     pub(crate) options: Vec<(String, Vec<OsString>)>,
     pub(crate) aliases: Vec<Alias>,
@@ -29,13 +29,13 @@ pub(crate) struct Choice {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Rule {
+pub(crate) enum TargetRule {
     Add(String),
     Remove(String),
 }
 
 /// `[jit-]TARGETS[@NAME]`, in a rule or as a pattern.
-pub(crate) struct Spec {
+pub(crate) struct TargetSpec {
     /// `None` stands for the GPUs of this machine.
     selector: Option<Selector>,
     name: Option<String>,
@@ -44,7 +44,7 @@ pub(crate) struct Spec {
     literal: bool,
 }
 
-impl Spec {
+impl TargetSpec {
     pub(crate) fn parse(text: &str, aliases: &[Alias]) -> Result<Self> {
         let (targets, name) = text.split_once('@').map_or((text, None), |(targets, name)| (targets, Some(name.trim())));
         let plain = |c: char| c.is_ascii_alphanumeric() || "_-.*?".contains(c);
@@ -86,11 +86,11 @@ impl Spec {
     }
 }
 
-impl Choice {
+impl TargetChoice {
     pub(crate) fn asks_for_native(&self) -> bool {
-        let rules = self.rules.iter().map(|(Rule::Add(text) | Rule::Remove(text))| text);
+        let rules = self.rules.iter().map(|(TargetRule::Add(text) | TargetRule::Remove(text))| text);
         let mut specs = rules.chain(self.options.iter().map(|(pattern, _)| pattern));
-        specs.any(|text| Spec::parse(text, &self.aliases).is_ok_and(|spec| spec.selector.is_none()))
+        specs.any(|text| TargetSpec::parse(text, &self.aliases).is_ok_and(|spec| spec.selector.is_none()))
     }
 
     pub(crate) fn host_options(&self) -> Vec<OsString> {
@@ -101,15 +101,17 @@ impl Choice {
 
     /// Whether the user's rules make a target's absence their own choice.
     pub(super) fn leaves_out(&self, variant: &Variant, native: &[Target]) -> bool {
-        let removes = |rule: &Rule| match rule {
-            Rule::Remove(text) => Spec::parse(text, &self.aliases).is_ok_and(|spec| spec.matches(variant, native)),
-            Rule::Add(_) => false,
+        let removes = |rule: &TargetRule| match rule {
+            TargetRule::Remove(text) => {
+                TargetSpec::parse(text, &self.aliases).is_ok_and(|spec| spec.matches(variant, native))
+            }
+            TargetRule::Add(_) => false,
         };
         self.starts_empty() || self.rules.iter().any(removes)
     }
 
     fn starts_empty(&self) -> bool {
-        matches!(self.rules.first(), Some(Rule::Add(_)))
+        matches!(self.rules.first(), Some(TargetRule::Add(_)))
     }
 
     /// The device links to make, in the order in which a runtime should meet their images. `left_out` are those that the
@@ -125,15 +127,15 @@ impl Choice {
         let mut variants = if self.starts_empty() { Vec::new() } else { defaults.to_vec() };
         for rule in &self.rules {
             match rule {
-                Rule::Add(text) => {
-                    for variant in add(text, &Spec::parse(text, &self.aliases)?, units, defaults, native)? {
+                TargetRule::Add(text) => {
+                    for variant in add(text, &TargetSpec::parse(text, &self.aliases)?, units, defaults, native)? {
                         if !variants.contains(&variant) {
                             variants.push(variant);
                         }
                     }
                 }
-                Rule::Remove(text) => {
-                    let spec = Spec::parse(text, &self.aliases)?;
+                TargetRule::Remove(text) => {
+                    let spec = TargetSpec::parse(text, &self.aliases)?;
                     if !variants.iter().chain(defaults).chain(left_out).any(|variant| spec.matches(variant, native)) {
                         warnings.push(matches_nothing("--no-offload", text, defaults));
                     }
@@ -158,7 +160,7 @@ impl Choice {
     pub(in crate::link) fn given_variant(
         &self,
         target: &Target,
-        wishes: &Wishes,
+        wishes: &RequestedGpus,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Variant> {
         // A pattern may be meant for another of the driver's GPUs.
@@ -179,7 +181,7 @@ impl Choice {
 
     fn apply_options(&self, variants: &mut [Variant], native: &[Target], warnings: &mut Vec<Diagnostic>) {
         for (pattern, words) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
-            let spec = match Spec::parse(pattern, &self.aliases) {
+            let spec = match TargetSpec::parse(pattern, &self.aliases) {
                 Ok(spec) => spec,
                 Err(unknown) => {
                     warnings.push(unknown.diagnostic().clone().note(format!("-Xoffload={pattern} matches no target")));
@@ -227,7 +229,13 @@ fn matches_nothing(option: &str, pattern: &str, variants: &[Variant]) -> Diagnos
 }
 
 /// The links that one `--offload` item stands for.
-fn add(text: &str, spec: &Spec, units: &[Unit<'_>], defaults: &[Variant], native: &[Target]) -> Result<Vec<Variant>> {
+fn add(
+    text: &str,
+    spec: &TargetSpec,
+    units: &[Unit<'_>],
+    defaults: &[Variant],
+    native: &[Target],
+) -> Result<Vec<Variant>> {
     let selector = spec.selector(native);
     let mut added = Vec::new();
     for kind in OffloadKind::LINKED {

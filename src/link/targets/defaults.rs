@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::gaps::{self, Gap};
+use super::gaps::{self, MissingCode};
 use crate::{
     base::{ImageFormat, OffloadKind, Target, target::Suffix},
     link::units::unit::Unit,
@@ -16,11 +16,11 @@ pub(super) struct Defaults<'u, 'a> {
     /// Those that follow from GPUs that the build has named, each with that GPU.
     pub(super) named: Vec<(Target, Target)>,
     /// GPUs that some of the code is for, and that get no image because it would be incomplete.
-    pub(super) left_out: Vec<(Target, Gap<'u, 'a>)>,
+    pub(super) left_out: Vec<(Target, MissingCode<'u, 'a>)>,
 }
 
 /// The units of a program, as one language sees them.
-struct Code<'u, 'a> {
+struct LanguageUnits<'u, 'a> {
     all: &'u [Unit<'a>],
     kind: OffloadKind,
     /// Every target that some unit was compiled for.
@@ -29,7 +29,8 @@ struct Code<'u, 'a> {
 
 /// `named` are the GPUs that the build names. They replace the targets of their vendor, if the code can serve any of them.
 pub(super) fn of<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, named: &[Target]) -> Defaults<'u, 'a> {
-    let code = Code { all: units, kind, compiled: units.iter().flat_map(|unit| targets_of(unit, kind)).collect() };
+    let code =
+        LanguageUnits { all: units, kind, compiled: units.iter().flat_map(|unit| targets_of(unit, kind)).collect() };
     let mut defaults = code.unnamed();
 
     let leading = code.leading_units();
@@ -44,7 +45,7 @@ pub(super) fn of<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, named: &[Targ
     defaults
 }
 
-impl<'u, 'a> Code<'u, 'a> {
+impl<'u, 'a> LanguageUnits<'u, 'a> {
     fn units(&self, picks: impl Fn(&Unit<'a>) -> bool) -> Vec<&'u Unit<'a>> {
         self.all.iter().filter(|unit| unit.has_code_of(self.kind) && picks(unit)).collect()
     }

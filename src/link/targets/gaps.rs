@@ -7,11 +7,11 @@ use crate::{
     format::payload::names,
     link::{
         check::overrides::{self, LostOverride},
-        units::unit::{Source, Unit},
+        units::unit::{Unit, UnitSource},
     },
 };
 
-pub(super) enum Gap<'u, 'a> {
+pub(super) enum MissingCode<'u, 'a> {
     /// The host registers a kernel or a variable of the unit. Its name is known unless a constructor registers it.
     Registered(&'u Unit<'a>, Option<&'a [u8]>),
     Override(LostOverride<'u, 'a>),
@@ -20,40 +20,44 @@ pub(super) enum Gap<'u, 'a> {
 }
 
 /// The first reason, if any, why an image for `target` would be incomplete.
-pub(super) fn first<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, target: &Target) -> Option<Gap<'u, 'a>> {
+pub(super) fn first<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, target: &Target) -> Option<MissingCode<'u, 'a>> {
     let of_kind: Vec<&Unit<'a>> = units.iter().filter(|unit| unit.has_code_of(kind)).collect();
     let (present, absent): (Vec<&Unit<'a>>, Vec<&Unit<'a>>) = of_kind.iter().partition(|unit| unit.serves(target));
     if absent.is_empty() {
         return None;
     }
     let lost_override =
-        || overrides::lost(&of_kind, kind, target, |unit| unit.serves(target) || unit.id.source != Source::Host);
+        || overrides::lost(&of_kind, kind, target, |unit| unit.serves(target) || unit.id.source != UnitSource::Host);
     registered(&present, &absent, kind)
-        .or_else(|| lost_override().map(Gap::Override))
+        .or_else(|| lost_override().map(MissingCode::Override))
         .or_else(|| needed(&present, &absent, kind))
 }
 
-fn registered<'u, 'a>(present: &[&Unit<'a>], absent: &[&'u Unit<'a>], kind: OffloadKind) -> Option<Gap<'u, 'a>> {
+fn registered<'u, 'a>(
+    present: &[&Unit<'a>],
+    absent: &[&'u Unit<'a>],
+    kind: OffloadKind,
+) -> Option<MissingCode<'u, 'a>> {
     // A template's kernel may be in several objects.
     let supplied: HashSet<&[u8]> =
         present.iter().flat_map(|unit| unit.entries_of(kind)).map(|entry| entry.name).collect();
     absent.iter().filter(|unit| unit.registers(kind)).find_map(|&unit| {
         let lost = unit.entries_of(kind).map(|entry| entry.name).find(|name| !supplied.contains(name));
-        (lost.is_some() || unit.registers_itself()).then_some(Gap::Registered(unit, lost))
+        (lost.is_some() || unit.registers_itself()).then_some(MissingCode::Registered(unit, lost))
     })
 }
 
-fn needed<'u, 'a>(present: &[&Unit<'a>], absent: &[&'u Unit<'a>], kind: OffloadKind) -> Option<Gap<'u, 'a>> {
+fn needed<'u, 'a>(present: &[&Unit<'a>], absent: &[&'u Unit<'a>], kind: OffloadKind) -> Option<MissingCode<'u, 'a>> {
     let symbols: Vec<Symbol<'a>> = present.iter().flat_map(|unit| unit.symbols_on_any_target(kind)).collect();
     let mut missing: HashSet<&[u8]> =
         symbols.iter().filter(|symbol| symbol.is_needed()).map(|symbol| symbol.name).collect();
     for symbol in symbols.iter().filter(|symbol| symbol.is_defined()) {
         missing.remove(symbol.name);
     }
-    absent.iter().filter(|unit| unit.id.source == Source::Host).find_map(|&unit| {
+    absent.iter().filter(|unit| unit.id.source == UnitSource::Host).find_map(|&unit| {
         let mut own = unit.symbols_on_any_target(kind).into_iter();
         own.find(|symbol| symbol.is_defined() && missing.contains(symbol.name))
-            .map(|symbol| Gap::Needed(unit, symbol.name))
+            .map(|symbol| MissingCode::Needed(unit, symbol.name))
     })
 }
 
@@ -63,7 +67,7 @@ pub(super) fn is_blank(unit: &Unit<'_>, kind: OffloadKind) -> bool {
     !unit.registers(kind) && !unit.symbols_on_any_target(kind).iter().any(is_the_users)
 }
 
-impl<'u, 'a> Gap<'u, 'a> {
+impl<'u, 'a> MissingCode<'u, 'a> {
     pub(super) fn unit(&self) -> &'u Unit<'a> {
         match self {
             Self::Registered(unit, _) | Self::Needed(unit, _) => unit,

@@ -3,11 +3,13 @@
 pub(crate) mod choice;
 mod defaults;
 mod gaps;
+mod named_gpus;
 
 use std::{borrow::Cow, collections::BTreeSet};
 
-use self::{choice::Choice, defaults::Defaults};
-use super::{Options, check::Findings, units::unit::Unit};
+pub(super) use self::named_gpus::named_gpus;
+use self::{choice::TargetChoice, defaults::Defaults};
+use super::{Findings, Options, units::unit::Unit};
 use crate::{
     backend::{self, Setup, Variant},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Target, Vendor, text},
@@ -19,7 +21,7 @@ use crate::{
 
 /// The GPUs that are asked for other than by `--offload`.
 #[derive(Default)]
-pub(super) struct Wishes {
+pub(super) struct RequestedGpus {
     /// Those that the build names for this link.
     pub(super) named: Vec<Target>,
     /// Those that `native` stands for.
@@ -39,7 +41,7 @@ pub(super) fn choose<'a>(
     options: &Options,
     units: &[Unit<'a>],
     narrowing: &[Unit<'a>],
-    wishes: &Wishes,
+    wishes: &RequestedGpus,
 ) -> Result<(Vec<Variant>, Remarks)> {
     let units: Cow<'_, [Unit<'a>]> =
         if narrowing.is_empty() { units.into() } else { [units, narrowing].concat().into() };
@@ -83,11 +85,11 @@ pub(super) fn choose<'a>(
 
 /// Refuses an incomplete image for a GPU that the build has not named, and tells of each GPU that gets no image.
 fn missing_code(
-    choice: &Choice,
+    choice: &TargetChoice,
     units: &[Unit<'_>],
     variants: &[Variant],
     defaults: &[(OffloadKind, Defaults<'_, '_>)],
-    wishes: &Wishes,
+    wishes: &RequestedGpus,
 ) -> Findings {
     let mut findings = Findings::default();
     let is_wanted = |kind, target: &Target| !choice.leaves_out(&Variant::new(kind, target.clone()), &wishes.native);
@@ -125,7 +127,7 @@ fn missing_code(
 /// The devices of this machine, if the user asks for them: its GPUs, and the CPU device that `-march=native` names so.
 /// Each of LLVM's tools fails where its vendor's driver is absent.
 pub(super) fn native(
-    choice: &Choice,
+    choice: &TargetChoice,
     units: &[Unit<'_>],
     setup: &Setup<'_>,
     runner: &Runner<'_>,
@@ -169,7 +171,7 @@ mod tests {
         for (name, value) in settings {
             options.set(name, value).unwrap();
         }
-        let wishes = Wishes { native: vec![Target::from_arch("sm_86").unwrap()], ..Wishes::default() };
+        let wishes = RequestedGpus { native: vec![Target::from_arch("sm_86").unwrap()], ..RequestedGpus::default() };
         match choose(&options, &[Unit::sample("k.o", gpus, "")], narrowing, &wishes) {
             Ok((variants, remarks)) => text::join(variants, " ") + &text::join(remarks.about_options.warnings, ""),
             Err(error) => error.to_string(),

@@ -1,8 +1,8 @@
 //! The device code that another tool has linked already, and that this link therefore leaves alone.
 
 use super::{
-    Program,
-    prelinked::{self, Prelinked, Tool},
+    ProgramUnits,
+    prelinked::{self, PrelinkTool, Prelinked},
     regions,
     unit::{DeviceCode, Unit, is_named},
 };
@@ -12,15 +12,16 @@ use crate::{
         host::read::{self, SectionRole},
         images, payload,
     },
-    hostlink::{
-        inputs::{Loaded, Selection},
+    link::{
+        Findings, Log, Options,
+        check::{self, entries::ImageSymbols, overrides},
+        nvcc,
+    },
+    linkers::{
+        inputs::{HostSelection, LoadedObject},
         line::LinkLine,
     },
-    link::{
-        Log, Options,
-        check::{self, Findings, entries::Offer, overrides},
-        nvcc, register,
-    },
+    registration,
 };
 
 const BEHIND_LLVM: &str =
@@ -28,7 +29,7 @@ const BEHIND_LLVM: &str =
 
 /// An object with finished device code.
 struct FinishedObject<'o, 'a> {
-    object: &'o Loaded<'a>,
+    object: &'o LoadedObject<'a>,
     symbols: Vec<Symbol<'a>>,
     /// The kinds whose entries it registers, if a linker wrapper has made it for this very link.
     registers: Vec<OffloadKind>,
@@ -39,14 +40,14 @@ struct FinishedObject<'o, 'a> {
 }
 
 impl<'o, 'a> FinishedObject<'o, 'a> {
-    fn read(object: &'o Loaded<'a>, arena: &'a Arena) -> Result<Self> {
+    fn read(object: &'o LoadedObject<'a>, arena: &'a Arena) -> Result<Self> {
         let sections = read::device_sections(object.bytes, arena)?;
         let finished = sections.iter().find(|section| section.role == SectionRole::Finished);
         Ok(Self {
             object,
             symbols: read::symbols(object.bytes)?,
-            registers: register::already_registered(object.bytes)?,
-            wraps: register::wrapped_kinds(object.bytes)?,
+            registers: registration::already_registered(object.bytes)?,
+            wraps: registration::wrapped_kinds(object.bytes)?,
             is_intels_link: finished.is_some_and(|section| !section.has_containers()),
         })
     }
@@ -59,8 +60,8 @@ impl<'o, 'a> FinishedObject<'o, 'a> {
 
 /// Takes the code that is linked already out of the program, checks what can be checked of it, and tells the user.
 pub(in crate::link) fn leave_out<'a>(
-    program: &mut Program<'a>,
-    selection: &Selection<'a>,
+    program: &mut ProgramUnits<'a>,
+    selection: &HostSelection<'a>,
     options: &Options,
     line: &LinkLine,
     arena: &'a Arena,
@@ -116,16 +117,16 @@ fn tools_of_this_link(options: &Options, units: &[Unit<'_>], finished: &[Finishe
         finished.iter().filter(|finished| finished.object.origin.member().is_none() && finished.wraps.is_empty())
     {
         if let Some(unit) = nvcc::first_linked_by(&finished.symbols, units)
-            && !register::is_ours(finished.object.bytes)
+            && !registration::is_ours(finished.object.bytes)
         {
-            found.add(Tool::of_device_link(&finished.object.origin), Some(&unit.origin));
+            found.add(PrelinkTool::of_device_link(&finished.object.origin), Some(&unit.origin));
         }
         if finished.is_old_drivers_bundle() && prelinked::may_follow_old_hip_driver(options) {
-            found.add(Tool::OldHipDriver, None);
+            found.add(PrelinkTool::OldHipDriver, None);
         }
         for &kind in &finished.registers {
             if let Some(unit) = units.iter().find(|unit| unit.has_code_of(kind) && !unit.registers_itself()) {
-                found.add(Tool::LlvmWrapper, Some(&unit.origin));
+                found.add(PrelinkTool::LlvmWrapper, Some(&unit.origin));
             }
         }
     }
@@ -167,7 +168,7 @@ fn leave_to_registrar<'a>(
             let bytes = stored.bytes(arena)?;
             findings.errors.extend(check::loadable::fault(bytes, &stored.target));
             let names = payload::defined_names(bytes)?;
-            offers.push(Offer { label: stored.target.to_string(), target: stored.target, names });
+            offers.push(ImageSymbols { label: stored.target.to_string(), target: stored.target, names });
         }
     }
     if !options.choice.rules.is_empty() || !options.choice.options.is_empty() {
@@ -181,7 +182,7 @@ fn leave_to_registrar<'a>(
         regions::refuse_namesakes(units, BEHIND_LLVM, &mut findings);
     }
     let all: Vec<&Unit<'a>> = units.iter().collect();
-    for Offer { target, .. } in &offers {
+    for ImageSymbols { target, .. } in &offers {
         findings
             .errors
             .extend(overrides::lost(&all, kind, target, |unit| unit.serves(target)).map(|lost| lost.finding(target)));

@@ -8,12 +8,12 @@ use std::{
     process::Command,
 };
 
-use super::{Program, unit::DeviceCode};
+use super::{ProgramUnits, unit::DeviceCode};
 use crate::{
     backend::toolchain::{self, Hints, Llvm},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Vendor},
-    hostlink::line::LinkLine,
-    link::{Log, Options, WrapperOptions, check::Findings, targets::choice::Rule},
+    link::{Findings, Log, Options, WrapperOptions, targets::choice::TargetRule},
+    linkers::line::LinkLine,
 };
 
 const WRAPPER: &str = "clang-linker-wrapper";
@@ -23,7 +23,7 @@ const LINKERS_OPTIONS: [&str; 8] =
 
 /// The command of the tool that should make this link instead, if there is one.
 pub(in crate::link) fn owner(
-    program: &Program<'_>,
+    program: &ProgramUnits<'_>,
     options: &Options,
     line: &LinkLine,
     linker: &Path,
@@ -32,9 +32,9 @@ pub(in crate::link) fn owner(
 ) -> Result<Option<(PathBuf, Vec<OsString>)>> {
     log.report(unclaimed_code(program, line))?;
     // Whoever lists the targets has left SPIR-V out knowingly, or hears later that it cannot be linked.
-    let names_spirv = |rule: &Rule| matches!(rule, Rule::Remove(pattern) if pattern.contains("spir"));
+    let names_spirv = |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.contains("spir"));
     let rules = &options.choice.rules;
-    let spirv_wanted = !matches!(rules.first(), Some(Rule::Add(_))) && !rules.iter().any(names_spirv);
+    let spirv_wanted = !matches!(rules.first(), Some(TargetRule::Add(_))) && !rules.iter().any(names_spirv);
     let name_of = |code: &DeviceCode<'_>| match (code.kind, code.image.target.vendor()) {
         (Some(OffloadKind::Sycl), _) => Some("SYCL"),
         (_, Vendor::Spirv) if spirv_wanted => Some("SPIR-V"),
@@ -101,7 +101,7 @@ fn wrapper_line(wrapper: &WrapperOptions, linker: &Path, line: &LinkLine) -> Vec
 }
 
 /// GCC's linker plug-in finds and links its offload sections. Without the plug-in nothing would.
-fn unclaimed_code(program: &Program<'_>, line: &LinkLine) -> Findings {
+fn unclaimed_code(program: &ProgramUnits<'_>, line: &LinkLine) -> Findings {
     let has_plugin = line.values("plugin").iter().any(|path| path.to_string_lossy().contains("liblto_plugin"));
     let unclaimed =
         program.foreign.iter().filter(|(_, section)| !(section.contains("gnu") && (has_plugin || line.relocatable())));

@@ -12,8 +12,8 @@ use std::iter;
 
 use rayon::prelude::*;
 
-use self::unit::{Source, Unit, UnitId};
-use super::{Log, Options, register};
+use self::unit::{Unit, UnitId, UnitSource};
+use super::{Log, Options};
 use crate::{
     base::{
         Arena, OffloadKind, Origin, Result,
@@ -23,13 +23,13 @@ use crate::{
         archive::File,
         read::{self as file, FileKind, SectionRole},
     },
-    hostlink::{
-        inputs::{self, Loaded, Selection},
+    linkers::{
+        inputs::{self, HostSelection, LoadedObject},
         line::{Flavor, LinkLine},
     },
 };
 
-pub(super) struct Program<'a> {
+pub(super) struct ProgramUnits<'a> {
     /// In the host linker's order.
     pub(super) units: Vec<Unit<'a>>,
     /// The objects that hold finished device code, as indexes into the selection.
@@ -50,16 +50,16 @@ struct Contribution<'a> {
     size: u64,
 }
 
-impl<'a> Program<'a> {
+impl<'a> ProgramUnits<'a> {
     pub(super) fn read(
         options: &Options,
         line: &LinkLine,
-        selection: &Selection<'a>,
+        selection: &HostSelection<'a>,
         arena: &'a Arena,
         log: Log<'_>,
     ) -> Result<Self> {
         let loaded = &selection.loaded;
-        let read = |(index, object): (usize, &Loaded<'a>)| {
+        let read = |(index, object): (usize, &LoadedObject<'a>)| {
             Contribution::of(object, index, arena).map_err(|error| error.within(&object.origin))
         };
         // Collected before the errors are looked at, so that the first on the line is the one reported.
@@ -94,7 +94,7 @@ impl<'a> Program<'a> {
         for index in (0..words.len()).filter(is_input) {
             files.extend(read::files_in(words[index].as_ref(), arena)?);
         }
-        Ok(Self::of_units(read::all(&files, Source::Host, arena)?, machine(options, line, iter::empty())?))
+        Ok(Self::of_units(read::all(&files, UnitSource::Host, arena)?, machine(options, line, iter::empty())?))
     }
 
     /// For a link with no host linker, of units that were chosen among these objects.
@@ -113,7 +113,7 @@ impl<'a> Program<'a> {
 
     /// Adds the library members that hold the device code of objects that have none, as `fatlink pack --host` makes them.
     /// They define no host symbol, so no linker would load them.
-    pub(super) fn add_packed_members(&mut self, selection: &Selection<'a>, arena: &'a Arena) -> Result<()> {
+    pub(super) fn add_packed_members(&mut self, selection: &HostSelection<'a>, arena: &'a Arena) -> Result<()> {
         let without_code = self.units.iter().filter(|unit| unit.code.is_empty());
         let wanted: foldhash::HashSet<&[u8]> =
             without_code.flat_map(|unit| &unit.entries).map(|entry| entry.name).collect();
@@ -124,8 +124,8 @@ impl<'a> Program<'a> {
             let mut symbols = unit.code.iter().filter_map(|code| code.symbols().ok()).flatten();
             unit.entries.is_empty() && symbols.any(|symbol| symbol.is_defined() && wanted.contains(symbol.name))
         };
-        for (index, library) in selection.spare.iter().enumerate() {
-            let members = read::all(&library.members()?, Source::Spare(index), arena)?;
+        for (index, library) in selection.unextracted.iter().enumerate() {
+            let members = read::all(&library.members()?, UnitSource::Unextracted(index), arena)?;
             self.units.extend(members.into_iter().filter(has_wanted_code));
         }
         Ok(())
@@ -149,14 +149,14 @@ impl<'a> Program<'a> {
 
 impl<'a> Contribution<'a> {
     /// Reads all of it in one pass, while the object's headers are in the processor's cache.
-    fn of(object: &Loaded<'a>, index: usize, arena: &'a Arena) -> Result<Self> {
-        let size = register::memory_size(object.bytes);
+    fn of(object: &LoadedObject<'a>, index: usize, arena: &'a Arena) -> Result<Self> {
+        let size = file::memory_size(object.bytes);
         if inputs::is_ordinary(object.bytes) {
             return Ok(Self { size, ..Self::default() });
         }
         let mut sections = Vec::new();
         let unit =
-            read::one(UnitId { source: Source::Host, index }, &object.origin, object.bytes, &mut sections, arena)?;
+            read::one(UnitId { source: UnitSource::Host, index }, &object.origin, object.bytes, &mut sections, arena)?;
         let with_role = |role: SectionRole| sections.iter().find(|section| section.role == role);
         Ok(Self {
             unit,

@@ -6,7 +6,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tool {
+pub(super) enum PrelinkTool {
     Nvcc,
     /// nvcc, run by the rules that CMake generates.
     Cmake,
@@ -14,7 +14,7 @@ pub(super) enum Tool {
     OldHipDriver,
 }
 
-impl Tool {
+impl PrelinkTool {
     /// The tool behind this object from `nvcc -dlink`.
     pub(super) fn of_device_link(object: &Origin) -> Self {
         if object.path().file_stem().is_some_and(|stem| stem == "cmake_device_link") { Self::Cmake } else { Self::Nvcc }
@@ -44,10 +44,10 @@ impl Tool {
 /// The tools that have linked relocatable device code for this very link, each with an object of the user's if known.
 /// A device link inside a library is that library's own affair.
 #[derive(Default)]
-pub(super) struct Prelinked(Vec<(Tool, Option<Origin>)>);
+pub(super) struct Prelinked(Vec<(PrelinkTool, Option<Origin>)>);
 
 impl Prelinked {
-    pub(super) fn add(&mut self, tool: Tool, unit: Option<&Origin>) {
+    pub(super) fn add(&mut self, tool: PrelinkTool, unit: Option<&Origin>) {
         if self.0.iter().all(|(known, _)| *known != tool) {
             self.0.push((tool, unit.cloned()));
         }

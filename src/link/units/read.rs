@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::unit::{Constructor, DeviceCode, Source, Unit, UnitId};
+use super::unit::{Constructor, DeviceCode, Unit, UnitId, UnitSource};
 use crate::{
     base::{Arena, Image, ImageFormat, OffloadKind, Origin, Result, Vendor},
     format::{
@@ -17,12 +17,12 @@ use crate::{
         images::{self, FoundImage},
         payload,
     },
-    hostlink::inputs,
     link::nvcc,
+    linkers::inputs,
 };
 
 /// The units of those files that have device code or entries, in order.
-pub(crate) fn all<'a>(files: &[File<'a>], source: Source, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+pub(crate) fn all<'a>(files: &[File<'a>], source: UnitSource, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
     let read = |(index, (origin, bytes)): (usize, &File<'a>)| {
         one(UnitId { source, index }, origin, bytes, &mut Vec::new(), arena).map_err(|error| error.within(origin))
     };
@@ -33,12 +33,12 @@ pub(crate) fn all<'a>(files: &[File<'a>], source: Source, arena: &'a Arena) -> R
 }
 
 /// The units of an archive, or else the file's own.
-pub(crate) fn file<'a>(path: &Path, source: Source, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+pub(crate) fn file<'a>(path: &Path, source: UnitSource, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
     all(&files_in(path, arena)?, source, arena)
 }
 
 pub(crate) fn has_device_code(path: &Path, arena: &Arena) -> bool {
-    file(path, Source::Host, arena).is_ok_and(|units| units.iter().any(|unit| !unit.code.is_empty()))
+    file(path, UnitSource::Host, arena).is_ok_and(|units| units.iter().any(|unit| !unit.code.is_empty()))
 }
 
 /// `sections` gets the object's device sections, so that the caller need not find them again.

@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     read,
-    unit::{Source, Unit},
+    unit::{Unit, UnitSource},
 };
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, text},
@@ -22,7 +22,7 @@ use crate::{
         host::read::{FileKind, identify},
         payload::names::{self, REGION_PREFIX},
     },
-    link::check::Findings,
+    link::Findings,
 };
 
 const POINTER_SUFFIX: &[u8] = b"_decl_tgt_ref_ptr";
@@ -40,7 +40,7 @@ struct Stem<'a> {
 }
 
 /// The names that one unit must change.
-struct Renaming<'a> {
+struct RegionRenaming<'a> {
     /// The unit's place in the list.
     index: usize,
     stems: Vec<Stem<'a>>,
@@ -53,7 +53,7 @@ struct Renaming<'a> {
 pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], all: bool, arena: &'a Arena) -> Findings {
     let mut findings = Findings::default();
     let mut new_stems: HashSet<Vec<u8>> = HashSet::default();
-    for Renaming { index, stems, clash } in renamings(units, all, &mut findings) {
+    for RegionRenaming { index, stems, clash } in renamings(units, all, &mut findings) {
         match (renamed(&units[index], &stems, &mut new_stems, arena), clash) {
             (Some(renamed), _) => units[index] = renamed,
             (None, Some((owner, name))) => findings.errors.push(
@@ -69,7 +69,7 @@ pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], all: bool, arena: &'
 
 /// Refuses the regions that another tool's device link has given one kernel, when it is too late to rename them.
 pub(super) fn refuse_namesakes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
-    for Renaming { index, clash, .. } in renamings(units, false, findings) {
+    for RegionRenaming { index, clash, .. } in renamings(units, false, findings) {
         if let Some((owner, name)) = clash {
             findings.errors.push(same_name(&units[owner], &units[index], name).help(cure));
         }
@@ -77,14 +77,14 @@ pub(super) fn refuse_namesakes(units: &[Unit<'_>], cure: &str, findings: &mut Fi
 }
 
 /// The units that need new IDs. One that has the same private name twice is beyond that help, and goes to `findings`.
-fn renamings<'a>(units: &[Unit<'a>], all: bool, findings: &mut Findings) -> Vec<Renaming<'a>> {
+fn renamings<'a>(units: &[Unit<'a>], all: bool, findings: &mut Findings) -> Vec<RegionRenaming<'a>> {
     let mut uses: HashMap<&[u8], usize> = HashMap::default();
     for entry in units.iter().flat_map(|unit| unit.entries_of(OffloadKind::OpenMp)) {
         *uses.entry(entry.name).or_default() += 1;
     }
     let mut owners: HashMap<&[u8], usize> = HashMap::default();
     let mut renamings = Vec::new();
-    for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.id.source == Source::Host) {
+    for (index, unit) in units.iter().enumerate().filter(|(_, unit)| unit.id.source == UnitSource::Host) {
         let mut stems: Vec<Stem<'a>> = Vec::new();
         let mut clash = None;
         let mut own_names: HashSet<&[u8]> = HashSet::default();
@@ -106,7 +106,7 @@ fn renamings<'a>(units: &[Unit<'a>], all: bool, findings: &mut Findings) -> Vec<
             }
         }
         if !stems.is_empty() && !unit.code.is_empty() {
-            renamings.push(Renaming { index, stems, clash });
+            renamings.push(RegionRenaming { index, stems, clash });
         }
     }
     renamings

@@ -17,11 +17,11 @@ use crate::{
 
 /// Where a unit was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Source {
+pub(crate) enum UnitSource {
     /// Among the objects that the host linker loads.
     Host,
     /// Among the members that the host left in this one of its libraries.
-    Spare(usize),
+    Unextracted(usize),
     /// In this one of the files that only device linkers are given.
     Named(usize),
 }
@@ -29,7 +29,7 @@ pub(crate) enum Source {
 /// Tells units apart, which their names do not: an archive may have two members of one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct UnitId {
-    pub(crate) source: Source,
+    pub(crate) source: UnitSource,
     pub(crate) index: usize,
 }
 
@@ -128,7 +128,7 @@ impl<'a> Unit<'a> {
         Self {
             code: code.collect(),
             constructor,
-            ..Self::empty(UnitId { source: Source::Host, index: 0 }, Origin::file(name), &[])
+            ..Self::empty(UnitId { source: UnitSource::Host, index: 0 }, Origin::file(name), &[])
         }
     }
 

@@ -31,7 +31,7 @@ use crate::{
         write::{ObjectPlan, c_name},
     },
     jobs::exec::{self, Runner},
-    link::register::{self, Purpose, Registration, Request},
+    registration::{self, Registration, RegistrationPurpose, RegistrationRequest},
 };
 
 /// What to wrap, and for which host.
@@ -88,8 +88,9 @@ pub fn write(options: &Options, output: &Path) -> Result<Report> {
         old_driver_symbols: Vec::new(),
         nvcc_modules: Vec::new(),
     };
-    let request = Request { machine, purpose: Purpose::Wrap, registrations: vec![registration] };
-    let plan = register::plan(&request)?;
+    let request =
+        RegistrationRequest { machine, purpose: RegistrationPurpose::Wrap, registrations: vec![registration] };
+    let plan = registration::plan(&request)?;
     let object = match plan.code {
         Some(_) => host::write::object(&plan, &request.machine)?,
         None => compile(&plan, &request.machine, options, &arena)?,
@@ -135,9 +136,9 @@ fn compile<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine, options: &Options, a
         })?,
         None => Llvm::for_version(&Hints::default(), None)?.tool("clang")?,
     };
-    let job = register::compile_job(plan, machine, compiler, arena)?;
+    let job = registration::compile_job(plan, machine, compiler, arena)?;
     let scratch = Scratch::new(None)?;
-    let results = Runner::new(exec::Settings::default(), &scratch, &|_| ())?.run(&[job], arena)?;
+    let results = Runner::new(exec::RunnerSettings::default(), &scratch, &|_| ())?.run(&[job], arena)?;
     Ok(results[0].outputs[0].into())
 }
 

@@ -5,7 +5,7 @@
 
 mod ancestors;
 mod child;
-mod host_linker;
+mod linker_run;
 mod pending;
 mod scratch;
 mod tokens;
@@ -17,7 +17,7 @@ mod unix_signals;
 mod windows;
 
 #[cfg(feature = "cli")]
-pub(crate) use self::host_linker::become_program;
+pub(crate) use self::linker_run::become_program;
 pub(super) use self::pending::Temporary;
 #[cfg(unix)]
 use self::unix as os;
@@ -30,7 +30,7 @@ pub(crate) use self::windows::handle_signals;
 pub(crate) use self::{
     ancestors::Process,
     child::{Children, Ending},
-    host_linker::{Capture, LinkerRun, Printed, run_host_linker},
+    linker_run::{Capture, LinkerRun, Printed, run_host_linker},
     os::LONGEST_COMMAND,
     scratch::Scratch,
     tokens::{Jobserver, Token},

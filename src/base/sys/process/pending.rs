@@ -7,7 +7,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::host_linker::LinkerOutput;
+use super::linker_run::LinkerOutput;
 
 pub(super) struct Pending {
     pub(super) children: Vec<u32>,

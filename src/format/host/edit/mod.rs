@@ -6,6 +6,7 @@ pub(crate) mod archive;
 mod coff;
 mod elf;
 pub(crate) mod linked;
+pub(crate) mod macho;
 
 use std::collections::HashMap;
 

@@ -6,7 +6,7 @@ use object::{SectionFlags, SectionKind, elf};
 use super::{
     builder::{FormatRules, SectionSpec},
     elf::{CONSTRUCTOR_SECTION, Elf},
-    plan::{Item, ObjectPlan, Pointer},
+    plan::{ObjectPlan, PointerTarget, SectionItem},
 };
 use crate::base::{Error, Result};
 
@@ -80,22 +80,24 @@ impl<'p> Assembly<'p> {
         self.lines.extend([format!(".balign {POINTER_SIZE}"), format!(".dc.a {value}")]);
     }
 
-    fn item(&mut self, item: &'p Item<'_>) -> Result<()> {
+    fn item(&mut self, item: &'p SectionItem<'_>) -> Result<()> {
         match item {
-            Item::Label(name) => self.line(format!("{}:", quoted(name)?)),
-            Item::Bytes(pieces) => {
+            SectionItem::Label(name) => self.line(format!("{}:", quoted(name)?)),
+            SectionItem::Bytes(pieces) => {
                 for piece in pieces.iter().filter(|piece| !piece.is_empty()) {
                     let name = format!("piece{}.bin", self.files.len());
                     self.line(format!(".incbin \"{name}\""));
                     self.files.push((name, piece));
                 }
             }
-            Item::U32(value) => self.line(format!(".4byte {value}")),
-            Item::Word(value) => self.word(&value.to_string()),
-            Item::ZeroWords(count) => self.line(format!(".zero {count} * {POINTER_SIZE}")),
-            Item::Pointer(Pointer::Symbol(name, offset)) => self.word(&format!("{} + {offset}", quoted(name)?)),
-            Item::Pointer(Pointer::Start(array)) => self.word(&array.bounds()[0]),
-            Item::Pointer(Pointer::End(array)) => self.word(&array.bounds()[1]),
+            SectionItem::U32(value) => self.line(format!(".4byte {value}")),
+            SectionItem::Word(value) => self.word(&value.to_string()),
+            SectionItem::ZeroWords(count) => self.line(format!(".zero {count} * {POINTER_SIZE}")),
+            SectionItem::Pointer(PointerTarget::Symbol(name, offset)) => {
+                self.word(&format!("{} + {offset}", quoted(name)?))
+            }
+            SectionItem::Pointer(PointerTarget::Start(array)) => self.word(&array.bounds()[0]),
+            SectionItem::Pointer(PointerTarget::End(array)) => self.word(&array.bounds()[1]),
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use object::{
     write::{self, Mangling, Relocation, SectionId, SymbolId, SymbolSection, WritableBuffer},
 };
 
-use super::plan::{Array, Item, ObjectPlan, Pointer, Role, Section};
+use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Role, Section, SectionItem};
 use crate::base::{
     Error, Pieces, Result,
     machine::{Cpu, Machine},
@@ -26,7 +26,7 @@ pub(super) trait FormatRules {
     fn section(&self, role: Role) -> SectionSpec;
 
     /// The symbols at the start and the end of the array.
-    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]>;
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]>;
 
     /// Adds the constructor, what keeps the plan's symbols alive, and the file's own marks.
     fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()>;
@@ -104,9 +104,9 @@ impl<'m> ObjectBuilder<'m> {
             for (offset, pointer) in content.pointers {
                 let bound = |wanted, side: usize| bounds.iter().find(|(array, _)| array == wanted).map(|b| b.1[side]);
                 let (symbol, addend) = match pointer {
-                    Pointer::Symbol(name, addend) => (Some(self.symbol(name)), *addend),
-                    Pointer::Start(array) => (bound(array, 0), 0),
-                    Pointer::End(array) => (bound(array, 1), 0),
+                    PointerTarget::Symbol(name, addend) => (Some(self.symbol(name)), *addend),
+                    PointerTarget::Start(array) => (bound(array, 0), 0),
+                    PointerTarget::End(array) => (bound(array, 1), 0),
                 };
                 self.point(id, offset, symbol.expect("a plan that has an array's end has its start"), addend)?;
             }
@@ -264,7 +264,7 @@ struct SectionContent<'p> {
     bytes: Pieces<'p>,
     size: usize,
     labels: Vec<(usize, &'p [u8])>,
-    pointers: Vec<(usize, &'p Pointer)>,
+    pointers: Vec<(usize, &'p PointerTarget)>,
 }
 
 impl<'p> SectionContent<'p> {
@@ -272,16 +272,16 @@ impl<'p> SectionContent<'p> {
         let mut content = Self::default();
         for item in &section.items {
             match item {
-                Item::Label(name) => content.labels.push((content.size, name)),
-                Item::ZeroWords(count) if section.role == Role::Zeroed => content.size += count * WORD,
-                Item::ZeroWords(count) => content.bytes.push(vec![0; count * WORD]),
-                Item::Bytes(pieces) => pieces.iter().for_each(|piece| content.bytes.push(piece)),
-                Item::U32(value) => content.bytes.push(value.to_le_bytes().to_vec()),
-                Item::Word(value) => {
+                SectionItem::Label(name) => content.labels.push((content.size, name)),
+                SectionItem::ZeroWords(count) if section.role == Role::Zeroed => content.size += count * WORD,
+                SectionItem::ZeroWords(count) => content.bytes.push(vec![0; count * WORD]),
+                SectionItem::Bytes(pieces) => pieces.iter().for_each(|piece| content.bytes.push(piece)),
+                SectionItem::U32(value) => content.bytes.push(value.to_le_bytes().to_vec()),
+                SectionItem::Word(value) => {
                     content.bytes.align(WORD);
                     content.bytes.push(value.to_le_bytes().to_vec());
                 }
-                Item::Pointer(pointer) => {
+                SectionItem::Pointer(pointer) => {
                     content.bytes.align(WORD);
                     content.pointers.push((content.bytes.len(), pointer));
                     content.bytes.push(vec![0; WORD]);

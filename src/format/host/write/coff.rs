@@ -8,7 +8,7 @@ use object::{BinaryFormat, SectionFlags, SectionKind, pe, write::SymbolId};
 use super::{
     builder::{FormatRules, ObjectBuilder, SectionSpec, WORD},
     elf::Elf,
-    plan::{Array, ObjectPlan, Placement, Role},
+    plan::{LinkerArray, ObjectPlan, Placement, Role},
 };
 use crate::base::{Result, machine::ObjectFormat};
 
@@ -43,7 +43,7 @@ impl FormatRules for Coff {
 
     /// The labels are local, so that two registration objects can be linked together. Each lies beside a zeroed
     /// record, because `/OPT:REF` drops an empty section and its label with it.
-    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]> {
         let [start, stop] = array.bounds();
         Ok([(start, "OA", array.record_size), (stop, "OZ", 0)].map(|(label, suffix, offset)| {
             let id = out.add_section(SectionSpec::new(format!("{}${suffix}", array.name), SectionKind::ReadOnlyData));

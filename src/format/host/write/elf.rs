@@ -12,7 +12,7 @@ use object::{
 
 use super::{
     builder::{FormatRules, ObjectBuilder, SectionSpec, WORD, failed},
-    plan::{Array, ObjectPlan, Placement, Role},
+    plan::{LinkerArray, ObjectPlan, Placement, Role},
 };
 use crate::{
     base::{OffloadKind, Result, machine::Cpu},
@@ -58,7 +58,7 @@ impl FormatRules for Elf {
         }
     }
 
-    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]> {
         Ok(array.bounds().map(|name| hidden(out, name.as_bytes())))
     }
 

@@ -11,7 +11,7 @@ use object::{
 
 use super::{
     builder::{FormatRules, ObjectBuilder, SectionSpec},
-    plan::{Array, ObjectPlan, Role},
+    plan::{LinkerArray, ObjectPlan, Role},
 };
 use crate::base::{OffloadKind, Result, machine::Cpu};
 
@@ -47,7 +47,7 @@ impl FormatRules for MachO {
         SectionSpec::new(name, SectionKind::Data)
     }
 
-    fn bounds(&self, out: &mut ObjectBuilder<'_>, _array: Array) -> Result<[SymbolId; 2]> {
+    fn bounds(&self, out: &mut ObjectBuilder<'_>, _array: LinkerArray) -> Result<[SymbolId; 2]> {
         Ok([ENTRIES_START, ENTRIES_END].map(|name| out.symbol(name.as_bytes())))
     }
 

@@ -11,7 +11,7 @@ use self::builder::{FormatRules, ObjectBuilder};
 pub(crate) use self::{
     assembly::{POINTER_SIZE, assembly},
     macho::ENTRIES_START as MACHO_ENTRIES_START,
-    plan::{Alias, Array, Item, ObjectPlan, Placement, Pointer, Role, Section, c_name},
+    plan::{LinkerArray, ObjectPlan, Placement, PointerTarget, Role, Section, SectionItem, SymbolAlias, c_name},
 };
 use crate::base::{
     Pieces, Result,

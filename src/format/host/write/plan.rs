@@ -16,7 +16,7 @@ pub(crate) struct ObjectPlan<'a> {
     /// A function of `code` that runs before the program's own constructors.
     pub(crate) constructor: Option<Vec<u8>>,
     /// Further names for labels and functions, which the other objects of the link can refer to.
-    pub(crate) aliases: Vec<Alias>,
+    pub(crate) aliases: Vec<SymbolAlias>,
     /// Symbols of other objects that garbage collection must spare, if they exist.
     pub(crate) keep: Vec<Vec<u8>>,
 }
@@ -24,15 +24,15 @@ pub(crate) struct ObjectPlan<'a> {
 impl<'a> ObjectPlan<'a> {
     /// An object that only carries offload binaries to a later link, as a compiler's output does.
     pub(crate) fn carrying(containers: Pieces<'a>) -> Self {
-        let section = Section { role: Role::Unlinked, alignment: 8, items: vec![Item::Bytes(containers)] };
+        let section = Section { role: Role::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
         Self { sections: vec![section], ..Self::default() }
     }
 
     /// The arrays whose bounds the plan refers to, each once.
-    pub(crate) fn arrays(&self) -> Vec<Array> {
+    pub(crate) fn arrays(&self) -> Vec<LinkerArray> {
         let mut arrays = Vec::new();
         for item in self.sections.iter().flat_map(|section| &section.items) {
-            if let Item::Pointer(Pointer::Start(array)) = item
+            if let SectionItem::Pointer(PointerTarget::Start(array)) = item
                 && !arrays.contains(array)
             {
                 arrays.push(*array);
@@ -43,7 +43,7 @@ impl<'a> ObjectPlan<'a> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Alias {
+pub(crate) struct SymbolAlias {
     pub(crate) name: Vec<u8>,
     pub(crate) target: Vec<u8>,
 }
@@ -52,7 +52,7 @@ pub(crate) struct Alias {
 pub(crate) struct Section<'a> {
     pub(crate) role: Role,
     pub(crate) alignment: u64,
-    pub(crate) items: Vec<Item<'a>>,
+    pub(crate) items: Vec<SectionItem<'a>>,
 }
 
 /// What a section is for. Each format has its own name and flags for it.
@@ -84,7 +84,7 @@ pub(crate) enum Placement {
 }
 
 #[derive(Debug)]
-pub(crate) enum Item<'a> {
+pub(crate) enum SectionItem<'a> {
     /// Names what follows, for this object only.
     Label(Vec<u8>),
     Bytes(Pieces<'a>),
@@ -92,27 +92,27 @@ pub(crate) enum Item<'a> {
     /// A number with the size and alignment of a pointer.
     Word(u64),
     ZeroWords(usize),
-    Pointer(Pointer),
+    Pointer(PointerTarget),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Pointer {
+pub(crate) enum PointerTarget {
     /// A label of the plan, or else a symbol from elsewhere, and an offset.
     Symbol(Vec<u8>, usize),
-    Start(Array),
-    End(Array),
+    Start(LinkerArray),
+    End(LinkerArray),
 }
 
 /// An array that the linker assembles from the same section of every object. It may be empty, and on COFF it may
 /// hold runs of zeros between the objects' parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Array {
+pub(crate) struct LinkerArray {
     /// The section's name on ELF and COFF.
     pub(crate) name: &'static str,
     pub(crate) record_size: usize,
 }
 
-impl Array {
+impl LinkerArray {
     /// The symbols at its start and end. ELF linkers define them; on COFF the object does.
     pub(crate) fn bounds(self) -> [String; 2] {
         ["start", "stop"].map(|bound| format!("__{bound}_{}", self.name))

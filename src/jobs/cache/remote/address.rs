@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use ureq::http::{HeaderValue, Uri, header::InvalidHeaderValue};
 
 use super::RemoteSettings;
-use crate::jobs::cache::Reason;
+use crate::jobs::cache::BypassReason;
 
 const MAX_TOKEN_SIZE: u64 = 64 << 10;
 const MALFORMED_URL: &str = "FATLINK_CACHE_URL must be an http or https URL with a host, and a valid port if it has one; \
@@ -25,7 +25,7 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) fn new(settings: &RemoteSettings) -> Result<Self, Reason> {
+    pub(super) fn new(settings: &RemoteSettings) -> Result<Self, BypassReason> {
         let url = settings.url.as_deref().unwrap_or_default().trim();
         if url.contains('|') {
             return Err(
@@ -70,7 +70,7 @@ fn basic_authorization(login: &str) -> Result<HeaderValue, InvalidHeaderValue> {
 }
 
 /// The token from the file if one is named, and otherwise from the environment.
-fn token(file: Option<&Path>) -> Result<Option<String>, Reason> {
+fn token(file: Option<&Path>) -> Result<Option<String>, BypassReason> {
     let bytes = match file {
         // The path is not shown, since a token is easily put in its place.
         Some(path) => read_token_file(path).map_err(|cause| format!("cannot read the token's file: {cause}"))?,
@@ -98,7 +98,7 @@ fn read_token_file(path: &Path) -> std::io::Result<Vec<u8>> {
 mod tests {
     use super::*;
 
-    fn address(url: &str) -> Result<Address, Reason> {
+    fn address(url: &str) -> Result<Address, BypassReason> {
         Address::new(&RemoteSettings { url: Some(url.to_owned()), ..RemoteSettings::default() })
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Arena, sys::metadata},
-    jobs::cache::{FieldHasher, JobOutput, Store, store::Kind},
+    jobs::cache::{FieldHasher, JobOutput, Store, store::CacheFileKind},
 };
 
 /// A shorter wait is not worth a file.
@@ -24,14 +24,15 @@ impl DriverRecord {
     /// `driver` identifies the driver's process on this machine.
     pub(super) fn read(driver: &str, store: &Store) -> Self {
         let arena = Arena::default();
-        let entry = store.get(&name(driver), Kind::Record, &arena);
+        let entry = store.get(&name(driver), CacheFileKind::Record, &arena);
         entry.and_then(|entry| serde_json::from_slice(entry.outputs.first()?).ok()).unwrap_or_default()
     }
 
     pub(super) fn write(&self, driver: &str, store: &Store) {
         if self.has_noted || self.time_waited > NEGLIGIBLE_WAIT {
             let text = serde_json::to_vec(self).unwrap_or_default();
-            let _ = store.put(&name(driver), Kind::Record, &JobOutput { outputs: vec![&text], log: Vec::new() });
+            let _ =
+                store.put(&name(driver), CacheFileKind::Record, &JobOutput { outputs: vec![&text], log: Vec::new() });
         }
     }
 }

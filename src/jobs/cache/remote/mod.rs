@@ -26,7 +26,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::packet::read_for_fuzzer;
 use self::{driver::DriverRecord, server::Server};
-use super::{FieldHasher, JobOutput, Key, Reason, Store, store::Kind};
+use super::{BypassReason, CacheKey, FieldHasher, JobOutput, Store, store::CacheFileKind};
 use crate::base::Diagnostic;
 
 const DOWNLOAD_CONNECTIONS: usize = 8;
@@ -75,13 +75,13 @@ struct Upload {
     name: Hash,
     /// Receives whether the server has taken the entry.
     outcome: Receiver<bool>,
-    _request: Request,
+    _request: RemoteRequest,
 }
 
 /// A download or upload that the link still wants. Dropping this cancels it.
-pub(crate) struct Request(Arc<()>);
+pub(crate) struct RemoteRequest(Arc<()>);
 
-impl Request {
+impl RemoteRequest {
     /// Gives the request, and a handle by which its thread can tell that it has been cancelled.
     fn new() -> (Self, Weak<()>) {
         let request = Self(Arc::new(()));
@@ -127,15 +127,15 @@ impl RemoteCache {
     /// checked against the key. This gives `None` if the server is not asked at all.
     pub(crate) fn download(
         &self,
-        key: &Key,
+        key: &CacheKey,
         store: &Store,
         deliver: impl FnOnce(Option<Vec<u8>>) + Send + 'static,
-    ) -> Option<Request> {
+    ) -> Option<RemoteRequest> {
         let session = self.session_for(key, store)?;
         let server = session.server.clone();
         let failures = self.failures.clone();
         let name = key.name;
-        let (request, handle) = Request::new();
+        let (request, handle) = RemoteRequest::new();
         session.downloads.spawn_fifo(move || {
             let is_wanted = || handle.strong_count() > 0;
             let entry = failures.attempt(&failures.downloads, || server.download(&name, is_wanted));
@@ -145,7 +145,7 @@ impl RemoteCache {
     }
 
     /// Starts to upload a job's entry if uploading is on, unless the server is known to have it.
-    pub(super) fn upload(&self, key: &Key, entry: &JobOutput<'_>, store: &Store) {
+    pub(super) fn upload(&self, key: &CacheKey, entry: &JobOutput<'_>, store: &Store) {
         let session = self.settings.upload.then(|| self.session_for(key, store)).flatten();
         let Some((session, uploads)) = session.and_then(|session| Some((session, session.uploads.as_ref()?))) else {
             return;
@@ -162,7 +162,7 @@ impl RemoteCache {
 
         let server = session.server.clone();
         let (sender, outcome) = mpsc::channel();
-        let (request, handle) = Request::new();
+        let (request, handle) = RemoteRequest::new();
         lock(&session.pending_uploads).push(Upload { name, outcome, _request: request });
         uploads.spawn_fifo(move || {
             if handle.strong_count() > 0 {
@@ -173,7 +173,7 @@ impl RemoteCache {
     }
 
     /// Records whether the server has a sound entry for a job, so that a later link knows whether to upload its own.
-    pub(super) fn set_known_to_server(&self, key: &Key, store: &Store, is_known: bool) {
+    pub(super) fn set_known_to_server(&self, key: &CacheKey, store: &Store, is_known: bool) {
         if let Some(session) = self.session.get().and_then(Option::as_ref).filter(|_| self.settings.upload) {
             session.set_receipt(&key.name, store, is_known);
         }
@@ -230,15 +230,15 @@ impl RemoteCache {
     }
 
     /// Only device jobs are shared. The answer to a query describes this machine.
-    fn session_for(&self, key: &Key, store: &Store) -> Option<&Session> {
-        if key.kind != Kind::Job {
+    fn session_for(&self, key: &CacheKey, store: &Store) -> Option<&Session> {
+        if key.kind != CacheFileKind::Job {
             return None;
         }
         let start = || self.start_session(store).map_err(|reason| self.leave_unused(&reason)).ok();
         self.session.get_or_init(start).as_ref()
     }
 
-    fn start_session(&self, store: &Store) -> Result<Session, Reason> {
+    fn start_session(&self, store: &Store) -> Result<Session, BypassReason> {
         if let Some(driver) = &self.driver {
             *lock(&self.time_waited) += DriverRecord::read(driver, store).time_waited;
         }
@@ -258,7 +258,7 @@ impl Session {
     fn receipt(&self, name: &Hash, store: &Store) -> PathBuf {
         let mut hasher = FieldHasher::default();
         hasher.field("server", self.server.folder()).field("entry", name.as_bytes());
-        store.path(&hasher.finish(), Kind::Receipt)
+        store.path(&hasher.finish(), CacheFileKind::Receipt)
     }
 
     fn set_receipt(&self, name: &Hash, store: &Store, exists: bool) {

@@ -18,7 +18,7 @@ use super::{
     address::Address,
     packet::{self, PacketError},
 };
-use crate::{base::Diagnostic, jobs::cache::Reason};
+use crate::{base::Diagnostic, jobs::cache::BypassReason};
 
 /// A link stops waiting much sooner. This only frees the thread of a request that nobody waits for any more.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -32,7 +32,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn new(settings: &RemoteSettings, connections: usize) -> Result<Self, Reason> {
+    pub(super) fn new(settings: &RemoteSettings, connections: usize) -> Result<Self, BypassReason> {
         let address = Address::new(settings)?;
         // ring has no post-quantum key exchange, but rustls's other provider is a large C library to build and ship.
         #[allow(deprecated)]

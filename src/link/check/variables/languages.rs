@@ -9,15 +9,15 @@ use crate::{
     base::Diagnostic,
     format::payload::names,
     link::{
-        check::{Findings, reach::Reach},
-        members::Member,
-        plan::Plan,
+        check::{Findings, reach::Reachability},
+        members::DeviceMember,
+        plan::DeviceLinkPlan,
         units::unit::Unit,
     },
 };
 
 /// Each language has its own image for a GPU, and takes the code of the other language's functions that it calls.
-pub(in crate::link::check) fn across_languages(plans: &[Plan<'_, '_>], findings: &mut Findings) {
+pub(in crate::link::check) fn across_languages(plans: &[DeviceLinkPlan<'_, '_>], findings: &mut Findings) {
     for (index, one) in plans.iter().enumerate() {
         for other in &plans[..index] {
             let (first, second) = (&one.command.variant, &other.command.variant);
@@ -43,13 +43,17 @@ pub(in crate::link::check) fn across_languages(plans: &[Plan<'_, '_>], findings:
     }
 }
 
-fn variable_in_both<'p, 'a>(one: &Plan<'p, 'a>, other: &Plan<'p, 'a>) -> Option<(&'p Unit<'a>, &'a [u8])> {
-    let reach = |plan: &'_ Plan<'p, 'a>| (plan.members.linked.clone(), plan.command.variant.kind);
+fn variable_in_both<'p, 'a>(
+    one: &DeviceLinkPlan<'p, 'a>,
+    other: &DeviceLinkPlan<'p, 'a>,
+) -> Option<(&'p Unit<'a>, &'a [u8])> {
+    let reach = |plan: &'_ DeviceLinkPlan<'p, 'a>| (plan.members.linked.clone(), plan.command.variant.kind);
     let [(first, first_kind), (second, second_kind)] = [one, other].map(reach);
-    let reaches = LazyCell::new(|| (Reach::of(&first, first_kind), Reach::of(&second, second_kind)));
+    let reaches = LazyCell::new(|| (Reachability::of(&first, first_kind), Reachability::of(&second, second_kind)));
     // Code that is in both images has been pulled into at least one of them.
     for (index, member) in first.iter().enumerate() {
-        let is_same = |twin: &Member<'p, 'a>| twin.unit.id == member.unit.id && twin.code.kind == member.code.kind;
+        let is_same =
+            |twin: &DeviceMember<'p, 'a>| twin.unit.id == member.unit.id && twin.code.kind == member.code.kind;
         for twin in (0..second.len()).filter(|&twin| is_same(&second[twin])) {
             let in_second: HashSet<&[u8]> = reaches.1.writable_variables(twin).collect();
             if let Some(variable) = reaches.0.writable_variables(index).find(|name| in_second.contains(name)) {

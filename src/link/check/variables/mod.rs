@@ -12,7 +12,7 @@ use std::{cell::LazyCell, path::Path};
 pub(super) use self::languages::across_languages;
 pub(in crate::link) use self::{
     pairs::between_libraries,
-    program::{DeviceLink, in_libraries},
+    program::{FinishedDeviceLink, in_libraries},
 };
 use super::Findings;
 use crate::{

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A library with what is asked of it again for each other library.
-struct Candidate<'a> {
+struct ComparedLibrary<'a> {
     library: LibraryWithImages<'a>,
     name: Option<Vec<u8>>,
     replaceable: HashMap<&'a [u8], &'a [u8]>,
@@ -35,7 +35,7 @@ pub(in crate::link) fn between_libraries<'a>(files: &[File<'a>], output: &Path, 
     if libraries.len() < 2 {
         return Vec::new();
     }
-    let candidates: Vec<Candidate<'a>> = libraries.into_iter().map(Candidate::new).collect();
+    let candidates: Vec<ComparedLibrary<'a>> = libraries.into_iter().map(ComparedLibrary::new).collect();
     let host_accesses_variables = LazyCell::new(|| {
         // An arena of its own, since Windows cannot remove a file that is mapped.
         let output_arena = Arena::default();
@@ -55,7 +55,7 @@ fn accesses_variables(file: &[u8]) -> bool {
     read::symbols(file).is_ok_and(|symbols| copies::accesses_variables(&symbols))
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> ComparedLibrary<'a> {
     fn new(library: LibraryWithImages<'a>) -> Self {
         Self {
             name: library.name(),

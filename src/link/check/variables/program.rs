@@ -17,21 +17,21 @@ use crate::{
         host::{archive::File, read},
         payload::{Access, ImageVariable, LinkedImage, names},
     },
-    hostlink::line::LinkLine,
     link::{
-        check::reach::{LINK_POINTER_SUFFIX, Reach, is_the_users},
-        members::Member,
-        units::unit::Source,
+        check::reach::{LINK_POINTER_SUFFIX, Reachability, is_the_users},
+        members::DeviceMember,
+        units::unit::UnitSource,
     },
+    linkers::line::LinkLine,
 };
 
 /// The flag of an OpenMP entry for a variable that is `declare target link`.
 const OPENMP_LINK: u32 = 1;
 
 /// One of the program's device links, and what came of it.
-pub(in crate::link) struct DeviceLink<'p, 'a> {
+pub(in crate::link) struct FinishedDeviceLink<'p, 'a> {
     pub(in crate::link) variant: &'p Variant,
-    pub(in crate::link) members: &'p [Member<'p, 'a>],
+    pub(in crate::link) members: &'p [DeviceMember<'p, 'a>],
     pub(in crate::link) image: &'a [u8],
     /// Whether it is for the CPU device, which can use the symbols of the host's libraries.
     pub(in crate::link) is_in_process: bool,
@@ -42,9 +42,9 @@ pub(in crate::link) struct DeviceLink<'p, 'a> {
 ///
 /// `is_loaded` tells the members whose kernels and variables the program registers.
 pub(in crate::link) fn in_libraries<'p, 'a>(
-    links: &[DeviceLink<'p, 'a>],
+    links: &[FinishedDeviceLink<'p, 'a>],
     libraries: &[File<'a>],
-    is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
+    is_loaded: &dyn Fn(&DeviceMember<'p, 'a>) -> bool,
     host_line: &LinkLine,
     arena: &'a Arena,
 ) -> Vec<SecondCopy> {
@@ -65,11 +65,11 @@ impl<'a> LibraryWithImages<'a> {
     /// The fault, if this library has a writable variable of the link too, and exports that or its whole object.
     fn variable_of<'p>(
         &self,
-        link: &DeviceLink<'p, 'a>,
-        is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
+        link: &FinishedDeviceLink<'p, 'a>,
+        is_loaded: &dyn Fn(&DeviceMember<'p, 'a>) -> bool,
     ) -> Option<Diagnostic> {
         let (members, kind) = (link.members, link.variant.kind);
-        let reach = LazyCell::new(|| Reach::from_roots(members, kind, is_loaded));
+        let reach = LazyCell::new(|| Reachability::from_roots(members, kind, is_loaded));
         let harmless = LazyCell::new(|| self.harmless_header_variables(link));
         members.iter().enumerate().find_map(|(index, member)| {
             let has_whole_unit = self.has_copy_of(member);
@@ -86,7 +86,7 @@ impl<'a> LibraryWithImages<'a> {
 
     /// The `inline` and template variables of the link whose copy in this library cannot come to differ. nvcc registers
     /// all of those that a file's headers define, whether or not anything uses them.
-    fn harmless_header_variables(&self, link: &DeviceLink<'_, 'a>) -> HashSet<&'a [u8]> {
+    fn harmless_header_variables(&self, link: &FinishedDeviceLink<'_, 'a>) -> HashSet<&'a [u8]> {
         let Some(own) = LinkedImage::read(link.image) else { return HashSet::default() };
         let mut harmless: HashSet<&[u8]> =
             own.variables.iter().filter(|variable| variable.is_weak).map(|variable| variable.name).collect();
@@ -113,16 +113,16 @@ impl<'a> LibraryWithImages<'a> {
     /// The fault, if the kernels of both use an `inline` or template variable for which the host has no symbol.
     fn unnamed_variable_of<'p>(
         &self,
-        link: &DeviceLink<'p, 'a>,
-        is_loaded: &dyn Fn(&Member<'p, 'a>) -> bool,
+        link: &FinishedDeviceLink<'p, 'a>,
+        is_loaded: &dyn Fn(&DeviceMember<'p, 'a>) -> bool,
     ) -> Option<Diagnostic> {
         let is_inline =
             |symbol: &Symbol<'a>| symbol.weak && symbol.is_defined() && !symbol.function && is_the_users(symbol.name);
-        let hides_symbols = |member: &Member<'p, 'a>| {
+        let hides_symbols = |member: &DeviceMember<'p, 'a>| {
             member.unit.host_symbols.iter().any(|symbol| symbol.hidden && symbol.name.contains_str(KERNEL_STUB))
         };
         let members = link.members.iter().filter(|member| is_loaded(member) || member.pulled.is_some());
-        let owners: Vec<&Member<'p, 'a>> =
+        let owners: Vec<&DeviceMember<'p, 'a>> =
             members.filter(|member| member.symbols.iter().any(is_inline) && !hides_symbols(member)).collect();
         if owners.is_empty() || !self.may_share_variables() || !self.hides_nothing() {
             return None;
@@ -152,7 +152,7 @@ impl<'a> LibraryWithImages<'a> {
 
     /// The CPU device can use a library's symbols, but those are the host's. For a writable `declare target` variable, the
     /// library's own kernels use the copy in its image.
-    fn host_copy_used_by(&self, link: &DeviceLink<'_, 'a>, arena: &'a Arena) -> Option<Diagnostic> {
+    fn host_copy_used_by(&self, link: &FinishedDeviceLink<'_, 'a>, arena: &'a Arena) -> Option<Diagnostic> {
         if !link.is_in_process {
             return None;
         }
@@ -194,7 +194,7 @@ impl<'a> LibraryWithImages<'a> {
             return None;
         }
 
-        let reach = Reach::of(link.members, link.variant.kind);
+        let reach = Reachability::of(link.members, link.variant.kind);
         let (member, import, variable) = link.members.iter().enumerate().find_map(|(index, member)| {
             reach.undefined(index).filter(|name| imports.contains(name)).find_map(|import| {
                 let variable = copied.get(import).copied().or_else(|| variable_behind(&|name| name == import))?;
@@ -220,16 +220,16 @@ impl<'a> LibraryWithImages<'a> {
     }
 
     /// Whether the library was linked from the member's object, and exports that object's symbols.
-    fn has_copy_of(&self, Member { unit, pulled, .. }: &Member<'_, 'a>) -> bool {
+    fn has_copy_of(&self, DeviceMember { unit, pulled, .. }: &DeviceMember<'_, 'a>) -> bool {
         let is_exported = |name: &[u8]| self.exports().contains(name);
         // A loaded object may well replace a library's function with one of its own.
-        let is_host_side_elsewhere = pulled.is_some() && unit.id.source != Source::Host;
+        let is_host_side_elsewhere = pulled.is_some() && unit.id.source != UnitSource::Host;
         let mut strong = unit.host_symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.weak);
         unit.identifying_symbols().any(is_exported)
             || (is_host_side_elsewhere && strong.any(|symbol| is_exported(symbol.name)))
     }
 
-    fn own_copy(&self, member: &Member<'_, 'a>, variable: &[u8], variant: &Variant) -> Diagnostic {
+    fn own_copy(&self, member: &DeviceMember<'_, 'a>, variable: &[u8], variant: &Variant) -> Diagnostic {
         let message = format!(
             "the program's kernels would get their own copy of `{}` on {variant}, beside that in {}",
             names::readable(variable),
@@ -238,7 +238,7 @@ impl<'a> LibraryWithImages<'a> {
         Diagnostic::new(message).within(&member.unit.origin)
     }
 
-    fn finding(&self, member: &Member<'_, 'a>, variable: &[u8], variant: &Variant) -> Diagnostic {
+    fn finding(&self, member: &DeviceMember<'_, 'a>, variable: &[u8], variant: &Variant) -> Diagnostic {
         let library = &self.origin;
         let finding = self.own_copy(member, variable, variant).note(format!(
             "{library} has had a device link of its own with this object, so neither would see what the other writes"
@@ -257,7 +257,7 @@ impl<'a> LibraryWithImages<'a> {
 }
 
 /// The member's variables that its host side would register, and so has symbols for.
-fn registered_variables<'a>(member: &Member<'_, 'a>, kind: OffloadKind) -> impl Iterator<Item = &'a [u8]> {
+fn registered_variables<'a>(member: &DeviceMember<'_, 'a>, kind: OffloadKind) -> impl Iterator<Item = &'a [u8]> {
     let unit = member.unit;
     let variables = unit.entries.iter().filter(|entry| entry.kind == Some(kind) || member.pulled.is_some());
     let in_entries =

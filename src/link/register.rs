@@ -1,0 +1,126 @@
+//! The register stage of a link. It packs the linked images into fat binaries, and has [`crate::registration`] make the
+//! object that registers them.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use super::{
+    HostInputs, LinkContext, Options,
+    device::LinkedImages,
+    units::{ProgramUnits, regions},
+};
+use crate::{
+    backend::{
+        Variant,
+        toolchain::{Hints, Llvm},
+    },
+    base::{
+        Arena, Image, OffloadKind, Pieces, Result,
+        machine::{Machine, ObjectFormat},
+        sys::files,
+    },
+    format::{
+        container::{self, FatBinary, RuntimeFormat},
+        host::write::{self, ObjectPlan},
+    },
+    jobs::exec::Runner,
+    linkers::line::LinkLine,
+    registration::{self, Registration, RegistrationPurpose, RegistrationRequest},
+};
+
+/// Writes the registration object into the scratch folder, and gives its path.
+pub(super) fn write<'a>(
+    request: &RegistrationRequest<'a>,
+    host: &HostInputs<'a>,
+    program: &ProgramUnits<'a>,
+    link: &LinkContext<'_, 'a>,
+    runner: &Runner<'_>,
+) -> Result<PathBuf> {
+    let path = link.scratch()?.path().join("fatlink-registration.o");
+    if link.options.dry_run {
+        return Ok(path);
+    }
+    let mut plan = registration::plan(request)?;
+    if request.machine.format == ObjectFormat::Elf {
+        // A symbol that the object keeps alive also becomes hidden.
+        plan.keep.extend(regions::symbols_to_hide(&program.units).into_iter().map(<[u8]>::to_vec));
+    }
+    let object = object(&plan, &request.machine, link.hints, runner, link.arena)?;
+    let object =
+        if link.line.relocatable() { object } else { host.nvcc.finish_registration(object, &program.units)? };
+    files::write_atomically(&path, |out| object.write_to(out)).map(|()| path)
+}
+
+/// The bytes of a registration object. clang compiles its code for a CPU that has none stored.
+pub(super) fn object<'p>(
+    plan: &'p ObjectPlan<'_>,
+    machine: &Machine,
+    hints: &Hints,
+    runner: &Runner<'_>,
+    arena: &'p Arena,
+) -> Result<Pieces<'p>> {
+    if plan.code.is_some() {
+        return write::object(plan, machine);
+    }
+    let clang = Llvm::for_version(hints, None)?.tool("clang")?;
+    let job = registration::compile_job(plan, machine, clang, arena)?;
+    Ok(runner.run(&[job], arena)?[0].outputs[0].into())
+}
+
+pub(super) fn fat_binaries<'a>(
+    options: &Options,
+    program: &ProgramUnits<'_>,
+    linked: &LinkedImages<'a>,
+    kind: OffloadKind,
+) -> Result<Vec<FatBinary<'a>>> {
+    let image = |&(ref variant, bytes): &(Variant, &'a [u8])| {
+        (variant.kind == kind).then(|| Image { target: variant.target.clone(), bytes })
+    };
+    let images: Vec<_> = linked.images.iter().filter_map(image).collect();
+    let format = RuntimeFormat {
+        host_triple: &program.machine.triple,
+        llvm_major: program.llvm_major(Some(kind)),
+        compress: options.compress,
+        level: options.compression_level,
+        fatbin_codec: options.nvcc.codec(&images),
+    };
+    container::for_runtime(kind, &images, &format)
+}
+
+pub(super) fn request<'a>(
+    options: &Options,
+    line: &LinkLine,
+    host: &HostInputs<'a>,
+    program: &ProgramUnits<'a>,
+    linked: &LinkedImages<'a>,
+) -> Result<RegistrationRequest<'a>> {
+    let has_images = |kind: &OffloadKind| linked.images.iter().any(|(variant, _)| variant.kind == *kind);
+    let mut registrations = Vec::new();
+    for kind in OffloadKind::LINKED.into_iter().filter(has_images) {
+        let entries = program.units.iter().flat_map(|unit| &unit.entries);
+        let units = program.units.iter().filter(|unit| unit.has_code_of(kind));
+        registrations.push(Registration {
+            kind,
+            binaries: if options.dry_run { Vec::new() } else { fat_binaries(options, program, linked, kind)? },
+            entries: entries.filter(|entry| entry.kind == Some(kind)).copied().collect(),
+            old_driver_symbols: units.flat_map(|unit| unit.old_driver_symbols()).collect(),
+            nvcc_modules: match kind {
+                OffloadKind::Cuda => linked.nvcc.to_register(&program.units, &host.nvcc),
+                _ => Vec::new(),
+            },
+        });
+    }
+    let purpose = if line.relocatable() {
+        RegistrationPurpose::Relocatable
+    } else {
+        RegistrationPurpose::Link { host_size: program.host_size }
+    };
+    Ok(RegistrationRequest { machine: program.machine.clone(), purpose, registrations })
+}
+
+/// The arguments to append to the host linker's command line so that it keeps every entry.
+pub(super) fn linker_arguments(request: &RegistrationRequest<'_>, linker_is_lld: bool) -> Vec<OsString> {
+    let has_entries = request.registrations.iter().any(|registration| !registration.entries.is_empty());
+    // A template kernel that two objects use has a weak record in each.
+    let is_needed = has_entries && linker_is_lld && request.machine.format == ObjectFormat::Msvc;
+    is_needed.then(|| "/lld-allow-duplicate-weak".into()).into_iter().collect()
+}

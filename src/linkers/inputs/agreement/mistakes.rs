@@ -1,0 +1,75 @@
+//! Forecasts that are wrong on purpose.
+
+use std::path::Path;
+
+use fastrand::Rng;
+
+use crate::{
+    base::Origin,
+    linkers::{
+        inputs::{HostSelection, ReportContext},
+        model::{Cause, ObjectId},
+        report::LoadReport,
+    },
+};
+
+const MISTAKES_PER_LINE: usize = 4;
+
+/// A successful run of the linker on the line as it was given.
+struct PlainRun;
+
+impl ReportContext for PlainRun {
+    fn has_succeeded(&self) -> bool {
+        true
+    }
+
+    fn is_added(&self, _: &Path) -> bool {
+        false
+    }
+
+    fn is_withheld(&self, _: &Path) -> bool {
+        false
+    }
+
+    fn is_by_product(&self, _: &Origin, _: &[u8]) -> bool {
+        false
+    }
+
+    fn affects_device_links(&self, _: &[u8]) -> bool {
+        false
+    }
+}
+
+/// The first fault that `judge` finds in what the report makes of the right selection, or of some wrong ones.
+pub(super) fn uncorrected<'a>(
+    right: &HostSelection<'a>,
+    report: &LoadReport<'a>,
+    rng: &mut Rng,
+    judge: impl Fn(&HostSelection<'a>) -> Option<String>,
+) -> Option<String> {
+    if let Some(correction) = right.corrected(report, &PlainRun).unwrap() {
+        return Some(format!("the right forecast is rejected, since the linker {}", correction.difference));
+    }
+    (0..MISTAKES_PER_LINE).find_map(|_| {
+        let wrong = spoilt(right, rng);
+        let corrected = wrong.corrected(report, &PlainRun).unwrap().map_or(wrong, |correction| correction.selection);
+        if let Some(again) = corrected.corrected(report, &PlainRun).unwrap() {
+            return Some(format!("a corrected forecast is rejected, since the linker {}", again.difference));
+        }
+        judge(&corrected).map(|fault| format!("after a wrong forecast, {fault}"))
+    })
+}
+
+/// The selection with an object more, an object less, or two of them in each other's place.
+fn spoilt<'a>(right: &HostSelection<'a>, rng: &mut Rng) -> HostSelection<'a> {
+    let mut loaded: Vec<ObjectId> = right.loaded.iter().map(|object| object.id).collect();
+    let [place, other_place] = [(); 2].map(|()| rng.usize(..loaded.len()));
+    let stranger = rng.usize(..right.inputs.objects.len());
+    match rng.u8(..3) {
+        0 if !loaded.contains(&stranger) => loaded.insert(place, stranger),
+        1 => _ = loaded.remove(place),
+        _ => loaded.swap(place, other_place),
+    }
+    let loaded: Vec<_> = loaded.into_iter().map(|id| (id, Cause::Named)).collect();
+    right.inputs.clone().select_exactly(&loaded).unwrap()
+}

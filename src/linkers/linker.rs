@@ -1,0 +1,166 @@
+//! Which linker a path really is, and where it looks for libraries unasked. Both are found out only when needed.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Arc, OnceLock},
+};
+
+use bstr::ByteSlice;
+
+use super::{
+    line::{Directive, Flavor, LinkLine, script},
+    model::LinkerKind,
+};
+use crate::base::sys::files::os_string;
+
+/// The output of a run that is only a question. A script in front of the linker may add inputs, and the linker would then
+/// write or remove `a.out`.
+const NO_OUTPUT: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
+
+/// A linker's program, as one line runs it. Its clones share what has been found out about it.
+#[derive(Clone)]
+pub(crate) struct LinkerProgram {
+    path: PathBuf,
+    flavor: Flavor,
+    /// `-m`, or the `-arch` that picks a slice of a universal file.
+    pub(super) emulation: Option<String>,
+    pub(super) is_mingw: bool,
+    answers: Arc<ProbedFacts>,
+}
+
+#[derive(Default)]
+struct ProbedFacts {
+    /// The ELF linker that the program is or is built from, if it is a known one.
+    family: OnceLock<Option<LinkerFamily>>,
+    default_dirs: OnceLock<Vec<PathBuf>>,
+    sysroot: OnceLock<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LinkerFamily {
+    Bfd,
+    Gold,
+    Lld,
+    Mold(u32, u32),
+    Wild,
+}
+
+impl LinkerProgram {
+    pub(crate) fn new(path: &Path, line: &LinkLine) -> Self {
+        Self {
+            path: path.to_owned(),
+            flavor: line.flavor(),
+            emulation: line.emulation().map(str::to_owned),
+            is_mingw: line.is_mingw() || (line.flavor() == Flavor::Gnu && name_of(path).contains("-mingw")),
+            answers: Arc::default(),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether it is lld, for any system and under any name, or a script that starts lld.
+    pub(crate) fn is_lld(&self) -> bool {
+        self.family() == Some(LinkerFamily::Lld)
+    }
+
+    /// The model that it follows. An unknown linker is taken to follow GNU ld, and wild, like mold, ignores the order of
+    /// archives.
+    pub(super) fn kind(&self) -> LinkerKind {
+        match (self.flavor, self.family()) {
+            (Flavor::Msvc, Some(LinkerFamily::Lld)) => LinkerKind::LldLink,
+            (Flavor::Msvc, _) => LinkerKind::LinkExe,
+            (Flavor::Darwin, Some(LinkerFamily::Lld)) => LinkerKind::Ld64Lld,
+            (Flavor::Darwin, _) => LinkerKind::Ld64,
+            (Flavor::Gnu, Some(LinkerFamily::Lld)) if self.is_mingw => LinkerKind::LldLink,
+            (Flavor::Gnu, _) if self.is_mingw => LinkerKind::MinGwBfd,
+            (Flavor::Gnu, Some(LinkerFamily::Lld)) => LinkerKind::Lld,
+            (Flavor::Gnu, Some(LinkerFamily::Gold)) => LinkerKind::Gold,
+            (Flavor::Gnu, Some(LinkerFamily::Mold(major, minor))) => LinkerKind::Mold(major, minor),
+            (Flavor::Gnu, Some(LinkerFamily::Wild)) => LinkerKind::Mold(2, 0),
+            (Flavor::Gnu, Some(LinkerFamily::Bfd) | None) => LinkerKind::Bfd,
+        }
+    }
+
+    /// Whether it is known to list the files that it loads when it is asked to. Apple's ld also lists members that it
+    /// has only looked at.
+    pub(crate) fn can_report(&self) -> bool {
+        match self.family() {
+            Some(LinkerFamily::Lld) => true,
+            Some(LinkerFamily::Bfd | LinkerFamily::Gold | LinkerFamily::Mold(..)) => self.flavor == Flavor::Gnu,
+            Some(LinkerFamily::Wild) | None => false,
+        }
+    }
+
+    /// `ld` is often a link to another linker, or a script. If the name at the end of the links does not tell, the
+    /// program is asked. So is mold, whose versions differ.
+    fn family(&self) -> Option<LinkerFamily> {
+        *self.answers.family.get_or_init(|| {
+            let real = which::which(&self.path).ok().and_then(|found| fs::canonicalize(found).ok());
+            let name = name_of(real.as_ref().unwrap_or(&self.path));
+            let parts: Vec<&str> = name.split(['.', '-']).collect();
+            let by_name = [("lld", LinkerFamily::Lld), ("gold", LinkerFamily::Gold), ("bfd", LinkerFamily::Bfd)];
+            let named = by_name.into_iter().find(|(part, _)| parts.contains(part));
+            named.map(|(_, family)| family).or_else(|| self.family_by_version())
+        })
+    }
+
+    /// A script may print lines of its own before the linker's answer.
+    fn family_by_version(&self) -> Option<LinkerFamily> {
+        String::from_utf8_lossy(&self.ask(&["--version"])).lines().find_map(|line| {
+            let words: Vec<&str> = line.split([' ', '.']).collect();
+            match words[..] {
+                ["mold", major, minor, ..] => Some(LinkerFamily::Mold(major.parse().ok()?, minor.parse().unwrap_or(0))),
+                ["Wild", ..] => Some(LinkerFamily::Wild),
+                ["GNU", "gold", ..] => Some(LinkerFamily::Gold),
+                ["GNU", "ld", ..] => Some(LinkerFamily::Bfd),
+                _ => words.contains(&"LLD").then_some(LinkerFamily::Lld),
+            }
+        })
+    }
+
+    /// The folders that are searched after those on the line. A leading `=` stands for the sysroot.
+    pub(super) fn default_dirs(&self) -> &[PathBuf] {
+        self.answers.default_dirs.get_or_init(|| match self.kind() {
+            LinkerKind::Bfd | LinkerKind::MinGwBfd => {
+                let emulation = self.emulation.iter().flat_map(|name| ["-m", name]);
+                let answer = self.ask(&emulation.chain(["--verbose", "-o", NO_OUTPUT]).collect::<Vec<_>>());
+                let commands: Vec<u8> =
+                    answer.lines().filter(|line| line.starts_with(b"SEARCH_DIR")).flatten().copied().collect();
+                let dir = |directive| if let Directive::SearchDir(dir) = directive { Some(dir) } else { None };
+                script::parse(&commands).unwrap_or_default().into_iter().filter_map(dir).collect()
+            }
+            // gold lists the paths that it tries for a library.
+            LinkerKind::Gold => {
+                let answer = self.ask(&["--debug=files", "-l:no-such-library", "-o", NO_OUTPUT]);
+                let tried = answer
+                    .lines()
+                    .filter_map(|line| line.split_once_str("Attempt to open ")?.1.rsplit_once_str("/no-such-library "));
+                tried.map(|(dir, _)| os_string(&[b"=", dir].concat()).into()).collect()
+            }
+            _ => Vec::new(),
+        })
+    }
+
+    /// The sysroot that a cross linker was built with.
+    pub(super) fn sysroot(&self) -> &Path {
+        self.answers.sysroot.get_or_init(|| match self.kind() {
+            LinkerKind::Bfd | LinkerKind::MinGwBfd => os_string(self.ask(&["--print-sysroot"]).trim_ascii_end()).into(),
+            _ => PathBuf::new(),
+        })
+    }
+
+    /// All that the linker prints when it is given no input. A refusal is an answer too: it makes the linker an unknown
+    /// one. If the program cannot be run at all, the link itself will report that.
+    fn ask(&self, words: &[&str]) -> Vec<u8> {
+        let output = Command::new(&self.path).args(words).env("LC_ALL", "C").stdin(Stdio::null()).output();
+        output.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default()
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}

@@ -1,0 +1,170 @@
+//! Which archive members the host linker loads, and in which order.
+//!
+//! All linkers agree that a member is loaded when it defines a symbol that is needed. They differ in which member
+//! that is when several could serve, so each has its own model here, and all use one symbol table.
+
+mod gnu;
+mod ld64;
+mod lld;
+mod mold;
+mod symbol_table;
+
+use std::ops::Range;
+
+pub(crate) use self::symbol_table::Resolution;
+use self::symbol_table::{ResolutionState, SymbolTable};
+use crate::{
+    base::{Result, Symbol, SymbolState},
+    format::host::read::SharedLibrary,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkerKind {
+    /// GNU ld for ELF.
+    Bfd,
+    /// GNU ld for Windows.
+    MinGwBfd,
+    Gold,
+    Lld,
+    /// With its major and minor version.
+    Mold(u32, u32),
+    LinkExe,
+    /// lld for Windows, with either syntax.
+    LldLink,
+    Ld64,
+    Ld64Lld,
+}
+
+impl LinkerKind {
+    /// Whether it reads the symbols of every member, and not the archive's index.
+    pub(crate) fn ignores_index(self) -> bool {
+        matches!(self, Self::Lld | Self::Mold(..))
+    }
+}
+
+/// Numbers the objects and members of a link.
+pub(crate) type ObjectId = usize;
+
+/// An archive, or the objects between `--start-lib` and `--end-lib`.
+pub(crate) struct ResolutionLibrary<'a> {
+    pub(crate) members: Range<ObjectId>,
+    /// Each symbol that a member defines, in the order in which the linker meets them.
+    pub(crate) index: Vec<(&'a [u8], ObjectId)>,
+    pub(crate) is_archive: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum ResolutionStep<'a> {
+    Object(ObjectId),
+    Library {
+        library: usize,
+        whole: bool,
+    },
+    Shared {
+        library: usize,
+        as_needed: bool,
+    },
+    StartGroup,
+    EndGroup,
+    /// What follows are default libraries, and those that objects name.
+    EndOfLine,
+    /// `-u`, or `EXTERN` in the main script.
+    Undefined(&'a [u8]),
+    /// `EXTERN` in a script that stands where a file would.
+    Extern(&'a [u8]),
+    Assign {
+        name: &'a [u8],
+        uses: Vec<&'a [u8]>,
+        provide: bool,
+    },
+}
+
+/// The three names of `--wrap=NAME`.
+#[derive(Clone, Copy)]
+pub(crate) struct WrappedSymbol<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) wrapper: &'a [u8],
+    pub(crate) real: &'a [u8],
+}
+
+pub(crate) struct ResolutionInput<'a, 'r> {
+    pub(crate) linker: LinkerKind,
+    pub(crate) steps: Vec<ResolutionStep<'a>>,
+    pub(crate) libraries: Vec<ResolutionLibrary<'a>>,
+    pub(crate) shared: Vec<SharedLibrary<'a>>,
+    pub(crate) object_count: usize,
+    /// Reads an object's global symbols. It is asked only for the objects that matter.
+    pub(crate) read: &'r dyn Fn(ObjectId) -> Result<Vec<Symbol<'a>>>,
+    /// Whether an object is left to link-time optimisation.
+    pub(crate) is_lto: &'r dyn Fn(ObjectId) -> bool,
+    pub(crate) entry: Option<&'a [u8]>,
+    /// Names that a Windows program exports, or takes if they are there. lld looks for them after it has read the line.
+    pub(crate) exports: Vec<&'a [u8]>,
+    pub(crate) wraps: Vec<WrappedSymbol<'a>>,
+    /// `/alternatename`: a name, and the symbol that stands in if nothing defines it.
+    pub(crate) alternates: Vec<(&'a [u8], &'a [u8])>,
+    /// `--undefined-glob`.
+    pub(crate) globs: Vec<String>,
+    pub(crate) fortran_common: bool,
+}
+
+impl<'a> ResolutionInput<'a, '_> {
+    /// The objects that every linker loads at this step, needed or not.
+    fn loads(&self, step: &ResolutionStep<'a>) -> impl Iterator<Item = (ObjectId, Cause<'a>)> + use<'a> {
+        let (objects, cause) = match *step {
+            ResolutionStep::Object(object) => (object..object + 1, Cause::Named),
+            ResolutionStep::Library { library, whole: true } => {
+                (self.libraries[library].members.clone(), Cause::WholeArchive)
+            }
+            _ => (0..0, Cause::Named),
+        };
+        objects.map(move |object| (object, cause))
+    }
+}
+
+/// What first needed a symbol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Referrer {
+    #[default]
+    Line,
+    Object(ObjectId),
+    Shared(usize),
+}
+
+/// Why an object is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause<'a> {
+    Named,
+    WholeArchive,
+    Defines(&'a [u8], Referrer),
+    /// The real linker has loaded it, although the model did not.
+    Reported,
+}
+
+pub(crate) fn select<'a>(link: &ResolutionInput<'a, '_>) -> Result<Resolution<'a>> {
+    let mut table = SymbolTable::new(link);
+    match link.linker {
+        LinkerKind::Bfd | LinkerKind::MinGwBfd | LinkerKind::Gold | LinkerKind::LinkExe => gnu::run(&mut table)?,
+        LinkerKind::Lld | LinkerKind::LldLink | LinkerKind::Ld64Lld => lld::run(&mut table)?,
+        LinkerKind::Mold(..) => mold::run(&mut table)?,
+        LinkerKind::Ld64 => ld64::run(&mut table)?,
+    }
+    Ok(table.finish())
+}
+
+/// The resolution in which exactly these objects are loaded.
+pub(crate) fn replay<'a>(link: &ResolutionInput<'a, '_>, loaded: &[(ObjectId, Cause<'a>)]) -> Result<Resolution<'a>> {
+    let mut table = SymbolTable::new(link);
+    for &(object, cause) in loaded {
+        for symbol in table.load(object, cause)? {
+            let id = table.id(symbol.name);
+            table.symbols[id].state = table.symbols[id].state.max(ResolutionState::of(&symbol));
+        }
+    }
+    Ok(table.finish())
+}
+
+/// A plain reference, as the command line makes.
+fn reference_to(name: &[u8]) -> Symbol<'_> {
+    Symbol { name, state: SymbolState::Undefined, weak: false, function: false, hidden: false }
+}

@@ -1,0 +1,202 @@
+//! The object that hands a program's device code to its runtimes.
+//!
+//! It holds the fat binaries, the descriptors that the runtimes expect, and a constructor. The constructor's code is
+//! the same in every link (`stubs/register.c`); the tables built here tell it what to register. They mirror the
+//! structures in that file, field by field.
+
+mod existing;
+mod gpu;
+mod nvcc;
+mod openmp;
+mod placement;
+mod portable;
+
+pub(crate) use self::{
+    existing::{already_registered, is_ours, wrapped_kinds},
+    portable::compile_job,
+};
+use crate::{
+    base::{
+        Error, OffloadKind, Pieces, Result,
+        llvm::EntryLayout,
+        machine::{Cpu, Machine, ObjectFormat},
+    },
+    format::{
+        container::FatBinary,
+        host::{
+            read::{OffloadEntry, entry_array_name},
+            write::{
+                LinkerArray, ObjectPlan, Placement, PointerTarget, Role, Section, SectionItem, SymbolAlias, c_name,
+            },
+        },
+    },
+};
+
+/// What one runtime is to be told.
+#[derive(Debug)]
+pub(crate) struct Registration<'a> {
+    pub(crate) kind: OffloadKind,
+    /// Exactly one for CUDA and HIP.
+    pub(crate) binaries: Vec<FatBinary<'a>>,
+    /// Those of this kind in all linked objects.
+    pub(crate) entries: Vec<OffloadEntry<'a>>,
+    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver leave undefined.
+    pub(crate) old_driver_symbols: Vec<&'a [u8]>,
+    /// The `__cudaRegisterLinkedBinary_*` that nvcc's objects leave undefined.
+    pub(crate) nvcc_modules: Vec<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RegistrationPurpose {
+    /// A program or shared library whose objects take `host_size` bytes of memory, by [`memory_size`].
+    Link { host_size: u64 },
+    /// A `-r` link.
+    Relocatable,
+    /// A link that fatlink will not see, so the entries are a guess.
+    Wrap,
+    /// The device link of nvcc's modules alone. Any entries in the program belong to other images.
+    NvccDeviceLink,
+}
+
+#[derive(Debug)]
+pub(crate) struct RegistrationRequest<'a> {
+    pub(crate) machine: Machine,
+    pub(crate) purpose: RegistrationPurpose,
+    /// At most one of each kind.
+    pub(crate) registrations: Vec<Registration<'a>>,
+}
+
+/// The local symbol of the table from which the constructor starts.
+const PROGRAM_TABLE: &str = "fatlink_program";
+/// A local symbol of the objects that `fatlink wrap` writes.
+const WRAP_MARK: &str = "fatlink_wrapped";
+
+/// One object for all the runtimes. For a CPU with no stored code, it lacks the code and must go to [`compile_job`].
+pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'a>> {
+    if let Some(other) =
+        request.registrations.iter().find(|registration| !OffloadKind::LINKED.contains(&registration.kind))
+    {
+        return Err(Error::unsupported(format!("fatlink cannot register {} device code", other.kind)));
+    }
+    let machine = &request.machine;
+    if request.purpose == RegistrationPurpose::Relocatable && machine.format != ObjectFormat::Elf {
+        return Err(Error::unsupported(format!("-r cannot link device code for {}", machine.triple))
+            .help("put the objects in a static library, which keeps their device code for the final link"));
+    }
+    let mut tables = TableBuilder { machine, placement: placement::placement(request), plan: ObjectPlan::default() };
+    let mut program = vec![tables.label(PROGRAM_TABLE)];
+    if request.purpose == RegistrationPurpose::Wrap {
+        program.push(tables.label(WRAP_MARK));
+    }
+    program.push(tables.pointer("atexit"));
+    for kind in OffloadKind::LINKED {
+        let Some(registration) = request.registrations.iter().find(|registration| registration.kind == kind) else {
+            program.push(NULL);
+            continue;
+        };
+        let fields = match kind {
+            OffloadKind::OpenMp => openmp::runtime(&mut tables, registration, request.purpose)?,
+            _ => gpu::runtime(&mut tables, registration, request.purpose)?,
+        };
+        program.push(tables.add(Role::Constants, &format!("fatlink_{}", kind.name()), fields));
+        tables.plan.keep.extend(registration.entries.iter().map(|entry| entry.symbol.to_vec()));
+    }
+    tables.extend(Role::Constants, program);
+
+    let mut plan = tables.plan;
+    // gold aborts if the first writable section of a link is a large one.
+    plan.sections.sort_by_key(|section| matches!(section.role, Role::Images(..)));
+    plan.keep.retain(|symbol| !symbol.is_empty());
+    plan.keep.sort_unstable();
+    plan.keep.dedup();
+    plan.code = stored_code(machine);
+    plan.constructor = Some(c_name(machine, "fatlink_register"));
+    Ok(plan)
+}
+
+/// In the order of the table's fields, so the function that registers a binary comes first.
+fn runtime_functions(kind: OffloadKind) -> &'static [Option<&'static str>] {
+    match kind {
+        OffloadKind::OpenMp => &openmp::FUNCTIONS,
+        OffloadKind::Cuda => &gpu::CUDA_FUNCTIONS,
+        OffloadKind::Hip => &gpu::HIP_FUNCTIONS,
+        OffloadKind::Sycl => &[],
+    }
+}
+
+fn stored_code(machine: &Machine) -> Option<&'static [u8]> {
+    use ObjectFormat::{Elf, MachO, MinGw, Msvc};
+    Some(match (machine.format, machine.cpu) {
+        (Elf, Cpu::X86_64) => include_bytes!("../../stubs/built/elf-x86_64.o"),
+        (Elf, Cpu::Aarch64) => include_bytes!("../../stubs/built/elf-aarch64.o"),
+        (Elf, Cpu::Ppc64Le) => include_bytes!("../../stubs/built/elf-ppc64le.o"),
+        (Elf, Cpu::Riscv64) => include_bytes!("../../stubs/built/elf-riscv64.o"),
+        (Msvc | MinGw, Cpu::X86_64) => include_bytes!("../../stubs/built/coff-x86_64.o"),
+        (Msvc | MinGw, Cpu::Aarch64) => include_bytes!("../../stubs/built/coff-aarch64.o"),
+        (MachO, Cpu::X86_64) => include_bytes!("../../stubs/built/macho-x86_64.o"),
+        (MachO, Cpu::Aarch64) => include_bytes!("../../stubs/built/macho-aarch64.o"),
+        _ => return None,
+    })
+}
+
+/// The array that clang puts this language's entries in.
+fn entry_array(kind: OffloadKind, layout: EntryLayout) -> LinkerArray {
+    LinkerArray {
+        name: entry_array_name(kind, layout),
+        record_size: if layout == EntryLayout::Llvm19 { 32 } else { 56 },
+    }
+}
+
+const NULL: SectionItem<'static> = SectionItem::Word(0);
+
+fn bounds_of<'a>(array: LinkerArray) -> [SectionItem<'a>; 2] {
+    [SectionItem::Pointer(PointerTarget::Start(array)), SectionItem::Pointer(PointerTarget::End(array))]
+}
+
+/// The plan while it is filled in. Its methods take C names.
+struct TableBuilder<'m, 'a> {
+    machine: &'m Machine,
+    placement: Placement,
+    plan: ObjectPlan<'a>,
+}
+
+impl<'a> TableBuilder<'_, 'a> {
+    fn label(&self, name: &str) -> SectionItem<'a> {
+        SectionItem::Label(c_name(self.machine, name))
+    }
+
+    fn pointer(&self, name: &str) -> SectionItem<'a> {
+        self.pointer_into(name, 0)
+    }
+
+    fn pointer_into(&self, name: &str, offset: usize) -> SectionItem<'a> {
+        SectionItem::Pointer(PointerTarget::Symbol(c_name(self.machine, name), offset))
+    }
+
+    fn functions(&self, kind: OffloadKind) -> Vec<SectionItem<'a>> {
+        runtime_functions(kind).iter().map(|name| name.map_or(NULL, |name| self.pointer(name))).collect()
+    }
+
+    /// Adds a named structure and gives a pointer to it.
+    fn add(&mut self, role: Role, name: &str, fields: impl IntoIterator<Item = SectionItem<'a>>) -> SectionItem<'a> {
+        self.extend(role, [self.label(name)].into_iter().chain(fields));
+        self.pointer(name)
+    }
+
+    fn add_image(&mut self, kind: OffloadKind, name: &str, bytes: &Pieces<'a>) -> SectionItem<'a> {
+        self.add(Role::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
+    }
+
+    fn alias(&mut self, stored_name: &[u8], target: &str) {
+        self.plan.aliases.push(SymbolAlias { name: stored_name.to_vec(), target: c_name(self.machine, target) });
+    }
+
+    fn extend(&mut self, role: Role, items: impl IntoIterator<Item = SectionItem<'a>>) {
+        if let Some(section) = self.plan.sections.iter_mut().find(|section| section.role == role) {
+            return section.items.extend(items);
+        }
+        // HIP's runtime may map a bundle's code objects straight from the file.
+        let alignment = if matches!(role, Role::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
+        self.plan.sections.push(Section { role, alignment, items: items.into_iter().collect() });
+    }
+}

@@ -1,0 +1,74 @@
+//! libomptarget is given one descriptor: the bounds of each image, and of the entries, which it walks itself.
+
+use super::{NULL, Registration, RegistrationPurpose, TableBuilder, bounds_of, entry_array};
+use crate::{
+    base::{
+        Error, OffloadKind, Result,
+        llvm::{EntryLayout, Release},
+        text,
+    },
+    format::host::write::{Role, SectionItem},
+};
+
+pub(super) const FUNCTIONS: [Option<&str>; 2] = [Some("__tgt_register_lib"), Some("__tgt_unregister_lib")];
+
+/// How many entries `wrap` leaves room for, at least, since it cannot count them.
+const GUESSED_ENTRIES: usize = 4096;
+/// It has 7 on a 64-bit host.
+const MOST_WORDS_IN_A_RECORD: usize = 12;
+
+/// The fields of `struct openmp`.
+pub(super) fn runtime<'a>(
+    tables: &mut TableBuilder<'_, 'a>,
+    registration: &Registration<'a>,
+    purpose: RegistrationPurpose,
+) -> Result<Vec<SectionItem<'a>>> {
+    let layout = common_layout(registration)?;
+    let array = entry_array(OffloadKind::OpenMp, layout);
+    let mut images = Vec::new();
+    for (index, binary) in registration.binaries.iter().enumerate() {
+        let name = format!("fatlink_openmp_image{index}");
+        tables.add_image(OffloadKind::OpenMp, &name, &binary.bytes);
+        images.extend([binary.payload.start, binary.payload.end].map(|offset| tables.pointer_into(&name, offset)));
+        images.extend(bounds_of(array));
+    }
+    let count = u32::try_from(registration.binaries.len()).map_err(|_| Error::limit("too many OpenMP images"))?;
+
+    // The constructor may point the descriptor to a copy of the entries. clang 19's need none: they have an array of
+    // their own, and cannot be told from padding, as they may start with a null address.
+    let may_copy = layout != EntryLayout::Llvm19;
+    let role = if may_copy { Role::Data } else { Role::Constants };
+    let images = tables.add(role, "fatlink_openmp_images", images);
+    let descriptor = [SectionItem::U32(count), images].into_iter().chain(bounds_of(array));
+
+    let mut fields = tables.functions(OffloadKind::OpenMp);
+    fields.push(tables.add(role, "fatlink_openmp_descriptor", descriptor));
+    if may_copy {
+        let room =
+            registration.entries.len().max(if purpose == RegistrationPurpose::Wrap { GUESSED_ENTRIES } else { 1 });
+        fields.push(tables.add(
+            Role::Zeroed,
+            "fatlink_openmp_spare",
+            [SectionItem::ZeroWords(room * MOST_WORDS_IN_A_RECORD)],
+        ));
+        fields.push(SectionItem::Word(room as u64));
+    } else {
+        fields.extend([NULL, NULL]);
+    }
+    Ok(fields)
+}
+
+/// The runtime reads one array in one layout, so the objects must agree.
+fn common_layout(registration: &Registration<'_>) -> Result<EntryLayout> {
+    let Some(first) = registration.entries.first() else { return Ok(Release::of(None).entry_layout) };
+    let Some(other) = registration.entries.iter().find(|entry| entry.layout != first.layout) else {
+        return Ok(first.layout);
+    };
+    let [first, other] = [first, other].map(|entry| {
+        let later = if entry.layout == Release::of(None).entry_layout { " or later" } else { "" };
+        format!("`{}` is from clang {}{later}", text::demangle(entry.name), entry.layout.first_major())
+    });
+    Err(Error::unsupported("libomptarget cannot take OpenMP entries in two layouts")
+        .note(format!("{first}, but {other}"))
+        .help("compile all OpenMP offload code with one version of clang"))
+}
