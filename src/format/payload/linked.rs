@@ -16,8 +16,8 @@ use super::{
 };
 use crate::base::ImageFormat;
 
-/// The size of the largest number or pointer. A larger variable is an array or a structure.
-const LARGEST_SCALAR: u64 = 8;
+/// The sizes of numbers and pointers. A variable of another size is an array or a structure.
+const SCALAR_SIZES: [u64; 4] = [1, 2, 4, 8];
 
 /// A variable that the device or the host may be able to write.
 pub(crate) struct ImageVariable<'a> {
@@ -178,7 +178,7 @@ fn variable<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>, format: ImageF
     let is_table = match access {
         Access::ByHost => amd_calls::content(file, symbol).is_some_and(|bytes| bytes.iter().any(|&byte| byte != 0)),
         _ => {
-            symbol.size() > LARGEST_SCALAR
+            !SCALAR_SIZES.contains(&symbol.size())
                 && section.kind() != SectionKind::UninitializedData
                 && section.name() != Ok(".nv.global")
         }

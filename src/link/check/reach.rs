@@ -108,12 +108,14 @@ pub(super) fn is_the_users(name: &[u8]) -> bool {
 }
 
 /// Whether the variable belongs to a compiler or a runtime, which expect one in each image. The pointer to an OpenMP `link`
-/// variable is such a one: all its copies lead to the same variable.
+/// variable is such a one: all its copies lead to the same variable. So is NVSHMEM's state, which it sets up in each image.
 fn is_toolchains(name: &[u8]) -> bool {
-    const STARTS: [&str; 5] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx"];
+    const STARTS: [&str; 6] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx", "nvshmemi_"];
+    // The headers declare these empty objects as weak. Unoptimised code passes their addresses, but never reads them.
+    const BUILT_IN: [&[u8]; 4] = [b"threadIdx", b"blockIdx", b"blockDim", b"gridDim"];
     let is_reserved =
         STARTS.iter().any(|start| name.starts_with(start.as_bytes())) && !name.starts_with(b"__nv_static_");
-    is_reserved || name.ends_with(LINK_POINTER_SUFFIX)
+    is_reserved || BUILT_IN.contains(&name) || name.ends_with(LINK_POINTER_SUFFIX)
 }
 
 /// Whether the variable is never written although its code does not say so. A cubin has its virtual tables and type

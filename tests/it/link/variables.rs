@@ -50,6 +50,12 @@ fn a_program_and_its_shared_library_do_not_each_get_one() {
         "{LINK} -shared b.o count.o -Wl,--version-script=exports -o libb.so; {LINK} main.o a.o count.o ./libb.so ./librecorder.so -o app"
     ));
     assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+    project.write("count.hip", "__device__ int count;");
+    project.sh(&format!(
+        "{HIP} --offload-arch=gfx90a -fvisibility=hidden -c count.hip; {LINK} -shared b.o count.o -o libb.so
+         {LINK} main.o a.o count.o ./libb.so ./librecorder.so -o app"
+    ));
+    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
 }
 
 #[test]
@@ -235,8 +241,45 @@ fn nvccs_header_variables_count_only_if_they_could_differ() {
     project.sh(&links.join("; "));
     compile("a", "next()");
     for link in &links {
-        assert_mentions(&project.fails(link), &["`next()::calls`", "on sm_80", "libb.so"]);
+        assert_mentions(&project.fails(link), &["`next()::calls`", "on sm_80", "libb.so", "out of its function"]);
     }
+}
+
+#[test]
+fn the_host_writes_what_a_library_names_or_a_static_runtime_may_hide() {
+    let project = Project::recording(&[]);
+    let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib \
+                -Wl,--allow-shlib-undefined,--no-as-needed";
+    let setter = |variable: &str| format!("void set_{variable}(int v) {{ cudaMemcpyToSymbol({variable}, &v, 4); }}");
+    project.write("state.cu", "__constant__ int scale;");
+    project.write("b.cu", launcher("b", "scale", "extern __constant__ int scale;"));
+    project.write("other.cu", format!("__device__ int other; {}", setter("other")));
+    project.write("set.cu", format!("extern __constant__ int scale; {}", setter("scale")));
+    project.sh(&format!(
+        "$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -Xcompiler -fPIC -dc state.cu b.cu other.cu set.cu
+         {link} -shared other.o -lcudart -o libother.so; {link} -shared b.o state.o -lcudart -o libb.so"
+    ));
+    let build = |first: &str| {
+        format!("{link} -shared state.o {first} -o liba.so; {link} main.o ./liba.so ./libb.so ./libother.so -o app")
+    };
+    project.sh(&build("-lcudart"));
+    for runtime in ["-lcudart", "-lcudart_static"] {
+        assert_mentions(&project.fails(&build(&format!("set.o {runtime}"))), &["`scale` would exist twice on sm_80"]);
+    }
+}
+
+#[test]
+fn nvshmem_has_its_state_in_each_image() {
+    let project = Project::recording(&["a", "b"]);
+    for name in ["a", "b"] {
+        project.hip(name, "gfx90a", &launcher(name, "++nvshmemi_state", "extern __device__ int nvshmemi_state;"));
+    }
+    project.hip("state", "gfx90a", "__device__ int nvshmemi_state;");
+    project.sh(&format!(
+        "gcc -shared recorder.o -o librecorder.so; {LINK} -shared b.o state.o -o libb.so
+         {LINK} main.o a.o state.o ./libb.so ./librecorder.so -o app"
+    ));
+    assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
 }
 
 #[test]
@@ -274,5 +317,12 @@ fn a_weak_variable_that_nothing_defines_is_refused_for_amd() {
     assert_mentions(&project.fails(&link), &["a.o", "weak variable `limit` for gfx90a", "define it"]);
     project.hip("limit", "gfx90a", "__device__ int limit = 3;");
     project.sh(&format!("{link} limit.o"));
+    assert_eq!(project.launches(), "k_a in gfx90a");
+
+    // This is how ROCm's headers declare it.
+    let built_in = "struct Index { __device__ operator int() const { return 0; } };
+        extern const __device__ __attribute__((weak)) Index threadIdx;";
+    project.write("a.hip", launcher("a", "threadIdx", built_in));
+    project.sh(&format!("{HIP} --offload-arch=gfx90a -O0 -c a.hip; {link}"));
     assert_eq!(project.launches(), "k_a in gfx90a");
 }

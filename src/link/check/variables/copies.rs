@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::library::LibraryWithImages;
 use crate::{
-    base::Symbol,
+    base::{Symbol, Target, Vendor},
     format::payload::{Access, ImageVariable, LinkedImage},
     link::{check::reach::is_the_users, units::unit::is_identifying},
 };
@@ -84,6 +84,15 @@ pub(super) fn is_shared_without_host_symbol(variable: &ImageVariable<'_>, librar
 /// Whether the library hides an object of this image. Unlike the library's own symbol table, the image is never stripped.
 pub(super) fn hides_an_object(image: &LinkedImage<'_>, library: &LibraryWithImages<'_>) -> bool {
     image.variables.iter().any(|variable| is_identifying(variable.name) && !library.exports().contains(variable.name))
+}
+
+/// The cure for a variable that is never written.
+pub(super) fn if_never_written(variable: &[u8], target: &Target) -> &'static str {
+    if target.vendor() == Vendor::Nvidia && variable.starts_with(b"_ZZ") {
+        "if it is never written, make it const and move it out of its function, where NVIDIA's code does not show const"
+    } else {
+        "if it is never written, make it const"
+    }
 }
 
 /// A local variable is mangled as `_ZZ` and its function's name, in which `L` stands before a part that is `static`.

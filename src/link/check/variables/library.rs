@@ -115,6 +115,12 @@ impl<'a> LibraryWithImages<'a> {
             && self.host_symbols().iter().all(|name| !is_identifying(name) || exports.contains(name))
     }
 
+    /// Whether it has CUDA's static runtime in it, so that its symbols do not show which of the runtime's functions it calls.
+    pub(super) fn has_static_cuda_runtime(&self) -> bool {
+        let is_import = |symbol: &Symbol<'a>| !symbol.is_defined() && symbol.name == b"__cudaRegisterFatBinary";
+        !read::symbols(self.bytes).unwrap_or_default().iter().any(is_import)
+    }
+
     /// Whether its host code defines the name, be that exported or not.
     pub(super) fn has_host_symbol(&self, name: &[u8]) -> bool {
         self.host_symbols().contains(name)

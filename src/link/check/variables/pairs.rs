@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, path::Path};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     SecondCopy,
@@ -14,7 +14,7 @@ use crate::{
     base::{Arena, Diagnostic, OffloadKind, Target},
     format::{
         host::{archive::File, read},
-        payload::{LinkedImage, names},
+        payload::{ImageVariable, LinkedImage, names},
     },
 };
 
@@ -36,23 +36,45 @@ pub(in crate::link) fn between_libraries<'a>(files: &[File<'a>], output: &Path, 
         return Vec::new();
     }
     let candidates: Vec<ComparedLibrary<'a>> = libraries.into_iter().map(ComparedLibrary::new).collect();
-    let host_accesses_variables = LazyCell::new(|| {
-        // An arena of its own, since Windows cannot remove a file that is mapped.
-        let output_arena = Arena::default();
-        output_arena.map(output).is_ok_and(accesses_variables)
-            || files.iter().any(|(_, bytes)| accesses_variables(bytes))
-    });
+    let host_access = LazyCell::new(|| HostAccess::of(files, output, arena));
 
     let mut found = Vec::new();
     for (index, second) in candidates.iter().enumerate() {
         let mut others = candidates[..index].iter().filter(|first| first.name != second.name);
-        found.extend(others.find_map(|first| first.second_copy_in(second, &|| *host_accesses_variables)));
+        found.extend(others.find_map(|first| first.second_copy_in(second, &|name| host_access.includes(name))));
     }
     found
 }
 
-fn accesses_variables(file: &[u8]) -> bool {
-    read::symbols(file).is_ok_and(|symbols| copies::accesses_variables(&symbols))
+/// The device variables that the host may read or write through a shared runtime.
+enum HostAccess<'a> {
+    Any,
+    Named(HashSet<&'a [u8]>),
+}
+
+impl<'a> HostAccess<'a> {
+    fn of(libraries: &[File<'a>], output: &Path, arena: &'a Arena) -> Self {
+        let calls_runtime = |file: &[u8]| read::symbols(file).is_ok_and(|symbols| copies::accesses_variables(&symbols));
+        // An arena of its own, since Windows cannot remove a file that is mapped.
+        let output_arena = Arena::default();
+        if output_arena.map(output).is_ok_and(calls_runtime) {
+            return Self::Any;
+        }
+        let callers: Vec<File<'a>> = libraries.iter().filter(|(_, bytes)| calls_runtime(bytes)).cloned().collect();
+        // A caller with no images has no variables of its own, so it is given the addresses of others.
+        if LibraryWithImages::among(&callers, arena).len() < callers.len() {
+            return Self::Any;
+        }
+        let symbols = callers.iter().flat_map(|(_, bytes)| read::symbols(bytes).unwrap_or_default());
+        Self::Named(symbols.map(|symbol| symbol.name).collect())
+    }
+
+    fn includes(&self, variable: &[u8]) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Named(names) => names.contains(variable),
+        }
+    }
 }
 
 impl<'a> ComparedLibrary<'a> {
@@ -65,20 +87,27 @@ impl<'a> ComparedLibrary<'a> {
         }
     }
 
-    fn second_copy_in(&self, other: &Self, host_accesses_variables: &dyn Fn() -> bool) -> Option<SecondCopy> {
+    fn second_copy_in(&self, other: &Self, host_accesses: &dyn Fn(&[u8]) -> bool) -> Option<SecondCopy> {
         let is_one_on_host =
             |name: &[u8]| self.replaceable.get(name).is_some_and(|symbol| other.replaceable.get(name) == Some(symbol));
         let both_hide_nothing = self.hides_nothing && other.hides_nothing;
         if !both_hide_nothing && !self.replaceable.keys().any(|name| is_one_on_host(name)) {
             return None;
         }
-        let in_images = |own: &LinkedImage<'a>, theirs: &LinkedImage<'a>| {
+        let has_static_runtime =
+            LazyCell::new(|| self.library.has_static_cuda_runtime() || other.library.has_static_cuda_runtime());
+        let in_images = |kind: OffloadKind, own: &LinkedImage<'a>, theirs: &LinkedImage<'a>| {
+            // A header's weak variable is in every library that includes it, whereas any other was linked in for a purpose.
+            let may_be_set_unseen = |variable: &ImageVariable<'a>| {
+                kind == OffloadKind::Cuda && !variable.is_weak && !variable.is_table && *has_static_runtime
+            };
             let share_unnamed = both_hide_nothing
                 && !copies::hides_an_object(own, &self.library)
                 && !copies::hides_an_object(theirs, &other.library);
             let conflicts = copies::conflicts([own, theirs], |variable| {
                 if is_one_on_host(variable.name) {
-                    let users = Users::of_named(variable, own, host_accesses_variables());
+                    let host_calls_runtime = host_accesses(variable.name) || may_be_set_unseen(variable);
+                    let users = Users::of_named(variable, own, host_calls_runtime);
                     return users.write(variable).then_some(users);
                 }
                 let is_shared = |side: &&Self| copies::is_shared_without_host_symbol(variable, &side.library);
@@ -91,7 +120,7 @@ impl<'a> ComparedLibrary<'a> {
             let target = self.first_target_shared_with(other, kind)?;
             let theirs = other.library.images_for(kind, target);
             let own = self.library.images_for(kind, target);
-            let variable = own.iter().find_map(|own| theirs.iter().find_map(|theirs| in_images(own, theirs)))?;
+            let variable = own.iter().find_map(|own| theirs.iter().find_map(|theirs| in_images(kind, own, theirs)))?;
             let library_names = self.name.iter().chain(&other.name).cloned().collect();
             Some(SecondCopy { library_names, finding: self.finding(other, variable, target, is_one_on_host(variable)) })
         })
@@ -118,7 +147,7 @@ impl<'a> ComparedLibrary<'a> {
         Diagnostic::new(message)
             .note("each library has had a device link of its own, so neither would see what the other writes")
             .help("link all the device code that uses it into one library, or link those libraries statically")
-            .help("if it is never written, make it const")
+            .help(copies::if_never_written(variable, target))
             .help(to_keep_apart)
     }
 }

@@ -143,7 +143,7 @@ impl<'a> LibraryWithImages<'a> {
             .own_copy(owner_of(variable)?, variable, link.variant)
             .note("the kernels of both use it, and neither would see what the other writes")
             .help("link that library statically, so that all the device code that uses it is in one image")
-            .help("if it is never written, make it const")
+            .help(copies::if_never_written(variable, &link.variant.target))
             .help(
                 "if each is meant to have its own, make it or its function static, or compile with -fvisibility=hidden",
             );
@@ -224,9 +224,17 @@ impl<'a> LibraryWithImages<'a> {
         let is_exported = |name: &[u8]| self.exports().contains(name);
         // A loaded object may well replace a library's function with one of its own.
         let is_host_side_elsewhere = pulled.is_some() && unit.id.source != UnitSource::Host;
-        let mut strong = unit.host_symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.weak);
-        unit.identifying_symbols().any(is_exported)
-            || (is_host_side_elsewhere && strong.any(|symbol| is_exported(symbol.name)))
+        let strong = || unit.host_symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.weak);
+        let users_own = || strong().filter(|symbol| is_the_users(symbol.name));
+        // -fvisibility=hidden hides all but the identifying symbols. nvcc 13 hides variables without being asked.
+        let is_hidden_on_purpose = || {
+            self.is_shared()
+                && unit.nvcc_modules().next().is_none()
+                && users_own().any(|symbol| symbol.hidden)
+                && !users_own().any(|symbol| is_exported(symbol.name))
+        };
+        (unit.identifying_symbols().any(is_exported) && !is_hidden_on_purpose())
+            || (is_host_side_elsewhere && strong().any(|symbol| is_exported(symbol.name)))
     }
 
     fn own_copy(&self, member: &DeviceMember<'_, 'a>, variable: &[u8], variant: &Variant) -> Diagnostic {
