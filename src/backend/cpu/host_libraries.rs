@@ -9,7 +9,7 @@ use foldhash::HashSet;
 
 use crate::{
     backend::device_line::{absolute, has_soname},
-    base::Arena,
+    base::{Arena, Origin},
     format::host::{
         archive::{Archive, MemberId},
         read::{self, SectionRole},
@@ -126,7 +126,7 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
         if wanted.is_empty() {
             return (Vec::new(), missing);
         }
-        let parse = |path: &'_ PathBuf| Archive::parse(self.arena.map(path).ok()?).ok();
+        let parse = |path: &'_ PathBuf| Archive::open(&Origin::file(path), self.arena.map(path).ok()?, self.arena).ok();
         let archives: Vec<(&Path, Archive<'a>)> = self
             .files
             .iter()

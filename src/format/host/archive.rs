@@ -80,8 +80,7 @@ pub(crate) fn files_in<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -
     if read::identify(bytes) != FileKind::Archive {
         return Ok(vec![(origin.clone(), bytes)]);
     }
-    let bytes = nested::flatten(origin, bytes, arena)?.map_or(bytes, |flat| flat.bytes);
-    Archive::parse(bytes).map_err(|error| error.within(origin))?.files(origin, arena).collect()
+    Archive::open(origin, bytes, arena)?.files(origin, arena).collect()
 }
 
 /// Each defined symbol with its member, in the stored order.
@@ -94,13 +93,24 @@ pub(crate) struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    /// A thin archive that holds another archive must go through [`nested::flatten`] first.
+    /// The archive in the file `origin`. A thin archive that holds another is read as an ordinary one.
+    pub(crate) fn open(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Result<Self> {
+        let bytes = nested::flatten(origin, bytes, arena)?.map_or(bytes, |flat| flat.bytes);
+        Self::parse(bytes).map_err(|error| error.within(origin))
+    }
+
+    /// Unlike [`Self::open`], this reads no other file, and so fails for a thin archive that holds another.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
         if nested::without_places(bytes).is_some() {
             return Err(Error::unsupported("this thin archive holds another archive, which is not supported here")
                 .help("make one ordinary archive of their members"));
         }
         Ok(Self { bytes, file: ArchiveFile::parse(bytes).map_err(|cause| damaged(cause).at(0))? })
+    }
+
+    /// What lies before the first member, which includes the index. `None` if no member can be read.
+    pub(crate) fn head(&self) -> Option<&'a [u8]> {
+        self.bytes.get(..self.each_member().next()?.ok()?.id.0)
     }
 
     pub(crate) fn is_thin(&self) -> bool {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::base::{Arena, Error, Origin, Result};
 
-const THIN_MAGIC: &[u8] = b"!<thin>\n";
+pub(crate) const THIN_MAGIC: &[u8] = b"!<thin>\n";
 const HEADER_SIZE: usize = 60;
 const NAME_FIELD: std::ops::Range<usize> = 0..16;
 const SIZE_FIELD: std::ops::Range<usize> = 48..58;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::{ModuleId, is_linked, modules_in, modules_linked_by};
 use crate::{
-    base::Arena,
+    base::{Arena, Origin},
     format::host::{
         archive::Archive,
         nvcc::{DESCRIPTOR, is_device_runtime},
@@ -22,11 +22,9 @@ pub(super) fn modules<'a>(inputs: &Inputs<'a>, arena: &'a Arena) -> Vec<ModuleId
     // nvlink, too, knows an archive by its name.
     let is_archive = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "a" || extension == "lib");
     let index = |path: PathBuf| {
-        let bytes = arena.map(&path).ok()?;
-        let archive = Archive::parse(bytes).ok()?;
+        let archive = Archive::open(&Origin::file(&path), arena.map(&path).ok()?, arena).ok()?;
         // Searching the index, which lies before the first member, is much faster than reading it.
-        let head = bytes.get(..archive.each_member().next()?.ok()?.id.0)?;
-        memchr::memmem::find(head, DESCRIPTOR).and_then(|_| archive.index().ok()?)
+        memchr::memmem::find(archive.head()?, DESCRIPTOR).and_then(|_| archive.index().ok()?)
     };
     let archives = inputs.files().into_iter().filter(|path| is_archive(path) && !is_device_runtime(path));
     archives.filter_map(index).flatten().filter_map(|(name, _)| name.strip_prefix(DESCRIPTOR)).collect()

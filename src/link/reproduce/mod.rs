@@ -30,7 +30,7 @@ use super::{Options, options::file, settings::OptionContext};
 use crate::format::package::tarball::header;
 use crate::{
     base::{Arena, Error, Result, sys::files, text},
-    format::host::archive::Archive,
+    format::host::{archive::Archive, nested},
     linkers::line::{self, Flavor, LinkLine},
 };
 
@@ -158,13 +158,17 @@ fn replay_script(
 fn absolute_thin_members(path: &Path, tree: &mut CapturedTree, arena: &Arena) -> Result<Option<Vec<OsString>>> {
     let mut magic = [0; 8];
     if fs::File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut magic)).is_err()
-        || magic != *b"!<thin>\n"
+        || magic != nested::THIN_MAGIC
     {
         return Ok(None);
     }
+    let bytes = arena.map(path)?;
+    let bytes = nested::without_places(bytes).map_or(bytes, |(plain, _)| arena.keep(plain));
     // The link itself reports a damaged archive, and that may be the very fault to capture.
-    let Ok(members) = Archive::parse(arena.map(path)?).and_then(|archive| archive.members()) else { return Ok(None) };
-    let paths: Vec<_> = members.iter().filter_map(|member| member.outside_path(path)).collect();
+    let Ok(members) = Archive::parse(bytes).and_then(|archive| archive.members()) else { return Ok(None) };
+    let mut paths: Vec<_> = members.iter().filter_map(|member| member.outside_path(path)).collect();
+    // A nested archive is named once for each of its members.
+    paths.dedup();
     for member in &paths {
         tree.add(member);
     }

@@ -136,7 +136,7 @@ impl UnbundleRequest<'_> {
         arena: &'a Arena,
     ) -> Result<Vec<Pieces<'a>>> {
         let mut archives = vec![Vec::new(); self.targets.len()];
-        for member in Archive::parse(bytes).map_err(|error| error.within(origin))?.files(origin, arena) {
+        for member in Archive::open(origin, bytes, arena)?.files(origin, arena) {
             let input = BundleFile::read(&member?, FileType::Archive, arena)?;
             if refuse_conflicts && let Some(pair) = id::conflict(input.entries.iter().map(|(id, _)| id)) {
                 return Err(Error::new(ErrorKind::Check, format!("conflicting TargetIDs {pair}")).within(&input.origin));

@@ -33,6 +33,12 @@ fn a_thin_archive_may_hold_an_ordinary_one() {
         assert_eq!(project.prints(linker, "outer.a"), "1 2", "{linker}");
     }
     assert_mentions(&project.sh("$FATLINK inspect outer.a"), &["3 images"]);
+    project.sh("$FATLINK prune outer.a --keep x86_64-pc-linux-gnu -o flat.a");
+    assert_eq!(project.prints("lld", "flat.a"), "1 2");
+    project.sh("$SHIMS/clang-offload-bundler -unbundle -type=a -allow-missing-bundles -input=outer.a -output=none.a \
+                -targets=hip-amdgcn-amd-amdhsa--gfx90a");
+    project.sh("gcc -B$SHIMS main.o outer.a -Wl,--fatlink-dry-run,--fatlink-reproduce=link.tar");
+    assert_mentions(&project.sh("tar tf link.tar"), &["sub/inner.a"]);
 
     let stale = project.fails("rm sub/inner.a; ar rc sub/inner.a main.o; gcc -B$SHIMS main.o outer.a");
     assert_mentions(&stale, &["outer.a", "sub/inner.a"]);

@@ -22,6 +22,7 @@ use crate::{
         host::{
             archive::{Archive, MemberAttributes},
             edit::{self, archive::NewMember},
+            nested::THIN_MAGIC,
             read::{self, FileKind, Records},
         },
         images::{self, ImagePlace, Leaf},
@@ -138,7 +139,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let stays_as_it_is = match change {
             RewriteEffect::None => output.is_optional(),
             // An archive that is asked for must hold its members, which a thin one does not.
-            RewriteEffect::NoGain if output.is_named && Archive::parse(self.old).is_ok_and(|it| it.is_thin()) => false,
+            RewriteEffect::NoGain if output.is_named && self.old.starts_with(THIN_MAGIC) => false,
             RewriteEffect::NoGain => output.is_in_place(),
             RewriteEffect::Gain => false,
         };
@@ -253,7 +254,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
 
     /// A thin archive becomes an ordinary one, so that the files which it names are left alone.
     fn archive(&self) -> Result<RewrittenFile<'a>> {
-        let archive = Archive::parse(self.old)?;
+        let archive = Archive::open(self.origin, self.old, self.arena)?;
         let files: Vec<(Origin, &'a [u8])> = archive.files(self.origin, self.arena).collect::<Result<_>>()?;
         // Members may share a name, so each takes the next leaf that has it.
         let mut leaves_named: HashMap<&Origin, Vec<usize>> = HashMap::default();
@@ -272,7 +273,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
 
         let prune_member = |(origin, bytes, leaf): (&Origin, &'a [u8], Option<usize>)| {
             let name = origin.member().unwrap_or_default();
-            let name = if archive.is_thin() { name.rsplit('/').next().unwrap_or(name) } else { name };
+            let name = if self.old.starts_with(THIN_MAGIC) { name.rsplit('/').next().unwrap_or(name) } else { name };
             let content = match leaf {
                 Some(leaf) if is_bare_image(&self.leaves[leaf]) && self.plans[leaf].drops_any() => return Ok(None),
                 Some(leaf) => self.editor(leaf).unlinked_file(bytes).map_err(|error| error.within(origin))?,
