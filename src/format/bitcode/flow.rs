@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     ATTACHMENT_BLOCK, CONSTANTS_BLOCK, Graph, METADATA_BLOCK,
+    branches::{BranchReader, Branches, Dependence, DependenceSource},
     constants::Constants,
     instructions::{self, BINARY, CAST, CallOperands, GEP, LOAD, OPERAND_BUNDLE, PHI, SELECT, STORE, UNARY},
     layout::Operand,
@@ -20,8 +21,10 @@ const CALLEES: &[u8] = b"callees";
 /// The intrinsics that copy or fill memory write through their first argument and read through the others.
 const MEMORY_INTRINSICS: &[u8] = b"llvm.mem";
 
-/// The binary operators whose result can be anything if one operand can: `add`, `sub`, `mul` and `xor`.
-const RANGE_KEEPING_OPERATORS: [u64; 4] = [0, 1, 2, 12];
+/// The binary operators whose result can be anything if one operand can: `add`, `sub` and `xor`.
+const RANGE_KEEPING_OPERATORS: [u64; 3] = [0, 1, 12];
+/// So can that of `mul`, unless the other operand turns out to be zero.
+const MULTIPLY: u64 = 2;
 /// The casts `zext` and `sext`, whose results have a known range.
 const WIDENING_CASTS: [u64; 2] = [1, 2];
 /// The casts `bitcast` and `addrspacecast`, which give another pointer to the same place.
@@ -63,14 +66,25 @@ impl AddressUse {
     }
 }
 
+/// A direct call.
+pub(crate) struct FlowCall {
+    /// The index of the global that is called.
+    pub(crate) callee: usize,
+    pub(crate) arguments: Vec<Provenance>,
+    /// The index of its basic block.
+    pub(crate) block: usize,
+}
+
 #[derive(Default)]
 pub(crate) struct Flow {
-    /// For each direct call, the global that is called and the provenance of each argument.
-    pub(crate) calls: Vec<(usize, Vec<Provenance>)>,
+    pub(crate) calls: Vec<FlowCall>,
+    pub(crate) branches: Branches,
     /// For each parameter, whether some instruction uses it.
     pub(crate) uses_parameter: Vec<bool>,
     /// The uses of each global's address, by the global's index. Calls do not count.
     pub(crate) addresses: HashMap<usize, AddressUse>,
+    /// The globals that it loads from at a constant offset, and not as volatile memory.
+    pub(crate) fixed_loads: Vec<usize>,
     /// The functions that its indirect calls can reach, if LLVM has listed them for every such call.
     pub(crate) indirect_callees: Option<Vec<usize>>,
 }
@@ -100,6 +114,7 @@ struct FlowReader<'g, 'a> {
     used_ahead: Vec<u64>,
     /// The indexes of the instructions that call through a pointer.
     indirect_calls: Vec<u64>,
+    branches: BranchReader,
     flow: Flow,
 }
 
@@ -114,6 +129,7 @@ impl Graph<'_> {
             results: Vec::new(),
             used_ahead: Vec::new(),
             indirect_calls: Vec::new(),
+            branches: BranchReader::default(),
             flow: Flow { uses_parameter: vec![false; parameters], ..Flow::default() },
         };
         let info = &self.module.block_info;
@@ -138,8 +154,11 @@ impl Graph<'_> {
                     let own = reader.constants.end() + reader.results.len() as u64;
                     let gives_value = instructions::decode(&record, own, &self.types, &mut operands)?;
                     let result = reader.follow(&record, &operands, instruction_count);
+                    let inputs = reader.dependence_sources(&record, &operands);
+                    reader.branches.follow(&record, inputs.first().copied());
                     if gives_value {
                         reader.results.push(result);
+                        reader.branches.add_result(inputs, record.code == PHI);
                     }
                     instruction_count += u64::from(instructions::is_instruction(record.code));
                 }
@@ -150,7 +169,7 @@ impl Graph<'_> {
         }
         let lists = reader.indirect_calls.iter().map(|call| self.functions_in(*callee_lists.get(call)?, &metadata));
         let indirect_callees = lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat());
-        Ok(Flow { indirect_callees, ..reader.flow })
+        Ok(Flow { indirect_callees, branches: reader.branches.finish(), ..reader.flow })
     }
 
     /// The index of an instruction and the number of its `!callees` node, if the attachment record has one.
@@ -191,6 +210,9 @@ impl<'a> FlowReader<'_, 'a> {
             (LOAD, &[address]) => {
                 let from = self.access(address, AddressUse { is_loaded: true, ..AddressUse::default() });
                 let is_volatile = record.fields.last().is_some_and(|&flag| flag != 0);
+                if let Some(Pointer { global, is_indexed: false }) = from.pointer.filter(|_| !is_volatile) {
+                    self.flow.fixed_loads.push(global);
+                }
                 let provenance = match from.pointer {
                     _ if is_volatile => Provenance::Volatile,
                     Some(pointer) => Provenance::ContentOf(pointer.global),
@@ -213,7 +235,8 @@ impl<'a> FlowReader<'_, 'a> {
             (CAST, &[value]) if POINTER_CASTS.contains(&opcode) => self.local(value),
             _ => {
                 let inputs: Vec<Provenance> = values.iter().map(|&value| self.let_escape(value)).collect();
-                Local { provenance: combine(record.code, opcode, &inputs), pointer: None }
+                let has_constant = values.iter().any(|&value| self.holder_of(value).get(value).is_some());
+                Local { provenance: combine(record.code, opcode, &inputs, has_constant), pointer: None }
             }
         }
     }
@@ -231,13 +254,35 @@ impl<'a> FlowReader<'_, 'a> {
             }
         }
         match callee {
-            Some(callee) => self.flow.calls.push((callee, arguments)),
+            Some(callee) => self.flow.calls.push(FlowCall { callee, arguments, block: self.branches.block() }),
             None if self.holder_of(call.callee).is_assembly(call.callee) => {}
             None => {
                 self.let_escape(call.callee);
                 self.indirect_calls.push(index);
             }
         }
+    }
+
+    /// What LTO may work out the record's result or choice from.
+    fn dependence_sources(&self, record: &Record<'_>, operands: &[Operand]) -> Vec<DependenceSource> {
+        let is_intrinsic = |global: usize| self.graph.module.globals[global].name.starts_with(b"llvm.");
+        let inputs = match CallOperands::of(record.code, operands) {
+            Some(call) if self.graph.constants.global(call.callee).is_some_and(is_intrinsic) => call.arguments,
+            Some(_) => return vec![DependenceSource::Fixed(Dependence::Program)],
+            None => operands,
+        };
+        inputs.iter().filter_map(Operand::value).map(|value| self.dependence_source(value)).collect()
+    }
+
+    fn dependence_source(&self, value: u64) -> DependenceSource {
+        if let Some(result) = value.checked_sub(self.constants.end()) {
+            return DependenceSource::Result(usize::try_from(result).unwrap_or(usize::MAX));
+        }
+        DependenceSource::Fixed(match self.holder_of(value).get(value) {
+            Some(constant) if constant.is_plain() => Dependence::None,
+            None if value >= self.graph.constants.end() => Dependence::Arguments,
+            _ => Dependence::Program,
+        })
     }
 
     /// Notes a use of the value, and gives what is known of it.
@@ -299,16 +344,16 @@ impl<'a> FlowReader<'_, 'a> {
     }
 }
 
-/// The provenance of what an instruction computes from these inputs.
-fn combine(code: u64, opcode: u64, inputs: &[Provenance]) -> Provenance {
+/// The provenance of what an instruction computes from these inputs. LTO may find out which value a `phi` takes.
+fn combine(code: u64, opcode: u64, inputs: &[Provenance], has_constant: bool) -> Provenance {
     let first_unknown = |inputs: &[Provenance]| {
         inputs.iter().copied().find(|&input| input != Provenance::Other).unwrap_or(Provenance::Other)
     };
     match (code, inputs) {
         (CAST, _) if WIDENING_CASTS.contains(&opcode) => Provenance::Other,
-        (CAST | UNARY | PHI, _) => first_unknown(inputs),
-        // The last operand is the condition.
-        (SELECT, [choices @ .., _]) => first_unknown(choices),
+        (CAST | UNARY, _) => first_unknown(inputs),
+        (SELECT, &[one, other, _]) if one == other => one,
+        (BINARY, _) if opcode == MULTIPLY && has_constant => first_unknown(inputs),
         (BINARY, _) if RANGE_KEEPING_OPERATORS.contains(&opcode) => first_unknown(inputs),
         (BINARY, &[left, right]) if left == right => left,
         _ => Provenance::Other,

@@ -9,6 +9,7 @@
 mod attributes;
 mod bits;
 mod body;
+mod branches;
 mod constants;
 mod contents;
 mod flags;
@@ -32,9 +33,10 @@ mod writer;
 
 pub(crate) use self::{
     attributes::FunctionAttribute,
+    branches::Dependence,
     contents::VariableContent,
     flags::Flag,
-    flow::{AddressUse, Flow, Provenance},
+    flow::{AddressUse, Flow, FlowCall, Provenance},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
     lto::Optimisation,

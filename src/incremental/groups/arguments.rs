@@ -2,82 +2,96 @@
 //!
 //! Before it inlines a function, LLVM optimises it for what all its callers have in common: a constant, or a range. A job
 //! has only some of the callers, and is told that the others may pass anything. That is the truth if, for each parameter,
-//! some call passes a value that LLVM cannot know anything about.
+//! some call that LLVM cannot find to be dead passes a value that it cannot know anything about.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::super::program::{Id, Program};
 use crate::{
     base::Result,
-    format::bitcode::{Kind, Provenance},
+    format::bitcode::{Dependence, FlowCall, Kind, Provenance},
 };
+
+/// The search gives up on a chain of callers that is longer than this.
+const LONGEST_CHAIN: usize = 64;
+
+/// What the calls of a function may show.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Fact {
+    /// Some call of it is not dead.
+    IsCalled,
+    /// Some such call passes an unknown value for this parameter.
+    IsUnknown(usize),
+}
 
 pub(super) struct Arguments<'r, 'u, 'a> {
     program: &'r Program<'u, 'a>,
-    /// The parameters, each with its function, that have been found to be unknown.
-    unknown: HashSet<(Id, usize)>,
+    /// Whether each fact has been shown for a function. One that is being looked into counts as not shown.
+    shown: HashMap<(Id, Fact), bool>,
 }
 
 impl<'r, 'u, 'a> Arguments<'r, 'u, 'a> {
     pub(super) fn new(program: &'r Program<'u, 'a>) -> Self {
-        Self { program, unknown: HashSet::default() }
+        Self { program, shown: HashMap::default() }
     }
 
     pub(super) fn are_the_same_in_every_job(&mut self, helper: Id) -> Result<bool> {
         let program = self.program;
         // Every job that has such a helper has its one caller too.
         let has_one_caller = program.uses(helper).chunk_by(|one, other| one.user == other.user).count() == 1;
-        if has_one_caller && !program.is_root(helper) {
-            return Ok(true);
-        }
-        for (parameter, &is_used) in program.flow(helper)?.uses_parameter.iter().enumerate() {
-            if is_used && !self.is_unknown(helper, parameter)? {
+        Ok((has_one_caller && !program.is_root(helper)) || self.are_all_unknown(helper, 0)?)
+    }
+
+    fn are_all_unknown(&mut self, function: Id, depth: usize) -> Result<bool> {
+        for (parameter, &is_used) in self.program.flow(function)?.uses_parameter.iter().enumerate() {
+            if is_used && !self.holds(function, Fact::IsUnknown(parameter), depth)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Searches the callers, and theirs in turn, for one that passes an unknown value.
-    fn is_unknown(&mut self, function: Id, parameter: usize) -> Result<bool> {
-        let start = (function, parameter);
-        let mut seen = HashSet::from_iter([start]);
-        let mut pending = vec![start];
-        while let Some((function, parameter)) = pending.pop() {
-            let mut is_unknown = self.has_unseen_callers(function) || self.unknown.contains(&(function, parameter));
-            for caller in self.program.uses(function).iter().map(|it| it.user) {
-                if is_unknown {
-                    break;
+    /// Searches the function's callers, and theirs in turn, for a call that shows the fact.
+    fn holds(&mut self, function: Id, fact: Fact, depth: usize) -> Result<bool> {
+        let program = self.program;
+        if let Some(&is_shown) = self.shown.get(&(function, fact)) {
+            return Ok(is_shown);
+        }
+        let has_unseen_callers = self.has_unseen_callers(function);
+        self.shown.insert((function, fact), has_unseen_callers);
+        if has_unseen_callers || depth == LONGEST_CHAIN {
+            return Ok(has_unseen_callers);
+        }
+        let users = program.uses(function).iter().map(|it| it.user);
+        for caller in users.filter(|&user| program.global(user).kind == Kind::Function) {
+            for call in &program.flow(caller)?.calls {
+                let calls_it = program.definition(Id { index: call.callee, ..caller }) == Some(function);
+                if calls_it && self.shows(caller, call, fact, depth + 1)? {
+                    self.shown.insert((function, fact), true);
+                    return Ok(true);
                 }
-                for provenance in self.passed_by(caller, function, parameter)? {
-                    match provenance {
-                        Provenance::Volatile => is_unknown = true,
-                        Provenance::ContentOf(index) => is_unknown |= self.has_unknown_content(Id { index, ..caller }),
-                        Provenance::Parameter(own) if seen.insert((caller, own)) => {
-                            is_unknown |= self.has_unseen_callers(caller);
-                            pending.push((caller, own));
-                        }
-                        Provenance::Parameter(_) | Provenance::Other => {}
-                    }
-                }
-            }
-            if is_unknown {
-                self.unknown.insert(start);
-                return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// What each of the caller's calls of the function passes for one parameter.
-    fn passed_by(&self, caller: Id, function: Id, parameter: usize) -> Result<Vec<Provenance>> {
-        let program = self.program;
-        if program.global(caller).kind != Kind::Function {
-            return Ok(Vec::new());
+    fn shows(&mut self, caller: Id, call: &FlowCall, fact: Fact, depth: usize) -> Result<bool> {
+        let about_caller = match fact {
+            Fact::IsCalled => Fact::IsCalled,
+            Fact::IsUnknown(parameter) => match call.arguments.get(parameter) {
+                Some(&Provenance::Parameter(own)) => Fact::IsUnknown(own),
+                Some(&Provenance::ContentOf(index)) if self.has_unknown_content(Id { index, ..caller }) => {
+                    Fact::IsCalled
+                }
+                Some(Provenance::Volatile) => Fact::IsCalled,
+                _ => return Ok(false),
+            },
+        };
+        if !self.holds(caller, about_caller, depth)? {
+            return Ok(false);
         }
-        let calls = program.flow(caller)?.calls.iter();
-        let calls = calls.filter(|&&(index, _)| program.definition(Id { index, ..caller }) == Some(function));
-        Ok(calls.filter_map(|(_, arguments)| arguments.get(parameter).copied()).collect())
+        let unknown = if self.are_all_unknown(caller, depth)? { Dependence::Arguments } else { Dependence::None };
+        Ok(self.program.flow(caller)?.branches.surely_reach(call.block, unknown))
     }
 
     /// Whether LLVM must reckon with calls that it cannot see, at the point where it looks at arguments.
