@@ -1,12 +1,13 @@
 //! The jobs of an incremental link, and what the linker's options mean for cutting its work into them.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, mem};
 
 use bstr::ByteSlice;
 
 use super::OUTPUT;
 use crate::{
     base::{Vendor, llvm::Release, text},
+    format::bitcode::Scaffold,
     linkers::line::options::{self, Dialect, Opt},
 };
 
@@ -41,8 +42,14 @@ const KNOWN_OPTIONS: &[&str] = &[
     "pass-remarks",
 ];
 
-/// What LLVM prints between a function's name and the registers that it overwrites.
-const REGISTERS_HEADING: &str = " Clobbered Registers: ";
+/// The file in which LLVM lists its partitions.
+const PARTITIONS: &str = "partitions.txt";
+/// The lines that start and end a function's machine code, as LLVM prints it.
+const DUMP_START: &str = "# *** IR Dump After";
+const DUMP_END: &str = "# End machine code";
+/// LLVM prints the registers that a call preserves in a fixed order, in which this many include all the single ones up to
+/// `vgpr255`. Thousands of halves and tuples follow, and it makes a system call for each letter.
+const LISTED_REGISTERS: usize = 1000;
 
 /// What one job of an incremental link does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,17 +60,19 @@ pub(crate) enum PartWork {
     CompileInPartitions,
     /// LTO without code generation, from bitcode to one module.
     Optimise,
+    /// The same, with a second output: the functions that LLVM puts into each of its partitions for an AMD GPU.
+    OptimiseAndListPartitions,
     /// Code generation alone, from an optimised module to one object.
     Generate,
-    /// The same, with a second output: a line for each function that is called, with its symbol, a tab and the registers
-    /// that it overwrites.
+    /// The same, with a second output: a line for each function that the reporter calls, with its symbol, a tab and the
+    /// registers that it preserves.
     GenerateAndListRegisters,
 }
 
 impl PartWork {
     /// What messages call the job.
     pub(crate) fn noun(self) -> &'static str {
-        if self == Self::Optimise { "group" } else { "part" }
+        if matches!(self, Self::Optimise | Self::OptimiseAndListPartitions) { "group" } else { "part" }
     }
 
     /// Whether the job's bitcode is made from the link's inputs, and not from what another job has written.
@@ -75,18 +84,28 @@ impl PartWork {
     pub(super) fn outputs(self) -> Vec<String> {
         match self {
             Self::CompileInPartitions => vec![OUTPUT.to_owned(), format!("{OUTPUT}1")],
+            Self::OptimiseAndListPartitions => vec![format!("{OUTPUT}.0.4.opt.bc"), PARTITIONS.to_owned()],
             _ => vec![OUTPUT.to_owned()],
         }
     }
 
     /// The options for LTO, which lld and clang-nvlink-wrapper both take.
-    pub(super) fn lto_options(self, traits: &LtoTraits) -> Vec<&'static str> {
+    pub(super) fn lto_options(self, traits: &LtoTraits) -> Vec<String> {
+        let no_optimisation = NO_OPTIMISATION.to_owned();
         match self {
             Self::Compile | Self::CompileInPartitions => Vec::new(),
             Self::Optimise if traits.has_partitions => Vec::new(),
-            Self::Optimise => vec!["--plugin-opt=-preserve-bc-uselistorder"],
-            Self::Generate => vec![NO_OPTIMISATION],
-            Self::GenerateAndListRegisters => vec![NO_OPTIMISATION, "--plugin-opt=-print-regusage"],
+            Self::Optimise => vec!["--plugin-opt=-preserve-bc-uselistorder".to_owned()],
+            Self::OptimiseAndListPartitions => {
+                vec![format!("--plugin-opt=-amdgpu-module-splitting-print-partition-summaries={PARTITIONS}")]
+            }
+            Self::Generate => vec![no_optimisation],
+            Self::GenerateAndListRegisters => vec![
+                no_optimisation,
+                "--plugin-opt=-print-after=reg-usage-propagation".to_owned(),
+                format!("--plugin-opt=-filter-print-funcs={}", Scaffold::REPORTER),
+                format!("--plugin-opt=-print-regmask-num-regs={LISTED_REGISTERS}"),
+            ],
         }
     }
 
@@ -95,6 +114,9 @@ impl PartWork {
         if self == Self::Optimise {
             // lld would write each of several partitions over the one before.
             return [ONE_PARTITION, "--lto-emit-llvm", "-o", OUTPUT].map(str::to_owned).into();
+        }
+        if self == Self::OptimiseAndListPartitions {
+            return ["--save-temps=opt", "--lto-emit-llvm", "-o", OUTPUT].map(str::to_owned).into();
         }
         let partitions = if self == Self::CompileInPartitions { 2 } else { 1 };
         let mut options = vec![format!("--lto-partitions={partitions}"), format!("--lto-obj-path={OUTPUT}")];
@@ -108,18 +130,23 @@ impl PartWork {
     }
 }
 
-/// Shortens a line that `-print-regusage` has printed, most of which is the tuples that contain the registers.
-pub(super) fn register_line(line: &[u8]) -> Option<Vec<u8>> {
-    let (function, registers) = line.split_once_str(REGISTERS_HEADING)?;
-    let names = registers.fields_with(char::is_whitespace).map(|name| name.strip_prefix(b"$").unwrap_or(name));
-    // The registers of a tuple, and the whole of a 16-bit half, are listed by themselves too.
-    let is_derived = |name: &[u8]| {
-        name.windows(2).any(|pair| pair[0].is_ascii_digit() && pair[1] == b'_')
-            || name.ends_with(b"_lo16")
-            || name.ends_with(b"_hi16")
-    };
-    let registers: Vec<&[u8]> = names.filter(|name| !is_derived(name)).collect();
-    Some([function, b"\t", &registers.join(&b' ')].concat())
+/// Takes the reporter's machine code out of the log, and gives a line for each of its calls.
+pub(super) fn take_register_listing(log: &mut Vec<u8>) -> Vec<u8> {
+    let printed = mem::take(log);
+    let (before, rest) = printed.split_once_str(DUMP_START).unwrap_or((&printed, b""));
+    let (dump, last_line) = rest.split_once_str(DUMP_END).unwrap_or((rest, b""));
+    let after = last_line.split_once_str("\n").map_or(&b""[..], |(_, after)| after.trim_ascii_start());
+    *log = [before, after].concat();
+    dump.lines().filter_map(register_line).flatten().collect()
+}
+
+/// Shortens a call such as `SI_CALL %0, @f, <regmask $m0 $vgpr40 and 99 more...>`.
+fn register_line(call: &[u8]) -> Option<Vec<u8>> {
+    let (start, mask) = call.split_once_str(", <regmask")?;
+    let function = start.split_once_str(", @")?.1.trim_with(|c| c == '"');
+    let names = mask.split_once_str(">")?.0.fields_with(char::is_whitespace);
+    let registers: Vec<&[u8]> = names.filter_map(|name| name.strip_prefix(b"$")).collect();
+    Some([function, b"\t", &registers.join(&b' '), b"\n"].concat())
 }
 
 /// How the LTO of a whole link works, as far as parts must do the same.
@@ -203,9 +230,12 @@ mod tests {
     }
 
     #[test]
-    fn a_line_of_registers_loses_its_tuples_and_halves() {
-        let line = b"f Clobbered Registers: $vcc_lo $m0 $vgpr0 $vgpr0_lo16 $vcc_lo_hi16 $vgpr0_vgpr1 ";
-        assert_eq!(register_line(line).unwrap(), b"f\tvcc_lo m0 vgpr0");
-        assert_eq!(register_line(b"warning: f"), None);
+    fn the_reporters_calls_are_listed_and_the_user_sees_only_warnings() {
+        let mut log = b"warning: first\n# *** IR Dump After it ***:\nbb.0:\n  $vgpr0 = COPY %3\n\
+                        SI_CALL %0, @f, <regmask $m0 $vgpr40 and 9 more...>, implicit $vgpr0\n\
+                        SI_CALL %1, @\"g$\", <regmask $scc>\n# End machine code for function r.\n\nwarning: last\n"
+            .to_vec();
+        assert_eq!(take_register_listing(&mut log), b"f\tm0 vgpr40\ng$\tscc\n");
+        assert_eq!(log, b"warning: first\nwarning: last\n");
     }
 }

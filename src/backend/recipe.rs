@@ -192,7 +192,7 @@ impl<'c> Recipe<'c> {
 
         let mut steps = self.linker.part(&recipe, &named, work)?;
         if work == PartWork::GenerateAndListRegisters {
-            steps.iter_mut().for_each(|step| step.listing = Some(part::register_line));
+            steps.iter_mut().for_each(|step| step.listing = Some(part::take_register_listing));
         }
         Ok(Job { outputs: work.outputs(), ..recipe.job(label, inputs, steps, named) })
     }

@@ -11,6 +11,8 @@ pub(super) const OPENMP_DEVICE_FLAG: &[u8] = b"openmp-device";
 /// A kept array in which clang lists the other files' kernels and variables that the host uses. It makes a linker load
 /// them from a library, and nothing reads it.
 pub(super) const USED_BY_HOST: &[u8] = b"__clang_gpu_used_external";
+/// The function that clang calls where an exception must not pass. It never returns and is never inlined.
+pub(super) const CALL_TERMINATE: &[u8] = b"__clang_call_terminate";
 /// The variable into which LLVM gathers the shared memory that has one address in all kernels of an AMD GPU.
 pub(super) const MODULE_SHARED_MEMORY: &[u8] = b"llvm.amdgcn.module.lds";
 

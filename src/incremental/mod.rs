@@ -38,7 +38,7 @@ use self::{
 pub(crate) use self::{join::JoinInputs, refusal::Refusal, task::PartTask};
 use crate::{
     backend::{LtoTraits, PartWork},
-    base::{Arena, Origin, Target, text},
+    base::{Arena, Origin, Target, Vendor, text},
     format::bitcode::Kind,
     jobs::cache::Memo,
 };
@@ -53,6 +53,12 @@ pub(crate) struct CutSettings {
     pub(crate) part_size: usize,
     /// In a dry run, every output is empty.
     pub(crate) is_dry_run: bool,
+}
+
+impl CutSettings {
+    fn has_amd_partitions(&self) -> bool {
+        self.lto.has_partitions && self.target.vendor() == Vendor::Amd
+    }
 }
 
 /// What an incremental link needs next.
@@ -157,6 +163,9 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         };
         let task = |((group, title), modules): ((&Group, _), _)| {
             let work = match (group.is_cut_again, group.functions(program).next()) {
+                (true, _) if self.groups.unsliced.is_some() && self.settings.has_amd_partitions() => {
+                    PartWork::OptimiseAndListPartitions
+                }
                 (true, _) => PartWork::Optimise,
                 (false, Some(_)) if self.settings.lto.has_partitions => PartWork::CompileInPartitions,
                 (false, _) => PartWork::Compile,
@@ -216,13 +225,24 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
             })
             .collect();
         let cautions = self.groups.review(&self.program, &self.names, &results)?;
-        if cautions.is_empty() {
-            self.parts = Some(Parts::new(modules.into_iter().flatten().collect(), &self.settings)?);
+        let modules: Vec<OptimisedModule<'u, 'a>> = modules.into_iter().flatten().collect();
+        if !cautions.is_empty() {
+            self.cautions.extend(cautions);
+            self.groups = Groups::of(&self.program, &self.names, &self.settings, &mut self.cautions)?;
+        } else if let Some(reason) = self.reason_to_list_partitions(&modules) {
+            self.groups = Groups::unsliced(&self.program, &self.settings, reason);
+        } else {
+            self.parts = Some(Parts::new(modules, &self.settings)?);
             return Ok(());
         }
-        self.cautions.extend(cautions);
-        self.groups = Groups::of(&self.program, &self.names, &self.settings, &mut self.cautions)?;
         self.make_group_tasks()
+    }
+
+    /// Only a job that has the whole program can list the partitions of a whole link.
+    fn reason_to_list_partitions(&self, modules: &[OptimisedModule<'_, '_>]) -> Option<String> {
+        let mut unlisted = modules.iter().filter(|it| it.partitions.is_none() && self.settings.has_amd_partitions());
+        let function = unlisted.find_map(|it| Some(it.program.name(parts::saving::function_in_doubt(&it.program)?)))?;
+        Some(format!("the registers that {function} saves depend on LLVM's partitions"))
     }
 
     fn optimised_module(&self, group: &Group, task: &PartTask<'u, 'a>) -> Result<OptimisedModule<'u, 'a>, Refusal> {
@@ -240,9 +260,11 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         // Of namesakes, the first counts.
         let sources = group.members.iter().rev().map(|&id| (conventions::source_name(&name(id)).to_vec(), source(id)));
 
-        let mut unit = BitcodeUnit::read(main_source.origin, self.results[&task.key][0])?;
+        let outputs = &self.results[&task.key];
+        let mut unit = BitcodeUnit::read(main_source.origin, outputs[0])?;
         unit.identity = self.group_identity(group);
-        Ok(OptimisedModule { program: program.optimised(unit)?, sources: sources.collect(), main_source })
+        let partitions = outputs.get(1).copied();
+        Ok(OptimisedModule { program: program.optimised(unit)?, sources: sources.collect(), main_source, partitions })
     }
 
     /// Tells a group from the others, and outlasts most edits.
@@ -324,9 +346,7 @@ fn title_entries<'u>(program: &Program<'u, '_>, group: &Group) -> Vec<TitleEntry
         let function = (global.kind == Kind::Function).then(|| global.name.to_vec());
         TitleEntry { input: id.unit, origin: program.origin(id), function }
     };
-    let is_entry = |id: &&Id| {
-        program.global(**id).kind != Kind::Function || program.is_root(**id) || program.has_address_taken(**id)
-    };
+    let is_entry = |id: &&Id| program.global(**id).kind != Kind::Function || program.is_entry(**id);
     group.members.iter().filter(is_entry).map(entry).collect()
 }
 

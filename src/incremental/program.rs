@@ -207,7 +207,21 @@ impl<'u, 'a> Program<'u, 'a> {
             }
             symbol.definition = prevailing.get(name).map(|(definition, _)| definition);
         }
+        if self.vendor == Vendor::Nvidia {
+            self.export_by_prevailing_definitions();
+        }
         Ok(())
+    }
+
+    /// lld looks at every mention of a name to decide whether it is exported. clang-nvlink-wrapper looks only at the
+    /// definition that prevails.
+    fn export_by_prevailing_definitions(&mut self) {
+        for symbol in &mut self.symbols {
+            let Some(id) = symbol.definition else { continue };
+            let definition = &self.units[id.unit].graph.module.globals[id.index];
+            symbol.visibility = definition.visibility;
+            symbol.is_optional = definition.may_be_left_unexported();
+        }
     }
 
     fn find_kept(&mut self) {
@@ -329,6 +343,22 @@ impl<'u, 'a> Program<'u, 'a> {
         reached
     }
 
+    /// These functions, and all that call them at any depth.
+    pub(super) fn with_all_callers(&self, functions: Vec<Id>) -> HashSet<Id> {
+        self.with_all_users(functions, |it| it.is_call)
+    }
+
+    /// These definitions, and all that lead to them through references that are `followed`.
+    pub(super) fn with_all_users(&self, mut pending: Vec<Id>, followed: fn(&Use) -> bool) -> HashSet<Id> {
+        let mut found = HashSet::default();
+        while let Some(id) = pending.pop() {
+            if found.insert(id) {
+                pending.extend(self.uses(id).iter().filter(|it| followed(it)).map(|it| it.user));
+            }
+        }
+        found
+    }
+
     /// For an AMD GPU, LLVM turns a list of constructors into a kernel that calls them through pointers.
     pub(super) fn makes_indirect_call(&self, id: Id) -> bool {
         let becomes_kernel = self.vendor == Vendor::Amd && conventions::is_constructor_list(self.global(id));
@@ -384,6 +414,11 @@ impl<'u, 'a> Program<'u, 'a> {
 
     pub(super) fn has_address_taken(&self, id: Id) -> bool {
         self.uses(id).iter().any(|it| !it.is_call)
+    }
+
+    /// Whether a function can be entered in another way than by a direct call from the program's own code.
+    pub(super) fn is_entry(&self, function: Id) -> bool {
+        self.is_root(function) || self.has_address_taken(function)
     }
 
     pub(super) fn is_shared_memory(&self, id: Id) -> bool {

@@ -4,7 +4,7 @@ use super::{CutSettings, IncrementalLink, Refusal};
 use crate::{
     backend::LtoTraits,
     base::{Arena, Origin, Target, text},
-    format::bitcode::tests::run,
+    format::{bitcode::tests::run, host::read},
     jobs::cache::Memo,
 };
 
@@ -101,6 +101,42 @@ fn all_else_connects_its_users() {
 }
 
 #[test]
+fn an_unknown_argument_counts_only_if_lto_cannot_find_it_to_be_dead() {
+    let library = "define hidden void @f(ptr %p) { store i32 1, ptr %p ret void } define hidden i1 @off() { ret i1 0 }";
+    let declarations = "declare hidden void @f(ptr) declare hidden i1 @off()";
+    let constant = kernel("a", "call void @f(ptr null)") + declarations;
+    let guarded = |condition: &str, inside: &str, after: &str| {
+        format!("%c = {condition} br i1 %c, label %in, label %out\nin: {inside} br label %out\nout: {after}")
+    };
+    let call = "call void @f(ptr %p)";
+    let (known, unknown) = ("call i1 @off()", "load i1, ptr %p");
+    let through = |condition| guarded(condition, "call void @between(ptr %p)", "");
+    let rows = [
+        (guarded(unknown, call, ""), true),
+        (guarded(known, "", call), true),
+        (through(unknown), true),
+        (guarded(known, call, ""), false),
+        (through(known), false),
+        (guarded(known, "", "%q = phi ptr [%p, %in], [null, %0] call void @f(ptr %q)"), false),
+        (format!("%c = {known} %q = select i1 %c, ptr %p, ptr null call void @f(ptr %q)"), false),
+    ];
+    for (body, is_apart) in rows {
+        let between = format!("define internal void @between(ptr %p) {{ {call} ret void }}");
+        let found = groups(&[&constant, &(kernel("b", &body) + declarations + &between), BYSTANDER, library]);
+        assert_eq!(found.len(), if is_apart { 3 } else { 2 }, "{body}");
+    }
+}
+
+#[test]
+fn each_group_has_its_own_function_that_ends_the_program() {
+    let end = "define linkonce_odr hidden void @__clang_call_terminate(ptr %p) noinline { unreachable }";
+    let caller = |name| kernel(name, "call void @__clang_call_terminate(ptr %p)") + end;
+    let found = groups(&[&caller("a"), &caller("b")]);
+    assert_eq!(files(&found), ["0.o", "1.o"]);
+    assert_has(&found[1], &["define linkonce_odr hidden void @__clang_call_terminate("]);
+}
+
+#[test]
 fn constructors_stay_together_and_so_do_the_two_ends_of_a_pointer() {
     let takes = kernel("takes", "store ptr @f, ptr %p") + "define internal void @f() { ret void }";
     let constructs = "define internal void @init() { ret void }
@@ -139,6 +175,25 @@ fn tiny_units_are_batched_and_a_new_one_disturbs_only_its_bucket() {
     let (before, after) = (batches(300), batches(301));
     assert_eq!(before.len(), 16);
     assert_eq!(after.iter().filter(|batch| !before.contains(batch)).count(), 1);
+}
+
+#[test]
+fn bitcode_from_a_newer_llvm_is_refused() {
+    // The producer's name has six bits for each letter. At one place, changing these turns `LLVM22` into `LLVM24`.
+    const FROM_TWO_TO_FOUR: u16 = 0b1110;
+    let bytes = run("llvm-as-22", BYSTANDER.as_bytes());
+    let changed_at = |bit: usize| {
+        let mut changed = bytes.clone();
+        let flipped = (FROM_TWO_TO_FOUR << (bit % 8)).to_le_bytes();
+        changed[bit / 8..].iter_mut().zip(flipped).for_each(|(byte, flip)| *byte ^= flip);
+        changed
+    };
+    let is_from_24 = |changed: &Vec<u8>| read::producer(changed).is_some_and(|producer| producer.llvm_major == 24);
+    let newer = (0..256).map(changed_at).find(is_from_24).unwrap();
+
+    let (origin, arena) = (Origin::file("new.o"), Arena::default());
+    let refusal = IncrementalLink::new(&[(&origin, &newer)], settings(0), Memo::default(), &arena).err();
+    assert_eq!(refusal.unwrap().to_string(), "new.o: it is from LLVM 24, which is newer than those tested");
 }
 
 #[test]

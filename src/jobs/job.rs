@@ -32,7 +32,7 @@ impl Job<'_> {
         Self { label, inputs: Vec::new(), steps: vec![step], outputs: Vec::new(), footprint, query: true }
     }
 
-    pub(crate) fn listing(&self) -> Option<LineFilter> {
+    pub(crate) fn listing(&self) -> Option<ListingFilter> {
         self.steps.iter().find_map(|step| step.listing)
     }
 
@@ -78,12 +78,12 @@ pub(crate) struct Step {
     pub(crate) variables: &'static [&'static str],
     /// Whether the program is one such as `mkdir`, whose effect is the same whichever version runs.
     pub(crate) is_system_utility: bool,
-    /// Picks out and shortens the lines that the tool prints for fatlink, and not for the user. They become one more
+    /// Takes out of the tool's log what it prints for fatlink, and not for the user. That becomes one more
     /// output of the job, after its files.
-    pub(crate) listing: Option<LineFilter>,
+    pub(crate) listing: Option<ListingFilter>,
 }
 
-pub(crate) type LineFilter = fn(&[u8]) -> Option<Vec<u8>>;
+pub(crate) type ListingFilter = fn(&mut Vec<u8>) -> Vec<u8>;
 
 impl Step {
     pub(crate) fn new(program: impl Into<PathBuf>, args: Vec<Arg>) -> Self {

@@ -65,7 +65,7 @@ struct Builder<'b, 'u, 'a> {
 impl Clusters {
     pub(super) fn of(program: &Program<'_, '_>, sharing: &HashMap<Id, Sharing>, lto: &LtoTraits) -> Result<Self> {
         let is_owned = |&id: &Id| match sharing[&id] {
-            Sharing::PlainConstant | Sharing::TableSharedMemory | Sharing::RegionName => false,
+            Sharing::PlainConstant | Sharing::TableSharedMemory | Sharing::RegionName | Sharing::Terminator => false,
             Sharing::Helper => program.is_root(id),
             _ => true,
         };

@@ -124,7 +124,7 @@ impl Groups {
         Ok(groups)
     }
 
-    fn unsliced(program: &Program<'_, '_>, settings: &CutSettings, reason: String) -> Self {
+    pub(super) fn unsliced(program: &Program<'_, '_>, settings: &CutSettings, reason: String) -> Self {
         let mut group = Group { members: program.live().collect(), ..Group::default() };
         group.is_large = is_large(program, settings, &group);
         group.is_cut_again = settings.lto.obstacle_to_second_cut.is_none();
@@ -150,7 +150,7 @@ impl Groups {
             for (target, _) in program.targets(user) {
                 match self.sharing[&target] {
                     _ if group.owns(target) => {}
-                    Sharing::Helper | Sharing::ExportedConstant => {
+                    Sharing::Helper | Sharing::Terminator | Sharing::ExportedConstant => {
                         if group.borrowed.insert(target) {
                             pending.push(target);
                         }
@@ -259,8 +259,8 @@ impl Groups {
             && (!device_functions.is_empty() || group.members.iter().any(|&id| program.makes_indirect_call(id)));
         // How a function saves registers depends on the callers beside it, of which LLVM's partitions have only some.
         let is_called = device_functions.iter().any(|&id| !program.uses(id).is_empty());
-        let kernels = group.functions(program).count() - device_functions.len();
-        is_counted || (settings.lto.has_partitions && is_called && kernels > 1)
+        let entries = group.functions(program).filter(|&id| program.is_entry(id)).count();
+        is_counted || (settings.lto.has_partitions && is_called && entries > 1)
     }
 }
 

@@ -37,6 +37,8 @@ pub(super) enum Sharing {
     PlainConstant,
     /// The job gets a copy of a small function, and must inline every call of it.
     Helper,
+    /// The job gets a copy of clang's function that ends the program. Its callers learn nothing from its body.
+    Terminator,
     /// The function is called only through tables, whose jobs refer to it by its symbol.
     TableFunction,
     /// The job gets a copy of the one shared variable that the functions in tables use.
@@ -127,6 +129,8 @@ impl SharingRules<'_, '_, '_> {
             Sharing::Kernel
         } else if program.has_address_taken(id) {
             Sharing::Connects(Bond::Address)
+        } else if program.global(id).name == conventions::CALL_TERMINATE && !program.is_root(id) {
+            Sharing::Terminator
         } else if !is_called || !self.is_likely_inlined(id)? {
             Sharing::Connects(Bond::NotInlined)
         } else if !arguments.are_the_same_in_every_job(id)? {
@@ -187,7 +191,8 @@ impl SharingRules<'_, '_, '_> {
     /// A job that gets a copy also needs all that the copy uses. So that must be in the list too, and without a cycle.
     fn keep_only_complete_copies(&self, sharing: &mut HashMap<Id, Sharing>) {
         let program = self.program;
-        let is_copied = |id: &Id| matches!(sharing[id], Sharing::Helper | Sharing::ExportedConstant);
+        let is_copied =
+            |id: &Id| matches!(sharing[id], Sharing::Helper | Sharing::Terminator | Sharing::ExportedConstant);
         let is_open = |id: &Id| is_copied(id) || matches!(sharing[id], Sharing::Connects(_));
         let open_targets = |id: Id| program.targets(id).map(|(target, _)| target).filter(is_open);
         let copies: Vec<Id> = program.live().filter(is_copied).collect();

@@ -15,9 +15,6 @@ use crate::{
     format::bitcode::{AddressUse, Kind, Linkage},
 };
 
-/// LLVM aligns shared memory for accesses of up to this many bytes.
-const WIDEST_SHARED_ACCESS: u64 = 16;
-
 /// The checks need the optimised code, which only a second cut has.
 pub(super) fn are_allowed(program: &Program<'_, '_>, lto: &LtoTraits) -> bool {
     lto.obstacle_to_second_cut.is_none() && program.calls_indirectly
@@ -61,16 +58,16 @@ pub(super) fn shared_variable(
         program.reachable_from(functions).into_iter().filter(|&id| program.is_shared_memory(id)).collect();
     let [variable] = variables[..] else { return Ok(None) };
     let is_free = sharing[&variable] == Sharing::Connects(Bond::SharedMemory) && !cautions.contains_key(&variable);
-    let is_fit = leaves_no_gap(program, variable) && is_free && !program.is_root(variable);
+    let is_fit = is_alone(program, variable) && is_free && !program.is_root(variable);
     Ok((is_fit && is_plain_array(program.address_use(variable)?)).then_some(variable))
 }
 
-/// A job puts the variable before a kernel's own shared memory. Padding between them would make the kernel need more than
-/// in a whole link, which may choose another order.
-fn leaves_no_gap(program: &Program<'_, '_>, variable: Id) -> bool {
-    let others = program.live().filter(|&id| id != variable && program.is_shared_memory(id));
-    let alignment = others.filter_map(|id| program.global(id).alignment).fold(WIDEST_SHARED_ACCESS, u64::max);
-    program.content(variable).size.is_some_and(|size| size.is_multiple_of(alignment))
+/// Whether no kernel that needs the variable has other shared memory of a fixed size. A job would put the variable first,
+/// where a whole link may choose another order, and with it other padding and other code.
+fn is_alone(program: &Program<'_, '_>, variable: Id) -> bool {
+    let needing = program.live().filter(|&id| id == variable || program.makes_indirect_call(id));
+    let users = program.with_all_users(needing.collect(), |_| true);
+    program.reachable_from(users.into_iter()).into_iter().all(|id| id == variable || !program.is_shared_memory(id))
 }
 
 /// Whether LLVM can neither remove nor split a variable that is used in this way, and knows that no pointer leads to it.

@@ -2,9 +2,13 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::super::{
-    CutSettings, order,
-    program::{Id, Program},
+use super::{
+    super::{
+        CutSettings, order,
+        program::{Id, Program},
+    },
+    OptimisedModule,
+    saving::Saving,
 };
 use crate::{
     base::{Result, Vendor},
@@ -24,36 +28,36 @@ pub(super) enum CallRoute {
     Tie,
 }
 
-/// How the callers of a private AMD function mark their calls. With no `tail` among them, LLVM lets the function
-/// overwrite the registers that it would otherwise save.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum TailCalls {
-    None,
-    FromSomeCallers,
-    FromAllCallers,
-}
+/// A function gets a stand-in if it has at least this fraction of the instructions that are worth a job. A smaller one is
+/// compiled again as fast as its stand-in is.
+const STAND_IN_DIVISOR: usize = 4;
 
 pub(super) struct CallRules {
     routes: HashMap<Id, CallRoute>,
-    tail_calls: HashMap<Id, TailCalls>,
-    /// The AMD functions that save registers only in those of LLVM's partitions that have a call with the mark `tail`.
-    pub(super) saving_by_partition: HashSet<Id>,
+    pub(super) saving: Saving,
     /// The AMD functions that use shared memory which has no address yet, directly or through their calls.
     pub(super) with_unplaced_shared_memory: HashSet<Id>,
 }
 
 impl CallRules {
     /// `with_callers` are the functions for which a stand-in has turned out to be impossible.
-    pub(super) fn of(program: &Program<'_, '_>, settings: &CutSettings, with_callers: &HashSet<Id>) -> Result<Self> {
+    pub(super) fn of(
+        module: &OptimisedModule<'_, '_>,
+        settings: &CutSettings,
+        with_callers: &HashSet<Id>,
+    ) -> Result<Self> {
+        let program = &module.program;
         let functions: Vec<Id> = program.live().filter(|&id| program.global(id).kind == Kind::Function).collect();
         let mut rules = Self {
             routes: HashMap::default(),
-            tail_calls: HashMap::default(),
-            saving_by_partition: HashSet::default(),
+            saving: Saving::default(),
             with_unplaced_shared_memory: HashSet::default(),
         };
         match program.vendor {
-            Vendor::Amd => rules.route_for_amd(program, settings, &functions, with_callers)?,
+            Vendor::Amd => {
+                rules.saving = Saving::of(program, module.partitions);
+                rules.route_for_amd(program, settings, &functions, with_callers)?;
+            }
             Vendor::Nvidia => rules.route_for_nvidia(program, &functions),
             _ => rules.route_for_cpu(program, settings, &functions),
         }
@@ -65,15 +69,10 @@ impl CallRules {
         self.routes.get(&callee).copied().unwrap_or(CallRoute::Tie)
     }
 
-    /// The marks on the calls of a function that is private and has no address. Any other always saves registers.
-    pub(super) fn tail_calls(&self, function: Id) -> TailCalls {
-        self.tail_calls.get(&function).copied().unwrap_or(TailCalls::FromAllCallers)
-    }
-
     fn route_for_cpu(&mut self, program: &Program<'_, '_>, settings: &CutSettings, functions: &[Id]) {
         for &function in functions {
             let is_large = program.node(function).instructions >= settings.part_size;
-            let exists_once = is_large || program.is_root(function) || program.has_address_taken(function);
+            let exists_once = is_large || program.is_entry(function);
             self.routes.insert(function, if exists_once { CallRoute::Symbol } else { CallRoute::Copy });
         }
     }
@@ -94,12 +93,10 @@ impl CallRules {
         functions: &[Id],
         with_callers: &HashSet<Id>,
     ) -> Result<()> {
-        self.count_tail_calls(program, functions);
         self.find_unplaced_shared_memory(program, functions)?;
 
         // In a cycle of calls, the order depends on the caller that LLVM meets first. Its partitions each have their own.
         if settings.lto.has_partitions {
-            self.find_saving_by_partition(program, functions);
             self.routes.extend(functions.iter().map(|&function| (function, CallRoute::Copy)));
         } else {
             let acyclic = order::bottom_up(functions, |function| other_callees(program, function));
@@ -115,6 +112,7 @@ impl CallRules {
                 self_contained.push(function);
             }
         }
+        let differing = program.with_all_callers(self.saving.differing_functions().collect());
         // The size of each function together with the copies that it needs.
         let mut sizes: HashMap<Id, usize> = HashMap::default();
         for function in order::bottom_up(&self_contained, |function| program.callees(function)) {
@@ -122,40 +120,14 @@ impl CallRules {
             let size =
                 copied.fold(program.node(function).instructions, |size, callee| size.saturating_add(sizes[&callee]));
             sizes.insert(function, size);
-            let differs_by_caller = self.saving_by_partition.contains(&function);
-            let is_eligible =
-                !differs_by_caller && !with_callers.contains(&function) && can_have_stand_in(program, function)?;
-            if size >= settings.part_size && is_eligible {
+            let is_eligible = !differing.contains(&function)
+                && !with_callers.contains(&function)
+                && can_have_stand_in(program, function)?;
+            if size >= settings.part_size / STAND_IN_DIVISOR && is_eligible {
                 self.routes.insert(function, CallRoute::StandIn);
             }
         }
         Ok(())
-    }
-
-    fn count_tail_calls(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
-        for &caller in functions {
-            let mut has_tail_call: HashMap<Id, bool> = HashMap::default();
-            for call in &program.node(caller).calls {
-                *has_tail_call.entry(Id { index: call.callee, ..caller }).or_default() |= call.is_tail;
-            }
-            for (callee, is_tail) in has_tail_call {
-                let own = if is_tail { TailCalls::FromAllCallers } else { TailCalls::None };
-                let known = self.tail_calls.entry(callee).or_insert(own);
-                if *known != own {
-                    *known = TailCalls::FromSomeCallers;
-                }
-            }
-        }
-        self.tail_calls.retain(|&callee, _| !program.is_root(callee) && !program.has_address_taken(callee));
-    }
-
-    /// The kernels that may make an indirect call share one partition, so what only they call is compiled once.
-    fn find_saving_by_partition(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
-        let with_indirect_call = functions.iter().copied().filter(|&id| program.makes_indirect_call(id));
-        let together = with_all_callers(program, with_indirect_call.collect());
-        let other_kernels = functions.iter().copied().filter(|id| program.is_kernel(*id) && !together.contains(id));
-        let reached = program.reachable_from(other_kernels).into_iter();
-        self.saving_by_partition = reached.filter(|&id| self.tail_calls(id) == TailCalls::FromSomeCallers).collect();
     }
 
     /// After LTO only a function that no kernel reaches has such memory. Before it, all that use some do.
@@ -168,7 +140,7 @@ impl CallRules {
                 }
             }
         }
-        self.with_unplaced_shared_memory = with_all_callers(program, pending);
+        self.with_unplaced_shared_memory = program.with_all_callers(pending);
         Ok(())
     }
 
@@ -190,17 +162,6 @@ impl CallRules {
 /// Such a user works the address out once, and would have to do so twice if it called a copy.
 pub(super) fn calls_and_takes_address(program: &Program<'_, '_>, user: Id, function: Id) -> bool {
     [true, false].into_iter().all(|is_call| program.has_use(function, user, is_call))
-}
-
-/// These functions, and all that call them at any depth.
-fn with_all_callers(program: &Program<'_, '_>, mut pending: Vec<Id>) -> HashSet<Id> {
-    let mut found = HashSet::default();
-    while let Some(function) = pending.pop() {
-        if found.insert(function) {
-            pending.extend(program.uses(function).iter().filter(|it| it.is_call).map(|it| it.user));
-        }
-    }
-    found
 }
 
 fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterator<Item = Id> + 'p {

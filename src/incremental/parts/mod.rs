@@ -3,12 +3,13 @@
 //! It needs nothing of the first cut, and gives the objects that together equal those of the modules. [`calls`] says how
 //! a part calls a function, [`plan`] which parts there are, and [`slice`] what each holds. On AMD GPUs a caller's code
 //! depends on its callees', so parts are compiled in rounds. [`resources`] carries the callees' figures from one round to
-//! the next, and [`bounds`] checks the image in the end.
+//! the next, [`saving`] says which copy of a function a part needs, and [`bounds`] checks the image in the end.
 
 pub(super) mod bounds;
 mod calls;
 mod plan;
 mod resources;
+pub(super) mod saving;
 mod slice;
 
 use foldhash::{HashMap, HashSet};
@@ -54,6 +55,8 @@ pub(super) struct OptimisedModule<'u, 'a> {
     pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
     /// The file for all other definitions.
     pub(super) main_source: SourceFile<'u>,
+    /// LLVM's list of its partitions, if the module is the whole program for an AMD GPU and a whole link has any.
+    pub(super) partitions: Option<&'a [u8]>,
 }
 
 impl<'u> OptimisedModule<'u, '_> {
@@ -127,8 +130,8 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
                 self.figures.insert(id, figures);
                 if self.plan.with_stand_in.contains(&id) {
                     let symbol = slice::symbol_in_assembly(self.names.symbol(&self.module.program, id))?;
-                    let overwritten = outputs.get(1).and_then(|it| resources::overwritten_registers(it, &symbol));
-                    match overwritten.and_then(|registers| resources::stand_in(&figures, &registers)) {
+                    let preserved = outputs.get(1).and_then(|it| resources::preserved_registers(it, &symbol));
+                    match preserved.and_then(|registers| resources::stand_in(&figures, &registers)) {
                         Some(stand_in) => _ = self.stand_ins.insert(id, stand_in),
                         None => unfit.push(id),
                     }

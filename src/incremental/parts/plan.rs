@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::{
     super::{
-        CutSettings,
+        CutSettings, Refusal,
         batch::{self, BatchItem, Batcher},
         conventions, order,
         program::{Id, Program},
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     base::{Result, Vendor},
-    format::bitcode::Kind,
+    format::bitcode::{FunctionAttribute, Kind},
 };
 
 /// The functions that some indirect calls may reach.
@@ -63,6 +63,8 @@ pub(super) struct Part {
     pub(super) stand_ins: BTreeSet<Id>,
     /// What its AMD code may call through pointers.
     pub(super) reach: Reach,
+    /// Its copies that save no registers, although those in other parts do.
+    pub(super) unsaved: BTreeSet<Id>,
     /// The roots that must be in the same part.
     ties: Vec<Id>,
 }
@@ -73,6 +75,7 @@ impl Part {
         self.definitions.extend(&other.definitions);
         self.imports.extend(&other.imports);
         self.stand_ins.extend(&other.stand_ins);
+        self.unsaved.extend(&other.unsaved);
         self.reach.add(&other.reach);
     }
 
@@ -96,8 +99,7 @@ struct Class {
     /// An indirect call counts the registers of every function in its module, so those must be the same.
     reach: Reach,
     counted_functions: BTreeSet<Id>,
-    /// The functions that others call with the mark `tail`, and it does not.
-    without_tail_call: BTreeSet<Id>,
+    unsaved: BTreeSet<Id>,
 }
 
 pub(super) struct ModulePlan {
@@ -121,13 +123,19 @@ impl ModulePlan {
         module: &OptimisedModule<'_, '_>,
         settings: &CutSettings,
         with_callers: &HashSet<Id>,
-    ) -> Result<Self> {
+    ) -> Result<Self, Refusal> {
         let program = &module.program;
-        let rules = CallRules::of(program, settings, with_callers)?;
+        if settings.lto.level < 2 {
+            check_that_no_load_is_folded(program)?;
+        }
+        let rules = CallRules::of(module, settings, with_callers)?;
         let planner = Planner { module, program, settings, rules: &rules };
         let roots: Vec<Id> = program.live().filter(|&id| planner.exists_once(id)).collect();
         let pieces: Vec<Part> = roots.par_iter().map(|&root| planner.piece(root)).collect::<Result<_>>()?;
-        let clusters = planner.clusters(&roots, &pieces);
+        let mut clusters = planner.clusters(&roots, &pieces);
+        for cluster in &mut clusters {
+            cluster.unsaved = rules.saving.unsaved_for(program, &cluster.roots, &cluster.definitions)?;
+        }
         let (code, data): (Vec<Part>, _) = clusters.into_iter().partition(|it| it.functions(program).next().is_some());
         let mut parts = planner.batch(code);
         planner.place_data(&mut parts, data)?;
@@ -146,9 +154,7 @@ impl Planner<'_, '_, '_> {
     fn exists_once(&self, id: Id) -> bool {
         let program = self.program;
         match program.global(id).kind {
-            Kind::Function => {
-                program.is_root(id) || program.has_address_taken(id) || self.rules.route(id) != CallRoute::Copy
-            }
+            Kind::Function => program.is_entry(id) || self.rules.route(id) != CallRoute::Copy,
             // On AMD GPUs, shared memory is only an address in each kernel.
             _ => !(program.vendor == Vendor::Amd && program.is_shared_memory(id)),
         }
@@ -280,7 +286,8 @@ impl Planner<'_, '_, '_> {
     fn class(&self, cluster: &Part, depth: usize) -> Class {
         let program = self.program;
         let has_device_function = cluster.roots.iter().any(|&id| program.is_device_function(id));
-        let mut class = Class { depth, has_device_function, reach: cluster.reach.clone(), ..Class::default() };
+        let (reach, unsaved) = (cluster.reach.clone(), cluster.unsaved.clone());
+        let mut class = Class { depth, has_device_function, reach, unsaved, ..Class::default() };
         if !cluster.reach.is_empty() {
             // A function that can reach any other counts those of its batch anyway.
             let is_harmless = |id: &Id| {
@@ -289,13 +296,6 @@ impl Planner<'_, '_, '_> {
             };
             class.counted_functions = cluster.functions(program).filter(|id| !is_harmless(id)).collect();
             class.counted_functions.extend(&cluster.stand_ins);
-        }
-        if self.settings.lto.has_partitions {
-            let calls = cluster.definitions.iter().flat_map(|&caller| &program.node(caller).calls);
-            let tail_called: HashSet<usize> = calls.filter(|call| call.is_tail).map(|call| call.callee).collect();
-            let differs = |id: &Id| self.rules.saving_by_partition.contains(id);
-            class.without_tail_call =
-                cluster.functions(program).filter(|id| differs(id) && !tail_called.contains(&id.index)).collect();
         }
         class
     }
@@ -326,6 +326,26 @@ impl Planner<'_, '_, '_> {
         }
         Ok(())
     }
+}
+
+/// Below -O2, LTO leaves the loads from constants to code generation. That folds them if the value is in its own module,
+/// so the code would depend on where the constant lies.
+fn check_that_no_load_is_folded(program: &Program<'_, '_>) -> Result<(), Refusal> {
+    let is_constant = |id: Id| program.is_live(id) && program.global(id).is_constant;
+    for function in program.live().filter(|&id| program.global(id).kind == Kind::Function) {
+        let mentions_constant = program.mentions(function).any(|(id, _)| is_constant(id));
+        if !mentions_constant || program.has_attribute(function, FunctionAttribute::OptimizeNone)? {
+            continue;
+        }
+        let mut loaded = program.flow(function)?.fixed_loads.iter().map(|&index| Id { index, ..function });
+        if let Some(constant) = loaded.find(|&id| is_constant(id)) {
+            let (function, constant) = (program.name(function), program.name(constant));
+            return Err(Refusal::Expected(format!(
+                "LTO below -O2 has not folded the constant {constant} into {function}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Whether the definition needs what it refers to in its own module: it is an alias, or one of LLVM's lists.

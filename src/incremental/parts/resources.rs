@@ -1,13 +1,14 @@
 //! What an AMD function uses of the GPU, and how a caller in another part is told.
 //!
 //! LLVM keeps the registers and the stack of each function, with all that it calls, in symbols of the assembler. Some
-//! assembly in the function's part writes their values into the object. The registers that a function overwrites are
+//! assembly in the function's part writes their values into the object. The registers that a function preserves are
 //! printed by LLVM. A caller's part then gets a stand-in that uses just as much, and LLVM adds the figures up as it does in
 //! a whole link.
 
 use std::fmt::Write;
 
 use bstr::ByteSlice;
+use foldhash::HashSet;
 
 use crate::{
     base::{Cursor, Error, Result},
@@ -31,6 +32,16 @@ const SYMBOLS: [&str; 8] = [
 const NAMED_BARRIERS: &str = "num_named_barrier";
 /// LLVM adds a word to a frame, in case it has to free a register.
 const SPARE_WORD: u64 = 4;
+
+/// The numbered registers that a stand-in can write: LLVM's name, the letter in assembly, and how many there are.
+const REGISTER_FILES: [(&str, char, u64); 3] =
+    [("vgpr", 'v', MOST_VECTOR_REGISTERS), ("agpr", 'a', 256), ("sgpr", 's', 106)];
+const MOST_VECTOR_REGISTERS: u64 = 256;
+/// The other registers that a stand-in can write.
+const NAMED_REGISTERS: [&str; 5] = ["vcc_lo", "vcc_hi", "exec_lo", "exec_hi", "m0"];
+/// The registers that code can change, and a stand-in cannot.
+const SPECIAL_REGISTERS: [&str; 5] = ["mode", "flat_scr_lo", "flat_scr_hi", "xnack_mask_lo", "xnack_mask_hi"];
+const TRAP_REGISTERS: u32 = 16;
 
 /// The numbers of registers that some code uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,32 +113,29 @@ pub(super) fn answers(object: &[u8], count: usize) -> Result<Vec<Figures>> {
     Ok(figures)
 }
 
-/// The registers that a function overwrites, from a listing with a line for each function.
-pub(super) fn overwritten_registers<'l>(listing: &'l [u8], symbol: &str) -> Option<Vec<&'l str>> {
+/// The registers that a function preserves, from a listing with a line for each function.
+pub(super) fn preserved_registers<'l>(listing: &'l [u8], symbol: &str) -> Option<HashSet<&'l str>> {
     let mut lines = listing.lines().filter_map(|line| line.to_str().ok()?.split_once('\t'));
     Some(lines.find(|&(function, _)| function == symbol)?.1.split_whitespace().collect())
 }
 
 /// A stand-in for a function, or `None` if the function uses something that a stand-in cannot.
-pub(super) fn stand_in(figures: &Figures, overwritten: &[&str]) -> Option<StandIn> {
-    if figures.has_dynamic_stack || figures.named_barriers > 0 {
+pub(super) fn stand_in(figures: &Figures, preserved: &HashSet<&str>) -> Option<StandIn> {
+    let keeps_special_registers = SPECIAL_REGISTERS.iter().all(|register| preserved.contains(register))
+        && (0..TRAP_REGISTERS).all(|number| preserved.contains(&*format!("ttmp{number}")));
+    let is_listed = figures.registers.vector <= MOST_VECTOR_REGISTERS;
+    if figures.has_dynamic_stack || figures.named_barriers > 0 || !keeps_special_registers || !is_listed {
         return None;
     }
     let mut stand_in = StandIn { read: figures.registers.highest(), ..StandIn::default() };
-    for &register in overwritten {
-        let numbered = [("vgpr", 'v'), ("agpr", 'a'), ("sgpr", 's')].into_iter().find_map(|(prefix, letter)| {
-            Some(format!("{letter}{}", register.strip_prefix(prefix)?.parse::<u32>().ok()?))
-        });
-        match (register, numbered) {
-            (_, Some(name)) => stand_in.written.push(name),
-            ("vcc_lo" | "vcc_hi" | "exec_lo" | "exec_hi" | "m0", _) => stand_in.written.push(register.to_owned()),
-            // Their halves are listed too.
-            ("vcc" | "exec", _) => {}
-            // This register discards what is written to it.
-            ("sgpr_null" | "sgpr_null_hi" | "sgpr_null64", _) => {}
-            ("scc", _) => stand_in.clobbered.push(register.to_owned()),
-            _ => return None,
-        }
+    for (prefix, letter, count) in REGISTER_FILES {
+        let written = (0..count).filter(|number| !preserved.contains(&*format!("{prefix}{number}")));
+        stand_in.written.extend(written.map(|number| format!("{letter}{number}")));
+    }
+    let written = NAMED_REGISTERS.into_iter().filter(|register| !preserved.contains(register));
+    stand_in.written.extend(written.map(str::to_owned));
+    if !preserved.contains("scc") {
+        stand_in.clobbered.push("scc".to_owned());
     }
     if figures.uses_vcc {
         stand_in.read.push("vcc_lo".to_owned());

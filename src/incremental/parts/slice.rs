@@ -11,9 +11,9 @@ use super::{
         program::{Id, Program},
         shown, slices,
     },
-    calls::TailCalls,
     plan::{ModulePlan, Part},
     resources::{self, RegisterCounts},
+    saving::TailCalls,
 };
 use crate::{
     base::Vendor,
@@ -123,9 +123,9 @@ impl PartSlicer<'_, '_, '_> {
             member.name = Some([global.name, b".copy"].concat());
         }
         // To LLVM, a function in a list has its address taken, and so saves registers as the original does.
-        let saves_for_others = match self.plan.rules.tail_calls(id) {
-            TailCalls::FromSomeCallers => !self.plan.rules.saving_by_partition.contains(&id),
-            _ => program.is_root(id) || program.has_address_taken(id),
+        let saves_for_others = match self.plan.rules.saving.tail_calls(id) {
+            TailCalls::FromSomeCallers => !self.part.unsaved.contains(&id),
+            _ => program.is_entry(id),
         };
         if saves_for_others {
             member.kept_by = Some(KeepList::CompilerUsed);
@@ -148,7 +148,7 @@ impl PartSlicer<'_, '_, '_> {
             if self.part.roots.contains(&id) && self.is_exported_by_assembly(id) {
                 exports += &format!(".globl \"{symbol}\"\n.hidden \"{symbol}\"\n");
             }
-            calls.push((id.index, self.plan.rules.tail_calls(id) != TailCalls::None));
+            calls.push((id.index, self.plan.rules.saving.tail_calls(id) != TailCalls::None));
             symbols.push(symbol);
         }
         Ok(Scaffold::Reporter { calls, assembly: exports + &resources::question(&symbols) })

@@ -2,18 +2,15 @@
 
 use std::{
     ffi::OsString,
-    mem,
     time::{Duration, Instant},
 };
-
-use bstr::ByteSlice;
 
 use super::{Fault, JobResult, ResultSource, Runner, folder, launcher, local, messages};
 use crate::{
     base::{Arena, Event, Result, sys::process::Children, text},
     jobs::{
         cache::{CacheKey, FinishedJob, JobOutput, RemoteCache, Store},
-        job::{Job, LineFilter, Step},
+        job::{Job, Step},
     },
 };
 
@@ -55,7 +52,7 @@ impl<'w, 'a> Task<'w, 'a> {
             None => (local::run(self, threads)?, Ok(())),
         };
         if let Some(filter) = self.job.listing() {
-            self.move_listing(filter, &mut result);
+            result.outputs.push(self.arena.keep(filter(&mut result.log)));
         }
         let finished = FinishedJob { output: result, duration: start.elapsed() };
         if let Some((store, key)) = &self.cache
@@ -64,18 +61,6 @@ impl<'w, 'a> Task<'w, 'a> {
             self.not_cached(&reason);
         }
         Ok(finished)
-    }
-
-    /// Takes the lines that `filter` picks out of the log, and makes them the last output.
-    fn move_listing(&self, filter: LineFilter, result: &mut JobOutput<'a>) {
-        let mut listing = Vec::new();
-        for line in mem::take(&mut result.log).lines_with_terminator() {
-            match filter(line) {
-                Some(entry) => listing.extend(entry.into_iter().chain([b'\n'])),
-                None => result.log.extend(line),
-            }
-        }
-        result.outputs.push(self.arena.keep(listing));
     }
 
     /// The result of a dry run.

@@ -1,7 +1,7 @@
 //! Images for GPUs: their kernels and symbols are compared with a whole link's.
 
 use super::{FINEST, GPU_LINK, compiled_parts, kernels, part_count};
-use crate::support::{Project, assert_mentions};
+use crate::support::{HIP, Project, assert_mentions};
 
 const SHARED: &str = "extern __device__ float total; extern __constant__ float weights[4];
 __device__ float exchange(float x, int lane); __device__ const char *name();
@@ -82,6 +82,24 @@ fn nvlink_accepts_another_files_constant_and_kernel() {
     assert_eq!(part_count(&project.link_in_parts("a.o data.o")), 2);
 }
 
+/// Only the optimised copy of `f` allows the linker to make it private. LLVM can then move its call behind the branch.
+#[test]
+fn for_nvidia_the_first_copy_of_an_inline_function_decides_whether_it_is_exported() {
+    let project = Project::with_shims();
+    for (name, level) in [("a", "-O2"), ("b", "-O0")] {
+        let source = format!(
+            "inline __device__ __attribute__((noinline)) int f(int x) {{ return x + 1; }}
+             __global__ void {name}(volatile int *p, int x) {{ int y = f(x); if (p[1]) p[2] = 1; *p = y; }}"
+        );
+        project.cuda(name, "sm_80", &source, &format!("{level} -foffload-lto"));
+    }
+    project.cuda("other", "sm_80", "__global__ void other() {}", "-O2 -foffload-lto");
+    for objects in ["a.o b.o other.o", "b.o a.o other.o"] {
+        assert!(part_count(&project.link_in_parts(objects)) > 1);
+        project.assert_like_whole(&format!("{GPU_LINK} {objects}"));
+    }
+}
+
 /// The option is the one that clang passes for HIP.
 #[test]
 fn an_edit_to_a_large_function_leaves_its_caller_alone() {
@@ -104,6 +122,41 @@ fn an_edit_to_a_large_function_leaves_its_caller_alone() {
     assert!(part_count(&link()) >= 3);
     project.amd("f", &function("f", 300));
     assert_eq!(compiled_parts(&link()), ["f.o"]);
+    project.assert_like_whole(&format!("{GPU_LINK} {words}"));
+}
+
+/// With the only other call dead, LLVM folds `a`'s constant into `f` first, and rounds the product differently.
+#[test]
+fn a_dead_call_does_not_hide_a_constant_argument() {
+    let project = Project::with_shims();
+    let sources = [
+        ("f", "__device__ float f(float x, float c) { return x * c * 3.3f + 1; } __device__ int on() { return 0; }"),
+        ("a", "__global__ void a(float *p) { *p = f(*p * 7.7f, 0.17f); }"),
+        ("b", "__global__ void b(float *p, float c) { if (on()) *p = f(*p, c); } __global__ void other() {}"),
+    ];
+    for (name, code) in sources {
+        project
+            .write(&format!("{name}.hip"), format!("__device__ float f(float, float); __device__ int on();\n{code}"));
+        project.sh(&format!("{HIP} -O2 -ffast-math --offload-arch=gfx90a -c {name}.hip"));
+    }
+    assert!(part_count(&project.link_in_parts(&format!("f.o a.o b.o {FINEST}"))) > 1);
+    project.assert_like_whole(&format!("{GPU_LINK} f.o a.o b.o"));
+}
+
+/// A call that is passed a local's address has no mark `tail`. Where no call in a partition has it, `f` saves no register.
+#[test]
+fn each_kernel_gets_the_copy_of_a_function_that_its_partition_has() {
+    let project = Project::with_shims();
+    let kernel = |number: u32| {
+        let argument = if number.is_multiple_of(3) { "p" } else { "own" };
+        format!("__global__ void k{number}(int *p) {{ int own[2] = {{*p, {number}}}; *p = f({argument}) + p[1]; }}\n")
+    };
+    let function = r#"static __device__ __attribute__((noinline)) int f(int *p) { asm volatile("" ::: "v40", "v41"); return p[*p]; }"#;
+    project.amd("all", &format!("{function}\n{}", String::from_iter((0..12).map(kernel))));
+    project.amd("other", "__global__ void other() {}");
+    let words = "all.o other.o -Xoffload-linker --lto-partitions=3";
+    let log = project.link_in_parts(&format!("{words} {FINEST}"));
+    assert_mentions(&log, &["the registers that `f(int*)` saves depend on LLVM's partitions", "is linked in"]);
     project.assert_like_whole(&format!("{GPU_LINK} {words}"));
 }
 

@@ -26,7 +26,7 @@ fn heavy(register: u32, value: u32) -> String {
 }
 
 fn sources() -> [(&'static str, String); 4] {
-    let caller = "__global__ void caller(int *p) { __shared__ volatile int own[4]; own[*p] = tile[*p] = 1; *p = ops[*p](own[1]); }";
+    let caller = "__global__ void caller(int *p) { tile[*p] = 1; *p = ops[*p](p[1]); }";
     [
         ("light", "__device__ int light(int x) { return x + 1; }".to_owned()),
         ("heavy", heavy(60, 1)),
@@ -90,19 +90,23 @@ fn a_kernel_has_room_for_shared_memory_that_only_its_callees_name() {
     for own in ["", "__shared__ volatile int own[5]; own[*p] = 1;"] {
         let kernel = format!("__global__ void caller(int *p) {{ {own} *p = ops[*p](*p); }}");
         project.amd("caller", &format!("{HEADER}{kernel}"));
-        assert_eq!(part_count(&project.link_in_parts(OBJECTS)), 4);
+        let log = project.link_in_parts(OBJECTS);
+        assert_eq!(part_count(&log), 4);
+        assert_eq!(log.contains(" together: "), !own.is_empty(), "{log}");
         let caller = kernels(&project, "parts.so").into_iter().find(|kernel| kernel["name"] == "caller(int*)").unwrap();
         assert_eq!(caller["shared_memory"], if own.is_empty() { 400 } else { 420 });
     }
 }
 
 #[test]
-fn a_tables_shared_memory_costs_a_kernel_no_padding() {
+fn a_tables_shared_memory_costs_a_kernel_neither_padding_nor_instructions() {
     let project = table_program();
-    let own = "__shared__ volatile int own[64] __attribute__((aligned(256))); own[*p] = tile[*p] = 1;";
-    project.amd("caller", &format!("{HEADER}__global__ void caller(int *p) {{ {own} *p = ops[*p](own[1]); }}"));
-    assert!(part_count(&project.link_in_parts(OBJECTS)) > 1);
-    project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
+    for declaration in ["own[4]", "own[1000]", "own[64] __attribute__((aligned(256)))"] {
+        let own = format!("__shared__ volatile int {declaration}; own[*p] = tile[*p] = 1;");
+        project.amd("caller", &format!("{HEADER}__global__ void caller(int *p) {{ {own} *p = ops[*p](own[1]); }}"));
+        assert!(part_count(&project.link_in_parts(OBJECTS)) > 1);
+        project.assert_like_whole(&format!("{GPU_LINK} {OBJECTS}"));
+    }
 }
 
 #[test]

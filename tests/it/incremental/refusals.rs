@@ -42,6 +42,17 @@ fn what_cannot_be_analysed_is_linked_whole() {
 }
 
 #[test]
+fn a_constant_that_only_code_generation_would_fold_has_the_program_linked_whole() {
+    let project = two_units();
+    project.amd("hidden", "__device__ const char *text() { return \"text\"; }");
+    project.amd("user", "__device__ const char *text(); __global__ void user(int *p) { *p = *text(); }");
+    let link = |objects: &str, level: u8| project.link_in_parts(&format!("{objects} -O{level} {FINEST}"));
+    assert_mentions(&link("a.o b.o hidden.o user.o", 1), &["linked whole: LTO below -O2 has not folded the constant"]);
+    assert!(part_count(&link("a.o b.o hidden.o user.o", 2)) > 1);
+    assert!(part_count(&link("a.o b.o", 1)) > 1);
+}
+
+#[test]
 fn a_whole_link_gets_a_note_unless_parts_could_save_nothing() {
     let project = two_units();
     let printed = |words: &str| project.ok(&format!("FATLINK_INCREMENTAL=1 {GPU_LINK} {words} -o parts.so")).stderr;

@@ -229,8 +229,7 @@ impl<'s> Slice<'s> {
         number
     }
 
-    /// Adds an exported function that gets no symbol. Nothing refers to it, so LLVM does not list the registers that it
-    /// overwrites, which takes as long as compiling a large function.
+    /// Adds an exported function that gets no symbol.
     pub(super) fn add_unlisted_function(&mut self, record: Record<'static>, body: Body) {
         let name = format!("{TEMPORARY_PREFIX}{}_{}", Scaffold::PREFIX, self.globals.added_names.len());
         self.globals.added_names.push(name.into_bytes());

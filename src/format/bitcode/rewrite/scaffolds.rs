@@ -29,6 +29,9 @@ const IMPLICIT_ARGUMENTS: &[&str] = &[
     "queue-ptr", "workgroup-id-x", "workgroup-id-y", "workgroup-id-z", "workitem-id-x", "workitem-id-y", "workitem-id-z",
 ];
 
+/// LLVM's time for one statement of assembly grows with the square of its outputs.
+const OUTPUTS_AT_ONCE: usize = 8;
+
 // Alignments are stored as their logarithm plus 1.
 const BYTE_ALIGNED: u64 = 1;
 const WORD_ALIGNED: u64 = 3;
@@ -215,7 +218,10 @@ impl Slice<'_> {
         let value = constant(self.poison(word));
         inputs.extend(stand_in.read.iter().map(|register| AssemblyInput { register, of_type: word, value }));
         self.add_assembly(&mut body, "", &[], &inputs, &[]);
-        self.add_assembly(&mut body, "", &stand_in.written, &[], &stand_in.clobbered);
+        for written in stand_in.written.chunks(OUTPUTS_AT_ONCE) {
+            self.add_assembly(&mut body, "", written, &[], &[]);
+        }
+        self.add_assembly(&mut body, "", &[], &[], &stand_in.clobbered);
         body.end(UNREACHABLE, None)
     }
 

@@ -113,6 +113,8 @@ pub(crate) enum Scaffold {
 
 impl Scaffold {
     pub(crate) const PREFIX: &'static str = "__fatlink_scaffold";
+    /// The name of a reporter that is its slice's first scaffold.
+    pub(crate) const REPORTER: &'static str = ".L__fatlink_scaffold_0";
     /// The section of the stand-ins, reporters and register users. Nothing in it may reach the image.
     pub(crate) const SECTION: &'static str = ".fatlink.scaffolds";
 
