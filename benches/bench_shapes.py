@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from bench_incremental import RUNS, Links, output_of
 from harness import LLVM, Contender, fatlink, race, verdict
 
 
-def measure(title: str, links: Links, goal: int) -> None:
+def measure(title: str, links: Links, goal: float) -> None:
     """Also prints how the work is divided, since total over longest bounds the gain on many cores."""
     links.describe(title)
     cold = links.cold()
@@ -103,14 +104,28 @@ def unused_table() -> None:
         verdict("within twice a whole link's", f"{ours:.1f} ({theirs:.1f}) {what}", ours <= 2 * theirs)
 
 
+def processor_seconds(contender: Contender, folder: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    race([contender], folder, 1)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def work() -> None:
+    links = Links(realistic.hip())
+    whole, cold = (processor_seconds(contender, links.folder) for contender in (links.llvm(), links.cold()))
+    verdict("template-heavy HIP takes at most 1.4x a whole link's work", f"{cold / whole:.2f}x", cold <= 1.4 * whole)
+
+
 def realistic_programs() -> None:
-    for title, build, driver in [("HIP", realistic.hip, "clang-22"), ("OpenMP", realistic.openmp, "clang-19")]:
+    programs = [("HIP", realistic.hip, "clang-22", 4.5), ("OpenMP", realistic.openmp, "clang-19", 13)]
+    for title, build, driver, goal in programs:
         for debug, limit in [(False, 1.2), (True, 1.5)]:
             links = Links(build(debug=debug), driver)
             if debug:
                 output_of(links.llvm().command, links.folder)
             else:
-                measure(f"realistic {title}", links, 1)
+                measure(f"realistic {title}", links, goal)
             for gpu, _ in links.parts:
                 whole, in_parts = (os.path.getsize(image) for image in images(links, gpu))
                 claim = f"{title} for {gpu}{' with -g' * debug}: the image is at most {limit}x"
@@ -118,7 +133,16 @@ def realistic_programs() -> None:
 
 
 if __name__ == "__main__":
-    sections: list[Callable[[], None]] = [kernels, helpers, tables, switch, scale, unused_table, realistic_programs]
+    sections: list[Callable[[], None]] = [
+        kernels,
+        helpers,
+        tables,
+        switch,
+        scale,
+        unused_table,
+        work,
+        realistic_programs,
+    ]
     by_name = {section.__name__: section for section in sections}
     if not set(sys.argv[1:]) <= set(by_name):
         sys.exit(f"{__doc__}\nThe sections are {', '.join(by_name)}.")
