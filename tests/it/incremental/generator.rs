@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use super::hazards::{ANYWHERE, Hazard, ON_A_GPU, ON_THE_CPU, PRELUDE};
+use super::hazards::{ALIASES, ANYWHERE, Hazard, ON_A_GPU, ON_THE_CPU, PRELUDE};
 
 const FIRST_UNITS: usize = 5;
 pub const MOST_UNITS: usize = 8;
@@ -51,6 +51,9 @@ impl Program {
         let mut random = Rng::with_seed(seed as u64);
         let mut hazards: Vec<&Hazard> =
             ANYWHERE.iter().chain(if device == Device::Cpu { ON_THE_CPU } else { ON_A_GPU }).collect();
+        if device != Device::Nvidia {
+            hazards.push(&ALIASES);
+        }
         Rng::with_seed(seed as u64 / 3).shuffle(&mut hazards);
         let piece = |(number, hazard): (usize, &&'static Hazard)| {
             let first_unit = random.usize(..FIRST_UNITS);
@@ -96,6 +99,15 @@ impl Program {
 
     pub fn hide_symbols(&mut self) {
         self.visibility = "hidden";
+    }
+
+    pub fn remove_aliases(&mut self) {
+        let with_aliases = self.pieces.iter_mut().filter(|piece| piece.hazard.first == ALIASES.first);
+        with_aliases.for_each(|piece| piece.hazard = &ANYWHERE[0]);
+    }
+
+    pub fn lower_launch_bounds(&mut self) {
+        self.units.iter_mut().for_each(|unit| unit.threads = unit.threads.min(256));
     }
 
     /// Each unit's source and compiler flags. Unit N defines `long runN(long)`.

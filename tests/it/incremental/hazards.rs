@@ -176,7 +176,25 @@ pub const ANYWHERE: &[Hazard] = &[
         first: "float product@(float a, float b) { return a * b * 1.$f; }",
         second: "float sum@(float a, float b) { return a + b; }",
     },
+    // A constant argument, which all calls pass but one that only the link finds to be dead.
+    Hazard {
+        header: "float scale@(float, float); bool on@(); extern DATA volatile float factor@;
+                 static long use@(long x) {
+                   volatile float own = x; if (on@()) own = scale@(own, factor@);
+                   return __builtin_bit_cast(int, scale@(own * 7.7f, 0.17f)); }",
+        first: "float scale@(float x, float c) { return x * c * 3.$f + 1; } DATA volatile float factor@;",
+        second: "bool on@() { return false; }",
+    },
 ];
+
+/// Aliases of a function and of a variable. The former's address is the function's. PTX has no alias of a variable.
+pub const ALIASES: Hazard = inline(
+    "extern \"C\" { long real@(long), other@(long); extern DATA long twin@; } extern DATA Fn seen@;
+     static long use@(long x) { return other@(x) + twin@++ + again(seen@, x & 1 ? real@ : other@); }",
+    "extern \"C\" { DATA long cell@ = $; long real@(long x) { return cell@ += x; }
+     long other@(long) __attribute__((alias(\"real@\"))); extern DATA long twin@ __attribute__((alias(\"cell@\"))); }
+     DATA Fn seen@;",
+);
 
 pub const ON_THE_CPU: &[Hazard] = &[
     // A static with a guard.
@@ -191,13 +209,6 @@ pub const ON_THE_CPU: &[Hazard] = &[
         first: "long order@ = 1; Step@ one@($);",
         second: "Step@ two@(3);",
     },
-    // Aliases of a function and of a variable. The former's address is the function's.
-    inline(
-        "extern \"C\" { long real@(long), other@(long); extern long twin@; } extern Fn seen@;
-         static long use@(long x) { return other@(x) + twin@++ + again(seen@, x & 1 ? real@ : other@); }",
-        "extern \"C\" { long cell@ = $; long real@(long x) { return cell@ += x; }
-         long other@(long) __attribute__((alias(\"real@\"))); extern long twin@ __attribute__((alias(\"cell@\"))); } Fn seen@;",
-    ),
     // The OpenMP runtime calls back into a helper.
     defined(
         "long use@(long x) {\n long sum = 0;\n_Pragma(\"omp parallel for reduction(+: sum) num_threads(2)\")

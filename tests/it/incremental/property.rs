@@ -1,7 +1,7 @@
 //! Through a series of edits, generated programs print the same after an incremental link as after a whole one, and
 //! their kernels need no more of the GPU.
 //!
-//! `INCREMENTAL_SEEDS=100..160` runs other seeds.
+//! `INCREMENTAL_SEEDS=100..160` runs other seeds. With `INCREMENTAL_EDITS=0`, each takes a third of the time.
 
 use std::{env, ops::Range};
 
@@ -11,9 +11,8 @@ use super::{
     kernels, part_count,
     pointers::ZERO_COUNTS,
 };
-use crate::support::{CUDA, HIP, HIP_RUNTIME, OPENMP, Project, SIMULATED_GPUS, on_gpu};
+use crate::support::{CUDA, HIP, HIP_RUNTIME, OPENMP, Outcome, Project, SIMULATED_GPUS, instructions_run, on_gpu};
 
-const EDITS: usize = 2;
 /// The device memory that kernels leave their result in. Unoptimised recursion needs more than the default stack.
 const HIP_HOST: &str =
     "int hipMalloc(long **, long), hipMemcpy(long *, long *, long, int), hipDeviceSetLimit(int, long);
@@ -24,6 +23,10 @@ fn seeds(default: Range<usize>) -> Range<usize> {
     let Ok(range) = env::var("INCREMENTAL_SEEDS") else { return default };
     let (first, end) = range.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()
+}
+
+fn edits() -> usize {
+    env::var("INCREMENTAL_EDITS").map_or(2, |count| count.parse().unwrap())
 }
 
 fn amd(seed: usize) -> Device {
@@ -44,18 +47,29 @@ fn write_main(project: &Project, device: Device) {
 /// Gives how many of its links were made in parts, or what went wrong. `options` are for the links in parts.
 fn check(project: &Project, device: Device, seed: usize, options: &str) -> Result<usize, String> {
     write_main(project, device);
+    let level = [2, 3, 2, 1, 3][seed / 4 % 5];
     let (compile, link, run) = match device {
         Device::Cpu => {
             let clang = format!("{OPENMP} --driver-mode=g++ -foffload-lto -fPIC");
-            (clang.clone(), format!("{clang} -O2 -B $SHIMS -fuse-ld=lld main.o unit*.o"), Some(String::new()))
+            (clang.clone(), format!("{clang} -O{level} -B $SHIMS -fuse-ld=lld main.o unit*.o"), Some(String::new()))
+        }
+        // `scripts/check-versions newest` makes this folder. Its linker has no partitions and one level.
+        Device::Amd(gpu) if let Ok(llvm) = env::var("NEWEST_LLVM") => {
+            let link = format!("FATLINK_LLVM_DIR={llvm} gcc -B $SHIMS main.o unit*.o {HIP_RUNTIME}");
+            let compile =
+                format!("{} -B $SHIMS --offload-arch={gpu}", HIP.replace("clang-22", "$DEPS/clang23/bin/clang-23"));
+            (compile, link, Some(on_gpu(gpu, "env SIM_COUNT=1")))
         }
         Device::Amd(gpu) => {
             // clang's HIP driver asks for 8 partitions, and no other driver for any.
-            let partitions = format!("-Xlinker -Xoffload={gpu},--lto-partitions={}", [8, 1][seed / 2 % 2]);
-            let link = format!("FATLINK_LINKER=lld gcc -B $SHIMS main.o unit*.o {HIP_RUNTIME} {partitions}");
-            (format!("{HIP} --offload-arch={gpu}"), link, Some(on_gpu(gpu, "")))
+            let partitions = [8, 1][seed / 2 % 2];
+            let lto = format!("-Xlinker -Xoffload={gpu},--lto-partitions={partitions},--lto-O{level}");
+            let link = format!("FATLINK_LINKER=lld gcc -B $SHIMS main.o unit*.o {HIP_RUNTIME} {lto}");
+            (format!("{HIP} --offload-arch={gpu}"), link, Some(on_gpu(gpu, "env SIM_COUNT=1")))
         }
-        Device::Nvidia => (format!("{CUDA} -foffload-lto --offload-arch=sm_80"), format!("{GPU_LINK} unit*.o"), None),
+        Device::Nvidia => {
+            (format!("{CUDA} -foffload-lto --offload-arch=sm_80"), format!("{GPU_LINK} -O{level} unit*.o"), None)
+        }
     };
     // These programs are small, so most are cut as far as a large one would be.
     let part_size = [800, 20, 0][seed % 3];
@@ -76,11 +90,21 @@ fn check(project: &Project, device: Device, seed: usize, options: &str) -> Resul
         }
         project.run(&format!("{link} -o whole"))
     };
-    for step in 0..=EDITS {
+    for step in 0..=edits() {
         let mut linked = link_whole(&program);
         // A whole link refuses an exported function with shared memory once all its calls are inlined. Take the cure.
         if linked.stderr.contains("uses shared memory that no kernel") {
             program.hide_symbols();
+            linked = link_whole(&program);
+        }
+        // LLVM crashes if it puts an alias of a variable and the variable into different partitions.
+        if linked.stderr.contains("Alias must point to a definition") {
+            program.remove_aliases();
+            linked = link_whole(&program);
+        }
+        // ptxas refuses a kernel whose launch bound leaves too few registers for an exported function that it calls.
+        if linked.stderr.contains("with max regcount of") {
+            program.lower_launch_bounds();
             linked = link_whole(&program);
         }
 
@@ -94,30 +118,44 @@ fn check(project: &Project, device: Device, seed: usize, options: &str) -> Resul
             if (parts.status, &parts.stdout) != (whole.status, &whole.stdout) {
                 return Err(format!("{context}{parts:?}\n{whole:?}"));
             }
+            if device != Device::Cpu {
+                compare_instructions_run(&parts, &whole).map_err(|difference| format!("{context}{difference}"))?;
+            }
         }
         if device != Device::Cpu {
             compare_code(project, device).map_err(|difference| format!("{context}{difference}"))?;
         }
         // A mistake that the link notices itself must not hide behind the whole program.
         let mut fallbacks = explanation.lines().filter(|line| line.contains("is linked whole"));
-        assert!(fallbacks.all(|line| line.ends_with("it is too small to gain from parts")), "{context}");
+        let is_expected =
+            |line: &str| line.contains("it is too small") || line.contains("LTO below -O2 has not folded");
+        assert!(fallbacks.all(is_expected), "{context}");
         cut += usize::from(part_count(&explanation) > 1);
         program.edit();
     }
-    project.sh(&format!("FATLINK_CACHE=off {in_parts} -Wl,--fatlink-jobs=1 -o cold"));
-    assert!(project.read("cold") == project.read("parts"), "{device:?}, seed {seed}: the cache changed the output");
+    if edits() > 0 {
+        project.sh(&format!("FATLINK_CACHE=off {in_parts} -Wl,--fatlink-jobs=1 -o cold"));
+        assert!(project.read("cold") == project.read("parts"), "{device:?}, seed {seed}: the cache changed the output");
+    }
     Ok(cut)
+}
+
+/// Compares two runs on the simulator, launch by launch.
+fn compare_instructions_run(parts: &Outcome, whole: &Outcome) -> Result<(), String> {
+    let (parts, whole) = (instructions_run(parts, 1), instructions_run(whole, 1));
+    assert!(!whole.is_empty() && parts.len() == whole.len(), "the launches differ: {parts:?}, {whole:?}");
+    match parts.iter().zip(whole).find(|&(parts, whole)| 100 * parts > 102 * whole) {
+        Some((parts, whole)) => Err(format!("a launch runs {parts} instructions, and {whole} after a whole link")),
+        None => Ok(()),
+    }
 }
 
 /// Compares the code for a GPU with a whole link's, since a kernel that runs well may yet be slower or harder to launch.
 fn compare_code(project: &Project, device: Device) -> Result<(), String> {
-    // ptxas may allocate registers differently for the same PTX. The GPU hands them out in blocks of eight.
-    let block = if device == Device::Nvidia { 8 } else { 1 };
-    let blocks = |registers: &serde_json::Value| registers.as_u64().map(|count| count.div_ceil(block));
     for (parts, whole) in kernels(project, "parts").iter().zip(kernels(project, "whole")) {
         // For an indirect call, a whole link also counts the registers of functions that no pointer leads to.
         let registers = ["registers", "accumulation_registers", "scalar_registers"];
-        let needs_more = registers.iter().any(|&figure| blocks(&parts[figure]) > blocks(&whole[figure]));
+        let needs_more = registers.iter().any(|&figure| parts[figure].as_u64() > whole[figure].as_u64());
         let others = ["symbol", "stack", "shared_memory", "spills", "scalar_spills"];
         if needs_more || others.iter().any(|&figure| parts[figure] != whole[figure]) {
             return Err(format!("a kernel's figures differ:\n{parts}\n{whole}"));
@@ -138,8 +176,19 @@ fn compare_code(project: &Project, device: Device) -> Result<(), String> {
 }
 
 fn check_seeds(seeds: Range<usize>, device: fn(usize) -> Device) {
-    let check = |seed| check(&Project::with_shims(), device(seed), seed, "").unwrap_or_else(|fault| panic!("{fault}"));
-    let (cut, links): (usize, _) = (seeds.clone().map(check).sum(), seeds.len() * (EDITS + 1));
+    let mut cut = 0;
+    let mut faulty = Vec::new();
+    for seed in seeds.clone() {
+        match check(&Project::with_shims(), device(seed), seed, "") {
+            Ok(count) => cut += count,
+            Err(fault) => {
+                println!("{fault}");
+                faulty.push(seed);
+            }
+        }
+    }
+    assert!(faulty.is_empty(), "these seeds break the contract: {faulty:?}");
+    let links = seeds.len() * (edits() + 1);
     println!("{cut} of {links} links were made in parts");
     assert!(cut * 2 > links, "only {cut} of {links} links were made in parts");
 }
@@ -166,5 +215,5 @@ fn without_the_counting_of_registers_the_simulator_stops_a_program() {
         let options = project.device_linker_script(ZERO_COUNTS);
         check(&project, amd(seed), seed, &options).err()
     });
-    assert!(fault.as_ref().is_some_and(|fault| fault.contains("vector registers but uses")), "{fault:?}");
+    assert!(fault.as_ref().is_some_and(|fault| fault.contains("registers but uses")), "{fault:?}");
 }

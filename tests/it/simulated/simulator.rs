@@ -1,6 +1,6 @@
 //! The simulator itself: it computes what the host computes, and stops a kernel that uses more than it declares.
 
-use crate::support::{HIP_RUNTIME, Outcome, Project, assert_mentions, on_gpu};
+use crate::support::{HIP_RUNTIME, Outcome, Project, assert_mentions, instructions_run, on_gpu};
 
 /// A project with the program `launch`.
 fn probing() -> Project {
@@ -19,7 +19,7 @@ fn execute(project: &Project, gpu: &str, code: &str) -> Outcome {
         "clang-22 --target=amdgcn-amd-amdhsa -mcpu={gpu} -nogpulib -DLANES={lanes} -I. \
          $FIXTURES/amd-sim/tests/probe.S -o probe"
     ));
-    project.run(&on_gpu(gpu, "./launch probe"))
+    project.run(&on_gpu(gpu, "env SIM_COUNT=1 ./launch probe"))
 }
 
 #[track_caller]
@@ -86,6 +86,17 @@ fn a_trap_and_what_is_not_simulated_stop_the_program() {
 fn a_wave_of_32_lanes_has_no_active_upper_half() {
     let outcome = execute(&probing(), "gfx1100", "s_cmp_eq_u32 exec_hi, 0\ns_cbranch_scc1 1\ns_trap 2");
     assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+}
+
+#[test]
+fn instructions_are_counted_as_they_run() {
+    let project = probing();
+    let [once, five_times] = [1, 5].map(|rounds| {
+        let code =
+            format!("s_mov_b32 s9, {rounds}\nagain:\ns_add_i32 s9, s9, -1\ns_cmp_eq_u32 s9, 0\ns_cbranch_scc0 again");
+        instructions_run(&execute(&project, "gfx942", &code), 32)[0]
+    });
+    assert_eq!(five_times - once, 4 * 3);
 }
 
 #[test]

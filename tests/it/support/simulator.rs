@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command, sync::LazyLock};
 
-use super::{Project, repo};
+use super::{Outcome, Project, repo};
 
 pub const SIMULATED_GPUS: [&str; 2] = ["gfx942", "gfx1100"];
 /// Compiles relocatable HIP with the real headers and device libraries. Each GPU, and the host, takes about a second.
@@ -22,6 +22,15 @@ static RUN: LazyLock<String> = LazyLock::new(|| {
 /// A script that runs `command` on a simulated GPU. It ends with status 70 if a kernel does wrong, and 124 if one hangs.
 pub fn on_gpu(gpu: &str, command: &str) -> String {
     format!("timeout 600 {} {gpu} {command}", *RUN)
+}
+
+/// The number of instructions that each launch of this size has run, from a program that was started with `SIM_COUNT=1`.
+///
+/// The runtime's own launches, which fill and copy memory, have at least 64 work-items. Their counts depend on addresses.
+pub fn instructions_run(outcome: &Outcome, work_items: u32) -> Vec<u64> {
+    let start = format!("instructions run by {work_items} work-items: ");
+    let counts = outcome.stderr.lines().filter_map(|line| line.strip_prefix(&start));
+    counts.map(|count| count.parse().unwrap()).collect()
 }
 
 impl Project {
