@@ -115,10 +115,12 @@ impl PartSlicer<'_, '_, '_> {
         if program.vendor != Vendor::Amd {
             return member;
         }
-        if program.is_preserved(id) && global.linkage != Linkage::External {
-            // A caller must not count on the registers that a weak function leaves alone. Its name must be the part's own.
+        let is_preemptible = program.visibility(id) == Visibility::Default;
+        if program.is_preserved(id) && (global.linkage != Linkage::External || is_preemptible) {
+            // A caller must not count on the registers that a weak function leaves alone, and needs others for a call
+            // through the global offset table. So the copy is exported as the original is, under a name of the part's own.
             member.name = part_identity().map(|hash| names::with_suffix(global.name, &hash));
-            (member.linkage, member.visibility) = (global.linkage.kept(), Visibility::Hidden);
+            (member.linkage, member.visibility) = (global.linkage.kept(), program.visibility(id));
         } else if !global.linkage.is_local() {
             member.name = Some([global.name, b".copy"].concat());
         }

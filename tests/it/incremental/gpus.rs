@@ -125,6 +125,24 @@ fn an_edit_to_a_large_function_leaves_its_caller_alone() {
     project.assert_like_whole(&format!("{GPU_LINK} {words}"));
 }
 
+#[test]
+fn a_copy_of_an_exported_function_is_called_as_the_original_is() {
+    let project = Project::with_shims();
+    let sources = [
+        ("f", "__device__ __attribute__((noinline)) int f(int x) { return x + 1; }"),
+        ("a", "__global__ void a(int *p) { *p = f(*p); }"),
+        ("b", "__global__ void b(int *p) { p[1] = f(*p); }"),
+    ];
+    for (name, code) in sources {
+        project.write(&format!("{name}.hip"), format!("__device__ int f(int);\n{code}"));
+        project.sh(&format!("{HIP} -O2 -Xarch_device -fvisibility=default --offload-arch=gfx90a -c {name}.hip"));
+    }
+    project.amd("other", "__global__ void other() {}");
+    let words = "f.o a.o b.o other.o -Xoffload-linker --lto-partitions=8";
+    assert_mentions(&project.link_in_parts(words), &[": a.o\n", ": b.o\n"]);
+    project.assert_like_whole(&format!("{GPU_LINK} {words}"));
+}
+
 /// With the only other call dead, LLVM folds `a`'s constant into `f` first, and rounds the product differently.
 #[test]
 fn a_dead_call_does_not_hide_a_constant_argument() {
