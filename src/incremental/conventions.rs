@@ -20,10 +20,9 @@ fn starts_with_any(name: &[u8], prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-/// Whether the name is that of a section's bound, of a type test for whole-program devirtualisation, or of AMD's buffered
-/// `printf`, whose format strings must be listed in one note.
+/// Whether the name is that of a section's bound, or of a type test for whole-program devirtualisation.
 pub(super) fn needs_whole_image(name: &[u8]) -> bool {
-    starts_with_any(name, &["__start_", "__stop_", "llvm.type.", "llvm.public.type.", "__printf_alloc"])
+    starts_with_any(name, &["__start_", "__stop_", "llvm.type.", "llvm.public.type."])
 }
 
 /// What a module has, apart from its symbols, that cannot be cut or copied.
@@ -37,6 +36,10 @@ pub(super) fn obstacle(graph: &Graph<'_>) -> Option<String> {
     }
     if let Some(name) = graph.module.sections.iter().find(|name| starts_with_any(name, SECTIONS)) {
         return Some(format!("it uses the section {}", name.to_str_lossy().escape_debug()));
+    }
+    // Every part would list the format strings in its note, and AMD's runtime refuses an image with two such lists.
+    if graph.has_named_metadata(b"llvm.printf.fmts") {
+        return Some("it uses AMD's buffered `printf`, which concerns the whole image".to_owned());
     }
     obstacle_in_assembly(graph)
 }

@@ -111,6 +111,11 @@ impl<'a> Graph<'a> {
         self.module.blocks(FULL_SUMMARY_BLOCK).next().is_some()
     }
 
+    /// Metadata that cannot be read counts as absent. Reading the module's flags reports it.
+    pub(crate) fn has_named_metadata(&self, name: &[u8]) -> bool {
+        self.tables().is_ok_and(|tables| tables.metadata.named.iter().any(|(own, _)| own == name))
+    }
+
     /// Whether a variable has been given an address, as LLVM does when it lays out an AMD GPU's shared memory.
     pub(crate) fn has_absolute_address(&self, variable: usize) -> Result<bool> {
         let tables = self.tables()?;

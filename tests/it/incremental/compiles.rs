@@ -115,6 +115,21 @@ fn no_lto_is_believed_only_if_the_bitcode_is_optimised() {
     }
 }
 
+/// The device library's `__printf_alloc` has been inlined by now, so no symbol shows that the program prints.
+#[test]
+fn the_format_strings_of_buffered_printf_are_listed_once() {
+    let project = Project::with_shims();
+    let source = r#"extern "C" __device__ int printf(const char *, ...);
+                    __global__ void a(int *p) { printf("%d\n", *p); }
+                    __global__ void b(int *p) { *p = 1; }"#;
+    project.write("k.hip", source);
+    let clang = STOCK.replace("-nogpulib", "--rocm-path=$DEPS/rocm");
+    let log = project.ok(&format!("{IN_PARTS} {clang} {TWO_FLAGS} -O2 -mprintf-kind=buffered k.hip")).stderr;
+    assert_mentions(&log, &["linked whole", "buffered `printf`"]);
+    let notes = project.sh("$FATLINK extract k.o -o k.hsaco >&2; $LLVM/llvm-readelf -n k.hsaco");
+    assert_eq!(notes.matches("amdhsa.printf").count(), 1, "{notes}");
+}
+
 #[test]
 fn a_message_names_the_source() {
     let project = Project::with_shims();
