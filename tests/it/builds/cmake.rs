@@ -2,7 +2,7 @@
 
 use super::{
     RESULT, as_reader,
-    compilers::{WITH_CUDA, WITH_ROCM, assert_only_hits, launches},
+    compilers::{WITH_CUDA, WITH_HIPCC, WITH_ROCM, assert_only_hits, launches},
 };
 use crate::support::*;
 
@@ -245,6 +245,65 @@ fn the_incremental_option_reaches_the_compiles_of_hip_that_is_not_relocatable() 
         &["src/by_language.hip: it is", "src/by_library.cpp: it is", "src/inner/by_source.cpp: it is"],
     );
     project.sh("$FATLINK verify build/librelocatable.so");
+}
+
+#[test]
+fn the_incremental_option_reaches_the_compiles_of_hipcc() {
+    let project = Project::with_shims();
+    write_lists(&project, "src", "project(one CXX)\nadd_library(k STATIC k.cpp)");
+    project.write("src/k.cpp", "#include <gpu.h>\n__global__ void k(int *p) { *p = 1; }");
+    let log = as_reader(
+        &project,
+        &format!(
+            "{WITH_HIPCC}; export CXX=hipcc CXXFLAGS=\"--offload-arch=gfx942 -I$FIXTURES/include\"
+             cmake -S src -B build {SWITCH} -DFATLINK_INCREMENTAL=ON; FATLINK_EXPLAIN=1 cmake --build build"
+        ),
+    );
+    assert_mentions(&log, &["gfx942 needs code generation alone"]);
+    assert_mentions(&project.sh("$FATLINK inspect -k build/libk.a"), &["k(int*)"]);
+}
+
+/// Under the new driver, ccache would by itself see only the host side of a source.
+#[test]
+fn ccache_sees_an_edit_that_only_the_device_side_has() {
+    let project = Project::with_shims();
+    let lists = format!(
+        "project(cached CXX)
+         add_compile_options(-xhip -O2 {BARE_HIP} -nogpuinc -include $ENV{{FIXTURES}}/include/gpu.h)
+         add_library(by_target OBJECT k.cpp)
+         set_property(TARGET by_target PROPERTY CXX_COMPILER_LAUNCHER ccache)
+         add_library(by_stranger OBJECT k.cpp)
+         set_property(TARGET by_stranger PROPERTY CXX_COMPILER_LAUNCHER nice)
+         add_library(with_split_debug_data OBJECT k.cpp)
+         target_compile_options(with_split_debug_data PRIVATE -gsplit-dwarf)
+         add_subdirectory(inner)"
+    );
+    write_lists(&project, "src", &lists);
+    let inner = "set_property(DIRECTORY PROPERTY RULE_LAUNCH_COMPILE ccache)
+                 add_library(by_directory OBJECT ../k.cpp)
+                 target_compile_options(by_directory PRIVATE -O3)";
+    write_lists(&project, "src/inner", inner);
+    let write_kernel = |name: &str| {
+        let device_only = format!("#ifdef __HIP_DEVICE_COMPILE__\n__global__ void {name}() {{}}\n#endif");
+        project.write("src/k.cpp", format!("__global__ void on_both_sides() {{}}\n{device_only}\n"));
+    };
+    write_kernel("before");
+    for (cmake, generator, folder) in [(DEBIANS, "Unix Makefiles", "make"), (CMAKE_4, "Ninja", "ninja")] {
+        let options = format!("{SWITCH} -DCMAKE_CXX_COMPILER=clang++ -DFATLINK_INCREMENTAL=ON");
+        let log = as_reader(&project, &format!("{cmake} -G '{generator}' -S src -B {folder} {options}"));
+        assert_mentions(&log, &["compiles in parts: 2", "leaves HIP compiles under nice as they are"]);
+
+        let ccache = format!("export CCACHE_DIR=$PWD/{folder}/ccache");
+        for name in ["before", "after", "before"] {
+            write_kernel(name);
+            as_reader(&project, &format!("{ccache}; {cmake} --build {folder} -t by_target by_directory"));
+            for object in project.sh(&format!("find {folder} -name k.cpp.o")).lines() {
+                assert_mentions(&project.sh(&format!("$FATLINK inspect -k {object}")), &[&format!("{name}()")]);
+            }
+        }
+        let statistics = project.sh(&format!("{ccache}; ccache --print-stats"));
+        assert_mentions(&statistics, &["\ncache_miss\t4\n"]);
+    }
 }
 
 #[test]

@@ -7,6 +7,9 @@ pub(super) const WITH_CUDA: &str = "PATH=$CUDA/bin:$PATH";
 /// conda-forge's HIP runtime needs the newer C++ library that lies beside it.
 pub(super) const WITH_ROCM: &str = "export ROCM_PATH=$DEPS/rocm LDFLAGS=\"-L$DEPS/rocm/lib -Wl,-rpath,$DEPS/rocm/lib\"
                                     export HIPFLAGS=\"-Qunused-arguments $LDFLAGS\"";
+pub(super) const WITH_HIPCC: &str = "PATH=$DEPS/hipcc/usr/bin:$PATH
+                                     export ROCM_PATH=$DEPS/rocm HIP_PATH=$DEPS/rocm HIP_CLANG_PATH=$DEPS/hipcc/llvm/bin
+                                     export HIPCC_LINK_FLAGS_APPEND=-Wl,-rpath,$DEPS/rocm/lib";
 
 #[track_caller]
 pub(super) fn assert_only_hits(log: &str, target: &str) {
@@ -56,10 +59,7 @@ fn cmakes_hip_language() {
 
 #[test]
 fn hipcc() {
-    let settings = "PATH=$DEPS/hipcc/usr/bin:$PATH
-                    export ROCM_PATH=$DEPS/rocm HIP_PATH=$DEPS/rocm HIP_CLANG_PATH=$DEPS/hipcc/llvm/bin
-                    export HIPCC_LINK_FLAGS_APPEND=-Wl,-rpath,$DEPS/rocm/lib";
-    let (project, _) = follow("hip", "make LDFLAGS", settings, "gfx942");
+    let (project, _) = follow("hip", "make LDFLAGS", WITH_HIPCC, "gfx942");
     assert_eq!(project.sh(&on_gpu("gfx942", "examples/hip/app")), RESULT);
 }
 
