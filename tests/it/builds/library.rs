@@ -12,7 +12,9 @@ fn the_examples_pack_wrap_inspect_and_link() {
     project.sh("gcc -c $FIXTURES/recorder/recorder.c");
 
     let cargo = "cargo() { command cargo \"$1\" --quiet --locked --manifest-path \"$REPO/Cargo.toml\" \"${@:2}\"; }";
-    let log = as_reader(&project, &format!("{cargo}\n{}", blocks("docs/library.md", "sh").concat()));
+    // Some build scripts run again when the variables change that cargo has set for this test.
+    let as_in_a_shell = "unset ${!CARGO_PKG_*} ${!CARGO_MANIFEST_*}";
+    let log = as_reader(&project, &format!("{as_in_a_shell}\n{cargo}\n{}", blocks("docs/library.md", "sh").concat()));
     assert_mentions(&log, &["2 images in one bundle", "gfx90a hsaco", "gfx1100 hsaco", "\n  k\n", "linked for gfx90a"]);
 
     let run = |files: &str| project.sh(&format!("gcc main.o {files} recorder.o -o app; ./app"));

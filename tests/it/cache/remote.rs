@@ -227,7 +227,7 @@ fn a_misspelled_option_shows_no_password() {
         format!("$FATLINK link --cache-upload {url} -- k.o"),
         format!("$FATLINK dlink --cache-url={url} k.o"),
         format!("{LINK} -Wl,--cache-url={url}"),
-        format!("{LINK} -Xoffload-linker --fatlink-cache-url={url}"),
+        format!("{LINK} -Xoffload-linker-amdgcn-amd-amdhsa --fatlink-cache-url={url}"),
     ] {
         let message = project.fails(&format!("export FATLINK_VERBOSE=1; {command}"));
         assert!(!message.contains("SECRET"), "{message}");
