@@ -1,4 +1,9 @@
-//! Every kernel and variable that the host registers must be in every image.
+//! Checks that every kernel and variable that the host registers is defined in every image.
+//!
+//! The compiler leaves an *entry* in the host object for each kernel and device variable, and the runtime looks up the
+//! entry's name in the image that it loads. A name that no image has is an error. A name that only some images lack is
+//! a warning, since the program still works on the other GPUs. A *unit* is an object with its entries and its device
+//! code.
 
 use foldhash::HashSet;
 
@@ -15,11 +20,15 @@ use crate::{
     },
 };
 
-/// What a finished image offers.
+/// The advice for a unit whose language has no image at all.
+const NO_TARGET_HELP: &str = "add one of its targets to --offload; --fatlink-check=off links the program regardless";
+
+/// The names that a runtime can look up in one linked image.
 pub(crate) struct ImageSymbols<'a> {
+    /// The image's name in messages, such as `sm_90`.
     pub(crate) label: String,
     pub(crate) target: Target,
-    /// `None` where the format cannot tell, which counts as having everything.
+    /// The names are `None` if the image's format does not list them. The image then counts as having every name.
     pub(crate) names: Option<HashSet<&'a [u8]>>,
 }
 
@@ -29,61 +38,68 @@ impl ImageSymbols<'_> {
     }
 }
 
-/// `elsewhere` are the GPUs whose images are made by other runs of fatlink. `cure` replaces the usual advice where the
-/// images were not linked by fatlink.
+/// Compares the units' entries of one language with all the `images` of that language.
+///
+/// `targets_of_other_runs` are the GPUs whose images are made by other runs of fatlink. `cure` is given if fatlink did
+/// not link the images, and replaces the usual advice.
 pub(crate) fn check(
     units: &[Unit<'_>],
     kind: OffloadKind,
-    offers: &[ImageSymbols<'_>],
-    elsewhere: &[Target],
+    images: &[ImageSymbols<'_>],
+    targets_of_other_runs: &[Target],
     cure: Option<&str>,
     findings: &mut Findings,
 ) {
     for unit in units {
-        let (nowhere, somewhere): (Vec<&OffloadEntry<'_>>, Vec<&OffloadEntry<'_>>) = unit
+        let (in_no_image, in_some_images): (Vec<&OffloadEntry<'_>>, Vec<&OffloadEntry<'_>>) = unit
             .entries_of(kind)
-            .filter(|entry| offers.is_empty() || offers.iter().any(|offer| offer.lacks(entry.name)))
+            .filter(|entry| images.is_empty() || images.iter().any(|image| image.lacks(entry.name)))
             .filter(|entry| !is_folded_constant(entry, unit, units) && !is_private_to_device(entry, unit))
-            .partition(|entry| offers.iter().all(|offer| offer.lacks(entry.name)));
-        if !nowhere.is_empty() {
-            let error = Diagnostic::new(format!("{} in no {kind} image", subject(&nowhere))).within(&unit.origin);
+            .partition(|entry| images.iter().all(|image| image.lacks(entry.name)));
+        if let Some(first) = in_no_image.first() {
+            let message = format!("{} in no {kind} image", subject_and_verb(&in_no_image));
+            let error = Diagnostic::new(message).within(&unit.origin);
             findings.errors.push(match cure {
                 Some(cure) => error.help(cure),
-                None => explain(error, unit, units, kind, nowhere[0], &offers.iter().collect::<Vec<_>>()),
+                None => explain(error, unit, units, kind, first, &images.iter().collect::<Vec<_>>()),
             });
         }
-        let short: Vec<&ImageSymbols<'_>> =
-            offers.iter().filter(|offer| somewhere.iter().any(|entry| offer.lacks(entry.name))).collect();
-        let partial: Vec<&OffloadEntry<'_>> =
-            somewhere.into_iter().filter(|entry| short.iter().any(|offer| offer.lacks(entry.name))).collect();
-        if let Some(first) = partial.first() {
-            let labels = text::join(short.iter().map(|offer| &offer.label), ", ");
-            let warning = Diagnostic::new(format!("{} missing for {labels}", subject(&partial))).within(&unit.origin);
+        if let Some(first) = in_some_images.first() {
+            let lacking: Vec<&ImageSymbols<'_>> =
+                images.iter().filter(|image| in_some_images.iter().any(|entry| image.lacks(entry.name))).collect();
+            let labels = text::join(lacking.iter().map(|image| &image.label), ", ");
+            let message = format!("{} missing for {labels}", subject_and_verb(&in_some_images));
+            let warning = Diagnostic::new(message).within(&unit.origin);
             findings.warnings.push(match cure {
                 Some(cure) => warning.help(cure),
-                None => explain(warning, unit, units, kind, first, &short),
+                None => explain(warning, unit, units, kind, first, &lacking),
             });
         }
-        // A device link that needs a helper's functions fails without them.
+        // A unit that registers nothing only holds functions for other units. It needs no check, because a device link
+        // that needs those functions fails without them.
         if unit.registers_itself() && unit.registers(kind) && cure.is_none() {
-            check_without_entries(unit, kind, offers, elsewhere, findings);
+            check_without_entries(unit, kind, images, targets_of_other_runs, findings);
         }
     }
 }
 
-/// clang registers a `const` variable that host code refers to even where the device side has only used its value.
+/// Whether the entry is for a file-static constant that the device compilation has folded away, which is harmless.
+///
+/// clang registers a `const` variable that host code refers to, even if the device code has only used its value.
 fn is_folded_constant(entry: &OffloadEntry<'_>, unit: &Unit<'_>, units: &[Unit<'_>]) -> bool {
-    let defined =
+    let is_in_device_code =
         || unit.code.iter().filter_map(|code| code.symbols().ok()).flatten().any(|symbol| symbol.name == entry.name);
     !entry.is_kernel()
         && !unit.code.is_empty()
         && identity::has_cuid(entry.name)
-        && !defined()
+        && !is_in_device_code()
         && identity::under_other_id(entry.name, unit, units).is_none()
 }
 
-/// clang registers a `used` variable with internal linkage, such as a version string, even if no host code refers to it.
-/// The device code then keeps the variable to itself, and nothing ever looks it up.
+/// Whether the entry is for a variable that is local to the device code, which is harmless.
+///
+/// clang registers a `used` variable with internal linkage, such as a version string, even if no host code refers to
+/// it. The device code then keeps the variable to itself, and nothing ever looks it up.
 fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
     let keeps_it_local = |code: &DeviceCode<'_>| {
         let names = payload::defined_names(code.image.bytes).ok().flatten().unwrap_or_default();
@@ -93,41 +109,45 @@ fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
     !entry.is_kernel() && entry.kind != Some(OffloadKind::OpenMp) && unit.code.iter().any(keeps_it_local)
 }
 
-/// What an object from nvcc or HIP's old driver registers is hidden in its constructor. So its targets are checked, and
-/// the kernels that nvcc lists as launched.
+/// Checks an object from nvcc or HIP's old driver. Such an object has no entries, and registers its kernels in a
+/// constructor whose code fatlink does not read.
+///
+/// The object must have device code for each image's target, and each image must have the kernels that nvcc lists as
+/// launched.
 fn check_without_entries(
     unit: &Unit<'_>,
     kind: OffloadKind,
-    offers: &[ImageSymbols<'_>],
-    elsewhere: &[Target],
+    images: &[ImageSymbols<'_>],
+    targets_of_other_runs: &[Target],
     findings: &mut Findings,
 ) {
     let finding = |message: String| Diagnostic::new(message).within(&unit.origin);
     let (served, unserved): (Vec<&ImageSymbols<'_>>, Vec<&ImageSymbols<'_>>) =
-        offers.iter().partition(|offer| unit.serves(&offer.target));
-    if offers.is_empty() {
-        findings.errors.push(finding(format!("its kernels are in no {kind} image")).help(NO_TARGET));
+        images.iter().partition(|image| unit.serves(&image.target));
+    if images.is_empty() {
+        findings.errors.push(finding(format!("its kernels are in no {kind} image")).help(NO_TARGET_HELP));
     } else if !unserved.is_empty() {
-        let labels = text::join(unserved.iter().map(|offer| &offer.label), ", ");
-        let is_in_no_image = served.is_empty() && !elsewhere.iter().any(|target| unit.serves(target));
-        let list = if is_in_no_image && unit.has_kernels(kind) { &mut findings.errors } else { &mut findings.warnings };
-        list.push(
-            finding(format!("has no device code for {labels}"))
-                .help(format!("compile it with {}", flags(&unserved, unit))),
-        );
+        let labels = text::join(unserved.iter().map(|image| &image.label), ", ");
+        let is_in_no_image = served.is_empty() && !targets_of_other_runs.iter().any(|target| unit.serves(target));
+        let missing_code = finding(format!("has no device code for {labels}"))
+            .help(format!("compile it with {}", compile_flags(&unserved, unit)));
+        if is_in_no_image && unit.has_kernels(kind) {
+            findings.errors.push(missing_code);
+        } else {
+            findings.warnings.push(missing_code);
+        }
     }
 
-    for offer in served {
-        if let Some(kernel) = nvcc::dropped_kernel(unit, &offer.target, |name| offer.lacks(name)) {
-            let message = format!("nvlink dropped kernel `{}` for {}", names::readable(kernel), offer.label);
+    for image in served {
+        if let Some(kernel) = nvcc::dropped_kernel(unit, &image.target, |name| image.lacks(name)) {
+            let message = format!("nvlink dropped kernel `{}` for {}", names::readable(kernel), image.label);
             findings.errors.push(finding(message).help("link with the CUDA toolkit whose nvcc compiled it"));
         }
     }
 }
 
-const NO_TARGET: &str = "add one of its targets to --offload; --fatlink-check=off links the program regardless";
-
-fn subject(entries: &[&OffloadEntry<'_>]) -> String {
+/// Words the start of a message about the entries, such as "kernel `f` is".
+fn subject_and_verb(entries: &[&OffloadEntry<'_>]) -> String {
     let list = text::some_of(entries.iter().map(|entry| format!("`{}`", names::readable(entry.name))));
     match entries {
         [entry] => format!("{} {list} is", if entry.is_kernel() { "kernel" } else { "variable" }),
@@ -135,6 +155,7 @@ fn subject(entries: &[&OffloadEntry<'_>]) -> String {
     }
 }
 
+/// Adds to a finding the likeliest reason why `entry` is missing from the `lacking` images, and the cure.
 fn explain(
     finding: Diagnostic,
     unit: &Unit<'_>,
@@ -144,28 +165,29 @@ fn explain(
     lacking: &[&ImageSymbols<'_>],
 ) -> Diagnostic {
     let unserved: Vec<&ImageSymbols<'_>> =
-        lacking.iter().copied().filter(|offer| !unit.serves(&offer.target)).collect();
-    if let Some(twin) = identity::under_other_id(entry.name, unit, units) {
-        finding.note(twin).help(identity::cure_for_mismatch(kind))
+        lacking.iter().copied().filter(|image| !unit.serves(&image.target)).collect();
+    if let Some(mismatch) = identity::under_other_id(entry.name, unit, units) {
+        finding.note(mismatch).help(identity::cure_for_mismatch(kind))
     } else if !unit.has_code_of(kind) {
         finding
             .note("the object registers them, but carries no device code")
             .help("compile it again, and keep its .llvm.offloading section when stripping or merging objects")
     } else if lacking.is_empty() {
-        finding.note(format!("no {kind} target is left to link")).help(NO_TARGET)
+        finding.note(format!("no {kind} target is left to link")).help(NO_TARGET_HELP)
     } else if unserved.is_empty() {
         finding
             .note("the host compilation saw this definition and the device compilation did not, or the device linker dropped it")
             .help("look for #if on __CUDA_ARCH__, __HIP_DEVICE_COMPILE__ or the like around it, and for -fvisibility=hidden with CUDA's -foffload-lto")
     } else {
-        let has = text::join(unit.code.iter().map(|code| &code.image.target), ", ");
-        let leave_out = text::join(unserved.iter().map(|offer| &offer.label), ",");
+        let compiled_for = text::join(unit.code.iter().map(|code| &code.image.target), ", ");
+        let leave_out = text::join(unserved.iter().map(|image| &image.label), ",");
         finding
-            .note(format!("it has device code for {has} only"))
-            .help(format!("compile it with {}, or link with --no-offload={leave_out}", flags(&unserved, unit)))
+            .note(format!("it has device code for {compiled_for} only"))
+            .help(format!("compile it with {}, or link with --no-offload={leave_out}", compile_flags(&unserved, unit)))
     }
 }
 
-fn flags(offers: &[&ImageSymbols<'_>], unit: &Unit<'_>) -> String {
-    text::join(offers.iter().map(|offer| unit.compile_flag(&offer.target)), " ")
+/// Returns the options that make the unit's compiler add the targets of these images.
+fn compile_flags(images: &[&ImageSymbols<'_>], unit: &Unit<'_>) -> String {
+    text::join(images.iter().map(|image| unit.compile_flag(&image.target)), " ")
 }

@@ -1,4 +1,6 @@
-//! A device linker can be told to write an image that the GPU's runtime refuses, or crashes on.
+//! Checks that AMD's runtime can load a linked code object (an `.hsaco` file).
+//!
+//! The user's options can make the device linker write an image that the runtime refuses, or crashes on.
 
 use crate::{
     base::{Diagnostic, ImageFormat, Target},
@@ -8,7 +10,8 @@ use crate::{
     },
 };
 
-/// What keeps the runtime from loading a linked image, if anything does.
+/// Returns the reason why the runtime could not load the image, if there is one. Relocatable objects, and images that
+/// are not AMD code objects, always pass.
 pub(in crate::link) fn fault(image: &[u8], target: &Target) -> Option<Diagnostic> {
     if ImageFormat::of(image) != ImageFormat::Hsaco || read::identify(image) == FileKind::Object {
         return None;

@@ -1,4 +1,8 @@
-//! Faults in what was picked for one device link, which would show only as a wrong answer or a crash.
+//! Checks the inputs of a device link for faults that would show only as a wrong answer or a crash at run time.
+//!
+//! A *unit* is an object with its device code. A *member* is a piece of a unit's device code that one link takes. A
+//! member is *pulled* if it was taken from a library only because other device code needs one of its symbols. An
+//! *entry* is the record by which a host object registers a kernel or variable with the runtime.
 
 use std::cell::LazyCell;
 
@@ -7,7 +11,7 @@ use foldhash::HashSet;
 
 use super::{
     Findings, overrides,
-    reach::{LINK_POINTER_SUFFIX, Reachability, is_the_users},
+    reach::{LINK_POINTER_SUFFIX, Reachability, is_user_variable},
 };
 use crate::{
     backend::Variant,
@@ -23,11 +27,13 @@ use crate::{
     },
 };
 
-/// The bits of a CUDA or HIP entry's flags that tell its type, and the type of a managed variable.
-const ENTRY_TYPE: u32 = 7;
-const MANAGED: u32 = 1;
+/// The bits of a CUDA or HIP entry's flags that hold its type, which is LLVM's `OffloadEntryKindFlag`.
+const ENTRY_TYPE_MASK: u32 = 7;
+/// The type of the entry for a `__managed__` variable, which LLVM calls `OffloadGlobalManagedEntry`.
+const OFFLOAD_GLOBAL_MANAGED_ENTRY: u32 = 1;
 
-/// A device linker takes nothing from an image that is linked already, and says nothing either.
+/// Refuses a member that is a linked image and not relocatable code. A device linker would silently take nothing from
+/// it.
 pub(crate) fn refuse_finished(members: &[DeviceMember<'_, '_>]) -> Result<()> {
     let is_finished = |member: &&DeviceMember<'_, '_>| {
         matches!(read::identify(member.code.image.bytes), FileKind::SharedLibrary | FileKind::Executable)
@@ -41,38 +47,44 @@ pub(crate) fn refuse_finished(members: &[DeviceMember<'_, '_>]) -> Result<()> {
     .help("pack relocatable code, or register the finished image with `fatlink wrap`"))
 }
 
-/// Refuses an override that some targets take and others do not.
+/// Refuses a definition that overrides a weak symbol in the links for some targets, but is missing from another link.
+/// `loaded` are the units that the host linker loads.
 pub(super) fn lost_overrides<'a>(plans: &[DeviceLinkPlan<'_, 'a>], loaded: &[Unit<'a>], findings: &mut Findings) {
     for DeviceLinkPlan { command, members, .. } in plans {
         let Variant { kind, target, .. } = &command.variant;
-        let siblings = plans
-            .iter()
-            .filter(|other| other.command.variant.kind == *kind && other.command.variant.target.same_triple(target));
-        let pulled = siblings.flat_map(|other| &other.members.linked).filter(|member| member.pulled.is_some());
-        let mut known: HashSet<UnitId> = HashSet::default();
-        let units: Vec<&Unit<'a>> =
-            loaded.iter().chain(pulled.map(|member| member.unit)).filter(|unit| known.insert(unit.id)).collect();
+        let is_sibling = |variant: &Variant| variant.kind == *kind && variant.target.same_triple(target);
+        let siblings = plans.iter().filter(|plan| is_sibling(&plan.command.variant));
+        let pulled = siblings.flat_map(|plan| &plan.members.linked).filter(|member| member.pulled.is_some());
+        let mut seen: HashSet<UnitId> = HashSet::default();
+        let in_any_link: Vec<&Unit<'a>> =
+            loaded.iter().chain(pulled.map(|member| member.unit)).filter(|unit| seen.insert(unit.id)).collect();
 
-        // A loaded unit that gives the image nothing is no member, and yet lacks nothing.
+        // A loaded unit that has code for the target counts as linked, even if it was left out for adding nothing.
         let serving = loaded.iter().filter(|unit| unit.serves(target));
-        let linked: HashSet<UnitId> =
+        let in_this_link: HashSet<UnitId> =
             serving.chain(members.linked.iter().map(|member| member.unit)).map(|unit| unit.id).collect();
-        let lost = overrides::lost(&units, *kind, target, |unit| linked.contains(&unit.id));
+        let lost = overrides::lost(&in_any_link, *kind, target, |unit| in_this_link.contains(&unit.id));
         findings.errors.extend(lost.map(|lost| lost.finding(target)));
     }
 }
 
-/// Device code reaches some variables through a pointer that registration fills in. Only the host's objects register.
+/// Refuses a pulled member with a variable that works only if it is registered.
+///
+/// Device code reaches a `__managed__` variable, or one that is `declare target link` in OpenMP, through a pointer that
+/// registration fills in. An object that the host does not load registers nothing, so the pointer is never set.
 pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[DeviceMember<'_, 'a>], findings: &mut Findings) {
     let reach = LazyCell::new(|| Reachability::of(members, variant.kind));
     for (index, member) in members.iter().enumerate() {
         if member.pulled.is_none() || member.unit.id.source == UnitSource::Host {
             continue;
         }
-        // Under unified shared memory every OpenMP variable has such a pointer, whether the device uses it or not.
+        // Under unified shared memory every OpenMP variable is reached through a pointer, so only a pointer in use
+        // counts.
         let is_used_pointer = |entry: &&OffloadEntry<'a>| match entry.kind {
-            Some(OffloadKind::OpenMp) => entry.name.ends_with(LINK_POINTER_SUFFIX) && reach.has(index, entry.name),
-            _ => entry.flags & ENTRY_TYPE == MANAGED,
+            Some(OffloadKind::OpenMp) => {
+                entry.name.ends_with(LINK_POINTER_SUFFIX) && reach.uses_definition(index, entry.name)
+            }
+            _ => entry.flags & ENTRY_TYPE_MASK == OFFLOAD_GLOBAL_MANAGED_ENTRY,
         };
         let Some(entry) = member.unit.entries.iter().find(is_used_pointer) else { continue };
         let message = format!(
@@ -87,8 +99,10 @@ pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[DeviceMemb
     }
 }
 
-/// AMD's code adds the distance to a hidden variable to its own address. If nothing defines the variable, that gives the
-/// start of the image, and not null.
+/// Refuses AMD code that uses a weak, hidden variable which no member defines.
+///
+/// The address of an undefined weak variable should be null. But AMD's code finds a hidden variable by adding an offset
+/// to its own address, and for an undefined variable that gives the start of the image.
 pub(super) fn undefined_weak_variables<'a>(
     variant: &Variant,
     members: &[DeviceMember<'_, 'a>],
@@ -100,18 +114,18 @@ pub(super) fn undefined_weak_variables<'a>(
     let symbols = || members.iter().flat_map(|member| &member.symbols);
     let defined: LazyCell<HashSet<&[u8]>, _> =
         LazyCell::new(|| symbols().filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name).collect());
-    let is_suspect = |symbol: &&Symbol<'a>| {
+    let is_undefined_weak_variable = |symbol: &&Symbol<'a>| {
         let is_weak_reference = symbol.weak && !symbol.is_defined();
         is_weak_reference
             && symbol.hidden
             && !symbol.function
-            && is_the_users(symbol.name)
+            && is_user_variable(symbol.name)
             && !defined.contains(symbol.name)
     };
     let reach = LazyCell::new(|| Reachability::of(members, variant.kind));
     for (index, member) in members.iter().enumerate() {
-        let is_used = |symbol: &&Symbol<'a>| reach.undefined(index).any(|name| name == symbol.name);
-        let Some(symbol) = member.symbols.iter().filter(is_suspect).find(is_used) else { continue };
+        let is_used = |symbol: &&Symbol<'a>| reach.undefined_names(index).any(|name| name == symbol.name);
+        let Some(symbol) = member.symbols.iter().filter(is_undefined_weak_variable).find(is_used) else { continue };
         let message = format!(
             "nothing defines the weak variable `{}` for {variant}, and its address would not be null there",
             names::readable(symbol.name)

@@ -1,4 +1,12 @@
-//! If it links, the kernels are there: what is checked before and after the device links.
+//! The checks behind fatlink's promise that if a program links, its kernels are there.
+//!
+//! The device pipeline calls the functions of this file in the order in which they stand: two before the device links,
+//! and three after. Each passes its findings to the log, which fails on an error unless the user has turned checks off.
+//! Some submodules are also called directly by other stages.
+//!
+//! A *unit* is an object with its device code and its *entries*, the records of the kernels and variables that it
+//! registers with a runtime. A *variant* is a language and a target that get one device link, and so one image. A
+//! *plan* holds the command of that link and its *members*, the pieces of device code that it takes.
 
 pub(crate) mod entries;
 pub(crate) mod identity;
@@ -22,12 +30,14 @@ use crate::{
     format::payload,
 };
 
+/// Refuses two objects that have the same compilation-unit ID or module ID.
 pub(super) fn units(units: &[Unit<'_>], log: Log<'_>) -> Result<()> {
     let mut findings = Findings::default();
     identity::check(units, &mut findings);
     log.report(findings)
 }
 
+/// Checks the members of each device link before it runs. `llvm` is the LLVM toolchain, if one was found.
 pub(super) fn plans(
     plans: &[DeviceLinkPlan<'_, '_>],
     units: &[Unit<'_>],
@@ -42,7 +52,9 @@ pub(super) fn plans(
         members::unregistered_pointers(&command.variant, &members.linked, &mut findings);
         members::undefined_weak_variables(&command.variant, &members.linked, &mut findings);
         registers::calls_across_machine_code(&command.variant, &members.linked, &mut findings);
-        llvm.map_or(Ok(()), |llvm| versions::check_bitcode(&members.linked, llvm.major))?;
+        if let Some(llvm) = llvm {
+            versions::check_bitcode(&members.linked, llvm.major)?;
+        }
     }
     log.report(findings)
 }
@@ -53,7 +65,8 @@ pub(super) fn loadable(images: &[(Variant, &[u8])], log: Log<'_>) -> Result<()> 
     log.report(Findings { errors: faults.collect(), warnings: Vec::new() })
 }
 
-/// What can only be told from each link's inputs and its image together.
+/// Looks for faults that show only when a link's members are compared with its image. `images` has one image for each
+/// plan, in the same order.
 pub(super) fn results(
     plans: &[DeviceLinkPlan<'_, '_>],
     images: &[&[u8]],
@@ -62,35 +75,39 @@ pub(super) fn results(
 ) -> Result<()> {
     let mut findings = Findings::default();
     if let Some(llvm) = llvm.filter(|llvm| !Release::of(Some(llvm.major)).follows_pointers_to_shared_memory) {
-        let is_for_amd = |(plan, _): &(&DeviceLinkPlan<'_, '_>, _)| plan.command.variant.target.vendor() == Vendor::Amd;
-        for (plan, image) in plans.iter().zip(images).filter(is_for_amd) {
-            findings.errors.extend(shared_memory::behind_pointers(
-                &plan.command.variant,
-                &plan.members.linked,
-                image,
-                llvm.major,
-            ));
+        for (plan, image) in plans.iter().zip(images) {
+            let variant = &plan.command.variant;
+            if variant.target.vendor() == Vendor::Amd {
+                let error = shared_memory::behind_pointers(variant, &plan.members.linked, image, llvm.major);
+                findings.errors.extend(error);
+            }
         }
     }
     log.report(findings)
 }
 
-/// `elsewhere` are the GPUs that other runs of fatlink link the same program for.
+/// Checks that the images define every kernel and variable that the units register.
+///
+/// `targets_of_other_runs` are the GPUs that other runs of fatlink link the same program for.
 pub(super) fn images(
     images: &[(Variant, &[u8])],
     units: &[Unit<'_>],
-    elsewhere: &[Target],
+    targets_of_other_runs: &[Target],
     log: Log<'_>,
 ) -> Result<()> {
     let mut findings = Findings::default();
     for kind in OffloadKind::LINKED {
-        let mut offers = Vec::new();
+        let mut image_symbols = Vec::new();
         for (variant, image) in images.iter().filter(|(variant, _)| variant.kind == kind) {
             let names =
                 payload::defined_names(image).map_err(|error| error.note(format!("in the image for {variant}")))?;
-            offers.push(entries::ImageSymbols { label: variant.to_string(), target: variant.target.clone(), names });
+            image_symbols.push(entries::ImageSymbols {
+                label: variant.to_string(),
+                target: variant.target.clone(),
+                names,
+            });
         }
-        entries::check(units, kind, &offers, elsewhere, None, &mut findings);
+        entries::check(units, kind, &image_symbols, targets_of_other_runs, None, &mut findings);
     }
     log.report(findings)
 }

@@ -1,7 +1,10 @@
-//! The members of archives on the line of HIP's old driver.
+//! Checks the archive members in a link that HIP's old offload driver runs (clang without `--offload-new-driver`).
 //!
-//! That driver links the device code of every member, before anything is known of the host. So what depends on the members
-//! that the host loads is checked in the host link, with the images that the driver has made.
+//! The old driver links the device code of every member of an archive, before anyone knows which members the host
+//! linker will load. The checks that depend on the loaded members therefore run during the host link, on the images
+//! that the driver has already made.
+//!
+//! A *unit* is an object with its device code. An *unextracted* unit is an archive member that the host does not load.
 
 use std::{cell::LazyCell, path::PathBuf};
 
@@ -26,6 +29,9 @@ use crate::{
     linkers::{inputs::HostSelection, line::LinkLine},
 };
 
+/// Finds the definitions that override a weak one only on the device, and the variables that exist both in the
+/// program's images and in those of a shared library.
+///
 /// `bundle` is the object with the driver's images. `units` are the loaded objects that still have device code, which
 /// the driver leaves only in the members of archives.
 pub(in crate::link) fn members<'a>(
@@ -39,14 +45,15 @@ pub(in crate::link) fn members<'a>(
     let users_files = clang.input_files(arena);
     let unextracted: LazyLibrary<'_, 'a> =
         LazyCell::new(Box::new(|| unextracted_units(selection, &users_files, arena)));
-    let mut findings =
-        Findings { errors: one_sided_overrides(members::units_of(&unextracted)?, selection), warnings: Vec::new() };
+    let errors = device_only_overrides(members::units_of(&unextracted)?, selection);
+    let mut findings = Findings { errors, warnings: Vec::new() };
 
     let libraries = selection.inputs.shared_files();
     let has_images = |bytes| host::read::device_sections(bytes, arena).is_ok_and(|sections| !sections.is_empty());
     if units.is_empty() || !libraries.iter().any(|(_, bytes)| has_images(bytes)) {
         return Ok(findings);
     }
+    // The host linker gets copies of the user's objects without device code, so the originals are read here.
     let objects = users_files.iter().flat_map(|path| read::file(path, UnitSource::Host, arena).unwrap_or_default());
     let objects: Vec<Unit<'a>> = objects.filter(|unit| unit.origin.member().is_none()).collect();
     let loaded: Vec<&Unit<'a>> = objects.iter().chain(units).filter(|unit| unit.is_bundled).collect();
@@ -64,7 +71,7 @@ pub(in crate::link) fn members<'a>(
     Ok(findings)
 }
 
-/// The members that the host does not load, and whose device code the driver has linked.
+/// Reads the archive members that the host does not load, but whose device code the driver has linked.
 fn unextracted_units<'a>(
     selection: &HostSelection<'a>,
     users_files: &[PathBuf],
@@ -74,16 +81,16 @@ fn unextracted_units<'a>(
     for (index, library) in selection.unextracted.iter().enumerate() {
         let mut files = library.members().unwrap_or_default();
         files.retain(|(origin, _)| users_files.iter().any(|path| path == origin.path()));
-        units.extend(
-            read::all(&files, UnitSource::Unextracted(index), arena)?.into_iter().filter(|unit| unit.is_bundled),
-        );
+        let library_units = read::all(&files, UnitSource::Unextracted(index), arena)?;
+        units.extend(library_units.into_iter().filter(|unit| unit.is_bundled));
     }
     Ok(units)
 }
 
-/// The definitions in `unextracted` that replace a weak one on the device, while the host keeps the weak one.
-fn one_sided_overrides<'a>(unextracted: &[Unit<'a>], selection: &HostSelection<'a>) -> Vec<Diagnostic> {
-    let on_host = LazyCell::new(|| {
+/// Returns an error for each unextracted unit with a strong definition that replaces a weak one on the device, while
+/// the host keeps the weak one.
+fn device_only_overrides<'a>(unextracted: &[Unit<'a>], selection: &HostSelection<'a>) -> Vec<Diagnostic> {
+    let host_definitions = LazyCell::new(|| {
         let mut prevailing = Prevailing::default();
         for object in &selection.loaded {
             for symbol in host::read::symbols(object.bytes).unwrap_or_default() {
@@ -92,23 +99,28 @@ fn one_sided_overrides<'a>(unextracted: &[Unit<'a>], selection: &HostSelection<'
         }
         prevailing
     });
-    let is_strong = |symbol: &&Symbol<'a>| symbol.is_defined() && !symbol.weak;
-    let fault = |unit: &Unit<'a>| {
-        let on_device: LazyCell<HashSet<&[u8]>, _> = LazyCell::new(|| {
-            unit.symbols_on_any_target(OffloadKind::Hip).iter().filter(is_strong).map(|symbol| symbol.name).collect()
+    let is_strong_definition = |symbol: &&Symbol<'a>| symbol.is_defined() && !symbol.weak;
+    let override_in = |unit: &Unit<'a>| {
+        let strong_on_device: LazyCell<HashSet<&[u8]>, _> = LazyCell::new(|| {
+            unit.symbols_on_any_target(OffloadKind::Hip)
+                .iter()
+                .filter(is_strong_definition)
+                .map(|symbol| symbol.name)
+                .collect()
         });
-        let (name, owner) = unit.host_symbols.iter().filter(is_strong).find_map(|symbol| {
-            let (owner, strength) = on_host.get(symbol.name)?;
-            (strength == Strength::Weak && on_device.contains(symbol.name)).then_some((symbol.name, owner))
+        let (name, weak_owner) = unit.host_symbols.iter().filter(is_strong_definition).find_map(|symbol| {
+            let (owner, strength) = host_definitions.get(symbol.name)?;
+            (strength == Strength::Weak && strong_on_device.contains(symbol.name)).then_some((symbol.name, owner))
         })?;
         let message = format!(
             "the GPUs would take this member's `{}`, but the host does not load the member and keeps the weak one",
             text::demangle(name)
         );
         let mut finding = Diagnostic::new(message).within(&unit.origin);
-        // The driver gives the host linker a temporary copy of each object that has device code.
-        if owner.member.is_some() {
-            finding = finding.note(format!("the weak definition is in {}", owner.origin));
+        // Only an archive member is named. The driver gives the host linker a temporary copy of each plain object that
+        // has device code, and the name of that copy would mean nothing to the user.
+        if weak_owner.member.is_some() {
+            finding = finding.note(format!("the weak definition is in {}", weak_owner.origin));
         }
         let finding = finding
             .note("HIP's old driver links the device code of every member of an archive")
@@ -118,5 +130,5 @@ fn one_sided_overrides<'a>(unextracted: &[Unit<'a>], selection: &HostSelection<'
             .help("if neither is meant to, take the member out of the archive");
         Some(finding)
     };
-    unextracted.iter().filter_map(fault).collect()
+    unextracted.iter().filter_map(override_in).collect()
 }

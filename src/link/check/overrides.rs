@@ -1,4 +1,8 @@
-//! A definition that replaces a weak one must do so on every GPU.
+//! Checks that a definition which overrides a weak symbol does so on every GPU.
+//!
+//! Each target has a device link of its own, and the overriding object may be missing from one of them. No linker
+//! complains then: it takes the weak default, or makes a weak reference null, and the program behaves differently on
+//! that GPU. A *unit* is an object with its device code.
 
 use crate::{
     base::{Diagnostic, OffloadKind, Prevailing, Strength, Symbol, Target, text},
@@ -8,13 +12,18 @@ use crate::{
 
 /// A definition that prevails where its unit is linked, and that the link for one target lacks.
 pub(in crate::link) struct LostOverride<'u, 'a> {
+    /// The unit that has the overriding definition.
     pub(in crate::link) unit: &'u Unit<'a>,
-    /// The weak definition or the weak reference that the link has in its place, and the unit that has that.
-    weak: (Symbol<'a>, &'u Unit<'a>),
+    /// The weak definition or weak reference that the link has in place of the override.
+    weak_symbol: Symbol<'a>,
+    /// The unit that has `weak_symbol`.
+    weak_owner: &'u Unit<'a>,
 }
 
-/// The first override that a link for `target` loses. `units` are those of any target's link, in their order, and
-/// `is_linked` tells which of them this one has.
+/// Finds the first override that the link for `target` loses.
+///
+/// `units` are the units that the link for any target takes, in link order. `is_linked` tells whether the link for
+/// `target` takes a unit.
 pub(in crate::link) fn lost<'u, 'a>(
     units: &[&'u Unit<'a>],
     kind: OffloadKind,
@@ -25,12 +34,13 @@ pub(in crate::link) fn lost<'u, 'a>(
     if units.iter().all(|unit| is_linked(unit)) {
         return None;
     }
-    let (mut in_all, mut in_link) = (Prevailing::default(), Prevailing::default());
+    let mut in_all_units = Prevailing::default();
+    let mut in_link = Prevailing::default();
     let mut weak_symbols = Vec::new();
     for &unit in &units {
         let is_linked = is_linked(unit);
         for symbol in symbols_for(unit, kind, target) {
-            in_all.add(&symbol, (unit, is_linked));
+            in_all_units.add(&symbol, (unit, is_linked));
             if is_linked {
                 in_link.add(&symbol, ());
             }
@@ -39,23 +49,32 @@ pub(in crate::link) fn lost<'u, 'a>(
             }
         }
     }
-    weak_symbols.into_iter().find_map(|(symbol, owner)| {
-        let ((unit, is_linked), strength) = in_all.get(symbol.name)?;
-        let in_link = in_link.get(symbol.name).map(|((), strength)| strength);
-        // A library may have one member for each GPU, with the same weak definitions in all.
-        let compete = || unit.code.iter().any(|code| owner.serves(&code.image.target));
-        let differs = match (strength, in_link) {
-            (_, None) | (Strength::Strong | Strength::Common, Some(Strength::Weak)) => true,
+    weak_symbols.into_iter().find_map(|(weak_symbol, weak_owner)| {
+        let ((unit, is_linked), best_strength) = in_all_units.get(weak_symbol.name)?;
+        if is_linked {
+            return None;
+        }
+        let linked_strength = in_link.get(weak_symbol.name).map(|((), strength)| strength);
+        let is_lost = match (best_strength, linked_strength) {
+            // The link has no definition, so the weak reference would be null.
+            (_, None) => true,
+            // The link would take a weak default in place of the override.
+            (Strength::Strong | Strength::Common, Some(Strength::Weak)) => true,
+            // The link would take a later weak definition in place of the first. A library may have one member for
+            // each GPU, with the same weak definitions in all, so two units compete only if they have a target in
+            // common.
             (Strength::Weak, Some(Strength::Weak)) => {
-                !is_linked && compete() && may_differ_from_its_namesakes(unit, symbol.name)
+                let share_a_target = unit.code.iter().any(|code| weak_owner.serves(&code.image.target));
+                share_a_target && is_explicitly_weak(unit, weak_symbol.name)
             }
-            _ => false,
+            // The link has an override of its own.
+            (_, Some(Strength::Strong | Strength::Common)) => false,
         };
-        (differs && !is_linked).then_some(LostOverride { unit, weak: (symbol, owner) })
+        is_lost.then_some(LostOverride { unit, weak_symbol, weak_owner })
     })
 }
 
-/// The unit's symbols on the target, or on all its targets if it lacks that one.
+/// Returns the unit's device symbols for the target, or for all its targets if it has no code for that one.
 fn symbols_for<'a>(unit: &Unit<'a>, kind: OffloadKind, target: &Target) -> Vec<Symbol<'a>> {
     if !unit.serves(target) {
         return unit.symbols_on_any_target(kind);
@@ -64,26 +83,29 @@ fn symbols_for<'a>(unit: &Unit<'a>, kind: OffloadKind, target: &Target) -> Vec<S
     images.into_iter().flat_map(|(code, _)| unit.likely_symbols(code).unwrap_or_default()).collect()
 }
 
-/// Whether the definition is weak by the user's wish. All copies of an inline function or a template are the same, and
-/// only bitcode tells the two cases apart.
-fn may_differ_from_its_namesakes(unit: &Unit<'_>, name: &[u8]) -> bool {
+/// Whether the user has declared the definition weak, so that it may differ from other definitions of the name.
+///
+/// Inline functions and templates are weak too, but all their copies are the same. Only bitcode tells the two cases
+/// apart.
+fn is_explicitly_weak(unit: &Unit<'_>, name: &[u8]) -> bool {
     let files = unit.code.iter().filter_map(|code| Bitcode::parse(code.image.bytes).ok());
-    let is_replaceable = |file: Bitcode<'_>| {
+    let has_weak_linkage = |file: Bitcode<'_>| {
         let mut globals = file.modules().flatten().flat_map(|module| module.globals);
         globals.any(|global| global.name == name && global.linkage == Linkage::Weak)
     };
-    // Compilers and their headers put a few such definitions, with reserved names, in every unit.
-    !name.starts_with(b"__") && files.into_iter().any(is_replaceable)
+    // Compilers and their headers put a few weak definitions, with reserved names, in every unit.
+    !name.starts_with(b"__") && files.into_iter().any(has_weak_linkage)
 }
 
 impl LostOverride<'_, '_> {
+    /// Words the error for the link for `target`.
     pub(in crate::link) fn finding(&self, target: &Target) -> Diagnostic {
-        let (symbol, owner) = &self.weak;
-        let name = text::demangle(symbol.name);
-        let consequence = if symbol.is_defined() {
-            format!("which would therefore take the weak `{name}` of {}", owner.origin)
+        let Self { weak_symbol, weak_owner, .. } = self;
+        let name = text::demangle(weak_symbol.name);
+        let consequence = if weak_symbol.is_defined() {
+            format!("which would therefore take the weak `{name}` of {}", weak_owner.origin)
         } else {
-            format!("where the weak reference of {} to `{name}` would therefore be null", owner.origin)
+            format!("where the weak reference of {} to `{name}` would therefore be null", weak_owner.origin)
         };
         if self.unit.serves(target) {
             return Diagnostic::new(format!("other targets need this member, but not {target}, {consequence}"))

@@ -1,4 +1,8 @@
-//! The variables that the code of one device link can use.
+//! Works out which functions and variables the code of one device link can use, so that the checks ignore dead code.
+//!
+//! The search starts at the kernels and variables that the host registers, and follows references as a linker's garbage
+//! collection does. A *member* is one piece of device code in the link, and is identified here by its index. A member
+//! is *pulled* if it was taken from a library only because other device code needs it.
 
 use std::cell::LazyCell;
 
@@ -10,70 +14,68 @@ use crate::{
     link::{members::DeviceMember, nvcc},
 };
 
-/// What follows a variable's name in that of the pointer by which OpenMP's device code reaches it.
+/// OpenMP's device code reaches a `declare target link` variable through a pointer. The pointer's name is the
+/// variable's name with this suffix.
 pub(super) const LINK_POINTER_SUFFIX: &[u8] = b"_decl_tgt_ref_ptr";
 
-/// A function or variable: the index of its member, and its own there.
+/// Identifies a function or variable by the index of its member, and its index in that member's graph.
 type NodeId = (usize, usize);
 
-/// What the kernels that the host can launch lead to, and the variables that the host can read and write.
+/// The functions and variables of a link that the host's registered kernels and variables lead to.
 pub(super) struct Reachability<'r, 'a> {
     members: &'r [DeviceMember<'r, 'a>],
+    /// The reference graph of each member, in the order of `members`.
     graphs: Vec<Vec<SymbolNode<'a>>>,
+    /// The prevailing definition of each name that is reached, or the references to it if nothing defines it.
     reached: HashSet<NodeId>,
 }
 
 impl<'r, 'a> Reachability<'r, 'a> {
-    /// This reads all the code, so it is for links in which something looks suspicious.
+    /// Searches from the members that are not pulled. The search reads all the code, so callers put it off until
+    /// something looks suspicious.
     pub(super) fn of(members: &'r [DeviceMember<'r, 'a>], kind: OffloadKind) -> Self {
         Self::from_roots(members, kind, |member| member.pulled.is_none())
     }
 
-    /// The same if the host loads only the members for which `is_loaded` holds.
+    /// Searches from the members that the host loads, which are those that `is_loaded` accepts.
     pub(super) fn from_roots(
         members: &'r [DeviceMember<'r, 'a>],
         kind: OffloadKind,
         is_loaded: impl Fn(&DeviceMember<'r, 'a>) -> bool,
     ) -> Self {
-        let graph = |member: &DeviceMember<'r, 'a>| {
+        let graph_of = |member: &DeviceMember<'r, 'a>| {
             payload::symbol_graph(member.code.image.bytes, &member.unit.likely_symbols(member.code).unwrap_or_default())
         };
-        let graphs: Vec<Vec<SymbolNode<'a>>> = members.iter().map(graph).collect();
+        let graphs: Vec<Vec<SymbolNode<'a>>> = members.iter().map(graph_of).collect();
         let mut prevailing = Prevailing::default();
-        let mut pending: Vec<NodeId> = Vec::new();
-        for (index, (member, graph)) in members.iter().zip(&graphs).enumerate() {
-            let registered: HashSet<&[u8]> = member.unit.entries_of(kind).map(|entry| entry.name).collect();
-            for (place, node) in graph.iter().enumerate() {
+        let mut roots: Vec<NodeId> = Vec::new();
+        for (member_index, (member, graph)) in members.iter().zip(&graphs).enumerate() {
+            let entry_names: HashSet<&[u8]> = member.unit.entries_of(kind).map(|entry| entry.name).collect();
+            for (node_index, node) in graph.iter().enumerate() {
                 let Some(strength) = node.strength else { continue };
                 if !node.is_local {
-                    prevailing.define(node.name, strength, (index, place));
+                    prevailing.define(node.name, strength, (member_index, node_index));
                 }
-                let is_variable = !node.is_local && node.access != Access::None;
-                let by_constructor = member.unit.registers_itself() && (node.is_kernel || is_variable);
-                if is_loaded(member) && (by_constructor || registered.contains(node.name)) {
-                    pending.push((index, place));
+                // An object from nvcc or HIP's old driver does not list what it registers, so all of its kernels and
+                // writable global variables count.
+                let is_global_variable = !node.is_local && node.access != Access::None;
+                let is_registered_by_constructor =
+                    member.unit.registers_itself() && (node.is_kernel || is_global_variable);
+                if is_loaded(member) && (is_registered_by_constructor || entry_names.contains(node.name)) {
+                    roots.push((member_index, node_index));
                 }
             }
         }
-
-        let mut reached = HashSet::default();
-        while let Some(named @ (member, place)) = pending.pop() {
-            let node = &graphs[member][place];
-            let outside = prevailing.get(node.name).filter(|_| !node.is_local);
-            let (member, place) = outside.map_or(named, |(definition, _)| definition);
-            if reached.insert((member, place)) {
-                pending.extend(graphs[member][place].references.iter().map(|&target| (member, target)));
-            }
-        }
+        let reached = follow_references(&graphs, &prevailing, roots);
         Self { members, graphs, reached }
     }
 
     /// Whether the link uses this member's own definition of the name.
-    pub(super) fn has(&self, member: usize, name: &[u8]) -> bool {
-        self.nodes_of(member).any(|node| node.name == name)
+    pub(super) fn uses_definition(&self, member: usize, name: &[u8]) -> bool {
+        self.used_definitions(member).any(|node| node.name == name)
     }
 
-    /// The user's variables in this member that the link uses, and that the device or the host can write.
+    /// Lists the user's variables in this member that the link uses, and that the device or the host can write.
     pub(super) fn writable_variables(&self, member: usize) -> impl Iterator<Item = &'a [u8]> {
         let unit = self.members[member].unit;
         let is_writable = move |node: &&SymbolNode<'a>| match node.access {
@@ -81,40 +83,66 @@ impl<'r, 'a> Reachability<'r, 'a> {
             Access::ByHost => unit.lets_host_write(node.name),
             Access::ByDevice => true,
         };
+        // A cubin from nvcc does not show which variables are `const`, but the host side of its object does.
         let constants = LazyCell::new(|| nvcc::ConstVariables::of(unit));
-        let names = self.nodes_of(member).filter(is_writable).map(|node| node.name);
-        names.filter(move |name| is_the_users(name) && !unit.is_cuda_device_runtime() && !constants.contains(name))
+        let names = self.used_definitions(member).filter(is_writable).map(|node| node.name);
+        names.filter(move |name| is_user_variable(name) && !unit.is_cuda_device_runtime() && !constants.contains(name))
     }
 
-    /// The names that the link's code in this member uses, and that no member defines.
-    pub(super) fn undefined(&self, member: usize) -> impl Iterator<Item = &'a [u8]> {
-        let nodes = self.graphs[member].iter().enumerate();
-        let used =
-            nodes.filter(move |&(place, node)| node.strength.is_none() && self.reached.contains(&(member, place)));
-        used.map(|(_, node)| node.name)
+    /// Lists the names that the reachable code of this member uses, and that no member defines.
+    pub(super) fn undefined_names(&self, member: usize) -> impl Iterator<Item = &'a [u8]> {
+        self.reached_nodes(member).filter(|node| node.strength.is_none()).map(|node| node.name)
     }
 
-    fn nodes_of(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {
+    fn used_definitions(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {
+        self.reached_nodes(member).filter(|node| node.strength.is_some())
+    }
+
+    fn reached_nodes(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {
         let nodes = self.graphs[member].iter().enumerate();
-        nodes
-            .filter(move |&(place, node)| node.strength.is_some() && self.reached.contains(&(member, place)))
-            .map(|(_, node)| node)
+        nodes.filter(move |&(index, _)| self.reached.contains(&(member, index))).map(|(_, node)| node)
     }
 }
 
-/// Whether the variable is neither the toolchain's nor known to be never written.
-pub(super) fn is_the_users(name: &[u8]) -> bool {
-    !is_toolchains(name) && !is_fixed_table(name)
+/// Returns every node that the roots lead to. A name that is not local leads to its prevailing definition.
+fn follow_references(
+    graphs: &[Vec<SymbolNode<'_>>],
+    prevailing: &Prevailing<'_, NodeId>,
+    roots: Vec<NodeId>,
+) -> HashSet<NodeId> {
+    let resolve = |id @ (member, index): NodeId| {
+        let node = &graphs[member][index];
+        if node.is_local { id } else { prevailing.get(node.name).map_or(id, |(definition, _)| definition) }
+    };
+    let mut pending = roots;
+    let mut reached = HashSet::default();
+    while let Some(reference) = pending.pop() {
+        let (member, index) = resolve(reference);
+        if reached.insert((member, index)) {
+            pending.extend(graphs[member][index].references.iter().map(|&referent| (member, referent)));
+        }
+    }
+    reached
 }
 
-/// Whether the variable belongs to a compiler or a runtime, which expect one in each image. The pointer to an OpenMP `link`
-/// variable is such a one: all its copies lead to the same variable. So is NVSHMEM's state, which it sets up in each image.
-fn is_toolchains(name: &[u8]) -> bool {
-    const STARTS: [&str; 6] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx", "nvshmemi_"];
+/// Whether a variable of this name may hold the user's state. The toolchain's variables do not, and neither do the
+/// tables that are known never to be written.
+pub(super) fn is_user_variable(name: &[u8]) -> bool {
+    !is_toolchain_variable(name) && !is_fixed_table(name)
+}
+
+/// Whether the variable belongs to a compiler or a runtime, which expect one copy in each image.
+///
+/// The pointer to an OpenMP `link` variable counts, since all its copies lead to the same variable. NVSHMEM's state
+/// counts too, since NVSHMEM sets it up in each image.
+fn is_toolchain_variable(name: &[u8]) -> bool {
+    const RESERVED_PREFIXES: [&str; 6] = ["__", ".", "llvm.", "DW.ref.", "_ZN4ompx", "nvshmemi_"];
+    // nvcc puts this prefix before the names of the user's static variables.
+    const NVCC_STATIC_PREFIX: &[u8] = b"__nv_static_";
     // The headers declare these empty objects as weak. Unoptimised code passes their addresses, but never reads them.
     const BUILT_IN: [&[u8]; 4] = [b"threadIdx", b"blockIdx", b"blockDim", b"gridDim"];
-    let is_reserved =
-        STARTS.iter().any(|start| name.starts_with(start.as_bytes())) && !name.starts_with(b"__nv_static_");
+    let is_reserved = RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        && !name.starts_with(NVCC_STATIC_PREFIX);
     is_reserved || BUILT_IN.contains(&name) || name.ends_with(LINK_POINTER_SUFFIX)
 }
 
@@ -122,7 +150,9 @@ fn is_toolchains(name: &[u8]) -> bool {
 /// information among the writable data, and cuRAND's headers define their tables without `const`.
 fn is_fixed_table(name: &[u8]) -> bool {
     const CURAND_TABLES: [&str; 2] = ["precalc_xorwow_", "mrg32k3aM"];
-    let in_source = names::without_build_namespaces(&names::readable(name));
-    let is_of_a_class = matches!(name, [b'_', b'Z', b'T', b'V' | b'T' | b'C' | b'I' | b'S', ..]);
-    is_of_a_class || CURAND_TABLES.iter().any(|start| in_source.starts_with(start))
+    let name_in_source = names::without_build_namespaces(&names::readable(name));
+    // The Itanium C++ ABI names a virtual table `_ZTV`, a table of those `_ZTT`, a construction virtual table `_ZTC`,
+    // type information `_ZTI`, and a type's name `_ZTS`.
+    let is_vtable_or_rtti = matches!(name, [b'_', b'Z', b'T', b'V' | b'T' | b'C' | b'I' | b'S', ..]);
+    is_vtable_or_rtti || CURAND_TABLES.iter().any(|prefix| name_in_source.starts_with(prefix))
 }

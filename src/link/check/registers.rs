@@ -1,15 +1,21 @@
-//! An AMD kernel declares the registers, stack and shared memory of all that it may call. LLVM adds those up within one
-//! module, and no linker corrects the sum, so a kernel that declares too little is loaded and computes wrong values.
+//! Refuses calls that would leave an AMD kernel with too few registers.
+//!
+//! An AMD kernel declares the registers, stack and shared memory of all the functions that it may call. LLVM adds those
+//! up within one module, and no linker corrects the sum. A kernel that calls into another module therefore declares too
+//! little, and is loaded all the same and computes wrong values. Link-time optimisation (LTO) avoids this by merging
+//! the modules, which it can do only with bitcode.
+//!
+//! A *member* is one piece of device code in a link, and a *variant* is the link's language and target.
 
 use super::Findings;
 use crate::{
     backend::Variant,
-    base::{Diagnostic, Error, ErrorKind, ImageFormat, Prevailing, Result, Strength, text},
+    base::{Diagnostic, Error, ErrorKind, ImageFormat, Prevailing, Result, Strength, Symbol, text},
     format::{bitcode::Graph, payload},
     link::members::DeviceMember,
 };
 
-/// Makes an error of ThinLTO's message about a callee that stays in another module.
+/// Fails if the device tools' `log` says that ThinLTO has not imported a function into its caller's module.
 pub(crate) fn not_imported(variant: &Variant, log: &str, members: &[DeviceMember<'_, '_>]) -> Result<()> {
     let Some(line) = log.lines().find(|line| line.contains("Failed to import function")) else { return Ok(()) };
     let message =
@@ -20,10 +26,9 @@ pub(crate) fn not_imported(variant: &Variant, log: &str, members: &[DeviceMember
         .help("compile with -foffload-lto=full in place of -foffload-lto=thin"))
 }
 
-/// Refuses the calls that lead into machine code from another file, or out of it.
+/// Refuses a call from one object to another if either of them is AMD machine code, which LTO cannot merge.
 pub(super) fn calls_across_machine_code(variant: &Variant, members: &[DeviceMember<'_, '_>], findings: &mut Findings) {
-    let is_compiled = |member: &DeviceMember<'_, '_>| member.code.image.format() == ImageFormat::Hsaco;
-    if !members.iter().any(is_compiled) {
+    if !members.iter().any(is_machine_code) {
         return;
     }
     let mut prevailing = Prevailing::default();
@@ -33,22 +38,18 @@ pub(super) fn calls_across_machine_code(variant: &Variant, members: &[DeviceMemb
         }
     }
     for caller in members {
-        // A weak definition that a strong one replaces is a reference too.
-        let wanted = caller.symbols.iter().filter_map(|own| {
-            let (definition, strength) = prevailing.get(own.name)?;
-            (!own.is_defined() || strength != Strength::Weak).then_some(definition)
+        // The caller uses the prevailing definition of each symbol that it leaves undefined, and of each weak symbol
+        // that a stronger definition replaces.
+        let used_definitions = caller.symbols.iter().filter_map(|symbol| {
+            let (definition, strength) = prevailing.get(symbol.name)?;
+            (!symbol.is_defined() || strength != Strength::Weak).then_some(definition)
         });
-        let mut wanted = wanted.filter(|(callee, _)| callee.unit.id != caller.unit.id);
-        let found = wanted.find(|(callee, symbol)| {
-            let image = callee.code.image.bytes;
-            let is_kernel =
-                || payload::kernel_symbols(image).is_ok_and(|kernels| kernels.iter().any(|name| name == symbol.name));
-            // A variable may be a table of functions.
-            let leads_to_code = || may_call_indirectly(caller) && payload::has_device_functions(image);
-            (is_compiled(caller) || is_compiled(callee)) && if symbol.function { !is_kernel() } else { leads_to_code() }
+        let mut in_other_objects = used_definitions.filter(|(callee, _)| callee.unit.id != caller.unit.id);
+        let uncounted_call = in_other_objects.find(|(callee, symbol)| {
+            (is_machine_code(caller) || is_machine_code(callee)) && may_lead_to_call(caller, callee, symbol)
         });
-        if let Some((callee, symbol)) = found {
-            let compiled = if is_compiled(callee) { callee } else { caller };
+        if let Some((callee, symbol)) = uncounted_call {
+            let machine_code = if is_machine_code(callee) { callee } else { caller };
             let message = format!(
                 "is machine code for {variant}, so no kernel would get the registers for the call from {} to `{}` in {}",
                 caller.unit.origin,
@@ -57,7 +58,7 @@ pub(super) fn calls_across_machine_code(variant: &Variant, members: &[DeviceMemb
             );
             findings.errors.push(
                 Diagnostic::new(message)
-                    .within(&compiled.unit.origin)
+                    .within(&machine_code.unit.origin)
                     .note("an AMD kernel declares the registers, stack and shared memory of its callees, and only LTO can count them")
                     .help("compile it to bitcode, with -fgpu-rdc or -flto"),
             );
@@ -65,6 +66,25 @@ pub(super) fn calls_across_machine_code(variant: &Variant, members: &[DeviceMemb
     }
 }
 
+fn is_machine_code(member: &DeviceMember<'_, '_>) -> bool {
+    member.code.image.format() == ImageFormat::Hsaco
+}
+
+/// Whether the caller's reference to `symbol`, which `callee` defines, may lead to a call of the callee's code.
+fn may_lead_to_call(caller: &DeviceMember<'_, '_>, callee: &DeviceMember<'_, '_>, symbol: &Symbol<'_>) -> bool {
+    let image = callee.code.image.bytes;
+    if symbol.function {
+        // A kernel is launched and not called, and declares its own registers.
+        let is_kernel =
+            payload::kernel_symbols(image).is_ok_and(|kernels| kernels.iter().any(|name| name == symbol.name));
+        !is_kernel
+    } else {
+        // A variable may be a table of function pointers.
+        may_call_indirectly(caller) && payload::has_device_functions(image)
+    }
+}
+
+/// Whether the member may call through a pointer. Only bitcode can show that it does not.
 fn may_call_indirectly(member: &DeviceMember<'_, '_>) -> bool {
     member.code.image.format() != ImageFormat::Bitcode || Graph::calls_indirectly(member.code.image.bytes)
 }

@@ -1,4 +1,8 @@
-//! An AMD kernel provides the shared memory of every function that it may call. These are the cases that LLVM misses.
+//! Finds the functions that LLVM has left without their shared memory on an AMD GPU.
+//!
+//! Shared memory (`__shared__`, which AMD calls LDS) is allocated by a kernel, for itself and for every function that
+//! it may call. LLVM works out those functions from the call graph, and misses some. A *member* is one piece of device
+//! code that went into the link, and a *variant* is the link's language and target.
 
 use std::cell::LazyCell;
 
@@ -15,12 +19,13 @@ use crate::{
     link::members::DeviceMember,
 };
 
-/// What LLVM says as it replaces a function's body with a trap.
+/// The warning that LLVM prints when it replaces a function's body with a trap.
 const UNREACHABLE_SHARED_MEMORY: &str = "local memory global used by non-kernel function";
 
 /// Refuses a function that LLVM has compiled to a trap for lack of shared memory, unless no kernel can reach it.
 ///
-/// The usual trap is in the spare copy of an exported or `used` function whose calls were all inlined, and is harmless.
+/// `log` is what the device tools have printed. Most traps are harmless: they are in the out-of-line copy of an
+/// exported or `used` function whose calls were all inlined.
 pub(crate) fn reachable_traps(
     variant: &Variant,
     image: &[u8],
@@ -54,108 +59,170 @@ pub(crate) fn reachable_traps(
         .help("call it directly, or pass the shared memory in as a pointer"))
 }
 
-/// A function or variable: the index of its member, and its own there.
+/// Identifies a function or variable by the index of its member, and its index among that member's globals.
 type MemberGlobalId = (usize, usize);
 
-/// The members' bitcode, with its names resolved.
+/// The bitcode of all members, in which each name leads to the definition that the linker takes.
 struct ResolvedBitcode<'a> {
+    /// The reference graph of each member, in the order of the members.
     graphs: Vec<Graph<'a>>,
+    /// Every function and variable of every member, be it defined or only declared.
+    globals: Vec<MemberGlobalId>,
     definitions: Prevailing<'a, MemberGlobalId>,
 }
 
-impl ResolvedBitcode<'_> {
+/// A function's reference to a variable in shared memory.
+struct SharedMemoryUse {
+    function: MemberGlobalId,
+    variable: MemberGlobalId,
+}
+
+impl<'a> ResolvedBitcode<'a> {
+    /// Reads the members' bitcode. Returns `None` if any member is not bitcode that can be read.
+    fn read(members: &[DeviceMember<'_, 'a>]) -> Option<Self> {
+        let graphs: Vec<Graph<'a>> =
+            members.iter().map(|member| Graph::read(member.code.image.bytes).ok()).collect::<Option<_>>()?;
+        let mut globals = Vec::new();
+        let mut definitions = Prevailing::default();
+        for (member, graph) in graphs.iter().enumerate() {
+            for index in 0..graph.nodes.len() {
+                globals.push((member, index));
+                let global = &graph.module.globals[index];
+                if let Some(strength) = payload::strength_of(global)
+                    && !global.linkage.is_local()
+                {
+                    definitions.define(global.name, strength, (member, index));
+                }
+            }
+        }
+        Some(Self { graphs, globals, definitions })
+    }
+
     fn global(&self, (member, index): MemberGlobalId) -> &Global<'_> {
         &self.graphs[member].module.globals[index]
     }
 
-    /// What it refers to, and whether by a call.
+    /// Returns the definition that the linker takes for a global. A local or undefined global stands for itself.
+    fn resolve(&self, id: MemberGlobalId) -> MemberGlobalId {
+        let global = self.global(id);
+        if global.linkage.is_local() {
+            return id;
+        }
+        self.definitions.get(global.name).map_or(id, |(prevailing, _)| prevailing)
+    }
+
+    /// Lists the definitions that a global refers to, each with whether the reference is a direct call.
     fn references(&self, (member, index): MemberGlobalId) -> impl Iterator<Item = (MemberGlobalId, bool)> {
         self.graphs[member].nodes[index].references.iter().map(move |reference| {
-            let id = (member, self.graphs[member].object(reference.global));
-            let outside = self.definitions.get(self.global(id).name).filter(|_| !self.global(id).linkage.is_local());
-            (outside.map_or(id, |(prevailing, _)| prevailing), reference.is_call)
+            let aliasee = self.graphs[member].object(reference.global);
+            (self.resolve((member, aliasee)), reference.is_call)
         })
     }
 
-    /// The functions, and all that they call directly and that `follows` accepts.
-    fn callees(&self, functions: &[MemberGlobalId], follows: impl Fn(MemberGlobalId) -> bool) -> Vec<MemberGlobalId> {
-        let mut found: indexmap::IndexSet<MemberGlobalId> = functions.iter().copied().collect();
-        let mut next = 0;
-        while let Some(&function) = found.get_index(next) {
-            found.extend(self.references(function).filter(|&(id, is_call)| is_call && follows(id)).map(|(id, _)| id));
-            next += 1;
-        }
-        found.into_iter().collect()
+    /// Lists the globals that are mentioned other than by a call, once for each mention. A mention in a list such as
+    /// `llvm.used` does not count, since no code gets a pointer from there.
+    fn address_taken(&self) -> impl Iterator<Item = MemberGlobalId> {
+        let referrers = self.globals.iter().filter(|&&id| !self.global(id).name.starts_with(b"llvm."));
+        let references = referrers.flat_map(|&id| self.references(id));
+        references.filter(|&(_, is_call)| !is_call).map(|(id, _)| id)
     }
 
+    /// Returns `roots` and every function that a chain of direct calls leads to from them. A chain passes only through
+    /// the functions that `follows` accepts.
+    fn with_callees(&self, roots: &[MemberGlobalId], follows: impl Fn(MemberGlobalId) -> bool) -> Vec<MemberGlobalId> {
+        let mut reached: indexmap::IndexSet<MemberGlobalId> = roots.iter().copied().collect();
+        let mut next = 0;
+        while let Some(&function) = reached.get_index(next) {
+            let calls = self.references(function).filter(|&(id, is_call)| is_call && follows(id));
+            reached.extend(calls.map(|(callee, _)| callee));
+            next += 1;
+        }
+        reached.into_iter().collect()
+    }
+
+    /// Whether any of the functions makes a call through a pointer.
     fn calls_indirectly(&self, functions: &[MemberGlobalId]) -> bool {
         functions.iter().any(|&(member, index)| self.graphs[member].nodes[index].calls_indirectly)
     }
 
-    /// Each use of shared memory, as the function and the variable.
-    fn uses(&self, functions: Vec<MemberGlobalId>) -> impl Iterator<Item = (MemberGlobalId, MemberGlobalId)> {
-        let all =
-            functions.into_iter().flat_map(|function| self.references(function).map(move |(id, _)| (function, id)));
-        all.filter(|&(_, id)| self.global(id).is_shared_memory())
+    /// Lists the references to shared memory in the functions' own bodies.
+    fn shared_memory_uses(&self, functions: Vec<MemberGlobalId>) -> impl Iterator<Item = SharedMemoryUse> {
+        functions.into_iter().flat_map(move |function| {
+            let variables =
+                self.references(function).map(|(id, _)| id).filter(|&id| self.global(id).is_shared_memory());
+            variables.map(move |variable| SharedMemoryUse { function, variable })
+        })
+    }
+
+    /// Finds a kernel that may reach a function through a pointer, and to which LLVM 19 does not give that function's
+    /// shared memory. Returns the kernel and the function.
+    fn kernel_lacking_shared_memory(
+        &self,
+        is_inlined: impl Fn(MemberGlobalId) -> bool + Copy,
+    ) -> Option<(MemberGlobalId, MemberGlobalId)> {
+        let is_out_of_line_function = |&id: &MemberGlobalId| {
+            let global = self.global(id);
+            global.kind == Kind::Function && !global.is_kernel && !is_inlined(id)
+        };
+        let pointer_targets: Vec<MemberGlobalId> = self.address_taken().filter(is_out_of_line_function).collect();
+
+        // A call through a pointer needs the shared memory of every possible target, and of all that those call.
+        let needed: Vec<SharedMemoryUse> =
+            self.shared_memory_uses(self.with_callees(&pointer_targets, |_| true)).collect();
+        if needed.is_empty() {
+            return None;
+        }
+        // LLVM 19 sees only the targets' own bodies, which include the functions that were inlined into them.
+        let seen_behind_pointers = self.with_callees(&pointer_targets, is_inlined);
+
+        let is_defined_kernel = |&&id: &&MemberGlobalId| self.global(id).is_kernel && !self.global(id).is_declaration;
+        self.globals.iter().filter(is_defined_kernel).find_map(|&kernel| {
+            let mut seen_by_llvm = self.with_callees(&[kernel], |_| true);
+            if !self.calls_indirectly(&seen_by_llvm) {
+                return None;
+            }
+            let kernel_body = self.with_callees(&[kernel], is_inlined);
+            if self.calls_indirectly(&kernel_body) {
+                seen_by_llvm.extend(&seen_behind_pointers);
+            }
+            let allocated: HashSet<MemberGlobalId> =
+                self.shared_memory_uses(seen_by_llvm).map(|usage| usage.variable).collect();
+            let unallocated = needed.iter().find(|usage| !allocated.contains(&usage.variable))?;
+            Some((kernel, unallocated.function))
+        })
     }
 }
 
-/// LLVM 19 looks for an indirect call in the kernel alone, and for shared memory in the called functions alone. What is
-/// no longer a function of the image counts as inlined.
+/// Returns an error if LLVM 19 has left out shared memory that a kernel may reach through a function pointer.
+///
+/// LLVM 19 makes two mistakes. It notices an indirect call only in the kernel's own body, and not in the kernel's
+/// callees. It also counts only the shared memory of the pointer's possible targets, and not that of their callees.
+/// Inlining hides both mistakes, so `image` is consulted: a function that it no longer has counts as inlined.
 pub(super) fn behind_pointers(
     variant: &Variant,
     members: &[DeviceMember<'_, '_>],
     image: &[u8],
     llvm: u32,
 ) -> Option<Diagnostic> {
-    let names = read::names(image).ok().filter(|names| !names.is_stripped && payload::has_device_functions(image))?;
-    // LTO numbers the static functions that share a name.
-    let kept: HashSet<&[u8]> =
-        names.defined.iter().filter_map(|name| name.split(|&byte| byte == b'.').next()).collect();
-    let graphs: Vec<Graph<'_>> =
-        members.iter().map(|member| Graph::read(member.code.image.bytes).ok()).collect::<Option<_>>()?;
-    let all: Vec<MemberGlobalId> = graphs
-        .iter()
-        .enumerate()
-        .flat_map(|(member, graph)| (0..graph.nodes.len()).map(move |index| (member, index)))
-        .collect();
-    let mut definitions = Prevailing::default();
-    for &(member, index) in &all {
-        let global = &graphs[member].module.globals[index];
-        if let Some(strength) = payload::strength_of(global).filter(|_| !global.linkage.is_local()) {
-            definitions.define(global.name, strength, (member, index));
-        }
+    let names = read::names(image).ok()?;
+    if names.is_stripped || !payload::has_device_functions(image) {
+        return None;
     }
-    let program = ResolvedBitcode { graphs, definitions };
-    let is_inlined = |id| !kept.contains(program.global(id).name);
-    let is_callee = |&id: &MemberGlobalId| {
-        program.global(id).kind == Kind::Function && !program.global(id).is_kernel && !is_inlined(id)
-    };
-    let referred =
-        all.iter().filter(|&&id| !program.global(id).name.starts_with(b"llvm.")).flat_map(|&id| program.references(id));
-    let pointed_at: Vec<MemberGlobalId> =
-        referred.filter(|&(_, is_call)| !is_call).map(|(id, _)| id).filter(is_callee).collect();
-    let needed: Vec<(MemberGlobalId, MemberGlobalId)> = program.uses(program.callees(&pointed_at, |_| true)).collect();
-    let seen_by_llvm = program.callees(&pointed_at, is_inlined);
+    // LTO adds a suffix such as `.1` to static functions that share a name, and the bitcode has the name without it.
+    let names_in_image: HashSet<&[u8]> =
+        names.defined.iter().filter_map(|name| name.split(|&byte| byte == b'.').next()).collect();
+    let program = ResolvedBitcode::read(members)?;
+    let is_inlined = |id| !names_in_image.contains(program.global(id).name);
+    let (kernel, function) = program.kernel_lacking_shared_memory(is_inlined)?;
 
-    let is_kernel = |&&id: &&MemberGlobalId| {
-        !needed.is_empty() && program.global(id).is_kernel && !program.global(id).is_declaration
-    };
-    let (kernel, function) = all.iter().filter(is_kernel).find_map(|&kernel| {
-        let mut provided_for =
-            Some(program.callees(&[kernel], |_| true)).filter(|callees| program.calls_indirectly(callees))?;
-        if program.calls_indirectly(&program.callees(&[kernel], is_inlined)) {
-            provided_for.extend(&seen_by_llvm);
-        }
-        let provided: HashSet<MemberGlobalId> = program.uses(provided_for).map(|(_, variable)| variable).collect();
-        needed.iter().find(|(_, variable)| !provided.contains(variable)).map(|&(function, _)| (kernel, function))
-    })?;
-    let [kernel_name, name] = [kernel, function].map(|id| text::demangle(program.global(id).name));
+    let kernel_name = text::demangle(program.global(kernel).name);
+    let name = text::demangle(program.global(function).name);
+    let (member, _) = function;
     let message =
         format!("`{name}` uses shared memory, which LLVM {llvm} does not give kernel `{kernel_name}` for {variant}");
     Some(
         Diagnostic::new(message)
-            .within(&members[function.0].unit.origin)
+            .within(&members[member].unit.origin)
             .note("the kernel may reach it through a function pointer or a virtual call")
             .help("link with LLVM 20 or later (FATLINK_LLVM_DIR), or let the functions between the two be inlined"),
     )

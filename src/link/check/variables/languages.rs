@@ -1,4 +1,10 @@
-//! A variable in the images of two languages.
+//! Finds a writable variable that is in the images of two languages, such as CUDA and OpenMP.
+//!
+//! Each language has its own image for a GPU. If a kernel calls a function that was written in the other language, its
+//! image takes that function's code, and with it a second copy of the function's variables.
+//!
+//! A *plan* describes the device link of one image. Its *members* are the pieces of device code that it takes, each of
+//! which comes from a *unit*, that is, an object file.
 
 use std::cell::LazyCell;
 
@@ -10,27 +16,27 @@ use crate::{
     format::payload::names,
     link::{
         check::{Findings, reach::Reachability},
-        members::DeviceMember,
         plan::DeviceLinkPlan,
         units::unit::Unit,
     },
 };
 
-/// Each language has its own image for a GPU, and takes the code of the other language's functions that it calls.
+/// Refuses a writable variable that the kernels of two languages use on the same GPU. An object is reported only once.
 pub(in crate::link::check) fn across_languages(plans: &[DeviceLinkPlan<'_, '_>], findings: &mut Findings) {
-    for (index, one) in plans.iter().enumerate() {
-        for other in &plans[..index] {
-            let (first, second) = (&one.command.variant, &other.command.variant);
-            if first.kind == second.kind || !share_a_gpu(&first.target, &second.target) {
+    for (index, plan) in plans.iter().enumerate() {
+        for earlier_plan in &plans[..index] {
+            let variant = &plan.command.variant;
+            let earlier_variant = &earlier_plan.command.variant;
+            if variant.kind == earlier_variant.kind || !share_a_gpu(&variant.target, &earlier_variant.target) {
                 continue;
             }
-            let Some((unit, variable)) = variable_in_both(one, other) else { continue };
+            let Some((unit, variable)) = variable_in_both(plan, earlier_plan) else { continue };
             let message = format!(
                 "`{}` would exist twice on {}, once for the {} kernels and once for the {} kernels",
                 names::readable(variable),
-                first.target,
-                second.kind,
-                first.kind
+                variant.target,
+                earlier_variant.kind,
+                variant.kind
             );
             let finding = Diagnostic::new(message)
                 .within(&unit.origin)
@@ -43,21 +49,22 @@ pub(in crate::link::check) fn across_languages(plans: &[DeviceLinkPlan<'_, '_>],
     }
 }
 
+/// Finds a writable variable that both links take from the same unit, and that both use.
 fn variable_in_both<'p, 'a>(
-    one: &DeviceLinkPlan<'p, 'a>,
-    other: &DeviceLinkPlan<'p, 'a>,
+    first: &DeviceLinkPlan<'p, 'a>,
+    second: &DeviceLinkPlan<'p, 'a>,
 ) -> Option<(&'p Unit<'a>, &'a [u8])> {
-    let reach = |plan: &'_ DeviceLinkPlan<'p, 'a>| (plan.members.linked.clone(), plan.command.variant.kind);
-    let [(first, first_kind), (second, second_kind)] = [one, other].map(reach);
-    let reaches = LazyCell::new(|| (Reachability::of(&first, first_kind), Reachability::of(&second, second_kind)));
-    // Code that is in both images has been pulled into at least one of them.
-    for (index, member) in first.iter().enumerate() {
-        let is_same =
-            |twin: &DeviceMember<'p, 'a>| twin.unit.id == member.unit.id && twin.code.kind == member.code.kind;
-        for twin in (0..second.len()).filter(|&twin| is_same(&second[twin])) {
-            let in_second: HashSet<&[u8]> = reaches.1.writable_variables(twin).collect();
-            if let Some(variable) = reaches.0.writable_variables(index).find(|name| in_second.contains(name)) {
-                return Some((one.members.linked[index].unit, variable));
+    let first_reach = LazyCell::new(|| Reachability::of(&first.members.linked, first.command.variant.kind));
+    let second_reach = LazyCell::new(|| Reachability::of(&second.members.linked, second.command.variant.kind));
+    for (first_index, member) in first.members.linked.iter().enumerate() {
+        for (second_index, candidate) in second.members.linked.iter().enumerate() {
+            let is_same_code = candidate.unit.id == member.unit.id && candidate.code.kind == member.code.kind;
+            if !is_same_code {
+                continue;
+            }
+            let in_second: HashSet<&[u8]> = second_reach.writable_variables(second_index).collect();
+            if let Some(variable) = first_reach.writable_variables(first_index).find(|name| in_second.contains(name)) {
+                return Some((member.unit, variable));
             }
         }
     }

@@ -1,4 +1,9 @@
-//! What the checks need to know of a file that has had a device link of its own.
+//! Reads a file that has had a device link of its own, for the checks that look for two copies of a device variable.
+//!
+//! Such a file holds linked device images beside its host code. Its host symbols show whether a variable is meant to be
+//! shared: the dynamic loader gives the whole process one copy of an exported variable, while a hidden variable is
+//! private to its library. An *identifying* symbol is one that only a single object defines, such as HIP's
+//! `__hip_cuid_HASH`.
 
 use std::cell::OnceCell;
 
@@ -20,35 +25,49 @@ use crate::{
     link::units::unit::is_identifying,
 };
 
-/// The host function that launches a CUDA or HIP kernel has this in its name.
+/// A part of the name of every kernel stub, which is the host function that launches a CUDA or HIP kernel.
 pub(super) const KERNEL_STUB: &str = "__device_stub__";
-/// The size of the record by which HIP's runtime is given a bundle.
+/// The size of a record in `.hipFatBinSegment`. Each record points HIP's runtime at a bundle, HIP's container of
+/// images.
 const HIP_RECORD_SIZE: usize = 24;
+const ELF_MAGIC: &[u8] = b"\x7fELF";
 
 /// A shared library or the output of a `-r` link that has images of its own. Most links have no cause to look further
 /// than its sections, so all else is read when it is first needed.
 pub(super) struct LibraryWithImages<'a> {
     pub(super) origin: Origin,
     pub(super) bytes: &'a [u8],
+    /// The sections that hold device code.
     sections: Vec<DeviceSection<'a>>,
     exports: OnceCell<HashSet<&'a [u8]>>,
     images: OnceCell<Vec<StoredImage<'a>>>,
+    /// The names that its host code defines, be they exported or not.
     host_symbols: OnceCell<HashSet<&'a [u8]>>,
     arena: &'a Arena,
 }
 
 impl<'a> LibraryWithImages<'a> {
-    /// Those of the files that have images.
+    /// Picks the files that have linked images. A file that cannot be read is passed over.
     pub(super) fn among(files: &[File<'a>], arena: &'a Arena) -> Vec<Self> {
         let with_images = |(origin, bytes): &File<'a>| {
             let sections = read::device_sections(bytes, arena).ok()?;
-            sections.iter().find(|section| section.role == SectionRole::Finished)?;
-            let (exports, images, host_symbols) = Default::default();
-            Some(Self { origin: origin.clone(), bytes, sections, exports, images, host_symbols, arena })
+            if !sections.iter().any(|section| section.role == SectionRole::Finished) {
+                return None;
+            }
+            Some(Self {
+                origin: origin.clone(),
+                bytes,
+                sections,
+                exports: OnceCell::new(),
+                images: OnceCell::new(),
+                host_symbols: OnceCell::new(),
+                arena,
+            })
         };
         files.iter().filter_map(with_images).collect()
     }
 
+    /// Returns the names of the host symbols that it defines for other files.
     pub(super) fn exports(&self) -> &HashSet<&'a [u8]> {
         self.exports.get_or_init(|| {
             let symbols = read::symbols(self.bytes).unwrap_or_default();
@@ -56,31 +75,41 @@ impl<'a> LibraryWithImages<'a> {
         })
     }
 
+    /// Whether it is a shared library, and not the output of a `-r` link.
     pub(super) fn is_shared(&self) -> bool {
         read::identify(self.bytes) != FileKind::Object
     }
 
-    /// The name by which a program asks for it, if it is a shared ELF library.
-    pub(super) fn name(&self) -> Option<Vec<u8>> {
-        if !self.bytes.starts_with(b"\x7fELF") || !self.is_shared() {
+    /// Returns the name by which a program's `DT_NEEDED` asks for a shared ELF library: its soname or else its path,
+    /// without folders. Any other file has no such name.
+    pub(super) fn needed_name(&self) -> Option<Vec<u8>> {
+        if !self.bytes.starts_with(ELF_MAGIC) || !self.is_shared() {
             return None;
         }
         let soname = read::shared_library(self.bytes, false, self.arena).ok().and_then(|library| library.soname);
-        Some(without_folders(soname.unwrap_or(self.origin.path().as_os_str().as_encoded_bytes())).to_vec())
+        let path = self.origin.path().as_os_str().as_encoded_bytes();
+        Some(without_folders(soname.unwrap_or(path)).to_vec())
     }
 
-    /// Whether it is a shared ELF library of relocatable device code. In any other code each source file has its own
-    /// variables, and outside ELF each library has, on the host as well.
+    /// Whether its device variables may be meant to be shared with other files, which takes a shared ELF library that
+    /// was built from relocatable device code.
+    ///
+    /// Without relocatable device code, each source file has its own variables. In formats other than ELF, each library
+    /// has its own variables on the host as well.
     pub(super) fn may_share_variables(&self) -> bool {
-        let is_of_a_device_link = |name: &str| read::is_entry_array(name.as_bytes()) || name == ".hip_gpubin_handle";
-        self.bytes.starts_with(b"\x7fELF")
-            && self.is_shared()
-            && (self.sections.iter().any(|section| section.role == SectionRole::NvccRelocatable)
-                || read::sections_named(self.bytes, is_of_a_device_link).is_ok_and(|found| !found.is_empty())
-                || self.has_one_bundle_for_several_records())
+        self.bytes.starts_with(ELF_MAGIC) && self.is_shared() && self.is_from_relocatable_device_code()
     }
 
-    /// This is what fatlink makes of the objects of HIP's old driver, which have no entries.
+    /// Whether its sections show that it was built with `-fgpu-rdc`, `-rdc=true` or the like.
+    fn is_from_relocatable_device_code(&self) -> bool {
+        let shows_device_link = |name: &str| read::is_entry_array(name.as_bytes()) || name == ".hip_gpubin_handle";
+        self.sections.iter().any(|section| section.role == SectionRole::NvccRelocatable)
+            || read::sections_named(self.bytes, shows_device_link).is_ok_and(|sections| !sections.is_empty())
+            || self.has_one_bundle_for_several_records()
+    }
+
+    /// Whether several objects register one and the same HIP bundle. fatlink's output looks like this when it has
+    /// linked objects from HIP's old driver, which have no table of offload entries to show the device link.
     fn has_one_bundle_for_several_records(&self) -> bool {
         let records = read::sections_named(self.bytes, |name| name == ".hipFatBinSegment").unwrap_or_default();
         let is_one_bundle = |section: &DeviceSection<'a>| {
@@ -91,9 +120,10 @@ impl<'a> LibraryWithImages<'a> {
             && self.sections.iter().any(|section| section.name == ".hip_fatbin" && is_one_bundle(section))
     }
 
-    /// The writable host variables for which the loader lets another file's definition stand in, each with the symbol
-    /// that such a definition must have. That includes its version.
-    pub(super) fn replaceable_variables(&self) -> HashMap<&'a [u8], &'a [u8]> {
+    /// Returns the writable host variables that the dynamic loader may replace with another file's definition, which
+    /// ELF calls interposition. Each plain name maps to the symbol that the other file must define, with any
+    /// `@VERSION`.
+    pub(super) fn interposable_variables(&self) -> HashMap<&'a [u8], &'a [u8]> {
         let Ok(library) = read::shared_library(self.bytes, false, self.arena) else { return HashMap::default() };
         if library.is_symbolic {
             return HashMap::default();
@@ -101,13 +131,14 @@ impl<'a> LibraryWithImages<'a> {
         let writable = read::variables(self.bytes).into_iter().filter(|variable| !variable.is_constant);
         let writable: HashSet<&[u8]> = writable.map(|variable| variable.name).collect();
         let symbols = library.symbols.into_iter().filter(|symbol| symbol.is_defined() && !symbol.hidden);
-        // The names with versions come last, and replace the plain ones.
+        // The symbols with versions come last in the list, so they replace the plain ones in the map.
         let with_plain_name = |symbol: Symbol<'a>| (symbol.name.split_str("@").next().unwrap_or_default(), symbol.name);
         symbols.map(with_plain_name).filter(|(name, _)| writable.contains(name)).collect()
     }
 
-    /// Whether the library would export a variable of its device code if the host had a symbol for that. It exports the
-    /// stubs of its kernels, and hides none of its objects.
+    /// Whether the library shows no sign of hiding its symbols: it exports a kernel stub and all its identifying
+    /// symbols, and was not linked with `-Bsymbolic`. It would then export a device variable too, if the host had a
+    /// symbol for one.
     pub(super) fn hides_nothing(&self) -> bool {
         let exports = self.exports();
         exports.iter().any(|name| name.contains_str(KERNEL_STUB))
@@ -115,7 +146,8 @@ impl<'a> LibraryWithImages<'a> {
             && self.host_symbols().iter().all(|name| !is_identifying(name) || exports.contains(name))
     }
 
-    /// Whether it has CUDA's static runtime in it, so that its symbols do not show which of the runtime's functions it calls.
+    /// Whether a CUDA library has the static runtime linked in, and so does not import `__cudaRegisterFatBinary`. Its
+    /// imports then do not show which of the runtime's functions it calls.
     pub(super) fn has_static_cuda_runtime(&self) -> bool {
         let is_import = |symbol: &Symbol<'a>| !symbol.is_defined() && symbol.name == b"__cudaRegisterFatBinary";
         !read::symbols(self.bytes).unwrap_or_default().iter().any(is_import)
@@ -130,12 +162,12 @@ impl<'a> LibraryWithImages<'a> {
         self.host_symbols.get_or_init(|| read::names(self.bytes).unwrap_or_default().defined.into_iter().collect())
     }
 
-    /// The language and the target of each of its images.
+    /// Lists the language and the target of each of its images.
     pub(super) fn targets(&self) -> impl Iterator<Item = (OffloadKind, &Target)> {
         self.stored_images().iter().map(|image| (kind_of(image), &image.target))
     }
 
-    /// Its machine code of one language for a GPU that also runs code for `target`.
+    /// Reads its images of machine code in one language that could be loaded on the same GPU as code for `target`.
     pub(super) fn images_for(&self, kind: OffloadKind, target: &Target) -> Vec<LinkedImage<'a>> {
         let is_wanted = |image: &&StoredImage<'a>| kind_of(image) == kind && share_a_gpu(&image.target, target);
         let wanted = self.stored_images().iter().filter(is_wanted);
@@ -145,13 +177,14 @@ impl<'a> LibraryWithImages<'a> {
     fn stored_images(&self) -> &[StoredImage<'a>] {
         self.images.get_or_init(|| {
             let finished = self.sections.iter().filter(|section| section.role == SectionRole::Finished);
-            let found = images::in_sections(&finished.cloned().collect::<Vec<_>>(), self.arena).unwrap_or_default();
-            found.into_iter().map(|image| image.stored).collect()
+            let finished: Vec<DeviceSection<'a>> = finished.cloned().collect();
+            let images = images::in_sections(&finished, self.arena).unwrap_or_default();
+            images.into_iter().map(|image| image.stored).collect()
         })
     }
 }
 
-/// Only a fatbin does not name its language.
+/// Returns the image's language. The only container that does not name a language is CUDA's fatbin.
 fn kind_of(image: &StoredImage<'_>) -> OffloadKind {
     image.kind.unwrap_or(OffloadKind::Cuda)
 }

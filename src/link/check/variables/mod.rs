@@ -1,5 +1,13 @@
-//! A variable that can be written must exist once on each GPU. Each image that holds it has a copy of its own, and what is
-//! written to one copy never reaches the other.
+//! Checks that a writable device variable exists only once on each GPU.
+//!
+//! Each image that holds a variable has a copy of its own, and what is written to one copy never reaches another. A
+//! variable can end up in two images in three ways, and each has its file:
+//!
+//! - `languages`: the program has images for two languages, such as CUDA and OpenMP.
+//! - `program`: the program and one of its libraries have each had a device link.
+//! - `pairs`: two shared libraries have each had a device link.
+//!
+//! `library` reads the libraries, and `copies` decides whether two copies can come to differ.
 
 mod copies;
 mod languages;
@@ -22,17 +30,21 @@ use crate::{
 
 /// A variable that exists twice if the program loads certain shared libraries.
 pub(in crate::link) struct SecondCopy {
-    /// The name by which a program asks for each of those libraries. Only shared ELF libraries have one.
+    /// The `DT_NEEDED` name of each library that must be loaded for the variable to exist twice. A file that is not a
+    /// shared ELF library has no such name, and counts as always loaded.
     library_names: Vec<Vec<u8>>,
+    /// The error to report if all of the libraries are loaded.
     finding: Diagnostic,
 }
 
-/// All the second copies, where it is not known which libraries the program will load.
+/// Makes an error of every second copy. This is for callers that cannot know which libraries the program will load.
 pub(in crate::link) fn in_any_library(copies: &[SecondCopy]) -> Findings {
     Findings { errors: copies.iter().map(|copy| copy.finding.clone()).collect(), warnings: Vec::new() }
 }
 
-/// The second copies in those libraries that the linked file loads. A linker may drop a library that is not needed.
+/// Makes an error of each second copy whose libraries the linked file `output` loads.
+///
+/// A linker may drop a library that is not needed. If the output cannot be read, every library counts as loaded.
 pub(in crate::link) fn in_loaded_libraries<'c>(
     copies: impl Iterator<Item = &'c SecondCopy>,
     output: &Path,
@@ -50,6 +62,7 @@ fn without_folders(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
-fn share_a_gpu(one: &Target, other: &Target) -> bool {
-    one.fits(other) || other.fits(one)
+/// Whether one GPU could load images for both targets, because the code for one of them runs wherever the other's does.
+fn share_a_gpu(first: &Target, second: &Target) -> bool {
+    first.fits(second) || second.fits(first)
 }
