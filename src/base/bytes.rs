@@ -26,7 +26,7 @@ impl<'a> Cursor<'a> {
         &self.data[self.position..]
     }
 
-    /// A second cursor over the same data, at an offset that was read from the input.
+    /// Returns a second cursor over the same data. `offset` is checked, since it usually comes from the input.
     pub(crate) fn at(&self, offset: u64) -> Result<Self> {
         match usize::try_from(offset) {
             Ok(position) if position <= self.data.len() => Ok(Self { position, ..*self }),
@@ -73,37 +73,38 @@ impl<'a> Cursor<'a> {
         Ok(&rest[..length])
     }
 
-    /// An error at the current position.
+    /// Makes an error at the current position.
     pub(crate) fn damaged(&self, problem: &str) -> Error {
         Error::damaged(format!("damaged {}: {problem}", self.format)).at(self.position)
     }
 }
 
-/// What a file's tables may refer to in all. They can name the same bytes again and again, and so make a small file
-/// stand for terabytes of names or images.
+/// A limit on how many bytes a file's tables may refer to in all. Tables can name the same bytes again and again, and
+/// so make a small file stand for terabytes of names or images.
 pub(crate) struct Allowance {
     left: usize,
     format: &'static str,
 }
 
 impl Allowance {
-    /// Real files share little more than the tails of names.
+    /// How many times its own size a file may refer to. Real files share little more than the tails of names.
     const FACTOR: usize = 16;
 
-    /// For `size` bytes of a `format`, named as for a [`Cursor`].
+    /// Makes the allowance for `size` bytes of data. `format` names the data in messages, as for a [`Cursor`].
     pub(crate) fn new(size: usize, format: &'static str) -> Self {
         Self { left: size.saturating_mul(Self::FACTOR), format }
     }
 
     pub(crate) fn spend(&mut self, size: usize) -> Result<()> {
-        let (format, factor) = (self.format, Self::FACTOR);
+        let format = self.format;
+        let factor = Self::FACTOR;
         self.left = self.left.checked_sub(size).ok_or_else(|| {
             Error::limit(format!("damaged {format}: its parts overlap, and add up to over {factor} times its size"))
         })?;
         Ok(())
     }
 
-    /// Passes on bytes that a table has referred to.
+    /// Counts `bytes` against the allowance, and returns them.
     pub(crate) fn count<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
         self.spend(bytes.len()).map(|()| bytes)
     }
@@ -151,7 +152,7 @@ impl<'a> Pieces<'a> {
         self.len == bytes.len() && self.iter().all(|piece| bytes.split_off(..piece.len()) == Some(piece))
     }
 
-    /// The bytes in this range, as far as there are any.
+    /// Returns the bytes in this range, as far as there are any.
     pub(crate) fn slice(&self, range: Range<usize>) -> Pieces<'_> {
         let mut slice = Pieces::default();
         let mut start = 0;
@@ -165,7 +166,7 @@ impl<'a> Pieces<'a> {
         slice
     }
 
-    /// The same bytes, with copies of the pieces that are borrowed from elsewhere than `source`.
+    /// Returns the same bytes, with a copy in place of each piece that does not lie within `source`.
     pub(crate) fn borrowing_only<'s>(self, source: &'s [u8]) -> Pieces<'s> {
         let within = |piece: &[u8]| source.get(source.element_offset(piece.first()?)?..)?.get(..piece.len());
         let pieces =
@@ -173,7 +174,7 @@ impl<'a> Pieces<'a> {
         Pieces { pieces: pieces.collect(), len: self.len }
     }
 
-    /// All in one slice, which is a copy unless there is only one piece.
+    /// Returns all bytes in one slice, which is a copy unless there is only one piece.
     pub(crate) fn joined(&self) -> Cow<'_, [u8]> {
         if let [whole] = &self.pieces[..] { Cow::Borrowed(whole) } else { self.pieces.concat().into() }
     }

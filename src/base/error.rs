@@ -1,4 +1,4 @@
-//! Errors and warnings: what went wrong, in which of the user's files, and the cure.
+//! Errors and warnings. Each says what went wrong, in which of the user's files, and how to cure it.
 
 use std::{fmt, io, panic::AssertUnwindSafe, path::Path, sync::Arc};
 
@@ -41,8 +41,9 @@ pub struct Diagnostic {
     origin: Option<Box<Origin>>,
     offset: Option<u64>,
     notes: Vec<String>,
+    /// The lines of advice, which are shown after `help:`.
     cures: Vec<String>,
-    /// The phrases that the message and the cures were made from.
+    /// The phrases that the message and the cures were made from, so that the program can word them with its own flags.
     phrases: Vec<Phrase>,
 }
 
@@ -90,7 +91,7 @@ impl Diagnostic {
         self
     }
 
-    /// The first line: the file and the message.
+    /// Returns a copy with only the first line, which has the file and the message.
     pub(crate) fn headline(&self) -> Self {
         Self { notes: Vec::new(), cures: Vec::new(), ..self.clone() }
     }
@@ -105,7 +106,7 @@ impl Diagnostic {
         &self.notes
     }
 
-    /// What the user can do about it.
+    /// What the user can do about the problem.
     pub fn cures(&self) -> &[String] {
         &self.cures
     }
@@ -145,7 +146,7 @@ impl fmt::Display for Diagnostic {
 pub struct Error {
     kind: ErrorKind,
     diagnostic: Box<Diagnostic>,
-    /// It is never changed, so it need not keep an `Error` out of `catch_unwind`.
+    /// The system's error. It is never changed, so `AssertUnwindSafe` may let an `Error` cross `catch_unwind`.
     source: Option<Arc<AssertUnwindSafe<io::Error>>>,
 }
 
@@ -174,7 +175,7 @@ impl Error {
         Self::new(ErrorKind::Usage, message)
     }
 
-    /// A wrong call whose message refers to an option.
+    /// Makes an error for a wrong call, whose message refers to an option.
     pub(crate) fn usage_of_option(message: Phrase) -> Self {
         let mut error = Self::usage(message.to_string());
         error.diagnostic.phrases.push(message);
@@ -193,11 +194,12 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// Reads as "cannot `action` `path`: cause".
+    /// Makes an error that reads "cannot `action` `path`: `cause`".
     pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display())).caused_by(cause)
     }
 
+    /// Records a copy of the system's error as this error's `source()`.
     pub(crate) fn caused_by(self, cause: &io::Error) -> Self {
         let described = || io::Error::new(cause.kind(), cause.to_string());
         let copy = cause.raw_os_error().map_or_else(described, io::Error::from_raw_os_error);

@@ -29,12 +29,12 @@ pub enum Event<'a> {
     },
     /// A device job's first tool starts.
     JobStarted {
-        /// As in [`Event::JobQueued`].
+        /// The job's number, as in [`Event::JobQueued`].
         id: usize,
     },
     /// A device job is over, whether it ran, failed or was found in the cache.
     JobFinished {
-        /// As in [`Event::JobQueued`].
+        /// The job's number, as in [`Event::JobQueued`].
         id: usize,
         /// Whether the result came from the cache.
         cached: bool,

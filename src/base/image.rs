@@ -27,7 +27,7 @@ pub enum OffloadKind {
 }
 
 impl OffloadKind {
-    /// The kinds that fatlink links, in the order of their runtimes' fields in the registration object.
+    /// The kinds that fatlink links, in the order in which the registration object has fields for their runtimes.
     pub(crate) const LINKED: [Self; 3] = [Self::OpenMp, Self::Cuda, Self::Hip];
 
     /// The name on command lines, in bundle IDs and in JSON.
@@ -40,7 +40,7 @@ impl OffloadKind {
         }
     }
 
-    /// The vendor whose GPUs it runs on, if that is one.
+    /// The vendor whose GPUs this kind runs on, if it is tied to one.
     pub(crate) fn vendor(self) -> Option<Vendor> {
         match self {
             Self::Cuda => Some(Vendor::Nvidia),
@@ -53,19 +53,24 @@ impl OffloadKind {
         [Self::OpenMp, Self::Cuda, Self::Hip, Self::Sycl].into_iter().find(|kind| kind.name() == name)
     }
 
-    /// Reads the kind field of a container or an entry. HIP is 3 up to LLVM 20 and 4 since.
+    /// Reads the kind field of a container or an offload entry, which holds a value of LLVM's `OffloadKind`.
     pub(crate) fn from_number(number: u16) -> Option<Self> {
+        const OFK_OPENMP: u16 = 1;
+        const OFK_CUDA: u16 = 2;
+        const OFK_HIP_UNTIL_LLVM_20: u16 = 3;
+        const OFK_HIP: u16 = 4;
+        const OFK_SYCL: u16 = 8;
         match number {
-            1 => Some(Self::OpenMp),
-            2 => Some(Self::Cuda),
-            3 | 4 => Some(Self::Hip),
-            8 => Some(Self::Sycl),
+            OFK_OPENMP => Some(Self::OpenMp),
+            OFK_CUDA => Some(Self::Cuda),
+            OFK_HIP_UNTIL_LLVM_20 | OFK_HIP => Some(Self::Hip),
+            OFK_SYCL => Some(Self::Sycl),
             _ => None,
         }
     }
 }
 
-/// The name in prose.
+/// Writes the kind's name as it is spelled in prose.
 impl fmt::Display for OffloadKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -77,7 +82,8 @@ impl fmt::Display for OffloadKind {
     }
 }
 
-/// What an image's bytes are. Containers label images unreliably (clang calls a cubin an object).
+/// What an image's bytes are. fatlink tells this from the bytes, since containers label images unreliably: clang calls
+/// a cubin an object, for example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -103,14 +109,19 @@ pub enum ImageFormat {
 }
 
 impl ImageFormat {
+    /// Tells the format from the magic number at the start of an image.
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        const MACHINE: std::ops::Range<usize> = 18..20;
+        /// The place of `e_machine` in an ELF header. Both vendors' files are little-endian.
+        const E_MACHINE: std::ops::Range<usize> = 18..20;
+        const EM_CUDA: u8 = 190;
+        const EM_AMDGPU: u8 = 224;
         match bytes {
-            [0x7f, b'E', b'L', b'F', ..] => match bytes.get(MACHINE) {
-                Some([190, 0]) => Self::Cubin,
-                Some([224, 0]) => Self::Hsaco,
+            [0x7f, b'E', b'L', b'F', ..] => match bytes.get(E_MACHINE) {
+                Some([EM_CUDA, 0]) => Self::Cubin,
+                Some([EM_AMDGPU, 0]) => Self::Hsaco,
                 _ => Self::Elf,
             },
+            // Bitcode is either bare, or inside LLVM's bitcode wrapper.
             [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::Bitcode,
             [0xed, 0x43, 0x4e, 0x7f, ..] => Self::LtoIr,
             [0x7f, b'T', b'i', b'l', b'e', b'I', b'R', 0, ..] => Self::TileIr,
@@ -136,7 +147,7 @@ impl ImageFormat {
     }
 }
 
-/// PTX has no magic number, but its first directives are `.version` and `.target`, after a comment at most.
+/// Whether the bytes are PTX. It has no magic number, but its first directives are `.version` and `.target`.
 fn is_ptx(bytes: &[u8]) -> bool {
     let head = &bytes[..bytes.len().min(16 << 10)];
     let Some(version) = memchr::memmem::find(head, b".version") else { return false };
@@ -155,12 +166,13 @@ impl Origin {
         Self { path: path.into().into(), member: None }
     }
 
-    /// The member called `name` of this archive.
+    /// Returns the origin of the member called `name` of this archive.
     pub(crate) fn with_member(&self, name: &[u8]) -> Self {
         Self { path: Arc::clone(&self.path), member: Some(String::from_utf8_lossy(name).into()) }
     }
 
-    /// The same where this is itself a member.
+    /// Returns the origin of a member called `name` inside this file, which may itself be a member. The names of nested
+    /// members are joined with `/`.
     pub(crate) fn with_inner_member(&self, name: &[u8]) -> Self {
         match self.member() {
             Some(outer) => self.with_member(&[outer.as_bytes(), b"/", name].concat()),
@@ -168,13 +180,13 @@ impl Origin {
         }
     }
 
-    /// The last part of the member's or the file's path.
+    /// Returns the last component of the member's name, or of the file's path if this is no member.
     pub(crate) fn file_name(&self) -> String {
         let path = self.member().map_or(self.path(), Path::new);
         path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
     }
 
-    /// The file or member of this name in the same folder.
+    /// Returns the origin of the file or member called `name` in the same folder as this one.
     pub(crate) fn with_file_name(&self, name: &str) -> Self {
         match self.member() {
             Some(member) => {
@@ -203,7 +215,7 @@ impl fmt::Display for Origin {
     }
 }
 
-/// Plain device code for one target, borrowed from a mapping.
+/// Device code for one target, out of its container and not compressed.
 #[derive(Clone, Debug)]
 pub(crate) struct Image<'a> {
     pub(crate) target: Target,

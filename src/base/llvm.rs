@@ -1,51 +1,53 @@
 //! The releases of LLVM that fatlink has been tested with, and where they differ in what they write and read.
 
-/// The record by which host code names a kernel or variable. `format/host/read/entries.rs` describes each.
+/// The layout of an offload entry (`__tgt_offload_entry`), the record by which host code names a kernel or variable.
+/// `format/host/read/entries.rs` describes each layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum EntryLayout {
     Llvm19,
     Llvm20,
-    /// LLVM 21 and later.
+    /// The layout of LLVM 21 and later.
     Llvm21,
 }
 
+/// What one major release of LLVM writes, reads and can do.
 #[derive(Debug)]
 pub(crate) struct Release {
     pub(crate) major: u32,
-    /// What its clang writes, and its libomptarget reads.
+    /// The layout of the entries that this release's clang writes and its libomptarget reads.
     pub(crate) entry_layout: EntryLayout,
-    /// Its libomptarget also reads the entries of LLVM 19.
+    /// Whether libomptarget also reads the entries of LLVM 19.
     pub(crate) upgrades_entries: bool,
-    /// Its clang sees to it that an AMD link knows `xnack` and `sramecc`: by an option, or later by flags in the bitcode.
+    /// Whether clang passes the `xnack` and `sramecc` settings to an AMD link, by an option or by flags in the bitcode.
     pub(crate) passes_amd_features: bool,
-    /// Its code generator no longer reads `nvvm.annotations`, in which earlier releases mark kernels and launch bounds.
+    /// Whether the code generator ignores `nvvm.annotations`, in which earlier releases mark kernels and launch bounds.
     pub(crate) ignores_nvvm_annotations: bool,
-    /// Its driver passes `-cuid=` on with the new offload driver too.
+    /// Whether clang passes `-cuid=` on with the new offload driver too.
     pub(crate) passes_cuid: bool,
-    /// Offload kinds are numbered as bits, so that HIP is 4 and not 3, and SYCL has a number.
+    /// Whether offload kinds are numbered as bits, so that HIP is 4 and not 3, and SYCL has a number.
     pub(crate) kinds_are_bits: bool,
-    /// The newest version of an offload binary that it reads.
+    /// The newest version of an offload binary that this release reads.
     pub(crate) reads_offload_binary: u16,
-    /// The version of a compressed bundle that its tools write.
+    /// The version of a compressed bundle that this release's tools write.
     pub(crate) writes_compressed_bundle: u16,
-    /// The newest version of a compressed bundle that its tools read.
+    /// The newest version of a compressed bundle that this release's tools read.
     pub(crate) reads_compressed_bundle: u16,
     /// The ID of the empty host entry in a finished bundle, which is the same for every host.
     pub(crate) placeholder_host_id: &'static str,
-    /// The bundler completes the triple in an ID, where it used only to pad it to four fields.
+    /// Whether the bundler completes the triple in an ID. Earlier releases only pad it to four fields.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the stand-in for LLVM's bundler reads it"))]
     pub(crate) normalises_bundle_ids: bool,
-    /// A COFF string table has the sections' names first, where their offsets are short.
+    /// Whether a COFF string table has the sections' names first, where their offsets are short.
     pub(crate) coff_section_names_first: bool,
-    /// Its ThinLTO can give an AMD kernel the shared memory of the functions that it imports.
+    /// Whether ThinLTO can give an AMD kernel the shared memory (LDS) of the functions that it imports.
     pub(crate) thin_lto_imports_shared_memory: bool,
-    /// It gives an AMD kernel the shared memory of all that lies behind an indirect call, however deep.
+    /// Whether an AMD kernel gets the shared memory of all that lies behind an indirect call, however deep.
     pub(crate) follows_pointers_to_shared_memory: bool,
-    /// It keeps the registers and stack of each AMD function in symbols that assembly can refer to.
+    /// Whether the registers and stack of each AMD function are kept in symbols that assembly can refer to.
     pub(crate) reports_resources: bool,
-    /// Its LTO can be told to write the order of each value's uses into the bitcode that it emits.
+    /// Whether LTO can be told to write the use-list order of each value into the bitcode that it emits.
     pub(crate) writes_use_lists: bool,
-    /// Debian's package with libomptarget is `NAME-MAJOR-dev`.
+    /// The NAME in `NAME-MAJOR-dev`, which is Debian's package with libomptarget.
     pub(crate) omptarget_package: &'static str,
 }
 
@@ -100,7 +102,7 @@ const LLVM_22: Release = Release {
 };
 const LLVM_23: Release = Release { major: 23, reads_offload_binary: 2, ..LLVM_22 };
 
-/// The oldest first.
+/// The known releases, oldest first.
 pub(crate) static RELEASES: [Release; 5] = [LLVM_19, LLVM_20, LLVM_21, LLVM_22, LLVM_23];
 /// The release that messages tell users to install, when nothing speaks for another.
 pub(crate) const RECOMMENDED: u32 = LLVM_22.major;
@@ -111,7 +113,7 @@ pub(crate) fn is_untested(major: u32) -> bool {
 }
 
 impl Release {
-    /// The known release that is closest to `major`; by default the latest.
+    /// Returns the known release that is closest to `major`, or the latest if no version is given.
     pub(crate) fn of(major: Option<u32>) -> &'static Self {
         RELEASES.iter().rfind(|release| major.is_none_or(|major| release.major <= major)).unwrap_or(&RELEASES[0])
     }
@@ -122,7 +124,7 @@ impl EntryLayout {
         Release::of(Some(major)).entry_layout
     }
 
-    /// The release that introduced it.
+    /// Returns the major version of the first release with this layout.
     pub(crate) fn first_major(self) -> u32 {
         RELEASES.iter().find(|release| release.entry_layout == self).unwrap_or(&RELEASES[0]).major
     }

@@ -2,6 +2,7 @@
 
 use super::error::{Error, Result};
 
+/// The format of the host's objects. COFF counts twice, since its two kinds of linker differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ObjectFormat {
     Elf,
@@ -12,13 +13,14 @@ pub(crate) enum ObjectFormat {
     MachO,
 }
 
+/// The host CPUs for which fatlink has ready-made machine code that registers device images.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cpu {
     X86_64,
     Aarch64,
     Ppc64Le,
     Riscv64,
-    /// No machine code is stored for it, so its registration goes through C.
+    /// Any other CPU. No machine code is stored for it, so its registration code is compiled from C.
     Other,
 }
 
@@ -27,17 +29,20 @@ pub(crate) enum Cpu {
 pub(crate) struct ElfCpu {
     pub(crate) bits: u8,
     pub(crate) is_big_endian: bool,
-    /// `e_machine`.
+    /// The header's `e_machine` field.
     pub(crate) machine: u16,
 }
 
 impl ElfCpu {
-    /// `None` if the file is not ELF.
+    /// Reads the start of an ELF header. Returns `None` if the file is not ELF.
     pub(crate) fn of(file: &[u8]) -> Option<Self> {
+        const ELFCLASS64: u8 = 2;
+        const ELFDATA2MSB: u8 = 2;
+        // The first 20 bytes are `e_ident`, `e_type` and `e_machine`.
         let &[0x7f, b'E', b'L', b'F', class, order, .., first, second] = file.first_chunk::<20>()? else { return None };
-        let is_big_endian = order == 2;
+        let is_big_endian = order == ELFDATA2MSB;
         let machine = u16::from_le_bytes(if is_big_endian { [second, first] } else { [first, second] });
-        Some(Self { bits: if class == 2 { 64 } else { 32 }, is_big_endian, machine })
+        Some(Self { bits: if class == ELFCLASS64 { 64 } else { 32 }, is_big_endian, machine })
     }
 }
 
@@ -45,60 +50,106 @@ impl ElfCpu {
 #[derive(Debug)]
 pub(crate) struct CpuInfo {
     pub(crate) cpu: Cpu,
-    /// The first field of its triples. fatlink writes the first of them.
+    /// The names that LLVM has for the CPU in the first field of a triple. fatlink writes the first of them.
     pub(crate) names: &'static [&'static str],
-    /// What other toolchains have there.
+    /// The names that other toolchains have in that field.
     aliases: &'static [&'static str],
-    /// What follows `linux-gnu` in its usual triple.
+    /// What follows `linux-gnu` in the CPU's usual triple.
     pub(crate) abi: &'static str,
-    /// Whether clang offloads to it, under its `names`.
+    /// Whether clang can offload to the CPU, under one of its `names`.
     is_device: bool,
     pub(crate) elf: ElfCpu,
-    /// What selects it in an ELF linker's `-m`.
+    /// The values of an ELF linker's `-m` that select the CPU.
     pub(crate) emulations: &'static [&'static str],
-    /// The `Machine` field in COFF.
+    /// The values of the `Machine` field in a COFF header.
     pub(crate) coff: &'static [u16],
-    /// The `cputype` in Mach-O.
+    /// The `cputype` field in a Mach-O header.
     pub(crate) macho: Option<u32>,
-    /// What selects it in Apple's `-arch`, each with its `cpusubtype`.
+    /// The values of Apple's `-arch` that select the CPU, each with its `cpusubtype`.
     pub(crate) apple_names: &'static [(&'static str, u32)],
 }
 
+// These are the values of ELF's `e_machine`.
+const EM_386: u16 = 3;
+const EM_MIPS: u16 = 8;
+const EM_PPC: u16 = 20;
+const EM_PPC64: u16 = 21;
+const EM_S390: u16 = 22;
+const EM_ARM: u16 = 40;
+const EM_SPARCV9: u16 = 43;
+const EM_X86_64: u16 = 62;
+const EM_AARCH64: u16 = 183;
+const EM_RISCV: u16 = 243;
+const EM_LOONGARCH: u16 = 258;
+
+// These are the values of COFF's `Machine`.
+const IMAGE_FILE_MACHINE_I386: u16 = 0x14c;
+const IMAGE_FILE_MACHINE_ARMNT: u16 = 0x1c4;
+const IMAGE_FILE_MACHINE_AMD64: u16 = 0x8664;
+const IMAGE_FILE_MACHINE_ARM64EC: u16 = 0xa641;
+const IMAGE_FILE_MACHINE_ARM64: u16 = 0xaa64;
+
+// These are the values of Mach-O's `cputype` and `cpusubtype`.
+const CPU_TYPE_X86: u32 = 7;
+const CPU_TYPE_ARM: u32 = 12;
+const CPU_TYPE_POWERPC: u32 = 18;
+const CPU_TYPE_X86_64: u32 = 0x100_0007;
+const CPU_TYPE_ARM64: u32 = 0x100_000c;
+const CPU_TYPE_POWERPC64: u32 = 0x100_0012;
+const CPU_SUBTYPE_X86_64_ALL: u32 = 3;
+const CPU_SUBTYPE_X86_64_H: u32 = 8;
+const CPU_SUBTYPE_ARM64_ALL: u32 = 0;
+const CPU_SUBTYPE_ARM64E: u32 = 2;
+
+/// Makes the row of a little-endian CPU that has only its names and an ELF number. Rows override the other fields.
 const fn little(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
-    let (cpu, elf) = (Cpu::Other, ElfCpu { bits, is_big_endian: false, machine });
-    let (aliases, emulations, coff, apple_names) = (&[], &[], &[], &[]);
-    CpuInfo { cpu, names, aliases, abi: "", is_device: false, elf, emulations, coff, macho: None, apple_names }
+    CpuInfo {
+        cpu: Cpu::Other,
+        names,
+        aliases: &[],
+        abi: "",
+        is_device: false,
+        elf: ElfCpu { bits, is_big_endian: false, machine },
+        emulations: &[],
+        coff: &[],
+        macho: None,
+        apple_names: &[],
+    }
 }
 
+/// Makes the row of a big-endian CPU that has only its names and an ELF number.
 const fn big(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
     CpuInfo { elf: ElfCpu { bits, is_big_endian: true, machine }, ..little(names, bits, machine) }
 }
 
+/// Every host CPU that fatlink knows.
 #[rustfmt::skip]
 pub(crate) static CPUS: &[CpuInfo] = &[
     CpuInfo { cpu: Cpu::X86_64, aliases: &["amd64", "x86_64h"], is_device: true, emulations: &["elf_x86_64"],
-        coff: &[0x8664], macho: Some(0x100_0007), apple_names: &[("x86_64", 3), ("x86_64h", 8)],
-        ..little(&["x86_64"], 64, 62) },
+        coff: &[IMAGE_FILE_MACHINE_AMD64], macho: Some(CPU_TYPE_X86_64),
+        apple_names: &[("x86_64", CPU_SUBTYPE_X86_64_ALL), ("x86_64h", CPU_SUBTYPE_X86_64_H)],
+        ..little(&["x86_64"], 64, EM_X86_64) },
     CpuInfo { cpu: Cpu::Aarch64, aliases: &["arm64"], is_device: true, emulations: &["aarch64linux", "aarch64elf"],
-        coff: &[0xaa64, 0xa641], macho: Some(0x100_000c), apple_names: &[("arm64", 0), ("arm64e", 2)],
-        ..little(&["aarch64"], 64, 183) },
+        coff: &[IMAGE_FILE_MACHINE_ARM64, IMAGE_FILE_MACHINE_ARM64EC], macho: Some(CPU_TYPE_ARM64),
+        apple_names: &[("arm64", CPU_SUBTYPE_ARM64_ALL), ("arm64e", CPU_SUBTYPE_ARM64E)],
+        ..little(&["aarch64"], 64, EM_AARCH64) },
     CpuInfo { cpu: Cpu::Ppc64Le, is_device: true, emulations: &["elf64lppc"],
-        ..little(&["powerpc64le", "ppc64le"], 64, 21) },
+        ..little(&["powerpc64le", "ppc64le"], 64, EM_PPC64) },
     CpuInfo { cpu: Cpu::Riscv64, aliases: &["riscv64gc"], is_device: true, emulations: &["elf64lriscv"],
-        ..little(&["riscv64"], 64, 243) },
-    CpuInfo { is_device: true, emulations: &["elf_i386"], coff: &[0x14c], macho: Some(7),
-        ..little(&["i686", "i386"], 32, 3) },
-    CpuInfo { is_device: true, macho: Some(0x100_0012), ..big(&["powerpc64", "ppc64"], 64, 21) },
-    CpuInfo { is_device: true, emulations: &["elf64_s390"], ..big(&["s390x"], 64, 22) },
-    CpuInfo { is_device: true, emulations: &["elf64loongarch"], ..little(&["loongarch64"], 64, 258) },
-    CpuInfo { abi: "eabihf", emulations: &["armelf_linux_eabi"], coff: &[0x1c4], macho: Some(12),
-        ..little(&["armv7"], 32, 40) },
-    CpuInfo { abi: "x32", ..little(&["x86_64"], 32, 62) },
-    CpuInfo { abi: "abi64", ..little(&["mips64el"], 64, 8) },
-    CpuInfo { macho: Some(18), ..big(&["powerpc"], 32, 20) },
-    big(&["aarch64_be"], 64, 183),
-    little(&["riscv32"], 32, 243),
-    big(&["sparcv9"], 64, 43),
+        ..little(&["riscv64"], 64, EM_RISCV) },
+    CpuInfo { is_device: true, emulations: &["elf_i386"], coff: &[IMAGE_FILE_MACHINE_I386], macho: Some(CPU_TYPE_X86),
+        ..little(&["i686", "i386"], 32, EM_386) },
+    CpuInfo { is_device: true, macho: Some(CPU_TYPE_POWERPC64), ..big(&["powerpc64", "ppc64"], 64, EM_PPC64) },
+    CpuInfo { is_device: true, emulations: &["elf64_s390"], ..big(&["s390x"], 64, EM_S390) },
+    CpuInfo { is_device: true, emulations: &["elf64loongarch"], ..little(&["loongarch64"], 64, EM_LOONGARCH) },
+    CpuInfo { abi: "eabihf", emulations: &["armelf_linux_eabi"], coff: &[IMAGE_FILE_MACHINE_ARMNT],
+        macho: Some(CPU_TYPE_ARM), ..little(&["armv7"], 32, EM_ARM) },
+    CpuInfo { abi: "x32", ..little(&["x86_64"], 32, EM_X86_64) },
+    CpuInfo { abi: "abi64", ..little(&["mips64el"], 64, EM_MIPS) },
+    CpuInfo { macho: Some(CPU_TYPE_POWERPC), ..big(&["powerpc"], 32, EM_PPC) },
+    big(&["aarch64_be"], 64, EM_AARCH64),
+    little(&["riscv32"], 32, EM_RISCV),
+    big(&["sparcv9"], 64, EM_SPARCV9),
 ];
 
 /// The first fields of GPUs' triples.
@@ -113,7 +164,7 @@ pub(crate) fn is_device_name(name: &str) -> bool {
 }
 
 impl CpuInfo {
-    /// Its usual triple on the system that has this object format.
+    /// Returns the CPU's usual triple on the system that has this object format.
     pub(crate) fn triple(&self, format: ObjectFormat) -> String {
         let name = self.names[0];
         match format {
@@ -125,13 +176,13 @@ impl CpuInfo {
     }
 }
 
-/// What a written object must share with the objects that it is linked with.
+/// The host of a link: what an object that fatlink writes must share with the objects that it is linked with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Machine {
     pub(crate) triple: String,
     pub(crate) format: ObjectFormat,
     pub(crate) cpu: Cpu,
-    /// `e_flags` of an ELF input, which carry the ABI on ppc64le and riscv64. `None` means the usual ABI.
+    /// The `e_flags` of an ELF input, which carry the ABI on ppc64le and riscv64. `None` means the usual ABI.
     pub(crate) elf_flags: Option<u32>,
 }
 
@@ -153,7 +204,10 @@ impl Machine {
         };
         let is_32_bit_abi = has("gnux32") || has("gnu_ilp32");
         let known = CPUS.iter().find(|known| known.names.contains(&cpu) || known.aliases.contains(&cpu));
-        let cpu = known.filter(|_| !is_32_bit_abi).map_or(Cpu::Other, |known| known.cpu);
+        let cpu = match known {
+            Some(known) if !is_32_bit_abi => known.cpu,
+            _ => Cpu::Other,
+        };
         Ok(Self { triple: triple.to_owned(), format, cpu, elf_flags: None })
     }
 }

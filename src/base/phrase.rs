@@ -1,7 +1,8 @@
 //! The sentences of diagnostics that refer to an option or an operation.
 //!
-//! A caller of the library sets `PruneOptions::force` where a user of the program passes a flag. So such a sentence is
-//! kept as a value. Its `Display` form has the library's names, and `cli/wording.rs` has the program's.
+//! A caller of the library sets `PruneOptions::force` where a user of the program passes a flag, so advice must be
+//! worded differently for the two. Each sentence of this kind is kept as a `Phrase`. Its `Display` form has the
+//! library's names, and `cli/wording.rs` has the program's.
 
 use std::fmt;
 

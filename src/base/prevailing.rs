@@ -1,6 +1,7 @@
 //! Which of several definitions of one name a linker takes.
 //!
-//! lld, nvlink and LLVM's LTO agree on the rule: the strongest definition prevails, and of equally strong ones the first.
+//! lld, nvlink and LLVM's LTO agree on the rule: the strongest definition prevails, and of equally strong ones the
+//! first.
 
 use foldhash::HashMap;
 
@@ -26,7 +27,7 @@ pub(crate) enum Precedence {
 }
 
 impl Strength {
-    /// The strength of a symbol's definition, or `None` if the symbol is only a reference.
+    /// Returns the strength of a symbol's definition, or `None` if the symbol is only a reference.
     pub(crate) fn of(symbol: &Symbol<'_>) -> Option<Self> {
         match symbol.state {
             SymbolState::Undefined => None,
@@ -58,28 +59,30 @@ impl<Owner> Default for Prevailing<'_, Owner> {
 }
 
 impl<'a, Owner: Copy> Prevailing<'a, Owner> {
-    /// Records the next definition in link order. If it duplicates a strong one, gives the owner of that one, which stays.
+    /// Records the next definition in link order. If it duplicates a strong definition, the earlier one stays, and its
+    /// owner is returned.
     pub(crate) fn define(&mut self, name: &'a [u8], strength: Strength, owner: Owner) -> Option<Owner> {
         let Some(known) = self.by_name.get_mut(name) else {
             self.by_name.insert(name, (owner, strength));
             return None;
         };
-        match known.1.against_later(strength) {
+        let (earlier_owner, earlier_strength) = *known;
+        match earlier_strength.against_later(strength) {
             Precedence::EarlierPrevails => None,
             Precedence::LaterPrevails => {
                 *known = (owner, strength);
                 None
             }
-            Precedence::Duplicate => Some(known.0),
+            Precedence::Duplicate => Some(earlier_owner),
         }
     }
 
-    /// The same for an entry of a symbol table, which is passed over if it is only a reference.
+    /// Records an entry of a symbol table as [`Self::define`] does. An entry that is only a reference is skipped.
     pub(crate) fn add(&mut self, symbol: &Symbol<'a>, owner: Owner) -> Option<Owner> {
         self.define(symbol.name, Strength::of(symbol)?, owner)
     }
 
-    /// The owner and the strength of the definition that prevails for `name`.
+    /// Returns the owner and the strength of the definition that prevails for `name`.
     pub(crate) fn get(&self, name: &[u8]) -> Option<(Owner, Strength)> {
         self.by_name.get(name).copied()
     }

@@ -10,12 +10,13 @@ pub(crate) enum SymbolState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol<'a> {
-    /// As stored, so with Mach-O's leading underscore.
+    /// The name as the file stores it, which on Mach-O includes the leading underscore.
     pub(crate) name: &'a [u8],
     pub(crate) state: SymbolState,
     pub(crate) weak: bool,
     pub(crate) function: bool,
-    /// Its visibility is not the default one, so a shared library cannot satisfy a reference. Never set in COFF or Mach-O.
+    /// Whether the symbol has other than default visibility, so that no shared library can satisfy a reference to it.
+    /// This is never set in COFF or Mach-O.
     pub(crate) hidden: bool,
 }
 
@@ -24,7 +25,7 @@ impl Symbol<'_> {
         self.state != SymbolState::Undefined
     }
 
-    /// Whether the link fails unless something defines it. A weak reference pulls no archive member.
+    /// Whether this is a strong reference, for which the link fails unless something defines the symbol.
     pub(crate) fn is_needed(&self) -> bool {
         self.state == SymbolState::Undefined && !self.weak
     }

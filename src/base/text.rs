@@ -1,4 +1,5 @@
-//! Names from inputs, made fit to show to a person.
+//! Makes text from inputs safe and readable to show to a person. It escapes hidden characters, demangles symbols,
+//! removes credentials from URLs, and quotes command lines.
 
 use std::{
     borrow::Cow,
@@ -8,7 +9,8 @@ use std::{
 
 use bstr::ByteSlice;
 
-/// A mangled name can refer to its own parts, and so double in length with every few bytes.
+/// How many times longer than its symbol a demangled name may be. A mangled name can refer to its own parts, and so
+/// double in length with every few bytes.
 const MAX_DEMANGLED_GROWTH: usize = 256;
 
 /// Whether a character can drive the terminal, reorder the text around it, or hide in a name. Beside the controls,
@@ -28,7 +30,8 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
     escaped(text, is_hidden, |c| c.escape_default().to_string())
 }
 
-/// The same for a JSON document, whose values stay as they are. JSON itself escapes only the controls below the space.
+/// Escapes the hidden characters in a JSON document, without changing its values. JSON itself escapes only the controls
+/// below the space.
 #[cfg(feature = "cli")]
 pub(crate) fn printable_json(json: &str) -> Cow<'_, str> {
     let escape = |c: char| join(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")), "");
@@ -42,10 +45,10 @@ fn escaped(text: &str, is_escaped: impl Fn(char) -> bool, escape: impl Fn(char) 
     text.chars().map(|c| if is_escaped(c) { escape(c) } else { c.to_string() }).collect()
 }
 
-/// The symbol as it was spelled in the source, or unchanged if it is not a mangled C++ name.
+/// Returns the symbol as it was spelled in the source, or unchanged if it is not a mangled C++ name.
 pub(crate) fn demangle(symbol: &[u8]) -> String {
-    // Without the prefix, `f` would be read as the type `float`.
-    let parsed = symbol.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()).flatten();
+    // Only names with the prefix `_Z` are demangled, since a bare `f` would be read as the type `float`.
+    let parsed = if symbol.starts_with(b"_Z") { cpp_demangle::Symbol::new(symbol).ok() } else { None };
     let mut out = Bounded { text: String::new(), limit: symbol.len().saturating_mul(MAX_DEMANGLED_GROWTH) };
     match parsed.map(|name| name.structured_demangle(&mut out, &Default::default())) {
         Some(Ok(())) => out.text,
@@ -53,6 +56,7 @@ pub(crate) fn demangle(symbol: &[u8]) -> String {
     }
 }
 
+/// A text buffer that fails once it has grown beyond `limit` bytes.
 struct Bounded {
     text: String,
     limit: usize,
@@ -65,7 +69,7 @@ impl fmt::Write for Bounded {
     }
 }
 
-/// The text with each URL cut down to its scheme, host and path.
+/// Returns the text with each URL cut down to its scheme, host and path.
 pub(crate) fn without_credentials(text: &[u8]) -> Vec<u8> {
     let mut public = Vec::new();
     let mut rest = text;
@@ -82,12 +86,13 @@ pub(crate) fn without_credentials(text: &[u8]) -> Vec<u8> {
     [&public, rest].concat()
 }
 
-/// Text for a message or a log, with no hidden characters and no credentials in its URLs.
+/// Returns the text as it may appear in a message or a log, with no hidden characters and no credentials in its URLs.
 pub(crate) fn for_message(text: &str) -> String {
     printable(&String::from_utf8_lossy(&without_credentials(text.as_bytes()))).into_owned()
 }
 
-/// The words as one line that a shell would split the same way. For display only.
+/// Joins the words into one line that a shell would split the same way. The line is only for display, since it leaves
+/// out credentials.
 pub(crate) fn shell_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> String {
     let quoted = words.into_iter().map(|word| {
         let word = word.as_ref().to_string_lossy();
@@ -102,7 +107,7 @@ pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &s
     items.into_iter().map(|item| item.to_string()).collect::<Vec<String>>().join(separator)
 }
 
-/// The first few items, and a count of the rest.
+/// Lists the first few items, and counts the rest.
 pub(crate) fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 4;
     let mut items = items.into_iter();

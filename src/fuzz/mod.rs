@@ -1,6 +1,6 @@
-//! Harness points for the fuzzers, which `scripts/fuzz` runs. Each takes any bytes, and must neither panic nor hang.
+//! The entry points of the fuzzers, which `scripts/fuzz` runs. Each takes any bytes, and must neither panic nor hang.
 //!
-//! None opens a file that its input names.
+//! No entry point opens a file that its input names.
 
 mod binary;
 mod text;
@@ -11,10 +11,10 @@ use tempfile::TempDir;
 
 use crate::base::Result;
 
-/// Reads one input.
+/// A fuzz target, which reads one input.
 pub type Harness = fn(&[u8]);
 
-/// Each target's name, which is also that of its folder of seeds.
+/// Each fuzz target with its name, which is also the name of its folder of seeds.
 pub const TARGETS: &[(&str, Harness)] = &[
     ("containers", binary::containers),
     ("bitcode", binary::bitcode),
@@ -29,12 +29,13 @@ pub const TARGETS: &[(&str, Harness)] = &[
     ("options", text::options),
 ];
 
-/// Words an error as the commands would, since that is part of handling bad input.
+/// Returns the value of a result. An error is formatted as the commands would, since that is part of handling bad
+/// input.
 fn attempt<T>(result: Result<T>) -> Option<T> {
     black_box(result).map_err(|error| black_box(error.to_string())).ok()
 }
 
-/// For the operations that take only a path. They may write beside it.
+/// Writes the input to a temporary file, for an operation that takes only a path. `run` may write beside the file.
 fn as_file(input: &[u8], run: impl FnOnce(&Path)) {
     let folder = TempDir::new().expect("cannot make a temporary folder");
     let path = folder.path().join("input");

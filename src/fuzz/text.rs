@@ -1,4 +1,4 @@
-//! The targets for text that people and build systems write.
+//! The fuzz targets for text that people and build systems write: linker scripts, link lines and options.
 
 use std::{ffi::OsString, hint::black_box, path::Path};
 
@@ -21,7 +21,8 @@ pub(super) fn scripts(input: &[u8]) {
     attempt(script::parse(input));
 }
 
-/// A response file, and the linker line that its words make in each syntax and for nvcc. Also a dependency file and a trace.
+/// Reads the input as a response file, and its words as a line for each kind of linker and for nvcc. Also reads the
+/// input as a linker's trace and as a dependency file.
 pub(super) fn lines(input: &[u8]) {
     let text = line::decode_text(input);
     for flavor in [Flavor::Gnu, Flavor::Msvc, Flavor::Darwin] {
@@ -36,11 +37,14 @@ pub(super) fn lines(input: &[u8]) {
     black_box(line::edit_dependency_file(input, &["a.o".into()], &["b c.o".into()]));
 }
 
-/// The whole input as an option file, which cannot include another, and each line as the name of a target.
+/// Reads the whole input as an option file, which cannot include another, and each line as the name of a target.
 pub(super) fn options(input: &[u8]) {
     let mut options = Options::default();
     as_file(input, |path| _ = attempt(options.set("offload-options", path)));
-    attempt(GpuSelection::parse(&[String::from_utf8_lossy(input).into_owned()]).map(|all| all.map(|it| it.gpus(&[]))));
+    attempt(
+        GpuSelection::parse(&[String::from_utf8_lossy(input).into_owned()])
+            .map(|selections| selections.map(|selection| selection.gpus(&[]))),
+    );
     let known = ["gfx90a:xnack+", "sm_90a"].map(|arch| Target::from_arch(arch).expect("a known GPU"));
     for name in String::from_utf8_lossy(input).lines().take(4) {
         attempt(TargetSpec::parse(name, &options.choice.aliases));

@@ -1,4 +1,5 @@
-//! Which linker a path really is, and where it looks for libraries unasked. Both are found out only when needed.
+//! Finds out which linker a path really is, and which folders it searches by default. Either may mean running the
+//! linker, so each is found out only when it is needed.
 
 use std::{
     fs,
@@ -15,21 +16,23 @@ use super::{
 };
 use crate::base::sys::files::os_string;
 
-/// The output of a run that is only a question. A script in front of the linker may add inputs, and the linker would then
-/// write or remove `a.out`.
+/// The output file for a run that only asks the linker a question. A script in front of the linker may add inputs, and
+/// the linker would then write or remove `a.out`.
 const NO_OUTPUT: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
 
-/// A linker's program, as one line runs it. Its clones share what has been found out about it.
+/// The host linker's program, as one line runs it. Clones share the facts that have been found out about it.
 #[derive(Clone)]
 pub(crate) struct LinkerProgram {
     path: PathBuf,
     flavor: Flavor,
-    /// `-m`, or the `-arch` that picks a slice of a universal file.
+    /// The value of `-m`, or of the `-arch` that picks a slice of a universal file.
     pub(super) emulation: Option<String>,
+    /// Whether the linker has GNU's syntax but links for Windows.
     pub(super) is_mingw: bool,
     answers: Arc<ProbedFacts>,
 }
 
+/// The facts about a linker that are found out on first use.
 #[derive(Default)]
 struct ProbedFacts {
     /// The ELF linker that the program is or is built from, if it is a known one.
@@ -38,11 +41,13 @@ struct ProbedFacts {
     sysroot: OnceLock<PathBuf>,
 }
 
+/// The project that a linker comes from, whatever system it links for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LinkerFamily {
     Bfd,
     Gold,
     Lld,
+    /// mold, with its major and minor version.
     Mold(u32, u32),
     Wild,
 }
@@ -62,13 +67,13 @@ impl LinkerProgram {
         &self.path
     }
 
-    /// Whether it is lld, for any system and under any name, or a script that starts lld.
+    /// Whether the program is lld, for any system and under any name, or a script that starts lld.
     pub(crate) fn is_lld(&self) -> bool {
         self.family() == Some(LinkerFamily::Lld)
     }
 
-    /// The model that it follows. An unknown linker is taken to follow GNU ld, and wild, like mold, ignores the order of
-    /// archives.
+    /// Returns the model that forecasts this linker's choices. An unknown linker is taken to follow GNU ld. wild is
+    /// modelled as mold, since both ignore the order of archives.
     pub(super) fn kind(&self) -> LinkerKind {
         match (self.flavor, self.family()) {
             (Flavor::Msvc, Some(LinkerFamily::Lld)) => LinkerKind::LldLink,
@@ -85,8 +90,8 @@ impl LinkerProgram {
         }
     }
 
-    /// Whether it is known to list the files that it loads when it is asked to. Apple's ld also lists members that it
-    /// has only looked at.
+    /// Whether the linker is known to list exactly the files that it loads when it is asked to. Apple's ld does not
+    /// qualify, because it also lists members that it has only looked at.
     pub(crate) fn can_report(&self) -> bool {
         match self.family() {
             Some(LinkerFamily::Lld) => true,
@@ -95,12 +100,12 @@ impl LinkerProgram {
         }
     }
 
-    /// `ld` is often a link to another linker, or a script. If the name at the end of the links does not tell, the
-    /// program is asked. So is mold, whose versions differ.
+    /// Identifies the linker. `ld` is often a symbolic link to another linker, or a script, so the name of the real
+    /// file is tried first, and then the answer to `--version`. mold is always asked, because its versions differ.
     fn family(&self) -> Option<LinkerFamily> {
         *self.answers.family.get_or_init(|| {
-            let real = which::which(&self.path).ok().and_then(|found| fs::canonicalize(found).ok());
-            let name = name_of(real.as_ref().unwrap_or(&self.path));
+            let real_path = which::which(&self.path).ok().and_then(|path| fs::canonicalize(path).ok());
+            let name = name_of(real_path.as_ref().unwrap_or(&self.path));
             let parts: Vec<&str> = name.split(['.', '-']).collect();
             let by_name = [("lld", LinkerFamily::Lld), ("gold", LinkerFamily::Gold), ("bfd", LinkerFamily::Bfd)];
             let named = by_name.into_iter().find(|(part, _)| parts.contains(part));
@@ -108,7 +113,8 @@ impl LinkerProgram {
         })
     }
 
-    /// A script may print lines of its own before the linker's answer.
+    /// Identifies the linker by its answer to `--version`. Every line is tried, because a script may print lines of its
+    /// own first.
     fn family_by_version(&self) -> Option<LinkerFamily> {
         String::from_utf8_lossy(&self.ask(&["--version"])).lines().find_map(|line| {
             let words: Vec<&str> = line.split([' ', '.']).collect();
@@ -122,9 +128,10 @@ impl LinkerProgram {
         })
     }
 
-    /// The folders that are searched after those on the line. A leading `=` stands for the sysroot.
+    /// Returns the folders that are searched after those on the line. A leading `=` stands for the sysroot.
     pub(super) fn default_dirs(&self) -> &[PathBuf] {
         self.answers.default_dirs.get_or_init(|| match self.kind() {
+            // With `--verbose`, GNU ld prints its built-in script, which has a `SEARCH_DIR` for each folder.
             LinkerKind::Bfd | LinkerKind::MinGwBfd => {
                 let emulation = self.emulation.iter().flat_map(|name| ["-m", name]);
                 let answer = self.ask(&emulation.chain(["--verbose", "-o", NO_OUTPUT]).collect::<Vec<_>>());
@@ -145,7 +152,7 @@ impl LinkerProgram {
         })
     }
 
-    /// The sysroot that a cross linker was built with.
+    /// Returns the sysroot that a cross linker was built with. It is empty for other linkers.
     pub(super) fn sysroot(&self) -> &Path {
         self.answers.sysroot.get_or_init(|| match self.kind() {
             LinkerKind::Bfd | LinkerKind::MinGwBfd => os_string(self.ask(&["--print-sysroot"]).trim_ascii_end()).into(),
@@ -153,10 +160,10 @@ impl LinkerProgram {
         })
     }
 
-    /// All that the linker prints when it is given no input. A refusal is an answer too: it makes the linker an unknown
-    /// one. If the program cannot be run at all, the link itself will report that.
-    fn ask(&self, words: &[&str]) -> Vec<u8> {
-        let output = Command::new(&self.path).args(words).env("LC_ALL", "C").stdin(Stdio::null()).output();
+    /// Runs the linker with these arguments and no input, and returns all that it prints. A failure is no error here: a
+    /// linker that refuses counts as unknown, and one that cannot be run is reported by the link itself.
+    fn ask(&self, args: &[&str]) -> Vec<u8> {
+        let output = Command::new(&self.path).args(args).env("LC_ALL", "C").stdin(Stdio::null()).output();
         output.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default()
     }
 }

@@ -1,4 +1,5 @@
-//! Who may use a file that is made from another.
+//! Gives a file that fatlink makes from another file the right owner and permissions, so that it is open to no more
+//! people than its source.
 //!
 //! Windows gives a new file the access list of its folder, and nothing is copied there.
 
@@ -14,7 +15,7 @@ pub(crate) struct FileId {
 }
 
 impl FileId {
-    /// The file's identity, and the number of its hard links.
+    /// Returns the file's identity, and the number of its hard links.
     #[cfg(unix)]
     pub(crate) fn with_link_count(file: &fs::Metadata) -> Option<(Self, u64)> {
         use std::os::unix::fs::MetadataExt;
@@ -27,8 +28,9 @@ impl FileId {
     }
 }
 
-/// Readies `new` for taking the place of the only copy of `old`. It gets to the disk, and gets the same owner, group, mode
-/// and extended attributes, among which are the access list and the capabilities. It is an error if any cannot be given.
+/// Prepares `new` to take the place of `old`, of which no other copy exists. `new` is flushed to the disk, and gets the
+/// owner, group, mode and extended attributes of `old`, which include the access list and the capabilities. It is an
+/// error if any of them cannot be given.
 pub(crate) fn inherit_all(new: &StagedFile, old: &Path) -> io::Result<()> {
     let file = fs::OpenOptions::new().write(true).open(new.path())?;
     file.sync_all()?;
@@ -38,8 +40,8 @@ pub(crate) fn inherit_all(new: &StagedFile, old: &Path) -> io::Result<()> {
     file.set_permissions(fs::metadata(old)?.permissions())
 }
 
-/// Opens `new`, which is to become `output`, to those who can use `input`. It is opened to no one whom the umask excludes,
-/// or whom an earlier file of that name did.
+/// Opens `new`, which is to become `output`, to the people who can use `input`. It stays closed to anyone whom the
+/// umask excludes, or whom an earlier file at `output` excluded.
 pub(crate) fn inherit_readers(new: &StagedFile, input: &Path, output: &Path) -> io::Result<()> {
     #[cfg(unix)]
     return unix::inherit_readers(&fs::File::open(new.path())?, input, output);
@@ -50,7 +52,7 @@ pub(crate) fn inherit_readers(new: &StagedFile, input: &Path, output: &Path) -> 
     }
 }
 
-/// Closes a new folder to those who cannot use the folder `like`.
+/// Closes a new folder to the people who cannot use the folder `like`.
 pub(super) fn narrow_to(folder: &Path, like: &Path) -> io::Result<()> {
     #[cfg(unix)]
     return unix::narrow_to(folder, like);
@@ -76,7 +78,7 @@ mod unix {
     use super::StagedFile;
 
     const ACCESS_LIST: &str = "system.posix_acl_access";
-    /// These hold a hash or a signature of the content, so they would be wrong for the new file.
+    /// The attributes that hold a hash or a signature of the content, and so would be wrong for the new file.
     const SIGNATURES: [&str; 2] = ["security.ima", "security.evm"];
     const ALL_MODE_BITS: u32 = 0o7777;
     const EVERYONE: u32 = 0o777;
@@ -87,7 +89,7 @@ mod unix {
     pub(super) fn inherit_all(new: &File, old: &Path) -> io::Result<()> {
         let old = File::open(old)?;
         let metadata = old.metadata()?;
-        // A change of owner clears the capabilities and set-user-ID, so it comes first.
+        // The owner is set first, because changing it clears the capabilities and the set-user-ID bit.
         fchown(new, Some(metadata.uid()), Some(metadata.gid())).map_err(|cause| not_kept("owner and group", &cause))?;
         for name in attribute_names(&old)? {
             let shown = format!("attribute {}", name.display());
@@ -98,7 +100,7 @@ mod unix {
                 copy_attribute(&name, &old, new).map_err(|cause| not_kept(&shown, &cause))?;
             }
         }
-        // The list may take away the right to write, which the other attributes need, so it comes last.
+        // The access list is set last, because it may take away the right to write, which setting attributes needs.
         copy_attribute(ACCESS_LIST.as_ref(), &old, new).map_err(|cause| not_kept("access list", &cause))?;
         new.set_permissions(metadata.permissions())?;
         if new.metadata()?.mode() & ALL_MODE_BITS != metadata.mode() & ALL_MODE_BITS {
@@ -119,7 +121,8 @@ mod unix {
         let metadata = input.metadata()?;
         mode &= metadata.mode();
         if fchown(new, None, Some(metadata.gid())).is_err() {
-            // The members of the new file's group may be anyone, and those of the input's group are now among the others.
+            // The new file cannot have the input's group. The members of its own group may be anyone, and those of the
+            // input's group now count as others. Both classes therefore get only the rights that both had.
             let for_both = mode >> 3 & mode & 0o7;
             mode = mode & OWNER | for_both << 3 | for_both;
             if attribute(&input, ACCESS_LIST.as_ref())?.is_some() {
@@ -137,12 +140,13 @@ mod unix {
         fs::set_permissions(folder, Permissions::from_mode(mode & ALL_MODE_BITS))
     }
 
-    /// Whoever could read a file could also have run a copy of it.
+    /// Adds the right to run wherever `mode` has the right to read, since a reader could also have run a copy.
     fn with_right_to_run(mode: u32) -> u32 {
         mode | (mode & READ) >> 2
     }
 
-    /// Also removes the attribute if only the new file has it, as it has an access list if its folder has a default one.
+    /// Gives `new` the value that `old` has for an attribute. The attribute is removed if only `new` has it, as happens
+    /// with an access list that comes from the folder's default.
     fn copy_attribute(name: &OsStr, old: &File, new: &File) -> io::Result<()> {
         match (attribute(old, name)?, attribute(new, name)?) {
             (wanted, present) if wanted == present => Ok(()),
@@ -159,7 +163,7 @@ mod unix {
         none_if_unsupported(file.list_xattr().map(Iterator::collect))
     }
 
-    /// A file system without extended attributes has none to keep.
+    /// Treats a file system without extended attributes as having none to keep.
     fn none_if_unsupported<T: Default>(result: io::Result<T>) -> io::Result<T> {
         match result {
             Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(T::default()),

@@ -13,20 +13,22 @@ use memmap2::Mmap;
 
 use crate::base::error::{Error, Result};
 
-/// Files up to this size are read. That is quicker than mapping them, and a link of 100,000 small objects stays below
-/// the system's limit on mappings.
+/// A file up to this size is read into memory. That is quicker than mapping it, and a link of 100,000 small objects
+/// stays below the system's limit on mappings.
 const SMALL_FILE: u64 = 16 << 10;
 
-/// The most that is read from a pipe, which unlike a file must be held in memory. The largest libraries have half this.
+/// The most bytes that are read from a pipe, whose content must be held in memory. The largest known libraries are half
+/// this size.
 const MAX_STREAM: u64 = 4 << 30;
 
+/// An owner of bytes that hands out slices of them, which stay valid until the arena is dropped.
 #[derive(Default)]
 pub(crate) struct Arena {
     held: Mutex<Vec<Box<dyn AsRef<[u8]> + Send>>>,
 }
 
 impl Arena {
-    /// The content of a file. It stays valid if the file is deleted or replaced by a rename.
+    /// Returns the content of a file. The slice stays valid if the file is deleted or replaced by a rename.
     pub(crate) fn map(&self, path: &Path) -> Result<&[u8]> {
         File::open(path).and_then(|file| self.map_file(&file)).map_err(|cause| unreadable(path, &cause))
     }
@@ -38,26 +40,27 @@ impl Arena {
     }
 
     pub(crate) fn map_file(&self, file: &File) -> io::Result<&[u8]> {
-        let found = file.metadata()?;
-        if is_device(&found) && !file.is_terminal() {
+        let metadata = file.metadata()?;
+        if is_device(&metadata) && !file.is_terminal() {
             // `/dev/null` is an empty file to every linker. Other devices have no end.
             return read_at_most(file, 0, 0).map(|_| &[][..]).map_err(|_| too_large("it is a device, not a file"));
         }
-        if found.len() <= SMALL_FILE || !found.is_file() {
-            return Ok(self.keep(read_at_most(file, found.len().min(SMALL_FILE), MAX_STREAM)?));
+        if metadata.len() <= SMALL_FILE || !metadata.is_file() {
+            return Ok(self.keep(read_at_most(file, metadata.len().min(SMALL_FILE), MAX_STREAM)?));
         }
         // SAFETY: like every linker, we rely on the inputs not being rewritten while the link runs.
         Ok(self.hold(Box::new(unsafe { Mmap::map(file) }?)))
     }
 
-    /// Keeps what `write` writes in a temporary file that has no name, so that it takes no memory of ours.
+    /// Has `write` fill a temporary file that has no name, and returns its content. A large content is mapped, and so
+    /// takes none of the process's own memory.
     pub(crate) fn spill(&self, write: impl FnOnce(&File) -> Result<()>) -> Result<&[u8]> {
         let file = tempfile::tempfile().map_err(Self::spill_failed)?;
         write(&file)?;
         self.map_written(&file).map_err(Self::spill_failed)
     }
 
-    /// The whole content of a file that is still open from being written.
+    /// Returns the whole content of a file that is still open from being written.
     pub(crate) fn map_written(&self, mut file: &File) -> io::Result<&[u8]> {
         file.rewind()?;
         self.map_file(file)
@@ -67,13 +70,15 @@ impl Arena {
         Error::io("write a temporary file in", &std::env::temp_dir(), &cause).help("make room there, or set TMPDIR")
     }
 
+    /// Takes over a buffer, and returns a slice of it that lives as long as the arena.
     pub(crate) fn keep(&self, bytes: Vec<u8>) -> &[u8] {
         self.hold(Box::new(bytes))
     }
 
     fn hold(&self, owner: Box<dyn AsRef<[u8]> + Send>) -> &[u8] {
         let bytes: &[u8] = (*owner).as_ref();
-        let (start, length) = (bytes.as_ptr(), bytes.len());
+        let start = bytes.as_ptr();
+        let length = bytes.len();
         self.held.lock().unwrap_or_else(PoisonError::into_inner).push(owner);
         // SAFETY: the bytes of a `Vec` or a mapping stay in place when their owner moves, and nothing is changed in or
         // removed from `held` before `self` is dropped.
@@ -102,9 +107,9 @@ fn too_large(reason: impl Into<String>) -> io::Error {
 }
 
 #[cfg(unix)]
-fn is_device(found: &Metadata) -> bool {
+fn is_device(metadata: &Metadata) -> bool {
     use std::os::unix::fs::FileTypeExt;
-    found.file_type().is_char_device() || found.file_type().is_block_device()
+    metadata.file_type().is_char_device() || metadata.file_type().is_block_device()
 }
 
 #[cfg(not(unix))]

@@ -1,4 +1,7 @@
-//! Writing files whole or not at all, and file names as bytes.
+//! Writes files and folders whole or not at all, and turns bytes into file names.
+//!
+//! An output is first *staged*: written under a temporary name beside its destination. It is then *committed* by a
+//! rename, so that no reader ever sees half of it.
 
 use std::{
     ffi::OsString,
@@ -14,7 +17,7 @@ use crate::base::error::{Error, Result};
 
 /// A finished output that is not yet under its name. Dropping it leaves no trace, and neither does a signal.
 pub(crate) struct StagedFile {
-    /// `None` where the output went straight to a device or a pipe.
+    /// The temporary file. There is none if the output went straight to a device or a pipe.
     aside: Option<Temporary>,
     path: PathBuf,
 }
@@ -31,7 +34,7 @@ impl StagedFile {
         Self::stage(path, PRIVATE_MODE, content).map_err(|cause| Error::io("write", path, &cause))
     }
 
-    /// The umask is taken off `mode`.
+    /// Writes the content under a temporary name. The file's mode is `mode` less the umask.
     pub(super) fn stage(
         path: &Path,
         mode: u32,
@@ -49,7 +52,7 @@ impl StagedFile {
         Ok(Self { aside, path: path.to_owned() })
     }
 
-    /// A hard link to this file, which is to get another name.
+    /// Stages a hard link to this file, which is to be committed as `path`.
     pub(crate) fn link_for(&self, path: &Path) -> Result<Self> {
         let linked = create_beside(path, |name| fs::hard_link(self.path(), name));
         let ((), aside) = linked.map_err(|cause| Error::io("write", path, &cause))?;
@@ -61,11 +64,12 @@ impl StagedFile {
         self.aside.as_ref().map_or(Ok(()), |aside| fs::set_permissions(aside.path(), permissions))
     }
 
-    /// Where it can be read until it is committed.
+    /// Returns the path at which the file can be read until it is committed.
     pub(crate) fn path(&self) -> &Path {
         self.aside.as_ref().map_or(&self.path, Temporary::path)
     }
 
+    /// Renames the file into place.
     pub(crate) fn commit(self) -> Result<()> {
         let Some(aside) = self.aside else { return Ok(()) };
         aside.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
@@ -79,7 +83,8 @@ pub(crate) struct StagedFolder {
 }
 
 impl StagedFolder {
-    /// It is open to no more people than the folder `like`. Nothing may have its name yet, unless that is an empty folder.
+    /// Stages a folder that is open to no more people than the folder `like`. Nothing but an empty folder may be at
+    /// `path`.
     pub(crate) fn create(path: &Path, like: &Path) -> Result<Self> {
         let path: PathBuf = behind_links(&path.components().collect::<PathBuf>())?;
         if path.exists() && !fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
@@ -94,7 +99,7 @@ impl StagedFolder {
         Ok(Self { aside, path })
     }
 
-    /// Makes the folders on the way to a file in it, and gives that file's path.
+    /// Returns the path for a file called `name` in the staged folder, and makes the folders on the way to it.
     pub(crate) fn place_for(&self, name: &str) -> Result<PathBuf> {
         let file = self.aside.path().join(name);
         let made = file.parent().map_or(Ok(()), fs::create_dir_all);
@@ -106,9 +111,10 @@ impl StagedFolder {
     }
 }
 
-/// A rename would replace `/dev/null` itself, and `/dev/stdout` is a link to whatever the caller has open.
+/// Whether an output must be written in place and not by a rename. A rename would replace `/dev/null` itself, and
+/// `/dev/stdout` is a link to whatever the caller has open.
 pub(crate) fn is_stream(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|found| !found.is_file())
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
         || (path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc")))
 }
 
@@ -131,7 +137,7 @@ fn create_new(path: &Path, mode: u32) -> io::Result<fs::File> {
     options.read(true).write(true).create_new(true).open(path)
 }
 
-/// The file that a chain of symbolic links ends at, which need not exist. Any other path is given back as it is.
+/// Returns the file that a chain of symbolic links ends at, which need not exist. Any other path is returned as it is.
 pub(crate) fn behind_links(path: &Path) -> Result<PathBuf> {
     const MAX_LINKS: usize = 40;
     let mut file = path.to_owned();
@@ -147,7 +153,7 @@ pub(crate) fn behind_links(path: &Path) -> Result<PathBuf> {
 const DEFAULT_MODE: u32 = 0o666;
 const PRIVATE_MODE: u32 = 0o600;
 
-/// How the name of a file starts until it is committed.
+/// The start of the temporary name that a file has until it is committed.
 pub(crate) const STAGED_PREFIX: &str = ".fatlink-";
 
 /// Writes a file that appears under its name only once it is complete.
@@ -155,7 +161,7 @@ pub(crate) fn write_atomically(path: &Path, content: impl FnOnce(&mut dyn Write)
     StagedFile::write(path, content)?.commit()
 }
 
-/// A reader that has seen enough (`| head`) is no failure.
+/// Writes to standard output. A reader that has seen enough and closes the pipe (`| head`) is no failure.
 pub(crate) fn write_standard_output(content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match content(&mut out).and_then(|()| out.flush()) {
@@ -166,7 +172,7 @@ pub(crate) fn write_standard_output(content: impl FnOnce(&mut dyn Write) -> io::
     }
 }
 
-/// A path or argument that was read from a file, or cut from another argument. Exact on Unix, where names are bytes.
+/// Turns the bytes of a path or argument into an `OsString`. This is exact on Unix, where names are bytes.
 pub(crate) fn os_string(bytes: &[u8]) -> OsString {
     bytes.to_os_str_lossy().into_owned()
 }

@@ -7,10 +7,11 @@ use std::{fs, path::Path};
 #[cfg(feature = "cli")]
 use super::process::Process;
 
-/// Lists the copies in a folder that could not be given symbolic links, one name on each line.
+/// The name of a file that lists the copies of fatlink in its folder, one on each line. Copies are made where symbolic
+/// links cannot be, and nothing else would show that they are fatlink.
 const COPIES: &str = "fatlink-copies.txt";
 
-/// The program of the parent process, where the system tells it.
+/// Returns the program of the parent process, where the system tells it.
 #[cfg(feature = "cli")]
 pub(crate) fn parent_program() -> Option<PathBuf> {
     Process::parent_of_this()?.program()
@@ -33,7 +34,7 @@ pub(crate) fn install_as(folder: &Path, name: &str, copy: bool) -> io::Result<()
     let name = format!("{name}{}", env::consts::EXE_SUFFIX);
     let aside = tempfile::Builder::new().prefix(".fatlink-").make_in(folder, |aside| {
         #[cfg(unix)]
-        if !copy && program.file_name().is_some_and(|own| own == "fatlink") {
+        if !copy && program.file_name().is_some_and(|file_name| file_name == "fatlink") {
             match std::os::unix::fs::symlink(&program, aside) {
                 Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {}
                 linked => return linked,

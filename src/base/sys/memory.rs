@@ -1,7 +1,7 @@
 //! How much memory this process and its children can still use.
 
-/// The least of what the machine has free, what the control groups leave and what `ulimit -m` allows. `None` where the
-/// system does not say.
+/// Returns the least of what the machine has free, what the control groups leave and what `ulimit -m` allows, in bytes.
+/// Returns `None` if the system does not say.
 #[cfg(target_os = "linux")]
 pub(crate) fn available() -> Option<u64> {
     let machine = linux::field("/proc/meminfo".as_ref(), "MemAvailable:").map(|kibibytes| kibibytes << 10);
@@ -17,13 +17,14 @@ pub(crate) fn available() -> Option<u64> {
 mod linux {
     use std::{fs, path::Path};
 
-    /// The number after `name` on the first line that starts with it.
+    /// Returns the number after `name` on the first line of `file` that starts with `name`.
     pub(super) fn field(file: &Path, name: &str) -> Option<u64> {
         let text = fs::read_to_string(file).ok()?;
         text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
     }
 
-    /// The kernel does not enforce this limit, but batch systems state a job's allowance with it.
+    /// Returns the limit of `ulimit -m`. The kernel does not enforce it, but batch systems state a job's allowance with
+    /// it.
     pub(super) fn resident_limit() -> Option<u64> {
         field("/proc/self/limits".as_ref(), "Max resident set")
     }
@@ -33,6 +34,8 @@ mod linux {
         groups.lines().filter_map(left_in_hierarchy).min()
     }
 
+    /// Returns the least memory that is left in a control group or its ancestors. `line` is a line of
+    /// `/proc/self/cgroup`, whose list of controllers is empty for cgroup v2. Inactive file pages count as free.
     fn left_in_hierarchy(line: &str) -> Option<u64> {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
         let (root, limit, used, reclaimable) = match controllers {
@@ -44,8 +47,10 @@ mod linux {
         };
         let left_in = |group: &Path| {
             let read = |file, name| field(&Path::new(root).join(group).join(file), name);
-            let (limit, used) = (read(limit, "")?, read(used, "")?);
-            Some(limit.saturating_sub(used.saturating_sub(read("memory.stat", reclaimable).unwrap_or(0))))
+            let limit = read(limit, "")?;
+            let used = read(used, "")?;
+            let reclaimable = read("memory.stat", reclaimable).unwrap_or(0);
+            Some(limit.saturating_sub(used.saturating_sub(reclaimable)))
         };
         Path::new(group).ancestors().filter_map(left_in).min()
     }

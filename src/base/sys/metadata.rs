@@ -9,14 +9,16 @@ use std::{
 /// Some file systems count time in steps as large as this.
 pub(crate) const COARSEST_TICK: Duration = Duration::from_secs(2);
 
-/// Differs whenever a file has been written or replaced, because no program can set the change time.
+/// The metadata that identifies one version of a file. It differs whenever the file has been written or replaced,
+/// because no program can set the change time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub(crate) device: u64,
     pub(crate) inode: u64,
     pub(crate) size: u64,
-    /// In nanoseconds since 1970.
+    /// The modification time (`mtime`), in nanoseconds since 1970.
     pub(crate) modified: i128,
+    /// The change time (`ctime`), in nanoseconds since 1970.
     pub(crate) changed: i128,
 }
 
@@ -34,7 +36,7 @@ impl Stamp {
         })
     }
 
-    /// Windows lets programs set every time of a file.
+    /// Returns no stamp, since Windows lets programs set every time of a file.
     #[cfg(not(unix))]
     pub(crate) fn of(_file: &Metadata) -> Option<Self> {
         None
@@ -42,12 +44,13 @@ impl Stamp {
 
     /// Whether a write from now on is sure to change the stamp, provided that this machine's clock has set its times.
     pub(crate) fn is_settled(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(COARSEST_TICK);
-        self.changed < now.as_nanos().cast_signed()
+        let a_tick_ago = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(COARSEST_TICK);
+        self.changed < a_tick_ago.as_nanos().cast_signed()
     }
 }
 
-/// Stamps can be compared only among processes for which this is the same.
+/// Returns an ID of this machine: its boot ID on Linux, and its host name elsewhere. Stamps can be compared only among
+/// processes for which this ID is the same.
 pub(crate) fn stamp_domain() -> Option<Vec<u8>> {
     if cfg!(target_os = "linux") { fs::read("/proc/sys/kernel/random/boot_id").ok() } else { host_name() }
 }
@@ -64,7 +67,8 @@ fn host_name() -> Option<Vec<u8>> {
     None
 }
 
-/// Marks an open file as used now. On Unix this needs only the right to write it, where setting a time needs ownership.
+/// Sets an open file's modification time to now. On Unix this needs only the right to write the file, whereas setting a
+/// chosen time needs ownership.
 pub(crate) fn touch(file: &File) {
     #[cfg(unix)]
     // SAFETY: the descriptor is open, and a null pointer means the present time.
@@ -76,23 +80,23 @@ pub(crate) fn touch(file: &File) {
 /// Whether the file is on a file system that is known to be this machine's alone, with this machine's clock.
 #[cfg(target_os = "linux")]
 pub(crate) fn is_on_local_disk(file: &File) -> bool {
-    /// The magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, tmpfs, overlayfs, SquashFS and EROFS.
+    /// The values of `statfs`'s `f_type` for local file systems.
     const LOCAL: [i128; 9] = [
-        0xEF53,
-        0x5846_5342,
-        0x9123_683E,
-        0x2FC1_2FC1,
-        0xF2F5_2010,
-        0x0102_1994,
-        0x794C_7630,
-        0x7371_7368,
-        0xE0F5_E1E2,
+        0xEF53,      // EXT4_SUPER_MAGIC
+        0x5846_5342, // XFS_SUPER_MAGIC
+        0x9123_683E, // BTRFS_SUPER_MAGIC
+        0x2FC1_2FC1, // ZFS_SUPER_MAGIC
+        0xF2F5_2010, // F2FS_SUPER_MAGIC
+        0x0102_1994, // TMPFS_MAGIC
+        0x794C_7630, // OVERLAYFS_SUPER_MAGIC
+        0x7371_7368, // SQUASHFS_MAGIC
+        0xE0F5_E1E2, // EROFS_SUPER_MAGIC_V1
     ];
-    let mut found = std::mem::MaybeUninit::<libc::statfs>::uninit();
+    let mut file_system = std::mem::MaybeUninit::<libc::statfs>::uninit();
     // SAFETY: the descriptor is open, and the structure is read only after the call has filled it.
     unsafe {
-        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), found.as_mut_ptr()) == 0
-            && LOCAL.contains(&found.assume_init().f_type.into())
+        libc::fstatfs(std::os::fd::AsRawFd::as_raw_fd(file), file_system.as_mut_ptr()) == 0
+            && LOCAL.contains(&file_system.assume_init().f_type.into())
     }
 }
 

@@ -1,11 +1,11 @@
-//! Hints to the system about large buffers.
+//! Hints to Linux (`madvise`) that make large buffers quicker to fill and to write. Other systems get no hints.
 
 use std::{
     fs::File,
     io::{self, Write},
 };
 
-/// Asks for huge pages under the buffer's spare room, which spares a page fault for every 4 KiB that is filled.
+/// Asks for huge pages under the buffer's spare capacity, which saves a page fault for every 4 KiB that is filled.
 pub(crate) fn prefer_huge_pages(buffer: &mut Vec<u8>) {
     #[cfg(target_os = "linux")]
     {
@@ -29,7 +29,8 @@ impl Write for Prefaulting {
         let bytes = &bytes[..bytes.len().min(32 << 20)];
         #[cfg(target_os = "linux")]
         if bytes.len() >= 64 << 10 {
-            // A multiple of every page size. The few bytes before it are not worth a call.
+            // `madvise` needs an address on a page boundary, and 64 KiB is a multiple of every page size. The few bytes
+            // that this skips do not matter.
             let pages = &bytes[bytes.as_ptr().align_offset(64 << 10).min(bytes.len())..];
             // SAFETY: the range is inside the buffer, and this advice changes no content. A refusal does no harm.
             unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), pages.len(), libc::MADV_POPULATE_READ) };

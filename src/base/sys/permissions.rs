@@ -21,7 +21,7 @@ pub(crate) struct TeamPermissions {
     pub(crate) for_files: fs::Permissions,
 }
 
-/// A builder of folders that only this user can enter.
+/// Returns a builder of folders that only this user can enter.
 pub(super) fn private_folder() -> fs::DirBuilder {
     #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = fs::DirBuilder::new();
@@ -38,31 +38,33 @@ pub(crate) fn create_private_folders(folder: &Path) -> io::Result<()> {
 /// Shuts everybody else out of a folder. It fails for a symbolic link, and for a folder of another user.
 #[cfg(unix)]
 pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
-    let found = fs::symlink_metadata(folder)?;
-    if !found.is_dir() || found.uid() != user() {
+    let metadata = fs::symlink_metadata(folder)?;
+    if !metadata.is_dir() || metadata.uid() != user() {
         return Err(io::Error::other(format!("{} is not this user's own folder", folder.display())));
     }
-    if found.mode() & mode::FOR_OTHERS == 0 {
+    if metadata.mode() & mode::FOR_OTHERS == 0 {
         return Ok(());
     }
     fs::set_permissions(folder, fs::Permissions::from_mode(mode::PRIVATE))
 }
 
-/// Whether the folder passes its group on to new files, which no umask brings about.
+/// Whether someone has set the folder's set-group-ID bit, so that it passes its group on to new files. No umask brings
+/// that about, so the folder is meant to be shared.
 #[cfg(unix)]
 pub(crate) fn is_meant_for_a_group(folder: &Path) -> bool {
-    let bits = |folder: &Path| fs::metadata(folder).map_or(0, |found| found.mode());
-    // A folder inherits the bit, and some sites set it on every home folder.
+    let bits = |folder: &Path| fs::metadata(folder).map_or(0, |metadata| metadata.mode());
+    // The bit does not count if the parent has it too, since folders inherit it and some sites set it on every home
+    // folder.
     bits(folder) & mode::SET_GROUP != 0 && bits(&folder.join("..")) & mode::SET_GROUP == 0
 }
 
-/// The ID of this user, if the folder is one in which users may remove only their own files.
+/// Returns this user's ID if the folder is sticky, which means that users may remove only their own files from it.
 #[cfg(unix)]
 pub(crate) fn user_in_sticky_folder(folder: &Path) -> Option<u32> {
-    fs::metadata(folder).is_ok_and(|found| found.mode() & mode::STICKY != 0).then(user)
+    fs::metadata(folder).is_ok_and(|metadata| metadata.mode() & mode::STICKY != 0).then(user)
 }
 
-/// `None` if only its owner can write to the folder.
+/// Returns the permissions for what is made in a shared folder, or `None` if only its owner can write to the folder.
 #[cfg(unix)]
 pub(crate) fn for_team(folder: &Path) -> Option<TeamPermissions> {
     let bits = fs::metadata(folder).ok()?.mode();

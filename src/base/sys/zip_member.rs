@@ -4,8 +4,10 @@ use std::io::{self, Seek, Write};
 
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-/// `blocks` are the deflate blocks of `size` plain bytes with this `crc`. They must end at a byte, and none may be final:
-/// the crate's own compressor is given nothing, and so ends the stream with an empty final block.
+/// Adds the member `name`, whose `blocks` are the deflate blocks of `size` plain bytes with this `crc`.
+///
+/// The blocks must end at a byte boundary, and none may be final. The crate's own compressor is given nothing, and so
+/// ends the stream with an empty final block.
 pub(crate) fn add_deflated<'b>(
     zip: &mut ZipWriter<impl Write + Seek>,
     name: &str,

@@ -1,4 +1,7 @@
-//! The names that people know GPUs by: families, products, and aliases of their own.
+//! The names that people know GPUs by: families such as Hopper, products such as H100, and the user's own aliases.
+//!
+//! The built-in names are in `gpus.txt`. Product names are accepted as the vendors' tools print them, with brand words
+//! and details of the board.
 
 use std::{
     env,
@@ -20,11 +23,13 @@ pub(crate) struct Gpu {
     pub(crate) products: Vec<&'static str>,
 }
 
+/// The processors in `gpus.txt`, whose columns are separated by at least two blanks.
 pub(crate) static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
     let rows = include_str!("gpus.txt").lines().filter(|row| !row.starts_with('#'));
     rows.filter_map(|row| {
         let mut columns = row.split("  ").map(str::trim).filter(|column| !column.is_empty());
-        let (target, family) = (Target::from_arch(columns.next()?)?, columns.next()?);
+        let target = Target::from_arch(columns.next()?)?;
+        let family = columns.next()?;
         Some(Gpu { target, family, products: columns.flat_map(|list| list.split(", ")).collect() })
     })
     .collect()
@@ -33,36 +38,37 @@ pub(crate) static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
 /// Words that people may put before a name, as the vendors do: "NVIDIA GeForce RTX 4090".
 const BRANDS: [&str; 8] = ["nvidia", "grid", "geforce", "tesla", "amd", "instinct", "radeon", "pro"];
 
-/// A name without its case and spacing.
+/// Returns a name in lower case and without blanks, hyphens or underscores, so that spellings can be compared.
 pub(crate) fn squeeze(name: &str) -> String {
     name.to_lowercase().replace(|c: char| c.is_whitespace() || matches!(c, '-' | '_'), "")
 }
 
-/// A vendor's name for something, without its brand words as well.
+/// Returns a name as [`squeeze`] does, and also without its leading brand words.
 pub(crate) fn fold(name: &str) -> String {
     BRANDS.iter().fold(squeeze(name).as_str(), |rest, brand| rest.strip_prefix(brand).unwrap_or(rest)).to_owned()
 }
 
 /// Words that `nvidia-smi` and `rocminfo` add to a product's name, and that never change its processor.
-const TRIMMINGS: &str = "3e ac accelerator ai d design edition generation gpu graphics hf laptop max mobile \
+const BOARD_DETAILS: &str = "3e ac accelerator ai d design edition generation gpu graphics hf laptop max mobile \
                          nvl oam pcie q server super ti v2 vf with workstation (nvgpu)";
 /// Letters that NVIDIA adds to a product's number for an export model, or for a virtual GPU's kind of board.
 const NVIDIA_BOARD_LETTERS: [&str; 5] = ["d", "dx", "l", "x", "xm"];
 
-/// The processor of a product, in any spelling.
+/// Returns the processor of a product, in any spelling. `name` is in lower case.
 pub(super) fn product(name: &str) -> Option<&'static Gpu> {
     // AMD names two products that share a device ID together, as in `MI250X/MI250`.
-    let mut each = name.split('/').map(single_product);
-    let first = each.next()??;
-    each.all(|other| other.is_some_and(|other| other.target == first.target)).then_some(first)
+    let mut gpus = name.split('/').map(single_product);
+    let first = gpus.next()??;
+    gpus.all(|other| other.is_some_and(|other| other.target == first.target)).then_some(first)
 }
 
+/// Looks one product up, dropping more and more of its name's details until it is found.
 fn single_product(name: &str) -> Option<&'static Gpu> {
     let named = |name: &str| {
         let name = fold(name);
         GPUS.iter().find(|gpu| gpu.products.iter().any(|known| fold(known) == name))
     };
-    let bare = without_trimmings(name);
+    let bare = without_board_details(name);
     let without_board_letters = |letters: &&str| {
         let number = bare.strip_suffix(letters).filter(|rest| rest.ends_with(|c: char| c.is_ascii_digit()))?;
         named(number).filter(|gpu| gpu.target.sm().is_some())
@@ -73,17 +79,17 @@ fn single_product(name: &str) -> Option<&'static Gpu> {
         .or_else(|| NVIDIA_BOARD_LETTERS.iter().find_map(without_board_letters))
 }
 
-/// The words of a name that can tell its processor, run together.
-fn without_trimmings(name: &str) -> String {
+/// Returns the words of a product's name that can tell its processor, run together.
+fn without_board_details(name: &str) -> String {
     let is_number = |text: &str| text.parse::<u32>().is_ok();
     // A virtual GPU's share of the memory is followed by a letter for its use.
     let is_memory =
         |word: &str| ["gb", "g", "q", "c", "b"].iter().any(|unit| word.strip_suffix(unit).is_some_and(is_number));
-    let is_trimming = |word: &&str| {
+    let is_board_detail = |word: &&str| {
         is_memory(word)
-            // After any other product, this word names the family.
+            // "Blackwell" is part of the names of RTX PRO cards. After any other product, it names the family.
             || (*word == "blackwell" && squeeze(name).contains("rtxpro"))
-            || TRIMMINGS.split(' ').any(|trimming| trimming == *word)
+            || BOARD_DETAILS.split(' ').any(|detail| detail == *word)
             || ["sxm", "hbm"].iter().any(|start| word.starts_with(start))
     };
     let is_part_number = |word: &str| word.strip_prefix("pg").is_some_and(is_number);
@@ -103,10 +109,11 @@ fn without_trimmings(name: &str) -> String {
     {
         words.truncate(words.len() - 2);
     }
-    words.into_iter().filter(|word| !is_trimming(word)).collect()
+    words.into_iter().filter(|word| !is_board_detail(word)).collect()
 }
 
 impl Gpu {
+    /// Returns the names of the processor's products and of its family.
     pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
         self.products.iter().copied().chain([self.family])
     }
@@ -120,7 +127,7 @@ pub(crate) struct Alias {
 }
 
 impl Alias {
-    /// Reads `NAME=TARGET,TARGET`. People quote names that have blanks, and leave a comma at the end.
+    /// Reads `NAME=TARGET,TARGET`. Quotes around a name and a comma at the end are accepted.
     pub(crate) fn parse(definition: &str) -> Result<Self> {
         let bare = |word: &str| word.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'')).to_owned();
         let items = |list: &str| list.split(',').map(bare).filter(|item| !item.is_empty()).collect::<Vec<_>>();
@@ -131,9 +138,11 @@ impl Alias {
     }
 }
 
+/// The size limit of the user's file of aliases.
 const MAX_FILE_SIZE: u64 = 1 << 20;
 
-/// The aliases in the user's file, which is read when a name is first looked up.
+/// Returns the aliases in the user's file, which is read on the first call. `FATLINK_ALIASES` names the file, and the
+/// default is `fatlink/aliases` in the user's configuration folder.
 pub(crate) fn user_aliases() -> Result<&'static [Alias]> {
     static ALIASES: LazyLock<Result<Vec<Alias>>> = LazyLock::new(|| {
         let usual = || Some(etcetera::choose_base_strategy().ok()?.config_dir().join("fatlink/aliases"));
@@ -160,23 +169,27 @@ pub(crate) fn user_aliases() -> Result<&'static [Alias]> {
     ALIASES.as_deref().map_err(Clone::clone)
 }
 
-/// The known name that is closest to a misspelt one, if any is close. A card that is not in the table is often one
-/// character away from one of another architecture, so a name is suggested only if the slip comes after its number.
+/// Returns the known name that is closest to a misspelt one, if any is close.
+///
+/// A card that is not in the table is often one character away from a card of another architecture. A product is
+/// therefore suggested only if the slip comes after its number, or is an extra zero.
 pub(crate) fn suggestion(typo: &str, aliases: &[Alias]) -> Option<String> {
     let typo = fold(typo);
-    let numbered = |name: &str| name[..name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1)].to_owned();
+    let through_last_digit =
+        |name: &str| name[..name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1)].to_owned();
     let digits = |name: &str| name.replace(|c: char| !c.is_ascii_digit(), "");
-    let has_number = |gpu: &&Gpu| gpu.products.iter().any(|name| numbered(&fold(name)) == numbered(&typo));
+    let has_number =
+        |gpu: &&Gpu| gpu.products.iter().any(|name| through_last_digit(&fold(name)) == through_last_digit(&typo));
     let is_one_architecture = GPUS.iter().filter(has_number).count() == 1;
     let products = GPUS.iter().flat_map(|gpu| gpu.products.iter().copied()).filter(|name| {
         let name = fold(name);
         let has_slip_after_number =
-            numbered(&name) == numbered(&typo) && name.len() == typo.len() && is_one_architecture;
+            through_last_digit(&name) == through_last_digit(&typo) && name.len() == typo.len() && is_one_architecture;
         // With a letter after it, a number that has gained a zero is not that of another card.
-        let has_extra_zero = name != numbered(&name) && name == typo.replacen("00", "0", 1);
-        !numbered(&name).is_empty() && (has_slip_after_number || has_extra_zero)
+        let has_extra_zero = name != through_last_digit(&name) && name == typo.replacen("00", "0", 1);
+        !through_last_digit(&name).is_empty() && (has_slip_after_number || has_extra_zero)
     });
-    // RDNA and CDNA differ in one letter.
+    // A family must have the same first letter and digits, because RDNA and CDNA differ in only one letter.
     let is_alike = |name: &&str| digits(name) == digits(&typo) && fold(name).get(..1) == typo.get(..1);
     let groups = GPUS.iter().flat_map(|gpu| [gpu.family, gpu.target.arch()]).filter(is_alike);
     let built_in = products.chain(groups).map(|name| -> &str { name });

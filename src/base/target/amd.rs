@@ -1,8 +1,11 @@
-//! AMD target IDs.
+//! AMD target IDs, such as `gfx90a:sramecc+:xnack-`: a processor, and the settings of the features that code needs.
+//!
+//! A generic processor, such as `gfx9-generic`, stands for several real ones. See
+//! <https://llvm.org/docs/AMDGPUUsage.html#target-id>.
 
 use std::fmt;
 
-/// The processors that each generic processor runs on.
+/// Each generic processor, with the real processors that run its code.
 const GENERIC: &[(&str, &[&str])] = &[
     ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
     ("gfx9-4-generic", &["gfx942", "gfx950"]),
@@ -18,16 +21,19 @@ const GENERIC: &[(&str, &[&str])] = &[
     ("gfx13-generic", &["gfx1310"]),
 ];
 
-/// What follows `amdgpu` in a triple has a processor's last two digits after its dot, or else is a generic one's number.
+/// Returns the processor for the version that follows `amdgpu` in a triple. A version with two characters after its dot
+/// is a real processor's, as `9.0a` is `gfx90a`. Any other must be a generic one's, as `9.4` is `gfx9-4-generic`.
 pub(super) fn processor_of_version(version: &str) -> Option<String> {
     match version.split_once('.') {
         Some((major, model)) if model.len() == 2 => Some(format!("gfx{major}{model}")),
-        _ => Some(format!("gfx{}-generic", version.replace('.', "-")))
-            .filter(|name| GENERIC.iter().any(|it| it.0 == name)),
+        _ => {
+            let name = format!("gfx{}-generic", version.replace('.', "-"));
+            GENERIC.iter().any(|(generic, _)| *generic == name).then_some(name)
+        }
     }
 }
 
-/// A feature that is `None` may be on or off.
+/// A parsed target ID. A feature that is `None` is not given, so the code runs with it on or off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AmdId<'a> {
     pub(crate) processor: &'a str,
@@ -69,23 +75,29 @@ impl<'a> AmdId<'a> {
             || GENERIC.iter().any(|(name, members)| *name == self.processor && members.contains(&other.processor))
     }
 
+    /// Whether code for this ID runs wherever code for `other` does.
     pub(super) fn fits(&self, other: &AmdId<'_>) -> bool {
         let allows = |mine: Option<bool>, theirs: Option<bool>| mine.is_none() || mine == theirs;
         self.covers_processor(other) && allows(self.sramecc, other.sramecc) && allows(self.xnack, other.xnack)
     }
 
-    /// The ID of the GPUs that run both, if there are any.
+    /// Returns the ID of the GPUs that run code for both IDs, if there are any.
     pub(crate) fn meet(&self, other: &Self) -> Option<Self> {
-        let both = |one: Option<bool>, two: Option<bool>| match (one, two) {
-            (Some(one), Some(two)) if one != two => None,
-            _ => Some(one.or(two)),
+        let both = |left: Option<bool>, right: Option<bool>| match (left, right) {
+            (Some(left), Some(right)) if left != right => None,
+            _ => Some(left.or(right)),
         };
-        let processor = if self.covers_processor(other) { other.processor } else { self.processor };
-        (self.covers_processor(other) || other.covers_processor(self)).then_some(())?;
+        let processor = if self.covers_processor(other) {
+            other.processor
+        } else if other.covers_processor(self) {
+            self.processor
+        } else {
+            return None;
+        };
         Some(Self { processor, sramecc: both(self.sramecc, other.sramecc)?, xnack: both(self.xnack, other.xnack)? })
     }
 
-    /// Generic processors first, then by model number.
+    /// Returns a sort key that puts generic processors first, and shorter model numbers before longer ones.
     pub(super) fn rank(&self) -> (bool, usize) {
         (!self.is_generic(), self.processor.len())
     }

@@ -7,7 +7,8 @@ const NAMING_FIELDS: [&str; 2] = ["name:", "marketing name:"];
 /// `rocm_agent_enumerator` lists the CPU under this name.
 const CPU_AGENT: &str = "gfx000";
 
-/// The items between commas, semicolons and line ends. An item may still hold several names with blanks between them.
+/// Returns the items between commas, semicolons and line ends. Of `nvidia-smi`'s CSV, only the column that names the
+/// GPU is taken. An item may still hold several names with blanks between them.
 pub(super) fn items(text: &str) -> Vec<&str> {
     let text = text.trim_start_matches('\u{feff}');
     let mut lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).peekable();
@@ -23,7 +24,8 @@ pub(super) fn items(text: &str) -> Vec<&str> {
     items.into_iter().filter_map(name_in).collect()
 }
 
-/// The names in what `nvidia-smi -L` prints, and any other text as it is. Its lines may have been joined by blanks.
+/// Returns the GPU names in what `nvidia-smi -L` prints, whose lines may have been joined by blanks. Any other text is
+/// returned as it is.
 fn without_uuids(mut text: &str) -> Vec<&str> {
     let mut names = Vec::new();
     while let Some((described, rest)) = text.split_once("(UUID:") {
@@ -34,8 +36,8 @@ fn without_uuids(mut text: &str) -> Vec<&str> {
     names
 }
 
-/// A GPU is described as `GPU 0: NAME`, and each of its MIG slices as `MIG 1g.6gb Device 0:`, with no name. `pdsh` and
-/// `srun --label` put their own label and a colon before that.
+/// Returns the name in one description of `nvidia-smi -L`. A GPU is described as `GPU 0: NAME`, and each of its MIG
+/// slices as `MIG 1g.6gb Device 0:`, with no name. `pdsh` and `srun --label` put their own label and a colon first.
 fn name_in_description(described: &str) -> Option<&str> {
     let mut fields = described.rsplit(':');
     let name = fields.next()?;
@@ -43,13 +45,13 @@ fn name_in_description(described: &str) -> Option<&str> {
     (device.starts_with("GPU ") || device.starts_with("MIG ")).then_some(name)
 }
 
-/// The index of the column that names the GPUs, if this line is the header of `nvidia-smi`'s CSV.
+/// Returns the index of the column that names the GPUs, if this line is the header of `nvidia-smi`'s CSV.
 fn naming_column(header: &str) -> Option<usize> {
     let index_of = |name: &&str| header.split(',').position(|column| column.trim().eq_ignore_ascii_case(name));
     NAMING_COLUMNS.iter().find_map(index_of)
 }
 
-/// The item without its quotes, and without what the tools print around a name. `None` if it names nothing.
+/// Returns the item without its quotes and without what the tools print around a name, or `None` if it names no GPU.
 fn name_in(item: &str) -> Option<&str> {
     let item = item.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\''));
     let after_field = |field: &&str| {

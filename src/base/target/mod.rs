@@ -1,10 +1,10 @@
 //! Device targets: a triple and a target ID, and which code fits which.
 //!
 //! An AMD target ID is a processor and optional `:sramecc+`, `:xnack-` and the like; a feature that is left out means
-//! "either". `gfx9-generic` and its kin stand for several processors. An NVIDIA ID is `sm_NN`, which later GPUs of
-//! the same major version also run; `sm_NNf` is limited to that family and `sm_NNa` to that one GPU.
-//! From LLVM 23 on, an AMD triple may also start with `amdgpu` and a processor's version, as in `amdgpu9.0a-amd-amdhsa`.
-//! See <https://llvm.org/docs/AMDGPUUsage.html#target-id>.
+//! "either". `gfx9-generic` and its kin stand for several processors. An NVIDIA ID is `sm_NN`, which later GPUs of the
+//! same major version also run; `sm_NNf` is limited to that family and `sm_NNa` to that one GPU. From LLVM 23 on, an
+//! AMD triple may also start with `amdgpu` and a processor's version, as in `amdgpu9.0a-amd-amdhsa`. See
+//! <https://llvm.org/docs/AMDGPUUsage.html#target-id>.
 
 pub(crate) mod alias;
 mod amd;
@@ -25,6 +25,7 @@ use super::text;
 pub(crate) const AMD_TRIPLE: &str = "amdgcn-amd-amdhsa";
 pub(crate) const NVIDIA_TRIPLE: &str = "nvptx64-nvidia-cuda";
 
+/// The kind of device that a triple is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Vendor {
     Amd,
@@ -33,6 +34,7 @@ pub(crate) enum Vendor {
     Cpu,
 }
 
+/// What device code is compiled for: a triple, and a target ID such as `sm_90` or `gfx90a:xnack+`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Target {
     triple: String,
@@ -49,7 +51,7 @@ impl Target {
         };
         let (cpu, system) = triple.split_at(triple.find('-').unwrap_or(triple.len()));
         if let Some(version) = cpu.strip_prefix("amdgpu") {
-            let implied = amd::processor_of_version(version).filter(|_| arch.is_empty());
+            let implied = if arch.is_empty() { amd::processor_of_version(version) } else { None };
             return Self::new(&format!("amdgcn{system}"), implied.as_deref().unwrap_or(arch));
         }
         let arch = match AmdId::parse(arch) {
@@ -60,17 +62,23 @@ impl Target {
         Self { triple: triple.to_owned(), arch }
     }
 
-    /// The target of a bare GPU name, such as `gfx90a:xnack+`, `sm_80` or `compute_80`.
+    /// Returns the target of a bare GPU name, such as `gfx90a:xnack+`, `sm_80` or `compute_80`.
     pub(crate) fn from_arch(arch: &str) -> Option<Self> {
-        let amd = AmdId::parse(arch).map(|_| AMD_TRIPLE);
-        amd.or_else(|| Sm::parse(arch).map(|_| NVIDIA_TRIPLE)).map(|triple| Self::new(triple, arch))
+        let triple = if AmdId::parse(arch).is_some() {
+            AMD_TRIPLE
+        } else if Sm::parse(arch).is_some() {
+            NVIDIA_TRIPLE
+        } else {
+            return None;
+        };
+        Some(Self::new(triple, arch))
     }
 
     pub(crate) fn triple(&self) -> &str {
         &self.triple
     }
 
-    /// The target ID; empty when the code is for any processor of the triple.
+    /// Returns the target ID, which is empty if the code is for any processor of the triple.
     pub(crate) fn arch(&self) -> &str {
         &self.arch
     }
@@ -115,14 +123,19 @@ impl Target {
             }
     }
 
-    /// This AMD processor with the features that `other` needs as well, unless the two contradict each other.
+    /// Returns this AMD target with the features that `other` needs as well. Returns `None` if the features contradict
+    /// each other, or if `other`'s processor does not cover this one.
     pub(crate) fn with_features_of(&self, other: &Self) -> Option<Self> {
-        let (this, that) = self.amd().zip(other.amd()).filter(|_| self.same_triple(other))?;
+        if !self.same_triple(other) {
+            return None;
+        }
+        let this = self.amd()?;
+        let that = other.amd()?;
         let both = this.meet(&that).filter(|both| both.processor == this.processor)?;
         Some(self.with_arch(&both.to_string()))
     }
 
-    /// The option with which clang compiles for it.
+    /// Returns the option with which clang compiles for this target.
     pub(crate) fn compile_flag(&self) -> String {
         match self.arch() {
             arch if arch.is_empty() || self.vendor() == Vendor::Cpu => format!("-fopenmp-targets={}", self.triple),
@@ -130,7 +143,7 @@ impl Target {
         }
     }
 
-    /// The same for nvcc, where `code` is `sm` or `lto`.
+    /// Returns the option with which nvcc compiles for this target, if it is NVIDIA's. `code` is `sm` or `lto`.
     pub(crate) fn nvcc_flag(&self, code: &str) -> Option<String> {
         let number = self.arch.strip_prefix("sm_")?;
         Some(format!("-gencode arch=compute_{number},code={code}_{number}"))
@@ -163,7 +176,7 @@ impl PartialOrd for Target {
     }
 }
 
-/// The target ID, or the triple where there is none.
+/// Writes the target ID, or the triple if there is no ID.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&text::printable(if self.arch.is_empty() { &self.triple } else { &self.arch }))

@@ -7,7 +7,8 @@ use std::{
 
 use super::Target;
 
-/// The vendors' and LLVM's tools that list GPUs. Each is absent or fails where its vendor's driver is.
+/// The vendors' and LLVM's tools that list GPUs, with their arguments. A tool is missing or fails on a machine without
+/// its vendor's driver.
 const TOOLS: [(&str, &[&str]); 6] = [
     ("nvidia-smi", &["--query-gpu=compute_cap", "--format=csv,noheader"]),
     ("rocminfo", &[]),
@@ -17,7 +18,7 @@ const TOOLS: [(&str, &[&str]); 6] = [
     ("nvptx-arch", &[]),
 ];
 
-/// What those of the tools that are on `PATH` have printed.
+/// The output of each tool that is on `PATH` and succeeds.
 static OUTPUTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let output_of = |&(tool, arguments): &(&str, &[&str])| {
         let output = Command::new(tool).args(arguments).stdin(Stdio::null()).output().ok()?;
@@ -26,7 +27,7 @@ static OUTPUTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     TOOLS.iter().filter_map(output_of).collect()
 });
 
-/// The processors, each once. `gpu_named` reads one item of a tool's list.
+/// Returns this machine's processors, each once. `gpu_named` reads one item of a tool's list.
 ///
 /// XNACK is left open even where `rocminfo` tells it, since each process can set it with `HSA_XNACK`.
 pub(super) fn gpus(gpu_named: impl Fn(&str) -> Option<Target>) -> Vec<Target> {

@@ -1,17 +1,22 @@
-//! NVIDIA target IDs.
+//! NVIDIA target IDs, such as `sm_90a`, and the rules for which GPUs run which code.
+//!
+//! The number is the compute capability: its last digit is the minor version, and the others are the major version.
+//! Machine code runs on GPUs of the same major version and the same or a later minor one. PTX also compiles for later
+//! major versions. A suffix narrows both, and the embedded GPUs of the Jetson boards have rules of their own.
 
 use std::fmt;
 
-/// How far beyond its own GPU the code runs, from widest to narrowest.
+/// The letter after a target's number, which says how far beyond its own GPU the code runs. The widest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Suffix {
     None,
-    /// `f`: later GPUs of the same family.
+    /// `f` marks code that also runs on later GPUs of the same family.
     Family,
-    /// `a`: no other GPU.
+    /// `a` marks code that runs on no other GPU.
     Specific,
 }
 
+/// A parsed target ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Sm {
     pub(crate) number: u32,
@@ -27,10 +32,14 @@ impl Sm {
             (_, Some(digits)) => (digits, Suffix::Family),
             _ => (text, Suffix::None),
         };
-        let number = digits.parse().ok().filter(|_| digits.bytes().all(|digit| digit.is_ascii_digit()))?;
+        if !digits.bytes().all(|digit| digit.is_ascii_digit()) {
+            return None;
+        }
+        let number = digits.parse().ok()?;
         Some(Self { number, suffix })
     }
 
+    /// Whether this is the GPU of an embedded system, such as a Jetson board.
     pub(crate) fn is_embedded(self) -> bool {
         [32, 53, 62, 72, 87, 88, 101, 110].contains(&self.number)
     }
@@ -45,12 +54,13 @@ impl Sm {
         self.compiles_under(JetsonRules::BeforeCuda13_2, gpu)
     }
 
-    /// Machine code runs where its PTX would compile, but only within its own family.
+    /// Whether machine code for this target runs on `gpu` under these rules. It runs where its PTX would compile, but
+    /// only within its own family.
     pub(crate) fn fits_under(self, rules: JetsonRules, gpu: Self) -> bool {
         rules.are_one_family(self, gpu) && self.compiles_under(rules, gpu)
     }
 
-    /// PTX without a suffix also serves every later generation.
+    /// Whether PTX for this target compiles for `gpu` under these rules. PTX without a suffix serves every later GPU.
     pub(crate) fn compiles_under(self, rules: JetsonRules, gpu: Self) -> bool {
         let is_same_gpu = rules.number(self) == rules.number(gpu);
         match self.suffix {
@@ -73,19 +83,19 @@ pub(crate) enum JetsonRules {
 impl JetsonRules {
     const THOR_IN_CUDA_12: u32 = 101;
     const THOR: u32 = 110;
-    /// CUDA 13 dropped the GPUs before this one, so their rules never changed.
+    /// The oldest GPU that CUDA 13 supports. The rules for older ones never changed.
     const OLDEST_IN_CUDA_13: u32 = 75;
 
-    /// The number by which these rules know the GPU.
+    /// Returns the number by which these rules know the GPU.
     pub(crate) fn number(self, sm: Sm) -> u32 {
         if self == Self::SinceCuda13_2 && sm.number == Self::THOR_IN_CUDA_12 { Self::THOR } else { sm.number }
     }
 
-    fn are_one_family(self, one: Sm, other: Sm) -> bool {
+    fn are_one_family(self, code: Sm, gpu: Sm) -> bool {
         let stands_apart =
             |sm: Sm| sm.is_embedded() && (self == Self::BeforeCuda13_2 || sm.number < Self::OLDEST_IN_CUDA_13);
-        let have_same_major = self.number(one) / 10 == self.number(other) / 10;
-        one.number == other.number || (have_same_major && !stands_apart(one) && !stands_apart(other))
+        let have_same_major = self.number(code) / 10 == self.number(gpu) / 10;
+        code.number == gpu.number || (have_same_major && !stands_apart(code) && !stands_apart(gpu))
     }
 }
 

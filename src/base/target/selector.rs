@@ -1,4 +1,5 @@
-//! What users write to pick targets: an ID, a triple, an alias or a glob.
+//! Parses what users write to pick targets: an ID such as `sm_90`, a triple, a product or family name, an alias or a
+//! glob. The result is a `Selector`, which tells whether a target is meant.
 
 use std::cell::Cell;
 
@@ -14,20 +15,21 @@ use crate::base::{
     machine, text,
 };
 
-/// Aliases may name aliases, but not without end.
+/// How deep aliases may name other aliases. The limit also ends an alias that names itself.
 const MAX_ALIAS_DEPTH: usize = 8;
-/// Each level of aliases multiplies the names.
+/// The most names that aliases may expand to in all, since each level of aliases multiplies them.
 const MAX_NAMES: usize = 4096;
-/// No product's name has more words than this.
+/// The most words that a product's name can have.
 const MAX_WORDS: usize = 12;
 
+/// A set of targets, as the user has named it.
 #[derive(Clone, Debug)]
 pub(crate) enum Selector {
     /// One processor, with any setting of the features and suffix that are not given.
     Gpu(Target),
     /// `compute_90` or `90-virtual`, which asks for that GPU's PTX alone.
     Virtual(Target),
-    /// `9.0+PTX`, which asks for that GPU and all later ones. As a filter of images it matches only the first.
+    /// `9.0+PTX`, which asks for that GPU and all later ones. As a filter of images it matches only that GPU.
     Onward(Target),
     /// A triple, or only its first field.
     Triple(String),
@@ -44,7 +46,7 @@ impl Selector {
         Self::parse_with(name, &[])
     }
 
-    /// One selector for each name in these lists, whatever separates the names.
+    /// Returns one selector for each name in these lists, whatever separates the names.
     pub(crate) fn parse_all(lists: &[String]) -> Result<Vec<Self>> {
         let mut selectors = Vec::new();
         for list in lists {
@@ -59,24 +61,25 @@ impl Selector {
         Ok(selectors)
     }
 
-    /// The names in a list. Some may be unknown.
+    /// Splits a list into its names, of which some may be unknown.
     pub(crate) fn names_in(list: &str, aliases: &[Alias]) -> Result<Vec<String>> {
         let aliases = [alias::user_aliases()?, aliases].concat();
         Ok(AliasExpansion::new(&aliases).names_in(list))
     }
 
-    /// `aliases` come before those in the user's file, and a later one before an earlier one.
+    /// Parses a name with further aliases. `aliases` override those in the user's file, and a later one overrides an
+    /// earlier one.
     pub(crate) fn parse_with(name: &str, aliases: &[Alias]) -> Result<Self> {
         let aliases = [alias::user_aliases()?, aliases].concat();
         AliasExpansion::new(&aliases).list(name, 0)
     }
 
-    /// The GPU that it names, if that is one.
+    /// Returns the GPU that the selector names, if it names a single processor.
     pub(crate) fn gpu(&self) -> Option<&Target> {
         if let Self::Gpu(gpu) | Self::Virtual(gpu) | Self::Onward(gpu) = self { Some(gpu) } else { None }
     }
 
-    /// Whether a filter lets the target pass, which an empty one always does.
+    /// Whether any selector of a filter matches the target. An empty filter admits every target.
     pub(crate) fn admit(filter: &[Self], target: &Target) -> bool {
         filter.is_empty() || filter.iter().any(|selector| selector.matches(target))
     }
@@ -91,7 +94,9 @@ impl Selector {
             Self::Triple(triple) => {
                 let named = Target::new(triple, "");
                 (named.same_triple(target) || target.triple().split('-').next() == Some(named.triple()))
-                    && named.amd().is_none_or(|own| target.amd().is_some_and(|other| own.covers_processor(&other)))
+                    && named.amd().is_none_or(|named_id| {
+                        target.amd().is_some_and(|target_id| named_id.covers_processor(&target_id))
+                    })
             }
             Self::Glob(glob, aliases) => {
                 spellings(target).iter().any(|name| glob.matches(name))
@@ -106,6 +111,7 @@ impl Selector {
 /// Looks names up, and counts how many the aliases have brought in.
 struct AliasExpansion<'a> {
     aliases: &'a [Alias],
+    /// How many names the aliases have expanded to so far.
     names: Cell<usize>,
 }
 
@@ -123,8 +129,8 @@ impl<'a> AliasExpansion<'a> {
         list::items(list).into_iter().flat_map(names_in_item).collect()
     }
 
-    /// Blanks stand both between names and inside them, so each name is the longest run of words that is known.
-    /// `None` if some word is part of no name.
+    /// Splits an item into names. Blanks stand both between names and inside them, so each name is the longest run of
+    /// words that is known. Returns `None` if some word is part of no name.
     fn split_at_blanks(&self, item: &str) -> Option<Vec<String>> {
         let is_pattern = |name: &str| name.contains(['*', '?']);
         let is_known = |name: &String| {
@@ -150,6 +156,7 @@ impl<'a> AliasExpansion<'a> {
         Some(names)
     }
 
+    /// Parses a list of names. `depth` counts the aliases that have led to it.
     fn list(&self, list: &str, depth: usize) -> Result<Selector> {
         match &self.names_in(list)[..] {
             [] => Err(unknown(list, self.aliases)),
@@ -191,10 +198,13 @@ impl<'a> AliasExpansion<'a> {
     }
 }
 
-/// An ID, compute capability, triple, family or product, in lower case.
+/// Parses a lower-case name that needs no alias: an ID, a compute capability, a triple, a family or a product.
 fn built_in(name: &str) -> Option<Selector> {
     if let Some(first) = name.strip_suffix("+ptx") {
-        return match built_in(first).filter(|_| !first.contains('+'))? {
+        if first.contains('+') {
+            return None;
+        }
+        return match built_in(first)? {
             Selector::Gpu(gpu) if gpu.sm().is_some() => Some(Selector::Onward(gpu)),
             Selector::Family(members) if members[0].sm().is_some() => {
                 let onward = Selector::Onward(members[0].clone());
@@ -217,11 +227,12 @@ fn built_in(name: &str) -> Option<Selector> {
     if members.is_empty() { product(name).map(Selector::Gpu) } else { Some(Selector::Family(members)) }
 }
 
+/// Returns the selector for `native`, which stands for this machine's GPUs.
 fn native_gpus() -> Result<Selector> {
-    // `rocminfo` prints much else, but each GPU's ID is among that. A bare number there is no compute capability.
+    // `rocminfo` prints each GPU's ID among much else. A bare number in its output is no compute capability.
     let gpu_named = |item: &str| {
         let is_number = item.bytes().all(|byte| byte.is_ascii_digit());
-        built_in(&item.to_lowercase()).filter(|_| !is_number)?.gpu().cloned()
+        if is_number { None } else { built_in(&item.to_lowercase())?.gpu().cloned() }
     };
     let gpus = native::gpus(gpu_named);
     if gpus.is_empty() {
@@ -232,7 +243,7 @@ fn native_gpus() -> Result<Selector> {
     Ok(Selector::List(gpus.into_iter().map(Selector::Gpu).collect()))
 }
 
-/// One GPU, by any of its names.
+/// Returns the one GPU that `name` stands for. It is an error if the name stands for several.
 pub(crate) fn gpu(name: &str) -> Result<Target> {
     fn only(selector: &Selector) -> Option<&Target> {
         match selector {
@@ -247,7 +258,8 @@ pub(crate) fn gpu(name: &str) -> Result<Target> {
     })
 }
 
-/// `sm_80`, `sm80`, `gfx90a:xnack+`, or an ID behind a triple or its first field: `amdgcn-gfx906`.
+/// Parses a target ID such as `sm_80`, `sm80` or `gfx90a:xnack+`. A triple or its first field may come before the ID,
+/// as in `amdgcn-gfx906`.
 fn target_id(name: &str) -> Option<Target> {
     let start = ["gfx", "sm", "compute"].iter().filter_map(|prefix| name.find(prefix)).min()?;
     let (triple, id) = name.split_at(start);
@@ -261,11 +273,11 @@ fn target_id(name: &str) -> Option<Target> {
     (triple.is_empty() || is_its_triple).then_some(target)
 }
 
-/// A compute capability as PyTorch and CMake spell it: `9.0a`, `80-real`, `90-virtual`.
+/// Parses a compute capability as PyTorch and CMake spell it: `9.0a`, `80-real`, `90-virtual`.
 fn capability(name: &str) -> Option<Selector> {
     let (number, form) = name.split_at(name.find('-').unwrap_or(name.len()));
     let gpu = Target::from_arch(&format!("sm_{}", number.replacen('.', "", 1)))?;
-    // Without its dot, a number might be part of a product's name.
+    // A number without a dot might be part of a product's name, so it counts only if it is a known GPU's.
     let is_known = GPUS.iter().any(|known| known.target.is_refined_by(&gpu));
     let is_dotted = number.trim_end_matches(['a', 'f']).rsplit_once('.').is_some_and(|(_, minor)| minor.len() == 1);
     match form {
@@ -276,13 +288,13 @@ fn capability(name: &str) -> Option<Selector> {
     }
 }
 
-/// A product, with AMD's features if given: `mi300x:xnack+`.
+/// Parses a product's name, which AMD's features may follow, as in `mi300x:xnack+`.
 fn product(name: &str) -> Option<Target> {
     let (product, features) = name.split_at(name.find(':').unwrap_or(name.len()));
     Target::from_arch(&format!("{}{features}", alias::product(product)?.target.arch()))
 }
 
-/// Every name of the target that a glob is tried on.
+/// Returns every name of the target that a glob is tried on.
 fn spellings(target: &Target) -> Vec<String> {
     let cpu = target.triple().split('-').next().unwrap_or_default();
     let mut names = vec![target.triple().to_owned()];
@@ -291,6 +303,7 @@ fn spellings(target: &Target) -> Vec<String> {
         names.extend([processor.to_owned(), target.arch().to_owned(), format!("{cpu}-{}", target.arch())]);
     }
     match target.vendor() {
+        // The vendor's bare prefix lets `amd-*` and `nvidia-*` match even a GPU that is in no known family.
         Vendor::Amd => names.push("amd-".to_owned()),
         Vendor::Nvidia => names.push("nvidia-".to_owned()),
         Vendor::Spirv | Vendor::Cpu => {}

@@ -1,4 +1,5 @@
-//! Who may read and write the cache. Entries hold the user's device code, and whoever can write one can change programs.
+//! Decides who may read and write the cache. Entries hold the user's device code, and whoever can write an entry can
+//! change the programs that are linked from it.
 //!
 //! | The cache's folder | Its entries are |
 //! |---|---|
@@ -14,28 +15,32 @@ use std::{
 
 use crate::base::sys::permissions;
 
-/// The subfolder for this layout of the entries.
+/// The name of the subfolder that holds the entries. It changes if their layout does.
 const LAYOUT: &str = "v1";
 
-/// The folder that holds this user's entries in the cache at `root`.
+/// Returns the folder that holds this user's entries in the cache at `root`.
 pub(super) fn entry_folder(root: &Path) -> PathBuf {
-    // Even if the entries were not writable, another user could plant one under a name that we will look up.
+    // Users of a sticky folder get separate subfolders. In a common one, another user could plant an entry under a name
+    // that this user will look up.
     match permissions::user_in_sticky_folder(root) {
         Some(user) => root.join(format!("{LAYOUT}-{user}")),
         None => root.join(LAYOUT),
     }
 }
 
-/// Makes the entries' folder if it is missing, and gives the permissions for new files if the cache is shared.
+/// Makes the entries' folder if it is missing. Returns the permissions for new files if the cache is shared.
+/// `is_default` says that the user has not named `root`.
 pub(super) fn prepare(root: &Path, is_default: bool) -> io::Result<Option<Permissions>> {
     permissions::create_private_folders(root)?;
     let folder = entry_folder(root);
-    if !folder.ends_with(LAYOUT) {
+    let is_per_user = !folder.ends_with(LAYOUT);
+    if is_per_user {
         permissions::create_private_folders(&folder)?;
         return permissions::make_private(&folder).map(|()| None);
     }
     if is_default && !permissions::is_meant_for_a_group(root) {
-        // An earlier release left the default folder to the umask. One that is another user's stays as it is.
+        // An earlier release left the default folder's permissions to the umask. Changing them fails if the folder is
+        // another user's, and it then stays as it is.
         let _ = permissions::make_private(root);
     }
     let is_new = !folder.is_dir();

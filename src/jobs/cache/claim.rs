@@ -1,4 +1,7 @@
-//! Keeps two links from running one job. The system releases a file lock when its holder dies, so none goes stale.
+//! Keeps two links that share a cache from running the same device job at once.
+//!
+//! The link that runs a job holds a lock on a file that is named after the job's key. The system releases the lock when
+//! its holder dies, so no lock goes stale.
 //!
 //! Locks only save work. Where they do not reach other machines, or do not exist, two links run the same job and each
 //! stores a whole entry.
@@ -13,15 +16,17 @@ use std::{
 use super::{CacheKey, Store, store::CacheFileKind};
 use crate::base::sys::metadata::{self, Stamp};
 
+/// How often the holder of a lock touches the lock file, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A holder that gives no sign of life for this long has been suspended, and is waited for no more.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// More than this is no race, but a file system whose inode numbers cannot be compared.
+/// How often a claimant may find that the file it has locked is no longer the one at the path. Beyond this count the
+/// cause is no race, but a file system whose inode numbers cannot be compared.
 const MOST_LOST_RACES: usize = 8;
 
 /// The right to run a job.
 pub(crate) struct Claim {
-    /// `None` where locking is impossible. The job is then run regardless.
+    /// The locked file and its path. Where locking is impossible there is none, and the job is run regardless.
     lock: Option<(File, PathBuf)>,
     last_beat: Instant,
 }
@@ -33,7 +38,9 @@ impl Claim {
 
     /// Shows the links that wait for the job that it is still being worked on. Call it often.
     pub(crate) fn keep_alive(&mut self) {
-        if let Some((file, _)) = self.lock.as_ref().filter(|_| self.last_beat.elapsed() >= HEARTBEAT) {
+        if let Some((file, _)) = &self.lock
+            && self.last_beat.elapsed() >= HEARTBEAT
+        {
             metadata::touch(file);
             self.last_beat = Instant::now();
         }
@@ -63,7 +70,8 @@ pub(super) fn remove_if_idle(path: &Path) {
 pub(crate) struct Claimant<'s> {
     store: &'s Store,
     path: PathBuf,
-    /// The holder's latest sign of life, and when we first saw it. The two clocks need not agree.
+    /// The lock file's latest modification time, and when this link first saw it. Only the second is used to measure a
+    /// silence, so the holder's clock need not agree with this machine's.
     sign_of_life: Option<(SystemTime, Instant)>,
     lost_races: usize,
 }
@@ -73,7 +81,7 @@ impl<'s> Claimant<'s> {
         Self { store, path: store.path(&key.name, CacheFileKind::Lock), sign_of_life: None, lost_races: 0 }
     }
 
-    /// `None` if another link has the job.
+    /// Tries to get the right to run the job. Returns `None` if another link has it, or has just given it up.
     pub(crate) fn claim(&mut self) -> Option<Claim> {
         // The first try fails if a holder removes the file at that very moment.
         let open = || self.store.open_for_update(&self.path);
@@ -81,9 +89,9 @@ impl<'s> Claimant<'s> {
         match file.try_lock() {
             Ok(()) => {
                 // The last holder may have removed the file after we opened it.
-                let inode = |found: io::Result<fs::Metadata>| Some(Stamp::of(&found.ok()?)?.inode);
-                let named = fs::metadata(&self.path);
-                let is_current = named.is_ok() && inode(file.metadata()) == inode(named);
+                let inode = |metadata: io::Result<fs::Metadata>| Some(Stamp::of(&metadata.ok()?)?.inode);
+                let at_path = fs::metadata(&self.path);
+                let is_current = at_path.is_ok() && inode(file.metadata()) == inode(at_path);
                 self.lost_races += usize::from(!is_current);
                 (is_current || self.lost_races > MOST_LOST_RACES).then(|| Claim::new(Some((file, self.path.clone()))))
             }
@@ -103,8 +111,9 @@ impl<'s> Claimant<'s> {
         matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && self.holder_lives(&file)
     }
 
+    /// Whether the holder of the lock has touched the file within `PATIENCE`.
     fn holder_lives(&mut self, lock: &File) -> bool {
-        let Ok(beat) = lock.metadata().and_then(|found| found.modified()) else { return false };
+        let Ok(beat) = lock.metadata().and_then(|metadata| metadata.modified()) else { return false };
         let (_, seen) = self.sign_of_life.filter(|&(last, _)| last == beat).unwrap_or((beat, Instant::now()));
         self.sign_of_life = Some((beat, seen));
         seen.elapsed() < PATIENCE

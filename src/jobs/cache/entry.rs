@@ -1,4 +1,4 @@
-//! A cache file. Numbers are little-endian.
+//! The format of an entry in the cache, which holds the log and the outputs of a job. Numbers are little-endian.
 //!
 //! | Bytes | Content |
 //! |---|---|
@@ -24,7 +24,7 @@ pub(crate) struct JobOutput<'a> {
 }
 
 impl<'a> JobOutput<'a> {
-    /// `None` if the file is damaged in any way.
+    /// Parses the entry called `name`. Returns `None` if the file is damaged in any way, or is another entry.
     pub(super) fn parse(name: &Hash, file: &'a [u8]) -> Option<Self> {
         let (checksum, body) = file.split_first_chunk()?;
         if blake3::keyed_hash(name.as_bytes(), body) != *checksum {
@@ -44,14 +44,17 @@ impl<'a> JobOutput<'a> {
     }
 
     pub(super) fn write(&self, name: &Hash, out: &mut dyn Write) -> io::Result<()> {
-        let (body, mut checksum) = (self.body(), Hasher::new_keyed(name.as_bytes()));
+        let body = self.body();
+        let mut checksum = Hasher::new_keyed(name.as_bytes());
         body.write_to(&mut checksum)?;
         out.write_all(checksum.finalize().as_bytes())?;
         body.write_to(out)
     }
 
+    /// Returns all of the file that follows the checksum.
     fn body(&self) -> Pieces<'_> {
-        let parts: Vec<&[u8]> = [self.log.as_slice()].into_iter().chain(self.outputs.iter().copied()).collect();
+        let mut parts: Vec<&[u8]> = vec![&self.log];
+        parts.extend(&self.outputs);
         let numbers = [parts.len()].into_iter().chain(parts.iter().map(|part| part.len()));
         let mut body = Pieces::from(numbers.flat_map(|number| (number as u64).to_le_bytes()).collect::<Vec<u8>>());
         for part in parts {

@@ -1,4 +1,8 @@
-//! What is at a path, as a digest, and whether it is still there after the job has run.
+//! Takes a digest of each file that a job reads, for its cache key, and checks afterwards that the file is unchanged.
+//!
+//! A file's *stamp* (`Stamp`) is the metadata that changes whenever the file does. A stamp has *settled* once it is so
+//! old that a further change could not fall in the same tick of the file system's clock. A settled stamp can stand for
+//! the content, so that large tools such as libLLVM are not hashed in every link.
 
 use std::{
     fs::{self, File, Metadata},
@@ -16,22 +20,25 @@ use crate::base::{
     sys::metadata::{self, Stamp},
 };
 
-/// Smaller files are hashed in every link. The digest of a larger one is remembered under its stamp.
+/// A file smaller than this is hashed in every link. The digest of a larger one is remembered under its stamp.
 const LARGE_FILE: u64 = 256 << 10;
-/// How much of each end of a large file is compared as well. Read-only images, such as those of containers, give all
-/// files one time and reuse inode numbers, but the first page of a program holds its build ID.
+/// How many bytes at each end of a large file are compared as well as its stamp. Read-only images, such as those of
+/// containers, give all files one time and reuse inode numbers, but the first page of a program holds its build ID.
 const SAMPLE: u16 = 4096;
 
+/// Identifies this machine, since its stamps mean nothing on another that shares the cache.
 static STAMP_DOMAIN: LazyLock<Option<Vec<u8>>> = LazyLock::new(metadata::stamp_domain);
 
+/// What was at a path when a key was made: a file, a folder or nothing.
 #[derive(Debug)]
 pub(super) struct FileSnapshot {
     pub(super) path: PathBuf,
-    /// Of the content and the file's name, but not of its folder.
+    /// The digest of a file's content and name, or of the names in a folder. The rest of the path does not count.
     pub(super) digest: Hash,
-    /// `None` for all but a regular file.
+    /// The size, if the path leads to a regular file.
     pub(super) size: Option<u64>,
     stamp: Option<Stamp>,
+    /// Whether the stamp had settled, so that any later change to the file changes the stamp.
     settled: bool,
 }
 
@@ -42,25 +49,31 @@ impl FileSnapshot {
 
     fn make(path: &Path, store: &Store) -> io::Result<Self> {
         let mut hasher = FieldHasher::default();
-        let (mut size, mut stamp, mut settled) = (None, None, false);
+        let mut size = None;
+        let mut stamp = None;
+        let mut settled = false;
         match fs::metadata(path) {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 hasher.field("nothing", []);
             }
             Err(cause) => return Err(cause),
-            Ok(found) if found.is_dir() => {
+            Ok(file_metadata) if file_metadata.is_dir() => {
                 let mut names =
                     fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
                 names.sort();
-                names.iter().fold(hasher.field("folder", []), |hasher, name| hasher.text("name", name));
+                hasher.field("folder", []);
+                for name in &names {
+                    hasher.text("name", name);
+                }
             }
-            Ok(found) if found.is_file() => {
-                // Asked again once the file is open, which is when NFS refreshes what it knows.
+            Ok(file_metadata) if file_metadata.is_file() => {
+                // The metadata is read again from the open file, because NFS refreshes it on opening.
                 let file = File::open(path)?;
-                let found = file.metadata()?;
-                (size, stamp) = (Some(found.len()), Stamp::of(&found));
+                let file_metadata = file.metadata()?;
+                size = Some(file_metadata.len());
+                stamp = Stamp::of(&file_metadata);
                 settled = stamp.is_some_and(|stamp| stamp.is_settled());
-                let content = content_digest(&file, &found, settled, store)?;
+                let content = content_digest(&file, &file_metadata, settled, store)?;
                 hasher.text("file", path.file_name().unwrap_or_default()).field("content", content.as_bytes());
             }
             Ok(_) if path == Path::new("/dev/null") => {
@@ -71,7 +84,8 @@ impl FileSnapshot {
         Ok(Self { path: path.to_owned(), digest: hasher.finish(), size, stamp, settled })
     }
 
-    /// A file that was changed and changed back does not hold: the job may have read it in between.
+    /// Whether the path is as it was. A file that was changed and changed back is not, since the job may have read it
+    /// in between.
     pub(super) fn still_holds(&self, store: &Store) -> bool {
         if self.settled {
             return File::open(&self.path)
@@ -82,20 +96,14 @@ impl FileSnapshot {
     }
 }
 
-fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Store) -> io::Result<Hash> {
+/// Returns the digest of a file's content. For a large file with a settled stamp, the digest is kept in the cache.
+fn content_digest(mut file: &File, file_metadata: &Metadata, settled: bool, store: &Store) -> io::Result<Hash> {
     let hash = |file| Ok(Hasher::new().update_reader(file)?.finalize());
-    let stamp = Stamp::of(found).filter(|_| settled && found.len() >= LARGE_FILE);
+    let is_worth_remembering = settled && file_metadata.len() >= LARGE_FILE;
+    let stamp = if is_worth_remembering { Stamp::of(file_metadata) } else { None };
     let Some((stamp, domain)) = stamp.zip(STAMP_DOMAIN.as_ref()) else { return hash(file) };
 
-    let mut name = FieldHasher::default();
-    name.field("domain", domain).field("stamp", format!("{stamp:?}"));
-    for end in [SeekFrom::Start(0), SeekFrom::End(-i64::from(SAMPLE))] {
-        let mut sample = [0; SAMPLE as usize];
-        file.seek(end)?;
-        file.read_exact(&mut sample)?;
-        name.field("sample", sample);
-    }
-    let name = name.finish();
+    let name = digest_entry_name(file, stamp, domain)?;
     let arena = Arena::default();
     let remembered = store.get(&name, CacheFileKind::FileDigest, &arena);
     if let Some(digest) = remembered.and_then(|entry| Hash::from_slice(entry.outputs.first()?).ok()) {
@@ -115,8 +123,22 @@ fn content_digest(mut file: &File, found: &Metadata, settled: bool, store: &Stor
     Ok(digest)
 }
 
-/// A server's clock may be behind ours, so its times cannot tell that a stamp has settled. A stamp has settled if this
-/// machine already saw it a tick of the file system's clock ago.
+/// Returns the name of the cache entry that remembers a large file's digest.
+fn digest_entry_name(mut file: &File, stamp: Stamp, domain: &[u8]) -> io::Result<Hash> {
+    let mut name = FieldHasher::default();
+    name.field("domain", domain).field("stamp", format!("{stamp:?}"));
+    for end in [SeekFrom::Start(0), SeekFrom::End(-i64::from(SAMPLE))] {
+        let mut sample = [0; SAMPLE as usize];
+        file.seek(end)?;
+        file.read_exact(&mut sample)?;
+        name.field("sample", sample);
+    }
+    Ok(name.finish())
+}
+
+/// Whether this machine first saw the stamp more than a tick of the file system's clock ago. The first sighting is
+/// recorded in the cache. This shows that a stamp on a file server has settled, which the file's own times cannot,
+/// because the server's clock may be behind.
 fn was_seen_a_tick_ago(stamp_name: &Hash, store: &Store) -> bool {
     let name = FieldHasher::default().field("first seen", stamp_name.as_bytes()).finish();
     let arena = Arena::default();

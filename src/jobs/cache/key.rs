@@ -1,4 +1,8 @@
-//! The name of a job's result: a hash of all that can change it, and of nothing else. docs/cache.md lists the parts.
+//! The cache key of a device job: a hash of all that can change the job's result, and of nothing else.
+//!
+//! The key covers the job's inputs, arguments and environment, its tools with their shared libraries, and its
+//! footprint, which is the other files that it reads. This file also looks results up and stores them under their keys.
+//! docs/cache.md lists the parts of a key.
 
 use std::{
     env,
@@ -27,16 +31,17 @@ use crate::{
     jobs::job::{Arg, Footprint, Job},
 };
 
-/// Change it when the same key would come to mean another result. That retires all entries.
+/// The version of the key. Change it when the same key would come to mean another result, which retires all entries.
 const KEY_FORMAT: &str = "4";
 
 /// One of the things that a key is made from.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Ingredient {
     pub(crate) role: IngredientRole,
-    /// As the user knows it.
+    /// The ingredient's name as the user knows it, such as a path or an option.
     pub(crate) name: String,
-    /// What counts of it. For a variable that is a digest, since its value may be a secret.
+    /// The part of the ingredient that counts: an option's text, or else a digest. A variable's value is kept only as a
+    /// digest, since it may be a secret.
     pub(crate) value: String,
 }
 
@@ -61,9 +66,11 @@ pub(crate) struct FinishedJob<'a> {
     pub(crate) duration: Duration,
 }
 
+/// The name of a job's entry in the cache, with what is needed to check later that the name still holds.
 pub(crate) struct CacheKey {
     pub(super) name: Hash,
     pub(super) kind: CacheFileKind,
+    /// The digest of each of the job's inputs.
     inputs: Vec<Hash>,
     /// The program of each step, and then the job's footprint.
     paths: Vec<Arc<Dependency>>,
@@ -71,33 +78,37 @@ pub(crate) struct CacheKey {
     has_identity: bool,
 }
 
-/// One path of a job, with all that it brings along.
+/// A program or file that a job uses, together with the shared libraries that it loads.
 struct Dependency {
     digest: Hash,
     files: Vec<Arc<FileSnapshot>>,
+    /// Whether the program is one of the known tools, and not a launcher for one. It is worked out on first use.
     is_known_tool: OnceLock<bool>,
 }
 
 /// Works out keys, looking at each path once in a link.
 pub(crate) struct KeyBuilder {
+    /// The identity that the user has given to scripts, launchers and plug-ins with `--fatlink-cache-script-id`.
     script_id: Option<OsString>,
     files: HashMap<PathBuf, Result<Arc<FileSnapshot>, BypassReason>>,
     dependencies: HashMap<PathBuf, Result<Arc<Dependency>, BypassReason>>,
 }
 
-/// Tells slices apart without reading them. Jobs borrow a shared input from one place.
-fn place(bytes: &[u8]) -> (usize, usize) {
+/// Returns the address and length of a slice, which tell inputs apart without reading them. Jobs that share an input
+/// borrow the same slice.
+fn slice_identity(bytes: &[u8]) -> (usize, usize) {
     (bytes.as_ptr().addr(), bytes.len())
 }
 
-/// Applies `work` to all items in parallel. They differ too much in cost to be handed out in batches.
-fn each<T: Send, K: Eq + Hashable + Send, V: Send>(
+/// Applies `work` to all items in parallel, one at a time. They differ too much in cost to be handed out in batches.
+fn parallel_map<T: Send, K: Eq + Hashable + Send, V: Send>(
     items: Vec<T>,
     work: impl Fn(T) -> (K, V) + Send + Sync,
 ) -> HashMap<K, V> {
     items.into_par_iter().with_max_len(1).map(work).collect()
 }
 
+/// Returns the program of each step and then the job's footprint. A job whose footprint is unknown is not cached.
 fn paths_of<'j>(job: &'j Job<'_>) -> Result<impl Iterator<Item = &'j PathBuf>, BypassReason> {
     match &job.footprint {
         Footprint::Known(paths) => Ok(job.steps.iter().map(|step| &step.program).chain(paths)),
@@ -110,12 +121,13 @@ impl KeyBuilder {
         Self { script_id, files: HashMap::default(), dependencies: HashMap::default() }
     }
 
+    /// Returns the key of each job, or the reason why it cannot be cached.
     pub(crate) fn of(&mut self, jobs: &[&Job<'_>], store: &Store) -> Vec<Result<CacheKey, BypassReason>> {
         let hash_inputs = || {
             let cacheable = jobs.iter().filter(|job| paths_of(job).is_ok());
             let distinct: HashMap<_, _> =
-                cacheable.flat_map(|job| &job.inputs).map(|input| (place(input.bytes), input.bytes)).collect();
-            each(distinct.into_iter().collect(), |(place, bytes)| (place, blake3::hash(bytes)))
+                cacheable.flat_map(|job| &job.inputs).map(|input| (slice_identity(input.bytes), input.bytes)).collect();
+            parallel_map(distinct.into_iter().collect(), |(identity, bytes)| (identity, blake3::hash(bytes)))
         };
         let ((), inputs) = rayon::join(|| self.look_at_paths(jobs, store), hash_inputs);
         let mut common = FieldHasher::default();
@@ -126,14 +138,16 @@ impl KeyBuilder {
         jobs.par_iter().map(|job| self.key(job, common.clone(), &inputs)).collect()
     }
 
+    /// Takes snapshots of the programs and files of these jobs that this link has not looked at yet.
     fn look_at_paths(&mut self, jobs: &[&Job<'_>], store: &Store) {
         let paths = jobs.iter().filter_map(|job| paths_of(job).ok()).flatten();
-        let new: HashSet<_> = paths.filter(|path| !self.dependencies.contains_key(*path)).collect();
-        let tools = each(new.into_iter().collect(), |path| (path, ToolFiles::of(path, self.script_id.is_some())));
+        let new_paths: HashSet<_> = paths.filter(|path| !self.dependencies.contains_key(*path)).collect();
+        let tools =
+            parallel_map(new_paths.into_iter().collect(), |path| (path, ToolFiles::of(path, self.script_id.is_some())));
 
         let files = tools.values().flatten().flat_map(|tool| &tool.files);
-        let new: HashSet<_> = files.filter(|file| !self.files.contains_key(*file)).collect();
-        self.files.extend(each(new.into_iter().collect(), |file| {
+        let new_files: HashSet<_> = files.filter(|file| !self.files.contains_key(*file)).collect();
+        self.files.extend(parallel_map(new_files.into_iter().collect(), |file| {
             (file.clone(), FileSnapshot::of(file, store).map(Arc::new))
         }));
 
@@ -152,6 +166,7 @@ impl KeyBuilder {
         Ok(Dependency { digest: hasher.finish(), files, is_known_tool: OnceLock::new() })
     }
 
+    /// Makes one job's key. `hasher` already holds the fields that all jobs share.
     fn key(
         &self,
         job: &Job<'_>,
@@ -159,7 +174,7 @@ impl KeyBuilder {
         digests: &HashMap<(usize, usize), Hash>,
     ) -> Result<CacheKey, BypassReason> {
         let paths: Vec<_> = paths_of(job)?.map(|path| self.dependencies[path].clone()).collect::<Result<_, _>>()?;
-        let inputs: Vec<_> = job.inputs.iter().map(|input| digests[&place(input.bytes)]).collect();
+        let inputs: Vec<_> = job.inputs.iter().map(|input| digests[&slice_identity(input.bytes)]).collect();
         for (input, digest) in job.inputs.iter().zip(&inputs) {
             hasher.field("input", &input.name).field("content", digest.as_bytes());
         }
@@ -168,6 +183,8 @@ impl KeyBuilder {
             for arg in &step.args {
                 match arg {
                     Arg::Word(word) => hasher.text("word", word),
+                    // A path's spelling is left out, so that two checkouts share results. The footprint covers its
+                    // content.
                     Arg::Path { prefix, .. } => hasher.text("path after", prefix),
                 };
             }
@@ -185,7 +202,7 @@ impl KeyBuilder {
             hasher.field("reads", path.digest.as_bytes());
         }
         if job.query {
-            // An answer names the places where the tool is and where it found things.
+            // The answer to a query names the places where the tool is and where it found things, so paths count too.
             for path in paths_of(job)?.map(PathBuf::as_path).chain(argument_paths(job)) {
                 hasher.text("place", path);
             }
@@ -210,8 +227,8 @@ fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
     })
 }
 
-/// Each path among the job's arguments, longest first, and what stands for it in a stored log. A warning that is
-/// replayed in another checkout then names that checkout's file.
+/// Pairs each path among the job's arguments, longest first, with the text that stands for it in a stored log. A
+/// warning that is replayed in another checkout then names that checkout's file.
 fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
     let paths = argument_paths(job).enumerate().filter(|(_, path)| path.parent().is_some());
     let mut pairs: Vec<_> =
@@ -221,7 +238,8 @@ fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
 }
 
 impl CacheKey {
-    /// Looks in the local cache. What is found there is also uploaded if the remote cache may lack it.
+    /// Looks for the job's result in the local cache. A result that is found is also uploaded if the remote cache may
+    /// lack it.
     pub(crate) fn look_up<'a>(
         &self,
         job: &Job<'_>,
@@ -250,6 +268,7 @@ impl CacheKey {
         Self::unpack(job, entry)
     }
 
+    /// Turns a stored entry back into a result: it takes off the duration, and puts this job's paths in the log.
     fn unpack<'a>(job: &Job<'_>, JobOutput { mut outputs, log }: JobOutput<'a>) -> Option<FinishedJob<'a>> {
         let duration = Duration::from_micros(u64::from_le_bytes(outputs.pop()?.try_into().ok()?));
         let log = placeholders(job).iter().fold(log, |log, (path, placeholder)| log.replace(placeholder, path));
@@ -264,14 +283,15 @@ impl CacheKey {
         store: &Store,
         remote: Option<&RemoteCache>,
     ) -> Result<(), BypassReason> {
-        if let Some(changed) = self.observations().find(|file| !file.still_holds(store)) {
+        if let Some(changed) = self.snapshots().find(|file| !file.still_holds(store)) {
             return Err(format!("{} changed during the link", changed.path.display()));
         }
-        // The inputs are mappings of the user's files.
+        // The inputs are mappings of the user's files, so they can change too.
         if job.inputs.iter().zip(&self.inputs).any(|(input, digest)| blake3::hash(input.bytes) != *digest) {
             return Err("an input changed during the link".into());
         }
-        // These two looks take time, so they are done here and not for every key: what is never stored cannot be hit.
+        // The next two checks take time, so they are made when storing and not for every key. That is enough, since a
+        // result that is never stored cannot be found.
         self.check_tools(job)?;
         let includes_files = |bytes| Bitcode::parse(bytes).is_ok_and(|file| file.includes_files().unwrap_or(true));
         if let Some(input) = job.inputs.iter().find(|input| includes_files(input.bytes)) {
@@ -291,7 +311,8 @@ impl CacheKey {
         store.put(&self.name, self.kind, &entry)
     }
 
-    /// Declines a job that runs code of which the key cannot tell what it starts or reads.
+    /// Declines to cache a job that runs a launcher or a plug-in, since the key cannot tell what either starts or
+    /// reads. An identity from the user lifts the ban.
     fn check_tools(&self, job: &Job<'_>) -> Result<(), BypassReason> {
         if self.has_identity {
             return Ok(());
@@ -308,47 +329,49 @@ impl CacheKey {
         Ok(())
     }
 
+    /// Lists what the key was made from, so that a later link can explain why its key differs.
     pub(crate) fn ingredients(&self, job: &Job<'_>) -> Vec<Ingredient> {
         let digest =
             |role, name: String, value: &Hash| Ingredient { role, name, value: value.to_hex()[..16].to_owned() };
         let inputs = job.inputs.iter().zip(&self.inputs);
-        let mut all: Vec<Ingredient> = inputs
+        let mut ingredients: Vec<Ingredient> = inputs
             .filter_map(|(input, hash)| Some(digest(IngredientRole::Input, input.origin.as_ref()?.to_string(), hash)))
             .collect();
-        let own_names: HashSet<&[u8]> =
+        // The names of the job's own inputs, and of the cubins made from them, are not the user's options.
+        let input_stems: HashSet<&[u8]> =
             job.inputs.iter().map(|input| input.name.trim_end_matches(".cubin").as_bytes()).collect();
         for arg in job.steps.iter().flat_map(|step| &step.args) {
-            if let Arg::Word(word) = arg
-                && !own_names
-                    .contains(word.as_encoded_bytes().strip_suffix(b".cubin").unwrap_or(word.as_encoded_bytes()))
-            {
+            let Arg::Word(word) = arg else { continue };
+            let bytes = word.as_encoded_bytes();
+            if !input_stems.contains(bytes.strip_suffix(b".cubin").unwrap_or(bytes)) {
                 let name = word.to_string_lossy().into_owned();
-                all.push(Ingredient { role: IngredientRole::Option, value: name.clone(), name });
+                ingredients.push(Ingredient { role: IngredientRole::Option, value: name.clone(), name });
             }
         }
         for (index, (path, dependency)) in paths_of(job).into_iter().flatten().zip(&self.paths).enumerate() {
             let role = if index < job.steps.len() { IngredientRole::Tool } else { IngredientRole::File };
-            all.push(digest(role, path.display().to_string(), &dependency.digest));
+            ingredients.push(digest(role, path.display().to_string(), &dependency.digest));
         }
         for (name, value) in job.environment() {
             let value = FieldHasher::default().field("variable", &name).text("value", value).finish();
-            all.push(digest(IngredientRole::Variable, name, &value));
+            ingredients.push(digest(IngredientRole::Variable, name, &value));
         }
-        all
+        ingredients
     }
 
-    /// The regular files that the key was made from, and their sizes.
+    /// Returns the regular files that the key was made from, with their sizes.
     pub(crate) fn files(&self) -> impl Iterator<Item = (&Path, u64)> {
-        self.observations().filter_map(|file| Some((file.path.as_path(), file.size?)))
+        self.snapshots().filter_map(|file| Some((file.path.as_path(), file.size?)))
     }
 
-    fn observations(&self) -> impl Iterator<Item = &FileSnapshot> {
+    /// Returns the snapshot of each path that the key was made from, once.
+    fn snapshots(&self) -> impl Iterator<Item = &FileSnapshot> {
         let mut seen = HashSet::default();
         self.paths.iter().flat_map(|path| &path.files).map(Arc::as_ref).filter(move |file| seen.insert(&file.path))
     }
 }
 
-/// Enough of the name to find the entry in the cache folder.
+/// Shows enough of the key's name to find its entry in the cache folder.
 impl std::fmt::Display for CacheKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.name.to_hex()[..16])

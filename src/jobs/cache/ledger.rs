@@ -1,4 +1,7 @@
-//! Counts hits, misses and bytes, and evicts the entries that have gone unused for longest.
+//! Keeps the cache within its size limit, and counts its hits and misses.
+//!
+//! The counts and a running total of the size are in a JSON file in the cache, the ledger. When the total exceeds the
+//! limit, the entries that have gone unused for longest are evicted.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -17,14 +20,15 @@ use crate::base::{Error, Result, sys::files::STAGED_PREFIX};
 const LEDGER: &str = "ledger";
 /// A killed link cannot report what it added, so the running total is trusted only this long.
 const RECOUNT_AFTER: Duration = Duration::from_secs(3600);
-/// Eviction frees this fraction more than it must, so that the next link need not scan the folder again.
+/// Eviction frees one part in this many of the limit beyond what it must, so that the next link need not scan the
+/// folder again.
 const HEADROOM: u64 = 10;
 
 /// How the cache has served device jobs. Queries are not counted.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Counts {
-    /// Both local and remote ones.
+    /// The number of hits, in the local and the remote cache together.
     pub(crate) hits: u64,
     pub(crate) remote_hits: u64,
     pub(crate) misses: u64,
@@ -41,11 +45,14 @@ impl Counts {
     }
 }
 
+/// The content of the ledger.
 #[derive(Default, Serialize, Deserialize)]
 struct StatisticsFile {
     #[serde(flatten)]
     counts: Counts,
+    /// The running total of the cache's size in bytes.
     size: u64,
+    /// When the size was last measured by scanning the folder.
     counted: Option<SystemTime>,
 }
 
@@ -57,9 +64,10 @@ pub(crate) struct StoreStatistics {
 
 struct StoredFile {
     path: PathBuf,
-    /// `None` for an entry that is being written, or whose writer was killed.
+    /// The kind of file. There is none for an entry that is being written, or whose writer was killed.
     kind: Option<CacheFileKind>,
     size: u64,
+    /// The file's modification time, which every hit renews.
     used: SystemTime,
 }
 
@@ -76,7 +84,8 @@ impl Store {
             ledger.size = ledger.size.saturating_add(added);
             let is_recent = ledger.counted.is_some_and(|then| then.elapsed().is_ok_and(|age| age < RECOUNT_AFTER));
             if ledger.size > self.max_size || (added > 0 && !is_recent) {
-                (ledger.size, ledger.counted) = (evict(), Some(SystemTime::now()));
+                ledger.size = evict();
+                ledger.counted = Some(SystemTime::now());
             }
         });
         if recorded.is_err() && added > 0 {
@@ -87,7 +96,7 @@ impl Store {
     pub(crate) fn statistics(&self) -> Result<StoreStatistics> {
         let files = self.files().map_err(|cause| Error::io("read", &self.folder, &cause))?;
         let StatisticsFile { counts, .. } =
-            File::open(self.folder.join(LEDGER)).map(|file| read(&file)).unwrap_or_default();
+            File::open(self.folder.join(LEDGER)).map(|file| read_ledger(&file)).unwrap_or_default();
         let entries = files.iter().filter(|file| file.kind == Some(CacheFileKind::Job)).count();
         Ok(StoreStatistics { entries, size: files.iter().map(|file| file.size).sum(), counts })
     }
@@ -102,6 +111,7 @@ impl Store {
         Ok(())
     }
 
+    /// Applies `change` to the ledger under a lock. It gives up if the lock stays taken for about a tenth of a second.
     fn update_ledger(&self, change: impl FnOnce(&mut StatisticsFile)) -> io::Result<()> {
         let mut file = self.open_for_update(&self.folder.join(LEDGER))?;
         // A suspended link must not hold up the others for the sake of a count.
@@ -110,7 +120,7 @@ impl Store {
             tries.next().ok_or(io::ErrorKind::TimedOut)?;
             thread::sleep(Duration::from_millis(1));
         }
-        let mut ledger = read(&file);
+        let mut ledger = read_ledger(&file);
         change(&mut ledger);
         let text = serde_json::to_vec(&ledger)?;
         file.rewind()?;
@@ -118,7 +128,7 @@ impl Store {
         file.set_len(text.len() as u64)
     }
 
-    /// If the cache is larger than `limit`, shrinks it to `target`. Gives its size afterwards.
+    /// Shrinks the cache to `target` bytes if it is larger than `limit`. Returns its size afterwards.
     fn evict(&self, limit: u64, target: u64) -> io::Result<u64> {
         let mut files = self.files()?;
         let mut size: u64 = files.iter().map(|file| file.size).sum();
@@ -135,10 +145,13 @@ impl Store {
                 }
             }
         }
-        failure.filter(|_| size > target).map_or(Ok(size), Err)
+        match failure {
+            Some(cause) if size > target => Err(cause),
+            _ => Ok(size),
+        }
     }
 
-    /// The files that are ours to evict.
+    /// Lists the files in the cache folder that fatlink has made and may evict.
     fn files(&self) -> io::Result<Vec<StoredFile>> {
         let describe = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
@@ -146,8 +159,8 @@ impl Store {
                 .split_once('.')
                 .filter(|(hash, _)| blake3::Hash::from_hex(hash).is_ok())
                 .and_then(|(_, extension)| CacheFileKind::ALL.into_iter().find(|kind| kind.extension() == extension));
-            let found = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-            let file = StoredFile { path: entry.path(), kind, size: found.len(), used: found.modified().ok()? };
+            let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+            let file = StoredFile { path: entry.path(), kind, size: metadata.len(), used: metadata.modified().ok()? };
             (kind.is_some() || name.starts_with(STAGED_PREFIX)).then_some(file)
         };
         match fs::read_dir(&self.folder) {
@@ -157,7 +170,7 @@ impl Store {
     }
 }
 
-/// A damaged ledger counts as a new one.
-fn read(file: &File) -> StatisticsFile {
+/// Reads the ledger. A damaged one counts as new.
+fn read_ledger(file: &File) -> StatisticsFile {
     serde_json::from_reader(io::BufReader::new(file)).unwrap_or_default()
 }

@@ -1,7 +1,8 @@
-//! What fatlink itself worked out in the last link of a program, so that the next can take over what is unchanged.
+//! Memos: values that fatlink itself worked out in the last link of a program, kept in the cache so that the next link
+//! can reuse those that are unchanged.
 //!
-//! The items are many and small, so all of one program's share a file. Its parts are a key, its value, the next key, and
-//! so on.
+//! The values are many and small, so all of one program's share a cache entry. The entry's outputs alternate between a
+//! key and its value.
 
 use std::env;
 
@@ -12,22 +13,22 @@ use rayon::prelude::*;
 use super::{FieldHasher, JobOutput, Store, files::FileSnapshot, store::CacheFileKind};
 use crate::base::{Arena, Result};
 
-/// The default remembers nothing.
+/// A handle on one memo in the cache, with the fields that its name is hashed from. The default remembers nothing.
 #[derive(Clone, Default)]
 pub(crate) struct Memo<'s>(Option<(&'s Store, FieldHasher)>);
 
 impl<'s> Memo<'s> {
-    /// Another build of fatlink may come to other results, so each has memos of its own.
+    /// Opens the memos of this build of fatlink. Another build may come to other results, so each has its own.
     pub(crate) fn new(store: &'s Store) -> Self {
-        let own = env::current_exe().ok().and_then(|path| FileSnapshot::of(&path, store).ok());
-        Self(own.filter(|own| own.size.is_some()).map(|own| {
-            let mut name = FieldHasher::default();
-            name.field("version", env!("CARGO_PKG_VERSION")).field("program", own.digest.as_bytes());
-            (store, name)
-        }))
+        let program = env::current_exe().ok().and_then(|path| FileSnapshot::of(&path, store).ok());
+        let Some(program) = program.filter(|program| program.size.is_some()) else { return Self(None) };
+        let mut name = FieldHasher::default();
+        name.field("version", env!("CARGO_PKG_VERSION")).field("program", program.digest.as_bytes());
+        Self(Some((store, name)))
     }
 
-    /// Narrows down which file is meant. A poor choice costs time, but never gives a wrong value.
+    /// Adds `subject` to the memo's name, so that different subjects have different entries. A poor choice costs time,
+    /// but never gives a wrong value.
     pub(crate) fn about(mut self, subject: impl AsRef<[u8]>) -> Self {
         if let Some((_, name)) = &mut self.0 {
             name.field("subject", subject);
@@ -35,7 +36,8 @@ impl<'s> Memo<'s> {
         self
     }
 
-    /// The value of each item. `key` must cover all that `make` depends on.
+    /// Returns the value of each item, and calls `make` only for those that the memo lacks. `key` must cover all that
+    /// `make` depends on.
     pub(crate) fn values<'a, T: Sync>(
         &self,
         items: &[T],
@@ -54,7 +56,9 @@ impl<'s> Memo<'s> {
             None => make(item).map(|value| arena.keep(value)),
         };
         let values: Vec<&'a [u8]> = items.par_iter().zip(&keys).map(value).collect::<Result<_>>()?;
-        if let Some((store, name)) = file.filter(|_| keys.iter().any(|key| !known.contains_key(key.as_slice()))) {
+        if let Some((store, name)) = file
+            && keys.iter().any(|key| !known.contains_key(key.as_slice()))
+        {
             let outputs = keys.iter().zip(&values).flat_map(|(key, value)| [key.as_slice(), value]).collect();
             let _ = store.put(&name, CacheFileKind::Memo, &JobOutput { outputs, log: Vec::new() });
         }
@@ -73,7 +77,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store =
             Store::create(&CacheSettings { dir: Some(folder.path().into()), ..CacheSettings::default() }).unwrap();
-        let (memo, arena) = (Memo::new(&store), Arena::default());
+        let memo = Memo::new(&store);
+        let arena = Arena::default();
         let made = |memo: Memo<'_>, items: &[u8]| {
             let made = Mutex::new(Vec::new());
             let make = |&item: &u8| {

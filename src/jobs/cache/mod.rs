@@ -1,11 +1,11 @@
-//! The content-addressed cache of device jobs.
+//! The content-addressed cache of device jobs. A job is a piece of device work, such as one target's link.
 //!
-//! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads.
-//! `store` is the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links
-//! from doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own. `remote` shares
-//! the results of jobs through a server.
+//! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads. `store` is
+//! the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links from
+//! doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own. `remote` shares the results of
+//! jobs through a server.
 //!
-//! No failure in here fails a link: the work is done instead.
+//! No failure of the cache fails a link: the job is run instead.
 
 mod access;
 mod claim;
@@ -36,21 +36,23 @@ pub(crate) use self::{
 
 const DEFAULT_MAX_SIZE: u64 = 5 << 30;
 
-/// Why a job is not cached, for the verbose log.
+/// The reason why a job is not cached, as the verbose log shows it.
 pub(crate) type BypassReason = String;
 
 /// Where the cache is, and how large it may grow.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CacheSettings {
-    /// By default `fatlink` in the user's cache folder.
+    /// The cache's folder. The default is `fatlink` in the user's cache folder.
     pub(crate) dir: Option<PathBuf>,
+    /// The size limit in bytes.
     pub(crate) max_size: Option<u64>,
-    /// Stands for all that a tool runs and reads, if that tool is a script, a launcher or a plug-in.
+    /// The user's identity for tools that are scripts, launchers or plug-ins. It stands in the key for all that they
+    /// run and read.
     pub(crate) script_id: Option<OsString>,
 }
 
 impl CacheSettings {
-    /// `None` for a user with no home folder.
+    /// Returns the cache's folder. There is none if the user has named none and has no home folder.
     pub(crate) fn folder(&self) -> Option<PathBuf> {
         let default = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("fatlink"));
         self.named_folder().or_else(default)

@@ -1,4 +1,5 @@
-//! The cache folder. All files lie in one subfolder, so that eviction never meets a file of the user's.
+//! The local cache's folder, and the reading and writing of its files. All of them lie in one subfolder, so that
+//! eviction never meets a file of the user's.
 //!
 //! | File | Holds |
 //! |---|---|
@@ -26,11 +27,12 @@ use crate::base::{
     sys::{files::StagedFile, metadata},
 };
 
-/// Smaller entries are read, and larger ones are mapped.
+/// An entry of this size or more is mapped into memory, and a smaller one is read.
 const LARGE_ENTRY: u64 = 16 << 20;
-/// Tells backup tools to skip the folder (<https://bford.info/cachedir/>).
+/// The content of `CACHEDIR.TAG`, which tells backup tools to skip the folder (<https://bford.info/cachedir/>).
 const BACKUP_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
+/// The kinds of file in the table above.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CacheFileKind {
     Job,
@@ -59,17 +61,18 @@ impl CacheFileKind {
     }
 }
 
+/// The local cache on disk.
 pub(crate) struct Store {
     pub(super) folder: PathBuf,
     pub(super) max_size: u64,
-    /// Set in a folder that others can write to, where files get its permissions whatever the umask.
+    /// The permissions for new files, whatever the umask, if the folder is one that others can write to.
     shared: Option<Permissions>,
-    /// The bytes written since the ledger was last told.
+    /// The number of bytes that have been written and not yet added to the ledger.
     pub(super) added: AtomicU64,
 }
 
 impl Store {
-    /// Makes the folder if it is missing.
+    /// Opens the cache, and makes its folder if it is missing.
     pub(crate) fn create(settings: &CacheSettings) -> Result<Self, BypassReason> {
         let root = settings.folder().ok_or("there is no home folder; set FATLINK_CACHE_DIR")?;
         let mut store = Self::at(&root, settings.size_limit());
@@ -82,7 +85,7 @@ impl Store {
         Ok(store)
     }
 
-    /// For looking at a cache that may not exist.
+    /// Refers to the cache at `root` without making it, so that a cache that may not exist can be looked at.
     pub(crate) fn at(root: &Path, max_size: u64) -> Self {
         Self { folder: access::entry_folder(root), max_size, shared: None, added: AtomicU64::new(0) }
     }
@@ -91,6 +94,7 @@ impl Store {
         self.folder.join(format!("{name}.{}", kind.extension()))
     }
 
+    /// Reads an entry and marks it as recently used. A damaged entry counts as missing.
     pub(super) fn get<'a>(&self, name: &Hash, kind: CacheFileKind, arena: &'a Arena) -> Option<JobOutput<'a>> {
         let path = self.path(name, kind);
         // Opening a pipe would wait for ever.
@@ -109,6 +113,7 @@ impl Store {
         Some(entry)
     }
 
+    /// Writes an entry aside and renames it into place, so that no other link sees half of it.
     pub(super) fn put(&self, name: &Hash, kind: CacheFileKind, entry: &JobOutput<'_>) -> Result<(), BypassReason> {
         let size = entry.file_size();
         if size > self.max_size {
@@ -125,7 +130,7 @@ impl Store {
         Ok(())
     }
 
-    /// Stores a record under each of its names, and gives the first that was there before.
+    /// Stores a record under each of `names`. Returns the old record of the first name that had one.
     pub(crate) fn replace_record<'a>(&self, names: &[PathBuf], record: &[u8], arena: &'a Arena) -> Option<&'a [u8]> {
         let mut first = None;
         for name in names.iter().map(|name| FieldHasher::default().text("record", name).finish()) {
@@ -143,7 +148,7 @@ impl Store {
         let mut options = OpenOptions::new();
         options.read(true).write(true);
         let file = match options.clone().create_new(true).open(path) {
-            // In a shared folder a link could lead the write to any of the user's files.
+            // An existing symbolic link is refused, since in a shared folder it could lead to any of the user's files.
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists && !path.is_symlink() => options.open(path)?,
             made => made?,
         };

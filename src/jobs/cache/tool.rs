@@ -1,7 +1,7 @@
-//! Everything that makes up a tool, and whether its files tell what it does.
+//! Finds the files that make up a tool, for the cache key, and decides whether they tell all that the tool does.
 //!
-//! A script, a launcher in a tool's place and a plug-in may run or read anything. Their jobs are cached only if the user
-//! gives them an identity, which then stands for all of that.
+//! A script, a launcher in a tool's place and a plug-in may run or read anything. Their jobs are cached only if the
+//! user gives them an identity with `--fatlink-cache-script-id`, which then stands for whatever they run and read.
 
 use std::{
     fs::File,
@@ -17,7 +17,8 @@ use crate::{
     format::host::libraries,
 };
 
-/// For each tool that a job may run, a text that the tool holds and that a launcher for it has no use for.
+/// Texts by which the real tools are recognised. Each tool that a job may run holds one, and a launcher has no use for
+/// any.
 const SIGNATURES: [&str; 8] = [
     "target emulation unknown: -m or at least one", // lld
     "clang LLVM compiler",
@@ -29,7 +30,7 @@ const SIGNATURES: [&str; 8] = [
     "mold: supported targets",
 ];
 
-/// What decides the effect of one path. For a file that cannot be run, that is the path alone.
+/// The files that decide the effect of one path that a job uses. For a file that cannot be run, that is the file alone.
 #[derive(Debug)]
 pub(super) struct ToolFiles {
     /// The path itself, and then the shared libraries that it loads.
@@ -54,6 +55,7 @@ impl ToolFiles {
     }
 }
 
+/// Words the reason why a job is not cached without an identity. `fact` says what the file at `path` is.
 pub(super) fn needs_identity(path: &Path, fact: &str) -> BypassReason {
     format!("{} {fact}; --fatlink-cache-script-id=TEXT gives it an identity", path.display())
 }
@@ -78,7 +80,8 @@ fn is_script(path: &Path) -> io::Result<bool> {
         || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("bat") || end.eq_ignore_ascii_case("cmd")))
 }
 
-/// A library that cannot be loaded here is only linked against, and then its own content is all that counts.
+/// Whether the file is named like a shared library. One that cannot be loaded on this machine is only linked against,
+/// and then its own content is all that counts.
 fn is_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.ends_with(".so") || name.contains(".so.")

@@ -1,7 +1,7 @@
-//! The jobs of a wave that the remote cache has been asked for.
+//! Tracks the downloads from the remote cache for one wave, which is a set of jobs that run side by side.
 //!
-//! A job waits for its answer until the link has used up its timeout. From then on it is started regardless, and its
-//! download races it.
+//! A job waits for the server's answer until the link has used up its timeout. From then on the job is started
+//! regardless, and whichever of the job and its download ends first gives the result.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -32,7 +32,7 @@ impl<'w> Downloads<'w> {
         Self { remote, requests: BTreeMap::new(), waiting: BTreeSet::new(), sender, receiver }
     }
 
-    /// Asks for a task's entry, and makes the task wait for it. This gives `false` if the remote cache is not asked.
+    /// Asks for a task's entry, and makes the task wait for it. Returns `false` if the remote cache is not asked.
     pub(super) fn start(&mut self, index: usize, task: &Task<'_, '_>) -> bool {
         let (Some(remote), Some((store, key))) = (self.remote, &task.cache) else { return false };
         let sender = self.sender.clone();
@@ -44,20 +44,29 @@ impl<'w> Downloads<'w> {
         true
     }
 
-    /// The number of tasks that wait for an answer.
+    /// Returns the number of tasks that wait for an answer.
     pub(super) fn waiting(&self) -> usize {
         self.waiting.len()
     }
 
-    /// Gives the entries that have come, after waiting up to `longest` for the first answer.
+    /// Returns the entries that have come, after waiting up to `longest` for the first answer.
     pub(super) fn take_entries(&mut self, longest: Duration) -> Vec<(usize, Vec<u8>)> {
-        let Some(remote) = self.remote.filter(|_| !self.requests.is_empty()) else { return Vec::new() };
-        let answers = remote.wait(&self.receiver, longest).into_iter().chain(self.receiver.try_iter());
-        let wanted = answers.filter(|(index, _)| self.requests.remove(index).is_some());
-        wanted.filter_map(|(index, entry)| Some((index, entry?))).collect()
+        let Some(remote) = self.remote else { return Vec::new() };
+        if self.requests.is_empty() {
+            return Vec::new();
+        }
+        let first_answer = remote.wait(&self.receiver, longest);
+        let mut entries = Vec::new();
+        for (index, entry) in first_answer.into_iter().chain(self.receiver.try_iter()) {
+            let is_still_wanted = self.requests.remove(&index).is_some();
+            if is_still_wanted && let Some(entry) = entry {
+                entries.push((index, entry));
+            }
+        }
+        entries
     }
 
-    /// Gives the tasks that need wait no longer, because their answer has come or the timeout is used up.
+    /// Removes and returns the tasks that need wait no longer, because their answer has come or the timeout is used up.
     pub(super) fn release_tasks(&mut self) -> BTreeSet<usize> {
         if self.remote.is_some_and(RemoteCache::has_timed_out) {
             return mem::take(&mut self.waiting);

@@ -1,4 +1,5 @@
-//! The folder that one attempt at a job runs in.
+//! The temporary folder that one attempt at a device job runs in. The job's inputs and outputs have relative names
+//! there, so that no path of the user's reaches the result.
 
 use std::{
     ffi::OsString,
@@ -22,6 +23,7 @@ pub(super) const FOLDER_VARIABLES: [&str; 4] = ["PWD", "TMPDIR", "TMP", "TEMP"];
 
 pub(super) struct JobFolder {
     path: PathBuf,
+    /// Whether the user has asked to keep the temporary files.
     kept: bool,
 }
 
@@ -49,22 +51,27 @@ impl JobFolder {
     }
 
     fn cannot_write(&self, cause: &io::Error) -> Error {
+        // The error names the folder that the user chose: the scratch folder if it is kept, and otherwise its parent.
         let place = self.path.ancestors().nth(if self.kept { 1 } else { 2 }).unwrap_or(&self.path);
         Error::io("write a temporary file in", place, cause).help("make room there, or set TMPDIR to another folder")
     }
 
-    /// The step's arguments, or a response file that holds them if they are too long for a command line.
+    /// Returns the arguments of step number `index`. If they are too long for a command line, they are written to a
+    /// response file, and the arguments that name it are returned.
     pub(super) fn arguments(&self, index: usize, step: &Step, threads: Option<usize>) -> Result<Vec<OsString>> {
-        let words = arguments(step, threads);
-        if words.iter().map(|word| word.len() + 1 + size_of::<usize>()).sum::<usize>() <= LONGEST_COMMAND {
-            return Ok(words);
+        let args = arguments(step, threads);
+        // The system counts each argument's terminating NUL and its pointer too.
+        let command_size: usize = args.iter().map(|arg| arg.len() + 1 + size_of::<usize>()).sum();
+        if command_size <= LONGEST_COMMAND {
+            return Ok(args);
         }
         let name = format!("step{index}.rsp");
         let flavor = if cfg!(windows) { Flavor::Msvc } else { Flavor::Gnu };
-        self.write(&name, &line::response_file(&words, flavor))?;
-        Ok(step
-            .response_option
-            .map_or_else(|| vec![format!("@{name}").into()], |option| vec![option.into(), (&name).into()]))
+        self.write(&name, &line::response_file(&args, flavor))?;
+        Ok(match step.response_option {
+            Some(option) => vec![option.into(), name.into()],
+            None => vec![format!("@{name}").into()],
+        })
     }
 
     /// Reads the job's results with `load`.
@@ -82,13 +89,13 @@ impl JobFolder {
         job.outputs.iter().map(read).collect()
     }
 
-    /// What a tool printed, with the paths into this folder made relative to it.
+    /// Returns what a tool printed, with the paths into this folder made relative to it.
     pub(super) fn relative_log(&self, mut log: Vec<u8>) -> Vec<u8> {
         if log.is_empty() {
             return log;
         }
         let mut spellings: Vec<_> = fs::canonicalize(&self.path).into_iter().chain([self.path.clone()]).collect();
-        // One may be the end of the other, as with `/private/tmp` and `/tmp`.
+        // The longer spelling goes first, since one may end with the other, as with `/private/tmp` and `/tmp`.
         spellings.sort_by_key(|path| std::cmp::Reverse(path.as_os_str().len()));
         for path in spellings {
             log = log.replace(path.join("").as_os_str().as_encoded_bytes(), "");
@@ -98,7 +105,7 @@ impl JobFolder {
     }
 }
 
-/// Hundreds of jobs should not fill the disk together.
+/// Removes the folder as soon as its job ends, so that hundreds of jobs do not fill the disk together.
 impl Drop for JobFolder {
     fn drop(&mut self) {
         if !self.kept {
@@ -107,6 +114,7 @@ impl Drop for JobFolder {
     }
 }
 
+/// Returns a step's arguments, with the option that sets its number of threads if it has one.
 pub(super) fn arguments(step: &Step, threads: Option<usize>) -> Vec<OsString> {
     let threads = step.threads_option.zip(threads).map(|(option, count)| format!("{option}{count}").into());
     step.args.iter().map(Arg::spelled).chain(threads).collect()

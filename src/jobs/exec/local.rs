@@ -1,4 +1,4 @@
-//! Runs a job on this machine.
+//! Runs a device job on this machine: its steps run one after another in a temporary folder.
 
 use std::{env, fs::File, process::Command};
 
@@ -14,8 +14,9 @@ use crate::{
 };
 
 const TUNABLES: &str = "GLIBC_TUNABLES";
-/// Asks glibc's `malloc` for huge pages, which spare a short job half of its page faults. They are used only if the heap
-/// grows in large steps. Setting the step stops glibc from raising its two thresholds, so they start at their highest.
+/// The glibc tunables that ask `malloc` for huge pages, which spare a short job half of its page faults. Huge pages are
+/// used only if the heap grows in large steps (`top_pad`). Setting the step stops glibc from raising its mmap and trim
+/// thresholds by itself, so both start at their highest.
 const HUGE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000:\
                           glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000";
 

@@ -1,4 +1,5 @@
-//! What the tools print, put in the user's terms.
+//! Puts what the device tools print, and how they fail, in the user's terms. The tools see only the temporary names in
+//! a job's folder, which are replaced here with the names of the user's files.
 
 use std::{fmt::Display, io};
 
@@ -17,7 +18,8 @@ const SIGKILL: i32 = 9;
 const CRASHES: [i32; 3] = [4, 6, 11];
 /// From here on, a status is a shell's report of a tool that it could not run or that a signal ended.
 const SHELL_STATUSES: i32 = 126;
-/// How the system, LLVM and NVIDIA's tools say that the machine has run out of something, in lower case.
+/// The phrases, in lower case, with which the system, LLVM and NVIDIA's tools say that the machine has run out of
+/// something.
 const SHORTAGES: [&str; 10] = [
     "no space left",
     "quota exceeded",
@@ -30,13 +32,14 @@ const SHORTAGES: [&str; 10] = [
     "memory allocation failure",
     "could not write",
 ];
-/// What LLVM and the NVIDIA steps call the merged code. lld also names it after the output.
+/// The names that LLVM and the NVIDIA steps give to the code after LTO. lld also uses names of the form `OUTPUT.lto.*`.
 const LTO_FILES: [&str; 4] = ["ld-temp.o", "lto.tmp", "lto.ptx", "lto.ptx.cubin"];
 
 pub(super) fn cannot_run(job: &Job<'_>, program: &dyn Display, cause: &io::Error) -> Error {
     Error::new(ErrorKind::MissingTool, format!("{}: cannot run {program}: {cause}", job.label)).caused_by(cause)
 }
 
+/// Describes a step that has failed, and judges whether the job's input may be to blame rather than the machine.
 pub(super) fn failure(job: &Job<'_>, step: &Step, ending: Ending, log: &[u8]) -> Fault {
     let tool = step.program.file_name().unwrap_or_default().display();
     let error = Error::new(ErrorKind::ToolFailed, format!("{}: {tool} {ending}", job.label)).note(for_user(job, log));
@@ -50,10 +53,10 @@ pub(super) fn failure(job: &Job<'_>, step: &Step, ending: Ending, log: &[u8]) ->
         Ending::Status(status) => status < SHELL_STATUSES || status == 255 || CRASHES.contains(&(status - 128)),
     };
     let log = log.to_ascii_lowercase();
-    Fault { error, may_be_the_input: ended_by_itself && !SHORTAGES.iter().any(|words| log.contains_str(words)) }
+    Fault { error, may_be_the_input: ended_by_itself && !SHORTAGES.iter().any(|phrase| log.contains_str(phrase)) }
 }
 
-/// The log with the user's file names, demangled symbols, and nothing that could drive a terminal.
+/// Returns the log with the user's file names, demangled symbols, and nothing that could drive a terminal.
 pub(super) fn for_user(job: &Job<'_>, log: &[u8]) -> String {
     if log.is_empty() {
         return String::new();
@@ -67,21 +70,25 @@ pub(super) fn for_user(job: &Job<'_>, log: &[u8]) -> String {
         .collect();
     names.sort();
 
-    // In one pass, so that a user's file name is never taken for one of ours or for a symbol.
-    let (mut shown, mut done) = (String::new(), 0);
+    // The log is rewritten in one pass, so that a user's file name is never taken for a temporary name or a symbol.
+    let mut shown = String::new();
+    let mut done = 0;
     for (at, length, origin) in names {
         if at >= done {
             shown += &translated(job, &log[done..at]);
             shown += &origin.to_string();
             done = at + length;
-            // What ptxas makes of an input is named after it.
-            done += if log[done..].starts_with(".cubin") { ".cubin".len() } else { 0 };
+            // The cubin that ptxas makes of an input is named after the input.
+            if log[done..].starts_with(".cubin") {
+                done += ".cubin".len();
+            }
         }
     }
     shown += &translated(job, &log[done..]);
     text::join(shown.trim_end().lines().map(|line| text::printable(&line.replace('\t', "    ")).into_owned()), "\n")
 }
 
+/// Removes the ANSI escape sequences (`ESC [ … letter`) with which tools colour their messages.
 fn without_colours(log: &str) -> String {
     let mut pieces = log.split("\x1b[");
     let first = pieces.next().unwrap_or_default();

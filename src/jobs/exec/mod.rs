@@ -1,4 +1,7 @@
-//! Runs device jobs: from the cache where it can, else in parallel on this machine or through a launcher.
+//! Runs device jobs. A job's result comes from the cache where possible. The other jobs run in parallel, on this
+//! machine or through a launcher such as `srun`.
+//!
+//! `Runner` is the entry point. Each call of `Runner::run` makes a `Task` of each job and runs them as one `Wave`.
 
 mod downloads;
 mod folder;
@@ -33,22 +36,22 @@ use crate::base::{
 pub(crate) struct RunnerSettings {
     /// The most jobs that run at once.
     pub(crate) jobs: Option<usize>,
-    /// `None` turns the cache off.
+    /// The local cache's settings. `None` turns the cache off.
     pub(crate) cache: Option<cache::CacheSettings>,
     pub(crate) remote_cache: Option<Arc<RemoteCache>>,
     /// A command prefix that runs a job elsewhere. The scratch folder must then be on storage that the nodes share.
     pub(crate) launcher: Option<Vec<OsString>>,
     pub(crate) dry_run: bool,
-    /// Say why a job is not cached, even without the verbose log.
+    /// Whether to say why a job is not cached even without the verbose log.
     pub(crate) explain: bool,
 }
 
 pub(crate) struct JobResult<'a> {
-    /// In the order of [`Job::outputs`]. They are empty slices in a dry run.
+    /// The job's outputs, in the order of [`Job::outputs`]. They are empty slices in a dry run.
     pub(crate) outputs: Vec<&'a [u8]>,
-    /// What the tools printed: unchanged for a query, else as the user was shown it.
+    /// What the tools printed. For a query it is unchanged, and for other jobs it is as the user was shown it.
     pub(crate) log: String,
-    /// `None` for a job that the cache does not take.
+    /// The job's cache key, unless the job cannot be cached.
     pub(crate) key: Option<CacheKey>,
     pub(crate) source: ResultSource,
     /// How long the job took when it ran, in this link or an earlier one.
@@ -69,12 +72,14 @@ pub(crate) struct Failure {
     /// The job's index in its set.
     pub(crate) job: usize,
     pub(crate) error: Error,
-    /// Whether a tool turned the job down or crashed on it, as it might on any machine. Not if it was killed, say.
+    /// Whether a tool turned the job down or crashed on it, as it might on any machine. This is false if the tool was
+    /// killed or ran out of something, for example.
     pub(crate) may_be_the_input: bool,
 }
 
 /// Why one job failed.
 struct Fault {
+    /// This has the meaning of [`Failure::may_be_the_input`].
     error: Error,
     may_be_the_input: bool,
 }
@@ -91,14 +96,16 @@ impl From<Failure> for Error {
     }
 }
 
+/// Runs the jobs of one link.
 pub(crate) struct Runner<'r> {
     settings: RunnerSettings,
     scratch: &'r Scratch,
     observer: Observer<'r>,
     jobserver: &'static Jobserver,
-    /// Opened on first use, so that a link with no device work leaves the cache alone.
+    /// The local cache. It is opened on first use, so that a link with no device work leaves it alone.
     store: OnceLock<Option<Store>>,
     keys: Mutex<KeyBuilder>,
+    /// The number of the next job, which makes its folder's name unique.
     next_id: AtomicUsize,
 }
 
@@ -110,12 +117,14 @@ impl<'r> Runner<'r> {
         Ok(Self { settings, scratch, observer, jobserver, store: OnceLock::new(), keys, next_id: AtomicUsize::new(0) })
     }
 
-    /// Runs jobs that do not depend on each other, and gives their results in order. The first failure stops them all.
+    /// Runs jobs that do not depend on each other, and returns their results in order. The first failure stops them
+    /// all.
     pub(crate) fn run<'a>(&self, jobs: &[Job<'a>], arena: &'a Arena) -> Result<Vec<JobResult<'a>>, Failure> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
-        let numbered = jobs.iter().zip(self.next_id.fetch_add(jobs.len(), Ordering::Relaxed)..);
+        let first_id = self.next_id.fetch_add(jobs.len(), Ordering::Relaxed);
+        let numbered = jobs.iter().zip(first_id..);
         let mut tasks: Vec<_> = numbered
             .map(|(job, id)| Task { runner: self, job, id, cache: None, children: Children::default(), arena })
             .collect();
@@ -132,7 +141,7 @@ impl<'r> Runner<'r> {
         Ok(tasks.into_iter().zip(results?).map(|(task, (finished, source))| task.present(finished, source)).collect())
     }
 
-    /// See [`Store::replace_record`].
+    /// Stores a record under each of `names` if the cache is open, as [`Store::replace_record`] does.
     pub(crate) fn replace_record<'a>(&self, names: &[PathBuf], record: &[u8], arena: &'a Arena) -> Option<&'a [u8]> {
         let store = self.store.get()?.as_ref()?;
         let old = store.replace_record(names, record, arena);
@@ -140,8 +149,12 @@ impl<'r> Runner<'r> {
         old
     }
 
+    /// Returns a handle on the cache's memos. It remembers nothing in a dry run, or if there is no cache.
     pub(crate) fn memo(&self) -> Memo<'_> {
-        self.store().filter(|_| !self.settings.dry_run).map(Memo::new).unwrap_or_default()
+        match self.store() {
+            Some(store) if !self.settings.dry_run => Memo::new(store),
+            _ => Memo::default(),
+        }
     }
 
     fn store(&self) -> Option<&Store> {
@@ -164,11 +177,12 @@ impl<'r> Runner<'r> {
         store.ok()
     }
 
+    /// Gives each task its cache key. In a dry run only queries really run, so only they get keys.
     fn add_keys<'w>(&self, tasks: &mut [Task<'w, '_>], store: &'w Store) {
-        let real: Vec<_> = tasks.iter_mut().filter(|task| task.job.query || !self.settings.dry_run).collect();
-        let jobs: Vec<_> = real.iter().map(|task| task.job).collect();
+        let runnable: Vec<_> = tasks.iter_mut().filter(|task| task.job.query || !self.settings.dry_run).collect();
+        let jobs: Vec<_> = runnable.iter().map(|task| task.job).collect();
         let keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner).of(&jobs, store);
-        for (task, key) in real.into_iter().zip(keys) {
+        for (task, key) in runnable.into_iter().zip(keys) {
             match key {
                 Ok(key) => task.cache = Some((store, key)),
                 Err(reason) => task.not_cached(&reason),

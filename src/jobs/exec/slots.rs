@@ -1,4 +1,7 @@
-//! Decides when one more job may start, and with how many threads.
+//! Decides when one more device job may start, and with how many threads.
+//!
+//! The limits are the machine's cores and free memory, the user's `--fatlink-jobs`, and the jobserver through which
+//! make shares out tokens among the processes of a build.
 
 use std::{iter, num::NonZero, thread};
 
@@ -11,10 +14,10 @@ use crate::{
     jobs::job::Job,
 };
 
-/// The jobs in flight through a launcher unless the user names a number.
+/// How many jobs are in flight through a launcher, unless the user names a number.
 const REMOTE_JOBS: usize = 32;
 
-/// A guess at a job's peak memory: the tool itself, and the bitcode as it is once loaded and optimised.
+/// Guesses a job's peak memory in bytes: the tool itself, and the bitcode as it is once loaded and optimised.
 pub(super) fn memory_need(job: &Job<'_>) -> u64 {
     const TOOL: u64 = 128 << 20;
     const GROWTH: u64 = 40;
@@ -34,23 +37,24 @@ pub(super) enum Shortage {
     Memory,
 }
 
+/// What limits the number of jobs that run at once.
 #[derive(Clone, Copy)]
 enum Limit {
-    /// The machine is ours.
+    /// Nothing else is known to share the machine, so its cores are the limit.
     Cores,
+    /// The user has named the number.
     Jobs(usize),
-    /// Every thread but the first needs a token.
-    Tokens {
-        jobserver: &'static Jobserver,
-        most: usize,
-    },
+    /// Every thread but the first needs a token from the jobserver, and at most `most` jobs run.
+    Tokens { jobserver: &'static Jobserver, most: usize },
+    /// The jobs run through a launcher, this many at once.
     Remote(usize),
 }
 
+/// The cores, tokens and memory that the running jobs use.
 pub(super) struct JobSlots {
     limit: Limit,
     cores: usize,
-    /// What was free when the first job started.
+    /// The memory that was free when the first job started, if that is known and the jobs run on this machine.
     memory: Option<u64>,
     tokens: Vec<Token>,
     running: usize,
@@ -74,7 +78,7 @@ impl JobSlots {
         Self { limit, cores, memory, tokens: Vec::new(), running: 0, threads_in_use: 0, memory_in_use: 0 }
     }
 
-    /// For the verbose log.
+    /// Describes the limit for the verbose log.
     pub(super) fn describe(&self) -> String {
         match self.limit {
             Limit::Cores => format!("sharing {} cores", self.cores),
@@ -88,7 +92,7 @@ impl JobSlots {
         }
     }
 
-    /// A slot for the next of `waiting` jobs. One job can always run.
+    /// Takes a slot for the next of `waiting` jobs, which needs `memory` bytes. If no job is running, this succeeds.
     pub(super) fn take(&mut self, memory: u64, waiting: usize) -> Result<JobSlot, Shortage> {
         let unfinished = self.running + waiting;
         let at_once = match self.limit {
@@ -105,6 +109,7 @@ impl JobSlots {
         }
         let mut threads = (self.cores / at_once.min(unfinished)).max(1);
         if let Limit::Tokens { jobserver, .. } = self.limit {
+            // The process itself counts as one token, as in every client of a jobserver.
             let wanted = self.threads_in_use + threads * waiting.min(at_once - self.running);
             let missing = wanted.saturating_sub(1 + self.tokens.len());
             self.tokens.extend(iter::from_fn(|| jobserver.try_take()).take(missing));
@@ -121,6 +126,7 @@ impl JobSlots {
         Ok(JobSlot { threads, memory })
     }
 
+    /// Whether there is memory for one more job that needs `need` bytes.
     fn has_room_for(&self, need: u64) -> bool {
         // The running jobs may not have reached their peak, and other programs may have grown meanwhile.
         self.memory.is_none_or(|at_start| {

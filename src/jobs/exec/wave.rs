@@ -1,5 +1,8 @@
-//! Runs one set of independent jobs. The calling thread hands out slots, and each running job has a thread that waits
-//! for its tools.
+//! Runs one wave: a set of device jobs that do not depend on each other. A `Task` is a job with its cache key.
+//!
+//! A task's result comes from the local cache, from the remote cache, from another link that is running the same job,
+//! or from running it here. The calling thread hands out slots, which limit how many jobs run at once. Each running job
+//! has a thread that waits for its tools.
 
 use std::{
     cmp::Reverse,
@@ -26,28 +29,35 @@ use crate::{
 
 /// How often a waiting job looks for a token, for memory, or for another link's result.
 const TICK: Duration = Duration::from_millis(20);
-/// How long the first job waits for the remote cache's answers about the others. Its share of the cores depends on them.
+/// How long the first job waits for the remote cache's answers about the others. Its share of the cores depends on
+/// them.
 const FIRST_ANSWERS: Duration = Duration::from_millis(100);
 
-/// A task's memory need, which puts the largest first, and its index.
+/// A task's place in the queue: its memory need, reversed so that the largest job starts first, and its index.
 type QueueEntry = (Reverse<u64>, usize);
 
 pub(super) struct Wave<'w, 'a> {
     tasks: &'w [Task<'w, 'a>],
     results: Vec<Option<(FinishedJob<'a>, ResultSource)>>,
+    /// For each task that has a cache key, the handle with which it claims its job against other links.
     claimants: Vec<Option<Claimant<'w>>>,
     downloads: Downloads<'w>,
+    /// The tasks that are ready to start.
     queue: BTreeSet<QueueEntry>,
-    /// The jobs that another link is running.
+    /// The tasks whose jobs another link is running.
     elsewhere: Vec<QueueEntry>,
+    /// The slot and the claim of each running task, by its index.
     running: HashMap<usize, (JobSlot, Option<Claim>)>,
+    /// The last task that was logged as held back for lack of memory, so that it is not logged again and again.
     held_back: Option<usize>,
+    /// The first failure, which ends the wave.
     failure: Option<Failure>,
     pub(super) counts: Counts,
 }
 
 impl<'w, 'a> Wave<'w, 'a> {
-    /// Takes from the local cache what it has, asks the remote cache for the rest, and queues what that cannot have.
+    /// Takes the results that the local cache has, and asks the remote cache for the rest. A task that the remote cache
+    /// is not asked about is queued at once.
     pub(super) fn new(tasks: &'w [Task<'w, 'a>]) -> Self {
         let mut wave = Self {
             tasks,
@@ -64,21 +74,21 @@ impl<'w, 'a> Wave<'w, 'a> {
             failure: None,
             counts: Counts::default(),
         };
-        let found: Vec<_> = tasks.par_iter().map(Task::look_up).collect();
-        for (index, (task, found)) in tasks.iter().zip(found).enumerate() {
+        let cached: Vec<_> = tasks.par_iter().map(Task::look_up).collect();
+        for (index, (task, cached)) in tasks.iter().zip(cached).enumerate() {
             if task.runner.settings.dry_run && !task.job.query {
                 wave.results[index] = Some((task.pretend(), ResultSource::Run));
                 continue;
             }
             task.report(Event::JobQueued { id: task.id, label: &task.job.label });
-            if !wave.take_hit(index, found, ResultSource::LocalCache) && !wave.downloads.start(index, task) {
-                wave.queue.insert(wave.turn(index));
+            if !wave.accept_hit(index, cached, ResultSource::LocalCache) && !wave.downloads.start(index, task) {
+                wave.queue.insert(wave.queue_entry(index));
             }
         }
         wave
     }
 
-    /// The results, in the order of the tasks.
+    /// Runs the tasks that have no result yet, and returns all results in the order of the tasks.
     pub(super) fn run(&mut self) -> Result<Vec<(FinishedJob<'a>, ResultSource)>, Failure> {
         let start = Instant::now();
         while self.downloads.waiting() > 0 && (self.queue.is_empty() || start.elapsed() < FIRST_ANSWERS) {
@@ -88,12 +98,16 @@ impl<'w, 'a> Wave<'w, 'a> {
             let task = &self.tasks[first];
             let mut slots = JobSlots::new(task.runner, task.launcher().is_some());
             task.report(Event::Detail(&format!("device jobs to run: {}, {}", self.queue.len(), slots.describe())));
-            thread::scope(|scope| self.work(scope, &mut slots));
+            thread::scope(|scope| self.run_queue(scope, &mut slots));
         }
-        self.failure.take().map_or_else(|| Ok(self.results.drain(..).flatten().collect()), Err)
+        match self.failure.take() {
+            Some(failure) => Err(failure),
+            None => Ok(self.results.drain(..).flatten().collect()),
+        }
     }
 
-    fn work<'scope>(&mut self, scope: &'scope thread::Scope<'scope, '_>, slots: &mut JobSlots)
+    /// Starts tasks as slots become free and collects their results, until no task is left.
+    fn run_queue<'scope>(&mut self, scope: &'scope thread::Scope<'scope, '_>, slots: &mut JobSlots)
     where
         'w: 'scope,
     {
@@ -101,8 +115,9 @@ impl<'w, 'a> Wave<'w, 'a> {
         while self.running.len() + self.queue.len() + self.elsewhere.len() + self.downloads.waiting() > 0 {
             self.poll_other_links();
             self.take_downloads(Duration::ZERO);
-            while let Some((index, threads)) = self.next(slots) {
-                let (task, sender) = (&self.tasks[index], sender.clone());
+            while let Some((index, threads)) = self.start_next(slots) {
+                let task = &self.tasks[index];
+                let sender = sender.clone();
                 let run = move || sender.send((index, panic::catch_unwind(AssertUnwindSafe(|| task.run(threads)))));
                 if let Err(cause) = thread::Builder::new().spawn_scoped(scope, run) {
                     self.finish(
@@ -131,25 +146,31 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
     }
 
-    /// The next task to start, and its number of threads. A job is claimed only once it has a slot, so a link never
-    /// waits for one that cannot go on.
-    fn next(&mut self, slots: &mut JobSlots) -> Option<(usize, usize)> {
+    /// Marks the next task as running, and returns its index and number of threads. Returns `None` if none can start
+    /// now.
+    ///
+    /// A job is claimed only once it has a slot, so that no other link ever waits for a claim that cannot make
+    /// progress.
+    fn start_next(&mut self, slots: &mut JobSlots) -> Option<(usize, usize)> {
         loop {
-            let turn @ (Reverse(memory), index) = *self.queue.first()?;
+            let queue_entry @ (Reverse(memory), index) = *self.queue.first()?;
             let task = &self.tasks[index];
             let slot = slots.take(memory, self.queue.len() + self.downloads.waiting());
-            if matches!(slot, Err(Shortage::Memory)) && self.held_back.replace(index) != Some(index) {
+            if matches!(slot, Err(Shortage::Memory)) && self.held_back != Some(index) {
+                self.held_back = Some(index);
                 task.detail("held back until more memory is free");
             }
             let slot = slot.ok()?;
-            self.queue.remove(&turn);
+            self.queue.remove(&queue_entry);
 
             let claim = self.claimants[index].as_mut().map(Claimant::claim);
-            if matches!(claim, Some(None)) {
+            let is_claimed_elsewhere = matches!(claim, Some(None));
+            if is_claimed_elsewhere {
                 task.detail("waiting for another link that runs the same job");
-                self.elsewhere.push(turn);
+                self.elsewhere.push(queue_entry);
                 slots.give_back(slot);
-            } else if self.take_hit(index, task.look_up(), ResultSource::LocalCache) {
+            } else if self.accept_hit(index, task.look_up(), ResultSource::LocalCache) {
+                // The result has reached the cache since the wave began.
                 slots.give_back(slot);
             } else {
                 if let Some((_, key)) = &task.cache {
@@ -164,17 +185,18 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
     }
 
+    /// Checks on the jobs that other links are running. If one has ended and left no result, its task is queued again.
     fn poll_other_links(&mut self) {
-        for turn @ (_, index) in mem::take(&mut self.elsewhere) {
+        for queue_entry @ (_, index) in mem::take(&mut self.elsewhere) {
             if self.claimants[index].as_mut().is_some_and(Claimant::must_wait) {
-                self.elsewhere.push(turn);
-            } else if !self.take_hit(index, self.tasks[index].look_up(), ResultSource::LocalCache) {
-                self.queue.insert(turn);
+                self.elsewhere.push(queue_entry);
+            } else if !self.accept_hit(index, self.tasks[index].look_up(), ResultSource::LocalCache) {
+                self.queue.insert(queue_entry);
             }
         }
     }
 
-    fn turn(&self, index: usize) -> QueueEntry {
+    fn queue_entry(&self, index: usize) -> QueueEntry {
         (Reverse(slots::memory_need(self.tasks[index].job)), index)
     }
 
@@ -182,13 +204,13 @@ impl<'w, 'a> Wave<'w, 'a> {
     fn take_downloads(&mut self, longest: Duration) {
         for (index, file) in self.downloads.take_entries(longest) {
             let task = &self.tasks[index];
-            if !self.take_hit(index, task.adopt(file), ResultSource::RemoteCache) {
+            if !self.accept_hit(index, task.adopt(file), ResultSource::RemoteCache) {
                 continue;
             }
             // A download that has come after the timeout overtakes its job.
-            let turn = self.turn(index);
-            self.queue.remove(&turn);
-            self.elsewhere.retain(|other| *other != turn);
+            let queue_entry = self.queue_entry(index);
+            self.queue.remove(&queue_entry);
+            self.elsewhere.retain(|other| *other != queue_entry);
             if self.running.contains_key(&index) {
                 self.counts.misses -= 1;
                 task.children.stop();
@@ -196,14 +218,15 @@ impl<'w, 'a> Wave<'w, 'a> {
         }
         for index in self.downloads.release_tasks() {
             if self.results[index].is_none() {
-                self.queue.insert(self.turn(index));
+                self.queue.insert(self.queue_entry(index));
             }
         }
     }
 
-    fn take_hit(&mut self, index: usize, found: Option<FinishedJob<'a>>, source: ResultSource) -> bool {
+    /// Makes a result from a cache the task's result, and counts the hit. Returns `false` if there is none.
+    fn accept_hit(&mut self, index: usize, cached: Option<FinishedJob<'a>>, source: ResultSource) -> bool {
         let task = &self.tasks[index];
-        let (Some(entry), Some((_, key))) = (found, &task.cache) else { return false };
+        let (Some(entry), Some((_, key))) = (cached, &task.cache) else { return false };
         self.downloads.cancel(index);
         let is_remote = source == ResultSource::RemoteCache;
         task.detail(&format!("cache hit ({key}){}", if is_remote { " in the remote cache" } else { "" }));
@@ -217,6 +240,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         true
     }
 
+    /// Records the end of a running task. A failure stops all the others.
     fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, Fault>, slots: &mut JobSlots) {
         let task = &self.tasks[index];
         if let Some((slot, _claim)) = self.running.remove(&index) {
@@ -230,7 +254,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         task.report(Event::JobFinished { id: task.id, cached: false });
         match result {
             Ok(entry) => self.results[index] = Some((entry, ResultSource::Run)),
-            // Later failures are the work of `stop`.
+            // Only the first failure is kept, since stopping the other tasks makes them fail too.
             Err(Fault { error, may_be_the_input }) => {
                 self.failure.get_or_insert(Failure { job: index, error, may_be_the_input });
                 self.queue.clear();

@@ -1,4 +1,7 @@
-//! Comparing a forecast with the linker's report, and making a selection of what the linker has really loaded.
+//! Checks the forecast of which objects the host linker loads against the linker's own report.
+//!
+//! The forecast is a `HostSelection`, made by a model of the linker before the link. If the report differs in an object
+//! that matters to the device links, a new selection is made of what the linker has really loaded.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +20,7 @@ use crate::{
 
 /// What the caller knows about the run of the linker that gave a report.
 pub(crate) trait ReportContext {
-    /// Whether the linker finished the link. Otherwise it may have stopped before it had read all its inputs.
+    /// Whether the linker finished the link. A linker that failed may have stopped before it read all its inputs.
     fn has_succeeded(&self) -> bool;
 
     /// Whether the caller has put this file on the line.
@@ -26,7 +29,8 @@ pub(crate) trait ReportContext {
     /// Whether the linker was not given this input, so that the forecast alone decides about it.
     fn is_withheld(&self, path: &Path) -> bool;
 
-    /// Whether an object that was not foreseen came in through the caller's own doing or the linker's, and is no input.
+    /// Whether an unforeseen object was produced by the caller or by the linker itself, and so is no input of the
+    /// user's.
     fn is_by_product(&self, origin: &Origin, bytes: &[u8]) -> bool;
 
     /// Whether an object without device code would have changed the device links, had it been foreseen.
@@ -36,12 +40,13 @@ pub(crate) trait ReportContext {
 /// What the linker has really loaded, where that differs from the forecast in a way that matters to the device.
 pub(crate) struct Correction<'a> {
     pub(crate) selection: HostSelection<'a>,
-    /// One of the differences. It completes "the linker …".
+    /// One of the differences from the forecast, worded to complete the sentence "the linker …".
     pub(crate) difference: String,
 }
 
 impl<'a> HostSelection<'a> {
-    /// `None` if the report confirms the selection, or if it is from a link that stopped too early to tell.
+    /// Compares this forecast with the linker's report. Returns `None` if the report confirms the forecast, or if the
+    /// link stopped too early to tell.
     pub(crate) fn corrected(&self, report: &LoadReport<'a>, run: &dyn ReportContext) -> Result<Option<Correction<'a>>> {
         let is_added = |path: &Path| run.is_added(path);
         let mut resolver = ReportResolver::new(self, &is_added);
@@ -49,15 +54,7 @@ impl<'a> HostSelection<'a> {
         let mut inputs = resolver.inputs;
 
         let foreseen: IndexSet<ObjectId> = self.loaded.iter().map(|object| object.id).collect();
-        let by_products: HashSet<ObjectId> = (reported.difference(&foreseen).copied())
-            .filter(|&id| {
-                let object = &inputs.objects[id];
-                object.bytes(inputs.arena).is_ok_and(|bytes| run.is_by_product(&object.origin(), bytes))
-            })
-            .collect();
-        reported.retain(|id| !by_products.contains(id));
-        let temporary: HashSet<PathBuf> = by_products.iter().filter_map(|&id| inputs.objects[id].path()).collect();
-        inputs.files.retain(|path| !temporary.contains(path));
+        remove_by_products(&mut reported, &mut inputs, &foreseen, run);
         let mut actual = self.with_unreported(&reported, run);
         // ld64.lld lists an object after the members that it has loaded, which is not the order that counts.
         if inputs.search.linker.kind() == LinkerKind::Ld64Lld {
@@ -72,7 +69,7 @@ impl<'a> HostSelection<'a> {
         Ok(Some(Correction { selection: self.replayed(inputs, actual)?, difference }))
     }
 
-    /// The selection with the first member that defines each of these symbols, unless that is loaded already.
+    /// Adds to the selection the first library member that defines each of `symbols`, unless it is loaded already.
     pub(crate) fn with_members_defining(self, symbols: &[Vec<u8>]) -> Result<Self> {
         let mut wanted: HashSet<&[u8]> = symbols.iter().map(Vec::as_slice).collect();
         let mut loaded: IndexSet<ObjectId> = self.loaded.iter().map(|object| object.id).collect();
@@ -83,14 +80,15 @@ impl<'a> HostSelection<'a> {
         if loaded.len() == self.loaded.len() { Ok(self) } else { self.replayed(self.inputs.clone(), loaded) }
     }
 
-    /// A selection of exactly these objects, with the causes that this one knows.
+    /// Makes a selection of exactly the objects in `loaded`. An object that `self` has too keeps its cause.
     fn replayed(&self, inputs: Inputs<'a>, loaded: IndexSet<ObjectId>) -> Result<Self> {
         let causes: HashMap<ObjectId, Cause<'a>> = self.causes().collect();
         let with_cause = |id| (id, causes.get(&id).copied().unwrap_or(Cause::Reported));
         inputs.select_exactly(&loaded.into_iter().map(with_cause).collect::<Vec<_>>())
     }
 
-    /// Adds the foreseen objects that the linker says nothing about, each behind the object that it was foreseen behind.
+    /// Returns the reported objects together with the foreseen ones that the linker could not have reported. Each of
+    /// the latter is placed after the reported object that precedes it in the forecast.
     fn with_unreported(&self, reported: &IndexSet<ObjectId>, run: &dyn ReportContext) -> IndexSet<ObjectId> {
         // gold does not list the files that its LTO plug-in claims.
         let omits_lto = self.inputs.search.linker.kind() == LinkerKind::Gold;
@@ -117,7 +115,8 @@ impl<'a> HostSelection<'a> {
         !has_met_new_files && self.inputs.named_objects().any(|id| !actual.contains(&id))
     }
 
-    /// A library that was not foreseen matters even if the host takes nothing from it, since device code may.
+    /// Describes an unforeseen library with device code, if the linker has read one. The library matters even if the
+    /// host takes nothing from it, because a device link may.
     fn new_library(&self, inputs: &Inputs<'a>) -> Option<String> {
         let archives = &inputs.libraries[self.inputs.libraries.len()..];
         let has_device_code = |library: &&InputLibrary<'a>| {
@@ -132,7 +131,24 @@ impl<'a> HostSelection<'a> {
     }
 }
 
-/// The first difference between the two lists that matters to the device.
+/// Removes the unforeseen objects that are by-products of the link from the report's list and from the inputs' files.
+fn remove_by_products(
+    reported: &mut IndexSet<ObjectId>,
+    inputs: &mut Inputs<'_>,
+    foreseen: &IndexSet<ObjectId>,
+    run: &dyn ReportContext,
+) {
+    let is_by_product = |id: &ObjectId| {
+        let object = &inputs.objects[*id];
+        object.bytes(inputs.arena).is_ok_and(|bytes| run.is_by_product(&object.origin(), bytes))
+    };
+    let by_products: HashSet<ObjectId> = reported.difference(foreseen).copied().filter(is_by_product).collect();
+    reported.retain(|id| !by_products.contains(id));
+    let temporary_files: HashSet<PathBuf> = by_products.iter().filter_map(|&id| inputs.objects[id].path()).collect();
+    inputs.files.retain(|path| !temporary_files.contains(path));
+}
+
+/// Describes the first difference between the foreseen and the actual objects that matters to the device links.
 fn difference(
     inputs: &Inputs<'_>,
     foreseen: &IndexSet<ObjectId>,
@@ -140,10 +156,10 @@ fn difference(
     run: &dyn ReportContext,
 ) -> Option<String> {
     let concerns_devices = |id: &&ObjectId| inputs.objects[**id].concerns_devices(inputs.arena);
-    let affects_them =
+    let affects_device_links =
         |id: ObjectId| inputs.objects[id].bytes(inputs.arena).is_ok_and(|bytes| run.affects_device_links(bytes));
     let name = |id: &ObjectId| inputs.objects[*id].origin();
-    if let Some(extra) = actual.difference(foreseen).find(|id| concerns_devices(id) || affects_them(**id)) {
+    if let Some(extra) = actual.difference(foreseen).find(|id| concerns_devices(id) || affects_device_links(**id)) {
         return Some(format!("also loads {}", name(extra)));
     }
     if let Some(absent) = foreseen.difference(actual).find(concerns_devices) {
@@ -152,14 +168,14 @@ fn difference(
     if foreseen.intersection(actual).eq(actual.intersection(foreseen)) {
         return None;
     }
-    // The order decides between weak definitions.
+    // The order of the objects matters too, because it decides between weak definitions.
     let mut pairs = foreseen.iter().filter(concerns_devices).zip(actual.iter().filter(concerns_devices));
-    let (expected, found) = pairs.find(|(expected, found)| expected != found)?;
-    Some(format!("loads {} before {}", name(found), name(expected)))
+    let (expected, loaded) = pairs.find(|(expected, loaded)| expected != loaded)?;
+    Some(format!("loads {} before {}", name(loaded), name(expected)))
 }
 
 impl Inputs<'_> {
-    /// A file in the report that is not among these inputs and may hold device code.
+    /// Finds a file in the report that is not among these inputs and may hold device code.
     pub(crate) fn other_file_with_device_code<'r>(&self, report: &'r LoadReport<'_>) -> Option<&'r Path> {
         let mut seen: HashSet<&Path> = self.files.iter().map(PathBuf::as_path).collect();
         report.paths().filter(|path| seen.insert(path)).find(|path| match self.map(path) {

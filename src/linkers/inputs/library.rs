@@ -1,4 +1,7 @@
-//! Objects, and libraries of them: archives, and the objects between `--start-lib` and `--end-lib`.
+//! The objects and static libraries of a host link, and quick tests of whether they hold device code.
+//!
+//! A static library is an archive, or the objects between `--start-lib` and `--end-lib`. An archive usually starts with
+//! an index of the symbols that its members define. A thin archive holds only the paths of its members.
 
 use std::{cell::LazyCell, ops::Range, path::PathBuf};
 
@@ -23,17 +26,20 @@ use crate::{
 /// compilation-unit ID, and nvcc's relocatable fatbin.
 const DEVICE_MARKS: [&str; 3] = ["offloading.entry.", "__hip_cuid_", "__fatbinwrap_"];
 
-/// How the names start of the archives in every static link. They have thousands of members, and complete indexes.
+/// The prefixes of the file names of the C and C++ runtime archives, which are in every static link. These archives
+/// have thousands of members and complete indexes, so their members are not searched.
 const LANGUAGE_RUNTIMES: [&str; 6] = ["libc.a", "libm-2.", "libmvec.a", "libgcc.a", "libgcc_eh.a", "libstdc++.a"];
 
-/// Reading fewer takes less time than starting threads, which a link without device code otherwise never does.
+/// An archive with fewer members than this is read on one thread. Starting threads would take longer, and a link
+/// without device code starts none for any other reason.
 const FEW_MEMBERS: usize = 32;
 
+/// An object that the linker may load: a file by itself, or a member of a library.
 #[derive(Clone)]
 pub(super) struct Object<'a> {
-    /// The file, which for a member is the archive.
+    /// The object's file. For a member of an archive, this is the archive.
     file: Origin,
-    content: ObjectLocation<'a>,
+    location: ObjectLocation<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,18 +50,18 @@ enum ObjectLocation<'a> {
 
 impl<'a> Object<'a> {
     pub(super) fn file(origin: Origin, bytes: &'a [u8]) -> Self {
-        Self { file: origin, content: ObjectLocation::File(bytes) }
+        Self { file: origin, location: ObjectLocation::File(bytes) }
     }
 
     pub(super) fn origin(&self) -> Origin {
-        match self.content {
+        match self.location {
             ObjectLocation::File(_) => self.file.clone(),
             ObjectLocation::Member(member) => self.file.with_member(member.name),
         }
     }
 
     pub(super) fn bytes(&self, arena: &'a Arena) -> Result<&'a [u8]> {
-        match &self.content {
+        match &self.location {
             ObjectLocation::File(bytes) => Ok(bytes),
             ObjectLocation::Member(member) => member.bytes(&self.file, arena),
         }
@@ -63,7 +69,7 @@ impl<'a> Object<'a> {
 
     /// The name of a member in its archive, or the path of an object by itself.
     pub(super) fn name(&self) -> &[u8] {
-        match self.content {
+        match self.location {
             ObjectLocation::File(_) => self.file.path().as_os_str().as_encoded_bytes(),
             ObjectLocation::Member(member) => member.name,
         }
@@ -71,20 +77,21 @@ impl<'a> Object<'a> {
 
     /// The file that holds this object alone. A member has one only in a thin archive.
     pub(super) fn path(&self) -> Option<PathBuf> {
-        match self.content {
+        match self.location {
             ObjectLocation::File(_) => Some(self.file.path().to_owned()),
             ObjectLocation::Member(member) => member.outside_path(self.file.path()),
         }
     }
 
-    /// Whether it has device code, be that finished or still to be linked.
+    /// Whether the object has device code, either finished or still to be linked.
     pub(super) fn concerns_devices(&self, arena: &'a Arena) -> bool {
         let has_sections =
             |bytes| !read::is_ordinary(bytes) && read::device_sections(bytes, arena).is_ok_and(|all| !all.is_empty());
         self.bytes(arena).is_ok_and(has_sections) || self.has_device_code(arena)
     }
 
-    /// Whether it has device code that is still to be linked. True also for an object that has lost its device code but not its entries, and for a damaged one.
+    /// Whether the object has device code that is still to be linked. An object that has offload entries but has lost
+    /// its device code counts, and so does a damaged object.
     pub(super) fn has_device_code(&self, arena: &'a Arena) -> bool {
         let Some(bytes) = self.bytes(arena).ok().filter(|bytes| !read::is_ordinary(bytes)) else { return false };
         if !matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode) {
@@ -96,41 +103,47 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn member_id(&self) -> Option<MemberId> {
-        if let ObjectLocation::Member(member) = self.content { Some(member.id) } else { None }
+        if let ObjectLocation::Member(member) = self.location { Some(member.id) } else { None }
     }
 }
 
+/// A static library on the line.
 #[derive(Clone)]
 pub(super) struct InputLibrary<'a> {
     pub(super) origin: Origin,
+    /// The members' positions in `Inputs::objects`. For an archive, the range is empty until `list_members` has run.
     pub(super) members: Range<ObjectId>,
+    /// The archive's bytes. The objects between `--start-lib` and `--end-lib` have no archive.
     pub(super) archive: Option<&'a [u8]>,
 }
 
+/// The symbol index of an archive, with each member given as an `ObjectId`.
 pub(super) struct LibraryIndex<'a> {
     pub(super) symbols: Vec<(&'a [u8], ObjectId)>,
-    /// The members that have no symbol there. `ar` leaves out the formats that it does not know, such as bitcode.
+    /// The members that have no symbol in the index. `ar` leaves out the formats that it does not know, such as
+    /// bitcode.
     pub(super) left_out: Vec<ObjectId>,
 }
 
 impl<'a> InputLibrary<'a> {
-    /// A library that starts with the object `first`, and goes by its name.
+    /// Starts a `--start-lib` library with the object `first`, whose name also serves as the library's.
     pub(super) fn loose(objects: &[Object<'a>], first: ObjectId) -> Self {
         Self { origin: objects[first].origin(), members: first..first + 1, archive: None }
     }
 
-    /// Its members are listed only if the link has device code, since that touches every part of the file.
+    /// Makes a library of an archive without listing its members. Listing touches every part of the file, so it is done
+    /// only if the link has device code.
     pub(super) fn archive(origin: Origin, bytes: &'a [u8]) -> Self {
         Self { origin, members: 0..0, archive: Some(bytes) }
     }
 
-    /// An archive's members, up to the first damaged one.
+    /// Returns the archive's members, up to the first damaged one.
     fn each_member(&self) -> Vec<Result<Member<'a>>> {
         self.parsed().ok().flatten().map_or_else(Vec::new, |archive| archive.each_member().collect())
     }
 
     fn object(&self, member: Member<'a>) -> Object<'a> {
-        Object { file: self.origin.clone(), content: ObjectLocation::Member(member) }
+        Object { file: self.origin.clone(), location: ObjectLocation::Member(member) }
     }
 
     fn parsed(&self) -> Result<Option<Archive<'a>>> {
@@ -141,7 +154,7 @@ impl<'a> InputLibrary<'a> {
         matches!(self.parsed(), Ok(Some(archive)) if archive.is_thin())
     }
 
-    /// Where a thin archive's members lie.
+    /// Returns the paths of a thin archive's members. Any other library has none.
     pub(super) fn outside_paths(&self) -> Vec<PathBuf> {
         let members = if self.is_thin() { self.each_member() } else { Vec::new() };
         members.iter().flatten().filter_map(|member| member.outside_path(self.origin.path())).collect()
@@ -159,6 +172,7 @@ impl<'a> InputLibrary<'a> {
         Ok(())
     }
 
+    /// Reads the archive's symbol index. The members must have been listed in `objects`.
     pub(super) fn index(&self, objects: &[Object<'a>]) -> Result<LibraryIndex<'a>> {
         let stored =
             self.parsed()?.map_or(Ok(None), |archive| archive.index()).map_err(|error| error.within(&self.origin))?;
@@ -177,8 +191,8 @@ impl<'a> InputLibrary<'a> {
 
     /// Whether a member that the linker could load has device code. Damage is left for the linker to judge.
     ///
-    /// The index tells of all members but those that it leaves out. `reads_all_members` says whether the linker would
-    /// look at these: it is asked only if there is an index.
+    /// The index usually gives the answer, so that no member need be read. But some linkers also load members that the
+    /// index leaves out. `reads_all_members` says whether this linker does, and is called only if there is an index.
     pub(super) fn may_hold_device_code(
         &self,
         objects: &[Object<'a>],
@@ -190,17 +204,18 @@ impl<'a> InputLibrary<'a> {
         };
         let Some(Ok(first)) = archive.each_member().next() else { return false };
         // The index lies before the first member.
-        let head = self.archive.and_then(|bytes| bytes.get(..first.id.0)).unwrap_or_default();
-        let is_marked = DEVICE_MARKS.iter().any(|mark| memmem::find(head, mark.as_bytes()).is_some());
-        let has_index = matches!(head.get(8..), Some([b'/', b' ' | b'S', ..]))
-            || head.get(..100).unwrap_or(head).contains_str("__.SYMDEF");
-        if is_marked || !has_index {
+        let index_bytes = self.archive.and_then(|bytes| bytes.get(..first.id.0)).unwrap_or_default();
+        let has_device_symbol = DEVICE_MARKS.iter().any(|mark| memmem::find(index_bytes, mark.as_bytes()).is_some());
+        // After the 8-byte magic number, an index is a member named `/` or `/SYM64/` (GNU), or `__.SYMDEF` (BSD).
+        let has_index = matches!(index_bytes.get(8..), Some([b'/', b' ' | b'S', ..]))
+            || index_bytes.get(..100).unwrap_or(index_bytes).contains_str("__.SYMDEF");
+        if has_device_symbol || !has_index {
             return self.any_member_has_device_code(arena);
         }
         if self.is_language_runtime() {
             return false;
         }
-        // `ar` indexes every native object.
+        // `ar` indexes every native object, so only members of other kinds can have been left out.
         let is_suspect = |member: &Member<'a>| member.data.is_none_or(|data| read::identify(data) != FileKind::Object);
         let indexed = LazyCell::new(|| {
             archive.index().ok().flatten().into_iter().flatten().map(|(_, id)| id).collect::<HashSet<_>>()
@@ -215,6 +230,7 @@ impl<'a> InputLibrary<'a> {
         LANGUAGE_RUNTIMES.iter().any(|start| name.starts_with(start.as_bytes()))
     }
 
+    /// Whether a member carries linker options, which may name further libraries.
     pub(super) fn has_member_with_options(&self, objects: &[Object<'a>], arena: &'a Arena) -> bool {
         let has_options =
             |object: &Object<'a>| object.bytes(arena).is_ok_and(|bytes| read::linker_options(bytes).is_some());
@@ -223,14 +239,16 @@ impl<'a> InputLibrary<'a> {
         }
         let members = self.each_member();
         let in_member = |member: Result<Member<'a>>| member.is_ok_and(|member| has_options(&self.object(member)));
-        objects[self.members.clone()].iter().any(has_options)
-            || if members.len() < FEW_MEMBERS {
-                members.into_iter().any(in_member)
-            } else {
-                members.into_par_iter().any(in_member)
-            }
+        if objects[self.members.clone()].iter().any(has_options) {
+            true
+        } else if members.len() < FEW_MEMBERS {
+            members.into_iter().any(in_member)
+        } else {
+            members.into_par_iter().any(in_member)
+        }
     }
 
+    /// Reads every member of an archive to see whether one has device code. A damaged member counts as having some.
     pub(super) fn any_member_has_device_code(&self, arena: &'a Arena) -> bool {
         self.each_member()
             .into_iter()

@@ -1,4 +1,7 @@
-//! The files that a link line names, found as the linker finds them, and the objects that it will load from them.
+//! The files that a link line names, found as the host linker finds them, and the objects that it will load from them.
+//!
+//! `open` follows the line and its scripts, and gives the `Inputs`. `Inputs::select` then runs a model of the linker to
+//! forecast which objects and archive members it loads.
 
 #[cfg(test)]
 mod agreement;
@@ -43,13 +46,16 @@ pub(crate) use crate::format::host::read::is_ordinary;
 struct SharedFile<'a> {
     origin: Origin,
     bytes: &'a [u8],
+    /// Whether the file only lends its symbols, as with `--just-symbols` or `-bundle_loader`.
     symbols_only: bool,
 }
 
+/// The input files of a host link, and the state of the walk over the line that finds them.
 #[derive(Clone)]
 pub(crate) struct Inputs<'a> {
     arena: &'a Arena,
     search: Search,
+    /// What the linker's symbol resolution meets, in the order of the line.
     steps: Vec<ResolutionStep<'a>>,
     /// The objects in line order, and after them the members of archives, once they are listed.
     objects: Vec<Object<'a>>,
@@ -57,24 +63,31 @@ pub(crate) struct Inputs<'a> {
     shared: Vec<SharedFile<'a>>,
     /// The directives that hold for the whole link.
     settings: Vec<Directive>,
+    /// Every file that the link reads, in order. A file may be listed more than once.
     files: Vec<PathBuf>,
     /// The files that the linker embeds as data, whatever they hold.
     data_files: Vec<PathBuf>,
+    /// The files and libraries that were not found.
     missing: Vec<OsString>,
+    /// The files that are no object, library or script.
     unknown: Vec<PathBuf>,
     /// The step that each library's path has led to, so that a repeated one is read once.
     known: HashMap<PathBuf, ResolutionStep<'a>>,
+    /// The contents of the files that have been mapped into memory so far.
     mapped: RefCell<HashMap<PathBuf, &'a [u8]>>,
-    /// The directives from objects that have been followed.
+    /// The directives that objects carry, such as `/defaultlib:`, and that have been followed already.
     embedded: HashSet<Directive>,
     /// The library that takes the next object between `--start-lib` and `--end-lib`.
     open_lib: Option<usize>,
+    /// The positional options that are in force at this point of the line.
     mode: PositionalOptions,
+    /// The stack of `--push-state` and `--pop-state`.
     saved_modes: Vec<PositionalOptions>,
     scripts: Nesting,
 }
 
-/// Finds and maps the inputs, following scripts. What the linker will reject, such as a missing file, is left to it.
+/// Finds and maps the inputs of a line, following scripts. Faults such as a missing file are left for the linker to
+/// report.
 pub(crate) fn open<'a>(line: &LinkLine, linker: &LinkerProgram, arena: &'a Arena) -> Result<Inputs<'a>> {
     let mut inputs = Inputs {
         arena,
@@ -104,13 +117,13 @@ impl<'a> Inputs<'a> {
     /// Whether a library that only a loaded member names brings device code. Finding out may take a whole selection.
     pub(crate) fn members_lead_to_device_code(&self) -> bool {
         self.members_name_libraries()
-            && self.resolve().map_or(true, |(all, resolution)| {
-                resolution.loaded.iter().any(|&(id, _)| all.objects[id].has_device_code(self.arena))
+            && self.resolve().map_or(true, |(inputs, resolution)| {
+                resolution.loaded.iter().any(|&(id, _)| inputs.objects[id].has_device_code(self.arena))
             })
     }
 
-    /// Whether a member may name further libraries, which only a full selection brings to light. Outside ELF that is
-    /// usual, and in ELF only lld follows them.
+    /// Whether a member may name further libraries, which only a full selection brings to light. COFF and Mach-O
+    /// members usually do. ELF members seldom do, and only lld follows them.
     fn members_name_libraries(&self) -> bool {
         let names_one = |library: &InputLibrary<'a>| library.has_member_with_options(&self.objects, self.arena);
         !self.libraries.is_empty()
@@ -118,15 +131,17 @@ impl<'a> Inputs<'a> {
                 || (self.search.linker.kind() == LinkerKind::Lld && self.libraries.iter().any(names_one)))
     }
 
-    /// The same inputs, with the libraries that loaded members name.
+    /// Returns these inputs together with the libraries that loaded members name.
     pub(crate) fn with_members_libraries(&self) -> Self {
-        self.members_name_libraries()
-            .then(|| self.resolve().ok())
-            .flatten()
-            .map_or_else(|| self.clone(), |(all, _)| all)
+        if self.members_name_libraries()
+            && let Ok((inputs, _)) = self.resolve()
+        {
+            return inputs;
+        }
+        self.clone()
     }
 
-    /// Whether the files on the line need a closer look. Of most archives, this reads only the index.
+    /// Whether any file on the line may hold device code. For most archives, only the index is read.
     pub(crate) fn may_hold_device_code(&self) -> bool {
         let reads_all_members = || self.search.linker.kind().ignores_index();
         let in_whole_archive = |step: &ResolutionStep<'_>| match *step {
@@ -143,6 +158,7 @@ impl<'a> Inputs<'a> {
             || self.steps.iter().any(in_whole_archive)
     }
 
+    /// The objects that are named on the line or in a script, and so are loaded unconditionally.
     fn named_objects(&self) -> impl Iterator<Item = ObjectId> {
         self.steps.iter().filter_map(|step| if let ResolutionStep::Object(id) = step { Some(*id) } else { None })
     }

@@ -1,4 +1,5 @@
-//! The limits on response files and on linker scripts, which may each name more of their kind.
+//! The limits on response files and on linker scripts. Either kind of file can name more of its kind, so bad input
+//! could make the reading endless.
 
 use std::path::PathBuf;
 
@@ -7,8 +8,10 @@ use crate::base::{Error, Result};
 const MAX_DEPTH: usize = 64;
 const MAX_FILES: usize = 100_000;
 
+/// Tracks the files of one kind that a link reads, and enforces the limits on them.
 #[derive(Clone)]
 pub(super) struct Nesting {
+    /// The kind of file, as error messages call it.
     noun: &'static str,
     max_mebibytes: u64,
     /// The files that are being read, the innermost last.
@@ -22,13 +25,14 @@ impl Nesting {
         Self { noun, max_mebibytes, open: Vec::new(), files_read: 0, bytes_left: max_mebibytes << 20 }
     }
 
+    /// Counts `bytes` against the limit on the total size of the files.
     pub(super) fn spend(&mut self, bytes: u64) -> Result<()> {
         let too_large = || Error::limit(format!("the link's {}s hold more than {} MiB", self.noun, self.max_mebibytes));
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
         Ok(())
     }
 
-    /// The caller pops `open` when it has read the file.
+    /// Records that the reading of a file begins. The caller must pop `open` when it has read the file.
     pub(super) fn enter(&mut self, path: PathBuf) -> Result<()> {
         let noun = self.noun;
         self.files_read += 1;

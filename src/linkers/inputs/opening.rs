@@ -1,4 +1,7 @@
-//! Walks the directives of a line and its scripts, and turns each file into a step of the link.
+//! Opens the inputs of a host link.
+//!
+//! A `Directive` is one thing that the line or a linker script asks for. This file follows the directives in order,
+//! finds and maps each file, and records it as a `ResolutionStep` for the model of the linker.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -34,19 +37,33 @@ use crate::{
 /// The options that apply to the files after them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct PositionalOptions {
+    /// `-Bstatic` is in force, so `-l` finds only archives.
     only_static: bool,
+    /// `--whole-archive` is in force.
     whole: bool,
     as_needed: bool,
+    /// `-b binary` is in force, so files are embedded as data.
     binary: bool,
-    /// Between `--start-lib` and `--end-lib`.
+    /// The objects stand between `--start-lib` and `--end-lib`, and are loaded only if needed.
     lazy: bool,
-    /// In a script that stands where a file would. Its `EXTERN` does not reach back to earlier libraries.
+    /// The directives come from a script that stands where an input file would. The `EXTERN` of such a script does not
+    /// reach back to earlier libraries.
     implicit_script: bool,
+}
+
+/// What a linker does with an archive that the line has named before.
+enum RepeatedArchive {
+    /// The archive is searched again at its new place.
+    SearchAgain,
+    /// The new mention has no effect.
+    Ignore,
+    /// The archive stays at its first place, where the new mention's `/wholearchive` applies too.
+    MergeWithFirst,
 }
 
 impl<'a> Inputs<'a> {
     pub(super) fn read_line(&mut self, line: &LinkLine) -> Result<()> {
-        // These reach back to the files before them.
+        // These directives also apply to the files before them, so they are followed first.
         let is_early = |directive: &&Directive| {
             matches!(
                 directive,
@@ -66,21 +83,28 @@ impl<'a> Inputs<'a> {
         self.follow_embedded(self.new_embedded_directives(named.flat_map(embedded_directives)))
     }
 
-    /// Those of the directives that objects carry that are still to be followed. Most objects repeat the same few.
+    /// Returns the directives in `carried`, which come from objects, that are still to be followed. Most objects repeat
+    /// the same few. None is returned if the linker ignores the directives in objects.
     pub(super) fn new_embedded_directives(&self, carried: impl IntoIterator<Item = Directive>) -> Vec<Directive> {
         let directives: IndexSet<Directive> =
             carried.into_iter().filter(|directive| !self.embedded.contains(directive)).collect();
-        let setting = self.settings.iter().rev().find(|setting| matches!(setting, Directive::DependentLibraries(_)));
-        let are_ignored = !directives.is_empty()
-            && (setting == Some(&Directive::DependentLibraries(false))
-                || self.search.is_relocatable
-                || matches!(
-                    self.search.linker.kind(),
-                    LinkerKind::Bfd | LinkerKind::MinGwBfd | LinkerKind::Gold | LinkerKind::Mold(..)
-                ));
-        if are_ignored { Vec::new() } else { directives.into_iter().collect() }
+        if directives.is_empty() || self.ignores_embedded_directives() {
+            return Vec::new();
+        }
+        directives.into_iter().collect()
     }
 
+    fn ignores_embedded_directives(&self) -> bool {
+        let setting = self.settings.iter().rev().find(|setting| matches!(setting, Directive::DependentLibraries(_)));
+        setting == Some(&Directive::DependentLibraries(false))
+            || self.search.is_relocatable
+            || matches!(
+                self.search.linker.kind(),
+                LinkerKind::Bfd | LinkerKind::MinGwBfd | LinkerKind::Gold | LinkerKind::Mold(..)
+            )
+    }
+
+    /// Follows directives that objects carry. Of the line's positional options, only `-Bstatic` applies to them.
     pub(super) fn follow_embedded(&mut self, directives: Vec<Directive>) -> Result<()> {
         self.mode = PositionalOptions { only_static: self.mode.only_static, ..PositionalOptions::default() };
         directives.iter().try_for_each(|directive| self.follow(directive))?;
@@ -92,9 +116,9 @@ impl<'a> Inputs<'a> {
         match directive {
             Directive::File(path) => self.add_named(path)?,
             Directive::Startup(path) => {
-                let count = self.steps.len();
+                let earlier_steps = self.steps.len();
                 self.add_named(path)?;
-                self.steps.rotate_left(count);
+                self.steps.rotate_left(earlier_steps);
             }
             Directive::WholeFile(path) => {
                 let outer = std::mem::replace(&mut self.mode.whole, true);
@@ -161,6 +185,7 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
+    /// Adds a file that the line or the current script names by its path.
     fn add_named(&mut self, path: &Path) -> Result<()> {
         let found = match self.scripts.open.last() {
             Some(script) => self.search.file_in_script(path, script),
@@ -191,7 +216,7 @@ impl<'a> Inputs<'a> {
         if self.settings.iter().any(is_excluded) { Ok(()) } else { self.add_named(&file) }
     }
 
-    /// Whether a search stops at this file. All but lld pass over a library for another CPU or word size.
+    /// Whether a library search stops at this file. Every linker but lld skips a library for another CPU or word size.
     fn fits(&self, path: &Path) -> bool {
         let wanted = self.named_objects().next().and_then(|id| ElfCpu::of(self.objects[id].bytes(self.arena).ok()?));
         let emulation = self.search.linker.emulation.as_deref().unwrap_or_default();
@@ -201,7 +226,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// The search has often mapped the file already.
+    /// Maps a file into memory, or returns the mapping that an earlier call has made.
     pub(super) fn map(&self, path: &Path) -> Result<&'a [u8]> {
         let mut mapped = self.mapped.borrow_mut();
         if let Some(bytes) = mapped.get(path) {
@@ -212,6 +237,7 @@ impl<'a> Inputs<'a> {
         Ok(bytes)
     }
 
+    /// Returns the file that lld's `--remap-inputs` puts in the place of `path`.
     fn remapped(&self, path: &Path) -> Option<PathBuf> {
         self.settings.iter().find_map(|setting| match setting {
             Directive::Remap(from, to) if WildMatch::new(from).matches(&path.to_string_lossy()) => Some(to.clone()),
@@ -219,15 +245,19 @@ impl<'a> Inputs<'a> {
         })
     }
 
+    /// Maps the file that a search has found, and records that the link reads it. If there is no readable file,
+    /// `asked_for` is recorded as missing, unless it is empty.
     fn read_found(&mut self, found: Option<PathBuf>, asked_for: &OsStr) -> Option<(PathBuf, &'a [u8])> {
         let read = found.and_then(|path| self.map(&path).ok().map(|bytes| (path, bytes)));
         match &read {
             Some((path, _)) => self.files.push(path.clone()),
-            None => self.missing.extend((!asked_for.is_empty()).then(|| asked_for.to_owned())),
+            None if asked_for.is_empty() => {}
+            None => self.missing.push(asked_for.to_owned()),
         }
         read
     }
 
+    /// Adds the file that a search for `asked_for` has found.
     fn add_found(&mut self, found: Option<PathBuf>, asked_for: &OsStr) -> Result<()> {
         let found = found.map(|path| self.remapped(&path).unwrap_or(path));
         match self.read_found(found, asked_for) {
@@ -238,6 +268,7 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
+    /// Adds a file as the kind of input that its content shows. GNU-style linkers take an unknown file for a script.
     fn add_content(&mut self, path: PathBuf, bytes: &'a [u8]) -> Result<()> {
         match read::identify(bytes) {
             FileKind::Object | FileKind::Bitcode => self.add_object(path, bytes),
@@ -277,16 +308,17 @@ impl<'a> Inputs<'a> {
 
     fn add_object(&mut self, path: PathBuf, bytes: &'a [u8]) {
         // Windows linkers read a repeated object once.
+        let id = self.objects.len();
         if self.search.flavor == Flavor::Msvc
-            && self.known.insert(identity(&path), ResolutionStep::Object(self.objects.len())).is_some()
+            && self.known.insert(identity(&path), ResolutionStep::Object(id)).is_some()
         {
             return;
         }
-        let id = self.objects.len();
         self.objects.push(Object::file(Origin::file(path), bytes));
         if !self.mode.lazy || (self.search.flavor == Flavor::Darwin && self.mode.whole) {
             return self.steps.push(ResolutionStep::Object(id));
         }
+        // The object stands after `--start-lib`, so it joins the open library or starts one.
         match (self.steps.last(), self.libraries.last_mut()) {
             (Some(&ResolutionStep::Library { library, .. }), Some(last)) if Some(library) == self.open_lib => {
                 last.members.end = id + 1
@@ -306,29 +338,44 @@ impl<'a> Inputs<'a> {
             let opened = InputLibrary::archive(Origin::file(&path), bytes);
             self.files.extend(opened.outside_paths());
             self.libraries.push(opened);
-        } else if self.search.flavor == Flavor::Msvc
-            || (self.search.linker.is_mingw && self.search.linker.kind() == LinkerKind::LldLink)
-        {
-            // The library is read once, where it first stands, and `/wholearchive` applies there.
-            for step in &mut self.steps {
-                if let ResolutionStep::Library { library: other, whole } = step
-                    && *other == library
-                {
-                    *whole |= self.mode.whole;
-                }
+        } else {
+            match self.rule_for_repeated_archive(library, &path) {
+                RepeatedArchive::SearchAgain => {}
+                RepeatedArchive::Ignore => return,
+                RepeatedArchive::MergeWithFirst => return self.apply_whole_archive_to_earlier_steps(library),
             }
-            return;
-        } else if self.search.flavor == Flavor::Darwin {
-            // Not even `-force_load` makes it look at a library again.
-            return;
-        } else if self.mode.whole
-            && self.libraries[library].origin.path().as_os_str() == path.as_os_str()
-            && matches!(self.search.linker.kind(), LinkerKind::Mold(1, _))
-        {
-            // Nor does `--whole-archive`, if the path is spelled as before.
-            return;
         }
         self.steps.push(ResolutionStep::Library { library, whole: self.mode.whole });
+    }
+
+    /// Decides what the linker does when the line names `library` again, this time as `path`.
+    fn rule_for_repeated_archive(&self, library: usize, path: &Path) -> RepeatedArchive {
+        let linker = &self.search.linker;
+        let is_spelled_as_before = self.libraries[library].origin.path().as_os_str() == path.as_os_str();
+        match self.search.flavor {
+            // link.exe and lld-link read a library once, where it first stands. lld for MinGW is lld-link too.
+            Flavor::Msvc => RepeatedArchive::MergeWithFirst,
+            _ if linker.is_mingw && linker.kind() == LinkerKind::LldLink => RepeatedArchive::MergeWithFirst,
+            // Not even `-force_load` makes a Mach-O linker look at a library again.
+            Flavor::Darwin => RepeatedArchive::Ignore,
+            // Under `--whole-archive`, mold 1 skips a path that it has seen with the same spelling.
+            Flavor::Gnu
+                if self.mode.whole && is_spelled_as_before && matches!(linker.kind(), LinkerKind::Mold(1, _)) =>
+            {
+                RepeatedArchive::Ignore
+            }
+            Flavor::Gnu => RepeatedArchive::SearchAgain,
+        }
+    }
+
+    fn apply_whole_archive_to_earlier_steps(&mut self, repeated: usize) {
+        for step in &mut self.steps {
+            if let ResolutionStep::Library { library, whole } = step
+                && *library == repeated
+            {
+                *whole |= self.mode.whole;
+            }
+        }
     }
 
     fn add_shared(&mut self, file: SharedFile<'a>) {
@@ -343,7 +390,8 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// A file that is no script, or a broken one, is left for the linker to report.
+    /// Follows the directives of a linker script. A file that is no script, or a broken one, is recorded as unknown and
+    /// left for the linker to report.
     fn read_script(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         let text = decode_text(bytes);
         if text.contains(&0) {
@@ -351,9 +399,10 @@ impl<'a> Inputs<'a> {
             return Ok(());
         }
         self.scripts.spend(text.len() as u64).map_err(|error| error.within(&Origin::file(path)))?;
-        // Every command but `INCLUDE` has one of these, and so has a comment.
+        // Every comment, and every command but `INCLUDE`, holds one of these characters.
         let may_be_script = text.trim_ascii().is_empty() || text.find_byteset("({=*#").is_some();
-        let Some(directives) = script::parse(&text).ok().filter(|found| may_be_script || !found.is_empty()) else {
+        let Some(directives) = script::parse(&text).ok().filter(|directives| may_be_script || !directives.is_empty())
+        else {
             self.unknown.push(path.to_owned());
             return Ok(());
         };
@@ -374,10 +423,10 @@ fn may_be_for(cpu: ElfCpu, bytes: &[u8]) -> bool {
         FileKind::Archive => Archive::parse(bytes).ok().and_then(|archive| archive.each_member().next()?.ok()?.data),
         _ => Some(bytes),
     };
-    sample.and_then(ElfCpu::of).is_none_or(|found| found == cpu)
+    sample.and_then(ElfCpu::of).is_none_or(|sample_cpu| sample_cpu == cpu)
 }
 
-/// The directives that an object carries, as far as linkers allow them there.
+/// Returns the directives that an object carries, without those that linkers do not allow in objects.
 pub(super) fn embedded_directives(object: &[u8]) -> Vec<Directive> {
     use Directive::*;
     let line = match read::linker_options(object) {
@@ -393,7 +442,7 @@ pub(super) fn embedded_directives(object: &[u8]) -> Vec<Directive> {
     line.directives().filter(is_allowed).cloned().collect()
 }
 
-/// The paths in a `-filelist`, one on each line.
+/// Returns the paths in the file of a `-filelist`, which has one on each line, relative to `dir`.
 pub(super) fn listed_files(list: &[u8], dir: &Path) -> Vec<PathBuf> {
     decode_text(list)
         .lines()
@@ -402,6 +451,7 @@ pub(super) fn listed_files(list: &[u8], dir: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Returns a path by which two names of one file compare equal: the canonical path, if the file exists.
 pub(super) fn identity(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }

@@ -1,4 +1,4 @@
-//! Makes a line read edited copies in place of some of its inputs.
+//! Rewrites a link line so that the linker reads edited copies in place of some of its inputs.
 
 use std::{
     cell::RefCell,
@@ -21,8 +21,9 @@ pub(crate) struct Replacement {
 }
 
 impl Inputs<'_> {
-    /// `line` with each copy wherever the line leads to its original: by path, by `-l` or `-framework`, or through a file
-    /// list. Also gives the replacements whose originals only a script or an object names.
+    /// Returns `line` with each copy in the place of its original, whether the line names the original by path, by `-l`
+    /// or `-framework`, or in a file list. Also returns the replacements that could not be made, because only a script
+    /// or an object names their originals.
     pub(crate) fn replace<'r>(
         &self,
         line: &LinkLine,
@@ -40,10 +41,11 @@ impl Inputs<'_> {
             Directive::File(path) => Some(vec![copy_of(self.search.file(path))?]),
             Directive::Framework(name) => Some(vec![copy_of(self.search.framework(name))?]),
             Directive::Library(name) => {
-                // The first file that the link has read is the one that it found under `-Bstatic` or without.
-                let mut found =
+                // Whether `-Bstatic` was in force is not known here, so both searches are tried. The result that counts
+                // is the first that the link has read.
+                let mut candidates =
                     [false, true].into_iter().filter_map(|only_static| self.search.library(name, only_static).next());
-                Some(vec![copy_of(found.find(|path| self.files.contains(path)))?])
+                Some(vec![copy_of(candidates.find(|path| self.files.contains(path)))?])
             }
             Directive::WholeFile(path) => {
                 let copy = copy_of(self.search.file(path))?;

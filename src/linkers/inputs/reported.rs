@@ -1,4 +1,8 @@
-//! The objects that a linker's report names.
+//! Works out which objects a linker's report names.
+//!
+//! The report is the linker's trace of the files that it loads. It names a member by its archive and its own name,
+//! which is ambiguous if the archive has several members of one name. These members are called namesakes here. To tell
+//! them apart, the linker is asked to trace one symbol of each, which `traced_symbols.rs` chooses.
 
 use std::{
     ffi::OsString,
@@ -23,6 +27,7 @@ use crate::{
 enum InputRole {
     /// An object by itself, or a member of a thin archive.
     Object(ObjectId),
+    /// An archive, with its position in `Inputs::libraries`.
     Archive(usize),
     /// A shared library, a script, embedded data, or a file that fatlink itself has added.
     Other,
@@ -35,15 +40,18 @@ pub(super) struct ReportResolver<'r, 'a> {
     forecast: HashMap<ObjectId, usize>,
     /// How many objects, loaded or not, were known before the report.
     foreseen_objects: usize,
+    /// Tells whether fatlink itself has put a file on the line.
     is_added: &'r dyn Fn(&Path) -> bool,
-    /// Linkers tidy paths in their own ways, but keep the last component.
+    /// The known files by the last component of their paths, which linkers keep however they tidy the rest.
     by_file_name: HashMap<OsString, Vec<(PathBuf, InputRole)>>,
+    /// The roles of each path that has been looked up.
     resolved: HashMap<PathBuf, Vec<InputRole>>,
+    /// For each library that the report has named, the members that have each name.
     members: HashMap<usize, HashMap<Vec<u8>, Vec<ObjectId>>>,
 }
 
 impl<'r, 'a> ReportResolver<'r, 'a> {
-    /// `is_added` tells the files that fatlink has put on the line.
+    /// Makes a resolver that knows every input of the forecast `selection`.
     pub(super) fn new(selection: &HostSelection<'a>, is_added: &'r dyn Fn(&Path) -> bool) -> Self {
         let inputs = &selection.inputs;
         let mut resolver = Self {
@@ -68,24 +76,26 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         resolver
     }
 
-    /// The objects that the linker has loaded, in its order.
+    /// Returns the objects that the linker has loaded, in its order.
     pub(super) fn loaded(&mut self, report: &LoadReport<'a>) -> Result<IndexSet<ObjectId>> {
         let mut mentioned: Vec<Vec<ObjectId>> =
             report.mentions.iter().map(|mention| self.candidates(mention)).collect::<Result<_>>()?;
         let traced_objects = self.traced_objects(report)?;
         match self.inputs.search.linker.kind() {
-            LinkerKind::Mold(..) => return Ok(self.of_all_that_were_read(report, &mentioned, &traced_objects)),
+            LinkerKind::Mold(..) => return Ok(self.loaded_by_mold(report, &mentioned, &traced_objects)),
             LinkerKind::LldLink => self.drop_first_readings(&mut mentioned),
             _ => {}
         }
 
+        // A name that the report mentions N times stands for N of the members that have it.
         let mut counts: HashMap<&[ObjectId], usize> = HashMap::default();
         for namesakes in mentioned.iter().filter(|namesakes| namesakes.len() > 1) {
             *counts.entry(namesakes).or_default() += 1;
         }
         let mut queues = HashMap::default();
         for (namesakes, count) in counts {
-            queues.insert(namesakes, self.choose(namesakes, count, report, &traced_objects)?.into_iter());
+            let chosen = self.choose_among_namesakes(namesakes, count, report, &traced_objects)?;
+            queues.insert(namesakes, chosen.into_iter());
         }
         let next = |namesakes: &Vec<ObjectId>| match queues.get_mut(&namesakes[..]) {
             Some(queue) => queue.next(),
@@ -94,15 +104,17 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         Ok(mentioned.iter().filter_map(next).collect())
     }
 
-    /// lld-link reads an object between `/start-lib` and `/end-lib` where it stands, and again if it loads it.
+    /// Drops the first mention of each object between `/start-lib` and `/end-lib`. lld-link reads these objects where
+    /// they stand, and again if it loads them.
     fn drop_first_readings(&self, mentioned: &mut Vec<Vec<ObjectId>>) {
         let libraries = self.inputs.libraries.iter().filter(|library| library.archive.is_none());
         let mut unread: HashSet<ObjectId> = libraries.flat_map(|library| library.members.clone()).collect();
         mentioned.retain(|namesakes| !namesakes.iter().any(|id| unread.remove(id)));
     }
 
-    /// mold lists every object that it reads, in the order of the line. One without a traced symbol is as it was foreseen.
-    fn of_all_that_were_read(
+    /// Returns the objects that mold has loaded. mold lists every object that it reads, loaded or not, in the order of
+    /// the line, so the traced symbols decide. An object without a traced symbol is taken to be as foreseen.
+    fn loaded_by_mold(
         &self,
         report: &LoadReport<'a>,
         mentioned: &[Vec<ObjectId>],
@@ -123,7 +135,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         read
     }
 
-    /// The objects whose traced symbols the linker has met, in that order.
+    /// Returns the objects whose traced symbols the linker has met, in the order of the report.
     fn traced_objects(&mut self, report: &LoadReport<'a>) -> Result<IndexSet<ObjectId>> {
         let mut traced_objects = IndexSet::new();
         for (mention, symbol) in &report.definitions {
@@ -134,25 +146,28 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
                     || mention.member.is_none()
                     || report.traced_symbols.get(*id).is_some_and(is_its_traced_symbol)
             };
-            // One file that is named twice is loaded where it was foreseen, or else where it first stands.
+            // A file that is named twice is loaded where it was foreseen, or else where it first stands.
             let meant = candidates.iter().filter(is_meant);
             traced_objects.extend(meant.min_by_key(|id| !self.forecast.contains_key(*id)));
         }
         Ok(traced_objects)
     }
 
-    /// Which `count` of some objects of one name the linker has loaded, in its order.
-    fn choose(
+    /// Decides which `count` of the `namesakes` the linker has loaded, in its order. It is an error if the report
+    /// leaves the answer open and the answer matters to the device links.
+    fn choose_among_namesakes(
         &self,
         namesakes: &[ObjectId],
         count: usize,
         report: &LoadReport<'a>,
         traced_objects: &IndexSet<ObjectId>,
     ) -> Result<Vec<ObjectId>> {
+        // The members whose traced symbols the linker has met are certainly loaded.
         let certain: Vec<ObjectId> = traced_objects.iter().copied().filter(|id| namesakes.contains(id)).collect();
         if certain.len() == count {
             return Ok(certain);
         }
+        // A member whose traced symbol the linker has not met is ruled out.
         let mut likeliest = namesakes.to_vec();
         likeliest.sort_by_key(|id| self.forecast.get(id).copied().unwrap_or(usize::MAX));
         let is_possible = |id: &ObjectId| certain.contains(id) || !report.traced_symbols.contains_key(id);
@@ -161,15 +176,17 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
             return Ok(possible);
         }
 
-        let (objects, arena) = (&self.inputs.objects, self.inputs.arena);
+        // The report leaves the answer open, so the forecast is followed where that can do no harm.
+        let objects = &self.inputs.objects;
+        let arena = self.inputs.arena;
         let foreseen: Vec<&ObjectId> = namesakes.iter().filter(|id| self.forecast.contains_key(*id)).collect();
-        let agrees = foreseen.len() == count && certain.iter().all(|id| foreseen.contains(&id));
+        let fits_forecast = foreseen.len() == count && certain.iter().all(|id| foreseen.contains(&id));
         let content = |id: &ObjectId| objects[*id].bytes(arena).ok();
         let are_alike = || namesakes.iter().all(|id| content(id) == content(&namesakes[0]));
-        let matter = || namesakes.iter().any(|&id| objects[id].concerns_devices(arena));
+        let matter_to_devices = || namesakes.iter().any(|&id| objects[id].concerns_devices(arena));
         // The members of an archive that was not foreseen get their traced symbols in the next link.
-        let is_new = namesakes[0] >= self.foreseen_objects;
-        if agrees || count >= namesakes.len() || is_new || are_alike() || !matter() {
+        let is_unforeseen_archive = namesakes[0] >= self.foreseen_objects;
+        if fits_forecast || count >= namesakes.len() || is_unforeseen_archive || are_alike() || !matter_to_devices() {
             likeliest.truncate(count);
             return Ok(likeliest);
         }
@@ -181,14 +198,14 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
             .help("give the members different names"))
     }
 
-    /// The objects that a mention may stand for. There are none for an archive itself or a shared library.
+    /// Returns the objects that a mention in the report may stand for. An archive itself or a shared library has none.
     fn candidates(&mut self, mention: &TracedFile) -> Result<Vec<ObjectId>> {
         if let (Some(name), LinkerKind::LldLink) = (&mention.member, self.inputs.search.linker.kind()) {
             return Ok(self.members_by_last_components(&mention.path, name));
         }
-        let slots = self.slots(&mention.path)?;
-        let Some(name) = &mention.member else { return Ok(objects_among(&slots).collect()) };
-        let Some(&InputRole::Archive(index)) = slots.iter().find(|slot| matches!(slot, InputRole::Archive(_))) else {
+        let roles = self.roles(&mention.path)?;
+        let Some(name) = &mention.member else { return Ok(objects_among(&roles).collect()) };
+        let Some(&InputRole::Archive(index)) = roles.iter().find(|role| matches!(role, InputRole::Archive(_))) else {
             return Ok(Vec::new());
         };
         let inputs = &self.inputs;
@@ -201,15 +218,15 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         }
         // gold and mold call a member of a thin archive by its path.
         let members = library.members.clone();
-        Ok(objects_among(&self.slots(os_string(name).as_ref())?).filter(|id| members.contains(id)).collect())
+        Ok(objects_among(&self.roles(os_string(name).as_ref())?).filter(|id| members.contains(id)).collect())
     }
 
-    /// The members that are called so when the folders are left out of their names and of their archives' paths.
+    /// Returns the members that lld-link may mean, since it prints archives and members without their folders.
     fn members_by_last_components(&mut self, archive: &Path, name: &[u8]) -> Vec<ObjectId> {
         let inputs = &self.inputs;
         let is_meant = |library: &InputLibrary<'a>| {
-            let own = library.origin.path().file_name().unwrap_or_default();
-            library.archive.is_some() && own.eq_ignore_ascii_case(archive)
+            let file_name = library.origin.path().file_name().unwrap_or_default();
+            library.archive.is_some() && file_name.eq_ignore_ascii_case(archive)
         };
         let mut namesakes = Vec::new();
         for (index, library) in inputs.libraries.iter().enumerate().filter(|(_, library)| is_meant(library)) {
@@ -226,32 +243,33 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         namesakes
     }
 
-    fn slots(&mut self, path: &Path) -> Result<Vec<InputRole>> {
-        if let Some(slots) = self.resolved.get(path) {
-            return Ok(slots.clone());
+    /// Returns what the file at `path` is to the link. A file that the line names twice can have several roles.
+    fn roles(&mut self, path: &Path) -> Result<Vec<InputRole>> {
+        if let Some(roles) = self.resolved.get(path) {
+            return Ok(roles.clone());
         }
         let known = path.file_name().and_then(|name| self.by_file_name.get(name)).map_or(&[][..], Vec::as_slice);
         let matching = |is_same: &dyn Fn(&Path) -> bool| -> Vec<InputRole> {
-            known.iter().filter(|(other, _)| is_same(other)).map(|(_, slot)| *slot).collect()
+            known.iter().filter(|(other, _)| is_same(other)).map(|(_, role)| *role).collect()
         };
-        let mut slots = matching(&|other| other == path);
-        if slots.is_empty() && !known.is_empty() {
+        let mut roles = matching(&|other| other == path);
+        if roles.is_empty() && !known.is_empty() {
             let real = identity(path);
-            slots = matching(&|other| identity(other) == real);
+            roles = matching(&|other| identity(other) == real);
         }
-        if slots.is_empty() {
-            slots.push(if (self.is_added)(path) { InputRole::Other } else { self.open(path)? });
+        if roles.is_empty() {
+            roles.push(if (self.is_added)(path) { InputRole::Other } else { self.open(path)? });
         }
-        self.resolved.insert(path.to_owned(), slots.clone());
-        Ok(slots)
+        self.resolved.insert(path.to_owned(), roles.clone());
+        Ok(roles)
     }
 
-    /// Adds a file that was not foreseen.
+    /// Adds a file that was not foreseen to the inputs, and returns its role.
     fn open(&mut self, path: &Path) -> Result<InputRole> {
         let Ok(bytes) = self.inputs.map(path) else { return Ok(InputRole::Other) };
         let first_new = self.inputs.objects.len();
         let origin = Origin::file(path);
-        let slot = match read::identify(bytes) {
+        let role = match read::identify(bytes) {
             FileKind::Object | FileKind::Bitcode => {
                 self.inputs.objects.push(Object::file(origin, bytes));
                 InputRole::Object(first_new)
@@ -261,9 +279,9 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
                 library.list_members(&mut self.inputs.objects)?;
                 self.inputs.files.extend(library.outside_paths());
                 self.inputs.libraries.push(library);
-                let slot = InputRole::Archive(self.inputs.libraries.len() - 1);
-                self.learn(path.to_owned(), slot);
-                slot
+                let role = InputRole::Archive(self.inputs.libraries.len() - 1);
+                self.learn(path.to_owned(), role);
+                role
             }
             FileKind::SharedLibrary => {
                 self.inputs.shared.push(SharedFile { origin, bytes, symbols_only: false });
@@ -274,10 +292,10 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         };
         self.inputs.files.push(path.to_owned());
         self.learn_objects(first_new);
-        Ok(slot)
+        Ok(role)
     }
 
-    /// Learns the paths of the objects from `first` on.
+    /// Records the paths of the objects from `first` on.
     fn learn_objects(&mut self, first: ObjectId) {
         for id in first..self.inputs.objects.len() {
             if let Some(path) = self.inputs.objects[id].path() {
@@ -286,11 +304,11 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         }
     }
 
-    fn learn(&mut self, path: PathBuf, slot: InputRole) {
-        self.by_file_name.entry(path.file_name().unwrap_or_default().to_owned()).or_default().push((path, slot));
+    fn learn(&mut self, path: PathBuf, role: InputRole) {
+        self.by_file_name.entry(path.file_name().unwrap_or_default().to_owned()).or_default().push((path, role));
     }
 }
 
-fn objects_among(slots: &[InputRole]) -> impl Iterator<Item = ObjectId> {
-    slots.iter().filter_map(|slot| if let InputRole::Object(id) = slot { Some(*id) } else { None })
+fn objects_among(roles: &[InputRole]) -> impl Iterator<Item = ObjectId> {
+    roles.iter().filter_map(|role| if let InputRole::Object(id) = role { Some(*id) } else { None })
 }

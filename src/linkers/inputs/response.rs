@@ -1,4 +1,6 @@
-//! Replaces each `@FILE` by the words in it. A relative name counts from the current folder, also in a nested file.
+//! Expands the response files of a linker's command line: each `@FILE` is replaced by the words in FILE.
+//!
+//! A relative name counts from the current folder, even inside another response file.
 
 use std::{
     ffi::OsString,
@@ -21,7 +23,8 @@ struct ResponseFileExpander {
     files: Nesting,
 }
 
-/// As in every linker, a word that names no readable file stays as it is: `@rpath/libfoo.dylib` is no response file.
+/// Returns the words with all response files expanded. As in every linker, a word that names no readable file stays as
+/// it is: `@rpath/libfoo.dylib` is no response file.
 pub(crate) fn expand_response_files(words: &[OsString], flavor: Flavor) -> Result<Vec<OsString>> {
     let quoting = Quoting::of_line(words, flavor);
     let mut expansion = ResponseFileExpander { quoting, words: Vec::new(), files: Nesting::new("response file", 256) };
@@ -47,7 +50,7 @@ impl ResponseFileExpander {
 
     fn add_file(&mut self, path: &Path, file: File) -> Result<()> {
         self.files.enter(identity(path))?;
-        let size = file.metadata().map_or(0, |found| found.len());
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
         self.files.spend(size)?;
         // A pipe or a device holds more than its size says.
         let mut bytes = Vec::new();

@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs,
+    fs, iter,
     path::{Path, PathBuf},
 };
 
@@ -18,20 +18,25 @@ use crate::{
     },
 };
 
+/// The folders and rules with which one link line's linker searches for files.
 #[derive(Clone)]
 pub(super) struct Search {
     pub(super) linker: LinkerProgram,
     pub(super) flavor: Flavor,
-    /// `-r`, which takes no dynamic library.
+    /// Whether the line has `-r`. A relocatable link takes no dynamic library.
     pub(super) is_relocatable: bool,
     sysroots: Vec<PathBuf>,
-    /// They hold for the whole line, also for a `-l` that comes before them.
+    /// The folders of `-L` or `/libpath:`. They hold for the whole line, even for a `-l` that comes before them.
     line_dirs: Vec<PathBuf>,
+    /// The folders that scripts have added with `SEARCH_DIR`.
     script_dirs: Vec<PathBuf>,
     framework_dirs: Vec<PathBuf>,
+    /// Whether only the folders on the line are searched, as with `-nostdlib`.
     no_defaults: bool,
-    /// `-T` replaces GNU ld's own script, whose folders otherwise come before those of other scripts.
+    /// Whether the line has `-T`, which replaces GNU ld's built-in script. Without `-T`, the built-in script's folders
+    /// come before those of other scripts.
     has_main_script: bool,
+    /// Whether the line has ld64's `-search_dylibs_first`.
     dylibs_first: bool,
 }
 
@@ -60,7 +65,7 @@ impl Search {
         match search.flavor {
             Flavor::Gnu => search.line_dirs = search.line_dirs.iter().map(|dir| search.with_sysroot(dir)).collect(),
             Flavor::Msvc => {
-                let listed = env::var_os("LIB").filter(|_| !search.no_defaults).unwrap_or_default();
+                let listed = if search.no_defaults { OsString::new() } else { env::var_os("LIB").unwrap_or_default() };
                 search.line_dirs.extend(listed.as_encoded_bytes().split_str(";").map(|dir| os_string(dir).into()));
             }
             Flavor::Darwin => {
@@ -72,14 +77,14 @@ impl Search {
         search
     }
 
-    /// A script's `SEARCH_DIR`.
+    /// Adds the folder of a script's `SEARCH_DIR`.
     pub(super) fn add_dir(&mut self, dir: &Path) {
         if !self.no_defaults {
             self.script_dirs.push(self.with_sysroot(dir));
         }
     }
 
-    /// The files that `-lNAME` could mean, best first.
+    /// Returns the existing files that `-lNAME` could mean, best first.
     pub(super) fn library(&self, name: &OsStr, only_static: bool) -> impl Iterator<Item = PathBuf> {
         let patterns: &[&str] = match (self.flavor, self.linker.is_mingw, only_static) {
             (Flavor::Darwin, ..) if name.as_encoded_bytes().ends_with(b".o") => &["*"],
@@ -89,10 +94,12 @@ impl Search {
             (_, false, _) => elf_patterns(only_static),
         };
         let mut names = file_names(name, patterns);
+        // With `-search_dylibs_first`, the last name, which is the archive's, is tried only after all folders.
         let second_round = names.split_off(names.len() - usize::from(self.dylibs_first));
         self.in_dirs(names).chain(self.in_dirs(second_round))
     }
 
+    /// Finds the file of `-framework NAME[,SUFFIX]`.
     pub(super) fn framework(&self, name: &OsStr) -> Option<PathBuf> {
         let bytes = name.as_encoded_bytes();
         let (name, suffix) = bytes.split_once_str(",").unwrap_or((bytes, b""));
@@ -101,7 +108,7 @@ impl Search {
         existing(&self.framework_dirs, names).next()
     }
 
-    /// A file that the line names.
+    /// Finds a file that the line names.
     pub(super) fn file(&self, path: &Path) -> Option<PathBuf> {
         match self.flavor {
             Flavor::Gnu => Some(self.with_sysroot(path)).filter(|path| path.is_file()),
@@ -110,14 +117,15 @@ impl Search {
             }
             Flavor::Darwin => {
                 let is_rerooted = path.is_absolute() && path.extension().is_none_or(|extension| extension != "o");
-                let rerooted = self.sysroots.iter().filter(|_| is_rerooted).map(|root| under(root, path));
+                let sysroots = if is_rerooted { &self.sysroots[..] } else { &[] };
+                let rerooted = sysroots.iter().map(|root| under(root, path));
                 let with_stubs = |path: PathBuf| [path.with_extension("tbd"), path];
                 rerooted.flat_map(with_stubs).chain([path.to_owned()]).find(|path| path.is_file())
             }
         }
     }
 
-    /// A file that `INPUT` or `GROUP` names in `script`.
+    /// Finds a file that `INPUT` or `GROUP` names in `script`.
     pub(super) fn file_in_script(&self, path: &Path, script: &Path) -> Option<PathBuf> {
         let rooted = self.with_sysroot(path);
         if rooted != path {
@@ -136,28 +144,33 @@ impl Search {
         let beside = script.parent().map(|dir| dir.join(path)).filter(|path| path.is_file());
         match (beside, self.here_or_in_dirs(path)) {
             // mold 1 does not look beside the script.
-            (Some(beside), Some(other)) if beside != other && matches!(self.linker.kind(), LinkerKind::Mold(1, _)) => {
-                Some(other)
+            (Some(beside), Some(searched))
+                if beside != searched && matches!(self.linker.kind(), LinkerKind::Mold(1, _)) =>
+            {
+                Some(searched)
             }
-            (beside, other) => beside.or(other),
+            (beside, searched) => beside.or(searched),
         }
     }
 
+    /// Finds a file in the current folder, or else in the library folders.
     pub(super) fn here_or_in_dirs(&self, path: &Path) -> Option<PathBuf> {
         if path.is_file() { Some(path.to_owned()) } else { self.in_dirs(vec![path.into()]).next() }
     }
 
-    /// The linker is asked for its own folders only once those on the line have been tried.
+    /// Returns the files with one of `names` in the library folders. The search is lazy, because the linker must be run
+    /// to learn its default folders, and they are needed only after those on the line.
     fn in_dirs(&self, names: Vec<OsString>) -> impl Iterator<Item = PathBuf> {
-        let has_more = self.flavor == Flavor::Gnu && !self.no_defaults && !names.is_empty();
+        let uses_default_dirs = self.flavor == Flavor::Gnu && !self.no_defaults && !names.is_empty();
         let (early, late) = self.script_dirs.split_at(if self.has_main_script { self.script_dirs.len() } else { 0 });
-        let defaults = has_more.then_some(()).into_iter().flat_map(|()| self.linker.default_dirs());
+        let default_dirs = move || if uses_default_dirs { self.linker.default_dirs() } else { &[] };
+        let defaults = iter::once_with(default_dirs).flatten();
         let named = self.line_dirs.iter().chain(early).cloned();
         let dirs = named.chain(defaults.map(|dir| self.with_sysroot(dir))).chain(late.iter().cloned());
         existing(dirs, names)
     }
 
-    /// Replaces a leading `=` or `$SYSROOT`.
+    /// Replaces a leading `=` or `$SYSROOT` in `path` with the sysroot.
     fn with_sysroot(&self, path: &Path) -> PathBuf {
         let bytes = path.as_os_str().as_encoded_bytes();
         match bytes.strip_prefix(b"=").or_else(|| bytes.strip_prefix(b"$SYSROOT")) {
@@ -169,24 +182,34 @@ impl Search {
         }
     }
 
+    /// Returns the folders that a Mach-O linker searches: the `named` ones, and then the `defaults`. An absolute
+    /// folder is looked for under each `-syslibroot`, and is used as it is only if no root has it.
     fn darwin_dirs(&self, named: &[PathBuf], defaults: [&str; 2]) -> Vec<PathBuf> {
         let mut dirs = Vec::new();
         for dir in named {
-            let count = dirs.len();
-            dirs.extend(
-                self.sysroots.iter().map(|root| under(root, dir)).filter(|rooted| dir.is_absolute() && rooted.is_dir()),
-            );
-            dirs.extend((dirs.len() == count).then(|| dir.clone()));
+            let count_before = dirs.len();
+            if dir.is_absolute() {
+                dirs.extend(self.sysroots.iter().map(|root| under(root, dir)).filter(|rooted| rooted.is_dir()));
+            }
+            if dirs.len() == count_before {
+                dirs.push(dir.clone());
+            }
         }
-        for dir in defaults.into_iter().filter(|_| !self.no_defaults).map(Path::new) {
-            dirs.extend(self.sysroots.iter().map(|root| under(root, dir)));
-            dirs.extend(self.sysroots.is_empty().then(|| dir.to_owned()));
+        if self.no_defaults {
+            return dirs;
+        }
+        for dir in defaults.map(Path::new) {
+            if self.sysroots.is_empty() {
+                dirs.push(dir.to_owned());
+            } else {
+                dirs.extend(self.sysroots.iter().map(|root| under(root, dir)));
+            }
         }
         dirs
     }
 }
 
-/// The files that an ELF linker's `-lNAME` could mean in these folders alone, best first.
+/// Returns the files that an ELF linker's `-lNAME` could mean in `dirs` alone, best first.
 pub(crate) fn find_library(name: &OsStr, dirs: &[PathBuf], only_static: bool) -> impl Iterator<Item = PathBuf> {
     existing(dirs, file_names(name, elf_patterns(only_static)))
 }
@@ -195,7 +218,8 @@ fn elf_patterns(only_static: bool) -> &'static [&'static str] {
     if only_static { &["lib*.a"] } else { &["lib*.so", "lib*.a"] }
 }
 
-/// `-l:FILE` means exactly that file.
+/// Returns the file names to try for `-lNAME`, by putting NAME for the `*` of each pattern. `-l:FILE` means exactly
+/// FILE.
 fn file_names(name: &OsStr, patterns: &[&str]) -> Vec<OsString> {
     match name.as_encoded_bytes() {
         [b':', exact @ ..] => vec![os_string(exact)],
@@ -203,12 +227,13 @@ fn file_names(name: &OsStr, patterns: &[&str]) -> Vec<OsString> {
     }
 }
 
-/// Each folder is asked for every name before the next one is.
+/// Returns the files in `dirs` that have one of `names`. Every name is tried in one folder before the next folder.
 fn existing(dirs: impl IntoIterator<Item: AsRef<Path>>, names: Vec<OsString>) -> impl Iterator<Item = PathBuf> {
     let in_dir = move |dir: &Path| names.iter().map(|name| dir.join(name)).collect::<Vec<_>>();
     dirs.into_iter().flat_map(move |dir| in_dir(dir.as_ref())).filter(|path| path.is_file())
 }
 
+/// Returns `path` as it lies under the sysroot `root`. An empty root changes nothing.
 fn under(root: &Path, path: &Path) -> PathBuf {
     if root.as_os_str().is_empty() { path.to_owned() } else { root.join(path.strip_prefix("/").unwrap_or(path)) }
 }

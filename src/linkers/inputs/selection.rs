@@ -1,4 +1,5 @@
-//! The objects that the host linker loads, each with its reason, and the members that it leaves.
+//! The host selection: the objects that the host linker loads, each with its reason, and the archive members that it
+//! leaves. This file prepares the inputs for the model of the linker in `linkers::model`, and describes its result.
 
 use std::fmt;
 
@@ -20,12 +21,13 @@ use crate::{
     },
 };
 
+/// The objects of a host link, as forecast by the model or as reported by the linker.
 pub(crate) struct HostSelection<'a> {
     /// The line's inputs, with the libraries that loaded members name.
     pub(crate) inputs: Inputs<'a>,
-    /// In the linker's load order, which decides between weak definitions.
+    /// The loaded objects in the linker's order, which decides between weak definitions.
     pub(crate) loaded: Vec<LoadedObject<'a>>,
-    /// In line order, each library once.
+    /// The members that are not loaded, grouped by library in the order of the line.
     pub(crate) unextracted: Vec<UnextractedMembers<'a>>,
     resolution: Resolution<'a>,
 }
@@ -51,13 +53,14 @@ pub(crate) struct LoadedObject<'a> {
     pub(crate) member: Option<MemberId>,
 }
 
+/// Why the linker loads an object, in the form that is shown to the user.
 #[derive(Clone, Debug)]
 pub(crate) enum LoadReason<'a> {
     Named,
     WholeArchive,
-    /// The symbol, and the file that needs it unless the line itself does.
+    /// The member defines this symbol, which the given file needs. There is no file if the line itself needs it.
     Defines(&'a [u8], Option<Origin>),
-    /// The model did not foresee it.
+    /// The linker reports that it loads the object, although the model did not foresee that.
     Reported,
 }
 
@@ -100,7 +103,7 @@ impl<'a> Inputs<'a> {
         all.into_selection(resolution)
     }
 
-    /// The selection of these objects and no others, in this order.
+    /// Makes a selection of exactly the objects in `loaded`, in that order.
     pub(super) fn select_exactly(self, loaded: &[(ObjectId, Cause<'a>)]) -> Result<HostSelection<'a>> {
         let resolution = self.run_model(|link| model::replay(link, loaded))?;
         self.into_selection(resolution)
@@ -135,9 +138,11 @@ impl<'a> Inputs<'a> {
         Ok(HostSelection { inputs: self, loaded, unextracted, resolution })
     }
 
-    /// Runs the linker's algorithm, and again whenever a loaded member has named further libraries or symbols.
+    /// Runs the model of the linker, and runs it again whenever a loaded member has named further libraries or symbols.
+    /// Returns the inputs with those additions, and the last result.
     pub(super) fn resolve(&self) -> Result<(Self, Resolution<'a>)> {
-        let (mut inputs, arena) = (self.clone(), self.arena);
+        let mut inputs = self.clone();
+        let arena = self.arena;
         loop {
             inputs.libraries.iter_mut().try_for_each(|library| library.list_members(&mut inputs.objects))?;
             let resolution = inputs.run_model(model::select)?;
@@ -152,6 +157,7 @@ impl<'a> Inputs<'a> {
         }
     }
 
+    /// Describes the link in the model's terms, and passes the description to `run`.
     fn run_model(
         &self,
         run: impl FnOnce(&model::ResolutionInput<'a, '_>) -> Result<Resolution<'a>>,
@@ -194,10 +200,9 @@ impl<'a> Inputs<'a> {
                 Directive::FortranCommon(on) => link.fortran_common = *on,
                 Directive::LoadObjectiveC => {
                     for id in self.libraries.iter().flat_map(|library| library.members.clone()) {
-                        link.steps.extend(
-                            read::has_objective_c(self.objects[id].bytes(self.arena)?)
-                                .then_some(ResolutionStep::Object(id)),
-                        );
+                        if read::has_objective_c(self.objects[id].bytes(self.arena)?) {
+                            link.steps.push(ResolutionStep::Object(id));
+                        }
                     }
                 }
                 _ => {}
@@ -215,7 +220,7 @@ impl<'a> Inputs<'a> {
         Ok(symbols)
     }
 
-    /// A library without a soname goes by its path.
+    /// Reads the symbols of a shared library. If the library has no soname, its path serves as one.
     fn read_shared(&self, file: &SharedFile<'a>, linker: LinkerKind) -> Result<SharedLibrary<'a>> {
         let read = if file.symbols_only {
             read::lent_symbols(file.bytes)
@@ -229,6 +234,7 @@ impl<'a> Inputs<'a> {
         Ok(library)
     }
 
+    /// Returns a library with the symbols that this linker sees its members offer.
     fn indexed(&self, library: &InputLibrary<'a>, linker: LinkerKind) -> Result<model::ResolutionLibrary<'a>> {
         let mut index = library.index(&self.objects)?;
         add_version_aliases(&mut index.symbols, linker, self.arena, |(name, _)| name);
@@ -254,6 +260,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
+    /// Returns the entry symbol that the linker looks for if the line names none.
     fn default_entry(&self, linker: LinkerKind) -> Result<Option<&'a [u8]>> {
         let is_shared = self.settings.contains(&Directive::Shared);
         Ok(Some(match linker {
@@ -268,7 +275,7 @@ impl<'a> Inputs<'a> {
         }))
     }
 
-    /// The C runtime has one start-up function for each kind of main function.
+    /// Returns the start-up function of Microsoft's C runtime that matches the program's kind of main function.
     fn windows_entry(&self, linker: LinkerKind) -> Result<&'a [u8]> {
         const STARTS: [&str; 4] = ["mainCRTStartup", "wmainCRTStartup", "WinMainCRTStartup", "wWinMainCRTStartup"];
         for id in self.named_objects() {
@@ -284,7 +291,8 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// `name@@VERSION` defines the default version. It answers to `name`, and outside lld also to `name@VERSION`.
+/// Gives each ELF symbol `name@@VERSION`, which defines a default version, the names that it answers to. These are
+/// `name`, and in every linker but lld also `name@VERSION`.
 fn add_version_aliases<'a, T: Copy>(
     items: &mut Vec<T>,
     linker: LinkerKind,

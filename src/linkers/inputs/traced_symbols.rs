@@ -1,4 +1,7 @@
-//! The symbols by which a linker's report can tell of objects that their names do not tell of.
+//! Chooses the symbols that the linker is asked to trace (`--trace-symbol`), so that its report shows what it loads.
+//!
+//! File names alone do not always show that: an archive may have several members of one name, and mold also lists
+//! members that it does not load. The trace of a symbol that only one member defines settles the matter.
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -12,7 +15,8 @@ use crate::{
 };
 
 impl<'a> HostSelection<'a> {
-    /// A symbol for each object whose loading matters to the device, and whose name in the report would not show it.
+    /// Returns a symbol for each object that matters to the device links, and whose name in the report would not show
+    /// whether it is loaded.
     pub(crate) fn traced_symbols(&self) -> Vec<(ObjectId, &'a [u8])> {
         let inputs = &self.inputs;
         let lists_unloaded_members = matches!(inputs.search.linker.kind(), LinkerKind::Mold(..));
@@ -26,14 +30,15 @@ impl<'a> HostSelection<'a> {
         }
         groups.sort_unstable();
 
-        let (objects, arena) = (&inputs.objects, inputs.arena);
-        let traced_symbols =
+        let objects = &inputs.objects;
+        let arena = inputs.arena;
+        let device_groups =
             groups.par_iter().filter(|group| group.iter().any(|&id| objects[id].concerns_devices(arena)));
-        let traced_symbols = traced_symbols.flat_map_iter(|group| {
+        let traced_symbols = device_groups.flat_map_iter(|group| {
             let symbols_of = |&id: &ObjectId| {
                 objects[id].bytes(arena).and_then(|bytes| read::linker_symbols(bytes, arena)).unwrap_or_default()
             };
-            let chosen = choose(&group.iter().map(symbols_of).collect::<Vec<_>>());
+            let chosen = distinguishing_symbols(&group.iter().map(symbols_of).collect::<Vec<_>>());
             group.iter().zip(chosen).filter_map(|(&id, traced_symbol)| Some((id, traced_symbol?)))
         });
         traced_symbols.collect()
@@ -41,7 +46,7 @@ impl<'a> HostSelection<'a> {
 }
 
 impl Inputs<'_> {
-    /// The members of a library that have each name. Objects between `--start-lib` and `--end-lib` go by their paths.
+    /// Groups the members of a library by name. Objects between `--start-lib` and `--end-lib` go by their paths.
     pub(super) fn members_by_name(&self, library: &super::InputLibrary<'_>) -> HashMap<&[u8], Vec<ObjectId>> {
         let mut by_name: HashMap<&[u8], Vec<ObjectId>> = HashMap::default();
         for id in library.members.clone() {
@@ -51,8 +56,9 @@ impl Inputs<'_> {
     }
 }
 
-/// For each of some objects of one name, a symbol that it defines and that the linker prints like none of the others'.
-fn choose<'a>(group: &[Vec<Symbol<'a>>]) -> Vec<Option<&'a [u8]>> {
+/// Takes the symbols of some objects that share a name, and picks for each object one that it defines. The linker must
+/// print that symbol differently from every definition of the other objects.
+fn distinguishing_symbols<'a>(group: &[Vec<Symbol<'a>>]) -> Vec<Option<&'a [u8]>> {
     let is_traceable = |symbol: &&Symbol<'a>| symbol.state == SymbolState::Defined && !symbol.name.contains(&b'@');
     if let [symbols] = group {
         let defined = symbols.iter().filter(|symbol| symbol.is_defined() && !symbol.name.contains(&b'@'));
@@ -66,7 +72,7 @@ fn choose<'a>(group: &[Vec<Symbol<'a>>]) -> Vec<Option<&'a [u8]>> {
         }
     }
     let traced_symbol = |(index, symbols): (usize, &Vec<Symbol<'a>>)| {
-        let is_its_own = |symbol: &&Symbol<'a>| {
+        let is_unique = |symbol: &&Symbol<'a>| {
             let stem = printed_stem(symbol.name);
             // Demanglers agree on nothing but plain names.
             let is_plain =
@@ -74,17 +80,12 @@ fn choose<'a>(group: &[Vec<Symbol<'a>>]) -> Vec<Option<&'a [u8]>> {
             is_plain && owners[&stem].iter().all(|&owner| owner == index)
         };
         // A linker may discard a weak definition with its COMDAT group, and then not list it.
-        symbols
-            .iter()
-            .filter(is_traceable)
-            .filter(is_its_own)
-            .min_by_key(|symbol| symbol.weak)
-            .map(|symbol| symbol.name)
+        symbols.iter().filter(is_traceable).filter(is_unique).min_by_key(|symbol| symbol.weak).map(|symbol| symbol.name)
     };
     group.iter().enumerate().map(traced_symbol).collect()
 }
 
-/// A symbol's name without its parameters, which is the same whether or not a linker has demangled it.
+/// Returns a symbol's name without its parameters, which is the same whether or not a linker has demangled it.
 pub(super) fn printed_stem(symbol: &[u8]) -> Vec<u8> {
     text::demangle(symbol).as_bytes().split_str("(").next().unwrap_or_default().to_vec()
 }

@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use super::{Assignment, Directive, is_listed, path, text};
 use crate::base::sys::files::os_string;
 
+/// The options that are followed by one value.
 const ONE_VALUE: &str = "
     -F -L -U -Y -add_ast_path -alias_list -allowable_client -arch -bitcode_symbol_map -bundle_loader -cache_path_lto
     -client_name -commons -compatibility_version -current_version -delay_framework -delay_library -dependency_info
@@ -30,13 +31,16 @@ const TWO_VALUES: &str = "
     -sectobjectsymbols -seg_page_size -segaddr";
 const THREE_VALUES: &str = "-platform_version -sectalign -sectcreate -sectorder -segcreate -segprot";
 
+/// The spellings of `-l` that can stand before a library's name.
 const LIBRARY_PREFIXES: [&str; 8] =
     ["-l", "-weak-l", "-needed-l", "-reexport-l", "-upward-l", "-hidden-l", "-lazy-l", "-delay-l"];
 
+/// Whether the word is an option that only a Mach-O linker has.
 pub(super) fn is_telltale(word: &[u8]) -> bool {
     matches!(word, b"-arch" | b"-platform_version" | b"-macosx_version_min" | b"-syslibroot" | b"-lto_library")
 }
 
+/// Returns how many of the words after this option are its values.
 pub(super) fn value_count(word: &[u8]) -> usize {
     match word {
         b"-rename_section" => 4,
@@ -47,13 +51,15 @@ pub(super) fn value_count(word: &[u8]) -> usize {
     }
 }
 
-/// The number of words that the first argument has, and its meaning.
+/// Reads the argument that `words` start with. Returns how many words it takes, and the directives that it gives.
 pub(super) fn read(words: &[OsString]) -> (usize, Vec<Directive>) {
     let count = 1 + value_count(words[0].as_encoded_bytes());
     let argument: Vec<&[u8]> = words.iter().take(count).map(|word| word.as_encoded_bytes()).collect();
     (count, meaning(&argument).into_iter().collect())
 }
 
+/// Returns the directive for an option with its values, or for a file. An option with no bearing on the inputs has
+/// none.
 fn meaning(argument: &[&[u8]]) -> Option<Directive> {
     use Directive::*;
     Some(match *argument {
@@ -77,6 +83,7 @@ fn meaning(argument: &[&[u8]]) -> Option<Directive> {
         [b"-alias", symbol, name] => {
             Assign(Assignment { name: name.to_vec(), uses: vec![symbol.to_vec()], provide: false })
         }
+        // These options end in `_library`, but name no input.
         [b"-lto_library" | b"-sub_library", _] => return None,
         [option, name] if option.ends_with(b"framework") => Framework(os_string(name)),
         [option, file] if option.ends_with(b"_library") || option == b"-load_hidden" => File(path(file)),
@@ -92,6 +99,7 @@ fn meaning(argument: &[&[u8]]) -> Option<Directive> {
         [b"-dylib" | b"-bundle"] => Shared,
         [b"-fatal_warnings"] => FatalWarnings(true),
         [b"--version" | b"--help" | b"-help" | b"-version_details"] => Question,
+        // These options choose an implementation of ld, and must not be read as `-lNAME`.
         [b"-ld_classic" | b"-ld_new" | b"-ld64"] => return None,
         [option @ [b'-', ..]] => {
             let name = LIBRARY_PREFIXES.iter().rev().find_map(|prefix| option.strip_prefix(prefix.as_bytes()))?;

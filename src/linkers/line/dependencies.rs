@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-/// The file without the inputs in `remove`, and with those in `add`.
+/// Returns the makefile `text` without the inputs in `remove`, and with those in `add`.
 pub(crate) fn edit_dependency_file(text: &[u8], remove: &[PathBuf], add: &[PathBuf]) -> Vec<u8> {
     let mut text = text.to_vec();
     for name in remove.iter().flat_map(|path| spellings(path)) {
@@ -28,7 +28,8 @@ pub(crate) fn edit_dependency_file(text: &[u8], remove: &[PathBuf], add: &[PathB
     text
 }
 
-/// The path as make reads it, as given, and both again with `.` and doubled separators dropped as lld does.
+/// Returns the ways in which a linker may have written the path: escaped for make or not, and with or without `.` and
+/// doubled separators, which lld drops. The first is the path as given, escaped.
 fn spellings(path: &Path) -> Vec<Vec<u8>> {
     let tidy: PathBuf = path.strip_prefix(".").unwrap_or(path).components().collect();
     let both = |path: &Path| {
@@ -38,10 +39,11 @@ fn spellings(path: &Path) -> Vec<Vec<u8>> {
     [both(path), both(&tidy)].concat()
 }
 
+/// Returns the offset at which `name` stands as a whole input of the rule.
 fn find_input(text: &[u8], name: &[u8]) -> Option<usize> {
     text.find_iter(name).find(|&start| {
-        let apart = text[..start].ends_with(b" ") && !text[..start].ends_with(b"\\ ");
-        apart && !name.is_empty() && text.get(start + name.len()).is_none_or(u8::is_ascii_whitespace)
+        let starts_a_word = text[..start].ends_with(b" ") && !text[..start].ends_with(b"\\ ");
+        starts_a_word && !name.is_empty() && text.get(start + name.len()).is_none_or(u8::is_ascii_whitespace)
     })
 }
 

@@ -1,4 +1,7 @@
-//! What the options of GNU ld, gold, ld.lld and mold mean for the inputs.
+//! Turns the options of GNU ld, gold, ld.lld and mold into directives, which say what a line asks for.
+//!
+//! The table in `options.rs` gives every spelling of an option one name. Options with no bearing on the inputs give no
+//! directive.
 
 use std::ffi::OsString;
 
@@ -11,7 +14,7 @@ use super::{
 };
 use crate::base::sys::files::os_string;
 
-/// The number of words that the first argument has, and its meaning.
+/// Reads the argument that `words` start with. Returns how many words it takes, and the directives that it gives.
 pub(super) fn read(words: &[OsString]) -> (usize, Vec<Directive>) {
     match Opt::first(words, Dialect::Host) {
         Some(option) if option.lacks_value() => (1, Vec::new()),
@@ -20,6 +23,7 @@ pub(super) fn read(words: &[OsString]) -> (usize, Vec<Directive>) {
     }
 }
 
+/// Returns the directives for the option that has this `name` in the table.
 fn meaning(name: &str, value: &[u8]) -> Vec<Directive> {
     use Directive::*;
     vec![match name {

@@ -1,4 +1,5 @@
-//! The host linker's command line: what it asks for, in order, with the original words kept for passing on.
+//! The host linker's command line. A `LinkLine` keeps the original words, so that they can be passed on, and lists what
+//! they ask for as `Directive`s, which are the same for every linker's syntax.
 
 mod darwin;
 mod dependencies;
@@ -37,7 +38,10 @@ impl Flavor {
     pub(crate) fn guess(linker: &Path, words: &[OsString]) -> Self {
         let name = linker.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let name = name.trim_end_matches(".exe");
-        let driver = words.get(1).filter(|_| words[0] == "-flavor").and_then(|word| word.to_str());
+        let driver = match words {
+            [first, name, ..] if first == "-flavor" => name.to_str(),
+            _ => None,
+        };
         let has = |is_telltale: fn(&[u8]) -> bool| words.iter().any(|word| is_telltale(word.as_encoded_bytes()));
         if name == "link" || name.contains("lld-link") || driver == Some("link") {
             Self::Msvc
@@ -70,26 +74,26 @@ impl Flavor {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Directive {
     File(PathBuf),
-    /// `-lNAME`.
+    /// `-lNAME` names a library to search for.
     Library(OsString),
-    /// `-T`.
+    /// `-T` names a script that replaces the linker's built-in one.
     Script(PathBuf),
-    /// A script's `INCLUDE`.
+    /// A script's `INCLUDE` names another script.
     Include(PathBuf),
     /// A script's `STARTUP`: the file that is linked before all others.
     Startup(PathBuf),
     /// A file that lends its symbols and nothing else.
     JustSymbols(PathBuf),
-    /// `-force_load` and `/wholearchive:`.
+    /// `-force_load` and `/wholearchive:` name an archive whose members are all loaded.
     WholeFile(PathBuf),
     /// `-filelist`: a file of input paths, and the folder that they are relative to.
     FileList(PathBuf, PathBuf),
     Framework(OsString),
-    /// `/defaultlib:`.
+    /// `/defaultlib:` names a library that is searched after the files on the line.
     DefaultLibrary(OsString),
     /// `/nodefaultlib`, for one library or for all.
     NoDefaultLibrary(Option<OsString>),
-    /// `/def:`.
+    /// `/def:` names a module-definition file, which lists exports.
     ModuleDefinition(PathBuf),
     /// lld's `--remap-inputs=GLOB=FILE`.
     Remap(String, PathBuf),
@@ -102,6 +106,7 @@ pub(crate) enum Directive {
     NoDefaultDirs,
     /// Mach-O: every folder is searched for a dynamic library before any for a static one.
     DylibsFirst,
+    /// `-Bstatic` and `-Bdynamic` say whether the following `-l` options find only archives.
     Static(bool),
     WholeArchive(bool),
     AsNeeded(bool),
@@ -115,17 +120,18 @@ pub(crate) enum Directive {
     EndLib,
     /// `-all_load` and a bare `/wholearchive`, which hold for the whole line.
     AllLoad,
-    /// `-ObjC`.
+    /// `-ObjC` loads every member that has Objective-C code.
     LoadObjectiveC,
     /// lld's `--fortran-common`: a member's definition replaces a common symbol.
     FortranCommon(bool),
     /// lld's `--dependent-libraries`: objects may name libraries.
     DependentLibraries(bool),
+    /// A symbol that the linker must look for, as with `--require-defined`, `/include:` or a script's `EXTERN`.
     Undefined(Vec<u8>),
     /// GNU's `-u` and lld-link's `/includeoptional:`, for which it is no error to find nothing.
     Wanted(Vec<u8>),
     UndefinedGlob(String),
-    /// `/export:`.
+    /// `/export:` names a symbol that the output exports.
     Export(Vec<u8>),
     Entry(Vec<u8>),
     NoEntry,
@@ -162,6 +168,7 @@ struct Argument {
     directive: Directive,
 }
 
+/// A linker's command line, without the linker's own name.
 #[derive(Clone, Debug)]
 pub(crate) struct LinkLine {
     flavor: Flavor,
@@ -173,7 +180,7 @@ impl LinkLine {
     /// Reads a line whose response files are expanded. Mistakes in it are left for the linker to report.
     pub(crate) fn new(words: Vec<OsString>, flavor: Flavor) -> Self {
         let mut arguments = Vec::new();
-        let mut start = flavor_words(&words);
+        let mut start = flavor_word_count(&words);
         while start < words.len() {
             let (count, directives) = match flavor {
                 Flavor::Gnu => gnu::read(&words[start..]),
@@ -195,7 +202,7 @@ impl LinkLine {
         &self.words
     }
 
-    /// The value of each use of an option, by its name in the table. Only GNU-style lines have any.
+    /// Returns the value of each use of the option that has this name in `options.rs`. Only GNU-style lines have any.
     pub(crate) fn values(&self, name: &str) -> Vec<OsString> {
         let words = if self.flavor == Flavor::Gnu { &self.words[..] } else { &[] };
         options::split(words, Dialect::Host).filter_map(|option| option.value_if(name)).collect()
@@ -209,7 +216,7 @@ impl LinkLine {
         self.directives().any(|directive| directive == wanted)
     }
 
-    /// The last directive that `pick` accepts, since the last of two options wins.
+    /// Returns what `pick` makes of the last directive that it accepts, since the last of two options wins.
     pub(crate) fn last<'l, T>(&'l self, pick: impl FnMut(&'l Directive) -> Option<T>) -> Option<T> {
         self.directives().rev().find_map(pick)
     }
@@ -253,16 +260,17 @@ impl LinkLine {
 
     /// Whether `-lNAME` at the end of the line would find archives only.
     pub(crate) fn is_static(&self) -> bool {
-        let (mut now, mut saved) = (false, Vec::new());
+        let mut only_static = false;
+        let mut saved = Vec::new();
         for directive in self.directives() {
             match directive {
-                Directive::Static(on) => now = *on,
-                Directive::PushState => saved.push(now),
-                Directive::PopState => now = saved.pop().unwrap_or(now),
+                Directive::Static(on) => only_static = *on,
+                Directive::PushState => saved.push(only_static),
+                Directive::PopState => only_static = saved.pop().unwrap_or(only_static),
                 _ => {}
             }
         }
-        now
+        only_static
     }
 
     pub(crate) fn fatal_warnings(&self) -> bool {
@@ -292,12 +300,13 @@ impl LinkLine {
         self.directives().filter_map(dir).collect()
     }
 
-    /// The line without the options that make the linker write other files than its output. Only GNU-style lines change.
+    /// The line without the options that make the linker write other files than its output. Only GNU-style lines
+    /// change.
     pub(crate) fn without_side_outputs(&self) -> Self {
         if self.flavor != Flavor::Gnu {
             return self.clone();
         }
-        let (head, tail) = self.words.split_at(flavor_words(&self.words));
+        let (head, tail) = self.words.split_at(flavor_word_count(&self.words));
         let writes_aside = |option: &Opt<'_>| {
             option.row.is_some_and(|row| row.value == OptionValueKind::Written && row.name != "output")
         };
@@ -306,11 +315,13 @@ impl LinkLine {
         Self::new(head.iter().chain(kept).cloned().collect(), self.flavor)
     }
 
-    /// The words, with objects ahead of every input and of every option that changes how inputs are read.
+    /// Returns the words with `last_words` at the end, and with `first_objects` ahead of every input and of every
+    /// option that changes how inputs are read.
     pub(crate) fn with_additions(&self, first_objects: &[PathBuf], last_words: &[OsString]) -> Vec<OsString> {
-        let (head, tail) = self.words.split_at(flavor_words(&self.words));
+        let (head, tail) = self.words.split_at(flavor_word_count(&self.words));
         let objects: Vec<OsString> = first_objects.iter().map(|path| as_input(path)).collect();
-        // These linkers name the output after their first input, and no option changes how they read the later ones.
+        // Without `/out:`, a Windows linker names the output after its first input, so the objects go last. No option
+        // changes how it reads them there.
         if self.flavor == Flavor::Msvc && !self.directives().any(|directive| matches!(directive, Directive::Output(_)))
         {
             return [head, tail, &objects, last_words].concat();
@@ -337,11 +348,15 @@ impl LinkLine {
         Self::new(words, self.flavor)
     }
 
-    /// The line with other words in place of each argument for which `replacement` has some.
+    /// Returns the line with each argument replaced by the words that `replacement` gives for its directive, if any.
     pub(crate) fn rewritten(&self, replacement: impl Fn(&Directive) -> Option<Vec<OsString>>) -> Self {
-        let (mut words, mut copied) = (Vec::new(), 0);
+        let mut words = Vec::new();
+        let mut copied = 0;
         for argument in &self.arguments {
-            if let Some(new) = replacement(&argument.directive).filter(|_| argument.words.start >= copied) {
+            // One argument can give several directives, and is replaced only once.
+            if let Some(new) = replacement(&argument.directive)
+                && argument.words.start >= copied
+            {
                 words.extend(self.words[copied..argument.words.start].iter().cloned().chain(new));
                 copied = argument.words.end;
             }
@@ -351,18 +366,18 @@ impl LinkLine {
     }
 }
 
-/// A linker's words with `options` ahead of all others, where no option that lacks its value can swallow them.
+/// Returns a linker's words with `options` ahead of all others, where no option that lacks its value can swallow them.
 pub(crate) fn with_options_first(words: &[OsString], options: &[OsString]) -> Vec<OsString> {
-    let (head, tail) = words.split_at(flavor_words(words));
+    let (head, tail) = words.split_at(flavor_word_count(words));
     [head, options, tail].concat()
 }
 
-/// lld takes `-flavor NAME` only at the very start.
-fn flavor_words(words: &[OsString]) -> usize {
+/// Returns how many words a leading `-flavor NAME` takes. They must stay first, since lld accepts them only there.
+fn flavor_word_count(words: &[OsString]) -> usize {
     if words.len() >= 2 && words[0] == "-flavor" { 2 } else { 0 }
 }
 
-/// A spelling of the path that no linker takes for an option or a response file.
+/// Spells the path so that no linker takes it for an option or a response file.
 fn as_input(path: &Path) -> OsString {
     match path.as_os_str().as_encoded_bytes() {
         [b'-' | b'@' | b'=', ..] => Path::new(".").join(path).into(),

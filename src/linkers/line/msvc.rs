@@ -7,18 +7,21 @@ use bstr::ByteSlice;
 use super::{Directive, is_listed, path};
 use crate::base::sys::files::os_string;
 
-/// Options without a value that have no bearing on the inputs. On Unix they look like absolute paths.
+/// The options without a value that have no bearing on the inputs. They must be listed because on Unix they look like
+/// absolute paths.
 const FLAGS: &str = "
     allowbind allowisolation appcontainer brepro build-id cetcompat debug dynamicbase fixed force functionpadmin
     highentropyva incremental integritycheck largeaddressaware lldmap lldmingw ltcg manifest map noimplib nologo
     nxcompat profile release safeseh time tsaware verbose";
 
+/// Whether the word is an option that only a Windows linker has.
 pub(super) fn is_telltale(word: &[u8]) -> bool {
     let starts = ["out:", "libpath:", "defaultlib:", "machine:", "subsystem:"];
     let [b'/' | b'-', body @ ..] = word else { return false };
     starts.iter().any(|start| body.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes())))
 }
 
+/// Returns the directives that one word of a line gives.
 pub(super) fn read(word: &[u8]) -> Vec<Directive> {
     use Directive::*;
     let [sign @ (b'/' | b'-'), body @ ..] = word else { return vec![File(path(word))] };
@@ -50,6 +53,7 @@ pub(super) fn read(word: &[u8]) -> Vec<Directive> {
         (b"dll", None) => Shared,
         (b"wx", value) => FatalWarnings(!value.is_some_and(|value| value.eq_ignore_ascii_case(b"no"))),
         (b"?" | b"help" | b"-help" | b"-version" | b"lib", None) => Question,
+        // Any other option gives no directive. What remains is an absolute Unix path.
         _ if *sign == b'-' || is_listed(FLAGS, &name) || (value.is_some() && !name.contains(&b'/')) => {
             return Vec::new();
         }
@@ -57,7 +61,8 @@ pub(super) fn read(word: &[u8]) -> Vec<Directive> {
     }]
 }
 
-/// The symbol behind `NAME[=SYMBOL][,@ORDINAL][,DATA]`, unless the export forwards to another DLL.
+/// Returns the symbol that the export `NAME[=SYMBOL][,@ORDINAL][,DATA]` needs. An export that forwards to another DLL
+/// needs none.
 fn exported_symbol(export: &[u8]) -> Option<Vec<u8>> {
     let names = export.split_str(",").next()?;
     match names.split_once_str("=") {
@@ -66,7 +71,7 @@ fn exported_symbol(export: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-/// The symbols that the `EXPORTS` of a module-definition file need.
+/// Returns a directive for each symbol that the `EXPORTS` of a module-definition (`.def`) file need.
 pub(crate) fn exports(text: &[u8]) -> Vec<Directive> {
     const STATEMENTS: &str = "DESCRIPTION EXPORTS HEAPSIZE IMPORTS LIBRARY NAME SECTIONS STACKSIZE STUB VERSION";
     let mut exporting = false;
@@ -79,7 +84,9 @@ pub(crate) fn exports(text: &[u8]) -> Vec<Directive> {
             exporting = fields.remove(0) == b"EXPORTS";
         }
         let names = if fields.get(1).is_some_and(|field| *field == b"=") { fields.get(..3) } else { fields.get(..1) };
-        needed.extend(names.filter(|_| exporting).and_then(|names| exported_symbol(&names.concat())));
+        if exporting {
+            needed.extend(names.and_then(|names| exported_symbol(&names.concat())));
+        }
     }
     needed.into_iter().map(Directive::Export).collect()
 }

@@ -12,46 +12,51 @@ use foldhash::HashMap;
 use self::{OptionOwner::*, OptionValueKind::*};
 use crate::base::sys::files::os_string;
 
-/// Whose line it is.
+/// The kind of linker that a line is for, which decides the options that it may have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
-    /// GNU ld, gold, lld and mold.
+    /// The line is for a host linker: GNU ld, gold, lld or mold.
     Host,
-    /// Those, and clang-nvlink-wrapper, nvlink, ptxas and the LLVM inside them.
+    /// The line is for a device linker. It may have the host linkers' options, and also those of clang-nvlink-wrapper,
+    /// nvlink, ptxas and the LLVM inside them.
     Device,
 }
 
 /// What an option's value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OptionValueKind {
-    /// Never a file, whatever files there are.
+    /// The value is never a file, even if a file of that name exists.
     Text,
-    /// A path that is not the link's input: it is written into the program, or says where a tool is.
+    /// The value is a path, but not an input of the link: it is written into the program, or says where a tool is.
     Verbatim,
-    /// A file or folder that is read.
+    /// The value is a file or folder that the linker reads.
     Read,
-    /// A file or folder that is written.
+    /// The value is a file or folder that the linker writes.
     Written,
-    /// It names more files to read, or is a file that does.
+    /// The value names more files to read, or is a file that lists them.
     List,
-    /// Anything, such as an option for another tool.
+    /// The value may be anything, such as an option for another tool.
     Unknown,
 }
 
+/// The linkers that an option in the table comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OptionOwner {
-    /// GNU ld, for ELF and PE. Only these names may be shortened.
+    /// The option is GNU ld's, for ELF or PE. Only GNU ld's option names may be shortened.
     Ld,
-    /// gold, lld or mold.
+    /// The option belongs to gold, lld or mold.
     Others,
-    /// Only in [`Dialect::Device`].
+    /// The option exists only in [`Dialect::Device`].
     Devices,
 }
 
+/// Marks the options in the table that take the next word as their value, unless one is joined to them.
 const NEEDS_VALUE: bool = true;
-/// No value, or one only after `=`.
+/// Marks the options in the table that have no value, or have one only after `=`.
 const FLAG: bool = false;
 
+/// The known options. Each row gives an owner, whether a value is needed, the kind of value, and the options.
+///
 /// Commas join the spellings of one option, of which the first is its name. `!` marks an option that changes which
 /// definition a name stands for, or which ones LTO must keep. A flag is left out if it has no bearing on the inputs and
 /// can be mistaken for nothing else.
@@ -121,10 +126,11 @@ const TABLE: &[(OptionOwner, bool, OptionValueKind, &str)] = &[
         stats-file time"),
 ];
 
-/// LLVM has too many options to list. These parts of a name say that the option reads a file.
-const READING: &[&str] = &["file", "script", "plugin", "list", "path", "order", "replay", "symbols", "load", "dir"];
-/// These say that it assumes the whole program, or makes LTO give something other than an object.
-const WHOLE_PROGRAM: &[&str] = &["whole-program", "closed-world", "internalize", "emit-llvm", "emit-asm"];
+/// LLVM has too many options to list. An unlisted option is taken to read a file if its name holds one of these texts.
+const FILE_READING_HINTS: &[&str] =
+    &["file", "script", "plugin", "list", "path", "order", "replay", "symbols", "load", "dir"];
+/// An option that holds one of these texts assumes the whole program, or makes LTO give something other than an object.
+const WHOLE_PROGRAM_HINTS: &[&str] = &["whole-program", "closed-world", "internalize", "emit-llvm", "emit-asm"];
 
 /// What the table says of one option.
 #[derive(Clone, Copy)]
@@ -132,12 +138,13 @@ pub(crate) struct OptionSpec {
     pub(crate) name: &'static str,
     pub(crate) needs_value: bool,
     pub(crate) value: OptionValueKind,
-    resolves: bool,
+    /// Whether the table marks the option with `!`.
+    changes_resolution: bool,
     owner: OptionOwner,
 }
 
 impl Dialect {
-    /// The row of exactly this spelling, without dashes.
+    /// Looks up the option with exactly this spelling, which is given without dashes.
     pub(crate) fn row(self, spelling: &[u8]) -> Option<OptionSpec> {
         self.rows().get(spelling).copied()
     }
@@ -148,46 +155,59 @@ impl Dialect {
         if self == Self::Host { &HOST } else { &DEVICE }
     }
 
-    /// The row of a long option, or of the one option of GNU ld that starts so.
+    /// Looks up a long option by its whole name, or by a prefix that only one of GNU ld's options has.
     fn long(self, start: &[u8]) -> Option<OptionSpec> {
-        self.row(start).filter(|_| start.len() > 1).or_else(|| {
-            let long = self.rows().iter().filter(|(spelling, row)| row.owner == Ld && spelling.len() > 1);
-            let mut matches = long.filter(|(spelling, _)| spelling.starts_with(start));
-            matches.next().filter(|_| matches.next().is_none()).map(|(_, row)| *row)
-        })
+        if start.len() > 1
+            && let Some(row) = self.row(start)
+        {
+            return Some(row);
+        }
+        let long_options = self.rows().iter().filter(|(spelling, row)| row.owner == Ld && spelling.len() > 1);
+        let mut matches = long_options.filter(|(spelling, _)| spelling.starts_with(start));
+        match (matches.next(), matches.next()) {
+            (Some((_, row)), None) => Some(*row),
+            _ => None,
+        }
     }
 }
 
+/// Expands the table into a map from each spelling to its option.
 fn rows(dialect: Dialect) -> HashMap<&'static [u8], OptionSpec> {
     let mut rows = HashMap::default();
     for &(owner, needs_value, value, options) in TABLE {
-        for option in options.split_ascii_whitespace().filter(|_| owner != Devices || dialect == Dialect::Device) {
+        if owner == Devices && dialect != Dialect::Device {
+            continue;
+        }
+        for option in options.split_ascii_whitespace() {
             let spellings = option.trim_start_matches('!').split(',');
             let name = spellings.clone().next().unwrap_or_default();
-            let row = OptionSpec { name, needs_value, value, resolves: option.starts_with('!'), owner };
+            let row = OptionSpec { name, needs_value, value, changes_resolution: option.starts_with('!'), owner };
             rows.extend(spellings.map(|spelling| (spelling.as_bytes(), row)));
         }
     }
     rows
 }
 
-/// What the value of a device linker's option is, or of an option inside it, as in `-plugin-opt=-stats-file=x`.
+/// Returns the kind of value that a device linker's option has. The option may stand inside another, as `stats-file`
+/// does in `-plugin-opt=-stats-file=x`.
 pub(crate) fn value_of(spelling: &str) -> OptionValueKind {
-    let guessed = || if READING.iter().any(|part| spelling.contains(part)) { Read } else { Unknown };
+    let guessed = || if FILE_READING_HINTS.iter().any(|part| spelling.contains(part)) { Read } else { Unknown };
     Dialect::Device.row(spelling.as_bytes()).map_or_else(guessed, |row| row.value)
 }
 
 /// An option with its value, or an input file.
 #[derive(Clone, Copy)]
 pub(crate) struct Opt<'w> {
-    /// One word or two.
+    /// The one or two words that the option takes on the line.
     pub(crate) words: &'w [OsString],
-    /// The table's name for it, or else what stands between the dashes and `=`. An input file has none.
+    /// The option's name in the table, or else the text between its dashes and `=`. An input file has no name.
     pub(crate) name: Option<&'w str>,
     pub(crate) value: Option<&'w [u8]>,
+    /// What the table says of the option, if it is listed.
     pub(crate) row: Option<OptionSpec>,
 }
 
+/// Cuts a line into its options and input files.
 pub(crate) fn split(mut words: &[OsString], dialect: Dialect) -> impl Iterator<Item = Opt<'_>> {
     iter::from_fn(move || {
         let option = Opt::first(words, dialect)?;
@@ -197,7 +217,7 @@ pub(crate) fn split(mut words: &[OsString], dialect: Dialect) -> impl Iterator<I
 }
 
 impl<'w> Opt<'w> {
-    /// The option that `words` start with.
+    /// Reads the option or input file that `words` start with.
     pub(crate) fn first(words: &'w [OsString], dialect: Dialect) -> Option<Self> {
         let word = words.first()?.as_encoded_bytes();
         let (body, one_dash) = match word {
@@ -206,17 +226,23 @@ impl<'w> Opt<'w> {
             _ => return Some(Self { words: &words[..1], name: None, value: None, row: None }),
         };
         let (name, joined) = body.split_once_str("=").map_or((body, None), |(name, value)| (name, Some(value)));
-        let is_llvms = dialect == Dialect::Device && is_llvm_style(name, joined.is_some());
-        let long = if one_dash && !is_llvms && starts_with_letter(name) { None } else { dialect.long(name) };
-        let letter = || {
-            let (letter, rest) = body.split_at_checked(1).filter(|_| one_dash && !is_llvms)?;
+        let is_llvm_option = dialect == Dialect::Device && is_llvm_style(name, joined.is_some());
+        let may_be_short = one_dash && !is_llvm_option;
+        let long = if may_be_short && is_short_option(name) { None } else { dialect.long(name) };
+        // A short option is one letter, and the rest of the word is its value.
+        let short = || {
+            if !may_be_short {
+                return None;
+            }
+            let (letter, rest) = body.split_at_checked(1)?;
             let row = dialect.row(letter).filter(|row| row.needs_value || rest.is_empty())?;
             Some((Some(row), Some(rest).filter(|rest| !rest.is_empty())))
         };
-        let (row, joined) = if long.is_some() { (long, joined) } else { letter().unwrap_or((None, joined)) };
-        let next = words.get(1).filter(|_| joined.is_none() && row.is_some_and(|row| row.needs_value));
-        // An unknown option must not pass for a letter of the table.
-        let written = if name.len() == 1 && body.len() != word.len() - 1 { word } else { name };
+        let (row, joined) = if long.is_some() { (long, joined) } else { short().unwrap_or((None, joined)) };
+        let takes_next_word = joined.is_none() && row.is_some_and(|row| row.needs_value);
+        let next = if takes_next_word { words.get(1) } else { None };
+        // An unknown option such as `--m` keeps its dashes, so that it does not pass for the table's `m`.
+        let written = if name.len() == 1 && !one_dash { word } else { name };
         Some(Self {
             words: &words[..1 + usize::from(next.is_some())],
             name: Some(row.map_or_else(|| written.to_str().unwrap_or_default(), |row| row.name)),
@@ -225,35 +251,38 @@ impl<'w> Opt<'w> {
         })
     }
 
-    /// Its value, if it is the option of that name.
+    /// Returns the option's value, if the option has this `name`.
     pub(crate) fn value_if(&self, name: &str) -> Option<OsString> {
-        self.value.filter(|_| self.name == Some(name)).map(os_string)
+        if self.name == Some(name) { self.value.map(os_string) } else { None }
     }
 
-    /// Whether the line ended before its value. Of a single word, that tells whether it takes the next one.
+    /// Whether the option needs a value and the line ended first. For an option that was read from a single word, this
+    /// tells whether it takes the next word as its value.
     pub(crate) fn lacks_value(&self) -> bool {
         self.value.is_none() && self.row.is_some_and(|row| row.needs_value)
     }
 
-    /// Whether it changes which definition a name stands for, or which ones LTO must keep.
+    /// Whether the option changes which definition a name stands for, or which ones LTO must keep.
     pub(crate) fn changes_resolution(&self) -> bool {
-        self.row.is_some_and(|row| row.resolves) || (self.name == Some("z") && self.value == Some(b"muldefs"))
+        self.row.is_some_and(|row| row.changes_resolution) || (self.name == Some("z") && self.value == Some(b"muldefs"))
     }
 
-    /// Whether it assumes the whole program, or makes LTO give something other than an object.
+    /// Whether the option assumes the whole program, or makes LTO give something other than an object.
     pub(crate) fn assumes_whole_program(&self) -> bool {
         let mut options = self.words.iter().map(|word| word.as_encoded_bytes()).filter(|word| word.starts_with(b"-"));
-        options.any(|word| WHOLE_PROGRAM.iter().any(|part| word.contains_str(part)))
+        options.any(|word| WHOLE_PROGRAM_HINTS.iter().any(|part| word.contains_str(part)))
     }
 }
 
-/// After one dash, `o` starts an output's name and `l` a library's, with a few exceptions.
-fn starts_with_letter(name: &[u8]) -> bool {
+/// Whether a name after one dash must be a one-letter option. That is so for a single letter, and for `-oFILE` and
+/// `-lNAME`, apart from a few long options that start with those letters.
+fn is_short_option(name: &[u8]) -> bool {
     const LONG: [&str; 5] = ["library", "opt-remarks", "orphan-handling", "out-implib", "output-def"];
     name.len() < 2 || (matches!(name[0], b'o' | b'l') && !LONG.iter().any(|long| name.starts_with(long.as_bytes())))
 }
 
-/// LLVM's and NVIDIA's tools write long options with one dash, even those that start like `-l`, `-o` or `-u`.
+/// Whether a device linker's option looks like a long option of LLVM's or NVIDIA's tools. They write long options with
+/// one dash, even those that start like `-l`, `-o` or `-u`.
 fn is_llvm_style(name: &[u8], has_value: bool) -> bool {
     let is_name_with_value = has_value && name.len() > 1 && !matches!(name[0], b'L' | b'z');
     is_name_with_value || name.starts_with(b"lto-") || name.starts_with(b"use-") || name == b"optf" || name == b"uidx"

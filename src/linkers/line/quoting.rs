@@ -1,4 +1,5 @@
-//! Response files: words separated by white space, and quoted in one of two ways.
+//! Reads and writes response files (`@FILE`), which hold a linker's arguments. The words are separated by white space,
+//! and quoted in one of two ways.
 //!
 //! In GNU's way, `'` and `"` group, and a backslash protects the next character, also inside quotes. In Windows' way,
 //! only `"` groups, `""` inside quotes is a quote, and backslashes are ordinary unless a run of them ends in a quote:
@@ -21,7 +22,8 @@ pub(crate) enum Quoting {
 }
 
 impl Quoting {
-    /// The flavour's own way, unless lld's `--rsp-quoting` names the other.
+    /// Returns the quoting of a line's response files: the usual one for its flavour, unless lld's `--rsp-quoting`
+    /// names the other.
     pub(crate) fn of_line(words: &[OsString], flavor: Flavor) -> Self {
         let named =
             (0..words.len()).rev().find_map(|at| Opt::first(&words[at..], Dialect::Host)?.value_if("rsp-quoting"));
@@ -44,11 +46,14 @@ impl Quoting {
 }
 
 fn is_space(byte: u8) -> bool {
-    byte.is_ascii_whitespace() || matches!(byte, 0 | 0x0b)
+    const VERTICAL_TAB: u8 = 0x0b;
+    byte.is_ascii_whitespace() || matches!(byte, 0 | VERTICAL_TAB)
 }
 
+/// Takes one word in GNU's quoting from the front of `rest`.
 fn gnu_word(rest: &mut &[u8]) -> Vec<u8> {
-    let (mut word, mut quote) = (Vec::new(), None);
+    let mut word = Vec::new();
+    let mut quote = None;
     while let Some(&byte) = rest.split_off_first() {
         match byte {
             b'\\' => word.extend(rest.split_off_first()),
@@ -62,11 +67,15 @@ fn gnu_word(rest: &mut &[u8]) -> Vec<u8> {
     word
 }
 
+/// Takes one word in Windows' quoting from the front of `rest`.
 fn windows_word(rest: &mut &[u8]) -> Vec<u8> {
-    let (mut word, mut quoted, mut backslashes) = (Vec::new(), false, 0);
+    let mut word = Vec::new();
+    let mut quoted = false;
+    let mut backslashes = 0;
     while let Some(&byte) = rest.split_off_first() {
         match byte {
             b'"' => {
+                // The backslashes before the quote are already in `word`, and only one of each pair stays.
                 word.truncate(word.len() - usize::div_ceil(backslashes, 2));
                 if backslashes % 2 == 1 {
                     word.push(b'"');
@@ -84,7 +93,8 @@ fn windows_word(rest: &mut &[u8]) -> Vec<u8> {
     word
 }
 
-/// The text without a byte-order mark, and as UTF-8 if the mark says UTF-16. Other bytes stay, as paths may be any.
+/// Returns the text without its byte-order mark, converted to UTF-8 if the mark says UTF-16. Text with no mark is left
+/// as it is, since a path may hold any bytes.
 pub(crate) fn decode_text(bytes: &[u8]) -> Cow<'_, [u8]> {
     match Encoding::for_bom(bytes) {
         Some((encoding, _)) if encoding != UTF_8 => encoding.decode(bytes).0.into_owned().into_bytes().into(),
@@ -92,7 +102,7 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// A response file from which the linker reads exactly these words.
+/// Returns the content of a response file from which the linker reads exactly these words.
 pub(crate) fn response_file(words: &[OsString], flavor: Flavor) -> Vec<u8> {
     let mut text = Vec::new();
     for word in words {
@@ -100,12 +110,12 @@ pub(crate) fn response_file(words: &[OsString], flavor: Flavor) -> Vec<u8> {
         text.push(b'"');
         let mut backslashes = 0;
         for &byte in word.as_encoded_bytes() {
-            let protectors = match (flavor, byte) {
+            let escapes = match (flavor, byte) {
                 (Flavor::Msvc, b'"') => backslashes + 1,
                 (Flavor::Gnu | Flavor::Darwin, b'"' | b'\\') => 1,
                 _ => 0,
             };
-            text.extend(iter::repeat_n(b'\\', protectors).chain([byte]));
+            text.extend(iter::repeat_n(b'\\', escapes).chain([byte]));
             backslashes = if byte == b'\\' { backslashes + 1 } else { 0 };
         }
         text.extend(iter::repeat_n(b'\\', if flavor == Flavor::Msvc { backslashes } else { 0 }));
@@ -114,7 +124,8 @@ pub(crate) fn response_file(words: &[OsString], flavor: Flavor) -> Vec<u8> {
     match str::from_utf8(&text) {
         // link.exe reads anything but UTF-16 in the local code page.
         Ok(unicode) if flavor == Flavor::Msvc && !unicode.is_ascii() => {
-            iter::once(0xfeff).chain(unicode.encode_utf16()).flat_map(u16::to_le_bytes).collect()
+            const BYTE_ORDER_MARK: u16 = 0xfeff;
+            iter::once(BYTE_ORDER_MARK).chain(unicode.encode_utf16()).flat_map(u16::to_le_bytes).collect()
         }
         _ => text,
     }

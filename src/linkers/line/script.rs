@@ -1,4 +1,4 @@
-//! Linker scripts, as far as they name inputs or symbols.
+//! Parses GNU linker scripts (the "Scripts" chapter of GNU ld's manual), as far as they name inputs or symbols.
 //!
 //! A script is a list of commands such as `GROUP ( libc.so.6 AS_NEEDED ( -lm ) )`, of assignments such as `a = b + 4;`,
 //! and of blocks in braces that lay out sections. A file name may hold nearly any character, while an expression is cut
@@ -9,9 +9,10 @@ use bstr::ByteSlice;
 use super::{Assignment, Directive, is_listed, path, text};
 use crate::base::{Error, Result, sys::files::os_string};
 
-/// Functions whose arguments are sections, regions or questions rather than uses of symbols.
+/// The built-in functions whose arguments are sections, regions or questions rather than uses of symbols.
 const NOT_ABOUT_SYMBOLS: &str = "ADDR ALIGNOF CONSTANT DEFINED LENGTH LOADADDR ORIGIN SEGMENT_START SIZEOF";
 
+/// Returns the directives of a script, in order.
 pub(crate) fn parse(script: &[u8]) -> Result<Vec<Directive>> {
     let mut parser = ScriptParser { rest: script, directives: Vec::new() };
     match parser.commands() {
@@ -22,13 +23,18 @@ pub(crate) fn parse(script: &[u8]) -> Result<Vec<Directive>> {
     }
 }
 
-/// The script with other text wherever `replacement` has some for a word. It is given the word before, too.
+/// Returns the script with each word replaced by the text that `replacement` gives for it, if any. `replacement` is
+/// called with the previous word, not counting `(`, and the word itself.
 pub(crate) fn replace_words(script: &[u8], replacement: impl Fn(&[u8], &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
     let mut parser = ScriptParser { rest: script, directives: Vec::new() };
-    let (mut replaced, mut copied, mut previous) = (Vec::new(), 0, &[][..]);
+    let mut replaced = Vec::new();
+    let mut copied = 0;
+    let mut previous: &[u8] = &[];
     while let Ok(Some(word)) = parser.word(in_file_name) {
         let word = word.trim_with(|c| c == ',');
-        if let Some(new) = replacement(previous, word).filter(|_| !word.is_empty()) {
+        if let Some(new) = replacement(previous, word)
+            && !word.is_empty()
+        {
             let start = word.as_ptr().addr() - script.as_ptr().addr();
             replaced.extend(script[copied..start].iter().chain(&new));
             copied = start + word.len();
@@ -38,9 +44,11 @@ pub(crate) fn replace_words(script: &[u8], replacement: impl Fn(&[u8], &[u8]) ->
     [&replaced, &script[copied..]].concat()
 }
 
+/// The result of a step of the parser. The error describes the damage.
 type Parsed<T> = Result<T, &'static str>;
 
 struct ScriptParser<'s> {
+    /// The text that has not been read yet.
     rest: &'s [u8],
     directives: Vec<Directive>,
 }
@@ -88,6 +96,7 @@ impl<'s> ScriptParser<'s> {
         Ok(())
     }
 
+    /// Reads a list of inputs, and puts `start` before its directives and `end` after them.
     fn enclosed_files(&mut self, start: Directive, end: Directive) -> Parsed<()> {
         self.directives.push(start);
         self.files()?;
@@ -95,7 +104,7 @@ impl<'s> ScriptParser<'s> {
         Ok(())
     }
 
-    /// Reads up to and over the `)` of a list of inputs.
+    /// Reads a list of inputs, with its closing `)`. The list may hold nested `AS_NEEDED ( … )` lists.
     fn files(&mut self) -> Parsed<()> {
         let mut depth = 0_usize;
         loop {
@@ -115,6 +124,7 @@ impl<'s> ScriptParser<'s> {
         }
     }
 
+    /// Reads a list in parentheses, if one follows, and makes a directive of each item.
     fn each_argument(&mut self, directive: impl Fn(&[u8]) -> Directive) -> Parsed<()> {
         if self.eat(b"(")? {
             while let Some(argument) = self.list_item()? {
@@ -124,7 +134,8 @@ impl<'s> ScriptParser<'s> {
         Ok(())
     }
 
-    /// The next name in parentheses, or `None` after the closing one. Commas between names are optional.
+    /// Reads the next name of a list in parentheses. Returns `None` once it has read the closing `)`. Commas between
+    /// names are optional.
     fn list_item(&mut self) -> Parsed<Option<&'s [u8]>> {
         while self.eat(b",")? {}
         if self.eat(b")")? {
@@ -142,15 +153,18 @@ impl<'s> ScriptParser<'s> {
         if !is_name || self.rest.starts_with(b"==") || !self.eat(b"=")? {
             return Ok(());
         }
-        let (mut uses, mut depth) = (Vec::new(), 0_usize);
+        let mut uses = Vec::new();
+        let mut depth = 0_usize;
         while let Some(word) = self.word(in_symbol)? {
             match word {
                 b";" | b"}" => break,
                 b")" | b"," if depth == 0 => break,
                 b"(" => depth += 1,
                 b")" => depth -= 1,
+                // The location counter, a built-in constant, a number and an operator are no symbols.
                 b"." | b"SIZEOF_HEADERS" | [b'0'..=b'9', ..] => {}
                 _ if !in_symbol(word[0]) => {}
+                // A name is a symbol unless `(` follows, which makes it a function.
                 _ if !self.eat(b"(")? => uses.push(word.to_vec()),
                 _ if is_listed(NOT_ABOUT_SYMBOLS, word) => self.skip_to_closing(b"(", b")")?,
                 _ => depth += 1,
@@ -171,12 +185,16 @@ impl<'s> ScriptParser<'s> {
         Ok(())
     }
 
+    /// Consumes `sign` if it comes next, and says whether it did.
     fn eat(&mut self, sign: &[u8]) -> Parsed<bool> {
         self.skip_space()?;
-        Ok(self.rest.strip_prefix(sign).map(|rest| self.rest = rest).is_some())
+        let Some(rest) = self.rest.strip_prefix(sign) else { return Ok(false) };
+        self.rest = rest;
+        Ok(true)
     }
 
-    /// A quoted string, a run of characters that `belongs` accepts, or one other character. Never empty.
+    /// Reads the next word: a quoted string, a run of characters that `belongs` accepts, or one other character. A word
+    /// is never empty.
     fn word(&mut self, belongs: fn(u8) -> bool) -> Parsed<Option<&'s [u8]>> {
         self.skip_space()?;
         let (word, rest) = match self.rest {
@@ -189,6 +207,7 @@ impl<'s> ScriptParser<'s> {
         Ok(Some(word))
     }
 
+    /// Skips white space and comments.
     fn skip_space(&mut self) -> Parsed<()> {
         loop {
             self.rest = self.rest.trim_ascii_start();

@@ -1,10 +1,10 @@
-//! GNU ld, gold and link.exe search a library when they reach it.
+//! The model of how GNU ld, gold and link.exe choose archive members. They search a library when they reach it.
 //!
-//! They walk its index, load each member that defines a symbol undefined at that moment, and walk again until nothing
-//! new is needed. Then the library is forgotten, unless it is in a group, which is searched over and over. link.exe
-//! reads all objects first, and then treats all libraries as one group.
+//! They walk the library's index, load each member that defines a symbol undefined at that moment, and walk again until
+//! nothing new is needed. Then the library is forgotten, unless it is in a group, which is searched over and over.
+//! link.exe reads all objects first, and then treats all libraries as one group.
 //!
-//! Walking a whole index again for each member would take quadratic time. So each library has the set of its index
+//! Walking a whole index again for each member would take quadratic time. The model therefore keeps the set of index
 //! positions whose symbols are wanted, and a walk visits only those.
 
 use std::{collections::BTreeSet, ops::Range};
@@ -13,26 +13,29 @@ use foldhash::HashMap;
 
 use super::{
     Cause, LinkerKind, ObjectId, Referrer, ResolutionStep,
-    symbol_table::{ResolutionState, SymbolId, SymbolTable},
+    symbol_table::{ArchiveSymbol, ResolutionState, SymbolId, SymbolTable},
 };
 use crate::base::{Result, Symbol, SymbolState};
 
 struct GnuResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     linker: LinkerKind,
-    /// Positions in `SymbolTable::offers`.
+    /// The positions in `SymbolTable::offers` of the index entries whose symbols have become undefined or common.
     wanted: BTreeSet<usize>,
-    /// Counts the times that a symbol became undefined. A search is repeated if it raised this.
+    /// How many times a symbol has become undefined. A search is repeated if it has raised this count.
     undefined_count: usize,
+    /// Whether each shared library has joined the link.
     shared_loaded: Vec<bool>,
     /// The number of index entries that the current search has walked over.
     clock: usize,
-    /// From when to when in this search a symbol that is now common had a definition.
+    /// For a symbol that had a definition and is now common, the span of `clock` during which it had the definition.
     defined_at: HashMap<SymbolId, Range<usize>>,
-    /// gold loads no member for a file's reference to these, but does for `-u`.
+    /// The symbols that scripts assign to, which are collected only for gold. gold loads no member for a file's
+    /// reference to one of them, but does for `-u`.
     assigned: BTreeSet<SymbolId>,
 }
 
+/// Loads into `table` the objects that the linker would load, in its order.
 pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     let link = table.link;
     let shared_loaded = vec![false; link.shared.len()];
@@ -48,39 +51,51 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     };
     link.entry.iter().chain(&link.exports).for_each(|name| resolver.require(name));
     if link.linker == LinkerKind::Gold {
-        // gold knows every assignment before it reads the first file.
+        resolver.read_assignments_first();
+    }
+    if link.linker == LinkerKind::LinkExe {
+        return resolver.walk_as_link_exe();
+    }
+    resolver.walk(&link.steps)?;
+    resolver.walk_again_after_lto()
+}
+
+impl<'a> GnuResolver<'a, '_, '_> {
+    /// Enters the assignments of all scripts, which gold knows before it reads the first file.
+    fn read_assignments_first(&mut self) {
+        let link = self.table.link;
         let assignments = || {
             link.steps.iter().filter_map(|step| {
                 if let ResolutionStep::Assign { name, uses, .. } = step { Some((*name, uses)) } else { None }
             })
         };
-        resolver.assigned = assignments().map(|(name, _)| resolver.table.id(name)).collect();
-        assignments().flat_map(|(_, uses)| uses).for_each(|name| resolver.use_in_script(name));
+        self.assigned = assignments().map(|(name, _)| self.table.id(name)).collect();
+        assignments().flat_map(|(_, uses)| uses).for_each(|name| self.use_in_script(name));
     }
-    if link.linker != LinkerKind::LinkExe {
-        resolver.walk(&link.steps)?;
-        return resolver.walk_again_after_lto();
-    }
-    let (libraries, objects): (Vec<_>, Vec<_>) =
-        link.steps.iter().cloned().partition(|step| matches!(step, ResolutionStep::Library { whole: false, .. }));
-    resolver.walk(&objects)?;
-    loop {
-        let before = resolver.undefined_count;
-        resolver.walk(&libraries)?;
-        if resolver.undefined_count == before {
-            for (_, fallback) in
-                link.alternates.iter().filter(|(name, _)| resolver.is_undefined(name)).collect::<Vec<_>>()
-            {
-                resolver.require(fallback);
+
+    /// Reads all objects, and then searches all libraries until nothing new is needed. The fallbacks of
+    /// `/alternatename` are tried only once the libraries have nothing more to give.
+    fn walk_as_link_exe(&mut self) -> Result<()> {
+        let link = self.table.link;
+        let (libraries, objects): (Vec<_>, Vec<_>) =
+            link.steps.iter().cloned().partition(|step| matches!(step, ResolutionStep::Library { whole: false, .. }));
+        self.walk(&objects)?;
+        loop {
+            let before = self.undefined_count;
+            self.walk(&libraries)?;
+            if self.undefined_count == before {
+                let unresolved: Vec<_> = link.alternates.iter().filter(|(name, _)| self.is_undefined(name)).collect();
+                for (_, fallback) in unresolved {
+                    self.require(fallback);
+                }
+            }
+            if self.undefined_count == before {
+                return Ok(());
             }
         }
-        if resolver.undefined_count == before {
-            return Ok(());
-        }
     }
-}
 
-impl<'a> GnuResolver<'a, '_, '_> {
+    /// Takes the steps in order, and repeats each group for as long as it makes new symbols undefined.
     fn walk(&mut self, steps: &[ResolutionStep<'a>]) -> Result<()> {
         let mut groups = Vec::new();
         let mut position = 0;
@@ -94,20 +109,21 @@ impl<'a> GnuResolver<'a, '_, '_> {
                         continue;
                     }
                 }
-                step => self.take(step)?,
+                step => self.take_step(step)?,
             }
             position += 1;
         }
         Ok(())
     }
 
-    /// After link-time optimisation, GNU ld goes once more through the line, from the first file that took part in it.
-    /// So a link with libraries in the wrong order can succeed.
+    /// Models GNU ld's second pass. After link-time optimisation, it goes through the line once more, from the first
+    /// file that took part in the optimisation. A link with libraries in the wrong order can therefore succeed.
     fn walk_again_after_lto(&mut self) -> Result<()> {
-        let (link, table) = (self.table.link, &*self.table);
-        let is_open =
+        let link = self.table.link;
+        let table = &*self.table;
+        let is_undefined =
             |&position: &usize| table.symbols[table.offers[position].symbol].state == ResolutionState::Undefined;
-        if self.linker == LinkerKind::Gold || !self.wanted.iter().any(is_open) {
+        if self.linker == LinkerKind::Gold || !self.wanted.iter().any(is_undefined) {
             return Ok(());
         }
         let took_part = |object| table.is_loaded(object) && (link.is_lto)(object);
@@ -119,7 +135,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
         first.map_or(Ok(()), |first| self.walk(&link.steps[first..]))
     }
 
-    fn take(&mut self, step: &ResolutionStep<'a>) -> Result<()> {
+    fn take_step(&mut self, step: &ResolutionStep<'a>) -> Result<()> {
         self.table.link.loads(step).try_for_each(|(object, cause)| self.load(object, cause))?;
         match *step {
             ResolutionStep::Library { library, whole: false } => self.search(library)?,
@@ -133,7 +149,8 @@ impl<'a> GnuResolver<'a, '_, '_> {
                     let id = self.table.wrapped_id(&super::reference_to(name));
                     self.use_in_script(self.table.symbols[id].name);
                 }
-                // Until the layout is done, a file's definition or common symbol overrides it.
+                // Until the layout is done, a file's definition or common symbol overrides the assignment, as it would
+                // a weak definition.
                 let id = self.table.id(name);
                 self.table.symbols[id].state = ResolutionState::WeakDefined;
             }
@@ -142,6 +159,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
         Ok(())
     }
 
+    /// Searches a library's index, pass after pass, and loads the members that are needed.
     fn search(&mut self, library: usize) -> Result<()> {
         let index = self.table.offers_in(library);
         // GNU ld does not return, within one search, to an entry whose symbol it has found defined. That matters if the
@@ -156,27 +174,13 @@ impl<'a> GnuResolver<'a, '_, '_> {
                 cursor = position + 1;
                 let offer = self.table.offers[position];
                 self.clock = pass * index.len() + position - index.start + 1;
-                let last_visit = self.clock.saturating_sub(index.len());
-                if self
-                    .defined_at
-                    .get(&offer.symbol)
-                    .is_some_and(|span| span.start < last_visit && last_visit <= span.end)
-                {
+                if self.was_defined_at_last_visit(offer.symbol, index.len()) {
                     passed_over.push(position);
                     continue;
                 }
-                let info = &self.table.symbols[offer.symbol];
-                let needed = match info.state {
-                    ResolutionState::Undefined => {
-                        !(self.assigned.contains(&offer.symbol) && (info.referenced || info.needed_by_shared))
-                    }
-                    ResolutionState::Common => {
-                        self.linker == LinkerKind::Bfd && self.table.initialises(offer.member, offer.symbol)?
-                    }
-                    _ => false,
-                };
+                let needed = self.needs_member(offer)?;
                 if needed && self.table.is_loaded(offer.member) && self.linker == LinkerKind::Bfd {
-                    // The linker loads it a second time, and looks no further.
+                    // GNU ld loads the member a second time, and looks no further for the symbol.
                     self.raise(offer.symbol, ResolutionState::WeakDefined, Referrer::Line);
                 } else if needed {
                     self.load(offer.member, self.table.because_of(offer.symbol))?;
@@ -190,11 +194,35 @@ impl<'a> GnuResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// A library is walked again if this has grown.
+    /// Whether a symbol that is now common had a definition when the previous pass came by this entry of the index.
+    fn was_defined_at_last_visit(&self, symbol: SymbolId, index_length: usize) -> bool {
+        let last_visit = self.clock.saturating_sub(index_length);
+        self.defined_at.get(&symbol).is_some_and(|span| span.start < last_visit && last_visit <= span.end)
+    }
+
+    /// Decides whether an entry of a library's index makes the linker load its member.
+    fn needs_member(&mut self, offer: ArchiveSymbol) -> Result<bool> {
+        let info = &self.table.symbols[offer.symbol];
+        let is_needed_by_a_file = info.referenced || info.needed_by_shared;
+        Ok(match info.state {
+            // gold lets a script's assignment satisfy a file's reference.
+            ResolutionState::Undefined if is_needed_by_a_file && self.assigned.contains(&offer.symbol) => false,
+            ResolutionState::Undefined => true,
+            // Only GNU ld for ELF replaces a common symbol with a member's initialised variable.
+            ResolutionState::Common if self.linker == LinkerKind::Bfd => {
+                self.table.initialises(offer.member, offer.symbol)?
+            }
+            // A weak reference loads no member, and a symbol with a definition needs none.
+            _ => false,
+        })
+    }
+
+    /// Returns the count by which the linker decides to walk a library again: it does so if the count has grown.
     fn progress(&self) -> usize {
         if self.linker == LinkerKind::Gold { self.table.loaded.len() } else { self.undefined_count }
     }
 
+    /// Loads an object, and enters its definitions and references.
     fn load(&mut self, object: ObjectId, cause: Cause<'a>) -> Result<()> {
         for symbol in self.table.load(object, cause)? {
             let id = self.table.wrapped_id(&symbol);
@@ -208,21 +236,26 @@ impl<'a> GnuResolver<'a, '_, '_> {
             info.hidden |= symbol.hidden && self.linker == LinkerKind::Bfd;
             if self.linker == LinkerKind::Gold {
                 // gold counts an object's first reference, weak or not, and none from a shared library.
-                self.undefined_count +=
-                    usize::from(!info.referenced && info.state.max(new) <= ResolutionState::Undefined);
+                if !info.referenced && info.state.max(new) <= ResolutionState::Undefined {
+                    self.undefined_count += 1;
+                }
                 info.referenced = true;
             }
             info.referenced |= new == ResolutionState::Undefined;
+            // A shared library cannot define a hidden symbol.
             if info.state == ResolutionState::Shared && info.hidden {
                 info.state = ResolutionState::Unseen;
             }
-            if !(info.state == ResolutionState::Shared && new == ResolutionState::Common && !info.yields_to_common) {
+            let shared_definition_stays =
+                info.state == ResolutionState::Shared && new == ResolutionState::Common && !info.yields_to_common;
+            if !shared_definition_stays {
                 self.raise(id, new, Referrer::Object(object));
             }
         }
         Ok(())
     }
 
+    /// Enters the symbols of a shared library, unless a library with the same soname is in the link already.
     fn add_shared(&mut self, library: usize, as_needed: bool) {
         let link = self.table.link;
         let shared = &link.shared[library];
@@ -232,11 +265,12 @@ impl<'a> GnuResolver<'a, '_, '_> {
         }
         // GNU ld forgets a library that is not needed where it stands, with its definitions and its references.
         if as_needed && self.linker == LinkerKind::Bfd {
-            let comes_anyway = loaded().any(|other| other.needs.iter().any(|&name| Some(name) == shared.soname));
+            let is_dependency_of_loaded =
+                loaded().any(|other| other.needs.iter().any(|&name| Some(name) == shared.soname));
             let is_needed = |symbol: &Symbol<'a>| {
                 self.table.find(symbol.name).filter(|&id| self.shared_defines(id, symbol)).is_some_and(|id| {
                     let info = &self.table.symbols[id];
-                    info.referenced || (info.needed_by_shared && !comes_anyway)
+                    info.referenced || (info.needed_by_shared && !is_dependency_of_loaded)
                 })
             };
             if !shared.symbols.iter().any(is_needed) {
@@ -271,6 +305,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
         matches!(state, Some(ResolutionState::Undefined | ResolutionState::WeakUndefined))
     }
 
+    /// Enters a script's reference to a symbol.
     fn use_in_script(&mut self, name: &'a [u8]) {
         let id = self.table.id(name);
         // In GNU ld a script does not turn a weak reference into a strong one.
@@ -284,11 +319,14 @@ impl<'a> GnuResolver<'a, '_, '_> {
         }
     }
 
+    /// Enters a reference that the line itself makes, as with `-u`.
     fn require(&mut self, name: &'a [u8]) {
         let id = self.table.id(name);
         self.raise(id, ResolutionState::Undefined, Referrer::Line);
     }
 
+    /// Moves a symbol to the state `new`, unless its state is already as strong. If the symbol is now undefined or
+    /// common, the index entries that name it become wanted.
     fn raise(&mut self, id: SymbolId, new: ResolutionState, referrer: Referrer) {
         let info = &mut self.table.symbols[id];
         if new <= info.state {
@@ -306,10 +344,10 @@ impl<'a> GnuResolver<'a, '_, '_> {
         }
         if matches!(new, ResolutionState::Undefined | ResolutionState::Common) {
             info.referrer = referrer;
-            self.undefined_count += usize::from(
-                self.linker != LinkerKind::Gold
-                    && (new == ResolutionState::Undefined || old == ResolutionState::Unseen),
-            );
+            if self.linker != LinkerKind::Gold && (new == ResolutionState::Undefined || old == ResolutionState::Unseen)
+            {
+                self.undefined_count += 1;
+            }
             self.wanted.extend(self.table.offers_of(id));
         }
     }

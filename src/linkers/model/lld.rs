@@ -1,4 +1,4 @@
-//! lld remembers every library.
+//! The model of how lld chooses archive members, for ELF, COFF and Mach-O. lld remembers every library.
 //!
 //! A member's symbols enter the table as lazy ones, the first member to offer a name keeps it, and a reference loads
 //! that member whether it comes before or after the library. For ELF and Mach-O the member is read on the spot, so
@@ -17,11 +17,14 @@ use crate::base::{Result, Symbol};
 struct LldResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     linker: LinkerKind,
-    /// References not yet looked at, the next one last. A stack of our own, as a chain of members may be long.
+    /// The references that have not been looked at yet, with the next one last. This stack takes the place of
+    /// recursion, because a chain of members may be long.
     references: Vec<(Symbol<'a>, Referrer)>,
+    /// The members that lld-link has decided to load and has not read yet.
     queue: VecDeque<(ObjectId, Cause<'a>)>,
 }
 
+/// Loads into `table` the objects that the linker would load, in its order.
 pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     let link = table.link;
     let mut resolver = LldResolver { table, linker: link.linker, references: Vec::new(), queue: VecDeque::new() };
@@ -34,7 +37,7 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     for step in &link.steps {
         link.loads(step).try_for_each(|(object, cause)| resolver.load_now(object, cause))?;
         match *step {
-            ResolutionStep::Library { library, whole: false } => resolver.offer(library)?,
+            ResolutionStep::Library { library, whole: false } => resolver.add_library(library)?,
             ResolutionStep::Shared { library, .. } if !sonames.contains(&link.shared[library].soname) => {
                 sonames.push(link.shared[library].soname);
                 resolver.add_shared(library)?;
@@ -53,6 +56,7 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
 }
 
 impl<'a> LldResolver<'a, '_, '_> {
+    /// Loads an object, and follows its references.
     fn load_now(&mut self, object: ObjectId, cause: Cause<'a>) -> Result<()> {
         self.read(object, cause)?;
         self.follow_references()
@@ -80,6 +84,7 @@ impl<'a> LldResolver<'a, '_, '_> {
         info.lazy = None;
     }
 
+    /// Takes the pending references one by one, and extracts the lazy member of each strong one.
     fn follow_references(&mut self) -> Result<()> {
         while let Some((symbol, referrer)) = self.references.pop() {
             // COFF's weak reference has a fallback like a weak definition, and keeps members out as well.
@@ -90,6 +95,7 @@ impl<'a> LldResolver<'a, '_, '_> {
             let id = self.table.id(symbol.name);
             let info = &mut self.table.symbols[id];
             let is_elf = self.linker == LinkerKind::Lld;
+            // On Mach-O, a weak reference loads a member like any other.
             let new = if self.linker == LinkerKind::Ld64Lld {
                 ResolutionState::Undefined
             } else {
@@ -97,8 +103,9 @@ impl<'a> LldResolver<'a, '_, '_> {
             };
             let from_shared = matches!(referrer, Referrer::Shared(_));
             info.hidden |= symbol.hidden && is_elf;
-            let replaces = match info.state {
+            let sets_state = match info.state {
                 ResolutionState::Unseen => true,
+                // A shared library cannot define a hidden symbol.
                 ResolutionState::Shared => info.hidden,
                 // A shared library has no say in whether a reference is weak.
                 ResolutionState::WeakUndefined => {
@@ -111,16 +118,20 @@ impl<'a> LldResolver<'a, '_, '_> {
                 info.weakly_bound = symbol.weak;
             }
             info.referenced |= !from_shared;
-            if replaces {
-                (info.state, info.referrer) = (new, referrer);
+            if sets_state {
+                info.state = new;
+                info.referrer = referrer;
             }
-            if let Some(member) = info.lazy.filter(|_| new == ResolutionState::Undefined) {
+            if new == ResolutionState::Undefined
+                && let Some(member) = info.lazy
+            {
                 self.extract(member, id)?;
             }
         }
         Ok(())
     }
 
+    /// Loads `member` for the sake of `symbol`. lld-link only queues a member of an archive.
     fn extract(&mut self, member: ObjectId, symbol: SymbolId) -> Result<()> {
         let cause = self.table.because_of(symbol);
         let in_archive =
@@ -141,7 +152,9 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    fn offer(&mut self, library: usize) -> Result<()> {
+    /// Enters a library's index. A member is loaded if one of its symbols is needed now. Its other symbols become lazy,
+    /// unless they are defined or lazy already.
+    fn add_library(&mut self, library: usize) -> Result<()> {
         for position in self.table.offers_in(library) {
             let offer = self.table.offers[position];
             let info = &self.table.symbols[offer.symbol];
@@ -151,9 +164,11 @@ impl<'a> LldResolver<'a, '_, '_> {
             // On Mach-O, a member overrides a dynamic library's weak definition.
             let overrides =
                 self.linker == LinkerKind::Ld64Lld && info.state == ResolutionState::Shared && info.yields_to_common;
-            let (state, referenced) = (info.state, info.referenced);
+            let state = info.state;
+            let referenced = info.referenced;
             let needed = match state {
                 ResolutionState::Undefined => true,
+                // A member replaces a common symbol only under `--fortran-common`.
                 ResolutionState::Common => {
                     self.table.link.fortran_common && self.table.initialises(offer.member, offer.symbol)?
                 }
@@ -171,6 +186,7 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
+    /// Enters the symbols of a shared library. Its references can load members too.
     fn add_shared(&mut self, library: usize) -> Result<()> {
         for symbol in &self.table.link.shared[library].symbols {
             if !symbol.is_defined() {
@@ -180,11 +196,14 @@ impl<'a> LldResolver<'a, '_, '_> {
             }
             let id = self.table.id(symbol.name);
             let info = &mut self.table.symbols[id];
+            // Only on ELF does a shared library's definition replace a lazy member.
             let lazy_stays = info.lazy.is_some() && self.linker != LinkerKind::Lld;
             if info.state < ResolutionState::Shared && !info.hidden && !lazy_stays {
                 info.weakly_bound = info.state == ResolutionState::WeakUndefined
                     || (info.state == ResolutionState::Unseen && info.lazy.is_none() && symbol.weak);
-                (info.state, info.lazy, info.yields_to_common) = (ResolutionState::Shared, None, symbol.weak);
+                info.state = ResolutionState::Shared;
+                info.lazy = None;
+                info.yields_to_common = symbol.weak;
             } else if info.state == ResolutionState::Shared {
                 info.yields_to_common &= symbol.weak;
             }
@@ -192,6 +211,7 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
+    /// Enters a reference that the line itself makes, as with `-u`.
     fn require(&mut self, name: &'a [u8]) -> Result<()> {
         self.references.push((super::reference_to(name), Referrer::Line));
         self.follow_references()
@@ -201,6 +221,7 @@ impl<'a> LldResolver<'a, '_, '_> {
         self.table.find(name).map_or(ResolutionState::Unseen, |id| self.table.symbols[id].state)
     }
 
+    /// Loads the members whose lazy symbols match an `--undefined-glob`.
     fn match_globs(&mut self) -> Result<()> {
         for glob in self.table.link.globs.iter().map(|glob| WildMatch::new(glob)) {
             let lazy = self.table.symbols.iter().filter(|info| info.lazy.is_some()).map(|info| info.name);
@@ -210,14 +231,15 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Assignments are made after all files are read, so they keep no member out, but their expressions bring some in.
+    /// Follows the symbols that scripts use in assignments. lld makes the assignments after it has read all files, so
+    /// they keep no member out. A `PROVIDE` comes last, and counts only if its name is needed and no object defines it.
     fn follow_assignments(&mut self) -> Result<()> {
-        for provided in [false, true] {
+        let lacks_definition = ResolutionState::WeakUndefined..=ResolutionState::Shared;
+        for is_provide_pass in [false, true] {
             for step in &self.table.link.steps {
                 if let ResolutionStep::Assign { name, uses, provide } = step
-                    && *provide == provided
-                    && (!provide
-                        || (ResolutionState::WeakUndefined..=ResolutionState::Shared).contains(&self.state(name)))
+                    && *provide == is_provide_pass
+                    && (!provide || lacks_definition.contains(&self.state(name)))
                 {
                     uses.iter().try_for_each(|name| self.require(name))?;
                 }
@@ -226,13 +248,13 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// `/alternatename` gives a name that nothing defines a second chance.
+    /// Looks for the `/alternatename` fallback of each name that is still undefined, until no more members load.
     fn follow_fallbacks(&mut self) -> Result<()> {
         while self.linker == LinkerKind::LldLink {
             let before = self.table.loaded.len();
             let alternates =
                 self.table.link.alternates.iter().filter(|(name, _)| self.state(name) == ResolutionState::Undefined);
-            let names: Vec<_> = alternates.map(|pair| pair.1).collect();
+            let names: Vec<_> = alternates.map(|&(_, fallback)| fallback).collect();
             names.into_iter().try_for_each(|name| self.require(name))?;
             self.drain_queue()?;
             if self.table.loaded.len() == before {
@@ -242,7 +264,8 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// References are redirected only at the end, so the wrapped definition is loaded even if nothing calls it.
+    /// Loads the members that `--wrap` needs: `__wrap_NAME` if NAME is known, and NAME if `__real_NAME` is known. lld
+    /// redirects references only at the end, so the wrapped definition is loaded even if nothing calls it.
     fn follow_wraps(&mut self) -> Result<()> {
         for wrap in &self.table.link.wraps {
             for (trigger, needed) in [(wrap.name, wrap.wrapper), (wrap.real, wrap.name)] {

@@ -18,6 +18,7 @@ use crate::{
     format::host::read::SharedLibrary,
 };
 
+/// The linkers whose choice of members is modelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LinkerKind {
     /// GNU ld for ELF.
@@ -26,7 +27,7 @@ pub(crate) enum LinkerKind {
     MinGwBfd,
     Gold,
     Lld,
-    /// With its major and minor version.
+    /// mold, with its major and minor version.
     Mold(u32, u32),
     LinkExe,
     /// lld for Windows, with either syntax.
@@ -36,13 +37,13 @@ pub(crate) enum LinkerKind {
 }
 
 impl LinkerKind {
-    /// Whether it reads the symbols of every member, and not the archive's index.
+    /// Whether the linker reads the symbols of every member instead of the archive's index.
     pub(crate) fn ignores_index(self) -> bool {
         matches!(self, Self::Lld | Self::Mold(..))
     }
 }
 
-/// Numbers the objects and members of a link.
+/// The number of an object or archive member within a link.
 pub(crate) type ObjectId = usize;
 
 /// An archive, or the objects between `--start-lib` and `--end-lib`.
@@ -53,25 +54,30 @@ pub(crate) struct ResolutionLibrary<'a> {
     pub(crate) is_archive: bool,
 }
 
+/// One thing that the linker meets on its line or in a script, as far as it bears on which members load.
 #[derive(Clone)]
 pub(crate) enum ResolutionStep<'a> {
+    /// An object that is loaded unconditionally.
     Object(ObjectId),
+    /// A static library, by its position in `ResolutionInput::libraries`. If `whole` is set, all members load.
     Library {
         library: usize,
         whole: bool,
     },
+    /// A shared library, by its position in `ResolutionInput::shared`.
     Shared {
         library: usize,
         as_needed: bool,
     },
     StartGroup,
     EndGroup,
-    /// What follows are default libraries, and those that objects name.
+    /// The end of the command line. The steps after it are default libraries, and the libraries that objects name.
     EndOfLine,
-    /// `-u`, or `EXTERN` in the main script.
+    /// A symbol named by `-u`, or by `EXTERN` in the main script.
     Undefined(&'a [u8]),
-    /// `EXTERN` in a script that stands where a file would.
+    /// A symbol named by `EXTERN` in a script that stands where an input file would.
     Extern(&'a [u8]),
+    /// An assignment to `name` of an expression with the symbols `uses`. `provide` is set for a `PROVIDE`.
     Assign {
         name: &'a [u8],
         uses: Vec<&'a [u8]>,
@@ -79,7 +85,7 @@ pub(crate) enum ResolutionStep<'a> {
     },
 }
 
-/// The three names of `--wrap=NAME`.
+/// The three names of `--wrap=NAME`: NAME, `__wrap_NAME` and `__real_NAME`.
 #[derive(Clone, Copy)]
 pub(crate) struct WrappedSymbol<'a> {
     pub(crate) name: &'a [u8],
@@ -87,6 +93,7 @@ pub(crate) struct WrappedSymbol<'a> {
     pub(crate) real: &'a [u8],
 }
 
+/// All that a model needs to know about a link.
 pub(crate) struct ResolutionInput<'a, 'r> {
     pub(crate) linker: LinkerKind,
     pub(crate) steps: Vec<ResolutionStep<'a>>,
@@ -97,19 +104,22 @@ pub(crate) struct ResolutionInput<'a, 'r> {
     pub(crate) read: &'r dyn Fn(ObjectId) -> Result<Vec<Symbol<'a>>>,
     /// Whether an object is left to link-time optimisation.
     pub(crate) is_lto: &'r dyn Fn(ObjectId) -> bool,
+    /// The entry symbol, which the linker looks for as if something referred to it.
     pub(crate) entry: Option<&'a [u8]>,
-    /// Names that a Windows program exports, or takes if they are there. lld looks for them after it has read the line.
+    /// The names that a Windows program exports, or takes if they are there. lld looks for them after it has read the
+    /// line.
     pub(crate) exports: Vec<&'a [u8]>,
     pub(crate) wraps: Vec<WrappedSymbol<'a>>,
-    /// `/alternatename`: a name, and the symbol that stands in if nothing defines it.
+    /// The pairs of `/alternatename`: a name, and the symbol that stands in if nothing defines it.
     pub(crate) alternates: Vec<(&'a [u8], &'a [u8])>,
-    /// `--undefined-glob`.
+    /// The patterns of `--undefined-glob`.
     pub(crate) globs: Vec<String>,
+    /// Whether lld's `--fortran-common` is on, so that a member's definition replaces a common symbol.
     pub(crate) fortran_common: bool,
 }
 
 impl<'a> ResolutionInput<'a, '_> {
-    /// The objects that every linker loads at this step, needed or not.
+    /// Returns the objects that every linker loads at this step, needed or not.
     fn loads(&self, step: &ResolutionStep<'a>) -> impl Iterator<Item = (ObjectId, Cause<'a>)> + use<'a> {
         let (objects, cause) = match *step {
             ResolutionStep::Object(object) => (object..object + 1, Cause::Named),
@@ -136,11 +146,13 @@ pub(crate) enum Referrer {
 pub(crate) enum Cause<'a> {
     Named,
     WholeArchive,
+    /// The member defines this symbol, which the referrer needs.
     Defines(&'a [u8], Referrer),
-    /// The real linker has loaded it, although the model did not.
+    /// The real linker has loaded the object, although the model did not.
     Reported,
 }
 
+/// Runs the model of the link's linker, and returns what it loads.
 pub(crate) fn select<'a>(link: &ResolutionInput<'a, '_>) -> Result<Resolution<'a>> {
     let mut table = SymbolTable::new(link);
     match link.linker {
@@ -152,7 +164,7 @@ pub(crate) fn select<'a>(link: &ResolutionInput<'a, '_>) -> Result<Resolution<'a
     Ok(table.finish())
 }
 
-/// The resolution in which exactly these objects are loaded.
+/// Returns the resolution in which exactly these objects are loaded, without running any model.
 pub(crate) fn replay<'a>(link: &ResolutionInput<'a, '_>, loaded: &[(ObjectId, Cause<'a>)]) -> Result<Resolution<'a>> {
     let mut table = SymbolTable::new(link);
     for &(object, cause) in loaded {
@@ -164,7 +176,7 @@ pub(crate) fn replay<'a>(link: &ResolutionInput<'a, '_>, loaded: &[(ObjectId, Ca
     Ok(table.finish())
 }
 
-/// A plain reference, as the command line makes.
+/// Makes a strong reference to `name`, like the one that `-u` makes.
 fn reference_to(name: &[u8]) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Undefined, weak: false, function: false, hidden: false }
 }

@@ -1,8 +1,8 @@
-//! mold decides who defines each name before it loads any member.
+//! The model of how mold chooses archive members. mold decides who defines each name before it loads any member.
 //!
-//! Every definition on the line has a rank, the best wins, and of two equals the earlier. Then each needed symbol
-//! brings in its winner. So a strong definition in a late library beats a weak one in an early library, and a member
-//! that is loaded for another reason does not keep the winner out.
+//! Every definition on the line has a rank. The best rank wins, and of two equals the earlier. Then each needed symbol
+//! brings in its winner. As a result, a strong definition in a late library beats a weak one in an early library, and a
+//! member that is loaded for another reason does not keep the winner out.
 
 use super::{
     Cause, LinkerKind, ObjectId, Referrer, ResolutionStep,
@@ -10,10 +10,10 @@ use super::{
 };
 use crate::base::{Result, Symbol};
 
-/// From this version on, an object on the line ranks no higher than a member.
+/// From this version of mold on, an object on the line ranks no higher than a member.
 const ONE_RANK_SINCE: (u32, u32) = (2, 40);
 
-/// Best first.
+/// The rank of a definition. The best rank comes first, and so compares as the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Strong,
@@ -37,9 +37,10 @@ impl Rank {
     }
 }
 
+/// The file that holds a definition.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum DefiningFile {
-    /// Part of the link whatever happens.
+    /// A file that is part of the link whatever happens, such as an object on the line.
     Present,
     Member(ObjectId),
     Shared(usize),
@@ -48,29 +49,34 @@ enum DefiningFile {
 /// A definition's rank, its place on the line, and its file.
 type RankedDefinition = (Rank, usize, DefiningFile);
 
-/// The best definitions of a symbol.
+/// The best definitions of a symbol, among objects and members and among shared libraries.
 #[derive(Clone, Copy, Default)]
 struct BestDefinitions {
     object: Option<RankedDefinition>,
     shared: Option<RankedDefinition>,
-    /// Members are considered only once the symbol is needed.
+    /// Whether members have been ranked too. That happens only once the symbol is needed.
     covers_members: bool,
-    /// An object on the line defines it, whether or not that definition is the best.
+    /// Whether an object on the line defines the symbol, even if that definition is not the best.
     is_present: bool,
 }
 
 struct MoldResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
+    /// The best definitions of each symbol, by `SymbolId`.
     candidates: Vec<BestDefinitions>,
     /// Where each library first stands on the line.
     places: Vec<usize>,
+    /// Whether each shared library is part of the link. One under `--as-needed` is not until it is needed.
     shared_is_live: Vec<bool>,
+    /// The symbols of the files whose references are still to be followed, with the next file last.
     pending: Vec<(Referrer, Vec<Symbol<'a>>)>,
-    /// Hidden references that a shared library has won, and cannot satisfy.
+    /// The hidden references that a shared library has won, and cannot satisfy.
     hidden: Vec<(SymbolId, Referrer)>,
+    /// Whether a loaded file's definition now keeps members out, as it does once hidden references are reconsidered.
     favours_loaded: bool,
 }
 
+/// Loads into `table` the objects that the linker would load, in the order of the line.
 pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     let link = table.link;
     let mut resolver = MoldResolver {
@@ -110,8 +116,15 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
         }
     }
     resolver.pending.reverse();
-    resolver.mark()?;
+    resolver.follow_references()?;
     resolver.reconsider_hidden()?;
+    sort_in_line_order(table);
+    Ok(())
+}
+
+/// Sorts the loaded objects by where each one, or its library, first stands on the line.
+fn sort_in_line_order(table: &mut SymbolTable<'_, '_>) {
+    let link = table.link;
     let mut places = vec![0; link.object_count];
     for (place, step) in link.steps.iter().enumerate().rev() {
         match *step {
@@ -121,7 +134,6 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
         }
     }
     table.loaded.sort_by_key(|&(object, _)| (places[object], object));
-    Ok(())
 }
 
 impl<'a> MoldResolver<'a, '_, '_> {
@@ -143,13 +155,11 @@ impl<'a> MoldResolver<'a, '_, '_> {
 
     fn add_candidate(&mut self, id: SymbolId, candidate: RankedDefinition) {
         self.table.symbols[id].state = ResolutionState::Defined;
+        let (_, _, file) = candidate;
         let candidates = self.candidates_for(id);
-        candidates.is_present |= candidate.2 == DefiningFile::Present;
-        let best = if matches!(candidate.2, DefiningFile::Shared(_)) {
-            &mut candidates.shared
-        } else {
-            &mut candidates.object
-        };
+        candidates.is_present |= file == DefiningFile::Present;
+        let best =
+            if matches!(file, DefiningFile::Shared(_)) { &mut candidates.shared } else { &mut candidates.object };
         *best = best.iter().copied().chain([candidate]).min();
     }
 
@@ -158,25 +168,37 @@ impl<'a> MoldResolver<'a, '_, '_> {
         &mut self.candidates[id]
     }
 
+    /// Makes a shared library part of the link, so that its references are followed.
     fn mark_shared(&mut self, library: usize) {
         if !std::mem::replace(&mut self.shared_is_live[library], true) {
             self.pending.push((Referrer::Shared(library), self.table.link.shared[library].symbols.clone()));
         }
     }
 
-    fn mark(&mut self) -> Result<()> {
+    /// Brings in the file with the winning definition of each pending reference, until none is left.
+    fn follow_references(&mut self) -> Result<()> {
         while let Some((referrer, symbols)) = self.pending.pop() {
             let is_object = matches!(referrer, Referrer::Object(_));
-            // A weak reference counts in mold 1 if it comes from a shared library, and later if it goes to one.
-            let is_mold_1 = matches!(self.table.link.linker, LinkerKind::Mold(1, _));
+            // In mold 1, a weak reference counts if it comes from a shared library. In later versions, one from an
+            // object counts, but only to keep a shared library in the link.
+            let is_version_1 = matches!(self.table.link.linker, LinkerKind::Mold(1, _));
             let is_reference = |symbol: &&Symbol<'_>| match ResolutionState::of(symbol) {
-                ResolutionState::WeakUndefined => is_mold_1 != is_object,
+                ResolutionState::WeakUndefined => {
+                    if is_version_1 {
+                        !is_object
+                    } else {
+                        is_object
+                    }
+                }
                 state => matches!(state, ResolutionState::Undefined | ResolutionState::Common),
             };
             for symbol in symbols.iter().filter(is_reference) {
                 let id = if is_object { self.table.wrapped_id(symbol) } else { self.table.id(symbol.name) };
                 match self.winner(id, symbol)? {
+                    // A common symbol loads no member that merely has another common symbol.
                     Some((rank, ..)) if symbol.is_defined() && rank >= Rank::Common => {}
+                    // An object's weak reference loads no member, nor does a symbol whose loaded definition is
+                    // favoured.
                     Some((_, _, DefiningFile::Member(_)))
                         if (symbol.weak && is_object) || (self.favours_loaded && self.is_defined(id)) => {}
                     Some((_, _, DefiningFile::Member(member))) => self.load(member, id, referrer)?,
@@ -195,38 +217,47 @@ impl<'a> MoldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Since version 2, mold then decides these again, without the shared libraries and in favour of what is loaded.
+    /// Decides the hidden references that a shared library has won a second time, as mold does since version 2. This
+    /// time it leaves out the shared libraries, and favours the files that are loaded.
     fn reconsider_hidden(&mut self) -> Result<()> {
-        while let Some((id, referrer)) =
-            self.hidden.pop().filter(|_| !matches!(self.table.link.linker, LinkerKind::Mold(1, _)))
-        {
+        if matches!(self.table.link.linker, LinkerKind::Mold(1, _)) {
+            return Ok(());
+        }
+        while let Some((id, referrer)) = self.hidden.pop() {
             self.favours_loaded = true;
-            if let (Some((_, _, DefiningFile::Member(member))), false) =
-                (self.candidates[id].object, self.is_defined(id))
+            if let Some((_, _, DefiningFile::Member(member))) = self.candidates[id].object
+                && !self.is_defined(id)
             {
                 self.load(member, id, referrer)?;
-                self.mark()?;
+                self.follow_references()?;
             }
         }
         Ok(())
     }
 
+    /// Whether an object on the line or a loaded member defines the symbol.
     fn is_defined(&self, id: SymbolId) -> bool {
         self.candidates[id].is_present
             || self.table.offers_of(id).any(|position| self.table.is_loaded(self.table.offers[position].member))
     }
 
+    /// Returns the best definition of a symbol on the whole line, members included.
     fn winner(&mut self, id: SymbolId, reference: &Symbol<'_>) -> Result<Option<RankedDefinition>> {
         let before = *self.candidates_for(id);
         if !before.covers_members {
             let offers: Vec<_> = self.table.offers_of(id).map(|position| self.table.offers[position]).collect();
             // A member is read only if its rank could make a difference.
-            if let ([only], None, None, false) = (&offers[..], before.object, before.shared, reference.is_defined()) {
+            if let [only] = &offers[..]
+                && before.object.is_none()
+                && before.shared.is_none()
+                && !reference.is_defined()
+            {
                 return Ok(Some((Rank::StrongInLibrary, 0, DefiningFile::Member(only.member))));
             }
             self.candidates[id].covers_members = true;
             for offer in offers {
-                let (place, owner) = (self.places[offer.library], DefiningFile::Member(offer.member));
+                let place = self.places[offer.library];
+                let owner = DefiningFile::Member(offer.member);
                 if self.candidates[id].object.is_none_or(|best| (Rank::StrongInLibrary, place, owner) < best)
                     && let Some(symbol) = self.table.definition(offer.member, id)?
                 {

@@ -1,4 +1,7 @@
-//! The symbol table that every linker's algorithm works on.
+//! The symbol table that the model of every linker works on.
+//!
+//! It holds the state of each name, the objects that are loaded so far, and the indexes of all libraries. An entry of
+//! an index is called an offer here, since by it a member offers to define a symbol.
 
 use std::iter;
 
@@ -7,6 +10,7 @@ use foldhash::HashMap;
 use super::{Cause, LinkerKind, ObjectId, Referrer, ResolutionInput};
 use crate::base::{Result, Symbol, SymbolState};
 
+/// The position of a name in `SymbolTable::symbols`.
 pub(super) type SymbolId = usize;
 
 /// What is known of a name so far. A later state in this list usually overrides an earlier one.
@@ -16,7 +20,7 @@ pub(super) enum ResolutionState {
     Unseen,
     WeakUndefined,
     Undefined,
-    /// Defined by a shared library.
+    /// A shared library defines the name.
     Shared,
     WeakDefined,
     Common,
@@ -35,25 +39,30 @@ impl ResolutionState {
     }
 }
 
+/// All that is known about one name. Some fields serve only one linker's model.
 #[derive(Default)]
 pub(super) struct SymbolInfo<'a> {
     pub(super) name: &'a [u8],
     pub(super) state: ResolutionState,
+    /// The file whose reference is given as the reason when a member is loaded for this name.
     pub(super) referrer: Referrer,
-    /// An object gave it hidden or protected visibility, so no shared library can define it.
+    /// Whether an object gave the name hidden or protected visibility, so that no shared library can define it.
     pub(super) hidden: bool,
-    /// An object refers to it. What counts as a reference depends on the linker.
+    /// Whether an object refers to the name. What counts as a reference depends on the linker.
     pub(super) referenced: bool,
-    /// A shared library needs it.
+    /// Whether a shared library refers to the name.
     pub(super) needed_by_shared: bool,
-    /// The shared library's definition is a function or weak.
+    /// Whether a shared library's definition gives way to a common symbol, because it is a function or weak. The model
+    /// of lld sets this for a weak definition only.
     pub(super) yields_to_common: bool,
-    /// lld's binding for a shared library's symbol: that of the references, or with none, the definition's own.
+    /// Whether lld binds a shared library's symbol weakly. The references decide that, or the definition if there are
+    /// none.
     pub(super) weakly_bound: bool,
-    /// The member that lld would load for it.
+    /// The member that lld would load if the name were needed.
     pub(super) lazy: Option<ObjectId>,
-    /// A member or a shared library on the line defines it, used or not.
+    /// Whether a member or a shared library on the line defines the name, used or not.
     available: bool,
+    /// The position in `SymbolTable::offers` of the first entry for this name.
     first_offer: Option<u32>,
 }
 
@@ -63,6 +72,7 @@ pub(super) struct ArchiveSymbol {
     pub(super) symbol: SymbolId,
     pub(super) member: ObjectId,
     pub(super) library: usize,
+    /// The position in `SymbolTable::offers` of the next entry for the same symbol.
     next: Option<u32>,
 }
 
@@ -71,16 +81,18 @@ pub(super) struct SymbolTable<'a, 'l> {
     pub(super) symbols: Vec<SymbolInfo<'a>>,
     /// The indexes of all libraries, end to end.
     pub(super) offers: Vec<ArchiveSymbol>,
+    /// Where each library's index starts in `offers`, followed by the end of the last.
     offer_starts: Vec<usize>,
     pub(super) loaded: Vec<(ObjectId, Cause<'a>)>,
     is_loaded: Vec<bool>,
     /// Where each member first stands in `offers`.
     first_offers: Vec<usize>,
-    /// An index lists a member's definitions in the member's own order. So while one is read, this place in `offers`
-    /// mostly names the next, which spares a look-up in a table too large for the processor's cache.
+    /// The position in `offers` that probably names the next symbol to be looked up. An index lists a member's
+    /// definitions in the member's own order, so the guess is mostly right while a member is read. It spares a look-up
+    /// in `ids`, which is too large for the processor's cache.
     expected: usize,
     ids: HashMap<&'a [u8], SymbolId>,
-    /// What `--wrap` turns a reference into.
+    /// The symbol that `--wrap` turns each reference into.
     redirects: HashMap<SymbolId, SymbolId>,
     /// The definitions of the members that `definition` has looked into.
     examined: HashMap<ObjectId, HashMap<&'a [u8], Symbol<'a>>>,
@@ -127,6 +139,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         table
     }
 
+    /// Returns the ID of a name, which is added to the table if it is new.
     pub(super) fn id(&mut self, name: &'a [u8]) -> SymbolId {
         if let Some(offer) = self.offers.get(self.expected).filter(|offer| self.symbols[offer.symbol].name == name) {
             self.expected += 1;
@@ -142,20 +155,20 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         self.ids.get(name).copied()
     }
 
-    /// The symbol's ID in a linker that applies `--wrap` as it reads each reference.
+    /// Returns the symbol's ID in a linker that applies `--wrap` as it reads each reference.
     pub(super) fn wrapped_id(&mut self, symbol: &Symbol<'a>) -> SymbolId {
         let id = self.id(symbol.name);
         let is_reference = !symbol.is_defined()
             || (self.link.linker == LinkerKind::Gold && ResolutionState::of(symbol) == ResolutionState::Common);
-        if !is_reference { id } else { self.redirects.get(&id).copied().unwrap_or(id) }
+        if is_reference { self.redirects.get(&id).copied().unwrap_or(id) } else { id }
     }
 
-    /// Where a library's index lies in `offers`.
+    /// Returns the range of `offers` that holds a library's index.
     pub(super) fn offers_in(&self, library: usize) -> std::ops::Range<usize> {
         self.offer_starts[library]..self.offer_starts[library + 1]
     }
 
-    /// The places in `offers` that name the symbol, in line order.
+    /// Returns the positions in `offers` that name the symbol, in the order of the line.
     pub(super) fn offers_of(&self, symbol: SymbolId) -> impl Iterator<Item = usize> {
         let first = self.symbols[symbol].first_offer;
         iter::successors(first, |&position| self.offers[position as usize].next).map(|position| position as usize)
@@ -165,7 +178,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         self.is_loaded[object]
     }
 
-    /// Records that the object is loaded and gives its symbols, or none if it was loaded before.
+    /// Records that the object is loaded, and returns its symbols. Returns none if it was loaded before.
     pub(super) fn load(&mut self, object: ObjectId, cause: Cause<'a>) -> Result<Vec<Symbol<'a>>> {
         if std::mem::replace(&mut self.is_loaded[object], true) {
             return Ok(Vec::new());
@@ -175,25 +188,28 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         (self.link.read)(object)
     }
 
+    /// Returns the cause to record for a member that is loaded to define `symbol`.
     pub(super) fn because_of(&self, symbol: SymbolId) -> Cause<'a> {
         Cause::Defines(self.symbols[symbol].name, self.symbols[symbol].referrer)
     }
 
-    /// How a member that is not loaded defines a symbol of the index.
+    /// Returns a member's definition of a symbol, without loading the member.
     pub(super) fn definition(&mut self, member: ObjectId, symbol: SymbolId) -> Result<Option<Symbol<'a>>> {
         if !self.examined.contains_key(&member) {
             let defined = (self.link.read)(member)?.into_iter().filter(Symbol::is_defined);
-            self.examined.insert(member, defined.map(|found| (found.name, found)).collect());
+            self.examined.insert(member, defined.map(|definition| (definition.name, definition)).collect());
         }
         Ok(self.examined[&member].get(self.symbols[symbol].name).copied())
     }
 
     /// Whether the member initialises a variable that so far is only a common symbol.
     pub(super) fn initialises(&mut self, member: ObjectId, symbol: SymbolId) -> Result<bool> {
-        Ok(self.definition(member, symbol)?.is_some_and(|found| {
-            match (self.link.linker, ResolutionState::of(&found)) {
+        Ok(self.definition(member, symbol)?.is_some_and(|definition| {
+            match (self.link.linker, ResolutionState::of(&definition)) {
                 (LinkerKind::Lld, ResolutionState::Defined) => true,
-                (_, ResolutionState::Defined) | (LinkerKind::Ld64, ResolutionState::WeakDefined) => !found.function,
+                (_, ResolutionState::Defined) | (LinkerKind::Ld64, ResolutionState::WeakDefined) => {
+                    !definition.function
+                }
                 _ => false,
             }
         }))
@@ -206,15 +222,18 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
     }
 }
 
+/// The result of a model: the objects that the linker loads, and the names that the link can define.
 pub(crate) struct Resolution<'a> {
-    /// In the order in which the linker takes definitions: of two weak ones, the earlier wins.
+    /// The loaded objects, in the order in which the linker takes definitions: of two weak ones, the earlier wins.
     pub(crate) loaded: Vec<(ObjectId, Cause<'a>)>,
     pub(crate) is_loaded: Vec<bool>,
     ids: HashMap<&'a [u8], SymbolId>,
+    /// The answer of `provides` for each `SymbolId`.
     provided: Vec<bool>,
 }
 
 impl Resolution<'_> {
+    /// Whether an object, a member (loaded or not) or a shared library on the line defines the name.
     pub(crate) fn provides(&self, name: &[u8]) -> bool {
         self.ids.get(name).is_some_and(|&id| self.provided[id])
     }

@@ -8,9 +8,9 @@
 //! | ld64.lld | `-t` | `a.o`, `lib.a(m.o)` |
 //! | lld-link | `/verbose` | `lld-link: Reading a.o`, `lld-link: Reading lib.a(m.o)` with no folders, on standard error |
 //!
-//! A name does not always tell. An archive may have several members of one name, and mold lists every member that it
-//! reads, loaded or not. Such a member gets a *traced symbol*: a symbol of its own that the linker is asked
-//! to trace, so that it prints `lib.a(m.o): definition of SYMBOL` if it loads the member.
+//! A name does not always show whether a member is loaded. An archive may have several members of one name, and mold
+//! lists every member that it reads, loaded or not. In these cases the linker is asked to trace a symbol that only this
+//! member defines, its *traced symbol*. It then prints `lib.a(m.o): definition of SYMBOL` if it loads the member.
 
 mod syntax;
 
@@ -39,25 +39,26 @@ pub(crate) struct TracedFile {
 /// What a linker has said about its inputs.
 #[derive(Default)]
 pub(crate) struct LoadReport<'a> {
-    /// In the order in which the linker took them.
+    /// The files and members that the linker has named, in the order in which it took them.
     pub(super) mentions: Vec<TracedFile>,
     /// The definitions of traced symbols, whose names may be demangled.
     pub(super) definitions: Vec<(TracedFile, Vec<u8>)>,
+    /// The symbol that was traced for each object that has one.
     pub(super) traced_symbols: HashMap<ObjectId, &'a [u8]>,
 }
 
 impl LoadReport<'_> {
-    /// Whether the linker has named no file, as when it stopped early or a script kept its output.
+    /// Whether the linker has named no file, as when it stopped early or a wrapper script swallowed its output.
     pub(crate) fn is_empty(&self) -> bool {
         self.mentions.is_empty()
     }
 
-    /// The paths in the report, of which some are repeated.
+    /// Returns the paths in the report, of which some are repeated.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.mentions.iter().map(|mention| mention.path.as_path())
     }
 
-    /// Reads each mention of a file that the linker was given in place of another as a mention of that other.
+    /// Replaces each mention of an edited copy, which the linker was given, with a mention of its original.
     pub(crate) fn restore_originals<'p>(&mut self, original_of: impl Fn(&Path) -> Option<&'p Path>) {
         for mention in self.mentions.iter_mut().chain(self.definitions.iter_mut().map(|(mention, _)| mention)) {
             if let Some(original) = original_of(&mention.path) {
@@ -67,25 +68,29 @@ impl LoadReport<'_> {
     }
 }
 
-/// The question to one run of a linker.
+/// A request to one run of a linker to trace the files that it loads.
 pub(crate) struct TraceRequest<'a> {
     linker: LinkerKind,
     flavor: Flavor,
     traced_symbols: Vec<(ObjectId, &'a [u8])>,
     /// Whether the user's own options ask for the lines about files.
     user_traces_files: bool,
-    /// The same for the lines about members.
+    /// Whether the user's own options ask for the lines about members.
     user_traces_members: bool,
-    /// The same for the lines about symbols.
+    /// Whether the user's own options ask for lines about symbols.
     user_traces_symbols: bool,
-    /// GNU ld counts each line about a traced symbol as a warning.
+    /// Whether the linker can be asked to trace symbols. GNU ld cannot under `--fatal-warnings`, because it counts each
+    /// line about a traced symbol as a warning.
     can_trace_symbols: bool,
 }
 
 impl<'a> TraceRequest<'a> {
-    /// `None` for a linker that cannot report.
+    /// Makes the request for a link. Returns `None` if the linker cannot report what it loads.
     pub(crate) fn new(program: &LinkerProgram, line: &LinkLine) -> Option<Self> {
-        let linker = program.can_report().then(|| program.kind())?;
+        if !program.can_report() {
+            return None;
+        }
+        let linker = program.kind();
         let requests = requests_for_a_trace(linker, line);
         let can_trace_symbols = match linker {
             LinkerKind::Bfd | LinkerKind::MinGwBfd => !line.fatal_warnings(),
@@ -110,7 +115,7 @@ impl<'a> TraceRequest<'a> {
         self
     }
 
-    /// The options that make the linker report.
+    /// Returns the options that make the linker report.
     pub(crate) fn words(&self) -> Vec<OsString> {
         let options: &[&str] = match (self.linker, self.flavor) {
             (LinkerKind::LldLink, Flavor::Msvc) => &["/verbose"],
@@ -124,7 +129,8 @@ impl<'a> TraceRequest<'a> {
         options.iter().map(OsString::from).chain(traced_symbols).collect()
     }
 
-    /// The variable that keeps GNU's linkers from translating the lines about traced symbols, if there are any.
+    /// Returns the environment variable, with its value, that keeps GNU's linkers from translating the lines about
+    /// traced symbols. None is needed if no symbol is traced.
     pub(crate) fn language(&self) -> Option<(&'static str, &'static str)> {
         let translates = self.linker.is_gnu_ld() || self.linker == LinkerKind::Gold;
         (translates && !self.traced_symbols.is_empty()).then_some(("LANGUAGE", "C"))
@@ -135,15 +141,16 @@ impl<'a> TraceRequest<'a> {
         self.linker == LinkerKind::LldLink || !self.traced_symbols.is_empty()
     }
 
-    /// Takes the answer out of what the linker has printed, and leaves what the user would have seen without the question.
+    /// Takes the report out of what the linker has printed. What stays in `printed` is what the user would have seen
+    /// without this request.
     pub(crate) fn read(&self, printed: &mut Printed, is_file: impl FnMut(&Path) -> bool) -> LoadReport<'a> {
         let mut report =
             LoadReport { traced_symbols: self.traced_symbols.iter().copied().collect(), ..LoadReport::default() };
         let mut syntax = TraceSyntax::new(self.linker, !self.traced_symbols.is_empty(), is_file);
         for (text, is_standard_error) in [(&mut printed.output, false), (&mut printed.errors, true)] {
-            let mut rest = Vec::new();
+            let mut users_text = Vec::new();
             for (line, meaning) in syntax.lines(text, is_standard_error) {
-                let is_the_users = match meaning {
+                let is_for_user = match meaning {
                     TraceLine::Other => true,
                     TraceLine::File(mention) => {
                         let is_member = mention.as_ref().is_some_and(|mention| mention.member.is_some());
@@ -155,11 +162,11 @@ impl<'a> TraceRequest<'a> {
                         self.user_traces_symbols
                     }
                 };
-                if is_the_users {
-                    rest.extend_from_slice(line);
+                if is_for_user {
+                    users_text.extend_from_slice(line);
                 }
             }
-            *text = rest;
+            *text = users_text;
         }
         report
     }
@@ -171,7 +178,7 @@ impl LinkerKind {
     }
 }
 
-/// How often the user's own line asks for the trace of files. GNU ld's `--verbose` counts as asking twice.
+/// Counts how often the user's own line asks for the trace of files. GNU ld's `--verbose` counts as asking twice.
 fn requests_for_a_trace(linker: LinkerKind, line: &LinkLine) -> usize {
     let count = |spellings: &[&str]| {
         let is_request = |word: &&OsString| spellings.iter().any(|spelling| word.eq_ignore_ascii_case(spelling));
@@ -186,7 +193,7 @@ fn requests_for_a_trace(linker: LinkerKind, line: &LinkLine) -> usize {
     }
 }
 
-/// Reads any text as each linker's report.
+/// Reads any text as each linker's report, for the fuzzer.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn read_as_every_linker(text: &[u8]) -> usize {
     let linkers = [

@@ -1,4 +1,7 @@
-//! The lines of a linker's trace. Linkers do not quote names, so a line is cut where that gives the path of a file.
+//! Parses the lines that a linker prints when it traces the files and symbols that it loads.
+//!
+//! A member is printed as `lib.a(m.o)` or `(lib.a)m.o`. Linkers do not quote names, and names may hold brackets, so a
+//! line is cut at the bracket that gives the path of an existing file.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +10,7 @@ use bstr::ByteSlice;
 use super::TracedFile;
 use crate::{base::sys::files::os_string, linkers::model::LinkerKind};
 
+/// What a linker prints between a file and a traced symbol that the file defines.
 const DEFINITION: &str = ": definition of ";
 /// The other things that linkers say about a traced symbol.
 const OTHER_USES: [&str; 5] = [
@@ -16,23 +20,28 @@ const OTHER_USES: [&str; 5] = [
     ": shared definition of ",
     ": common definition of ",
 ];
-/// The map of GNU ld and of gold gives the reason for a member in this column, on the next line if the name is too long.
+/// The link map of GNU ld and of gold gives the reason for loading a member in this column. The reason is on the next
+/// line if the member's name is too long.
 const REASON_COLUMN: usize = 30;
-/// No path has more places at which a line could be cut. The limit keeps the work linear.
+/// The most places at which cutting one line is tried. No real path needs more, and the limit keeps the work linear.
 const MOST_CUTS: usize = 16;
 
+/// What one line of a linker's output means.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum TraceLine {
-    /// A line of the trace of files. It has no mention if it is about no input, such as a temporary file of LTO.
+    /// A line of the trace of files. It names no file if it is about no input, such as a temporary file of LTO.
     File(Option<TracedFile>),
     /// A line about a traced symbol, with the file and the symbol if it tells of a definition.
     Symbol(Option<(TracedFile, Vec<u8>)>),
+    /// A line that is no part of the trace, such as a warning.
     Other,
 }
 
+/// The parser of one linker's trace.
 pub(super) struct TraceSyntax<F> {
     linker: LinkerKind,
     traces_symbols: bool,
+    /// Tells whether a path is an existing file.
     is_file: F,
 }
 
@@ -41,25 +50,26 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
         Self { linker, traces_symbols, is_file }
     }
 
-    /// Each line with its line end, and what it means.
+    /// Returns each line of `text`, with its line end, and what the line means.
     pub(super) fn lines<'t>(&mut self, text: &'t [u8], is_standard_error: bool) -> Vec<(&'t [u8], TraceLine)> {
         let mut lines = text.lines_with_terminator().peekable();
-        let mut read = Vec::new();
+        let mut parsed = Vec::new();
         while let Some(line) = lines.next() {
             let content = line.lines().next().unwrap_or_default();
-            let meaning = match self.line(content, is_standard_error) {
+            let meaning = match self.parse_line(content, is_standard_error) {
                 TraceLine::File(Some(mention)) if self.heads_a_map_entry(&mention, lines.peek().copied()) => {
                     TraceLine::Other
                 }
                 meaning => meaning,
             };
-            read.push((line, meaning));
+            parsed.push((line, meaning));
         }
-        read
+        parsed
     }
 
-    /// A map on standard output starts with each member, and the reason for it. On one line, the two look like a member
-    /// with an odd name.
+    /// Whether a line that looks like a traced member really belongs to a link map on standard output. The map starts
+    /// with each member and the reason for loading it. If both are on one line, they look like a member with an odd
+    /// name.
     fn heads_a_map_entry(&self, mention: &TracedFile, next_line: Option<&[u8]>) -> bool {
         let has_reason = mention.member.as_ref().is_some_and(|name| name.contains_str(")  ") && !is_object_name(name));
         let is_followed_by_reason = next_line.is_some_and(|next| next.starts_with(&[b' '; REASON_COLUMN]));
@@ -67,13 +77,15 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
             && (has_reason || is_followed_by_reason)
     }
 
-    fn line(&mut self, line: &[u8], is_standard_error: bool) -> TraceLine {
+    fn parse_line(&mut self, line: &[u8], is_standard_error: bool) -> TraceLine {
         let as_file = self.line_about_file(line, is_standard_error);
         if !self.traces_symbols || !is_about_a_symbol(line) {
             return as_file;
         }
-        // The words about a symbol may be part of a path. A member's name is not known to exist, so they are no part of that.
-        if matches!(&as_file, TraceLine::File(Some(mention)) if !mention.member.as_deref().is_some_and(is_about_a_symbol))
+        // A phrase such as ": definition of " may be part of the path of a file that exists. It is not believed to be
+        // part of a member's name, because nothing has shown that the member exists.
+        if let TraceLine::File(Some(mention)) = &as_file
+            && !mention.member.as_deref().is_some_and(is_about_a_symbol)
         {
             return as_file;
         }
@@ -97,7 +109,8 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
         }
     }
 
-    /// lld-link starts each line of its log with its own name. So it does its warnings and errors, which are the user's.
+    /// Parses a line of lld-link's standard error. Each line of its log starts with its own name, but so do its
+    /// warnings and errors, which must reach the user.
     fn verbose_log(&mut self, line: &[u8]) -> TraceLine {
         let is_message = ["warning: ", "error: ", "note: "].iter().any(|label| line.contains_str(label));
         match line.split_once_str(": ") {
@@ -109,12 +122,13 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
         }
     }
 
-    /// The file at the end of a text that may start with the linker's name.
+    /// Parses the file or member at the end of a text that may start with the linker's name.
     fn after_prefix(&mut self, text: &[u8]) -> Option<TracedFile> {
         let starts = text.find_iter(": ").take(MOST_CUTS).map(|at| at + ": ".len());
         [0].into_iter().chain(starts).find_map(|start| self.mention(&text[start..]))
     }
 
+    /// Parses `PATH`, `ARCHIVE(MEMBER)` or `(ARCHIVE)MEMBER`, if the path or the archive exists.
     fn mention(&mut self, text: &[u8]) -> Option<TracedFile> {
         let mut existing = |path: &[u8], member: Option<&[u8]>| {
             let path = PathBuf::from(os_string(path));
@@ -136,14 +150,14 @@ fn is_object_name(name: &[u8]) -> bool {
     name.ends_with(b".o") || name.ends_with(b".obj")
 }
 
-/// lld-link calls a member by the last components of its archive's path and of its own name.
+/// Parses a member as lld-link prints it, with only the last components of its archive's path and of its own name.
 fn member_without_folders(text: &[u8]) -> Option<TracedFile> {
     let is_archive = |name: &[u8]| [".lib", ".a"].iter().any(|end| name.to_ascii_lowercase().ends_with_str(end));
     let (archive, member) = cuts(text.strip_suffix(b")")?, "(").min_by_key(|(archive, _)| !is_archive(archive))?;
     Some(TracedFile { path: os_string(archive).into(), member: Some(member.to_vec()) })
 }
 
-/// The text before and after each occurrence of a bracket.
+/// Returns the text before and after each occurrence of a bracket.
 fn cuts<'t>(text: &'t [u8], bracket: &'static str) -> impl Iterator<Item = (&'t [u8], &'t [u8])> {
     text.find_iter(bracket).take(MOST_CUTS).map(|at| (&text[..at], &text[at + 1..]))
 }

@@ -1,4 +1,4 @@
-//! The processes that led to this one. Only Linux tells of them.
+//! Looks at the parent of this process and at its further ancestors. This reads `/proc`, and so works only on Linux.
 
 use std::{ffi::OsString, fs, path::PathBuf};
 
@@ -6,15 +6,16 @@ use bstr::ByteSlice;
 
 use crate::base::sys::files::os_string;
 
-/// The places in `/proc/ID/stat`, counted from the field after the program's name.
+/// The indexes of `ppid` and `starttime` in `/proc/ID/stat`, counted from the field after the program's name.
 const PARENT_FIELD: usize = 1;
 const START_TIME_FIELD: usize = 19;
 
+/// A process, by its ID.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Process(u32);
 
 impl Process {
-    /// The process that started this one.
+    /// Returns the process that started this one.
     pub(crate) fn parent_of_this() -> Option<Self> {
         #[cfg(target_os = "linux")]
         return Some(Self(std::os::unix::process::parent_id()));
@@ -30,12 +31,12 @@ impl Process {
         fs::read_link(self.file("exe")).ok()
     }
 
-    /// The name under which it was started.
+    /// Returns the name under which the process was started, which is its `argv[0]`.
     pub(crate) fn name(self) -> OsString {
         self.command().into_iter().next().unwrap_or_default()
     }
 
-    /// Its arguments, without the program's name.
+    /// Returns the process's arguments, without the program's name.
     pub(crate) fn arguments(self) -> Vec<OsString> {
         self.command().into_iter().skip(1).collect()
     }
@@ -45,7 +46,7 @@ impl Process {
         line.strip_suffix(b"\0").unwrap_or(&line).split_str("\0").map(os_string).collect()
     }
 
-    /// A text that no other process has had since the machine started.
+    /// Returns a text that identifies the process among all that have run since the machine started.
     pub(crate) fn identity(self) -> String {
         format!("{}-{}", self.0, self.status_field(START_TIME_FIELD).unwrap_or_default())
     }

@@ -11,10 +11,10 @@ use std::{
 
 use super::{os, pending};
 
-/// What a tool prints beyond this is dropped.
+/// The most bytes of a tool's output that are kept.
 const LONGEST_OUTPUT: usize = 64 << 20;
 /// How long to wait for more output once the child is gone. A daemon that it started may keep the pipe open for ever.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const OUTPUT_WAIT_AFTER_EXIT: Duration = Duration::from_secs(2);
 
 /// How a child ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl fmt::Display for Ending {
     }
 }
 
-/// Children that are stopped together.
+/// A set of child processes that are stopped together.
 #[derive(Default)]
 pub(crate) struct Children {
     state: Mutex<ChildrenState>,
@@ -49,7 +49,7 @@ struct ChildrenState {
 }
 
 impl Children {
-    /// Runs a program with no input, and gives its standard output and standard error as one text.
+    /// Runs a program with no input, and returns how it ended, with its standard output and standard error as one text.
     pub(crate) fn run(&self, mut command: Command) -> io::Result<(Ending, Vec<u8>)> {
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
@@ -66,11 +66,11 @@ impl Children {
 
         let ending = finish(child);
         self.state().running.retain(|&other| other != id);
-        let output = last_words(&chunks);
+        let output = collect_output(&chunks);
         Ok((ending?, output))
     }
 
-    /// Stops those that run, and lets no more start.
+    /// Stops the running children, and lets no more start.
     pub(crate) fn stop(&self) {
         Self::stop_all([self]);
     }
@@ -95,19 +95,20 @@ impl Children {
     }
 }
 
-/// lld writes its trace line by line, and to wake a reader for each line would cost it more than the trace does.
+/// The pause after a short read from a child's pipe. lld writes its trace line by line, and waking a reader for each
+/// line would cost it more than the trace does.
 const PAUSE_BETWEEN_READS: Duration = Duration::from_micros(500);
 
-/// All that a child has printed, once it is gone.
-pub(super) fn last_words(chunks: &mpsc::Receiver<Vec<u8>>) -> Vec<u8> {
+/// Returns all that a child has printed. Call it once the child has ended.
+pub(super) fn collect_output(chunks: &mpsc::Receiver<Vec<u8>>) -> Vec<u8> {
     let mut output = Vec::new();
-    while let Ok(chunk) = chunks.recv_timeout(LAST_WORDS) {
+    while let Ok(chunk) = chunks.recv_timeout(OUTPUT_WAIT_AFTER_EXIT) {
         output.extend(chunk);
     }
     output
 }
 
-/// Passes on the first `limit` bytes that come through the pipe.
+/// Reads a pipe on a new thread, and sends on its chunks up to a total of `limit` bytes. The rest is read and dropped.
 pub(super) fn read_in_background(mut pipe: io::PipeReader, limit: usize) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel();
     thread::Builder::new().spawn(move || {
@@ -132,7 +133,8 @@ pub(super) fn read_in_background(mut pipe: io::PipeReader, limit: usize) -> io::
     Ok(chunks)
 }
 
-/// The calling thread must be the one that calls [`finish`]: Linux ties a child's life to the thread that made it.
+/// Starts a child, and lists it among those that a signal must stop. The same thread must call [`finish`], because
+/// Linux ties a child's life to the thread that made it.
 pub(super) fn start(mut command: Command) -> io::Result<Child> {
     os::isolate(&mut command);
     let mut pending = pending::lock();
@@ -141,10 +143,11 @@ pub(super) fn start(mut command: Command) -> io::Result<Child> {
     Ok(child)
 }
 
+/// Waits for a child that [`start`] has started.
 pub(super) fn finish(mut child: Child) -> io::Result<Ending> {
     let ending = child.wait().map(os::ending);
     if !matches!(ending, Ok(Ending::SUCCESS)) {
-        // A killed driver leaves the tool that it was waiting for.
+        // A compiler driver that was killed leaves behind the tool that it was waiting for.
         os::stop(&[child.id()]);
     }
     pending::lock().children.retain(|&other| other != child.id());

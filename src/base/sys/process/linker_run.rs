@@ -1,4 +1,5 @@
-//! Running the host linker, which writes the user's output itself.
+//! Runs the host linker. It writes the user's output itself, so this file sees to it that an output which is unfinished
+//! or has not been accepted is removed.
 
 use std::{
     fs,
@@ -14,16 +15,20 @@ use crate::base::{
     sys::{files, metadata::Stamp},
 };
 
-/// File times come from a coarser clock than ours.
+/// The margin for comparing a file's time with the system's, since file times come from a coarser clock.
 const CLOCK_TICK: Duration = Duration::from_secs(1);
-/// A script in front of a killed linker exits with 128 plus the signal.
+/// The lowest exit status that stands for a signal. A script in front of a killed linker exits with 128 plus the
+/// signal.
 const FIRST_SIGNAL_STATUS: i32 = 129;
+/// lld writes its output as `OUTPUT.tmpXXXXXXX` first, with this many random hexadecimal digits.
+const LLD_DRAFT_DIGITS: usize = 7;
 
-/// Which of the linker's standard streams are read, and not left connected to our own.
+/// Which of the linker's standard streams fatlink reads. The others stay connected to fatlink's own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Capture {
     Nothing,
-    /// Standard output, and standard error unless that is a terminal, where messages keep their colours and come at once.
+    /// Standard output is read. So is standard error, unless it is a terminal, where messages should keep their colours
+    /// and come at once.
     AllButTerminal,
     All,
 }
@@ -45,6 +50,7 @@ pub(crate) struct LinkerRun {
     is_accepted: bool,
 }
 
+/// Runs the linker to its end. A failure of the linker is no error here, but is reported by [`LinkerRun::show`].
 pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capture) -> Result<LinkerRun> {
     let program = PathBuf::from(command.get_program());
     let output = LinkerOutput { path: output.to_owned(), before: last_write(output), start: SystemTime::now() };
@@ -59,7 +65,8 @@ pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capt
         Ok((child::read_in_background(reader, usize::MAX)?, writer))
     };
     let start = || {
-        let (mut output, mut errors) = (None, None);
+        let mut output = None;
+        let mut errors = None;
         if reads_output {
             let (chunks, writer) = pipe()?;
             command.stdout(writer);
@@ -72,7 +79,7 @@ pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capt
         }
         let ending = child::start(command).and_then(child::finish)?;
         let [output, errors] =
-            [output, errors].map(|chunks| chunks.as_ref().map(child::last_words).unwrap_or_default());
+            [output, errors].map(|chunks| chunks.as_ref().map(child::collect_output).unwrap_or_default());
         Ok((ending, Printed { output, errors }))
     };
     (run.ending, run.printed) = start().map_err(|cause| cannot_run(&run.program, &cause))?;
@@ -88,11 +95,13 @@ impl LinkerRun {
         matches!(self.ending, Ending::Signal(_) | Ending::Status(FIRST_SIGNAL_STATUS..))
     }
 
-    /// Some options make a linker stop early, and leave the output of an earlier link where it is.
+    /// Whether this run has written the output. Some options make a linker stop early, and leave the output of an
+    /// earlier link where it is.
     pub(crate) fn has_written(&self) -> bool {
         self.output.is_new()
     }
 
+    /// Returns a time that is no later than the modification time of any file that the run has written.
     pub(crate) fn start(&self) -> SystemTime {
         self.output.start - CLOCK_TICK
     }
@@ -116,7 +125,7 @@ impl LinkerRun {
         }
     }
 
-    /// Lets the output stay.
+    /// Keeps the linker's output, which would otherwise be removed when the run is dropped.
     pub(crate) fn accept(mut self) {
         self.is_accepted = true;
     }
@@ -132,7 +141,7 @@ impl Drop for LinkerRun {
     }
 }
 
-/// Replaces this process with another program. It returns only if that fails.
+/// Replaces this process with another program. The function returns only if that fails.
 #[cfg(feature = "cli")]
 pub(crate) fn become_program(mut command: Command) -> Error {
     let cause = super::os::replace_process(&mut command);
@@ -143,6 +152,7 @@ fn cannot_run(program: &Path, cause: &io::Error) -> Error {
     Error::new(ErrorKind::MissingTool, format!("cannot run {}: {cause}", program.display()))
 }
 
+/// The linker's output file, with what is needed to tell whether this run has written it.
 #[derive(Clone)]
 pub(super) struct LinkerOutput {
     path: PathBuf,
@@ -155,7 +165,7 @@ impl LinkerOutput {
         last_write(&self.path).is_some_and(|now| Some(now) != self.before)
     }
 
-    /// Removes the output unless it is still the one of an earlier link, and the draft that lld makes beside it.
+    /// Removes the output, unless it is still that of an earlier link. Also removes the draft that lld makes beside it.
     pub(super) fn discard(&self) {
         if self.is_new() {
             let _ = fs::remove_file(&self.path);
@@ -165,7 +175,7 @@ impl LinkerOutput {
         for entry in fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let random = name.as_encoded_bytes().strip_prefix(prefix.as_slice());
-            if random.is_some_and(|random| random.len() == 7 && random.iter().all(u8::is_ascii_hexdigit))
+            if random.is_some_and(|random| random.len() == LLD_DRAFT_DIGITS && random.iter().all(u8::is_ascii_hexdigit))
                 && last_write(&entry.path()).is_some_and(|(written, _)| written + CLOCK_TICK >= self.start)
             {
                 let _ = fs::remove_file(entry.path());
@@ -177,8 +187,12 @@ impl LinkerOutput {
 /// A file's time of modification, and its stamp where the system has those.
 type LastWrite = (SystemTime, Option<Stamp>);
 
-/// `None` for all but a regular file, so that neither `/dev/null` nor `/dev/stdout` is ever removed.
+/// Returns when a regular file was last written. Any other path gives `None`, so that neither `/dev/null` nor
+/// `/dev/stdout` is ever removed.
 fn last_write(path: &Path) -> Option<LastWrite> {
-    let found = fs::metadata(path).ok().filter(|_| !files::is_stream(path))?;
-    Some((found.modified().ok()?, Stamp::of(&found)))
+    let metadata = fs::metadata(path).ok()?;
+    if files::is_stream(path) {
+        return None;
+    }
+    Some((metadata.modified().ok()?, Stamp::of(&metadata)))
 }

@@ -1,4 +1,5 @@
-//! The table of what a signal must not leave behind.
+//! The process-wide table of what must be cleaned up if a signal ends fatlink: child processes, unfinished outputs,
+//! jobserver tokens and temporary files.
 
 use std::{
     collections::BTreeSet,
@@ -10,6 +11,7 @@ use std::{
 use super::linker_run::LinkerOutput;
 
 pub(super) struct Pending {
+    /// The process IDs of the running children.
     pub(super) children: Vec<u32>,
     pub(super) outputs: Vec<LinkerOutput>,
     pub(super) tokens: Vec<jobserver::Acquired>,
@@ -19,12 +21,12 @@ pub(super) struct Pending {
 static PENDING: Mutex<Pending> =
     Mutex::new(Pending { children: Vec::new(), outputs: Vec::new(), tokens: Vec::new(), temporaries: BTreeSet::new() });
 
-/// Things are made and listed under this lock, so that a signal cannot fall between the two.
+/// Locks the table. Each thing is made and listed under this lock, so that a signal cannot fall between the two.
 pub(super) fn lock() -> MutexGuard<'static, Pending> {
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Undoes everything in the table. The caller ends the process next.
+/// Stops, removes or gives back everything in the table. The caller must end the process next.
 #[cfg(feature = "cli")]
 pub(super) fn abandon() {
     let mut pending = lock();
@@ -32,12 +34,14 @@ pub(super) fn abandon() {
     pending.outputs.iter().for_each(LinkerOutput::discard);
     pending.temporaries.iter().for_each(|path| remove(path));
     pending.tokens.clear();
-    // Other threads now halt at their next step, before they start anything or report the failures caused here.
+    // The lock is never released. Other threads then halt at their next step, before they start anything or report the
+    // failures that were caused here.
     std::mem::forget(pending);
 }
 
 fn remove(path: &Path) {
-    // Another thread may still be adding files to a folder.
+    // Another thread may still be adding files to a folder, so the removal is tried again while the folder is not
+    // empty.
     for _ in 0..100 {
         let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
         if !removed.is_err_and(|cause| cause.kind() == io::ErrorKind::DirectoryNotEmpty) {
@@ -52,6 +56,7 @@ pub(in crate::base::sys) struct Temporary {
 }
 
 impl Temporary {
+    /// Calls `make`, which makes a file or folder and returns its path, and lists that path for removal.
     pub(in crate::base::sys) fn create<T>(make: impl FnOnce() -> io::Result<(T, PathBuf)>) -> io::Result<(T, Self)> {
         let mut pending = lock();
         let (made, path) = make()?;
@@ -63,6 +68,7 @@ impl Temporary {
         &self.path
     }
 
+    /// Renames the file or folder to `name`, after which it is no longer removed.
     pub(in crate::base::sys) fn persist(self, name: &Path) -> io::Result<()> {
         let mut pending = lock();
         let renamed = fs::rename(&self.path, name);

@@ -11,14 +11,16 @@ use crate::base::{
     sys::{files::STAGED_PREFIX, permissions},
 };
 
+/// A link's folder for intermediate files.
 pub(crate) struct Scratch {
     path: PathBuf,
-    /// `None` if the folder stays.
+    /// The guard that removes the folder. There is none if the folder is to be kept.
     removal: Option<Temporary>,
 }
 
 impl Scratch {
-    /// A fresh folder in `parent`, or in the system's folder for temporary files. It is removed however the link ends.
+    /// Makes a fresh folder in `parent`, or in the system's folder for temporary files. It is removed however the link
+    /// ends.
     pub(crate) fn new(parent: Option<&Path>) -> Result<Self> {
         let system = || Some(env::temp_dir()).filter(|dir| !dir.as_os_str().is_empty()).unwrap_or("/tmp".into());
         let prefix = if parent.is_some() { STAGED_PREFIX } else { "fatlink-" };
@@ -42,7 +44,7 @@ impl Scratch {
         Ok(Self { path: made.map_err(|cause| Error::io("make the folder", folder, &cause))?, removal: None })
     }
 
-    /// An absolute path.
+    /// Returns the folder's absolute path.
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

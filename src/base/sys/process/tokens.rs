@@ -1,4 +1,5 @@
-//! The jobserver of make, ninja and cargo. A process may run one job; each further one needs a token.
+//! The client of the jobserver, through which make, ninja and cargo limit how many jobs a whole build runs at once. A
+//! process may run one job, and needs a token from the jobserver for each further one.
 
 use std::sync::OnceLock;
 
@@ -8,15 +9,17 @@ use super::pending;
 
 pub(crate) enum Jobserver {
     Absent,
-    /// The build has one, but did not hand it down. make before 4.4 does so unless the recipe starts with `+`.
+    /// The build has a jobserver, but did not hand it down. make before 4.4 withholds it unless the recipe starts with
+    /// `+`.
     Withheld,
     Present(Client),
 }
 
-/// Goes back to the jobserver when it is dropped, or when a signal ends the process.
+/// The right to run one more job. It goes back to the jobserver when it is dropped, or when a signal ends the process.
 pub(crate) struct Token(());
 
 impl Jobserver {
+    /// Returns the jobserver that the environment names.
     pub(crate) fn inherited() -> &'static Self {
         static INHERITED: OnceLock<Jobserver> = OnceLock::new();
         // SAFETY: the descriptors that the environment names are only duplicated, and only if they are open pipes.
@@ -29,7 +32,7 @@ impl Jobserver {
         })
     }
 
-    /// A token, if one is free now.
+    /// Takes a token, if one is free now.
     pub(crate) fn try_take(&self) -> Option<Token> {
         let Self::Present(client) = self else { return None };
         let mut pending = pending::lock();

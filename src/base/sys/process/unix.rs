@@ -12,19 +12,20 @@ use signal_hook::low_level;
 
 use super::Ending;
 
-/// The bytes of arguments that surely fit on a command line beside the environment.
+/// How many bytes of arguments surely fit on a command line beside the environment.
 pub(crate) const LONGEST_COMMAND: usize = 100_000;
 
 /// The time that a child gets to tidy up, and a launcher to cancel its remote job, before it is killed.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// Makes the command's process lead a process group of its own, so that it can be stopped with all that it starts.
 pub(super) fn isolate(command: &mut Command) {
     let prepare = || {
         // SAFETY: neither call takes a pointer.
         unsafe {
-            // Its group is not the terminal's foreground group, but it must still be able to print.
+            // The child's group is not the terminal's foreground group, but the child must still be able to print.
             libc::signal(libc::SIGTTOU, libc::SIG_IGN);
-            // A SIGKILL gives us no chance to stop it.
+            // If fatlink gets SIGKILL it cannot stop the child, so the kernel is asked to do that.
             #[cfg(target_os = "linux")]
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::c_ulong::from(SIGTERM.cast_unsigned()));
         }
@@ -51,24 +52,26 @@ pub(super) fn stop(leaders: &[u32]) {
     }
 }
 
-/// Whether any process was there to be signalled.
+/// Sends a signal to the groups that these children lead. Returns whether any process was there to get it.
 pub(super) fn signal_groups(leaders: &[u32], signal: c_int) -> bool {
     // SAFETY: `killpg` takes no pointer, and the groups are those of our own children.
     leaders.iter().filter(|leader| unsafe { libc::killpg(leader.cast_signed(), signal) } == 0).count() > 0
 }
 
-/// Orphans stay in their group until the first process reaps them, which in a container it may never do.
+/// Whether a process group still has a member that is not a zombie. Zombies must not count, because orphans stay in
+/// their group until the init process reaps them, which in a container it may never do.
 #[cfg(target_os = "linux")]
 fn group_lives(leader: u32) -> bool {
     let is_live_member = |process: std::fs::DirEntry| {
         let stat = std::fs::read_to_string(process.path().join("stat")).ok()?;
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        let (state, group) = (fields.next()?, fields.nth(1)?);
+        let state = fields.next()?;
+        let group = fields.nth(1)?;
         Some(state != "Z" && group.parse() == Ok(leader))
     };
     signal_groups(&[leader], 0)
         && std::fs::read_dir("/proc")
-            .map_or(true, |all| all.flatten().any(|process| is_live_member(process) == Some(true)))
+            .map_or(true, |processes| processes.flatten().any(|process| is_live_member(process) == Some(true)))
 }
 
 #[cfg(not(target_os = "linux"))]

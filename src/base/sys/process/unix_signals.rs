@@ -17,7 +17,7 @@ pub(crate) fn handle_signals() {
             signals.forever().for_each(react);
         }
     });
-    // `nohup` and `&` ask for a signal to be ignored.
+    // A signal that is already ignored, as under `nohup` or `&`, stays ignored.
     let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGXFSZ].into_iter().filter(|&signal| !is_ignored(signal));
     if let Ok(signals) = listener.and_then(|_| Signals::new(wanted)) {
         let _ = sender.send(signals);

@@ -4,7 +4,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use super::Ending;
 
-/// The bytes of arguments that surely fit on a command line.
+/// How many bytes of arguments surely fit on a command line.
 pub(crate) const LONGEST_COMMAND: usize = 30_000;
 
 #[link(name = "kernel32")]
@@ -12,10 +12,11 @@ unsafe extern "system" {
     fn SetConsoleCtrlHandler(handler: extern "system" fn(u32) -> i32, add: i32) -> i32;
 }
 
-/// Makes Ctrl-C, Ctrl-Break and closing the console stop the children and remove temporary files and unfinished outputs.
+/// Makes Ctrl-C, Ctrl-Break and closing the console stop the children and remove temporary files and unfinished
+/// outputs.
 #[cfg(feature = "cli")]
 pub(crate) fn handle_signals() {
-    // It runs on a thread of its own. Declining the event lets the default handler end the process.
+    // The handler runs on a thread of its own. It declines the event, so that the default handler ends the process.
     extern "system" fn react(_event: u32) -> i32 {
         super::pending::abandon();
         0
@@ -24,7 +25,7 @@ pub(crate) fn handle_signals() {
     unsafe { SetConsoleCtrlHandler(react, 1) };
 }
 
-/// A child needs no group here, since `taskkill` follows parentage.
+/// Does nothing. A child needs no process group on Windows, since `taskkill` follows parentage.
 pub(super) fn isolate(_command: &mut Command) {}
 
 pub(super) fn stop(children: &[u32]) {

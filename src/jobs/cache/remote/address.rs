@@ -1,4 +1,4 @@
-//! Reads the remote cache's URL and token. No reason that is given here quotes either of them.
+//! Reads the remote cache's URL and token from the settings. Both may hold secrets, so no error here quotes either.
 
 use std::{env, fs, io::Read, path::Path};
 
@@ -18,7 +18,7 @@ pub(super) struct Address {
     pub(super) is_https: bool,
     /// The URL without its secrets or a final slash.
     pub(super) folder: String,
-    /// The URL's query with its question mark, or nothing.
+    /// The URL's query with its question mark. It is empty if the URL has none.
     pub(super) query: String,
     /// The value of the `Authorization` header.
     pub(super) authorization: Option<HeaderValue>,
@@ -46,7 +46,7 @@ impl Address {
         let authority = uri.authority()?.as_str();
         let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
 
-        // An `@` after the host means that a mark in the password was taken for the host's end.
+        // An `@` after the host means that a `/`, `?` or `#` in the password was taken for the host's end.
         let has_split_password = url.matches('@').count() != authority.matches('@').count();
         // The client would take the scheme's default in place of a port that is no number.
         let has_invalid_port = uri.host()? != host && uri.port_u16().is_none();
@@ -62,14 +62,15 @@ impl Address {
     }
 }
 
-/// `login` is `USER:PASSWORD` or `USER`, with percent escapes.
+/// Makes the header value for HTTP's Basic scheme (RFC 7617). `login` is `USER:PASSWORD` or `USER`, with percent
+/// escapes.
 fn basic_authorization(login: &str) -> Result<HeaderValue, InvalidHeaderValue> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let plain: Vec<u8> = percent_encoding::percent_decode_str(&format!("{user}:{password}")).collect();
     HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(plain)))
 }
 
-/// The token from the file if one is named, and otherwise from the environment.
+/// Reads the token from `file` if one is named, and otherwise from the environment.
 fn token(file: Option<&Path>) -> Result<Option<String>, BypassReason> {
     let bytes = match file {
         // The path is not shown, since a token is easily put in its place.
@@ -104,9 +105,12 @@ mod tests {
 
     #[test]
     fn a_urls_secrets_are_kept_apart_from_its_folder() {
-        let found = Address::parse("HTTPS://me:p%40ss@host:8443/team/cache/?sig=1").unwrap();
-        assert_eq!((found.is_https, &*found.folder, &*found.query), (true, "https://host:8443/team/cache", "?sig=1"));
-        assert_eq!(found.authorization.unwrap(), "Basic bWU6cEBzcw==");
+        let parsed = Address::parse("HTTPS://me:p%40ss@host:8443/team/cache/?sig=1").unwrap();
+        assert_eq!(
+            (parsed.is_https, &*parsed.folder, &*parsed.query),
+            (true, "https://host:8443/team/cache", "?sig=1")
+        );
+        assert_eq!(parsed.authorization.unwrap(), "Basic bWU6cEBzcw==");
         assert_eq!(address(" http://[::1]:80\r\n").unwrap().folder, "http://[::1]:80");
     }
 

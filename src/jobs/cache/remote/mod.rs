@@ -1,8 +1,10 @@
 //! The remote cache: an HTTP server that holds the results of device jobs, one for each URL.
 //!
-//! `server` makes the requests, `address` reads the URL and the token, and `packet` is the format of the bodies. Requests run
-//! on threads of their own, and a link waits for them only until it has used up its timeout. Whatever goes wrong, the job is
-//! run instead, and the link ends with one note. `driver` keeps those two limits for a link that takes several runs of fatlink.
+//! `server` makes the requests, `address` reads the URL and the token, and `packet` is the format of the bodies.
+//!
+//! Requests run on threads of their own, and a link waits for them only until it has used up its timeout. Whatever goes
+//! wrong, the job is run instead, and the link ends with at most one note. `driver` applies the timeout and the single
+//! note to a link that takes several runs of fatlink.
 
 mod address;
 mod driver;
@@ -33,19 +35,20 @@ const DOWNLOAD_CONNECTIONS: usize = 8;
 const UPLOAD_CONNECTIONS: usize = 4;
 /// After this many failed downloads no more are tried, and likewise for uploads.
 const MOST_FAILURES: usize = 8;
-/// This leaves a margin below the two seconds that a bad server may cost a link.
+/// How long a link waits for the server in all. This leaves a margin below the two seconds that a bad server may cost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// What the user has said about the remote cache.
 #[derive(Clone, Default)]
 pub(crate) struct RemoteSettings {
-    /// There is no remote cache without it. It may hold a password.
+    /// The server's URL, which may hold a password. Without one there is no remote cache.
     pub(crate) url: Option<String>,
     pub(crate) upload: bool,
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) timeout: Option<Duration>,
 }
 
+/// Leaves out the URL and the token's file, since either may hold a secret.
 impl fmt::Debug for RemoteSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RemoteSettings").field("upload", &self.upload).finish_non_exhaustive()
@@ -57,20 +60,22 @@ pub(crate) struct RemoteCache {
     settings: RemoteSettings,
     /// Identifies the compiler driver, if that makes one link out of several runs of fatlink.
     driver: Option<String>,
-    /// `None` if the settings cannot be used.
+    /// The connection to the server, made on first use. It is `None` if the settings cannot be used.
     session: OnceLock<Option<Session>>,
     time_waited: Mutex<Duration>,
     failures: Arc<Failures>,
 }
 
+/// The server, and the threads that make requests to it.
 struct Session {
     server: Arc<Server>,
     downloads: ThreadPool,
-    /// `None` if the cache is only read.
+    /// The threads for uploads. There are none if the cache is only read.
     uploads: Option<ThreadPool>,
     pending_uploads: Mutex<Vec<Upload>>,
 }
 
+/// An upload that has been started, and that the link will wait for at its end.
 struct Upload {
     name: Hash,
     /// Receives whether the server has taken the entry.
@@ -82,7 +87,7 @@ struct Upload {
 pub(crate) struct RemoteRequest(Arc<()>);
 
 impl RemoteRequest {
-    /// Gives the request, and a handle by which its thread can tell that it has been cancelled.
+    /// Returns a request, and a handle by which its thread can tell that it has been cancelled.
     fn new() -> (Self, Weak<()>) {
         let request = Self(Arc::new(()));
         let handle = Arc::downgrade(&request.0);
@@ -93,13 +98,14 @@ impl RemoteRequest {
 /// What has gone wrong so far. The threads of the requests add to it.
 #[derive(Default)]
 struct Failures {
+    /// The note about the first failure, which is the only one that the user sees.
     first: OnceLock<Diagnostic>,
     downloads: AtomicUsize,
     uploads: AtomicUsize,
 }
 
 impl Failures {
-    /// Makes a request unless `count` is at its limit, and counts a failure there.
+    /// Makes a request, unless `count` has reached `MOST_FAILURES`. If the request fails, `count` is raised.
     fn attempt<T>(&self, count: &AtomicUsize, request: impl FnOnce() -> Result<T, Diagnostic>) -> Option<T> {
         if count.load(Ordering::Relaxed) >= MOST_FAILURES {
             return None;
@@ -123,8 +129,8 @@ impl RemoteCache {
         Self { settings, driver, session: OnceLock::new(), time_waited: Mutex::default(), failures: Arc::default() }
     }
 
-    /// Starts to download a job's entry, and later calls `deliver` with it, or with `None` on a miss. The entry has been
-    /// checked against the key. This gives `None` if the server is not asked at all.
+    /// Starts to download a job's entry, and later calls `deliver` with it, or with `None` on a miss. A delivered entry
+    /// has been checked against the key. Returns `None` if the server is not asked at all.
     pub(crate) fn download(
         &self,
         key: &CacheKey,
@@ -146,10 +152,11 @@ impl RemoteCache {
 
     /// Starts to upload a job's entry if uploading is on, unless the server is known to have it.
     pub(super) fn upload(&self, key: &CacheKey, entry: &JobOutput<'_>, store: &Store) {
-        let session = self.settings.upload.then(|| self.session_for(key, store)).flatten();
-        let Some((session, uploads)) = session.and_then(|session| Some((session, session.uploads.as_ref()?))) else {
+        if !self.settings.upload {
             return;
-        };
+        }
+        let Some(session) = self.session_for(key, store) else { return };
+        let Some(uploads) = &session.uploads else { return };
         let name = key.name;
         if session.receipt(&name, store).exists() {
             return;
@@ -174,7 +181,9 @@ impl RemoteCache {
 
     /// Records whether the server has a sound entry for a job, so that a later link knows whether to upload its own.
     pub(super) fn set_known_to_server(&self, key: &CacheKey, store: &Store, is_known: bool) {
-        if let Some(session) = self.session.get().and_then(Option::as_ref).filter(|_| self.settings.upload) {
+        if self.settings.upload
+            && let Some(Some(session)) = self.session.get()
+        {
             session.set_receipt(&key.name, store, is_known);
         }
     }
@@ -184,12 +193,14 @@ impl RemoteCache {
         self.time_left().is_zero()
     }
 
-    /// Waits for a message from a request, for at most `longest` and what is left of the timeout.
+    /// Waits for a message from a request, for no longer than `longest` or the rest of the timeout.
     pub(crate) fn wait<T>(&self, messages: &Receiver<T>, longest: Duration) -> Option<T> {
         let start = Instant::now();
         let message = messages.recv_timeout(longest.min(self.time_left()));
         *lock(&self.time_waited) += start.elapsed();
-        if let Some(session) = self.session.get().and_then(Option::as_ref).filter(|_| self.has_timed_out()) {
+        if let Some(Some(session)) = self.session.get()
+            && self.has_timed_out()
+        {
             self.failures.first.get_or_init(|| session.server.too_slow(self.timeout()));
         }
         message.ok()
@@ -200,7 +211,7 @@ impl RemoteCache {
         let _ = self.failures.first.set(Diagnostic::new(format!("the remote cache is not used: {reason}")));
     }
 
-    /// Waits for the uploads, and gives the link's one note if anything has gone wrong.
+    /// Waits for the uploads, and returns the link's one note if anything has gone wrong.
     pub(crate) fn finish(&self, open_store: impl FnOnce() -> Option<Store>) -> Option<Diagnostic> {
         if self.session.get().is_none() && self.failures.first.get().is_none() {
             return None;
@@ -218,7 +229,7 @@ impl RemoteCache {
         let was_noted = DriverRecord::read(driver, store).has_noted;
         let time_waited = *lock(&self.time_waited);
         DriverRecord { time_waited, has_noted: was_noted || note.is_some() }.write(driver, store);
-        note.filter(|_| !was_noted)
+        if was_noted { None } else { note }
     }
 
     fn timeout(&self) -> Duration {
@@ -229,7 +240,8 @@ impl RemoteCache {
         self.timeout().saturating_sub(*lock(&self.time_waited))
     }
 
-    /// Only device jobs are shared. The answer to a query describes this machine.
+    /// Returns the session, which it starts if need be, for a key that may be shared. Only device jobs are shared,
+    /// because the answer to a query describes this machine.
     fn session_for(&self, key: &CacheKey, store: &Store) -> Option<&Session> {
         if key.kind != CacheFileKind::Job {
             return None;
@@ -254,7 +266,8 @@ impl RemoteCache {
 }
 
 impl Session {
-    /// The path of an empty file in the local cache, which says that this server has the entry.
+    /// Returns the path of an entry's receipt: an empty file in the local cache, which says that this server has the
+    /// entry.
     fn receipt(&self, name: &Hash, store: &Store) -> PathBuf {
         let mut hasher = FieldHasher::default();
         hasher.field("server", self.server.folder()).field("entry", name.as_bytes());

@@ -1,4 +1,4 @@
-//! A cache entry as the server holds it.
+//! The packet: a cache entry as the remote cache's server holds it, compressed and with a header.
 //!
 //! | Bytes | Content |
 //! |---|---|
@@ -48,6 +48,7 @@ impl fmt::Display for PacketError {
     }
 }
 
+/// Makes the packet for the entry called `name`.
 pub(super) fn write(name: &Hash, entry: &JobOutput<'_>) -> Result<Vec<u8>, PacketError> {
     let size = entry.file_size();
     if size > MAX_ENTRY_SIZE {
@@ -64,7 +65,8 @@ fn header(name: &Hash, size: u64) -> Vec<u8> {
     [blake3::keyed_hash(name.as_bytes(), &size).as_slice(), &size].concat()
 }
 
-/// Gives the entry if it is whole and has this name.
+/// Reads a packet and returns the entry in it, if that is whole and is called `name`. The reading stops early once
+/// `is_wanted` returns false.
 pub(super) fn read(name: &Hash, mut body: impl Read, is_wanted: impl Fn() -> bool) -> Result<Vec<u8>, PacketError> {
     let mut checksum = [0; blake3::OUT_LEN];
     let mut size = [0; 8];
@@ -77,7 +79,7 @@ pub(super) fn read(name: &Hash, mut body: impl Read, is_wanted: impl Fn() -> boo
         return Err(PacketError::TooLarge);
     }
 
-    // zstd makes nothing notably larger, so a longer body is no frame of this entry.
+    // Compression never makes data much larger, so a longer body is no frame of this entry.
     let mut decoder = zstd::Decoder::new(body.take(2 * size + 1024))?.take(size + 1);
     let mut entry = Vec::new();
     while decoder.by_ref().take(CHUNK_SIZE).read_to_end(&mut entry)? > 0 {

@@ -1,7 +1,7 @@
 //! GET and PUT requests to the remote cache, and the notes about those that fail.
 //!
-//! The token, a password in the URL and the URL's query are secrets. A server may repeat them, so no note quotes anything
-//! that the server has sent.
+//! The token, a password in the URL and the URL's query are secrets. A server may repeat them, so no note quotes
+//! anything that the server has sent.
 
 use std::{fmt::Display, io, sync::Arc, time::Duration};
 
@@ -20,9 +20,11 @@ use super::{
 };
 use crate::{base::Diagnostic, jobs::cache::BypassReason};
 
-/// A link stops waiting much sooner. This only frees the thread of a request that nobody waits for any more.
+/// How long a connection may be silent. A link stops waiting much sooner, so this only frees the thread of a request
+/// that nobody waits for any more.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// The connection is used again only if the server's error page has been read. A longer page is not worth that.
+/// How much of a server's error page is read. The connection can be used again only if the whole page has been read,
+/// but a longer page is not worth that.
 const MAX_ERROR_PAGE: u64 = 16 << 10;
 const REDIRECT_CURE: &str = "name the place that it redirects to in FATLINK_CACHE_URL";
 
@@ -44,7 +46,7 @@ impl Server {
             .tls_config(tls.build())
             .https_only(address.is_https)
             // A proxy could read the token and the code in a request that is not encrypted.
-            .proxy(Proxy::try_from_env().filter(|_| address.is_https))
+            .proxy(if address.is_https { Proxy::try_from_env() } else { None })
             .redirect_auth_headers(RedirectAuthHeaders::Never)
             .http_status_as_error(false)
             .user_agent(concat!("fatlink/", env!("CARGO_PKG_VERSION")))
@@ -55,12 +57,12 @@ impl Server {
         Ok(Self { agent: config.build().new_agent(), address })
     }
 
-    /// The URL without its secrets.
+    /// Returns the URL without its secrets.
     pub(super) fn folder(&self) -> &str {
         &self.address.folder
     }
 
-    /// Gives a checked entry, or `None` if the server has none of that name or the entry is no longer wanted.
+    /// Downloads an entry and checks it. Returns `None` if the server has none of that name or it is no longer wanted.
     pub(super) fn download(&self, name: &Hash, is_wanted: impl Fn() -> bool) -> Result<Option<Vec<u8>>, Diagnostic> {
         if !is_wanted() {
             return Ok(None);
@@ -94,6 +96,7 @@ impl Server {
         if response.status().is_success() { Ok(()) } else { Err(self.refusal("an upload", response.status())) }
     }
 
+    /// Returns the note about a link that has used up its timeout.
     pub(super) fn too_slow(&self, timeout: Duration) -> Diagnostic {
         self.note(format_args!("is slow, and the link stopped waiting for it after {} s", timeout.as_secs_f64()))
             .help("FATLINK_CACHE_TIMEOUT=SECONDS lets a link wait longer")
@@ -119,7 +122,7 @@ impl Server {
         result.map_err(|error| self.failure(&error))
     }
 
-    /// The note about a request that got no answer.
+    /// Returns the note about a request that got no answer.
     fn failure(&self, error: &ureq::Error) -> Diagnostic {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         use ureq::Error::*;
@@ -155,7 +158,7 @@ impl Server {
         }
     }
 
-    /// The note about a request that the server has turned down.
+    /// Returns the note about a request that the server has turned down.
     fn refusal(&self, request: &str, status: StatusCode) -> Diagnostic {
         let note = self.note(format_args!("has answered {request} with {status}"));
         match status {
@@ -170,7 +173,7 @@ impl Server {
         }
     }
 
-    /// `predicate` completes a sentence whose subject is this server.
+    /// Makes a note in which `predicate` completes a sentence whose subject is this server.
     fn note(&self, predicate: impl Display) -> Diagnostic {
         Diagnostic::new(format!("the remote cache {} {predicate}", self.address.folder))
     }

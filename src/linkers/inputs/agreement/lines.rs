@@ -11,15 +11,19 @@ use crate::linkers::model::LinkerKind;
 struct Generator<'g> {
     rng: &'g mut Rng,
     world: &'g World,
-    /// Those not yet on the line.
+    /// The paths of the loose objects that are not yet on the line.
     objects: Vec<String>,
+    /// How many scripts have been written, which makes the name of each one unique.
     scripts: usize,
 }
 
+/// Returns the arguments of a random link in the syntax of the world's linker.
 pub(super) fn random(rng: &mut Rng, world: &World) -> Vec<String> {
     let mut objects: Vec<String> = (0..LOOSE_OBJECTS).map(|number| world.path(&format!("f{number}.o"))).collect();
     rng.shuffle(&mut objects);
-    let (folder, output, start) = (world.folder.display(), world.path("out.exe"), world.path("start.o"));
+    let folder = world.folder.display();
+    let output = world.path("out.exe");
+    let start = world.path("start.o");
     let fixed = match (world.format, world.is_mingw) {
         (BinaryFormat::Elf, _) => {
             format!("-m elf_x86_64 -z muldefs --noinhibit-exec --unresolved-symbols=ignore-all -L{folder} -o {output}")
@@ -73,6 +77,7 @@ impl Generator<'_> {
         [(); 3].map(|()| self.library()).join(" ")
     }
 
+    /// Writes `text` to a new file, and returns the file's path.
     fn script(&mut self, text: String) -> String {
         self.scripts += 1;
         // The name shows the text when a line is reported.

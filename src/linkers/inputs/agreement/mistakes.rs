@@ -1,4 +1,5 @@
-//! Forecasts that are wrong on purpose.
+//! A test of `HostSelection::corrected`: a right forecast of the objects that a linker loads is spoilt on purpose, and
+//! the real linker's report must put it right again.
 
 use std::path::Path;
 
@@ -40,7 +41,8 @@ impl ReportContext for PlainRun {
     }
 }
 
-/// The first fault that `judge` finds in what the report makes of the right selection, or of some wrong ones.
+/// Returns the first fault in the correction of forecasts. The `report` must confirm the `right` selection, and `judge`
+/// must accept what the report makes of some spoilt copies of it.
 pub(super) fn uncorrected<'a>(
     right: &HostSelection<'a>,
     report: &LoadReport<'a>,
@@ -60,7 +62,7 @@ pub(super) fn uncorrected<'a>(
     })
 }
 
-/// The selection with an object more, an object less, or two of them in each other's place.
+/// Returns a copy of the selection in which one object is added or removed, or two are swapped.
 fn spoilt<'a>(right: &HostSelection<'a>, rng: &mut Rng) -> HostSelection<'a> {
     let mut loaded: Vec<ObjectId> = right.loaded.iter().map(|object| object.id).collect();
     let [place, other_place] = [(); 2].map(|()| rng.usize(..loaded.len()));

@@ -2,8 +2,8 @@
 //! Each forecast is then spoilt on purpose, and the linker's report must put it right again.
 //!
 //! Each object holds its own name as data, so the linker's output shows what was loaded, and a symbol's address shows
-//! whose definition won. `SELECTION_LINES` sets the number of lines for each linker, and `SELECTION_SEED` the first seed;
-//! with the latter, the files are kept.
+//! whose definition won. `SELECTION_LINES` sets the number of lines for each linker, and `SELECTION_SEED` the first
+//! seed; with the latter, the files are kept.
 
 mod lines;
 mod mistakes;
@@ -41,14 +41,15 @@ fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
-/// The objects whose names stand in `bytes`.
+/// Returns the labels of the objects whose marks, such as `<<o07>>`, are in `bytes`.
 fn marks(bytes: &[u8]) -> impl Iterator<Item = String> {
     bytes.find_iter("<<o").map(|at| bytes[at + 2..at + 5].to_str_lossy().into_owned())
 }
 
-/// For each symbol that only weak definitions compete for, the first of them in our order.
+/// Maps each symbol that has only weak definitions to the label of the first object in the selection that defines it.
 fn weak_winners(selection: &HostSelection<'_>) -> BTreeMap<Vec<u8>, String> {
-    let (mut winners, mut strong) = (BTreeMap::new(), BTreeSet::new());
+    let mut winners = BTreeMap::new();
+    let mut strong = BTreeSet::new();
     for loaded in &selection.loaded {
         for symbol in read::symbols(loaded.bytes).unwrap().into_iter().filter(|symbol| symbol.is_defined()) {
             if symbol.weak && symbol.state == SymbolState::Defined {
@@ -62,6 +63,7 @@ fn weak_winners(selection: &HostSelection<'_>) -> BTreeMap<Vec<u8>, String> {
     winners
 }
 
+/// Returns the label of the object whose definition of `name` is in the linker's output.
 fn definer(output: &[u8], name: &[u8]) -> Option<String> {
     let file = object::File::parse(output).unwrap();
     let symbol = file.symbols().find(|symbol| symbol.name_bytes() == Ok(name))?;
@@ -76,13 +78,19 @@ fn difference(selection: &HostSelection<'_>, output: &[u8], checks_order: bool) 
     if ours != theirs {
         return Some(format!("only ours: {:?}, only theirs: {:?}", &ours - &theirs, &theirs - &ours));
     }
-    weak_winners(selection).into_iter().filter(|_| checks_order).find_map(|(name, ours)| {
+    if !checks_order {
+        return None;
+    }
+    weak_winners(selection).into_iter().find_map(|(name, ours)| {
         let theirs = definer(output, &name).filter(|theirs| *theirs != ours)?;
         Some(format!("weak {} is from {theirs}, not {ours}", name.as_bstr()))
     })
 }
 
-/// `None` if the linker refuses the line, as it may for two definitions of one symbol. Else what differs.
+/// Links one line with the real linker, and compares the output with the forecast.
+///
+/// Returns `None` if the linker refuses the line, as it may for two definitions of one symbol. Returns `Some(None)` if
+/// the two agree, and a description of the difference if they do not.
 fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
     let keeps_names = !words.iter().any(|word| word.contains("wrap") || word.contains("defsym"));
     let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
@@ -91,29 +99,32 @@ fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> O
     let arena = Arena::default();
     let selection = super::open(&line, &program, &arena).and_then(|inputs| inputs.select());
     let traced_symbols = || selection.as_ref().map(HostSelection::traced_symbols).unwrap_or_default();
-    let inquiry = TraceRequest::new(&program, &line).map(|inquiry| inquiry.with_traced_symbols(traced_symbols));
+    let trace_request =
+        TraceRequest::new(&program, &line).map(|trace_request| trace_request.with_traced_symbols(traced_symbols));
 
     let _ = fs::remove_file(output);
-    let question = inquiry.as_ref().map(TraceRequest::words).unwrap_or_default();
-    let run = Command::new(linker).args(line::with_options_first(&words, &question)).output();
+    let trace_args = trace_request.as_ref().map(TraceRequest::words).unwrap_or_default();
+    let run = Command::new(linker).args(line::with_options_first(&words, &trace_args)).output();
     let run = run.unwrap_or_else(|cause| panic!("{}: {cause}", linker.display()));
     let output = fs::read(output).ok()?;
     let selection = selection.unwrap();
 
     let mut printed = Printed { output: run.stdout, errors: run.stderr };
-    let report = inquiry.map(|inquiry| inquiry.read(&mut printed, Path::is_file));
+    let report = trace_request.map(|trace_request| trace_request.read(&mut printed, Path::is_file));
     let reports_order = program.kind() != LinkerKind::Ld64Lld;
-    let of_report = || {
+    let fault_in_correction = || {
         mistakes::uncorrected(&selection, &report?, rng, |corrected| {
             difference(corrected, &output, keeps_names && reports_order)
         })
     };
-    Some(difference(&selection, &output, keeps_names).or_else(of_report))
+    Some(difference(&selection, &output, keeps_names).or_else(fault_in_correction))
 }
 
 fn agrees_with(kind: LinkerKind, linker: impl AsRef<Path>, is_mingw: bool) {
     let wanted = setting("SELECTION_LINES", 60);
-    let (mut compared, mut refused, mut differences) = (0, 0, Vec::new());
+    let mut compared = 0;
+    let mut refused = 0;
+    let mut differences = Vec::new();
     for seed in setting("SELECTION_SEED", 0).. {
         let mut rng = Rng::with_seed(seed);
         let mut folder = tempfile::tempdir().unwrap();

@@ -1,4 +1,5 @@
-//! A folder of small objects, archives and shared libraries over a few symbols, so that many of them compete.
+//! The inputs of the tests that compare fatlink's models with real linkers. A `World` is a folder of small random
+//! objects, archives and shared libraries. They use only a few symbol names, so that many definitions compete.
 
 use std::{
     fs,
@@ -21,6 +22,7 @@ pub(super) const LOOSE_OBJECTS: usize = 5;
 pub(super) const ARCHIVES: usize = 4;
 pub(super) const SHARED_LIBRARIES: usize = 2;
 
+/// How an object defines a symbol, or refers to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SymbolUse {
     Function,
@@ -69,7 +71,7 @@ impl World {
         world
     }
 
-    /// The symbols of the files that `line` names.
+    /// Describes the symbols of the files that `line` names.
     pub(super) fn describe(&self, line: &str) -> String {
         let is_named = |row: &&str| line.contains("filelist") || line.contains(&row.trim_start_matches("lib")[..2]);
         text::join(self.description.lines().filter(is_named), "\n")
@@ -79,7 +81,7 @@ impl World {
         self.folder.join(name).to_str().unwrap().to_owned()
     }
 
-    /// As a link line spells it.
+    /// Returns the name of a random symbol, as a link line spells it.
     pub(super) fn symbol(&self, rng: &mut Rng) -> String {
         format!("{}s{}", if self.format == BinaryFormat::MachO { "_" } else { "" }, rng.usize(..SYMBOLS))
     }
@@ -113,6 +115,7 @@ impl World {
         numbers.into_iter().zip(kinds).map(name).collect()
     }
 
+    /// Builds an object with these symbols. `place` names the file that will hold it, for the description.
     fn object(&mut self, place: &str, uses: &[(String, SymbolUse)]) -> Vec<u8> {
         let label = format!("o{:02}", self.object_count);
         self.object_count += 1;
@@ -162,7 +165,8 @@ impl World {
                     object.add_symbol(Symbol { section: SymbolSection::Section(text), ..symbol });
                 }
                 SymbolUse::Data | SymbolUse::Weak => {
-                    let (data, symbol) = (object.section_id(StandardSection::Data), object.add_symbol(symbol));
+                    let data = object.section_id(StandardSection::Data);
+                    let symbol = object.add_symbol(symbol);
                     object.add_symbol_data(symbol, data, &mark, 8);
                 }
                 SymbolUse::Comdat => {
@@ -184,7 +188,8 @@ impl World {
         let is_thin = self.format == BinaryFormat::Elf && rng.u8(..5) == 0;
         let mut members = Vec::new();
         for _ in 0..rng.usize(2..6) {
-            let (member, uses) = (format!("m{}.o", self.object_count), self.random_uses(rng));
+            let member = format!("m{}.o", self.object_count);
+            let uses = self.random_uses(rng);
             let bytes = self.object(name, &uses);
             fs::write(self.folder.join(&member), &bytes).unwrap();
             members.push(NewArchiveMember::new(bytes, &DEFAULT_OBJECT_READER, member));
@@ -198,7 +203,7 @@ impl World {
         write_archive_to_stream(&mut file, &members, kind, is_thin, Some(false)).unwrap();
     }
 
-    /// The second library may depend on the first, whose symbols may have versions.
+    /// Builds an ELF shared library. The second library may depend on the first, whose symbols may have versions.
     fn elf_library(&mut self, rng: &mut Rng, number: usize) {
         let name = format!("libd{number}.so");
         let mut uses = self.random_uses(rng);
