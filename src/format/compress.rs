@@ -1,4 +1,7 @@
-//! Compression codecs with size limits.
+//! Compresses and decompresses the data in bundles and fatbins, with zstd, zlib or LZ4.
+//!
+//! "Plain" bytes are the uncompressed ones. A file states their number, and that number is checked against limits
+//! before any memory is reserved.
 
 use std::{
     cell::RefCell,
@@ -48,7 +51,7 @@ impl Codec {
         }
     }
 
-    /// No valid stream expands by more than this factor.
+    /// Returns the largest factor by which a valid stream can expand.
     fn best_ratio(self) -> u64 {
         match self {
             Self::Zstd => 1 << 15,
@@ -67,14 +70,18 @@ impl Codec {
 pub(crate) struct Compressed<'a> {
     pub(crate) codec: Codec,
     stored: &'a [u8],
+    /// The number of plain bytes.
     size: usize,
 }
 
 impl<'a> Compressed<'a> {
     pub(crate) fn new(codec: Codec, stored: &'a [u8], size: u64) -> Result<Self> {
-        let Some(checked) = usize::try_from(size).ok().filter(|_| size <= MAX_PLAIN_SIZE) else {
-            let limit = MAX_PLAIN_SIZE >> 30;
-            return Err(Error::limit(format!("compressed data expands to {size} bytes; the limit is {limit} GiB")));
+        let checked = match usize::try_from(size) {
+            Ok(checked) if size <= MAX_PLAIN_SIZE => checked,
+            _ => {
+                let limit = MAX_PLAIN_SIZE >> 30;
+                return Err(Error::limit(format!("compressed data expands to {size} bytes; the limit is {limit} GiB")));
+            }
         };
         if size > (stored.len() as u64).saturating_mul(codec.best_ratio()) {
             return Err(codec.damaged(format_args!("{} bytes cannot expand to {size}", stored.len())));
@@ -94,7 +101,7 @@ impl<'a> Compressed<'a> {
         self.decompress_with(|_| ())
     }
 
-    /// `prepare` sees the empty buffer once its room is reserved.
+    /// Decompresses the stream. `prepare` is given the empty buffer once its room is reserved.
     fn decompress_with(&self, prepare: fn(&mut Vec<u8>)) -> Result<Vec<u8>> {
         let mut plain = Vec::new();
         plain
@@ -117,7 +124,7 @@ impl<'a> Compressed<'a> {
         }
     }
 
-    /// At most the first `length` plain bytes. With LZ4, zeros stand for the last sequence, which does not fit.
+    /// Returns at most the first `length` plain bytes. With LZ4, zeros stand for the last sequence, which does not fit.
     pub(crate) fn head(&self, length: usize) -> Result<Vec<u8>> {
         let mut head = Vec::with_capacity(length.min(self.size));
         if self.codec == Codec::Lz4 {
@@ -158,7 +165,7 @@ impl<'a> SharedStream<'a> {
         Self { compressed, plain: OnceLock::new() }
     }
 
-    /// The plain bytes, which this stream does not keep.
+    /// Decompresses the stream anew, and does not keep the result.
     pub(crate) fn decompress(&self) -> Result<Vec<u8>> {
         self.compressed.decompress_with(pages::prefer_huge_pages)
     }
@@ -168,7 +175,7 @@ impl<'a> SharedStream<'a> {
         self.plain.get_or_init(|| self.decompress()).as_deref().map_err(Error::clone)
     }
 
-    /// The part of `stored_size` that is in proportion to this range of the plain bytes.
+    /// Returns the part of `stored_size` that is in proportion to this range of the plain bytes.
     pub(crate) fn share_of(&self, range: Range<usize>, stored_size: u64) -> u64 {
         let share = u128::from(stored_size) * range.len() as u128 / self.compressed.size.max(1) as u128;
         u64::try_from(share).unwrap_or(stored_size)
@@ -190,11 +197,12 @@ pub(crate) fn stream_length(codec: Codec, bytes: &[u8]) -> Result<usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Compression {
     pub(crate) codec: Codec,
-    /// `None` is the codec's default. LZ4 has no levels.
+    /// The level, or `None` for the codec's default. LZ4 has no levels.
     pub(crate) level: Option<i32>,
 }
 
 impl Compression {
+    /// Refuses a level that the codec does not have.
     pub(crate) fn checked(codec: Codec, level: Option<i32>) -> Result<Self> {
         let name = codec.name();
         let levels = match codec {
@@ -253,12 +261,13 @@ impl Compression {
     }
 }
 
-/// zstd gives the same bytes for every number of workers from one up.
+/// Gives the encoder a worker for each core. zstd writes the same bytes for every number of workers from one up.
 pub(super) fn use_all_cores(encoder: &mut zstd::Encoder<'_, impl Write>) -> io::Result<()> {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     encoder.multithread(u32::try_from(cores).unwrap_or(1))
 }
 
+/// Writes the plain bytes with a flush at each of the `breaks`, which ends a block there.
 fn write_with_breaks(plain: &Pieces<'_>, breaks: &[usize], encoder: &mut dyn Write) -> io::Result<()> {
     let mut start = 0;
     for &end in breaks {

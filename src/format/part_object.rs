@@ -1,4 +1,6 @@
-//! The relocatable ELF objects that the jobs of an incremental link make.
+//! Reads and patches the relocatable ELF objects of an incremental link.
+//!
+//! An incremental link cuts the device code into parts, and compiles each part to an object that is cached by itself.
 
 use object::{
     File, LittleEndian as Le, Object, ObjectSymbol, SymbolKind, elf,
@@ -27,8 +29,8 @@ pub(crate) fn defined_symbols(object: &[u8]) -> Result<Vec<DefinedSymbol<'_>>> {
     Ok(symbols)
 }
 
-/// A copy of an AMD object in which the linker drops the sections with this name, and looks elsewhere for the global
-/// symbols in them. Gives `None` if there is no such section.
+/// Returns a copy of an AMD object in which the linker drops the sections with this name, and looks elsewhere for the
+/// global symbols in them. Returns `None` if no section has the name.
 pub(crate) fn without_sections(object: &[u8], name: &str) -> Result<Option<Vec<u8>>> {
     let sections = elf::FileHeader64::<Le>::parse(object)?.sections(Le, object)?;
     let symbols = sections.symbols(Le, object, elf::SHT_SYMTAB)?;
@@ -38,6 +40,7 @@ pub(crate) fn without_sections(object: &[u8], name: &str) -> Result<Option<Vec<u
     }
 
     let mut copy = object.to_vec();
+    // `old` is a record that is borrowed from `object`, so its address tells where it lies in the copy.
     let mut overwrite = |old: &[u8], new: &[u8]| -> Result<()> {
         let offset =
             object.element_offset(&old[0]).ok_or_else(|| Error::damaged("a record lies outside its object"))?;

@@ -6,24 +6,26 @@ use crate::{
     format::compress::{Codec, Compression},
 };
 
-/// The outcome of reading a container, and the container's length.
+/// The outcome of reading or pruning one container, with the number of input bytes that the container took.
 pub(crate) type Read<T> = Result<(T, usize)>;
 
+/// The facts about one kind of container, and the functions that read and write it.
 pub(crate) struct ContainerFormat {
     pub(super) name: &'static str,
-    /// The extensions of an output that ask for it.
+    /// The file extensions that choose this container for an output.
     pub(crate) extensions: &'static [&'static str],
-    /// The runtime that loads such a container whole, and the images that it usually finds there.
+    /// The runtime that loads this container whole, and the formats of the images that it usually finds there.
     pub(crate) runtime: Option<(OffloadKind, &'static [ImageFormat])>,
     /// Whether its images have free keys and values.
     pub(crate) has_properties: bool,
     pub(crate) codecs: &'static [Codec],
-    /// What it is aligned to in a section.
+    /// The container's alignment in a section.
     pub(crate) alignment: usize,
-    /// The images of the container that the bytes start with.
+    /// Lists the images of the container that the bytes start with.
     pub(super) parse: for<'a> fn(&'a [u8], &'a Arena) -> Read<Vec<StoredImage<'a>>>,
+    /// Writes a new container.
     pub(crate) pack: for<'a> fn(&'a [NewImage<'a>], &PackSettings) -> Result<Pieces<'a>>,
-    /// The container that the bytes start with, less the images that are not chosen.
+    /// Writes the container that the bytes start with anew, without the images that do not stay.
     pub(crate) prune: for<'a> fn(&'a [u8], &Pruning<'_>) -> Read<Pieces<'a>>,
 }
 
@@ -31,20 +33,20 @@ pub(crate) struct ContainerFormat {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Storage {
-    /// As they are.
+    /// The images are not compressed.
     #[default]
     Plain,
-    /// Compressed on all cores.
+    /// The images are compressed, on all cores.
     Compressed {
-        /// By default zstd; but for a fatbin with no level LZ4, which old drivers read too.
+        /// The codec. The default is zstd, but for a fatbin with no level it is LZ4, which old drivers read too.
         codec: Option<Codec>,
-        /// By default the codec's own.
+        /// The level, which by default is the codec's own.
         level: Option<i32>,
     },
 }
 
 impl Storage {
-    /// `usual` is the codec if none is named.
+    /// Returns the checked compression, or `None` for plain storage. `usual` is the codec if none is named.
     pub(super) fn compression(self, usual: Codec) -> Result<Option<Compression>> {
         let Self::Compressed { codec, level } = self else { return Ok(None) };
         Compression::checked(codec.unwrap_or(usual), level).map(Some)
@@ -56,6 +58,7 @@ pub(crate) struct NewImage<'a> {
     pub(crate) origin: Origin,
     pub(crate) image: Image<'a>,
     pub(crate) kind: OffloadKind,
+    /// Further keys and values, which only an offload binary stores.
     pub(crate) pairs: Vec<(&'a [u8], &'a [u8])>,
 }
 
@@ -82,9 +85,10 @@ impl PackSettings {
     }
 }
 
+/// What pruning is to keep of a container, and how it is to store that.
 pub(crate) struct Pruning<'p> {
-    /// Tells whether the images with a label stay.
+    /// Tells whether the images of a target and format stay.
     pub(crate) stays: &'p (dyn Fn(&Label) -> bool + Sync),
-    /// By default the images stay as compressed as they are.
+    /// How to store the images that stay. With `None` they keep their compression.
     pub(crate) storage: Option<Storage>,
 }

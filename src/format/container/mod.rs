@@ -36,7 +36,7 @@ pub enum Container {
     Fatbin,
 }
 
-/// How each starts.
+/// The bytes with which each container starts.
 pub(super) const MAGICS: [(&[u8], Container); 4] = [
     (offload_binary::MAGIC, Container::OffloadBinary),
     (bundle::MAGIC, Container::Bundle),
@@ -68,6 +68,7 @@ impl fmt::Display for Container {
     }
 }
 
+/// Tells by its magic number which container `bytes` start with.
 pub(crate) fn recognise(bytes: &[u8]) -> Option<Container> {
     MAGICS.iter().find(|(magic, _)| bytes.starts_with(magic)).map(|&(_, container)| container)
 }
@@ -76,8 +77,8 @@ pub(crate) fn recognise(bytes: &[u8]) -> Option<Container> {
 pub(crate) fn parse<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<StoredImage<'a>>> {
     let mut images = Vec::new();
     each(bytes, |start| {
-        let (found, length) = parse_one(&bytes[start..], arena)?;
-        images.extend(found.into_iter().map(|image| image.moved_by(start)));
+        let (contained, length) = parse_one(&bytes[start..], arena)?;
+        images.extend(contained.into_iter().map(|image| image.moved_by(start)));
         Ok(length)
     })?;
     Ok(images)
@@ -101,7 +102,8 @@ pub(crate) fn is_emptied(bytes: &[u8]) -> bool {
     }
 }
 
-/// Calls `read` with the offset of each container, skipping the zeros between them. It answers with the length.
+/// Calls `read` with the offset of each container, and skips the zeros between them. `read` returns the container's
+/// length.
 pub(crate) fn each(bytes: &[u8], mut read: impl FnMut(usize) -> Result<usize>) -> Result<()> {
     let mut start = 0;
     while let Some(padding) = bytes[start..].iter().position(|&byte| byte != 0) {

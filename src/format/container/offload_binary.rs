@@ -1,4 +1,4 @@
-//! LLVM's offload binary.
+//! Reads, writes and prunes LLVM's offload binary, the container of OpenMP and of clang's new offload driver.
 //!
 //! A 32-byte header (magic, version, total size, where the entries are) leads to 40-byte entries: image kind, offload
 //! kind, flags, where its key and value pairs are, and where its image is. The pairs point into a string table; `triple`
@@ -20,6 +20,21 @@ pub(super) const ALIGNMENT: usize = 8;
 const METADATA_ONLY: u32 = 1;
 /// The most bytes of pairs and their text in one container. Entries may share them, so the file's size is no bound.
 const MAX_PAIR_BYTES: usize = 64 << 20;
+// These are the values of LLVM's `ImageKind`.
+const IMG_NONE: u16 = 0;
+pub(super) const IMG_OBJECT: u16 = 1;
+const IMG_BITCODE: u16 = 2;
+const IMG_CUBIN: u16 = 3;
+const IMG_FATBINARY: u16 = 4;
+const IMG_PTX: u16 = 5;
+
+// These are the values of LLVM's `OffloadKind`. HIP's changed when the kinds became bits.
+const OFK_NONE: u16 = 0;
+const OFK_OPENMP: u16 = 1;
+const OFK_CUDA: u16 = 2;
+const OFK_HIP_BEFORE_BITS: u16 = 3;
+const OFK_HIP: u16 = 4;
+const OFK_SYCL: u16 = 8;
 
 pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     name: "offload-binary",
@@ -40,6 +55,7 @@ pub(crate) enum OffloadBinaryVersion {
 }
 
 impl OffloadBinaryVersion {
+    /// Returns the size of a pair's record: the offsets of its key and its value, and in version 2 the value's length.
     fn pair_size(self) -> usize {
         match self {
             Self::One => 16,
@@ -48,11 +64,12 @@ impl OffloadBinaryVersion {
     }
 }
 
+/// One entry of an offload binary.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct OffloadImage<'a> {
-    /// From `image_kind`.
+    /// LLVM's `ImageKind`, as [`image_kind`] gives it.
     pub(crate) image_kind: u16,
-    /// From `kind_number`.
+    /// LLVM's `OffloadKind`, as [`kind_number`] gives it.
     pub(crate) offload_kind: u16,
     pub(crate) flags: u32,
     pub(crate) pairs: Vec<(&'a [u8], &'a [u8])>,
@@ -60,7 +77,7 @@ pub(crate) struct OffloadImage<'a> {
 }
 
 impl<'a> OffloadImage<'a> {
-    /// An image with only its target's keys, for this release of LLVM.
+    /// Returns an entry with only its target's keys, for this release of LLVM.
     pub(super) fn new(image: &'a Image<'_>, image_kind: u16, kind: OffloadKind, llvm_major: Option<u32>) -> Self {
         let pairs = vec![(&b"triple"[..], image.target.triple().as_bytes()), (b"arch", image.target.arch().as_bytes())];
         Self { image_kind, offload_kind: kind_number(Some(kind), llvm_major), flags: 0, pairs, image: image.bytes }
@@ -90,27 +107,28 @@ impl<'a> OffloadImage<'a> {
 #[cfg(feature = "cli")]
 pub(crate) const EXTENSIONS: [&str; 6] = ["", "o", "bc", "cubin", "fatbin", "s"];
 
+/// Returns the `ImageKind` that LLVM gives to these bytes.
 pub(crate) fn image_kind(image: &[u8]) -> u16 {
     match ImageFormat::of(image) {
-        ImageFormat::Elf | ImageFormat::Hsaco => 1,
-        ImageFormat::Bitcode => 2,
-        ImageFormat::Cubin => 3,
-        ImageFormat::Ptx => 5,
-        _ if image.starts_with(super::fatbin::MAGIC) => 4,
-        _ => 0,
+        ImageFormat::Elf | ImageFormat::Hsaco => IMG_OBJECT,
+        ImageFormat::Bitcode => IMG_BITCODE,
+        ImageFormat::Cubin => IMG_CUBIN,
+        ImageFormat::Ptx => IMG_PTX,
+        _ if image.starts_with(super::fatbin::MAGIC) => IMG_FATBINARY,
+        _ => IMG_NONE,
     }
 }
 
 /// The number by which a release of LLVM knows an offload kind; by default the latest release.
 pub(crate) fn kind_number(kind: Option<OffloadKind>, llvm_major: Option<u32>) -> u16 {
-    let old = !Release::of(llvm_major).kinds_are_bits;
+    let kinds_are_bits = Release::of(llvm_major).kinds_are_bits;
     match kind {
-        Some(OffloadKind::OpenMp) => 1,
-        Some(OffloadKind::Cuda) => 2,
-        Some(OffloadKind::Hip) if old => 3,
-        Some(OffloadKind::Hip) => 4,
-        Some(OffloadKind::Sycl) if !old => 8,
-        _ => 0,
+        Some(OffloadKind::OpenMp) => OFK_OPENMP,
+        Some(OffloadKind::Cuda) => OFK_CUDA,
+        Some(OffloadKind::Hip) if kinds_are_bits => OFK_HIP,
+        Some(OffloadKind::Hip) => OFK_HIP_BEFORE_BITS,
+        Some(OffloadKind::Sycl) if kinds_are_bits => OFK_SYCL,
+        _ => OFK_NONE,
     }
 }
 
@@ -118,6 +136,7 @@ pub(crate) struct OffloadBinary<'a> {
     pub(crate) version: OffloadBinaryVersion,
     /// Each entry, and the offset of its image.
     pub(crate) entries: Vec<(OffloadImage<'a>, usize)>,
+    /// The whole container, as it is stored.
     pub(crate) bytes: &'a [u8],
 }
 
@@ -137,11 +156,14 @@ pub(crate) fn read(bytes: &[u8]) -> Result<OffloadBinary<'_>> {
                 .at(4));
         }
     };
-    let (size, entries_at, count) = (header.u64()?, header.u64()?, header.u64()?);
+    let size = header.u64()?;
+    let entries_at = header.u64()?;
+    let count = header.u64()?;
     if size < HEADER_SIZE as u64 {
         return Err(file.damaged(&format!("its size of {size} bytes is less than its header")));
     }
     let bytes = { file }.take(size)?;
+    // Version 1 has the size of its one entry in the place of the count.
     let count = if version == OffloadBinaryVersion::One { 1 } else { count };
     check_count(count, Container::OffloadBinary)?;
     let mut table = Cursor::new(bytes, "offload binary").at(entries_at)?;
@@ -161,13 +183,20 @@ pub(crate) fn read_all(bytes: &[u8]) -> Result<Vec<OffloadBinary<'_>>> {
     Ok(binaries)
 }
 
+/// Reads the entry at the cursor, and returns it with the offset of its image. `pair_bytes` adds up the size of all the
+/// container's pairs.
 fn read_entry<'a>(
     table: &mut Cursor<'a>,
     version: OffloadBinaryVersion,
     pair_bytes: &mut usize,
 ) -> Result<(OffloadImage<'a>, usize)> {
-    let (image_kind, offload_kind, flags) = (table.u16()?, table.u16()?, table.u32()?);
-    let (pairs_at, pair_count, image_at, image_size) = (table.u64()?, table.u64()?, table.u64()?, table.u64()?);
+    let image_kind = table.u16()?;
+    let offload_kind = table.u16()?;
+    let flags = table.u32()?;
+    let pairs_at = table.u64()?;
+    let pair_count = table.u64()?;
+    let image_at = table.u64()?;
+    let image_size = table.u64()?;
     let mut pair = table.at(pairs_at)?;
     let mut pairs = Vec::new();
     for _ in 0..pair_count {
@@ -198,18 +227,18 @@ fn parse(bytes: &[u8]) -> Read<Vec<StoredImage<'_>>> {
     Ok((images.collect(), binary.bytes.len()))
 }
 
-fn pack<'a>(images: &'a [NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
-    if wishes.storage != Storage::Plain {
+fn pack<'a>(images: &'a [NewImage<'a>], settings: &PackSettings) -> Result<Pieces<'a>> {
+    if settings.storage != Storage::Plain {
         return Err(Error::usage("an offload binary cannot be compressed").help("pack a bundle or a fatbin"));
     }
-    let version = match wishes.version {
+    let version = match settings.version {
         None | Some(1) => OffloadBinaryVersion::One,
         Some(2) => OffloadBinaryVersion::Two,
         Some(other) => return Err(Error::usage(format!("an offload binary has version 1 or 2, not {other}"))),
     };
-    wishes.check_readable("an offload binary", |release| release.reads_offload_binary)?;
+    settings.check_readable("an offload binary", |release| release.reads_offload_binary)?;
     let entries = images.iter().map(|NewImage { image, kind, pairs, .. }| {
-        let mut entry = OffloadImage::new(image, image_kind(image.bytes), *kind, wishes.llvm_major);
+        let mut entry = OffloadImage::new(image, image_kind(image.bytes), *kind, settings.llvm_major);
         entry.pairs.extend(pairs);
         entry.sort_pairs();
         entry
@@ -217,7 +246,8 @@ fn pack<'a>(images: &'a [NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<
     Ok(write(&entries.collect::<Vec<_>>(), version))
 }
 
-/// A compiler writes one container for each target, so all that lie end to end are pruned together.
+/// Prunes all the containers that lie end to end in `bytes`. They belong together, since a compiler writes one for each
+/// target.
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let binaries = read_all(bytes)?;
     let stays = |entry: &OffloadImage<'_>| {
@@ -233,7 +263,7 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     Ok((out, bytes.len()))
 }
 
-/// One container for all entries in version 2, and one for each in version 1.
+/// Writes one container for all entries in version 2, or one container for each entry in version 1.
 pub(crate) fn write<'a>(entries: &[OffloadImage<'a>], version: OffloadBinaryVersion) -> Pieces<'a> {
     let mut out = Pieces::default();
     for group in entries.chunks(if version == OffloadBinaryVersion::One { 1 } else { usize::MAX }) {
@@ -244,19 +274,21 @@ pub(crate) fn write<'a>(entries: &[OffloadImage<'a>], version: OffloadBinaryVers
     out
 }
 
-/// Containers that take up exactly `size` bytes, by counting the rest as part of the last one. LLVM's reader does not
-/// skip zeros between containers.
+/// Pads the containers to exactly `size` bytes. The padding counts as part of the last container, because LLVM's reader
+/// does not skip zeros between containers.
 pub(crate) fn padded_to(containers: &[u8], size: usize) -> Result<Vec<u8>> {
     let last = read_all(containers)?.last().map_or(0, |last| last.bytes.len());
     let mut out = containers.to_vec();
-    if let Some(rest) = size.checked_sub(containers.len()).filter(|_| last > 0) {
+    if last > 0
+        && let Some(rest) = size.checked_sub(containers.len())
+    {
         out[containers.len() - last + SIZE_AT..][..8].copy_from_slice(&((last + rest) as u64).to_le_bytes());
         out.resize(size, 0);
     }
     Ok(out)
 }
 
-/// All that comes before the images.
+/// Writes all that comes before the images: the header, the entries, their pairs and the string table.
 pub(super) fn head(entries: &[OffloadImage<'_>], version: OffloadBinaryVersion) -> Vec<u8> {
     let pairs = || entries.iter().flat_map(|entry| &entry.pairs);
     let (strings, string_at) = string_table(pairs().flat_map(|&(key, value)| [key, value]).collect());
@@ -286,7 +318,8 @@ pub(super) fn head(entries: &[OffloadImage<'_>], version: OffloadBinaryVersion) 
     out
 }
 
-/// LLVM's layout: sorted by their endings, so that a string which ends another one can share its tail.
+/// Returns a string table and the offset of each string. As in LLVM, the strings are sorted by their endings, so that a
+/// string which ends another one can share its tail.
 fn string_table(mut strings: Vec<&[u8]>) -> (Vec<u8>, HashMap<&[u8], usize>) {
     strings.sort_unstable_by(|a, b| b.iter().rev().cmp(a.iter().rev()));
     let mut table = vec![0];

@@ -1,4 +1,4 @@
-//! Finished images in the container that their runtime loads.
+//! Puts the finished images of a link into the container that their runtime loads.
 
 use std::ops::Range;
 
@@ -11,6 +11,7 @@ use crate::{
     format::compress::{Codec, Compression},
 };
 
+/// A container that is ready to be registered with a runtime.
 #[derive(Clone, Debug)]
 pub(crate) struct FatBinary<'a> {
     pub(crate) bytes: Pieces<'a>,
@@ -24,19 +25,20 @@ impl<'a> From<Pieces<'a>> for FatBinary<'a> {
     }
 }
 
+/// What decides the form of a runtime's containers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RuntimeFormat<'a> {
     pub(crate) host_triple: &'a str,
     /// The release of LLVM that made the inputs, which decides the container's version.
     pub(crate) llvm_major: Option<u32>,
-    /// Has no effect on offload binaries, which have no compressed form.
+    /// Whether to compress. It has no effect on offload binaries, which have no compressed form.
     pub(crate) compress: bool,
     pub(crate) level: Option<i32>,
-    /// Compresses a fatbin with this codec, whatever `compress` says.
+    /// A codec with which a fatbin is compressed, whatever `compress` says.
     pub(crate) fatbin_codec: Option<Codec>,
 }
 
-/// One offload binary for each OpenMP or SYCL image, one fatbin for CUDA, or one bundle for HIP.
+/// Writes one offload binary for each OpenMP or SYCL image, one fatbin for CUDA, or one bundle for HIP.
 pub(crate) fn for_runtime<'a>(
     kind: OffloadKind,
     images: &[Image<'a>],
@@ -44,7 +46,7 @@ pub(crate) fn for_runtime<'a>(
 ) -> Result<Vec<FatBinary<'a>>> {
     let whole = match kind {
         OffloadKind::OpenMp | OffloadKind::Sycl => {
-            return Ok(images.iter().map(|image| single(kind, image, format.llvm_major)).collect());
+            return Ok(images.iter().map(|image| in_offload_binary(kind, image, format.llvm_major)).collect());
         }
         // Every driver reads LZ4, but only recent ones read zstd.
         OffloadKind::Cuda => {
@@ -63,9 +65,11 @@ pub(crate) fn for_runtime<'a>(
     Ok(vec![whole.into()])
 }
 
-fn single<'a>(kind: OffloadKind, image: &Image<'a>, llvm_major: Option<u32>) -> FatBinary<'a> {
+/// Wraps one image in an offload binary. The runtime is pointed at the image itself, past the header.
+fn in_offload_binary<'a>(kind: OffloadKind, image: &Image<'a>, llvm_major: Option<u32>) -> FatBinary<'a> {
     // LLVM calls every linked image an object.
-    let head = offload_binary::head(&[OffloadImage::new(image, 1, kind, llvm_major)], OffloadBinaryVersion::One);
+    let entry = OffloadImage::new(image, offload_binary::IMG_OBJECT, kind, llvm_major);
+    let head = offload_binary::head(&[entry], OffloadBinaryVersion::One);
     let payload = head.len()..head.len() + image.bytes.len();
     let mut bytes = Pieces::from(head);
     bytes.push(image.bytes);

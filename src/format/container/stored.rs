@@ -1,4 +1,7 @@
 //! An image as it lies in its container, perhaps still compressed.
+//!
+//! "Plain" bytes are the uncompressed ones. A compressed bundle, and an entry that `nvcc --concat` wrote, hold several
+//! images in one stream, so reading one of those images decompresses them all.
 
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
@@ -8,12 +11,13 @@ use crate::{
     format::compress::{Codec, Compressed, SharedStream},
 };
 
-/// What an image is chosen by.
+/// The target and the format of an image, by which pruning chooses it.
 pub(crate) type Label = (Target, ImageFormat);
 
-/// Enough of an image to tell its format.
+/// The number of an image's first bytes that is enough to tell its format.
 const HEAD: usize = 16 << 10;
 
+/// The description of one image, and the way to its bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct StoredImage<'a> {
     pub(crate) container: Container,
@@ -21,10 +25,11 @@ pub(crate) struct StoredImage<'a> {
     pub(crate) target: Target,
     /// Where the stored bytes start. For an image in a compressed bundle, where the bundle starts.
     pub(crate) offset: usize,
-    /// For an image in a compressed bundle, its share of the bundle.
+    /// The number of bytes that it takes in the file. An image that shares a compressed stream has its share of that.
     pub(crate) stored_size: u64,
+    /// The number of its plain bytes.
     pub(crate) size: u64,
-    /// The key and value pairs of an offload binary; a bundle entry's `id`; a fatbin entry's `ident`.
+    /// The keys and values of an offload binary, the `id` of a bundle's entry, or the `ident` of a fatbin's entry.
     pub(crate) properties: Vec<(&'a [u8], &'a [u8])>,
     /// The options that a fatbin's entry gives to whatever compiles its PTX or LTO-IR.
     pub(crate) compiler_options: &'a [u8],
@@ -32,6 +37,7 @@ pub(crate) struct StoredImage<'a> {
     pub(super) data: Data<'a>,
 }
 
+/// Where an image's bytes are.
 #[derive(Clone, Debug)]
 pub(super) enum Data<'a> {
     Plain(&'a [u8]),
@@ -43,13 +49,14 @@ pub(super) enum Data<'a> {
 }
 
 impl<'a> StoredImage<'a> {
-    /// A file that is one image and no container. Its `container` field means nothing.
+    /// Describes a file that is one image and no container. The result's `container` field means nothing.
     pub(crate) fn bare(target: Target, bytes: &'a [u8]) -> Self {
         Self::plain(Container::OffloadBinary, None, target, bytes)
     }
 
     pub(super) fn plain(container: Container, kind: Option<OffloadKind>, target: Target, bytes: &'a [u8]) -> Self {
-        let (size, format) = (bytes.len() as u64, ImageFormat::of(bytes));
+        let size = bytes.len() as u64;
+        let format = ImageFormat::of(bytes);
         let data = Data::Plain(bytes);
         Self {
             container,
@@ -65,7 +72,8 @@ impl<'a> StoredImage<'a> {
         }
     }
 
-    /// The image inside this one, if that is a zstd frame which states its plain size.
+    /// Returns the image inside this one if this one is a zstd frame that states its plain size, and else this one
+    /// itself.
     pub(crate) fn unpacking_zstd(self) -> Result<Self> {
         let Data::Plain(bytes) = self.data else { return Ok(self) };
         let Ok(Some(size)) = zstd::zstd_safe::get_frame_content_size(bytes) else { return Ok(self) };
@@ -86,7 +94,7 @@ impl<'a> StoredImage<'a> {
         }
     }
 
-    /// The stream that it shares with other images, and its range in the plain bytes of that stream.
+    /// Returns the stream that the image shares with others, and the image's range in the plain bytes of that stream.
     fn shared_stream(&self) -> Option<(&SharedStream<'a>, Range<usize>)> {
         match &self.data {
             Data::Part(bundle, range) => Some((&bundle.stream, range.clone())),
@@ -95,12 +103,12 @@ impl<'a> StoredImage<'a> {
         }
     }
 
-    /// The number of plain bytes that reading it yields, with those of the images that it is compressed together with.
+    /// Returns the number of plain bytes that reading the image yields, which includes any images in the same stream.
     pub(crate) fn size_to_read(&self) -> u64 {
         self.shared_stream().map_or(self.size, |(stream, _)| stream.compressed.plain_size() as u64)
     }
 
-    /// Its bytes as they lie in the file. `None` if it is compressed together with other images.
+    /// Returns the image's bytes as they lie in the file, or `None` if it is compressed together with other images.
     pub(crate) fn stored_bytes(&self) -> Option<&'a [u8]> {
         match self.data {
             Data::Plain(bytes) => Some(bytes),
@@ -114,7 +122,7 @@ impl<'a> StoredImage<'a> {
         matches!(self.data, Data::Concatenated(..))
     }
 
-    /// That of the compressed bundle that holds it.
+    /// Returns the version of the compressed bundle that holds the image, if one does.
     pub(crate) fn bundle_version(&self) -> Option<u16> {
         if let Data::Part(bundle, _) = &self.data { Some(bundle.packing().version) } else { None }
     }
@@ -173,8 +181,9 @@ impl<'a> StoredImage<'a> {
 /// last one in memory.
 #[derive(Default)]
 pub(crate) struct ImageReader {
-    /// The address of the stream's stored bytes.
+    /// The address of the last stream's stored bytes, by which that stream is recognised.
     stream: usize,
+    /// The plain bytes of the last stream.
     plain: Vec<u8>,
 }
 

@@ -89,7 +89,8 @@ proptest! {
 
     #[test]
     fn containers_laid_end_to_end_round_trip(containers in vec((containers(), 0..20usize), 1..4)) {
-        let (mut images, mut file) = (Vec::new(), Vec::new());
+        let mut images = Vec::new();
+        let mut file = Vec::new();
         for ((inside, bytes), padding) in containers {
             images.extend(inside);
             file.extend(bytes);

@@ -23,7 +23,7 @@ pub(crate) struct MemberId(pub(crate) usize);
 pub(crate) struct Member<'a> {
     pub(crate) id: MemberId,
     pub(crate) name: &'a [u8],
-    /// `None` in a thin archive.
+    /// The content, or `None` in a thin archive.
     pub(crate) data: Option<&'a [u8]>,
 }
 
@@ -33,11 +33,11 @@ impl<'a> Member<'a> {
         self.data.is_none().then(|| archive.parent().unwrap_or(Path::new("")).join(files::os_string(self.name)))
     }
 
-    /// The content, wherever it lies.
+    /// Returns the content, which for a member of a thin archive is read from its own file.
     pub(crate) fn bytes(&self, archive: &Origin, arena: &'a Arena) -> Result<&'a [u8]> {
         let Some(path) = self.outside_path(archive.path()) else { return Ok(self.data.unwrap_or_default()) };
         // A device or a pipe might never end.
-        let is_special = path.metadata().is_ok_and(|found| !found.is_file());
+        let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let bytes = if is_special {
             Err(Error::damaged(format!("{} is not a regular file", path.display())))
         } else {
@@ -57,10 +57,10 @@ pub(crate) struct MemberAttributes {
 }
 
 impl MemberAttributes {
-    /// These are what `ar` writes in its deterministic mode.
+    /// The attributes that `ar` writes in its deterministic mode.
     pub(crate) const DETERMINISTIC: Self = Self { mtime: 0, uid: 0, gid: 0, mode: 0o644 };
 
-    /// A field that is blank or no number gets its deterministic value.
+    /// Reads a member's header. A field that is blank or no number gets its deterministic value.
     fn of(member: &ArchiveMember<'_>) -> Self {
         let narrow = |field: Option<u64>| u32::try_from(field?).ok();
         Self {
@@ -94,7 +94,7 @@ pub(crate) struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    /// A thin archive that holds another archive must go through [`nested::flatten`] first.
+    /// Reads the archive's header. A thin archive that holds another archive must go through [`nested::flatten`] first.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
         if nested::without_places(bytes).is_some() {
             return Err(Error::unsupported("this thin archive holds another archive, which is not supported here")
@@ -107,17 +107,17 @@ impl<'a> Archive<'a> {
         self.file.is_thin()
     }
 
-    /// `None` if the archive has no index.
+    /// Reads the symbol index, or returns `None` if the archive has none.
     pub(crate) fn index(&self) -> Result<Option<ArchiveIndex<'a>>> {
         let Some(symbols) = self.file.symbols().map_err(damaged)? else { return Ok(None) };
         let id = |offset: ArchiveOffset| MemberId(usize::try_from(offset.0).unwrap_or(usize::MAX));
-        let mut names = Allowance::new(self.bytes.len(), "archive");
-        symbols
-            .map(|symbol| {
-                symbol.map_err(damaged).and_then(|symbol| Ok((names.count(symbol.name())?, id(symbol.offset()))))
-            })
-            .collect::<Result<_>>()
-            .map(Some)
+        let mut allowance = Allowance::new(self.bytes.len(), "archive");
+        let mut index = Vec::new();
+        for symbol in symbols {
+            let symbol = symbol.map_err(damaged)?;
+            index.push((allowance.count(symbol.name())?, id(symbol.offset())));
+        }
+        Ok(Some(index))
     }
 
     pub(crate) fn members(&self) -> Result<Vec<Member<'a>>> {
@@ -144,11 +144,13 @@ impl<'a> Archive<'a> {
 
     /// The members up to the first damaged one.
     pub(crate) fn each_member(&self) -> impl Iterator<Item = Result<Member<'a>>> {
-        let (mut next_header, mut names) = (0, Allowance::new(self.bytes.len(), "archive"));
+        // This offset only serves to say where a damaged header lies.
+        let mut next_header = 0;
+        let mut allowance = Allowance::new(self.bytes.len(), "archive");
         self.file.members().map(move |member| {
             let member = member.map_err(|cause| damaged(cause).at(next_header))?;
             let member = self.convert(&member)?;
-            names.spend(member.name.len())?;
+            allowance.spend(member.name.len())?;
             next_header = member
                 .data
                 .map_or(member.id.0, |data| (self.offset_of(data.as_ptr()) + data.len()).next_multiple_of(2));

@@ -1,4 +1,4 @@
-//! Which shared libraries a program loads.
+//! Finds the shared libraries that a program on this machine loads.
 
 use std::{
     fs, io,
@@ -25,38 +25,47 @@ pub(crate) fn loaded_by(program: &Path) -> io::Result<Vec<PathBuf>> {
     }
     // Lines read `NAME => PATH (ADDRESS)`, or `PATH (ADDRESS)`.
     let path_in = |line: &[u8]| {
-        let (found, _) = line.trim_ascii_start().rsplit_once_str(" (0x")?;
-        let path = found.split_once_str(" => ").map_or(found, |(_, path)| path);
+        let (library, _) = line.trim_ascii_start().rsplit_once_str(" (0x")?;
+        let path = library.split_once_str(" => ").map_or(library, |(_, path)| path);
         path.starts_with(b"/").then(|| crate::base::sys::files::os_string(path).into())
     };
     Ok(listing.stdout.lines().filter_map(path_in).collect())
 }
 
-/// `None` for a static program, and for a file that this machine cannot load.
+/// Returns the dynamic loader that can list the program's libraries. There is none for a static program, or for a file
+/// that this machine cannot load.
 #[cfg(target_os = "linux")]
 fn loader_of(program: &Path) -> io::Result<Option<PathBuf>> {
     use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
 
-    type Facts = (object::elf::Machine, Option<PathBuf>, bool);
-    fn facts(bytes: &[u8]) -> Option<Facts> {
+    struct LoadingFacts {
+        machine: object::elf::Machine,
+        /// The path in `PT_INTERP`.
+        loader: Option<PathBuf>,
+        needs_libraries: bool,
+    }
+    fn facts(bytes: &[u8]) -> Option<LoadingFacts> {
         let elf = ElfFile64::<object::Endianness>::parse(bytes).ok()?;
-        let (endian, segments) = (elf.endian(), elf.elf_program_headers());
+        let endian = elf.endian();
+        let segments = elf.elf_program_headers();
         let loader = segments.iter().find_map(|segment| segment.interpreter(endian, bytes).ok()?);
         let dynamic = segments.iter().find_map(|segment| segment.dynamic(endian, bytes).ok()?).unwrap_or_default();
-        let has_needs = dynamic.iter().any(|entry| entry.tag(endian) == object::elf::DT_NEEDED);
-        Some((
-            elf.elf_header().e_machine(endian),
-            loader.map(|path| crate::base::sys::files::os_string(path).into()),
-            has_needs,
-        ))
+        Some(LoadingFacts {
+            machine: elf.elf_header().e_machine(endian),
+            loader: loader.map(|path| crate::base::sys::files::os_string(path).into()),
+            needs_libraries: dynamic.iter().any(|entry| entry.tag(endian) == object::elf::DT_NEEDED),
+        })
     }
 
     let arena = crate::base::Arena::default();
     let read = |path: &Path| io::Result::Ok(facts(arena.map_file(&fs::File::open(path)?)?));
-    let Some((machine, loader, true)) = read(program)? else { return Ok(None) };
-    // A plug-in names no loader. The system's is that of its shell.
-    let Some((native, system_loader, _)) = read("/bin/sh".as_ref())? else { return Ok(loader) };
-    Ok(loader.filter(|loader| loader.exists()).or(system_loader).filter(|_| machine == native))
+    let Some(LoadingFacts { machine, loader, needs_libraries: true }) = read(program)? else { return Ok(None) };
+    // A plug-in names no loader, so the loader of the system's shell stands in.
+    let Some(shell) = read("/bin/sh".as_ref())? else { return Ok(loader) };
+    if machine != shell.machine {
+        return Ok(None);
+    }
+    Ok(loader.filter(|loader| loader.exists()).or(shell.loader))
 }
 
 /// Every library that the program's installation holds, which is more than it loads. The system's own libraries are
@@ -66,10 +75,10 @@ pub(crate) fn loaded_by(program: &Path) -> io::Result<Vec<PathBuf>> {
     let program = fs::canonicalize(program)?;
     let inherited = std::env::var_os("DYLD_LIBRARY_PATH");
     let searched = inherited.iter().flat_map(std::env::split_paths);
-    let beside = program.parent().into_iter().flat_map(|bin| [bin.to_owned(), bin.with_file_name("lib")]);
     let is_system = program.starts_with("/bin") || program.starts_with("/usr/bin");
-    let entries =
-        searched.chain(beside.filter(|_| !is_system)).filter_map(|folder| fs::read_dir(folder).ok()).flatten();
+    let own_folder = if is_system { None } else { program.parent() };
+    let beside = own_folder.into_iter().flat_map(|bin| [bin.to_owned(), bin.with_file_name("lib")]);
+    let entries = searched.chain(beside).filter_map(|folder| fs::read_dir(folder).ok()).flatten();
     let mut libraries = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     libraries
         .retain(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(std::env::consts::DLL_EXTENSION)));

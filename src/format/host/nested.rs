@@ -1,7 +1,9 @@
-//! A thin archive to which GNU's `ar` has added an ordinary archive.
+//! Reads a thin archive to which GNU's `ar` has added an ordinary archive. A thin archive holds only the paths of its
+//! members.
 //!
-//! It has a header for each member of that archive. The header's name is `/PATH:PLACE`, where `PATH` is the offset of the
-//! archive's path in the table of long names, and `PLACE` that of the member in its archive. GNU ld and gold read these.
+//! The thin archive has a header for each member of the ordinary one. The header's name is `/PATH:PLACE`, where `PATH`
+//! is the offset of the ordinary archive's path in the table of long names, and `PLACE` is the member's offset in that
+//! archive. GNU ld and gold read these headers.
 
 use std::path::PathBuf;
 
@@ -18,7 +20,8 @@ const THIN_MAGIC: &[u8] = b"!<thin>\n";
 const HEADER_SIZE: usize = 60;
 const NAME_FIELD: std::ops::Range<usize> = 0..16;
 const SIZE_FIELD: std::ops::Range<usize> = 48..58;
-/// The members are copied in memory, and a small archive can name a large one many times.
+/// The limit on the members' total size. They are copied in memory, and a small archive can name a large one many
+/// times.
 const LARGEST_COPY: u64 = 4 << 30;
 
 /// An ordinary archive that has the members of a thin one.
@@ -28,7 +31,8 @@ pub(crate) struct Flattened<'a> {
     pub(crate) files: Vec<PathBuf>,
 }
 
-/// `None` for any file but a thin archive that names members of another archive.
+/// Copies the members of a thin archive into an ordinary one. Returns `None` for any file but a thin archive that names
+/// members of another archive.
 pub(crate) fn flatten<'a>(origin: &Origin, bytes: &[u8], arena: &'a Arena) -> Result<Option<Flattened<'a>>> {
     let Some((plain, places)) = without_places(bytes) else { return Ok(None) };
     let within = |error: Error| error.within(origin);
@@ -61,13 +65,15 @@ pub(crate) fn flatten<'a>(origin: &Origin, bytes: &[u8], arena: &'a Arena) -> Re
     Ok(Some(Flattened { bytes: arena.keep(flat), files }))
 }
 
+/// Returns the name and the content of the member at the offset `place`.
 fn inner_member(archive: &[u8], place: u64) -> Result<(&[u8], &[u8])> {
     let member = Archive::parse(archive)?.member_at(place)?;
     let content = member.data.ok_or_else(|| Error::damaged("a thin archive is nested in another"))?;
     Ok((member.name, content))
 }
 
-/// The thin archive with each `:PLACE` blanked out, and those places. `None` if it has none.
+/// Returns the thin archive with each `:PLACE` blanked out, and the place of each member that had one. Returns `None`
+/// if no member has a place.
 pub(crate) fn without_places(bytes: &[u8]) -> Option<(Vec<u8>, HashMap<MemberId, u64>)> {
     if !bytes.starts_with(THIN_MAGIC) {
         return None;
@@ -81,7 +87,9 @@ pub(crate) fn without_places(bytes: &[u8]) -> Option<(Vec<u8>, HashMap<MemberId,
         // Only the index and the table of long names have their content in a thin archive.
         let has_content = matches!(name.trim_ascii_end(), b"/" | b"//" | b"/SYM64/");
         let content_size = if has_content { usize::try_from(number(&header[SIZE_FIELD])?).ok()? } else { 0 };
-        if let Some(colon) = name.find_byte(b':').filter(|_| name.starts_with(b"/")) {
+        if name.starts_with(b"/")
+            && let Some(colon) = name.find_byte(b':')
+        {
             places.insert(MemberId(offset), number(&name[colon + 1..])?);
             plain.get_or_insert_with(|| bytes.to_vec())[offset + colon..offset + NAME_FIELD.end].fill(b' ');
         }

@@ -1,8 +1,8 @@
 //! What nvlink reads of an object from `nvcc -rdc=true`.
 //!
-//! Beside the fatbin (`__nv_relfatbin`) and the module's ID, the `.nvHR*` sections list the kernels and variables that
-//! the host code refers to. nvlink drops the others, but only if every one of its inputs has such lists. It passes
-//! over an object without `.nvFatBinSegment` in silence.
+//! The fatbin is in `__nv_relfatbin` and the module's ID in `__nv_module_id`. The `.nvHR*` sections list the kernels
+//! and variables that the host code refers to. nvlink drops all other kernels and variables, but only if every one of
+//! its inputs has these lists. nvlink silently passes over an object without `.nvFatBinSegment`.
 
 use std::{ffi::OsStr, path::Path};
 
@@ -19,9 +19,10 @@ use crate::{
     },
 };
 
-/// Each object is one module. It defines this symbol, followed by its ID, as the record of its fatbin.
+/// Each object is one module, which names the record of its fatbin by this prefix and the module's ID.
 pub(crate) const DESCRIPTOR: &[u8] = b"__fatbinwrap";
-/// Its constructor calls this function, followed by its ID, which the device link defines.
+/// A module's constructor calls the function that is named by this prefix and the module's ID. The device link defines
+/// that function.
 pub(crate) const REGISTER_MODULE: &[u8] = b"__cudaRegisterLinkedBinary";
 
 /// Whether the archive is `libcudadevrt`, which nvlink knows by its name.
@@ -47,11 +48,12 @@ pub(crate) fn has_made(host: &[u8]) -> bool {
 }
 
 /// Whether this option makes nvlink compile the objects' LTO-IR, and pass over their other images.
-pub(crate) fn asks_for_lto(word: &OsStr) -> bool {
-    ["-dlto", "--dlto", "--link-time-opt"].iter().any(|option| word == *option)
+pub(crate) fn asks_for_lto(argument: &OsStr) -> bool {
+    ["-dlto", "--dlto", "--link-time-opt"].iter().any(|option| argument == *option)
 }
 
-/// An object with only those sections, so that an edit to the host code leaves it as it was. `None` if it is not ELF.
+/// Returns an object with only the sections that nvlink reads, which an edit to the host code leaves as it was. Returns
+/// `None` if the object is not ELF.
 pub(crate) fn device_part(object: &[u8]) -> Result<Option<Vec<u8>>> {
     let file = object::File::parse(object)?;
     if file.format() != BinaryFormat::Elf {
@@ -69,7 +71,8 @@ pub(crate) fn device_part(object: &[u8]) -> Result<Option<Vec<u8>>> {
     part.write().map(Some).map_err(|cause| Error::damaged(cause.to_string()))
 }
 
-/// A registration object whose functions for modules are no longer hidden, so that shared libraries can call them.
+/// Returns the registration object with its [`REGISTER_MODULE`] functions no longer hidden, so that shared libraries
+/// can call them.
 pub(crate) fn with_modules_exported(mut object: Vec<u8>) -> Result<Vec<u8>> {
     type ElfSymbol64 = elf::Sym64<Endianness>;
     let file = ElfFile64::<Endianness>::parse(&*object)?;
@@ -78,7 +81,7 @@ pub(crate) fn with_modules_exported(mut object: Vec<u8>) -> Result<Vec<u8>> {
         file.symbols().filter(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(REGISTER_MODULE)));
     let places = functions.map(|symbol| table + symbol.index().0 * size_of::<ElfSymbol64>());
     for at in places.collect::<Vec<_>>() {
-        // The other bits are the CPU's.
+        // The other bits of `st_other` depend on the CPU, and must stay.
         const VISIBILITY: u8 = 3;
         object[at + std::mem::offset_of!(ElfSymbol64, st_other)] &= !VISIBILITY;
     }
@@ -91,7 +94,8 @@ pub(crate) fn launched_kernels(object: &[u8]) -> Vec<&[u8]> {
     list().unwrap_or_default().split(|&byte| byte == 0).filter(|name| !name.is_empty()).collect()
 }
 
-/// Whether this host symbol may stand for a kernel or variable: the constructor hands the runtime such a name as text.
+/// Whether this host symbol may stand for a kernel or a device variable. The constructor hands the runtime each of
+/// their names as text, so the object's constants are searched for the name.
 pub(crate) fn may_register(object: &[u8], symbol: &[u8]) -> bool {
     let text = [symbol, b"\0"].concat();
     let holds_it = |data: &[u8]| {

@@ -1,4 +1,7 @@
-//! Packages and folders, in which most files have nothing to do with device code.
+//! Finds the device code under a path, which may be a single file, a package or a folder.
+//!
+//! Most files of a package or folder have nothing to do with device code, so only the candidates are read. The result
+//! is a list of leaves: a [`Leaf`] is a file or an archive's member, with the images in it.
 
 use std::{
     fs::File,
@@ -31,11 +34,11 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct OpenedInput<'a> {
     pub(crate) leaves: Vec<Result<Leaf<'a>>>,
-    /// The size of a package is that of its unpacked files.
+    /// The size of the input, which for a package is that of its unpacked files.
     pub(crate) size: u64,
-    /// The files of a package or folder that have device code. `None` for any other input.
+    /// The files of a package or folder that have device code. The field is `None` for any other input.
     pub(crate) files: Option<Vec<CollectedFile>>,
-    /// Its other files.
+    /// The files of a package or folder that have no device code.
     pub(crate) other_files: Vec<CollectedFile>,
     /// The size of a package itself, which is what users download.
     pub(crate) packed_size: Option<u64>,
@@ -50,13 +53,15 @@ pub(crate) struct Platform {
     pub(crate) leaves: Range<usize>,
 }
 
+/// A file of a package or folder.
 pub(crate) struct CollectedFile {
     pub(crate) origin: Origin,
     pub(crate) size: u64,
+    /// The file's compressed size, if the package compresses each file by itself.
     pub(crate) packed_size: Option<u64>,
 }
 
-/// Reads a file, a package or a folder. What cannot be read is among the leaves.
+/// Reads a file, a package or a folder. Whatever cannot be read becomes an error among the leaves.
 pub(crate) fn open<'a>(path: &Path, arena: &'a Arena) -> OpenedInput<'a> {
     let origin = Origin::file(path);
     let opened = if oci::is_layout(path) {
@@ -108,6 +113,7 @@ fn package<'a>(origin: &Origin, kind: PackageKind, bytes: &'a [u8], arena: &'a A
     Ok(OpenedInput::of_package(files, bytes.len() as u64, arena))
 }
 
+/// Collects the files of every container image in the layout.
 fn container_images<'a>(
     origin: &Origin,
     layout: &OciLayout<'a>,
@@ -173,11 +179,12 @@ fn folder<'a>(root: &Path, arena: &'a Arena) -> OpenedInput<'a> {
 }
 
 impl<'a> OpenedInput<'a> {
+    /// Returns an empty package or folder.
     fn collection() -> Self {
         Self { files: Some(Vec::new()), ..Self::default() }
     }
 
-    /// Each file comes with its content, if that may hold device code.
+    /// Searches the files of a package. Each file comes with its content if it may hold device code.
     fn of_package(files: Vec<(CollectedFile, Option<&'a [u8]>)>, packed_size: u64, arena: &'a Arena) -> Self {
         let each: Vec<Self> =
             files.into_par_iter().map(|(file, content)| Self::of_file(file, content, arena)).collect();
@@ -206,7 +213,7 @@ impl<'a> OpenedInput<'a> {
 
 pub(crate) struct FolderEntry {
     pub(crate) path: PathBuf,
-    /// 0 for a link.
+    /// The file's size, or 0 for a link.
     pub(crate) size: u64,
     pub(crate) is_link: bool,
 }
@@ -215,7 +222,9 @@ pub(crate) struct FolderEntry {
 pub(crate) fn folder_entries(root: &Path) -> Vec<Result<FolderEntry>> {
     let describe = |entry: walkdir::Result<walkdir::DirEntry>| -> walkdir::Result<_> {
         let entry = entry?;
-        let (kind, is_staged) = (entry.file_type(), entry.file_name().to_string_lossy().starts_with(STAGED_PREFIX));
+        let kind = entry.file_type();
+        // A staged file is an output that fatlink has not finished.
+        let is_staged = entry.file_name().to_string_lossy().starts_with(STAGED_PREFIX);
         if entry.depth() == 0 || is_staged || !(kind.is_file() || kind.is_symlink()) {
             return Ok(None);
         }
@@ -229,11 +238,12 @@ pub(crate) fn folder_entries(root: &Path) -> Vec<Result<FolderEntry>> {
     WalkDir::new(root)
         .sort_by_file_name()
         .into_iter()
-        .filter_map(|it| describe(it).map_err(unreadable).transpose())
+        .filter_map(|entry| describe(entry).map_err(unreadable).transpose())
         .collect()
 }
 
-/// Whether a file is worth reading. Formats with a weak magic number, or none, must have their extension.
+/// Whether a file may hold device code, judged by its name and first bytes. A format with a weak magic number, or with
+/// none, must have its extension.
 fn is_candidate(name: &Path, head: &[u8]) -> bool {
     const ARCHIVE: &[u8] = b"!<arch>\n";
     const MACH_O: &[u8] = b"\xcf\xfa\xed\xfe";
@@ -242,10 +252,13 @@ fn is_candidate(name: &Path, head: &[u8]) -> bool {
         || !matches!(ImageFormat::of(head), ImageFormat::Unknown | ImageFormat::Ptx)
         || container::recognise(head).is_some()
         || walk::is_packed(head)
-        || name.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+        || name
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
-/// In a package, the lists of files are read too, since they change along with the libraries.
+/// Whether a file of a package is worth reading. The package's lists of files are, since they change along with the
+/// libraries.
 pub(crate) fn is_candidate_member(name: &str, head: &[u8]) -> bool {
     is_candidate(Path::new(name), head) || ListKind::of(Path::new(name)).is_some()
 }

@@ -1,4 +1,7 @@
-//! The images in a host file, and in any other file that holds device code.
+//! Finds the images in a host file, and in any other file that holds device code.
+//!
+//! An image is device code for one target. Images mostly lie in a container (an offload binary, a bundle or a fatbin),
+//! and containers lie in a host file's sections.
 
 pub(crate) mod collection;
 mod search;
@@ -21,35 +24,37 @@ use crate::base::{Arena, Error, Result};
 /// How an image was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ImagePlace {
-    /// In a section that is meant for device code, or in a file that is a container.
+    /// The image is in a section that is meant for device code, or in a file that is a container.
     Declared,
-    /// By its container's magic number, among the program's other data.
+    /// The image's container was found by its magic number, among the program's other data.
     Searched,
     /// The file is the image, in no container.
     Bare,
 }
 
+/// An image, and where it lies in its file.
 #[derive(Clone, Debug)]
 pub(crate) struct FoundImage<'a> {
-    /// Empty where the file is itself a container or an image.
+    /// The name of its section, which is empty if the file is itself a container or an image.
     pub(crate) section: Cow<'a, str>,
     pub(crate) role: SectionRole,
     pub(crate) place: ImagePlace,
     /// Where its container starts. A runtime loads one image of each container.
     pub(crate) container_offset: usize,
-    /// Offsets count from the start of the file or member.
+    /// The image, with offsets that count from the start of the file or member.
     pub(crate) stored: StoredImage<'a>,
 }
 
 impl<'a> FoundImage<'a> {
-    /// `stored` is of the container that starts `start` bytes into `section`.
+    /// Places an image of the container that starts `start` bytes into `section`.
     fn new(section: &DeviceSection<'a>, place: ImagePlace, start: usize, stored: StoredImage<'a>) -> Self {
         let container_offset = section.offset + start;
         let stored = stored.moved_by(container_offset);
         Self { section: section.name.clone(), role: section.role, place, container_offset, stored }
     }
 
-    /// Words an error from inside the image. Its offset counts in the plain bytes, which the file may not hold as such.
+    /// Turns an error from inside the image into one about the file. The inner error's offset counts in the image's
+    /// uncompressed bytes, which the file may not hold, so that error becomes a note.
     pub(crate) fn unreadable(&self, error: Error) -> Error {
         let message = format!("the {} image for {} cannot be read", self.stored.format().name(), self.stored.target);
         Error::new(error.kind(), message).at(self.stored.offset).note(error.to_string())
@@ -66,32 +71,36 @@ pub(crate) fn in_object<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<Fou
 }
 
 pub(crate) fn in_sections<'a>(sections: &[DeviceSection<'a>], arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
-    let mut found = Vec::new();
+    let mut found_images = Vec::new();
     for section in sections {
         let images = match section.role {
             SectionRole::Foreign => continue,
             _ if section.has_containers() => in_containers(section, arena),
             _ => in_old_driver_section(section, arena),
         };
-        found.extend(images.map_err(|error| error.at(section.offset).note(format!("in section {}", section.name)))?);
+        found_images
+            .extend(images.map_err(|error| error.at(section.offset).note(format!("in section {}", section.name)))?);
     }
-    Ok(found)
+    Ok(found_images)
 }
 
+/// Treats a file as one section without a name.
 fn whole_file(bytes: &[u8], role: SectionRole) -> DeviceSection<'_> {
     DeviceSection { name: "".into(), role, offset: 0, bytes }
 }
 
 fn in_containers<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
-    let mut found = Vec::new();
+    let mut found_images = Vec::new();
     container::each(section.bytes, |start| {
         let (images, length) = container::parse_one(&section.bytes[start..], arena)?;
-        found.extend(images.into_iter().map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
+        found_images
+            .extend(images.into_iter().map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
         Ok(length)
     })?;
-    Ok(found)
+    Ok(found_images)
 }
 
+/// Returns the images in a section of HIP's old driver, which are in no container. The section's name ends in their ID.
 fn in_old_driver_section<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let id = section.name.strip_prefix(OLD_DRIVER_PREFIX).unwrap_or_default();
     let id = str::from_utf8(arena.keep(id.into())).unwrap_or_default();
@@ -105,9 +114,9 @@ fn in_old_driver_section<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> R
     Ok(parts.into_iter().filter_map(image).collect())
 }
 
-/// Intel's compilers compress each image by itself, but for small ones.
+/// Returns the images in a section from Intel's compilers, which compress each image by itself, except the small ones.
 fn in_zstd_frames<'a>(section: &DeviceSection<'a>, id: &'a str) -> Result<Vec<FoundImage<'a>>> {
-    let mut found = Vec::new();
+    let mut found_images = Vec::new();
     container::each(section.bytes, |start| {
         let rest = &section.bytes[start..];
         let length = match rest.starts_with(&ZSTD_MAGIC) {
@@ -115,8 +124,8 @@ fn in_zstd_frames<'a>(section: &DeviceSection<'a>, id: &'a str) -> Result<Vec<Fo
             false => memchr::memmem::find(rest, &ZSTD_MAGIC).unwrap_or(rest.len()),
         };
         let stored = bundle::plain_image(id, &rest[..length], 0).map(StoredImage::unpacking_zstd).transpose()?;
-        found.extend(stored.map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
+        found_images.extend(stored.map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
         Ok(length)
     })?;
-    Ok(found)
+    Ok(found_images)
 }

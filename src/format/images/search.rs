@@ -16,15 +16,17 @@ use crate::{
 
 /// Each magic number is looked for in one block after another, so that the block stays in the processor's cache.
 const BLOCK: usize = 16 << 10;
-/// Real data seldom spells a magic number by chance. Each such place costs a parse, so their number is limited.
+/// The most magic numbers in one section that may start no container. Each costs a parse, and real data seldom spells
+/// one by chance.
 const MAX_FALSE_STARTS: usize = 1 << 16;
 
 static FINDERS: LazyLock<[Finder<'static>; MAGICS.len()]> =
     LazyLock::new(|| MAGICS.map(|(magic, _)| Finder::new(magic)));
 
-/// Only what parses counts as a container, so damage here goes unreported. A container may start at any byte.
+/// Returns the images of the containers in a data section. A container may start at any byte. Only what parses counts
+/// as one, so damage goes unreported.
 pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
-    let mut found = Vec::new();
+    let mut found_images = Vec::new();
     let mut false_starts = 0;
     let mut searched = 0;
     while searched < section.bytes.len() {
@@ -36,7 +38,7 @@ pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Resu
             }
             match container::parse_one(&section.bytes[start..], arena) {
                 Ok((images, length)) => {
-                    found.extend(
+                    found_images.extend(
                         images.into_iter().map(|image| FoundImage::new(section, ImagePlace::Searched, start, image)),
                     );
                     searched = start + length;
@@ -51,7 +53,7 @@ pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Resu
         }
         searched = searched.max(block_end);
     }
-    Ok(found)
+    Ok(found_images)
 }
 
 /// The offsets of the magic numbers that start in this block, in order.

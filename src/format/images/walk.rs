@@ -30,12 +30,12 @@ const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
 /// A file or a member that holds no further files, and the images in it.
 pub(crate) struct Leaf<'a> {
     pub(crate) origin: Origin,
-    /// The archive that it is a member of, or else itself.
+    /// The archive that the leaf is a member of, or else the leaf itself.
     pub(crate) file: Origin,
     pub(crate) size: usize,
-    /// The host's object, bitcode or program; `None` for a bare container or image.
+    /// The bytes of the host's object, bitcode or program. A bare container or image has none.
     pub(crate) host: Option<&'a [u8]>,
-    /// In file order.
+    /// The images, in file order.
     pub(crate) images: Vec<FoundImage<'a>>,
     /// Whether it is of a kind that fatlink cannot open but that may hold device code, such as a compressed archive.
     pub(crate) is_unopened: bool,
@@ -70,13 +70,13 @@ pub(super) fn cannot_open_archive() -> Error {
     Error::unsupported("fatlink cannot open this kind of archive").help("unpack it, and give its folder")
 }
 
-/// The file itself, or each of its members. A damaged member does not hide the others, and members that cannot hold
-/// device code are left out.
+/// Returns the leaves of a file: the file itself, or each of its members. A damaged member does not hide the others,
+/// and members that cannot hold device code are left out.
 pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
     leaves_at(0, origin, bytes, arena)
 }
 
-/// The same for a file in a wheel or folder, which need not be of a known kind.
+/// Returns the leaves of a file in a package or folder. Unlike [`leaves`], it accepts a file of an unknown kind.
 pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
     let leaves = leaves_at(1, origin, bytes, arena);
     // Packages hold bitcode for their own compilers, such as NVIDIA's libdevice, in a form that is too old to read.
@@ -88,25 +88,26 @@ pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a 
 }
 
 fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
-    let mut found = Vec::new();
-    if let Err(error) = descend(origin, bytes, arena, depth, &mut found) {
-        found.push(Err(error.within(origin)));
+    let mut leaves = Vec::new();
+    if let Err(error) = descend(origin, bytes, arena, depth, &mut leaves) {
+        leaves.push(Err(error.within(origin)));
     }
-    found.iter_mut().flatten().for_each(|leaf| leaf.file = origin.clone());
-    found
+    leaves.iter_mut().flatten().for_each(|leaf| leaf.file = origin.clone());
+    leaves
 }
 
+/// Adds the leaves of a file that lies `depth` levels inside the one that the user named.
 fn descend<'a>(
     origin: &Origin,
     bytes: &'a [u8],
     arena: &'a Arena,
     depth: usize,
-    found: &mut Vec<Result<Leaf<'a>>>,
+    leaves: &mut Vec<Result<Leaf<'a>>>,
 ) -> Result<()> {
     let mut visit = |name: &[u8], bytes: Result<&'a [u8]>| {
         let inner = origin.with_inner_member(name);
-        if let Err(error) = bytes.and_then(|bytes| descend(&inner, bytes, arena, depth + 1, found)) {
-            found.push(Err(error.within(&inner)));
+        if let Err(error) = bytes.and_then(|bytes| descend(&inner, bytes, arena, depth + 1, leaves)) {
+            leaves.push(Err(error.within(&inner)));
         }
     };
     match read::identify(bytes) {
@@ -116,7 +117,7 @@ fn descend<'a>(
         FileKind::Archive => {
             let flattened = if depth == 0 { nested::flatten(origin, bytes, arena)? } else { None };
             let archive = Archive::parse(flattened.map_or(bytes, |flat| flat.bytes))?;
-            // No archiver writes this, and one that named itself would be read once for each of its members.
+            // No archiver nests a thin archive, and one that named itself would be read once for each of its members.
             if archive.is_thin() && depth > 0 {
                 return Err(Error::damaged("a thin archive is nested in another file"));
             }
@@ -129,8 +130,9 @@ fn descend<'a>(
             read::slices(bytes)?.into_iter().for_each(|(cpu, slice)| visit(cpu.as_bytes(), Ok(slice)))
         }
         kind => match read_leaf(origin, bytes, kind, arena)? {
-            Some(leaf) => found.push(Ok(leaf)),
-            None if depth > 0 && is_packed(bytes) => found.push(Ok(Leaf::unopened(origin, bytes.len()))),
+            Some(leaf) => leaves.push(Ok(leaf)),
+            None if depth > 0 && is_packed(bytes) => leaves.push(Ok(Leaf::unopened(origin, bytes.len()))),
+            // A member of an unknown kind is passed over, but the file that the user named must be understood.
             None if depth > 0 => {}
             None if is_packed(bytes) => return Err(cannot_open_archive()),
             None if bytes.is_empty() => return Err(Error::unsupported("the file is empty")),
@@ -140,6 +142,7 @@ fn descend<'a>(
     Ok(())
 }
 
+/// Reads a file that has no members. Returns `None` if it is of no known kind.
 fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Arena) -> Result<Option<Leaf<'a>>> {
     let file = whole_file(bytes, SectionRole::Finished);
     let (host, mut images) = if container::recognise(bytes).is_some() {
@@ -153,14 +156,16 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
     } else {
         return Ok(None);
     };
-    // With no section to tell, bitcode is taken for what it nearly always is.
-    let outside_sections = images.iter_mut().filter(|_| host.is_none());
-    outside_sections
-        .filter(|image| image.stored.format() == ImageFormat::Bitcode)
-        .for_each(|image| image.role = SectionRole::Unlinked);
+    if host.is_none() {
+        // No section tells the role of these images. Bitcode nearly always awaits a link.
+        for image in images.iter_mut().filter(|image| image.stored.format() == ImageFormat::Bitcode) {
+            image.role = SectionRole::Unlinked;
+        }
+    }
     Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_unopened: false }))
 }
 
+/// Returns the images in a host file's device sections and among its other data, in file order.
 fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let mut images = in_object(bytes, arena)?;
     let data = read::data_sections(bytes)?;
@@ -171,8 +176,8 @@ fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<
     } else {
         data.par_iter().with_max_len(1).map(search).collect()
     };
-    for found in searched {
-        images.extend(found?);
+    for section_images in searched {
+        images.extend(section_images?);
     }
     images.sort_by_key(|image| image.container_offset);
     Ok(images)

@@ -1,7 +1,9 @@
-//! A `.conda` package: a zip file that holds `pkg-NAME.tar.zst` with the files, and `info-NAME.tar.zst` with their description.
+//! Reads and rewrites a `.conda` package, which is a zip file that holds `pkg-NAME.tar.zst` with the files, and
+//! `info-NAME.tar.zst` with their description.
 //!
-//! `info/paths.json` gives each file's SHA-256 and size. Installing copies that list into `conda-meta/NAME.json`, and adds
-//! the hash that the file has in the environment. See <https://docs.conda.io/projects/conda-build/en/stable/resources/package-spec.html>.
+//! `info/paths.json` gives each file's SHA-256 and size. Installing copies that list into `conda-meta/NAME.json`, and
+//! adds the hash that the file has in the environment.
+//! See <https://docs.conda.io/projects/conda-build/en/stable/resources/package-spec.html>.
 
 use std::fmt::Display;
 
@@ -16,21 +18,24 @@ use super::{
 };
 use crate::base::{Arena, Error, Result};
 
+/// What messages call this kind of file.
 const NOUN: &str = "conda package";
 pub(crate) const PATHS: &str = "info/paths.json";
 pub(crate) const META_FOLDER: &str = "conda-meta";
 /// Older tools read this list, which has only a name on each line.
 const FILES: &str = "info/files";
-/// conda-forge uses level 19 and up. That takes many times as long, and gains little on device code that is compressed already.
+/// The level for new tar files. conda-forge uses 19 and up, which takes many times as long and gains little on device
+/// code that is compressed already.
 const ZSTD_LEVEL: i32 = 12;
 
 pub(super) fn is_conda(bytes: &[u8]) -> bool {
     ZipFile::parse(bytes, NOUN).is_ok_and(|zip| part(&zip, "pkg-").is_ok())
 }
 
+/// Returns the index of the zip's member `PREFIX*.tar.zst`.
 fn part(zip: &ZipFile<'_>, prefix: &str) -> Result<usize> {
-    let is_it = |name: &str| name.starts_with(prefix) && name.ends_with(".tar.zst") && !name.contains('/');
-    let index = zip.members.iter().position(|member| is_it(&member.name));
+    let is_part = |name: &str| name.starts_with(prefix) && name.ends_with(".tar.zst") && !name.contains('/');
+    let index = zip.members.iter().position(|member| is_part(&member.name));
     index.ok_or_else(|| damaged(format_args!("it has no {prefix}*.tar.zst")))
 }
 
@@ -47,7 +52,7 @@ impl<'a> CondaPackage<'a> {
         Ok(Self { zip, files })
     }
 
-    /// The package with these revisions of its files, and its lists to match.
+    /// Returns the package with these files replaced or removed, and with its lists of files updated to match.
     pub(crate) fn revised(&self, revisions: &Revisions<'a>, arena: &'a Arena) -> Result<&'a [u8]> {
         let revisions = self.files.with_true_lists(revisions, arena);
         let by_name = self.files.revisions_by_name(&revisions);
@@ -56,8 +61,8 @@ impl<'a> CondaPackage<'a> {
             revisions.iter().filter_map(|(&index, &revision)| Some((old_hash(index)?, revision))).collect();
         // A symbolic link is listed with the hash of the file that it leads to.
         let revision_of = |name: &str, item: &Value| {
-            let of_linked_file = item["sha256"].as_str().filter(|_| item["path_type"] == "softlink");
-            by_name.get(name).or_else(|| by_old_hash.get(of_linked_file?)).copied()
+            let linked_hash = if item["path_type"] == "softlink" { item["sha256"].as_str() } else { None };
+            by_name.get(name).or_else(|| by_old_hash.get(linked_hash?)).copied()
         };
 
         let info_index = part(&self.zip, "info-")?;
@@ -85,7 +90,8 @@ impl<'a> CondaPackage<'a> {
     }
 }
 
-/// A `paths.json`, or a file of `conda-meta`, after some files have been revised. `None` if it lists none of them.
+/// Returns a `paths.json`, or a file of `conda-meta`, after some files have been revised. Returns `None` if it lists
+/// none of them.
 ///
 /// `revision_of` is given each file's name, and what the list says of it.
 pub(super) fn revised_list<'r>(
@@ -105,6 +111,7 @@ pub(super) fn revised_list<'r>(
     (new != old).then(|| format!("{new:#}\n").into_bytes())
 }
 
+/// Updates the hashes and sizes in the array `paths`, and drops the items of removed files.
 fn revise_paths<'r>(list: &mut Value, revision_of: impl Fn(&str, &Value) -> Option<Revision<'r>>) {
     let Some(items) = list.get_mut("paths").and_then(Value::as_array_mut) else { return };
     items.retain_mut(|item| match item["_path"].as_str().and_then(|name| revision_of(name, item)) {

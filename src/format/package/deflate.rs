@@ -29,7 +29,7 @@ const LONGEST_PIECE: usize = 256 << 10;
 /// The deflated bytes of this many pieces are in memory at one time.
 const PIECES_PER_BATCH: usize = 512;
 
-/// The blocks for a `piece` that follows the plain bytes of `window`. They end at a byte, and none of them is final.
+/// Deflates a `piece` that follows the plain bytes of `window`. The blocks end at a byte, and none of them is final.
 ///
 /// A piece whose flush is unfinished would spoil the whole stream, so the compressor gets room for all of it at once.
 pub(super) fn blocks(window: &[u8], piece: &[u8], level: Compression) -> io::Result<Vec<u8>> {
@@ -58,18 +58,21 @@ pub(super) struct Deflated<'a> {
 pub(super) fn deflate_all<'a>(contents: &[&[u8]], arena: &'a Arena) -> Result<Vec<Deflated<'a>>> {
     let cut: Vec<(Vec<Piece<'_>>, u32)> =
         contents.par_iter().with_max_len(1).map(|content| (pieces_of(content), crc_of(content))).collect();
+    // Equal pieces get the same number, and each number is deflated once.
     let mut distinct: IndexSet<Piece<'_>, RandomState> = IndexSet::default();
     let mut numbered: Vec<(Vec<usize>, u32)> = Vec::new();
     for (pieces, crc) in cut {
         numbered.push((pieces.into_iter().map(|piece| distinct.insert_full(piece).0).collect(), crc));
     }
     let deflated = deflate_pieces(&Vec::from_iter(distinct), arena)?;
-    let joined =
-        |(numbers, crc): (Vec<usize>, u32)| Deflated { pieces: numbers.iter().map(|&it| deflated[it]).collect(), crc };
+    let joined = |(numbers, crc): (Vec<usize>, u32)| Deflated {
+        pieces: numbers.iter().map(|&number| deflated[number]).collect(),
+        crc,
+    };
     Ok(numbered.into_iter().map(joined).collect())
 }
 
-/// The blocks of each piece, which are kept in a temporary file.
+/// Returns the blocks of each piece, which are kept in a temporary file.
 fn deflate_pieces<'a>(pieces: &[Piece<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
     let mut places: Vec<Range<usize>> = Vec::new();
     let all = arena.spill(|mut file| {
@@ -93,7 +96,7 @@ fn crc_of(content: &[u8]) -> u32 {
     crc.sum()
 }
 
-/// All that the blocks for a part of a file depend on.
+/// A part of a file, with the bytes before it that its blocks may refer to. Equal pieces deflate alike.
 #[derive(PartialEq, Eq, Hash)]
 struct Piece<'c> {
     window: &'c [u8],
@@ -109,8 +112,10 @@ impl Piece<'_> {
     }
 }
 
-/// Deflate is at its slowest on images that are compressed already. zstd finds out many times sooner that there is not
-/// even a percent to gain, and for most other bytes a sample shows the opposite.
+/// Whether compression gains less than a percent on these bytes.
+///
+/// Deflate is at its slowest on images that are compressed already, and zstd finds that out many times sooner. For most
+/// other bytes a short sample is enough to show a gain.
 fn is_incompressible(bytes: &[u8]) -> bool {
     const SAMPLE: usize = 2 << 10;
     const PROBE: compress::Compression = compress::Compression { codec: Codec::Zstd, level: Some(1) };
@@ -130,8 +135,10 @@ fn pieces_of(content: &[u8]) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// This is content-defined chunking: a piece ends before a word whose hash has a certain value. So a run of bytes is cut
-/// alike wherever pruning has moved it to. Containers and their images only ever move by whole words.
+/// Returns the length of the piece that `rest` starts with.
+///
+/// This is content-defined chunking: a piece ends before a word whose hash has a certain value, so a run of bytes is
+/// cut alike wherever pruning has moved it to. Containers and their images only ever move by whole words.
 fn length_of_first_piece(rest: &[u8]) -> usize {
     const WORD: usize = 8;
     /// One word in 2,048 ends a piece.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytesize::ByteSize;
 
-/// Libraries of plain device code shrink to a twentieth at best.
+/// The largest factor by which a file may inflate. Libraries of plain device code shrink to a twentieth at best.
 const MAX_RATIO: u64 = 100;
 
 /// The bounds of the limit for one kind of file. Between them, the limit is in proportion to the file's size.

@@ -1,4 +1,6 @@
-//! The files in which installers list each file of a package, with its hash and size.
+//! Updates the files in which installers list each file of a package, with its hash and size.
+//!
+//! A revision replaces or removes one file of a package, and the lists must then say so too.
 
 use std::{borrow::Cow, ffi::OsStr, path::Path};
 
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::base::Arena;
 
-/// Each kind names its files from the folder above its own.
+/// A kind of list. Each kind names its files relative to the folder above the list's own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ListKind {
     /// This is Python's `NAME.dist-info/RECORD`.
@@ -23,16 +25,17 @@ impl ListKind {
     /// The order in which to revise them, since conda's lists have the hash of each `RECORD`.
     pub(crate) const IN_ORDER: [Self; 2] = [Self::Record, Self::Conda];
 
+    /// Tells by its path which kind of list a file is, if any.
     pub(crate) fn of(path: &Path) -> Option<Self> {
         let folder = path.parent()?;
         if path.ends_with("RECORD") && folder.extension() == Some(OsStr::new("dist-info")) {
             return Some(Self::Record);
         }
-        let is_of_environment = folder.ends_with(conda::META_FOLDER) && path.extension() == Some(OsStr::new("json"));
-        (is_of_environment || path.ends_with(conda::PATHS)).then_some(Self::Conda)
+        let is_in_environment = folder.ends_with(conda::META_FOLDER) && path.extension() == Some(OsStr::new("json"));
+        (is_in_environment || path.ends_with(conda::PATHS)).then_some(Self::Conda)
     }
 
-    /// The list after some files have been revised. `None` if it names none of them.
+    /// Returns the list after some files have been revised, or `None` if it names none of them.
     pub(crate) fn revised<'r>(self, old: &[u8], revision_of: impl Fn(&str) -> Option<Revision<'r>>) -> Option<Vec<u8>> {
         match self {
             Self::Record => {
@@ -44,24 +47,28 @@ impl ListKind {
 }
 
 impl Tarball<'_> {
-    /// Adds the revisions that keep the lists in this tar file true. Their contents must have been read.
+    /// Returns the `revisions` with those added that keep the lists in this tar file true. The lists' contents must
+    /// have been read.
     pub(super) fn with_true_lists<'r>(&self, revisions: &Revisions<'r>, arena: &'r Arena) -> Revisions<'r> {
         let mut revisions = revisions.clone();
         for kind in ListKind::IN_ORDER {
             let by_name = self.revisions_by_name(&revisions);
             for (index, entry) in self.entries.iter().enumerate() {
-                let Some(old) = entry.content.filter(|_| ListKind::of(Path::new(&entry.name)) == Some(kind)) else {
+                let Some(old) = entry.content else { continue };
+                if ListKind::of(Path::new(&entry.name)) != Some(kind) {
                     continue;
-                };
+                }
                 let base = tarball::joined(&entry.name, "../..");
                 let new = kind.revised(old, |name| by_name.get(&*tarball::joined(&base, name)).copied());
-                revisions.extend(new.map(|new| (index, Revision::Replaced(arena.keep(new)))));
+                if let Some(new) = new {
+                    revisions.insert(index, Revision::Replaced(arena.keep(new)));
+                }
             }
         }
         revisions
     }
 
-    /// Each revision, under every hard link of its file.
+    /// Returns each revision by the name of its file, and by the name of every hard link to that file.
     pub(super) fn revisions_by_name<'r>(&self, revisions: &Revisions<'r>) -> HashMap<&str, Revision<'r>> {
         let mut by_name: HashMap<&str, Revision<'r>> = HashMap::default();
         for (index, entry) in self.entries.iter().enumerate() {
@@ -69,7 +76,9 @@ impl Tarball<'_> {
                 TarEntryKind::HardLink(file) => by_name.get(&**file).copied(),
                 _ => revisions.get(&index).copied(),
             };
-            by_name.extend(revision.map(|revision| (&*entry.name, revision)));
+            if let Some(revision) = revision {
+                by_name.insert(&entry.name, revision);
+            }
         }
         by_name
     }

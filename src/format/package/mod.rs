@@ -26,7 +26,7 @@ pub(crate) enum Revision<'a> {
 /// The revisions of a package's files, by their indices. The other files stay as they are.
 pub(crate) type Revisions<'a> = BTreeMap<usize, Revision<'a>>;
 
-/// Tells by its name and first bytes whether a file's content is wanted.
+/// A function that tells by a file's name and first bytes whether its content is wanted.
 pub(crate) type Filter = dyn Fn(&str, &[u8]) -> bool + Sync;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub(crate) enum PackageKind {
 }
 
 impl PackageKind {
+    /// Tells which kind of package a file is, if any. A zip file that is no conda package is taken for a wheel.
     pub(crate) fn of(path: &Path, bytes: &[u8]) -> Option<Self> {
         if wheel::has_extension(path) {
             Some(Self::Wheel)
@@ -49,6 +50,7 @@ impl PackageKind {
     }
 }
 
+/// Returns the SHA-256 in hexadecimal.
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex(&Sha256::digest(bytes))
 }

@@ -1,4 +1,4 @@
-//! The compression of a whole tar file, as a stream.
+//! Compresses and decompresses a whole tar file as a stream, with gzip or zstd.
 
 use std::io::{self, Read, Write};
 
@@ -8,9 +8,11 @@ use rayon::prelude::*;
 use super::deflate;
 use crate::format::compress::{self, ZSTD_MAGIC};
 
-/// The magic number and the method, then no flags, no time, and an unknown system. See RFC 1952.
+/// The header of a gzip file: the magic number and the method, then no flags, no time, and an unknown system. See RFC
+/// 1952.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const GZIP_MAGIC_LENGTH: usize = 3;
+/// The block that ends a deflate stream.
 const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Each piece of a gzip stream is compressed by itself. Its size is fixed, so that the result does not depend on the cores.
 const GZIP_PIECE: usize = 1 << 20;
@@ -18,6 +20,7 @@ const PIECES_PER_THREAD: usize = 4;
 /// Docker and skopeo use zstd's default level.
 pub(super) const USUAL_ZSTD_LEVEL: i32 = 3;
 
+/// How a tar file is compressed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Packing {
     Plain,
@@ -73,6 +76,7 @@ impl Packing {
 /// Writes one gzip member, whose deflate stream is made of pieces that each end at a byte.
 struct GzipEncoder<'o> {
     out: &'o mut dyn Write,
+    /// The plain bytes that have not been compressed yet.
     waiting: Vec<u8>,
     checksum: Crc,
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Revision;
 
-/// The record after some files have been revised or renamed. The other rows keep their quotes and line ends.
+/// Returns the record after some files have been revised or renamed. The other rows keep their quotes and line ends.
 pub(crate) fn revised<'r>(
     old: &[u8],
     mut revision_of: impl FnMut(&str) -> Option<Revision<'r>>,

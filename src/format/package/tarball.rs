@@ -1,4 +1,4 @@
-//! A tar file, plain or compressed, as a container image's layer and the parts of a conda package are.
+//! Reads and rewrites a tar file, plain or compressed, such as a container image's layer or a part of a conda package.
 //!
 //! Each entry is a header of 512 bytes and its content, padded to a multiple of that. Further headers before it may give a
 //! long name or PAX records, among which are extended attributes. To change a file, the stream is copied byte for byte
@@ -25,9 +25,9 @@ const MAGIC_AT: usize = 257;
 /// This many of a file's first bytes tell whether it is a tar file.
 pub(crate) const HEAD_SIZE: usize = MAGIC_AT + MAGIC.len();
 
-/// Layers do hold files of zeros, so the floor is higher than a wheel's.
+/// The limit on a tar file's plain size. Layers do hold files of zeros, so the floor is higher than a wheel's.
 const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 1 << 30, ceiling: 256 << 30 };
-/// The long names and PAX records of one entry are held in memory.
+/// The limit on the long names and PAX records of one entry, which are held in memory.
 const MAX_HEADERS: u64 = 1 << 20;
 
 pub(crate) fn has_magic(head: &[u8]) -> bool {
@@ -54,10 +54,10 @@ pub(crate) fn header(kind: EntryType, mode: u32, size: usize) -> tar::Header {
 #[derive(PartialEq, Eq)]
 pub(crate) enum TarEntryKind {
     File,
-    /// Its content is stored without its holes, and is not read.
+    /// A file whose content is stored without its holes. That content is not read.
     SparseFile,
     Folder,
-    /// It is another name of an earlier entry.
+    /// Another name for the earlier entry with this name.
     HardLink(String),
     SymbolicLink(String),
     Other,
@@ -68,7 +68,7 @@ pub(crate) struct TarEntry<'a> {
     pub(crate) name: String,
     pub(crate) kind: TarEntryKind,
     pub(crate) size: u64,
-    /// `None` unless it is a file that was wanted.
+    /// The content of a file that was wanted. Any other entry has `None`.
     pub(crate) content: Option<&'a [u8]>,
     /// Where all its headers lie in the plain stream. Its content follows them.
     headers: Range<u64>,
@@ -76,7 +76,9 @@ pub(crate) struct TarEntry<'a> {
     has_pax_size: bool,
 }
 
+/// A tar file whose entries have been listed.
 pub(crate) struct Tarball<'a> {
+    /// The file as it is stored, perhaps compressed.
     packed: &'a [u8],
     pub(crate) entries: Vec<TarEntry<'a>>,
     /// The SHA-256 of the plain stream, if that was asked for.
@@ -84,12 +86,13 @@ pub(crate) struct Tarball<'a> {
 }
 
 impl<'a> Tarball<'a> {
-    /// Reads the stream once. The files that are wanted go into one temporary file that has no name.
+    /// Reads the stream once. If it is compressed, the files that are wanted go into one temporary file that has no
+    /// name.
     pub(super) fn read(packed: &'a [u8], is_wanted: &Filter, with_digest: bool, arena: &'a Arena) -> Result<Self> {
         let packing = Packing::of(packed);
         let meter = Meter::for_size(packed.len() as u64);
         let source = packing.reader(packed).map_err(damaged)?;
-        let mut source = Metered { source, meter: &meter, hasher: with_digest.then(Sha256::new) };
+        let mut source = MeteredReader { source, meter: &meter, hasher: with_digest.then(Sha256::new) };
         let mut listed = Vec::new();
         let store = if packing == Packing::Plain {
             listed = list(&mut source, is_wanted, &mut io::sink())?;
@@ -102,6 +105,7 @@ impl<'a> Tarball<'a> {
             })?
         };
 
+        // A plain tar file has each content after its headers. The temporary file has them end to end.
         let mut stored = 0;
         let mut entries = Vec::new();
         for (mut entry, is_wanted) in listed {
@@ -120,7 +124,7 @@ impl<'a> Tarball<'a> {
         Packing::of(self.packed)
     }
 
-    /// The tar file with these revisions, compressed as before, and the SHA-256 of its plain stream.
+    /// Returns the tar file with these revisions, compressed as before, and the SHA-256 of its plain stream.
     pub(super) fn revised(
         &self,
         revisions: &Revisions<'_>,
@@ -131,11 +135,12 @@ impl<'a> Tarball<'a> {
         let packed = arena.spill(|file| {
             let mut out = BufWriter::with_capacity(1 << 18, file);
             let splice =
-                |plain: &mut dyn Write| self.splice(revisions, &mut Hashed { out: plain, hasher: &mut hasher });
+                |plain: &mut dyn Write| self.splice(revisions, &mut HashingWriter { out: plain, hasher: &mut hasher });
             self.packing().write(zstd_level, &mut out, splice).and_then(|()| out.flush()).map_err(Arena::spill_failed)
         })?;
         let digest = hex(&hasher.finalize());
-        // Nothing else reads the result before a user's tools do, when the original may be gone.
+        // The result is checked here because nothing else reads it before a user's tools do, when the original may be
+        // gone.
         let read_back = Tarball::read(packed, &|_, _| false, true, arena);
         if !read_back.is_ok_and(|new| new.digest.as_ref() == Some(&digest)) {
             return Err(Error::new(ErrorKind::Check, "the new tar file failed its check, and was not written"));
@@ -143,6 +148,7 @@ impl<'a> Tarball<'a> {
         Ok((packed, digest))
     }
 
+    /// Copies the plain stream to `out`, with the revised entries replaced or left out.
     fn splice(&self, revisions: &Revisions<'_>, out: &mut dyn Write) -> io::Result<()> {
         let mut source = io::BufReader::with_capacity(1 << 18, self.packing().reader(self.packed)?);
         let mut position = 0;
@@ -165,8 +171,12 @@ impl<'a> Tarball<'a> {
     }
 }
 
-/// Each entry, and whether its content was wanted and so has been written to the `store`.
-fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write) -> Result<Vec<(TarEntry<'a>, bool)>> {
+/// Lists the entries, each with whether its content was wanted and so has been written to the `store`.
+fn list<'a>(
+    source: &mut MeteredReader<'_>,
+    is_wanted: &Filter,
+    store: &mut dyn Write,
+) -> Result<Vec<(TarEntry<'a>, bool)>> {
     let meter = source.meter;
     let failed = |cause: io::Error| meter.explain(cause);
     let mut listed = Vec::new();
@@ -174,7 +184,7 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
     let mut start = 0;
     for entry in tar::Archive::new(&mut *source).entries().map_err(failed)? {
         let mut entry = entry.map_err(failed)?;
-        let name = inside(&entry.path_bytes())?;
+        let name = path_from_root(&entry.path_bytes())?;
         let size = entry.size();
         meter.allow_content(size)?;
         let records = entry.pax_extensions().map_err(failed)?.into_iter().flatten().flatten();
@@ -187,7 +197,7 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
             EntryType::Regular if is_sparse => TarEntryKind::SparseFile,
             EntryType::Regular => TarEntryKind::File,
             EntryType::Directory => TarEntryKind::Folder,
-            EntryType::Link => TarEntryKind::HardLink(inside(&link)?),
+            EntryType::Link => TarEntryKind::HardLink(path_from_root(&link)?),
             EntryType::Symlink => TarEntryKind::SymbolicLink(link.to_str_lossy().into_owned()),
             _ => TarEntryKind::Other,
         };
@@ -217,8 +227,9 @@ fn list<'a>(source: &mut Metered<'_>, is_wanted: &Filter, store: &mut dyn Write)
     Ok(listed)
 }
 
-/// The name as a path from the root. One with `..` might lead outside the folder that a user unpacks into.
-fn inside(name: &[u8]) -> Result<String> {
+/// Returns an entry's name as a path from the root. A name with `..` is refused, since it might lead outside the folder
+/// that a user unpacks into.
+fn path_from_root(name: &[u8]) -> Result<String> {
     // Escapes keep apart the names that are not UTF-8.
     let name = name.to_str().map_or_else(|_| name.escape_bytes().to_string(), str::to_owned);
     let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
@@ -250,7 +261,7 @@ pub(super) fn joined(folder: &str, path: &str) -> String {
 /// Changes the size in an entry's own header, which comes last, and in a PAX record if there is one.
 fn set_size(headers: &mut [u8], pax_size: Option<u64>, new: u64) -> io::Result<()> {
     const PAX_KEY: &str = " size=";
-    let (earlier, own) = headers.split_at_mut(headers.len() - size_of::<tar::Header>());
+    let (earlier, own_header) = headers.split_at_mut(headers.len() - size_of::<tar::Header>());
     if let Some(old) = pax_size.map(|size| size.to_string())
         && let Some(record) = earlier.rfind(format!("{PAX_KEY}{old}\n"))
     {
@@ -261,10 +272,10 @@ fn set_size(headers: &mut [u8], pax_size: Option<u64>, new: u64) -> io::Result<(
         }
         earlier[record + PAX_KEY.len()..][..new.len()].copy_from_slice(new.as_bytes());
     }
-    let mut header = tar::Header::from_byte_slice(own).clone();
+    let mut header = tar::Header::from_byte_slice(own_header).clone();
     header.set_size(new);
     header.set_cksum();
-    own.copy_from_slice(header.as_bytes());
+    own_header.copy_from_slice(header.as_bytes());
     Ok(())
 }
 
@@ -272,13 +283,15 @@ fn damaged(cause: impl Display) -> Error {
     Error::damaged(format!("damaged tar file: {cause}"))
 }
 
-/// Holds a plain stream to the limits.
+/// Counts the bytes of a plain stream, and holds the stream to the limits on its size and on its headers.
 struct Meter {
+    /// The number of plain bytes that have been read.
     position: Cell<u64>,
     /// The stream may not be read past this, until the next entry's header allows more.
     bound: Cell<u64>,
     /// The sizes of the entries so far. With the holes of sparse files, they may come to more than the stream.
     content: Cell<u64>,
+    /// The limit on the whole plain stream.
     limit: u64,
     /// Where the padding of the last entry that was read ends.
     end_of_padding: Cell<u64>,
@@ -296,18 +309,21 @@ impl Meter {
         }
     }
 
+    /// Counts an entry's content against the limit, and lets the stream be read on.
     fn allow_content(&self, size: u64) -> Result<()> {
         self.content.set(self.content.get().saturating_add(size));
         self.bound.set(self.limit);
         if self.content.get() > self.limit { Err(self.too_large()) } else { Ok(()) }
     }
 
+    /// Lets the stream be read as far as the next entry's headers may reach.
     fn allow_headers(&self) {
         self.end_of_padding.set(self.position.get().next_multiple_of(BLOCK));
         self.bound.set(self.limit.min(self.position.get() + MAX_HEADERS));
     }
 
-    /// umoci ends a layer right after its last file's content, so the padding that it leaves out is made up here.
+    /// Fills `buffer` with the padding that is missing at the end of the stream, and returns its length. umoci ends a
+    /// layer right after its last file's content.
     fn pad(&self, buffer: &mut [u8]) -> usize {
         let missing = self.end_of_padding.get().saturating_sub(self.position.get());
         let count = buffer.len().min(usize::try_from(missing).unwrap_or_default());
@@ -321,6 +337,7 @@ impl Meter {
         Error::limit(format!("the tar file inflates to more than {limit}; the limit is {INFLATION_LIMIT}"))
     }
 
+    /// Turns a failed read into the error of the limit that was passed, or else into one of damage.
     fn explain(&self, cause: io::Error) -> Error {
         if self.position.get() > self.limit {
             self.too_large()
@@ -332,13 +349,14 @@ impl Meter {
     }
 }
 
-struct Metered<'m> {
+/// A reader that reports to a [`Meter`], and may hash what it reads.
+struct MeteredReader<'m> {
     source: Box<dyn Read + 'm>,
     meter: &'m Meter,
     hasher: Option<Sha256>,
 }
 
-impl Read for Metered<'_> {
+impl Read for MeteredReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         if count == 0 {
@@ -355,12 +373,13 @@ impl Read for Metered<'_> {
     }
 }
 
-struct Hashed<'h> {
+/// A writer that hashes what it passes on.
+struct HashingWriter<'h> {
     out: &'h mut dyn Write,
     hasher: &'h mut Sha256,
 }
 
-impl Write for Hashed<'_> {
+impl Write for HashingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.out.write(bytes)?;
         self.hasher.update(&bytes[..count]);

@@ -21,15 +21,17 @@ pub(crate) struct EntryId {
     pub(crate) entry: usize,
 }
 
+/// The files that a container sees.
 pub(crate) struct View {
     /// The regular files, each under one of its hard links.
     pub(crate) files: BTreeMap<EntryId, String>,
-    /// The files that a link leads to, or that cover something of a lower layer. To remove one would change other paths.
+    /// The files that must stay, since removing one would change other paths: a link leads to it, or it covers
+    /// something of a lower layer.
     pub(crate) needed: HashSet<EntryId>,
 }
 
 impl View {
-    /// The layers come from the bottom up, each with its number.
+    /// Unpacks the layers over each other. They come from the bottom up, each with its number.
     pub(crate) fn of<'l>(layers: impl IntoIterator<Item = (usize, &'l Tarball<'l>)>) -> Self {
         let mut tree = FileTree::default();
         let mut needed = HashSet::default();
@@ -55,13 +57,14 @@ enum FileNode {
     Link(String),
 }
 
-/// Folders are implied by the paths.
+/// The files and links so far, by path. Folders are implied by the paths.
 #[derive(Default)]
 struct FileTree {
     nodes: BTreeMap<String, FileNode>,
 }
 
 impl FileTree {
+    /// Removes what the entry hides, if it is a whiteout.
     fn apply_whiteout(&mut self, name: &str) {
         let (folder, last) = tarball::split(name);
         if last == OPAQUE_WHITEOUT {
@@ -71,6 +74,7 @@ impl FileTree {
         }
     }
 
+    /// Puts an entry into the tree, in the place of whatever had its path. See [`View::needed`] for `needed`.
     fn add(&mut self, name: &str, kind: &TarEntryKind, id: EntryId, needed: &mut HashSet<EntryId>) {
         let path = self.place_of(name);
         let node = match kind {
@@ -79,8 +83,8 @@ impl FileTree {
                 return;
             }
             TarEntryKind::File | TarEntryKind::SparseFile => Some(FileNode::File(id)),
-            TarEntryKind::HardLink(other) => {
-                let file = self.file(&self.place_of(other));
+            TarEntryKind::HardLink(target) => {
+                let file = self.file(&self.place_of(target));
                 needed.extend(file);
                 file.map(FileNode::File)
             }
@@ -92,7 +96,9 @@ impl FileTree {
         if self.remove(&path) {
             needed.insert(id);
         }
-        self.nodes.extend(node.map(|node| (path, node)));
+        if let Some(node) = node {
+            self.nodes.insert(path, node);
+        }
     }
 
     fn file(&self, path: &str) -> Option<EntryId> {
@@ -102,7 +108,7 @@ impl FileTree {
         }
     }
 
-    /// Where an entry lands, given that a folder on its way may be a symbolic link, as `lib` is in Debian.
+    /// Returns the path at which an entry lands. A folder on its way may be a symbolic link, as `lib` is in Debian.
     fn place_of(&self, name: &str) -> String {
         let (folder, last) = tarball::split(name);
         tarball::joined(&self.resolved(folder), last)
@@ -118,14 +124,14 @@ impl FileTree {
                 FileNode::File(_) => None,
             });
             match behind_first_link {
-                Some(other) => path = other,
+                Some(followed) => path = followed,
                 None => break,
             }
         }
         path
     }
 
-    /// Tells whether anything was there.
+    /// Removes the path and all below it, and returns whether anything was there.
     fn remove(&mut self, path: &str) -> bool {
         let count = self.nodes.len();
         self.nodes.remove(path);

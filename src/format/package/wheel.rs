@@ -1,7 +1,8 @@
 //! A Python wheel: a zip file with a folder `NAME-VERSION.dist-info`.
 //!
-//! In that folder, [`RECORD`](super::record) lists each member, and `RECORD.jws` or `RECORD.p7s` signs it. `METADATA` repeats
-//! the version. See <https://packaging.python.org/en/latest/specifications/binary-distribution-format/>.
+//! In that folder, [`RECORD`](super::record) lists each member, and `RECORD.jws` or `RECORD.p7s` signs that list.
+//! `METADATA` repeats the version.
+//! See <https://packaging.python.org/en/latest/specifications/binary-distribution-format/>.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Display, path::Path};
 
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::base::{Arena, Error, Result};
 
+/// What messages call this kind of file.
 const NOUN: &str = "wheel";
 /// The folders whose names hold the version end in these.
 const VERSIONED_FOLDERS: [&str; 2] = [".dist-info", ".data"];
@@ -21,14 +23,16 @@ pub(crate) fn has_extension(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("whl"))
 }
 
-/// The name of the wheel whose version also has this local `label`. `None` if `name` is not that of a wheel.
+/// Returns a wheel's file name with `label` added to its version as a local label (PEP 440). Returns `None` if `name`
+/// is not that of a wheel.
 pub(crate) fn name_with_label(name: &str, label: &str) -> Option<String> {
     let [project, version, tags] = name.splitn(3, '-').collect::<Vec<&str>>()[..] else { return None };
     let is_wheel = has_extension(Path::new(name)) && matches!(tags.split('-').count(), 3 | 4);
     is_wheel.then(|| format!("{project}-{}-{tags}", with_label(version, label)))
 }
 
-/// A version has at most one `+`, and its local labels follow that.
+/// Appends a local label to a version. A version has at most one `+`, and its local labels follow that, separated by
+/// dots.
 fn with_label(version: &str, label: &str) -> String {
     format!("{version}{}{label}", if version.contains('+') { '.' } else { '+' })
 }
@@ -47,7 +51,8 @@ impl<'a> Wheel<'a> {
         Ok(Self { zip })
     }
 
-    /// The edition of the wheel with these revisions, and its `RECORD` to match. With a `label`, its version gets that as a local one.
+    /// Plans a copy of the wheel with these files replaced or removed, and its `RECORD` to match. A `label` is added to
+    /// the copy's version as a local label.
     pub(crate) fn edition(
         &self,
         mut revisions: Revisions<'a>,
@@ -82,12 +87,13 @@ impl<'a> Wheel<'a> {
         Ok(Edition { revisions, new_names })
     }
 
-    /// The index of `RECORD`, if the wheel may be changed.
+    /// Returns the index of `RECORD`. It fails for a signed wheel, which must not be changed.
     pub(crate) fn record(&self) -> Result<usize> {
         let find = |file: &str| -> Vec<usize> {
-            let is_it =
-                |name: &str| name.split_once('/').is_some_and(|it| it.0.ends_with(".dist-info") && it.1 == file);
-            (0..self.zip.members.len()).filter(|&index| is_it(&self.zip.members[index].name)).collect()
+            let is_file = |name: &str| {
+                name.split_once('/').is_some_and(|(folder, rest)| folder.ends_with(".dist-info") && rest == file)
+            };
+            (0..self.zip.members.len()).filter(|&index| is_file(&self.zip.members[index].name)).collect()
         };
         if let Some(&signature) = [find("RECORD.jws"), find("RECORD.p7s")].concat().first() {
             return Err(Error::unsupported("the wheel is signed, and a change would break its signature")
@@ -109,6 +115,7 @@ fn renamed<'n>(name: &'n str, stem: &str, label: Option<&str>) -> Cow<'n, str> {
     }
 }
 
+/// Returns `METADATA` with the label added to its `Version` field.
 fn metadata_with_label(metadata: &[u8], label: &str) -> Result<Vec<u8>> {
     const FIELD: &[u8] = b"version:";
     let mut start = 0;

@@ -1,4 +1,6 @@
-//! The zip file that a wheel or a conda package is.
+//! Reads and rewrites a zip file, which is the outer form of a wheel and of a conda package.
+//!
+//! Members that do not change are copied as they are stored. A changed copy of a zip file is called an edition.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +22,7 @@ use crate::base::{Arena, Error, Result, sys::zip_member};
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
 const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceiling: 64 << 30 };
-/// A larger member is inflated into a temporary file.
+/// The size up to which a member is inflated into memory. A larger one goes into a temporary file.
 const SMALL_MEMBER: u64 = 256 << 10;
 const WRITE_BUFFER: usize = 256 << 10;
 
@@ -41,7 +43,7 @@ pub(crate) struct Edition<'a> {
 pub(crate) struct ZipFile<'a> {
     zip: ZipArchive<Cursor<&'a [u8]>>,
     pub(crate) members: Vec<ZipEntry>,
-    /// What messages call it.
+    /// What messages call the file, such as "wheel".
     noun: &'static str,
 }
 
@@ -72,7 +74,8 @@ impl<'a> ZipFile<'a> {
         Ok(Self { zip, members, noun })
     }
 
-    /// The index and content of each member that is wanted, by its name and first bytes. All others are checked too.
+    /// Returns the index and the content of each member that is wanted, judged by its name and first bytes. The other
+    /// members are inflated too, to check them.
     pub(crate) fn inflate(
         &self,
         is_wanted: impl Fn(&str, &[u8]) -> bool + Sync,
@@ -80,27 +83,37 @@ impl<'a> ZipFile<'a> {
     ) -> Result<Vec<(usize, &'a [u8])>> {
         let each = (0..self.members.len()).into_par_iter().with_max_len(1);
         let inflated: Vec<_> = each.map(|index| self.inflate_one(index, &is_wanted, arena)).collect();
-        inflated.into_iter().enumerate().filter_map(|(index, it)| Some(it.transpose()?.map(|it| (index, it)))).collect()
+        let mut contents = Vec::new();
+        for (index, content) in inflated.into_iter().enumerate() {
+            if let Some(content) = content? {
+                contents.push((index, content));
+            }
+        }
+        Ok(contents)
     }
 
     pub(super) fn content(&self, index: usize, arena: &'a Arena) -> Result<&'a [u8]> {
         self.inflate_one(index, |_, _| true, arena).map(Option::unwrap_or_default)
     }
 
+    /// Inflates and checks one member, and returns its content if that is wanted.
     fn inflate_one(
         &self,
         index: usize,
         is_wanted: impl Fn(&str, &[u8]) -> bool,
         arena: &'a Arena,
     ) -> Result<Option<&'a [u8]>> {
-        let (ZipEntry { name, size, .. }, mut zip) = (&self.members[index], self.zip.clone());
+        let ZipEntry { name, size, .. } = &self.members[index];
+        let mut zip = self.zip.clone();
         let damaged = |cause: &dyn Display| damaged(self.noun, format_args!("`{name}`: {cause}"));
-        // One byte more tells that the size is a lie, and lets the reader reach the end, where it checks the CRC.
+        // Asking for one byte more shows whether the stated size is false, and lets the reader reach the end, where it
+        // checks the CRC.
         let mut source = zip.by_index(index).map_err(|cause| damaged(&cause))?.take(size + 1);
         let mut head = Vec::new();
         source.by_ref().take(SMALL_MEMBER).read_to_end(&mut head).map_err(|cause| damaged(&cause))?;
         let mut copy = |out: &mut dyn Write| -> Result<()> {
-            let (mut block, mut length) = (head.clone(), 0);
+            let mut block = head.clone();
+            let mut length = 0;
             while !block.is_empty() {
                 length += block.len() as u64;
                 out.write_all(&block).map_err(Arena::spill_failed)?;
@@ -121,7 +134,7 @@ impl<'a> ZipFile<'a> {
         Ok(self.editions(&[edition], arena)?[0])
     }
 
-    /// The zip file of each edition. What their new members have in common is deflated only once.
+    /// Writes the zip file of each edition. What their new members have in common is deflated only once.
     pub(crate) fn editions(&self, editions: &[Edition<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
         let mut places = Vec::new();
         let mut contents = Vec::new();
@@ -142,8 +155,8 @@ impl<'a> ZipFile<'a> {
         written.into_iter().collect()
     }
 
-    /// `deflated` has the new content of the members that were deflated before. Members that are not revised are copied as
-    /// they are stored.
+    /// Writes one edition. `deflated` has the new content of the members that were deflated before. Members that are
+    /// not revised are copied as they are stored.
     fn write(&self, edition: &Edition<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
         let mut zip = self.zip.clone();
         let mut out = ZipWriter::new(BufWriter::with_capacity(WRITE_BUFFER, file));

@@ -16,13 +16,21 @@ use crate::base::{
 
 /// Each kernel has a second symbol, for its descriptor.
 pub(super) const KERNEL_DESCRIPTOR_SUFFIX: &[u8] = b".kd";
-const METADATA_NOTE: u32 = 32;
+/// The type of the note that describes the kernels.
+const NT_AMDGPU_METADATA: u32 = 32;
 /// Metadata nests five deep. The decoder counts each level more than once.
 const MAX_NESTING: usize = 64;
 /// The `e_ident` ABI version of code object 4, the first to give each feature two bits.
 const TWO_BIT_FEATURES_ABI: u8 = 2;
+/// The bits of `e_flags` that name the processor.
+const EF_AMDGPU_MACH: u32 = 0xff;
+// Each feature has two bits of `e_flags`, at these positions. The other two values mean "unsupported" and "any".
+const XNACK_SHIFT: u32 = 8;
+const SRAMECC_SHIFT: u32 = 10;
+const FEATURE_OFF: u32 = 2;
+const FEATURE_ON: u32 = 3;
 
-/// By the low byte of `e_flags`.
+/// The processors, by their values of `EF_AMDGPU_MACH`.
 #[rustfmt::skip]
 const PROCESSORS: &[(u32, &str)] = &[
     (0x20, "gfx600"), (0x21, "gfx601"), (0x22, "gfx700"), (0x23, "gfx701"), (0x24, "gfx702"), (0x25, "gfx703"),
@@ -39,10 +47,11 @@ const PROCESSORS: &[(u32, &str)] = &[
     (0x5e, "gfx1171"), (0x62, "gfx11-7-generic"), (0x63, "gfx13-generic"),
 ];
 
+/// Returns the processor and the features that the code object is for.
 pub(super) fn target(bytes: &[u8]) -> Result<Option<Target>> {
     let header = elf::FileHeader64::<Le>::parse(bytes).map_err(damaged)?;
     let flags = header.e_flags(Le).0;
-    let Some(&(_, processor)) = PROCESSORS.iter().find(|(number, _)| *number == flags & 0xff) else {
+    let Some(&(_, processor)) = PROCESSORS.iter().find(|(number, _)| *number == flags & EF_AMDGPU_MACH) else {
         // A GPU that is newer than the table is still named in the notes.
         let named = |note| {
             let id = text(field(note, "amdhsa.target")?)?;
@@ -51,16 +60,21 @@ pub(super) fn target(bytes: &[u8]) -> Result<Option<Target>> {
         return Ok(metadata(bytes)?.iter().find_map(named));
     };
     let feature = |shift: u32| match flags >> shift & 3 {
-        setting @ (2 | 3) if header.e_ident.abi_version >= TWO_BIT_FEATURES_ABI => Some(setting == 3),
+        setting @ (FEATURE_OFF | FEATURE_ON) if header.e_ident.abi_version >= TWO_BIT_FEATURES_ABI => {
+            Some(setting == FEATURE_ON)
+        }
         _ => None,
     };
-    Ok(Some(Target::new(AMD_TRIPLE, &AmdId { processor, xnack: feature(8), sramecc: feature(10) }.to_string())))
+    let id = AmdId { processor, xnack: feature(XNACK_SHIFT), sramecc: feature(SRAMECC_SHIFT) };
+    Ok(Some(Target::new(AMD_TRIPLE, &id.to_string())))
 }
 
+/// Returns the version of the code object, which is two more than its ELF ABI version.
 pub(super) fn version(bytes: &[u8]) -> Option<u32> {
     Some(u32::from(elf::FileHeader64::<Le>::parse(bytes).ok()?.e_ident.abi_version) + 2)
 }
 
+/// Returns the kernels that the notes describe.
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernels = Vec::new();
     for note in metadata(bytes)? {
@@ -128,13 +142,14 @@ pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
 
 /// What a kernel says about the launches that it is made for.
 pub(crate) struct LaunchBound {
-    /// The most threads in a work-group.
+    /// The most threads that a work-group may have.
     pub(crate) threads: u64,
-    /// The threads in a wave.
+    /// The number of threads in a wave.
     pub(crate) lanes: u64,
     pub(crate) has_dynamic_stack: bool,
 }
 
+/// Returns each kernel with its launch bound.
 pub(crate) fn launch_bounds(bytes: &[u8]) -> Result<Vec<(Kernel, LaunchBound)>> {
     let notes = metadata(bytes)?;
     let described = notes.iter().filter_map(|note| field(note, "amdhsa.kernels")?.as_array()).flatten();
@@ -149,22 +164,25 @@ pub(crate) fn launch_bounds(bytes: &[u8]) -> Result<Vec<(Kernel, LaunchBound)>> 
     Ok(kernels(bytes)?.into_iter().zip(described.map(bound)).collect())
 }
 
+/// Decodes the MessagePack document of each metadata note.
 fn metadata(bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {
     let sections = elf::FileHeader64::<Le>::parse(bytes).and_then(|header| header.section_headers(Le, bytes));
-    let (mut found, mut allowance) = (Vec::new(), Allowance::new(bytes.len(), "code object"));
+    let mut documents = Vec::new();
+    let mut allowance = Allowance::new(bytes.len(), "code object");
     for section in sections.map_err(damaged)? {
         for note in section.notes(Le, bytes).map_err(damaged)?.into_iter().flatten() {
             let note = note.map_err(damaged)?;
             allowance.spend(size_of::<elf::NoteHeader64<Le>>() + note.desc().len())?;
-            if note.name() == b"AMDGPU" && note.n_type(Le).0 == METADATA_NOTE {
+            if note.name() == b"AMDGPU" && note.n_type(Le).0 == NT_AMDGPU_METADATA {
                 let value = rmpv::decode::read_value_ref_with_max_depth(&mut note.desc(), MAX_NESTING);
-                found.push(value.map_err(|cause| Error::damaged(format!("damaged AMD metadata: {cause}")))?);
+                documents.push(value.map_err(|cause| Error::damaged(format!("damaged AMD metadata: {cause}")))?);
             }
         }
     }
-    Ok(found)
+    Ok(documents)
 }
 
+/// Returns the value of `key` in a MessagePack map.
 fn field<'v, 'a>(map: &'v ValueRef<'a>, key: &str) -> Option<&'v ValueRef<'a>> {
     let ValueRef::Map(pairs) = map else { return None };
     pairs.iter().find(|(name, _)| text(name) == Some(key)).map(|(_, value)| value)

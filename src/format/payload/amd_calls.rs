@@ -13,15 +13,18 @@ use super::{
     fingerprint::{ADDITIONS_WITHIN, is_get_pc},
 };
 
+/// The number of bytes in an instruction word.
 const WORD: u64 = 4;
+/// A kernel's descriptor has a symbol with the kernel's name and this suffix.
 pub(super) const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 /// The byte of a kernel's descriptor, and the bit in it, that say that the size of its stack is not known.
 const DYNAMIC_STACK_BYTE: usize = 57;
 const DYNAMIC_STACK_BIT: u8 = 0x08;
-/// Earlier versions of the code object leave that bit clear.
+/// The first version of the code object that sets [`DYNAMIC_STACK_BIT`]. Earlier ones leave the bit clear.
 const FIRST_VERSION_WITH_DYNAMIC_STACK: u32 = 5;
 
-/// The functions that no kernel can call, directly or through a pointer. It is empty for all but a linked code object.
+/// Returns the functions that no kernel can call, directly or through a pointer. The list is empty for all but a linked
+/// code object.
 pub(crate) fn unreachable_functions(image: &[u8]) -> Vec<&[u8]> {
     let Ok(file) = File::parse(image) else { return Vec::new() };
     if file.kind() != object::ObjectKind::Dynamic {
@@ -59,6 +62,7 @@ pub(crate) fn unreachable_functions(image: &[u8]) -> Vec<&[u8]> {
     unreached.filter_map(|symbol| symbol.name_bytes().ok()).collect()
 }
 
+/// Returns the bytes that a symbol covers.
 pub(super) fn content<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>) -> Option<&'a [u8]> {
     file.section_by_index(symbol.section_index()?).ok()?.data_range(symbol.address(), symbol.size()).ok()?
 }
@@ -67,6 +71,7 @@ fn has_dynamic_stack(descriptor: &[u8]) -> bool {
     descriptor.get(DYNAMIC_STACK_BYTE).is_none_or(|flags| flags & DYNAMIC_STACK_BIT != 0)
 }
 
+/// Returns the addresses of the global offset table.
 fn offset_table(file: &File<'_>) -> Range<u64> {
     file.section_by_name(".got").map_or(0..0, |table| table.address()..table.address().saturating_add(table.size()))
 }

@@ -1,4 +1,4 @@
-//! What two images must share to be the same to a loader, and the parts by which a difference can be named.
+//! Hashes a device image, to tell whether two images are the same to a loader, and if not, in which part they differ.
 //!
 //! nvlink leaves whatever was in memory in the value of a cubin's null symbol, and from CUDA 13 on it records its own
 //! command line in a note. So a cubin is hashed section by section, without those two and without its file offsets.
@@ -14,6 +14,7 @@ use crate::base::{Allowance, ImageFormat};
 
 type Hash = [u8; 32];
 
+/// The hashes of one image.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ImageHashes {
     /// The hash of all that a loader or a debugger reads.
@@ -26,6 +27,7 @@ pub(crate) struct ImageHashes {
     pub(crate) definitions: Vec<HashedDefinition>,
 }
 
+/// A function or variable of an image.
 #[derive(Clone, Debug)]
 pub(crate) struct HashedDefinition {
     pub(crate) symbol: String,
@@ -35,13 +37,13 @@ pub(crate) struct HashedDefinition {
 }
 
 impl ImageHashes {
-    /// An image whose sections cannot be read is known by its bytes alone.
+    /// Hashes an image. One whose sections cannot be read is known by its bytes alone.
     pub(crate) fn of(image: &[u8], compiler_options: &[u8]) -> Self {
-        let words = compiler_options.split(|&byte| byte == b' ' || byte == 0).filter(|word| !word.is_empty());
-        let compiler_options = blake3::hash(&Vec::from_iter(words).join(&b' ')).into();
+        let options = compiler_options.split(|&byte| byte == b' ' || byte == 0).filter(|option| !option.is_empty());
+        let compiler_options = blake3::hash(&Vec::from_iter(options).join(&b' ')).into();
         let format = ImageFormat::of(image);
-        let of_sections = if format == ImageFormat::Cubin { cubin_hash(image) } else { None };
-        let code = of_sections.unwrap_or_else(|| blake3::hash(image).into());
+        let by_sections = if format == ImageFormat::Cubin { cubin_hash(image) } else { None };
+        let code = by_sections.unwrap_or_else(|| blake3::hash(image).into());
         let whole = blake3::hash([code, compiler_options].as_flattened()).into();
         let Ok(file) = object::File::parse(image) else { return Self { whole, compiler_options, ..Self::default() } };
         let debug = debug_hash(image, &file).unwrap_or_default();
@@ -49,6 +51,7 @@ impl ImageHashes {
     }
 }
 
+/// Hashes a cubin without what differs between two runs of nvlink. Returns `None` if the cubin is damaged.
 fn cubin_hash(image: &[u8]) -> Option<Hash> {
     let header = FileHeader64::<Le>::parse(image).ok()?;
     let sections = header.sections(Le, image).ok()?;
@@ -65,15 +68,15 @@ fn cubin_hash(image: &[u8]) -> Option<Hash> {
     for section in sections.iter() {
         let name = allowance.count(sections.section_name(Le, section).ok()?).ok()?;
         let data = allowance.count(section.data(Le, image).ok()?).ok()?;
-        let mut placeless = *section;
-        placeless.sh_offset = Default::default();
+        let mut without_offset = *section;
+        without_offset.sh_offset = Default::default();
         if name == cubin::TOOLKIT_NOTE {
             let (major, minor) = cubin::toolkit(image)?;
             hasher.update(&major.to_le_bytes()).update(&minor.to_le_bytes());
             continue;
         }
         let null_symbol = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
-        hasher.update(object::bytes_of(&placeless)).update(data.get(null_symbol..)?);
+        hasher.update(object::bytes_of(&without_offset)).update(data.get(null_symbol..)?);
     }
     Some(hasher.finalize().into())
 }
@@ -90,6 +93,7 @@ fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
     Some(hasher.finalize().into())
 }
 
+/// Hashes each function and variable by itself. Returns `None` if the image is damaged.
 fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<HashedDefinition>> {
     let mut allowance = Allowance::new(image.len(), "image");
     let mut definitions = Vec::new();
@@ -98,9 +102,11 @@ fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Op
             continue;
         };
         let name = String::from_utf8_lossy(allowance.count(symbol.name_bytes().ok()?).ok()?).into_owned();
-        // An AMD kernel's descriptor, and a cubin's shared memory and parameters, show as the kernel's figures.
-        let is_of_kernel = |own: &str| own.starts_with(".nv.shared") || own.starts_with(".nv.constant0");
-        if name.ends_with(".kd") || section.name().is_ok_and(is_of_kernel) {
+        // An AMD kernel's descriptor, and a cubin's shared memory and parameters, are left out. A difference in them
+        // shows in the kernel's use of resources.
+        let belongs_to_kernel =
+            |section: &str| section.starts_with(".nv.shared") || section.starts_with(".nv.constant0");
+        if name.ends_with(".kd") || section.name().is_ok_and(belongs_to_kernel) {
             continue;
         }
         // A variable without an initial value has no bytes.

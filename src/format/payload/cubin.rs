@@ -19,22 +19,30 @@ use crate::base::{
 
 type CubinHeader = elf::FileHeader64<Le>;
 
-// These are flags in a symbol's `st_other`.
-pub(super) const KERNEL_SYMBOL: u8 = 0x10;
+/// The flag in `st_other` that marks a kernel.
+pub(super) const STO_CUDA_ENTRY: u8 = 0x10;
+/// The flag in `st_other` that marks a variable in shared memory.
+const STO_CUDA_SHARED: u8 = 0x40;
 /// The section that names the tools that made a cubin, with their versions and command lines.
 pub(super) const TOOLKIT_NOTE: &[u8] = b".note.nv.tkinfo";
-const SHARED_MEMORY_SYMBOL: u8 = 0x40;
 /// The sections that hold `__device__` and `__constant__` variables.
 const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.constant3"];
 /// The first ABI version that keeps the SM number in the second byte of `e_flags`.
 const WIDE_FLAGS_ABI: u8 = 8;
 
-const FORMAT_DATA: u8 = 4;
-/// With all that the kernel calls, so only a linked cubin has it. All ones where there is recursion.
-const STACK_SIZE: u8 = 0x12;
-const PARAMETER_SIZE: u8 = 0x19;
-const REGISTERS: u8 = 0x2f;
-/// In `.nv.compat`.
+/// The flags in `e_flags` for a target such as `sm_90a`, before [`WIDE_FLAGS_ABI`] and from then on.
+const EF_CUDA_ACCELERATORS_V1: u32 = 0x800;
+const EF_CUDA_ACCELERATORS: u32 = 0x8;
+
+// The formats and attributes of `.nv.info` have the names that `cuobjdump -elf` prints.
+/// The format of an attribute whose value is the length of the data that follows.
+const EIFMT_SVAL: u8 = 4;
+/// The stack that a kernel needs with all that it calls. Only a linked cubin has it, and it is all ones with recursion.
+const EIATTR_MIN_STACK_SIZE: u8 = 0x12;
+/// The size of a kernel's parameters.
+const EIATTR_CBANK_PARAM_SIZE: u8 = 0x19;
+const EIATTR_REGCOUNT: u8 = 0x2f;
+/// The attribute of `.nv.compat` that is 1 if the code runs on its own GPU alone.
 const IS_SPECIFIC: u8 = 9;
 
 struct Cubin<'a> {
@@ -44,6 +52,7 @@ struct Cubin<'a> {
     by_name: HashMap<&'a [u8], &'a elf::SectionHeader64<Le>>,
 }
 
+/// One record of `.nv.info` or `.nv.compat`.
 struct Attribute<'a> {
     id: u8,
     value: u16,
@@ -59,6 +68,7 @@ impl<'a> Cubin<'a> {
         Ok(Self { bytes, header, sections, by_name })
     }
 
+    /// Returns the section whose name is `prefix` followed by `name`.
     fn section(&self, prefix: &[u8], name: &[u8]) -> Option<&'a elf::SectionHeader64<Le>> {
         self.by_name.get(&*[prefix, name].concat()).copied()
     }
@@ -74,6 +84,7 @@ impl<'a> Cubin<'a> {
         table.iter().filter(|symbol| is_wanted(symbol)).map(with_name).collect()
     }
 
+    /// Returns the attributes in the section whose name is `prefix` followed by `name`.
     fn attributes(&self, prefix: &[u8], name: &[u8]) -> Result<Vec<Attribute<'a>>> {
         let Some(section) = self.section(prefix, name) else { return Ok(Vec::new()) };
         attributes_in(section.data(Le, self.bytes).map_err(damaged)?)
@@ -87,7 +98,7 @@ fn attributes_in(section: &[u8]) -> Result<Vec<Attribute<'_>>> {
         let format = cursor.u8()?;
         let id = cursor.u8()?;
         let value = cursor.u16()?;
-        let data = cursor.take(if format == FORMAT_DATA { value.into() } else { 0 })?;
+        let data = cursor.take(if format == EIFMT_SVAL { value.into() } else { 0 })?;
         attributes.push(Attribute { id, value, data });
     }
     Ok(attributes)
@@ -100,22 +111,24 @@ pub(crate) fn compat_section(bytes: &[u8]) -> Option<&[u8]> {
 
 /// Whether this `.nv.compat` section says that the code runs on its own GPU alone.
 pub(crate) fn is_marked_specific(compat: &[u8]) -> bool {
-    attributes_in(compat).is_ok_and(|all| all.iter().any(|found| found.id == IS_SPECIFIC && found.value == 1))
+    attributes_in(compat)
+        .is_ok_and(|all| all.iter().any(|attribute| attribute.id == IS_SPECIFIC && attribute.value == 1))
 }
 
-/// A cubin does not record the suffix `f`; only the fatbin around it does.
+/// Returns the GPU that the cubin is for. A cubin does not record the suffix `f`; only the fatbin around it does.
 pub(super) fn sm(bytes: &[u8]) -> Result<Sm> {
     let cubin = Cubin::parse(bytes).map_err(damaged)?;
     let flags = cubin.header.e_flags(Le).0;
     let (number, is_specific) = if cubin.header.e_ident.abi_version < WIDE_FLAGS_ABI {
-        (flags & 0xff, flags & 0x800 != 0)
+        (flags & 0xff, flags & EF_CUDA_ACCELERATORS_V1 != 0)
     } else {
-        (flags >> 8 & 0xff, flags & 0x8 != 0 || compat_section(bytes).is_some_and(is_marked_specific))
+        (flags >> 8 & 0xff, flags & EF_CUDA_ACCELERATORS != 0 || compat_section(bytes).is_some_and(is_marked_specific))
     };
     Ok(Sm { number, suffix: if is_specific { Suffix::Specific } else { Suffix::None } })
 }
 
-/// Older cubins have the release in `e_version`, and newer ones in a note with the output of `ptxas --version`.
+/// Returns the release of CUDA that made the cubin. Older cubins have it in `e_version`, and newer ones in a note with
+/// the output of `ptxas --version`.
 pub(super) fn toolkit(bytes: &[u8]) -> Option<(u32, u32)> {
     let cubin = Cubin::parse(bytes).ok()?;
     let number = cubin.header.e_version(Le);
@@ -125,76 +138,95 @@ pub(super) fn toolkit(bytes: &[u8]) -> Option<(u32, u32)> {
     super::leading_version(note.data(Le, bytes).ok()?.split_once_str("release ")?.1)
 }
 
-/// The size of the largest kernel, from no more than the start of a cubin, or `None` if that does not tell.
+/// Returns the size of the largest kernel from only the first bytes of a cubin, or `None` if those do not tell.
 ///
-/// The section headers are mostly at the end. But NVIDIA's tools begin with the names, and then the symbols, of which the first
-/// is all zeros. What follows such zeros is taken for the symbols only if it has a function for each section of code.
+/// The section headers are mostly at the end, beyond `head`. NVIDIA's tools begin a cubin with the names, however, and
+/// then the symbols, of which the first is all zeros. What follows a run of zeros is therefore tried as the symbol
+/// table.
 pub(crate) fn largest_kernel(head: &[u8]) -> Option<u64> {
-    const SYMBOL: usize = size_of::<elf::Sym64<Le>>();
     // The end of a head may be zeros in place of what could not be decompressed.
     let head = &head[..head.iter().rposition(|&byte| byte != 0)?];
     let header = CubinHeader::parse(head).ok()?;
-    let kernel_size = |symbol: &elf::Sym64<Le>| if is_kernel(symbol) { symbol.st_size(Le) } else { 0 };
     if let Ok(sections) = header.section_headers(Le, head) {
         let symbols = sections.iter().find(|section| section.sh_type(Le) == elf::SHT_SYMTAB)?;
         return symbols.data_as_array(Le, head).ok()?.iter().map(kernel_size).max();
     }
     let section_count = header.e_shnum(Le);
-    let from_symbols = |start: usize| {
-        let (names, table) = head.split_at(start);
-        let code =
-            memchr::memmem::find_iter(names, b"\0.text.").filter_map(|at| names[at + 1..].split_str("\0").next());
-        let (count, mut seen, mut largest) = (code.collect::<HashSet<_>>().len(), HashSet::default(), 0);
-        for symbol in object::pod::slice_from_bytes::<elf::Sym64<Le>>(table, table.len() / SYMBOL).ok()?.0 {
-            let section = symbol.st_shndx(Le).0;
-            if symbol.st_name(Le) as usize >= start || section >= section_count {
-                return None;
-            } else if symbol.st_type() == elf::STT_FUNC && section != 0 && symbol.st_value(Le) == 0 {
-                largest = largest.max(kernel_size(symbol));
-                if seen.insert(section) && seen.len() == count {
-                    return Some(largest);
-                }
-            }
-        }
-        None
-    };
+    // The null symbol is three words of zeros, and the word after it is not zero.
     let words = head.as_chunks::<8>().0;
     let starts =
         words.array_windows().enumerate().filter(|(_, [a, b, c, next])| [a, b, c] == [&[0; 8]; 3] && *next != [0; 8]);
-    // The two tables of names may be as far apart.
-    starts.take(3).find_map(|(index, _)| from_symbols(8 * index))
+    // As many zeros may lie between the two tables of names, so the first few runs are tried.
+    starts.take(3).find_map(|(index, _)| largest_kernel_in_table(head, 8 * index, section_count))
 }
 
-/// About how long a start [`largest_kernel`] needs, judged by one that is too short. Each section's name is there twice.
+/// Returns the size of the largest kernel if the symbol table starts `start` bytes into `head`.
+///
+/// The bytes count as the symbol table only if they have a function for each section of code that is named before
+/// them.
+fn largest_kernel_in_table(head: &[u8], start: usize, section_count: u16) -> Option<u64> {
+    const SYMBOL_SIZE: usize = size_of::<elf::Sym64<Le>>();
+    let (names, table) = head.split_at(start);
+    let code_sections =
+        memchr::memmem::find_iter(names, b"\0.text.").filter_map(|at| names[at + 1..].split_str("\0").next());
+    let code_section_count = code_sections.collect::<HashSet<_>>().len();
+    let mut seen = HashSet::default();
+    let mut largest = 0;
+    for symbol in object::pod::slice_from_bytes::<elf::Sym64<Le>>(table, table.len() / SYMBOL_SIZE).ok()?.0 {
+        let section = symbol.st_shndx(Le).0;
+        if symbol.st_name(Le) as usize >= start || section >= section_count {
+            return None;
+        }
+        if symbol.st_type() == elf::STT_FUNC && section != 0 && symbol.st_value(Le) == 0 {
+            largest = largest.max(kernel_size(symbol));
+            if seen.insert(section) && seen.len() == code_section_count {
+                return Some(largest);
+            }
+        }
+    }
+    None
+}
+
+/// Returns the size of a kernel's code, or zero for any other symbol.
+fn kernel_size(symbol: &elf::Sym64<Le>) -> u64 {
+    if is_kernel(symbol) { symbol.st_size(Le) } else { 0 }
+}
+
+/// Estimates how many of a cubin's first bytes [`largest_kernel`] needs, from a `head` that was too short. Each section
+/// has a symbol, and its name is stored twice.
 pub(crate) fn likely_head(head: &[u8]) -> usize {
     let name_length = head.len() / memchr::memchr_iter(0, head).count().max(1);
     let section_count = CubinHeader::parse(head).map_or(0, |header| header.e_shnum(Le));
     usize::from(section_count) * (name_length * 5 / 2 + size_of::<elf::Sym64<Le>>())
 }
 
+/// Returns the kernels with their use of resources.
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     let cubin = Cubin::parse(bytes).map_err(damaged)?;
+    // The data of these attributes is the index of a kernel's symbol, and then the figure.
     let mut figures = HashMap::default();
     for attribute in cubin.attributes(b".nv.info", b"")? {
-        if matches!(attribute.id, REGISTERS | STACK_SIZE) {
+        if matches!(attribute.id, EIATTR_REGCOUNT | EIATTR_MIN_STACK_SIZE) {
             let mut data = Cursor::new(attribute.data, "cubin attributes");
             figures.insert((data.u32()? as usize, attribute.id), u64::from(data.u32()?));
         }
     }
     let symbols = cubin.sections.symbols(Le, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
-    let (mut kernels, mut allowance) = (Vec::new(), Allowance::new(bytes.len(), "cubin"));
+    let mut kernels = Vec::new();
+    let mut allowance = Allowance::new(bytes.len(), "cubin");
     for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| is_kernel(symbol)) {
         let name = allowance.count(symbols.symbol_name(Le, symbol).map_err(damaged)?)?;
         let figure = |id| figures.get(&(index, id)).copied();
-        let own = cubin.attributes(b".nv.info.", name)?;
-        allowance.spend(own.len())?;
+        let kernel_attributes = cubin.attributes(b".nv.info.", name)?;
+        allowance.spend(kernel_attributes.len())?;
         // Older tools put the register count only in the top byte of the code section's `sh_info`.
         let in_header = || cubin.section(b".text.", name).map(|code| u64::from(code.sh_info(Le) >> 24));
+        let parameter_size = kernel_attributes.iter().find(|attribute| attribute.id == EIATTR_CBANK_PARAM_SIZE);
         kernels.push(Kernel {
-            registers: figure(REGISTERS).or_else(in_header),
-            stack: figure(STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
+            registers: figure(EIATTR_REGCOUNT).or_else(in_header),
+            stack: figure(EIATTR_MIN_STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
             shared_memory: Some(cubin.section(b".nv.shared.", name).map_or(0, |section| section.sh_size(Le))),
-            parameters: Some(own.iter().find(|found| found.id == PARAMETER_SIZE).map_or(0, |found| found.value.into())),
+            parameters: Some(parameter_size.map_or(0, |attribute| attribute.value.into())),
             ..Kernel::with_symbol(name)
         });
     }
@@ -213,10 +245,11 @@ pub(super) fn kernels_and_variables(bytes: &[u8]) -> Result<Vec<&[u8]>> {
     Ok(symbols.into_iter().map(|(name, _)| name).collect())
 }
 
-/// What a linker sees. External shared memory is left out, since it is sized at the launch and defined nowhere.
+/// Returns the symbols that a linker sees. External shared memory is left out, since it is sized at the launch and
+/// defined nowhere.
 pub(super) fn linker_symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
     let cubin = Cubin::parse(bytes).map_err(damaged)?;
-    let is_shared_memory = |symbol: &elf::Sym64<Le>| symbol.st_other().0 & SHARED_MEMORY_SYMBOL != 0;
+    let is_shared_memory = |symbol: &elf::Sym64<Le>| symbol.st_other().0 & STO_CUDA_SHARED != 0;
     let symbols = cubin.named_symbols(|symbol| !symbol.is_local() && !is_shared_memory(symbol))?;
     let described = |(name, symbol): (_, &elf::Sym64<Le>)| Symbol {
         name,
@@ -229,5 +262,5 @@ pub(super) fn linker_symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
 }
 
 fn is_kernel(symbol: &elf::Sym64<Le>) -> bool {
-    symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & KERNEL_SYMBOL != 0 && !symbol.is_undefined(Le)
+    symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & STO_CUDA_ENTRY != 0 && !symbol.is_undefined(Le)
 }

@@ -1,7 +1,7 @@
 //! A hash of a kernel's code that stays the same when only its neighbours change.
 //!
 //! Linked code holds the distances to the functions and variables that it uses, and PTX numbers its labels through the
-//! whole file. Those are left out.
+//! whole file. The hash leaves out those distances and numbers.
 
 use std::borrow::Cow;
 
@@ -11,18 +11,20 @@ use object::elf::EM_X86_64;
 
 use crate::base::{ImageFormat, machine::ElfCpu};
 
-/// `s_getpc_b64` of gfx9, of gfx10, and from gfx11 on, without its register.
+/// The encodings of AMD's `s_getpc_b64` on gfx9, on gfx10 and from gfx11 on, without the register.
 const GET_PC: [u32; 3] = [0xbe80_1c00, 0xbe80_1f00, 0xbe80_4700];
-/// The two halves of a distance are added within this many words after it.
+/// Code adds the two halves of a distance within this many words after an `s_getpc_b64`.
 pub(super) const ADDITIONS_WITHIN: usize = 8;
+/// The prefixes of the names in PTX that end in a running number.
 const NUMBERED: [&str; 7] =
     ["$L__BB", "$L__tmp", "$L__func_begin", "$L__func_end", "__local_depot", "callseq ", "prototype_"];
 
+/// Hashes the `code` of the function `symbol` in `image`.
 pub(super) fn of(image: &[u8], format: ImageFormat, symbol: &str, code: &[u8]) -> Option<[u8; 16]> {
     let stable = match format {
-        ImageFormat::Hsaco => amd(code).into(),
-        ImageFormat::Ptx => ptx(symbol, code).into(),
-        ImageFormat::Elf if ElfCpu::of(image)?.machine == EM_X86_64.0 => x86(code).into(),
+        ImageFormat::Hsaco => amd_without_distances(code).into(),
+        ImageFormat::Ptx => ptx_without_numbers(symbol, code).into(),
+        ImageFormat::Elf if ElfCpu::of(image)?.machine == EM_X86_64.0 => x86_without_distances(code).into(),
         _ => Cow::Borrowed(code),
     };
     blake3::hash(&stable).as_bytes().first_chunk().copied()
@@ -33,30 +35,44 @@ pub(super) fn is_get_pc(word: u32) -> bool {
     GET_PC.contains(&(word & WITHOUT_REGISTER))
 }
 
-fn amd(code: &[u8]) -> Vec<u8> {
-    let (mut stable, mut since_pc, mut halves, mut is_distance) = (code.to_vec(), 0, 0, false);
+/// Returns AMD's code with zeros for the literals that it adds to the result of `s_getpc_b64`.
+fn amd_without_distances(code: &[u8]) -> Vec<u8> {
+    // These match a scalar addition, with or without a carry, whose second operand is the next word.
+    const ADD_LITERAL_MASK: u32 = 0xfd80_ff00;
+    const ADD_LITERAL: u32 = 0x8000_ff00;
+    let mut stable = code.to_vec();
+    let mut words_since_get_pc = 0;
+    let mut halves_left = 0;
+    let mut next_is_distance = false;
     for bytes in stable.as_chunks_mut().0 {
         let word = u32::from_le_bytes(*bytes);
-        if std::mem::take(&mut is_distance) {
-            (*bytes, halves) = ([0; 4], halves - 1);
+        if next_is_distance {
+            *bytes = [0; 4];
+            halves_left -= 1;
+            next_is_distance = false;
         } else if is_get_pc(word) {
-            (since_pc, halves) = (0, 2);
+            words_since_get_pc = 0;
+            halves_left = 2;
         } else {
-            // A scalar addition, with or without a carry, whose second operand is the next word.
-            is_distance = halves > 0 && since_pc < ADDITIONS_WITHIN && word & 0xfd80_ff00 == 0x8000_ff00;
+            next_is_distance =
+                halves_left > 0 && words_since_get_pc < ADDITIONS_WITHIN && word & ADD_LITERAL_MASK == ADD_LITERAL;
         }
-        since_pc += 1;
+        words_since_get_pc += 1;
     }
     stable
 }
 
-fn x86(code: &[u8]) -> Vec<u8> {
-    let (mut stable, mut decoder) = (code.to_vec(), Decoder::new(64, code, DecoderOptions::NONE));
+/// Returns x86-64 code with zeros for its distances to data, and for its branches out of the function.
+fn x86_without_distances(code: &[u8]) -> Vec<u8> {
+    let mut stable = code.to_vec();
+    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     while decoder.can_decode() {
-        let (start, instruction) = (decoder.position(), decoder.decode());
+        let start = decoder.position();
+        let instruction = decoder.decode();
         let places = decoder.get_constant_offsets(&instruction);
-        let leaves = instruction.op0_kind() == OpKind::NearBranch64 && instruction.near_branch64() >= code.len() as u64;
-        let (offset, size) = match (instruction.is_ip_rel_memory_operand(), leaves) {
+        let leaves_function =
+            instruction.op0_kind() == OpKind::NearBranch64 && instruction.near_branch64() >= code.len() as u64;
+        let (offset, size) = match (instruction.is_ip_rel_memory_operand(), leaves_function) {
             (true, _) => (places.displacement_offset(), places.displacement_size()),
             (_, true) => (places.immediate_offset(), places.immediate_size()),
             _ => continue,
@@ -66,8 +82,9 @@ fn x86(code: &[u8]) -> Vec<u8> {
     stable
 }
 
-/// The kernel's own name may hold an ID of the build, and its parameters are named after it.
-fn ptx(symbol: &str, text: &[u8]) -> Vec<u8> {
+/// Returns PTX without its running numbers, and without the kernel's own name. That name may hold an ID of the build,
+/// and the parameters are named after it.
+fn ptx_without_numbers(symbol: &str, text: &[u8]) -> Vec<u8> {
     NUMBERED.iter().fold(text.replace(symbol, ""), |text, label| {
         let unnumbered = text.split_str(label).map(|rest| rest.trim_start_with(|c| c.is_ascii_digit()));
         bstr::join(label, unnumbered)

@@ -8,12 +8,14 @@ use crate::{
     format::host,
 };
 
-/// These start the names that compilers make up for strings, tables of the maths library, and a function's own static
-/// variables. Nothing outside the image can name them, and they differ between the images of one source file.
+/// The prefixes of the names that compilers make up for strings, tables of the maths library, and a function's own
+/// static variables. Nothing outside the image can use those names, and they differ between the images of one source
+/// file.
 const PRIVATE_PREFIXES: [&[u8]; 7] =
     [b"$", b"__unnamed_", b"__const_", b"__cudart_", b"_ZZ", b"__nv_reservedSMEM", b"__hip_cuid"];
 /// NVIDIA's driver defines the functions whose names start with these when it loads an image.
 const SYSTEM_CALL_PREFIXES: [&[u8]; 2] = [b"__cuda_syscall", b"cnp"];
+/// The other functions that NVIDIA's driver defines.
 const SYSTEM_CALLS: [&[u8]; 6] = [b"vprintf", b"vfprintf", b"malloc", b"free", b"__assertfail", b"__profile"];
 
 /// What an image offers, and what it needs from other images.
@@ -28,7 +30,7 @@ pub(crate) struct Interface<'a> {
 }
 
 impl<'a> Interface<'a> {
-    /// `None` if the format does not tell.
+    /// Reads an image's interface. Returns `None` if the image's format does not tell.
     pub(crate) fn of(image: &'a [u8]) -> Result<Option<Self>> {
         let (addressable, symbols) = match ImageFormat::of(image) {
             ImageFormat::Cubin => (cubin::kernels_and_variables(image)?, cubin::linker_symbols(image)?),

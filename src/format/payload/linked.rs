@@ -1,7 +1,7 @@
-//! The variables of a linked image, and the code that uses each.
+//! Finds the writable variables of a linked device image, and the code that uses each.
 //!
 //! A cubin keeps its relocations. Other images have none for their own symbols, so their code is searched for the
-//! addresses that it computes. Where neither tells, a variable is taken to be used by every function.
+//! addresses that it computes. If neither way shows who uses a variable, every function is taken to use it.
 
 use std::cell::OnceCell;
 
@@ -24,21 +24,23 @@ pub(crate) struct ImageVariable<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) is_weak: bool,
     pub(crate) access: Access,
-    /// Whether it is taken for a table that kernels only read, which machine code does not show. That is an array or a
-    /// structure with initial values, or anything in constant memory that has them.
+    /// Whether the variable is taken for a table that kernels only read. Machine code does not show that, so the rule
+    /// is a guess: a table is an array or a structure with initial values, or anything in constant memory that has
+    /// them.
     pub(crate) is_table: bool,
 }
 
+/// A linked cubin, AMD code object or image for the CPU.
 pub(crate) struct LinkedImage<'a> {
     file: File<'a>,
     bytes: &'a [u8],
     pub(crate) variables: Vec<ImageVariable<'a>>,
-    /// This takes a pass over all the code, so it is made when it is first needed.
+    /// What each symbol refers to. The graph takes a pass over all the code, so it is made when it is first needed.
     graph: OnceCell<Vec<SymbolNode<'a>>>,
 }
 
 impl<'a> LinkedImage<'a> {
-    /// `None` for all but machine code that can be read.
+    /// Reads an image. Returns `None` unless it is machine code that can be read.
     pub(crate) fn read(bytes: &'a [u8]) -> Option<Self> {
         let format = ImageFormat::of(bytes);
         if !matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Elf) {
@@ -81,6 +83,7 @@ impl<'a> LinkedImage<'a> {
                     None => (0..nodes.len()).filter(|&index| nodes[index].access != Access::None).collect(),
                 }
             };
+            // One more node refers to all whose users are unknown, and every function refers to that node.
             let place = nodes.len();
             for function in self.file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
                 nodes[function.index().0].references.push(place);
@@ -90,21 +93,23 @@ impl<'a> LinkedImage<'a> {
         })
     }
 
-    /// What lies in a cubin's constant memory, or has its address there. nvlink leaves no relocation in the code that uses these.
+    /// Returns the nodes that lie in a cubin's constant memory, or have their address there. nvlink leaves no
+    /// relocation in the code that uses them.
     fn behind_constant_memory(&self, nodes: &[SymbolNode<'a>]) -> Vec<usize> {
-        let mut found: Vec<usize> = (0..nodes.len()).filter(|&index| nodes[index].access == Access::ByHost).collect();
+        let mut indices: Vec<usize> = (0..nodes.len()).filter(|&index| nodes[index].access == Access::ByHost).collect();
         let banks =
             self.file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".nv.constant")));
         for (_, relocation) in banks.flat_map(|section| section.relocations()) {
             if let RelocationTarget::Symbol(target) = relocation.target()
                 && target.0 < nodes.len()
             {
-                found.push(target.0);
+                indices.push(target.0);
             }
         }
-        found
+        indices
     }
 
+    /// Marks the kernels: on an AMD GPU the functions with a descriptor, and on any device OpenMP's target regions.
     fn mark_kernels(&self, nodes: &mut [SymbolNode<'a>]) {
         let described: HashSet<&[u8]> =
             nodes.iter().filter_map(|node| node.name.strip_suffix(DESCRIPTOR_SUFFIX)).collect();
@@ -114,7 +119,8 @@ impl<'a> LinkedImage<'a> {
         }
     }
 
-    /// Sets each node's references from the addresses in its code or data. `None` for a CPU whose code is not understood.
+    /// Sets each node's references from the addresses in its code or data. Returns `None` for a CPU whose code is not
+    /// understood.
     fn follow_addresses(&self, nodes: &mut [SymbolNode<'a>]) -> Option<()> {
         let addresses_in = match self.file.architecture() {
             _ if ImageFormat::of(self.bytes) == ImageFormat::Hsaco => amd_calls::addresses_in,
@@ -144,10 +150,10 @@ impl<'a> LinkedImage<'a> {
         // Overlapping symbols must not make the same code be read again and again.
         let mut read_up_to = 0;
         for function in symbols.iter().filter(|symbol| symbol.kind() == SymbolKind::Text) {
-            let Some(code) = amd_calls::content(&self.file, function).filter(|_| function.address() >= read_up_to)
-            else {
+            if function.address() < read_up_to {
                 continue;
-            };
+            }
+            let Some(code) = amd_calls::content(&self.file, function) else { continue };
             read_up_to = function.address().saturating_add(function.size());
             // An address that belongs to no symbol may be a slot of the global offset table.
             let target = |address: u64| node_at(address).or_else(|| node_at(*pointers.get(&address)?));
@@ -158,6 +164,7 @@ impl<'a> LinkedImage<'a> {
     }
 }
 
+/// Describes the symbol if it is a variable that the device or the host can write.
 fn variable<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>, format: ImageFormat) -> Option<ImageVariable<'a>> {
     if matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Section) || symbol.size() == 0 {
         return None;

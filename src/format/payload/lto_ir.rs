@@ -4,15 +4,17 @@
 
 use crate::base::target::{Sm, Suffix};
 
+/// Where the header stores the offset of the list of fields.
 const FIELDS_OFFSET_AT: usize = 12;
-/// The value that stands for one of 32 bits, which follows it.
+/// A field with this value has its real value in the 32 bits that follow.
 const LONG_VALUE: u16 = 0xffff;
 const END: u16 = 0;
-/// Ten times the GPU's number.
+/// The tag of the field that holds ten times the GPU's number.
 const ARCHITECTURE: u16 = 1;
-/// It is 1 for a target such as `sm_90a`.
+/// The tag of the field that is 1 for a target such as `sm_90a`.
 const IS_SPECIFIC: u16 = 0x20;
 
+/// Returns the GPU that the LTO-IR is for.
 pub(super) fn sm(image: &[u8]) -> Option<Sm> {
     let words_from = |offset: usize| {
         let words = image.get(offset..).unwrap_or_default().as_chunks().0;
@@ -24,6 +26,7 @@ pub(super) fn sm(image: &[u8]) -> Option<Sm> {
     loop {
         match (words.next()?, words.next()?) {
             (END, _) => return Some(Sm { number: number?, suffix }),
+            // A long value is skipped, since no field that is read here has one.
             (_, LONG_VALUE) => _ = words.nth(1)?,
             (ARCHITECTURE, value) => number = Some((value / 10).into()),
             (IS_SPECIFIC, 1) => suffix = Suffix::Specific,

@@ -1,4 +1,8 @@
-//! Inside a device image: its target, the names that it defines, and its kernels with their use of resources.
+//! Reads the inside of a device image: its target, the names that it defines, and its kernels with their use of
+//! resources.
+//!
+//! An image is device code for one target, such as a cubin, an AMD code object, PTX or bitcode. The functions here tell
+//! the formats apart, and the other files each know one format or answer one question.
 
 mod amd;
 mod amd_calls;
@@ -43,7 +47,7 @@ pub struct Kernel {
     pub name: String,
     /// The name as it is stored.
     pub symbol: String,
-    /// Registers of each thread; on AMD GPUs, vector registers.
+    /// The registers of each thread, which on AMD GPUs are the vector registers.
     pub registers: Option<u64>,
     /// AMD's scalar registers.
     pub scalar_registers: Option<u64>,
@@ -59,22 +63,22 @@ pub struct Kernel {
     pub stack: Option<u64>,
     /// Bytes of parameters.
     pub parameters: Option<u64>,
-    /// Bytes of machine code, as its symbol states them; in PTX, bytes of text.
+    /// The bytes of machine code, as its symbol states them, or in PTX the bytes of text.
     pub size: Option<u64>,
-    /// Tells whether two kernels have the same code.
+    /// A hash that tells whether two kernels have the same code.
     #[serde(skip)]
     pub(crate) code_hash: Option<[u8; 16]>,
 }
 
 /// A kernel and its code.
-type Found<'a> = (Kernel, Option<&'a [u8]>);
+type KernelWithCode<'a> = (Kernel, Option<&'a [u8]>);
 
 impl Kernel {
     fn with_symbol(symbol: &[u8]) -> Self {
         Self { symbol: String::from_utf8_lossy(symbol).into_owned(), ..Self::default() }
     }
 
-    /// What it needs of the GPU, each with its heading in tables.
+    /// Returns the figures of what the kernel needs of the GPU, each with its heading in tables.
     pub(crate) fn figures(&self) -> [(&'static str, Option<u64>); 8] {
         [
             ("Registers", self.registers),
@@ -129,29 +133,36 @@ fn leading_version(text: &[u8]) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// Refuses a target that the user gave, if code in this format for `own` does not run there.
-pub(crate) fn check_runs_on(format: ImageFormat, own: &Target, given: &Target) -> Result<()> {
-    let runs = match own.sm().zip(given.sm()) {
+/// Refuses a target that the user has `given`, if code in this format that was `built_for` another does not run there.
+pub(crate) fn check_runs_on(format: ImageFormat, built_for: &Target, given: &Target) -> Result<()> {
+    let runs = match built_for.sm().zip(given.sm()) {
         Some((code, gpu)) if format == ImageFormat::Ptx => code.compiles_for(gpu),
-        _ => own.fits(given),
+        _ => built_for.fits(given),
     };
-    if runs { Ok(()) } else { Err(Error::usage(format!("this is code for {own}, which does not run on {given}"))) }
+    if runs {
+        Ok(())
+    } else {
+        Err(Error::usage(format!("this is code for {built_for}, which does not run on {given}")))
+    }
 }
 
-/// The kernels in the order of their symbols, with the hashes of their code if those are wanted. It gives `None` if the
-/// format cannot tell.
+/// Returns the kernels in the order of their symbols, with the hashes of their code if those are wanted. Returns `None`
+/// if the format cannot tell.
 pub(crate) fn described_kernels(image: &[u8], with_hashes: bool) -> Result<Option<Vec<Kernel>>> {
     let format = ImageFormat::of(image);
-    let described = |(kernel, code): Found<'_>| Kernel {
+    let described = |(kernel, code): KernelWithCode<'_>| Kernel {
         name: names::readable(kernel.symbol.as_bytes()),
         size: code.map(|code| code.len() as u64),
-        code_hash: code.filter(|_| with_hashes).and_then(|code| fingerprint::of(image, format, &kernel.symbol, code)),
+        code_hash: match code {
+            Some(code) if with_hashes => fingerprint::of(image, format, &kernel.symbol, code),
+            _ => None,
+        },
         ..kernel
     };
     Ok(unnamed_kernels(image)?.map(|kernels| kernels.into_iter().map(described).collect()))
 }
 
-/// Spares the demangling, which takes most of the time of [`kernels`].
+/// Returns the kernels' symbols. It spares the demangling, which takes most of the time of [`described_kernels`].
 pub(crate) fn kernel_symbols(image: &[u8]) -> Result<Vec<Vec<u8>>> {
     Ok(unnamed_kernels(image)?.into_iter().flatten().map(|(kernel, _)| kernel.symbol.into_bytes()).collect())
 }
@@ -163,7 +174,8 @@ pub(crate) fn has_device_functions(image: &[u8]) -> bool {
     functions.count() > kernel_symbols(image).map_or(0, |kernels| kernels.len())
 }
 
-fn unnamed_kernels(image: &[u8]) -> Result<Option<Vec<Found<'_>>>> {
+/// Returns the kernels with their code, sorted by symbol and still without their readable names.
+fn unnamed_kernels(image: &[u8]) -> Result<Option<Vec<KernelWithCode<'_>>>> {
     let mut kernels = match ImageFormat::of(image) {
         ImageFormat::Cubin => elf::with_code(image, cubin::kernels(image)?)?,
         ImageFormat::Hsaco => elf::with_code(image, amd::kernels(image)?)?,
@@ -177,26 +189,23 @@ fn unnamed_kernels(image: &[u8]) -> Result<Option<Vec<Found<'_>>>> {
     Ok(Some(kernels))
 }
 
-/// Bitcode marks a GPU kernel by its calling convention. On the CPU device only the name tells an OpenMP region.
+/// Returns the kernels of bitcode, or of an image for the CPU. Bitcode marks a GPU kernel by its calling convention. On
+/// the CPU only the name tells that a function is an OpenMP target region.
 fn portable_kernels(image: &[u8]) -> Result<Vec<Kernel>> {
-    let mut found: HashSet<&[u8]> = HashSet::default();
+    let mut kernel_names: HashSet<&[u8]> = HashSet::default();
     let symbols = host::read::symbols(image)?.into_iter().filter(|symbol| symbol.function && symbol.is_defined());
-    found.extend(symbols.map(|symbol| symbol.name).filter(|name| names::is_target_region(name)));
+    kernel_names.extend(symbols.map(|symbol| symbol.name).filter(|name| names::is_target_region(name)));
     if ImageFormat::of(image) == ImageFormat::Bitcode {
         for module in Bitcode::parse(image)?.modules() {
-            found.extend(
-                module?
-                    .globals
-                    .iter()
-                    .filter(|global| global.is_kernel && !global.is_declaration)
-                    .map(|global| global.name),
-            );
+            let module = module?;
+            let kernels = module.globals.iter().filter(|global| global.is_kernel && !global.is_declaration);
+            kernel_names.extend(kernels.map(|global| global.name));
         }
     }
-    Ok(found.into_iter().map(Kernel::with_symbol).collect())
+    Ok(kernel_names.into_iter().map(Kernel::with_symbol).collect())
 }
 
-/// What a runtime can look up in a finished image; `None` if the format cannot tell.
+/// Returns the names that a runtime can look up in a finished image, or `None` if the format cannot tell.
 pub(crate) fn defined_names(image: &[u8]) -> Result<Option<HashSet<&[u8]>>> {
     Ok(match ImageFormat::of(image) {
         // CUDA also finds local symbols, which is what `static` kernels and variables are.

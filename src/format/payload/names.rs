@@ -1,6 +1,9 @@
 //! The names that compilers give to kernels.
 //!
-//! A target region is `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, where the two IDs identify the source file on the
+//! A unit is one compiled source file, and its ID is what clang calls the CUID.
+//!
+//! An OpenMP target region is `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, whose two IDs identify the source file on
+//! the
 //! machine that compiled it. A `static` kernel in relocatable code gets a suffix with its translation unit's ID.
 //! nvcc puts a prefix there instead: `__nv_static_`, the length of the unit's ID, and that ID between underscores.
 
@@ -9,6 +12,7 @@ use std::{ops::Range, sync::LazyLock};
 use bstr::Finder;
 
 pub(crate) const REGION_PREFIX: &str = "__omp_offloading_";
+/// One of these markers stands between a `static` name and its unit's ID.
 const UNIT_SUFFIXES: [&str; 4] = [".intern.", ".static.", "__intern__", "__static__"];
 /// Every HIP unit defines a variable whose name is this and the unit's ID.
 const UNIT_VARIABLE_PREFIX: &str = "__hip_cuid_";
@@ -89,7 +93,8 @@ pub(crate) fn without_build_namespaces(name: &str) -> String {
     };
     let mut plain = String::with_capacity(name.len());
     for piece in name.split_inclusive("::") {
-        let before = piece.strip_suffix("::").map(|it| it.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_'));
+        let is_in_identifier = |c: char| c.is_alphanumeric() || c == '_';
+        let before = piece.strip_suffix("::").map(|qualifier| qualifier.trim_end_matches(is_in_identifier));
         plain += before.filter(|before| is_versioned(&piece[before.len()..])).unwrap_or(piece);
     }
     plain
@@ -100,7 +105,7 @@ pub(crate) fn family(kernel: &super::Kernel) -> String {
     family_of(&kernel.symbol, &kernel.name)
 }
 
-/// The same for a kernel's symbol and its readable name.
+/// Returns the [`family`] of the kernel with this symbol and readable name.
 pub(crate) fn family_of(symbol: &str, readable: &str) -> String {
     if target_region(symbol).is_some() {
         return readable.rsplit_once(", line ").map_or(readable, |(function, _)| function).to_owned();
@@ -112,7 +117,8 @@ pub(crate) fn family_of(symbol: &str, readable: &str) -> String {
 
 /// The name with `…` in the brackets that lie more than `depth` deep.
 pub(crate) fn outline(name: &str, depth: usize) -> String {
-    let (mut short, mut level) = (String::new(), 0_usize);
+    let mut short = String::new();
+    let mut level = 0_usize;
     for c in name.chars() {
         level = level.saturating_sub(usize::from(matches!(c, '>' | ')')));
         if level <= depth {

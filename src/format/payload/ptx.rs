@@ -1,4 +1,4 @@
-//! PTX, NVIDIA's virtual assembly language.
+//! Reads the version, the target and the symbols of PTX, NVIDIA's virtual assembly language.
 //!
 //! At the top level, `.entry NAME(` defines a kernel, `.func` a function, and `.global`, `.const` or `.shared` a
 //! variable, whose name follows its type. `.visible`, `.weak` or `.extern` comes first where a linker is to see the
@@ -8,46 +8,48 @@ use indexmap::IndexMap;
 
 use crate::base::{Symbol, SymbolState, target::Sm};
 
-pub(super) struct Item<'a> {
+/// A kernel, function or variable that the text declares or defines at its top level.
+pub(super) struct PtxItem<'a> {
     pub(super) name: &'a [u8],
+    /// The directive that says what the item is, such as `.entry`.
     directive: &'a [u8],
-    /// The word before the directive.
+    /// The token before the directive, which is the linkage if the item has one.
     linkage: &'a [u8],
 }
 
 /// The major and minor number of the `.version` directive.
 pub(crate) fn version(text: &[u8]) -> Option<(u32, u32)> {
-    super::leading_version(words(text).skip_while(|word| *word != b".version").nth(1)?)
+    super::leading_version(tokens(text).skip_while(|token| *token != b".version").nth(1)?)
 }
 
 /// The GPU that the `.target` directive names.
 pub(super) fn sm(text: &[u8]) -> Option<Sm> {
-    let operands = words(text).skip_while(|word| *word != b".target").skip(1).take_while(|word| word[0] != b'.');
-    operands.filter_map(|word| str::from_utf8(word).ok()).find_map(Sm::parse)
+    let operands = tokens(text).skip_while(|token| *token != b".target").skip(1).take_while(|token| token[0] != b'.');
+    operands.filter_map(|token| str::from_utf8(token).ok()).find_map(Sm::parse)
 }
 
 /// The kernels and variables that the text defines.
-pub(super) fn definitions(text: &[u8]) -> impl Iterator<Item = Item<'_>> {
+pub(super) fn definitions(text: &[u8]) -> impl Iterator<Item = PtxItem<'_>> {
     items(text).filter(|item| item.linkage != b".extern" && item.directive != b".func")
 }
 
-/// The names of those definitions that the runtime can look up, which shared memory is not.
+/// Returns the names that the runtime can look up, which are those of all definitions but shared memory.
 pub(super) fn kernels_and_variables(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     definitions(text).filter(|item| item.directive != b".shared").map(|item| item.name)
 }
 
 /// Each kernel's name, and its text from there to the end of its body. A declaration has no body.
 pub(super) fn kernels(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let mut open = None;
-    let mut words = words(text);
+    let mut open_kernel = None;
+    let mut tokens = tokens(text);
     std::iter::from_fn(move || {
         loop {
-            match words.next()? {
-                b".entry" => open = words.next(),
-                // It may stand before the body, and has a `;` of its own.
-                b".pragma" => _ = words.next(),
-                b";" | b".func" => open = None,
-                end @ b"}" if let Some(name) = open.take() => {
+            match tokens.next()? {
+                b".entry" => open_kernel = tokens.next(),
+                // A pragma may stand before the body, and its `;` must not end the kernel.
+                b".pragma" => _ = tokens.next(),
+                b";" | b".func" => open_kernel = None,
+                end @ b"}" if let Some(name) = open_kernel.take() => {
                     return Some((name, &text[text.element_offset(&name[0])?..=text.element_offset(&end[0])?]));
                 }
                 _ => {}
@@ -56,7 +58,7 @@ pub(super) fn kernels(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
-/// What a linker sees: everything but the names that are private to the file.
+/// Returns the symbols that a linker sees, which are all but those that are private to the file.
 pub(crate) fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
     let mut symbols: IndexMap<&[u8], Symbol<'_>> = IndexMap::new();
     for item in items(text) {
@@ -77,23 +79,25 @@ pub(crate) fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
     symbols.into_values().collect()
 }
 
-fn items(text: &[u8]) -> impl Iterator<Item = Item<'_>> {
-    let mut words = words(text);
+/// Returns the kernels, functions and variables of the top level, in order.
+fn items(text: &[u8]) -> impl Iterator<Item = PtxItem<'_>> {
+    let mut tokens = tokens(text);
     std::iter::from_fn(move || {
         let mut linkage: &[u8] = b"";
         loop {
-            let directive = words.next()?;
+            let directive = tokens.next()?;
             if matches!(directive, b".entry" | b".func" | b".global" | b".const" | b".shared") {
-                let name = words.find(|word| word[0] != b'.' && !word[0].is_ascii_digit())?;
-                return Some(Item { name, directive, linkage });
+                let name = tokens.find(|token| token[0] != b'.' && !token[0].is_ascii_digit())?;
+                return Some(PtxItem { name, directive, linkage });
             }
             linkage = directive;
         }
     })
 }
 
-/// Directives, names and numbers outside comments, strings and brackets of any kind, and the `;` or `}` that ends each item.
-fn words(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// Splits the text into the tokens of its top level. They are the directives, names and numbers outside comments,
+/// strings and brackets of any kind, and the `;` or `}` that ends each item.
+fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte);
     let mut depth = 0_usize;
     std::iter::from_fn(move || {
@@ -109,15 +113,15 @@ fn words(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
                 [first, ..] if is_word(first) => text.iter().take_while(|byte| is_word(byte)).count(),
                 _ => 1,
             };
-            let word;
-            (word, text) = text.split_at(length);
-            match word[0] {
+            let token;
+            (token, text) = text.split_at(length);
+            match token[0] {
                 b'{' | b'(' | b'[' => depth += 1,
                 b'}' | b')' | b']' => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            if depth == 0 && (is_word(&word[0]) || b";}".contains(&word[0])) {
-                return Some(word);
+            if depth == 0 && (is_word(&token[0]) || b";}".contains(&token[0])) {
+                return Some(token);
             }
         }
     })

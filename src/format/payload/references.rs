@@ -7,7 +7,7 @@ use object::{
     File, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SectionKind, SymbolFlags, SymbolKind,
 };
 
-use super::cubin::KERNEL_SYMBOL;
+use super::cubin::STO_CUDA_ENTRY;
 use crate::{
     base::{ImageFormat, Strength, Symbol},
     format::bitcode::{Global, Graph, Kind, Linkage},
@@ -16,11 +16,12 @@ use crate::{
 /// Who can write to a variable that outlasts a launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// It is a function, a constant, or shared memory.
+    /// Nobody can, since the symbol is a function, a constant, or shared memory.
     #[default]
     None,
-    /// It lies in constant memory, which the host can write to if it registers the variable.
+    /// The variable lies in constant memory, which the host can write to if it registers the variable.
     ByHost,
+    /// Kernels can write to the variable.
     ByDevice,
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct SymbolNode<'a> {
     pub(crate) name: &'a [u8],
     /// Whether the name means nothing to other files.
     pub(crate) is_local: bool,
-    /// `None` if the file only refers to the name.
+    /// How firmly the definition holds its name, or `None` if the file only refers to the name.
     pub(crate) strength: Option<Strength>,
     pub(crate) is_kernel: bool,
     pub(crate) access: Access,
@@ -41,7 +42,8 @@ pub(crate) struct SymbolNode<'a> {
     pub(crate) references: Vec<usize>,
 }
 
-/// The graph of bitcode, a cubin or an ELF object. For anything else, each of `symbols` is taken to refer to all others.
+/// Returns the graph of bitcode, a cubin or an ELF object. For anything else, each of `symbols` is taken to refer to
+/// all others.
 pub(crate) fn symbol_graph<'a>(image: &'a [u8], symbols: &[Symbol<'a>]) -> Vec<SymbolNode<'a>> {
     let exact = match ImageFormat::of(image) {
         ImageFormat::Bitcode => of_bitcode(image),
@@ -80,9 +82,10 @@ pub(crate) fn strength_of(global: &Global<'_>) -> Option<Strength> {
     }
 }
 
-/// The nodes are the symbols, under their own indexes, and then one for each section. An assembler leaves no relocation
-/// for a local function in the same section, and names a local variable by its section. So a section's node refers to
-/// all its local symbols.
+/// Returns the graph of an ELF file. The nodes are the symbols, under their own indexes, and then one for each section.
+///
+/// A section's node refers to all its local symbols, because an assembler leaves no relocation for a local function in
+/// the same section, and names a local variable by its section.
 pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     let file = File::parse(image).ok()?;
     let is_cubin = ImageFormat::of(image) == ImageFormat::Cubin;
@@ -90,8 +93,7 @@ pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     let section_count = file.sections().last().map_or(0, |section| section.index().0 + 1);
     let mut nodes = vec![SymbolNode { is_local: true, ..SymbolNode::default() }; first_section + section_count];
 
-    // The start, the end and the index of each symbol, by section.
-    let mut extents: HashMap<SectionIndex, Vec<(u64, u64, usize)>> = HashMap::default();
+    let mut extents: HashMap<SectionIndex, Vec<SymbolExtent>> = HashMap::default();
     for symbol in file.symbols() {
         let index = symbol.index().0;
         let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
@@ -100,17 +102,17 @@ pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
         let is_section = symbol.kind() == SymbolKind::Section;
         let is_variable = !is_function && !is_section && symbol.size() > 0;
         let has_kernel_flag =
-            matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.0 & KERNEL_SYMBOL != 0);
+            matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.0 & STO_CUDA_ENTRY != 0);
         let strength = if symbol.is_weak() { Strength::Weak } else { Strength::Strong };
         nodes[index] = SymbolNode {
             name,
             is_local: !symbol.is_global(),
             strength: (!symbol.is_undefined()).then_some(strength),
             is_kernel: is_cubin && is_function && has_kernel_flag,
-            access: section
-                .as_ref()
-                .filter(|_| is_variable)
-                .map_or(Access::None, |section| access(section, name, is_cubin)),
+            access: match &section {
+                Some(section) if is_variable => access(section, name, is_cubin),
+                _ => Access::None,
+            },
             references: Vec::new(),
         };
         let Some(section) = section.map(|section| section.index()) else { continue };
@@ -121,7 +123,11 @@ pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
             nodes[first_section + section.0].references.push(index);
         }
         if symbol.size() > 0 {
-            extents.entry(section).or_default().push((symbol.address(), symbol.size(), index));
+            extents.entry(section).or_default().push(SymbolExtent {
+                start: symbol.address(),
+                size: symbol.size(),
+                index,
+            });
         }
     }
 
@@ -129,14 +135,15 @@ pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
         let mut extents = extents.remove(&section.index()).unwrap_or_default();
         extents.sort_unstable();
         // Aliases share the references of the one symbol among them that is looked up below.
-        for pair in extents.windows(2).filter(|pair| pair[0].0 == pair[1].0) {
-            nodes[pair[0].2].references.push(pair[1].2);
+        for pair in extents.windows(2).filter(|pair| pair[0].start == pair[1].start) {
+            nodes[pair[0].index].references.push(pair[1].index);
         }
         for (offset, relocation) in section.relocations() {
             let RelocationTarget::Symbol(target) = relocation.target() else { continue };
-            let before = &extents[..extents.partition_point(|&(start, ..)| start <= offset)];
-            let owner = before.last().filter(|&&(start, size, _)| offset - start < size);
-            let owner = owner.map_or(first_section + section.index().0, |&(.., index)| index);
+            // A relocation belongs to the symbol that covers it, or else to its section.
+            let before = &extents[..extents.partition_point(|extent| extent.start <= offset)];
+            let owner = before.last().filter(|extent| offset - extent.start < extent.size);
+            let owner = owner.map_or(first_section + section.index().0, |extent| extent.index);
             if target.0 < first_section {
                 nodes[owner].references.push(target.0);
             }
@@ -145,7 +152,17 @@ pub(super) fn of_object(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     Some(nodes)
 }
 
-/// nvcc puts `const` variables among the others, so in a cubin only the compiler's own literals are known to be constant.
+/// The bytes of its section that a symbol covers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SymbolExtent {
+    start: u64,
+    size: u64,
+    /// The symbol's index, which is also that of its node.
+    index: usize,
+}
+
+/// Tells who can write to a variable in this section. nvcc puts `const` variables among the others, so in a cubin only
+/// the compiler's own literals are known to be constant.
 pub(super) fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin: bool) -> Access {
     const LITERALS: [&str; 2] = ["$", "_$_"];
     let is_literal = LITERALS.iter().any(|start| symbol.starts_with(start.as_bytes()));
@@ -158,7 +175,8 @@ pub(super) fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin:
     }
 }
 
-/// Each symbol refers to one more node, which stands for the whole file and refers to them all.
+/// Returns the graph of code that cannot be read. Each symbol refers to one more node, which stands for the whole file
+/// and refers to them all.
 fn of_opaque_code<'a>(symbols: &[Symbol<'a>]) -> Vec<SymbolNode<'a>> {
     let whole = symbols.len();
     let node = |symbol: &Symbol<'a>| SymbolNode {

@@ -1,4 +1,4 @@
-//! Clang's offload bundle.
+//! Reads, writes and prunes clang's offload bundle, the container of HIP's device code.
 //!
 //! The binary form is a magic string, a count, and for each entry its offset, size and ID; the payloads follow. It has
 //! no total size: it ends with its last payload. An ID reads `kind-arch-vendor-os-environment-targetid`, such as
@@ -26,12 +26,17 @@ use crate::{
     format::compress::{Codec, Compression},
 };
 
-/// Also the start of the name of each section that the old HIP driver adds to an object.
+/// The magic string of a binary bundle. It also starts the name of each section that HIP's old driver adds to an
+/// object.
 pub(crate) const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 pub(crate) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 /// The HIP runtime maps code objects in place, so each starts on a page.
 pub(crate) const RUNTIME_ALIGNMENT: usize = 4096;
 const MAX_ID_LENGTH: u64 = 1024;
+/// The number of entries follows the magic string, in 64 bits.
+const COUNT_SIZE: usize = 8;
+/// Each ID follows its entry's offset, its entry's size and its own length, in 64 bits each.
+const ENTRY_FIELDS_SIZE: usize = 24;
 
 pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     name: "bundle",
@@ -45,13 +50,14 @@ pub(super) static FORMAT: ContainerFormat = ContainerFormat {
     prune,
 };
 
+/// An entry's ID and its uncompressed payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BundleEntry<'a> {
     pub(crate) id: &'a str,
     pub(crate) bytes: &'a [u8],
 }
 
-/// The kind and target that an entry's ID names; `None` for the host's entry.
+/// Returns the language and the target that an entry's ID names, or `None` for the host's entry.
 pub(crate) fn target_of_id(id: &str) -> Option<(Option<OffloadKind>, Target)> {
     let (kind, triple, arch) = split_id(id);
     let kind = match kind {
@@ -62,10 +68,12 @@ pub(crate) fn target_of_id(id: &str) -> Option<(Option<OffloadKind>, Target)> {
     Some((kind, Target::new(triple, arch)))
 }
 
-/// The kind, triple and target ID. Older IDs leave out the environment, and a target ID may hold dashes.
+/// Splits an ID into its kind, its triple and its target ID. Older IDs leave out the triple's environment, and a target
+/// ID may hold dashes.
 pub(crate) fn split_id(id: &str) -> (&str, &str, &str) {
     let (kind, rest) = id.split_once('-').unwrap_or((id, ""));
     let is_processor = |text: &str| ["gfx", "sm_", "amdgcnspirv"].iter().any(|start| text.starts_with(start));
+    // The triple ends at its fourth dash, or earlier where a processor's name follows.
     let mut dashes = rest.match_indices('-').map(|(at, _)| at).enumerate();
     match dashes.find(|&(index, at)| index == 3 || is_processor(&rest[at + 1..])) {
         Some((_, at)) => (kind, &rest[..at], &rest[at + 1..]),
@@ -73,24 +81,25 @@ pub(crate) fn split_id(id: &str) -> (&str, &str, &str) {
     }
 }
 
-/// Two targets that one bundle cannot hold: the same processor, with a feature that only one of them sets.
+/// Finds two targets that one bundle cannot hold: they have the same processor, and only one of them sets some feature.
 pub(crate) fn conflict(targets: &[Target]) -> Option<(&Target, &Target)> {
-    let mut first_of = HashMap::new();
+    let mut first_by_processor = HashMap::new();
     targets.iter().find_map(|target| {
         let id = target.amd()?;
         let features = (id.sramecc.is_some(), id.xnack.is_some());
-        let &mut (first, its_features) = first_of.entry(id.processor).or_insert((target, features));
-        (its_features != features).then_some((first, target))
+        let &mut (first, first_features) = first_by_processor.entry(id.processor).or_insert((target, features));
+        (first_features != features).then_some((first, target))
     })
 }
 
-/// A [`conflict`] as an error for the user.
+/// Fails with an error for the user if the targets have a [`conflict`].
 pub(crate) fn refuse_conflict(targets: &[Target]) -> Result<()> {
     let Some((first, second)) = conflict(targets) else { return Ok(()) };
     Err(Error::usage(format!("one bundle cannot hold both {first} and {second}"))
         .help("a feature must be set in all of a processor's images or in none"))
 }
 
+/// Returns the ID of a device's entry. A triple of three parts gets an empty environment.
 pub(crate) fn device_id(kind: &str, target: &Target) -> String {
     let environment = if target.triple().split('-').count() == 3 { "-" } else { "" };
     format!("{kind}-{}{environment}-{}", target.triple(), target.arch())
@@ -103,7 +112,7 @@ struct BundleTable<'a> {
 }
 
 impl<'a> BundleTable<'a> {
-    /// `head` is at least the header of a bundle that may take up `available` bytes.
+    /// Reads the table. `head` holds at least the header of a bundle that may take up `available` bytes.
     fn read(head: &'a [u8], available: usize) -> Result<Self> {
         let mut cursor = Cursor::new(head, "bundle");
         if cursor.take(MAGIC.len() as u64)? != MAGIC {
@@ -114,7 +123,9 @@ impl<'a> BundleTable<'a> {
         let mut entries = Vec::new();
         for _ in 0..count {
             let record = cursor;
-            let (offset, size, id_length) = (cursor.u64()?, cursor.u64()?, cursor.u64()?);
+            let offset = cursor.u64()?;
+            let size = cursor.u64()?;
+            let id_length = cursor.u64()?;
             if id_length > MAX_ID_LENGTH {
                 return Err(record.damaged(&format!("an ID of {id_length} bytes; the limit is {MAX_ID_LENGTH}")));
             }
@@ -137,14 +148,15 @@ pub(crate) struct Bundle<'a> {
     pub(crate) entries: Vec<BundleEntry<'a>>,
     /// The largest power of two, up to a page, that every payload's offset is a multiple of.
     pub(crate) alignment: usize,
+    /// How the bundle was compressed, if it was.
     pub(crate) packing: Option<BundleCompression>,
-    /// As stored.
+    /// The number of bytes that the bundle takes in its file.
     pub(crate) length: usize,
 }
 
 /// Reads the bundle at the start of `bytes`, and decompresses it if need be.
 pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> {
-    let packed = bytes.starts_with(COMPRESSED_MAGIC).then(|| CompressedBundle::read(bytes)).transpose()?;
+    let packed = if bytes.starts_with(COMPRESSED_MAGIC) { Some(CompressedBundle::read(bytes)?) } else { None };
     let plain = match &packed {
         Some(packed) => arena.keep(packed.stream.decompress()?),
         None => bytes,
@@ -159,7 +171,7 @@ pub(crate) fn read<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Bundle<'a>> 
     })
 }
 
-/// What is inside the compressed wrapping, or else `bytes` themselves. A text bundle may be compressed too.
+/// Returns the content of a compressed bundle, or else `bytes` themselves. The content may be a text bundle.
 #[cfg(any(feature = "cli", fuzzing, test))]
 pub(crate) fn unwrapped<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<&'a [u8]> {
     if bytes.starts_with(COMPRESSED_MAGIC) {
@@ -169,7 +181,8 @@ pub(crate) fn unwrapped<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<&'a [u8
     }
 }
 
-/// The host's entry, if it is not empty. With `-flto` the old HIP driver's objects are such bundles.
+/// Returns the payload of the host's entry, if that is not empty. With `-flto`, each object of HIP's old driver is a
+/// bundle with the host's bitcode in that entry.
 pub(crate) fn host_entry<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Option<&'a [u8]>> {
     let entries = read(bytes, arena)?.entries;
     Ok(entries
@@ -189,19 +202,20 @@ fn parse<'a>(bytes: &'a [u8], arena: &'a Arena) -> Read<Vec<StoredImage<'a>>> {
     Ok((images.collect(), table.length))
 }
 
-/// An entry that lies uncompressed at `offset`, in a bundle or in a section of its own. `None` for the host's entry.
+/// Describes an entry that lies uncompressed at `offset`, in a bundle or in a section of its own. Returns `None` for
+/// the host's entry.
 pub(crate) fn plain_image<'a>(id: &'a str, bytes: &'a [u8], offset: usize) -> Option<StoredImage<'a>> {
     let (kind, target) = target_of_id(id)?;
     let properties = vec![(&b"id"[..], id.as_bytes())];
     Some(StoredImage { offset, properties, ..StoredImage::plain(Container::Bundle, kind, target, bytes) })
 }
 
-fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
-    let compression = wishes.storage.compression(Codec::Zstd)?;
-    if compression.is_none() && wishes.version.is_some() {
+fn pack<'a>(images: &[NewImage<'a>], settings: &PackSettings) -> Result<Pieces<'a>> {
+    let compression = settings.storage.compression(Codec::Zstd)?;
+    if compression.is_none() && settings.version.is_some() {
         return Err(Error::usage("only a compressed bundle has a version"));
     }
-    wishes.check_readable("a compressed bundle", |release| release.reads_compressed_bundle)?;
+    settings.check_readable("a compressed bundle", |release| release.reads_compressed_bundle)?;
     refuse_conflict(&images.iter().map(|new| new.image.target.clone()).collect::<Vec<_>>())?;
     let mut seen = HashSet::new();
     if let Some(NewImage { origin, image, .. }) = images.iter().find(|new| !seen.insert((new.kind, &new.image.target)))
@@ -210,7 +224,7 @@ fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>
     }
     let entries = images.iter().map(|NewImage { image, kind, .. }| {
         let kind = match kind {
-            // The name that clang gives finished code objects, and that old runtimes look for.
+            // Clang gives finished code objects this kind, and old runtimes look for it.
             OffloadKind::Hip if image.format() == ImageFormat::Hsaco => "hipv4",
             // LLVM's bundler has no kind for CUDA, and has always held NVIDIA's code as OpenMP's.
             OffloadKind::Cuda => OffloadKind::OpenMp.name(),
@@ -218,11 +232,12 @@ fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>
         };
         (device_id(kind, &image.target), image.bytes)
     });
-    let of_release = wishes.llvm_major.map(|major| Release::of(Some(major)).writes_compressed_bundle);
-    finished(entries, compression, wishes.version.or(of_release), wishes.llvm_major)
+    let release_version = settings.llvm_major.map(|major| Release::of(Some(major)).writes_compressed_bundle);
+    finished(entries, compression, settings.version.or(release_version), settings.llvm_major)
 }
 
-/// A bundle as the runtime of a release of LLVM loads it, with an empty entry for the host.
+/// Writes a bundle as the runtime of a release of LLVM loads it, with an empty entry for the host. `devices` are the
+/// IDs and payloads of the other entries.
 pub(super) fn finished<'a>(
     devices: impl Iterator<Item = (String, &'a [u8])>,
     compression: Option<Compression>,
@@ -235,11 +250,14 @@ pub(super) fn finished<'a>(
     write(&entries, RUNTIME_ALIGNMENT, compression.map(|compression| BundleCompression { version, compression }))
 }
 
-/// Every HIP runtime that reads compressed bundles reads version 2, and ROCm 6 no later one. But its sizes have 32 bits.
+/// Returns the version of a compressed bundle that the most runtimes read. Every HIP runtime that reads compressed
+/// bundles reads version 2, and ROCm 6 no later one. The sizes in version 2 have 32 bits, so a large bundle needs
+/// version 3.
 fn portable_version<Id>(entries: &[(Id, &[u8])]) -> u16 {
     if entries.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>() >= 1 << 31 { 3 } else { 2 }
 }
 
+/// Returns the bundle at the start of `bytes` without the images that do not stay, and the old bundle's length.
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     // A library has many compressed bundles, so each one's plain bytes are freed at once.
     let arena = Arena::default();
@@ -262,14 +280,15 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
         None => old.packing,
     };
     let new = write(&kept, old.alignment, packing)?;
-    // It may have been compressed harder before.
+    // The old bundle may have been compressed harder, and then stays as it is.
     let codec = |packing: Option<BundleCompression>| packing.map(|packing| packing.compression.codec);
     let is_no_better =
         kept.len() == old.entries.len() && codec(packing) == codec(old.packing) && new.len() >= old.length;
     Ok(if is_no_better { unchanged } else { (new.borrowing_only(bytes), old.length) })
 }
 
-/// A compressed bundle from which every image goes need not be decompressed. `None` for any other bundle.
+/// Prunes a compressed bundle from which every image goes, without decompressing its payloads. Returns `None` for any
+/// other bundle.
 fn emptied_by_its_header(
     bytes: &[u8],
     pruning: &Pruning<'_>,
@@ -290,14 +309,15 @@ fn emptied_by_its_header(
     Ok(Some((write(&placeholders, RUNTIME_ALIGNMENT, Some(packed.packing()))?, packed.length)))
 }
 
-/// A binary bundle of IDs and their payloads, each of which starts at a multiple of `alignment`.
+/// Writes a binary bundle of IDs and their payloads. Each payload starts at a multiple of `alignment`.
 pub(crate) fn write<'a>(
     entries: &[(impl AsRef<str>, &'a [u8])],
     alignment: usize,
     packing: Option<BundleCompression>,
 ) -> Result<Pieces<'a>> {
     check_count(entries.len() as u64, Container::Bundle)?;
-    let mut offset = MAGIC.len() + 8 + entries.iter().map(|(id, _)| 24 + id.as_ref().len()).sum::<usize>();
+    let table_size: usize = entries.iter().map(|(id, _)| ENTRY_FIELDS_SIZE + id.as_ref().len()).sum();
+    let mut offset = MAGIC.len() + COUNT_SIZE + table_size;
     let mut head = [MAGIC, &(entries.len() as u64).to_le_bytes()].concat();
     for (id, bytes) in entries {
         let id = id.as_ref();

@@ -3,8 +3,8 @@
 //! Version 1 stores the plain size, version 2 also the total size, and version 3 both in 64 bits. The hash is the
 //! first 8 bytes of the plain bundle's MD5.
 //!
-//! Some of LLVM's readers take a compressed bundle to end at the next `CCOB`, so none that is written here holds those
-//! bytes past its start.
+//! Some of LLVM's readers take a compressed bundle to end at the next `CCOB`, so a bundle that is written here holds
+//! those bytes only at its start.
 
 use std::{
     io::{self, Read},
@@ -15,7 +15,7 @@ use std::{
 
 use md5::{Digest, Md5};
 
-use super::{BundleTable, COMPRESSED_MAGIC, MAGIC, MAX_ID_LENGTH, plain_image};
+use super::{BundleTable, COMPRESSED_MAGIC, COUNT_SIZE, ENTRY_FIELDS_SIZE, MAGIC, MAX_ID_LENGTH, plain_image};
 use crate::{
     base::{Arena, Cursor, Error, ImageFormat, Pieces, Result},
     format::{
@@ -38,6 +38,8 @@ pub(crate) struct BundleCompression {
 }
 
 impl BundleCompression {
+    /// Compresses a plain bundle, and tries again with other block boundaries for as long as the result holds a second
+    /// `CCOB`.
     pub(crate) fn compress<'a>(self, plain: &Pieces<'_>) -> Result<Pieces<'a>> {
         let mut breaks = Vec::new();
         for attempt in 1..=MAX_ATTEMPTS {
@@ -54,6 +56,7 @@ impl BundleCompression {
         Err(Error::limit("the bundle cannot be compressed so that all of LLVM's tools read it").help("leave it plain"))
     }
 
+    /// Writes the header and the stream, in which a block ends at each of the plain offsets in `breaks`.
     fn compress_with_breaks<'a>(self, plain: &Pieces<'_>, breaks: &[usize]) -> Result<Pieces<'a>> {
         let method = (0u16..).zip(METHODS).find(|&(_, codec)| codec == self.compression.codec);
         let (method, _) =
@@ -67,7 +70,8 @@ impl BundleCompression {
         })?;
         let total = 8 + 2 * width + hash.len() + stream.len();
         let mut head = [COMPRESSED_MAGIC, &self.version.to_le_bytes(), &method.to_le_bytes()].concat();
-        for size in has_total.then_some(total).into_iter().chain([plain.len()]) {
+        let sizes: &[usize] = if has_total { &[total, plain.len()] } else { &[plain.len()] };
+        for &size in sizes {
             if width == 4 && u32::try_from(size).is_err() {
                 return Err(Error::limit(format!(
                     "a compressed bundle of version {} holds less than 4 GiB",
@@ -84,25 +88,27 @@ impl BundleCompression {
     }
 }
 
-/// The offset of each `CCOB`, also of one that spans two pieces.
+/// Returns the offset of each `CCOB`, even of one that spans two pieces.
 fn magics_in(bytes: &Pieces<'_>) -> Vec<usize> {
     let reach = COMPRESSED_MAGIC.len() - 1;
-    let mut found = Vec::new();
+    let mut offsets = Vec::new();
     let mut start = 0;
+    // The seam holds the last bytes before a piece and the piece's first bytes.
     let mut seam = Vec::new();
     for piece in bytes.iter() {
         let seam_start = start - seam.len();
         seam.extend(piece.iter().take(reach));
-        found.extend(memchr::memmem::find(&seam, COMPRESSED_MAGIC).map(|at| seam_start + at));
-        found.extend(memchr::memmem::find_iter(piece, COMPRESSED_MAGIC).map(|at| start + at));
+        offsets.extend(memchr::memmem::find(&seam, COMPRESSED_MAGIC).map(|at| seam_start + at));
+        offsets.extend(memchr::memmem::find_iter(piece, COMPRESSED_MAGIC).map(|at| start + at));
         let before_next = if piece.len() < reach { &seam[..] } else { piece };
         seam = before_next[before_next.len().saturating_sub(reach)..].to_vec();
         start += piece.len();
     }
-    found
+    offsets
 }
 
-/// The width of a version's size fields, and whether the total size is among them.
+/// Returns the width of a version's size fields, and whether the total size is among them. Returns `None` for an
+/// unknown version.
 fn layout(version: u16) -> Option<(usize, bool)> {
     match version {
         1 => Some((4, false)),
@@ -117,11 +123,13 @@ fn hash_of<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> [u8; 8] {
     std::array::from_fn(|index| digest[index])
 }
 
+/// A compressed bundle whose header has been read. Its stream is decompressed only on demand.
 #[derive(Debug)]
 pub(crate) struct CompressedBundle<'a> {
     version: u16,
     hash: [u8; 8],
     pub(crate) stream: SharedStream<'a>,
+    /// The number of bytes that the bundle takes in its file, with its header.
     pub(super) length: usize,
     hash_matches: OnceLock<bool>,
 }
@@ -130,7 +138,8 @@ impl<'a> CompressedBundle<'a> {
     pub(super) fn read(bytes: &'a [u8]) -> Result<Self> {
         let mut cursor = Cursor::new(bytes, "compressed bundle");
         cursor.take(COMPRESSED_MAGIC.len() as u64)?;
-        let (version, method) = (cursor.u16()?, cursor.u16()?);
+        let version = cursor.u16()?;
+        let method = cursor.u16()?;
         let unknown = |what: &str, number| Error::unsupported(format!("compressed bundle of unknown {what} {number}"));
         let (width, has_total) = layout(version).ok_or_else(|| unknown("version", version).at(4))?;
         let codec = *METHODS.get(usize::from(method)).ok_or_else(|| unknown("method", method).at(6))?;
@@ -161,7 +170,8 @@ impl<'a> CompressedBundle<'a> {
         BundleCompression { version: self.version, compression: Compression { codec: self.codec(), level: None } }
     }
 
-    /// No runtime checks the hash, and it takes longer than decompressing, so only `verify` asks for this.
+    /// Checks the plain bundle against the header's hash. No runtime does, and hashing takes longer than decompressing,
+    /// so only `verify` calls this.
     pub(crate) fn check_hash(&self, plain: &[u8]) -> Result<()> {
         if *self.hash_matches.get_or_init(|| hash_of([plain]) == self.hash) {
             return Ok(());
@@ -192,29 +202,30 @@ impl<'a> CompressedBundle<'a> {
         Ok(images)
     }
 
-    /// Each entry's ID and place, for which only the header is decompressed.
+    /// Returns each entry's ID and its range in the plain bundle. Only the table of entries is decompressed.
     pub(super) fn entries(&self, arena: &'a Arena) -> Result<Vec<(&'a str, Range<usize>)>> {
         let (table, _) = self.table_and_rest(arena)?;
         Ok(table.entries)
     }
 
     /// Decompresses the header, and gives the stream that goes on after it.
-    fn table_and_rest(&self, arena: &'a Arena) -> Result<(BundleTable<'a>, Prefix<'a>)> {
-        let mut stream = Prefix { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
+    fn table_and_rest(&self, arena: &'a Arena) -> Result<(BundleTable<'a>, PlainBundleReader<'a>)> {
+        let mut stream =
+            PlainBundleReader { reader: self.stream.compressed.reader()?, position: 0, codec: self.codec() };
         let table = BundleTable::read(arena.keep(stream.header()?), self.stream.compressed.plain_size())?;
         Ok((table, stream))
     }
 }
 
 /// Reads forward through a compressed bundle.
-struct Prefix<'a> {
+struct PlainBundleReader<'a> {
     reader: Box<dyn Read + 'a>,
     position: usize,
     codec: Codec,
 }
 
-impl Prefix<'_> {
-    /// Gives fewer bytes at the end of the stream.
+impl PlainBundleReader<'_> {
+    /// Skips ahead to `offset` and reads `size` plain bytes, or fewer at the end of the stream.
     fn read_at(&mut self, offset: usize, size: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let gap = offset.saturating_sub(self.position);
@@ -225,12 +236,12 @@ impl Prefix<'_> {
         Ok(bytes)
     }
 
-    /// The table of entries. It stops early at a fault, which `Table::read` then describes.
+    /// Reads the bytes of the table of entries. It stops early at a fault, which [`BundleTable::read`] then describes.
     fn header(&mut self) -> Result<Vec<u8>> {
         let last_field = |head: &[u8]| head.last_chunk().map_or(0, |field| u64::from_le_bytes(*field));
-        let mut head = self.read_at(0, MAGIC.len() + 8)?;
+        let mut head = self.read_at(0, MAGIC.len() + COUNT_SIZE)?;
         for _ in 0..last_field(&head).min(MAX_IMAGES) {
-            head.extend(self.read_at(self.position, 24)?);
+            head.extend(self.read_at(self.position, ENTRY_FIELDS_SIZE)?);
             match usize::try_from(last_field(&head)) {
                 Ok(length) if length as u64 <= MAX_ID_LENGTH => head.extend(self.read_at(self.position, length)?),
                 _ => break,

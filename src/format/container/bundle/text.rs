@@ -1,4 +1,4 @@
-//! The text bundle, for preprocessed source, assembly and the like.
+//! The text form of clang's offload bundle, which holds preprocessed source, assembly and the like for several targets.
 //!
 //! Each entry lies between a `__CLANG_OFFLOAD_BUNDLE____START__ ID` line and an `__END__` line, which are comments in
 //! the file's language. The newline before each of the two lines belongs to the marker.
@@ -10,13 +10,15 @@ use super::BundleEntry;
 use crate::base::Pieces;
 use crate::base::{Cursor, Error, Result};
 
+/// Returns the text before the ID in a `START` or an `END` line.
 fn marker(comment: &str, which: &str) -> String {
     format!("\n{comment} __CLANG_OFFLOAD_BUNDLE____{which}__ ")
 }
 
-/// `comment` starts a comment in the file's language. Text with no marker has no entries.
+/// Reads the entries. `comment` is what starts a comment in the file's language. Text with no marker has no entries.
 pub(crate) fn read<'a>(bytes: &'a [u8], comment: &str) -> Result<Vec<BundleEntry<'a>>> {
-    let (start, end) = (marker(comment, "START"), marker(comment, "END"));
+    let start = marker(comment, "START");
+    let end = marker(comment, "END");
     let mut entries = Vec::new();
     let mut cursor = Cursor::new(bytes, "text bundle");
     // An editor may have dropped the blank first line, or put a byte-order mark in its place.
@@ -40,6 +42,7 @@ pub(crate) fn read<'a>(bytes: &'a [u8], comment: &str) -> Result<Vec<BundleEntry
     Ok(entries)
 }
 
+/// Writes each entry between its markers. `comment` is what starts a comment in the file's language.
 #[cfg(any(feature = "cli", test))]
 pub(crate) fn write<'a>(entries: &[(impl AsRef<str>, &'a [u8])], comment: &str) -> Pieces<'a> {
     let mut out = Pieces::default();

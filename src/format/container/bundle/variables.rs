@@ -4,26 +4,28 @@ use std::{env, str::FromStr};
 
 use crate::base::Diagnostic;
 
+/// The values of the variables. A field is `None` if its variable is not set, or has no valid value.
 #[derive(Default)]
 pub(crate) struct Variables {
     pub(crate) compress: Option<bool>,
     pub(crate) level: Option<i32>,
     pub(crate) version: Option<u16>,
     pub(crate) verbose: bool,
-    /// About the values that were ignored.
+    /// A warning for each value that was ignored because it is no number.
     pub(crate) warnings: Vec<Diagnostic>,
 }
 
 impl Variables {
     pub(crate) fn read() -> Self {
-        let mut all = Self::default();
+        let mut variables = Self::default();
         if env::var_os("OFFLOAD_BUNDLER_IGNORE_ENV_VAR").is_none_or(|value| value != "1") {
-            all.compress = all.number("OFFLOAD_BUNDLER_COMPRESS").map(|value: u64| value == 1);
-            all.level = all.number("OFFLOAD_BUNDLER_COMPRESSION_LEVEL");
-            all.version = all.number("COMPRESSED_BUNDLE_FORMAT_VERSION").filter(|version| (2..=3).contains(version));
-            all.verbose = all.number("OFFLOAD_BUNDLER_VERBOSE") == Some(1);
+            variables.compress = variables.number("OFFLOAD_BUNDLER_COMPRESS").map(|value: u64| value == 1);
+            variables.level = variables.number("OFFLOAD_BUNDLER_COMPRESSION_LEVEL");
+            variables.version =
+                variables.number("COMPRESSED_BUNDLE_FORMAT_VERSION").filter(|version| (2..=3).contains(version));
+            variables.verbose = variables.number("OFFLOAD_BUNDLER_VERBOSE") == Some(1);
         }
-        all
+        variables
     }
 
     fn number<T: FromStr>(&mut self, name: &str) -> Option<T> {

@@ -1,4 +1,4 @@
-//! The entry that `nvcc --concat` writes, which compresses several images of one kind as one stream.
+//! The fatbin entry that `nvcc --concat` writes, which compresses several images of one kind as one stream.
 //!
 //! In the place of its options it has a table: the number of images, the table's size, and then each image's header as
 //! an ordinary entry would have it. In those headers, the field for the header's size holds the image's offset in the
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{
     ALIGNMENT,
-    entry::{self, DescribedImage, FatbinEntry, Fields},
+    entry::{self, DescribedImage, EntryFields, FatbinEntry},
 };
 use crate::{
     base::{Allowance, Cursor, Pieces, Result},
@@ -18,19 +18,19 @@ use crate::{
     },
 };
 
-/// The entry's version, 0.1.
+/// The only known version of this entry, which is 0.1.
 const VERSION: u32 = 0x0000_0001;
 /// The table starts with the number of images and its own size.
 const TABLE_FIELDS_SIZE: usize = 8;
 
 /// Whether the entry has the layout that is described above. Any other is an entry of an unknown kind.
-pub(super) fn is_known(fields: &Fields) -> bool {
+pub(super) fn is_known(fields: &EntryFields) -> bool {
     fields.code_version == VERSION && fields.options_offset as usize == entry::FIELDS_SIZE
 }
 
-/// The images in an entry whose payload lies at `offset`. Each is given a share of the stored size.
+/// Returns the images of an entry whose payload lies at `offset`. Each is given a share of the stored size.
 pub(super) fn members<'a>(
-    fields: &Fields,
+    fields: &EntryFields,
     header: &'a [u8],
     stream: Compressed<'a>,
     offset: usize,
@@ -47,7 +47,7 @@ pub(super) fn members<'a>(
     let mut allowance = Allowance::new(plain_size, "fatbin");
     let mut members = Vec::new();
     for _ in 0..count {
-        let inner = Fields::read(table)?;
+        let inner = EntryFields::read(table)?;
         let start = inner.header_size as usize;
         let end = usize::try_from(inner.payload_size).ok().and_then(|size| size.checked_add(start));
         let Some(end) = end.filter(|&end| end <= plain_size) else {
@@ -63,7 +63,7 @@ pub(super) fn members<'a>(
     Ok(members)
 }
 
-/// The `old` entry with only these members.
+/// Writes the `old` entry anew with only these members.
 pub(super) fn write<'a>(
     old: &FatbinEntry<'_>,
     members: &[&DescribedImage<'_>],

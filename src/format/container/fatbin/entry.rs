@@ -1,4 +1,4 @@
-//! One entry of a fatbin.
+//! Reads and writes one entry of NVIDIA's fatbin, which holds a cubin, PTX, LTO-IR or Tile IR for one GPU.
 //!
 //! Its header has 64 bytes of fields (kind, sizes, SM number, flags), and then perhaps a name and a block of options.
 //! The payload follows, padded to 8 bytes. Each payload is compressed on its own, or not at all. PTX ends in a NUL.
@@ -37,11 +37,13 @@ const FLAG_MACOS: u64 = 0x20;
 const FLAG_WINDOWS: u64 = 0x40;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
+/// The code is for a target with the suffix `a`, such as `sm_90a`.
 const FLAG_SPECIFIC: u64 = 0x10_0000;
+/// The code is for a target with the suffix `f`, such as `sm_100f`.
 const FLAG_FAMILY: u64 = 0x20_0000;
 /// The options block holds a zero byte and then a copy of the cubin's `.nv.compat` section.
 const FLAG_COMPAT: u64 = 0x100_0000;
-/// Cubins from this GPU on get that copy.
+/// Cubins for this GPU and later ones get [`FLAG_COMPAT`].
 const FIRST_SM_WITH_COMPAT: u32 = 100;
 
 // These are the offsets of the fields that are written.
@@ -56,14 +58,14 @@ const PLAIN_SIZE_AT: usize = 56;
 
 /// The fields at the start of an entry's header. Offsets count from that start.
 #[derive(Clone, Copy)]
-pub(super) struct Fields {
+pub(super) struct EntryFields {
     kind: u16,
     pub(super) header_size: u32,
     pub(super) payload_size: u64,
     compressed_size: u32,
-    /// Zero if there is no block of options.
+    /// The offset of the block of options, or zero if there is none.
     pub(super) options_offset: u32,
-    /// The major number is in the high half.
+    /// The version of the code, with its major number in the high half.
     pub(super) code_version: u32,
     sm_number: u32,
     name_offset: u32,
@@ -72,7 +74,8 @@ pub(super) struct Fields {
     plain_size: u64,
 }
 
-impl Fields {
+impl EntryFields {
+    /// Reads the fields at the cursor's position.
     pub(super) fn read(mut cursor: Cursor<'_>) -> Result<Self> {
         let kind = cursor.u16()?;
         let _entry_version = cursor.u16()?;
@@ -87,7 +90,7 @@ impl Fields {
             name_offset: cursor.u32()?,
             name_size: cursor.u32()?,
             flags: cursor.u64()?,
-            // The field before it is used only by LTO-IR.
+            // The field before `plain_size` is used only by LTO-IR, and is skipped.
             plain_size: cursor.u64().and_then(|_| cursor.u64())?,
         })
     }
@@ -109,22 +112,25 @@ impl Fields {
 
     /// The offset and the length of the data in the block of options.
     fn options(&self, header: &[u8]) -> Option<(usize, usize)> {
-        let block = Cursor::new(header, "fatbin").at(self.options_offset.into()).ok();
-        let mut block = block.filter(|_| self.options_offset != 0)?;
+        if self.options_offset == 0 {
+            return None;
+        }
+        let mut block = Cursor::new(header, "fatbin").at(self.options_offset.into()).ok()?;
         Some((block.u32().ok()? as usize, block.u32().ok()? as usize))
     }
 
-    /// The length of the header that `bytes` start with, worked out from its parts. Each part has one byte more than
-    /// its length says.
+    /// Returns the length of the header that `bytes` start with, worked out from where its name and its options end.
+    /// Each of those takes one byte more than its length says.
     pub(super) fn length_of_parts(&self, bytes: &[u8]) -> usize {
         let name = Some((self.name_offset as usize, self.name_size as usize)).filter(|&(offset, _)| offset != 0);
         let ends = name.into_iter().chain(self.options(bytes)).map(|(offset, length)| offset + length + 1);
         ends.fold(FIELDS_SIZE, usize::max).next_multiple_of(ALIGNMENT)
     }
 
-    /// A cubin of Tile kernels is specific to its GPU, though the flags of its entry do not say so.
+    /// Returns the suffix of the target's name. A cubin of Tile kernels is specific to its GPU, though only the copy of
+    /// its `.nv.compat` says so.
     fn suffix(&self, header: &[u8]) -> Suffix {
-        let compat = self.options(header).filter(|_| self.flags & FLAG_COMPAT != 0);
+        let compat = if self.flags & FLAG_COMPAT != 0 { self.options(header) } else { None };
         let compat = compat.and_then(|(offset, length)| header.get(offset + 1..)?.get(..length));
         if self.flags & FLAG_SPECIFIC != 0 || compat.is_some_and(cubin::is_marked_specific) {
             Suffix::Specific
@@ -139,7 +145,7 @@ impl Fields {
     pub(super) fn image<'a>(&self, header: &'a [u8], offset: usize, data: Data<'a>, size: u64) -> StoredImage<'a> {
         let name = header.get(self.name_offset as usize..).and_then(|rest| rest.get(..self.name_size as usize));
         let sm = Sm { number: self.sm_number, suffix: self.suffix(header) };
-        let options = self.options(header).filter(|_| matches!(self.kind, KIND_PTX | KIND_LTO_IR));
+        let options = if matches!(self.kind, KIND_PTX | KIND_LTO_IR) { self.options(header) } else { None };
         let options = options.and_then(|(offset, length)| header.get(offset..)?.get(..length));
         StoredImage {
             container: Container::Fatbin,
@@ -166,14 +172,15 @@ pub(super) struct DescribedImage<'a> {
 pub(super) struct FatbinEntry<'a> {
     pub(super) header: &'a [u8],
     payload: &'a [u8],
-    /// There is one, unless the entry is a concatenation.
+    /// The entry's images. There is one, unless `nvcc --concat` wrote the entry.
     pub(super) members: Vec<DescribedImage<'a>>,
 }
 
 impl<'a> FatbinEntry<'a> {
+    /// Reads the entry at the cursor, and moves the cursor past it.
     pub(super) fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
         let start = cursor.position();
-        let fields = Fields::read(*cursor)?;
+        let fields = EntryFields::read(*cursor)?;
         if (fields.header_size as usize) < FIELDS_SIZE {
             return Err(cursor.damaged("an entry's header is too small"));
         }
@@ -194,6 +201,7 @@ impl<'a> FatbinEntry<'a> {
                     concat::members(&fields, header, stream(codec)?, offset).map_err(|error| error.at(start))?;
                 return Ok(Self { header, payload, members });
             }
+            // The size of PTX is given without the NUL at its end.
             (ImageFormat::Ptx, Some(codec)) => (Data::Compressed(stream(codec)?), fields.plain_size.saturating_sub(1)),
             (ImageFormat::Ptx, None) => (Data::Plain(ptx_text(payload)), ptx_text(payload).len() as u64),
             (ImageFormat::Cubin | ImageFormat::TileIr, Some(codec)) => {
@@ -206,8 +214,9 @@ impl<'a> FatbinEntry<'a> {
         Ok(Self { header, payload, members: vec![DescribedImage { header, image }] })
     }
 
-    /// The entry with only the images that stay, which is no bytes at all if none does. With `new_compression` they
-    /// are stored in that way, and otherwise as before.
+    /// Returns the entry with only the images that stay, or no bytes at all if none does.
+    ///
+    /// A `new_compression` of `None` stores the images as before, and one of `Some(None)` stores them plain.
     pub(super) fn pruned(
         &self,
         stays: &dyn Fn(&Label) -> bool,
@@ -233,10 +242,10 @@ impl<'a> FatbinEntry<'a> {
                 entries
             }
         };
-        // It may have been compressed harder before.
+        // The old entry may have been compressed harder, and then stays as it is.
         let is_no_better = is_whole
             && old_codec.is_some()
-            && old_codec == compression.map(|it| it.codec)
+            && old_codec == compression.map(|compression| compression.codec)
             && new.len() >= self.length();
         Ok(if is_no_better { self.unchanged() } else { new })
     }
@@ -253,6 +262,7 @@ impl<'a> FatbinEntry<'a> {
 }
 
 impl<'a> DescribedImage<'a> {
+    /// Writes the image as an entry of its own, with its old header.
     fn as_entry(&self, compression: Option<Compression>) -> Result<Pieces<'a>> {
         let plain = match self.image.data {
             Data::Plain(plain) => Cow::Borrowed(plain),
@@ -262,7 +272,7 @@ impl<'a> DescribedImage<'a> {
     }
 }
 
-/// PTX without the NULs that end it.
+/// Returns PTX without the NULs that end it.
 pub(in crate::format::container) fn ptx_text(stored: &[u8]) -> &[u8] {
     &stored[..stored.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
@@ -277,7 +287,7 @@ pub(super) fn terminated(format: ImageFormat, plain: Cow<'_, [u8]>) -> Pieces<'_
     payload
 }
 
-/// A new entry, for a program on `host`.
+/// Writes a new entry for a cubin or PTX, for a program whose objects have the format `host`.
 pub(super) fn for_image<'a>(
     image: &Image<'a>,
     host: ObjectFormat,
@@ -306,7 +316,7 @@ pub(super) fn for_image<'a>(
     let (kind, (major, minor), options) = match format {
         ImageFormat::Ptx => (KIND_PTX, ptx_version(plain)?, Some(&[][..])),
         ImageFormat::Cubin => {
-            let compat = cubin::compat_section(plain).filter(|_| sm.number >= FIRST_SM_WITH_COMPAT);
+            let compat = if sm.number >= FIRST_SM_WITH_COMPAT { cubin::compat_section(plain) } else { None };
             if compat.is_some() {
                 flags |= FLAG_COMPAT;
             }
@@ -321,6 +331,16 @@ pub(super) fn for_image<'a>(
         }
     };
 
+    let mut header = header_with_options(options)?;
+    put(&mut header, KIND_AT, &[kind.to_le_bytes(), ENTRY_VERSION].concat());
+    let version_and_sm = [&minor.to_le_bytes()[..], &major.to_le_bytes(), &sm.number.to_le_bytes()].concat();
+    put(&mut header, CODE_VERSION_AT, &version_and_sm);
+    put(&mut header, FLAGS_AT, &flags.to_le_bytes());
+    finish(header, terminated(format, plain.into()), compression)
+}
+
+/// Returns a header of zeros, followed by a block with these options if there are any.
+fn header_with_options(options: Option<&[u8]>) -> Result<Vec<u8>> {
     let mut header = vec![0; FIELDS_SIZE];
     if let Some(options) = options {
         header.extend(field(FIELDS_SIZE + OPTIONS_FIELDS_SIZE)?);
@@ -330,16 +350,12 @@ pub(super) fn for_image<'a>(
         header.resize(header.len().next_multiple_of(ALIGNMENT), 0);
         put(&mut header, OPTIONS_AT, &field(FIELDS_SIZE)?);
     }
-    put(&mut header, KIND_AT, &[kind.to_le_bytes(), ENTRY_VERSION].concat());
-    let version_and_sm = [&minor.to_le_bytes()[..], &major.to_le_bytes(), &sm.number.to_le_bytes()].concat();
-    put(&mut header, CODE_VERSION_AT, &version_and_sm);
-    put(&mut header, FLAGS_AT, &flags.to_le_bytes());
-    finish(header, terminated(format, plain.into()), compression)
+    Ok(header)
 }
 
 /// Fills in the header's size and the fields that depend on how the payload is stored, and appends the payload.
 pub(super) fn finish(mut header: Vec<u8>, plain: Pieces<'_>, compression: Option<Compression>) -> Result<Pieces<'_>> {
-    let mut flags = Fields::read(Cursor::new(&header, "fatbin"))?.flags & !(FLAG_LZ4 | FLAG_ZSTD);
+    let mut flags = EntryFields::read(Cursor::new(&header, "fatbin"))?.flags & !(FLAG_LZ4 | FLAG_ZSTD);
     let mut payload = plain;
     let mut compressed_size = 0;
     let mut plain_size = 0;
@@ -369,7 +385,7 @@ pub(super) fn put(header: &mut [u8], at: usize, value: &[u8]) {
     header[at..at + value.len()].copy_from_slice(value);
 }
 
-/// A size as a field of 32 bits.
+/// Encodes a size as a field of 32 bits.
 pub(super) fn field(size: usize) -> Result<[u8; 4]> {
     u32::try_from(size).map(u32::to_le_bytes).map_err(|_| Error::limit("a compressed fatbin entry is limited to 4 GiB"))
 }

@@ -1,4 +1,5 @@
-//! NVIDIA's fatbin. The format is not published; this follows what `fatbinary` of CUDA 12 and 13 writes.
+//! Reads, writes and prunes NVIDIA's fatbin, the container of CUDA's device code. The format is not published; this
+//! file follows what `fatbinary` of CUDA 12 and 13 writes.
 //!
 //! A 16-byte header (magic, version, header size, size of the entries) is followed by the entries. An [`entry`] holds
 //! one image, or with `nvcc --concat` [several](concat) in one compressed stream.
@@ -21,9 +22,11 @@ const VERSION: u16 = 1;
 const HEADER_SIZE: u16 = 16;
 const ALIGNMENT: usize = 8;
 
-/// `prune` puts this many zeros after a fatbin that it has emptied, and they count as part of it. NVIDIA's libraries hold
-/// empty fatbins too, with nothing between them, and only the pruned ones stand for kernels that are gone. Every reader
-/// skips zeros, whereas `cuobjdump` refuses any other header.
+/// `prune` puts this many zeros after a fatbin that it has emptied, and they count as part of that fatbin.
+///
+/// The mark is needed because NVIDIA's libraries hold empty fatbins too, with nothing between them, and only the pruned
+/// ones stand for kernels that are gone. It is made of zeros because every reader skips those, whereas `cuobjdump`
+/// refuses any other header.
 const EMPTIED_PADDING: usize = 32;
 
 pub(super) static FORMAT: ContainerFormat = ContainerFormat {
@@ -83,7 +86,7 @@ fn emptied() -> Vec<u8> {
     [&header(0)[..], &[0; EMPTIED_PADDING]].concat()
 }
 
-/// A fatbin of cubins and PTX, for a program on `host`.
+/// Writes a fatbin of cubins and PTX, for a program whose objects have the format `host`.
 pub(super) fn write<'a>(
     images: &[Image<'a>],
     host: ObjectFormat,
@@ -96,18 +99,19 @@ pub(super) fn write<'a>(
     assemble(entries?)
 }
 
-fn pack<'a>(images: &[NewImage<'a>], wishes: &PackSettings) -> Result<Pieces<'a>> {
-    if let Some(version) = wishes.version.filter(|&version| version != VERSION) {
+fn pack<'a>(images: &[NewImage<'a>], settings: &PackSettings) -> Result<Pieces<'a>> {
+    if let Some(version) = settings.version.filter(|&version| version != VERSION) {
         return Err(Error::usage(format!("a fatbin has version {VERSION}, not {version}")));
     }
     let host = if cfg!(windows) { ObjectFormat::Msvc } else { ObjectFormat::Elf };
-    // This is a trial without compression, so that a refusal can name its file.
+    // Each entry is first tried without compression, so that a refusal can name its file.
     for new in images {
         entry::for_image(&new.image, host, None).map_err(|error| error.within(&new.origin))?;
     }
-    write(&images.iter().map(|new| new.image.clone()).collect::<Vec<_>>(), host, compression(wishes.storage)?)
+    write(&images.iter().map(|new| new.image.clone()).collect::<Vec<_>>(), host, compression(settings.storage)?)
 }
 
+/// Returns the fatbin at the start of `bytes` without the images that do not stay, and the old fatbin's length.
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     let (entries, length) = read(bytes)?;
     let new_compression = pruning.storage.map(compression).transpose()?;
@@ -118,6 +122,7 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     };
     pruned.retain(|entry| entry.len() > 0);
     let new = match (entries.is_empty(), pruned.is_empty()) {
+        // A fatbin that was empty before stays as it is, and one that loses all its entries is marked as emptied.
         (true, _) => bytes[..length].into(),
         (false, true) => emptied().into(),
         (false, false) => assemble(pruned)?,
@@ -125,7 +130,8 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     Ok((new, length))
 }
 
-/// Old drivers read only LZ4, so that is the default. It has no levels, so a level asks for zstd.
+/// Returns the compression that `storage` asks for. The default is LZ4, since old drivers read nothing else. LZ4 has no
+/// levels, so a level asks for zstd.
 fn compression(storage: Storage) -> Result<Option<Compression>> {
     let has_level = matches!(storage, Storage::Compressed { level: Some(_), .. });
     storage.compression(if has_level { Codec::Zstd } else { Codec::Lz4 })

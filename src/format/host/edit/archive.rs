@@ -1,4 +1,6 @@
-//! Writing a static library with a symbol index.
+//! Writes a static library with a symbol index, through the `ar_archive_writer` crate.
+//!
+//! Archives come in the dialects of GNU, BSD and COFF, which differ in how they store the index and long names.
 
 use std::io::{self, Seek, SeekFrom, Write};
 
@@ -13,7 +15,7 @@ use crate::{
     },
 };
 
-/// A name and its content.
+/// The name and the content of a member to write.
 pub(crate) type NewMember<'a> = (String, Pieces<'a>);
 
 /// Writes the archive with no times or owners, in the dialect of the archive `like`, and by default in GNU's. The names may
@@ -26,16 +28,16 @@ pub(crate) fn write(
     write_with_attributes(members, &vec![MemberAttributes::DETERMINISTIC; members.len()], like, out)
 }
 
-/// Writes the archive as [`write`] does, but with these `attributes` for the members. In the BSD dialect the crate writes
-/// numbers that tell members of one name apart in the place of the times.
+/// Writes the archive as [`write`] does, but with these `attributes` for the members. In the BSD dialect,
+/// `ar_archive_writer` replaces the times with numbers that tell members of one name apart.
 pub(crate) fn write_with_attributes(
     members: &[(impl AsRef<[u8]>, Pieces<'_>)],
     attributes: &[MemberAttributes],
     like: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    // The crate takes only UTF-8, and pads a name by its characters where it should count bytes. So a name that is not
-    // ASCII is written as a number of the same length, and put in afterwards.
+    // `ar_archive_writer` takes only UTF-8, and pads a name by its characters where it should count bytes. A name that
+    // is not ASCII is therefore written as a number of the same length, and is patched in afterwards.
     let in_ascii = |(index, name): (usize, &[u8])| match str::from_utf8(name) {
         Ok(text) if text.is_ascii() => text.to_owned(),
         _ => {
@@ -79,10 +81,17 @@ fn write_with_ascii_names<'m, 'a: 'm>(
         let member = NewArchiveMember::new(bytes.joined(), &READER, name);
         new_members.push(NewArchiveMember { mtime, uid, gid, perms: mode, ..member });
     }
-    ar_archive_writer::write_archive_to_stream(&mut Counted { out, position: 0 }, &new_members, kind, false, None)
+    ar_archive_writer::write_archive_to_stream(
+        &mut CountingWriter { out, position: 0 },
+        &new_members,
+        kind,
+        false,
+        None,
+    )
 }
 
-/// Unlike the crate's own reader, this one knows bitcode.
+/// Passes each symbol that `member` defines to `add`, for the index, and returns whether the member is an object.
+/// Unlike the reader of `ar_archive_writer`, this function knows bitcode.
 fn get_symbols(member: &[u8], add: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
     if object::FileKind::parse(member) == Ok(object::FileKind::CoffImport) {
         return (DEFAULT_OBJECT_READER.get_symbols)(member, add);
@@ -95,13 +104,14 @@ fn get_symbols(member: &[u8], add: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> i
     Ok(true)
 }
 
-/// The archive writer asks for `Seek` only to learn its position, so the output may be a pipe.
-struct Counted<'a> {
+/// A writer that counts its bytes. The archive writer asks for `Seek` only to learn its position, so the output may be
+/// a pipe.
+struct CountingWriter<'a> {
     out: &'a mut dyn Write,
     position: u64,
 }
 
-impl Write for Counted<'_> {
+impl Write for CountingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.out.write(bytes)?;
         self.position += written as u64;
@@ -113,7 +123,7 @@ impl Write for Counted<'_> {
     }
 }
 
-impl Seek for Counted<'_> {
+impl Seek for CountingWriter<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         if to == SeekFrom::Current(0) { Ok(self.position) } else { Err(io::ErrorKind::Unsupported.into()) }
     }

@@ -4,7 +4,10 @@
 //! names that are longer than 8 bytes. A "big" object has a longer header, and 32-bit section numbers in its symbols.
 //! See <https://learn.microsoft.com/windows/win32/debug/pe-format>.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use object::{
     FileKind, LittleEndian as LE, Object, ObjectSection,
@@ -14,24 +17,41 @@ use object::{
 use super::{EditSettings, EditedSection, SectionChange, append_strings, in_place, narrow};
 use crate::base::{Allowance, Cursor, Error, Pieces, Result, llvm::Release};
 
+/// The size of a name field. A longer name is stored in the string table.
 const SHORT_NAME: usize = 8;
 const RELOCATION_SIZE: u64 = 10;
 /// The most sections in an object that is not big. Larger numbers have special meanings.
 const MAX_SECTIONS: u32 = 0xfeff;
+// These are offsets in a symbol record. Its last two bytes are its StorageClass and its NumberOfAuxSymbols.
+/// The field is zero if the name is in the string table.
+const NAME_ZEROES: Range<usize> = 0..4;
+const NAME_OFFSET: Range<usize> = 4..8;
+const SYMBOL_VALUE: Range<usize> = 8..12;
 const SYMBOL_SECTION_AT: usize = 12;
-const SELECT_ASSOCIATIVE: u8 = 5;
-const CLASS_STATIC: u8 = 3;
 
-/// What differs between a plain and a big object.
-struct Shape {
+// These are the fields of the auxiliary record that follows a section's own symbol, called a section definition.
+const AUX_LENGTH: Range<usize> = 0..4;
+const AUX_CHECKSUM: Range<usize> = 8..12;
+const AUX_NUMBER: Range<usize> = 12..14;
+const AUX_SELECTION_AT: usize = 14;
+const AUX_HIGH_NUMBER: Range<usize> = 16..18;
+
+const IMAGE_COMDAT_SELECT_ASSOCIATIVE: u8 = 5;
+const IMAGE_SYM_CLASS_STATIC: u8 = 3;
+/// The section number -2, which marks a symbol that a linker ignores.
+const IMAGE_SYM_DEBUG: usize = usize::MAX - 1;
+
+/// The sizes and offsets that differ between a plain and a big object.
+struct CoffLayout {
     header_size: usize,
     section_count_at: usize,
+    /// The offset of the header's PointerToSymbolTable, which NumberOfSymbols follows.
     symbols_at: usize,
-    /// The width of a section number.
+    /// The number of bytes in a section number.
     width: usize,
 }
 
-impl Shape {
+impl CoffLayout {
     const PLAIN: Self = Self { header_size: 20, section_count_at: 2, symbols_at: 8, width: 2 };
     const BIG: Self = Self { header_size: 56, section_count_at: 44, symbols_at: 48, width: 4 };
 
@@ -40,32 +60,36 @@ impl Shape {
     }
 }
 
+/// A section of the new object.
 struct CoffSection<'a, 'n> {
     header: ImageSectionHeader,
     name: &'n [u8],
     content: Pieces<'a>,
     relocations: &'a [u8],
+    /// Whether the content is new, so that the stored sizes and checksum no longer hold.
     replaced: bool,
 }
 
+/// Returns the object with the change that `change` asks for in each section, and with the added sections at its end.
 pub(super) fn edit<'a>(
     object: &'a [u8],
     change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
     settings: &EditSettings<'a>,
 ) -> Result<Pieces<'a>> {
-    let shape = if FileKind::parse(object) == Ok(FileKind::CoffBig) { &Shape::BIG } else { &Shape::PLAIN };
+    let layout = if FileKind::parse(object) == Ok(FileKind::CoffBig) { &CoffLayout::BIG } else { &CoffLayout::PLAIN };
     let file = Cursor::new(object, "COFF object");
     let mut table = file;
-    let mut header = table.take(shape.header_size as u64)?.to_vec();
+    let header = table.take(layout.header_size as u64)?.to_vec();
 
     let mut sections = Vec::new();
-    // For each old section, its new number.
+    // This list gives the new number of each old section, or `None` for a removed one.
     let mut numbers = Vec::new();
     let mut allowance = Allowance::new(object.len(), "COFF object");
     for section in object::File::parse(object)?.sections() {
         let raw = object::from_bytes::<ImageSectionHeader>(table.take(size_of::<ImageSectionHeader>() as u64)?);
         let header = *raw.map_err(|()| table.damaged("a section header is cut short"))?.0;
-        let (name, bytes) = (section.name_bytes()?, section.data()?);
+        let name = section.name_bytes()?;
+        let bytes = section.data()?;
         let relocations = relocations(&header, file)?;
         allowance.spend(name.len() + bytes.len() + relocations.len())?;
         let entry = |content, replaced| CoffSection { header, name, content, relocations, replaced };
@@ -91,26 +115,46 @@ pub(super) fn edit<'a>(
             replaced: true,
         });
     }
-    if shape.width == 2 && sections.len() > MAX_SECTIONS as usize {
+    if layout.width == 2 && sections.len() > MAX_SECTIONS as usize {
         return Err(Error::limit(format!("a COFF object holds at most {MAX_SECTIONS} sections")));
     }
 
-    let mut fields = file.at(shape.symbols_at as u64)?;
-    let (mut stored, count) = (file.at(fields.u32()?.into())?, fields.u32()?);
-    let mut symbols = stored.take(u64::from(count) * shape.symbol_size() as u64)?.to_vec();
+    let mut fields = file.at(layout.symbols_at as u64)?;
+    let mut stored = file.at(fields.u32()?.into())?;
+    let count = fields.u32()?;
+    let mut symbols = stored.take(u64::from(count) * layout.symbol_size() as u64)?.to_vec();
     let long_names =
-        update_symbols(&mut symbols, shape, Cursor::new(stored.rest(), "COFF object"), &numbers, &sections)?;
+        update_symbols(&mut symbols, layout, Cursor::new(stored.rest(), "COFF object"), &numbers, &sections)?;
     let (strings, offsets) = string_table(&sections, &long_names, settings.llvm_major)?;
     for (at, name) in long_names {
         symbols[at..at + SHORT_NAME].copy_from_slice(&match name.len() {
             ..=SHORT_NAME => short_name(name),
+            // A long name is four zero bytes and then its offset in the string table.
             _ => (u64::from(offsets[name]) << 32).to_le_bytes(),
         });
     }
+    write(header, layout, sections, SymbolTables { symbols, strings, offsets }, settings)
+}
 
+/// The finished tables at the end of the object.
+struct SymbolTables<'n> {
+    symbols: Vec<u8>,
+    strings: Vec<u8>,
+    offsets: Offsets<'n>,
+}
+
+/// Lays out the file header, the section headers, each section's data and relocations, and then the `tables`.
+fn write<'a>(
+    mut header: Vec<u8>,
+    layout: &CoffLayout,
+    sections: Vec<CoffSection<'a, '_>>,
+    tables: SymbolTables<'_>,
+    settings: &EditSettings<'_>,
+) -> Result<Pieces<'a>> {
+    let SymbolTables { symbols, strings, offsets } = tables;
     let mut body = Pieces::default();
-    let start = shape.header_size + sections.len() * size_of::<ImageSectionHeader>();
-    put(&mut header[shape.section_count_at..][..shape.width], sections.len());
+    let start = layout.header_size + sections.len() * size_of::<ImageSectionHeader>();
+    put(&mut header[layout.section_count_at..][..layout.width], sections.len());
     for CoffSection { header: mut section, name, content, relocations, replaced } in sections {
         section.name = if name.len() <= SHORT_NAME { short_name(name) } else { name_reference(offsets[name]) };
         if replaced {
@@ -125,7 +169,7 @@ pub(super) fn edit<'a>(
         body.push(relocations);
         header.extend(object::bytes_of(&section));
     }
-    put(&mut header[shape.symbols_at..][..4], narrow::<u32>(start + body.len())? as usize);
+    put(&mut header[layout.symbols_at..][..4], narrow::<u32>(start + body.len())? as usize);
     let mut out = Pieces::from(header);
     out.append(body);
     out.push(symbols);
@@ -133,7 +177,7 @@ pub(super) fn edit<'a>(
     Ok(out)
 }
 
-/// Where a section has more than 65,534, the first record holds their count.
+/// Returns a section's relocation records. If a section has more than 65,534, the first record holds their count.
 fn relocations<'a>(header: &ImageSectionHeader, file: Cursor<'a>) -> Result<&'a [u8]> {
     let mut first = file.at(header.pointer_to_relocations.get(LE).into())?;
     let count = match header.number_of_relocations.get(LE) {
@@ -143,54 +187,61 @@ fn relocations<'a>(header: &ImageSectionHeader, file: Cursor<'a>) -> Result<&'a 
     first.take(u64::from(count) * RELOCATION_SIZE)
 }
 
-/// Gives the symbols their new section numbers, and lists the records whose names are in the string table.
+/// Gives the symbols their new section numbers. Returns the offset and the name of each symbol whose name is in the
+/// string table.
 fn update_symbols<'a>(
     symbols: &mut [u8],
-    shape: &Shape,
+    layout: &CoffLayout,
     strings: Cursor<'a>,
     numbers: &[Option<usize>],
     sections: &[CoffSection<'_, '_>],
 ) -> Result<Vec<(usize, &'a [u8])>> {
-    let size = shape.symbol_size();
-    let number = |old: usize| numbers.get(old.wrapping_sub(1)).copied();
+    let size = layout.symbol_size();
+    let new_number = |old: usize| numbers.get(old.wrapping_sub(1)).copied();
     let mut long_names = Vec::new();
     let mut at = 0;
     while at < symbols.len() {
         let (symbol, rest) = symbols[at..].split_at_mut(size);
-        if get(&symbol[..4]) == 0 && get(&symbol[4..8]) != 0 {
-            long_names.push((at, strings.at(get(&symbol[4..8]) as u64)?.c_string()?));
+        if get(&symbol[NAME_ZEROES]) == 0 && get(&symbol[NAME_OFFSET]) != 0 {
+            long_names.push((at, strings.at(get(&symbol[NAME_OFFSET]) as u64)?.c_string()?));
         }
-        let (class, extras) = (symbol[size - 2], usize::from(symbol[size - 1]));
-        let is_section = class == CLASS_STATIC && extras == 1 && get(&symbol[8..12]) == 0;
-        let field = &mut symbol[SYMBOL_SECTION_AT..][..shape.width];
-        match number(get(field)) {
-            // Undefined, absolute or for debugging.
+        let storage_class = symbol[size - 2];
+        let aux_count = usize::from(symbol[size - 1]);
+        let is_section_symbol =
+            storage_class == IMAGE_SYM_CLASS_STATIC && aux_count == 1 && get(&symbol[SYMBOL_VALUE]) == 0;
+        let field = &mut symbol[SYMBOL_SECTION_AT..][..layout.width];
+        match new_number(get(field)) {
+            // The symbol lies in no section: it is undefined, absolute or for debugging.
             None => {}
-            // The section is gone; -2 marks a symbol that a linker ignores.
-            Some(None) => put(field, usize::MAX - 1),
+            // The symbol's section has been removed.
+            Some(None) => put(field, IMAGE_SYM_DEBUG),
             Some(Some(new)) => {
                 put(field, new);
-                if let Some(definition) = rest.get_mut(..size).filter(|_| is_section) {
-                    let old =
-                        get(&definition[12..14]) | if shape.width == 4 { get(&definition[16..18]) << 16 } else { 0 };
-                    let leader = number(old).flatten().filter(|_| definition[14] == SELECT_ASSOCIATIVE).unwrap_or(new);
-                    put(&mut definition[12..14], leader);
-                    put(&mut definition[16..18], leader >> 16);
+                if is_section_symbol && let Some(definition) = rest.get_mut(..size) {
+                    let high_half = if layout.width == 4 { get(&definition[AUX_HIGH_NUMBER]) << 16 } else { 0 };
+                    let old_leader = get(&definition[AUX_NUMBER]) | high_half;
+                    // An associative COMDAT section names its leader, with which a linker keeps or drops it.
+                    let is_associative = definition[AUX_SELECTION_AT] == IMAGE_COMDAT_SELECT_ASSOCIATIVE;
+                    let leader = if is_associative { new_number(old_leader).flatten().unwrap_or(new) } else { new };
+                    put(&mut definition[AUX_NUMBER], leader);
+                    put(&mut definition[AUX_HIGH_NUMBER], leader >> 16);
                     if sections[new - 1].replaced {
-                        put(&mut definition[..4], sections[new - 1].content.len());
-                        // The checksum.
-                        put(&mut definition[8..12], 0);
+                        put(&mut definition[AUX_LENGTH], sections[new - 1].content.len());
+                        put(&mut definition[AUX_CHECKSUM], 0);
                     }
                 }
             }
         }
-        at += size * (1 + extras);
+        at += size * (1 + aux_count);
     }
     Ok(long_names)
 }
 
+/// The offset of each long name in the string table.
 type Offsets<'n> = HashMap<&'n [u8], u32>;
 
+/// Builds the table of long names in the order of this release of LLVM, which may put the sections' names first. The
+/// table starts with its own size.
 fn string_table<'n>(
     sections: &[CoffSection<'_, 'n>],
     symbols: &[(usize, &'n [u8])],
@@ -215,7 +266,8 @@ fn short_name(name: &[u8]) -> [u8; SHORT_NAME] {
     std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
 }
 
-/// A section's name in the string table: a slash and a decimal offset, or two slashes and six digits in base 64.
+/// Returns the name field of a section whose name is in the string table. The field is a slash and a decimal offset, or
+/// two slashes and six digits in base 64.
 fn name_reference(offset: u32) -> [u8; SHORT_NAME] {
     const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     match format!("/{offset}") {
@@ -224,10 +276,12 @@ fn name_reference(offset: u32) -> [u8; SHORT_NAME] {
     }
 }
 
+/// Reads a little-endian field of any width.
 fn get(field: &[u8]) -> usize {
     field.iter().rfold(0, |value, &byte| value << 8 | usize::from(byte))
 }
 
+/// Writes the low bytes of `value` to a little-endian field.
 fn put(field: &mut [u8], value: usize) {
     field.copy_from_slice(&(value as u64).to_le_bytes()[..field.len()]);
 }

@@ -22,10 +22,12 @@ use crate::base::{Error, ErrorKind, Pieces, Result};
 #[derive(Clone, Copy)]
 pub(crate) struct EditedSection<'a> {
     pub(crate) name: &'a [u8],
+    /// Where `bytes` start in the file.
     pub(crate) offset: usize,
     pub(crate) bytes: &'a [u8],
 }
 
+/// What becomes of one section.
 pub(crate) enum SectionChange<'a> {
     Keep,
     Remove,
@@ -43,7 +45,7 @@ pub(crate) struct SectionPart<'a> {
 pub(crate) struct EditSettings<'a> {
     /// Names and contents of sections that a link will drop.
     pub(crate) added: Vec<(String, &'a [u8])>,
-    /// Store the zeros of a COFF object's uninitialised sections, as `llvm-objcopy` does.
+    /// Whether to store the zeros of a COFF object's uninitialised sections, as `llvm-objcopy` does.
     pub(crate) store_zeros: bool,
     /// The release of LLVM whose layout to match; by default the latest.
     pub(crate) llvm_major: Option<u32>,
@@ -53,7 +55,7 @@ pub(crate) fn can_edit(object: &[u8]) -> bool {
     matches!(FileKind::parse(object), Ok(FileKind::Elf32 | FileKind::Elf64 | FileKind::Coff | FileKind::CoffBig))
 }
 
-/// An ELF file or COFF object, with what `change` asks for each section.
+/// Returns the ELF file or COFF object with the change that `change` asks for in each section.
 pub(crate) fn edit<'a>(
     object: &'a [u8],
     change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
@@ -66,7 +68,7 @@ pub(crate) fn edit<'a>(
     }
 }
 
-/// The parts at their old offsets, with zeros between.
+/// Joins the parts at their old offsets, with zeros between them. It fails if a part has grown into the next.
 pub(crate) fn in_place(parts: Vec<SectionPart<'_>>) -> Result<Pieces<'_>> {
     let mut out = Pieces::default();
     for part in parts {
@@ -77,6 +79,7 @@ pub(crate) fn in_place(parts: Vec<SectionPart<'_>>) -> Result<Pieces<'_>> {
     Ok(out)
 }
 
+/// Returns the error for new content that is larger than the room that it has.
 pub(crate) fn grown() -> Error {
     Error::new(ErrorKind::Check, "a container would grow, and this file has no room for that")
         .help("leave its compression as it is, or choose zstd, which compresses best")
@@ -91,6 +94,7 @@ fn append_strings<'a>(table: &mut Vec<u8>, names: impl Iterator<Item = &'a [u8]>
     Ok(ids.into_iter().map(|(name, id)| (name, builder.get_offset(id))).chain([(&b""[..], 0)]).collect())
 }
 
+/// Converts a size or an offset to the narrower type of its field.
 fn narrow<T: TryFrom<usize>>(value: usize) -> Result<T> {
     T::try_from(value).map_err(|_| Error::limit("the object would be too large for its format"))
 }

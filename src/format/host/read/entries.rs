@@ -20,7 +20,7 @@ use crate::{
 
 const SYMBOL_PREFIX: &[u8] = b".offloading.entry.";
 
-/// The sections of entries, each with its kind if it has only one.
+/// The names of the sections of entries, each with its language if it serves only one.
 const ENTRY_ARRAYS: [(&str, Option<OffloadKind>); 4] = [
     ("llvm_offload_entries", None),
     ("omp_offloading_entries", Some(OffloadKind::OpenMp)),
@@ -29,12 +29,21 @@ const ENTRY_ARRAYS: [(&str, Option<OffloadKind>); 4] = [
 ];
 const MACHO_ARRAY: &str = "offload_entries";
 
-const OPENMP_REQUIRES: u32 = 0x10;
-const GPU_TYPE: u32 = 0x7;
-const GPU_SURFACE: u32 = 2;
-const GPU_TEXTURE: u32 = 3;
-const GPU_EXTERN: u32 = 0x8;
+// These are values of an entry's flags. The first is OpenMP's, and the others are CUDA's and HIP's.
+const OMP_REGISTER_REQUIRES: u32 = 0x10;
+/// The bits that say what a CUDA or HIP entry stands for. They are zero for a kernel or a plain variable.
+const OFFLOAD_GLOBAL_KIND_MASK: u32 = 0x7;
+const OFFLOAD_GLOBAL_SURFACE_ENTRY: u32 = 2;
+const OFFLOAD_GLOBAL_TEXTURE_ENTRY: u32 = 3;
+const OFFLOAD_GLOBAL_EXTERN: u32 = 0x8;
 
+// These are offsets in the record of LLVM 20 and later, which starts with eight zero bytes.
+const VERSION_AT: usize = 8;
+const KIND_AT: usize = 10;
+const FLAGS_AT: usize = 12;
+const ADDRESS_AT: usize = 16;
+
+/// One record, which LLVM calls `__tgt_offload_entry`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct OffloadEntry<'a> {
     /// The symbol at the record, as stored. In COFF that is the weak symbol's stand-in, `.weak.NAME.default…`.
@@ -44,30 +53,36 @@ pub(crate) struct OffloadEntry<'a> {
     pub(crate) kind: Option<OffloadKind>,
     pub(crate) layout: EntryLayout,
     pub(crate) flags: u32,
+    /// The size of the variable, or zero for a kernel.
     pub(crate) size: u64,
 }
 
 impl OffloadEntry<'_> {
-    /// False for a record of OpenMP's `requires`, for a variable that is only declared, and for CUDA's surfaces and
-    /// textures, which its runtime no longer registers.
+    /// Whether the device code must define the entry's name. It need not for a record of OpenMP's `requires`, for a
+    /// variable that is only declared, and for CUDA's surfaces and textures, which its runtime no longer registers.
     pub(crate) fn needs_device_symbol(&self) -> bool {
+        let is_surface_or_texture = matches!(
+            self.flags & OFFLOAD_GLOBAL_KIND_MASK,
+            OFFLOAD_GLOBAL_SURFACE_ENTRY | OFFLOAD_GLOBAL_TEXTURE_ENTRY
+        );
         let is_exempt = match self.kind {
-            Some(OffloadKind::OpenMp) => self.flags & OPENMP_REQUIRES != 0,
-            Some(OffloadKind::Cuda) if matches!(self.flags & GPU_TYPE, GPU_SURFACE | GPU_TEXTURE) => true,
-            _ => self.flags & GPU_EXTERN != 0,
+            Some(OffloadKind::OpenMp) => self.flags & OMP_REGISTER_REQUIRES != 0,
+            Some(OffloadKind::Cuda) if is_surface_or_texture => true,
+            _ => self.flags & OFFLOAD_GLOBAL_EXTERN != 0,
         };
         !is_exempt && !self.name.is_empty()
     }
 
     pub(crate) fn is_kernel(&self) -> bool {
-        self.size == 0 && self.flags & GPU_TYPE == 0 && self.needs_device_symbol()
+        self.size == 0 && self.flags & OFFLOAD_GLOBAL_KIND_MASK == 0 && self.needs_device_symbol()
     }
 }
 
 /// The section that clang puts this language's entries in.
 pub(crate) fn entry_array_name(kind: OffloadKind, layout: EntryLayout) -> &'static str {
-    let own = ENTRY_ARRAYS.into_iter().find(|&(_, known)| known == Some(kind) && layout != EntryLayout::Llvm21);
-    own.unwrap_or(ENTRY_ARRAYS[0]).0
+    let for_language =
+        ENTRY_ARRAYS.into_iter().find(|&(_, known)| known == Some(kind) && layout != EntryLayout::Llvm21);
+    for_language.unwrap_or(ENTRY_ARRAYS[0]).0
 }
 
 pub(crate) fn is_entry_array(name: &[u8]) -> bool {
@@ -77,18 +92,20 @@ pub(crate) fn is_entry_array(name: &[u8]) -> bool {
 /// A section of entries.
 #[derive(Clone, Copy)]
 struct EntryTable {
-    /// Up to LLVM 20 each kind has its own section.
+    /// The language of all the entries. It is known up to LLVM 20, where each language has its own section.
     kind: Option<OffloadKind>,
     /// Whether a finished relocatable link has renamed it.
     is_sealed: bool,
 }
 
 impl EntryTable {
+    /// Describes the section with this name, or returns `None` if it holds no entries.
     fn named(name: &[u8], format: BinaryFormat) -> Option<Self> {
         let arrays = ENTRY_ARRAYS.into_iter().chain([(MACHO_ARRAY, None)]);
         arrays.map(|(known, kind)| (known.as_bytes(), kind)).find_map(|(known, kind)| match name.strip_prefix(known) {
             Some(b"" | b"$OE") => Some(Self { kind, is_sealed: false }),
             Some([b'_', ..]) => Some(Self { kind, is_sealed: true }),
+            // Windows linkers cut a section's name to eight bytes.
             None if format == BinaryFormat::Pe && name == &known[..8] => Some(Self { kind, is_sealed: false }),
             _ => None,
         })
@@ -112,34 +129,35 @@ pub(crate) fn all_entries<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<O
 }
 
 fn read<'a>(bytes: &'a [u8], arena: &'a Arena, with_sealed: bool) -> Result<Vec<OffloadEntry<'a>>> {
-    let mut found = Vec::new();
+    let mut entries = Vec::new();
     match HostFile::parse(bytes)? {
         HostFile::Native(file) => {
             let mut allowance = Allowance::new(bytes.len(), "object file");
             for section in file.sections() {
                 let table = EntryTable::named(section.name_bytes().map_err(damaged)?, file.format());
                 if let Some(table) = table.filter(|table| with_sealed || !table.is_sealed) {
-                    section_entries(&file, &section, table, arena, &mut allowance, &mut found)?;
+                    section_entries(&file, &section, table, arena, &mut allowance, &mut entries)?;
                 }
             }
         }
         HostFile::Bitcode(file) => {
             for module in file.modules() {
-                module_entries(&module?, arena, &mut found)?;
+                module_entries(&module?, arena, &mut entries)?;
             }
         }
         HostFile::Import(_) => {}
     }
-    Ok(found)
+    Ok(entries)
 }
 
+/// Adds the entries in one section of a native file.
 fn section_entries<'a>(
     file: &File<'a>,
     section: &Section<'a, '_>,
     table: EntryTable,
     arena: &'a Arena,
     allowance: &mut Allowance,
-    found: &mut Vec<OffloadEntry<'a>>,
+    entries: &mut Vec<OffloadEntry<'a>>,
 ) -> Result<()> {
     let start = section.file_range().map_or(0, |(offset, _)| usize::try_from(offset).unwrap_or(usize::MAX));
     let data = Pointers::new(file, section).map_err(|cause| damaged(cause).at(start))?;
@@ -158,7 +176,7 @@ fn section_entries<'a>(
             allowance.spend(entry.name.len())?;
             let usual_symbol = || arena.keep([underscore, SYMBOL_PREFIX, entry.name].concat());
             entry.symbol = symbols.get(&(offset as u64)).copied().unwrap_or_else(usual_symbol);
-            found.push(entry);
+            entries.push(entry);
             offset += size;
         } else if data.integer(offset, 1) == Some(0) {
             // Linkers pad between contributions, and registration objects add zeroed records as bounds.
@@ -170,34 +188,49 @@ fn section_entries<'a>(
     Ok(())
 }
 
-/// The record at `offset`, if one starts there, and its size.
+/// Returns the record at `offset` and its length, if one starts there.
 fn record_at<'a>(data: &Pointers<'a, '_>, offset: usize, table: EntryTable) -> Option<(OffloadEntry<'a>, usize)> {
     let pointer = data.pointer_size();
     let field = |at: usize, size: usize| data.integer(offset + at, size);
-    let is_versioned = field(0, 8)? == 0 && field(8, 2)? == 1 && !data.is_relocated(offset + pointer);
-    let ((kind, layout), name, size, flags, length) = if is_versioned {
-        (table.versioned(field(10, 2)?), 16 + pointer, field(16 + 2 * pointer, 8)?, field(12, 4)?, 32 + 3 * pointer)
-    } else if table.kind.is_some() && offset.is_multiple_of(pointer) {
-        let layout = (table.kind, EntryLayout::Llvm19);
-        (layout, pointer, field(2 * pointer, pointer)?, field(3 * pointer, 4)?, 3 * pointer + 8)
-    } else {
-        return None;
+    let is_versioned = field(0, 8)? == 0 && field(VERSION_AT, 2)? == 1 && !data.is_relocated(offset + pointer);
+    let name_at = |at: usize| {
+        let rest = data.follow(offset + at)?;
+        Some(&rest[..memchr::memchr(0, rest)?])
     };
-    let name = data.follow(offset + name)?;
-    let name = &name[..memchr::memchr(0, name)?];
-    Some((OffloadEntry { symbol: &[], name, kind, layout, flags: u32::try_from(flags).ok()?, size }, length))
+    if is_versioned {
+        let (kind, layout) = table.versioned(field(KIND_AT, 2)?);
+        let size = field(ADDRESS_AT + 2 * pointer, 8)?;
+        let flags = u32::try_from(field(FLAGS_AT, 4)?).ok()?;
+        let name = name_at(ADDRESS_AT + pointer)?;
+        // The three pointers and the two 64-bit numbers follow the first 16 bytes.
+        let length = ADDRESS_AT + 3 * pointer + 2 * 8;
+        Some((OffloadEntry { symbol: &[], name, kind, layout, flags, size }, length))
+    } else if table.kind.is_some() && offset.is_multiple_of(pointer) {
+        let size = field(2 * pointer, pointer)?;
+        let flags = u32::try_from(field(3 * pointer, 4)?).ok()?;
+        let name = name_at(pointer)?;
+        let length = 3 * pointer + 2 * 4;
+        Some((OffloadEntry { symbol: &[], name, kind: table.kind, layout: EntryLayout::Llvm19, flags, size }, length))
+    } else {
+        None
+    }
 }
 
-fn module_entries<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<OffloadEntry<'a>>) -> Result<()> {
+/// Adds the entries of a bitcode module, in which each is a global variable with a structure as its value.
+fn module_entries<'a>(module: &Module<'a>, arena: &'a Arena, entries: &mut Vec<OffloadEntry<'a>>) -> Result<()> {
     let records = module.globals.iter().filter_map(|global| {
         let table = EntryTable::named(without_segment(module.section(global)?), BinaryFormat::Elf)?;
-        Some((global, table, global.initializer?)).filter(|_| !table.is_sealed)
+        if table.is_sealed {
+            return None;
+        }
+        Some((global, table, global.initializer?))
     });
     let records: Vec<_> = records.collect();
     if records.is_empty() {
         return Ok(());
     }
-    let (constants, mut allowance) = (module.constants()?, module.allowance());
+    let constants = module.constants()?;
+    let mut allowance = module.allowance();
     for (global, table, value) in records {
         // A registration module's placeholder is an empty array.
         let Some(fields) = constants.elements(value) else { continue };
@@ -212,6 +245,7 @@ fn module_entries<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<Off
             let text = module.global(constants.without_cast(name))?.initializer?;
             // The empty name is stored as a zero value, not as a string.
             let mut name = constants.bytes(text).map(|(_, name)| name).unwrap_or_default();
+            // The string's last byte is its NUL.
             name.pop();
             let flags = u32::try_from(constants.integer(flags)? & u64::from(u32::MAX)).ok()?;
             let symbol = arena.keep(module.symbol_name(global).into_owned());
@@ -221,7 +255,7 @@ fn module_entries<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<Off
             Error::damaged(format!("the offload entry {} has an unknown layout", String::from_utf8_lossy(global.name)))
         })?;
         allowance.spend(entry.name.len())?;
-        found.push(entry);
+        entries.push(entry);
     }
     Ok(())
 }

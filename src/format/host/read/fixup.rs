@@ -5,7 +5,7 @@ use object::{Relocation, RelocationTarget};
 /// What a relocation does to a pointer.
 pub(super) struct Fixup {
     pub(super) target: RelocationTarget,
-    /// `None` if it is stored in place.
+    /// The addend, or `None` if it is stored in the pointer's own bytes.
     pub(super) addend: Option<i64>,
 }
 

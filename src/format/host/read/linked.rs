@@ -1,4 +1,5 @@
-//! What inspection needs of a linked program: its slices, and the names that show how it uses a runtime.
+//! What inspection needs of a linked program: the slices of a universal binary, and the names of symbols and sections,
+//! which show how the program uses a GPU runtime.
 
 use object::{
     Object, ObjectSection, ObjectSymbol,
@@ -8,7 +9,7 @@ use object::{
 use super::{HostFile, damaged};
 use crate::base::{Allowance, Result};
 
-/// The slices of a universal binary, each with the name of its CPU.
+/// Returns the slices of Apple's universal binary, each of which is a file for one CPU, with the names of their CPUs.
 pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
     fn read<Arch: FatArch>(bytes: &[u8]) -> object::Result<Vec<(String, &[u8])>> {
         let slice = |arch: &Arch| Ok((format!("{:?}", arch.architecture()).to_lowercase(), arch.data(bytes)?));
@@ -27,18 +28,20 @@ pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
 #[derive(Default)]
 pub(crate) struct LinkedNames<'a> {
     pub(crate) defined: Vec<&'a [u8]>,
+    /// The undefined symbols that are not weak.
     pub(crate) imported: Vec<&'a [u8]>,
-    /// In Mach-O as `SEGMENT,section`.
+    /// The sections' names, which in Mach-O read `SEGMENT,section`.
     pub(crate) sections: Vec<Vec<u8>>,
     /// Whether the local symbols are gone, so that a missing name proves nothing.
     pub(crate) is_stripped: bool,
 }
 
-/// Bitcode gives no names.
+/// Reads the names in a native file. The lists are empty for bitcode.
 pub(crate) fn names(bytes: &[u8]) -> Result<LinkedNames<'_>> {
     let HostFile::Native(file) = HostFile::parse(bytes)? else { return Ok(LinkedNames::default()) };
-    let is_local = |symbol: object::Symbol<'_, '_>| symbol.is_local() && symbol.kind() == object::SymbolKind::Text;
-    let mut names = LinkedNames { is_stripped: !file.symbols().any(is_local), ..LinkedNames::default() };
+    let is_local_function =
+        |symbol: object::Symbol<'_, '_>| symbol.is_local() && symbol.kind() == object::SymbolKind::Text;
+    let mut names = LinkedNames { is_stripped: !file.symbols().any(is_local_function), ..LinkedNames::default() };
     let mut allowance = Allowance::new(bytes.len(), "object file");
     for symbol in file.symbols().chain(file.dynamic_symbols()) {
         let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;
@@ -50,7 +53,7 @@ pub(crate) fn names(bytes: &[u8]) -> Result<LinkedNames<'_>> {
             names.imported.push(name);
         }
     }
-    // These formats list their imports apart from the symbols, and keep the list when they are stripped.
+    // PE and Mach-O list their imports apart from the symbols, and keep that list when they are stripped.
     if matches!(file.format(), object::BinaryFormat::Pe | object::BinaryFormat::MachO) {
         for import in file.imports().map_err(damaged)? {
             let name = import.map_err(damaged)?.name().into_name();
@@ -79,6 +82,7 @@ pub(crate) fn each_c_symbol(bytes: &[u8], mut visit: impl FnMut(&[u8], bool)) ->
     Ok(())
 }
 
+/// Returns the name as C spells it, which is without the underscore that Mach-O puts in front.
 fn c_name<'n>(file: &object::File<'_>, stored: &'n [u8]) -> &'n [u8] {
-    stored.strip_prefix(b"_").filter(|_| file.format() == object::BinaryFormat::MachO).unwrap_or(stored)
+    if file.format() == object::BinaryFormat::MachO { stored.strip_prefix(b"_").unwrap_or(stored) } else { stored }
 }

@@ -34,12 +34,24 @@ use crate::{
     format::bitcode::{self, Bitcode},
 };
 
+// These are the values of ELF's `e_type`.
+const ET_REL: u8 = 1;
+const ET_EXEC: u8 = 2;
+const ET_DYN: u8 = 3;
+// These are the values of Mach-O's `filetype`.
+const MH_OBJECT: u8 = 1;
+const MH_EXECUTE: u8 = 2;
+const MH_DYLIB: u8 = 6;
+const MH_BUNDLE: u8 = 8;
+const MH_DYLIB_STUB: u8 = 9;
+
+/// What a file is to a linker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FileKind {
     /// A relocatable object, or a member of a Windows import library.
     Object,
     Bitcode,
-    /// In ELF, a position-independent executable too.
+    /// A shared library, or in ELF a position-independent executable, which has the same type.
     SharedLibrary,
     Executable,
     Archive,
@@ -48,7 +60,7 @@ pub(crate) enum FileKind {
     Other,
 }
 
-/// Looks at the header only. The rest of the file may still be damaged.
+/// Tells the kind of a file by its header alone. The rest of the file may still be damaged.
 pub(crate) fn identify(bytes: &[u8]) -> FileKind {
     use object::FileKind as Format;
 
@@ -58,19 +70,19 @@ pub(crate) fn identify(bytes: &[u8]) -> FileKind {
     if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") {
         return FileKind::Archive;
     }
-    // Both file types are small numbers, so the field's bytes can be merged whatever their order.
+    // The file types of ELF and Mach-O are small numbers, so the field's bytes can be merged whatever their order.
     let file_type = |field: std::ops::Range<usize>| bytes.get(field).map(|field| field.iter().fold(0, |a, b| a | b));
     match Format::parse(bytes) {
         Ok(Format::Elf32 | Format::Elf64) => match file_type(16..18) {
-            Some(1) | None => FileKind::Object,
-            Some(2) => FileKind::Executable,
-            Some(3) => FileKind::SharedLibrary,
+            Some(ET_REL) | None => FileKind::Object,
+            Some(ET_EXEC) => FileKind::Executable,
+            Some(ET_DYN) => FileKind::SharedLibrary,
             _ => FileKind::Other,
         },
         Ok(Format::MachO32 | Format::MachO64) => match file_type(12..16) {
-            Some(1) => FileKind::Object,
-            Some(2) => FileKind::Executable,
-            Some(6 | 8 | 9) => FileKind::SharedLibrary,
+            Some(MH_OBJECT) => FileKind::Object,
+            Some(MH_EXECUTE) => FileKind::Executable,
+            Some(MH_DYLIB | MH_BUNDLE | MH_DYLIB_STUB) => FileKind::SharedLibrary,
             _ => FileKind::Other,
         },
         Ok(Format::Pe32 | Format::Pe64) => match object::File::parse(bytes).map(|file| object::Object::kind(&file)) {
@@ -83,6 +95,7 @@ pub(crate) fn identify(bytes: &[u8]) -> FileKind {
     }
 }
 
+/// A parsed file, in one of the three forms that need different readers.
 enum HostFile<'a> {
     Native(object::File<'a>),
     Bitcode(Bitcode<'a>),

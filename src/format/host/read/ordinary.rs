@@ -29,7 +29,8 @@ const USUAL: [&[u8]; 17] = [
     b".tbss",
 ];
 
-/// True only for an ELF object that has no device code, no entries and no linker directives. False says nothing.
+/// Whether the file is surely an ELF object with no device code, no offload entries and no linker directives. The
+/// answer `false` proves nothing, and the caller must then read the file.
 pub(crate) fn is_ordinary(bytes: &[u8]) -> bool {
     let check = || {
         let header = FileHeader64::<LittleEndian>::parse(bytes).ok()?;

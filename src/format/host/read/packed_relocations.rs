@@ -12,18 +12,21 @@ use crate::base::Result;
 const SHT_ANDROID_REL: u32 = 0x6000_0001;
 const SHT_ANDROID_RELA: u32 = 0x6000_0002;
 
-const SHARES_INFO: i64 = 1;
-const SHARES_STEP: i64 = 2;
-const SHARES_ADDEND: i64 = 4;
-const HAS_ADDEND: i64 = 8;
+// These are the flags of a group, with the names that Android's loader gives them.
+const RELOCATION_GROUPED_BY_INFO_FLAG: i64 = 1;
+const RELOCATION_GROUPED_BY_OFFSET_DELTA_FLAG: i64 = 2;
+const RELOCATION_GROUPED_BY_ADDEND_FLAG: i64 = 4;
+const RELOCATION_GROUP_HAS_ADDEND_FLAG: i64 = 8;
 
-/// The addresses that those without a symbol lead to.
+/// Returns the addends of the packed relocations that name no symbol. Each is the address that a pointer leads to.
 pub(crate) fn packed_addends(bytes: &[u8]) -> Result<Vec<u64>> {
-    let mut found = Vec::new();
+    let mut addends = Vec::new();
     each(&File::parse(bytes)?, |_, fixup| {
-        found.extend(fixup.addend.filter(|_| fixup.target == RelocationTarget::Absolute).map(i64::cast_unsigned));
+        if let Fixup { target: RelocationTarget::Absolute, addend: Some(addend) } = fixup {
+            addends.push(addend.cast_unsigned());
+        }
     });
-    Ok(found)
+    Ok(addends)
 }
 
 /// Visits each relocation with its address, up to any damage.
@@ -39,24 +42,30 @@ pub(super) fn each(file: &File<'_>, mut visit: impl FnMut(u64, Fixup)) {
     }
 }
 
+/// Decodes the numbers that follow `APS2`. Returns `None` at the first damage.
 fn decode(file: &File<'_>, mut bytes: Bytes<'_>, has_addends: bool, visit: &mut impl FnMut(u64, Fixup)) -> Option<()> {
     let mut next = || bytes.read_sleb128().ok();
-    // A group that shares every field takes no room, but each of its pointers does.
+    // A group that shares every field takes no room, so a damaged count could be huge. The pointers do take room, so
+    // the largest segment bounds their number.
     let room = file.segments().filter_map(|segment| Some(object::ObjectSegment::data(&segment).ok()?.len())).max()?;
     let mut left = usize::try_from(next()?).ok()?.min(room / 4);
-    let (mut address, mut addend) = (next()?, 0_i64);
+    let mut address = next()?;
+    let mut addend = 0_i64;
     while left > 0 {
-        let (size, flags) = (usize::try_from(next()?).ok()?, next()?);
+        let size = usize::try_from(next()?).ok()?;
+        let flags = next()?;
         left = left.checked_sub(size)?;
         let mut shared = |wanted| if flags & wanted == wanted { next().map(Some) } else { Some(None) };
-        let (step, info) = (shared(SHARES_STEP)?, shared(SHARES_INFO)?);
-        addend = addend.wrapping_add(shared(SHARES_ADDEND | HAS_ADDEND)?.unwrap_or(0));
+        let step = shared(RELOCATION_GROUPED_BY_OFFSET_DELTA_FLAG)?;
+        let info = shared(RELOCATION_GROUPED_BY_INFO_FLAG)?;
+        let addend_step = shared(RELOCATION_GROUPED_BY_ADDEND_FLAG | RELOCATION_GROUP_HAS_ADDEND_FLAG)?;
+        addend = addend.wrapping_add(addend_step.unwrap_or(0));
         for _ in 0..size {
             address = address.wrapping_add(step.or_else(&mut next)?);
             let symbol = info.or_else(&mut next)?.cast_unsigned() >> if file.is_64() { 32 } else { 8 };
-            if flags & HAS_ADDEND == 0 {
+            if flags & RELOCATION_GROUP_HAS_ADDEND_FLAG == 0 {
                 addend = 0;
-            } else if flags & SHARES_ADDEND == 0 {
+            } else if flags & RELOCATION_GROUPED_BY_ADDEND_FLAG == 0 {
                 addend = addend.wrapping_add(next()?);
             }
             let target = match usize::try_from(symbol).ok()? {

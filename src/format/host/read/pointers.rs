@@ -16,25 +16,29 @@ const CHAINED_TARGET: u64 = (1 << 36) - 1;
 /// The bit of a chained fix-up that makes it an import.
 const CHAINED_IMPORT: u64 = 1 << 63;
 
+/// What a pointer leads to.
 pub(super) enum Pointee<'a> {
-    /// Up to the end of the section or segment, and never empty.
+    /// The bytes from the target to the end of its section or segment. There is at least one.
     Bytes(&'a [u8]),
     /// A symbol that another file defines.
     Elsewhere,
+    /// The pointer is null, or leads to no bytes of the file.
     Nowhere,
 }
 
+/// The bytes of a section or a whole file, with all that is needed to follow the pointers among them.
 pub(super) struct Pointers<'a, 'file> {
     file: &'file File<'a>,
     data: &'a [u8],
-    /// In the order of their offsets in `data`. They mostly come that way, so sorting is much faster than hashing.
+    /// The relocations, sorted by their offsets in `data`. They mostly come in that order, so sorting is much faster
+    /// than hashing.
     relocations: Vec<(u64, Fixup)>,
-    /// The address and content of each, in the order of the addresses.
+    /// The address and the content of each segment, in the order of the addresses.
     segments: Vec<(u64, &'a [u8])>,
 }
 
 impl<'a, 'file> Pointers<'a, 'file> {
-    /// Offsets count from the start of the section.
+    /// Reads the pointers of one section. Offsets count from the start of that section.
     pub(super) fn new(file: &'file File<'a>, section: &Section<'a, 'file>) -> object::Result<Self> {
         let mut pointers = Self::without_relocations(file, section.data()?);
         if file.kind() == ObjectKind::Relocatable {
@@ -47,7 +51,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
         Ok(pointers.sorted())
     }
 
-    /// Offsets count from the start of the file, whose content is `bytes`.
+    /// Reads the pointers of a whole file, whose content is `bytes`. Offsets count from the start of the file.
     pub(super) fn of_file(file: &'file File<'a>, bytes: &'a [u8], allowance: &mut Allowance) -> Result<Self> {
         let mut pointers = Self::without_relocations(file, bytes);
         if file.kind() != ObjectKind::Relocatable {
@@ -60,7 +64,9 @@ impl<'a, 'file> Pointers<'a, 'file> {
             let Some((start, size)) = section.file_range() else { continue };
             for (offset, relocation) in section.relocations() {
                 allowance.spend(pointers.pointer_size())?;
-                pointers.relocations.extend((offset < size).then(|| (start.wrapping_add(offset), relocation.into())));
+                if offset < size {
+                    pointers.relocations.push((start.wrapping_add(offset), relocation.into()));
+                }
             }
         }
         Ok(pointers.sorted())
@@ -99,16 +105,17 @@ impl<'a, 'file> Pointers<'a, 'file> {
 
     /// The offsets that have a relocation.
     pub(super) fn relocated(&self) -> impl Iterator<Item = usize> {
-        self.relocations.chunk_by(|one, other| one.0 == other.0).filter_map(|same| same[0].0.try_into().ok())
+        self.relocations.chunk_by(|left, right| left.0 == right.0).filter_map(|same| same[0].0.try_into().ok())
     }
 
     pub(super) fn is_relocated(&self, offset: usize) -> bool {
         self.relocation(offset).is_some()
     }
 
-    /// Of several at one place, the last counts.
+    /// Returns the relocation at `offset`. If there are several, the last one counts.
     fn relocation(&self, offset: usize) -> Option<&Fixup> {
-        let (at, fixup) = self.relocations[..self.relocations.partition_point(|it| it.0 <= offset as u64)].last()?;
+        let count_up_to = self.relocations.partition_point(|&(at, _)| at <= offset as u64);
+        let (at, fixup) = self.relocations[..count_up_to].last()?;
         (*at == offset as u64).then_some(fixup)
     }
 
@@ -117,7 +124,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
         if let Pointee::Bytes(bytes) = self.pointee(offset, 0) { Some(bytes) } else { None }
     }
 
-    /// What lies `back` bytes before where the pointer at `offset` points.
+    /// Returns what lies `back` bytes before the target of the pointer at `offset`.
     pub(super) fn pointee(&self, offset: usize, back: u64) -> Pointee<'a> {
         self.resolve(offset, back).unwrap_or(Pointee::Nowhere)
     }
@@ -128,6 +135,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
         let addend = relocation.and_then(|relocation| relocation.addend).map_or(stored, i64::cast_unsigned);
         let is_linked = self.file.kind() != ObjectKind::Relocatable;
         let is_import = self.file.format() == BinaryFormat::MachO && stored & CHAINED_IMPORT != 0;
+        // In an object the target lies in a known section. In a linked file only its address is known.
         let (section, base) = match relocation.map(|relocation| relocation.target) {
             Some(RelocationTarget::Symbol(index)) => {
                 let table = if is_linked { self.file.dynamic_symbol_table() } else { self.file.symbol_table() };
@@ -148,13 +156,15 @@ impl<'a, 'file> Pointers<'a, 'file> {
         tail(section.data().ok()?, section.address(), address).map(Pointee::Bytes)
     }
 
+    /// Returns the bytes from an address of a linked file to the end of its segment.
     fn at_address(&self, address: u64) -> Option<&'a [u8]> {
         if self.file.format() != BinaryFormat::MachO {
             return self.in_segment(address);
         }
         // The target is an address or an offset from the header, depending on the chain's format. The header starts
         // the first segment that has content.
-        let (&(header, _), target) = (self.segments.first()?, address & CHAINED_TARGET);
+        let &(header, _) = self.segments.first()?;
+        let target = address & CHAINED_TARGET;
         self.in_segment(if target < header { header.checked_add(target)? } else { target })
     }
 
@@ -164,15 +174,16 @@ impl<'a, 'file> Pointers<'a, 'file> {
     }
 }
 
-/// Those whose address has an `offset`, with that offset.
+/// Returns the dynamic relocations, plain and packed, whose addresses `offset` can convert, each with its offset.
 fn dynamic_relocations(file: &File<'_>, offset: impl Fn(u64) -> Option<u64>) -> Vec<(u64, Fixup)> {
-    let mut found = Vec::new();
-    let mut add = |address, fixup| found.extend(offset(address).map(|offset| (offset, fixup)));
+    let mut relocations = Vec::new();
+    let mut add = |address, fixup| relocations.extend(offset(address).map(|offset| (offset, fixup)));
     file.dynamic_relocations().into_iter().flatten().for_each(|(address, relocation)| add(address, relocation.into()));
     packed_relocations::each(file, add);
-    found
+    relocations
 }
 
+/// Returns the bytes from `address` on, of `data` that is loaded at `start`.
 fn tail(data: &[u8], start: u64, address: u64) -> Option<&[u8]> {
     data.get(usize::try_from(address.checked_sub(start)?).ok()?..).filter(|rest| !rest.is_empty())
 }

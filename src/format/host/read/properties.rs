@@ -21,7 +21,8 @@ use crate::{
     format::host::SHF_X86_64_LARGE,
 };
 
-/// A COFF object does not say which kind of linker it is for, so it counts as MSVC's; the linker's flavour decides.
+/// Returns the machine that a host file is for. A COFF object does not say which kind of linker it is for, so it counts
+/// as MSVC's until the linker's flavour decides.
 pub(crate) fn machine(bytes: &[u8]) -> Result<Machine> {
     let coff = |number: u16| (ObjectFormat::Msvc, CPUS.iter().find(|cpu| cpu.coff.contains(&number)));
     let macho = |number: u32| (ObjectFormat::MachO, CPUS.iter().find(|cpu| cpu.macho == Some(number)));
@@ -53,11 +54,12 @@ pub(crate) fn machine(bytes: &[u8]) -> Result<Machine> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Producer {
     pub(crate) llvm_major: u32,
-    /// As stored, such as `Debian clang version 22.1.8` or `LLVM22.1.8`.
+    /// The compiler's name as it is stored, such as `Debian clang version 22.1.8` or `LLVM22.1.8`.
     pub(crate) text: String,
 }
 
 impl Producer {
+    /// Reads the version that follows `marker` in the text.
     fn parse(text: &str, marker: &str) -> Option<Self> {
         let (major, _) = text.split_once(marker)?.1.split_once('.')?;
         Some(Self { llvm_major: major.parse().ok()?, text: text.to_owned() })
@@ -87,13 +89,15 @@ pub(crate) fn source_name(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     }
 }
 
-/// The memory that an ELF object takes in a program, not counting large sections. For any other file, its length.
+/// Returns the bytes of memory that an ELF object takes in a program, without its large sections (`SHF_X86_64_LARGE`).
+/// For any other file it returns the file's length.
 pub(crate) fn memory_size(object: &[u8]) -> u64 {
-    // Straight from the tables, since this runs on every object of the link.
+    // The tables are read directly, since this function runs on every object of the link.
     let measure = || {
         let header = FileHeader64::<Endianness>::parse(object).ok()?;
         let endian = header.endian().ok()?;
-        let (mut total, mut symbols) = (0, &[][..]);
+        let mut total = 0;
+        let mut symbols = &[][..];
         for section in header.section_headers(endian, object).ok()? {
             if section.sh_flags(endian).0 & (elf::SHF_ALLOC.0 | SHF_X86_64_LARGE.0) == elf::SHF_ALLOC.0 {
                 total = section.sh_size(endian).saturating_add(total);

@@ -28,20 +28,22 @@ const MAX_OPENMP_IMAGES: u64 = 1 << 16;
 /// Where a record's pointer leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lead {
-    /// To this offset in the file.
+    /// The pointer leads to this offset in the file.
     To(usize),
-    /// To a symbol that another file defines.
+    /// The pointer leads to a symbol that another file defines.
     Elsewhere,
+    /// The pointer is null, or leads to no bytes of the file.
     Nowhere,
 }
 
-/// A record of CUDA's or HIP's.
+/// The record that registers a fat binary with CUDA or HIP. CUDA's headers call it `__fatBinC_Wrapper_t`.
 pub(crate) struct FatBinaryRecord {
     pub(crate) offset: usize,
     pub(crate) kind: OffloadKind,
-    /// `None` if the runtime does not know its magic number or version.
+    /// Where the record's pointer leads, or `None` if the runtime does not know the record's magic number or version.
     pub(crate) lead: Option<Lead>,
-    /// False for one among ordinary data, which may be something else that has the same first bytes.
+    /// Whether it lies in a section for these records. A record among ordinary data may be something else that has the
+    /// same first bytes.
     pub(crate) is_declared: bool,
     /// Whether it is the record of a device link, which also hands the driver that link's inputs.
     pub(crate) lists_link_inputs: bool,
@@ -54,11 +56,13 @@ impl FatBinaryRecord {
     }
 }
 
+/// The record that registers images with OpenMP's runtime, which calls it `__tgt_bin_desc`.
 pub(crate) struct OpenMpRecord {
     pub(crate) offset: usize,
     /// Where the list of its images is.
     pub(crate) list: usize,
-    /// The code of each image, in the order in which the runtime tries them. `None` if it is not in the file.
+    /// The range of each image's code, in the order in which the runtime tries them. An image that is not in the file
+    /// has `None`.
     pub(crate) images: Vec<Option<Range<usize>>>,
 }
 
@@ -68,8 +72,10 @@ pub(crate) struct Records {
     pub(crate) openmp: Vec<OpenMpRecord>,
 }
 
-/// `openmp_images` are the sorted offsets at which an OpenMP image may start. The result is `None` for bitcode, and
-/// for a file with no section table, whose relocations are not read.
+/// Finds the registration records in a native file. `openmp_images` are the sorted offsets at which an OpenMP image may
+/// start.
+///
+/// Returns `None` for bitcode, and for a file with no section table, whose relocations are not read.
 pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Records>> {
     let HostFile::Native(file) = HostFile::parse(bytes)? else { return Ok(None) };
     if file.sections().next().is_none() {
@@ -79,25 +85,30 @@ pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Re
     let reader = RecordReader { data: Pointers::of_file(&file, bytes, &mut allowance)?, bytes };
     let mut declared: Vec<_> = file.sections().filter_map(|section| declared_records(&section, bytes)).collect();
     declared.sort_by_key(|(range, _)| range.start);
-    let mut found = Records::default();
+    let mut records = Records::default();
     for (range, kind) in &declared {
         allowance.spend(range.len())?;
-        reader.declared(range.clone(), *kind, &mut found.fat_binaries);
+        reader.add_declared(range.clone(), *kind, &mut records.fat_binaries);
     }
-    let mut data: Vec<_> = data_sections(bytes)?.iter().map(|it| it.offset..it.offset + it.bytes.len()).collect();
+    let mut data: Vec<_> =
+        data_sections(bytes)?.iter().map(|section| section.offset..section.offset + section.bytes.len()).collect();
     data.retain(|range| declared.binary_search_by_key(&range.start, |(range, _)| range.start).is_err());
     let undeclared = reader.magics(&file, &data).into_iter();
-    found.fat_binaries.extend(undeclared.map(|(start, kind)| reader.fat_binary(start, kind, false)));
-    for range in data.into_iter().filter(|_| !openmp_images.is_empty()) {
+    records.fat_binaries.extend(undeclared.map(|(start, kind)| reader.fat_binary(start, kind, false)));
+    if openmp_images.is_empty() {
+        return Ok(Some(records));
+    }
+    for range in data {
         for record in range.step_by(reader.data.pointer_size()).filter_map(|at| reader.openmp(at, openmp_images)) {
             allowance.spend(record.images.len() * 4 * reader.data.pointer_size())?;
-            found.openmp.push(record);
+            records.openmp.push(record);
         }
     }
-    Ok(Some(found))
+    Ok(Some(records))
 }
 
-/// Windows linkers cut a section's name to eight bytes.
+/// Returns the range and the language of a section that is meant for CUDA's or HIP's records. The short names are there
+/// because Windows linkers cut a section's name to eight bytes.
 fn declared_records(section: &object::Section<'_, '_>, bytes: &[u8]) -> Option<(Range<usize>, OffloadKind)> {
     let kind = match (section.segment_name_bytes().ok()?, section.name_bytes().ok()?) {
         (Some(b"__NV_CUDA"), b"__fatbin") | (_, b".nvFatBinSegment" | b".nvFatBinSegmentAlt" | b".nvFatBi") => {
@@ -117,7 +128,8 @@ struct RecordReader<'a, 'file> {
 }
 
 impl RecordReader<'_, '_> {
-    /// `back` is taken off the pointer, so that one past the end of a section can be followed.
+    /// Tells where the pointer at `offset` leads. `back` is taken off the pointer, so that a pointer just past the end
+    /// of a section can be followed.
     fn lead(&self, offset: usize, back: u64) -> Lead {
         match self.data.pointee(offset, back) {
             Pointee::Bytes(rest) => self.bytes.element_offset(&rest[0]).map_or(Lead::Nowhere, Lead::To),
@@ -130,10 +142,14 @@ impl RecordReader<'_, '_> {
         if let Lead::To(target) = self.lead(offset, back) { Some(target) } else { None }
     }
 
+    /// Reads the bytes at `offset` as a record of CUDA's or HIP's.
     fn fat_binary(&self, offset: usize, kind: OffloadKind, is_declared: bool) -> FatBinaryRecord {
         let header = self.data.integer(offset, 4).zip(self.data.integer(offset + 4, 4));
-        let is_known = MAGICS.iter().any(|&(own, magic, versions)| {
-            own == kind && header.is_some_and(|header| header.0 == u64::from(magic) && versions.contains(&header.1))
+        let is_known = MAGICS.iter().any(|&(runtime, magic, versions)| {
+            runtime == kind
+                && header.is_some_and(|(stored_magic, version)| {
+                    stored_magic == u64::from(magic) && versions.contains(&version)
+                })
         });
         let lists_link_inputs = is_known && header.is_some_and(|(_, version)| version == CUDA_DEVICE_LINK_VERSION);
         FatBinaryRecord {
@@ -145,7 +161,9 @@ impl RecordReader<'_, '_> {
         }
     }
 
-    fn declared(&self, section: Range<usize>, kind: OffloadKind, found: &mut Vec<FatBinaryRecord>) {
+    /// Adds the records in a section that is meant for them. It stops after an unknown record, whose size it cannot
+    /// tell.
+    fn add_declared(&self, section: Range<usize>, kind: OffloadKind, records: &mut Vec<FatBinaryRecord>) {
         let mut offset = section.start;
         while offset < section.end {
             // Linkers pad between contributions.
@@ -155,7 +173,7 @@ impl RecordReader<'_, '_> {
             }
             let record = self.fat_binary(offset, kind, true);
             let is_known = record.lead.is_some();
-            found.push(record);
+            records.push(record);
             if !is_known {
                 return;
             }
@@ -163,38 +181,44 @@ impl RecordReader<'_, '_> {
         }
     }
 
-    /// Where the magic numbers are that may start a record, in order.
+    /// Returns the offsets in these sections at which a magic number may start a record, in order.
     fn magics(&self, file: &File<'_>, sections: &[Range<usize>]) -> Vec<(usize, OffloadKind)> {
         let is_little = file.endianness().is_little_endian();
         let magics =
             MAGICS.map(|(kind, magic, _)| (kind, if is_little { magic.to_le_bytes() } else { magic.to_be_bytes() }));
-        let mut found = Vec::new();
+        let mut candidates = Vec::new();
         if (file.format(), file.kind()) == (BinaryFormat::Elf, ObjectKind::Dynamic) {
-            // In such a file every pointer has a relocation, and those are far fewer than the bytes.
+            // In a position-independent file every pointer has a relocation, and there are far fewer relocations than
+            // bytes.
             for start in self.data.relocated().filter_map(|pointer| pointer.checked_sub(8)) {
-                let own = magics
-                    .iter()
-                    .find(|(_, magic)| self.bytes.get(start..).and_then(<[u8]>::first_chunk) == Some(magic));
-                found.extend(
-                    own.filter(|_| sections.iter().any(|it| it.contains(&start))).map(|&(kind, _)| (start, kind)),
-                );
+                let first_bytes = self.bytes.get(start..).and_then(<[u8]>::first_chunk);
+                if let Some(&(kind, _)) = magics.iter().find(|(_, magic)| first_bytes == Some(magic))
+                    && sections.iter().any(|section| section.contains(&start))
+                {
+                    candidates.push((start, kind));
+                }
             }
         } else {
             for (section, (kind, magic)) in sections.iter().flat_map(|section| magics.map(|magic| (section, magic))) {
                 let starts = memchr::memmem::find_iter(self.bytes.get(section.clone()).unwrap_or_default(), &magic);
-                found.extend(starts.map(|start| (section.start + start, kind)));
+                candidates.extend(starts.map(|start| (section.start + start, kind)));
             }
         }
-        found.sort_unstable();
-        found
+        candidates.sort_unstable();
+        candidates
     }
 
+    /// Reads the OpenMP record at `offset`. The bytes count as one only if their first image starts at a `known`
+    /// offset.
     fn openmp(&self, offset: usize, known: &[usize]) -> Option<OpenMpRecord> {
         let pointer = self.data.pointer_size();
         let count = self.data.integer(offset, 4).filter(|count| (1..=MAX_OPENMP_IMAGES).contains(count))?;
         // The padding tells a count from the low half of a pointer.
         let is_padded = self.data.integer(offset + 4, pointer - 4) == Some(0) && !self.data.is_relocated(offset);
-        let images = self.follow(offset + pointer, 0).filter(|_| is_padded)?;
+        if !is_padded {
+            return None;
+        }
+        let images = self.follow(offset + pointer, 0)?;
         known.binary_search(&self.follow(images, 0)?).ok()?;
         let image = |index| {
             let at = images + index * 4 * pointer;

@@ -15,9 +15,10 @@ use crate::{
     format::{bitcode::module::Module, host::SHT_LLVM_OFFLOADING},
 };
 
-/// HIP's old driver names a section by this and a bundle entry's ID.
+/// HIP's old driver names a section by this prefix and the ID of a bundle's entry.
 pub(crate) const OLD_DRIVER_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__";
 
+/// What the device code in a section is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum SectionRole {
     /// Offload binaries that await a device link.
@@ -42,7 +43,8 @@ pub(crate) struct DeviceSection<'a> {
 }
 
 impl DeviceSection<'_> {
-    /// Otherwise it holds bare images, and its name ends in their ID.
+    /// Whether the section holds containers. A section of HIP's old driver holds bare images instead, and its name ends
+    /// in their ID.
     pub(crate) fn has_containers(&self) -> bool {
         !self.name.starts_with(OLD_DRIVER_PREFIX)
     }
@@ -50,27 +52,28 @@ impl DeviceSection<'_> {
 
 /// The device sections that are not empty. The bitcode inside a fat LTO object repeats them, and is not read.
 pub(crate) fn device_sections<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<DeviceSection<'a>>> {
-    let mut found = Vec::new();
+    let mut sections = Vec::new();
     match HostFile::parse(bytes)? {
         HostFile::Native(file) => {
             for section in file.sections() {
                 if let Some(role) = native_role(&section)? {
-                    found.push(read_section(&section, role)?);
+                    sections.push(read_section(&section, role)?);
                 }
             }
         }
         HostFile::Bitcode(file) => {
             for module in file.modules() {
-                bitcode_sections(&module?, arena, &mut found)?;
+                bitcode_sections(&module?, arena, &mut sections)?;
             }
         }
         HostFile::Import(_) => {}
     }
-    found.retain(|section| !section.bytes.is_empty());
-    without_overlap(found, bytes)
+    sections.retain(|section| !section.bytes.is_empty());
+    without_overlap(sections, bytes)
 }
 
-/// The loaded sections that hold neither code nor known device code. Of a file without a section table, its segments.
+/// Returns the loaded sections that hold neither code nor known device code. For a file without a section table it
+/// returns the segments.
 pub(crate) fn data_sections(bytes: &[u8]) -> Result<Vec<DeviceSection<'_>>> {
     let HostFile::Native(file) = HostFile::parse(bytes)? else { return Ok(Vec::new()) };
     let role = SectionRole::Finished;
@@ -82,7 +85,7 @@ pub(crate) fn data_sections(bytes: &[u8]) -> Result<Vec<DeviceSection<'_>>> {
         };
         return without_overlap(file.segments().map(segment).map(range).collect::<Result<_>>()?, bytes);
     }
-    let mut found = Vec::new();
+    let mut sections = Vec::new();
     for section in file.sections() {
         // lld flags `.rodata` as strings when it has merged some into it.
         let is_data = matches!(
@@ -96,10 +99,10 @@ pub(crate) fn data_sections(bytes: &[u8]) -> Result<Vec<DeviceSection<'_>>> {
         let is_loaded =
             !matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.0 & elf::SHF_ALLOC.0 == 0);
         if is_data && is_loaded && native_role(&section)?.is_none() {
-            found.push(read_section(&section, role)?);
+            sections.push(read_section(&section, role)?);
         }
     }
-    without_overlap(found, bytes)
+    without_overlap(sections, bytes)
 }
 
 /// The name and content of each section, empty ones too, whose name is wanted.
@@ -109,8 +112,11 @@ pub(crate) fn sections_named(bytes: &[u8], is_wanted: impl Fn(&str) -> bool) -> 
     named.filter(|(name, _)| is_wanted(name)).map(|(name, section)| Ok((name, section.data()?))).collect()
 }
 
-/// A small file that names the same bytes thousands of times would take hours to read. Strings in bitcode may take
-/// less room than their bytes, and segments may share a page, hence the margin.
+/// Refuses sections that overlap heavily, since a small file that names the same bytes thousands of times would take
+/// hours to read.
+///
+/// The limit is twice the file's size, because strings in bitcode may take less room than their bytes, and segments may
+/// share a page.
 fn without_overlap<'a>(sections: Vec<DeviceSection<'a>>, file: &[u8]) -> Result<Vec<DeviceSection<'a>>> {
     if sections.iter().map(|section| section.bytes.len()).fold(0, usize::saturating_add) / 2 > file.len() {
         return Err(Error::damaged("damaged object file: its sections overlap").at(0));
@@ -127,6 +133,7 @@ fn read_section<'a>(section: &object::Section<'a, '_>, role: SectionRole) -> Res
     }
 }
 
+/// Returns the role of a section in an ELF, COFF or Mach-O file, or `None` if it holds no device code.
 fn native_role(section: &object::Section<'_, '_>) -> Result<Option<SectionRole>> {
     let name = section.name_bytes().map_err(damaged)?;
     let (name, is_dropped) = match section.flags() {
@@ -140,6 +147,8 @@ fn native_role(section: &object::Section<'_, '_>) -> Result<Option<SectionRole>>
     Ok(role(name, is_dropped))
 }
 
+/// Returns the role of the section with this name. `is_dropped` says that a linker leaves the section out of its
+/// output.
 fn role(name: &[u8], is_dropped: bool) -> Option<SectionRole> {
     let is_offloading = name.starts_with(b".llvm.offloading") || name == b"__offloading" || name == b"__offload_rel";
     Some(match name {
@@ -158,12 +167,14 @@ fn role(name: &[u8], is_dropped: bool) -> Option<SectionRole> {
     })
 }
 
-/// Bitcode for Darwin spells a section as `SEGMENT,section,attributes`.
+/// Returns the section's own name. Bitcode for Darwin spells a section as `SEGMENT,section,attributes`.
 pub(super) fn without_segment(name: &[u8]) -> &[u8] {
     name.split(|&byte| byte == b',').nth(1).unwrap_or(name)
 }
 
-fn bitcode_sections<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<DeviceSection<'a>>) -> Result<()> {
+/// Adds the device sections of a bitcode module, in which each is a global variable. A linker drops the globals that
+/// clang names `llvm.embedded.object`.
+fn bitcode_sections<'a>(module: &Module<'a>, arena: &'a Arena, sections: &mut Vec<DeviceSection<'a>>) -> Result<()> {
     let candidates = module.globals.iter().filter_map(|global| {
         let name = without_segment(module.section(global)?);
         Some((name, role(name, global.name.starts_with(b"llvm.embedded.object"))?, global.initializer?))
@@ -172,12 +183,13 @@ fn bitcode_sections<'a>(module: &Module<'a>, arena: &'a Arena, found: &mut Vec<D
     if candidates.is_empty() {
         return Ok(());
     }
-    let (constants, mut allowance) = (module.constants()?, module.allowance());
+    let constants = module.constants()?;
+    let mut allowance = module.allowance();
     for (name, role, value) in candidates {
         if let Some((offset, bytes)) = constants.bytes(value) {
             allowance.spend(name.len() + bytes.len())?;
             let name = String::from_utf8_lossy(name).into_owned().into();
-            found.push(DeviceSection { name, role, offset, bytes: arena.keep(bytes) });
+            sections.push(DeviceSection { name, role, offset, bytes: arena.keep(bytes) });
         }
     }
     Ok(())

@@ -20,28 +20,31 @@ pub(crate) struct SharedLibrary<'a> {
     pub(crate) is_symbolic: bool,
 }
 
+/// Whether the file is a `.tbd`, in YAML or JSON.
 pub(crate) fn is_text_stub(bytes: &[u8]) -> bool {
     let head = &bytes[..bytes.len().min(4096)];
     head.starts_with(b"---") || (head.trim_ascii_start().starts_with(b"{") && bytes.contains_str("tapi_tbd_version"))
 }
 
-/// With `plain_references`, a reference to `name@VERSION` is listed as one to `name` too.
+/// Reads a dynamic library. With `plain_references`, a reference to `name@VERSION` is listed as one to `name` too.
 pub(crate) fn shared_library<'a>(
     bytes: &'a [u8],
     plain_references: bool,
     arena: &'a Arena,
 ) -> Result<SharedLibrary<'a>> {
-    let symbols = match (!is_text_stub(bytes)).then(|| File::parse(bytes)).transpose()? {
-        None => stub_symbols(bytes),
-        Some(File::Elf32(elf)) => return read_elf(&elf, plain_references, arena),
-        Some(File::Elf64(elf)) => return read_elf(&elf, plain_references, arena),
-        // Outside ELF, what a library needs is no business of the link.
-        Some(_) => symbols(bytes)?.into_iter().filter(Symbol::is_defined).collect(),
+    if is_text_stub(bytes) {
+        return Ok(SharedLibrary { symbols: stub_symbols(bytes), ..SharedLibrary::default() });
+    }
+    let symbols = match File::parse(bytes)? {
+        File::Elf32(elf) => return read_elf(&elf, plain_references, arena),
+        File::Elf64(elf) => return read_elf(&elf, plain_references, arena),
+        // Outside ELF, a library's undefined symbols play no part in a link.
+        _ => symbols(bytes)?.into_iter().filter(Symbol::is_defined).collect(),
     };
     Ok(SharedLibrary { symbols, ..SharedLibrary::default() })
 }
 
-/// What a file gives to a link that takes its symbols and nothing else.
+/// Returns the definitions that a file gives to a link which takes its symbols and none of its content.
 pub(crate) fn lent_symbols(bytes: &[u8]) -> Result<SharedLibrary<'_>> {
     let symbols = if is_text_stub(bytes) {
         stub_symbols(bytes)
@@ -61,7 +64,7 @@ fn definition(name: &[u8], weak: bool) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Defined, weak, function: false, hidden: false }
 }
 
-/// The library without its symbols.
+/// Reads the library's dynamic section. The result has no symbols yet.
 fn dynamic_names<'a>(file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>) -> Result<SharedLibrary<'a>> {
     let mut library = SharedLibrary::default();
     let dynamic = file.elf_section_table().dynamic_table(file.endian(), file.data())?;
@@ -77,21 +80,27 @@ fn dynamic_names<'a>(file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>) -
     Ok(library)
 }
 
-/// A symbol with a version goes by `name@VERSION`. The default version of a definition goes by `name` as well.
+/// Reads an ELF library. A symbol with a version goes by `name@VERSION`, and the default version of a definition goes
+/// by `name` as well.
 fn read_elf<'a>(
     file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>,
     plain_references: bool,
     arena: &'a Arena,
 ) -> Result<SharedLibrary<'a>> {
-    let (mut library, endian) = (dynamic_names(file)?, file.endian());
+    let mut library = dynamic_names(file)?;
+    let endian = file.endian();
     let versions = file.elf_section_table().versions(endian, file.data())?.unwrap_or_default();
-    let (mut names, mut versioned) = (Vec::new(), Vec::new());
+    // All versioned names are built in one buffer, and each symbol remembers its range there.
+    let mut names = Vec::new();
+    let mut versioned = Vec::new();
     let globals = file.dynamic_symbols().filter(ObjectSymbol::is_global);
     for (stored, symbol) in globals.zip(symbols(file.data())?) {
         let index = versions.version_index(endian, stored.index());
         let version = versions.version(index.index())?;
         let is_default = if symbol.is_defined() { !index.is_hidden() } else { version.is_none() || plain_references };
-        library.symbols.extend(is_default.then_some(symbol));
+        if is_default {
+            library.symbols.push(symbol);
+        }
         if let Some(version) = version {
             let start = names.len();
             names.extend([symbol.name, b"@", version.name()].into_iter().flatten());

@@ -8,24 +8,24 @@ use object::{
 use super::{HostFile, damaged};
 use crate::base::{Allowance, Result, Symbol, SymbolState};
 
-/// The global symbols in file order; of a linked file, those that the dynamic loader sees.
+/// Returns the global symbols in file order. For a linked file they are the symbols that the dynamic loader sees.
 pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
     let file = match HostFile::parse(bytes)? {
         HostFile::Native(file) => file,
         HostFile::Bitcode(file) => return file.symbols(),
         HostFile::Import(file) => return Ok(vec![definition(file.symbol(), file.import_type() == ImportType::Code)]),
     };
-    let names = &mut Allowance::new(bytes.len(), "object file");
+    let allowance = &mut Allowance::new(bytes.len(), "object file");
     match &file {
-        File::Elf64(elf) if file.kind() == ObjectKind::Relocatable => collect(elf.symbols(), names),
-        File::Coff(coff) => coff_symbols(coff, names),
-        File::CoffBig(coff) => coff_symbols(coff, names),
-        File::Pe32(pe) => exports(pe.export_table().map_err(damaged)?, names),
-        File::Pe64(pe) => exports(pe.export_table().map_err(damaged)?, names),
+        File::Elf64(elf) if file.kind() == ObjectKind::Relocatable => collect(elf.symbols(), allowance),
+        File::Coff(coff) => coff_symbols(coff, allowance),
+        File::CoffBig(coff) => coff_symbols(coff, allowance),
+        File::Pe32(pe) => exports(pe.export_table().map_err(damaged)?, allowance),
+        File::Pe64(pe) => exports(pe.export_table().map_err(damaged)?, allowance),
         _ if file.format() == BinaryFormat::Elf && file.dynamic_symbol_table().is_some() => {
-            collect(file.dynamic_symbols(), names)
+            collect(file.dynamic_symbols(), allowance)
         }
-        _ => collect(file.symbols(), names),
+        _ => collect(file.symbols(), allowance),
     }
 }
 
@@ -33,7 +33,7 @@ fn definition(name: &[u8], function: bool) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Defined, weak: false, function, hidden: false }
 }
 
-fn convert<'a>(symbol: &impl ObjectSymbol<'a>, names: &mut Allowance) -> Result<Symbol<'a>> {
+fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut Allowance) -> Result<Symbol<'a>> {
     let is_macho = matches!(symbol.flags(), object::SymbolFlags::MachO { .. });
     // Mach-O writes a common symbol as an undefined one with a size.
     let state = if symbol.is_common() || (is_macho && symbol.is_undefined() && symbol.address() != 0) {
@@ -43,26 +43,31 @@ fn convert<'a>(symbol: &impl ObjectSymbol<'a>, names: &mut Allowance) -> Result<
     } else {
         SymbolState::Defined
     };
-    let name = names.count(symbol.name_bytes().map_err(damaged)?)?;
+    let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;
     let hidden = symbol.flags().elf_visibility().is_some_and(|visibility| visibility != object::elf::STV_DEFAULT);
     Ok(Symbol { name, state, weak: symbol.is_weak(), function: symbol.kind() == SymbolKind::Text, hidden })
 }
 
-fn collect<'a>(symbols: impl Iterator<Item = impl ObjectSymbol<'a>>, names: &mut Allowance) -> Result<Vec<Symbol<'a>>> {
-    symbols.filter(ObjectSymbol::is_global).map(|symbol| convert(&symbol, names)).collect()
+fn collect<'a>(
+    symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
+    allowance: &mut Allowance,
+) -> Result<Vec<Symbol<'a>>> {
+    symbols.filter(ObjectSymbol::is_global).map(|symbol| convert(&symbol, allowance)).collect()
 }
 
-/// COFF has one form for weak definitions and weak references: a name that falls back on another symbol. It is a
-/// definition if that other symbol lies in a section.
+/// Returns the global symbols of a COFF object.
+///
+/// COFF has one form for weak definitions and weak references, the weak external, which is a name that falls back on
+/// another symbol. A weak external is a definition if its fallback lies in a section.
 fn coff_symbols<'a, Header: CoffHeader>(
     file: &CoffFile<'a, &'a [u8], Header>,
-    names: &mut Allowance,
+    allowance: &mut Allowance,
 ) -> Result<Vec<Symbol<'a>>> {
     let table = file.coff_symbol_table();
     let globals = file.symbols().filter(ObjectSymbol::is_global);
     globals
         .map(|stored| {
-            let mut symbol = convert(&stored, names)?;
+            let mut symbol = convert(&stored, allowance)?;
             if stored.coff_symbol().has_aux_weak_external() {
                 let fallback: SymbolIndex = table.aux_weak_external(stored.index()).map_err(damaged)?.default_symbol();
                 let in_section = file.symbol_by_index(fallback).map_err(damaged)?.section_index().is_some();
@@ -73,9 +78,11 @@ fn coff_symbols<'a, Header: CoffHeader>(
         .collect()
 }
 
-fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, names: &mut Allowance) -> Result<Vec<Symbol<'a>>> {
+/// Returns the names that a DLL exports.
+fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, allowance: &mut Allowance) -> Result<Vec<Symbol<'a>>> {
     let Some(table) = table else { return Ok(Vec::new()) };
-    let name = |(pointer, _)| Ok(definition(names.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
+    let name =
+        |(pointer, _)| Ok(definition(allowance.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
     table.name_iter().map(name).collect()
 }
 
@@ -89,13 +96,13 @@ pub(crate) struct HostVariable<'a> {
 /// The variables of a native file. There are none for a file that cannot be read, or for bitcode.
 pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
     let Ok(file) = File::parse(bytes) else { return Vec::new() };
-    let mut names = Allowance::new(bytes.len(), "object file");
+    let mut allowance = Allowance::new(bytes.len(), "object file");
     let symbols = file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data);
     let variables = symbols.filter_map(|symbol| {
         let section = file.section_by_index(symbol.section_index()?).ok()?;
         let is_relocated_only = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
         let is_read_only = matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
-        let name = names.count(symbol.name_bytes().ok()?).ok()?;
+        let name = allowance.count(symbol.name_bytes().ok()?).ok()?;
         Some(HostVariable { name, is_constant: is_read_only || is_relocated_only })
     });
     variables.collect()

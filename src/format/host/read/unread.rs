@@ -16,39 +16,43 @@ const GCC_TABLE: &str = ".gnu.offload_funcs";
 const GCC_REGISTER: &str = "GOMP_offload_register";
 /// GCC puts this symbol in an LTO object that has no machine code or data beside the compiler's own form.
 const GCC_SLIM_SYMBOL: &str = "__gnu_lto_slim";
-/// How the names of the sections that hold that form start.
+/// The sections that hold GCC's own form have names that start with this.
 const GCC_LTO: &str = ".gnu.lto_";
 /// nvcc embeds a fatbin as inline assembly, which in bitcode is text that belongs to no section.
 const MODULE_ASSEMBLY: &str = "module asm";
 const CUDA_REGISTER_PREFIXES: [&[u8]; 2] = [b"__cudaRegisterFatBinary", b"__cudaRegisterLinkedBinary"];
 
-/// The names of the sections that tell of such code.
+/// Returns the names of the sections that show device code which fatlink cannot list.
 pub(crate) fn unread_sections<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<String>> {
     let foreign = device_sections(bytes, arena)?.into_iter().filter(|section| section.role == SectionRole::Foreign);
-    let mut found: Vec<String> = foreign.map(|section| section.name.into_owned()).collect();
+    let mut signs: Vec<String> = foreign.map(|section| section.name.into_owned()).collect();
     if identify(bytes) == FileKind::Bitcode {
         let registers = |name: &[u8]| CUDA_REGISTER_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         if symbols(bytes)?.iter().any(|symbol| !symbol.is_defined() && registers(symbol.name)) {
-            found.push(MODULE_ASSEMBLY.to_owned());
+            signs.push(MODULE_ASSEMBLY.to_owned());
         }
     }
-    let Ok(file) = object::File::parse(bytes) else { return Ok(found) };
-    if found.is_empty() && identify(bytes) == FileKind::Object && file.symbol_by_name(GCC_SLIM_SYMBOL).is_some() {
-        found.push(GCC_LTO.to_owned());
+    let Ok(file) = object::File::parse(bytes) else { return Ok(signs) };
+    if signs.is_empty() && identify(bytes) == FileKind::Object && file.symbol_by_name(GCC_SLIM_SYMBOL).is_some() {
+        signs.push(GCC_LTO.to_owned());
     }
     let mut symbols = file.dynamic_symbols().chain(file.symbols());
     for name in file.sections().filter_map(|section| section.name().ok()) {
-        let is_gccs = name == GCC_TABLE && symbols.any(|it| it.name().is_ok_and(|it| it.starts_with(GCC_REGISTER)));
-        found.extend((is_gccs || name == INTEL || is_kpack(name)).then(|| name.to_owned()));
+        let is_register =
+            |symbol: object::Symbol<'_, '_>| symbol.name().is_ok_and(|name| name.starts_with(GCC_REGISTER));
+        let is_from_gcc = name == GCC_TABLE && symbols.any(is_register);
+        if is_from_gcc || name == INTEL || is_kpack(name) {
+            signs.push(name.to_owned());
+        }
     }
-    Ok(found)
+    Ok(signs)
 }
 
 pub(crate) fn is_kpack(section: &str) -> bool {
     KPACK.contains(&section)
 }
 
-/// What one of the [`unread_sections`] tells of.
+/// Describes, for a message, the code that one of the [`unread_sections`] shows.
 pub(crate) fn describe_unread(section: &str) -> String {
     match section {
         _ if is_kpack(section) => "device code that ROCm's kpack has moved to .kpack files".to_owned(),
@@ -60,7 +64,8 @@ pub(crate) fn describe_unread(section: &str) -> String {
     }
 }
 
-/// Whether `objcopy --only-keep-debug` or its like has made this: it has a program's sections, but no bytes in them.
+/// Whether the file holds only debug data, as `objcopy --only-keep-debug` leaves it. Such a file has a program's
+/// sections, but no bytes in them.
 pub(crate) fn is_debug_file(bytes: &[u8]) -> bool {
     let Ok(file) = object::File::parse(bytes) else { return false };
     let code = file.section_by_name(".text");

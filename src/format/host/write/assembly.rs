@@ -1,5 +1,7 @@
-//! A plan as assembly directives for ELF. They hold no instruction, and leave byte order and the size of a pointer
-//! to the assembler, so they suit any CPU.
+//! Writes an [`ObjectPlan`] as assembly directives for ELF.
+//!
+//! The directives hold no instruction, and leave the byte order and the size of a pointer to the assembler, so they
+//! suit any CPU.
 
 use object::{SectionFlags, SectionKind, elf};
 
@@ -15,13 +17,13 @@ pub(crate) const POINTER_SIZE: &str = ".Lpointer_size";
 
 #[derive(Default)]
 pub(crate) struct Assembly<'p> {
-    /// They hold no backslash and no control character.
+    /// The directives, which hold no backslash and no control character.
     pub(crate) lines: Vec<String>,
-    /// What the lines include, by name, from the current folder.
+    /// The name and the content of each file that the directives include from the current folder.
     pub(crate) files: Vec<(String, &'p [u8])>,
 }
 
-/// The plan without its code, which must be defined in the same file.
+/// Writes the plan without its code, which the caller must define in the same assembly file.
 pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     let mut out = Assembly::default();
     for section in &plan.sections {
@@ -30,10 +32,12 @@ pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
         out.line(".popsection");
     }
     for alias in &plan.aliases {
-        let (name, target) = (quoted(&alias.name)?, quoted(&alias.target)?);
+        let name = quoted(&alias.name)?;
+        let target = quoted(&alias.target)?;
         out.lines.extend([format!(".globl {name}"), format!(".hidden {name}"), format!(".set {name}, {target}")]);
     }
     let mut kept = Vec::new();
+    // An empty part of each array makes the linker define the array's bounds even if no input has a record.
     for array in plan.arrays() {
         let label = format!("fatlink_empty_{}", array.name);
         out.enter(&SectionSpec::new(array.name, SectionKind::ReadOnlyData), 4);
@@ -46,7 +50,8 @@ pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
         out.lines.extend([format!(".weak {name}"), format!(".hidden {name}")]);
         kept.push(name);
     }
-    // Not every assembler has a relocation that changes nothing, so these are real pointers, behind the tables.
+    // Not every assembler has a relocation that changes nothing, so real pointers behind the tables keep these symbols
+    // alive.
     out.enter(&Elf.section(super::Role::Constants), 8);
     out.lines.extend(kept.iter().map(|name| format!(".dc.a {name}")));
     out.line(".popsection");
@@ -63,6 +68,7 @@ impl<'p> Assembly<'p> {
         self.lines.push(line.into());
     }
 
+    /// Starts a section, which the caller ends with `.popsection`.
     fn enter(&mut self, spec: &SectionSpec, alignment: u64) {
         let (flags, section_type) = match (spec.kind, spec.flags) {
             (_, SectionFlags::Elf { sh_type, .. }) if sh_type != elf::SHT_PROGBITS => {
@@ -76,6 +82,7 @@ impl<'p> Assembly<'p> {
         self.line(format!(".balign {alignment}"));
     }
 
+    /// Adds an aligned value of a pointer's size.
     fn word(&mut self, value: &str) {
         self.lines.extend([format!(".balign {POINTER_SIZE}"), format!(".dc.a {value}")]);
     }
@@ -103,7 +110,7 @@ impl<'p> Assembly<'p> {
     }
 }
 
-/// Some names come from inputs, and must not be able to end their quotes.
+/// Returns the symbol in quotes. Some names come from inputs, so a name that could end its quotes is refused.
 fn quoted(symbol: &[u8]) -> Result<String> {
     match str::from_utf8(symbol) {
         Ok(name) if !name.contains(|c: char| c.is_control() || c == '"' || c == '\\') => Ok(format!("\"{name}\"")),

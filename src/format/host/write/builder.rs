@@ -1,4 +1,5 @@
-//! The part of writing an object that is the same for every format.
+//! Turns an [`ObjectPlan`] into an object file. This is the part that is the same for ELF, COFF and Mach-O, and each of
+//! those supplies its [`FormatRules`].
 
 use foldhash::HashMap;
 use object::{
@@ -7,13 +8,13 @@ use object::{
     write::{self, Mangling, Relocation, SectionId, SymbolId, SymbolSection, WritableBuffer},
 };
 
-use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Role, Section, SectionItem};
+use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Role, Section, SectionItem, SymbolAlias};
 use crate::base::{
     Error, Pieces, Result,
     machine::{Cpu, Machine},
 };
 
-/// Every CPU that objects are written for is 64-bit and little-endian.
+/// The size of a pointer. Every CPU that objects are written for is 64-bit and little-endian.
 pub(super) const WORD: usize = 8;
 
 /// What differs between object formats.
@@ -23,6 +24,7 @@ pub(super) trait FormatRules {
     /// The most bytes of device code that one object may hold, if the format has a limit.
     fn size_limit(&self) -> Option<usize>;
 
+    /// Returns the name and the flags that this format gives to a section with this role.
     fn section(&self, role: Role) -> SectionSpec;
 
     /// The symbols at the start and the end of the array.
@@ -32,11 +34,12 @@ pub(super) trait FormatRules {
     fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()>;
 }
 
+/// The name and the type of a section in one object format.
 pub(super) struct SectionSpec {
-    /// `SEGMENT,section` on Mach-O.
+    /// The name, which on Mach-O reads `SEGMENT,section`.
     pub(super) name: String,
     pub(super) kind: SectionKind,
-    /// `None` for the usual flags of `kind`.
+    /// The flags, or [`SectionFlags::None`] for the usual ones of `kind`.
     pub(super) flags: SectionFlags,
 }
 
@@ -50,6 +53,7 @@ impl SectionSpec {
     }
 }
 
+/// An object that is being written.
 pub(super) struct ObjectBuilder<'m> {
     pub(super) object: write::Object<'static>,
     pub(super) machine: &'m Machine,
@@ -70,16 +74,17 @@ impl<'m> ObjectBuilder<'m> {
         };
         let mut object = write::Object::new(format.binary_format(), architecture, Endianness::Little);
         object.set_mangling(Mangling::None);
-        // Without one, GNU ld puts the name of the temporary file in its output.
+        // Without a file symbol, GNU ld puts the name of the temporary file in its output.
         object.add_file_symbol(b"fatlink".to_vec());
         Ok(Self { object, machine, format, symbols: HashMap::default(), constants: None })
     }
 
+    /// Writes the object. The result borrows the plan's images.
     pub(super) fn build<'p>(mut self, plan: &'p ObjectPlan<'_>) -> Result<Pieces<'p>> {
         let contents: Vec<SectionContent<'p>> = plan.sections.iter().map(SectionContent::of).collect();
         self.check_size(contents.iter().map(|content| content.bytes.len()).sum())?;
         if let Some(code) = plan.code {
-            self.take_over(code)?;
+            self.copy_code(code)?;
         }
         let mut bounds = Vec::new();
         for array in plan.arrays() {
@@ -102,25 +107,32 @@ impl<'m> ObjectBuilder<'m> {
                 self.define(name, id, offset);
             }
             for (offset, pointer) in content.pointers {
-                let bound = |wanted, side: usize| bounds.iter().find(|(array, _)| array == wanted).map(|b| b.1[side]);
+                let bound = |wanted, side: usize| {
+                    bounds.iter().find(|(array, _)| array == wanted).map(|(_, symbols)| symbols[side])
+                };
                 let (symbol, addend) = match pointer {
                     PointerTarget::Symbol(name, addend) => (Some(self.symbol(name)), *addend),
                     PointerTarget::Start(array) => (bound(array, 0), 0),
                     PointerTarget::End(array) => (bound(array, 1), 0),
                 };
-                self.point(id, offset, symbol.expect("a plan that has an array's end has its start"), addend)?;
+                let symbol = symbol.expect("a plan that has an array's end has its start");
+                self.relocate_pointer(id, offset, symbol, addend)?;
             }
         }
-        for alias in &plan.aliases {
-            let target = self.symbol(&alias.target);
-            let write::Symbol { value, size, kind, section, flags, .. } = *self.object.symbol(target);
-            let (name, scope) = (alias.name.clone(), SymbolScope::Linkage);
-            let flags = super::elf::made_hidden(flags);
-            self.object.add_symbol(write::Symbol { name, value, size, kind, scope, weak: false, section, flags });
-        }
+        plan.aliases.iter().for_each(|alias| self.add_alias(alias));
         self.format.finish(&mut self, plan)?;
         self.object.emit(&mut output).map_err(failed)?;
         Ok(output.pieces)
+    }
+
+    /// Defines a hidden global symbol at the place of the alias's target.
+    fn add_alias(&mut self, alias: &SymbolAlias) {
+        let target = self.symbol(&alias.target);
+        let write::Symbol { value, size, kind, section, flags, .. } = *self.object.symbol(target);
+        let name = alias.name.clone();
+        let scope = SymbolScope::Linkage;
+        let flags = super::elf::made_hidden(flags);
+        self.object.add_symbol(write::Symbol { name, value, size, kind, scope, weak: false, section, flags });
     }
 
     fn check_size(&self, size: usize) -> Result<()> {
@@ -136,7 +148,7 @@ impl<'m> ObjectBuilder<'m> {
 
     /// Copies the code and unwind tables of a compiled object. They must be the first sections: a Mach-O unwind
     /// table holds addresses within its object, which stay right only if the code stays at address 0.
-    fn take_over(&mut self, code: &[u8]) -> Result<()> {
+    fn copy_code(&mut self, code: &[u8]) -> Result<()> {
         const WANTED: [&str; 6] = [".text", ".eh_frame", ".xdata", ".pdata", "__text", "__compact_unwind"];
         let file = object::File::parse(code)?;
         let wanted = || file.sections().filter(|section| section.name().is_ok_and(|name| WANTED.contains(&name)));
@@ -174,6 +186,7 @@ impl<'m> ObjectBuilder<'m> {
         Ok(())
     }
 
+    /// Copies a symbol of the compiled code as a local one.
     fn copy_symbol(&mut self, symbol: &object::Symbol<'_, '_>, section: SectionId) -> Result<SymbolId> {
         let name = symbol.name_bytes()?.to_vec();
         let id = self.object.add_symbol(write::Symbol {
@@ -184,7 +197,7 @@ impl<'m> ObjectBuilder<'m> {
             scope: SymbolScope::Compilation,
             weak: false,
             section: SymbolSection::Section(section),
-            // On ppc64le they say where a function's second entry point is.
+            // On ppc64le, `st_other` says where a function's second entry point is.
             flags: match symbol.flags() {
                 SymbolFlags::Elf { st_info, st_other } => SymbolFlags::Elf { st_info, st_other },
                 _ => SymbolFlags::None,
@@ -201,19 +214,19 @@ impl<'m> ObjectBuilder<'m> {
         id
     }
 
-    /// A section that holds just a pointer to the symbol.
+    /// Adds a section that holds just a pointer to the symbol.
     pub(super) fn add_pointer(&mut self, spec: SectionSpec, symbol: SymbolId) -> Result<SectionId> {
         let id = self.add_section(spec);
         self.object.set_section_data(id, vec![0; WORD], WORD as u64);
-        self.point(id, 0, symbol, 0).map(|()| id)
+        self.relocate_pointer(id, 0, symbol, 0).map(|()| id)
     }
 
-    /// Adds a pointer that is never read, behind the constants. The symbol then lives as long as they do.
+    /// Keeps a symbol alive for as long as the constants are, by a pointer behind them that is never read.
     pub(super) fn refer_to(&mut self, symbol: SymbolId) -> Result<()> {
         let Some(constants) = self.constants else { return Ok(()) };
         let offset = self.object.section(constants).data().len();
         self.object.append_section_data(constants, &[0; WORD], 1);
-        self.point(constants, offset, symbol, 0)
+        self.relocate_pointer(constants, offset, symbol, 0)
     }
 
     /// The symbol of this name. It is undefined until [`Self::define`] is called for it.
@@ -242,7 +255,8 @@ impl<'m> ObjectBuilder<'m> {
         id
     }
 
-    fn point(&mut self, section: SectionId, offset: usize, symbol: SymbolId, addend: usize) -> Result<()> {
+    /// Makes the word at `offset` a pointer to the symbol, by a relocation.
+    fn relocate_pointer(&mut self, section: SectionId, offset: usize, symbol: SymbolId, addend: usize) -> Result<()> {
         let flags = RelocationFlags::Generic {
             kind: RelocationKind::Absolute,
             encoding: RelocationEncoding::Generic,
@@ -260,10 +274,12 @@ pub(super) fn failed(cause: write::Error) -> Error {
 /// A section's items, laid out.
 #[derive(Default)]
 struct SectionContent<'p> {
-    /// Empty for a zeroed section.
+    /// The content, which is empty for a zeroed section.
     bytes: Pieces<'p>,
     size: usize,
+    /// The offset and the name of each label.
     labels: Vec<(usize, &'p [u8])>,
+    /// The offset and the target of each pointer.
     pointers: Vec<(usize, &'p PointerTarget)>,
 }
 
@@ -293,11 +309,14 @@ impl<'p> SectionContent<'p> {
     }
 }
 
-/// Receives the file. `object` wants each section as one slice, so for images it is given a stand-in: zeros that
-/// nobody reads or writes, and that therefore take no memory. When the stand-in arrives here, the real pieces go out.
+/// The buffer that receives the file without copying its images.
+///
+/// The `object` crate wants each section as one slice, so for images it is given a stand-in: zeros that nobody reads or
+/// writes, and that therefore take no memory. When a stand-in arrives here, the real pieces go out in its place.
 #[derive(Default)]
 struct PieceWriter<'p> {
     pieces: Pieces<'p>,
+    /// The real content of each stand-in, by the stand-in's address.
     stand_ins: HashMap<*const u8, Pieces<'p>>,
 }
 

@@ -1,7 +1,7 @@
-//! COFF, for MSVC and MinGW targets.
+//! The rules for writing an [`ObjectPlan`] as a COFF object, for MSVC and MinGW targets.
 //!
-//! The linker joins the sections whose names agree up to a `$`, sorted by what follows it. Compilers put records in
-//! `NAME$OE`, so labels in `NAME$OA` and `NAME$OZ` enclose them.
+//! The linker joins the sections whose names agree up to a `$`, sorted by what follows it. Compilers put their offload
+//! entries in `NAME$OE`, so labels in `NAME$OA` and `NAME$OZ` enclose them.
 
 use object::{BinaryFormat, SectionFlags, SectionKind, pe, write::SymbolId};
 
@@ -53,8 +53,8 @@ impl FormatRules for Coff {
     }
 
     fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
-        // Only GNU ld collects a section that is no COMDAT. It does not follow a reference to a weak symbol, only one
-        // to the plain symbol that stands behind it.
+        // Only GNU ld garbage-collects a section that is no COMDAT. It does not follow a reference to a weak symbol,
+        // but only one to the plain symbol `.weak.*` that stands behind it.
         if out.machine.format == ObjectFormat::MinGw {
             for name in plan.keep.iter().filter(|name| name.starts_with(b".weak.")) {
                 let symbol = out.symbol(name);
@@ -62,7 +62,7 @@ impl FormatRules for Coff {
             }
         }
         let Some(constructor) = &plan.constructor else { return Ok(()) };
-        // Priority 101, in each start-up code's spelling.
+        // Both names mean priority 101, as MinGW's and MSVC's start-up code spell it.
         let spec = if out.machine.format == ObjectFormat::MinGw {
             SectionSpec::new(".ctors.65434", SectionKind::Data)
         } else {

@@ -1,4 +1,4 @@
-//! ELF.
+//! The rules for writing an [`ObjectPlan`] as an ELF object.
 //!
 //! The linker joins the sections of one name, and defines `__start_NAME` and `__stop_NAME` if the name is a C
 //! identifier and such a section exists. A reference to those two does not reliably protect the section from
@@ -19,6 +19,7 @@ use crate::{
     format::host::{SHF_X86_64_LARGE, SHT_LLVM_OFFLOADING},
 };
 
+/// The section of constructors with priority 101, which is the earliest that is not reserved for the system.
 pub(super) const CONSTRUCTOR_SECTION: &str = ".init_array.101";
 
 pub(super) struct Elf;
@@ -75,12 +76,14 @@ impl FormatRules for Elf {
     }
 }
 
+/// Returns the symbol of this name, with hidden visibility.
 fn hidden(out: &mut ObjectBuilder<'_>, name: &[u8]) -> SymbolId {
     let id = out.symbol(name);
     out.object.symbol_mut(id).scope = SymbolScope::Linkage;
     id
 }
 
+/// Makes the section `root` refer to all that garbage collection must spare.
 fn keep_alive(out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>, root: SectionId) -> Result<()> {
     let mut kept = Vec::new();
     for array in plan.arrays() {
@@ -101,7 +104,8 @@ fn keep_alive(out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>, root: SectionI
     kept.into_iter().try_for_each(refer).map_err(failed)
 }
 
-/// A program has a protection only if all its objects declare it. The stored code is fit for all of them.
+/// Sets `e_flags`, and declares a stack that is not executable and the CPU's protections of control flow. A program has
+/// a protection only if all its objects declare it, and the plan's code is fit for all of them.
 fn mark_file(out: &mut ObjectBuilder<'_>) {
     const IBT_AND_SHSTK: u32 = 0b11;
     const BTI_PAC_AND_GCS: u32 = 0b111;
@@ -121,7 +125,7 @@ fn mark_file(out: &mut ObjectBuilder<'_>) {
     out.object.flags = FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags };
 }
 
-/// The flags for a hidden global alias of a local symbol with these flags.
+/// Returns the flags for a hidden global alias of a local symbol that has these flags.
 pub(super) fn made_hidden(flags: SymbolFlags<SectionId, SymbolId>) -> SymbolFlags<SectionId, SymbolId> {
     let SymbolFlags::Elf { st_info, st_other } = flags else { return flags };
     let st_other = elf::SymbolOther(st_other.0 | elf::SymbolOther::from(elf::STV_HIDDEN).0);

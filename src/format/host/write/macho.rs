@@ -1,4 +1,4 @@
-//! Mach-O.
+//! The rules for writing an [`ObjectPlan`] as a Mach-O object.
 //!
 //! The linker resolves `section$start$SEGMENT$section` and `section$end$SEGMENT$section`, to an empty range if there
 //! is no such section. `-dead_strip` works symbol by symbol and does not count those two as references, so the object
@@ -15,7 +15,8 @@ use super::{
 };
 use crate::base::{OffloadKind, Result, machine::Cpu};
 
-/// All languages share it, since no clang that has an array for each can write Mach-O.
+/// The symbol at the start of the offload entries. All languages share one array, since no clang that has an array for
+/// each can write Mach-O.
 pub(crate) const ENTRIES_START: &str = "section$start$__DATA$offload_entries";
 const ENTRIES_END: &str = "section$end$__DATA$offload_entries";
 
@@ -52,7 +53,7 @@ impl FormatRules for MachO {
     }
 
     fn finish(&self, out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>) -> Result<()> {
-        // There are no priorities: the order of the objects decides.
+        // Mach-O's constructors have no priorities: the order of the objects decides.
         if let Some(constructor) = &plan.constructor {
             let flags = SectionFlags::MachO { flags: macho::S_MOD_INIT_FUNC_POINTERS.into(), reserved2: 0 };
             let function = out.symbol(constructor);
@@ -62,21 +63,24 @@ impl FormatRules for MachO {
             let symbol = tentative(out, name);
             out.refer_to(symbol)?;
         }
-        // The oldest system of each CPU, so that no link is for an older one than this object.
-        let oldest = if out.machine.cpu == Cpu::X86_64 { (10, 9) } else { (11, 0) };
+        // The object names the oldest macOS for its CPU, so that no link is for an older system than this object.
+        let (major, minor) = if out.machine.cpu == Cpu::X86_64 { (10, 9) } else { (11, 0) };
         let mut version = MachOBuildVersion::default();
         version.platform = macho::PLATFORM_MACOS;
-        version.minos = macho::Version::new(oldest.0, oldest.1, 0);
+        version.minos = macho::Version::new(major, minor, 0);
         out.object.set_macho_build_version(version);
         out.object.set_subsections_via_symbols();
         Ok(())
     }
 }
 
-/// Mach-O has no reference that may stay unresolved. A tentative definition is the next best: it yields to a real one.
+/// Returns the symbol of this name as a tentative (common) definition, which yields to a real one. It stands in for a
+/// reference that may stay unresolved, which Mach-O does not have.
 fn tentative(out: &mut ObjectBuilder<'_>, name: &[u8]) -> SymbolId {
     let id = out.symbol(name);
     let symbol = out.object.symbol_mut(id);
-    (symbol.section, symbol.scope, symbol.size) = (SymbolSection::Common, SymbolScope::Linkage, 1);
+    symbol.section = SymbolSection::Common;
+    symbol.scope = SymbolScope::Linkage;
+    symbol.size = 1;
     id
 }

@@ -18,7 +18,7 @@ use crate::base::{
     machine::{Machine, ObjectFormat},
 };
 
-/// The bytes of the object. Images are borrowed from the plan, not copied.
+/// Writes the object. Images are borrowed from the plan, not copied.
 pub(crate) fn object<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine) -> Result<Pieces<'p>> {
     let format: &dyn FormatRules = match machine.format {
         ObjectFormat::Elf => &elf::Elf,

@@ -7,10 +7,11 @@ use crate::base::{
     machine::{Machine, ObjectFormat},
 };
 
+/// The description of a host object that fatlink writes, such as the one that registers a program's device code.
 #[derive(Debug, Default)]
 pub(crate) struct ObjectPlan<'a> {
-    /// An object for the same machine, whose code and unwind tables are taken over as local symbols. What it leaves
-    /// undefined must be a label of this plan.
+    /// An object for the same machine, whose code and unwind tables are copied in with local symbols. Each symbol that
+    /// this object leaves undefined must be a label of the plan.
     pub(crate) code: Option<&'a [u8]>,
     pub(crate) sections: Vec<Section<'a>>,
     /// A function of `code` that runs before the program's own constructors.
@@ -22,7 +23,7 @@ pub(crate) struct ObjectPlan<'a> {
 }
 
 impl<'a> ObjectPlan<'a> {
-    /// An object that only carries offload binaries to a later link, as a compiler's output does.
+    /// Plans an object that only carries offload binaries to a later link, as a compiler's output does.
     pub(crate) fn carrying(containers: Pieces<'a>) -> Self {
         let section = Section { role: Role::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
         Self { sections: vec![section], ..Self::default() }
@@ -61,7 +62,7 @@ pub(crate) enum Role {
     /// Tables that are read-only once their pointers are filled in.
     Constants,
     Data,
-    /// Takes no room in the file, so holds only labels and zero words.
+    /// Data that starts as zeros. It takes no room in the file, so it holds only labels and zero words.
     Zeroed,
     /// Device code that is not linked yet, and that the host linker leaves out.
     Unlinked,
@@ -73,19 +74,21 @@ pub(crate) enum Role {
     ModuleIds,
 }
 
+/// Which section finished images go into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Placement {
-    /// Where the vendors' tools look.
+    /// The section in which the vendors' tools look for them.
     Usual,
-    /// Under a name that a later link cannot merge with unlinked device code.
+    /// A section whose name keeps a later link from merging them with unlinked device code.
     Relocatable,
-    /// Behind all host code and data, which it would otherwise push out of each other's reach.
+    /// A section behind all host code and data, which large images would otherwise push out of each other's reach.
     Far,
 }
 
+/// One thing in a section. The items are laid out in their order.
 #[derive(Debug)]
 pub(crate) enum SectionItem<'a> {
-    /// Names what follows, for this object only.
+    /// A name for what follows, which only this object sees.
     Label(Vec<u8>),
     Bytes(Pieces<'a>),
     U32(u32),
@@ -99,7 +102,9 @@ pub(crate) enum SectionItem<'a> {
 pub(crate) enum PointerTarget {
     /// A label of the plan, or else a symbol from elsewhere, and an offset.
     Symbol(Vec<u8>, usize),
+    /// The start of an array.
     Start(LinkerArray),
+    /// The end of an array. The plan must point at its start too.
     End(LinkerArray),
 }
 
@@ -119,6 +124,7 @@ impl LinkerArray {
     }
 }
 
+/// Returns the symbol for a name in C, which on Mach-O has an underscore in front.
 pub(crate) fn c_name(machine: &Machine, name: &str) -> Vec<u8> {
     let prefix = if machine.format == ObjectFormat::MachO { "_" } else { "" };
     [prefix, name].concat().into_bytes()

@@ -1,8 +1,9 @@
 //! Container images: an OCI layout, as a folder or a tar file, and the archive of `docker save`.
 //!
-//! In a layout, each blob is the file `blobs/sha256/DIGEST`. `index.json` leads, through further indexes, to a manifest for
-//! each platform, and that names a configuration and the layers. The configuration lists the digest of each layer's plain
-//! stream, its diff ID. Docker's archive has a `manifest.json` instead or as well, which names the same files by their paths.
+//! In a layout, each blob is the file `blobs/sha256/DIGEST`. `index.json` leads, through further indexes, to a manifest
+//! for each platform, and a manifest names a configuration and the layers. The configuration lists each layer's diff
+//! ID, which is the digest of its uncompressed stream. Docker's archive has a `manifest.json` instead or as well, which
+//! names the same files by their paths.
 //! See <https://github.com/opencontainers/image-spec>.
 
 mod revise;
@@ -24,14 +25,16 @@ use super::{
 };
 use crate::base::{Arena, Error, Result};
 
+/// The file that marks a folder or a tar file as an OCI layout.
 const MARKER: &str = "oci-layout";
 const INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
 const BLOBS: &str = "blobs/sha256/";
 const ALGORITHM: &str = "sha256:";
-/// Registries take no larger manifest than 4 MiB, and configurations are smaller still.
+/// The limit on the size of a JSON file. Registries take no larger manifest than 4 MiB, and configurations are smaller
+/// still.
 const MAX_DOCUMENT: usize = 16 << 20;
-/// This bounds both indexes within indexes, and links to links.
+/// The limit on both indexes within indexes, and links to links.
 const MAX_DEPTH: usize = 8;
 
 pub(crate) fn is_layout(folder: &Path) -> bool {
@@ -49,21 +52,24 @@ pub(crate) enum LayoutEntry<'a> {
 
 /// The file system of one container.
 pub(crate) struct ContainerImage {
-    /// Its platform, with a number if another image has the same.
+    /// The image's platform, with a number if another image has the same.
     pub(crate) name: String,
     /// The name of its configuration's file.
     configuration: String,
-    /// Indices among all layers, from the bottom up.
+    /// The indices of its layers in [`OciLayout::layers`], from the bottom up.
     layers: Vec<usize>,
 }
 
+/// A layout or Docker's archive, with the images in it.
 pub(crate) struct OciLayout<'a> {
+    /// The entries of the folder or the outer tar file, by name.
     stored: IndexMap<String, LayoutEntry<'a>>,
     /// How the outer tar file is compressed.
     packing: Packing,
     pub(crate) images: Vec<ContainerImage>,
     /// Each layer's file and diff ID.
     layer_names: IndexSet<(String, String)>,
+    /// The layers of all images, in the order of `layer_names`.
     pub(crate) layers: Vec<Tarball<'a>>,
     /// The files of the manifests and indexes, each after all that it names.
     documents: IndexSet<String>,
@@ -72,7 +78,7 @@ pub(crate) struct OciLayout<'a> {
 }
 
 impl<'a> OciLayout<'a> {
-    /// `None` if the tar file holds something else.
+    /// Reads a layout from a tar file. Returns `None` if the tar file holds something else.
     pub(crate) fn in_tar(bytes: &'a [u8], is_wanted: &Filter, arena: &'a Arena) -> Result<Option<Self>> {
         let outer = Tarball::read(bytes, &|_, _| true, false, arena)?;
         let packing = outer.packing();
@@ -97,7 +103,7 @@ impl<'a> OciLayout<'a> {
         Self::read(stored, packing, is_wanted, arena).map(Some)
     }
 
-    /// `files` are the names and contents of all files in the folder.
+    /// Reads a layout from the names and contents of all files in its folder.
     pub(crate) fn of_files(files: Vec<(String, &'a [u8])>, is_wanted: &Filter, arena: &'a Arena) -> Result<Self> {
         let stored = files.into_iter().map(|(name, bytes)| (name, LayoutEntry::File(bytes))).collect();
         Self::read(stored, Packing::Plain, is_wanted, arena)
@@ -128,10 +134,15 @@ impl<'a> OciLayout<'a> {
             return Err(Error::unsupported("the layout holds no container image"));
         }
         layout.tell_images_apart();
+        layout.layers = layout.read_layers(is_wanted, arena)?;
+        Ok(layout)
+    }
 
+    /// Reads each layer that an image names, and checks it against its diff ID.
+    fn read_layers(&self, is_wanted: &Filter, arena: &'a Arena) -> Result<Vec<Tarball<'a>>> {
         // All digests are checked before any layer is inflated, which takes much longer.
-        let names: Vec<&(String, String)> = layout.layer_names.iter().collect();
-        let packed: Vec<Result<&[u8]>> = names.par_iter().map(|(name, _)| layout.checked(name)).collect();
+        let names: Vec<&(String, String)> = self.layer_names.iter().collect();
+        let packed: Vec<Result<&[u8]>> = names.par_iter().map(|(name, _)| self.checked(name)).collect();
         let packed: Vec<&[u8]> = packed.into_iter().collect::<Result<_>>()?;
         let read_layer = |(bytes, (name, diff_id)): (&'a [u8], &(String, String))| {
             let layer = Tarball::read(bytes, is_wanted, true, arena)
@@ -142,10 +153,10 @@ impl<'a> OciLayout<'a> {
             Ok(layer)
         };
         let layers: Vec<Result<_>> = packed.into_par_iter().zip(names).with_max_len(1).map(read_layer).collect();
-        layout.layers = layers.into_iter().collect::<Result<_>>()?;
-        Ok(layout)
+        layers.into_iter().collect()
     }
 
+    /// Returns the files that a container of this image sees.
     pub(crate) fn view(&self, image: &ContainerImage) -> View {
         View::of(image.layers.iter().map(|&layer| (layer, &self.layers[layer])))
     }
@@ -154,12 +165,12 @@ impl<'a> OciLayout<'a> {
         &self.layers[id.layer].entries[id.entry]
     }
 
-    /// What reports call a file. Among several images, the name of its own comes first.
+    /// Returns what reports call a file. If there are several images, the image's name comes first.
     pub(crate) fn shown_name(&self, image: &ContainerImage, name: &str) -> String {
         if self.images.len() > 1 { format!("{}:/{name}", image.name) } else { name.to_owned() }
     }
 
-    /// The bytes of all its files.
+    /// Returns the total size of the layout's files.
     pub(crate) fn size(&self) -> u64 {
         self.stored.keys().filter_map(|name| self.file(name).ok()).map(|bytes| bytes.len() as u64).sum()
     }
@@ -180,7 +191,7 @@ impl<'a> OciLayout<'a> {
                 self.add_document(&blob, depth + 1)?;
             }
         }
-        if is_of_an_image(&document) {
+        if is_image_manifest(&document) {
             let layers = items(&document["layers"]).iter().map(blob_of).collect::<Result<_>>()?;
             self.add_image(blob_of(&document["config"])?, layers)?;
         } else {
@@ -190,6 +201,7 @@ impl<'a> OciLayout<'a> {
         Ok(())
     }
 
+    /// Adds the images that Docker's `manifest.json` lists.
     fn add_dockers_images(&mut self) -> Result<()> {
         for image in items(&self.json(DOCKER_MANIFEST)?) {
             let file = |name: &Value| self.behind_links(name.as_str().unwrap_or_default());
@@ -199,6 +211,7 @@ impl<'a> OciLayout<'a> {
         Ok(())
     }
 
+    /// Adds the image with this configuration and these layers, unless it is known already.
     fn add_image(&mut self, configuration: String, layer_files: Vec<String>) -> Result<()> {
         let settings = self.json(&configuration)?;
         let diff_ids = items(&settings["rootfs"]["diff_ids"]);
@@ -218,6 +231,7 @@ impl<'a> OciLayout<'a> {
         Ok(())
     }
 
+    /// Appends a number to the name of each image whose platform an earlier image has too.
     fn tell_images_apart(&mut self) {
         let mut seen = HashSet::default();
         for (image, number) in self.images.iter_mut().zip(1..) {
@@ -244,7 +258,7 @@ impl<'a> OciLayout<'a> {
         }
     }
 
-    /// A blob must have the digest that is its name.
+    /// Returns a file's bytes, after checking that a blob has the digest that is its name.
     fn checked(&self, name: &str) -> Result<&'a [u8]> {
         let bytes = self.file(name)?;
         if name.strip_prefix(BLOBS).is_some_and(|digest| digest != sha256(bytes)) {
@@ -259,8 +273,9 @@ impl<'a> OciLayout<'a> {
     }
 }
 
-/// Other artifacts have a configuration of another type, or layers that are no file systems.
-fn is_of_an_image(manifest: &Value) -> bool {
+/// Whether the manifest describes a container image. Other artifacts have a configuration of another type, or layers
+/// that are no file systems.
+fn is_image_manifest(manifest: &Value) -> bool {
     let has_type = |descriptor: &Value, part| descriptor["mediaType"].as_str().is_some_and(|kind| kind.contains(part));
     let is_for_a_container =
         [".image.config.", ".container.image."].into_iter().any(|part| has_type(&manifest["config"], part));
@@ -274,10 +289,12 @@ fn parse(name: &str, json: &[u8]) -> Result<Value> {
     serde_json::from_slice(json).map_err(|cause| damaged(format_args!("{name}: {cause}")))
 }
 
+/// Returns the items of a JSON array. Any other value has none.
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Returns the hexadecimal digits of `sha256:DIGEST`.
 fn digest_in(text: &Value) -> Result<&str> {
     let digest = text.as_str().and_then(|text| text.strip_prefix(ALGORITHM));
     digest.ok_or_else(|| Error::unsupported(format!("the image has the digest {text}, and fatlink knows only SHA-256")))

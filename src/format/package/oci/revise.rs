@@ -1,4 +1,7 @@
-//! A container image with other content in some layers. A new digest passes from each such layer up to the index.
+//! Rewrites a container image with other content in some layers.
+//!
+//! Each file of an OCI layout is named by its digest. A changed layer therefore changes its configuration and its
+//! manifest, and those change the indexes in turn.
 
 use std::{
     collections::BTreeMap,
@@ -30,7 +33,9 @@ const CONTENT_ANNOTATIONS: [&str; 4] = [
     "io.github.containers.zstd",
 ];
 
+/// A layout that is ready to be written.
 pub(crate) struct RevisedLayout<'a> {
+    /// The entries, by their new names.
     pub(crate) entries: IndexMap<String, RevisedEntry<'a>>,
     packing: Packing,
 }
@@ -50,7 +55,8 @@ struct LayoutChanges<'a> {
 }
 
 impl<'a> OciLayout<'a> {
-    /// `revisions` are by the indices of their layers. All other layers keep their bytes.
+    /// Returns the layout with these files revised. The keys of `revisions` are the indices of layers, and all other
+    /// layers keep their bytes.
     pub(crate) fn revised(
         &self,
         revisions: &BTreeMap<usize, Revisions<'_>>,
@@ -66,13 +72,16 @@ impl<'a> OciLayout<'a> {
             let (name, old_diff_id) = &self.layer_names[layer];
             changes.contents.insert(name.clone(), bytes);
             changes.digests.insert(old_diff_id.clone(), diff_id);
-            changes.digests.extend(name.strip_prefix(BLOBS).map(|old| (old.to_owned(), digest)));
+            if let Some(old_digest) = name.strip_prefix(BLOBS) {
+                changes.digests.insert(old_digest.to_owned(), digest);
+            }
         }
         for image in &self.images {
             let old = self.file(&image.configuration)?;
             changes.replace(&image.configuration, old, changes.with_new_digests(old), arena);
         }
 
+        // Each document comes after all that it names, so their new digests are known by then.
         for name in &self.documents {
             let old = self.file(name)?;
             let mut document = parse(name, old)?;
@@ -112,6 +121,7 @@ impl<'a> OciLayout<'a> {
 }
 
 impl<'a> LayoutChanges<'a> {
+    /// Records the new content and digest of a file, if it has changed.
     fn replace(&mut self, name: &str, old: &[u8], new: Vec<u8>, arena: &'a Arena) {
         if new != old {
             self.digests.insert(sha256(old), sha256(&new));
@@ -119,17 +129,18 @@ impl<'a> LayoutChanges<'a> {
         }
     }
 
-    /// The text with all else as it was, so that a configuration keeps even its order and spacing.
+    /// Returns the text with each old digest replaced. All else stays, so that a configuration keeps even its order and
+    /// spacing.
     fn with_new_digests(&self, text: &[u8]) -> Vec<u8> {
-        let new_digest = |word| str::from_utf8(word).ok().and_then(|word| self.digests.get(word));
-        words(text).flat_map(|word| new_digest(word).map_or(word, String::as_bytes)).copied().collect()
+        let new_digest = |run| str::from_utf8(run).ok().and_then(|run| self.digests.get(run));
+        hex_runs(text).flat_map(|run| new_digest(run).map_or(run, String::as_bytes)).copied().collect()
     }
 
     fn renamed(&self, name: &str) -> String {
         String::from_utf8_lossy(&self.with_new_digests(name.as_bytes())).into_owned()
     }
 
-    /// Tells whether the index or manifest names any blob that has changed.
+    /// Updates the descriptors in an index or a manifest, and returns whether any of them has changed.
     fn update_descriptors(&self, document: &mut Value) -> bool {
         let mut is_changed = false;
         for (field, value) in document.as_object_mut().into_iter().flatten() {
@@ -145,7 +156,7 @@ impl<'a> LayoutChanges<'a> {
         is_changed
     }
 
-    /// Tells whether its blob has changed.
+    /// Points a descriptor at the new blob if its blob has changed, and returns whether it has.
     fn update(&self, descriptor: &mut Value) -> bool {
         let new_blob =
             |blob: String| Some((self.contents.get(&blob)?.len(), self.digests.get(blob.strip_prefix(BLOBS)?)?));
@@ -153,6 +164,7 @@ impl<'a> LayoutChanges<'a> {
         let Some(fields) = descriptor.as_object_mut() else { return false };
         fields.insert("digest".to_owned(), format!("{ALGORITHM}{digest}").into());
         fields.insert("size".to_owned(), size.into());
+        // These fields hold the old bytes, or say where to fetch them.
         fields.remove("data");
         fields.remove("urls");
         if let Some(annotations) = fields.get_mut("annotations").and_then(Value::as_object_mut) {
@@ -163,8 +175,8 @@ impl<'a> LayoutChanges<'a> {
 }
 
 /// Cuts a text into runs of hexadecimal digits, and the runs between them.
-fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.chunk_by(|one, next| one.is_ascii_hexdigit() == next.is_ascii_hexdigit())
+fn hex_runs(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.chunk_by(|byte, next| byte.is_ascii_hexdigit() == next.is_ascii_hexdigit())
 }
 
 impl RevisedLayout<'_> {

@@ -1,4 +1,7 @@
-//! The fields of ELF's records, read and patched in either class and byte order.
+//! The fields of ELF's records, read and patched in either class (32 or 64 bits) and either byte order.
+//!
+//! The constants have the names of the System V ABI: `E_` is the file header, `SH_` a section header, `ST_` a symbol
+//! and `R_` a relocation.
 
 /// A field of a record: its offset and width in a 32-bit file, and in a 64-bit one.
 #[derive(Clone, Copy)]
@@ -7,7 +10,9 @@ pub(super) struct ElfField([(usize, usize); 2]);
 pub(super) const E_SHOFF: ElfField = ElfField([(32, 4), (40, 8)]);
 pub(super) const E_SHNUM: ElfField = ElfField([(48, 2), (60, 2)]);
 pub(super) const E_SHSTRNDX: ElfField = ElfField([(50, 2), (62, 2)]);
+/// A number of 32 bits at the start of the record.
 pub(super) const WORD: ElfField = ElfField([(0, 4), (0, 4)]);
+/// `sh_name` and `st_name` are both the first field of their record.
 pub(super) const NAME: ElfField = WORD;
 pub(super) const SH_TYPE: ElfField = ElfField([(4, 4), (4, 4)]);
 pub(super) const SH_FLAGS: ElfField = ElfField([(8, 4), (8, 8)]);
@@ -15,7 +20,7 @@ pub(super) const SH_OFFSET: ElfField = ElfField([(16, 4), (24, 8)]);
 pub(super) const SH_SIZE: ElfField = ElfField([(20, 4), (32, 8)]);
 pub(super) const SH_LINK: ElfField = ElfField([(24, 4), (40, 4)]);
 pub(super) const SH_INFO: ElfField = ElfField([(28, 4), (44, 4)]);
-pub(super) const SH_ALIGN: ElfField = ElfField([(32, 4), (48, 8)]);
+pub(super) const SH_ADDRALIGN: ElfField = ElfField([(32, 4), (48, 8)]);
 pub(super) const ST_VALUE: ElfField = ElfField([(4, 4), (8, 8)]);
 pub(super) const ST_SIZE: ElfField = ElfField([(8, 4), (16, 8)]);
 pub(super) const ST_INFO: ElfField = ElfField([(12, 1), (4, 1)]);
@@ -26,11 +31,14 @@ pub(super) const R_ADDEND: ElfField = ElfField([(8, 4), (16, 8)]);
 /// The class and byte order of the file.
 #[derive(Clone, Copy)]
 pub(super) struct Encoding {
+    /// Whether the class is `ELFCLASS64`.
     pub(super) wide: bool,
+    /// Whether the byte order is little-endian.
     pub(super) little: bool,
 }
 
 impl Encoding {
+    /// Returns `narrow` for a 32-bit file, and `wide` for a 64-bit one.
     pub(super) fn pick(self, narrow: usize, wide: usize) -> usize {
         if self.wide { wide } else { narrow }
     }

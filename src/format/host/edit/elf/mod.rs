@@ -23,35 +23,42 @@ const SHN_LORESERVE: usize = 0xff00;
 const SHN_ABS: usize = 0xfff1;
 const SHN_XINDEX: usize = 0xffff;
 const STT_SECTION: usize = 3;
-/// No section that holds data needs more.
+/// The bits of `st_info` that hold the symbol's type.
+const ST_TYPE_MASK: usize = 0xf;
+/// The largest alignment that is accepted. No section that holds data needs more.
 const MAX_ALIGNMENT: usize = 1 << 24;
-/// Between all sections. Each may ask for the largest alignment, though the input does not keep to it.
+/// The limit on the padding between all sections together. Each section may ask for the largest alignment, even in a
+/// small input that does not keep to it.
 const MAX_PADDING: usize = 1 << 30;
 
+/// A section of the file that is being edited, with the changes so far.
 #[derive(Default)]
 struct ElfSection<'a> {
     header: Vec<u8>,
     name: &'a [u8],
     kind: elf::SectionType,
-    /// In the input; `usize::MAX` for a new section.
+    /// The section's offset in the input, or `usize::MAX` for a new section.
     offset: usize,
     bytes: &'a [u8],
-    /// A changed copy of a table.
+    /// A changed copy of `bytes`, for a table whose records are patched.
     patched: Option<Vec<u8>>,
+    /// New content, which takes the place of both `bytes` and `patched`.
     replaced: Option<Pieces<'a>>,
     removed: bool,
 }
 
 impl ElfSection<'_> {
+    /// The section's records, with the patches so far.
     fn table(&self) -> &[u8] {
         self.patched.as_deref().unwrap_or(self.bytes)
     }
 
+    /// The section's records for patching. They are copied on the first call.
     fn table_mut(&mut self) -> &mut [u8] {
         self.patched.get_or_insert_with(|| self.bytes.to_vec())
     }
 
-    /// Makes it a section of plain data with these flags.
+    /// Makes this section one of plain data (`SHT_PROGBITS`) with these flags.
     fn retype(&mut self, encoding: Encoding, flags: elf::SectionFlags) {
         self.kind = elf::SHT_PROGBITS;
         encoding.set(&mut self.header, SH_TYPE, self.kind.0 as usize);
@@ -63,15 +70,17 @@ impl ElfSection<'_> {
     }
 }
 
+/// An ELF file that has been taken apart into its sections.
 struct ElfObject<'a> {
     encoding: Encoding,
     sections: Vec<ElfSection<'a>>,
-    /// The section that holds the sections' names.
+    /// The index of the section that holds the sections' names (`e_shstrndx`).
     names: usize,
-    /// The header, and all that is loaded if the file is linked.
+    /// The start of the file, which keeps its place: the header, and in a linked file all segments.
     fixed: &'a [u8],
 }
 
+/// Returns the file with the change that `change` asks for in each section, and with the added sections at its end.
 pub(super) fn edit<'a>(
     object: &'a [u8],
     change: &mut dyn FnMut(EditedSection<'a>) -> Result<SectionChange<'a>>,
@@ -115,7 +124,8 @@ impl<'a> ElfObject<'a> {
             let header = object::bytes_of(section).to_vec();
             let kind = section.sh_type(endian);
             let bytes = if kind == elf::SHT_NULL { &[] } else { section.data(endian, object)? };
-            let (name, offset) = (table.section_name(endian, section)?, encoding.get(&header, SH_OFFSET));
+            let name = table.section_name(endian, section)?;
+            let offset = encoding.get(&header, SH_OFFSET);
             allowance.spend(name.len() + bytes.len())?;
             Ok(ElfSection { header, name, kind, offset, bytes, ..ElfSection::default() })
         };
@@ -131,6 +141,7 @@ impl<'a> ElfObject<'a> {
         })
     }
 
+    /// Returns the index of the first section of this type.
     fn find(&self, kind: elf::SectionType) -> Option<usize> {
         self.sections.iter().position(|section| section.kind == kind)
     }
@@ -139,35 +150,42 @@ impl<'a> ElfObject<'a> {
         self.encoding.pick(16, 24)
     }
 
-    /// The section of each symbol; `None` for one that lies in no section.
+    /// Returns the index of each symbol's section, or `None` for a symbol that lies in no section. An index that is too
+    /// large for `st_shndx` is in `SHT_SYMTAB_SHNDX`.
     fn symbol_sections(&self) -> Vec<Option<usize>> {
         let table = |kind| self.find(kind).map_or(&[][..], |index| self.sections[index].table());
-        let mut large = table(elf::SHT_SYMTAB_SHNDX).chunks_exact(4);
-        let section = |symbol| match (self.encoding.get(symbol, ST_SHNDX), large.next()) {
+        let mut extended = table(elf::SHT_SYMTAB_SHNDX).chunks_exact(4);
+        let section = |symbol| match (self.encoding.get(symbol, ST_SHNDX), extended.next()) {
             (SHN_XINDEX, Some(word)) => Some(self.encoding.get(word, WORD)),
             (index, _) => (1..SHN_LORESERVE).contains(&index).then_some(index),
         };
         table(elf::SHT_SYMTAB).chunks_exact(self.symbol_size()).map(section).collect()
     }
 
-    /// Closes the parts up if every pointer into the section is known to be to the start of one, and moves those.
+    /// Returns the new content of the section `index`, which is made of `parts`.
+    ///
+    /// The parts close up if every pointer into the section is known to lead to the start of a part, and those pointers
+    /// are moved along. In any other case the parts stay at their old offsets.
     fn arrange(&mut self, index: usize, parts: Vec<SectionPart<'a>>) -> Result<Pieces<'a>> {
-        let (encoding, symbol_size) = (self.encoding, self.symbol_size());
+        let encoding = self.encoding;
+        let symbol_size = self.symbol_size();
         let mut end: usize = 0;
         let mut place = |part: &SectionPart<'_>| {
             let start = end.next_multiple_of(part.alignment);
             end = start + part.bytes.len();
             (part.offset, (start, part.bytes.len()))
         };
+        // This map leads from each part's old offset to its new offset and its size.
         let places: HashMap<usize, (usize, usize)> = parts.iter().map(&mut place).collect();
 
-        // Each field that holds an offset into the section: its table, the start of its record, and the field.
+        // This list has each field that holds an offset into the section, as its table, its record's start and the
+        // field.
         let mut pointers = Vec::new();
         let mut section_symbols = Vec::new();
         if let Some(table) = self.find(elf::SHT_SYMTAB) {
             for (symbol, _) in self.symbol_sections().iter().enumerate().filter(|(_, home)| **home == Some(index)) {
                 let record = &mut self.sections[table].table_mut()[symbol * symbol_size..];
-                if encoding.get(record, ST_INFO) & 0xf == STT_SECTION {
+                if encoding.get(record, ST_INFO) & ST_TYPE_MASK == STT_SECTION {
                     section_symbols.push(symbol);
                     continue;
                 }
@@ -188,9 +206,10 @@ impl<'a> ElfObject<'a> {
         let moved = |&(table, at, field): &(usize, usize, ElfField)| {
             places.get(&encoding.get(&self.sections[table].table()[at..], field)).map(|&(start, _)| start)
         };
+        // `SHT_REL` keeps its addends in the data and `SHT_CREL` packs them, so neither has been read above.
         let addends_are_known = self.find(elf::SHT_REL).or(self.find(elf::SHT_CREL)).is_none();
-        let Some(values) = pointers.iter().map(moved).collect::<Option<Vec<usize>>>().filter(|_| addends_are_known)
-        else {
+        let new_values: Option<Vec<usize>> = pointers.iter().map(moved).collect();
+        let (Some(values), true) = (new_values, addends_are_known) else {
             return in_place(parts);
         };
         for ((table, at, field), value) in pointers.into_iter().zip(values) {
@@ -199,6 +218,7 @@ impl<'a> ElfObject<'a> {
         in_place(parts.into_iter().map(|part| SectionPart { offset: places[&part.offset].0, ..part }).collect())
     }
 
+    /// Deletes the sections that are marked as removed, and renumbers the others wherever the file refers to one.
     fn drop_removed(&mut self) -> Result<()> {
         if !self.sections.iter().any(|section| section.removed) {
             return Ok(());
@@ -210,19 +230,21 @@ impl<'a> ElfObject<'a> {
         let number = |old: usize| numbers.get(old).copied().flatten();
         let linked = |old| number(old).ok_or_else(|| damaged("a section refers to one that is gone"));
 
-        let (symbols, large) = (self.find(elf::SHT_SYMTAB), self.find(elf::SHT_SYMTAB_SHNDX));
+        let symbols = self.find(elf::SHT_SYMTAB);
+        let extended = self.find(elf::SHT_SYMTAB_SHNDX);
         let symbol_size = self.symbol_size();
         for (symbol, home) in self.symbol_sections().into_iter().enumerate() {
             let Some((table, home)) = symbols.zip(home) else { continue };
             let record = &mut self.sections[table].table_mut()[symbol * symbol_size..];
-            match (number(home), large) {
-                (Some(home), Some(large)) if encoding.get(record, ST_SHNDX) == SHN_XINDEX => {
-                    encoding.set(&mut self.sections[large].table_mut()[symbol * 4..], WORD, home);
+            match (number(home), extended) {
+                (Some(home), Some(extended)) if encoding.get(record, ST_SHNDX) == SHN_XINDEX => {
+                    encoding.set(&mut self.sections[extended].table_mut()[symbol * 4..], WORD, home);
                 }
                 (Some(home), _) => encoding.set(record, ST_SHNDX, home),
+                // A symbol of a removed section keeps its index in the table, as an absolute symbol without a type.
                 (None, _) => {
                     encoding.set(record, ST_SHNDX, SHN_ABS);
-                    encoding.set(record, ST_INFO, encoding.get(record, ST_INFO) & !0xf);
+                    encoding.set(record, ST_INFO, encoding.get(record, ST_INFO) & !ST_TYPE_MASK);
                 }
             }
         }
@@ -232,12 +254,13 @@ impl<'a> ElfObject<'a> {
         for section in &mut self.sections[1..] {
             let info_is_section = [elf::SHT_REL, elf::SHT_RELA, elf::SHT_CREL].contains(&section.kind)
                 || section.has_flag(encoding, elf::SHF_INFO_LINK);
-            for field in [Some(SH_LINK), info_is_section.then_some(SH_INFO)].into_iter().flatten() {
+            let index_fields: &[ElfField] = if info_is_section { &[SH_LINK, SH_INFO] } else { &[SH_LINK] };
+            for &field in index_fields {
                 let new = linked(encoding.get(&section.header, field))?;
                 encoding.set(&mut section.header, field, new);
             }
             if section.kind == elf::SHT_GROUP {
-                // The first word holds flags.
+                // A group's first word holds flags, and the others are the indices of its sections.
                 for member in section.table_mut().chunks_exact_mut(4).skip(1) {
                     encoding.set(member, WORD, linked(encoding.get(member, WORD))?);
                 }
@@ -246,14 +269,15 @@ impl<'a> ElfObject<'a> {
         Ok(())
     }
 
+    /// Appends a section that a link will drop. [`Self::rebuild_strings`] gives it its name.
     fn add(&mut self, bytes: &'a [u8]) {
         let header = vec![0; self.encoding.pick(40, 64)];
         let section = self.sections.push_mut(ElfSection { header, offset: usize::MAX, bytes, ..ElfSection::default() });
         section.retype(self.encoding, elf::SHF_EXCLUDE);
-        self.encoding.set(&mut section.header, SH_ALIGN, 1);
+        self.encoding.set(&mut section.header, SH_ADDRALIGN, 1);
     }
 
-    /// The section that holds the symbols' names, and the name of each.
+    /// Returns the index of the symbols' string table, and the name of each symbol.
     fn symbol_names(&self) -> Result<(Option<usize>, Vec<&'a [u8]>)> {
         let Some(table) = self.find(elf::SHT_SYMTAB) else { return Ok((None, Vec::new())) };
         let index = self.encoding.get(&self.sections[table].header, SH_LINK);
@@ -264,9 +288,12 @@ impl<'a> ElfObject<'a> {
         Ok((Some(index), names.collect::<Result<_>>()?))
     }
 
-    /// `added` names the last sections. Clang keeps the names of sections and symbols in one table, and GCC in two.
+    /// Writes the string tables anew. `added` has the names of the new sections, which are the last ones.
+    ///
+    /// Clang keeps the names of sections and symbols in one table, and GCC in two.
     fn rebuild_strings(&mut self, added: &[&[u8]]) -> Result<()> {
-        let (encoding, symbol_size) = (self.encoding, self.symbol_size());
+        let encoding = self.encoding;
+        let symbol_size = self.symbol_size();
         let old = self.sections[..self.sections.len() - added.len()].iter().map(|section| section.name);
         let section_names: Vec<&[u8]> = old.chain(added.iter().copied()).collect();
         let symbols = self.find(elf::SHT_SYMTAB);
@@ -289,8 +316,8 @@ impl<'a> ElfObject<'a> {
         Ok(())
     }
 
-    /// The sections keep their order in the file and are aligned as they ask, as with `llvm-objcopy`. With a `uniform`
-    /// alignment they are in the order of their headers instead.
+    /// Lays out the new file. The sections keep their order in the file and are aligned as they ask, as with
+    /// `llvm-objcopy`. With a `uniform` alignment, they are in the order of their headers instead.
     fn write(mut self, uniform: Option<usize>) -> Result<Pieces<'a>> {
         let encoding = self.encoding;
         let (header, loaded) = self.fixed.split_at(encoding.pick(52, 64));
@@ -311,10 +338,11 @@ impl<'a> ElfObject<'a> {
             order.sort_by_key(|section| section.offset);
         }
         for section in order {
+            // In a linked file the loaded sections are part of `fixed`, and keep their places.
             if section.has_flag(encoding, elf::SHF_ALLOC) && !loaded.is_empty() {
                 continue;
             }
-            let alignment = uniform.unwrap_or(encoding.get(&section.header, SH_ALIGN).max(1));
+            let alignment = uniform.unwrap_or(encoding.get(&section.header, SH_ADDRALIGN).max(1));
             if alignment > MAX_ALIGNMENT {
                 return Err(Error::limit(format!("a section is aligned to {alignment}; the limit is {MAX_ALIGNMENT}")));
             }
@@ -334,8 +362,8 @@ impl<'a> ElfObject<'a> {
         }
         encoding.set(&mut header, E_SHOFF, table_at);
         // Numbers that are too large for the file's header go into the first section header.
-        let large = [(self.sections.len(), E_SHNUM, 0, SH_SIZE), (self.names, E_SHSTRNDX, SHN_XINDEX, SH_LINK)];
-        for (value, field, escape, overflow) in large {
+        let numbers = [(self.sections.len(), E_SHNUM, 0, SH_SIZE), (self.names, E_SHSTRNDX, SHN_XINDEX, SH_LINK)];
+        for (value, field, escape, overflow) in numbers {
             let (small, rest) = if value < SHN_LORESERVE { (value, 0) } else { (escape, value) };
             encoding.set(&mut header, field, small);
             encoding.set(&mut self.sections[0].header, overflow, rest);

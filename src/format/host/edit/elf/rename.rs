@@ -1,4 +1,4 @@
-//! Giving other names to the symbols of a relocatable object.
+//! Gives other names to the symbols of a relocatable ELF object.
 //!
 //! Relocations refer to symbols by index, so only the string table changes. An AMD code object names its kernels once
 //! more in a note, as MessagePack.
@@ -10,23 +10,26 @@ use rmpv::Value;
 
 use super::{
     ElfObject, damaged,
-    fields::{NAME, WORD},
+    fields::{Encoding, NAME, WORD},
 };
 use crate::base::{Cursor, Error, Pieces, Result};
 
+/// The owner's name and the type (`NT_AMDGPU_METADATA`) of the note that describes AMD's kernels.
 const AMD_METADATA: (&[u8], usize) = (b"AMDGPU\0", 32);
 /// Metadata nests five deep. The decoder counts each level more than once.
 const MAX_NESTING: usize = 64;
 
+/// A function that returns a symbol's new name as an owned value, and borrows a name that stays.
 type SymbolRenamer<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
 
-/// The object with each name replaced by what `rename` makes of it.
+/// Returns the object with each symbol's name replaced by what `rename` makes of it.
 pub(crate) fn rename_symbols<'a>(object: &'a [u8], rename: SymbolRenamer<'_>) -> Result<Pieces<'a>> {
     if !matches!(FileKind::parse(object)?, FileKind::Elf32 | FileKind::Elf64) {
         return Err(Error::unsupported("only the symbols of an ELF object can be renamed"));
     }
     let mut file = ElfObject::parse(object)?;
-    let (encoding, symbol_size) = (file.encoding, file.symbol_size());
+    let encoding = file.encoding;
+    let symbol_size = file.symbol_size();
     if let (Some(table), (Some(strings), names)) = (file.find(elf::SHT_SYMTAB), file.symbol_names()?) {
         for (symbol, name) in names.into_iter().enumerate() {
             if let Cow::Owned(new_name) = rename(name) {
@@ -37,24 +40,34 @@ pub(crate) fn rename_symbols<'a>(object: &'a [u8], rename: SymbolRenamer<'_>) ->
     }
     for section in file.sections.iter_mut().filter(|section| section.kind == elf::SHT_NOTE && section.name == b".note")
     {
-        let (mut notes, mut renamed) = (Cursor::new(section.bytes, "ELF note"), Vec::new());
-        while notes.position() < section.bytes.len() {
-            let mut header = notes.take(12)?.to_vec();
-            let [name_size, size, kind] = [0, 4, 8].map(|at| encoding.get(&header[at..], WORD));
-            let name = notes.take((name_size as u64).next_multiple_of(4))?;
-            let mut content = notes.take((size as u64).next_multiple_of(4))?[..size].to_vec();
-            if (&name[..name_size], kind) == AMD_METADATA {
-                content = renamed_metadata(&content, rename)?;
-                encoding.set(&mut header[4..], WORD, content.len());
-            }
-            content.resize(content.len().next_multiple_of(4), 0);
-            renamed.extend([&header, name, &content].concat());
-        }
-        section.patched = Some(renamed);
+        section.patched = Some(renamed_notes(section.bytes, encoding, rename)?);
     }
     file.write(None)
 }
 
+/// Returns a section of notes with the new names in AMD's metadata.
+///
+/// A note is `n_namesz`, `n_descsz` and `n_type`, and then its owner's name and its content, each padded to
+/// four bytes.
+fn renamed_notes(section: &[u8], encoding: Encoding, rename: SymbolRenamer<'_>) -> Result<Vec<u8>> {
+    let mut notes = Cursor::new(section, "ELF note");
+    let mut renamed = Vec::new();
+    while notes.position() < section.len() {
+        let mut header = notes.take(12)?.to_vec();
+        let [name_size, size, kind] = [0, 4, 8].map(|at| encoding.get(&header[at..], WORD));
+        let name = notes.take((name_size as u64).next_multiple_of(4))?;
+        let mut content = notes.take((size as u64).next_multiple_of(4))?[..size].to_vec();
+        if (&name[..name_size], kind) == AMD_METADATA {
+            content = renamed_metadata(&content, rename)?;
+            encoding.set(&mut header[4..], WORD, content.len());
+        }
+        content.resize(content.len().next_multiple_of(4), 0);
+        renamed.extend([&header, name, &content].concat());
+    }
+    Ok(renamed)
+}
+
+/// Returns the MessagePack document with `rename` applied to every string but the keys.
 fn renamed_metadata(mut content: &[u8], rename: SymbolRenamer<'_>) -> Result<Vec<u8>> {
     fn visit(value: &mut Value, rename: SymbolRenamer<'_>) {
         match value {

@@ -1,7 +1,9 @@
-//! Finishing the output of a `-r` link, so that any linker can use it and no later offload link touches it.
+//! Seals the output of a `-r` link, which means finishing it so that any linker can use it and no later offload link
+//! touches it.
 //!
-//! The unlinked device code is removed. The entry arrays and the symbols at their bounds get a suffix from the
-//! object's content, so that its constructor walks only its own entries and nobody else's does.
+//! The unlinked device code is removed. An entry array is a section in which the compiler lists kernels and device
+//! variables for registration. The entry arrays and the symbols at their bounds get a suffix from the object's hash, so
+//! that this object's constructor walks only its own entries, and no other constructor walks them.
 //!
 //! No section or symbol changes its index, so nothing that refers to one has to be understood: a removed section
 //! becomes an empty one, and new names are added at the end of the string tables.
@@ -17,7 +19,7 @@ use crate::{
 /// In the file, a section of a relocatable object needs no more alignment than its widest field.
 const ALIGNMENT: usize = 16;
 
-/// The new names of the sections that held clang's and nvcc's unlinked device code.
+/// These two are the new names of the sections that held clang's and nvcc's unlinked device code.
 const EMPTIED_SECTION: &str = ".fatlink.linked";
 const NVCC_SECTION: &str = ".fatlink.relfatbin";
 
@@ -27,13 +29,14 @@ pub(crate) fn is_sealed(object: &[u8]) -> bool {
     sections.is_ok_and(|sections| !sections.is_empty())
 }
 
-/// The sealed object. It borrows the sections that do not change.
+/// Returns the sealed object, which borrows the sections that do not change.
 pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     if !matches!(FileKind::parse(object)?, FileKind::Elf32 | FileKind::Elf64) {
         return Err(Error::unsupported("the linker's relocatable output is not an ELF object"));
     }
     let mut file = ElfObject::parse(object)?;
-    let (encoding, symbol_size) = (file.encoding, file.symbol_size());
+    let encoding = file.encoding;
+    let symbol_size = file.symbol_size();
     let suffix = format!("_{}", &blake3::hash(object).to_hex()[..16]);
     let suffixed = |name: &[u8], prefixes: &[&[u8]]| {
         let matches = prefixes.iter().filter_map(|prefix| name.strip_prefix(*prefix)).any(is_entry_array);
@@ -43,7 +46,8 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     for index in 1..file.sections.len() {
         let section = &mut file.sections[index];
         let new_name = if section.name == b".llvm.offloading" && section.has_flag(encoding, elf::SHF_ALLOC) {
-            // Images from `fatlink wrap`. lld joins them with the unlinked code, whose flag would get them dropped.
+            // A loaded section holds images from `fatlink wrap`. lld joins those with the unlinked code, whose
+            // `SHF_EXCLUDE` would get them dropped.
             section.retype(encoding, elf::SHF_ALLOC);
             Some(b".llvm.offloading.relocatable".to_vec())
         } else if is_unlinked(section.name) {
@@ -73,7 +77,8 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     file.write(Some(ALIGNMENT))
 }
 
-/// Fat LTO bitcode counts too: it holds the device code again, and a link that used it would lack the registration.
+/// Whether the section with this name holds unlinked device code. Fat LTO bitcode (`.llvm.lto`) counts too: it holds
+/// the device code again, and a link that used it would lack the registration.
 fn is_unlinked(section: &[u8]) -> bool {
     section == b".llvm.offloading" || section == b".llvm.lto" || section.starts_with(OLD_DRIVER_PREFIX.as_ref())
 }

@@ -1,7 +1,7 @@
-//! Room for more program headers.
+//! Finds room for more program headers in a linked ELF file, which needs one for each segment that shrinking splits.
 //!
 //! The table of program headers must stay right after the ELF header. Core dumps hold only a file's first page, and
-//! `strip`, `eu-strip` and LIEF each lose or misplace a table that lies elsewhere. So what follows the table makes way:
+//! `strip`, `eu-strip` and LIEF each lose or misplace a table that lies elsewhere. The sections after it make way:
 //!
 //! - The interpreter's name and the notes move up by a few bytes. The build ID thus stays in the first page too.
 //! - One of the dynamic loader's tables, which follow the notes, moves into the freed bytes. Only the dynamic section says
@@ -18,34 +18,37 @@ use crate::base::Result;
 /// The entries of the dynamic section that hold the address of a table which may move.
 pub(super) const TABLE_TAGS: [elf::DynamicTag; 7] =
     [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_VERSYM, elf::DT_VERNEED, elf::DT_VERDEF];
-/// No section that may move needs more alignment than this, so each moves by a multiple of it.
+/// No section that may move needs more alignment than this, so each moves by a multiple of this number.
 pub(super) const ALIGNMENT: usize = 8;
-/// Real files have about ten sections that may move. Only this many are considered.
+/// The most sections that are considered for moving. Real files have about ten that may move.
 const MAX_MOVABLE: usize = 32;
 
 /// The sections that make way for a longer table. The ranges are of the old file, and either may be empty.
 #[derive(Default)]
 pub(super) struct HeaderRoom {
-    /// These move up, by `distance`.
+    /// The sections in this range move towards the end of the file, by `distance`.
     pub(super) shifted: Range<usize>,
     pub(super) distance: usize,
-    /// These leave the start of the file.
+    /// The sections in this range leave the start of the file, and go into the freed bytes.
     pub(super) evicted: Range<usize>,
 }
 
 impl HeaderRoom {
-    /// The way to make room for `count` headers that evicts the fewest bytes. `None` if there is none, as in a static program.
+    /// Finds the way to make room for `count` headers that evicts the fewest bytes. Returns `None` if there is no way,
+    /// as in a static program.
     pub(super) fn find(file: &LinkedElf<'_>, count: usize) -> Result<Option<Self>> {
         let table_end = size_of::<ElfHeader>() + count * size_of::<elf::ProgramHeader64<Le>>();
         let Some(first_load) = file.loads().next().filter(|load| load.range.start == 0) else { return Ok(None) };
         let (sections, movable) = sections_in_order(file);
-        let start_of =
-            |index: usize| sections.get(index).map_or(usize::MAX, |it| it.range.start).min(first_load.range.end);
+        let start_of = |index: usize| {
+            sections.get(index).map_or(usize::MAX, |section| section.range.start).min(first_load.range.end)
+        };
         let distance = table_end.saturating_sub(start_of(0)).next_multiple_of(ALIGNMENT);
         let span = |sections: &[&LinkedSection<'_>]| {
             sections.first().zip(sections.last()).map_or(0..0, |(first, last)| first.range.start..last.range.end)
         };
 
+        // Each way shifts some of the first sections, and evicts some of the loader's tables that follow them.
         let mut ways = Vec::new();
         for first_evicted in 0..=movable {
             let tables =
@@ -65,40 +68,44 @@ impl HeaderRoom {
         Ok((!room.is_referred_to(file)?).then_some(room))
     }
 
-    /// The end of the bytes that are written anew, if the table ends before it.
+    /// Returns the offset at which the shifted and the evicted sections end. The file is written anew up to there.
     pub(super) fn end(&self) -> usize {
         self.evicted.end.max(self.shifted.end + self.distance)
     }
 
-    /// The segments of the notes and of the interpreter's name move along with their sections. Any other must be elsewhere.
+    /// Whether every segment in the way, other than `PT_LOAD` and `PT_PHDR`, moves as a whole. The segments of the
+    /// notes and of the interpreter's name do, along with their sections.
     fn splits_no_segment(&self, file: &LinkedElf<'_>, table_end: usize) -> bool {
-        let others =
-            file.segments.iter().filter(|it| !it.is(elf::PT_LOAD) && !it.is(elf::PT_PHDR) && !it.range.is_empty());
+        let others = file
+            .segments
+            .iter()
+            .filter(|segment| !segment.is(elf::PT_LOAD) && !segment.is(elf::PT_PHDR) && !segment.range.is_empty());
         let mut in_the_way = others.filter(|segment| segment.range.start < self.end().max(table_end));
         in_the_way.all(|segment| self.shifted.start <= segment.range.start && segment.range.end <= self.shifted.end)
     }
 
-    /// A program may read its own build ID by a symbol, for instance.
+    /// Whether code or data refers to a section that would move. A program may read its own build ID by a symbol, for
+    /// instance.
     fn is_referred_to(&self, file: &LinkedElf<'_>) -> Result<bool> {
         let moved: Vec<Range<usize>> =
-            [&self.shifted, &self.evicted].into_iter().filter(|it| !it.is_empty()).cloned().collect();
+            [&self.shifted, &self.evicted].into_iter().filter(|range| !range.is_empty()).cloned().collect();
         let sections = file.sections.iter().map(|section| section.range.clone());
-        let ranges: Vec<_> =
-            sections.filter(|it| !it.is_empty() && moved.iter().any(|all| all.contains(&it.start))).collect();
+        let is_moved = |offset: usize| moved.iter().any(|range| range.contains(&offset));
+        let ranges: Vec<_> = sections.filter(|section| !section.is_empty() && is_moved(section.start)).collect();
         if ranges.is_empty() {
             return Ok(false);
         }
         let references = file.references(&ranges)?;
-        // The byte after the last of them starts a section that stays, and code may well refer to that.
-        let is_moved = |offset: usize| moved.iter().any(|range| range.contains(&offset));
+        // A reference to the byte after the last moved section does not count, since that byte starts a section that
+        // stays.
         Ok(references.fixed.iter().any(|range| is_moved(range.start))
             || references.pointers.values().any(|pointer| is_moved(pointer.target)))
     }
 }
 
 impl LinkedElf<'_> {
-    /// The bytes that should be left free at the start of this section, for as many more program headers as there are
-    /// `cuts`. It is zero unless the section is in their way.
+    /// Returns the number of bytes to leave free at the start of this section, so that one more program header fits for
+    /// each of the `cuts`. The number is zero unless the section is in the headers' way.
     pub(crate) fn lead_wanted(&self, section: &Range<usize>, cuts: usize) -> usize {
         let (sections, movable) = sections_in_order(self);
         let is_in_the_way = sections.get(movable).is_some_and(|first_fixed| first_fixed.range == *section)
@@ -107,7 +114,7 @@ impl LinkedElf<'_> {
     }
 }
 
-/// The sections that take room in the file, in its order, and the number of those at its start that may move.
+/// Returns the sections that take room in the file, in file order, and how many of the first ones may move.
 fn sections_in_order<'f, 'a>(file: &'f LinkedElf<'a>) -> (Vec<&'f LinkedSection<'a>>, usize) {
     let mut sections: Vec<&LinkedSection<'a>> =
         file.sections.iter().filter(|section| !section.range.is_empty()).collect();
@@ -116,8 +123,11 @@ fn sections_in_order<'f, 'a>(file: &'f LinkedElf<'a>) -> (Vec<&'f LinkedSection<
     (sections, movable)
 }
 
+/// Whether the section may get another address. Only the interpreter's name, notes and the loader's tables may, since
+/// the headers that lead to them can be updated.
 pub(super) fn may_move(file: &LinkedElf<'_>, section: &LinkedSection<'_>) -> bool {
-    let is_interpreter = file.segments.iter().any(|it| it.is(elf::PT_INTERP) && it.range == section.range);
+    let is_interpreter =
+        file.segments.iter().any(|segment| segment.is(elf::PT_INTERP) && segment.range == section.range);
     let is_known = is_interpreter || section.is(elf::SHT_NOTE) || is_loaders_table(file, section);
     is_known && section.has(elf::SHF_ALLOC) && section.header.sh_addralign.get(Le) <= ALIGNMENT as u64
 }

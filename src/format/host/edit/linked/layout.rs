@@ -1,4 +1,4 @@
-//! Cutting freed pages out of a linked file.
+//! Plans how the pages that pruning has freed are cut out of a linked ELF file, while all addresses stay as they are.
 //!
 //! A segment is split in two around the pages that leave it. Each split needs one more program header, for which
 //! [`HeaderRoom`] finds the room.
@@ -13,32 +13,36 @@ use super::{
 };
 use crate::base::{Pieces, Result};
 
+/// The smallest page that any system uses.
 pub(crate) const SMALLEST_PAGE: usize = 4 << 10;
 /// The largest page that Linux uses on AArch64.
 const ARM_PAGE: usize = 64 << 10;
 
-/// Bytes that nothing uses any more. The last `cut` of them leave the file, and the others become zeros.
+/// A gap, which is a range of bytes that nothing uses any more. Its last `cut` bytes leave the file, and the others
+/// become zeros.
 struct FreedRange {
     range: Range<usize>,
     cut: usize,
 }
 
 /// Sections that get another place, and with it another address, to make room for the program headers.
-pub(super) struct Relocation {
+pub(super) struct SectionMove {
     pub(super) old: Range<usize>,
     pub(super) new_start: usize,
 }
 
-/// All places are offsets in the old file.
+/// The plan of the new file. All places in it are offsets in the old file.
 pub(super) struct ShrunkLayout {
     gaps: Vec<FreedRange>,
+    /// The segments after the splits.
     pub(super) segments: Vec<Segment>,
-    /// The bytes that are written anew for the program headers, which start there.
+    /// The range that is written anew. It starts with the program headers.
     pub(super) head: Range<usize>,
-    pub(super) relocations: Vec<Relocation>,
+    pub(super) moves: Vec<SectionMove>,
 }
 
 impl ShrunkLayout {
+    /// Plans the file without the `freed` ranges. Whatever cannot be cut out of them becomes zeros.
     pub(super) fn new(file: &LinkedElf<'_>, freed: Vec<Range<usize>>) -> Result<Self> {
         // A program may find data that was appended to it by its offset in the file, so such a file keeps its length.
         let with_cuts = if file.has_appended_data() { None } else { Self::with_cuts(file, freed.clone())? };
@@ -46,23 +50,15 @@ impl ShrunkLayout {
             gaps: freed.into_iter().map(|range| FreedRange { range, cut: 0 }).collect(),
             segments: file.segments.clone(),
             head: file.program_headers.clone(),
-            relocations: Vec::new(),
+            moves: Vec::new(),
         }))
     }
 
-    /// `None` if nothing can be cut.
+    /// Plans a file from which whole pages are cut. Returns `None` if nothing can be cut.
     fn with_cuts(file: &LinkedElf<'_>, mut freed: Vec<Range<usize>>) -> Result<Option<Self>> {
         let mut segments = file.segments.clone();
-        // Release 0.1.0 gave the program headers a segment of their own, in the freed bytes.
-        let old_table = &file.program_headers;
-        let holds_only_the_table = |load: &Segment| {
-            let is_inside = |range: &Range<usize>| !range.is_empty() && load.range.contains(&range.start);
-            load.is(elf::PT_LOAD)
-                && load.range.start == old_table.start
-                && !file.sections.iter().any(|section| is_inside(&section.range))
-        };
-        if let Some(index) = segments.iter().position(holds_only_the_table) {
-            freed.push(old_table.start..old_table.end.max(segments.remove(index).range.end));
+        if let Some(range) = remove_header_segment(file, &mut segments) {
+            freed.push(range);
         }
 
         let Some(unit) = cut_unit(file) else { return Ok(None) };
@@ -76,53 +72,46 @@ impl ShrunkLayout {
         }
         let count = segments.len() + gaps.iter().filter(|gap| gap.cut > 0 && splits(&segments, &gap.range)).count();
         let Some(room) = HeaderRoom::find(file, count)? else { return Ok(None) };
-        let mut relocations = Vec::new();
+        let mut moves = Vec::new();
         if !room.shifted.is_empty() {
-            relocations.push(Relocation { old: room.shifted.clone(), new_start: room.shifted.start + room.distance });
+            moves.push(SectionMove { old: room.shifted.clone(), new_start: room.shifted.start + room.distance });
         }
         if !room.evicted.is_empty() {
             let Some(new_start) = take_from_a_gap(&mut gaps, &segments, &room.evicted, unit) else { return Ok(None) };
-            relocations.push(Relocation { old: room.evicted.clone(), new_start });
+            moves.push(SectionMove { old: room.evicted.clone(), new_start });
         }
         for gap in gaps.iter().filter(|gap| gap.cut > 0) {
             split(&mut segments, &gap.range);
         }
 
+        let old_table = &file.program_headers;
         let table =
             size_of::<ElfHeader>()..size_of::<ElfHeader>() + segments.len() * size_of::<elf::ProgramHeader64<Le>>();
         let head_end = [table.end, room.end(), if old_table.start == table.start { old_table.end } else { 0 }];
         let head = table.start..head_end.into_iter().fold(0, usize::max);
-        let bias = file.loads().next().map_or(0, Segment::bias);
-        for segment in segments.iter_mut().filter(|segment| !segment.is(elf::PT_LOAD)) {
-            if segment.is(elf::PT_PHDR) {
-                segment.range = table.clone();
-                segment.address = bias.wrapping_add(table.start);
-            } else if !segment.range.is_empty() && room.shifted.contains(&segment.range.start) {
-                segment.range = segment.range.start + room.distance..segment.range.end + room.distance;
-                segment.address += room.distance;
-            }
-        }
-        Ok(gaps.iter().any(|gap| gap.cut > 0).then_some(Self { gaps, segments, head, relocations }))
+        move_other_segments(file, &mut segments, &table, &room);
+        Ok(gaps.iter().any(|gap| gap.cut > 0).then_some(Self { gaps, segments, head, moves }))
     }
 
-    /// Where a byte of the old file is in the new one.
+    /// Returns the offset in the new file of the byte at `old`.
     pub(super) fn offset(&self, old: usize) -> usize {
         old - self.gaps.iter().map(|gap| old.saturating_sub(gap.range.end - gap.cut).min(gap.cut)).sum::<usize>()
     }
 
-    /// The new place of a byte that is moved to make room for the program headers.
+    /// Returns the new place of a byte that moves to make room for the program headers, or `None` if the byte stays.
     pub(super) fn relocated(&self, old: usize) -> Option<usize> {
-        let relocation = self.relocations.iter().find(|relocation| relocation.old.contains(&old))?;
-        Some(relocation.new_start + (old - relocation.old.start))
+        let section_move = self.moves.iter().find(|section_move| section_move.old.contains(&old))?;
+        Some(section_move.new_start + (old - section_move.old.start))
     }
 
-    /// The program headers, the relocated sections and the gaps. `contents` has the bytes of each relocation.
+    /// Returns the replacements for the program headers, the relocated sections and the gaps. `contents` has the bytes
+    /// of each move.
     pub(super) fn splices<'a>(&self, contents: Vec<Vec<u8>>) -> Vec<Splice<'a>> {
         let headers: Vec<_> = self.segments.iter().map(|segment| self.header(segment)).collect();
         let mut head = pod::bytes_of_slice(&headers).to_vec();
         head.resize(self.head.len(), 0);
         let mut splices = Vec::new();
-        for (Relocation { new_start, .. }, content) in self.relocations.iter().zip(contents) {
+        for (SectionMove { new_start, .. }, content) in self.moves.iter().zip(contents) {
             if self.head.contains(new_start) {
                 head[new_start - self.head.start..][..content.len()].copy_from_slice(&content);
             } else {
@@ -138,15 +127,18 @@ impl ShrunkLayout {
         splices
     }
 
+    /// Returns the program header that describes the segment in the new file.
     fn header(&self, segment: &Segment) -> elf::ProgramHeader64<Le> {
-        let (mut header, offset) = (segment.header, self.offset(segment.range.start));
+        let mut header = segment.header;
+        let offset = self.offset(segment.range.start);
         let step = (segment.address as u64).wrapping_sub(header.p_vaddr.get(Le));
         header.p_paddr.set(Le, header.p_paddr.get(Le).wrapping_add(step));
         header.p_vaddr.set(Le, segment.address as u64);
         header.p_offset.set(Le, offset as u64);
         header.p_filesz.set(Le, segment.range.len() as u64);
         header.p_memsz.set(Le, (segment.range.len() + segment.zeros) as u64);
-        // Offset and address must agree in their low bits. Old linkers ask for 21 of those, though a page has 12.
+        // A segment's offset and address must agree in the low bits that `p_align` covers. Old linkers ask for 21 bits
+        // though a page has 12, so `p_align` is lowered to what still holds.
         if segment.is(elf::PT_LOAD) && offset != segment.range.start {
             header.p_align.set(Le, segment.alignment.min(1 << (segment.range.start - offset).trailing_zeros()) as u64);
         }
@@ -154,14 +146,45 @@ impl ShrunkLayout {
     }
 }
 
-/// What every cut is a multiple of.
-fn cut_unit(file: &LinkedElf<'_>) -> Option<usize> {
-    let largest_page = if file.cpu == InstructionSet::Aarch64 { ARM_PAGE } else { SMALLEST_PAGE };
-    let of_segment = |it: &Segment| if it.is(elf::PT_LOAD) { it.alignment.min(largest_page) } else { it.alignment };
-    file.segments.iter().map(of_segment).fold(SMALLEST_PAGE, usize::max).checked_next_power_of_two()
+/// Removes the segment that holds only the program headers, and returns the bytes that this frees. A file that release
+/// 0.1.0 has shrunk has that segment.
+fn remove_header_segment(file: &LinkedElf<'_>, segments: &mut Vec<Segment>) -> Option<Range<usize>> {
+    let old_table = &file.program_headers;
+    let holds_only_the_table = |load: &Segment| {
+        let is_inside = |range: &Range<usize>| !range.is_empty() && load.range.contains(&range.start);
+        load.is(elf::PT_LOAD)
+            && load.range.start == old_table.start
+            && !file.sections.iter().any(|section| is_inside(&section.range))
+    };
+    let index = segments.iter().position(holds_only_the_table)?;
+    let removed = segments.remove(index);
+    Some(old_table.start..old_table.end.max(removed.range.end))
 }
 
-/// The ranges in order, each with the padding that follows it, and joined where they touch.
+/// Points `PT_PHDR` at the new `table` of program headers, and moves the segments of the shifted sections along.
+fn move_other_segments(file: &LinkedElf<'_>, segments: &mut [Segment], table: &Range<usize>, room: &HeaderRoom) {
+    let bias = file.loads().next().map_or(0, Segment::bias);
+    for segment in segments.iter_mut().filter(|segment| !segment.is(elf::PT_LOAD)) {
+        if segment.is(elf::PT_PHDR) {
+            segment.range = table.clone();
+            segment.address = bias.wrapping_add(table.start);
+        } else if !segment.range.is_empty() && room.shifted.contains(&segment.range.start) {
+            segment.range = segment.range.start + room.distance..segment.range.end + room.distance;
+            segment.address += room.distance;
+        }
+    }
+}
+
+/// Returns the size that every cut must be a multiple of, so that each segment stays aligned.
+fn cut_unit(file: &LinkedElf<'_>) -> Option<usize> {
+    let largest_page = if file.cpu == InstructionSet::Aarch64 { ARM_PAGE } else { SMALLEST_PAGE };
+    let needed_alignment = |segment: &Segment| {
+        if segment.is(elf::PT_LOAD) { segment.alignment.min(largest_page) } else { segment.alignment }
+    };
+    file.segments.iter().map(needed_alignment).fold(SMALLEST_PAGE, usize::max).checked_next_power_of_two()
+}
+
+/// Returns the `freed` ranges in order, each with the zeros that follow it, and joined where they touch.
 fn widened(file: &LinkedElf<'_>, mut freed: Vec<Range<usize>>) -> Vec<Range<usize>> {
     let sections = file.sections.iter().filter(|section| !section.is(elf::SHT_NOBITS)).map(|section| &section.range);
     let used = sections.chain(file.segments.iter().map(|segment| &segment.range));
@@ -180,17 +203,25 @@ fn widened(file: &LinkedElf<'_>, mut freed: Vec<Range<usize>>) -> Vec<Range<usiz
     gaps
 }
 
-/// Other segments, such as RELRO, cannot be split. Nor can a segment's zeros stand alone.
+/// Whether every segment that overlaps the gap can do without it.
 fn can_cut(segments: &[Segment], gap: &Range<usize>) -> bool {
-    let mut overlapping = segments.iter().filter(|it| it.range.start < gap.end && gap.start < it.range.end);
-    overlapping.all(|it| {
-        it.is(elf::PT_PHDR)
-            || (it.is(elf::PT_LOAD) && it.range.start < gap.start && (it.zeros == 0 || gap.end < it.range.end))
+    let mut overlapping =
+        segments.iter().filter(|segment| segment.range.start < gap.end && gap.start < segment.range.end);
+    overlapping.all(|segment| match segment.header.p_type.get(Le) {
+        // The table of program headers is written anew in any case.
+        elf::PT_PHDR => true,
+        // Bytes must stay before the gap, and also after it if zeros follow, since those cannot stand alone.
+        elf::PT_LOAD => segment.range.start < gap.start && (segment.zeros == 0 || gap.end < segment.range.end),
+        // Other segments, such as RELRO, cannot be split.
+        _ => false,
     })
 }
 
+/// Whether cutting the gap leaves two parts of one segment, and so needs another program header.
 fn splits(segments: &[Segment], gap: &Range<usize>) -> bool {
-    segments.iter().any(|it| it.is(elf::PT_LOAD) && it.range.start < gap.start && gap.end < it.range.end)
+    segments
+        .iter()
+        .any(|segment| segment.is(elf::PT_LOAD) && segment.range.start < gap.start && gap.end < segment.range.end)
 }
 
 /// Takes the start of a gap for the `evicted` sections, which the loader must be able to read, and gives their new start.
@@ -223,12 +254,14 @@ fn take_from_a_gap(
     Some(place.start)
 }
 
+/// Ends the `PT_LOAD` segment around the gap at the gap's start, and adds a segment for any bytes after the gap.
 fn split(segments: &mut Vec<Segment>, gap: &Range<usize>) {
     let is_around = |load: &Segment| load.is(elf::PT_LOAD) && load.range.contains(&gap.start);
     let Some(index) = segments.iter().position(is_around) else { return };
     let head = &mut segments[index];
     let tail = Segment { range: gap.end..head.range.end, address: head.bias().wrapping_add(gap.end), ..head.clone() };
-    (head.range.end, head.zeros) = (gap.start, 0);
+    head.range.end = gap.start;
+    head.zeros = 0;
     if !tail.range.is_empty() {
         segments.insert(index + 1, tail);
     }

@@ -5,7 +5,7 @@
 //! [`layout`] does that, and [`references`] finds what points into the sections.
 //! See <https://refspecs.linuxfoundation.org/elf/gabi4+/ch5.pheader.html>.
 //!
-//! Places are given as offsets in the old file, also those that something is moved to.
+//! Every place is given as an offset in the old file, even a place that something is moved to.
 
 mod code;
 mod header_room;
@@ -29,7 +29,8 @@ use crate::base::{Error, Pieces, Result};
 
 type ElfHeader = elf::FileHeader64<Le>;
 
-/// No process has addresses as high, so sums of two numbers below it cannot overflow.
+/// The limit on addresses and sizes. No process has addresses as high, and a sum of two numbers below it cannot
+/// overflow.
 const MAX_ADDRESS: u64 = 1 << 56;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,12 +39,14 @@ enum InstructionSet {
     Aarch64,
 }
 
+/// A segment, with the checked values of its program header.
 #[derive(Clone)]
 struct Segment {
     header: elf::ProgramHeader64<Le>,
+    /// Where the segment lies in the file.
     range: Range<usize>,
     address: usize,
-    /// The bytes of memory that follow those from the file.
+    /// The number of zero bytes that follow the file's bytes in memory, which is `p_memsz` less `p_filesz`.
     zeros: usize,
     alignment: usize,
 }
@@ -53,7 +56,7 @@ impl Segment {
         self.header.p_type.get(Le) == kind
     }
 
-    /// What turns an offset into an address.
+    /// Returns the amount that turns a file offset in this segment into an address.
     fn bias(&self) -> usize {
         self.address.wrapping_sub(self.range.start)
     }
@@ -62,7 +65,7 @@ impl Segment {
 #[derive(Clone)]
 struct LinkedSection<'a> {
     header: &'a elf::SectionHeader64<Le>,
-    /// Empty for one that takes no room in the file.
+    /// Where the section lies in the file. The range is empty for a section that takes no room there.
     range: Range<usize>,
     address: usize,
 }
@@ -77,6 +80,7 @@ impl LinkedSection<'_> {
     }
 }
 
+/// A program or shared library for x86-64 or AArch64.
 #[derive(Clone)]
 pub(crate) struct LinkedElf<'a> {
     bytes: &'a [u8],
@@ -89,14 +93,15 @@ pub(crate) struct LinkedElf<'a> {
     section_headers: Range<usize>,
 }
 
+/// All that [`LinkedElf::edit`] is to change.
 #[derive(Default)]
 pub(crate) struct LinkedChanges<'a, 'r> {
     pub(crate) contents: Vec<NewContent<'a>>,
-    /// Where each container was and where it is, in the order of the former. Symbols go along.
+    /// The old and the new range of each container, in the order of the old ones. Symbols move with their container.
     pub(crate) moves: Vec<(Range<usize>, Range<usize>)>,
-    /// The new target of each pointer, or none.
+    /// Each pointer to change, with its new target. A pointer without a target becomes null.
     pub(crate) pointers: Vec<(&'r StoredPointer, Option<usize>)>,
-    /// Fields of 32 bits and their new values.
+    /// The offset and the new value of each 32-bit field to change.
     pub(crate) counts: Vec<(usize, u32)>,
 }
 
@@ -105,7 +110,8 @@ pub(crate) struct NewContent<'a> {
     pub(crate) range: Range<usize>,
     /// The number of bytes at the start of a section that are [left free](LinkedElf::lead_wanted).
     pub(crate) lead: usize,
-    /// These may be fewer than the range has room for. A section then ends early, and otherwise zeros follow them.
+    /// The new bytes, which may be fewer than the range has room for. A section then ends early, and a container is
+    /// followed by zeros.
     pub(crate) bytes: Pieces<'a>,
 }
 
@@ -128,7 +134,8 @@ impl<'a> LinkedElf<'a> {
             Some((header, elf::EM_AARCH64)) => (header, InstructionSet::Aarch64),
             _ => return Err(unsupported("a linked file for another CPU than x86-64 and AArch64")),
         };
-        let (table, program_headers) = (header.sections(Le, bytes)?, header.program_headers(Le, bytes)?);
+        let table = header.sections(Le, bytes)?;
+        let program_headers = header.program_headers(Le, bytes)?;
         if table.is_empty() || program_headers.is_empty() {
             return Err(unsupported("a linked file without section or program headers"));
         }
@@ -138,7 +145,8 @@ impl<'a> LinkedElf<'a> {
         };
         let segment = |header: &elf::ProgramHeader64<Le>| {
             let range = range(header.p_offset.get(Le), header.p_filesz.get(Le))?;
-            let (address, alignment) = (number(header.p_vaddr.get(Le))?, number(header.p_align.get(Le))?);
+            let address = number(header.p_vaddr.get(Le))?;
+            let alignment = number(header.p_align.get(Le))?;
             let zeros = number(header.p_memsz.get(Le))?.saturating_sub(range.len());
             Ok(Segment { header: *header, range, address, zeros, alignment })
         };
@@ -159,11 +167,13 @@ impl<'a> LinkedElf<'a> {
         })
     }
 
+    /// The `PT_LOAD` segments.
     fn loads(&self) -> impl Iterator<Item = &Segment> + Clone {
         self.segments.iter().filter(|segment| segment.is(elf::PT_LOAD))
     }
 
-    /// Where the loader puts the byte at `offset`, or the one after a segment's last.
+    /// Returns the address at which the loader puts the byte at `offset`. The offset just past a segment has an address
+    /// too.
     pub(crate) fn address_of(&self, offset: usize) -> Option<usize> {
         let inside = self.loads().find(|load| load.range.contains(&offset));
         inside
@@ -171,10 +181,12 @@ impl<'a> LinkedElf<'a> {
             .map(|load| load.bias().wrapping_add(offset))
     }
 
+    /// Returns the offset of the byte that the loader puts at `address`.
     pub(crate) fn offset_of(&self, address: usize) -> Option<usize> {
         self.loads().find_map(|load| Some(address.wrapping_sub(load.bias())).filter(|at| load.range.contains(at)))
     }
 
+    /// Returns the file with these changes, and without the pages that they free.
     pub(crate) fn edit(&self, changes: LinkedChanges<'a, '_>) -> Result<Pieces<'a>> {
         let mut splices = self.moved_symbols(&changes)?;
         for &(pointer, target) in &changes.pointers {
@@ -183,6 +195,7 @@ impl<'a> LinkedElf<'a> {
         }
         splices.extend(changes.counts.iter().map(|&(at, count)| replace(at, &count.to_le_bytes())));
 
+        // Put the new contents in. A lead is the run of bytes that is left free at the start of a section.
         let mut headers: Vec<_> = self.table.iter().copied().collect();
         let mut without_leads = self.clone();
         let mut freed = Vec::new();
@@ -205,24 +218,49 @@ impl<'a> LinkedElf<'a> {
             splices.push((start..start + bytes.len(), bytes));
         }
         let layout = ShrunkLayout::new(&without_leads, freed)?;
+        // The part of a lead that the program headers do not take becomes zeros.
         for lead in leads {
             let unused = if layout.head.start < lead.start { lead.start.max(layout.head.end)..lead.end } else { lead };
             if !unused.is_empty() {
                 splices.push(replace(unused.start, &vec![0; unused.len()]));
             }
         }
+        splices.extend(self.new_headers(headers, &without_leads, &layout)?);
+
+        // The symbol table may both move and have symbols that change.
+        let mut relocated_contents = Vec::new();
+        for section_move in &layout.moves {
+            let inside = splices.extract_if(.., |(range, _)| section_move.old.contains(&range.start)).collect();
+            relocated_contents.push(self.spliced(section_move.old.clone(), inside)?.joined().into_owned());
+        }
+        splices.extend(layout.splices(relocated_contents));
+        self.spliced(0..self.bytes.len(), splices)
+    }
+
+    /// Returns the splices that point the section `headers`, the dynamic section and the file header at the new places.
+    fn new_headers(
+        &self,
+        mut headers: Vec<elf::SectionHeader64<Le>>,
+        without_leads: &Self,
+        layout: &ShrunkLayout,
+    ) -> Result<Vec<Splice<'a>>> {
+        let mut splices = Vec::new();
         let new_address = |old: usize| self.address_of(layout.relocated(old)?).map(|address| address as u64);
         for (header, section) in headers.iter_mut().zip(&without_leads.sections) {
             let mut start = section.range.start;
-            if let Some(address) = new_address(start).filter(|_| !section.range.is_empty()) {
+            if !section.range.is_empty()
+                && let Some(address) = new_address(start)
+            {
                 header.sh_addr.set(Le, address);
                 start = layout.relocated(start).unwrap_or(start);
             }
             header.sh_offset.set(Le, layout.offset(start) as u64);
         }
         for (field, address) in self.table_addresses() {
-            let moved = number(address).ok().and_then(|address| self.offset_of(address)).and_then(new_address);
-            splices.extend(moved.map(|address| replace(field, &address.to_le_bytes())));
+            let old_offset = number(address).ok().and_then(|address| self.offset_of(address));
+            if let Some(address) = old_offset.and_then(new_address) {
+                splices.push(replace(field, &address.to_le_bytes()));
+            }
         }
         let mut header = *self.header;
         header.e_shoff.set(Le, layout.offset(self.section_headers.start) as u64);
@@ -230,24 +268,17 @@ impl<'a> LinkedElf<'a> {
         header.e_phnum.set(Le, super::narrow(layout.segments.len())?);
         splices.push(replace(0, pod::bytes_of(&header)));
         splices.push(replace(self.section_headers.start, pod::bytes_of_slice(&headers)));
-
-        // The symbol table may both move and have symbols that change.
-        let mut relocated_contents = Vec::new();
-        for relocation in &layout.relocations {
-            let inside = splices.extract_if(.., |(range, _)| relocation.old.contains(&range.start)).collect();
-            relocated_contents.push(self.spliced(relocation.old.clone(), inside)?.joined().into_owned());
-        }
-        splices.extend(layout.splices(relocated_contents));
-        self.spliced(0..self.bytes.len(), splices)
+        Ok(splices)
     }
 
-    /// The entries of the dynamic section that point at the loader's tables: where each address is stored, and its value.
+    /// Returns the entries of the dynamic section that point at the loader's tables, each as the offset of its `d_val`
+    /// and the address in that field.
     fn table_addresses(&self) -> impl Iterator<Item = (usize, u64)> {
         self.sections.iter().flat_map(|section| {
             let entries = section.header.dynamic(Le, self.bytes).ok().flatten().map_or(&[][..], |(entries, _)| entries);
             let entries = entries.iter().take_while(|entry| entry.d_tag.get(Le) != elf::DT_NULL).enumerate();
-            let of_tables = entries.filter(|(_, entry)| header_room::TABLE_TAGS.contains(&entry.d_tag.get(Le)));
-            of_tables.map(|(index, entry)| {
+            let table_entries = entries.filter(|(_, entry)| header_room::TABLE_TAGS.contains(&entry.d_tag.get(Le)));
+            table_entries.map(|(index, entry)| {
                 let field = section.range.start + index * size_of_val(entry) + offset_of!(elf::Dyn64<Le>, d_val);
                 (field, entry.d_val.get(Le))
             })
@@ -263,6 +294,7 @@ impl<'a> LinkedElf<'a> {
         self.bytes[end..].iter().any(|&byte| byte != 0)
     }
 
+    /// Returns the new `st_value` and `st_size` of each symbol that lies in a moved container.
     fn moved_symbols(&self, changes: &LinkedChanges<'a, '_>) -> Result<Vec<Splice<'a>>> {
         let mut splices = Vec::new();
         let ranges: Vec<_> = changes.contents.iter().map(|content| content.range.clone()).collect();
@@ -277,7 +309,7 @@ impl<'a> LinkedElf<'a> {
         Ok(splices)
     }
 
-    /// This range of the old file, with the splices in it.
+    /// Returns the range `whole` of the old file, with the splices applied.
     fn spliced(&self, whole: Range<usize>, mut splices: Vec<Splice<'a>>) -> Result<Pieces<'a>> {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
         let overlap = || damaged("its tables and sections overlap");
@@ -312,16 +344,23 @@ impl<'a> LinkedElf<'a> {
             moved.map_or(address, |(new, _)| new.address)
         };
         let other_segments = |file: &Self, place: &dyn Fn(usize) -> usize| -> Vec<_> {
-            let others = file.segments.iter().filter(|it| !it.is(elf::PT_LOAD) && !it.is(elf::PT_PHDR));
-            others.map(|it| (it.header.p_type, place(it.address), it.range.len(), it.zeros)).collect()
+            let others = file.segments.iter().filter(|segment| !segment.is(elf::PT_LOAD) && !segment.is(elf::PT_PHDR));
+            others
+                .map(|segment| (segment.header.p_type, place(segment.address), segment.range.len(), segment.zeros))
+                .collect()
         };
         let tables =
             |file: &Self| Vec::from_iter(file.table_addresses().filter_map(|(_, address)| number(address).ok()));
+        let sections_agree = || pairs().filter(|(new, _)| new.has(elf::SHF_ALLOC)).all(is_loaded_rightly);
+        let other_segments_agree = || other_segments(self, &|address| address) == other_segments(old, &followed);
+        let tables_agree = || tables(self).into_iter().eq(tables(old).into_iter().map(followed));
+        sections_agree() && other_segments_agree() && tables_agree() && self.has_valid_loads()
+    }
+
+    /// Whether each `PT_LOAD` segment is aligned as it says, and ends in memory before the next one starts.
+    fn has_valid_loads(&self) -> bool {
         let mut neighbours = self.loads().zip(self.loads().skip(1));
-        pairs().filter(|(new, _)| new.has(elf::SHF_ALLOC)).all(is_loaded_rightly)
-            && other_segments(self, &|address| address) == other_segments(old, &followed)
-            && tables(self).into_iter().eq(tables(old).into_iter().map(followed))
-            && self.loads().all(|load| load.bias() % load.alignment.max(1) == 0)
+        self.loads().all(|load| load.bias() % load.alignment.max(1) == 0)
             && neighbours.all(|(low, high)| low.address + low.range.len() + low.zeros <= high.address)
     }
 
@@ -335,19 +374,22 @@ impl<'a> LinkedElf<'a> {
 
 const RELINK: &str = "prune its objects and archives, and link it again";
 
+/// Returns a splice that overwrites the bytes at the offset `at`.
 fn replace<'a>(at: usize, bytes: &[u8]) -> Splice<'a> {
     (at..at + bytes.len(), bytes.to_vec().into())
 }
 
+/// Returns a splice that overwrites the 64-bit field at the offset `at`.
 fn word<'a>(at: usize, value: usize) -> Splice<'a> {
     replace(at, &(value as u64).to_le_bytes())
 }
 
+/// Converts an address or a size from the file, and refuses one of [`MAX_ADDRESS`] or more.
 fn number(value: u64) -> Result<usize> {
-    usize::try_from(value)
-        .ok()
-        .filter(|_| value < MAX_ADDRESS)
-        .ok_or_else(|| damaged("an address or size is too large"))
+    match usize::try_from(value) {
+        Ok(number) if value < MAX_ADDRESS => Ok(number),
+        _ => Err(damaged("an address or size is too large")),
+    }
 }
 
 fn damaged(problem: &str) -> Error {

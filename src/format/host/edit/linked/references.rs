@@ -1,4 +1,6 @@
-//! What points into some ranges of a linked file: relocations, symbols, stored addresses and instructions.
+//! Finds what points into some ranges of a linked ELF file: relocations, symbols, stored addresses and instructions.
+//!
+//! Bytes may move only if all that points at them can be changed too. Every place is an offset in the file.
 
 use std::{collections::BTreeMap, mem::offset_of, ops::Range};
 
@@ -14,77 +16,84 @@ use crate::{
     format::host::read,
 };
 
-/// HIP's old driver exports this name, with a suffix, only so that its objects' records find their bundle.
+/// HIP's old driver exports this name, with a suffix, only so that its objects' registration records find their bundle.
 const RECORDS_OWN_SYMBOL: &[u8] = b"__hip_fatbin";
 
 /// An address among the file's data.
 pub(crate) struct StoredPointer {
+    /// The offset of the byte that it points at.
     pub(crate) target: usize,
-    /// Where the address is stored: in place, in a relocation, or both.
+    /// The offsets at which the address is stored: in place, in a relocation's addend, or both.
     pub(super) fields: Vec<usize>,
 }
 
 impl StoredPointer {
-    /// Otherwise it can only go along with the symbol that it names.
+    /// Whether the pointer can be given another target. A pointer that is relocated against a symbol cannot, and only
+    /// moves along with that symbol.
     pub(crate) fn can_be_redirected(&self) -> bool {
         !self.fields.is_empty()
     }
 }
 
+/// All that points into the ranges that were asked about.
 #[derive(Default)]
 pub(crate) struct References {
-    /// By where each lies.
+    /// The pointers among the data, by the offset at which each lies.
     pub(crate) pointers: BTreeMap<usize, StoredPointer>,
-    /// The targets of what cannot be changed.
+    /// The bytes that must not move, since something that cannot be changed refers to them.
     pub(crate) fixed: Vec<Range<usize>>,
 }
 
 pub(super) struct SymbolInRange {
-    /// Where it lies in its table.
+    /// The offset of the symbol's record in the file.
     pub(super) entry: usize,
+    /// The offset of the byte that the symbol names.
     pub(super) target: usize,
     pub(super) size: u64,
-    /// Whether a program or a linker can ask for it.
+    /// Whether a program or a linker can ask for the symbol by name.
     is_visible: bool,
 }
 
 impl LinkedElf<'_> {
+    /// Finds all that points into the `ranges`.
     pub(crate) fn references(&self, ranges: &[Range<usize>]) -> Result<References> {
-        let (spans, mut found) = (self.spans(ranges), References::default());
+        let spans = self.spans(ranges);
+        let mut references = References::default();
         let mut allowance = Allowance::new(self.bytes.len(), "ELF file");
         self.sections.iter().try_for_each(|section| allowance.spend(section.range.len()))?;
         for symbol in self.symbols_in(ranges)?.into_iter().filter(|symbol| symbol.is_visible) {
-            // One at the end of a section is there for walking through all of it.
+            // A symbol at the end of a section is there for walking through all of that section.
             let whole = ranges.iter().find(|range| range.end == symbol.target).cloned();
             let size = usize::try_from(symbol.size).unwrap_or(usize::MAX).max(1);
-            found.fixed.push(whole.unwrap_or(symbol.target..symbol.target.saturating_add(size)));
+            references.fixed.push(whole.unwrap_or(symbol.target..symbol.target.saturating_add(size)));
         }
         let has_fixed_address = self.header.e_type(Le) == elf::ET_EXEC;
         let got = [&b".got.plt"[..], b".got"].into_iter().find_map(|name| self.table.section_by_name(Le, name));
         let scanner = Scanner { spans: &spans, has_fixed_address, got: got.map(|(_, got)| got.sh_addr(Le)) };
         for section in &self.sections {
-            self.relocations(section, &spans, &mut found)?;
+            self.relocations(section, &spans, &mut references)?;
             if !section.has(elf::SHF_ALLOC) || !section.is(elf::SHT_PROGBITS) || ranges.contains(&section.range) {
                 continue;
             }
             if section.has(elf::SHF_EXECINSTR) {
-                found.fixed.extend(scanner.scan(
+                references.fixed.extend(scanner.scan(
                     self.cpu,
                     section.header.data(Le, self.bytes)?,
                     section.address as u64,
                 ));
             }
-            // Such a program needs no relocations, so any word may be a pointer.
+            // A program with a fixed address needs no relocations, so any aligned word may be a pointer.
             if has_fixed_address {
                 let first = section.range.start + (section.address.next_multiple_of(8) - section.address);
                 let words = (first..section.range.end.saturating_sub(7)).into_par_iter().step_by(8);
-                found.pointers.par_extend(words.filter_map(|at| self.stored_pointer(at, &spans)));
+                references.pointers.par_extend(words.filter_map(|at| self.stored_pointer(at, &spans)));
             }
         }
-        // Their addends are stored as steps from one to the next, in as few bytes as each takes.
+        // Android's packed relocations store each addend as a step from the one before, so none can be changed in
+        // place.
         let packed = read::packed_addends(self.bytes)?.into_iter().filter_map(|address| spans.offset(address));
-        found.fixed.extend(packed.map(|target| target..target + 1));
-        Ok(found)
+        references.fixed.extend(packed.map(|target| target..target + 1));
+        Ok(references)
     }
 
     fn spans(&self, ranges: &[Range<usize>]) -> AddressSpans {
@@ -97,21 +106,30 @@ impl LinkedElf<'_> {
         AddressSpans(spans)
     }
 
+    /// Reads the 64 bits at the offset `at`.
     fn word(&self, at: usize) -> Option<u64> {
         self.bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
+    /// Returns the word at the offset `at` as a pointer, if it leads into the spans.
     fn stored_pointer(&self, at: usize, spans: &AddressSpans) -> Option<(usize, StoredPointer)> {
         Some((at, StoredPointer { target: spans.offset(self.word(at)?)?, fields: vec![at] }))
     }
 
+    /// Returns the file offset of an address.
     fn place(&self, address: u64) -> Option<usize> {
         self.offset_of(usize::try_from(address).ok()?)
     }
 
-    fn relocations(&self, section: &LinkedSection<'_>, spans: &AddressSpans, found: &mut References) -> Result<()> {
+    /// Adds the pointers into the spans that this section relocates, if its type is `SHT_RELR` or `SHT_RELA`.
+    fn relocations(
+        &self,
+        section: &LinkedSection<'_>,
+        spans: &AddressSpans,
+        references: &mut References,
+    ) -> Result<()> {
         let relative = section.header.relr(Le, self.bytes)?.into_iter().flatten();
-        found.pointers.extend(relative.filter_map(|address| self.stored_pointer(self.place(address)?, spans)));
+        references.pointers.extend(relative.filter_map(|address| self.stored_pointer(self.place(address)?, spans)));
 
         let Some((relocations, link)) = section.header.rela(Le, self.bytes)? else { return Ok(()) };
         let symbols = self.table.symbol_table_by_index(Le, self.bytes, link).unwrap_or_default();
@@ -124,38 +142,48 @@ impl LinkedElf<'_> {
             let address =
                 named.map_or(0, |symbol| symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend.get(Le));
             let Some(target) = spans.offset(address) else { continue };
-            // Those that `--emit-relocs` leaves for other tools are not loaded.
-            let Some(at) = self.place(relocation.r_offset.get(Le)).filter(|_| section.has(elf::SHF_ALLOC)) else {
-                found.fixed.push(target..target + 1);
+            // The relocations that `--emit-relocs` leaves for other tools are not loaded, and their targets must stay.
+            let loaded_at = if section.has(elf::SHF_ALLOC) { self.place(relocation.r_offset.get(Le)) } else { None };
+            let Some(at) = loaded_at else {
+                references.fixed.push(target..target + 1);
                 continue;
             };
             let addend = section.range.start + index * size_of_val(relocation) + offset_of!(elf::Rela64<Le>, r_addend);
-            let fields = [Some(addend), Some(at).filter(|&at| self.word(at) == Some(address))];
-            let fields = fields.into_iter().flatten().filter(|_| named.is_none()).collect();
-            found.pointers.insert(at, StoredPointer { target, fields });
+            let fields = match named {
+                // The pointer follows its symbol.
+                Some(_) => Vec::new(),
+                // Some linkers store the address in place as well as in the addend.
+                None if self.word(at) == Some(address) => vec![addend, at],
+                None => vec![addend],
+            };
+            references.pointers.insert(at, StoredPointer { target, fields });
         }
         Ok(())
     }
 
-    /// Of both tables, without the symbols of the sections themselves.
+    /// Returns the symbols of `.symtab` and `.dynsym` that lie in the `ranges`, without the symbols of the sections
+    /// themselves.
     pub(super) fn symbols_in(&self, ranges: &[Range<usize>]) -> Result<Vec<SymbolInRange>> {
-        let (spans, mut found) = (self.spans(ranges), Vec::new());
+        let spans = self.spans(ranges);
+        let mut symbols = Vec::new();
         for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
             let table = self.table.symbols(Le, self.bytes, kind)?;
-            let SectionIndex(own) = table.section();
+            let SectionIndex(table_index) = table.section();
             for (index, symbol) in table.iter().enumerate().filter(|(_, symbol)| symbol.st_type() != elf::STT_SECTION) {
-                let home = self.sections.get(usize::from(symbol.st_shndx(Le).0)).filter(|it| it.has(elf::SHF_ALLOC));
+                let home =
+                    self.sections.get(usize::from(symbol.st_shndx(Le).0)).filter(|home| home.has(elf::SHF_ALLOC));
                 let Some((home, target)) = home.zip(spans.offset(symbol.st_value(Le))) else { continue };
-                // The next section's first symbol has the address of this one's end.
-                let is_own = |range: &Range<usize>| home.range.contains(&range.start) && target <= range.end;
-                if symbol.st_type() != elf::STT_TLS && target >= home.range.start && ranges.iter().any(is_own) {
+                // The next section's first symbol has the address of a range's end, so the symbol's section must agree
+                // too.
+                let holds_symbol = |range: &Range<usize>| home.range.contains(&range.start) && target <= range.end;
+                if symbol.st_type() != elf::STT_TLS && target >= home.range.start && ranges.iter().any(holds_symbol) {
                     let is_visible =
                         !symbol.is_local() && !table.symbol_name(Le, symbol)?.starts_with(RECORDS_OWN_SYMBOL);
-                    let entry = self.sections[own].range.start + index * size_of_val(symbol);
-                    found.push(SymbolInRange { entry, target, size: symbol.st_size(Le), is_visible });
+                    let entry = self.sections[table_index].range.start + index * size_of_val(symbol);
+                    symbols.push(SymbolInRange { entry, target, size: symbol.st_size(Le), is_visible });
                 }
             }
         }
-        Ok(found)
+        Ok(symbols)
     }
 }
