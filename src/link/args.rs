@@ -1,4 +1,4 @@
-//! The host linker's arguments, as given and with their response files read.
+//! The host linker's arguments, both as they were given and with each response file (`@FILE`) replaced by its content.
 
 use std::{ffi::OsString, path::Path};
 
@@ -11,10 +11,12 @@ use crate::{
     },
 };
 
+/// The two forms of one command line.
 pub(crate) struct LinkerArgs {
+    /// The arguments with each response file replaced by its content.
     pub(crate) expanded: Vec<OsString>,
-    /// What a link without device code passes on, since the linker knows its own quoting best. `None` if it would no
-    /// longer mean the same.
+    /// The arguments with their response files unread. A link without device code passes these on, since the linker
+    /// knows its own quoting best. This is `None` if they no longer mean the same, as when a response file was a pipe.
     pub(crate) given: Option<Vec<OsString>>,
 }
 
@@ -24,18 +26,19 @@ impl LinkerArgs {
         Ok(Self { expanded, given: args.iter().all(can_reread).then(|| args.to_vec()) })
     }
 
-    /// The line and the given words, each with the options that `-Xoffload` adds for the host.
+    /// Returns the parsed command line and [`Self::given`]. Both get the options that `-Xoffload` adds for the host.
     pub(super) fn into_line(self, options: &Options) -> (LinkLine, Option<Vec<OsString>>) {
         let flavor = options.flavor_of(&self.expanded);
-        let complete = |mut words: Vec<OsString>| {
+        let with_host_options = |mut words: Vec<OsString>| {
             words.extend(options.choice.host_options());
             words
         };
-        (LinkLine::new(complete(self.expanded), flavor), self.given.map(complete))
+        (LinkLine::new(with_host_options(self.expanded), flavor), self.given.map(with_host_options))
     }
 }
 
-/// False for a response file that is a pipe, as in `@<(...)`, which is empty by now.
+/// Whether an argument can be read a second time. The only kind that cannot is a response file that is no regular file,
+/// such as the pipe of `@<(...)`, which the first reading empties.
 pub(super) fn can_reread(word: &OsString) -> bool {
     word.as_encoded_bytes().strip_prefix(b"@").is_none_or(|name| Path::new(&files::os_string(name)).is_file())
 }

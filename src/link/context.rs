@@ -9,21 +9,28 @@ use crate::{
     linkers::line::LinkLine,
 };
 
-/// What all attempts at one link share.
+/// The state of one link. It lasts through all attempts, of which there are several if the host linker loads other
+/// objects than fatlink expected.
 pub(super) struct LinkContext<'l, 'a> {
     pub(super) options: &'l Options,
+    /// The host linker's command line, with its response files read.
     pub(super) line: &'l LinkLine,
+    /// What is known about where the toolchain is.
     pub(super) hints: &'l Hints,
+    /// The owner of the mapped input files and of the bytes that the stages make.
     pub(super) arena: &'a Arena,
     pub(super) log: Log<'l>,
+    /// The warnings and notes that wait until the current attempt is known to be the last.
     pub(super) messages: &'l HeldMessages<'l>,
-    /// The line as it was given, if it still means the same.
+    /// The host linker's arguments with their response files unread, if those files can be read again.
     pub(super) given: Option<Vec<OsString>>,
+    /// The folder for intermediate files, once [`Self::scratch`] has created it.
     pub(super) scratch: OnceCell<Scratch>,
 }
 
 impl LinkContext<'_, '_> {
-    /// The folder for intermediate files. A link without device code usually makes none.
+    /// The folder for intermediate files. It is created on first use, since a link without device code usually needs
+    /// none.
     pub(super) fn scratch(&self) -> Result<&Scratch> {
         if let Some(scratch) = self.scratch.get() {
             return Ok(scratch);

@@ -1,4 +1,9 @@
-//! The device pipeline: the stages from units to checked images. Every device link that fatlink makes runs here.
+//! The device pipeline, which turns the device code of a program's objects into checked images. Every device link that
+//! fatlink makes runs here.
+//!
+//! The stages are: choose the targets, work out each device linker's command, select the code that each link takes (its
+//! *members*), plan the links, run them, and check the images. A *unit* is the device code of one object, and a
+//! *variant* is one device link: a language, a target and its options.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -6,7 +11,7 @@ use super::{
     Findings, HostInputs, Log, Options,
     check::{
         self,
-        variables::{self, FinishedDeviceLink},
+        variables::{self, FinishedDeviceLink, SecondCopy},
     },
     device::{self, LinkedImages},
     driver::Clang,
@@ -23,12 +28,15 @@ use crate::{
     linkers::line::LinkLine,
 };
 
+/// Everything that one run of the pipeline reads.
 pub(super) struct DevicePipeline<'m, 'a> {
     pub(super) options: &'m Options,
+    /// The host linker's command line, or lld's if the command is [`CommandSource::Given`].
     pub(super) line: &'m LinkLine,
     pub(super) hints: &'m Hints,
+    /// The device code that is linked whether or not anything refers to it.
     pub(super) units: &'m [Unit<'a>],
-    /// `None` where the link has no host side, and so no libraries.
+    /// What the host linker loads. This is `None` if fatlink makes no host link, and then no host library is searched.
     pub(super) host: Option<&'m HostInputs<'a>>,
     /// The shared libraries that fatlink adds to the host's line.
     pub(super) runtimes: &'m [PathBuf],
@@ -44,48 +52,51 @@ pub(super) struct DevicePipeline<'m, 'a> {
 
 /// Where the device linkers' commands come from.
 pub(super) enum CommandSource<'m> {
-    /// fatlink chooses the targets for a program on this host, and works out their commands.
+    /// fatlink chooses the targets for a program that runs on this host machine, and works out their commands.
     Chosen(&'m Machine),
-    /// The compiler driver has chosen a GPU, and has given lld's arguments with a placeholder for the device code.
+    /// HIP's old driver has chosen a GPU, and has given lld's arguments with a placeholder for the device code.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the stand-in for lld is given a command"))]
     Given(&'m Target, &'m [OsString]),
 }
 
 impl<'a> DevicePipeline<'_, 'a> {
+    /// Runs the stages in order. In a dry run the jobs are only shown, so the images are not checked.
     pub(super) fn run(&self) -> Result<LinkedImages<'a>> {
         let &Self { options, line, hints, units, host, runner, arena, log, .. } = self;
         check::units(units, log)?;
 
         log.stage("plan");
-        let is_given = matches!(self.commands, CommandSource::Given(..));
+        let is_given = self.is_given();
         let setup = Setup {
             hints,
             llvm: Llvm::for_version(hints, units.iter().filter_map(|unit| unit.llvm_major).max()),
             driver: &options.driver_options(),
             host_line: line,
-            level: Level::inherited(line, options.clang_words()).filter(|_| !is_given),
+            level: if is_given { None } else { Level::inherited(line, options.clang_words()) },
             trusts_optimised_code: options.incremental && options.is_compilation(),
             save_temps: options.save_temps,
             has_device_code: &|path| units::read::has_device_code(path, arena),
             arena,
         };
         let llvm = setup.llvm.as_ref().ok();
-        let wishes = targets::RequestedGpus {
+        let requested = targets::RequestedGpus {
             named: targets::named_gpus(options),
             native: targets::native(&options.choice, units, &setup, runner)?,
         };
         let sources = DeviceCodeSources::new(units, host, line, self.runtimes, arena);
 
-        // A member may exist only for a narrower target, such as `gfx90a:xnack+`. The targets are then chosen again.
+        // A library member that a link needs may exist only for a narrower target, such as `gfx90a:xnack+` where the
+        // link is for `gfx90a`. Such members collect in `narrowing`, and the targets are chosen again until no more
+        // appear.
         let mut narrowing = Vec::new();
         let (commands, members) = loop {
             // Targets, and commands
-            let (commands, chosen) = self.commands(&setup, &narrowing, &wishes)?;
+            let (commands, remarks) = self.commands(&setup, &narrowing, &requested)?;
             // Members
             let members = sources.select(&commands)?;
             if is_given || !sources.add_narrowing(&commands, &members, &mut narrowing) {
-                log.report_always(chosen.about_options)?;
-                log.report(chosen.about_code)?;
+                log.report_always(remarks.about_options)?;
+                log.report(remarks.about_code)?;
                 break (commands, members);
             }
         };
@@ -107,43 +118,58 @@ impl<'a> DevicePipeline<'_, 'a> {
             log.stage("check");
             check::loadable(&linked.images, log)?;
             check::results(&plans, &images, llvm, log)?;
-            check::images(&linked.images, units, if is_given { &wishes.named } else { &[] }, log)?;
+            let named_gpus: &[Target] = if is_given { &requested.named } else { &[] };
+            check::images(&linked.images, units, named_gpus, log)?;
         }
         if !options.no_check {
-            // HIP's old driver links the device code of every member. Only its host link shows which of them are loaded.
-            let is_loaded = |member: &DeviceMember<'_, 'a>| {
-                member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
-            };
-            let links =
-                plans.iter().zip(&images).map(|(DeviceLinkPlan { command, members, .. }, image)| FinishedDeviceLink {
-                    variant: &command.variant,
-                    members: &members.linked,
-                    image,
-                    is_in_process: command.is_in_process,
-                });
-            let links: Vec<FinishedDeviceLink<'_, 'a>> = links.collect();
-            let drivers_line = options.clang.as_ref().filter(|_| is_given).map(Clang::as_host_linkers_line);
-            let host_line = drivers_line.as_ref().unwrap_or(line);
-            linked.second_copies = variables::in_libraries(&links, self.linked_apart, &is_loaded, host_line, arena);
+            linked.second_copies = self.second_copies(&plans, &images);
         }
         Ok(linked)
     }
 
+    /// Whether HIP's old driver has given the command.
+    fn is_given(&self) -> bool {
+        matches!(self.commands, CommandSource::Given(..))
+    }
+
+    /// The device variables that are in these images, and also in a file that has had a device link of its own.
+    /// `images` has the result of each of `plans`.
+    fn second_copies(&self, plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Vec<SecondCopy> {
+        let is_given = self.is_given();
+        // HIP's old driver links the device code of every archive member. Only its host link shows which are loaded.
+        let is_loaded = |member: &DeviceMember<'_, 'a>| {
+            member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
+        };
+        let links =
+            plans.iter().zip(images).map(|(DeviceLinkPlan { command, members, .. }, image)| FinishedDeviceLink {
+                variant: &command.variant,
+                members: &members.linked,
+                image,
+                is_in_process: command.is_in_process,
+            });
+        let links: Vec<FinishedDeviceLink<'_, 'a>> = links.collect();
+        // A given line is lld's for the GPU, so the host linker's options must come from the driver.
+        let drivers_line = if is_given { self.options.clang.as_ref().map(Clang::as_host_linkers_line) } else { None };
+        let host_line = drivers_line.as_ref().unwrap_or(self.line);
+        variables::in_libraries(&links, self.linked_apart, &is_loaded, host_line, self.arena)
+    }
+
+    /// The command of each device link, and what the user should hear about the choice of targets.
     fn commands(
         &self,
         setup: &Setup<'_>,
         narrowing: &[Unit<'a>],
-        wishes: &targets::RequestedGpus,
+        requested: &targets::RequestedGpus,
     ) -> Result<(Vec<Command>, targets::Remarks)> {
         match self.commands {
             CommandSource::Chosen(_) => {
-                let (variants, remarks) = targets::choose(self.options, self.units, narrowing, wishes)?;
+                let (variants, remarks) = targets::choose(self.options, self.units, narrowing, requested)?;
                 Ok((backend::commands(setup, &variants, self.runner)?, remarks))
             }
-            CommandSource::Given(target, words) => {
+            CommandSource::Given(target, lld_args) => {
                 let mut about_options = Findings::default();
-                let variant = self.options.choice.given_variant(target, wishes, &mut about_options.warnings)?;
-                let command = Command::given(setup, &variant, words.to_vec(), self.runner)?;
+                let variant = self.options.choice.given_variant(target, requested, &mut about_options.warnings)?;
+                let command = Command::given(setup, &variant, lld_args.to_vec(), self.runner)?;
                 Ok((vec![command], targets::Remarks { about_options, about_code: Findings::default() }))
             }
         }

@@ -1,5 +1,10 @@
-//! The compiler driver that started this link. It tells its tools less than its user told it, so its own command line is
-//! read where the system shows that.
+//! Reads the command line of the compiler driver (clang or flang) that started this link.
+//!
+//! A driver passes only some of the user's options on to its linker. fatlink needs others, such as `-fgpu-rdc` and
+//! `-B`, so it asks the operating system for the arguments of its parent process.
+//!
+//! "HIP's old driver" is clang without `--offload-new-driver`. It runs `lld` once for each GPU, and then the host
+//! linker.
 
 use std::{
     env,
@@ -27,13 +32,13 @@ pub(crate) const HIP_LINKER: &str = "lld";
 #[derive(Clone, Debug)]
 pub(crate) struct Clang {
     pub(crate) program: PathBuf,
-    /// Its arguments, with their response files read.
+    /// The driver's arguments, with each response file replaced by its content.
     pub(crate) words: Vec<OsString>,
     pub(super) process: Process,
 }
 
 impl Clang {
-    /// `None` if the parent is another program, or the system does not tell.
+    /// The parent process, if the system shows it and it is clang or flang.
     #[cfg(feature = "cli")]
     pub(crate) fn parent() -> Option<Self> {
         let process = Process::parent_of_this()?;
@@ -42,14 +47,15 @@ impl Clang {
         Some(Self { program, words: with_response_files(process.arguments()), process })
     }
 
-    /// Whether it links HIP code that was compiled with `-fgpu-rdc`.
+    /// Whether the driver links HIP code with `-fgpu-rdc` in effect.
     pub(crate) fn links_relocatable_hip(&self) -> bool {
         let last_choice = self.words.iter().rfind(|word| *word == "-fgpu-rdc" || *word == "-fno-gpu-rdc");
         let only_compiles = self.words.iter().any(|word| word == "-c" || word == "-S");
         last_choice.is_some_and(|word| word == "-fgpu-rdc") && !only_compiles
     }
 
-    /// The folders that its `-B` options name, each with the places of the option's words.
+    /// The folders that the driver's `-B` and `--prefix` options name, each with the range of [`Self::words`] that the
+    /// option takes.
     pub(super) fn prefixes(&self) -> impl Iterator<Item = (PathBuf, std::ops::Range<usize>)> {
         self.words.iter().enumerate().filter_map(|(index, word)| match word.as_encoded_bytes() {
             b"-B" | b"--prefix" => Some((self.words.get(index + 1)?.into(), index..index + 2)),
@@ -60,35 +66,38 @@ impl Clang {
         })
     }
 
-    /// Whether it finds fatlink when it looks for `lld`, so that the device links of HIP's old driver are fatlink's.
+    /// Whether the driver finds fatlink when it looks for `lld`. If so, fatlink makes the device links of HIP's old
+    /// driver.
     pub(super) fn finds_our_lld(&self) -> bool {
-        let searched = env::var_os("COMPILER_PATH").unwrap_or_default();
-        // No `PATH` has fatlink as `ld`, so that name too was found in one of the driver's folders.
-        let own = env::args_os().next().map(PathBuf::from).filter(|own| own.ends_with("ld"));
-        let own_folder = own.as_deref().and_then(Path::parent).map(Path::to_owned);
-        let mut folders =
-            self.prefixes().map(|(folder, _)| folder).chain(env::split_paths(&searched)).chain(own_folder);
+        let compiler_path = env::var_os("COMPILER_PATH").unwrap_or_default();
+        // fatlink is never on `PATH` as `ld`. If it was started under that name, its folder is one that the driver
+        // searches.
+        let started_as_ld = env::args_os().next().map(PathBuf::from).filter(|program| program.ends_with("ld"));
+        let folder_of_ld = started_as_ld.as_deref().and_then(Path::parent).map(Path::to_owned);
+        let prefixes = self.prefixes().map(|(folder, _)| folder);
+        let mut folders = prefixes.chain(env::split_paths(&compiler_path)).chain(folder_of_ld);
         folders.any(|folder| has_our_lld(&folder))
     }
 
-    /// Its arguments, which are close enough to a linker's to find its output and its inputs.
+    /// The driver's arguments, read as if they were a linker's. The two syntaxes are close enough to find the output
+    /// and the inputs.
     pub(super) fn as_link_line(&self) -> LinkLine {
         LinkLine::new(self.words.clone(), Flavor::Gnu)
     }
 
-    /// The options that it passes on to the host linker, as a line of their own.
+    /// The result of [`Self::linker_words`], as a linker's command line.
     pub(super) fn as_host_linkers_line(&self) -> LinkLine {
         LinkLine::new(self.linker_words(), Flavor::Gnu)
     }
 
-    /// The objects and libraries that the user has given it.
+    /// The objects and libraries that the user has given to the driver.
     pub(super) fn input_files(&self, arena: &Arena) -> Vec<PathBuf> {
         let line = self.as_link_line();
         let lld = LinkerProgram::new(Path::new("ld.lld"), &line);
         inputs::open(&line, &lld, arena).map(|inputs| inputs.files()).unwrap_or_default()
     }
 
-    /// What it passes on to the host linker.
+    /// The arguments that the driver passes on to the host linker for `-Wl,` and `-Xlinker`.
     pub(crate) fn linker_words(&self) -> Vec<OsString> {
         let mut passed = Vec::new();
         let mut words = self.words.iter();
@@ -103,22 +112,26 @@ impl Clang {
     }
 }
 
-/// The items of a `-Wl,` list, if the word is one.
+/// The comma-separated items of an argument such as `-Wl,-z,defs`, or `None` if the argument does not start with
+/// `-Wl,`.
 pub(super) fn linker_list(word: &OsStr) -> Option<Vec<OsString>> {
     let list = word.as_encoded_bytes().strip_prefix(b"-Wl,")?;
     Some(list.split(|&byte| byte == b',').map(files::os_string).collect())
 }
 
+/// Whether the `lld` in this folder is fatlink under another name.
 pub(super) fn has_our_lld(folder: &Path) -> bool {
     identity::is_fatlink(&folder.join(HIP_LINKER))
 }
 
-/// A response file that was a pipe is empty by now, and is left out.
+/// Replaces each `@FILE` among the arguments by the file's content. A response file that was a pipe is left out,
+/// because the driver has already emptied it.
 pub(super) fn with_response_files(mut words: Vec<OsString>) -> Vec<OsString> {
     words.retain(args::can_reread);
     expand_response_files(&words, Flavor::Gnu).unwrap_or(words)
 }
 
+/// The file name of a program, without its folder.
 pub(super) fn name_of(program: &Path) -> String {
     program.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -2,9 +2,10 @@
 
 use crate::base::{Diagnostic, Error, ErrorKind, Event, Observer, Result};
 
-/// The most messages of one severity that are shown. One wrong flag can spoil every object.
-const SHOWN: usize = 10;
+/// The most messages of one severity that are shown. The limit exists because one wrong flag can spoil every object.
+const MOST_SHOWN: usize = 10;
 
+/// What one check has found, in the order in which it will be shown.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     pub(crate) errors: Vec<Diagnostic>,
@@ -12,26 +13,28 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    /// Passes the warnings on, and fails if there is an error.
+    /// Sends the warnings to `observer`, and fails if there is an error. The first error is returned whole, with the
+    /// headlines and cures of the others attached. With `fatal_warnings`, every warning counts as an error.
     pub(crate) fn report(mut self, fatal_warnings: bool, observer: Observer<'_>) -> Result<()> {
         if fatal_warnings {
             let promoted = self.warnings.drain(..).map(|warning| warning.note("--fatal-warnings makes this an error"));
             self.errors.extend(promoted);
         }
-        self.warnings.iter().take(SHOWN).for_each(|warning| observer(Event::Warning(warning)));
-        if self.warnings.len() > SHOWN {
+        self.warnings.iter().take(MOST_SHOWN).for_each(|warning| observer(Event::Warning(warning)));
+        if self.warnings.len() > MOST_SHOWN {
             observer(Event::Warning(&Diagnostic::new(format!(
                 "{} more warnings are not shown",
-                self.warnings.len() - SHOWN
+                self.warnings.len() - MOST_SHOWN
             ))));
         }
         let Some((first, others)) = self.errors.split_first() else { return Ok(()) };
         let mut error = first.clone();
-        for other in others.iter().take(SHOWN - 1) {
-            error = other.cures().iter().fold(error.note(format!("also {}", other.headline())), Diagnostic::help);
+        for other in others.iter().take(MOST_SHOWN - 1) {
+            error = error.note(format!("also {}", other.headline()));
+            error = other.cures().iter().fold(error, Diagnostic::help);
         }
-        if self.errors.len() > SHOWN {
-            error = error.note(format!("{} more errors are not shown", self.errors.len() - SHOWN));
+        if self.errors.len() > MOST_SHOWN {
+            error = error.note(format!("{} more errors are not shown", self.errors.len() - MOST_SHOWN));
         }
         Err(Error::from_diagnostic(ErrorKind::Check, error))
     }

@@ -1,4 +1,8 @@
-//! Linking a program with its device code.
+//! Links a program together with its device code.
+//!
+//! A link takes the command line of an ordinary (host) linker. fatlink links the device code in the files on that line
+//! into one image for each GPU, writes an object that registers the images with their runtimes, and runs the host
+//! linker with that object added. `stages.rs` lists these steps in order.
 //!
 //! ```no_run
 //! let mut options = fatlink::link::Options::default();
@@ -61,8 +65,8 @@ pub struct Report {
     pub targets: Vec<String>,
 }
 
-/// Links the device code in the files that `args`, a host linker's command line, names, and then runs that linker.
-/// Its messages go to this process's standard streams; fatlink's own go to `observer`.
+/// Links the device code in the input files of `args`, which is a host linker's command line, and then runs that
+/// linker. The linker's messages go to this process's standard streams, and fatlink's own go to `observer`.
 pub fn link(options: &Options, args: &[OsString], observer: Observer<'_>) -> Result<Report> {
     match run(options, LinkerArgs::expand(args, options.flavor_of(args))?, observer)? {
         LinkOutcome::Linked(report) => Ok(report),
@@ -80,17 +84,21 @@ pub fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>) -> Re
     nvcc::dlink(options, &LinkerArgs::expand(args, Flavor::Gnu)?.expanded, observer)
 }
 
+/// How a link that has not failed ends.
 pub(crate) enum LinkOutcome {
+    /// fatlink has done all that was asked of it.
     Linked(Report),
-    /// There is nothing for fatlink to do. This command makes that output.
+    /// fatlink has nothing to add to the link. The caller must still run the command, which writes the file at the
+    /// path.
     HandOver(Box<Command>, PathBuf),
 }
 
-pub(crate) fn run(options: &Options, words: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
-    in_session(options, observer, |options, observer| stages::run(&options.in_effect(), words, observer))
+/// Does the work of [`link`], but returns the command of a link that is handed over instead of running it.
+pub(crate) fn run(options: &Options, args: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
+    in_session(options, observer, |options, observer| stages::run(&options.in_effect(), args, observer))
 }
 
-/// Runs any kind of link with what lasts from its start to its end: the trace and the remote cache.
+/// Calls `link` with the two services that last from the start of a link to its end: the trace and the remote cache.
 fn in_session<T>(
     options: &Options,
     observer: Observer<'_>,

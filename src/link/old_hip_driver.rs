@@ -1,7 +1,9 @@
-//! The device link of HIP's old driver, which calls `lld` once for each GPU.
+//! The device link of HIP's old driver, which is clang without `--offload-new-driver`. That driver calls `lld` once for
+//! each GPU, and fatlink stands in for `lld`.
 //!
-//! By then the driver has chosen the GPU and copied each object's device code to a temporary file, and afterwards it
-//! makes and registers the fat binary itself. So this is the device pipeline alone, for one given command.
+//! Before the call, the driver has chosen the GPU and copied each object's device code to a temporary file. After the
+//! call, it makes and registers the fat binary itself. fatlink therefore runs only the device pipeline, with the one
+//! command that it is given. A *unit* is the device code of one object.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -29,40 +31,49 @@ use crate::{
     },
 };
 
-/// lld's line for one GPU.
+/// The driver's call of lld for one GPU.
 pub(crate) struct LldInvocation {
     target: Target,
+    /// The files with device code.
     inputs: Vec<PathBuf>,
-    /// With a placeholder for the inputs.
+    /// lld's arguments, with one placeholder in the place of all the inputs.
     words: Vec<OsString>,
 }
 
 impl LldInvocation {
-    /// `None` for any other use of lld, such as compiling code that is not relocatable. That gives it one file, which
-    /// is machine code or is called `.bc`.
+    /// Parses lld's arguments if they ask for a link of relocatable HIP code, and returns `None` for any other use of
+    /// lld.
     pub(crate) fn of(args: &[OsString], arena: &Arena) -> Option<Self> {
         let args = args.strip_prefix(&["-flavor", "gnu", "-m", "elf64_amdgpu"].map(OsString::from))?;
-        let (mut inputs, mut words) = (Vec::<PathBuf>::new(), ["-m", "elf64_amdgpu"].map(OsString::from).to_vec());
-        let (mut processor, mut features, mut past_output) = (None, String::new(), false);
+        let mut inputs = Vec::<PathBuf>::new();
+        let mut words = ["-m", "elf64_amdgpu"].map(OsString::from).to_vec();
+        let mut processor = None;
+        let mut features = String::new();
+        let mut is_past_output = false;
         for option in options::split(args, Dialect::Device) {
-            let value = option.value_if("plugin-opt").and_then(|value| value.into_string().ok()).unwrap_or_default();
-            processor = value.strip_prefix("mcpu=").map(str::to_owned).or(processor);
-            for feature in value.strip_prefix("-mattr=").into_iter().flat_map(|list| list.split(',')) {
-                if let Some((sign, name @ ("sramecc" | "xnack"))) = feature.split_at_checked(1) {
-                    features += &format!(":{name}{sign}");
-                }
+            let lto_option =
+                option.value_if("plugin-opt").and_then(|value| value.into_string().ok()).unwrap_or_default();
+            if let Some(name) = lto_option.strip_prefix("mcpu=") {
+                processor = Some(name.to_owned());
             }
-            // What stands before the output is the user's, from -Xoffload-linker.
-            past_output |= option.name == Some("output");
-            if option.name.is_some() || !past_output {
+            if let Some(attributes) = lto_option.strip_prefix("-mattr=") {
+                features += &target_id_features(attributes);
+            }
+            // The driver puts its inputs after `-o`. A file before `-o` is the user's, from `-Xoffload-linker`.
+            is_past_output |= option.name == Some("output");
+            if option.name.is_some() || !is_past_output {
                 words.extend_from_slice(option.words);
             } else {
-                words.extend(inputs.is_empty().then(|| PLACEHOLDER.into()));
+                if inputs.is_empty() {
+                    words.push(PLACEHOLDER.into());
+                }
                 inputs.push(option.words[0].clone().into());
             }
         }
         let kinds: Vec<FileKind> =
             inputs.iter().map(|path| arena.map(path).ok().map(identify)).collect::<Option<_>>()?;
+        // The driver also calls lld while it compiles code that is not relocatable. That call has one input, which is
+        // machine code or is named `*.bc`.
         let is_link = match kinds[..] {
             [FileKind::Bitcode] => inputs[0].extension().is_some_and(|extension| extension != "bc"),
             _ => kinds.iter().any(|kind| matches!(kind, FileKind::Bitcode | FileKind::Archive)),
@@ -72,12 +83,26 @@ impl LldInvocation {
     }
 }
 
-/// Whether there was device code, and the output is written.
-pub(crate) fn link(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
-    super::in_session(options, observer, |options, observer| link_traced(options, call, arena, observer))
+/// Spells the features of a `-mattr=` list as in an AMD target ID, so that `+xnack` becomes `:xnack+`. Features that
+/// are no part of a target ID are left out.
+fn target_id_features(attributes: &str) -> String {
+    let mut features = String::new();
+    for attribute in attributes.split(',') {
+        if let Some((sign, name @ ("sramecc" | "xnack"))) = attribute.split_at_checked(1) {
+            features += &format!(":{name}{sign}");
+        }
+    }
+    features
 }
 
-fn link_traced(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
+/// Makes the device link and writes the code object. It returns `false`, and writes no output, if no input has code for
+/// the GPU.
+pub(crate) fn link(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
+    super::in_session(options, observer, |options, observer| link_in_session(options, call, arena, observer))
+}
+
+/// The body of [`link`], which runs once the trace and the remote cache are set up.
+fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
     let line = &LinkLine::new(call.words, Flavor::Gnu);
     let log = Log::new(options, line, observer);
     log.stage("scan");
@@ -91,6 +116,7 @@ fn link_traced(options: &Options, call: LldInvocation, arena: &Arena, observer: 
     if !units.iter().any(|unit| unit.serves(&call.target)) {
         return Ok(false);
     }
+    // The checks and their messages need the user's own objects, of which the driver's temporary files show nothing.
     let users_files = options.clang.as_ref().map(|clang| clang.input_files(arena)).unwrap_or_default();
     let originals = users_files.iter().flat_map(|path| read::file(path, UnitSource::Host, arena).unwrap_or_default());
     let originals: Vec<Unit<'_>> = originals.collect();
@@ -100,6 +126,7 @@ fn link_traced(options: &Options, call: LldInvocation, arena: &Arena, observer: 
         unit.id = UnitId { source: UnitSource::Host, index };
     }
 
+    // Shared libraries and the outputs of fatlink's `-r` links may have had device links of their own.
     let mapped = users_files.iter().filter_map(|path| Some((Origin::file(path), arena.map(path).ok()?)));
     let is_linked_apart = |bytes| identify(bytes) == FileKind::SharedLibrary || edit::is_sealed(bytes);
     let linked_apart: Vec<_> = mapped.filter(|(_, bytes)| is_linked_apart(bytes)).collect();
@@ -122,11 +149,13 @@ fn link_traced(options: &Options, call: LldInvocation, arena: &Arena, observer: 
     };
     let linked = pipeline.run()?;
     log.report(check::variables::in_any_library(&linked.second_copies))?;
-    files::write_atomically(&line.output(), |out| out.write_all(linked.images[0].1)).map(|()| true)
+    let (_, code_object) = linked.images[0];
+    files::write_atomically(&line.output(), |out| out.write_all(code_object))?;
+    Ok(true)
 }
 
-/// Gives each unit the name and the host side of the user's object that holds the same code. Without one, it is called
-/// after its source.
+/// Gives each unit from a temporary file the name, host symbols and constructor of the user's object that holds the
+/// same code. A unit with no such object among `originals` is named after its source file.
 fn restore_host_sides<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
     let mut by_size: HashMap<usize, Vec<(&[u8], &Unit<'a>)>> = HashMap::default();
     for original in originals {
@@ -147,9 +176,10 @@ fn restore_host_sides<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
     }
 }
 
-/// The user's object as the checks need it, if it lacks the GPU. The driver leaves such an object out, and says nothing.
+/// Returns the user's object if it has HIP code, but none for `target`. The driver leaves such an object out of the
+/// device link without a word, so the checks must be told of it.
 fn passed_over<'a>(mut original: Unit<'a>, target: &Target) -> Option<Unit<'a>> {
-    // It is not known whether the host loads a member, and so whether anything registers its kernels.
+    // The host linker may not load an archive member, so its kernels must not count as registered.
     if original.origin.member().is_some() {
         original.constructor = None;
         original.host_symbols.clear();

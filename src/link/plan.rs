@@ -1,4 +1,4 @@
-//! Each device link, ready to run: its recipe and its inputs.
+//! Turns each device linker's command, and the device code that was selected for it, into a plan that is ready to run.
 
 use std::ffi::OsString;
 
@@ -13,17 +13,24 @@ use crate::{
     base::{Arena, Event, Result, Vendor, text},
 };
 
+/// One device link, ready to run.
 pub(super) struct DeviceLinkPlan<'p, 'a> {
+    /// The link's target, its tools and its command line.
     pub(super) command: &'p Command,
+    /// The command with its final arguments, adapted to the inputs.
     pub(super) recipe: Recipe<'p>,
+    /// The device code that the link takes, and the symbols that none of it defines.
     pub(super) members: DeviceMembers<'p, 'a>,
-    /// One for each member.
+    /// What the device linker is given for each of `members.linked`, in the same order.
     pub(super) inputs: Vec<Input<'p, 'a>>,
+    /// What NVIDIA's device linker needs besides the members' images. It is empty for other linkers.
     pub(super) nvlink: Nvlink<'a>,
-    /// The shared libraries that the host must load for the CPU device, as its line spells them.
+    /// The shared libraries that the host must load because code for the CPU device calls them, as arguments for the
+    /// host linker.
     pub(super) shared_libraries: Vec<OsString>,
 }
 
+/// Makes a plan for each of `commands`. `members` has one element for each command, in the same order.
 pub(super) fn make<'p, 'a>(
     commands: &'p [Command],
     members: Vec<DeviceMembers<'p, 'a>>,
@@ -49,6 +56,7 @@ pub(super) fn make<'p, 'a>(
     Ok(plans)
 }
 
+/// The symbols that the members refer to, which decide the host libraries that a link for the CPU device gets.
 fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> Needs<'a> {
     let on_device = members.linked.iter().flat_map(|member| &member.symbols).filter(|symbol| !symbol.is_defined());
     let on_host =
@@ -60,16 +68,20 @@ fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> Needs<'a> {
     }
 }
 
+/// Explains a link to the user: its target and options, its optimisation level, and why each member is in it.
 fn describe(recipe: &Recipe<'_>, members: &DeviceMembers<'_, '_>, log: Log<'_>) {
     let variant = recipe.variant;
     if log.explains || log.dry_run {
-        // Start-up files and search folders are the toolchain's, and would bury the rest.
+        // A link for the CPU device has the toolchain's start-up files, libraries and search folders on its line. They
+        // are not shown, since they would bury the other options.
         let is_shown =
             |word: &OsString| matches!(word.as_encoded_bytes(), [b'-', second, ..] if !matches!(second, b'L' | b'l'));
         let options = recipe.options().filter(|word| variant.target.vendor() != Vendor::Cpu || is_shown(word));
         let with = if variant.options.is_empty() { "" } else { " with " };
-        let (own, all) = (text::shell_line(&variant.options), text::shell_line(options));
-        let line = format!("target {variant} ({}){with}{own}, linker options: {all}", variant.kind);
+        let variant_options = text::shell_line(&variant.options);
+        let linker_options = text::shell_line(options);
+        let line =
+            format!("target {variant} ({}){with}{variant_options}, linker options: {linker_options}", variant.kind);
         (log.observer)(Event::Explanation(line.trim_end()));
     }
     if let Some(level) = recipe.level {

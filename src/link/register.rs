@@ -1,5 +1,6 @@
-//! The register stage of a link. It packs the linked images into fat binaries, and has [`crate::registration`] make the
-//! object that registers them.
+//! The register stage of a link. It packs the linked images into fat binaries, the containers that the GPU runtimes
+//! load. It then has [`crate::registration`] make the *registration object*: a host object that holds the fat binaries
+//! and hands them to the runtimes when the program starts.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -9,10 +10,7 @@ use super::{
     units::{ProgramUnits, regions},
 };
 use crate::{
-    backend::{
-        Variant,
-        toolchain::{Hints, Llvm},
-    },
+    backend::toolchain::{Hints, Llvm},
     base::{
         Arena, Image, OffloadKind, Pieces, Result,
         machine::{Machine, ObjectFormat},
@@ -27,7 +25,7 @@ use crate::{
     registration::{self, Registration, RegistrationPurpose, RegistrationRequest},
 };
 
-/// Writes the registration object into the scratch folder, and gives its path.
+/// Writes the registration object into the scratch folder, and returns its path. A dry run writes nothing.
 pub(super) fn write<'a>(
     request: &RegistrationRequest<'a>,
     host: &HostInputs<'a>,
@@ -41,7 +39,7 @@ pub(super) fn write<'a>(
     }
     let mut plan = registration::plan(request)?;
     if request.machine.format == ObjectFormat::Elf {
-        // A symbol that the object keeps alive also becomes hidden.
+        // Listing a symbol in `keep` also gives it hidden visibility, which is the purpose here.
         plan.keep.extend(regions::symbols_to_hide(&program.units).into_iter().map(<[u8]>::to_vec));
     }
     let object = object(&plan, &request.machine, link.hints, runner, link.arena)?;
@@ -50,7 +48,8 @@ pub(super) fn write<'a>(
     files::write_atomically(&path, |out| object.write_to(out)).map(|()| path)
 }
 
-/// The bytes of a registration object. clang compiles its code for a CPU that has none stored.
+/// The bytes of a registration object. fatlink has the object's machine code stored for the common CPUs. For any other
+/// CPU, clang compiles that code.
 pub(super) fn object<'p>(
     plan: &'p ObjectPlan<'_>,
     machine: &Machine,
@@ -66,16 +65,15 @@ pub(super) fn object<'p>(
     Ok(runner.run(&[job], arena)?[0].outputs[0].into())
 }
 
+/// Packs the linked images of one language into the containers that its runtime loads.
 pub(super) fn fat_binaries<'a>(
     options: &Options,
     program: &ProgramUnits<'_>,
     linked: &LinkedImages<'a>,
     kind: OffloadKind,
 ) -> Result<Vec<FatBinary<'a>>> {
-    let image = |&(ref variant, bytes): &(Variant, &'a [u8])| {
-        (variant.kind == kind).then(|| Image { target: variant.target.clone(), bytes })
-    };
-    let images: Vec<_> = linked.images.iter().filter_map(image).collect();
+    let of_kind = linked.images.iter().filter(|(variant, _)| variant.kind == kind);
+    let images: Vec<_> = of_kind.map(|&(ref variant, bytes)| Image { target: variant.target.clone(), bytes }).collect();
     let format = RuntimeFormat {
         host_triple: &program.machine.triple,
         llvm_major: program.llvm_major(Some(kind)),
@@ -86,6 +84,7 @@ pub(super) fn fat_binaries<'a>(
     container::for_runtime(kind, &images, &format)
 }
 
+/// Describes the registration object of this link, with one registration for each language that has images.
 pub(super) fn request<'a>(
     options: &Options,
     line: &LinkLine,
@@ -120,7 +119,7 @@ pub(super) fn request<'a>(
 /// The arguments to append to the host linker's command line so that it keeps every entry.
 pub(super) fn linker_arguments(request: &RegistrationRequest<'_>, linker_is_lld: bool) -> Vec<OsString> {
     let has_entries = request.registrations.iter().any(|registration| !registration.entries.is_empty());
-    // A template kernel that two objects use has a weak record in each.
+    // A template kernel that two objects use has a weak entry in each, which lld-link would reject as a duplicate.
     let is_needed = has_entries && linker_is_lld && request.machine.format == ObjectFormat::Msvc;
-    is_needed.then(|| "/lld-allow-duplicate-weak".into()).into_iter().collect()
+    if is_needed { vec!["/lld-allow-duplicate-weak".into()] } else { Vec::new() }
 }

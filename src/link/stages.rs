@@ -1,4 +1,10 @@
 //! The stages of a link, in the order of the table in docs/architecture.md.
+//!
+//! The device links come before the host link, so fatlink must *forecast* which objects and archive members the host
+//! linker will load. It links the device code of those objects, runs the host linker, and compares the linker's report
+//! of what it loaded with the forecast. If the two differ, another *attempt* starts from the reported list.
+//!
+//! A *unit* is the device code of one object. A *plain* link is one that has no device code to link.
 
 use std::cell::OnceCell;
 
@@ -18,51 +24,59 @@ use crate::{
     linkers::inputs::{Correction, Inputs},
 };
 
-/// One correction nearly always settles the matter. More are needed only if it brings archives that lead to further ones.
+/// The limit on attempts at one link. The second attempt nearly always succeeds. More are needed only if a correction
+/// brings in archives that lead to further archives.
 const MOST_ATTEMPTS: usize = 6;
 
+/// What `--explain` says of a link that has no device code.
 const NOTHING_TO_LINK: &str = "no object in this link has device code that is still to be linked";
+/// What `--explain` says of a link whose device code an earlier step has linked.
 const ONLY_HOST_LEFT: &str = "the device code was finished in an earlier step, so only the host link is left";
 
 /// How an attempt at a link has ended.
 enum Attempt<'a> {
+    /// No further attempt is needed.
     Done(LinkOutcome),
-    /// The linker does not load what the attempt had assumed.
+    /// The host linker loads other objects than the attempt had assumed.
     Mistaken(Box<Correction<'a>>),
 }
 
 /// What is left to do once the device code has been dealt with.
 enum RemainingWork<'a> {
+    /// fatlink makes no host link: another tool takes the link over, or only images were asked for.
     Nothing(LinkOutcome),
-    /// The link as it was given, since no device code is to be registered.
+    /// The host link runs as it was given, since there is no device code to register.
     PlainLink,
+    /// The host link runs with the registration object added.
     HostLink(Box<PreparedHostLink<'a>>),
 }
 
-pub(super) fn run(options: &Options, words: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
+/// Runs every stage of the link that `args` asks for.
+pub(super) fn run(options: &Options, args: LinkerArgs, observer: Observer<'_>) -> Result<LinkOutcome> {
     let arena = &Arena::default();
     let messages = &HeldMessages::new(observer);
 
     // Line
-    let (line, given) = words.into_line(options);
+    let (line, given) = args.into_line(options);
     let hold = |event: Event<'_>| messages.hold(event);
     let log = Log::new(options, &line, &hold);
     let hints = &options.hints(&line);
     log.stage("scan");
     let link = LinkContext { options, line: &line, hints, arena, log, messages, given, scratch: OnceCell::new() };
-    let outcome = link.until_confirmed();
+    let outcome = link.link_until_confirmed();
     messages.release();
     outcome
 }
 
 impl<'a> LinkContext<'_, 'a> {
-    /// Links with a forecast of what the host linker loads, and again for as long as that linker reports something else.
-    fn until_confirmed(&self) -> Result<LinkOutcome> {
+    /// Links with a forecast of what the host linker loads, and links again for as long as the linker reports something
+    /// else.
+    fn link_until_confirmed(&self) -> Result<LinkOutcome> {
         let linker = &HostLinker::find(self)?;
-        if let Some((wrapper, words)) =
+        if let Some((wrapper, wrapper_args)) =
             foreign::owner_of_options(self.options, self.line, linker.path(), self.hints, self.log)?
         {
-            return linker.hand_over(&wrapper, words);
+            return linker.hand_over(&wrapper, wrapper_args);
         } else if self.options.is_compilation() {
             return self.compile(linker);
         }
@@ -89,15 +103,19 @@ impl<'a> LinkContext<'_, 'a> {
         Err(Error::new(ErrorKind::Check, message).help("--fatlink-explain shows which; name them on the linker's line"))
     }
 
+    /// Makes the device links and the host link once, on the assumption that the host linker loads the objects of
+    /// `host`.
     fn attempt(&self, linker: &HostLinker<'_, 'a>, host: &HostInputs<'a>) -> Result<Attempt<'a>> {
-        let rest = match self.link_device_code(linker, host) {
-            Ok(rest) => rest,
-            // The fault may lie in an object that the linker would not load, or in the lack of one that it would.
+        let remaining = match self.link_device_code(linker, host) {
+            Ok(remaining) => remaining,
+            // The forecast may be to blame: the fault may lie in an object that the linker would not load, or in the
+            // lack of an object that it would load.
             Err(error) => {
-                return linker.probe(host, &error)?.map(|correction| Attempt::Mistaken(correction.into())).ok_or(error);
+                let correction = linker.probe(host, &error)?;
+                return correction.map(|correction| Attempt::Mistaken(correction.into())).ok_or(error);
             }
         };
-        let prepared = match rest {
+        let prepared = match remaining {
             RemainingWork::Nothing(outcome) => return Ok(Attempt::Done(outcome)),
             RemainingWork::PlainLink => return self.link_plainly(linker, &host.selection.inputs, Some(host)),
             RemainingWork::HostLink(prepared) => prepared,
@@ -111,13 +129,16 @@ impl<'a> LinkContext<'_, 'a> {
         })
     }
 
-    /// Says why there is no device link, unless HIP's old driver has just had fatlink make and explain them.
+    /// Tells `--explain` why there is no device link. Nothing is said under HIP's old driver, for which earlier runs of
+    /// fatlink have made and explained the device links.
     fn explain_plain_link(&self, reason: &str) {
         if self.log.explains && !self.options.old_hip_driver().is_some_and(Clang::links_relocatable_hip) {
             self.log.explain(|| reason.to_owned());
         }
     }
 
+    /// Makes a host link to which fatlink adds nothing. `host` is `None` if no objects were selected, because a quick
+    /// look at the inputs showed no device code.
     fn link_plainly(
         &self,
         linker: &HostLinker<'_, 'a>,
@@ -127,7 +148,7 @@ impl<'a> LinkContext<'_, 'a> {
         if self.options.emit_images.is_some() {
             return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
         }
-        // The entries in a relocatable output still have their device code beside them.
+        // The output of `-r` needs no check, since its entries still have their device code beside them.
         if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
             return linker.hand_over(linker.path(), linker.plain_args()).map(Attempt::Done);
         }
@@ -138,7 +159,8 @@ impl<'a> LinkContext<'_, 'a> {
         })
     }
 
-    /// The stages between the host's selection and its link.
+    /// Runs the stages between the forecast and the host link: it reads the units, links them, and writes the
+    /// registration object.
     fn link_device_code(&self, linker: &HostLinker<'_, 'a>, host: &HostInputs<'a>) -> Result<RemainingWork<'a>> {
         let &Self { options, line, hints, arena, log, .. } = self;
 
@@ -148,8 +170,8 @@ impl<'a> LinkContext<'_, 'a> {
         program.add_packed_members(&host.selection, arena)?;
         let twins = host.nvcc.twins(&host.selection, &program.units, arena)?;
         program.units.extend(twins);
-        if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
-            return linker.hand_over(&wrapper, words).map(RemainingWork::Nothing);
+        if let Some((wrapper, wrapper_args)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+            return linker.hand_over(&wrapper, wrapper_args).map(RemainingWork::Nothing);
         } else if program.is_plain() && options.overrides().is_empty() {
             let has_linked_code = !program.finished.is_empty();
             self.explain_plain_link(if has_linked_code { ONLY_HOST_LEFT } else { NOTHING_TO_LINK });
@@ -187,13 +209,14 @@ impl<'a> LinkContext<'_, 'a> {
         })))
     }
 
-    /// A step of compiling code that is not relocatable. It has no host side, and ends with the fat binary.
+    /// Serves `--emit-fatbin-only`, which clang uses while it compiles code that is not relocatable. The output is the
+    /// fat binary, and there is no host link.
     fn compile(&self, linker: &HostLinker<'_, 'a>) -> Result<LinkOutcome> {
         let &Self { options, line, hints, arena, log, .. } = self;
         let mut program = ProgramUnits::of_device_code(options, line, arena)?;
         let source = images_only::name_after_source(&mut program);
-        if let Some((wrapper, words)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
-            return linker.hand_over(&wrapper, words);
+        if let Some((wrapper, wrapper_args)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+            return linker.hand_over(&wrapper, wrapper_args);
         } else if program.is_plain() {
             return Err(Error::usage("--emit-fatbin-only was given, but the inputs hold no device code"));
         }
@@ -204,6 +227,7 @@ impl<'a> LinkContext<'_, 'a> {
         Ok(linked.outcome())
     }
 
+    /// A pipeline for the program's units with no host side. Callers override the fields that differ.
     fn device_pipeline<'m>(&'m self, program: &'m ProgramUnits<'a>, runner: &'m Runner<'m>) -> DevicePipeline<'m, 'a> {
         DevicePipeline {
             options: self.options,

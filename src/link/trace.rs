@@ -1,10 +1,10 @@
-//! The link as a Chrome trace, which Perfetto and `chrome://tracing` show.
+//! Writes the stages and jobs of a link in Chrome's Trace Event Format, which Perfetto and `chrome://tracing` show.
 //!
 //! The file is a JSON object whose `traceEvents` are spans (`"ph": "X"`) with a start and a duration in microseconds.
 //! Spans with one `tid` share a lane. Lane 0 has the stages, and jobs that overlap get lanes of their own.
 //!
 //! HIP's old driver starts fatlink once for each GPU and once for the host. Those runs add to one trace, each with a `pid`
-//! of its own. `otherData` tells them that the file is from the same driver, and when its time starts.
+//! of its own. `otherData` records which driver process the file belongs to, and when the trace's clock started.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 use super::Options;
 use crate::base::{Event, Observer, Result, sys::files};
 
-/// Runs `link` with an observer that also records its events if the options ask for that, and writes them even if it fails.
+/// Calls `link`. If `--trace` is given, the link's events are also recorded, and the trace is written even if the link
+/// fails.
 pub(super) fn record<T>(
     options: &Options,
     observer: Observer<'_>,
@@ -39,9 +40,13 @@ pub(super) fn record<T>(
         observer(event);
     });
     let written = trace.write(file, path);
-    result.and_then(|value| written.map(|()| value))
+    // The link's own error comes before a failure to write the trace.
+    let value = result?;
+    written?;
+    Ok(value)
 }
 
+/// The JSON object that a trace file holds.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TraceFile {
@@ -53,27 +58,35 @@ struct TraceFile {
 /// The runs of fatlink that have written to a trace.
 #[derive(Serialize, Deserialize)]
 struct TracedRuns {
+    /// The identity of the clang process that started the runs, if it is known.
     driver: Option<String>,
+    /// When the first run started, which is time 0 of the trace.
     start: SystemTime,
+    /// The number of runs so far.
     runs: usize,
 }
 
 impl TraceFile {
-    /// The trace that an earlier run for the same driver has left, or else an empty one, with this run counted.
+    /// The trace that an earlier run for the same driver has left at `path`, or else an empty one. Its count of runs
+    /// includes this run.
     fn continued(path: &Path, driver: Option<String>) -> Self {
-        let text =
-            Some(path).filter(|path| driver.is_some() && !files::is_stream(path)).and_then(|path| fs::read(path).ok());
+        let may_continue = driver.is_some() && !files::is_stream(path);
+        let text = if may_continue { fs::read(path).ok() } else { None };
         let earlier = text.and_then(|text| serde_json::from_slice::<Self>(&text).ok());
-        let mut file = earlier.filter(|file| file.other_data.driver == driver).unwrap_or_else(|| Self {
-            trace_events: Vec::new(),
-            display_time_unit: "ms".to_owned(),
-            other_data: TracedRuns { driver, start: SystemTime::now(), runs: 0 },
-        });
+        let mut file = match earlier {
+            Some(file) if file.other_data.driver == driver => file,
+            _ => Self {
+                trace_events: Vec::new(),
+                display_time_unit: "ms".to_owned(),
+                other_data: TracedRuns { driver, start: SystemTime::now(), runs: 0 },
+            },
+        };
         file.other_data.runs += 1;
         file
     }
 }
 
+/// The recorder of this run's events.
 struct Trace {
     start: Instant,
     /// The microseconds that had passed in the trace when this run started.
@@ -81,21 +94,26 @@ struct Trace {
     spans: Mutex<TraceSpans>,
 }
 
+/// The spans of this run. All times are microseconds on the trace's clock.
 #[derive(Default)]
 struct TraceSpans {
     /// The number of this run, from 1.
     run: usize,
+    /// The spans that have ended, as trace events.
     closed: Vec<Value>,
+    /// The name and start time of the current stage.
     stage: Option<(&'static str, u128)>,
+    /// The jobs that are queued or running, by their IDs.
     jobs: HashMap<usize, OpenJob>,
-    /// Whether a job is running in lane 1, 2 and so on.
+    /// Whether a job is running in each lane. Index 0 stands for lane 1, since lane 0 has the stages.
     busy: Vec<bool>,
 }
 
+/// A job that has been queued and has not finished.
 struct OpenJob {
     label: String,
     queued: u128,
-    /// When it started, and its place in `busy`.
+    /// The job's start time and its index in [`TraceSpans::busy`], once it has started.
     started: Option<(u128, usize)>,
 }
 
@@ -123,10 +141,12 @@ impl Trace {
         }
     }
 
+    /// The current time on the trace's clock, in microseconds.
     fn now(&self) -> u128 {
         self.offset + self.start.elapsed().as_micros()
     }
 
+    /// Adds this run's spans and the names of its lanes to `file`, and writes the result to `path`.
     fn write(self, mut file: TraceFile, path: &Path) -> Result<()> {
         let now = self.now();
         let mut spans = self.spans.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -144,6 +164,7 @@ impl Trace {
 }
 
 impl TraceSpans {
+    /// The index in `busy` of the first idle lane. A lane is added if all are busy.
     fn free_lane(&mut self) -> usize {
         self.busy.iter().position(|busy| !busy).unwrap_or_else(|| {
             self.busy.push(false);
@@ -161,6 +182,7 @@ impl TraceSpans {
 
     fn end_job(&mut self, id: usize, cached: bool, now: u128) {
         let Some(job) = self.jobs.remove(&id) else { return };
+        // A job that finishes without having started gets a span of no length.
         let (start, lane) = job.started.unwrap_or_else(|| (now, self.free_lane()));
         self.busy[lane] = false;
         self.closed.push(json!({

@@ -1,8 +1,9 @@
-//! The object that hands a program's device code to its runtimes.
+//! Plans the *registration object*: the host object that hands a program's device code to its runtimes.
 //!
-//! It holds the fat binaries, the descriptors that the runtimes expect, and a constructor. The constructor's code is
-//! the same in every link (`stubs/register.c`); the tables built here tell it what to register. They mirror the
-//! structures in that file, field by field.
+//! The object holds the fat binaries, the descriptors that the runtimes expect, and a constructor. The constructor's
+//! code is the same in every link (`stubs/register.c`). The tables that are built here tell it what to register, and
+//! they mirror the structures in that file, field by field. An *entry* is the record that clang leaves in a host object
+//! for each kernel and device variable.
 
 mod existing;
 mod gpu;
@@ -36,9 +37,9 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Registration<'a> {
     pub(crate) kind: OffloadKind,
-    /// Exactly one for CUDA and HIP.
+    /// The fat binaries to register. CUDA and HIP have exactly one.
     pub(crate) binaries: Vec<FatBinary<'a>>,
-    /// Those of this kind in all linked objects.
+    /// The entries of this language in all linked objects.
     pub(crate) entries: Vec<OffloadEntry<'a>>,
     /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver leave undefined.
     pub(crate) old_driver_symbols: Vec<&'a [u8]>,
@@ -46,32 +47,40 @@ pub(crate) struct Registration<'a> {
     pub(crate) nvcc_modules: Vec<&'a [u8]>,
 }
 
+/// The kind of link that a registration object is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RegistrationPurpose {
-    /// A program or shared library whose objects take `host_size` bytes of memory, by [`memory_size`].
+    /// The link makes a program or shared library whose host objects take `host_size` bytes of memory.
     Link { host_size: u64 },
-    /// A `-r` link.
+    /// The link is a `-r` link, whose output will be linked again.
     Relocatable,
-    /// A link that fatlink will not see, so the entries are a guess.
+    /// `fatlink wrap` makes the object for a link that fatlink will not see, so the program's entries are unknown.
     Wrap,
-    /// The device link of nvcc's modules alone. Any entries in the program belong to other images.
+    /// `fatlink dlink` makes the object for nvcc's modules alone. Any entries in the program belong to other images.
     NvccDeviceLink,
 }
 
+/// All that one registration object is made from.
 #[derive(Debug)]
 pub(crate) struct RegistrationRequest<'a> {
+    /// The host that the object is for.
     pub(crate) machine: Machine,
     pub(crate) purpose: RegistrationPurpose,
-    /// At most one of each kind.
+    /// The registrations, of which each language has at most one.
     pub(crate) registrations: Vec<Registration<'a>>,
 }
 
 /// The local symbol of the table from which the constructor starts.
 const PROGRAM_TABLE: &str = "fatlink_program";
-/// A local symbol of the objects that `fatlink wrap` writes.
+/// The local symbol that marks an object from `fatlink wrap`.
 const WRAP_MARK: &str = "fatlink_wrapped";
+/// The size of clang 19's `__tgt_offload_entry` on a 64-bit host.
+const LLVM19_ENTRY_SIZE: usize = 32;
+/// The size of `__tgt_offload_entry` from clang 20 on, on a 64-bit host.
+const ENTRY_SIZE: usize = 56;
 
-/// One object for all the runtimes. For a CPU with no stored code, it lacks the code and must go to [`compile_job`].
+/// Plans one object for all the runtimes. If fatlink has no stored code for the host's CPU, the plan lacks the
+/// constructor's code and must go to [`compile_job`].
 pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'a>> {
     if let Some(other) =
         request.registrations.iter().find(|registration| !OffloadKind::LINKED.contains(&registration.kind))
@@ -84,6 +93,7 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
             .help("put the objects in a static library, which keeps their device code for the final link"));
     }
     let mut tables = TableBuilder { machine, placement: placement::placement(request), plan: ObjectPlan::default() };
+    // `program` collects the fields of `struct program`: `atexit`, and a pointer to each runtime's table or null.
     let mut program = vec![tables.label(PROGRAM_TABLE)];
     if request.purpose == RegistrationPurpose::Wrap {
         program.push(tables.label(WRAP_MARK));
@@ -104,7 +114,7 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
     tables.extend(Role::Constants, program);
 
     let mut plan = tables.plan;
-    // gold aborts if the first writable section of a link is a large one.
+    // The images go last, since gold aborts if the first writable section of a link is a large one.
     plan.sections.sort_by_key(|section| matches!(section.role, Role::Images(..)));
     plan.keep.retain(|symbol| !symbol.is_empty());
     plan.keep.sort_unstable();
@@ -114,7 +124,8 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
     Ok(plan)
 }
 
-/// In the order of the table's fields, so the function that registers a binary comes first.
+/// The functions of a language's runtime, in the order of its table's fields. The first one registers a binary. `None`
+/// stands for a function that the runtime does not have.
 fn runtime_functions(kind: OffloadKind) -> &'static [Option<&'static str>] {
     match kind {
         OffloadKind::OpenMp => &openmp::FUNCTIONS,
@@ -124,6 +135,7 @@ fn runtime_functions(kind: OffloadKind) -> &'static [Option<&'static str>] {
     }
 }
 
+/// The object that was compiled from `stubs/register.c` for this host, if fatlink carries one.
 fn stored_code(machine: &Machine) -> Option<&'static [u8]> {
     use ObjectFormat::{Elf, MachO, MinGw, Msvc};
     Some(match (machine.format, machine.cpu) {
@@ -143,17 +155,19 @@ fn stored_code(machine: &Machine) -> Option<&'static [u8]> {
 fn entry_array(kind: OffloadKind, layout: EntryLayout) -> LinkerArray {
     LinkerArray {
         name: entry_array_name(kind, layout),
-        record_size: if layout == EntryLayout::Llvm19 { 32 } else { 56 },
+        record_size: if layout == EntryLayout::Llvm19 { LLVM19_ENTRY_SIZE } else { ENTRY_SIZE },
     }
 }
 
 const NULL: SectionItem<'static> = SectionItem::Word(0);
 
+/// The fields of `struct array`: pointers to the start and the end of an array that the host linker gathers.
 fn bounds_of<'a>(array: LinkerArray) -> [SectionItem<'a>; 2] {
     [SectionItem::Pointer(PointerTarget::Start(array)), SectionItem::Pointer(PointerTarget::End(array))]
 }
 
-/// The plan while it is filled in. Its methods take C names.
+/// An object's plan while it is filled in. The methods take names as C spells them, and add any prefix that the host's
+/// symbols have.
 struct TableBuilder<'m, 'a> {
     machine: &'m Machine,
     placement: Placement,
@@ -173,29 +187,33 @@ impl<'a> TableBuilder<'_, 'a> {
         SectionItem::Pointer(PointerTarget::Symbol(c_name(self.machine, name), offset))
     }
 
+    /// The first fields of a runtime's table, which point to the runtime's functions.
     fn functions(&self, kind: OffloadKind) -> Vec<SectionItem<'a>> {
         runtime_functions(kind).iter().map(|name| name.map_or(NULL, |name| self.pointer(name))).collect()
     }
 
-    /// Adds a named structure and gives a pointer to it.
+    /// Adds a named structure to the section for `role`, and returns a pointer to the structure.
     fn add(&mut self, role: Role, name: &str, fields: impl IntoIterator<Item = SectionItem<'a>>) -> SectionItem<'a> {
         self.extend(role, [self.label(name)].into_iter().chain(fields));
         self.pointer(name)
     }
 
+    /// Adds a fat binary under `name`, and returns a pointer to it.
     fn add_image(&mut self, kind: OffloadKind, name: &str, bytes: &Pieces<'a>) -> SectionItem<'a> {
         self.add(Role::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
     }
 
+    /// Defines a symbol at the address of `target`. `stored_name` is spelled as in a symbol table, with any prefix.
     fn alias(&mut self, stored_name: &[u8], target: &str) {
         self.plan.aliases.push(SymbolAlias { name: stored_name.to_vec(), target: c_name(self.machine, target) });
     }
 
+    /// Appends items to the section for `role`, which is created on first use.
     fn extend(&mut self, role: Role, items: impl IntoIterator<Item = SectionItem<'a>>) {
         if let Some(section) = self.plan.sections.iter_mut().find(|section| section.role == role) {
             return section.items.extend(items);
         }
-        // HIP's runtime may map a bundle's code objects straight from the file.
+        // HIP's fat binaries start on a page, since its runtime may map their code objects straight from the file.
         let alignment = if matches!(role, Role::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
         self.plan.sections.push(Section { role, alignment, items: items.into_iter().collect() });
     }

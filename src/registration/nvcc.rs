@@ -1,20 +1,26 @@
-//! The tables with which the registration waits for the constructors of nvcc's objects.
+//! Builds the tables that register the objects of `nvcc -rdc=true`.
+//!
+//! Each such object is a *module* with an ID. Its constructor calls `__cudaRegisterLinkedBinary_ID`, which the device
+//! link must define. Here all of those names are aliases of `fatlink_register_module` in `stubs/register.c`, which
+//! registers the linked fat binary once every module has called.
 
 use std::collections::BTreeSet;
 
 use super::{Registration, TableBuilder};
 use crate::format::host::write::{PointerTarget, Role, SectionItem, c_name};
 
-/// The list of the modules' own fat binaries, which their constructors fill in.
+/// The symbol of the list of the modules' own fat binaries, which is filled in as their constructors run.
 pub(super) const MODULE_LIST: &str = "fatlink_cuda_modules";
 
-/// Defines what `nvcc -dlink` would, and gives the last fields of `struct gpu`.
+/// Defines the symbols that `nvcc -dlink` would define, and returns the last fields of `struct gpu`. It returns `None`
+/// if the program has no modules.
 pub(super) fn modules<'a>(
     tables: &mut TableBuilder<'_, 'a>,
     registration: &Registration<'a>,
 ) -> Option<Vec<SectionItem<'a>>> {
     let prefix = c_name(tables.machine, "__cudaRegisterLinkedBinary");
-    let ids: BTreeSet<&[u8]> = registration.nvcc_modules.iter().filter_map(|m| m.strip_prefix(&prefix[..])).collect();
+    let ids: BTreeSet<&[u8]> =
+        registration.nvcc_modules.iter().filter_map(|function| function.strip_prefix(&prefix[..])).collect();
     if ids.is_empty() {
         return None;
     }
@@ -23,9 +29,11 @@ pub(super) fn modules<'a>(
         tables.add(Role::Zeroed, "fatlink_cuda_modules_seen", [SectionItem::ZeroWords(1)]),
         tables.add(Role::Zeroed, "fatlink_cuda_callbacks", [SectionItem::ZeroWords(ids.len())]),
     ];
+    // The list ends with a null pointer.
     tables.add(Role::Zeroed, MODULE_LIST, [SectionItem::ZeroWords(ids.len() + 1)]);
-    // The pointers after the structure are never read. The first keeps the IDs, which tell a later nvlink that these
-    // modules are linked. The others make the host linker load each module that is counted, even from an archive.
+    // The pointers that follow the structure are never read, and only keep their targets in the program. The first
+    // points to the IDs, which tell a later nvlink that these modules are linked. Each of the others points to a
+    // module's `__fatbinwrap_ID`, so that the host linker loads every module that is counted, even from an archive.
     let definitions = ids.iter().map(|id| SectionItem::Bytes([b"def ", *id, b"\0"].concat().into()));
     fields.push(tables.add(Role::ModuleIds, "fatlink_cuda_module_ids", definitions));
     for id in ids {

@@ -1,4 +1,9 @@
-//! libomptarget is given one descriptor: the bounds of each image, and of the entries, which it walks itself.
+//! Builds the table that registers OpenMP's device code, which is `struct openmp` in `stubs/register.c`.
+//!
+//! libomptarget is given one descriptor (`__tgt_bin_desc`). The descriptor has the bounds of each image
+//! (`__tgt_device_image`), and the bounds of the array of *entries*: clang's records of the kernels and device
+//! variables. libomptarget walks that array itself, and copes neither with padding nor with the entries of other
+//! languages. The table therefore has spare room, into which the constructor can copy OpenMP's entries alone.
 
 use super::{NULL, Registration, RegistrationPurpose, TableBuilder, bounds_of, entry_array};
 use crate::{
@@ -10,14 +15,15 @@ use crate::{
     format::host::write::{Role, SectionItem},
 };
 
+/// libomptarget's functions, in the order of the fields of `struct openmp`.
 pub(super) const FUNCTIONS: [Option<&str>; 2] = [Some("__tgt_register_lib"), Some("__tgt_unregister_lib")];
 
-/// How many entries `wrap` leaves room for, at least, since it cannot count them.
+/// The least number of entries that `fatlink wrap` leaves room for, since it cannot count the program's entries.
 const GUESSED_ENTRIES: usize = 4096;
-/// It has 7 on a 64-bit host.
+/// The most pointer-sized words that an entry takes on any host. On a 64-bit host it takes 7.
 const MOST_WORDS_IN_A_RECORD: usize = 12;
 
-/// The fields of `struct openmp`.
+/// Adds the images and their descriptor to the object, and returns the fields of `struct openmp`.
 pub(super) fn runtime<'a>(
     tables: &mut TableBuilder<'_, 'a>,
     registration: &Registration<'a>,
@@ -34,8 +40,9 @@ pub(super) fn runtime<'a>(
     }
     let count = u32::try_from(registration.binaries.len()).map_err(|_| Error::limit("too many OpenMP images"))?;
 
-    // The constructor may point the descriptor to a copy of the entries. clang 19's need none: they have an array of
-    // their own, and cannot be told from padding, as they may start with a null address.
+    // The descriptor must be writable if the constructor may point it to a copy of the entries. clang 19's entries are
+    // never copied. They have an array of their own, and they cannot be told from padding, since they may start with a
+    // null address.
     let may_copy = layout != EntryLayout::Llvm19;
     let role = if may_copy { Role::Data } else { Role::Constants };
     let images = tables.add(role, "fatlink_openmp_images", images);
@@ -44,13 +51,10 @@ pub(super) fn runtime<'a>(
     let mut fields = tables.functions(OffloadKind::OpenMp);
     fields.push(tables.add(role, "fatlink_openmp_descriptor", descriptor));
     if may_copy {
-        let room =
-            registration.entries.len().max(if purpose == RegistrationPurpose::Wrap { GUESSED_ENTRIES } else { 1 });
-        fields.push(tables.add(
-            Role::Zeroed,
-            "fatlink_openmp_spare",
-            [SectionItem::ZeroWords(room * MOST_WORDS_IN_A_RECORD)],
-        ));
+        let least_room = if purpose == RegistrationPurpose::Wrap { GUESSED_ENTRIES } else { 1 };
+        let room = registration.entries.len().max(least_room);
+        let spare = [SectionItem::ZeroWords(room * MOST_WORDS_IN_A_RECORD)];
+        fields.push(tables.add(Role::Zeroed, "fatlink_openmp_spare", spare));
         fields.push(SectionItem::Word(room as u64));
     } else {
         fields.extend([NULL, NULL]);
@@ -58,7 +62,8 @@ pub(super) fn runtime<'a>(
     Ok(fields)
 }
 
-/// The runtime reads one array in one layout, so the objects must agree.
+/// The layout of the program's entries. It fails if they have two layouts, since libomptarget reads one array in one
+/// layout.
 fn common_layout(registration: &Registration<'_>) -> Result<EntryLayout> {
     let Some(first) = registration.entries.first() else { return Ok(Release::of(None).entry_layout) };
     let Some(other) = registration.entries.iter().find(|entry| entry.layout != first.layout) else {

@@ -1,8 +1,9 @@
-//! The entries in the linker's output against those of the objects whose device code was linked.
+//! Compares the offload entries in the host linker's output with those of the objects whose device code was linked.
 //!
-//! Each kernel and variable has an entry in the output. One that was not expected has no device code, and an expected one
-//! that is absent is never registered. This catches a script that discards entries. With a linker that does not report
-//! what it loads, it is also the only check of the forecast.
+//! An *entry* is the record that clang leaves for each kernel and device variable, so that it is registered when the
+//! program starts. An entry that fatlink did not expect has no device code, and an expected entry that is absent is
+//! never registered. The comparison catches a linker script that discards entries. If the linker does not report what
+//! it loads, the comparison is also the only check that it loaded the objects which fatlink expected.
 
 use std::{cell::LazyCell, collections::BTreeSet, fs, path::Path};
 
@@ -23,50 +24,66 @@ use crate::{
     linkers::line::LinkLine,
 };
 
-const OFF: &str = "--fatlink-check=off keeps the output regardless";
+/// The end of each cure, which tells how to turn the check off.
+const CHECK_OFF_HINT: &str = "--fatlink-check=off keeps the output regardless";
 
+/// Checks the entries in the output at `path`. `units` are the objects whose device code was linked.
 pub(super) fn check(path: &Path, host: Option<&HostInputs<'_>>, units: &[Unit<'_>]) -> Result<()> {
-    // An arena of its own, since Windows cannot remove a file that is mapped.
+    // The output is mapped only for this check, since Windows cannot remove a file that is mapped.
     let arena = &Arena::default();
-    // A linker can also write raw memory images and the like, which tell nothing.
+    // An output that cannot be read passes, since a linker can also write raw memory images and the like.
     let Ok(output) = arena.map(path) else { return Ok(()) };
-    let Ok(found) = read::entries(output, arena) else { return Ok(()) };
+    let Ok(entries) = read::entries(output, arena) else { return Ok(()) };
     check::output::check_entry_tables(output)?;
-    let found = names_of(&found);
-    let foreseen: HashSet<&[u8]> = units.iter().flat_map(|unit| names_of(&unit.entries)).collect();
-    let is_linked = |unit: &&Unit<'_>| unit.id.source == UnitSource::Host;
-    if let Some(unit) = units.iter().filter(is_linked).find(|unit| !names_of(&unit.entries).is_subset(&found))
-        && !has_tables_elsewhere(output, &found)
-    {
-        let lost = list(names_of(&unit.entries).difference(&found).copied());
-        return Err(Error::new(
-            ErrorKind::Check,
-            format!("the linker's output has no entry for {lost}, which would never be registered"),
-        )
+    let in_output = names_of(&entries);
+    refuse_lost_entries(output, &in_output, units)?;
+    refuse_unexpected_entries(&in_output, host, units, arena)
+}
+
+/// Fails if the output lacks an entry of a unit that the host linker was expected to load.
+fn refuse_lost_entries(output: &[u8], in_output: &HashSet<&[u8]>, units: &[Unit<'_>]) -> Result<()> {
+    let mut loaded = units.iter().filter(|unit| unit.id.source == UnitSource::Host);
+    let Some(unit) = loaded.find(|unit| !names_of(&unit.entries).is_subset(in_output)) else { return Ok(()) };
+    if has_tables_elsewhere(output, in_output) {
+        return Ok(());
+    }
+    let lost = list(names_of(&unit.entries).difference(in_output).copied());
+    let message = format!("the linker's output has no entry for {lost}, which would never be registered");
+    let cure = format!(
+        "name the objects that are meant on the line, and keep llvm_offload_entries in scripts; {CHECK_OFF_HINT}"
+    );
+    Err(Error::new(ErrorKind::Check, message)
         .within(&unit.origin)
         .note("a script discards or renames the section of entries, or the linker loaded another file in its place")
-        .help(format!(
-            "name the objects that are meant on the line, and keep llvm_offload_entries in scripts; {OFF}"
-        )));
-    }
+        .help(cure))
+}
 
-    // Those that another wrapper's object registers are not among the units' entries.
-    let of_loaded = LazyCell::new(|| {
+/// Fails if the output has an entry that comes from no object which the host linker was expected to load.
+fn refuse_unexpected_entries(
+    in_output: &HashSet<&[u8]>,
+    host: Option<&HostInputs<'_>>,
+    units: &[Unit<'_>],
+    arena: &Arena,
+) -> Result<()> {
+    let in_units: HashSet<&[u8]> = units.iter().flat_map(|unit| names_of(&unit.entries)).collect();
+    // The units lack the entries that another linker wrapper's object registers, so the objects are read again if
+    // needed.
+    let in_loaded_objects = LazyCell::new(|| {
         let loaded =
             host.iter().flat_map(|host| &host.selection.loaded).filter(|object| !read::is_ordinary(object.bytes));
         loaded
             .flat_map(|object| names_of(&read::entries(object.bytes, arena).unwrap_or_default()))
             .collect::<HashSet<_>>()
     });
-    let is_unforeseen = |name: &&[u8]| !foreseen.contains(name) && !of_loaded.contains(name);
-    let extra: Vec<&[u8]> = found.iter().copied().filter(is_unforeseen).collect();
-    if extra.is_empty() {
+    let is_unexpected = |name: &&[u8]| !in_units.contains(name) && !in_loaded_objects.contains(name);
+    let unexpected: Vec<&[u8]> = in_output.iter().copied().filter(is_unexpected).collect();
+    if unexpected.is_empty() {
         return Ok(());
     }
-    let message = format!("the device code of {} was not linked for any target", list(extra.into_iter()));
+    let message = format!("the device code of {} was not linked for any target", list(unexpected.into_iter()));
     Err(Error::new(ErrorKind::Check, message)
         .note("the linker loaded an object that its line does not name, and did not report which")
-        .help(format!("name the object or its library on the linker's line; {OFF}")))
+        .help(format!("name the object or its library on the linker's line; {CHECK_OFF_HINT}")))
 }
 
 /// The script that makes lld keep every entry under `--gc-sections`, as the other linkers do unasked.
@@ -77,25 +94,29 @@ pub(super) fn keep_script(units: &[Unit<'_>]) -> String {
     tables.iter().map(|table| format!("OVERWRITE_SECTIONS {{ {table} : {{ KEEP(*({table})) }} }}\n")).collect()
 }
 
-/// Whether a script of the user's may decide where the entries go.
+/// Whether one of the user's linker scripts may decide where the entries go. A script that cannot be read, or that
+/// includes another, may do so.
 pub(super) fn has_script_for_entries(line: &LinkLine) -> bool {
     let may_place_entries = |text: Vec<u8>| ["_entries", "INCLUDE"].iter().any(|word| text.contains_str(word));
     line.values("script").iter().any(|path| fs::read(path).map_or(true, may_place_entries))
 }
 
+/// The names of the entries that a runtime looks up in the image.
 fn names_of<'a>(entries: &[OffloadEntry<'a>]) -> HashSet<&'a [u8]> {
     entries.iter().filter(|entry| entry.needs_device_symbol()).map(|entry| entry.name).collect()
 }
 
+/// Lists some of these names for a message, in sorted order.
 fn list<'a>(entries: impl Iterator<Item = &'a [u8]>) -> String {
     text::some_of(entries.map(|name| format!("`{}`", names::readable(name))).collect::<BTreeSet<_>>())
 }
 
-/// Whether a script has put the entries in another section and marks their bounds itself, or no section has a name.
-fn has_tables_elsewhere(output: &[u8], found: &HashSet<&[u8]>) -> bool {
+/// Whether an output in which no entries were found may still have them. It may if no section has a name, or if a
+/// script has put the entries in another section and defines their start symbol itself.
+fn has_tables_elsewhere(output: &[u8], in_output: &HashSet<&[u8]>) -> bool {
     let is_bound = |name: &&[u8]| name.strip_prefix(b"__start_").is_some_and(read::is_entry_array);
     let has_table = |sections: &[Vec<u8>]| sections.iter().any(|name| read::is_entry_array(name));
-    found.is_empty()
+    in_output.is_empty()
         && read::names(output).is_ok_and(|names| {
             names.sections.is_empty() || (!has_table(&names.sections) && names.defined.iter().any(is_bound))
         })

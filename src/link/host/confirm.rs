@@ -1,4 +1,8 @@
-//! Which of the files in a linker's report are fatlink's own doing, and which of the others matter.
+//! Helps to compare the host linker's report of what it loaded with fatlink's forecast.
+//!
+//! A report lists some files that the forecast rightly lacks: those that fatlink added to the line, the archive members
+//! that the registration object pulled in, and the objects that the linker's LTO wrote. [`ReportedRun`] tells the
+//! comparison which files those are. A *unit* is the device code of one object.
 
 use std::{
     cell::OnceCell,
@@ -23,15 +27,19 @@ use crate::{
 /// A run of the host linker, and what fatlink has changed in it.
 pub(super) struct ReportedRun<'r, 'a> {
     pub(super) run: &'r LinkerRun,
+    /// The forecast of what the linker loads.
     pub(super) selection: &'r HostSelection<'a>,
-    /// The words that fatlink has added to the line. Some of them are files.
+    /// The arguments that fatlink has added to the line. Some of them are files.
     pub(super) added: &'r [OsString],
+    /// The inputs that hold only device code, and that the linker therefore got as empty archives.
     pub(super) withheld: &'r [PathBuf],
-    /// `None` if no device code has been linked.
+    /// The nvcc objects that are in the linked images, or `None` if no device code has been linked.
     pub(super) nvcc: Option<&'r LinkedModules<'a>>,
-    /// The device code and the entries of the objects that the linker's LTO has compiled. `None` if there was no LTO.
+    /// The units of the objects that the linker's LTO has compiled, which are read on first use. The value is `None` if
+    /// no object needed LTO.
     pub(super) given_to_lto: OnceCell<Option<Vec<Unit<'a>>>>,
-    /// The units as they were given to the linker, where they differ from those of the selection.
+    /// The units as the linker got them. They differ from the forecast's objects if fatlink has renamed kernels in
+    /// them.
     pub(super) units: &'r [Unit<'a>],
     pub(super) arena: &'a Arena,
 }
@@ -45,7 +53,7 @@ impl ReportContext for ReportedRun<'_, '_> {
         let real = fs::canonicalize(path).ok();
         self.added
             .iter()
-            .any(|word| Path::new(word).file_name() == path.file_name() && fs::canonicalize(word).ok() == real)
+            .any(|arg| Path::new(arg).file_name() == path.file_name() && fs::canonicalize(arg).ok() == real)
     }
 
     fn is_withheld(&self, path: &Path) -> bool {
@@ -65,8 +73,9 @@ impl ReportContext for ReportedRun<'_, '_> {
 }
 
 impl<'a> ReportedRun<'_, 'a> {
-    /// LTO plug-ins hand the linker objects that repeat the device code and the entries of what they have compiled. Such
-    /// an object outlasts the link in a cache, or when temporary files are kept.
+    /// Whether this object is an output of the linker's LTO. LTO plug-ins hand the linker objects that repeat the
+    /// device code and the entries of their inputs. Such an object is still there after the link if it is in a cache,
+    /// or if temporary files are kept.
     fn is_made_by_lto(&self, origin: &Origin, bytes: &[u8]) -> bool {
         let Some(sources) = self.given_to_lto.get_or_init(|| self.read_lto_inputs()) else { return false };
         let arena = Arena::default();
@@ -74,17 +83,20 @@ impl<'a> ReportedRun<'_, 'a> {
         else {
             return false;
         };
+        // An object with no device code and no entries is LTO's if it was written during the run.
         let Some(unit) = unit else {
-            let written = fs::metadata(origin.path()).and_then(|found| found.modified());
+            let written = fs::metadata(origin.path()).and_then(|metadata| metadata.modified());
             return written.is_ok_and(|written| written >= self.run.start());
         };
-        let all = || sources.iter().chain(self.units.iter().filter(|unit| is_lto(unit.bytes)));
-        let has_image = |image: &[u8]| all().flat_map(|source| &source.code).any(|code| code.image.bytes == image);
-        let has_entry = |name: &[u8]| all().flat_map(|source| &source.entries).any(|entry| entry.name == name);
+        let lto_inputs = || sources.iter().chain(self.units.iter().filter(|unit| is_lto(unit.bytes)));
+        let has_image =
+            |image: &[u8]| lto_inputs().flat_map(|source| &source.code).any(|code| code.image.bytes == image);
+        let has_entry = |name: &[u8]| lto_inputs().flat_map(|source| &source.entries).any(|entry| entry.name == name);
         unit.code.iter().all(|code| has_image(code.image.bytes))
             && unit.entries.iter().all(|entry| has_entry(entry.name))
     }
 
+    /// The value of [`Self::given_to_lto`].
     fn read_lto_inputs(&self) -> Option<Vec<Unit<'a>>> {
         let objects = self.selection.loaded.iter().filter(|object| is_lto(object.bytes));
         let files: Vec<_> = objects.map(|object| (object.origin.clone(), object.bytes)).collect();

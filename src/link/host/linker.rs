@@ -1,4 +1,9 @@
-//! The runs of the real linker.
+//! Runs the real host linker, and checks what it has loaded and written.
+//!
+//! fatlink links the device code of the objects that it expects the host linker to load. That expectation is the
+//! *forecast*. Where it can, fatlink adds options that make the linker print a *report* of what it loads. If the report
+//! differs from the forecast in a way that matters, the output is removed and the caller gets a *correction* to link
+//! again with.
 
 use std::{
     cell::OnceCell,
@@ -32,15 +37,16 @@ use crate::{
     linkers::{
         LinkerProgram,
         inputs::{Correction, HostSelection, Inputs},
-        line::{self, Flavor},
+        line::{self, Flavor, LinkLine},
         report::{LoadReport, TraceRequest},
     },
 };
 
-/// Set for the host linker. Should that turn out to be a script that finds fatlink on `PATH`, the second fatlink steps
-/// aside instead of starting the script again.
+/// The environment variable that fatlink sets for the host linker. If that linker is a script that finds fatlink on
+/// `PATH`, the second fatlink sees the variable and steps aside instead of starting the script again.
 pub(crate) const NESTED: &str = "_FATLINK_NESTED";
 
+/// The host linker of one link.
 pub(in crate::link) struct HostLinker<'l, 'a> {
     pub(super) program: LinkerProgram,
     link: &'l LinkContext<'l, 'a>,
@@ -51,16 +57,19 @@ pub(in crate::link) struct PreparedHostLink<'a> {
     pub(in crate::link) program: ProgramUnits<'a>,
     pub(in crate::link) linked: LinkedImages<'a>,
     pub(in crate::link) runtimes: Runtimes,
+    /// The copies that the linker gets in the place of some inputs, and the line that names them.
     pub(in crate::link) substitutes: Substitutes,
+    /// The object that registers the device code with its runtimes.
     pub(in crate::link) registration: PathBuf,
+    /// The arguments that go at the end of the line, such as the runtime libraries.
     pub(in crate::link) last_args: Vec<OsString>,
 }
 
 /// What a run of the linker has shown of the forecast.
 pub(in crate::link) enum ForecastVerdict<'a> {
-    /// The output is the user's.
+    /// Nothing contradicts the forecast, and the output stays.
     Confirmed,
-    /// The output has been removed.
+    /// The linker has loaded other objects, and the output has been removed.
     Corrected(Box<Correction<'a>>),
 }
 
@@ -68,11 +77,20 @@ pub(in crate::link) enum ForecastVerdict<'a> {
 struct FinishedRun<'a> {
     run: LinkerRun,
     report: Option<LoadReport<'a>>,
-    /// Whether the linker has printed its messages straight to the terminal.
+    /// Whether the linker's messages went straight to the terminal, so that the user has seen them.
     has_spoken: bool,
 }
 
+/// Whether the user is to see what a run of the linker prints.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LinkerMessages {
+    Shown,
+    /// The run only asks which objects the linker loads.
+    Hidden,
+}
+
 impl<'l, 'a> HostLinker<'l, 'a> {
+    /// Finds the real linker. A compilation has no host link, so it takes the linker's name as given.
     pub(in crate::link) fn find(link: &'l LinkContext<'l, 'a>) -> Result<Self> {
         let path = if link.options.is_compilation() {
             link.options.linker.clone().unwrap_or_default()
@@ -90,14 +108,16 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         self.program.is_lld()
     }
 
-    /// Whether the linker will be run and asked what it loads. One that writes to standard output cannot be asked.
+    /// Whether the linker will be run and asked what it loads. A linker that writes its output to a stream, such as
+    /// standard output, cannot be asked.
     pub(super) fn will_report(&self) -> bool {
-        let (options, output) = (self.link.options, self.link.line.output());
+        let options = self.link.options;
+        let output = self.link.line.output();
         let is_checked = !options.no_check && !options.dry_run && options.emit_images.is_none();
         is_checked && output != Path::new("-") && !files::is_stream(&output) && self.program.can_report()
     }
 
-    /// Links with the registration object first, and checks the result.
+    /// Links with the registration object as the first input, and checks the linker's report and its output.
     pub(in crate::link) fn link(
         &self,
         host: &HostInputs<'a>,
@@ -107,26 +127,21 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let LinkContext { options, log, arena, .. } = *self.link;
         let scratch = self.link.scratch()?.path();
         let mut line = substitutes.line.clone();
+        // The output of `-r` is edited before it gets its name.
         if line.relocatable() && !options.dry_run {
             line = line.with_output(&scratch.join("unsealed.o"));
         }
-        let mut first_inputs = vec![prepared.registration.clone()];
-        let is_elf = line.flavor() == Flavor::Gnu && !line.is_mingw();
-        if is_elf && line.has_flag("gc-sections") && self.is_lld() && !audit::has_script_for_entries(&line) {
-            let script = scratch.join("keep-entries.ld");
-            files::write_atomically(&script, |out| out.write_all(audit::keep_script(&program.units).as_bytes()))?;
-            first_inputs.push(script);
-        }
-        let words = line.with_additions(&first_inputs, &[&prepared.last_args[..], &self.llvm_options()].concat());
+        let first_inputs = self.first_inputs(prepared, &line, scratch)?;
+        let args = line.with_additions(&first_inputs, &[&prepared.last_args[..], &self.llvm_options()].concat());
         let Some(mut reported) =
-            self.run(words, &line.output(), &host.selection.inputs, Some(&host.selection), false)?
+            self.run(args, &line.output(), &host.selection.inputs, Some(&host.selection), LinkerMessages::Shown)?
         else {
             return Ok(ForecastVerdict::Confirmed);
         };
 
         log.stage("confirm");
         let added = first_inputs.iter().map(OsString::from).chain(prepared.last_args.iter().cloned());
-        let circumstances = ReportedRun {
+        let context = ReportedRun {
             run: &reported.run,
             selection: &host.selection,
             added: &added.collect::<Vec<_>>(),
@@ -138,7 +153,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         };
         if let Some(report) = &mut reported.report {
             substitutes.restore_originals(report);
-            if let Some(correction) = Self::compare(report, &circumstances)? {
+            if let Some(correction) = Self::compare(report, &context)? {
                 return Ok(self.reject(&reported, correction));
             }
         } else if !options.no_check {
@@ -161,7 +176,24 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         Ok(ForecastVerdict::Confirmed)
     }
 
-    /// Runs the link as it was given, since no device code is to be registered, and checks that this is so.
+    /// The inputs that fatlink puts before the user's: the registration object, and a linker script if one is needed.
+    fn first_inputs(&self, prepared: &PreparedHostLink<'a>, line: &LinkLine, scratch: &Path) -> Result<Vec<PathBuf>> {
+        let mut inputs = vec![prepared.registration.clone()];
+        let is_elf = line.flavor() == Flavor::Gnu && !line.is_mingw();
+        // Under `--gc-sections` lld would discard the entries, which are the records of the kernels and variables to
+        // register.
+        if is_elf && line.has_flag("gc-sections") && self.is_lld() && !audit::has_script_for_entries(line) {
+            let script = scratch.join("keep-entries.ld");
+            files::write_atomically(&script, |out| {
+                out.write_all(audit::keep_script(&prepared.program.units).as_bytes())
+            })?;
+            inputs.push(script);
+        }
+        Ok(inputs)
+    }
+
+    /// Runs the link as it was given, since there is no device code to register, and checks that the linker loads none.
+    /// `host` is `None` if a quick look at the inputs showed no device code, so that no objects were selected.
     pub(in crate::link) fn link_plainly(
         &self,
         inputs: &Inputs<'a>,
@@ -169,7 +201,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     ) -> Result<ForecastVerdict<'a>> {
         let output = self.link.line.output();
         let selection = host.map(|host| &host.selection);
-        let Some(mut reported) = self.run(self.plain_args(), &output, inputs, selection, false)? else {
+        let Some(mut reported) = self.run(self.plain_args(), &output, inputs, selection, LinkerMessages::Shown)? else {
             return Ok(ForecastVerdict::Confirmed);
         };
         let correction = match (&reported.report, selection) {
@@ -184,23 +216,21 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         reported.run.show().map_err(|failure| self.blame_host_lto(failure, inputs, host))?;
         if reported.run.has_written() {
             audit::check(&output, host, &[])?;
-            self.check_variables(
-                &[],
-                &host.map_or_else(|| inputs.shared_files(), HostInputs::shared_libraries),
-                &output,
-            )?;
+            let libraries = host.map_or_else(|| inputs.shared_files(), HostInputs::shared_libraries);
+            self.check_variables(&[], &libraries, &output)?;
         }
         reported.run.accept();
         Ok(ForecastVerdict::Confirmed)
     }
 
-    /// Refuses an output that loads two copies of a variable: one of `own_copies`, or one in each of two libraries.
+    /// Fails if the program would load two copies of one device variable. `own_copies` lists the variables that both
+    /// the program and a library have, and those that two `libraries` have are found here.
     fn check_variables(&self, own_copies: &[SecondCopy], libraries: &[File<'a>], output: &Path) -> Result<()> {
         let in_pairs = variables::between_libraries(libraries, output, self.link.arena);
         self.link.log.report(variables::in_loaded_libraries(own_copies.iter().chain(&in_pairs), output))
     }
 
-    /// The linker's selection, if it has met device code where a quick look at the inputs has shown none.
+    /// A correction, if the linker has read a file with device code although the quick look at the inputs showed none.
     fn overlooked_device_code(
         &self,
         inputs: &Inputs<'a>,
@@ -210,16 +240,18 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let Some(path) = inputs.other_file_with_device_code(report) else { return Ok(None) };
         let selection = inputs.select()?;
         let correction = Self::compare(report, &self.unchanged(run, &selection))?;
-        // The model follows the libraries that members name, which the quick look does not.
+        // Unlike the quick look, the full selection follows the libraries that members name. If it has the file, it is
+        // the correction.
         let is_modelled = selection.inputs.other_file_with_device_code(report).is_none();
         let difference = format!("also reads {}", path.display());
         Ok(correction.or(is_modelled.then_some(Correction { selection, difference })))
     }
 
-    /// After `error` has stopped a link before the linker has run: what the linker would load, if that is not `host`.
+    /// Asks whether `error`, which stopped the link before the host linker ran, came from a wrong forecast. It runs the
+    /// linker on the user's inputs, and returns a correction if the linker loads other objects than those of `host`.
     ///
-    /// The linker writes nothing but a file in the scratch folder. It usually fails for lack of the registration object,
-    /// but only after it has chosen its inputs. If it stops earlier, there is no correction, and `error` stands.
+    /// The linker writes only a file in the scratch folder. It usually fails for lack of the registration object, but
+    /// only after it has chosen its inputs. If it stops earlier, there is no correction, and `error` stands.
     pub(in crate::link) fn probe(&self, host: &HostInputs<'a>, error: &Error) -> Result<Option<Correction<'a>>> {
         let selection = &host.selection;
         let may_be_the_forecast =
@@ -234,14 +266,15 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let line =
             substitutes.line.without_side_outputs().with_undefined(&host.nvcc.wanted_symbols()).with_output(&output);
         self.link.log.detail("asking the host linker whether it loads the objects that the failure is about");
-        let reported = self.run(line.words().to_vec(), &output, &selection.inputs, Some(selection), true)?;
+        let reported =
+            self.run(line.words().to_vec(), &output, &selection.inputs, Some(selection), LinkerMessages::Hidden)?;
         let Some(FinishedRun { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
         substitutes.restore_originals(&mut report);
-        let circumstances = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
-        Ok(Self::compare(&report, &circumstances).unwrap_or_default())
+        let context = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
+        Ok(Self::compare(&report, &context).unwrap_or_default())
     }
 
-    /// The circumstances of a run to whose inputs fatlink has added nothing.
+    /// The context in which to read the report of a run to whose inputs fatlink has added nothing.
     fn unchanged<'r>(&self, run: &'r LinkerRun, selection: &'r HostSelection<'a>) -> ReportedRun<'r, 'a> {
         let arena = self.link.arena;
         ReportedRun {
@@ -256,12 +289,14 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         }
     }
 
-    /// If the linker has failed, its own message says more than any fault in its report.
-    fn compare(report: &LoadReport<'a>, circumstances: &ReportedRun<'_, 'a>) -> Result<Option<Correction<'a>>> {
-        let correction = circumstances.selection.corrected(report, circumstances);
-        if circumstances.run.has_succeeded() { correction } else { Ok(correction.unwrap_or_default()) }
+    /// Compares the report with the forecast. If the linker has failed, an error in the comparison is dropped, since
+    /// the linker's own message says more.
+    fn compare(report: &LoadReport<'a>, context: &ReportedRun<'_, 'a>) -> Result<Option<Correction<'a>>> {
+        let correction = context.selection.corrected(report, context);
+        if context.run.has_succeeded() { correction } else { Ok(correction.unwrap_or_default()) }
     }
 
+    /// Gives up a run that rested on a wrong forecast. If the user has seen the run's errors, a note withdraws them.
     fn reject(&self, reported: &FinishedRun<'a>, correction: Correction<'a>) -> ForecastVerdict<'a> {
         self.link.messages.discard();
         if reported.has_spoken && !reported.run.has_succeeded() {
@@ -275,15 +310,18 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         ForecastVerdict::Corrected(correction.into())
     }
 
-    /// The likely cause of a failed host link. It is not raised beforehand, since the line may allow undefined symbols.
+    /// Replaces the error of a failed host link by its likely cause, if fatlink knows one. These causes are not
+    /// reported before the link, since the line may allow undefined symbols.
     fn blame(&self, failure: Error, host: &HostInputs<'a>, prepared: &PreparedHostLink<'a>) -> Error {
-        let library = host.nvcc.unserved_library(&prepared.program.units).filter(|_| !self.link.line.shared());
-        match (library, failure.kind()) {
+        let library_fault =
+            if self.link.line.shared() { None } else { host.nvcc.unserved_library(&prepared.program.units) };
+        match (library_fault, failure.kind()) {
             (Some(fault), kind @ ErrorKind::HostLinker(_)) => Error::from_diagnostic(kind, fault),
             _ => prepared.runtimes.blame(self.blame_host_lto(failure, &host.selection.inputs, Some(host))),
         }
     }
 
+    /// Replaces the error of a failed host link if its cause is that nvcc's objects were compiled with `-flto`.
     fn blame_host_lto(&self, failure: Error, inputs: &Inputs<'a>, host: Option<&HostInputs<'a>>) -> Error {
         let may_run_lto = self.is_lld() || !self.link.line.values("plugin").is_empty();
         match failure.kind() {
@@ -293,20 +331,23 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         }
     }
 
-    /// The line for a link without device code. Its response files stay as they are, since the linker knows its own quoting.
+    /// The arguments for a link without device code. Response files stay unread if they can, since the linker knows its
+    /// own quoting best.
     pub(in crate::link) fn plain_args(&self) -> Vec<OsString> {
         let expanded = self.link.line.words();
-        // Options of ours go first, and must not come before lld's `-flavor`.
+        // fatlink puts its own options first, but lld's `-flavor` must stay before them. It cannot if it is inside a
+        // response file.
         let hides_flavor = |given: &Vec<OsString>| {
             expanded.first().is_some_and(|word| word == "-flavor") && given.first() != expanded.first()
         };
-        let mut words =
+        let mut args =
             self.link.given.clone().filter(|given| !hides_flavor(given)).unwrap_or_else(|| expanded.to_vec());
-        words.extend(self.llvm_options());
-        words
+        args.extend(self.llvm_options());
+        args
     }
 
-    /// A wrapper's `-mllvm` options, spelled for the host linker's LTO if it has one.
+    /// The `-mllvm` options that clang has given its linker wrapper, spelled for the host linker's LTO. A linker
+    /// without LTO gets none.
     fn llvm_options(&self) -> Vec<OsString> {
         let line = self.link.line;
         let values = self.link.options.wrapper.iter().flat_map(|wrapper| &wrapper.llvm_options);
@@ -320,49 +361,47 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         values.flat_map(spell).collect()
     }
 
-    /// Leaves the whole link to another program.
-    pub(in crate::link) fn hand_over(&self, program: &Path, words: Vec<OsString>) -> Result<LinkOutcome> {
+    /// Leaves the whole link to `program`. The command is normally returned for the caller to run.
+    pub(in crate::link) fn hand_over(&self, program: &Path, args: Vec<OsString>) -> Result<LinkOutcome> {
         let output = self.link.line.output();
-        let needs_scratch = is_too_long(&words);
-        let command = self.command(program, words)?;
-        if !self.link.options.dry_run && !needs_scratch {
-            return Ok(LinkOutcome::HandOver(command.into(), output));
-        } else if !self.link.options.dry_run {
-            self.link.messages.release();
-            let mut run = process::run_host_linker(command, &output, Capture::Nothing)?;
-            run.show()?;
-            run.accept();
+        let needs_response_file = is_too_long(&args);
+        let command = self.command(program, args)?;
+        if self.link.options.dry_run {
+            return Ok(LinkOutcome::Linked(Report::default()));
         }
+        if !needs_response_file {
+            return Ok(LinkOutcome::HandOver(command.into(), output));
+        }
+        // The response file is in the scratch folder, which would be gone by the time that the caller ran the command.
+        self.link.messages.release();
+        let mut run = process::run_host_linker(command, &output, Capture::Nothing)?;
+        run.show()?;
+        run.accept();
         Ok(LinkOutcome::Linked(Report::default()))
     }
 
-    /// Runs the linker, and asks it what it loads if it can tell. A dry run only shows the command.
+    /// Runs the linker, and has it report what it loads if it can. A dry run only shows the command, and returns
+    /// `None`.
     fn run(
         &self,
-        words: Vec<OsString>,
+        args: Vec<OsString>,
         output: &Path,
         inputs: &Inputs<'a>,
         selection: Option<&HostSelection<'a>>,
-        is_silent: bool,
+        messages: LinkerMessages,
     ) -> Result<Option<FinishedRun<'a>>> {
-        // Linkers do not quote names, so one with a line break could not be read back.
         let files = inputs.files();
-        let has_plain_names = files.iter().all(|path| !path.as_os_str().as_encoded_bytes().contains(&b'\n'));
-        let inquiry =
-            (has_plain_names && self.will_report()).then(|| TraceRequest::new(&self.program, self.link.line)).flatten();
-        let inquiry = inquiry.map(|inquiry| {
-            inquiry.with_traced_symbols(|| selection.map(HostSelection::traced_symbols).unwrap_or_default())
-        });
-        let question = inquiry.as_ref().map(TraceRequest::words).unwrap_or_default();
-        let mut command = self.command(self.path(), line::with_options_first(&words, &question))?;
-        command.envs(inquiry.as_ref().and_then(TraceRequest::language));
+        let trace = self.trace_request(&files, selection);
+        let trace_args = trace.as_ref().map(TraceRequest::words).unwrap_or_default();
+        let mut command = self.command(self.path(), line::with_options_first(&args, &trace_args))?;
+        command.envs(trace.as_ref().and_then(TraceRequest::language));
         if self.link.options.dry_run {
             return Ok(None);
         }
 
-        let capture = match &inquiry {
-            _ if is_silent => Capture::All,
-            Some(inquiry) if inquiry.needs_standard_error() => Capture::All,
+        let capture = match &trace {
+            _ if messages == LinkerMessages::Hidden => Capture::All,
+            Some(trace) if trace.needs_standard_error() => Capture::All,
             Some(_) => Capture::AllButTerminal,
             None => Capture::Nothing,
         };
@@ -370,33 +409,47 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             self.link.messages.release();
         }
         let mut run = process::run_host_linker(command, output, capture)?;
+        // The reader of the report asks which names are files. Only those that the forecast lacks are looked up on
+        // disk.
         let known: HashSet<&Path> = files.iter().map(PathBuf::as_path).collect();
-        let mut others: HashMap<PathBuf, bool> = HashMap::default();
+        let mut other_files: HashMap<PathBuf, bool> = HashMap::default();
         let is_file =
-            |path: &Path| known.contains(path) || *others.entry(path.to_owned()).or_insert_with(|| path.is_file());
-        let report = inquiry.map(|inquiry| inquiry.read(&mut run.printed, is_file));
+            |path: &Path| known.contains(path) || *other_files.entry(path.to_owned()).or_insert_with(|| path.is_file());
+        let report = trace.map(|trace| trace.read(&mut run.printed, is_file));
         let report = report.filter(|report| !report.is_empty() && !run.was_killed());
         Ok(Some(FinishedRun { run, report, has_spoken: capture != Capture::All && io::stderr().is_terminal() }))
     }
 
-    /// The command with these words, which go into a response file if they are too many for a command line.
-    fn command(&self, program: &Path, mut words: Vec<OsString>) -> Result<Command> {
+    /// The request that makes the linker report what it loads, or `None` if this link can have no report.
+    fn trace_request(&self, files: &[PathBuf], selection: Option<&HostSelection<'a>>) -> Option<TraceRequest<'a>> {
+        // Linkers do not quote file names, so a name with a line break could not be read back.
+        let has_plain_names = files.iter().all(|path| !path.as_os_str().as_encoded_bytes().contains(&b'\n'));
+        if !has_plain_names || !self.will_report() {
+            return None;
+        }
+        let request = TraceRequest::new(&self.program, self.link.line)?;
+        Some(request.with_traced_symbols(|| selection.map(HostSelection::traced_symbols).unwrap_or_default()))
+    }
+
+    /// The command that runs `program` with `args`. The arguments go into a response file if they are too long for a
+    /// command line.
+    fn command(&self, program: &Path, mut args: Vec<OsString>) -> Result<Command> {
         let LinkContext { options, line, log, .. } = *self.link;
-        if is_too_long(&words) && !options.dry_run {
+        if is_too_long(&args) && !options.dry_run {
             let path = self.link.scratch()?.path().join("host-link.rsp");
-            files::write_atomically(&path, |out| out.write_all(&line::response_file(&words, line.flavor())))?;
-            words = vec![[OsStr::new("@"), path.as_os_str()].into_iter().collect()];
+            files::write_atomically(&path, |out| out.write_all(&line::response_file(&args, line.flavor())))?;
+            args = vec![[OsStr::new("@"), path.as_os_str()].into_iter().collect()];
         }
         if options.verbose || options.dry_run {
-            let shown = [program.as_os_str()].into_iter().chain(words.iter().map(OsString::as_os_str));
+            let shown = [program.as_os_str()].into_iter().chain(args.iter().map(OsString::as_os_str));
             (log.observer)(Event::Command(&text::shell_line(shown)));
         }
         let mut command = Command::new(program);
-        command.args(words).env(NESTED, "1");
+        command.args(args).env(NESTED, "1");
         Ok(command)
     }
 }
 
-fn is_too_long(words: &[OsString]) -> bool {
-    words.iter().map(|word| word.len() + 1).sum::<usize>() > process::LONGEST_COMMAND
+fn is_too_long(args: &[OsString]) -> bool {
+    args.iter().map(|arg| arg.len() + 1).sum::<usize>() > process::LONGEST_COMMAND
 }

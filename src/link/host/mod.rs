@@ -1,4 +1,8 @@
-//! The host's side of a link: what its linker will load, the run of that linker, and whether it did load that.
+//! The host's side of a link: a forecast of the objects that the host linker will load, the run of that linker, and a
+//! check that it loaded those objects.
+//!
+//! The forecast is needed because the device links come first, and must take the device code of exactly the objects and
+//! archive members that end up in the program. This file makes the forecast with the models in [`crate::linkers`].
 
 mod audit;
 mod confirm;
@@ -26,18 +30,22 @@ use crate::{
 
 /// What the host linker is expected to load.
 pub(super) enum Forecast<'a> {
-    /// A quick look at the inputs has shown no device code.
+    /// A quick look at the inputs has shown no device code, so no objects were selected.
     NoDeviceCode(Box<Inputs<'a>>),
+    /// The objects that the linker will load have been selected.
     Selected(Box<HostInputs<'a>>),
 }
 
+/// The inputs of the host link, as the device links see them.
 pub(super) struct HostInputs<'a> {
+    /// The objects and archive members that the host linker loads, and the members that it leaves.
     pub(super) selection: HostSelection<'a>,
+    /// nvcc's objects that belong to the program although the host linker alone would not load them.
     pub(super) nvcc: nvcc::Modules<'a>,
 }
 
 impl<'a> HostInputs<'a> {
-    /// The shared libraries, but for those whose device code goes into the program's images.
+    /// The shared libraries on the line, except those whose device code goes into the program's own images.
     fn shared_libraries(&self) -> Vec<File<'a>> {
         let mut libraries = self.selection.inputs.shared_files();
         libraries.retain(|(origin, _)| !self.nvcc.has_taken_over(origin.path()));
@@ -54,7 +62,7 @@ impl<'a> HostInputs<'a> {
 }
 
 impl<'a> Forecast<'a> {
-    /// Asks the model of the linker.
+    /// Makes the first forecast, from fatlink's model of the linker.
     pub(super) fn make(link: &LinkContext<'_, 'a>, linker: &HostLinker<'_, 'a>) -> Result<Self> {
         let &LinkContext { options, line, arena, .. } = link;
         let inputs = inputs::open(line, &linker.program, arena)?;
@@ -68,7 +76,8 @@ impl<'a> Forecast<'a> {
         let has_device_code = inputs.may_hold_device_code()
             || !options.overrides().is_empty()
             || may_follow_old_hip_driver(options)
-            // The linker's report shows such libraries at less cost.
+            // Members can name further libraries. Following those is slow, so it is left to the linker's report if
+            // there will be one.
             || (!linker.will_report() && inputs.members_lead_to_device_code());
         if !has_device_code {
             return Ok(Self::NoDeviceCode(inputs.into()));
@@ -79,13 +88,13 @@ impl<'a> Forecast<'a> {
         let nvcc = nvcc::Modules::find(&selection, arena);
         let wanted = nvcc.wanted_symbols();
         if !wanted.is_empty() {
-            // Those members may need others in turn.
+            // The wanted members of nvcc's archives may need further members, so the selection is made again with them.
             selection = inputs::open(&line.with_undefined(&wanted), &linker.program, arena)?.select()?;
         }
         Ok(Self::Selected(HostInputs { selection, nvcc }.into()))
     }
 
-    /// Takes what the linker has reported for the forecast of its next run.
+    /// Makes the next forecast from `selection`, which is what the linker has reported that it loads.
     pub(super) fn corrected(link: &LinkContext<'_, 'a>, selection: HostSelection<'a>) -> Result<Self> {
         reproduce::write_if_asked(link.options, link.line, || selection.inputs.files())?;
         link.log.stage("resolve");
@@ -95,7 +104,8 @@ impl<'a> Forecast<'a> {
     }
 }
 
-/// With no host link to follow, nothing else would report these. A GPU's runtime has no device code to lose.
+/// Fails if an input is missing or of no known format. `--emit-images` needs this check, since no host link follows
+/// that would report such an input. A GPU's runtime library may be missing, as it has no device code for the images.
 fn require_all(inputs: &Inputs<'_>) -> Result<()> {
     let missing = inputs.missing().iter().find(|name| !runtime::is_named_by(name));
     let error = match (missing, inputs.unknown().first()) {

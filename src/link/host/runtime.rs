@@ -1,4 +1,5 @@
-//! The runtime libraries that the line lacks. A driver that was given no offload flag names none.
+//! Adds the runtime libraries (libomptarget, libcudart, libamdhip64) that the program's device code needs and the host
+//! linker's line lacks. A compiler driver that was given no offload flag puts none of them on the line.
 
 use std::{
     ffi::OsString,
@@ -15,7 +16,8 @@ use crate::{
     linkers::{inputs::HostSelection, line::LinkLine},
 };
 
-/// Each library, with a function that shows whether something on the line stands for it.
+/// Each runtime library, with its language and one of its functions. If something on the line defines that function,
+/// the library is not needed.
 const LIBRARIES: [(OffloadKind, &str, &str); 4] = [
     (OffloadKind::OpenMp, "omptarget", "__tgt_register_lib"),
     (OffloadKind::OpenMp, "omp", "__kmpc_global_thread_num"),
@@ -23,17 +25,20 @@ const LIBRARIES: [(OffloadKind, &str, &str); 4] = [
     (OffloadKind::Hip, "amdhip64", "__hipRegisterFatBinary"),
 ];
 
+/// The result of looking for the runtimes that the line lacks.
 #[derive(Default)]
 pub(in crate::link) struct Runtimes {
-    /// Shared libraries to add to the line.
+    /// The shared libraries to add to the line.
     pub(in crate::link) added: Vec<PathBuf>,
-    /// The folders of those that the loader would not find by itself.
+    /// The folders of the added libraries that the dynamic loader would not find by itself.
     run_paths: Vec<PathBuf>,
+    /// The language and name of each library that is needed and was not found.
     missing: Vec<(OffloadKind, &'static str)>,
 }
 
 impl Runtimes {
-    /// Also checks that OpenMP's runtime can read the program's entries.
+    /// Finds the runtimes that the line lacks, and checks that the versions of the program's runtimes can load its
+    /// device code.
     pub(in crate::link) fn find(
         program: &ProgramUnits<'_>,
         host: Option<&HostInputs<'_>>,
@@ -44,47 +49,38 @@ impl Runtimes {
     ) -> Result<Self> {
         let Some(HostInputs { selection, .. }) = host else { return Ok(Self::default()) };
         versions::check_openmp_layouts(&program.units)?;
-        // With the offload flags, a library that names no runtime means to use the program's.
+        // A `-r` link needs no runtime yet. A shared library that clang links with its offload flags, and still without
+        // a runtime, is meant to use the program's.
         let needs_none = line.relocatable() || (line.shared() && options.wrapper.is_some());
         let runtimes = if needs_none { Self::default() } else { Self::search(program, selection, line, hints) };
         for library in &runtimes.added {
             log.detail(&format!("adding {}, since nothing on the line provides that runtime", library.display()));
         }
-        let mut findings = Findings::default();
         let libraries = [selection.inputs.shared_libraries(), runtimes.added.clone()].concat();
-        let version = |name| libraries.iter().find_map(|library| Some((library, version_of(name, library)?)));
-        if let Some((_, version)) = version("libomptarget") {
-            versions::check_openmp_runtime(&program.units, version[0], &mut findings);
-        }
-        // A name with the major version alone, as in Python's wheels, does not tell.
-        let is_too_old = |(_, version): &(_, Vec<u32>)| matches!(version[..], [0..6, ..] | [6, 0..2, ..]);
-        let compresses = || options.compress || bundle::Variables::read().compress == Some(true);
-        if let Some((library, _)) =
-            version("libamdhip64").filter(is_too_old).filter(|_| program.uses(OffloadKind::Hip) && compresses())
-        {
-            let finding =
-                Diagnostic::new("this HIP runtime cannot load compressed device code").within(&Origin::file(library));
-            findings.errors.push(finding.help("link without compression, or with ROCm 6.2 or later"));
-        }
-        log.report(findings).map(|()| runtimes)
+        log.report(check_versions(&libraries, program, options))?;
+        Ok(runtimes)
     }
 
+    /// Looks for each library that the program needs and nothing on the line provides: first in the line's folders, and
+    /// then in the toolchain's.
     fn search(program: &ProgramUnits<'_>, selection: &HostSelection<'_>, line: &LinkLine, hints: &Hints) -> Self {
         let mut runtimes = Self::default();
         let can_add = program.machine.format == ObjectFormat::Elf && !line.is_static();
         for (kind, name, function) in LIBRARIES.into_iter().filter(|(kind, ..)| program.uses(*kind)) {
-            // A stand-in for libomptarget needs libomp only if the program calls it.
+            // libomp comes with the real libomptarget. If the line has its own libomptarget, libomp is added only if
+            // the program calls it.
             let unwanted = name == "omp" && runtimes.added.is_empty() && !calls_libomp(program, selection);
             if unwanted || selection.provides(&c_name(&program.machine, function)) {
                 continue;
             }
-            // The system's folders are on every line, and may hold the versioned files of any LLVM.
-            let as_if_named =
+            // In the line's folders only `libNAME.so` counts, as for `-l`. The system's folders are on every line, and
+            // may hold the versioned files of any LLVM.
+            let in_line_folder =
                 |folder: &PathBuf| Some(folder.join(format!("lib{name}.so"))).filter(|path| can_add && path.is_file());
-            let in_folder = |folder: &PathBuf| can_add.then(|| shared_library(folder, name)).flatten();
-            if let Some(library) = hints.library_dirs.iter().find_map(as_if_named) {
+            let in_toolchain_folder = |folder: &PathBuf| can_add.then(|| shared_library(folder, name)).flatten();
+            if let Some(library) = hints.library_dirs.iter().find_map(in_line_folder) {
                 runtimes.added.push(library);
-            } else if let Some(library) = toolchain_dirs(hints, program, kind).iter().find_map(in_folder) {
+            } else if let Some(library) = toolchain_dirs(hints, program, kind).iter().find_map(in_toolchain_folder) {
                 runtimes.run_paths.extend(library.parent().map(Path::to_owned));
                 runtimes.added.push(library);
             } else {
@@ -95,12 +91,14 @@ impl Runtimes {
         runtimes
     }
 
+    /// The arguments that add the libraries and their run paths to the host linker's line.
     pub(in crate::link) fn words(&self) -> Vec<OsString> {
         let run_paths = self.run_paths.iter().flat_map(|folder| [Path::new("-rpath"), folder]);
         self.added.iter().map(PathBuf::as_path).chain(run_paths).map(OsString::from).collect()
     }
 
-    /// The likely cause of a failed host link. It is not raised beforehand, since the line may allow undefined symbols.
+    /// Replaces the error of a failed host link if a runtime is missing, which is then the likely cause. A missing
+    /// runtime is not reported before the link, since the line may allow undefined symbols.
     pub(in crate::link) fn blame(&self, failure: Error) -> Error {
         let (Some((kind, name)), ErrorKind::HostLinker(_)) = (self.missing.first(), failure.kind()) else {
             return failure;
@@ -117,26 +115,49 @@ impl Runtimes {
     }
 }
 
-/// It is in the file's name.
+/// Checks that the runtimes among these shared libraries are able to load the program's device code.
+fn check_versions(libraries: &[PathBuf], program: &ProgramUnits<'_>, options: &Options) -> Findings {
+    let mut findings = Findings::default();
+    let find_runtime = |name| libraries.iter().find_map(|library| Some((library, version_of(name, library)?)));
+    if let Some((_, version)) = find_runtime("libomptarget") {
+        versions::check_openmp_runtime(&program.units, version[0], &mut findings);
+    }
+    // HIP loads compressed code from 6.2 on. A file name with only the major version 6, as in Python's wheels, passes.
+    if let Some((library, version)) = find_runtime("libamdhip64")
+        && matches!(version[..], [0..6, ..] | [6, 0..2, ..])
+        && program.uses(OffloadKind::Hip)
+        && (options.compress || bundle::Variables::read().compress == Some(true))
+    {
+        let finding =
+            Diagnostic::new("this HIP runtime cannot load compressed device code").within(&Origin::file(library));
+        findings.errors.push(finding.help("link without compression, or with ROCm 6.2 or later"));
+    }
+    findings
+}
+
+/// The version numbers of a shared library whose real file is called `NAME.so.VERSION`, or `None` for any other file.
 fn version_of(name: &str, library: &Path) -> Option<Vec<u32>> {
     let real = fs::canonicalize(library).ok()?;
     let version = real.file_name()?.to_str()?.strip_prefix(name)?.strip_prefix(".so.")?;
-    Some(version.split('.').map_while(|number| number.parse().ok()).collect())
-        .filter(|numbers: &Vec<u32>| !numbers.is_empty())
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    (!numbers.is_empty()).then_some(numbers)
 }
 
-/// Whether the word is the `-l` option of a runtime.
-pub(super) fn is_named_by(word: &OsString) -> bool {
-    let name = word.to_str().and_then(|word| word.strip_prefix("-l")).unwrap_or_default();
+/// Whether the argument is the `-l` option of a runtime library.
+pub(super) fn is_named_by(arg: &OsString) -> bool {
+    let name = arg.to_str().and_then(|arg| arg.strip_prefix("-l")).unwrap_or_default();
     LIBRARIES.iter().any(|(_, library, _)| name.trim_end_matches("_static") == *library)
 }
 
+/// Whether an object with device code calls a function of libomp that nothing on the line defines.
 fn calls_libomp(program: &ProgramUnits<'_>, selection: &HostSelection<'_>) -> bool {
     let symbols = program.units.iter().flat_map(|unit| &unit.host_symbols);
     let mut calls = symbols.filter(|symbol| symbol.name.starts_with(b"__kmpc_") || symbol.name.starts_with(b"omp_"));
     calls.any(|symbol| symbol.is_needed() && !selection.provides(symbol.name))
 }
 
+/// The folders in which the installed toolchain keeps the runtime of this language. Only CUDA's toolkit is searched for
+/// a host CPU other than fatlink's own.
 fn toolchain_dirs(hints: &Hints, program: &ProgramUnits<'_>, kind: OffloadKind) -> Vec<PathBuf> {
     let triple = &program.machine.triple;
     if !triple.starts_with(std::env::consts::ARCH) && kind != OffloadKind::Cuda {
@@ -148,10 +169,11 @@ fn toolchain_dirs(hints: &Hints, program: &ProgramUnits<'_>, kind: OffloadKind) 
         _ => {
             let wanted = program.llvm_major(Some(kind));
             let candidates = Llvm::for_version(hints, wanted).into_iter().chain(Llvm::all(hints));
-            let mut suitable = candidates
+            // libomptarget must expect its entries in the layout that the program's compiler wrote.
+            let suitable = candidates
                 .filter(|llvm| wanted.is_none_or(|major| EntryLayout::of(major) == EntryLayout::of(llvm.major)));
             let has_runtime = |dirs: &Vec<PathBuf>| dirs.iter().any(|dir| shared_library(dir, "omptarget").is_some());
-            suitable.by_ref().map(|llvm| llvm.library_dirs(triple)).find(has_runtime).unwrap_or_default()
+            suitable.map(|llvm| llvm.library_dirs(triple)).find(has_runtime).unwrap_or_default()
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Inputs that the host linker cannot take as they are, and the copies that it gets in their place.
+//! Makes copies of the inputs that the host linker cannot take as they are, and puts the copies on its line.
+//!
+//! A file that holds only device code becomes an empty archive. A bundle from HIP's old driver becomes the host object
+//! inside it. A nested archive is flattened. An object whose OpenMP kernels fatlink has renamed is written out with the
+//! new names. For Apple's linker, the offload entries are moved to the data segment.
 
 use std::{
     fs,
@@ -32,18 +36,22 @@ use crate::{
 
 const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 
+/// The copies for one host link.
 pub(in crate::link) struct Substitutes {
+    /// The host linker's line, with the copies in the place of their originals.
     pub(super) line: LinkLine,
     pub(super) replacements: Vec<Replacement>,
     /// The inputs whose copies are empty, since they hold nothing but device code.
     pub(super) withheld: Vec<PathBuf>,
 }
 
-/// The new content of the objects in one file. That of a member has the member's place in its archive.
+/// The new content of the edited objects in one file. The key is the member's place if the file is an archive, and
+/// `None` if the file is itself the object.
 type Edits<'a> = HashMap<Option<MemberId>, &'a [u8]>;
 
 impl Substitutes {
-    /// The host linker gets each of `units` with the content that it has now, which may have been edited.
+    /// Writes the copies that are needed into the scratch folder. An object among `units` whose content has been edited
+    /// since it was read gets a copy with the edits.
     pub(in crate::link) fn make<'a>(
         link: &LinkContext<'_, 'a>,
         selection: &HostSelection<'a>,
@@ -53,14 +61,15 @@ impl Substitutes {
         let edits = edits_by_file(selection, units);
         let not_for_host = not_for_host(selection)?;
         let for_apple = line.flavor() == Flavor::Darwin;
-        // This spares a second look at each of many thousand ordinary objects.
-        let may_need_one = |path: &PathBuf| {
+        // This cheap test spares a second look at each of many thousand ordinary objects.
+        let may_need_copy = |path: &PathBuf| {
             let is_archive = path.extension().is_some_and(|extension| extension == "a" || extension == "lib");
             for_apple || is_archive || not_for_host.contains(&**path) || edits.contains_key(&**path)
         };
 
-        let (mut replacements, mut withheld) = (Vec::new(), Vec::new());
-        for original in selection.inputs.files().into_iter().filter(may_need_one) {
+        let mut replacements = Vec::new();
+        let mut withheld = Vec::new();
+        for original in selection.inputs.files().into_iter().filter(may_need_copy) {
             let origin = Origin::file(&original);
             let bytes = arena.map(&original)?;
             // A linker would report the members of a nested archive under names that the forecast does not have.
@@ -71,7 +80,7 @@ impl Substitutes {
             };
             let for_host = content_for_host(&origin, edited.unwrap_or(bytes), for_apple, arena)?;
             let Some(content) = for_host.or(edited.map(Pieces::from)) else { continue };
-            // The copy has the original's name, which the linker's messages show and its scripts may match.
+            // The copy keeps the original's file name, which the linker's messages show and its scripts may match.
             let folder = link.scratch()?.path().join(format!("input-{}", replacements.len()));
             fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, &cause))?;
             let copy = folder.join(original.file_name().unwrap_or_default());
@@ -85,6 +94,7 @@ impl Substitutes {
             return Ok(Self { line: line.clone(), replacements, withheld });
         }
 
+        // `unnamed` gets the replacements whose originals the line itself does not name.
         let (line, unnamed) = selection.inputs.replace(line, &replacements);
         if let Some(Replacement { original, .. }) =
             unnamed.iter().find(|unnamed| edits.contains_key(&*unnamed.original))
@@ -97,15 +107,16 @@ impl Substitutes {
             .note("another object has target regions of the same names, and the linker must be given a renamed copy")
             .help("name the file on the linker's line instead"));
         }
-        // A library that only an object names is overridden by putting the copy last, ahead of all such libraries.
+        // The linker searches the libraries that objects name after all those on the line. A copy at the end of the
+        // line therefore overrides such a library.
         let last_args: Vec<_> = unnamed.iter().map(|replacement| replacement.copy.clone().into_os_string()).collect();
         let line = LinkLine::new(line.with_additions(&[], &last_args), line.flavor());
         Ok(Self { line, replacements, withheld })
     }
 
-    /// Makes a report speak of the user's files.
+    /// Replaces the path of each copy in the linker's report by the path of its original.
     pub(super) fn restore_originals(&self, report: &mut LoadReport<'_>) {
-        // Linkers tidy paths, but leave the copy's own folder and its name.
+        // A linker may rewrite the start of a path, so only its last three components are compared.
         let tail = |path: &Path| path.iter().rev().take(3).collect::<PathBuf>();
         let originals: HashMap<PathBuf, &Path> =
             self.replacements.iter().map(|replacement| (tail(&replacement.copy), &*replacement.original)).collect();
@@ -115,6 +126,7 @@ impl Substitutes {
     }
 }
 
+/// The new content of every unit that has been edited, grouped by the file that holds the unit.
 fn edits_by_file<'s, 'a>(selection: &'s HostSelection<'a>, units: &[Unit<'a>]) -> HashMap<&'s Path, Edits<'a>> {
     let mut edits: HashMap<&Path, Edits<'a>> = HashMap::default();
     for unit in units.iter().filter(|unit| unit.id.source == UnitSource::Host) {
@@ -126,7 +138,8 @@ fn edits_by_file<'s, 'a>(selection: &'s HostSelection<'a>, units: &[Unit<'a>]) -
     edits
 }
 
-/// The files that are on the line as objects, but are none to the host linker: device code alone, or a bundle.
+/// The files that stand on the line as objects, but that the host linker cannot read: bare device code, and containers.
+/// A container inside an archive is an error.
 fn not_for_host<'s>(selection: &'s HostSelection<'_>) -> Result<HashSet<&'s Path>> {
     let is_container = |object: &&LoadedObject<'_>| container::recognise(object.bytes).is_some();
     if let Some(member) = selection.loaded.iter().filter(is_container).find(|object| object.member.is_some()) {
@@ -138,7 +151,7 @@ fn not_for_host<'s>(selection: &'s HostSelection<'_>) -> Result<HashSet<&'s Path
     Ok(objects.map(|object| object.origin.path()).collect())
 }
 
-/// The file with new content for some of its objects. A thin archive becomes an ordinary one.
+/// The content of `file` with the edits applied. A thin archive becomes an ordinary one.
 fn with_edits<'a>(origin: &Origin, file: &'a [u8], edits: &Edits<'a>, arena: &'a Arena) -> Result<&'a [u8]> {
     if let Some(object) = edits.get(&None) {
         return Ok(object);
@@ -154,6 +167,7 @@ fn with_edits<'a>(origin: &Origin, file: &'a [u8], edits: &Edits<'a>, arena: &'a
     Ok(arena.keep(archive))
 }
 
+/// What the host linker gets in the place of a file with these bytes, or `None` if it can take the file as it is.
 fn content_for_host<'a>(
     origin: &Origin,
     bytes: &'a [u8],

@@ -1,4 +1,8 @@
-//! Which device code takes part in each link.
+//! Selects the device code that takes part in each device link.
+//!
+//! A *unit* is the device code of one object, and a *member* of a link is one image of a unit. A link takes the units
+//! of all objects that the host linker loads. It also takes the units in libraries that define a symbol which it still
+//! needs (`resolve.rs`). Members that would add nothing to the image are then dropped (`unused.rs`).
 
 mod resolve;
 mod unused;
@@ -23,12 +27,13 @@ use super::{
 };
 use crate::{
     backend::{Command, HostLibraries, Variant},
-    base::{Arena, Result},
+    base::{Arena, Result, Symbol},
     format::host::read::{FileKind, identify},
     linkers::line::LinkLine,
 };
 
-/// The members of a device link of the `loaded` units, which takes from `unextracted` what these need.
+/// The members of a device link that takes all of the `loaded` units, and from the library `unextracted` what those
+/// need.
 pub(super) fn needed_by<'u, 'a>(
     variant: &Variant,
     loaded: &[&'u Unit<'a>],
@@ -37,17 +42,20 @@ pub(super) fn needed_by<'u, 'a>(
     Ok(resolve::select(variant, loaded, iter::empty(), &[unextracted], |_| false)?.linked)
 }
 
-/// Everywhere that device code can come from. Each library is read at most once, however many targets look into it.
+/// All the places that device code can come from. Each library is read at most once, however many targets search it.
 pub(super) struct DeviceCodeSources<'s, 'a> {
+    /// The units that every link takes.
     pub(super) units: &'s [Unit<'a>],
+    /// What the host linker loads, or `None` if fatlink makes no host link.
     pub(super) host: Option<&'s HostInputs<'a>>,
     pub(super) line: &'s LinkLine,
-    /// What the host left in its libraries.
+    /// For each archive on the host's line, the members that the host linker does not load.
     unextracted: Vec<LazyLibrary<'s, 'a>>,
-    /// The files on the device linkers' lines, and the device runtimes.
+    /// The files that the device linkers' own lines name, and the device runtimes, each under its path.
     named: FrozenVec<Box<(PathBuf, LazyLibrary<'s, 'a>)>>,
     /// The shared libraries that fatlink adds to the host's line.
     runtimes: &'s [PathBuf],
+    /// The host's libraries, which are read when a link for the CPU device first asks for them.
     host_libraries: OnceCell<HostLibraries<'s, 'a>>,
     arena: &'a Arena,
 }
@@ -64,27 +72,42 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
         let unextracted = unextracted.map(|(index, library)| -> LazyLibrary<'s, 'a> {
             LazyCell::new(Box::new(move || read::all(&library.members()?, UnitSource::Unextracted(index), arena)))
         });
-        let (named, host_libraries) = Default::default();
-        Self { units, host, line, unextracted: unextracted.collect(), named, runtimes, host_libraries, arena }
+        Self {
+            units,
+            host,
+            line,
+            unextracted: unextracted.collect(),
+            named: FrozenVec::new(),
+            runtimes,
+            host_libraries: OnceCell::new(),
+            arena,
+        }
     }
 
+    /// The units of a file that a device linker's line names. Every call for one path returns the same library.
     fn named(&self, path: &Path) -> &LazyLibrary<'s, 'a> {
-        let known = self.named.iter().find(|(known, _)| known == path);
-        let (_, library) = known.unwrap_or_else(|| {
-            let (source, own, arena) = (UnitSource::Named(self.named.len()), path.to_owned(), self.arena);
-            let library: LazyLibrary<'s, 'a> = LazyCell::new(Box::new(move || read::file(&own, source, arena)));
-            self.named.push_get(Box::new((path.to_owned(), library)))
-        });
+        if let Some((_, library)) = self.named.iter().find(|(known, _)| known == path) {
+            return library;
+        }
+        let source = UnitSource::Named(self.named.len());
+        let owned_path = path.to_owned();
+        let arena = self.arena;
+        let library: LazyLibrary<'s, 'a> = LazyCell::new(Box::new(move || read::file(&owned_path, source, arena)));
+        let (_, library) = self.named.push_get(Box::new((path.to_owned(), library)));
         library
     }
 
-    /// The host's libraries, if this link may call them.
+    /// The host's libraries, if the code of this link may call them. Only code that runs in the host's own process may.
     pub(super) fn host_libraries(&self, command: &Command) -> Option<&HostLibraries<'s, 'a>> {
-        let inputs = &self.host.filter(|_| command.is_in_process)?.selection.inputs;
+        if !command.is_in_process {
+            return None;
+        }
+        let inputs = &self.host?.selection.inputs;
         let shared = || [&inputs.shared_libraries(), self.runtimes].concat();
         Some(self.host_libraries.get_or_init(|| HostLibraries::read(shared(), inputs.files(), self.line, self.arena)))
     }
 
+    /// The members of each command's link, in the order of `commands`.
     pub(super) fn select(&self, commands: &[Command]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
         commands.iter().map(|command| self.select_for(command)).collect()
     }
@@ -92,8 +115,8 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     fn select_for(&self, command: &Command) -> Result<DeviceMembers<'_, 'a>> {
         let mut loaded: Vec<&Unit<'a>> = self.units.iter().collect();
         let mut libraries: Vec<&LazyLibrary<'s, 'a>> = self.unextracted.iter().collect();
-        for (path, whole) in &command.line.taken {
-            if *whole || identify(self.arena.map(path)?) != FileKind::Archive {
+        for (path, is_whole_archive) in &command.line.taken {
+            if *is_whole_archive || identify(self.arena.map(path)?) != FileKind::Archive {
                 loaded.extend(units_of(self.named(path))?);
             } else {
                 libraries.push(self.named(path));
@@ -110,40 +133,40 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
         Ok(members)
     }
 
-    /// Adds the members that have a missing symbol only for a narrower target, and says whether there were new ones.
-    /// They come without their host side, so that they add no processor.
+    /// Adds to `narrowing` each unit that defines an unresolved symbol only for a narrower AMD target than the link's,
+    /// such as `gfx90a:xnack+` for `gfx90a`. It returns whether any unit was added. The units are added without their
+    /// host side, so that they bring no further processor into the choice of targets.
     pub(super) fn add_narrowing(
         &self,
         commands: &[Command],
         members: &[DeviceMembers<'_, 'a>],
-        known: &mut Vec<Unit<'a>>,
+        narrowing: &mut Vec<Unit<'a>>,
     ) -> bool {
-        let before = known.len();
+        let before = narrowing.len();
         for (command, DeviceMembers { unresolved, .. }) in commands.iter().zip(members) {
             let target = &command.variant.target;
             if target.amd().is_none() || unresolved.is_empty() {
                 continue;
             }
             let missing: HashSet<&[u8]> = unresolved.iter().map(|need| need.symbol).collect();
-            let helps = |code: &DeviceCode<'a>| {
-                target.with_features_of(&code.image.target).is_some_and(|both| both != *target)
-                    && code
-                        .symbols()
-                        .is_ok_and(|all| all.iter().any(|symbol| symbol.is_defined() && missing.contains(symbol.name)))
+            let is_missing_definition = |symbol: &Symbol<'_>| symbol.is_defined() && missing.contains(symbol.name);
+            let resolves_when_narrowed = |code: &DeviceCode<'a>| {
+                let narrows = target.with_features_of(&code.image.target).is_some_and(|combined| combined != *target);
+                narrows && code.symbols().is_ok_and(|symbols| symbols.iter().any(is_missing_definition))
             };
             for unit in self.all_units() {
-                if unit.code.iter().any(helps) && known.iter().all(|other| other.id != unit.id) {
-                    known.push(Unit {
+                if unit.code.iter().any(resolves_when_narrowed) && narrowing.iter().all(|other| other.id != unit.id) {
+                    narrowing.push(Unit {
                         code: unit.code.clone(),
                         ..Unit::empty(unit.id, unit.origin.clone(), unit.bytes)
                     });
                 }
             }
         }
-        known.len() > before
+        narrowing.len() > before
     }
 
-    /// Every unit that can be read.
+    /// The units of the program and of all its libraries. A library that cannot be read is skipped.
     pub(super) fn all_units(&self) -> Vec<&Unit<'a>> {
         let libraries = self.unextracted.iter().chain(self.named.iter().map(|(_, library)| library));
         self.units.iter().chain(libraries.filter_map(|library| units_of(library).ok()).flatten()).collect()

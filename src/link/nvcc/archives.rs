@@ -1,8 +1,9 @@
-//! What nvcc's link loads that a host linker alone would not.
+//! Finds the archive members that nvcc's link would load, although a host linker alone would not.
 //!
-//! nvlink takes every `-rdc` member of every archive, needed or not, and whatever GPU it is for. The object that it
-//! leads to names each one's `__fatbinwrap_ID`, so the host linker loads them all, and their constructors run.
-//! Programs rely on that for plug-ins. The device runtime alone is left out unless device code calls it.
+//! Each object from `nvcc -rdc=true` is a *module* with an ID. nvlink takes every module in every archive, needed or
+//! not, and whatever GPU it is for. The object of `nvcc -dlink` then refers to each module's `__fatbinwrap_ID`, so the
+//! host linker loads them all, and their constructors run. Programs rely on that for plug-ins. Only CUDA's device
+//! runtime is left out unless device code calls it.
 
 use std::path::PathBuf;
 
@@ -17,7 +18,7 @@ use crate::{
     linkers::inputs::{HostSelection, Inputs, is_ordinary},
 };
 
-/// The modules in the line's archives.
+/// The modules in the archives on the host's line, as the archives' symbol indexes list them.
 pub(super) fn modules<'a>(inputs: &Inputs<'a>, arena: &'a Arena) -> Vec<ModuleId<'a>> {
     // nvlink, too, knows an archive by its name.
     let is_archive = |path: &PathBuf| path.extension().is_some_and(|extension| extension == "a" || extension == "lib");
@@ -39,7 +40,8 @@ pub(super) fn has_waiting_module(selection: &HostSelection<'_>) -> bool {
     symbols.any(|symbols| modules_in(&symbols).any(|id| !is_linked(id, selection)))
 }
 
-/// Whether the user has run `nvcc -dlink`, on the archives of their choice.
+/// Whether an output of `nvcc -dlink` is on the line. If so, the user has already chosen which archives are
+/// device-linked.
 pub(super) fn has_device_link(selection: &HostSelection<'_>) -> bool {
     let named = selection.loaded.iter().filter(|object| object.origin.member().is_none() && !is_ordinary(object.bytes));
     let mut symbols = named.map(|object| read::symbols(object.bytes).unwrap_or_default());

@@ -1,4 +1,8 @@
-//! nvcc's command line: its syntax, and that of the nvcc that has started this link, where the system shows it.
+//! Parses nvcc's command line. The line is either given to `fatlink dlink`, or read from the nvcc process that started
+//! this link, if the operating system shows it.
+//!
+//! Each of nvcc's options has a long name, written with two dashes, and a short name, written with one. `options.txt`
+//! lists both.
 
 use std::{
     env,
@@ -14,35 +18,38 @@ use crate::{
 };
 
 const OPTIONS: &str = include_str!("options.txt");
-/// How deep option files may name each other, so that a file that names itself ends.
+/// The limit on how deeply option files may name each other, which ends a file that names itself.
 const MOST_NESTED_FILES: usize = 15;
 
+/// A parsed command line of nvcc.
 #[derive(Debug, Default)]
 pub(in crate::link) struct NvccLine {
-    /// Each option under its long name, with its value. That of a switch is empty.
+    /// Each option under its long name, with its value, in order. The value of a switch is empty.
     pub(super) options: Vec<(&'static str, OsString)>,
+    /// The input files.
     pub(super) files: Vec<PathBuf>,
     /// The options that nvcc does not have, or that lack their value.
     pub(super) unknown: Vec<OsString>,
 }
 
 impl NvccLine {
-    /// Reads the words, and the option files that they name.
-    pub(in crate::link) fn parse(words: &[OsString]) -> Self {
+    /// Parses nvcc's arguments, and the option files that they name.
+    pub(in crate::link) fn parse(args: &[OsString]) -> Self {
         let mut line = Self::default();
-        line.add(words, MOST_NESTED_FILES);
+        line.add(args, MOST_NESTED_FILES);
         line
     }
 
-    /// As [`Self::parse`], with the words that nvcc takes from its environment.
-    pub(in crate::link) fn with_variables(words: &[OsString]) -> Self {
+    /// Parses nvcc's arguments together with those that nvcc takes from `NVCC_PREPEND_FLAGS` and `NVCC_APPEND_FLAGS`.
+    pub(in crate::link) fn with_variables(args: &[OsString]) -> Self {
         let variable = |name| Vec::from_iter(env::var(name).unwrap_or_default().split_whitespace().map(OsString::from));
-        Self::parse(&[&variable("NVCC_PREPEND_FLAGS"), words, &variable("NVCC_APPEND_FLAGS")].concat())
+        Self::parse(&[&variable("NVCC_PREPEND_FLAGS"), args, &variable("NVCC_APPEND_FLAGS")].concat())
     }
 
-    /// The line of the nvcc whose link this is. It is empty if there is none.
+    /// The line of the nvcc that started this link, or an empty line if there is none.
     ///
-    /// nvcc starts the host compiler through a shell, and gcc starts the linker through `collect2`.
+    /// nvcc is not the parent process: it starts the host compiler through a shell, and gcc starts the linker through
+    /// `collect2`.
     pub(in crate::link) fn of_driver() -> Self {
         const MOST_STEPS_FROM_NVCC: usize = 6;
         let ancestors = std::iter::successors(Process::parent_of_this(), |process| process.parent());
@@ -51,28 +58,31 @@ impl NvccLine {
         nvcc.map(|nvcc| Self::with_variables(&nvcc.arguments())).unwrap_or_default()
     }
 
-    /// Reads option files to this `depth`.
-    pub(super) fn add(&mut self, words: &[OsString], depth: usize) {
-        let mut words = words.iter();
-        while let Some(word) = words.next() {
-            if !word.as_encoded_bytes().starts_with(b"-") {
-                self.files.push(word.into());
+    /// Parses arguments and appends them to the line. `depth` is the number of further levels of option files that may
+    /// be read.
+    pub(super) fn add(&mut self, args: &[OsString], depth: usize) {
+        let mut args = args.iter();
+        while let Some(arg) = args.next() {
+            if !arg.as_encoded_bytes().starts_with(b"-") {
+                self.files.push(arg.into());
                 continue;
             }
-            match option(word, &mut words) {
+            match parse_option(arg, &mut args) {
                 Some(("options-file", list)) if depth > 0 => {
                     for file in items(&list) {
                         self.add_file(&file, depth - 1);
                     }
                 }
-                Some(("options-file", _)) | None => self.unknown.push(word.clone()),
+                Some(("options-file", _)) | None => self.unknown.push(arg.clone()),
                 Some(option) => self.options.push(option),
             }
         }
     }
 
+    /// Appends the arguments in an option file. A file that cannot be read is recorded in [`Self::unknown`].
     fn add_file(&mut self, file: &OsStr, depth: usize) {
-        // After one file has failed no other is read, or a file that names itself many times would not end.
+        // No file is read after one has failed. A file that names itself several times would otherwise take exponential
+        // time.
         if self.unread_file().is_none() && std::path::Path::new(file).is_file() {
             self.add(&with_response_files(vec![[OsStr::new("@"), file].into_iter().collect()]), depth);
         } else {
@@ -80,20 +90,22 @@ impl NvccLine {
         }
     }
 
-    /// The first word that names an option file which could not be read.
+    /// The first argument that names an option file which could not be read.
     pub(super) fn unread_file(&self) -> Option<&OsString> {
-        let names_file = |word: &&OsString| {
-            ["--options-file", "-optf"].iter().any(|own| word.as_encoded_bytes().starts_with_str(own))
+        let names_file = |arg: &&OsString| {
+            ["--options-file", "-optf"].iter().any(|option| arg.as_encoded_bytes().starts_with_str(option))
         };
         self.unknown.iter().find(names_file)
     }
 
+    /// Whether the line has the option with this long name.
     pub(super) fn has(&self, name: &str) -> bool {
-        self.options.iter().any(|(own, _)| *own == name)
+        self.options.iter().any(|(option, _)| *option == name)
     }
 
+    /// The value of each occurrence of the option with this long name.
     pub(super) fn values(&self, name: &str) -> impl Iterator<Item = &OsStr> {
-        self.options.iter().filter(move |(own, _)| *own == name).map(|(_, value)| &**value)
+        self.options.iter().filter(move |(option, _)| *option == name).map(|(_, value)| &**value)
     }
 
     /// The items of all the comma-separated lists that an option is given.
@@ -101,21 +113,24 @@ impl NvccLine {
         self.values(name).flat_map(items)
     }
 
-    /// The words that an option such as `-Xnvlink` hands to its tool. nvcc starts the tool through a shell.
+    /// The arguments that an option such as `-Xnvlink` hands to its tool. Each item is split as by a shell, since nvcc
+    /// starts the tool through one.
     pub(super) fn passed_on(&self, name: &str) -> Vec<OsString> {
         let split = |item: OsString| match shlex::bytes::split(item.as_encoded_bytes()) {
-            Some(words) => words.iter().map(|word| files::os_string(word)).collect(),
+            Some(args) => args.iter().map(|arg| files::os_string(arg)).collect(),
             None => vec![item],
         };
         self.items(name).flat_map(split).collect()
     }
 
-    /// The real GPUs that it names. nvcc makes no device link for `compute_80`.
+    /// The real architectures (`sm_80`) that `-gencode`, `-code` and `-arch` name. Virtual ones (`compute_80`) are left
+    /// out, since nvcc makes no device link for them.
     pub(in crate::link) fn gpus(&self) -> Vec<String> {
-        let pairs = self.values("generate-code").filter_map(OsStr::to_str);
-        let of_pairs = pairs.filter_map(|pair| Some(pair.split_once("code=")?.1));
-        let architecture = self.values("gpu-architecture").last().filter(|_| !self.has("gpu-code"));
-        let lists = of_pairs.chain(self.values("gpu-code").chain(architecture).filter_map(OsStr::to_str));
+        let gencodes = self.values("generate-code").filter_map(OsStr::to_str);
+        let gencode_lists = gencodes.filter_map(|gencode| Some(gencode.split_once("code=")?.1));
+        // `-arch` stands for the code to make only if there is no `-code`.
+        let architecture = if self.has("gpu-code") { None } else { self.values("gpu-architecture").last() };
+        let lists = gencode_lists.chain(self.values("gpu-code").chain(architecture).filter_map(OsStr::to_str));
         let names = lists.flat_map(|list| list.split([',', '[', ']', '"', '\\']));
         let real = names.filter(|name| !name.is_empty() && !name.starts_with("compute_") && !name.starts_with("arch="));
         real.map(|name| name.replace("lto_", "sm_")).collect()
@@ -136,10 +151,12 @@ fn spellings() -> impl Iterator<Item = Spelling> {
     })
 }
 
-/// The option that a word starts. A value follows `=`, is the next word, or follows a name of one letter directly.
-fn option<'w>(word: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) -> Option<(&'static str, OsString)> {
-    let word = word.as_encoded_bytes();
-    let (name, value) = word.split_once_str("=").map_or((word, None), |(name, value)| (name, Some(value)));
+/// Parses the option in `arg`, which starts with a dash, into its long name and its value. The value follows `=`, is
+/// the next argument in `rest`, or follows a name of one letter directly, as in `-lm`. The result is `None` if the
+/// option is unknown or lacks its value.
+fn parse_option<'w>(arg: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) -> Option<(&'static str, OsString)> {
+    let arg = arg.as_encoded_bytes();
+    let (name, value) = arg.split_once_str("=").map_or((arg, None), |(name, value)| (name, Some(value)));
     let is_named = |known: &Spelling| match name.strip_prefix(b"--") {
         Some(long) => long == known.long.as_bytes(),
         None => &name[1..] == known.short.as_bytes(),
@@ -152,12 +169,13 @@ fn option<'w>(word: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) -> Op
         };
         return Some((known.long, value));
     }
-    let (letter, value) = word[1..].split_at_checked(1)?;
+    let (letter, value) = arg[1..].split_at_checked(1)?;
     let known = spellings().find(|known| known.takes_value && known.short.as_bytes() == letter)?;
     Some((known.long, files::os_string(value)))
 }
 
-/// A comma that follows a backslash, or stands in double quotes, ends no item.
+/// The items of a comma-separated list, without the empty ones. A comma that follows a backslash, or that stands in
+/// double quotes, is part of its item.
 fn items(list: &OsStr) -> Vec<OsString> {
     let mut items = Vec::new();
     let mut item = Vec::new();

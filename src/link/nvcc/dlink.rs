@@ -1,4 +1,7 @@
-//! `fatlink dlink`: the device link of nvcc's objects alone, written as the object that `nvcc -dlink` writes.
+//! `fatlink dlink`, which takes nvcc's command line and stands in for `nvcc -dlink`.
+//!
+//! It links the device code of objects from `nvcc -rdc=true`, each of which is a *module*. The output is a host object
+//! that holds the linked fat binary and registers it. There is no host link: the user adds that object to a later one.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -67,12 +70,13 @@ const FOR_PTXAS: [&str; 9] = [
     "extensible-whole-program",
     "device-stack-protector",
 ];
+/// The options with which nvcc accepts options that it does not know.
 const FORWARDING: [&str; 3] =
     ["forward-unknown-to-host-compiler", "forward-unknown-to-host-linker", "forward-unknown-opts"];
 
-/// Makes the device link that `nvcc -dlink` makes of these words.
-pub(crate) fn dlink(options: &Options, words: &[OsString], observer: Observer<'_>) -> Result<()> {
-    let nvcc_line = NvccLine::with_variables(words);
+/// Makes the device link that `nvcc -dlink` makes for these arguments.
+pub(crate) fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>) -> Result<()> {
+    let nvcc_line = NvccLine::with_variables(args);
     refuse_other_work(&nvcc_line, options)?;
     let line = as_link_line(&nvcc_line);
     let inputs = inputs::files(&nvcc_line, &options.hints(&line));
@@ -83,13 +87,14 @@ pub(crate) fn dlink(options: &Options, words: &[OsString], observer: Observer<'_
     })
 }
 
+/// Fails if the line asks for anything but a device link that fatlink can make exactly as nvcc would.
 fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
     if let Some(name) = OTHER_OUTPUTS.into_iter().find(|name| line.has(name)) {
         return Err(flags::refusal(&format!("--{name}")));
     }
     let forwards_unknown = FORWARDING.iter().any(|name| line.has(name));
     flags::refuse_unread_file(line)?;
-    if let Some(word) = line.unknown.first().filter(|_| !forwards_unknown) {
+    if !forwards_unknown && let Some(word) = line.unknown.first() {
         return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", word.display()))
             .help("correct it, or take it off the line"));
     }
@@ -109,12 +114,14 @@ fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// fatlink's options with nvcc's applied to them.
 fn options_of(options: &Options, line: NvccLine, inputs: &[PathBuf]) -> Result<Options> {
     let mut options = options.clone();
     options.dry_run |= line.has("dryrun");
     options.save_temps |= line.has("keep") || line.has("save-temps");
     if options.choice.named_gpus.is_empty() {
         let names = line.gpus();
+        // A list with one of these words names no GPU, so the link is for whatever the objects were compiled for.
         let stands_for_gpus = |name: &String| ["native", "all", "all-major"].contains(&name.as_str());
         if !names.iter().any(stands_for_gpus) {
             let gpu =
@@ -125,7 +132,7 @@ fn options_of(options: &Options, line: NvccLine, inputs: &[PathBuf]) -> Result<O
     flags::with_line(&options, line, inputs)
 }
 
-/// The output and the library folders, which are all that the stages ask of a host's line.
+/// A host linker's line with nvcc's output file and library folders, which are all that the stages need of such a line.
 fn as_link_line(line: &NvccLine) -> LinkLine {
     let folder = Path::new(line.values("output-directory").last().unwrap_or_default());
     let output = line.values("output-file").last().map_or_else(|| folder.join("a_dlink.o"), PathBuf::from);
@@ -134,6 +141,8 @@ fn as_link_line(line: &NvccLine) -> LinkLine {
     LinkLine::new(words, Flavor::Gnu)
 }
 
+/// Runs the stages from reading the inputs to writing the object. If the inputs have no module to link, the object
+/// registers nothing. With `hides_symbols`, its `__cudaRegisterLinkedBinary_ID` functions are not exported.
 fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: bool, log: Log<'_>) -> Result<()> {
     let arena = &Arena::default();
     log.stage("scan");
@@ -196,6 +205,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
     files::write_atomically(&line.output(), |out| object.write_to(out))
 }
 
+/// Fails if the file is no object, library or device code, such as a source file that nvcc would compile.
 fn refuse_other_input(path: &Path, arena: &Arena) -> Result<()> {
     let bytes = arena.map(path)?;
     // A shared library may be a linker script.
@@ -208,8 +218,8 @@ fn refuse_other_input(path: &Path, arena: &Arena) -> Result<()> {
         .help("if it is a source file, compile it with nvcc -dc first"))
 }
 
-/// nvcc's modules that no input holds the device link of, and bare device code. As nvlink does, it leaves clang's objects
-/// to the final link.
+/// The units to link: nvcc's modules whose device link is not among the inputs, and files of bare device code. Like
+/// nvlink, it leaves clang's objects to the final link.
 fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
     let mut finished = HashSet::default();
     for (_, bytes) in objects.iter().filter(|(_, bytes)| !is_ordinary(bytes)) {

@@ -1,4 +1,8 @@
-//! What nvcc's options mean for a device link. `nvcc -dlink --dryrun` shows which of them reach nvlink and fatbinary.
+//! Translates nvcc's options into what they mean for a device link: options for nvlink, NVIDIA's device linker, and the
+//! compression that its packer `fatbinary` would apply.
+//!
+//! `nvcc -dlink --dryrun` shows which options reach those two tools. The tables here list nvcc's options by their long
+//! names, as `options.txt` has them.
 
 use std::{
     borrow::Cow,
@@ -27,7 +31,7 @@ const FOR_NVLINK: [(&str, &str); 5] = [
 ];
 /// The options that nvcc hands to nvlink under LTO only. They have the same names there.
 const FOR_LTO: [&str; 3] = ["maxrregcount", "split-compile", "split-compile-extended"];
-/// The other options that are read here.
+/// The remaining options that shape a device link, which the functions below read by name.
 const OTHERS: [&str; 9] = [
     "nvlink-options",
     "ptxas-options",
@@ -49,30 +53,33 @@ const REFUSED: [&str; 7] = [
     "compile-as-tools-patch",
     "safety-compatibility",
 ];
-/// With these nvlink would keep all of the device runtime, of which fatlink gives it only what is called.
+/// The options with which nvlink keeps all of CUDA's device runtime. They are refused, since fatlink gives nvlink only
+/// the members that are called.
 const KEEP_DEVICE_RUNTIME: [&str; 2] = ["-keep-system-libraries", "--keep-system-libraries"];
 
 /// What nvcc's options add to the device links for NVIDIA's GPUs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NvccFlags {
-    /// The words of `--nvcc-flags`.
+    /// The arguments that the user gives with `--nvcc-flags`, before they are translated.
     pub(in crate::link) given: Vec<OsString>,
+    /// The options that every run of nvlink gets.
     pub(in crate::link) for_nvlink: Vec<OsString>,
     /// How the fatbin is compressed.
     compression: NvccCompression,
 }
 
+/// How `fatbinary` would compress the cubins of a link.
 #[derive(Clone, Copy, Debug, Default)]
 enum NvccCompression {
     #[default]
     None,
     With(Codec),
-    /// With the codec that the toolkit's fatbinary takes if it is given no mode.
-    AsUsual,
+    /// The codec is the toolkit's default, which depends on its version.
+    ToolkitDefault,
 }
 
 impl NvccFlags {
-    /// How fatbinary would compress the cubins of this link.
+    /// The codec with which `fatbinary` would compress these images, or `None` if it would not compress them.
     pub(in crate::link) fn codec(&self, images: &[Image<'_>]) -> Option<Codec> {
         const FIRST_CUDA_WITH_ZSTD_BY_DEFAULT: u32 = 13;
         let prefers_zstd = |image: &Image<'_>| {
@@ -82,13 +89,14 @@ impl NvccFlags {
         match self.compression {
             NvccCompression::None => None,
             NvccCompression::With(codec) => Some(codec),
-            NvccCompression::AsUsual if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
-            NvccCompression::AsUsual => Some(Codec::Lz4),
+            NvccCompression::ToolkitDefault if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
+            NvccCompression::ToolkitDefault => Some(Codec::Lz4),
         }
     }
 }
 
-/// The options of a link of these units. nvcc's have no say if none of the code is nvcc's.
+/// The options for a link of these units, with those of the nvcc that started the link applied. nvcc's options do not
+/// apply if none of the units comes from nvcc.
 pub(in crate::link) fn in_effect<'o>(
     options: &'o Options,
     units: &[Unit<'_>],
@@ -102,7 +110,8 @@ pub(in crate::link) fn in_effect<'o>(
     with_line(options, line, &files).map(Cow::Owned)
 }
 
-/// The options with those of this line, and then those of `--nvcc-flags`, applied. `files` are the line's inputs.
+/// Applies nvcc's options to `options`: first those of `line`, and then those of `--nvcc-flags`. `files` are the line's
+/// inputs.
 pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]) -> Result<Options> {
     let given = NvccLine::parse(&options.nvcc.given);
     refuse_unread_file(&line)?;
@@ -112,7 +121,7 @@ pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]
         return Err(refusal(&format!("--{name}")));
     }
     let mut nvcc = NvccFlags { given: Vec::new(), for_nvlink: for_nvlink(&line), compression: compression(&line)? };
-    if let Some(word) = nvcc.for_nvlink.iter().find(|word| KEEP_DEVICE_RUNTIME.iter().any(|own| word == own)) {
+    if let Some(word) = nvcc.for_nvlink.iter().find(|word| KEEP_DEVICE_RUNTIME.iter().any(|refused| word == refused)) {
         return Err(refusal(&format!("-Xnvlink {}", word.display())));
     }
     if inputs::hide_references(&line, files) && !nvcc.for_nvlink.iter().any(|word| keeps_everything(word)) {
@@ -121,7 +130,7 @@ pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]
     Ok(Options { nvcc, ..options.clone() })
 }
 
-/// Reads words as nvcc's, but opens none of the files that they name.
+/// The fuzzers' entry point. It parses nvcc's arguments into their GPUs and options, and opens no file that they name.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn of_words(words: &[OsString]) -> Result<(Vec<String>, Options)> {
     let mut line = NvccLine::default();
@@ -129,40 +138,41 @@ pub(crate) fn of_words(words: &[OsString]) -> Result<(Vec<String>, Options)> {
     Ok((line.gpus(), with_line(&Options::default(), line, &[])?))
 }
 
-/// The options of the nvcc that has started this link, as far as they shape its device link.
+/// The options that shape the device link, taken from the nvcc that started this link and spelled for `--nvcc-flags`.
 pub(in crate::link) fn of_driver(hints: &Hints) -> Vec<OsString> {
-    let is_read = |name: &&str| {
-        FOR_NVLINK.iter().any(|(own, _)| own == name) || [&FOR_LTO[..], &OTHERS, &REFUSED].concat().contains(name)
+    let shapes_link = |name: &&str| {
+        FOR_NVLINK.iter().any(|(switch, _)| switch == name) || [&FOR_LTO[..], &OTHERS, &REFUSED].concat().contains(name)
     };
     let line = NvccLine::of_driver();
-    let options = line.options.iter().filter(|(name, _)| is_read(name));
-    let mut words: Vec<OsString> = options.map(|(name, value)| long_option(name, value)).collect();
+    let options = line.options.iter().filter(|(name, _)| shapes_link(name));
+    let mut args: Vec<OsString> = options.map(|(name, value)| long_option(name, value)).collect();
     if inputs::hide_references(&line, &inputs::files(&line, hints)) {
-        words.push(long_option("nvlink-options", KEEP_EVERYTHING.as_ref()));
+        args.push(long_option("nvlink-options", KEEP_EVERYTHING.as_ref()));
     }
-    words
+    args
 }
 
+/// The options that nvcc would give to nvlink for this line.
 fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
-    let mut words: Vec<OsString> =
+    let mut args: Vec<OsString> =
         FOR_NVLINK.iter().filter(|(name, _)| line.has(name)).map(|(_, word)| word.into()).collect();
-    words.dedup();
+    args.dedup();
     if line.has("device-debug") && !line.has("dopt") {
-        words.push("-g".into());
+        args.push("-g".into());
     }
     if line.items("Werror").any(|kind| kind == "all-warnings") {
-        words.push("--warning-as-error".into());
+        args.push("--warning-as-error".into());
     }
     if line.has("dlink-time-opt") || line.has("lto") {
-        words.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
-        words.extend(line.passed_on("ptxas-options").into_iter().flat_map(|word| ["-Xptxas".into(), word]));
+        args.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
+        args.extend(line.passed_on("ptxas-options").into_iter().flat_map(|word| ["-Xptxas".into(), word]));
     }
-    words.extend(line.passed_on("nvlink-options").into_iter().flat_map(unambiguous));
-    words
+    args.extend(line.passed_on("nvlink-options").into_iter().flat_map(unambiguous));
+    args
 }
 
-/// A word for nvlink, in a spelling that the table of linker options does not take for `-l` or `-u` with a value, and
-/// with the value of `-Xptxas` apart.
+/// Respells an argument for nvlink so that fatlink's table of linker options reads it rightly. That table would take
+/// `-lto` for `-l to`, and `-uidx` for `-u idx`. A value after `=` becomes an argument of its own.
 fn unambiguous(word: OsString) -> Vec<OsString> {
     let Some(text) = word.to_str() else { return vec![word] };
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
@@ -176,7 +186,8 @@ fn unambiguous(word: OsString) -> Vec<OsString> {
     [name].into_iter().chain(value).map(OsString::from).collect()
 }
 
-/// fatbinary compresses a cubin if it is to compress all, if its mode is `size`, or if the cubin has debug data.
+/// The compression that the line asks for. `fatbinary` compresses a cubin only if it is told to compress everything, if
+/// its mode is `size`, or if the cubin has debug data.
 fn compression(line: &NvccLine) -> Result<NvccCompression> {
     let mut compresses_all = line.has("device-debug") || line.has("concat");
     let mut is_off = line.has("no-compress");
@@ -199,13 +210,14 @@ fn compression(line: &NvccLine) -> Result<NvccCompression> {
         "none" => NvccCompression::None,
         "size" => NvccCompression::With(Codec::Zstd),
         "" | "default" | "speed" | "balance" if !compresses_all => NvccCompression::None,
-        "" | "default" => NvccCompression::AsUsual,
+        "" | "default" => NvccCompression::ToolkitDefault,
         "speed" => NvccCompression::With(Codec::Lz4),
         "balance" => NvccCompression::With(Codec::Zstd),
         other => return Err(refusal(&format!("--compress-mode={other}"))),
     })
 }
 
+/// Spells an option as `--NAME=VALUE`, or as `--NAME` if the value is empty.
 fn long_option(name: &str, value: &OsStr) -> OsString {
     let mut word = OsString::from(format!("--{name}"));
     if !value.is_empty() {
@@ -215,12 +227,14 @@ fn long_option(name: &str, value: &OsStr) -> OsString {
     word
 }
 
+/// Fails if the line names an option file (`--options-file`) that could not be read.
 pub(super) fn refuse_unread_file(line: &NvccLine) -> Result<()> {
     let Some(word) = line.unread_file() else { return Ok(()) };
     Err(Error::usage(format!("cannot read {}", word.display()))
         .help("name a file that exists, and that does not name itself"))
 }
 
+/// The error for an option of nvcc's that fatlink cannot honour.
 pub(super) fn refusal(option: &str) -> Error {
     Error::unsupported(format!("fatlink cannot make a device link with nvcc's {option}"))
         .help("take the option off the link, or leave this device link to nvcc")

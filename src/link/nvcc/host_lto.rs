@@ -1,7 +1,8 @@
-//! nvcc's objects under the host's LTO.
+//! Explains a host link that has failed because nvcc's objects were compiled with the host compiler's `-flto`.
 //!
-//! nvcc writes each fatbin in top-level assembly, under the name `fatbinData`. LTO puts the assembly of all objects into
-//! one file, and an object with no machine code shows no fatbin at all.
+//! nvcc embeds each object's device code through top-level assembly, always under the name `fatbinData`. The host's LTO
+//! puts the assembly of all objects into one file, so two such objects define the name twice. An LTO object with no
+//! machine code also has no section in which a device link could find the device code.
 
 use super::modules_in;
 use crate::{
@@ -11,7 +12,8 @@ use crate::{
     linkers::inputs::Inputs,
 };
 
-/// Why a host link of these inputs has failed, if the cause is that nvcc's objects were compiled with `-flto`.
+/// The fault to report for a failed host link, if nvcc's objects among its inputs were compiled with `-flto` in a way
+/// that cannot work. If `host` is `None`, the loaded archive members are unknown, and only loose objects are examined.
 pub(in crate::link) fn host_lto_fault<'a>(
     inputs: &Inputs<'a>,
     host: Option<&HostInputs<'a>>,
@@ -24,14 +26,15 @@ pub(in crate::link) fn host_lto_fault<'a>(
             files.flatten().filter(|(origin, _)| origin.member().is_none()).collect()
         }
     };
-    let is_module =
+    let is_from_nvcc =
         |bytes: &'a [u8]| read::linker_symbols(bytes, arena).is_ok_and(|symbols| modules_in(&symbols).next().is_some());
-    let modules: Vec<&File<'a>> = objects.iter().filter(|(_, bytes)| read::is_lto(bytes) && is_module(bytes)).collect();
+    let lto_objects: Vec<&File<'a>> =
+        objects.iter().filter(|(_, bytes)| read::is_lto(bytes) && is_from_nvcc(bytes)).collect();
     let hides_fatbin = |(_, bytes): &&File<'a>| read::device_sections(bytes, arena).is_ok_and(|all| all.is_empty());
-    if modules.len() < 2 && !modules.iter().any(hides_fatbin) {
+    if lto_objects.len() < 2 && !lto_objects.iter().any(hides_fatbin) {
         return None;
     }
-    let names: Vec<&Origin> = modules.iter().map(|(origin, _)| origin).collect();
+    let names: Vec<&Origin> = lto_objects.iter().map(|(origin, _)| origin).collect();
     let fault = Diagnostic::new(format!("nvcc has compiled the host code of {} with -flto", text::some_of(names)))
         .note("the host's LTO hides the device code of such objects, or defines `fatbinData` twice")
         .help(

@@ -1,4 +1,4 @@
-//! The files that nvcc would give to nvlink.
+//! Works out which files nvcc would give to nvlink, its device linker, for a given nvcc command line.
 
 use std::{
     env, fs,
@@ -22,7 +22,8 @@ use crate::{
 /// The extensions of the sources that nvcc leaves to the host compiler.
 const HOST_SOURCES: [&str; 4] = ["c", "cc", "cpp", "cxx"];
 
-/// Each file once. As for nvlink, a library that is not found as an archive has no device code.
+/// The input files of the line and the archives that its `-l` options lead to, each file once. Like nvlink, it ignores
+/// a library that is not found as an archive.
 pub(super) fn files(line: &NvccLine, hints: &Hints) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = line.items("library-path").map(PathBuf::from).collect();
     if line.has("library") {
@@ -31,27 +32,28 @@ pub(super) fn files(line: &NvccLine, hints: &Hints) -> Vec<PathBuf> {
     }
     let libraries = line.items("library").filter_map(|name| find_library(&name, &folders, true).next());
     let mut paths = IndexMap::new();
-    // Each device link takes from the device runtime what it needs.
+    // The device runtime (`libcudadevrt`) is left out, since each device link takes from it only what it needs.
     for path in line.files.iter().cloned().chain(libraries).filter(|path| !nvcc::is_device_runtime(path)) {
         paths.entry(fs::canonicalize(&path).unwrap_or_else(|_| path.clone())).or_insert(path);
     }
     paths.into_values().collect()
 }
 
-/// Whether nvlink would keep every kernel and variable. It does if any object or member does not record which of them its
-/// host code refers to, as only those of `nvcc -rdc` do.
+/// Whether these inputs hide which kernels and variables the host code uses, so that nvlink would keep them all. Only
+/// the objects of `nvcc -rdc` record their references, so any other object or host source hides them.
 pub(super) fn hide_references(line: &NvccLine, files: &[PathBuf]) -> bool {
     let arena = Arena::default();
     let is_all_cuda = line.values("x").last().is_some_and(|language| language == "cu");
     let is_host_source = |path: &Path| {
-        !is_all_cuda && path.extension().is_some_and(|own| HOST_SOURCES.iter().any(|known| own == *known))
+        !is_all_cuda && path.extension().is_some_and(|extension| HOST_SOURCES.iter().any(|known| extension == *known))
     };
-    let is_other_object = |bytes: &[u8]| {
+    let is_non_rdc_object = |bytes: &[u8]| {
         matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode)
             && read::symbols(bytes).map_or(true, |symbols| modules_in(&symbols).next().is_none())
     };
-    let has_other_object = |path: &Path| {
-        units::read::files_in(path, &arena).is_ok_and(|objects| objects.iter().any(|(_, bytes)| is_other_object(bytes)))
+    let has_non_rdc_object = |path: &Path| {
+        units::read::files_in(path, &arena)
+            .is_ok_and(|objects| objects.iter().any(|(_, bytes)| is_non_rdc_object(bytes)))
     };
-    files.iter().any(|path| is_host_source(path) || has_other_object(path))
+    files.iter().any(|path| is_host_source(path) || has_non_rdc_object(path))
 }

@@ -1,4 +1,8 @@
-//! The modules that the linked images hold, and what they ask of the host link.
+//! Records which of nvcc's modules the linked images hold, and what that asks of the host link.
+//!
+//! A *module* is one object from `nvcc -rdc=true`. Its constructor calls `__cudaRegisterLinkedBinary_ID`, and this file
+//! knows a module by the name of that function. The images are registered only when every module in them has made its
+//! call, so the host linker must load the host code of all those modules.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -21,22 +25,25 @@ use crate::{
     },
 };
 
+/// What the device links have taken, or left, of nvcc's modules beyond those that the host linker loads anyway.
 #[derive(Default)]
 pub(in crate::link) struct LinkedModules<'a> {
-    /// The functions of the modules that only device code needs. They too must be registered, which loads their host side.
+    /// The library modules that only device code needs. They must be registered too, which makes the host linker load
+    /// them.
     pulled: IndexSet<&'a [u8]>,
-    /// The libraries of those modules that the host's line may not have.
+    /// The libraries that hold pulled modules and that the host's line may lack.
     libraries: IndexSet<PathBuf>,
     /// The kernels and variables that nvlink was free to drop.
     droppable: HashSet<&'a [u8]>,
 }
 
 impl<'a> LinkedModules<'a> {
-    /// There is an image for each plan.
+    /// Collects the modules of all device links. `images` has the result of each of `plans`, in the same order.
     pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let mut linked = Self::default();
         for (plan, image) in plans.iter().zip(images) {
             linked.droppable.extend(&plan.nvlink.droppable);
+            // nvlink chooses the members of the device runtime itself, and only the image shows which it took.
             for member in &plan.nvlink.device_runtime {
                 let in_image = payload::defined_names(image).ok().flatten().unwrap_or_default();
                 if member.names.iter().any(|name| in_image.contains(name)) {
@@ -59,9 +66,10 @@ impl<'a> LinkedModules<'a> {
         self.libraries.iter().map(OsString::from)
     }
 
-    /// The functions that the registration object defines, one for each module that it waits for.
+    /// The `__cudaRegisterLinkedBinary_ID` functions that the registration object must define, one for each module that
+    /// it waits for.
     pub(in crate::link) fn to_register(&self, units: &[Unit<'a>], modules: &Modules<'a>) -> Vec<&'a [u8]> {
-        // A module in a library with its own device link would never report.
+        // A module in a shared library that has its own device link would never call the program's function.
         let is_finished =
             |name: &[u8]| name.strip_prefix(REGISTER_MODULE).is_some_and(|id| modules.shared.is_finished(id));
         let pulled = self.pulled.iter().copied().filter(|name| !is_finished(name));
@@ -69,7 +77,8 @@ impl<'a> LinkedModules<'a> {
         all.into_iter().collect()
     }
 
-    /// Whether the host linker loads this object because device code needs it, and the registration therefore names it.
+    /// Whether this object is a pulled module, which the host linker loads only because the registration object refers
+    /// to it.
     pub(in crate::link) fn has_pulled(&self, object: &[u8]) -> bool {
         let is_pulled = |name: &[u8]| self.pulled.contains(name);
         !self.pulled.is_empty()
@@ -77,14 +86,16 @@ impl<'a> LinkedModules<'a> {
                 .is_ok_and(|all| all.iter().any(|symbol| !symbol.is_defined() && is_pulled(symbol.name)))
     }
 
-    /// Whether a host object that nvlink knew nothing of may need a kernel or variable that it has dropped.
+    /// Whether this host object, of which nvlink knew nothing, refers to a kernel or variable that nvlink may have
+    /// dropped.
     pub(in crate::link) fn may_lack_what_is_named_by(&self, object: &[u8]) -> bool {
         !self.droppable.is_empty() && names_one_of(object, |name| self.droppable.contains(name))
     }
 }
 
 impl<'a> Modules<'a> {
-    /// The registration object, with its functions for modules exported if shared libraries call them.
+    /// Exports the registration object's `__cudaRegisterLinkedBinary_ID` functions if shared libraries call them, and
+    /// otherwise returns the object as it is.
     pub(in crate::link) fn finish_registration<'p>(
         &self,
         object: Pieces<'p>,
@@ -97,7 +108,8 @@ impl<'a> Modules<'a> {
     }
 }
 
-/// A kernel that the unit's host code launches and its device code for `target` has, but that the image `lacks`.
+/// Finds a kernel that the unit's host code launches and its device code for `target` defines, but that the linked
+/// image lacks. `lacks` tells whether the image lacks a symbol.
 pub(in crate::link) fn dropped_kernel<'a>(
     unit: &Unit<'a>,
     target: &Target,
@@ -109,6 +121,6 @@ pub(in crate::link) fn dropped_kernel<'a>(
     }
     let images = unit.code_for(target, |_| true).into_iter().flatten();
     let symbols = images.flat_map(|(code, symbols)| if code.is_lto_ir { unit.host_symbols.clone() } else { symbols });
-    let mut own = symbols.filter(|symbol| symbol.is_defined() && launched.contains(symbol.name));
-    own.find(|symbol| lacks(symbol.name)).map(|symbol| symbol.name)
+    let mut launched_kernels = symbols.filter(|symbol| symbol.is_defined() && launched.contains(symbol.name));
+    launched_kernels.find(|symbol| lacks(symbol.name)).map(|symbol| symbol.name)
 }

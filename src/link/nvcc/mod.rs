@@ -1,4 +1,4 @@
-//! All that a link does for the objects of `nvcc -rdc=true`.
+//! Everything that a link does for the objects of `nvcc -rdc=true`.
 //!
 //! Each such object is a *module* with an ID. It has no offload entries. Its constructor calls
 //! `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code is registered once every module has
@@ -6,11 +6,11 @@
 //!
 //! | Stage | State | File |
 //! |---|---|---|
-//! | Host selection | [`Modules`]: those in archives and in shared libraries | `archives.rs`, `shared.rs` |
+//! | Host selection | [`Modules`]: the modules in archives and in shared libraries | `archives.rs`, `shared.rs` |
 //! | Units | | `unit.rs` |
 //! | Targets, commands | [`NvccLine`] and [`NvccFlags`]: nvcc's options, and what they mean | `command_line.rs`, `flags.rs`, `inputs.rs` |
 //! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
-//! | Check, register | [`LinkedModules`]: those that the images hold | `linked.rs` |
+//! | Check, register | [`LinkedModules`]: the modules that the images hold | `linked.rs` |
 //! | Host link | | `host_lto.rs` |
 //!
 //! `dlink.rs` runs the stages from units to register with no host link.
@@ -47,12 +47,15 @@ type ModuleId<'a> = &'a [u8];
 /// The modules on the host's line that the host linker alone would not bring into the program.
 #[derive(Default)]
 pub(super) struct Modules<'a> {
-    /// The members of archives that nvcc's own link would load.
+    /// The modules in archives that nvcc's own link would load.
     archived: Vec<ModuleId<'a>>,
+    /// The modules whose host code is in shared libraries.
     shared: SharedModules<'a>,
 }
 
 impl<'a> Modules<'a> {
+    /// Looks through the archives and shared libraries on the host's line. A module is *waiting* if nothing on the line
+    /// holds its device link.
     pub(super) fn find(selection: &HostSelection<'a>, arena: &'a Arena) -> Self {
         let mut archived = archives::modules(&selection.inputs, arena);
         let has_runtime = selection.provides(b"__cudaRegisterFatBinary");
@@ -66,7 +69,9 @@ impl<'a> Modules<'a> {
         }
         archived.retain(|id| !is_linked(id, selection) && !shared.is_finished(id));
 
-        // A program that has nothing to do with CUDA gets no member that it did not ask for.
+        // A program that has nothing to do with CUDA must get no member that it did not ask for. The archived modules
+        // are therefore kept only if some module waits for this link, or if the program has CUDA's runtime and the user
+        // has not run `nvcc -dlink`.
         let is_left_to_fatlink = || has_runtime && !archives::has_device_link(selection);
         let are_wanted = || has_waiting_object || shared.has_waiting_library() || is_left_to_fatlink();
         if !archived.is_empty() && !are_wanted() {
@@ -75,13 +80,15 @@ impl<'a> Modules<'a> {
         Self { archived, shared }
     }
 
-    /// The symbols by which the registration object will make the host linker load the members of archives.
+    /// The `__fatbinwrap_ID` of each archived module. The registration object refers to these symbols, so the host
+    /// linker will load those members.
     pub(super) fn wanted_symbols(&self) -> Vec<Vec<u8>> {
         self.archived.iter().map(|id| [DESCRIPTOR, id].concat()).collect()
     }
 }
 
-/// Whether something on the line is the device link of the module.
+/// Whether some file on the line holds the device link of the module, and so defines its
+/// `__cudaRegisterLinkedBinary_ID`.
 fn is_linked(id: ModuleId<'_>, selection: &HostSelection<'_>) -> bool {
     selection.provides(&[REGISTER_MODULE, id].concat())
 }

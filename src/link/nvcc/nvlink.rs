@@ -1,4 +1,9 @@
-//! What nvlink must be given to make the same image as under nvcc.
+//! Works out what nvlink, NVIDIA's device linker, must be given so that it makes the same image as under nvcc.
+//!
+//! fatlink normally gives a device linker the bare images of the link's *members*, and nvlink needs more in two cases.
+//! The first is LTO: nvlink reads nvcc's intermediate code (LTO-IR) only from the objects that hold it. The second is
+//! *pruning*: nvcc's objects record which kernels and variables their host code refers to, and nvlink drops the others
+//! if it is given those objects. Pruning is safe only if no other host code refers to what is dropped.
 
 use std::{
     ffi::OsStr,
@@ -30,15 +35,18 @@ const EXPORTING_OPTIONS: [&str; 4] =
 /// The option with which nvlink keeps the kernels and variables that no host code refers to.
 pub(super) const KEEP_EVERYTHING: &str = "--ignore-host-info";
 
+/// Whether the argument is [`KEEP_EVERYTHING`], with two dashes or with one.
 pub(super) fn keeps_everything(word: &OsStr) -> bool {
     word == KEEP_EVERYTHING || *word == KEEP_EVERYTHING[1..]
 }
 
-/// How one device link differs from a link of its members' images.
+/// How one device link differs from a link of its members' bare images.
 #[derive(Default)]
 pub(in crate::link) struct Nvlink<'a> {
+    /// The arguments to add to nvlink's line.
     pub(in crate::link) options: Vec<Arg>,
-    /// For each member, the object to link in place of its image.
+    /// For each member, the object that nvlink gets in the place of its image, if any. The list is empty if the link
+    /// needs neither LTO nor pruning.
     objects: Vec<Option<&'a [u8]>>,
     /// The members of the device runtime that nvlink may add.
     pub(super) device_runtime: Vec<RuntimeMember<'a>>,
@@ -46,16 +54,20 @@ pub(in crate::link) struct Nvlink<'a> {
     pub(super) droppable: HashSet<&'a [u8]>,
 }
 
-/// A member of `libcudadevrt` that nvlink may take. What LTO-IR calls is unknown, so only the image tells whether it did.
+/// A member of CUDA's device runtime (`libcudadevrt`) that nvlink may take. fatlink cannot see what LTO-IR calls, so
+/// only the linked image tells whether nvlink took the member.
 pub(super) struct RuntimeMember<'a> {
+    /// The path of the library.
     pub(super) archive: PathBuf,
+    /// The `__cudaRegisterLinkedBinary_ID` functions that the member's host code calls.
     pub(super) modules: Vec<&'a [u8]>,
-    /// What its device code defines.
+    /// The strong symbols that the member's device code defines.
     pub(super) names: Vec<&'a [u8]>,
 }
 
 impl<'a> Nvlink<'a> {
-    /// Under LTO the device runtime leaves `members`, since nvlink is given all of it.
+    /// Plans the link of `command`. The plan is empty unless the link makes a cubin. Under LTO the members of the
+    /// device runtime are removed from `members`, since nvlink is given that whole library.
     pub(in crate::link) fn plan(
         command: &Command,
         members: &mut Vec<DeviceMember<'_, 'a>>,
@@ -68,9 +80,9 @@ impl<'a> Nvlink<'a> {
         }
         refuse_merged_lto_ir(members)?;
         let options = || command.line.before.iter().chain(&command.line.after).flatten().map(Arg::spelled);
-        let is_asked = options().any(|word| nvcc::asks_for_lto(&word));
+        let is_lto_requested = options().any(|word| nvcc::asks_for_lto(&word));
         let is_told_to_keep = options().any(|word| keeps_everything(&word));
-        let is_lto = is_asked || members.iter().any(|member| needs_lto(member, command));
+        let is_lto = is_lto_requested || members.iter().any(|member| needs_lto(member, command));
         if is_lto {
             members.retain(|member| !member.unit.is_cuda_device_runtime());
         }
@@ -78,7 +90,7 @@ impl<'a> Nvlink<'a> {
         let prunes = droppable.is_some();
         nvlink.droppable = droppable.unwrap_or_default();
         if is_lto {
-            if !is_asked {
+            if !is_lto_requested {
                 nvlink.options.push(Arg::word("--dlto"));
             }
             if !prunes && !is_told_to_keep {
@@ -89,30 +101,15 @@ impl<'a> Nvlink<'a> {
                 nvlink.device_runtime = runtime_members(archive, arena)?;
             }
         }
-        for member in members.iter().filter(|_| is_lto || prunes) {
-            if member.unit.is_bare_library() {
-                let is_alone = members.iter().filter(|other| other.unit.id == member.unit.id).count() == 1;
-                if !is_alone && member.code.is_lto_ir {
-                    return Err(Error::unsupported("nvlink reads only one of its LTO-IR images for a GPU")
-                        .within(&member.unit.origin)
-                        .help("name the files that it was made from instead"));
-                }
-                nvlink.objects.push(is_alone.then_some(member.unit.bytes));
-                continue;
+        if is_lto || prunes {
+            for member in members.iter() {
+                nvlink.objects.push(object_for(member, members, arena)?);
             }
-            let is_one_module = member.unit.nvcc_modules().count() == 1;
-            let part = if is_one_module { nvcc::device_part(member.unit.bytes)? } else { None };
-            if part.is_none() && member.code.is_lto_ir {
-                return Err(Error::unsupported("fatlink links nvcc's LTO-IR only from ELF objects")
-                    .within(&member.unit.origin)
-                    .help("compile without -dlto, or run nvcc -dlink -dlto first and add its object to the line"));
-            }
-            nvlink.objects.push(part.map(|part| arena.keep(part)));
         }
         Ok(nvlink)
     }
 
-    /// Puts nvcc's objects in the place of their images. There is an input for each member.
+    /// Puts nvcc's objects in the place of their images. `inputs` has one element for each member, in the same order.
     pub(in crate::link) fn replace_inputs(&self, inputs: &mut [Input<'_, 'a>]) {
         for (input, object) in inputs.iter_mut().zip(&self.objects) {
             input.bytes = object.unwrap_or(input.bytes);
@@ -120,11 +117,40 @@ impl<'a> Nvlink<'a> {
     }
 }
 
-/// nvlink reads only the first module of an object that `ld -r` merged. The images of the others can be given to it one
-/// by one, but their LTO-IR cannot.
+/// The object that nvlink gets in the place of the image of `member`, or `None` if it gets the image. LTO-IR that
+/// cannot be given as an object is an error.
+fn object_for<'a>(
+    member: &DeviceMember<'_, 'a>,
+    members: &[DeviceMember<'_, 'a>],
+    arena: &'a Arena,
+) -> Result<Option<&'a [u8]>> {
+    if member.unit.is_bare_library() {
+        // The file itself can stand for an image only if the link takes no other image of it.
+        let is_alone = members.iter().filter(|other| other.unit.id == member.unit.id).count() == 1;
+        if !is_alone && member.code.is_lto_ir {
+            return Err(Error::unsupported("nvlink reads only one of its LTO-IR images for a GPU")
+                .within(&member.unit.origin)
+                .help("name the files that it was made from instead"));
+        }
+        return Ok(is_alone.then_some(member.unit.bytes));
+    }
+    // Only the object's device sections are passed, so that an edit to its host code leaves the link in the cache.
+    let is_one_module = member.unit.nvcc_modules().count() == 1;
+    let device_part = if is_one_module { nvcc::device_part(member.unit.bytes)? } else { None };
+    if device_part.is_none() && member.code.is_lto_ir {
+        return Err(Error::unsupported("fatlink links nvcc's LTO-IR only from ELF objects")
+            .within(&member.unit.origin)
+            .help("compile without -dlto, or run nvcc -dlink -dlto first and add its object to the line"));
+    }
+    Ok(device_part.map(|part| arena.keep(part)))
+}
+
+/// Fails if an object that `ld -r` has merged from several of nvcc's objects needs its LTO-IR. nvlink reads only the
+/// first of the merged modules. The images of the others can be given to it one by one, but their LTO-IR cannot.
 fn refuse_merged_lto_ir(members: &[DeviceMember<'_, '_>]) -> Result<()> {
-    for own in members.chunk_by(|one, next| one.unit.id == next.unit.id) {
-        let (unit, images) = (own[0].unit, own.iter().filter(|member| !member.code.is_lto_ir).count());
+    for of_one_unit in members.chunk_by(|member, next| member.unit.id == next.unit.id) {
+        let unit = of_one_unit[0].unit;
+        let images = of_one_unit.iter().filter(|member| !member.code.is_lto_ir).count();
         let modules = unit.nvcc_modules().count();
         if modules > images.max(1) && unit.code.iter().any(|code| code.is_lto_ir) {
             return Err(Error::unsupported("nvlink cannot read the LTO-IR of objects that ld -r has merged")
@@ -135,45 +161,50 @@ fn refuse_merged_lto_ir(members: &[DeviceMember<'_, '_>]) -> Result<()> {
     Ok(())
 }
 
-/// An object with both LTO-IR and a cubin leaves the choice to the link, as libraries do.
+/// Whether the member makes the link use LTO: its unit has LTO-IR for the target, and no cubin was chosen. An object
+/// that has both, as libraries often do, leaves the choice to the link's options.
 fn needs_lto(member: &DeviceMember<'_, '_>, command: &Command) -> bool {
     member.code.image.format() != ImageFormat::Cubin
         && member.unit.code.iter().any(|code| code.is_lto_ir && code.serves(&command.variant.target))
 }
 
-/// The kernels and variables that nvlink may drop, as it does for nvcc, or `None` if it must keep them all.
+/// The kernels and variables that nvlink may drop, as it does under nvcc, or `None` if it must keep them all.
 ///
-/// Only nvcc's relocatable objects record what they refer to, and a bare library has no host code. So everything stays if
-/// any other input of the host names something or cannot be read, or if the output has users that this link does not know.
+/// Only nvcc's relocatable objects record what their host code refers to. Everything must therefore stay if another
+/// input of the host link refers to a kernel or variable, if an input cannot be read, or if code outside this link can
+/// use the output.
 fn droppable<'a>(
     members: &[DeviceMember<'_, 'a>],
     sources: &DeviceCodeSources<'_, 'a>,
     arena: &'a Arena,
 ) -> Option<HashSet<&'a [u8]>> {
     let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
-    // An object that `ld -r` merged is several members, but must reach nvlink once.
+    // Every member must come from nvcc's object, or from a file with no host code. No object may be several members, as
+    // it is after `ld -r`, since nvlink would get it twice.
     let is_all_recorded = recorded.len() == members.len()
         && members.iter().all(|member| member.unit.is_from_nvcc() || member.unit.is_bare_library());
     if !is_all_recorded || has_unknown_users(sources.line) {
         return None;
     }
 
-    let mut owners: HashMap<&[u8], &DeviceMember<'_, 'a>> = HashMap::default();
+    let mut definers: HashMap<&[u8], &DeviceMember<'_, 'a>> = HashMap::default();
     for member in members {
         let symbols = if member.code.is_lto_ir { &member.unit.host_symbols } else { &member.symbols };
         // Other host code can reach a kernel or variable only through its symbol on the host.
         let is_on_host: HashSet<&[u8]> = member.unit.host_symbols.iter().map(|symbol| symbol.name).collect();
         let defined = symbols.iter().filter(|symbol| symbol.is_defined() && is_on_host.contains(symbol.name));
-        owners.extend(defined.map(|symbol| (symbol.name, member)));
+        definers.extend(defined.map(|symbol| (symbol.name, member)));
     }
-    // `fatlink dlink` sees no more of the host than nvlink does, and has asked to keep everything where that would.
-    let Some(HostInputs { selection, .. }) = sources.host else { return Some(owners.into_keys().collect()) };
+    // `fatlink dlink` has no host link, and so sees no more of the host than nvlink does. If its inputs hide their
+    // references, it has already asked to keep everything.
+    let Some(HostInputs { selection, .. }) = sources.host else { return Some(definers.into_keys().collect()) };
     if !selection.inputs.unknown().is_empty() {
         return None;
     }
-    // The symbols of LTO-IR are unknown, so most of those that were taken for them are ordinary host functions.
+    // The host's symbols stand in for those of LTO-IR, and most of them are ordinary host functions. Only those that
+    // the object may register count.
     let is_registered = |name: &[u8]| {
-        owners.get(name).is_some_and(|member| !member.code.is_lto_ir || nvcc::may_register(member.unit.bytes, name))
+        definers.get(name).is_some_and(|member| !member.code.is_lto_ir || nvcc::may_register(member.unit.bytes, name))
     };
 
     let loaded = selection.loaded.iter().enumerate();
@@ -182,16 +213,18 @@ fn droppable<'a>(
     let is_named = others.any(|(_, object)| names_one_of(object.bytes, is_registered))
         || shared_libraries.iter().any(|path| arena.map(path).map_or(true, |bytes| names_one_of(bytes, is_registered)))
         || selection.inputs.symbols_named_by_options().any(is_registered);
-    (!is_named).then(|| owners.into_keys().collect())
+    (!is_named).then(|| definers.into_keys().collect())
 }
 
+/// Whether code outside this link can refer to the output's symbols.
 fn has_unknown_users(line: &LinkLine) -> bool {
     let exports =
         EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.words().iter().any(|word| word == "-E");
     line.shared() || line.relocatable() || exports
 }
 
-/// Whether a host object or shared library refers to a symbol that `is_wanted`. One that cannot be read may.
+/// Whether a host object or shared library refers to an undefined symbol that `is_wanted` accepts. A file that cannot
+/// be read counts as doing so.
 pub(super) fn names_one_of(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
     let arena = Arena::default();
     let symbols = match read::identify(file) {
@@ -201,11 +234,12 @@ pub(super) fn names_one_of(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bo
     symbols.map_or(true, |symbols| symbols.iter().any(|symbol| !symbol.is_defined() && is_wanted(symbol.name)))
 }
 
+/// Reads the members of the device runtime at `path`.
 fn runtime_members<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<RuntimeMember<'a>>> {
     let read = |bytes: &'a [u8]| -> Result<RuntimeMember<'a>> {
         let is_module = |symbol: &Symbol<'_>| !symbol.is_defined() && symbol.name.starts_with(nvcc::REGISTER_MODULE);
         let modules = read::symbols(bytes)?.into_iter().filter(is_module).map(|symbol| symbol.name).collect();
-        // One GPU's cubin has the names that matter, and the others need not be decompressed.
+        // One GPU's cubin has all the names that matter, so the others are not decompressed.
         let images = images::in_object(bytes, arena)?;
         let cubin = images.iter().find(|image| image.stored.format() == ImageFormat::Cubin);
         let symbols = cubin.map(|image| read::symbols(image.stored.bytes(arena)?)).transpose()?.unwrap_or_default();

@@ -1,8 +1,9 @@
-//! The modules whose host side is in a shared library.
+//! Handles nvcc's modules whose host code is in a shared library. A *module* is one object from `nvcc -rdc=true`.
 //!
-//! Device code cannot call across shared libraries. So a library that has had no device link comes with a static twin of
-//! the same objects: the program's device link takes their device code from the twin, while their host code runs in the
-//! shared library, and calls the program's `__cudaRegisterLinkedBinary_ID`.
+//! Device code cannot call across shared libraries. A shared library that has had no device link is therefore *waiting*
+//! for the program's, and comes with a *twin*: a static library of the same objects. The program's device link takes
+//! the device code from the twin. The host code runs in the shared library, and calls the program's
+//! `__cudaRegisterLinkedBinary_ID`.
 
 use std::path::{Path, PathBuf};
 
@@ -20,18 +21,20 @@ use crate::{
     linkers::inputs::HostSelection,
 };
 
+/// The modules in the shared libraries on the host's line.
 #[derive(Default)]
 pub(super) struct SharedModules<'a> {
     /// The modules whose library has had its own device link.
     finished: HashSet<ModuleId<'a>>,
-    /// The modules whose library waits for the program's device link.
+    /// The modules whose library waits for the program's device link, each with that library's path.
     waiting: IndexMap<ModuleId<'a>, PathBuf>,
-    /// The libraries that nvcc has device-linked. Their modules report to the program instead, if it asks for them.
+    /// Each shared library, with the modules whose `__cudaRegisterLinkedBinary_ID` it exports, as it does after nvcc's
+    /// device link. If the program defines the same functions, the modules call the program's instead.
     linked_by_nvcc: Vec<(PathBuf, Vec<ModuleId<'a>>)>,
 }
 
 impl<'a> SharedModules<'a> {
-    /// A library that cannot be read is left for the host linker to report.
+    /// Reads the symbols of each shared library. A library that cannot be read is left for the host linker to report.
     pub(super) fn read(selection: &HostSelection<'_>, arena: &'a Arena) -> Self {
         let mut modules = Self::default();
         for path in selection.inputs.shared_libraries() {
@@ -46,8 +49,9 @@ impl<'a> SharedModules<'a> {
         modules
     }
 
-    /// Takes over the libraries whose modules are all in archives too, so that each device variable exists once, as under
-    /// nvcc. A library with other modules besides would wait for the missing ones, and never register any.
+    /// Treats a device-linked library as waiting if all its modules are among the `archived` ones, so that each device
+    /// variable exists once, as under nvcc. A library with further modules is left alone: its own registration would
+    /// wait for ever for the modules that call the program instead.
     pub(super) fn adopt_twins(&mut self, archived: &[ModuleId<'a>]) {
         for (path, ids) in self.linked_by_nvcc.iter().filter(|(_, ids)| ids.iter().all(|id| archived.contains(id))) {
             self.finished.retain(|id| !ids.contains(id));
@@ -65,7 +69,8 @@ impl<'a> SharedModules<'a> {
 }
 
 impl<'a> Modules<'a> {
-    /// The members of archives that hold the device code of the waiting libraries. `loaded` are the host's own units.
+    /// The archive members that hold the device code of the waiting libraries. `loaded` are the units that the host
+    /// linker loads.
     pub(in crate::link) fn twins(
         &self,
         selection: &HostSelection<'a>,
@@ -79,12 +84,17 @@ impl<'a> Modules<'a> {
                 break;
             }
             for unit in units::read::all(&library.members()?, UnitSource::Unextracted(index), arena)? {
-                if modules_in(&unit.host_symbols).filter(|id| waiting.remove(id)).count() > 0 {
+                let mut is_twin = false;
+                for id in modules_in(&unit.host_symbols) {
+                    is_twin |= waiting.remove(id);
+                }
+                if is_twin {
                     twins.push(unit);
                 }
             }
         }
-        // The library would reach the registration that is exported for the others, and spoil its count.
+        // If there are twins, the program exports its functions for all modules. A module that is both in the program
+        // and in a library would then call twice, and spoil the count of modules.
         match self.loaded_twin(loaded) {
             Some(fault) if !twins.is_empty() => Err(Error::from_diagnostic(ErrorKind::Check, fault)),
             _ => Ok(twins),
@@ -96,8 +106,8 @@ impl<'a> Modules<'a> {
         self.shared.waiting.values().any(|waiting| waiting == library)
     }
 
-    /// What is wrong with a waiting library. It is the likely cause if the host link fails, which it does only if it needs
-    /// that library.
+    /// The fault of a waiting library that has no twin among `units`, or whose twin the host linker loads too. It is
+    /// the likely cause if the host link fails, but it does no harm if the program does not need that library.
     pub(in crate::link) fn unserved_library(&self, units: &[Unit<'a>]) -> Option<Diagnostic> {
         let served: HashSet<ModuleId<'a>> = units.iter().flat_map(|unit| modules_in(&unit.host_symbols)).collect();
         self.loaded_twin(units).or_else(|| {
@@ -117,7 +127,7 @@ impl<'a> Modules<'a> {
         lent.flat_map(|unit| modules_in(&unit.host_symbols)).any(|id| self.shared.waiting.contains_key(id))
     }
 
-    /// The fault of a waiting library whose twin the host loads as well.
+    /// The fault of a waiting library whose twin the host linker loads as well.
     fn loaded_twin(&self, units: &[Unit<'a>]) -> Option<Diagnostic> {
         units.iter().filter(|unit| unit.id.source == UnitSource::Host).find_map(|unit| {
             let library = modules_in(&unit.host_symbols).find_map(|id| self.shared.waiting.get(id))?;

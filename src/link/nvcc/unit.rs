@@ -1,4 +1,8 @@
-//! What only a unit from nvcc has.
+//! What fatlink needs to know about a unit (one object with its device code) that comes from `nvcc -rdc=true`.
+//!
+//! Each compilation by nvcc is a *module* with an ID. Its host code has a constructor that calls
+//! `__cudaRegisterLinkedBinary_ID`, which the device link defines. The host code also has a *shadow* for each device
+//! variable: a host variable that stands for it in calls to the runtime.
 
 use foldhash::HashSet;
 
@@ -16,7 +20,8 @@ use crate::{
     link::units::unit::{Constructor, DeviceCode, Unit, is_identifying, is_named},
 };
 
-/// The constructor of an object with these symbols, if it is nvcc's. Every object has one, even if it has no kernel.
+/// The constructor of the object that has these symbols, if the object comes from nvcc. Every such object has one, even
+/// if it has no kernel.
 pub(in crate::link) fn constructor<'a>(host_symbols: &[Symbol<'a>]) -> Option<Constructor<'a>> {
     let undefined = || host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name);
     let calls = |function: &[u8]| undefined().any(|name| is_named(name, function));
@@ -28,14 +33,16 @@ pub(in crate::link) fn constructor<'a>(host_symbols: &[Symbol<'a>]) -> Option<Co
     })
 }
 
-/// The first of the user's units whose device link is the object with these symbols, as `nvcc -dlink` writes it.
+/// The first of `units` whose module has been linked by the output of `nvcc -dlink` that has these `symbols`. CUDA's
+/// device runtime does not count, since it is not the user's.
 pub(in crate::link) fn first_linked_by<'u, 'a>(symbols: &[Symbol<'_>], units: &'u [Unit<'a>]) -> Option<&'u Unit<'a>> {
     let linked: HashSet<&[u8]> = modules_linked_by(symbols).collect();
-    let mut own = units.iter().filter(|unit| !linked.is_empty() && !unit.is_cuda_device_runtime());
-    own.find(|unit| modules_in(&unit.host_symbols).any(|id| linked.contains(id)))
+    let mut users_units = units.iter().filter(|unit| !linked.is_empty() && !unit.is_cuda_device_runtime());
+    users_units.find(|unit| modules_in(&unit.host_symbols).any(|id| linked.contains(id)))
 }
 
-/// The variables of a unit from nvcc that are `const`. A cubin does not show that, but each variable's shadow on the host does.
+/// The source names of the `const` device variables of a unit from nvcc. A cubin does not show whether a variable is
+/// `const`, but its shadow on the host does.
 pub(in crate::link) struct ConstVariables(HashSet<String>);
 
 impl ConstVariables {
@@ -55,13 +62,15 @@ impl ConstVariables {
     }
 }
 
-/// The two sides spell the symbol of a static variable differently.
+/// The name of a variable as the source spells it. Symbols cannot be compared, since host and device spell that of a
+/// static variable differently.
 fn name_in_source(symbol: &[u8]) -> String {
     names::without_build_namespaces(&names::readable(symbol))
 }
 
 impl<'a> Unit<'a> {
-    /// The function that each of its modules calls. An object has several modules only after `ld -r`.
+    /// The `__cudaRegisterLinkedBinary_ID` of each module in the unit. An object has several modules only after `ld
+    /// -r`.
     pub(crate) fn nvcc_modules(&self) -> impl Iterator<Item = &'a [u8]> {
         let awaited = self.constructor.iter().flat_map(|constructor| &constructor.awaited);
         awaited.copied().filter(|name| is_named(name, REGISTER_MODULE))
@@ -71,27 +80,30 @@ impl<'a> Unit<'a> {
         self.nvcc_modules().next().is_some()
     }
 
-    /// Whether it is a fatbin or LTO-IR with no object around it. nvlink takes such a file as it is.
+    /// Whether the unit is a fatbin or LTO-IR file with no host object around it. nvlink takes such a file as it is.
     pub(super) fn is_bare_library(&self) -> bool {
         container::recognise(self.bytes) == Some(Container::Fatbin) || ImageFormat::of(self.bytes) == ImageFormat::LtoIr
     }
 
-    /// Whether it is CUDA's device runtime, of which every image has a copy that keeps its own state.
+    /// Whether the unit is part of CUDA's device runtime (`libcudadevrt`). Every image has its own copy of that, with
+    /// its own state.
     pub(in crate::link) fn is_cuda_device_runtime(&self) -> bool {
         nvcc::is_device_runtime(self.origin.path())
     }
 
-    /// The option of its own compiler that adds a target.
+    /// The option that makes the unit's compiler, nvcc or clang, add code for `target`.
     pub(crate) fn compile_flag(&self, target: &Target) -> String {
         let code = if self.code.iter().any(|code| code.is_lto_ir) { "lto" } else { "sm" };
-        target
-            .nvcc_flag(code)
-            .filter(|_| self.is_from_nvcc() || self.is_bare_library())
-            .unwrap_or_else(|| target.compile_flag())
+        if (self.is_from_nvcc() || self.is_bare_library())
+            && let Some(flag) = target.nvcc_flag(code)
+        {
+            return flag;
+        }
+        target.compile_flag()
     }
 
-    /// The symbols of one of its images. LTO-IR shows none, but nvcc gives the host a stub for each device function and a
-    /// shadow for each variable, under the same names.
+    /// The symbols of one of the unit's images. LTO-IR cannot be read, so its symbols are guessed from the host's: nvcc
+    /// gives the host a stub for each device function and a shadow for each variable, under the same names.
     pub(crate) fn likely_symbols(&self, code: &DeviceCode<'a>) -> Result<Vec<Symbol<'a>>> {
         if !code.is_lto_ir {
             return code.symbols();
@@ -102,7 +114,7 @@ impl<'a> Unit<'a> {
         Ok(self.host_symbols.iter().filter(may_be_on_device).copied().collect())
     }
 
-    /// Its host symbols that no other compilation has.
+    /// The host symbols of the unit that no other compilation defines.
     pub(crate) fn identifying_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
         let defined = self.host_symbols.iter().filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name);
         defined.filter(|name| is_identifying(name))

@@ -1,6 +1,7 @@
-//! Option files: the words of a command line, on any number of lines, with shell quotes and `#` comments.
+//! Reads the option files that `--offload-options=FILE` names. Such a file holds fatlink's options as on a command
+//! line, on any number of lines, with shell quotes and `#` comments.
 
-use std::{ffi::OsString, fs, path::Path};
+use std::{ffi::OsString, fs, io::Read, path::Path};
 
 use super::{
     Options,
@@ -13,27 +14,30 @@ use crate::{
 
 const MAX_SIZE: u64 = 1 << 20;
 
+/// An option file, split into arguments.
 pub(in crate::link) struct OptionFile {
     pub(in crate::link) words: Vec<OsString>,
-    /// The line and the column of each word.
+    /// The line and the column at which each of `words` starts, counted from 1.
     places: Vec<(usize, usize)>,
 }
 
+/// Reads an option file and splits it into arguments, without checking what they mean.
 pub(in crate::link) fn read(path: &Path) -> Result<OptionFile> {
-    let read = |cause| Error::io("read", path, &cause);
-    let bytes = fs::File::open(path).and_then(|file| {
-        let mut bytes = Vec::new();
-        std::io::Read::read_to_end(&mut std::io::Read::take(file, MAX_SIZE + 1), &mut bytes).map(|_| bytes)
-    });
-    let bytes = bytes.map_err(read)?;
+    let mut bytes = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::io("read", path, &cause))?;
     if bytes.len() as u64 > MAX_SIZE {
         return Err(Error::limit(format!("{} is over 1 MiB, the limit for an option file", path.display())));
     }
+    // The decoder honours a byte-order mark, so a file in UTF-16 is read too.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
 
     let mut words: Vec<OsString> = Vec::new();
     let mut places: Vec<(usize, usize)> = Vec::new();
-    for (line, number) in text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')).zip(1..) {
+    // A line may end in LF, CR LF or CR.
+    let lines = text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
+    for (line, number) in lines.zip(1..) {
         for (column, word) in split(line) {
             let word = word.ok_or_else(|| Error::usage("this quote is never closed").on_line(path, number, column))?;
             words.push(word.into());
@@ -43,27 +47,30 @@ pub(in crate::link) fn read(path: &Path) -> Result<OptionFile> {
     Ok(OptionFile { words, places })
 }
 
+/// Applies the options in the file at `path`. An error names the line and column of its option.
 pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
     let OptionFile { words, places } = read(path)?;
     options.option_files.push(path.to_owned());
     let mut next = 0;
-    let mut rules: Vec<(usize, usize)> = Vec::new();
+    let mut rule_places: Vec<(usize, usize)> = Vec::new();
     let first_rule = options.choice.rules.len();
     while next < words.len() {
         let (line, column) = places[next];
-        next += take(options, &words[next..]).map_err(|error| error.on_line(path, line, column))?;
-        rules.resize(options.choice.rules.len() - first_rule, (line, column));
+        next += take_option(options, &words[next..]).map_err(|error| error.on_line(path, line, column))?;
+        // Each target rule that this option has added gets the option's place.
+        rule_places.resize(options.choice.rules.len() - first_rule, (line, column));
     }
-    // Only now, since an alias may be defined below its use.
+    // The target rules are checked last, since an alias may be defined below its use.
     for (TargetRule::Add(text) | TargetRule::Remove(text), (line, column)) in
-        options.choice.rules[first_rule..].iter().zip(rules)
+        options.choice.rules[first_rule..].iter().zip(rule_places)
     {
         TargetSpec::parse(text, &options.choice.aliases).map_err(|error| error.on_line(path, line, column))?;
     }
     Ok(())
 }
 
-fn take(options: &mut Options, words: &[OsString]) -> Result<usize> {
+/// Applies the option at the start of `words`, and returns the number of words that it takes.
+fn take_option(options: &mut Options, words: &[OsString]) -> Result<usize> {
     let word = words[0].to_string_lossy();
     if word.trim_start_matches("--").trim_start_matches("fatlink-").starts_with("offload-options") {
         return Err(Error::usage("an option file cannot include another"));
@@ -75,9 +82,12 @@ fn take(options: &mut Options, words: &[OsString]) -> Result<usize> {
     }
 }
 
-/// Each word with its column; `None` for one that runs into the end of the line.
+/// Splits a line into its words, each with its column and without its quotes. A word is `None` if it has a quote that
+/// is never closed.
 fn split(line: &str) -> Vec<(usize, Option<String>)> {
-    let (mut words, mut rest, mut column) = (Vec::new(), line, 1);
+    let mut words = Vec::new();
+    let mut rest = line;
+    let mut column = 1;
     loop {
         let (blanks, text) = rest.split_at(rest.len() - rest.trim_start().len());
         if text.is_empty() || text.starts_with('#') {
@@ -91,9 +101,14 @@ fn split(line: &str) -> Vec<(usize, Option<String>)> {
     }
 }
 
-/// A blank after a comma stays inside the word, as people write lists that way.
+/// The length in bytes of the word at the start of `text`. A blank after a comma does not end the word, since people
+/// write lists that way.
 fn word_length(text: &str) -> usize {
-    let (mut quote, mut is_escaped, mut after_comma, mut after_blank) = (None, false, false, false);
+    let mut quote = None;
+    let mut is_escaped = false;
+    // Blanks since the comma leave `after_comma` set.
+    let mut after_comma = false;
+    let mut after_blank = false;
     for (at, c) in text.char_indices() {
         match (quote, c) {
             _ if is_escaped => is_escaped = false,

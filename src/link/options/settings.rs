@@ -1,4 +1,7 @@
 //! The one table of link options. It serves `fatlink link`, linker lines, the environment and option files.
+//!
+//! The option `NAME` is spelled `--NAME` for `fatlink link` and in option files, `--fatlink-NAME` on a host linker's
+//! line, and `FATLINK_NAME` in the environment. A few options need no prefix on a linker's line.
 
 use std::{
     env,
@@ -15,6 +18,7 @@ use crate::{
     link::targets::choice::TargetRule,
 };
 
+/// One option of a link.
 pub(crate) struct Setting {
     pub(crate) name: &'static str,
     pub(crate) action: SettingAction,
@@ -22,10 +26,12 @@ pub(crate) struct Setting {
     pub(crate) help: &'static str,
 }
 
+/// How an option changes [`Options`].
 #[derive(Clone, Copy)]
 pub(crate) enum SettingAction {
+    /// The option is on or off, and `--no-NAME` is its opposite.
     Switch(fn(&mut Options, bool)),
-    /// With the value's name in the help.
+    /// The option takes a value. The string is the value's name in the help, such as `DIR`.
     Value(&'static str, fn(&mut Options, &OsStr) -> Result<()>),
 }
 
@@ -105,21 +111,27 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("FILE", |options, value| store(&mut options.reproduce, value.into()))),
 ];
 
-/// The setting, and whether the name was its opposite, `no-NAME`.
+/// Looks up an option by its name. The flag is `true` if the name is `no-NAME`, the opposite of a switch.
 pub(crate) fn find(name: &str) -> Result<(&'static Setting, bool)> {
     let named = |name: &str| SETTINGS.iter().find(|setting| setting.name == name);
-    let opposite = || named(name.strip_prefix("no-")?).filter(|setting| matches!(setting.action, Switch(_)));
-    named(name).map(|setting| (setting, false)).or_else(|| Some((opposite()?, true))).ok_or_else(|| {
-        let closest = SETTINGS.iter().map(|setting| (strsim::osa_distance(name, setting.name), setting.name)).min();
-        let error = Error::usage(format!("fatlink has no option `{name}`"));
-        match closest {
-            Some((0..=2, close)) => error.help(format!("did you mean `{close}`?")),
-            _ => error.help("`fatlink link --help` lists the options"),
-        }
+    if let Some(setting) = named(name) {
+        return Ok((setting, false));
+    }
+    if let Some(setting) = name.strip_prefix("no-").and_then(named)
+        && matches!(setting.action, Switch(_))
+    {
+        return Ok((setting, true));
+    }
+    let closest = SETTINGS.iter().map(|setting| (strsim::osa_distance(name, setting.name), setting.name)).min();
+    let error = Error::usage(format!("fatlink has no option `{name}`"));
+    Err(match closest {
+        Some((0..=2, close)) => error.help(format!("did you mean `{close}`?")),
+        _ => error.help("`fatlink link --help` lists the options"),
     })
 }
 
 impl Setting {
+    /// Applies the option with this value. `negated` reverses a switch, for the spelling `no-NAME`.
     pub(crate) fn apply(&self, options: &mut Options, value: Option<&OsStr>, negated: bool) -> Result<()> {
         match (self.action, value) {
             (Switch(set), value) => {
@@ -133,21 +145,23 @@ impl Setting {
                 set(options, on != negated);
                 Ok(())
             }
+            // Only `--launcher` may be empty, which removes a launcher that was set before.
             (Value(_, set), Some(value)) if !value.is_empty() || self.name == "launcher" => set(options, value),
             (Value(what, _), _) => Err(Error::usage(format!("--{0} needs a value: --{0}={what}", self.name))),
         }
     }
 
+    /// The name of the environment variable that sets the option.
     pub(crate) fn variable(&self) -> String {
         format!("FATLINK_{}", self.name.to_uppercase().replace('-', "_"))
     }
 
-    /// Whether it concerns only the machine that runs the link, so that its value is no business of a bug report.
+    /// Whether the option concerns only the machine that runs the link. `--reproduce` leaves such options out.
     pub(crate) fn is_local(&self) -> bool {
         self.name.starts_with("cache-") || ["launcher", "work-dir", "trace", "reproduce"].contains(&self.name)
     }
 
-    /// Whether it may stand on a linker line without `--fatlink-`.
+    /// Whether the option may stand on a linker's line without `--fatlink-`.
     fn needs_no_prefix(&self) -> bool {
         self.name.contains("offload") || self.name == "if-prelinked"
     }
@@ -156,35 +170,36 @@ impl Setting {
 /// Where options are read from, which decides their spelling.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OptionContext {
-    /// Among the linker's own arguments.
+    /// The options stand among the host linker's own arguments.
     LinkerLine,
-    /// Where every word is fatlink's, and the prefix is optional.
+    /// Every argument is fatlink's, so the prefix `--fatlink-` is optional.
     Alone,
 }
 
-/// Applies the option at the start of `words` if it is fatlink's, and says how many words it took.
-pub(crate) fn take(options: &mut Options, words: &[OsString], place: OptionContext) -> Result<usize> {
-    let word = words[0].as_encoded_bytes();
-    if let Some(list) = word.strip_prefix(b"-Xoffload=") {
+/// Applies the option at the start of `args`, and returns the number of arguments that it takes. It returns 0 if the
+/// option is not fatlink's.
+pub(crate) fn take(options: &mut Options, args: &[OsString], context: OptionContext) -> Result<usize> {
+    let arg = args[0].as_encoded_bytes();
+    if let Some(list) = arg.strip_prefix(b"-Xoffload=") {
         return add_target_options(options, list).map(|()| 1);
     }
-    if let Some(pattern) = word.strip_prefix(b"-Xarch_") {
+    if let Some(pattern) = arg.strip_prefix(b"-Xarch_") {
         let option =
-            words.get(1).ok_or_else(|| Error::usage(format!("{} needs an option after it", words[0].display())))?;
+            args.get(1).ok_or_else(|| Error::usage(format!("{} needs an option after it", args[0].display())))?;
         options.choice.options.push((pattern.to_str_lossy().into_owned(), vec![option.clone()]));
         return Ok(2);
     }
-    let Some(word) = word.strip_prefix(b"--") else { return Ok(0) };
+    let Some(arg) = arg.strip_prefix(b"--") else { return Ok(0) };
     let (name, value) =
-        word.split_once_str("=").map_or((word, None), |(name, value)| (name, Some(files::os_string(value))));
+        arg.split_once_str("=").map_or((arg, None), |(name, value)| (name, Some(files::os_string(value))));
     let name = name.to_str_lossy();
-    let (setting, negated) = match (name.strip_prefix("fatlink-"), place) {
+    let (setting, negated) = match (name.strip_prefix("fatlink-"), context) {
         (Some(name), _) => find(name)?,
         (None, OptionContext::Alone) => find(&name)?,
         (None, OptionContext::LinkerLine) => {
             match SETTINGS.iter().find(|setting| setting.needs_no_prefix() && setting.name == name) {
                 Some(setting) => (setting, false),
-                // The linker would reject this word too, and print it with any password.
+                // The host linker would reject this argument too, but would print the URL with any password in it.
                 None if name == "cache-url" => {
                     return Err(Error::usage("on a linker line, --cache-url is spelled --fatlink-cache-url"));
                 }
@@ -194,14 +209,14 @@ pub(crate) fn take(options: &mut Options, words: &[OsString], place: OptionConte
     };
     let is_value = |next: &&OsString| match setting.action {
         Value(..) => *next != "--",
-        Switch(_) => place == OptionContext::Alone && (*next == "on" || *next == "off"),
+        Switch(_) => context == OptionContext::Alone && (*next == "on" || *next == "off"),
     };
-    let separate = words.get(1).filter(|_| value.is_none()).filter(is_value);
-    setting.apply(options, value.as_deref().or(separate.map(OsString::as_os_str)), negated)?;
-    Ok(1 + usize::from(separate.is_some()))
+    let separate_value = if value.is_none() { args.get(1).filter(is_value) } else { None };
+    setting.apply(options, value.as_deref().or(separate_value.map(OsString::as_os_str)), negated)?;
+    Ok(1 + usize::from(separate_value.is_some()))
 }
 
-/// The options that `FATLINK_NAME` variables give. An empty one counts as unset.
+/// The options that the `FATLINK_NAME` variables give. An empty variable counts as unset.
 pub(crate) fn from_environment() -> Result<Options> {
     let mut options = Options::default();
     for setting in SETTINGS {
@@ -215,6 +230,7 @@ pub(crate) fn from_environment() -> Result<Options> {
     Ok(options)
 }
 
+/// Sets an optional field. It returns a `Result` so that it can be the whole of a [`SettingAction::Value`].
 fn store<T>(field: &mut Option<T>, value: T) -> Result<()> {
     *field = Some(value);
     Ok(())
@@ -257,12 +273,14 @@ fn add_nvcc_flags(options: &mut Options, value: &OsStr) -> Result<()> {
     Ok(())
 }
 
+/// Splits a value into arguments as a shell would. `what` names the value in an error.
 fn shell_words(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
     let words = shlex::bytes::split(value.as_encoded_bytes())
         .ok_or_else(|| Error::usage(format!("{what} has an unclosed quote")))?;
     Ok(words.iter().map(|word| files::os_string(word)).collect())
 }
 
+/// Adds one rule for each item of a comma-separated list of targets.
 fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> TargetRule) -> Result<()> {
     let items = text(list)?.split(',').map(str::trim).filter(|item| !item.is_empty());
     options.choice.rules.extend(items.map(|item| rule(item.to_owned())));
@@ -278,7 +296,8 @@ fn add_named_gpus(options: &mut Options, list: &OsStr) -> Result<()> {
     Ok(())
 }
 
-/// `PATTERN,opt,opt`. As in sed, a leading punctuation mark is the separator instead: `|gfx90a|-Wl,-z,defs`.
+/// Applies the value of `-Xoffload=`, which is `PATTERN,OPTION,OPTION...`. As in sed, a leading punctuation mark
+/// replaces the comma as the separator: `|gfx90a|-Wl,-z,defs`.
 fn add_target_options(options: &mut Options, list: &[u8]) -> Result<()> {
     let (separator, list) = match list {
         [mark, rest @ ..] if mark.is_ascii_punctuation() && !b"@*?-_".contains(mark) => (*mark, rest),

@@ -1,4 +1,5 @@
-//! The command that is captured, and the variables that go with it.
+//! Works out the command that `--reproduce` captures, and the environment variables that go with it. The *replay* is
+//! the later run of that command from the captured files, perhaps on another machine.
 
 use std::{
     env,
@@ -23,38 +24,41 @@ use crate::{
     },
 };
 
-/// What the replay starts.
+/// The program that the replay starts.
 pub(super) enum ReplayEntryPoint {
-    /// `fatlink link`.
+    /// The replay runs `fatlink link`.
     Subcommand,
-    /// fatlink under the name of a tool.
+    /// The replay runs fatlink under the name of this tool, such as `ld`.
     Personality(OsString),
-    /// The compiler driver, which finds fatlink under the names of its tools.
+    /// The replay runs this compiler driver, which finds fatlink under the names of its tools.
     Driver(PathBuf),
 }
 
 /// A link as it was asked for, without anything private.
 pub(super) struct CapturedCommand {
     pub(super) entry: ReplayEntryPoint,
-    /// With their response files read.
+    /// The program's arguments, with each response file replaced by its content.
     pub(super) words: Vec<OsString>,
     pub(super) flavor: Flavor,
+    /// The environment variables that the replay sets, each with its value.
     pub(super) variables: Vec<(String, OsString)>,
     /// The files that the link has found by searching.
     pub(super) files: Vec<PathBuf>,
 }
 
 impl CapturedCommand {
+    /// Captures the command of the current link. `files` are the files that the link has found by searching.
     pub(super) fn new(options: &Options, line: &LinkLine, files: Vec<PathBuf>) -> Result<Self> {
         if let Some(clang) = options.old_hip_driver().filter(|clang| clang.links_relocatable_hip()) {
             return Ok(Self::of_old_hip_driver(clang));
         }
 
-        let by_hand = || [&["fatlink", "link", "--"].map(OsString::from), line.words()].concat();
-        let invocation = options.invocation.clone().unwrap_or_else(by_hand);
+        // A link that the library was asked for has no invocation, and is replayed as `fatlink link`.
+        let as_subcommand = || [&["fatlink", "link", "--"].map(OsString::from), line.words()].concat();
+        let invocation = options.invocation.clone().unwrap_or_else(as_subcommand);
         let mut words = expand_response_files(&invocation, line.flavor())?;
         let name = Path::new(&words.remove(0)).file_name().unwrap_or_default().to_owned();
-        // With -B, clang names this machine's folder from `setup`.
+        // With `-B`, clang names the linker inside the folder from `fatlink setup`, which exists only on this machine.
         for word in words.iter_mut().filter(|word| word.as_encoded_bytes().starts_with(b"--linker-path=")) {
             *word = "--linker-path=".into();
             word.push(options.linker.as_deref().unwrap_or("fatlink".as_ref()));
@@ -66,36 +70,27 @@ impl CapturedCommand {
             (ReplayEntryPoint::Personality(name), OptionContext::LinkerLine)
         };
 
-        // The replay has no compiler driver to take the GPUs and nvcc's options from.
-        let mut variables = known_variables();
-        let gpus: Vec<String> = targets::named_gpus(options).iter().map(ToString::to_string).collect();
-        if options.choice.named_gpus.is_empty() && !gpus.is_empty() {
-            variables.push(("FATLINK_OFFLOAD_ARCH".to_owned(), gpus.join(",").into()));
-        }
-        let nvcc_flags = nvcc::flags::of_driver(&options.hints(line));
-        if !nvcc_flags.is_empty() {
-            const NAME: &str = "FATLINK_NVCC_FLAGS";
-            let own = variables.iter().position(|(name, _)| name == NAME).map(|index| variables.remove(index).1);
-            let flags = format!("{} {}", text::shell_line(nvcc_flags), own.unwrap_or_default().display());
-            variables.push((NAME.to_owned(), flags.into()));
-        }
+        let variables = replay_variables(options, line);
         Ok(Self { entry, words: private::public_words(&words, place), flavor: line.flavor(), variables, files })
     }
 
-    /// That driver starts fatlink once for each GPU and once for the host. Each of these runs captures the driver's whole
-    /// command, so that it does not matter which of them is the last.
+    /// Captures the whole command of HIP's old driver (clang without `--offload-new-driver`). That driver starts
+    /// fatlink once for each GPU and once for the host. Each of those runs captures the same command, so it does not
+    /// matter which is the last.
     fn of_old_hip_driver(clang: &Clang) -> Self {
         let mut words = clang.words.clone();
-        let ours: Vec<_> = clang.prefixes().filter(|(folder, _)| driver::has_our_lld(folder)).collect();
-        for (_, place) in ours.into_iter().rev() {
+        // The `-B` options that lead to fatlink are removed, since the replay adds its own.
+        let fatlink_prefixes: Vec<_> = clang.prefixes().filter(|(folder, _)| driver::has_our_lld(folder)).collect();
+        for (_, place) in fatlink_prefixes.into_iter().rev() {
             words.drain(place);
         }
-        // The name decides whether it links as C or as C++.
+        // The driver keeps the name that it was started under, which decides whether it links as C or as C++.
         let name = PathBuf::from(clang.process.name());
         let is_path = name.components().count() > 1;
-        let program = path::absolute(&name).ok().filter(|_| is_path).unwrap_or(name);
+        let program = if is_path { path::absolute(&name).unwrap_or(name) } else { name };
         let words = private::public_words(&with_linkers_files_read(words), OptionContext::LinkerLine);
-        // The value of a private option, such as the token's file, must not be taken for an input.
+        // The inputs are looked for among the public arguments only, so that the value of a private option, such as the
+        // file with the cache's token, is not captured as an input.
         let files = Clang { words: words.clone(), ..clang.clone() }.input_files(&Arena::default());
         Self {
             entry: ReplayEntryPoint::Driver(program),
@@ -106,6 +101,7 @@ impl CapturedCommand {
         }
     }
 
+    /// The name of the program that was run, as the capture shows it.
     pub(super) fn program(&self) -> &OsStr {
         match &self.entry {
             ReplayEntryPoint::Subcommand => "fatlink".as_ref(),
@@ -115,8 +111,27 @@ impl CapturedCommand {
     }
 }
 
-/// The driver's words with the content of each response file that it passes on unread. Captured as a file, that would keep
-/// its private options.
+/// The variables for a replay that runs fatlink directly. Such a replay has no compiler driver to take the GPUs and
+/// nvcc's options from, so variables carry those too.
+fn replay_variables(options: &Options, line: &LinkLine) -> Vec<(String, OsString)> {
+    let mut variables = known_variables();
+    let gpus: Vec<String> = targets::named_gpus(options).iter().map(ToString::to_string).collect();
+    if options.choice.named_gpus.is_empty() && !gpus.is_empty() {
+        variables.push(("FATLINK_OFFLOAD_ARCH".to_owned(), gpus.join(",").into()));
+    }
+    let nvcc_flags = nvcc::flags::of_driver(&options.hints(line));
+    if !nvcc_flags.is_empty() {
+        const NAME: &str = "FATLINK_NVCC_FLAGS";
+        let index = variables.iter().position(|(name, _)| name == NAME);
+        let users_flags = index.map(|index| variables.remove(index).1).unwrap_or_default();
+        let flags = format!("{} {}", text::shell_line(nvcc_flags), users_flags.display());
+        variables.push((NAME.to_owned(), flags.into()));
+    }
+    variables
+}
+
+/// Replaces each response file that the driver passes on unread (`-Wl,@FILE`) by its content. If the file were captured
+/// as it is, it would keep any private options in it.
 fn with_linkers_files_read(words: Vec<OsString>) -> Vec<OsString> {
     let read = |word: OsString| match driver::linker_list(&word) {
         Some(items) if items.iter().any(|item| item.as_encoded_bytes().starts_with(b"@")) => {
@@ -127,7 +142,8 @@ fn with_linkers_files_read(words: Vec<OsString>) -> Vec<OsString> {
     words.into_iter().flat_map(read).collect()
 }
 
-/// Those that are set of fatlink's options and of the variables that the tools are known to read.
+/// The environment variables that are set and that affect a link: fatlink's own, except those that concern only this
+/// machine, and those that the device tools are known to read. URLs in them lose their credentials.
 fn known_variables() -> Vec<(String, OsString)> {
     let options = SETTINGS.iter().filter(|setting| !setting.is_local()).map(|setting| setting.variable());
     let names = options.chain(variables::KNOWN.iter().map(ToString::to_string));

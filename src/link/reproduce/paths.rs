@@ -1,4 +1,8 @@
-//! Finds the paths in arguments and linker scripts, and leads the absolute ones into the copy.
+//! Finds the paths in a link's arguments and linker scripts, for `--reproduce`.
+//!
+//! The files that the paths name are added to the [`CapturedTree`], which becomes a copy of part of the file system. To
+//! *relocate* a path is to rewrite it so that it names its copy. Only absolute paths change, since the replay runs in
+//! the copy of the working folder.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -19,13 +23,17 @@ use crate::{
     },
 };
 
-/// Options that are [`OptionValueKind::Verbatim`] too: ld64's, fatlink's own, and those whose file belongs to the machine.
+/// The options whose values are left as they are, besides those that the table of linker options marks as
+/// [`OptionValueKind::Verbatim`]. They are options of ld64, of fatlink and of clang, whose values name no input of the
+/// link.
 const ALSO_VERBATIM: &str = "install_name lto_library linker linker-path llvm-dir ld-path rocm-path plugin R \
     hip-path hip-device-lib-path gcc-toolchain gcc-install-dir resource-dir";
+/// The size above which a file is not taken for a linker script.
 const LARGEST_SCRIPT: usize = 1 << 20;
 
-/// What the option's value is, and whether that is the next word.
-fn value_of(word: &[u8]) -> Option<(OptionValueKind, bool)> {
+/// The kind of value that the option in this argument takes, and whether that value is the next argument. The result is
+/// `None` if the argument is no option.
+fn option_value_kind(word: &[u8]) -> Option<(OptionValueKind, bool)> {
     let body = word.strip_prefix(b"-")?.trim_start_with(|c| c == '-');
     let body = body.strip_prefix(b"fatlink-").unwrap_or(body);
     let name = body.split(|c| b"=:/".contains(c)).next()?;
@@ -38,15 +46,18 @@ fn value_of(word: &[u8]) -> Option<(OptionValueKind, bool)> {
     Some((value, needs_value && name == body))
 }
 
+/// Relocates the paths in a command's arguments, and adds their files to `tree`.
 pub(super) fn relocate_command(words: &[OsString], tree: &mut CapturedTree) -> Vec<OsString> {
-    let mut previous = None;
+    // This holds the previous option if the current argument is its value.
+    let mut awaiting_value = None;
     let relocate_word = |word: &OsString| {
         let bytes = word.as_encoded_bytes();
-        let own = value_of(bytes);
-        let pending = std::mem::replace(&mut previous, own.filter(|&(_, is_next)| is_next));
-        match own.or(pending) {
+        let this_option = option_value_kind(bytes);
+        let previous_option = awaiting_value.take();
+        awaiting_value = this_option.filter(|&(_, value_is_next)| value_is_next);
+        match this_option.or(previous_option) {
             Some((OptionValueKind::Verbatim, _)) => word.clone(),
-            // GCC's linker plug-in is told where its helper program is.
+            // This argument tells GCC's linker plug-in where its helper program is, which is no input.
             _ if bytes.ends_with(b"/lto-wrapper") => word.clone(),
             option => relocate(bytes, matches!(option, Some((OptionValueKind::Written, _))), tree),
         }
@@ -54,7 +65,8 @@ pub(super) fn relocate_command(words: &[OsString], tree: &mut CapturedTree) -> V
     words.iter().map(relocate_word).collect()
 }
 
-/// The files that `-L` and `-l` can lead to in the options for device links.
+/// The libraries that `-L` and `-l` lead to inside the options for device links. `variables` holds the values of the
+/// environment variables that have such options.
 pub(super) fn device_libraries(words: &[OsString], variables: &[OsString]) -> Vec<PathBuf> {
     let is_for_device =
         |word: &&OsString| ["device-linker", "offload"].iter().any(|part| word.as_encoded_bytes().contains_str(part));
@@ -66,33 +78,32 @@ pub(super) fn device_libraries(words: &[OsString], variables: &[OsString]) -> Ve
     after(b"-l").flat_map(|name| Vec::from_iter(find_library(&name, &folders, false))).collect()
 }
 
-/// Of the variables, only those that hold options for the device link name inputs.
+/// Relocates the paths in the value of an environment variable. Only the variables with options for the device links
+/// name inputs, so all others stay as they are.
 pub(super) fn relocate_variable(name: &str, value: &OsStr, tree: &mut CapturedTree) -> OsString {
     if name.contains("OFFLOAD") { relocate(value.as_encoded_bytes(), false, tree) } else { value.to_owned() }
 }
 
-/// A path is the whole word, or follows `-L` or the like, or lies between separators.
+/// Relocates the paths in one argument, and adds their files to `tree`. For an output, only the file's folder is added.
+///
+/// A path may be the whole argument, follow an option such as `-L`, or lie between separators, as in `-Wl,-T,/x.ld`.
 fn relocate(word: &[u8], is_output: bool, tree: &mut CapturedTree) -> OsString {
     let is_separator = |c: &u8| b"=,:@ ".contains(c);
-    let (mut relocated, mut rest) = (OsString::new(), word);
+    let mut relocated = OsString::new();
+    let mut rest = word;
     while !rest.is_empty() {
-        let letter = if let [b'-', b'L' | b'T' | b'B' | b'F' | b'o', ..] = rest { 2 } else { 0 };
+        let option_length = if let [b'-', b'L' | b'T' | b'B' | b'F' | b'o', ..] = rest { 2 } else { 0 };
         let first_end = rest.iter().position(is_separator).unwrap_or(rest.len());
-        let path = |end: usize| PathBuf::from(os_string(&rest[letter..end]));
-        let is_path = |end: &usize| {
-            let path = path(*end);
-            path.exists()
-                || (path.is_absolute()
-                    && path.parent().is_some_and(|parent| parent.parent().is_some() && parent.is_dir()))
-        };
-        // The longest candidate first, since a file's name may hold separators too.
+        let path_until = |end: usize| PathBuf::from(os_string(&rest[option_length..end]));
+        // The longer candidate is tried first, since a file's name may hold separators too.
         let ends = [rest.len(), first_end];
-        let end = ends.into_iter().find(|&end| path(end).exists()).or_else(|| ends.into_iter().find(is_path));
-        match end.filter(|&end| !path(end).starts_with("/dev")) {
+        let existing = ends.into_iter().find(|&end| path_until(end).exists());
+        let end = existing.or_else(|| ends.into_iter().find(|&end| is_in_existing_folder(&path_until(end))));
+        match end.filter(|&end| !path_until(end).starts_with("/dev")) {
             Some(end) => {
-                let path = path(end);
-                tree.add(path.parent().filter(|_| is_output).unwrap_or(&path));
-                relocated.push(os_string(&rest[..letter]));
+                let path = path_until(end);
+                tree.add(if is_output { path.parent().unwrap_or(&path) } else { &path });
+                relocated.push(os_string(&rest[..option_length]));
                 relocated.push(if path.is_absolute() { tree.copy_of(&path) } else { path });
                 rest = &rest[end..];
             }
@@ -106,7 +117,14 @@ fn relocate(word: &[u8], is_output: bool, tree: &mut CapturedTree) -> OsString {
     relocated
 }
 
-/// A linker script with the captured files that it names by absolute path led into the copy. `None` for other files.
+/// Whether this is an absolute path in an existing folder other than the root. Such text is taken for a path even if
+/// its file does not exist yet.
+fn is_in_existing_folder(path: &Path) -> bool {
+    path.is_absolute() && path.parent().is_some_and(|parent| parent.parent().is_some() && parent.is_dir())
+}
+
+/// Relocates the absolute paths of captured files in a linker script. It returns `None` if `content`, which comes from
+/// `file`, does not look like a script that names files.
 pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &CapturedTree) -> Option<Vec<u8>> {
     let names_files =
         || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|word| content.contains_str(word));
@@ -118,7 +136,7 @@ pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &CapturedTree) 
         let path = PathBuf::from(os_string(word));
         // Linkers look for an input beside the script first, and for the others in the working folder.
         let is_input = !matches!(previous, b"INCLUDE" | b"SEARCH_DIR");
-        let copy = || if is_input { tree::from(folder, &path) } else { tree.copy_of(&path) };
+        let copy = || if is_input { tree::relative_path(folder, &path) } else { tree.copy_of(&path) };
         let is_captured = path.is_absolute() && path.parent().is_some() && tree.holds(&path);
         is_captured.then(|| copy().into_os_string().into_encoded_bytes())
     }))

@@ -1,4 +1,8 @@
-//! What stays out of a captured link, since the archive is meant to be sent to others.
+//! Removes what is private from the arguments that `--reproduce` captures, since the archive is meant to be sent to
+//! others.
+//!
+//! Two things are private: the credentials in URLs, and the *local* options of fatlink, which concern only this machine
+//! (such as `--launcher` and `--cache-token-file`).
 
 use std::ffi::{OsStr, OsString};
 
@@ -16,50 +20,53 @@ use crate::{
 const FORWARDING_OPTIONS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
 const PREFIX: &str = "--fatlink-";
 
-/// The words without the options that concern only this machine, and without the credentials in URLs.
+/// The arguments without the local options and without the credentials in URLs.
 ///
-/// With [`OptionContext::Alone`], the words up to `--` are fatlink's own.
-pub(super) fn public_words(words: &[OsString], mut place: OptionContext) -> Vec<OsString> {
-    let is_forwarding = |word: &OsString| FORWARDING_OPTIONS.iter().any(|option| word == option);
+/// With [`OptionContext::Alone`], the arguments up to `--` are fatlink's own, so their options need no prefix.
+pub(super) fn public_words(args: &[OsString], mut place: OptionContext) -> Vec<OsString> {
+    let is_forwarding = |arg: &OsString| FORWARDING_OPTIONS.iter().any(|option| arg == option);
     let mut kept = Vec::new();
-    let mut words = words.iter().flat_map(|word| with_lists_split(word)).peekable();
-    while let Some(word) = words.next() {
-        if word == "--" {
+    let mut args = args.iter().flat_map(|arg| with_lists_split(arg)).peekable();
+    while let Some(arg) = args.next() {
+        if arg == "--" {
             place = OptionContext::LinkerLine;
         }
-        let Some(is_complete) = local_option(&word, place) else {
-            kept.push(without_credentials(&word));
+        let Some(is_complete) = local_option(&arg, place) else {
+            kept.push(without_credentials(&arg));
             continue;
         };
+        // A local option takes its `-Xlinker` and its value with it.
         kept.pop_if(|previous| is_forwarding(previous));
         if !is_complete {
-            words.next_if(is_forwarding);
-            words.next();
+            args.next_if(is_forwarding);
+            args.next();
         } else if place == OptionContext::Alone {
-            words.next_if(|next| next == "on" || next == "off");
+            args.next_if(|next| next == "on" || next == "off");
         }
     }
     kept
 }
 
-/// A `-Wl,` list that holds an option of fatlink becomes one `-Xlinker` for each item.
-fn with_lists_split(word: &OsStr) -> Vec<OsString> {
-    match linker_list(word).filter(|_| word.as_encoded_bytes().contains_str(PREFIX)) {
-        Some(items) => passed_to_linker(items),
-        None => vec![word.to_owned()],
+/// Splits a `-Wl,` list that holds an option of fatlink into one `-Xlinker` for each item, so that an item can be
+/// removed alone. Any other argument stays as it is.
+fn with_lists_split(arg: &OsStr) -> Vec<OsString> {
+    match linker_list(arg) {
+        Some(items) if arg.as_encoded_bytes().contains_str(PREFIX) => passed_to_linker(items),
+        _ => vec![arg.to_owned()],
     }
 }
 
-/// The words with which a driver passes these on to its linker.
+/// The arguments that make a compiler driver pass these items on to its linker.
 pub(super) fn passed_to_linker(items: Vec<OsString>) -> Vec<OsString> {
     items.into_iter().flat_map(|item| ["-Xlinker".into(), item]).collect()
 }
 
-/// If the word is a local option, whether that word is all of it.
-fn local_option(word: &OsStr, place: OptionContext) -> Option<bool> {
-    let word = word.to_string_lossy();
-    let prefixed = word.split_once(PREFIX).map(|(_, option)| option);
-    let bare = word.strip_prefix("--").filter(|_| place == OptionContext::Alone);
+/// Recognises a local option. The result is `Some(true)` if the argument is the whole option, `Some(false)` if the
+/// option's value is the next argument, and `None` if it is no local option.
+fn local_option(arg: &OsStr, place: OptionContext) -> Option<bool> {
+    let arg = arg.to_string_lossy();
+    let prefixed = arg.split_once(PREFIX).map(|(_, option)| option);
+    let bare = if place == OptionContext::Alone { arg.strip_prefix("--") } else { None };
     [bare, prefixed].into_iter().flatten().find_map(|option| {
         let name = option.split('=').next()?;
         let setting = SETTINGS.iter().find(|setting| setting.name == name && setting.is_local())?;
@@ -67,8 +74,9 @@ fn local_option(word: &OsStr, place: OptionContext) -> Option<bool> {
     })
 }
 
-pub(super) fn without_credentials(word: &OsStr) -> OsString {
-    os_string(&text::without_credentials(word.as_encoded_bytes()))
+/// Removes the user name, password and query from each URL in the argument.
+pub(super) fn without_credentials(arg: &OsStr) -> OsString {
+    os_string(&text::without_credentials(arg.as_encoded_bytes()))
 }
 
 #[cfg(test)]
@@ -76,8 +84,8 @@ mod tests {
     use super::*;
 
     fn public(line: &str, place: OptionContext) -> String {
-        let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        public_words(&words, place).join(" ".as_ref()).into_string().unwrap()
+        let args: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        public_words(&args, place).join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! The part of the file system that a link needs. Folders and symbolic links are kept as they are, so that relative
-//! paths, `..` and the members of thin archives lead to the same files in the copy.
+//! The part of the file system that `--reproduce` copies for a link. Folders and symbolic links are kept as they are,
+//! so that relative paths, `..` and the members of thin archives lead to the same files in the copy.
 
 use std::{
     collections::BTreeMap,
@@ -7,20 +7,22 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-/// As many as Linux follows.
+/// The most symbolic links that are followed for one path, which is Linux's own limit.
 const MOST_LINKS: usize = 40;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum CapturedNode {
     Folder,
     File,
-    /// Its target is always relative.
+    /// A symbolic link with its target. The target is always relative, so that it stays inside the copy.
     Link(PathBuf),
 }
 
+/// The folders, files and symbolic links to copy.
 pub(super) struct CapturedTree {
+    /// The working folder of the link.
     cwd: PathBuf,
-    /// By absolute path, free of symbolic links.
+    /// The nodes by their absolute paths. No folder in such a path is a symbolic link.
     nodes: BTreeMap<PathBuf, CapturedNode>,
 }
 
@@ -35,11 +37,12 @@ impl CapturedTree {
         &self.cwd
     }
 
-    /// A folder comes before what is in it.
+    /// Every node with its path. A folder comes before what is in it.
     pub(super) fn nodes(&self) -> impl Iterator<Item = (&PathBuf, &CapturedNode)> {
         self.nodes.iter()
     }
 
+    /// Whether the file or folder that `path` leads to has been added.
     pub(super) fn holds(&self, path: &Path) -> bool {
         fs::canonicalize(path).is_ok_and(|real| self.nodes.contains_key(&real))
     }
@@ -49,29 +52,40 @@ impl CapturedTree {
         self.walk(&self.cwd.join(path), &mut 0);
     }
 
-    /// Gives the real path.
+    /// Adds each component of an absolute path, following symbolic links, and returns the path's real form. `links`
+    /// counts the links followed. The result is `None` if a component is missing or is a special file, or if there are
+    /// too many links.
     fn walk(&mut self, path: &Path, links: &mut usize) -> Option<PathBuf> {
         let mut real = PathBuf::new();
         for component in path.components() {
-            let Component::Normal(name) = component else {
-                if component == Component::ParentDir {
-                    _ = real.pop()
-                } else {
-                    real.push(component)
+            let name = match component {
+                Component::Normal(name) => name,
+                Component::ParentDir => {
+                    real.pop();
+                    continue;
                 }
-                continue;
+                Component::Prefix(_) | Component::RootDir | Component::CurDir => {
+                    real.push(component);
+                    continue;
+                }
             };
             let next = real.join(name);
             let kind = fs::symlink_metadata(&next).ok()?.file_type();
             let (node, resolved) = if kind.is_symlink() {
                 *links += 1;
-                let target = fs::read_link(&next).ok().filter(|_| *links <= MOST_LINKS)?;
+                if *links > MOST_LINKS {
+                    return None;
+                }
+                let target = fs::read_link(&next).ok()?;
                 let resolved = self.walk(&real.join(target), links)?;
-                (CapturedNode::Link(from(&real, &resolved)), resolved)
+                (CapturedNode::Link(relative_path(&real, &resolved)), resolved)
             } else if kind.is_dir() {
                 (CapturedNode::Folder, next.clone())
             } else {
-                (kind.is_file().then_some(CapturedNode::File)?, next.clone())
+                if !kind.is_file() {
+                    return None;
+                }
+                (CapturedNode::File, next.clone())
             };
             self.nodes.insert(next, node);
             real = resolved;
@@ -79,18 +93,20 @@ impl CapturedTree {
         Some(real)
     }
 
-    /// How the replay names the copy of an absolute path.
+    /// The relative path that leads from the copy of the working folder to the copy of an absolute path.
     pub(super) fn copy_of(&self, path: &Path) -> PathBuf {
-        path.strip_prefix(&self.cwd).map_or_else(|_| from(&self.cwd, path), |inside| Path::new(".").join(inside))
+        path.strip_prefix(&self.cwd)
+            .map_or_else(|_| relative_path(&self.cwd, path), |inside| Path::new(".").join(inside))
     }
 }
 
-/// The way from a real folder up to the root and down to an absolute path.
-pub(super) fn from(folder: &Path, path: &Path) -> PathBuf {
+/// The relative path from a real folder to an absolute path. It always goes up to the root and down again.
+pub(super) fn relative_path(folder: &Path, path: &Path) -> PathBuf {
     let up = iter::repeat_n(Component::ParentDir, unrooted(folder).components().count());
     iter::once(Component::CurDir).chain(up).collect::<PathBuf>().join(unrooted(path))
 }
 
+/// The path without its root, and on Windows without its drive.
 pub(super) fn unrooted(path: &Path) -> PathBuf {
     path.components().filter(|component| !matches!(component, Component::RootDir | Component::Prefix(_))).collect()
 }

@@ -1,4 +1,8 @@
-//! The user's say in which device links are made, and with which options: `--offload`, `--no-offload`, `-Xoffload`.
+//! Applies the options with which the user chooses the device links: `--offload` adds targets, `--no-offload` removes
+//! them, and `-Xoffload` gives options to those that match a pattern.
+//!
+//! A *variant* is one device link: a language, a target, an optional name and its options. A *JIT* variant makes an
+//! image that is compiled when the program loads it, such as PTX. A *unit* is the device code of one object.
 
 use std::{cmp::Reverse, ffi::OsString};
 
@@ -18,41 +22,48 @@ use crate::{
     link::units::unit::Unit,
 };
 
+/// The user's options about targets, before they are compared with the inputs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TargetChoice {
+    /// The items of `--offload` and `--no-offload`, in the order in which they apply.
     pub(crate) rules: Vec<TargetRule>,
-    /// Each pattern with the options for what it matches.
+    /// Each pattern of `-Xoffload` and `-Xarch_`, with the options for the links that it matches.
     pub(crate) options: Vec<(String, Vec<OsString>)>,
+    /// The names that `--offload-alias` defines.
     pub(crate) aliases: Vec<Alias>,
     /// The GPUs of `--offload-arch`.
     pub(crate) named_gpus: Vec<Target>,
 }
 
+/// One item of `--offload` or `--no-offload`. Its text is a [`TargetSpec`].
 #[derive(Clone, Debug)]
 pub(crate) enum TargetRule {
     Add(String),
     Remove(String),
 }
 
-/// `[jit-]TARGETS[@NAME]`, in a rule or as a pattern.
+/// A parsed `[jit-]TARGETS[@NAME]`, which is the syntax of both rules and patterns.
 pub(crate) struct TargetSpec {
-    /// `None` stands for the GPUs of this machine.
+    /// The targets, or `None` for `native`, which stands for the GPUs of this machine.
     selector: Option<Selector>,
+    /// The text after `@`, which names a variant or matches the names of variants.
     name: Option<String>,
+    /// Whether only JIT variants are meant, as by `jit-gfx90a` or `compute_80`.
     jit: bool,
-    /// A target spelled out means that link alone: `sm_80` is not `compute_80`.
+    /// Whether an NVIDIA architecture is spelled out with no wildcard. `sm_80` then does not match the JIT variant
+    /// `compute_80`.
     literal: bool,
 }
 
 impl TargetSpec {
     pub(crate) fn parse(text: &str, aliases: &[Alias]) -> Result<Self> {
         let (targets, name) = text.split_once('@').map_or((text, None), |(targets, name)| (targets, Some(name.trim())));
-        let plain = |c: char| c.is_ascii_alphanumeric() || "_-.*?".contains(c);
-        if name.is_some_and(|name| name.is_empty() || !name.chars().all(plain)) {
+        let is_name_character = |c: char| c.is_ascii_alphanumeric() || "_-.*?".contains(c);
+        if name.is_some_and(|name| name.is_empty() || !name.chars().all(is_name_character)) {
             return Err(Error::usage(format!("`{text}` has no valid name after `@`"))
                 .help("use letters, digits, `_`, `-` and `.`"));
         }
-        let is_number = |text: &str| {
+        let starts_with_number = |text: &str| {
             text.trim_start_matches(['_', '-', ' ']).starts_with(|c: char| c.is_ascii_digit() || c == '*' || c == '?')
         };
         let targets = targets.trim().to_lowercase();
@@ -60,46 +71,60 @@ impl TargetSpec {
             return Err(Error::usage(format!("`{text}` does not name the targets of a link"))
                 .help("name the cubins and the PTX apart, as in `sm_90,compute_90`"));
         }
-        let (targets, jit) =
-            match (targets.strip_prefix("jit-"), targets.strip_prefix("compute").filter(|rest| is_number(rest))) {
-                (Some(rest), _) => (rest.to_owned(), true),
-                (_, Some(rest)) => (format!("sm{rest}"), true),
-                _ => (targets, false),
-            };
+        // `compute_80` is NVIDIA's name for the JIT form of `sm_80`.
+        let (targets, jit) = if let Some(rest) = targets.strip_prefix("jit-") {
+            (rest.to_owned(), true)
+        } else if let Some(rest) = targets.strip_prefix("compute")
+            && starts_with_number(rest)
+        {
+            (format!("sm{rest}"), true)
+        } else {
+            (targets, false)
+        };
         let selector = match targets.as_str() {
             "native" => None,
             "" | "device" if !text.trim().is_empty() => Some(Selector::parse("all")?),
             other => Some(Selector::parse_with(other, aliases)?),
         };
-        let literal = targets.strip_prefix("sm").is_some_and(is_number) && !targets.contains(['*', '?']);
+        let literal = targets.strip_prefix("sm").is_some_and(starts_with_number) && !targets.contains(['*', '?']);
         Ok(Self { selector, name: name.map(str::to_owned), jit, literal })
     }
 
+    /// The selector, with `native` replaced by these devices.
     fn selector(&self, native: &[Target]) -> Selector {
         self.selector.clone().unwrap_or_else(|| Selector::List(native.iter().cloned().map(Selector::Gpu).collect()))
     }
 
     fn matches(&self, variant: &Variant, native: &[Target]) -> bool {
-        let named = |pattern: &String| variant.name.as_ref().is_some_and(|name| WildMatch::new(pattern).matches(name));
-        let form = if self.jit { variant.jit } else { !(self.literal && variant.jit && self.name.is_none()) };
-        form && self.name.as_ref().is_none_or(named) && self.selector(native).matches(&variant.target)
+        let form_matches = match (self.jit, variant.jit) {
+            (true, is_jit) => is_jit,
+            (false, false) => true,
+            // A pattern covers JIT variants too, and so does a name. A bare `sm_80` means the cubin alone.
+            (false, true) => !self.literal || self.name.is_some(),
+        };
+        let name_matches =
+            |pattern: &String| variant.name.as_ref().is_some_and(|name| WildMatch::new(pattern).matches(name));
+        form_matches && self.name.as_ref().is_none_or(name_matches) && self.selector(native).matches(&variant.target)
     }
 }
 
 impl TargetChoice {
+    /// Whether any rule or pattern is `native`, so that this machine's GPUs must be looked up.
     pub(crate) fn asks_for_native(&self) -> bool {
         let rules = self.rules.iter().map(|(TargetRule::Add(text) | TargetRule::Remove(text))| text);
         let mut specs = rules.chain(self.options.iter().map(|(pattern, _)| pattern));
         specs.any(|text| TargetSpec::parse(text, &self.aliases).is_ok_and(|spec| spec.selector.is_none()))
     }
 
+    /// The options that `-Xoffload` gives to the host linker, through the patterns `host` and `all`.
     pub(crate) fn host_options(&self) -> Vec<OsString> {
         let for_host =
             self.options.iter().filter(|(pattern, _)| is_keyword(pattern, "host") || is_keyword(pattern, "all"));
         for_host.flat_map(|(_, words)| words.iter().cloned()).collect()
     }
 
-    /// Whether the user's rules make a target's absence their own choice.
+    /// Whether the rules show that the user does not expect this variant by default. They do if they remove it, or if
+    /// they start from an empty list.
     pub(super) fn leaves_out(&self, variant: &Variant, native: &[Target]) -> bool {
         let removes = |rule: &TargetRule| match rule {
             TargetRule::Remove(text) => {
@@ -110,17 +135,19 @@ impl TargetChoice {
         self.starts_empty() || self.rules.iter().any(removes)
     }
 
+    /// Whether the rules replace the default targets, which they do if the first rule is an `--offload`.
     fn starts_empty(&self) -> bool {
         matches!(self.rules.first(), Some(TargetRule::Add(_)))
     }
 
-    /// The device links to make, in the order in which a runtime should meet their images. `left_out` are those that the
-    /// inputs have code for, and that are not among the `defaults`.
+    /// Applies the rules and options to `defaults`, and returns the device links to make, in the order in which a
+    /// runtime should meet their images. `available` holds the targets that the inputs have code for or the build
+    /// names. Removing one of those gives no warning.
     pub(super) fn variants(
         &self,
         units: &[Unit<'_>],
         defaults: &[Variant],
-        left_out: &[Variant],
+        available: &[Variant],
         native: &[Target],
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Variant>> {
@@ -128,7 +155,8 @@ impl TargetChoice {
         for rule in &self.rules {
             match rule {
                 TargetRule::Add(text) => {
-                    for variant in add(text, &TargetSpec::parse(text, &self.aliases)?, units, defaults, native)? {
+                    let spec = TargetSpec::parse(text, &self.aliases)?;
+                    for variant in variants_to_add(text, &spec, units, defaults, native)? {
                         if !variants.contains(&variant) {
                             variants.push(variant);
                         }
@@ -136,7 +164,7 @@ impl TargetChoice {
                 }
                 TargetRule::Remove(text) => {
                     let spec = TargetSpec::parse(text, &self.aliases)?;
-                    if !variants.iter().chain(defaults).chain(left_out).any(|variant| spec.matches(variant, native)) {
+                    if !variants.iter().chain(defaults).chain(available).any(|variant| spec.matches(variant, native)) {
                         warnings.push(matches_nothing("--no-offload", text, defaults));
                     }
                     variants.retain(|variant| !spec.matches(variant, native));
@@ -144,15 +172,8 @@ impl TargetChoice {
             }
         }
         self.apply_options(&mut variants, native, warnings);
-        // Runtimes take the first image that fits. In descending order `gfx90a:xnack+` precedes `gfx90a`, that a
-        // generic processor, and `sm_86` precedes `sm_80`; only `a` needs help to come before `f`.
-        variants.sort_by_cached_key(|variant| {
-            let Variant { kind, target, jit, name, .. } = variant;
-            let arch =
-                if target.vendor() == Vendor::Nvidia { target.arch().replace('a', "z") } else { target.arch().into() };
-            let newest = Reverse(target.sm().filter(|_| *jit));
-            (*kind, *jit, Reverse(target.triple().to_owned()), newest, Reverse(arch), name.clone())
-        });
+        // The order matters, since a runtime loads the first image that fits its GPU.
+        sort_most_specific_first(&mut variants);
         Ok(variants)
     }
 
@@ -160,14 +181,14 @@ impl TargetChoice {
     pub(in crate::link) fn given_variant(
         &self,
         target: &Target,
-        wishes: &RequestedGpus,
+        requested: &RequestedGpus,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Variant> {
-        // A pattern may be meant for another of the driver's GPUs.
-        let others = wishes.named.iter().filter(|other| *other != target);
+        // The driver's other GPUs take part in the matching, so that a pattern for one of them gives no warning.
+        let others = requested.named.iter().filter(|other| *other != target);
         let mut variants: Vec<Variant> =
             [target].into_iter().chain(others).map(|target| Variant::new(OffloadKind::Hip, target.clone())).collect();
-        self.apply_options(&mut variants, &wishes.native, warnings);
+        self.apply_options(&mut variants, &requested.native, warnings);
         let variant = variants.swap_remove(0);
         if variant.target != *target {
             return Err(Error::usage(format!(
@@ -179,6 +200,8 @@ impl TargetChoice {
         Ok(variant)
     }
 
+    /// Gives each variant the options of every `-Xoffload` pattern that matches it, and warns of a pattern that matches
+    /// none.
     fn apply_options(&self, variants: &mut [Variant], native: &[Target], warnings: &mut Vec<Diagnostic>) {
         for (pattern, words) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
             let spec = match TargetSpec::parse(pattern, &self.aliases) {
@@ -198,25 +221,44 @@ impl TargetChoice {
     }
 }
 
-/// Options that set an AMD feature become part of the target ID, so that the image's label stays true.
-fn take_options(variant: &mut Variant, words: &[OsString]) {
-    for word in words {
-        let text = word.to_str().unwrap_or_default();
-        let id = variant.target.amd().and_then(|mut id| {
-            match text {
-                "-mxnack" | "-mattr=+xnack" => id.xnack = Some(true),
-                "-mno-xnack" | "-mattr=-xnack" => id.xnack = Some(false),
-                "-msramecc" | "-msram-ecc" | "-mattr=+sramecc" => id.sramecc = Some(true),
-                "-mno-sramecc" | "-mno-sram-ecc" | "-mattr=-sramecc" => id.sramecc = Some(false),
-                _ => return text.strip_prefix("-mcpu=").map(str::to_owned),
-            }
-            Some(id.to_string())
-        });
-        match id {
+/// Sorts the variants of each language so that machine code precedes JIT images, and a specific target precedes a more
+/// general one.
+fn sort_most_specific_first(variants: &mut [Variant]) {
+    variants.sort_by_cached_key(|variant| {
+        let Variant { kind, target, jit, name, .. } = variant;
+        // In descending order of their names, `gfx90a:xnack+` precedes `gfx90a`, which precedes a generic processor,
+        // and `sm_86` precedes `sm_80`. Only NVIDIA's suffix `a` must be changed, so that it precedes the suffix `f`.
+        let arch =
+            if target.vendor() == Vendor::Nvidia { target.arch().replace('a', "z") } else { target.arch().into() };
+        // PTX for an old GPU fits every later one, so the newest PTX must come first by its number.
+        let ptx_architecture = if *jit { target.sm() } else { None };
+        (*kind, *jit, Reverse(target.triple().to_owned()), Reverse(ptx_architecture), Reverse(arch), name.clone())
+    });
+}
+
+/// Adds options to a variant. An option that sets an AMD processor or feature changes the variant's target ID instead,
+/// so that the image's label stays true.
+fn take_options(variant: &mut Variant, options: &[OsString]) {
+    for option in options {
+        match changed_target_id(&variant.target, option.to_str().unwrap_or_default()) {
             Some(id) => variant.target = variant.target.with_arch(&id),
-            None => variant.options.push(word.clone()),
+            None => variant.options.push(option.clone()),
         }
     }
+}
+
+/// The AMD target ID that `option` turns `target` into. It is `None` if the target is not AMD's, or if the option sets
+/// neither the processor nor a feature.
+fn changed_target_id(target: &Target, option: &str) -> Option<String> {
+    let mut id = target.amd()?;
+    match option {
+        "-mxnack" | "-mattr=+xnack" => id.xnack = Some(true),
+        "-mno-xnack" | "-mattr=-xnack" => id.xnack = Some(false),
+        "-msramecc" | "-msram-ecc" | "-mattr=+sramecc" => id.sramecc = Some(true),
+        "-mno-sramecc" | "-mno-sram-ecc" | "-mattr=-sramecc" => id.sramecc = Some(false),
+        _ => return option.strip_prefix("-mcpu=").map(str::to_owned),
+    }
+    Some(id.to_string())
 }
 
 fn is_keyword(pattern: &str, keyword: &str) -> bool {
@@ -228,8 +270,9 @@ fn matches_nothing(option: &str, pattern: &str, variants: &[Variant]) -> Diagnos
         .note(format!("the targets are {}", text::join(variants, ", ")))
 }
 
-/// The links that one `--offload` item stands for.
-fn add(
+/// The variants that one item of `--offload` stands for. It is an error if there are none, or if the item names one GPU
+/// and an object with kernels has no code for it.
+fn variants_to_add(
     text: &str,
     spec: &TargetSpec,
     units: &[Unit<'_>],
@@ -257,12 +300,16 @@ fn add(
     Ok(added)
 }
 
-/// The targets that `selector` means here: those that would be linked anyway, or else what the code can be linked for.
+/// The targets that `selector` means for this program. It prefers the `offered` targets, which would be linked by
+/// default. If it matches none of them, it means what the code of `units` can be linked for.
 fn supplied(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Vec<Target> {
     let matched: Vec<Target> = offered.iter().copied().filter(|target| selector.matches(target)).cloned().collect();
     let code = || units.iter().flat_map(|unit| &unit.code);
     match selector {
+        // The GPU is offered exactly as it is spelled.
         Selector::Gpu(gpu) | Selector::Virtual(gpu) if matched.contains(gpu) => vec![gpu.clone()],
+        // The GPU is not offered. It takes on the features that the offered targets need, or else stands as it is if
+        // some code serves it.
         Selector::Gpu(gpu) | Selector::Virtual(gpu) if matched.is_empty() => {
             let narrowed: Vec<Target> = offered.iter().filter_map(|target| gpu.with_features_of(target)).collect();
             let itself = code().any(|code| code.serves(gpu)).then(|| gpu.clone());
@@ -276,7 +323,9 @@ fn supplied(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Ve
     }
 }
 
+/// The error for an item of `--offload` for which the `lacking` units have no code.
 fn cannot_supply(text: &str, selector: &Selector, lacking: &[&Unit<'_>]) -> Error {
+    /// The compiler option that would give an object code for the selector.
     fn flag(selector: &Selector) -> String {
         match selector {
             Selector::Gpu(gpu) | Selector::Virtual(gpu) | Selector::Onward(gpu) => gpu.compile_flag(),
@@ -287,29 +336,24 @@ fn cannot_supply(text: &str, selector: &Selector, lacking: &[&Unit<'_>]) -> Erro
         }
     }
     let names = text::some_of(lacking.iter().map(|unit| &unit.origin));
-    let mut has: Vec<&Target> = lacking.iter().flat_map(|unit| &unit.code).map(|code| &code.image.target).collect();
-    has.sort();
-    has.dedup();
+    let mut compiled_for: Vec<&Target> =
+        lacking.iter().flat_map(|unit| &unit.code).map(|code| &code.image.target).collect();
+    compiled_for.sort();
+    compiled_for.dedup();
     let is_unknown =
         matches!(selector, Selector::Gpu(gpu) if !GPUS.iter().any(|known| known.target.is_refined_by(gpu)));
-    let close = has.iter().find(|target| is_unknown && strsim::osa_distance(text, target.arch()) == 1);
+    let close = compiled_for.iter().find(|target| is_unknown && strsim::osa_distance(text, target.arch()) == 1);
     let question = close.map(|target| format!("did you mean `{target}`? Otherwise ")).unwrap_or_default();
     Error::new(ErrorKind::Check, format!("--offload={text} cannot be supplied: there is no code for it in {names}"))
-        .note(format!("what is there is for {}", text::join(has, ", ")))
+        .note(format!("what is there is for {}", text::join(compiled_for, ", ")))
         .help(format!("{question}compile with {}", flag(selector)))
 }
 
-/// Refuses two images in one program of which the runtime could load either.
+/// Fails if the program would have two images that fit one GPU equally, so that the runtime could load either.
 pub(crate) fn check_distinct(variants: &[Variant]) -> Result<()> {
-    for (index, one) in variants.iter().enumerate() {
-        let clashes = |other: &&Variant| {
-            let overlap = one.kind == OffloadKind::Hip
-                && (one.target.amd().zip(other.target.amd()))
-                    .is_some_and(|(one, other)| one.processor == other.processor && one.meet(&other).is_some());
-            (one.kind, one.jit) == (other.kind, other.jit) && (one.target == other.target || overlap)
-        };
-        if let Some(other) = variants[..index].iter().find(clashes) {
-            return Err(Error::usage(format!("the {} runtime could not tell {other} from {one}", one.kind))
+    for (index, later) in variants.iter().enumerate() {
+        if let Some(earlier) = variants[..index].iter().find(|earlier| are_ambiguous(later, earlier)) {
+            return Err(Error::usage(format!("the {} runtime could not tell {earlier} from {later}", later.kind))
                 .note("it picks an image by its target ID alone, and the same GPU would match both")
                 .help(
                     "give them opposite features (:xnack+ and :xnack-), or write one file each with --emit-images=DIR",
@@ -317,4 +361,21 @@ pub(crate) fn check_distinct(variants: &[Variant]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a runtime could not choose between the images of two variants.
+fn are_ambiguous(first: &Variant, second: &Variant) -> bool {
+    if first.kind != second.kind || first.jit != second.jit {
+        return false;
+    }
+    if first.target == second.target {
+        return true;
+    }
+    // For HIP, two target IDs of one processor are ambiguous too, unless they set some feature in opposite ways.
+    match (first.kind, first.target.amd(), second.target.amd()) {
+        (OffloadKind::Hip, Some(first), Some(second)) => {
+            first.processor == second.processor && first.meet(&second).is_some()
+        }
+        _ => false,
+    }
 }

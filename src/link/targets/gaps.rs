@@ -1,4 +1,10 @@
-//! What an image for some target would lack, because an object was not compiled for that target.
+//! Finds what an image for a target would lack because some object was not compiled for that target. Such a lack is
+//! called a *gap*.
+//!
+//! A *unit* is the device code of one object. For a given target, a unit is *present* if it has code that can be linked
+//! for the target, and *absent* if it has none.
+
+use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
@@ -11,15 +17,18 @@ use crate::{
     },
 };
 
+/// A gap: the reason why an image is incomplete without one absent unit.
 pub(super) enum MissingCode<'u, 'a> {
-    /// The host registers a kernel or a variable of the unit. Its name is known unless a constructor registers it.
+    /// The host registers a kernel or a variable of the unit. The name is `None` if the unit's constructor does the
+    /// registering, since then no list of names exists.
     Registered(&'u Unit<'a>, Option<&'a [u8]>),
+    /// The unit overrides a weak definition, which would take effect in its place.
     Override(LostOverride<'u, 'a>),
-    /// Another unit needs this symbol of the unit. A library may still supply it.
+    /// A present unit needs this symbol, which the absent unit defines. A library may still supply the symbol.
     Needed(&'u Unit<'a>, &'a [u8]),
 }
 
-/// The first reason, if any, why an image for `target` would be incomplete.
+/// The first gap that an image for `target` would have, or `None` if the image would be complete.
 pub(super) fn first<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, target: &Target) -> Option<MissingCode<'u, 'a>> {
     let of_kind: Vec<&Unit<'a>> = units.iter().filter(|unit| unit.has_code_of(kind)).collect();
     let (present, absent): (Vec<&Unit<'a>>, Vec<&Unit<'a>>) = of_kind.iter().partition(|unit| unit.serves(target));
@@ -33,12 +42,13 @@ pub(super) fn first<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, target: &T
         .or_else(|| needed(&present, &absent, kind))
 }
 
+/// The first absent unit that registers a kernel or variable which no present unit has.
 fn registered<'u, 'a>(
     present: &[&Unit<'a>],
     absent: &[&'u Unit<'a>],
     kind: OffloadKind,
 ) -> Option<MissingCode<'u, 'a>> {
-    // A template's kernel may be in several objects.
+    // The kernel of a template may be in several objects, and then one present copy is enough.
     let supplied: HashSet<&[u8]> =
         present.iter().flat_map(|unit| unit.entries_of(kind)).map(|entry| entry.name).collect();
     absent.iter().filter(|unit| unit.registers(kind)).find_map(|&unit| {
@@ -47,6 +57,7 @@ fn registered<'u, 'a>(
     })
 }
 
+/// The first absent unit that defines a symbol which the present units need and do not define.
 fn needed<'u, 'a>(present: &[&Unit<'a>], absent: &[&'u Unit<'a>], kind: OffloadKind) -> Option<MissingCode<'u, 'a>> {
     let symbols: Vec<Symbol<'a>> = present.iter().flat_map(|unit| unit.symbols_on_any_target(kind)).collect();
     let mut missing: HashSet<&[u8]> =
@@ -55,8 +66,9 @@ fn needed<'u, 'a>(present: &[&Unit<'a>], absent: &[&'u Unit<'a>], kind: OffloadK
         missing.remove(symbol.name);
     }
     absent.iter().filter(|unit| unit.id.source == UnitSource::Host).find_map(|&unit| {
-        let mut own = unit.symbols_on_any_target(kind).into_iter();
-        own.find(|symbol| symbol.is_defined() && missing.contains(symbol.name))
+        let mut offered = unit.symbols_on_any_target(kind).into_iter();
+        offered
+            .find(|symbol| symbol.is_defined() && missing.contains(symbol.name))
             .map(|symbol| MissingCode::Needed(unit, symbol.name))
     })
 }
@@ -68,6 +80,7 @@ pub(super) fn is_blank(unit: &Unit<'_>, kind: OffloadKind) -> bool {
 }
 
 impl<'u, 'a> MissingCode<'u, 'a> {
+    /// The absent unit.
     pub(super) fn unit(&self) -> &'u Unit<'a> {
         match self {
             Self::Registered(unit, _) | Self::Needed(unit, _) => unit,
@@ -75,18 +88,16 @@ impl<'u, 'a> MissingCode<'u, 'a> {
         }
     }
 
-    /// The error for a target that is linked in spite of the gap, unless a later stage can tell better.
+    /// The error for a target that is linked in spite of this gap. Only a missing kernel or variable is reported here,
+    /// since later stages judge the other gaps better.
     pub(super) fn error(&self, target: &Target) -> Option<Diagnostic> {
         let Self::Registered(unit, name) = self else { return None };
         let lost =
             name.map_or_else(|| "its kernels or variables".to_owned(), |name| format!("`{}`", names::readable(name)));
-        let has = text::join(
-            unit.code.iter().map(|code| &code.image.target).collect::<std::collections::BTreeSet<_>>(),
-            ", ",
-        );
+        let compiled_for = text::join(unit.code.iter().map(|code| &code.image.target).collect::<BTreeSet<_>>(), ", ");
         let error = Diagnostic::new(format!("has no device code for {target}, whose image would lack {lost}"))
             .within(&unit.origin)
-            .note(format!("other objects were compiled for {target}, and this one for {has} only"))
+            .note(format!("other objects were compiled for {target}, and this one for {compiled_for} only"))
             .help(format!("compile it with {}, or link with --no-offload={target}", unit.compile_flag(target)))
             .help(
                 "if the program never uses it on that GPU, name all its GPUs on the link line with -Wl,--offload-arch=",

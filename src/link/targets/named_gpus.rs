@@ -1,4 +1,4 @@
-//! The GPUs that the build names for its link.
+//! Finds the GPUs that the build names for its link, as with `clang --offload-arch=sm_80` or `nvcc -arch=sm_80`.
 
 use std::ffi::OsString;
 
@@ -7,9 +7,11 @@ use crate::{
     link::{Options, nvcc::NvccLine},
 };
 
-/// The GPUs of fatlink's own `--offload-arch`, or else those on the line of the compiler driver.
+/// The GPUs from the first of these sources that names any: fatlink's own `--offload-arch`, the command line of the
+/// clang that started the link, the options that clang gives its linker wrapper, and the command line of nvcc.
 ///
-/// A list with a word such as `native` or `all` names none, since the objects were compiled for what that stands for.
+/// A list with a word such as `native` or `all` names no GPU, since the objects were compiled for whatever that word
+/// stands for.
 pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
     if options.is_compilation() {
         return Vec::new();
@@ -27,24 +29,28 @@ pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
     gpus.unwrap_or_default()
 }
 
-fn of_clang(words: &[OsString]) -> Vec<String> {
+/// The GPUs that clang's arguments name. As in clang, the options add and remove GPUs from left to right.
+fn of_clang(args: &[OsString]) -> Vec<String> {
     const ADDING: [&str; 3] = ["--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target="];
     const REMOVING: [&str; 2] = ["--no-offload-arch=", "--no-cuda-gpu-arch="];
     let mut names: Vec<String> = Vec::new();
     let mut previous = "";
-    for word in words.iter().map(|word| word.to_str().unwrap_or_default()) {
-        let list =
-            |options: &[&str]| options.iter().find_map(|option| word.strip_prefix(option)).map(|list| list.split(','));
-        if let Some(added) = list(&ADDING) {
+    for arg in args.iter().map(|arg| arg.to_str().unwrap_or_default()) {
+        let list_after =
+            |options: &[&str]| options.iter().find_map(|option| arg.strip_prefix(option)).map(|list| list.split(','));
+        if let Some(added) = list_after(&ADDING) {
             names.extend(added.map(str::to_owned));
-        } else if let Some(removed) = list(&REMOVING) {
+        } else if let Some(removed) = list_after(&REMOVING) {
             names.retain(|name| !removed.clone().any(|other| other == name || other == "all"));
-        } else if let Some(gpu) = word.strip_prefix("-march=").filter(|_| previous.starts_with("-Xopenmp-target")) {
-            names.extend(Target::from_arch(gpu).map(|_| gpu.to_owned()));
+        } else if previous.starts_with("-Xopenmp-target")
+            && let Some(gpu) = arg.strip_prefix("-march=")
+            && Target::from_arch(gpu).is_some()
+        {
+            names.push(gpu.to_owned());
         }
-        previous = word;
+        previous = arg;
     }
-    // The CPU device and SPIR-V stand in such lists too, and are no concern of the GPUs.
+    // These lists can also name the CPU device or SPIR-V, which are no GPUs.
     names.retain(|name| name == "native" || Target::from_arch(name).is_some());
     names
 }

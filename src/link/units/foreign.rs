@@ -1,5 +1,8 @@
-//! Device code that fatlink cannot link, and wrapper options that it does not know. They go to the tool that owns them or
-//! are refused; they are never dropped.
+//! Deals with device code that fatlink cannot link, and with options of `clang-linker-wrapper` that fatlink does not
+//! know.
+//!
+//! Neither is ever dropped in silence. If fatlink was started in the place of LLVM's wrapper, it hands the whole link
+//! over to the real wrapper, which is then the link's *owner*. Device code that no tool will link is an error.
 
 use std::{
     borrow::Cow,
@@ -21,7 +24,8 @@ const WRAPPER: &str = "clang-linker-wrapper";
 const LINKERS_OPTIONS: [&str; 8] =
     ["library", "library-path", "no-whole-archive", "output", "relocatable", "sysroot", "version", "whole-archive"];
 
-/// The command of the tool that should make this link instead, if there is one.
+/// The path and arguments of LLVM's wrapper, if the program has SYCL or SPIR-V code and the wrapper must therefore make
+/// this link. It is an error if the program has such code and the link cannot be handed over.
 pub(in crate::link) fn owner(
     program: &ProgramUnits<'_>,
     options: &Options,
@@ -31,30 +35,33 @@ pub(in crate::link) fn owner(
     log: Log<'_>,
 ) -> Result<Option<(PathBuf, Vec<OsString>)>> {
     log.report(unclaimed_code(program, line))?;
-    // Whoever lists the targets has left SPIR-V out knowingly, or hears later that it cannot be linked.
+    // SPIR-V code needs no owner if the user removes it, or lists the targets with `--offload`. A list that names
+    // SPIR-V is refused later, when the targets are chosen.
     let names_spirv = |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.contains("spir"));
     let rules = &options.choice.rules;
     let spirv_wanted = !matches!(rules.first(), Some(TargetRule::Add(_))) && !rules.iter().any(names_spirv);
-    let name_of = |code: &DeviceCode<'_>| match (code.kind, code.image.target.vendor()) {
+    let unlinkable_name = |code: &DeviceCode<'_>| match (code.kind, code.image.target.vendor()) {
         (Some(OffloadKind::Sycl), _) => Some("SYCL"),
         (_, Vendor::Spirv) if spirv_wanted => Some("SPIR-V"),
         _ => None,
     };
-    let found = program.units.iter().find_map(|unit| Some((unit, unit.code.iter().find_map(name_of)?)));
-    let Some((unit, what)) = found else { return Ok(None) };
+    let first_unlinkable =
+        program.units.iter().find_map(|unit| Some((unit, unit.code.iter().find_map(unlinkable_name)?)));
+    let Some((unit, language)) = first_unlinkable else { return Ok(None) };
 
-    let refusal = Error::unsupported(format!("fatlink cannot link {what} device code")).within(&unit.origin);
+    let refusal = Error::unsupported(format!("fatlink cannot link {language} device code")).within(&unit.origin);
     let Some(wrapper) = &options.wrapper else {
         return Err(
             refusal.help("link with clang and its offload flags, so that LLVM's wrapper can take the link over")
         );
     };
     let owner = real_wrapper(hints, program.llvm_major(None)).map_err(|cause| refusal.note(cause.to_string()))?;
-    log.detail(&format!("{} has {what} device code, so {} makes this link", unit.origin, owner.display()));
+    log.detail(&format!("{} has {language} device code, so {} makes this link", unit.origin, owner.display()));
     Ok(Some((owner, wrapper_line(wrapper, linker, line))))
 }
 
-/// The same if the wrapper that fatlink has displaced lists one of the options that fatlink does not know.
+/// The path and arguments of LLVM's wrapper, if the line has an option that fatlink does not know and the wrapper's
+/// help lists it.
 pub(in crate::link) fn owner_of_options(
     options: &Options,
     line: &LinkLine,
@@ -63,22 +70,34 @@ pub(in crate::link) fn owner_of_options(
     log: Log<'_>,
 ) -> Result<Option<(PathBuf, Vec<OsString>)>> {
     let Some(wrapper) = &options.wrapper else { return Ok(None) };
-    // fatlink's own options have left the line by now.
+    // fatlink's own options are also in `wrapper.unknown`, but they have been taken off the line by now.
     let is_unknown = |word: &&OsString| line.words().contains(word);
     let unknown: Vec<_> = wrapper.unknown.iter().filter(is_unknown).map(|word| word.to_string_lossy()).collect();
-    let Some(owner) = unknown.first().and_then(|_| real_wrapper(hints, None).ok()) else { return Ok(None) };
-    let help = own_help(&owner).map_err(|error| error.note(format!("it was asked whether it knows {}", unknown[0])))?;
-    let name = |word: &str| word.trim_start_matches([' ', '-']).split(['=', ' ']).next().map(str::to_owned);
-    let own = help.lines().filter(|line| line.starts_with("  -")).filter_map(name);
-    let own: Vec<String> = own.filter(|name| name.len() > 1 && !LINKERS_OPTIONS.contains(&&**name)).collect();
-    let is_its_own = |word: &&Cow<'_, str>| name(word).is_some_and(|name| own.contains(&name));
-    let Some(word) = unknown.iter().find(is_its_own) else { return Ok(None) };
+    let Some(first_unknown) = unknown.first() else { return Ok(None) };
+    let Ok(owner) = real_wrapper(hints, None) else { return Ok(None) };
+    let help =
+        hidden_help(&owner).map_err(|error| error.note(format!("it was asked whether it knows {first_unknown}")))?;
+    let wrapper_options = options_in_help(&help);
+    let is_wrapper_option =
+        |word: &&Cow<'_, str>| option_name(word).is_some_and(|name| wrapper_options.contains(&name));
+    let Some(word) = unknown.iter().find(is_wrapper_option) else { return Ok(None) };
     log.detail(&format!("fatlink does not know {word}, so {} makes this link", owner.display()));
     Ok(Some((owner, wrapper_line(wrapper, linker, line))))
 }
 
-/// The wrapper's list of its options.
-fn own_help(wrapper: &Path) -> Result<String> {
+/// The names of the wrapper's own long options, from the text of its help.
+fn options_in_help(help: &str) -> Vec<&str> {
+    let names = help.lines().filter(|line| line.starts_with("  -")).filter_map(option_name);
+    names.filter(|name| name.len() > 1 && !LINKERS_OPTIONS.contains(name)).collect()
+}
+
+/// The name of the option at the start of `text`, without its dashes and its value.
+fn option_name(text: &str) -> Option<&str> {
+    text.trim_start_matches([' ', '-']).split(['=', ' ']).next()
+}
+
+/// What the wrapper prints for `--help-hidden`, which lists all its options.
+fn hidden_help(wrapper: &Path) -> Result<String> {
     let answer =
         Command::new(wrapper).arg("--help-hidden").output().map_err(|cause| Error::io("run", wrapper, &cause))?;
     if !answer.status.success() {
@@ -88,23 +107,30 @@ fn own_help(wrapper: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&answer.stdout).into_owned())
 }
 
-/// The driver's own, since the options on the line are meant for that one.
+/// Finds LLVM's wrapper. Unless `--llvm-dir` is given, it prefers the one that the driver would have run without
+/// fatlink, since the options on the line are meant for that version.
 fn real_wrapper(hints: &Hints, llvm_major: Option<u32>) -> Result<PathBuf> {
-    let displaced = toolchain::displaced(WRAPPER, hints.driver.as_deref()).filter(|_| hints.llvm_dir.is_none());
-    displaced.map_or_else(|| Llvm::for_version(hints, llvm_major)?.tool(WRAPPER), Ok)
+    if hints.llvm_dir.is_none()
+        && let Some(displaced) = toolchain::displaced(WRAPPER, hints.driver.as_deref())
+    {
+        return Ok(displaced);
+    }
+    Llvm::for_version(hints, llvm_major)?.tool(WRAPPER)
 }
 
+/// The arguments for LLVM's wrapper: those that fatlink was given, with `--linker-path` naming the real host linker.
 fn wrapper_line(wrapper: &WrapperOptions, linker: &Path, line: &LinkLine) -> Vec<OsString> {
     let linker = [OsStr::new("--linker-path="), linker.as_os_str()].into_iter().collect();
-    let own = wrapper.words.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"--linker-path="));
-    own.cloned().chain([linker]).chain(line.words().iter().cloned()).collect()
+    let wrapper_args = wrapper.words.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"--linker-path="));
+    wrapper_args.cloned().chain([linker]).chain(line.words().iter().cloned()).collect()
 }
 
-/// GCC's linker plug-in finds and links its offload sections. Without the plug-in nothing would.
+/// An error for each object with another compiler's device code that nothing would link. GCC's offload sections are
+/// fine if its linker plug-in is on the line to link them, or if a `-r` link passes them on.
 fn unclaimed_code(program: &ProgramUnits<'_>, line: &LinkLine) -> Findings {
     let has_plugin = line.values("plugin").iter().any(|path| path.to_string_lossy().contains("liblto_plugin"));
-    let unclaimed =
-        program.foreign.iter().filter(|(_, section)| !(section.contains("gnu") && (has_plugin || line.relocatable())));
+    let is_claimed = |section: &str| section.contains("gnu") && (has_plugin || line.relocatable());
+    let unclaimed = program.foreign.iter().filter(|(_, section)| !is_claimed(section));
     let refuse = |(origin, section): &(_, String)| {
         let owner = if section.contains("gnu") { "GCC's offload" } else { "another compiler's device" };
         Diagnostic::new(format!("fatlink cannot link {owner} code, in section {section}"))

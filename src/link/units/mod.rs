@@ -1,4 +1,8 @@
-//! What the objects that the host links amount to.
+//! Reads the objects that the host linker loads into *units*. A unit is the device code of one object, together with
+//! the kernels and variables that the object's host code registers.
+//!
+//! Device code is *finished* if it needs no further link, because it is not relocatable or a tool has linked it
+//! already. It is *foreign* if it comes from a compiler whose format fatlink cannot link, such as GCC.
 
 pub(super) mod finished;
 pub(super) mod foreign;
@@ -29,15 +33,17 @@ use crate::{
     },
 };
 
+/// The units of one program, and the other facts about its host objects that later stages need.
 pub(super) struct ProgramUnits<'a> {
-    /// In the host linker's order.
+    /// The units, in the order in which the host linker loads their objects.
     pub(super) units: Vec<Unit<'a>>,
-    /// The objects that hold finished device code, as indexes into the selection.
+    /// The objects that hold finished device code, as indexes into [`HostSelection::loaded`].
     pub(super) finished: Vec<usize>,
-    /// Objects with device code of other compilers, and the section that holds it.
+    /// The objects that hold foreign device code, each with the name of the section that holds it.
     pub(super) foreign: Vec<(Origin, String)>,
+    /// The host that the program runs on.
     pub(super) machine: Machine,
-    /// The memory that the host's code and data take.
+    /// The bytes of memory that the host's code and data take.
     pub(super) host_size: u64,
 }
 
@@ -47,10 +53,12 @@ struct Contribution<'a> {
     unit: Option<Unit<'a>>,
     has_finished_code: bool,
     foreign_section: Option<String>,
+    /// The bytes of memory that the object's code and data take.
     size: u64,
 }
 
 impl<'a> ProgramUnits<'a> {
+    /// Reads the objects that the host linker loads, in parallel.
     pub(super) fn read(
         options: &Options,
         line: &LinkLine,
@@ -62,10 +70,12 @@ impl<'a> ProgramUnits<'a> {
         let read = |(index, object): (usize, &LoadedObject<'a>)| {
             Contribution::of(object, index, arena).map_err(|error| error.within(&object.origin))
         };
-        // Collected before the errors are looked at, so that the first on the line is the one reported.
+        // All results are collected before any error is looked at, so that the error of the first object on the line is
+        // reported.
         let contributions: Vec<Result<Contribution<'a>>> = loaded.par_iter().enumerate().map(read).collect();
 
-        let mut program = Self::of_units(Vec::new(), machine(options, line, loaded.iter().map(|object| object.bytes))?);
+        let mut program =
+            Self::of_units(Vec::new(), host_machine(options, line, loaded.iter().map(|object| object.bytes))?);
         for (index, (object, contribution)) in loaded.iter().zip(contributions).enumerate() {
             let Contribution { unit, has_finished_code, foreign_section, size } = contribution?;
             if let Some(unit) = unit {
@@ -83,7 +93,7 @@ impl<'a> ProgramUnits<'a> {
         Ok(program)
     }
 
-    /// For a link of device code alone, which takes every file on the line.
+    /// Reads the units of a link that has no host side. Every file on the line counts, and every member of an archive.
     pub(super) fn of_device_code(options: &Options, line: &LinkLine, arena: &'a Arena) -> Result<Self> {
         let words = line.words();
         let is_input = |index: &usize| {
@@ -94,25 +104,27 @@ impl<'a> ProgramUnits<'a> {
         for index in (0..words.len()).filter(is_input) {
             files.extend(read::files_in(words[index].as_ref(), arena)?);
         }
-        Ok(Self::of_units(read::all(&files, UnitSource::Host, arena)?, machine(options, line, iter::empty())?))
+        Ok(Self::of_units(read::all(&files, UnitSource::Host, arena)?, host_machine(options, line, iter::empty())?))
     }
 
-    /// For a link with no host linker, of units that were chosen among these objects.
+    /// Wraps units that the caller has chosen among `objects`, for a link with no host linker. The objects tell the
+    /// host machine.
     pub(super) fn of_objects(
         units: Vec<Unit<'a>>,
         objects: &[File<'a>],
         options: &Options,
         line: &LinkLine,
     ) -> Result<Self> {
-        Ok(Self::of_units(units, machine(options, line, objects.iter().map(|(_, bytes)| *bytes))?))
+        Ok(Self::of_units(units, host_machine(options, line, objects.iter().map(|(_, bytes)| *bytes))?))
     }
 
     fn of_units(units: Vec<Unit<'a>>, machine: Machine) -> Self {
         Self { units, finished: Vec::new(), foreign: Vec::new(), machine, host_size: 0 }
     }
 
-    /// Adds the library members that hold the device code of objects that have none, as `fatlink pack --host` makes them.
-    /// They define no host symbol, so no linker would load them.
+    /// Adds the library members that hold the device code for objects that register kernels or variables but have no
+    /// device code. `fatlink pack --host` makes such members. They define no host symbol, so no host linker would load
+    /// them.
     pub(super) fn add_packed_members(&mut self, selection: &HostSelection<'a>, arena: &'a Arena) -> Result<()> {
         let without_code = self.units.iter().filter(|unit| unit.code.is_empty());
         let wanted: foldhash::HashSet<&[u8]> =
@@ -131,16 +143,18 @@ impl<'a> ProgramUnits<'a> {
         Ok(())
     }
 
-    /// Whether it has no device code that fatlink is to link.
+    /// Whether the program has no device code that fatlink is to link.
     pub(super) fn is_plain(&self) -> bool {
         !OffloadKind::LINKED.into_iter().any(|kind| self.uses(kind))
     }
 
+    /// Whether the program has device code in this language, or registers a kernel or variable with its runtime.
     pub(super) fn uses(&self, kind: OffloadKind) -> bool {
         self.units.iter().any(|unit| unit.has_code_of(kind) || unit.entries_of(kind).next().is_some())
     }
 
-    /// The newest LLVM that compiled code of this kind, or of any.
+    /// The major version of the newest LLVM that compiled code in this language. `None` for `kind` stands for any
+    /// language.
     pub(super) fn llvm_major(&self, kind: Option<OffloadKind>) -> Option<u32> {
         let units = self.units.iter().filter(|unit| kind.is_none_or(|kind| unit.has_code_of(kind)));
         units.filter_map(|unit| unit.llvm_major).max()
@@ -148,9 +162,10 @@ impl<'a> ProgramUnits<'a> {
 }
 
 impl<'a> Contribution<'a> {
-    /// Reads all of it in one pass, while the object's headers are in the processor's cache.
+    /// Reads all that is needed of an object in one pass, while its headers are in the processor's cache.
     fn of(object: &LoadedObject<'a>, index: usize, arena: &'a Arena) -> Result<Self> {
         let size = file::memory_size(object.bytes);
+        // Most objects have neither device code nor entries, which a quick test shows.
         if inputs::is_ordinary(object.bytes) {
             return Ok(Self { size, ..Self::default() });
         }
@@ -167,23 +182,27 @@ impl<'a> Contribution<'a> {
     }
 }
 
-fn machine<'a>(
+/// The host that the program is for. The first of these that exists decides: the triple that clang gives its linker
+/// wrapper, the first native object, the first other object that tells (such as bitcode), and Linux on fatlink's own
+/// CPU.
+fn host_machine<'a>(
     options: &Options,
     line: &LinkLine,
     mut objects: impl Iterator<Item = &'a [u8]> + Clone,
 ) -> Result<Machine> {
-    let host_part = |object: &[u8]| file::machine(object).ok();
-    let native = objects.clone().filter(|object| file::identify(object) == FileKind::Object).find_map(host_part);
-    let named = options.wrapper.as_ref().and_then(|wrapper| wrapper.host_triple.as_deref());
-    let mut machine = match (named, &native) {
+    let machine_of = |object: &[u8]| file::machine(object).ok();
+    let native = objects.clone().filter(|object| file::identify(object) == FileKind::Object).find_map(machine_of);
+    let named_triple = options.wrapper.as_ref().and_then(|wrapper| wrapper.host_triple.as_deref());
+    let mut machine = match (named_triple, &native) {
         (Some(triple), _) => Machine::from_triple(triple)?,
         (None, Some(native)) => native.clone(),
-        (None, None) => match objects.find_map(host_part) {
+        (None, None) => match objects.find_map(machine_of) {
             Some(machine) => machine,
             None => Machine::from_triple(&format!("{}-unknown-linux-gnu", std::env::consts::ARCH))?,
         },
     };
     machine.elf_flags = native.and_then(|native| native.elf_flags);
+    // A COFF object that is linked with GNU-style options is for MinGW.
     if machine.format == ObjectFormat::Msvc && line.flavor() == Flavor::Gnu {
         machine = Machine::from_triple(&machine.triple.replace("msvc", "gnu"))?;
         machine.format = ObjectFormat::MinGw;

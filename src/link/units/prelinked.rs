@@ -1,21 +1,25 @@
-//! Telling the user that another tool made the device link, so that fatlink's cache and checks had no part in it.
+//! Tells the user that another tool has made the device link before fatlink was started, and how to change that.
+//! fatlink's cache and checks have no part in such a link. `--if-prelinked` chooses between a note, an error and
+//! silence.
 
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Origin, Result, text},
     link::{IfPrelinked, Log, Options, driver::Clang},
 };
 
+/// A tool that can make a device link ahead of fatlink.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PrelinkTool {
     Nvcc,
-    /// nvcc, run by the rules that CMake generates.
+    /// nvcc, when the build rules that CMake generates run it.
     Cmake,
     LlvmWrapper,
+    /// clang without `--offload-new-driver`.
     OldHipDriver,
 }
 
 impl PrelinkTool {
-    /// The tool behind this object from `nvcc -dlink`.
+    /// The tool that made this output of `nvcc -dlink`. CMake's is recognised by its file name.
     pub(super) fn of_device_link(object: &Origin) -> Self {
         if object.path().file_stem().is_some_and(|stem| stem == "cmake_device_link") { Self::Cmake } else { Self::Nvcc }
     }
@@ -29,6 +33,7 @@ impl PrelinkTool {
         }
     }
 
+    /// How to let fatlink make the device link in this tool's place.
     fn cure(self) -> &'static str {
         match self {
             Self::Nvcc => {
@@ -41,18 +46,20 @@ impl PrelinkTool {
     }
 }
 
-/// The tools that have linked relocatable device code for this very link, each with an object of the user's if known.
-/// A device link inside a library is that library's own affair.
+/// The tools that have linked relocatable device code for this very link. Each comes with one of the user's objects
+/// whose code it linked, if one is known.
 #[derive(Default)]
 pub(super) struct Prelinked(Vec<(PrelinkTool, Option<Origin>)>);
 
 impl Prelinked {
+    /// Records a tool, unless it is recorded already.
     pub(super) fn add(&mut self, tool: PrelinkTool, unit: Option<&Origin>) {
         if self.0.iter().all(|(known, _)| *known != tool) {
             self.0.push((tool, unit.cloned()));
         }
     }
 
+    /// Gives the note or the error that `--if-prelinked` asks for, if any tool is recorded.
     pub(super) fn report(&self, options: &Options, log: Log<'_>) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
@@ -76,9 +83,10 @@ impl Prelinked {
     }
 }
 
-/// HIP's old driver gives the host linker copies of the objects without their device code. So only its own command line
-/// tells that there was some.
+/// Whether HIP's old driver may have made a device link without fatlink, and the user wants to hear of that. The driver
+/// gives the host linker copies of the objects without their device code, so only its own command line tells that there
+/// was some.
 pub(in crate::link) fn may_follow_old_hip_driver(options: &Options) -> bool {
-    let has_passed_us_by = |clang: &Clang| clang.links_relocatable_hip() && !clang.finds_our_lld();
-    options.if_prelinked != IfPrelinked::Ignore && options.clang.as_ref().is_some_and(has_passed_us_by)
+    let links_without_fatlink = |clang: &Clang| clang.links_relocatable_hip() && !clang.finds_our_lld();
+    options.if_prelinked != IfPrelinked::Ignore && options.clang.as_ref().is_some_and(links_without_fatlink)
 }

@@ -1,4 +1,8 @@
-//! Reads objects and library members into units.
+//! Reads objects and archive members into units. A unit is the device code of one object, together with the *entries*
+//! that tell the runtime of its kernels and variables.
+//!
+//! Three shapes of file can be a unit: a host object with device code in its sections, a container of images with no
+//! host side, and a bare image such as a cubin or GPU bitcode.
 
 use std::path::Path;
 
@@ -21,27 +25,29 @@ use crate::{
     linkers::inputs,
 };
 
-/// The units of those files that have device code or entries, in order.
+/// Reads `files` in parallel, and returns a unit for each one that has device code or entries, in order.
 pub(crate) fn all<'a>(files: &[File<'a>], source: UnitSource, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
     let read = |(index, (origin, bytes)): (usize, &File<'a>)| {
         one(UnitId { source, index }, origin, bytes, &mut Vec::new(), arena).map_err(|error| error.within(origin))
     };
-    // Collected before the errors are looked at, so that the first on the line is the one reported.
+    // All results are collected before any error is looked at, so that the error of the first file is reported.
     let units: Vec<Result<Option<Unit<'a>>>> =
         files.par_iter().enumerate().filter(|(_, (_, bytes))| !inputs::is_ordinary(bytes)).map(read).collect();
     units.into_iter().filter_map(Result::transpose).collect()
 }
 
-/// The units of an archive, or else the file's own.
+/// The units of the members of an archive, or the unit of any other file.
 pub(crate) fn file<'a>(path: &Path, source: UnitSource, arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
     all(&files_in(path, arena)?, source, arena)
 }
 
+/// Whether the file, or any of its members, has device code that awaits a link. A file that cannot be read has none.
 pub(crate) fn has_device_code(path: &Path, arena: &Arena) -> bool {
     file(path, UnitSource::Host, arena).is_ok_and(|units| units.iter().any(|unit| !unit.code.is_empty()))
 }
 
-/// `sections` gets the object's device sections, so that the caller need not find them again.
+/// Reads one file, and returns `None` if it has neither device code nor entries. The device sections of a host object
+/// are stored in `sections`, so that the caller need not find them again.
 pub(in crate::link) fn one<'a>(
     id: UnitId,
     origin: &Origin,
@@ -50,8 +56,9 @@ pub(in crate::link) fn one<'a>(
     arena: &'a Arena,
 ) -> Result<Option<Unit<'a>>> {
     let mut unit = Unit::empty(id, origin.clone(), bytes);
+    // `host` is the file's host object, if it has one.
     let host = match container::recognise(bytes) {
-        // Only the old HIP driver's bundles have a host side.
+        // Of all containers, only a bundle from HIP's old driver can have a host side.
         Some(Container::Bundle) => bundle::host_entry(bytes, arena)?.filter(|host| !host.is_empty()),
         Some(_) => None,
         None if matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode) => Some(bytes),
@@ -61,14 +68,14 @@ pub(in crate::link) fn one<'a>(
     if let Some(code) = bare_device_code(bytes)? {
         unit.code.push(code);
     } else if let Some(host) = host {
-        let unlinked = |image: &FoundImage<'a>| !matches!(image.role, SectionRole::Finished | SectionRole::Foreign);
-        let found = if container::recognise(bytes).is_some() {
+        let awaits_link = |image: &FoundImage<'a>| !matches!(image.role, SectionRole::Finished | SectionRole::Foreign);
+        let embedded = if container::recognise(bytes).is_some() {
             images::in_object(bytes, arena)?
         } else {
             *sections = read::device_sections(bytes, arena)?;
             images::in_sections(sections, arena)?
         };
-        for image in found.into_iter().filter(unlinked) {
+        for image in embedded.into_iter().filter(awaits_link) {
             unit.is_bundled |= image.role == SectionRole::OldDriver;
             unit.code.push(device_code(&image.stored, arena)?);
         }
@@ -83,12 +90,14 @@ pub(in crate::link) fn one<'a>(
         unit.code =
             container::parse(bytes, arena)?.iter().map(|stored| device_code(stored, arena)).collect::<Result<_>>()?;
     }
-    let mut bitcode =
-        unit.code.iter().map(|code| code.image.bytes).filter(|bytes| ImageFormat::of(bytes) == ImageFormat::Bitcode);
-    unit.llvm_major = bitcode.next().or(host).and_then(read::producer).map(|producer| producer.llvm_major);
+    // Device bitcode names the compiler that made it. If there is none, the host object may name it.
+    let first_bitcode =
+        unit.code.iter().map(|code| code.image.bytes).find(|bytes| ImageFormat::of(bytes) == ImageFormat::Bitcode);
+    unit.llvm_major = first_bitcode.or(host).and_then(read::producer).map(|producer| producer.llvm_major);
     Ok(Some(unit))
 }
 
+/// Takes an image out of its container. The images of a fatbin, which names no language, are CUDA.
 fn device_code<'a>(stored: &container::StoredImage<'a>, arena: &'a Arena) -> Result<DeviceCode<'a>> {
     Ok(DeviceCode {
         kind: stored.kind.or((stored.container == Container::Fatbin).then_some(OffloadKind::Cuda)),
@@ -105,7 +114,7 @@ pub(crate) fn is_device_only(bytes: &[u8]) -> bool {
         || bare_device_code(bytes).is_ok_and(|code| code.is_some())
 }
 
-/// The file itself, if it is an object, bitcode, PTX or LTO-IR for a GPU.
+/// The file as an image, if it is an object, bitcode, PTX or LTO-IR for a GPU.
 fn bare_device_code(bytes: &[u8]) -> Result<Option<DeviceCode<'_>>> {
     let format = ImageFormat::of(bytes);
     let is_image =
@@ -118,6 +127,7 @@ fn bare_device_code(bytes: &[u8]) -> Result<Option<DeviceCode<'_>>> {
     Ok(target.map(|target| DeviceCode { kind: None, image: Image { target, bytes }, features: None, is_lto_ir }))
 }
 
+/// The members of the archive at `path`, or the file itself if it is no archive.
 pub(in crate::link) fn files_in<'a>(path: &Path, arena: &'a Arena) -> Result<Vec<File<'a>>> {
     archive::files_in(&Origin::file(path), arena.map(path)?, arena)
 }

@@ -1,17 +1,19 @@
-//! Replacing a text in an object by another of the same length.
+//! Replaces a string in an object file by another of the same length, without parsing the file.
 //!
-//! A native object holds its texts as bytes. Bitcode holds its symbols as bytes too, but packs each constant string into a
-//! stream of bits, at any position and with six, seven or eight bits to a character.
+//! A native object holds its strings as bytes. Bitcode holds its symbols as bytes too, but packs each constant string
+//! into a stream of bits, at any position and with six, seven or eight bits to a character.
 
 use memchr::memmem;
 
-/// The characters that bitcode can store in six bits, in the order of their codes.
-const SIX_BIT_CHARACTERS: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
-const BYTE: usize = 8;
+/// The characters of LLVM's `Char6` encoding, in the order of their codes.
+const CHAR6_ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
+const BITS_PER_BYTE: usize = 8;
 
-/// Replaces each occurrence of `old`, which must be long enough never to occur by chance.
+/// Replaces each occurrence of `old` in `file` by `new`, which has the same length. `old` must be long enough never to
+/// occur by chance. With `has_bitcode`, strings that are packed into bits are replaced too.
 pub(super) fn replace_text(file: &mut [u8], old: &[u8], new: &[u8], has_bitcode: bool) {
-    let (widths, shifts): (&[usize], _) = if has_bitcode { (&[6, 7, 8], 0..BYTE) } else { (&[8], 0..1) };
+    let widths: &[usize] = if has_bitcode { &[6, 7, 8] } else { &[8] };
+    let shifts = if has_bitcode { 0..BITS_PER_BYTE } else { 0..1 };
     for &width in widths {
         let Some((old, new)) = bits_of(old, width).zip(bits_of(new, width)) else { continue };
         for shift in shifts.clone() {
@@ -20,12 +22,13 @@ pub(super) fn replace_text(file: &mut [u8], old: &[u8], new: &[u8], has_bitcode:
     }
 }
 
-/// The text as bitcode stores it, lowest bit first. `None` if a character does not fit the width.
+/// The bits of `text` as bitcode stores them, with `width` bits to a character and the lowest bit first. The result is
+/// `None` if a character cannot be stored in that width.
 fn bits_of(text: &[u8], width: usize) -> Option<Vec<bool>> {
     let mut bits = Vec::new();
     for &character in text {
         let code = match width {
-            6 => SIX_BIT_CHARACTERS.iter().position(|&known| known == character)?,
+            6 => CHAR6_ALPHABET.iter().position(|&known| known == character)?,
             _ => Some(usize::from(character)).filter(|code| code >> width == 0)?,
         };
         bits.extend((0..width).map(|bit| code >> bit & 1 == 1));
@@ -33,17 +36,20 @@ fn bits_of(text: &[u8], width: usize) -> Option<Vec<bool>> {
     Some(bits)
 }
 
-/// Replaces the occurrences that have `lead` bits before their first whole byte.
+/// Replaces each occurrence of the bits `old` that starts `lead` bits before a byte boundary. A fast search for the
+/// whole bytes of `old` finds the candidates, which are then compared bit by bit.
 fn replace_bits(file: &mut [u8], old: &[bool], new: &[bool], lead: usize) {
     let as_byte = |bits: &[bool]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit));
-    let whole_bytes: Vec<u8> = old[lead..].chunks_exact(BYTE).map(as_byte).collect();
+    let whole_bytes: Vec<u8> = old[lead..].chunks_exact(BITS_PER_BYTE).map(as_byte).collect();
     let starts: Vec<usize> =
-        memmem::find_iter(file, &whole_bytes).filter_map(|at| (at * BYTE).checked_sub(lead)).collect();
+        memmem::find_iter(file, &whole_bytes).filter_map(|at| (at * BITS_PER_BYTE).checked_sub(lead)).collect();
     for start in starts {
-        let bit_at = |at: usize| file.get(at / BYTE).map(|byte| byte >> (at % BYTE) & 1 == 1);
+        let bit_at = |at: usize| file.get(at / BITS_PER_BYTE).map(|byte| byte >> (at % BITS_PER_BYTE) & 1 == 1);
         if (start..).zip(old).all(|(at, &bit)| bit_at(at) == Some(bit)) {
             for (at, &bit) in (start..).zip(new) {
-                file[at / BYTE] = file[at / BYTE] & !(1 << (at % BYTE)) | u8::from(bit) << (at % BYTE);
+                let byte = &mut file[at / BITS_PER_BYTE];
+                let position = at % BITS_PER_BYTE;
+                *byte = (*byte & !(1 << position)) | (u8::from(bit) << position);
             }
         }
     }
@@ -53,10 +59,12 @@ fn replace_bits(file: &mut [u8], old: &[bool], new: &[bool], lead: usize) {
 mod tests {
     use super::*;
 
-    /// The text between some set bits.
+    /// The bits of `text`, with `shift` set bits before them and some more after them.
     fn packed(text: &str, width: usize, shift: usize) -> Vec<u8> {
         let bits = [vec![true; shift], bits_of(text.as_bytes(), width).unwrap(), vec![true; 9]].concat();
-        bits.chunks(BYTE).map(|bits| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit))).collect()
+        bits.chunks(BITS_PER_BYTE)
+            .map(|bits| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit)))
+            .collect()
     }
 
     #[test]

@@ -1,11 +1,15 @@
-//! One object with device code, and which of its images serve a target.
+//! A *unit*: one object or archive member with its device code, and the rules for which of its images serve a target.
+//!
+//! An object has one *image* for each GPU that it was compiled for. Its host code tells the runtime of its kernels and
+//! device variables in one of two ways. clang's new offload driver leaves an *entry* for each, which the registration
+//! object later walks. nvcc and HIP's old driver give the object a constructor that registers them itself.
 
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
 
 use crate::{
-    base::{Image, ImageFormat, OffloadKind, Origin, Result, Symbol, Target},
+    base::{Image, ImageFormat, OffloadKind, Origin, Result, Symbol, Target, target::Sm},
     format::{
         host::{
             nvcc::DESCRIPTOR,
@@ -18,18 +22,20 @@ use crate::{
 /// Where a unit was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum UnitSource {
-    /// Among the objects that the host linker loads.
+    /// The unit is among the objects that the host linker loads.
     Host,
-    /// Among the members that the host left in this one of its libraries.
+    /// The unit is an archive member that the host linker does not load. The number is the archive's index in the host
+    /// selection's `unextracted`.
     Unextracted(usize),
-    /// In this one of the files that only device linkers are given.
+    /// The unit is in a file that only device linkers are given. The number tells those files apart.
     Named(usize),
 }
 
-/// Tells units apart, which their names do not: an archive may have two members of one name.
+/// The identity of a unit. A name would not do, since an archive may have two members of one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct UnitId {
     pub(crate) source: UnitSource,
+    /// The object's position within its source.
     pub(crate) index: usize,
 }
 
@@ -38,29 +44,34 @@ pub(crate) struct UnitId {
 pub(crate) struct Unit<'a> {
     pub(crate) id: UnitId,
     pub(crate) origin: Origin,
+    /// The whole object file.
     pub(crate) bytes: &'a [u8],
+    /// The object's images that await a device link.
     pub(crate) code: Vec<DeviceCode<'a>>,
-    /// It comes from HIP's old driver.
+    /// Whether the object comes from HIP's old driver, which bundles the device code with the host code.
     pub(crate) is_bundled: bool,
     pub(crate) entries: Vec<OffloadEntry<'a>>,
+    /// The object's own registration code, if it comes from nvcc or HIP's old driver.
     pub(crate) constructor: Option<Constructor<'a>>,
-    /// The LLVM version of its compiler.
+    /// The major LLVM version of the object's compiler, if it is known.
     pub(crate) llvm_major: Option<u32>,
-    /// Its global host symbols.
+    /// The global symbols of the object's host code.
     pub(crate) host_symbols: Vec<Symbol<'a>>,
 }
 
-/// Objects from nvcc and from HIP's old driver have no entries, and register their kernels in a constructor of their own.
+/// The constructor in which an object from nvcc or from HIP's old driver registers its kernels and variables. Such an
+/// object has no entries.
 #[derive(Clone, Debug)]
 pub(crate) struct Constructor<'a> {
-    /// The symbols by which it reaches the linked device code. The device link's object defines them.
+    /// The undefined symbols through which the constructor reaches the linked device code. The object that a device
+    /// link leads to defines them.
     pub(crate) awaited: Vec<&'a [u8]>,
     pub(crate) registers_kernels: bool,
     pub(crate) registers_variables: bool,
 }
 
 impl<'a> Constructor<'a> {
-    /// The constructor of an object with these symbols, if it is that of HIP's old driver.
+    /// The constructor of the object that has these symbols, if the object comes from HIP's old driver.
     pub(super) fn of_old_hip_driver(host_symbols: &[Symbol<'a>]) -> Option<Self> {
         let undefined = || host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name);
         let calls = |function: &[u8]| undefined().any(|name| is_named(name, function));
@@ -73,31 +84,71 @@ impl<'a> Constructor<'a> {
     }
 }
 
+/// Whether this is a symbol by which an object from HIP's old driver refers to the linked fat binary or to its handle.
 fn is_old_driver_symbol(name: &[u8]) -> bool {
     is_named(name, b"__hip_fatbin") || is_named(name, b"__hip_gpubin_handle")
 }
 
+/// One image of a unit.
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceCode<'a> {
-    /// `None` for code that any language may use.
+    /// The language of the code, or `None` if any language may use it.
     pub(crate) kind: Option<OffloadKind>,
     pub(crate) image: Image<'a>,
     /// The target features of bitcode, such as its PTX version: `+ptx88`.
     pub(crate) features: Option<String>,
-    /// nvcc's LTO-IR is stored scrambled. Its symbols are unknown, and nvlink must read it from the object.
+    /// Whether the image is nvcc's LTO-IR (`-dlto`). That format is stored scrambled, so its symbols are unknown, and
+    /// nvlink must read it from the object.
     pub(crate) is_lto_ir: bool,
 }
 
+/// How well an image suits a target. A greater value is better, and the fields are compared in their order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TargetCloseness {
+    is_not_lto_ir: bool,
+    /// Whether the image was compiled for exactly this target.
+    is_exact: bool,
+    /// Whether machine code for the image's own target would work on this one.
+    fits: bool,
+    is_not_ptx: bool,
+    /// The image's NVIDIA architecture, of which the newest is best.
+    sm: Option<Sm>,
+    /// Whether the image's AMD processor is a specific one and not a generic one, and how many features its target ID
+    /// sets.
+    amd_specificity: Option<(bool, usize)>,
+}
+
+impl TargetCloseness {
+    fn of(code: &DeviceCode<'_>, target: &Target) -> Self {
+        let compiled_for = &code.image.target;
+        Self {
+            is_not_lto_ir: !code.is_lto_ir,
+            is_exact: compiled_for == target,
+            fits: compiled_for.fits(target),
+            is_not_ptx: code.image.format() != ImageFormat::Ptx,
+            sm: compiled_for.sm(),
+            amd_specificity: compiled_for
+                .amd()
+                .map(|id| (!id.is_generic(), id.sramecc.iter().chain(&id.xnack).count())),
+        }
+    }
+}
+
 impl<'a> DeviceCode<'a> {
-    /// Whether the code can be linked for `target`. What is not yet machine code also serves later NVIDIA GPUs.
+    /// Whether the code can be linked for `target`.
     pub(crate) fn serves(&self, target: &Target) -> bool {
-        let own = &self.image.target;
-        own.fits(target)
-            || ((self.is_lto_ir || matches!(self.image.format(), ImageFormat::Bitcode | ImageFormat::Ptx))
-                && own.same_triple(target)
-                && own.sm().zip(target.sm()).is_some_and(|(code, gpu)| code.compiles_for(gpu)))
+        let compiled_for = &self.image.target;
+        if compiled_for.fits(target) {
+            return true;
+        }
+        // Code that is not yet machine code also serves later NVIDIA GPUs.
+        let is_intermediate = self.is_lto_ir || matches!(self.image.format(), ImageFormat::Bitcode | ImageFormat::Ptx);
+        is_intermediate
+            && compiled_for.same_triple(target)
+            && compiled_for.sm().zip(target.sm()).is_some_and(|(code, gpu)| code.compiles_for(gpu))
     }
 
+    /// The symbols of the image. The list is empty for LTO-IR, which cannot be read.
     pub(crate) fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
         match self.image.format() {
             _ if self.is_lto_ir => Ok(Vec::new()),
@@ -108,9 +159,19 @@ impl<'a> DeviceCode<'a> {
 }
 
 impl<'a> Unit<'a> {
+    /// A unit with no device code and no entries.
     pub(crate) fn empty(id: UnitId, origin: Origin, bytes: &'a [u8]) -> Self {
-        let (code, entries, host_symbols) = (Vec::new(), Vec::new(), Vec::new());
-        Self { id, origin, bytes, code, is_bundled: false, entries, constructor: None, llvm_major: None, host_symbols }
+        Self {
+            id,
+            origin,
+            bytes,
+            code: Vec::new(),
+            is_bundled: false,
+            entries: Vec::new(),
+            constructor: None,
+            llvm_major: None,
+            host_symbols: Vec::new(),
+        }
     }
 
     /// An object with HIP kernels for each of `gpus`.
@@ -145,18 +206,20 @@ impl<'a> Unit<'a> {
         self.entries.iter().filter(move |entry| entry.kind == Some(kind) && entry.needs_device_symbol())
     }
 
-    /// Whether the program can launch its device code. Otherwise it only holds functions and variables for other units.
+    /// Whether the unit has kernels in this language that the host can launch. A unit without kernels only holds
+    /// functions and variables for other units.
     pub(crate) fn has_kernels(&self, kind: OffloadKind) -> bool {
         let in_constructor = self.constructor.as_ref().is_some_and(|constructor| constructor.registers_kernels);
         self.has_code_of(kind) && (in_constructor || self.entries_of(kind).any(OffloadEntry::is_kernel))
     }
 
-    /// Whether a runtime will look for a kernel or a variable of it in the image.
+    /// Whether the runtime of this language will look in the image for a kernel or a variable of this unit.
     pub(crate) fn registers(&self, kind: OffloadKind) -> bool {
         let has_variables = self.registers_variables_itself() || self.entries_of(kind).next().is_some();
         self.has_kernels(kind) || (self.has_code_of(kind) && has_variables)
     }
 
+    /// Whether the unit has a [`Constructor`] in place of entries.
     pub(crate) fn registers_itself(&self) -> bool {
         self.constructor.is_some()
     }
@@ -165,8 +228,10 @@ impl<'a> Unit<'a> {
         self.constructor.as_ref().is_some_and(|constructor| constructor.registers_variables)
     }
 
-    /// Whether the host can write to its variable in constant memory. It cannot if that is `const`, or not registered.
+    /// Whether the host can write to this variable, which the unit has in constant memory. The host cannot if the
+    /// variable is `const`, or is not registered.
     pub(crate) fn lets_host_write(&self, variable: &[u8]) -> bool {
+        /// LLVM's `OffloadGlobalConstant`, the flag of an entry for a `__constant__` variable.
         const DECLARED_CONSTANT: u32 = 0x10;
         let mut entries =
             self.entries.iter().filter(|entry| entry.name == variable && entry.kind != Some(OffloadKind::OpenMp));
@@ -179,41 +244,34 @@ impl<'a> Unit<'a> {
         awaited.copied().filter(|name| is_old_driver_symbol(name))
     }
 
-    /// The symbols of all its images of this kind, for whatever target. What cannot be read is left out.
+    /// The symbols of all the unit's images in this language, for whatever target. An image that cannot be read is
+    /// skipped.
     pub(crate) fn symbols_on_any_target(&self, kind: OffloadKind) -> Vec<Symbol<'a>> {
         let images = self.code.iter().filter(|code| code.kind == Some(kind));
         images.flat_map(|code| self.likely_symbols(code).unwrap_or_default()).collect()
     }
 
+    /// Whether the unit's host code refers to `symbol` without defining it.
     pub(crate) fn needs_on_host(&self, symbol: &[u8]) -> bool {
-        self.host_symbols.iter().any(|own| own.name == symbol && !own.is_defined())
+        self.host_symbols.iter().any(|on_host| on_host.name == symbol && !on_host.is_defined())
     }
 
+    /// Whether any image of the unit can be linked for `target`.
     pub(crate) fn serves(&self, target: &Target) -> bool {
         self.code.iter().any(|code| code.serves(target))
     }
 
-    /// The images to link for `target`, each with its symbols.
+    /// The images to link for `target`, each with its symbols. Only images that are `wanted` count.
     ///
-    /// That is the closest one. But an object that `ld -r` made holds the images of several compilations, perhaps for
-    /// different targets, so another one is added unless its symbols show it to be the same source again.
+    /// Usually the result is the one image that is closest to the target. But an object that `ld -r` made holds the
+    /// images of several compilations, perhaps for different targets. Every image that ties with the closest is
+    /// therefore taken, and so is any other whose symbols show that it comes from another source file.
     pub(crate) fn code_for(
         &self,
         target: &Target,
         wanted: impl Fn(&DeviceCode<'a>) -> bool,
     ) -> Result<Vec<(&DeviceCode<'a>, Vec<Symbol<'a>>)>> {
-        let closeness = |code: &DeviceCode<'a>| {
-            let own = &code.image.target;
-            let features = own.amd().map(|id| (!id.is_generic(), id.sramecc.iter().chain(&id.xnack).count()));
-            (
-                !code.is_lto_ir,
-                own == target,
-                own.fits(target),
-                code.image.format() != ImageFormat::Ptx,
-                own.sm(),
-                features,
-            )
-        };
+        let closeness = |code: &DeviceCode<'a>| TargetCloseness::of(code, target);
         let mut serving: Vec<&DeviceCode<'a>> =
             self.code.iter().filter(|code| wanted(code) && code.serves(target)).collect();
         serving.sort_by_cached_key(|code| Reverse(closeness(code)));
@@ -222,7 +280,7 @@ impl<'a> Unit<'a> {
         for code in serving {
             let symbols = code.symbols().map_err(|error| error.within(&self.origin))?;
             let is_closest = taken.first().is_none_or(|(first, _)| closeness(first) == closeness(code));
-            if is_closest || !repeats(&symbols, taken.iter().flat_map(|(_, symbols)| symbols)) {
+            if is_closest || !is_same_source(&symbols, taken.iter().flat_map(|(_, symbols)| symbols)) {
                 taken.push((code, symbols));
             }
         }
@@ -230,17 +288,20 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// Whether no other compilation has such a symbol: HIP's compilation-unit ID, or nvcc's record of a module.
+/// Whether this symbol is unique to one compilation. That holds for HIP's compilation-unit ID and for nvcc's descriptor
+/// of a module.
 pub(crate) fn is_identifying(symbol: &[u8]) -> bool {
     is_named(symbol, b"__hip_cuid_") || is_named(symbol, DESCRIPTOR)
 }
 
-/// With or without Mach-O's extra underscore.
+/// Whether `symbol` starts with `prefix`, with or without the extra underscore that Mach-O puts before a name.
 pub(crate) fn is_named(symbol: &[u8], prefix: &[u8]) -> bool {
     symbol.starts_with(prefix) || symbol.strip_prefix(b"_").is_some_and(|rest| rest.starts_with(prefix))
 }
 
-fn repeats<'s, 'a: 's>(symbols: &[Symbol<'a>], taken: impl Iterator<Item = &'s Symbol<'a>>) -> bool {
+/// Whether an image with `symbols` repeats the images that have the `taken` symbols. It does if it strongly defines a
+/// symbol that they define, or if it defines nothing new.
+fn is_same_source<'s, 'a: 's>(symbols: &[Symbol<'a>], taken: impl Iterator<Item = &'s Symbol<'a>>) -> bool {
     let taken: HashSet<&[u8]> = taken.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name).collect();
     let mut defined = symbols.iter().filter(|symbol| symbol.is_defined());
     defined.clone().any(|symbol| !symbol.weak && taken.contains(symbol.name))
