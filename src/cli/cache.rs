@@ -1,4 +1,4 @@
-//! `fatlink cache`: statistics and cleaning.
+//! The command `fatlink cache`, which shows the statistics of the cache of device links, and cleans it.
 
 use std::{env, path::PathBuf, time::Duration};
 
@@ -60,7 +60,7 @@ impl CacheCommand {
             });
             return output::json(report);
         }
-        let rate = (u128::from(hits) * 100).checked_div(u128::from(hits) + u128::from(misses));
+        let hit_percent = (u128::from(hits) * 100).checked_div(u128::from(hits) + u128::from(misses));
         output::print(format_args!(
             "folder   {}\nentries  {}\nsize     {} of {}\nhits     {hits}{}\n  local  {local_hits}\n  remote {remote_hits}\n\
              misses   {misses}\nsaved    {} of device jobs\n",
@@ -68,7 +68,7 @@ impl CacheCommand {
             entries,
             ByteSize(size),
             ByteSize(limit),
-            rate.map(|rate| format!(" ({rate}%)")).unwrap_or_default(),
+            hit_percent.map(|percent| format!(" ({percent}%)")).unwrap_or_default(),
             readable_time(time_saved),
         ))
     }
@@ -82,11 +82,11 @@ fn readable_time(time: Duration) -> String {
     }
 }
 
+/// Returns the size limit that `FATLINK_CACHE_SIZE` sets, if it is set.
 fn size_limit() -> Result<Option<u64>> {
     let Some(text) = env::var("FATLINK_CACHE_SIZE").ok().filter(|text| !text.is_empty()) else { return Ok(None) };
-    let size = text.trim().parse::<ByteSize>();
-    Ok(Some(
-        size.map_err(|_| Error::usage(format!("FATLINK_CACHE_SIZE is `{text}`, which is no size such as 5GiB")))?
-            .as_u64(),
-    ))
+    match text.trim().parse::<ByteSize>() {
+        Ok(size) => Ok(Some(size.as_u64())),
+        Err(_) => Err(Error::usage(format!("FATLINK_CACHE_SIZE is `{text}`, which is no size such as 5GiB"))),
+    }
 }

@@ -1,4 +1,4 @@
-//! `fatlink doctor`: what was found, what is missing, and how to get it.
+//! The command `fatlink doctor`, which shows the tools that were found, and how to get any that are missing.
 
 use std::{fmt::Write, path::PathBuf};
 
@@ -33,11 +33,11 @@ pub(super) fn run(args: DoctorArguments) -> Result<()> {
     for toolchain in &survey.toolchains {
         let _ = writeln!(lines, "{}", text::printable(&toolchain.title));
         for Component { purpose, path, cure } in &toolchain.components {
-            let (verdict, rest) = match path {
+            let (verdict, path_or_cure) = match path {
                 Some(path) => ("ok", path.display().to_string()),
                 None => ("missing", cure.clone()),
             };
-            let _ = writeln!(lines, "  {verdict:<8}{purpose:<34}{}", text::printable(&rest));
+            let _ = writeln!(lines, "  {verdict:<8}{purpose:<34}{}", text::printable(&path_or_cure));
         }
     }
     output::print(lines)?;

@@ -1,4 +1,8 @@
-//! The ways into a link: `fatlink link`, and being started as the linker or as clang's linker wrapper.
+//! The ways into a link: the commands `fatlink link` and `fatlink dlink`, and being started as the linker, as clang's
+//! linker wrapper, or as the `lld` of HIP's old driver.
+//!
+//! Each way collects fatlink's options from the environment and from the arguments, and then calls the library. The
+//! *line* is the linker's command line.
 
 use std::{env, ffi::OsString, path::Path, process::Command};
 
@@ -19,8 +23,8 @@ use crate::{
     linkers::line::Flavor,
 };
 
-/// Describes `fatlink link` for the help and the completions. The words themselves are read by the option table,
-/// because their order matters and the same table serves linker lines.
+/// Describes `fatlink link` for the help and the completions. The arguments themselves are parsed with the table of
+/// settings and not by clap, because their order matters and the same table serves linker lines.
 pub(super) fn description() -> clap::Command {
     let option = |setting: &settings::Setting| {
         let arg = clap::Arg::new(setting.name).long(setting.name).help(setting.help);
@@ -45,50 +49,51 @@ pub(super) fn description() -> clap::Command {
         )
 }
 
-/// `fatlink link [OPTIONS] -- LINKER-ARGS`.
+/// Runs `fatlink link [OPTIONS] -- LINKER-ARGS`.
 pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
-    let Some(split) = args.iter().position(|word| word == "--") else {
+    let Some(split) = args.iter().position(|arg| arg == "--") else {
         return Err(
             Error::usage("the linker's arguments are missing").help("write fatlink link [OPTIONS] -- LINKER-ARGS")
         );
     };
     let mut reader = OptionReader::new()?;
-    let mut own = &args[..split];
-    while let Some(word) = own.first() {
-        match settings::take(&mut reader.options, own, OptionContext::Alone)? {
+    let mut own_args = &args[..split];
+    while let Some(arg) = own_args.first() {
+        match settings::take(&mut reader.options, own_args, OptionContext::Alone)? {
             0 => {
-                return Err(Error::usage(format!("`{}` is not an option of fatlink link", word.display()))
+                return Err(Error::usage(format!("`{}` is not an option of fatlink link", arg.display()))
                     .help("the linker's arguments go after `--`"));
             }
-            taken => own = &own[taken..],
+            taken => own_args = &own_args[taken..],
         }
     }
     reader.link(&args[split + 1..])
 }
 
-/// Describes `fatlink dlink`, whose words are nvcc's.
+/// Describes `fatlink dlink`, whose arguments are nvcc's, for the help and the completions.
 pub(super) fn dlink_description() -> clap::Command {
-    let words = clap::Arg::new("NVCC-ARGS").help("The options, objects and libraries of nvcc -dlink");
+    let nvcc_args = clap::Arg::new("NVCC-ARGS").help("The options, objects and libraries of nvcc -dlink");
     clap::Command::new("dlink")
         .about("Write the object that `nvcc -dlink` writes")
-        .arg(words.num_args(1..).allow_hyphen_values(true).required(true))
+        .arg(nvcc_args.num_args(1..).allow_hyphen_values(true).required(true))
         .after_help("An option --NAME of `fatlink link` is --fatlink-NAME here, and FATLINK_NAME in the environment.")
 }
 
-/// `fatlink dlink NVCC-ARGS`.
+/// Runs `fatlink dlink NVCC-ARGS`.
 pub(super) fn dlink(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
-    let is_carrier = |word: &OsString| word == "-Xlinker" || word == "-Xcompiler";
-    let words = reader.without_own_options(&LinkerArgs::expand(args, Flavor::Gnu)?.expanded, is_carrier)?;
+    let passes_next_arg_on = |arg: &OsString| arg == "-Xlinker" || arg == "-Xcompiler";
+    let nvcc_args = reader.without_own_options(&LinkerArgs::expand(args, Flavor::Gnu)?.expanded, passes_next_arg_on)?;
     reader.let_line_choose_targets();
     let options = &reader.options;
     let shows_commands =
-        options.verbose || options.dry_run || words.iter().any(|word| word == "--dryrun" || word == "-dryrun");
+        options.verbose || options.dry_run || nvcc_args.iter().any(|arg| arg == "--dryrun" || arg == "-dryrun");
     let monitor = Monitor::new(options.verbose, shows_commands);
-    link::dlink(options, &words, &|event| monitor.event(event))
+    link::dlink(options, &nvcc_args, &|event| monitor.event(event))
 }
 
-/// As `ld` and its kin. Only `ld64.fatlink` tells the syntax of the line; `ld` also stands for Apple's linker.
+/// Runs a link when fatlink is started under a linker's name, such as `ld`. Only a name that starts with `ld64` shows
+/// the syntax of the line, since `ld` also stands for Apple's linker.
 pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     reader.options.flavor = name.starts_with("ld64").then_some(Flavor::Darwin);
@@ -96,6 +101,7 @@ pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
     reader.link(args)
 }
 
+/// Runs a link when fatlink is started as `clang-linker-wrapper`.
 pub(super) fn as_wrapper(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     match wrapper::read(args, &mut reader.options)? {
@@ -104,19 +110,23 @@ pub(super) fn as_wrapper(args: &[OsString]) -> Result<()> {
     }
 }
 
-/// As `lld`. Only the device link of HIP's old driver is fatlink's business, and the real lld gets all other calls.
+/// Runs when fatlink is started as `lld`. fatlink does only the device link of HIP's old driver, and hands every other
+/// call to the real lld.
 pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
     let arena = Arena::default();
     let mut args = args.to_vec();
-    if let Some(name) = args.first().and_then(|word| word.as_encoded_bytes().strip_prefix(b"@"))
+    if let Some(name) = args.first().and_then(|arg| arg.as_encoded_bytes().strip_prefix(b"@"))
         && Path::new(&files::os_string(name)).is_file()
     {
         // clang moves a long line into a response file.
-        let words = LinkerArgs::expand(&args, Flavor::Gnu)?.expanded;
-        args = if LldInvocation::of(&words, &arena).is_some() { words } else { args };
+        let expanded = LinkerArgs::expand(&args, Flavor::Gnu)?.expanded;
+        if LldInvocation::of(&expanded, &arena).is_some() {
+            args = expanded;
+        }
     }
     if LldInvocation::of(&args, &arena).is_some() {
         let mut reader = OptionReader::new()?;
+        // The user gives fatlink's options to clang for the host linker, so they are read from clang's own line too.
         let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
         reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
@@ -133,16 +143,17 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
     Err(process::become_program(command))
 }
 
-/// Collects options from the weakest source to the strongest.
+/// Collects fatlink's options from the weakest source to the strongest: the environment, and then the arguments.
 struct OptionReader {
     options: Options,
-    /// How many of the rules for targets came from the environment.
+    /// The number of rules for targets that came from the environment. They are the first in the list.
     inherited_rules: usize,
 }
 
 impl OptionReader {
     fn new() -> Result<Self> {
-        // A fatlink further up has applied the environment, and its choice of linker led here.
+        // If another fatlink started this one, that fatlink has applied the environment, and its choice of linker led
+        // here.
         let mut options =
             if env::var_os(NESTED).is_some() { Options::default() } else { settings::from_environment()? };
         options.clang = Clang::parent();
@@ -156,6 +167,7 @@ impl OptionReader {
         let options = &self.options;
         let monitor = Monitor::new(options.verbose, options.verbose || options.dry_run);
         let outcome = link::run(options, line, &|event| monitor.event(event));
+        // Dropping the monitor clears the progress lines, before an error is printed or the host linker takes over.
         drop(monitor);
         match outcome? {
             LinkOutcome::Linked(_) => Ok(()),
@@ -163,7 +175,7 @@ impl OptionReader {
         }
     }
 
-    /// `--offload` on the line replaces the environment's rules.
+    /// Drops the environment's rules for targets if the line has `--offload`, which replaces them.
     fn let_line_choose_targets(&mut self) {
         let rules = &mut self.options.choice.rules;
         if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, TargetRule::Add(_))) {
@@ -171,30 +183,34 @@ impl OptionReader {
         }
     }
 
+    /// Records this process's arguments if a reproducer is to be written.
     fn note_invocation(&mut self) {
         self.options.invocation = self.options.reproduce.is_some().then(|| env::args_os().collect());
     }
 
-    /// The line without fatlink's options. If it has none, its response files stay as they are.
+    /// Applies fatlink's own options from a linker line, and returns the line without them. If the line has none, its
+    /// response files stay as they are.
     fn take_own_options(&mut self, args: &[OsString]) -> Result<LinkerArgs> {
         let flavor = self.options.flavor_of(args);
-        let LinkerArgs { expanded: words, given } = LinkerArgs::expand(args, flavor)?;
-        let line = self.without_own_options(&words, |word| flavor.takes_value(word))?;
-        Ok(LinkerArgs { given: given.filter(|_| line.len() == words.len()), expanded: line })
+        let LinkerArgs { expanded, given } = LinkerArgs::expand(args, flavor)?;
+        let line = self.without_own_options(&expanded, |arg| flavor.takes_value(arg))?;
+        let is_unchanged = line.len() == expanded.len();
+        Ok(LinkerArgs { given: if is_unchanged { given } else { None }, expanded: line })
     }
 
-    /// The word after one that `takes_value` is never fatlink's.
+    /// Applies fatlink's own options from the arguments, and returns the other arguments. The argument after one that
+    /// `takes_value` is never taken for fatlink's.
     fn without_own_options(
         &mut self,
-        words: &[OsString],
+        args: &[OsString],
         takes_value: impl Fn(&OsString) -> bool,
     ) -> Result<Vec<OsString>> {
-        let mut line: Vec<OsString> = Vec::with_capacity(words.len());
-        let mut rest = words;
-        while let Some(word) = rest.first() {
+        let mut line: Vec<OsString> = Vec::with_capacity(args.len());
+        let mut rest = args;
+        while let Some(arg) = rest.first() {
             let mut taken = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
             if taken == 0 {
-                taken = if takes_value(word) { rest.len().min(2) } else { 1 };
+                taken = if takes_value(arg) { rest.len().min(2) } else { 1 };
                 line.extend_from_slice(&rest[..taken]);
             }
             rest = &rest[taken..];

@@ -1,4 +1,8 @@
-//! The command line: dispatch on the program's name, options, and all printing.
+//! The program's command line. It chooses what to do from the name that the program was started under, parses the
+//! options, and does all printing.
+//!
+//! Under its own name, fatlink has subcommands. Under the name of a linker or of one of LLVM's tools, it acts as that
+//! program.
 
 mod cache;
 mod clang;
@@ -30,9 +34,11 @@ use crate::{
     link::driver::HIP_LINKER,
 };
 
-/// The names that make fatlink the linker. Without the last seven, `-fuse-ld=` would lead a driver past it.
+/// The names under which fatlink acts as the linker. Without the last seven, `-fuse-ld=` would lead a compiler driver
+/// past fatlink.
 const LINKERS: [&str; 10] =
     ["ld", "ld.fatlink", "ld64.fatlink", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "lld-link", "ld64.lld"];
+/// The name under which fatlink acts as clang's linker wrapper.
 const WRAPPER: &str = "clang-linker-wrapper";
 
 /// Offload linker wrapper and device-image packager for CUDA, HIP and OpenMP
@@ -61,7 +67,7 @@ enum ProgramCommand {
     },
 }
 
-/// The real linker that one of these names stands for: `lld` for `ld.lld`.
+/// Returns the real linker that one of the `LINKERS` stands for, such as `lld` for `ld.lld`.
 fn linker_behind(name: &str) -> Option<PathBuf> {
     match name.trim_end_matches(".exe") {
         name @ ("lld-link" | "ld64.lld") => Some(name.into()),
@@ -69,6 +75,7 @@ fn linker_behind(name: &str) -> Option<PathBuf> {
     }
 }
 
+/// Describes all subcommands. `link` and `dlink` parse their own arguments, and are added only for their help.
 fn description() -> clap::Command {
     ProgramCommand::command()
         .subcommand(link::description().display_order(0))
@@ -89,11 +96,13 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// A failed host linker has printed its message. fatlink adds to it only what it knows the cure for.
+/// Whether the error needs no message. A failed host linker has printed its own, and fatlink adds to that only when it
+/// has a note or a cure.
 fn has_spoken_for_itself(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::HostLinker(_)) && error.diagnostic().headline() == *error.diagnostic()
 }
 
+/// Runs the part of fatlink that the program's name, or else the first argument, asks for.
 fn dispatch(args: &[OsString]) -> Result<()> {
     let Some((program, rest)) = args.split_first() else { return Err(Error::usage("the program's name is missing")) };
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
@@ -101,7 +110,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
     if let Some(tool) = dropin::TOOLS.iter().find(|(known, _)| *known == name) {
         return dropin::run(tool, rest);
     }
-    let asks_for_help = || rest.iter().take_while(|word| *word != "--").any(|word| word == "--help" || word == "-h");
+    let asks_for_help = || rest.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--help" || arg == "-h");
     match rest.first() {
         _ if name == WRAPPER => link::as_wrapper(rest),
         _ if name == HIP_LINKER => link::as_hip_linker(rest),

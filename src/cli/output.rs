@@ -1,4 +1,5 @@
-//! Printing that survives a closed pipe, where `println!` would panic.
+//! Prints results to standard output, and messages to standard error. Unlike `println!`, nothing here panics when a
+//! pipe is closed.
 
 use std::{fmt::Display, io::Write};
 
@@ -46,7 +47,7 @@ pub(super) fn warning(warning: &Diagnostic) {
     log(format_args!("fatlink: \x1b[1;35mwarning:\x1b[0m {}", wording::diagnostic(warning)));
 }
 
-/// Prints all but the last error, which ends the command.
+/// Prints all errors but the last, and returns the last so that it ends the command. With no errors it succeeds.
 pub(super) fn fail_with(mut errors: Vec<Error>) -> Result<()> {
     let last = errors.pop();
     errors.iter().for_each(error);

@@ -1,4 +1,5 @@
-//! `fatlink setup`: a folder with fatlink under the names that compiler drivers look for, and a file for CMake.
+//! The command `fatlink setup`, which fills a folder with fatlink under the names that compiler drivers look for, and
+//! with a file for CMake.
 
 use std::{
     fs,
@@ -14,7 +15,7 @@ use crate::base::{
 
 const CMAKE_NAME: &str = "fatlink.cmake";
 const CMAKE_TEXT: &str = include_str!("fatlink.cmake");
-/// How every release's `CMAKE_TEXT` starts.
+/// The text with which every release's `CMAKE_TEXT` starts. A file that starts with it may be overwritten.
 const CMAKE_MARK: &[u8] = b"# Written by `fatlink setup`";
 
 /// Make a folder that `clang -B` and `gcc -B` find fatlink in
@@ -30,7 +31,7 @@ pub(super) struct SetupArguments {
 pub(super) fn run(SetupArguments { dir, copy }: &SetupArguments) -> Result<()> {
     let names: Vec<&str> =
         LINKERS.into_iter().chain([WRAPPER, HIP_LINKER]).chain(dropin::TOOLS.iter().map(|(name, _)| *name)).collect();
-    // `fatlink setup /usr/bin` must not cost the system its linker.
+    // Another program's file is never replaced, so that `fatlink setup /usr/bin` cannot cost the system its linker.
     let mut paths = names.iter().map(|name| dir.join(format!("{name}{}", std::env::consts::EXE_SUFFIX)));
     let taken = |path: &Path, what: &str| {
         Error::usage(format!("{} exists and is not {what}", path.display())).help("choose a folder of its own")

@@ -1,4 +1,4 @@
-//! Indented columns, and the wording that reports share.
+//! Lays out the tables of the reports to fit the terminal, and formats the sizes and counts that the reports share.
 
 use std::{env, fmt, sync::LazyLock};
 
@@ -7,25 +7,28 @@ use comfy_table::{CellAlignment, presets};
 
 use crate::{base::text, format::payload::names};
 
-/// A name keeps this many characters in the narrowest terminal.
+/// The fewest characters to which a name is shortened, however narrow the terminal is.
 const MIN_NAME: usize = 32;
-/// A last cell up to this length, such as a bar, never gets a line of its own.
+/// The greatest length of a last cell that never gets a line of its own. A bar from `share` is no longer than this.
 const SHORT_NAME: usize = 24;
 
+/// The width of the output in characters, from `COLUMNS` or from the terminal. It is `None` if neither gives one.
 static WIDTH: LazyLock<Option<usize>> = LazyLock::new(|| {
     let given = env::var("COLUMNS").ok().and_then(|width| width.parse().ok()).filter(|&width| width > 0);
     given.or_else(|| console::Term::stdout().size_checked().map(|(_, width)| width.into()))
 });
 
-/// The last column is not padded, since one kernel's name may run to thousands of characters.
+/// A table of text. Its last column is not padded, since one kernel's name may run to thousands of characters.
 pub(super) struct Table {
+    /// All columns but the last.
     columns: comfy_table::Table,
+    /// The last cell of each row.
     last: Vec<String>,
     right_aligned: Vec<bool>,
 }
 
 impl Table {
-    /// A heading that starts with `>` is that of a right-aligned column.
+    /// Starts a table with these headings. A heading that starts with `>` makes its column right-aligned.
     pub(super) fn new<'h>(headings: impl IntoIterator<Item = &'h str> + Clone) -> Self {
         let right_aligned = headings.clone().into_iter().map(|heading| heading.starts_with('>')).collect();
         let mut table = Self { columns: comfy_table::Table::new(), last: Vec::new(), right_aligned };
@@ -42,16 +45,13 @@ impl Table {
 
     pub(super) fn write(mut self, f: &mut fmt::Formatter<'_>, indent: usize) -> fmt::Result {
         for (column, is_right) in self.columns.column_iter_mut().zip(self.right_aligned) {
-            column.set_padding((0, 2)).set_cell_alignment(if is_right {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
+            let alignment = if is_right { CellAlignment::Right } else { CellAlignment::Left };
+            column.set_padding((0, 2)).set_cell_alignment(alignment);
         }
         let mut lines = self.columns.lines().zip(self.last);
         lines.try_for_each(|(line, last)| {
             let used = indent + line.chars().count();
-            // Beside many columns, too little of a kernel's name would be left to tell it from others.
+            // A long name gets a line of its own if too little of it would fit beside the other columns.
             if WIDTH.is_some_and(|width| used + last.chars().count().min(MIN_NAME) > width)
                 && last.chars().count() > SHORT_NAME
             {
@@ -70,21 +70,25 @@ impl Table {
     }
 }
 
-/// The name, shortened to what is left of the terminal's line: first from its innermost brackets outward, then at its end.
+/// Shortens a name to fit a line of which `used` characters are taken. The content of its brackets is left out first,
+/// from the innermost outward, and then its end is cut.
 pub(super) fn fitted(name: &str, used: usize) -> String {
     let room = WIDTH.map_or(usize::MAX, |width| width.saturating_sub(used).max(MIN_NAME));
-    let fits = |name: &String| name.chars().count() <= room;
-    let shorter = || {
-        let name = names::without_build_namespaces(name);
-        // The outermost arguments tell the instances of a template apart, so they are cut and not left out.
-        let outlines = [usize::MAX, 4, 3, 2, 1].map(|depth| names::outline(&name, depth));
-        let cut = || outlines[4].chars().take(room - 1).chain(['…']).collect();
-        outlines.iter().find(|outline| fits(outline)).cloned().unwrap_or_else(cut)
-    };
-    Some(name.to_owned()).filter(fits).unwrap_or_else(shorter)
+    let fits = |name: &str| name.chars().count() <= room;
+    if fits(name) {
+        return name.to_owned();
+    }
+    let name = names::without_build_namespaces(name);
+    // The outermost arguments tell the instances of a template apart, so they are cut and not left out.
+    let outlines = [usize::MAX, 4, 3, 2, 1].map(|depth| names::outline(&name, depth));
+    let [.., shortest] = &outlines;
+    match outlines.iter().find(|outline| fits(outline)) {
+        Some(outline) => outline.clone(),
+        None => shortest.chars().take(room - 1).chain(['…']).collect(),
+    }
 }
 
-/// A percentage, and a bar drawn in eighths of a cell.
+/// Returns two cells that show a part of a whole: a percentage, and a bar that is drawn in eighths of a character.
 pub(super) fn share(part: u64, whole: u64) -> [String; 2] {
     const CELLS: u64 = 24;
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
@@ -100,7 +104,7 @@ pub(super) fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-/// `1 image`, `2 images`.
+/// Returns a count with its noun, as in `1 image` and `2 images`.
 pub(super) fn counted<N: fmt::Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
     format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }

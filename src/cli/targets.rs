@@ -1,4 +1,4 @@
-//! `fatlink targets`: which target is my card?
+//! The command `fatlink targets`, which lists the known GPUs or looks up the target of a card.
 
 use super::output;
 use crate::{
@@ -15,17 +15,21 @@ pub(super) struct TargetsArguments {
 
 pub(super) fn run(args: &TargetsArguments) -> Result<()> {
     let query = args.query.join(" ");
-    let found = targets::find(&query)?;
-    if found.is_empty() {
+    let processors = targets::find(&query)?;
+    if processors.is_empty() {
         return output::print(format_args!("No product is known for {}.\n", text::printable(&query)));
     }
     let row = |target: &str, family: &str, products: &str| {
         format!("{}\n", format!("{target:<8} {family:<17} {products}").trim_end())
     };
     let mut table = row("TARGET", "FAMILY", "PRODUCTS");
-    table.extend(found.iter().map(|gpu| row(gpu.target, gpu.family, &gpu.products.join(", "))));
-    for own in targets::user_aliases()?.iter().filter(|_| query.is_empty()) {
-        table += &format!("{}\n", text::printable(&format!("{} = {}", own.name, own.meaning.join(", "))));
+    table.extend(processors.iter().map(|gpu| row(gpu.target, gpu.family, &gpu.products.join(", "))));
+    // The aliases are read for any query, so that a fault in their file is always reported.
+    let aliases = targets::user_aliases()?;
+    if query.is_empty() {
+        for alias in &aliases {
+            table += &format!("{}\n", text::printable(&format!("{} = {}", alias.name, alias.meaning.join(", "))));
+        }
     }
     output::print(table)
 }

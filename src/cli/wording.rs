@@ -1,4 +1,7 @@
-//! The program's words for the sentences in which the library names its own options and functions.
+//! Rewords the library's messages for a user of the program.
+//!
+//! A sentence in which the library names one of its own options or functions is a [`Phrase`]. The program shows each of
+//! them with its own flags and commands instead.
 
 use crate::base::{Diagnostic, Error, Phrase};
 
@@ -9,7 +12,7 @@ pub(super) fn diagnostic(diagnostic: &Diagnostic) -> Diagnostic {
 
 /// Rewords the diagnostics of a report that is about to be printed as JSON.
 pub(super) fn reword_diagnostics(all: &mut [Diagnostic]) {
-    all.iter_mut().for_each(|each| *each = diagnostic(each));
+    all.iter_mut().for_each(|message| *message = diagnostic(message));
 }
 
 /// Rewords the errors of a report that is about to be printed as JSON.
@@ -17,6 +20,7 @@ pub(super) fn reword_errors(all: &mut [Error]) {
     all.iter_mut().for_each(|error| *error = Error::from_diagnostic(error.kind(), diagnostic(error.diagnostic())));
 }
 
+/// Returns the program's wording of a phrase.
 fn with_flags(phrase: &Phrase) -> String {
     match phrase {
         Phrase::NameTheTarget => "name one with --arch or --triple".into(),

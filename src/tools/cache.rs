@@ -1,4 +1,7 @@
-//! The statistics and the cleaning of the cache of device links.
+//! Reports on the cache of device links, and cleans it.
+//!
+//! A link stores the result of each piece of device work, called a job, in a folder, so that a later link need not
+//! repeat the work. A remote cache is an HTTP server that holds results for many machines.
 //!
 //! ```
 //! use fatlink::cache;
@@ -18,7 +21,7 @@ use crate::{
     jobs::cache::{CacheSettings, Counts, Store},
 };
 
-/// Which cache is meant.
+/// The cache that an operation works on.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CacheOptions {
@@ -48,30 +51,30 @@ impl CacheOptions {
 pub struct CacheStatistics {
     /// The cache's folder.
     pub folder: PathBuf,
-    /// How many results of device jobs it holds.
+    /// The number of results of device jobs that the cache holds.
     pub entries: usize,
-    /// The bytes that it holds.
+    /// The number of bytes that the cache holds.
     pub size: u64,
-    /// The bytes that it may hold.
+    /// The number of bytes that the cache may hold.
     pub limit: u64,
-    /// How many jobs were found, here or in a remote cache.
+    /// The number of jobs whose results were found, in this cache or in a remote one.
     pub hits: u64,
     /// How many of the hits came from a remote cache.
     pub remote_hits: u64,
-    /// How many jobs were not found.
+    /// The number of jobs whose results were not found.
     pub misses: u64,
-    /// The time that the jobs which were found had taken when they ran.
+    /// The time that the hits have saved, which is the time that their jobs took when they first ran.
     pub time_saved: Duration,
 }
 
 /// Reads a cache's statistics. A cache that does not exist yet is empty.
 pub fn statistics(options: &CacheOptions) -> Result<CacheStatistics> {
-    let found = options.store()?.statistics()?;
-    let Counts { hits, remote_hits, misses, time_saved } = found.counts;
+    let stored = options.store()?.statistics()?;
+    let Counts { hits, remote_hits, misses, time_saved } = stored.counts;
     Ok(CacheStatistics {
         folder: options.folder()?,
-        entries: found.entries,
-        size: found.size,
+        entries: stored.entries,
+        size: stored.size,
         limit: options.settings().size_limit(),
         hits,
         remote_hits,

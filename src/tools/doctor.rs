@@ -1,4 +1,4 @@
-//! The tools and runtimes that links will use, and how to get those that are missing.
+//! Finds the tools and runtimes that links will use on this machine, and says how to get any that are missing.
 //!
 //! ```
 //! let survey = fatlink::doctor::survey(&fatlink::link::Options::default());
@@ -18,14 +18,14 @@ use crate::{
     linkers::line::Flavor,
 };
 
-/// What [`survey`] found on this machine.
+/// The tools and libraries that [`survey`] looked for on this machine.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ToolSurvey {
-    /// The host's tools, each installation of LLVM, CUDA and ROCm.
+    /// The toolchains, in this order: the host's tools, each installation of LLVM, CUDA, and ROCm.
     pub toolchains: Vec<SurveyedToolchain>,
-    /// Why nothing can be linked at all. Few machines need every vendor's tools, so it is set only if there is no host
-    /// linker, or no device linker of any kind.
+    /// The reason why nothing can be linked at all. Few machines need every vendor's tools, so this is set only if
+    /// there is no host linker, or no device linker of any kind.
     pub obstacle: Option<Error>,
 }
 
@@ -33,9 +33,9 @@ pub struct ToolSurvey {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SurveyedToolchain {
-    /// Its name, with its version and folder where those are known.
+    /// The toolchain's name, with its version and folder where those are known.
     pub title: String,
-    /// What a link may need from it.
+    /// The tools and libraries that a link may need from the toolchain.
     pub components: Vec<Component>,
 }
 
@@ -43,15 +43,16 @@ pub struct SurveyedToolchain {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Component {
-    /// Its name, and what it is needed for.
+    /// The component's name, and what it is needed for.
     pub purpose: String,
-    /// Where it is, or `None` if it is missing.
+    /// The component's path, or `None` if it is missing.
     pub path: Option<PathBuf>,
-    /// How to get it if it is missing.
+    /// Advice on how to get the component if it is missing.
     pub cure: String,
 }
 
 impl ToolSurvey {
+    /// Starts a new toolchain, to which `add` then adds components.
     fn begin(&mut self, title: &str) {
         self.toolchains.push(SurveyedToolchain { title: title.to_owned(), components: Vec::new() });
     }
@@ -61,6 +62,51 @@ impl ToolSurvey {
         if let Some(toolchain) = self.toolchains.last_mut() {
             toolchain.components.push(Component { purpose: purpose.to_owned(), path, cure: cure.to_owned() });
         }
+    }
+
+    fn add_llvm(&mut self, llvm: &Llvm, host_triple: &str) {
+        self.begin(&format!("LLVM {} in {}", llvm.major, llvm.prefix.display()));
+        let install_command = |name: &str| format!("apt install {}", llvm.package_of(name));
+        for (purpose, name) in [
+            ("clang", "clang"),
+            ("ld.lld (AMD, CPU device)", "ld.lld"),
+            ("clang-nvlink-wrapper (NVIDIA LTO)", "clang-nvlink-wrapper"),
+        ] {
+            self.add(purpose, llvm.find(name), &install_command(name));
+        }
+        for name in ["omptarget", "omp"] {
+            let library = find_library(llvm.library_dirs(host_triple), &format!("lib{name}.so"));
+            self.add(&format!("lib{name} (OpenMP)"), library, &install_command(name));
+        }
+        let gpu_dirs = ["amdgcn-amd-amdhsa", "nvptx64-nvidia-cuda"].iter().flat_map(|gpu| llvm.library_dirs(gpu));
+        let device_runtime = find_library(gpu_dirs.collect(), "libompdevice.a")
+            .or_else(|| find_library(llvm.library_dirs(host_triple), "libomptarget.devicertl.a"));
+        let cure = match llvm.major {
+            19 => "apt install libomp-19-dev".to_owned(),
+            major => format!(
+                "use an LLVM that was built with it, such as ROCm's; Debian has one in libomp-19-dev, which displaces version {major}'s"
+            ),
+        };
+        self.add("OpenMP runtime for GPUs", device_runtime, &cure);
+    }
+
+    fn add_cuda(&mut self, cuda: Option<&Cuda>, host_triple: &str) {
+        self.begin(&cuda.map_or("CUDA".to_owned(), |cuda| format!("CUDA in {}", cuda.root.display())));
+        for name in ["nvlink", "ptxas"] {
+            let tool = cuda.and_then(|cuda| cuda.tool(name).ok());
+            self.add(name, tool, "install a CUDA toolkit (conda-forge: cuda-nvcc-tools), or set FATLINK_CUDA_PATH");
+        }
+        let mut folders = cuda.into_iter().flat_map(|cuda| cuda.library_dirs(host_triple));
+        let cudart = folders.find_map(|folder| shared_library(&folder, "cudart"));
+        self.add("libcudart", cudart, "install a CUDA toolkit (conda-forge: cuda-cudart-dev)");
+    }
+
+    fn add_rocm(&mut self) {
+        self.begin("ROCm");
+        let mut folders: Vec<PathBuf> = rocm_roots().map(|root| root.join("lib")).collect();
+        folders.push(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into());
+        let runtime = find_library(folders, "libamdhip64.so");
+        self.add("libamdhip64 (HIP)", runtime, "apt install libamdhip64-dev, or set ROCM_PATH");
     }
 }
 
@@ -72,79 +118,25 @@ pub fn survey(options: &Options) -> ToolSurvey {
         linker: options.linker.clone(),
         ..Hints::default()
     };
-    let triple = format!("{}-unknown-linux-gnu", env::consts::ARCH);
-    let library =
-        |folders: Vec<PathBuf>, name: &str| folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    let host_triple = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     let mut survey = ToolSurvey { toolchains: Vec::new(), obstacle: None };
 
+    let linker = real_linker::find(native_linker_flavor(), &[], &hints);
     survey.begin("Host");
-    let flavor = if cfg!(windows) {
-        Flavor::Msvc
-    } else if cfg!(target_os = "macos") {
-        Flavor::Darwin
-    } else {
-        Flavor::Gnu
-    };
-    let linker = real_linker::find(flavor, &[], &hints);
     survey.add("linker", linker.clone().ok(), "apt install binutils, or set FATLINK_LINKER");
 
-    let mut installations: Vec<Llvm> = match &hints.llvm_dir {
-        Some(dir) => Llvm::chosen(dir).into_iter().collect(),
-        None => Llvm::all(&hints).collect(),
-    };
-    installations.sort_by_key(|llvm| (std::cmp::Reverse(llvm.major), llvm.prefix.clone()));
-    installations.dedup();
+    let installations = llvm_installations(&hints);
     if installations.is_empty() {
         survey.begin("LLVM");
         survey.add("clang", None, "apt install clang-22 clang-tools-22 lld-22, or set FATLINK_LLVM_DIR");
     }
     for llvm in &installations {
-        survey.begin(&format!("LLVM {} in {}", llvm.major, llvm.prefix.display()));
-        let install = |name: &str| format!("apt install {}", llvm.package_of(name));
-        for (purpose, name) in [
-            ("clang", "clang"),
-            ("ld.lld (AMD, CPU device)", "ld.lld"),
-            ("clang-nvlink-wrapper (NVIDIA LTO)", "clang-nvlink-wrapper"),
-        ] {
-            survey.add(purpose, llvm.find(name), &install(name));
-        }
-        for name in ["omptarget", "omp"] {
-            survey.add(
-                &format!("lib{name} (OpenMP)"),
-                library(llvm.library_dirs(&triple), &format!("lib{name}.so")),
-                &install(name),
-            );
-        }
-        let gpu_dirs = ["amdgcn-amd-amdhsa", "nvptx64-nvidia-cuda"].iter().flat_map(|gpu| llvm.library_dirs(gpu));
-        let runtime = library(gpu_dirs.collect(), "libompdevice.a")
-            .or_else(|| library(llvm.library_dirs(&triple), "libomptarget.devicertl.a"));
-        let cure = match llvm.major {
-            19 => "apt install libomp-19-dev".to_owned(),
-            major => format!(
-                "use an LLVM that was built with it, such as ROCm's; Debian has one in libomp-19-dev, which displaces version {major}'s"
-            ),
-        };
-        survey.add("OpenMP runtime for GPUs", runtime, &cure);
+        survey.add_llvm(llvm, &host_triple);
     }
 
     let cuda = Cuda::find(&hints).ok();
-    survey.begin(&cuda.as_ref().map_or("CUDA".to_owned(), |cuda| format!("CUDA in {}", cuda.root.display())));
-    for name in ["nvlink", "ptxas"] {
-        let found = cuda.as_ref().and_then(|cuda| cuda.tool(name).ok());
-        survey.add(name, found, "install a CUDA toolkit (conda-forge: cuda-nvcc-tools), or set FATLINK_CUDA_PATH");
-    }
-    let cudart =
-        cuda.iter().flat_map(|cuda| cuda.library_dirs(&triple)).find_map(|folder| shared_library(&folder, "cudart"));
-    survey.add("libcudart", cudart, "install a CUDA toolkit (conda-forge: cuda-cudart-dev)");
-
-    survey.begin("ROCm");
-    let folders =
-        rocm_roots().map(|root| root.join("lib")).chain([format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into()]);
-    survey.add(
-        "libamdhip64 (HIP)",
-        library(folders.collect(), "libamdhip64.so"),
-        "apt install libamdhip64-dev, or set ROCM_PATH",
-    );
+    survey.add_cuda(cuda.as_ref(), &host_triple);
+    survey.add_rocm();
 
     if let Err(error) = linker {
         survey.obstacle = Some(error);
@@ -153,4 +145,31 @@ pub fn survey(options: &Options) -> ToolSurvey {
         survey.obstacle = Some(Error::new(ErrorKind::MissingTool, message));
     }
     survey
+}
+
+/// Returns the kind of linker that is usual on this operating system.
+fn native_linker_flavor() -> Flavor {
+    if cfg!(windows) {
+        Flavor::Msvc
+    } else if cfg!(target_os = "macos") {
+        Flavor::Darwin
+    } else {
+        Flavor::Gnu
+    }
+}
+
+/// Returns the installation of LLVM that the user has chosen, or else all installations with the newest first.
+fn llvm_installations(hints: &Hints) -> Vec<Llvm> {
+    let mut installations: Vec<Llvm> = match &hints.llvm_dir {
+        Some(dir) => Llvm::chosen(dir).into_iter().collect(),
+        None => Llvm::all(hints).collect(),
+    };
+    installations.sort_by_key(|llvm| (std::cmp::Reverse(llvm.major), llvm.prefix.clone()));
+    installations.dedup();
+    installations
+}
+
+/// Returns the file with this name in the first folder that has one.
+fn find_library(folders: Vec<PathBuf>, name: &str) -> Option<PathBuf> {
+    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }

@@ -1,4 +1,4 @@
-//! The operations besides linking. They return reports and never print.
+//! The operations of fatlink other than linking. Each one returns a report and prints nothing.
 
 pub mod cache;
 pub mod doctor;
@@ -14,10 +14,12 @@ use std::{fmt::Display, path::Path};
 
 use serde::Serializer;
 
+/// Serialises a path as it is displayed, so that a path which is not UTF-8 is no error.
 fn path_as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }
 
+/// Serialises each item as the text that it displays.
 fn each_as_text<S: Serializer>(items: &[impl Display], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(items.iter().map(ToString::to_string))
 }

@@ -1,4 +1,4 @@
-//! The command line of `clang-offload-bundler`.
+//! The command line of fatlink's stand-in for `clang-offload-bundler`, which bundles, unbundles or lists.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -44,15 +44,15 @@ const TOOL: ToolSyntax = ToolSyntax {
 
 pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     let Some(options) = TOOL.parse(args)? else { return Ok(()) };
-    if let Some(word) = options.positional.first() {
-        return Err(Error::usage(format!("unexpected argument `{}`", word.display())).help("name files with --input"));
+    if let Some(arg) = options.positional.first() {
+        return Err(Error::usage(format!("unexpected argument `{}`", arg.display())).help("name files with --input"));
     }
     let targets: Vec<String> = options.list("targets").iter().map(|id| id.to_string_lossy().into_owned()).collect();
     let file_type = FileType::parse(options.last("type"))?;
     let targets: Vec<BundleId<'_>> = targets.iter().map(|id| BundleId::checked(id)).collect::<Result<_>>()?;
-    let (inputs, outputs) = (paths(&options, "input", "inputs")?, paths(&options, "output", "outputs")?);
+    let inputs = paths(&options, "input", "inputs")?;
+    let outputs = paths(&options, "output", "outputs")?;
     let arena = Arena::default();
-    let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Error::usage(message)) };
     let unbundling = options.is_set("unbundle")?;
     if options.is_set("list")? {
         require(!unbundling, "--unbundle and --list cannot be used together")?;
@@ -64,29 +64,60 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     require(!targets.is_empty(), "--targets is required")?;
     id::check_together(&targets, unbundling)?;
     if unbundling {
-        require(inputs.len() == 1, "only one input file supported in unbundling mode")?;
-        require(outputs.len() == targets.len(), "number of output files and targets should match")?;
-        let request = UnbundleRequest {
-            targets: &targets,
-            allow_missing: options.is_set("allow-missing-bundles")?,
-            hip_is_openmp: options.is_set("hip-openmp-compatible")?,
-        };
-        let input = files::read(&inputs[0], &arena)?;
-        let contents = match file_type {
-            FileType::Archive => request.archive(&input, options.is_set("check-input-archive")?, &outputs, &arena)?,
-            _ => request.file(&input, file_type, &arena)?,
-        };
-        return files::write(&outputs.iter().zip(contents).collect::<Vec<_>>());
+        run_unbundle(&options, &targets, file_type, &inputs, &outputs, &arena)
+    } else {
+        run_bundle(&options, &targets, file_type, &inputs, &outputs, &arena)
     }
+}
+
+/// Fails with a usage error unless the condition `holds`.
+fn require(holds: bool, message: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::usage(message)) }
+}
+
+/// Writes the entry for each target from the one input.
+fn run_unbundle(
+    options: &GivenOptions,
+    targets: &[BundleId<'_>],
+    file_type: FileType,
+    inputs: &[PathBuf],
+    outputs: &[PathBuf],
+    arena: &Arena,
+) -> Result<()> {
+    require(inputs.len() == 1, "only one input file supported in unbundling mode")?;
+    require(outputs.len() == targets.len(), "number of output files and targets should match")?;
+    let request = UnbundleRequest {
+        targets,
+        allow_missing: options.is_set("allow-missing-bundles")?,
+        hip_is_openmp: options.is_set("hip-openmp-compatible")?,
+    };
+    let input = files::read(&inputs[0], arena)?;
+    let contents = match file_type {
+        FileType::Archive => request.archive(&input, options.is_set("check-input-archive")?, outputs, arena)?,
+        _ => request.file(&input, file_type, arena)?,
+    };
+    files::write(&outputs.iter().zip(contents).collect::<Vec<_>>())
+}
+
+/// Writes one bundle from an input for each target.
+fn run_bundle(
+    options: &GivenOptions,
+    targets: &[BundleId<'_>],
+    file_type: FileType,
+    inputs: &[PathBuf],
+    outputs: &[PathBuf],
+    arena: &Arena,
+) -> Result<()> {
     require(file_type != FileType::Archive, "archive files are only supported for unbundling")?;
     require(!options.is_set("check-input-archive")?, "--check-input-archive cannot be used while bundling")?;
     require(outputs.len() == 1, "only one output file supported in bundling mode")?;
     require(inputs.len() == targets.len(), "number of input files and targets should match")?;
-    let inputs: Vec<File<'_>> = inputs.iter().map(|path| files::read(path, &arena)).collect::<Result<_>>()?;
+    let inputs: Vec<File<'_>> = inputs.iter().map(|path| files::read(path, arena)).collect::<Result<_>>()?;
     let variables = Variables::read();
     variables.warnings.iter().for_each(output::warning);
-    let (alignment, compress) = (options.number("bundle-align")?.unwrap_or(1), compress(&options, &variables)?);
-    let (content, statistics) = bundle::write(&targets, &inputs, file_type, alignment, compress)?;
+    let alignment = options.number("bundle-align")?.unwrap_or(1);
+    let compression = requested_compression(options, &variables)?;
+    let (content, statistics) = bundle::write(targets, &inputs, file_type, alignment, compression)?;
     if let Some(statistics) = statistics
         && options.flag("verbose")?.unwrap_or(variables.verbose)
     {
@@ -95,6 +126,7 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     files::write(&[(&outputs[0], content)])
 }
 
+/// Returns the paths that an option names. Its deprecated form, `old_name`, takes a list with commas.
 fn paths(options: &GivenOptions, name: &str, old_name: &str) -> Result<Vec<PathBuf>> {
     let old = options.list(old_name);
     if old.is_empty() {
@@ -116,11 +148,13 @@ fn list<'a>(input: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<(
     output::print(ids.iter().map(|id| format!("{}\n", text::printable(id))).collect::<String>())
 }
 
-fn compress(options: &GivenOptions, variables: &Variables) -> Result<Option<CompressionRequest>> {
+/// Returns the compression that the options or the environment's variables ask for, if any.
+fn requested_compression(options: &GivenOptions, variables: &Variables) -> Result<Option<CompressionRequest>> {
     if options.flag("compress")?.or(variables.compress) != Some(true) {
         return Ok(None);
     }
-    // In a link, the bundle is the one that the runtime loads. A compilation must give the bytes of LLVM's bundler.
+    // The bundle of a link is the one that the runtime loads, so it gets version 2, which older runtimes read too. In a
+    // compilation the version is left open, so that the bytes are the same as from LLVM's bundler.
     let version = variables.version.or_else(|| clang::links_relocatable_hip().then_some(2));
     Ok(Some(CompressionRequest { level: options.number("compression-level")?.or(variables.level), version }))
 }

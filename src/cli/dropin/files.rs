@@ -1,4 +1,4 @@
-//! Inputs and outputs as LLVM's tools name them, with `-` for the standard streams.
+//! Reads and writes the files that LLVM's tools are given, where `-` stands for standard input or output.
 
 use std::{
     io::{self, Write},
@@ -17,10 +17,11 @@ fn is_stream(path: &Path) -> bool {
 }
 
 pub(super) fn read<'a>(path: &Path, arena: &'a Arena) -> Result<File<'a>> {
-    Ok((Origin::file(path), if is_stream(path) { arena.standard_input() } else { arena.map(path) }?))
+    let bytes = if is_stream(path) { arena.standard_input()? } else { arena.map(path)? };
+    Ok((Origin::file(path), bytes))
 }
 
-/// Writes all the files or none.
+/// Writes the outputs. No file gets its name until all files are written, and standard output comes last.
 pub(super) fn write<P: AsRef<Path> + Sync>(outputs: &[(P, Pieces<'_>)]) -> Result<()> {
     let (streams, files): (Vec<_>, Vec<_>) = outputs.iter().partition(|(path, _)| is_stream(path.as_ref()));
     let stage = |(path, content): &&(P, Pieces<'_>)| StagedFile::write(path.as_ref(), |out| content.write_to(out));

@@ -1,4 +1,7 @@
-//! The command lines of the stand-ins for LLVM's packaging tools.
+//! The command lines of fatlink's stand-ins for LLVM's packaging tools.
+//!
+//! fatlink acts as one of these tools when it is started under the tool's name. A call that it does not support is
+//! handed over to the real tool.
 
 mod bundler;
 mod files;
@@ -13,23 +16,26 @@ use crate::{
     base::{Error, ErrorKind, Result, sys::process},
 };
 
+/// The main function of a stand-in. It is given the tool's name, and the arguments after the name.
 type ToolMain = fn(&'static str, &[OsString]) -> Result<()>;
 
-/// Each program name, and what runs on the arguments after it.
+/// The name of each tool that fatlink stands in for, with the function that runs it.
 pub(super) const TOOLS: &[(&str, ToolMain)] =
     &[(bundler::NAME, bundler::run), (packager::NAME, packager::run), (packager::OLD_NAME, packager::run)];
 
-/// Vendors add options and kinds to these tools. Nothing has been written when one is met.
+/// Runs a stand-in. Vendors add options and kinds to these tools, so an unsupported call goes to the real tool. The
+/// stand-in has written nothing by the time that it finds a call unsupported.
 pub(super) fn run(&(name, tool): &(&'static str, ToolMain), args: &[OsString]) -> Result<()> {
     tool(name, args).map_err(|error| match error.kind() {
         ErrorKind::Unsupported => hand_over(name, args).unwrap_or(error),
-        // LLVM's tools exit with status 1 for a wrong call too.
+        // LLVM's tools exit with status 1 for a wrong call, whereas a usage error would exit with status 2.
         ErrorKind::Usage => Error::from_diagnostic(ErrorKind::Unsupported, error.diagnostic().clone()),
         _ => error,
     })
 }
 
-/// Becomes the tool that the stand-in has displaced. It returns `None` if there is none, and else only on a failure.
+/// Replaces this process with the real tool that the stand-in has displaced. Returns `None` if there is no real tool,
+/// and an error if it cannot be started.
 fn hand_over(name: &str, args: &[OsString]) -> Option<Error> {
     let mut command = Command::new(toolchain::displaced(name, clang::program().as_deref())?);
     command.args(args);

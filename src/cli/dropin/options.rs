@@ -1,4 +1,7 @@
-//! The command lines of LLVM's tools: one or two dashes, `=VALUE` or a word of its own, `-flag=false`, and `@FILE`.
+//! Parses a command line in the syntax of LLVM's tools (`llvm::cl`).
+//!
+//! An option has one or two dashes. Its value follows `=`, or is the next argument. A flag can be turned off with
+//! `-flag=false`, and `@FILE` stands for the arguments in a file.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -14,39 +17,46 @@ use crate::{
     linkers::{inputs::expand_response_files, line::Flavor},
 };
 
-/// An option's name, what its value is called (nothing for a flag), and its help.
+/// An option's name, the name of its value, and its help text. The value's name is empty for a flag.
 pub(super) type OptionDefinition = (&'static str, &'static str, &'static str);
 
+/// The options that ask for help.
 const HELP: [&str; 5] = ["h", "help", "help-hidden", "help-list", "help-list-hidden"];
-/// Every LLVM tool takes these, and they change no output.
+/// Options that every LLVM tool takes, and that change no output.
 const IGNORED: [&str; 3] = ["color", "print-options", "print-all-options"];
 
+/// The options that one tool accepts.
 pub(super) struct ToolSyntax {
     pub(super) name: &'static str,
     pub(super) usage: &'static str,
     pub(super) options: &'static [OptionDefinition],
 }
 
+/// A parsed command line.
 #[derive(Default)]
 pub(super) struct GivenOptions {
+    /// The name and value of each option, in the order of the line.
     given: Vec<(&'static str, OsString)>,
     pub(super) positional: Vec<OsString>,
 }
 
 impl ToolSyntax {
-    /// `None` if the line asked for help or the version, which has then been printed.
+    /// Parses the arguments. Returns `None` if they asked for help or for the version, which has then been printed.
     pub(super) fn parse(&self, args: &[OsString]) -> Result<Option<GivenOptions>> {
         let mut options = GivenOptions::default();
-        let mut words = expand_response_files(args, Flavor::Gnu)?.into_iter();
-        while let Some(word) = words.next() {
-            let bytes = word.as_encoded_bytes();
-            let Some(option) = bytes.strip_prefix(b"--").or(bytes.strip_prefix(b"-")).filter(|_| word != "-") else {
-                options.positional.push(word);
+        let mut args = expand_response_files(args, Flavor::Gnu)?.into_iter();
+        while let Some(arg) = args.next() {
+            let bytes = arg.as_encoded_bytes();
+            // A dash alone names a standard stream, and is no option.
+            let without_dashes = if arg == "-" { None } else { bytes.strip_prefix(b"--").or(bytes.strip_prefix(b"-")) };
+            let Some(option) = without_dashes else {
+                options.positional.push(arg);
                 continue;
             };
             let (name, value) = option.split_once_str("=").map_or((option, None), |(name, value)| (name, Some(value)));
             match &*String::from_utf8_lossy(name) {
-                "" => options.positional.extend(words.by_ref()),
+                // Everything after `--` is positional.
+                "" => options.positional.extend(args.by_ref()),
                 "version" => {
                     let version = env!("CARGO_PKG_VERSION");
                     return output::print(format_args!("{} of fatlink {version}\n", self.name)).map(|()| None);
@@ -58,7 +68,7 @@ impl ToolSyntax {
                     let value = match value {
                         Some(value) => os_string(value),
                         None if value_name.is_empty() => "true".into(),
-                        None => words.next().ok_or_else(|| Error::usage(format!("--{name} needs a value")))?,
+                        None => args.next().ok_or_else(|| Error::usage(format!("--{name} needs a value")))?,
                     };
                     options.given.push((name, value));
                 }
@@ -87,11 +97,12 @@ impl ToolSyntax {
 }
 
 impl GivenOptions {
+    /// Returns every value that was given for an option.
     pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a OsStr> {
         self.given.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value.as_os_str())
     }
 
-    /// The items of an option that takes a list with commas.
+    /// Returns the items of an option that takes a list with commas.
     pub(super) fn list(&self, name: &str) -> Vec<OsString> {
         self.all(name).flat_map(|value| value.as_encoded_bytes().split_str(",").map(os_string)).collect()
     }
@@ -100,6 +111,7 @@ impl GivenOptions {
         self.all(name).last()
     }
 
+    /// Returns whether a flag is on, or `None` if it was not given.
     pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
         self.value(name, "true or false", |text| match text.to_lowercase().as_str() {
             "" | "true" | "1" => Some(true),
@@ -119,6 +131,7 @@ impl GivenOptions {
         })
     }
 
+    /// Parses the last value of an option. `expected` describes a valid value for the error message.
     fn value<T>(&self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         let read = |value: &OsStr| {
             let text = value.to_string_lossy();

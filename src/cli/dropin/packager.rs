@@ -1,8 +1,9 @@
-//! The command line of `llvm-offload-binary`, which up to LLVM 21 was called `clang-offload-packager`.
+//! The command line of fatlink's stand-in for `llvm-offload-binary`, which up to LLVM 21 was called
+//! `clang-offload-packager`.
 
 use std::{
     ffi::{OsStr, OsString},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use bstr::ByteSlice;
@@ -31,7 +32,7 @@ pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
     let tool = ToolSyntax { name, usage: "[OPTIONS] [FILE TO EXTRACT FROM]", options: OPTIONS };
     let Some(options) = tool.parse(args)? else { return Ok(()) };
     let images: Vec<ImageRequest> = options.all("image").map(request).collect();
-    // Intel's tool has its own number for SYCL.
+    // The real tool is left to handle an unknown kind, and also SYCL, for which Intel's tool has its own number.
     let is_foreign =
         |image: &ImageRequest| image.kind.is_some_and(|kind| kind.is_none_or(|kind| kind == OffloadKind::Sycl));
     if images.iter().any(is_foreign)
@@ -42,12 +43,13 @@ pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
     let arena = Arena::default();
     match (options.last("o"), options.positional.as_slice()) {
         (None, []) => tool.print_help(),
-        (Some(output), []) => files::write(&[(
-            output,
-            packager::pack(&images, name == OLD_NAME, |path| Ok(files::read(path, &arena)?.1))?,
-        )]),
+        (Some(output), []) => {
+            let read = |path: &Path| files::read(path, &arena).map(|(_, bytes)| bytes);
+            files::write(&[(output, packager::pack(&images, name == OLD_NAME, read)?)])
+        }
         (None, [input]) => {
-            let (to_archive, input) = (options.is_set("archive")?, files::read(input.as_ref(), &arena)?);
+            let to_archive = options.is_set("archive")?;
+            let input = files::read(input.as_ref(), &arena)?;
             let allows_missing = options.is_set("allow-missing-packages")?;
             files::write(&packager::extract(&input, images, to_archive, allows_missing, &arena, output::warning)?)
         }
@@ -56,6 +58,7 @@ pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
     }
 }
 
+/// Parses the value of one `--image`, which is a list of `KEY=VALUE` with commas.
 fn request(text: &OsStr) -> ImageRequest {
     let mut request = ImageRequest::default();
     let items: Vec<&[u8]> = text.as_encoded_bytes().split_str(",").collect();
@@ -77,8 +80,10 @@ fn request(text: &OsStr) -> ImageRequest {
     request
 }
 
-/// Clang names its temporary files after the source, commas included, and does not quote them. So the name takes as
-/// many of the following items as make it that of a file, or else those that are no key and value.
+/// Returns the file name that begins with `start`, and takes the items that belong to it off the front of `rest`.
+///
+/// Clang names its temporary files after the source, commas included, and does not quote them. The name therefore takes
+/// as many items as make it the name of an existing file. Failing that, it takes the items up to the next `KEY=VALUE`.
 fn file_name(start: &[u8], rest: &mut &[&[u8]]) -> PathBuf {
     let joined = |count: usize| PathBuf::from(os_string(&bstr::join(",", [start].iter().chain(&rest[..count]))));
     let existing = (0..=rest.len()).rev().find(|&count| joined(count).is_file());

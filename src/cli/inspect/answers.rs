@@ -1,4 +1,4 @@
-//! What `inspect` works out beyond its listing: the largest kernels, sizes, duplicates and the table of GPUs.
+//! Prints what `inspect` works out beyond its listing: the largest kernels, sizes, duplicates and the table of GPUs.
 
 use std::{cmp::Reverse, fmt};
 
@@ -12,9 +12,10 @@ use crate::{
     tools::inspect::{Duplicate, FileReport, ImageReport, RankedKernel, SizeRow, Support, SupportLevel},
 };
 
-/// Every host file has some names, so only more than this is worth a remark.
+/// The fewest bytes of host symbol names and debug data that are worth a remark. Every host file has some.
 const NOTABLE_OVERHEAD: u64 = 1 << 20;
 
+/// The report on one file, with each answer that was asked for. It is printed as text or as JSON.
 #[derive(Serialize)]
 pub(super) struct FileAnswers<'r> {
     #[serde(flatten)]
@@ -23,7 +24,7 @@ pub(super) struct FileAnswers<'r> {
     pub(super) breakdown: Option<Vec<SizeRow>>,
     pub(super) duplicates: Option<Vec<Duplicate<'r>>>,
     pub(super) runs_on: Option<Vec<Support>>,
-    /// How many duplicates the text shows.
+    /// The number of duplicates that the text shows.
     #[serde(skip)]
     pub(super) top: usize,
 }
@@ -38,6 +39,7 @@ impl fmt::Display for FileAnswers<'_> {
 }
 
 impl FileAnswers<'_> {
+    /// Writes the breakdown of the file's size, and then remarks on the largest savings.
     fn sizes(&self, f: &mut fmt::Formatter<'_>, rows: &[SizeRow]) -> fmt::Result {
         let mut table = Table::new([">Stored", ">Share", ">Plain", ">Kernels", "Name"]);
         self.add_rows(&mut table, rows, 0);
@@ -73,6 +75,7 @@ impl FileAnswers<'_> {
     }
 }
 
+/// Writes the table of `--runs-on`.
 fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     if rows.is_empty() {
         return writeln!(f, "\n  It has no code for the vendors of the GPUs in question.");
@@ -92,7 +95,11 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
         };
         let saving = if outcome.runs == SupportLevel::No { String::new() } else { size(outcome.prune_saves) };
         table.row([(*generation).to_owned(), runs, outcome.needs.clone().unwrap_or_default(), saving, gpus.join(" ")]);
-        reasons.extend(outcome.needs.as_ref().zip(outcome.needed_for.as_ref()).filter(|it| !reasons.contains(it)));
+        if let Some(reason) = outcome.needs.as_ref().zip(outcome.needed_for.as_ref())
+            && !reasons.contains(&reason)
+        {
+            reasons.push(reason);
+        }
     }
     writeln!(f)?;
     table.write(f, 2)?;
@@ -100,7 +107,7 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     shortfalls(f, rows)
 }
 
-/// Names the libraries of a wheel or folder that fall short, once for all GPUs for which those are the same.
+/// Names the libraries of a wheel or folder that lack code. GPUs for which the same libraries lack code share a line.
 fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     let mut findings: IndexMap<String, Vec<&str>> = IndexMap::new();
     for Support { gpus, outcome, .. } in rows {
@@ -139,11 +146,13 @@ fn duplicates(
     if kernels.is_empty() {
         return writeln!(f, "\n  No kernel is stored more than once for a target.");
     }
-    let (count, excess) = (counted(kernels.len(), "kernel"), size(kernels.iter().map(Duplicate::excess).sum()));
+    let count = counted(kernels.len(), "kernel");
+    let excess = size(kernels.iter().map(Duplicate::excess).sum());
     writeln!(f, "\n  {count} stored more than once; the further copies have {excess} of plain code")?;
     let mut table = Table::new([">Excess", ">Copies", "Target", "Images", "Kernel"]);
     for kernel in kernels.iter().take(top) {
-        let (copies, target) = (kernel.images.len().to_string(), format!("{} {}", kernel.target, kernel.format.name()));
+        let copies = kernel.images.len().to_string();
+        let target = format!("{} {}", kernel.target, kernel.format.name());
         let numbers = text::some_of(kernel.images.iter().map(|&index| images[index].number));
         table.row([size(kernel.excess()), copies, target, numbers, kernel.name.to_owned()]);
     }
@@ -154,8 +163,8 @@ fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[RankedKernel<'_>], images: &[I
     if kernels.is_empty() {
         return writeln!(f, "\n  No kernel was found.");
     }
-    let cells = |it: &RankedKernel<'_>| {
-        vec![images[it.image].number.to_string(), format!("{} {}", it.target, it.format.name())]
+    let cells = |ranked: &RankedKernel<'_>| {
+        vec![images[ranked.image].number.to_string(), format!("{} {}", ranked.target, ranked.format.name())]
     };
     let rows: Vec<_> = kernels.iter().map(|ranked| (cells(ranked), ranked.kernel)).collect();
     writeln!(f)?;

@@ -1,4 +1,4 @@
-//! The text of `diff`: `+` for what is new, `-` for what is gone, `~` for what changed.
+//! Prints the result of `diff` as text, with `+` for what is new, `-` for what is gone, and `~` for what changed.
 
 use std::{cmp::Reverse, collections::HashSet, fmt};
 
@@ -10,31 +10,33 @@ use crate::{
     tools::inspect::{Breach, Difference, KernelChange, TargetChange, Totals},
 };
 
-/// With the number of kernels to show.
+/// The text of a difference. The number limits how many changed kernels are shown.
 pub(super) struct DifferenceText<'d>(pub(super) &'d Difference, pub(super) usize);
 
 impl fmt::Display for DifferenceText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(Difference { changed, unchanged, sizes: [before, after], .. }, top) = self;
-        let mut all: Vec<_> = changed.iter().flat_map(|change| &change.kernels).enumerate().collect();
-        all.sort_by_key(|(_, change)| Reverse(change.growth().abs()));
-        let shown: HashSet<usize> = all.iter().take(*top).map(|&(index, _)| index).collect();
+        // The changes to kernels are numbered across all targets, and the `top` with the largest change in size are
+        // shown.
+        let mut kernel_changes: Vec<_> = changed.iter().flat_map(|change| &change.kernels).enumerate().collect();
+        kernel_changes.sort_by_key(|(_, change)| Reverse(change.growth().abs()));
+        let shown: HashSet<usize> = kernel_changes.iter().take(*top).map(|&(index, _)| index).collect();
         let mut indices = 0..;
         for change in changed {
             target(f, change)?;
-            if all.len() > *top && !change.kernels.is_empty() {
-                let count = |had, has| {
-                    change.kernels.iter().filter(|it| (it.before.is_some(), it.after.is_some()) == (had, has)).count()
-                };
-                let (changed, added, removed) = (count(true, true), count(false, true), count(true, false));
-                writeln!(f, "    kernels: {changed} changed, {added} added, {removed} removed")?;
+            if kernel_changes.len() > *top && !change.kernels.is_empty() {
+                kernel_counts(f, &change.kernels)?;
             }
-            let mut own = change.kernels.iter().zip(&mut indices).filter(|(_, index)| shown.contains(index));
-            own.try_for_each(|(change, _)| kernel(f, change))?;
+            let mut shown_here = change.kernels.iter().zip(&mut indices).filter(|(_, index)| shown.contains(index));
+            shown_here.try_for_each(|(change, _)| kernel(f, change))?;
             other_parts(f, change, *top)?;
         }
-        if all.len() > *top {
-            writeln!(f, "These are the {top} largest of {} changes to kernels; --all shows each.", all.len())?;
+        if kernel_changes.len() > *top {
+            writeln!(
+                f,
+                "These are the {top} largest of {} changes to kernels; --all shows each.",
+                kernel_changes.len()
+            )?;
         }
         if before != after && !changed.is_empty() {
             writeln!(
@@ -53,6 +55,15 @@ impl fmt::Display for DifferenceText<'_> {
     }
 }
 
+/// Writes how many of a target's kernels changed, were added and were removed.
+fn kernel_counts(f: &mut fmt::Formatter<'_>, changes: &[KernelChange]) -> fmt::Result {
+    let changed = changes.iter().filter(|change| change.before.is_some() && change.after.is_some()).count();
+    let added = changes.iter().filter(|change| change.before.is_none() && change.after.is_some()).count();
+    let removed = changes.iter().filter(|change| change.before.is_some() && change.after.is_none()).count();
+    writeln!(f, "    kernels: {changed} changed, {added} added, {removed} removed")
+}
+
+/// Writes the line that heads the changes to one target.
 fn target(f: &mut fmt::Formatter<'_>, change: &TargetChange) -> fmt::Result {
     let whole = |totals: Totals| format!("{}, {}", counted(totals.images, "image"), size(totals.size));
     let (mark, details) = match (change.before, change.after) {
@@ -82,23 +93,33 @@ fn other_parts(f: &mut fmt::Formatter<'_>, change: &TargetChange, top: usize) ->
     Ok(())
 }
 
+/// Describes how the number and the size of a target's images changed.
 fn totals(before: Totals, after: Totals, same_code: bool) -> String {
     let growth = |label: &str, before: u64, after: u64| {
         let bytes = i128::from(after) - i128::from(before);
         (bytes != 0).then(|| format!("{label} {} -> {} ({bytes:+} B)", size(before), size(after)))
     };
     let is_compressed = |totals: Totals| totals.stored_size < totals.size;
-    let parts = [
-        same_code.then(|| "same code".to_owned()),
-        (before.images != after.images).then(|| format!("images {} -> {}", before.images, after.images)),
-        growth("size", before.size, after.size)
-            .or_else(|| (!same_code).then(|| "other code of the same size".to_owned())),
-        growth("stored", before.stored_size, after.stored_size)
-            .filter(|_| same_code || is_compressed(before) || is_compressed(after)),
-    ];
-    text::join(parts.into_iter().flatten(), ", ")
+    let mut parts = Vec::new();
+    if same_code {
+        parts.push("same code".to_owned());
+    }
+    if before.images != after.images {
+        parts.push(format!("images {} -> {}", before.images, after.images));
+    }
+    match growth("size", before.size, after.size) {
+        Some(growth) => parts.push(growth),
+        None if same_code => {}
+        None => parts.push("other code of the same size".to_owned()),
+    }
+    // Without compression, the stored size of changed code would only repeat its size.
+    if same_code || is_compressed(before) || is_compressed(after) {
+        parts.extend(growth("stored", before.stored_size, after.stored_size));
+    }
+    text::join(parts, ", ")
 }
 
+/// Writes the line for one kernel, with the figures that changed.
 fn kernel(f: &mut fmt::Formatter<'_>, change: &KernelChange) -> fmt::Result {
     let copy = if change.is_copy { ": a further copy" } else { "" };
     let (mark, kernel, details) = match (&change.before, &change.after) {
@@ -119,9 +140,10 @@ fn kernel(f: &mut fmt::Formatter<'_>, change: &KernelChange) -> fmt::Result {
     writeln!(f, "    {mark} {}{details}", fitted(&text::printable(&kernel.name), 6 + details.len()))
 }
 
+/// The text of the changes that break a rule of `--fail-on`.
 pub(super) struct Breaches<'b> {
     pub(super) all: &'b [Breach],
-    /// Whether each breach gets a line. Otherwise those of one rule and one family of kernels share one.
+    /// Whether each breach gets its own line. If not, the breaches of one rule by one family of kernels share a line.
     pub(super) shows_each: bool,
 }
 
@@ -129,7 +151,8 @@ impl fmt::Display for Breaches<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut families: IndexMap<_, Vec<&Breach>> = IndexMap::new();
         for (index, breach) in self.all.iter().enumerate() {
-            let family = breach.family.as_deref().filter(|_| !self.shows_each).ok_or(index);
+            // A breach that needs its own line is keyed by its index, which no other breach shares.
+            let family = if self.shows_each { Err(index) } else { breach.family.as_deref().ok_or(index) };
             families.entry((breach.rule, family)).or_default().push(breach);
         }
         for breaches in families.values() {
@@ -160,7 +183,7 @@ fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach]) -> fmt::
     writeln!(f, "{rule}: {family}: {}{places}{others}: {}", counted(kernels.len(), "kernel"), details[0])
 }
 
-/// The target and format of the images that a breach is in.
+/// Returns the target and format of the images that a breach is in.
 fn place_of(breach: &Breach) -> Option<String> {
     Some(format!("{} {}", breach.target.as_ref()?, breach.format?.name()))
 }

@@ -1,4 +1,4 @@
-//! `inspect`: its arguments, and which views they ask for.
+//! The command `fatlink inspect`: its arguments, and which views of each file they ask for.
 
 use std::path::{Path, PathBuf};
 
@@ -18,8 +18,9 @@ use crate::{
     },
 };
 
-/// Up to this much device code, `--json` reads the kernels unasked, since that takes no noticeable time.
+/// The most bytes of device code for which `--json` reads the kernels unasked, since that takes no noticeable time.
 const JSON_KERNELS_UP_TO: u64 = 32 << 20;
+/// The number of rows that `--by` and `--duplicates` show without `--top`.
 const USUAL_ROWS: usize = 20;
 
 #[derive(clap::Args)]
@@ -72,28 +73,14 @@ pub(in crate::cli) struct InspectArguments {
 impl InspectArguments {
     pub(super) fn run(self) -> Result<()> {
         self.html.iter().try_for_each(|path| check_may_replace(path))?;
-        let has_rows = !self.by.is_empty() || self.duplicates;
-        let order = self.sort.or(self.top.filter(|_| self.kernels || !has_rows).map(|_| KernelOrder::Size));
-        let views = Views {
-            images: self.images || self.all,
-            kernels: order.is_none() && (self.kernels || self.all || (self.name.is_some() && !has_rows)),
-            entries: self.entries || self.all,
-            is_searched: self.name.is_some(),
-        };
-        let kernels = match (views.kernels || order.is_some() || has_rows || self.html.is_some(), self.json) {
-            (true, _) => Kernels::Always,
-            (_, true) => Kernels::UpTo(JSON_KERNELS_UP_TO),
-            _ => Kernels::Never,
-        };
-        let options = Options::default().kernels(kernels).entries(views.entries || self.json);
-        let mut options = self.targets.iter().fold(options, Options::target);
-        let needs_all = has_rows || self.json || self.html.is_some() || self.name.is_some();
-        if let Some(count) = self.top.filter(|&count| count > 0 && !needs_all && order == Some(KernelOrder::Size)) {
-            options = options.largest(count);
-        }
+        let order = self.kernel_order();
+        let views = self.views();
+        let options = self.list_options();
         let selection = GpuSelection::parse(&self.targets)?;
 
-        let (mut held, mut problems) = (Vec::new(), Vec::new());
+        // JSON is one document, so its reports are held back until all files are read.
+        let mut held = Vec::new();
+        let mut problems = Vec::new();
         let mut page = HtmlPage::default();
         let mut earlier_images = 0;
         for (index, path) in self.files.iter().enumerate() {
@@ -106,17 +93,18 @@ impl InspectArguments {
             let runs_on = (is_readable && (self.runs_on || self.html.is_some()))
                 .then(|| inspect::support_table(path, selection.as_ref()));
             let is_wanted = self.name_filter();
-            if let Some(gpus) = runs_on.as_ref().filter(|_| self.html.is_some()) {
+            if self.html.is_some()
+                && let Some(gpus) = &runs_on
+            {
                 page.add(&report, gpus, &is_wanted);
             }
             let breakdown =
                 (!self.by.is_empty()).then(|| inspect::breakdown(&report, &self.by, self.rows(USUAL_ROWS), &is_wanted));
-            report
-                .images
-                .iter_mut()
-                .flat_map(|image| &mut image.kernels)
-                .for_each(|kernels| kernels.retain(&is_wanted));
-            let runs_on = runs_on.filter(|_| self.runs_on);
+            for kernels in report.images.iter_mut().flat_map(|image| &mut image.kernels) {
+                kernels.retain(&is_wanted);
+            }
+            // The table of GPUs may have been made for the web page alone.
+            let runs_on = if self.runs_on { runs_on } else { None };
             if self.json {
                 held.push((report, breakdown, runs_on));
             } else if is_readable {
@@ -126,21 +114,72 @@ impl InspectArguments {
             }
         }
         if self.json {
-            let each = held.iter_mut().map(|(report, breakdown, runs_on)| FileAnswers {
+            let answers = held.iter_mut().map(|(report, breakdown, runs_on)| FileAnswers {
                 breakdown: breakdown.take(),
                 runs_on: runs_on.take(),
                 ..self.answers(report, order)
             });
-            output::json(JsonFiles { files: each.collect() })?;
+            output::json(JsonFiles { files: answers.collect() })?;
         }
-        if let Some(path) = self.html.as_ref().filter(|_| problems.is_empty()) {
+        if let Some(path) = &self.html
+            && problems.is_empty()
+        {
             files::write_atomically(path, |out| out.write_all(page.html().as_bytes()))?;
         }
         output::fail_with(problems)
     }
 
+    /// Whether `--by` or `--duplicates` is given. `--top` and `--name` then apply to their rows.
+    fn has_rows(&self) -> bool {
+        !self.by.is_empty() || self.duplicates
+    }
+
+    /// Returns the order of the table that ranks all kernels, if that table is asked for. `--top` asks for the largest
+    /// kernels, unless it only limits the rows of another table.
+    fn kernel_order(&self) -> Option<KernelOrder> {
+        let asks_for_largest = self.top.is_some() && (self.kernels || !self.has_rows());
+        self.sort.or(asks_for_largest.then_some(KernelOrder::Size))
+    }
+
+    fn views(&self) -> Views {
+        let asks_for_kernels = self.kernels || self.all || (self.name.is_some() && !self.has_rows());
+        Views {
+            images: self.images || self.all,
+            // The table that ranks all kernels takes the place of the tables for each image.
+            kernels: asks_for_kernels && self.kernel_order().is_none(),
+            entries: self.entries || self.all,
+            is_searched: self.name.is_some(),
+        }
+    }
+
+    /// Returns the options that read no more of each file than the output needs.
+    fn list_options(&self) -> Options {
+        let views = self.views();
+        let order = self.kernel_order();
+        let kernels = if views.kernels || order.is_some() || self.has_rows() || self.html.is_some() {
+            Kernels::Always
+        } else if self.json {
+            Kernels::UpTo(JSON_KERNELS_UP_TO)
+        } else {
+            Kernels::Never
+        };
+        let options = Options::default().kernels(kernels).entries(views.entries || self.json);
+        let options = self.targets.iter().fold(options, Options::target);
+        let needs_every_kernel = self.has_rows() || self.json || self.html.is_some() || self.name.is_some();
+        match self.top {
+            Some(count) if count > 0 && !needs_every_kernel && order == Some(KernelOrder::Size) => {
+                options.largest(count)
+            }
+            _ => options,
+        }
+    }
+
+    /// Returns the most rows to show in a table that has `usual` rows without `--top`.
     fn rows(&self, usual: usize) -> usize {
-        Some(self.top.unwrap_or(usual)).filter(|&rows| rows > 0).unwrap_or(usize::MAX)
+        match self.top.unwrap_or(usual) {
+            0 => usize::MAX,
+            rows => rows,
+        }
     }
 
     fn name_filter(&self) -> impl Fn(&Kernel) -> bool {
@@ -148,7 +187,7 @@ impl InspectArguments {
         move |kernel| glob.as_ref().is_none_or(|glob| glob.matches(&kernel.name) || glob.matches(&kernel.symbol))
     }
 
-    /// Those that borrow from the report.
+    /// Returns the answers that borrow from the report. The caller fills in the breakdown and the table of GPUs.
     fn answers<'r>(&self, report: &'r FileReport, order: Option<KernelOrder>) -> FileAnswers<'r> {
         FileAnswers {
             report,
@@ -161,7 +200,8 @@ impl InspectArguments {
     }
 }
 
-/// In `--html *.so`, the first library would be taken for the page's name.
+/// Refuses to let `--html` overwrite a file that is no web page. In `--html *.so`, the first library would be taken for
+/// the page's name.
 fn check_may_replace(path: &Path) -> Result<()> {
     let arena = Arena::default();
     let old = if path.is_file() { arena.map(path)? } else { &[] };

@@ -1,4 +1,4 @@
-//! The tables of `inspect`.
+//! Prints the listing of `inspect`: a summary of each file, and the tables of its images, kernels and entries.
 
 use std::{
     cmp::Reverse,
@@ -15,6 +15,7 @@ use crate::{
     tools::inspect::{EntryType, FileReport, ImageReport, Kernel, Totals},
 };
 
+/// The tables that are shown after the summary.
 #[derive(Clone, Copy)]
 pub(super) struct Views {
     pub(super) images: bool,
@@ -24,9 +25,11 @@ pub(super) struct Views {
     pub(super) is_searched: bool,
 }
 
+/// The listing of one file.
 pub(super) struct Listing<'r> {
     pub(super) report: &'r FileReport,
     pub(super) views: Views,
+    /// Whether the user has asked for only some targets.
     pub(super) is_filtered: bool,
 }
 
@@ -34,7 +37,9 @@ impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let report = self.report;
         write!(f, "{}: {}, ", Origin::file(&report.path), size(report.size))?;
-        report.packed_size.map_or(Ok(()), |packed| write!(f, "{} packed, ", size(packed)))?;
+        if let Some(packed) = report.packed_size {
+            write!(f, "{} packed, ", size(packed))?;
+        }
         match report.foreign_sections.first() {
             _ if !report.images.is_empty() => self.summary(f)?,
             Some(section) => writeln!(f, "{}", text::printable(&read::describe_unread(section)))?,
@@ -48,7 +53,9 @@ impl fmt::Display for Listing<'_> {
             let names = text::some_of(&report.unopened);
             writeln!(f, "  These files cannot be opened, and may hold device code: {}", text::printable(&names))?;
         }
-        if let Some(section) = report.foreign_sections.first().filter(|_| !report.images.is_empty()) {
+        if let Some(section) = report.foreign_sections.first()
+            && !report.images.is_empty()
+        {
             writeln!(f, "  It also has {}.", text::printable(&read::describe_unread(section)))?;
         }
         if report.files.is_some() && !report.images.is_empty() {
@@ -66,12 +73,14 @@ impl fmt::Display for Listing<'_> {
 }
 
 impl Listing<'_> {
-    /// One row for each section, target and format, and one for the rest, so that the sizes add up to the file's.
+    /// Writes one row for each section, target and format, and one for the rest, so that the sizes add up to the
+    /// file's.
     fn summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let report = self.report;
         let mut sections: IndexMap<&str, BTreeMap<_, Vec<&ImageReport>>> = IndexMap::new();
         for image in &report.images {
             let section = image.section.as_deref().unwrap_or("-");
+            // HIP's old driver makes a section for each target, and these are shown as one.
             let section = if section.starts_with(OLD_DRIVER_PREFIX) { OLD_DRIVER_PREFIX } else { section };
             sections
                 .entry(section)
@@ -88,6 +97,7 @@ impl Listing<'_> {
             rows.sort_by_cached_key(|&((format, triple, arch), _)| (format, Target::new(triple, arch)));
             for ((format, ..), images) in rows {
                 let totals = Totals::of(images.iter().copied());
+                // Only the first row of a section shows its name.
                 let names = [std::mem::take(&mut section), images[0].target(), format.name()].map(str::to_owned);
                 let figures = [totals.images.to_string(), size(totals.stored_size), size(totals.size)];
                 table.row(names.into_iter().chain(figures).chain(share(totals.stored_size, report.size)));
@@ -105,16 +115,26 @@ impl Listing<'_> {
         table.write(f, 2)
     }
 
+    /// Writes a row for each file with device code in a wheel or folder, with the largest file first.
     fn files(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (report, mut totals) = (self.report, HashMap::<_, Vec<&ImageReport>>::new());
-        report.images.iter().for_each(|image| totals.entry(image.file.as_deref()).or_default().push(image));
+        let report = self.report;
+        let mut images_by_file: HashMap<_, Vec<&ImageReport>> = HashMap::new();
+        for image in &report.images {
+            images_by_file.entry(image.file.as_deref()).or_default().push(image);
+        }
         let mut files: Vec<_> = report.files.iter().flatten().collect();
         files.sort_by_key(|file| Reverse(file.size));
         let mut table = Table::new([">Size", ">Packed", ">Device code", ">Images", "File"]);
         for file in files {
-            let Some(own) = totals.remove(&Some(&file.name)).map(Totals::of) else { continue };
+            let Some(totals) = images_by_file.remove(&Some(&file.name)).map(Totals::of) else { continue };
             let packed = file.packed_size.map_or("-".to_owned(), size);
-            table.row([size(file.size), packed, size(own.stored_size), own.images.to_string(), file.name.clone()]);
+            table.row([
+                size(file.size),
+                packed,
+                size(totals.stored_size),
+                totals.images.to_string(),
+                file.name.clone(),
+            ]);
         }
         writeln!(f)?;
         table.write(f, 2)
@@ -168,11 +188,12 @@ impl Listing<'_> {
     }
 }
 
-/// The file or member that an image is in, if the input has several.
+/// Returns the file or member that an image is in, if the input has several.
 fn place(image: &ImageReport) -> Option<&str> {
     image.member.as_deref().or(image.file.as_deref())
 }
 
+/// Writes the kernels of one image: a table, or only their names if the format gives no sizes.
 fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport) -> fmt::Result {
     let place = place(image).map(|place| format!(" in {place}")).unwrap_or_default();
     let title = format!("Image {}, {} {}{place}", image.number, image.target(), image.format.name());
@@ -187,14 +208,16 @@ fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport) -> fmt::Result {
     kernel_table(&[], &rows).write(f, 4)
 }
 
-/// Each row starts with its own cells, and has only the figures that some kernel's format states.
+/// Makes a table of kernels. Each row starts with the caller's cells, under `headings`. A column for a figure follows
+/// only if at least one kernel's format states that figure.
 pub(super) fn kernel_table(headings: &[&str], rows: &[(Vec<String>, &Kernel)]) -> Table {
     let figures = |kernel: &Kernel| [&[("Size", kernel.size)][..], &kernel.figures()].concat();
-    let all = figures(&Kernel::default());
+    let all_figures = figures(&Kernel::default());
     let is_stated = |column: &usize| rows.iter().any(|(_, kernel)| figures(kernel)[*column].1.is_some());
-    let columns: Vec<usize> = (0..all.len()).filter(is_stated).collect();
-    let own: Vec<_> = columns.iter().map(|&column| format!(">{}", all[column].0)).collect();
-    let mut table = Table::new(headings.iter().copied().chain(own.iter().map(String::as_str)).chain(["Kernel"]));
+    let columns: Vec<usize> = (0..all_figures.len()).filter(is_stated).collect();
+    let figure_headings: Vec<_> = columns.iter().map(|&column| format!(">{}", all_figures[column].0)).collect();
+    let mut table =
+        Table::new(headings.iter().copied().chain(figure_headings.iter().map(String::as_str)).chain(["Kernel"]));
     for (cells, kernel) in rows {
         let figures = figures(kernel);
         let shown = columns.iter().map(|&column| figures[column].1.map_or("?".to_owned(), |value| value.to_string()));

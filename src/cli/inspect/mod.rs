@@ -1,4 +1,4 @@
-//! `inspect`, `verify` and `diff`.
+//! The commands `inspect`, `verify` and `diff`, which read device code and change nothing in it.
 
 mod answers;
 mod changes;
@@ -90,7 +90,8 @@ impl VerifyArguments {
     fn run(self) -> Result<()> {
         let checks = self.gpus.iter().fold(Checks::default().partial(self.partial), Checks::gpu);
         let checks = self.drivers.iter().fold(checks, Checks::driver);
-        let (mut verdicts, mut problems) = (Vec::new(), Vec::new());
+        let mut verdicts = Vec::new();
+        let mut problems = Vec::new();
         for path in &self.files {
             let mut verdict = inspect::verify_any(path, &checks)?;
             wording::reword_diagnostics(&mut verdict.problems);
@@ -112,16 +113,17 @@ impl VerifyArguments {
 
 impl DiffArguments {
     fn run(self) -> Result<()> {
-        let (before, after) = (self.before.display(), self.after.display());
+        let before = self.before.display();
+        let after = self.after.display();
         let options = CompareOptions { targets: self.targets, rules: self.fail_on };
         let Comparison { difference, breaches } = inspect::compare(&self.before, &self.after, &options)?;
-        match (options.rules.is_empty(), self.json) {
-            (true, true) => output::json(&difference),
-            (true, false) => {
-                output::print(changes::DifferenceText(&difference, if self.all { usize::MAX } else { self.top }))
-            }
-            (false, true) => output::json(serde_json::json!({ "breaches": breaches })),
-            (false, false) => output::print(changes::Breaches { all: &breaches, shows_each: self.all }),
+        let has_rules = !options.rules.is_empty();
+        let top = if self.all { usize::MAX } else { self.top };
+        match (has_rules, self.json) {
+            (false, true) => output::json(&difference),
+            (false, false) => output::print(changes::DifferenceText(&difference, top)),
+            (true, true) => output::json(serde_json::json!({ "breaches": breaches })),
+            (true, false) => output::print(changes::Breaches { all: &breaches, shows_each: self.all }),
         }?;
         if !breaches.is_empty() {
             let count = counted(breaches.len(), "change");
@@ -133,11 +135,13 @@ impl DiffArguments {
     }
 }
 
+/// The JSON document of a command that reports on several files.
 #[derive(Serialize)]
 struct JsonFiles<T> {
     files: Vec<T>,
 }
 
+/// A verdict as it is printed in JSON, with its outcome spelled out.
 #[derive(Serialize)]
 struct Judged {
     passed: bool,

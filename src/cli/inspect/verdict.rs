@@ -1,4 +1,4 @@
-//! The summary of `verify`. Its problems go to standard error.
+//! Prints the summary of `verify` for one file. The problems and warnings are printed separately, to standard error.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Shows the events of a link: messages, and progress on a terminal.
+//! Shows the events that the library sends during a link: messages, and progress on a terminal.
 
 mod progress;
 
@@ -6,8 +6,11 @@ use self::progress::Progress;
 use super::output;
 use crate::base::{Event, text};
 
+/// The receiver of a link's events.
 pub(super) struct Monitor {
+    /// Whether details and commands are printed.
     verbose: bool,
+    /// Whether commands are printed even without `verbose`, as in a dry run.
     show_commands: bool,
     progress: Progress,
 }

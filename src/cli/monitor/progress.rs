@@ -1,4 +1,6 @@
-//! One line per target on a terminal, once a link has taken a second. The lines are gone when its jobs are.
+//! Shows the progress of a link's device jobs on a terminal, with one line for each target.
+//!
+//! The lines appear once the link has taken a second, and are cleared when no job is left.
 
 use std::{
     collections::HashMap,
@@ -13,19 +15,25 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::base::{Event, text};
 
+/// The time that a link may take before its progress is shown.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The time between two drawings of the lines.
 const REDRAW: Duration = Duration::from_millis(200);
 
+/// The progress display of one link.
 pub(super) struct Progress {
-    /// `None` unless standard error is a terminal.
+    /// The state that is shared with the drawing thread. It is `None` unless standard error is a terminal.
     board: Option<Arc<Mutex<Board>>>,
 }
 
+/// The state of all jobs, and the lines that show it.
 struct Board {
     start: Instant,
+    /// The progress of each target, by the target's name.
     rows: IndexMap<String, TargetProgress>,
-    /// For each unfinished job its row, and whether it has started.
+    /// The unfinished jobs by their IDs. Each has the index of its row, and whether it has started.
     jobs: HashMap<usize, (usize, bool)>,
+    /// The lines on the terminal, while they are shown.
     display: Option<ProgressBar>,
 }
 
@@ -45,6 +53,7 @@ impl Progress {
         Self { board: io::stderr().is_terminal().then(|| Arc::new(Mutex::new(board()))) }
     }
 
+    /// Updates the board with an event about a job. The first job starts the thread that draws the board.
     pub(super) fn record(&self, event: Event<'_>) {
         let Some(shared) = &self.board else { return };
         let board = &mut *lock(shared);
@@ -55,6 +64,7 @@ impl Progress {
                     // The link is none the worse if the thread cannot start.
                     let _ = thread::Builder::new().spawn(move || keep_drawing(&shared));
                 }
+                // A job's label starts with its target.
                 let target = label.split([' ', ',']).next().unwrap_or(label);
                 let row = board.rows.entry(text::printable(target).into_owned());
                 board.jobs.insert(id, (row.index(), false));
@@ -104,6 +114,7 @@ fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
     board.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Redraws the board at intervals, until it is dropped.
 fn keep_drawing(board: &Weak<Mutex<Board>>) {
     loop {
         thread::sleep(REDRAW);

@@ -1,4 +1,4 @@
-//! `pack`, `extract`, `prune` and `split`.
+//! The commands `pack`, `extract`, `prune` and `split`, and the parsers for the options that they share.
 
 mod pack;
 mod prune;
@@ -37,7 +37,7 @@ impl PackageCommand {
     }
 }
 
-/// Parses one of `values` by its name, in any case.
+/// Returns a parser that accepts one of `values` by its name, in any case.
 pub(super) fn one_of<T: Copy + Send + Sync + 'static>(
     values: &'static [T],
     name: fn(T) -> &'static str,
@@ -68,6 +68,7 @@ struct CompressArguments {
 }
 
 impl CompressArguments {
+    /// Returns the compression that was asked for, or `None` if neither option was given.
     fn storage(&self) -> Option<Storage> {
         let storage = Storage::Compressed { codec: self.compress.flatten(), level: self.level };
         (self.compress.is_some() || self.level.is_some()).then_some(storage)

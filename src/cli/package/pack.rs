@@ -1,4 +1,4 @@
-//! The options of `pack`.
+//! The command `fatlink pack`, which puts device images into a container or a host object.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -74,7 +74,7 @@ impl PackArguments {
     }
 }
 
-/// A later setting replaces an earlier one.
+/// Applies one `KEY=VALUE` to an input. A later setting of a key replaces an earlier one.
 fn apply(input: &mut Input, setting: &[u8]) -> Result<()> {
     let Some((key, raw)) = setting.split_once_str("=") else {
         return Err(Error::usage(format!("`{}` is not of the form KEY=VALUE", setting.as_bstr()))

@@ -1,4 +1,4 @@
-//! `prune`: its arguments, its progress and its report.
+//! The command `fatlink prune`: its arguments, its progress line and its report.
 
 use std::{fmt, path::PathBuf, sync::LazyLock, time::Duration};
 
@@ -79,6 +79,7 @@ impl PruneArguments {
         let report = match (&self.files[..], &self.output) {
             ([input], Some(output)) => package::prune(input, output, &options),
             (_, Some(_)) => Err(Error::usage("several files cannot go to one output").help("pass --in-place")),
+            // This is a dry run with no output named, so the input stands in for the output and is not written.
             ([input], None) if !self.in_place && (!input.is_dir() || oci::is_layout(input)) => {
                 package::prune(input, input, &options)
             }
@@ -92,14 +93,14 @@ impl PruneArguments {
         if self.json {
             output::json(&report)?;
         } else if !report.files.is_empty() || !report.dropped_files.is_empty() {
-            // Standard output may be the pruned file.
+            // The summary goes to standard error, since standard output may be the pruned file.
             output::log(PruneSummary { report: &report, is_dry: self.dry_run });
         }
         output::fail_with(report.errors)
     }
 }
 
-/// It is drawn only on a terminal.
+/// The line that shows the current step. It is drawn only on a terminal.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
     let style = ProgressStyle::with_template("fatlink: {elapsed} {wide_msg}");
     let line = ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
@@ -113,6 +114,7 @@ fn show_progress(origin: &Origin, step: &str) {
     PROGRESS.set_message(format!("{step}: {origin}"));
 }
 
+/// The text of the report.
 struct PruneSummary<'r> {
     report: &'r Pruned,
     is_dry: bool,
@@ -122,13 +124,13 @@ impl fmt::Display for PruneSummary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Pruned { kept, removed, size_before, size_after, size_still_linked, size_stayed, files, gpus, .. } =
             self.report;
-        let has_news = |file: &PrunedFile| {
+        let has_details = |file: &PrunedFile| {
             file.member.is_some()
                 || file.size_stayed > 0
                 || !file.nothing_for.is_empty()
                 || !file.emptied_members.is_empty()
         };
-        if files.len() > 1 || files.iter().any(has_news) {
+        if files.len() > 1 || files.iter().any(has_details) {
             self.table(f)?;
         }
         verdicts(f, gpus)?;
@@ -158,6 +160,7 @@ impl fmt::Display for PruneSummary<'_> {
 }
 
 impl PruneSummary<'_> {
+    /// Writes a row for each file, and one for the unwanted images in files that are not pruned.
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size_if_any = |bytes: u64| if bytes == 0 { String::new() } else { size(bytes) };
         let mut table = Table::new([">Before", ">After", ">Images kept", ">Had to stay", "Nothing for", "File"]);
@@ -188,7 +191,7 @@ impl PruneSummary<'_> {
     }
 }
 
-/// One line for the GPUs that fare alike.
+/// Writes what each GPU gets from the result. GPUs that get the same share a line.
 fn verdicts(f: &mut fmt::Formatter<'_>, gpus: &[PrunedGpu]) -> fmt::Result {
     let mut verdicts: IndexMap<String, Vec<&str>> = IndexMap::new();
     for gpu in gpus {

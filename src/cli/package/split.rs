@@ -1,4 +1,4 @@
-//! `split`: its arguments and its report.
+//! The command `fatlink split`, which makes one wheel into a wheel for each group of GPUs.
 
 use std::{fmt, path::PathBuf};
 
@@ -42,6 +42,7 @@ pub(in crate::cli) struct SplitArguments {
     json: bool,
 }
 
+/// Parses the `NAME=GPUS` of `--variant`.
 fn variant(text: &str) -> std::result::Result<(String, String), &'static str> {
     let (name, gpus) = text.split_once('=').ok_or("write it like hopper=h100")?;
     Ok((name.to_owned(), gpus.to_owned()))
@@ -65,6 +66,7 @@ impl SplitArguments {
     }
 }
 
+/// The text of the report.
 struct SplitSummary<'r>(&'r Split);
 
 impl fmt::Display for SplitSummary<'_> {

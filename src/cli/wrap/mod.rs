@@ -1,4 +1,4 @@
-//! `fatlink wrap`.
+//! The command `fatlink wrap`, which puts finished device images into a host object that registers them.
 
 use std::path::PathBuf;
 
@@ -44,14 +44,14 @@ pub(super) struct WrapArguments {
 
 impl WrapCommand {
     pub(super) fn run(self) -> Result<()> {
-        let Self::Wrap(call) = self;
-        let mut options = wrap::Options::new(call.kind, call.host.unwrap_or_else(wrap::this_machine));
-        options.images = call.images;
-        options.arch = call.arch;
-        options.entries_from = call.entries_from;
-        options.compress = call.compress;
-        options.compiler = call.cc;
-        wrap::write(&options, &call.output)?.warnings.iter().for_each(output::warning);
+        let Self::Wrap(args) = self;
+        let mut options = wrap::Options::new(args.kind, args.host.unwrap_or_else(wrap::this_machine));
+        options.images = args.images;
+        options.arch = args.arch;
+        options.entries_from = args.entries_from;
+        options.compress = args.compress;
+        options.compiler = args.cc;
+        wrap::write(&options, &args.output)?.warnings.iter().for_each(output::warning);
         Ok(())
     }
 }

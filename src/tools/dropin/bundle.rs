@@ -1,4 +1,7 @@
-//! What `clang-offload-bundler` writes when it bundles.
+//! Writes bundles as LLVM's `clang-offload-bundler` does.
+//!
+//! A bundle holds one entry for each target. It is a binary file, a text file with comment lines between the entries,
+//! or a host object with a section for each entry. See "Clang Offload Bundler" in clang's documentation.
 
 use std::ffi::OsStr;
 
@@ -16,16 +19,19 @@ use crate::{
     },
 };
 
-/// Far more than a page, and still little enough to pad in memory.
+/// The largest `--bundle-align`. It is far more than a page, and still little enough to pad in memory.
 const MAX_ALIGNMENT: usize = 1 << 24;
 
+/// The kind of file that the bundler's `--type` names, which decides the form of the bundle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FileType {
-    /// With what starts a comment.
+    /// The bundle is text. The string is what starts a comment in its language.
     Text(&'static str),
+    /// The bundle is a binary file.
     Binary,
-    /// Sections in the host's object, or a binary bundle if the host's file is no object.
+    /// The entries are sections in the host's object. If the host's file is no object, the bundle is a binary file.
     Object,
+    /// The file is an archive whose members may be bundles.
     Archive,
 }
 
@@ -44,14 +50,16 @@ impl FileType {
     }
 }
 
-/// What is not given is as the release of LLVM that will read the bundle has it.
+/// The compression that the user has asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct CompressionRequest {
+    /// The level of zstd, if it is not the default.
     pub(crate) level: Option<i32>,
+    /// The version of the compressed format. The default is the one that the reading release of LLVM writes.
     pub(crate) version: Option<u16>,
 }
 
-/// The bundle of one input for each target and, if it was compressed, LLVM's report on that.
+/// Bundles one input for each target. Returns the bundle and, if it was compressed, a report in LLVM's words.
 pub(crate) fn write<'a>(
     targets: &[BundleId<'_>],
     inputs: &[File<'a>],

@@ -1,4 +1,7 @@
-//! The bundler's target IDs: how each release of LLVM spells them, and which stored entry serves which request.
+//! The bundler's entry IDs: how each release of LLVM spells them, and which stored entry serves which request.
+//!
+//! An ID has the form `KIND-TRIPLE-ARCH`, as in `hip-amdgcn-amd-amdhsa--gfx90a`. See "Bundle Entry ID" in the
+//! documentation of `clang-offload-bundler`.
 
 use std::collections::HashSet;
 
@@ -7,14 +10,17 @@ use crate::{
     format::container::bundle,
 };
 
-/// How a triple that LLVM's bundler takes may start. It knows many more processors than fatlink does.
+/// The prefixes of the triples that LLVM's bundler accepts. LLVM knows many more processors than fatlink does.
 const FAMILIES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx powerpc ppc r600 riscv s390x sparc \
                         spir systemz thumb ve wasm x86_64";
 
+/// The offload kinds that an ID may start with.
 const KINDS: [&str; 4] = ["host", "openmp", "hip", "hipv4"];
 
+/// The ID of a bundle's entry, split into its parts.
 #[derive(Clone, Copy)]
 pub(crate) struct BundleId<'a> {
+    /// The whole ID, as it was written.
     pub(super) text: &'a str,
     kind: &'a str,
     triple: &'a str,
@@ -27,7 +33,7 @@ impl<'a> BundleId<'a> {
         Self { text, kind, triple, arch }
     }
 
-    /// An ID from the command line.
+    /// Parses an ID from the command line, and refuses an unknown kind or triple.
     pub(crate) fn checked(text: &'a str) -> Result<Self> {
         let id = Self::new(text);
         let invalid = |problem: String| Error::unsupported(format!("invalid target '{text}', {problem}"));
@@ -50,19 +56,21 @@ impl<'a> BundleId<'a> {
         self.kind.starts_with("hip")
     }
 
-    /// The ID as a release of LLVM stores it.
+    /// Returns the ID as this release of LLVM stores it.
     pub(super) fn spelled_for(&self, llvm_major: Option<u32>) -> String {
         let fields = if Release::of(llvm_major).normalises_bundle_ids { self.normal_fields() } else { self.fields() };
         format!("{}-{}-{}", self.kind, fields.join("-"), self.arch)
     }
 
+    /// Returns the triple's CPU, vendor, system and environment. A missing field is empty.
     fn fields(&self) -> [&'a str; 4] {
         let mut fields = self.triple.split('-');
         let [cpu, vendor, system, environment] = std::array::from_fn(|_| fields.next().unwrap_or_default());
-        // AMD's runtimes look for no other spelling.
+        // AMD's runtimes look for no other spelling than `amdgcn`.
         [if cpu.starts_with("amdgpu") { "amdgcn" } else { cpu }, vendor, system, environment]
     }
 
+    /// Returns the triple's fields in LLVM's normal form.
     fn normal_fields(&self) -> [&'a str; 4] {
         let is_system = |field: &str| ["linux", "windows", "win32", "mingw32", "cygwin"].contains(&field);
         let [cpu, vendor, system, environment] = match self.fields() {
@@ -86,11 +94,13 @@ impl<'a> BundleId<'a> {
         Target::new(&self.normal_fields().join("-"), self.arch)
     }
 
-    /// Whether this stored entry may be given out for `request`. A feature that the entry leaves out fits both ways.
+    /// Whether this stored entry may be given out for `request`. An AMD feature that the entry leaves out fits a
+    /// request with that feature on or off.
     pub(super) fn serves(&self, request: &BundleId<'_>, hip_is_openmp: bool) -> bool {
         let counts_as_hip = |id: &BundleId<'_>| id.is_hip() || (hip_is_openmp && id.kind == "openmp");
         let (stored, wanted) = (self.target(), request.target());
-        let same_processor = stored.amd().zip(wanted.amd()).is_some_and(|(a, b)| a.processor == b.processor);
+        let same_processor =
+            stored.amd().zip(wanted.amd()).is_some_and(|(stored, wanted)| stored.processor == wanted.processor);
         (self.kind == request.kind || (counts_as_hip(self) && counts_as_hip(request)))
             && stored.same_triple(&wanted)
             && (stored.arch() == wanted.arch() || (same_processor && stored.fits(&wanted)))
@@ -113,7 +123,7 @@ pub(crate) fn check_together(targets: &[BundleId<'_>], unbundling: bool) -> Resu
     }
 }
 
-/// Two of the IDs' targets that one bundle cannot hold, in words.
+/// Returns, in words, two of the IDs' targets that one bundle cannot hold together, if there are any.
 pub(super) fn conflict<'a>(ids: impl Iterator<Item = &'a BundleId<'a>>) -> Option<String> {
     let targets: Vec<Target> = ids.map(BundleId::target).collect();
     bundle::conflict(&targets).map(|(first, second)| format!("'{first}' and '{second}'"))

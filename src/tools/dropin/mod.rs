@@ -1,4 +1,6 @@
-//! Stand-ins for LLVM's packaging tools. With `-B DIR` clang runs them while it compiles, so they write LLVM's bytes.
+//! Stand-ins for LLVM's packaging tools, `clang-offload-bundler` and `llvm-offload-binary`.
+//!
+//! With `-B DIR`, clang runs them while it compiles, so they must write the same bytes as LLVM's own tools.
 
 pub(crate) mod bundle;
 pub(crate) mod id;
@@ -16,8 +18,9 @@ use crate::{
     },
 };
 
-/// The release of LLVM that will read the output: that of the clang which started us, or else that of the compiler
-/// which made the inputs. Releases differ in how they number HIP and spell IDs, and the command line does not tell.
+/// Returns the release of LLVM that will read the output. It is the release of the clang that started this process, or
+/// else of the compiler that made the inputs. Releases differ in how they number HIP and spell IDs, and the command
+/// line does not say which is meant.
 fn consumer<'a>(inputs: impl IntoIterator<Item = &'a [u8]>) -> Option<u32> {
     let is_clang =
         |program: &std::path::PathBuf| program.file_name().is_some_and(|name| name.to_string_lossy().contains("clang"));
@@ -26,7 +29,7 @@ fn consumer<'a>(inputs: impl IntoIterator<Item = &'a [u8]>) -> Option<u32> {
     caller.map(|llvm| llvm.major).or_else(made_by)
 }
 
-/// An archive in GNU's dialect that is to be saved as `path`.
+/// Returns the bytes of an archive in GNU's dialect. `path` is only used to name the archive in an error.
 fn archive_bytes(members: &[NewMember<'_>], path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     archive::write(members, None, &mut bytes).map_err(|cause| Error::io("write", path, &cause))?;

@@ -1,4 +1,8 @@
-//! What `llvm-offload-binary` packs and extracts.
+//! Packs and extracts offload binaries as LLVM's `llvm-offload-binary` does. Up to LLVM 21 that tool was called
+//! `clang-offload-packager`.
+//!
+//! An offload binary holds device images, each with an offload kind and with keys and values such as `triple` and
+//! `arch`.
 
 use std::path::{Path, PathBuf};
 
@@ -19,12 +23,13 @@ use crate::{
     },
 };
 
-/// One `--image`.
+/// One `--image` option, which describes the images to pack or to extract.
 #[derive(Default)]
 pub(crate) struct ImageRequest {
     pub(crate) files: Vec<PathBuf>,
+    /// The value of the key `kind`. It is `None` if the key is not given, and `Some(None)` if it names no known kind.
     pub(crate) kind: Option<Option<OffloadKind>>,
-    /// The values of a key that is given several times are joined with commas.
+    /// The other keys and their values. The values of a key that is given several times are joined with commas.
     pub(crate) pairs: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
@@ -35,7 +40,8 @@ impl ImageRequest {
     }
 }
 
-/// `may_be_old` says that the tool was called by the name that it had up to LLVM 21.
+/// Packs the files of all requests. `may_be_old` says that the tool was called by the name that it had up to LLVM 21,
+/// so that the output may be for an old release.
 pub(crate) fn pack<'a>(
     requests: &'a [ImageRequest],
     may_be_old: bool,
@@ -50,9 +56,10 @@ pub(crate) fn pack<'a>(
             inputs.push((request, path, read(path)?));
         }
     }
-    let llvm_major = may_be_old.then(|| consumer(inputs.iter().map(|&(.., image)| image))).flatten();
+    let llvm_major = if may_be_old { consumer(inputs.iter().map(|&(.., image)| image)) } else { None };
     let entries = inputs.into_iter().map(|(request, path, image)| {
-        // Clang names bitcode `.o` too.
+        // The extension decides the image's kind. Clang names bitcode `.o` too, so bitcode is recognised by its
+        // content.
         let extension =
             if ImageFormat::of(image) == ImageFormat::Bitcode { Some("bc".as_ref()) } else { path.extension() };
         let image_kind = (0..).zip(EXTENSIONS).find(|&(_, known)| extension == Some(known.as_ref()));
@@ -69,7 +76,7 @@ pub(crate) fn pack<'a>(
     Ok(offload_binary::write(&entries.collect::<Vec<_>>(), OffloadBinaryVersion::One))
 }
 
-/// The files to write, and their contents.
+/// Returns the path and content of each file to write for the requests. With no request, every image is extracted.
 pub(crate) fn extract<'a>(
     (origin, bytes): &File<'a>,
     mut requests: Vec<ImageRequest>,
@@ -78,18 +85,19 @@ pub(crate) fn extract<'a>(
     arena: &'a Arena,
     warn: fn(&Diagnostic),
 ) -> Result<Vec<(PathBuf, Pieces<'a>)>> {
-    let found = entries_in_file(origin, bytes, arena)?;
+    let entries = entries_in_file(origin, bytes, arena)?;
     if requests.is_empty() {
         requests.push(ImageRequest::default());
     }
     let mut outputs: Vec<(PathBuf, Pieces<'_>)> = Vec::new();
     for request in &requests {
         let matching: Vec<&(String, OffloadImage<'_>)> =
-            found.iter().filter(|(_, entry)| request.matches(entry)).collect();
+            entries.iter().filter(|(_, entry)| request.matches(entry)).collect();
         if matching.is_empty() && allows_missing {
-            let empty = |file| if to_archive { super::archive_bytes(&[], file) } else { Ok(Vec::new()) };
-            outputs
-                .extend(request.files.last().map(|file| empty(file).map(|it| (file.clone(), it.into()))).transpose()?);
+            if let Some(file) = request.files.last() {
+                let empty = if to_archive { super::archive_bytes(&[], file)? } else { Vec::new() };
+                outputs.push((file.clone(), empty.into()));
+            }
             continue;
         }
         let Some((_, last)) = matching.last() else {
@@ -120,7 +128,8 @@ pub(crate) fn extract<'a>(
     Ok(outputs)
 }
 
-/// `STEM-TRIPLE-ARCH.INDEX.EXTENSION`, in the current folder whatever the input says.
+/// Returns the name `STEM-TRIPLE-ARCH.INDEX.EXTENSION` for an extracted image. Separators in the input's strings are
+/// replaced, so the file is always in the current folder.
 fn name_for(input: &Path, entry: &OffloadImage<'_>, index: usize) -> PathBuf {
     let text = |key| {
         let is_unsafe = |c: char| c.is_control() || std::path::is_separator(c) || (cfg!(windows) && c == ':');
@@ -132,15 +141,15 @@ fn name_for(input: &Path, entry: &OffloadImage<'_>, index: usize) -> PathBuf {
     name.into()
 }
 
-/// Each entry, with the name of the file or member that holds it.
+/// Returns each image in a file or archive, with the name of the file or member that holds it.
 fn entries_in_file<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<(String, OffloadImage<'a>)>> {
-    let mut found = Vec::new();
+    let mut named_entries = Vec::new();
     for (origin, bytes) in files_in(origin, bytes, arena)? {
         let name = origin.member().map_or_else(|| origin.path().to_string_lossy().into_owned(), str::to_owned);
         let entries = entries_in_object(bytes, arena).map_err(|error| error.within(&origin))?;
-        found.extend(entries.into_iter().map(|entry| (name.clone(), entry)));
+        named_entries.extend(entries.into_iter().map(|entry| (name.clone(), entry)));
     }
-    Ok(found)
+    Ok(named_entries)
 }
 
 fn entries_in_object<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<OffloadImage<'a>>> {

@@ -1,4 +1,7 @@
-//! The bundler's `--list` and `--unbundle`.
+//! Lists and extracts the entries of a bundle, as `clang-offload-bundler` does with `--list` and `--unbundle`.
+//!
+//! A bundle holds one entry for each target. It is a binary file, a text file, or a host object with a section for each
+//! entry.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +22,7 @@ use crate::{
     },
 };
 
-/// A file that may be a bundle. One that is not has no entries.
+/// A file that may be a bundle. A file that is no bundle has no entries.
 struct BundleFile<'a> {
     origin: Origin,
     bytes: &'a [u8],
@@ -44,7 +47,8 @@ impl<'a> BundleFile<'a> {
         })
     }
 
-    /// The host's entry in an object is the object itself, less the sections of the bundle.
+    /// Returns the content of an entry. The host's entry in an object is the object itself, less the sections of the
+    /// bundle.
     fn content(&self, &(id, bytes): &(BundleId<'a>, &'a [u8])) -> Result<Pieces<'a>> {
         if !(id.is_host() && edit::can_edit(self.bytes)) {
             return Ok(bytes.into());
@@ -65,12 +69,13 @@ impl<'a> BundleFile<'a> {
     }
 }
 
+/// Returns the entries that a host object holds as sections.
 fn section_entries(object: &[u8]) -> Result<Vec<bundle::BundleEntry<'_>>> {
     let sections = read::sections_named(object, |name| name.starts_with(OLD_DRIVER_PREFIX))?.into_iter();
     Ok(sections.map(|(name, bytes)| bundle::BundleEntry { id: &name[OLD_DRIVER_PREFIX.len()..], bytes }).collect())
 }
 
-/// The entries of all the bundles that lie end to end. What follows the last one is no concern of the bundler's.
+/// Returns the entries of all the bundles that lie end to end in `bytes`. Anything after the last bundle is ignored.
 fn binary_entries<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<bundle::BundleEntry<'a>>> {
     let mut entries = Vec::new();
     container::each(bytes, |start| {
@@ -84,30 +89,32 @@ fn binary_entries<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<bundle::B
     Ok(entries)
 }
 
-/// The IDs in a bundle.
+/// Returns the IDs of a bundle's entries.
 pub(crate) fn list<'a>(file: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<Vec<&'a str>> {
     Ok(BundleFile::read(file, file_type, arena)?.entries.iter().map(|(id, _)| id.text).collect())
 }
 
-/// What to take out of a file.
+/// The entries to take out of a file.
 pub(crate) struct UnbundleRequest<'r> {
     pub(crate) targets: &'r [BundleId<'r>],
+    /// Whether a target without an entry gets an empty output, rather than an error.
     pub(crate) allow_missing: bool,
     /// Whether HIP entries serve OpenMP targets, and the reverse.
     pub(crate) hip_is_openmp: bool,
 }
 
 impl UnbundleRequest<'_> {
-    /// The entry for each target.
+    /// Returns the content of the entry for each target.
     pub(crate) fn file<'a>(&self, file: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<Vec<Pieces<'a>>> {
         let input = BundleFile::read(file, file_type, arena)?;
         let best = |request: &BundleId<'_>| {
             let serving = input.entries.iter().filter(|(id, _)| id.serves(request, self.hip_is_openmp));
+            // An entry for exactly the requested target wins, since `false` sorts first.
             serving.min_by_key(|(id, _)| id.target() != request.target())
         };
-        let found: Vec<_> = self.targets.iter().map(best).collect();
+        let chosen: Vec<_> = self.targets.iter().map(best).collect();
         let missing: Vec<&str> =
-            self.targets.iter().zip(&found).filter(|(_, entry)| entry.is_none()).map(|(id, _)| id.text).collect();
+            self.targets.iter().zip(&chosen).filter(|(_, entry)| entry.is_none()).map(|(id, _)| id.text).collect();
         if !missing.is_empty() && !self.allow_missing {
             let error = Error::new(ErrorKind::Check, format!("Can't find bundles for {}", missing.join(", ")));
             let stored = text::join(input.entries.iter().map(|(id, _)| id.text), ", ");
@@ -121,13 +128,14 @@ impl UnbundleRequest<'_> {
         let content = |(id, entry): (&BundleId<'_>, &Option<_>)| match *entry {
             Some(entry) => input.content(entry),
             // A file with none of the entries is taken to be plain host code.
-            None if id.is_host() && missing.len() == found.len() => Ok(bundle::unwrapped(input.bytes, arena)?.into()),
+            None if id.is_host() && missing.len() == chosen.len() => Ok(bundle::unwrapped(input.bytes, arena)?.into()),
             None => Ok(Pieces::default()),
         };
-        self.targets.iter().zip(&found).map(content).collect()
+        self.targets.iter().zip(&chosen).map(content).collect()
     }
 
-    /// One archive of device code for each target, to be saved under its name in `outputs`.
+    /// Returns one archive of device code for each target, made from the members of the input archive. `outputs` has
+    /// the path under which each will be saved.
     pub(crate) fn archive<'a>(
         &self,
         (origin, bytes): &File<'a>,
@@ -159,7 +167,7 @@ impl UnbundleRequest<'_> {
     }
 }
 
-/// LLVM repeats the stem after the ID.
+/// Returns the name that LLVM gives to an extracted member. It has the object's stem both before and after the ID.
 fn member_name(object: &Path, id: &BundleId<'_>) -> String {
     let stem = object.file_stem().unwrap_or_default().display();
     let extension = match id.arch {

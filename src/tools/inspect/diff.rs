@@ -1,4 +1,7 @@
-//! Compares the device code of two files.
+//! Compares the device code of two files, target by target and kernel by kernel.
+//!
+//! Images are grouped by their *label*, which is their target and their format. A pair of values, such as `sides` or
+//! `paths`, has the earlier file first and the later file second.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -25,11 +28,11 @@ use crate::{
 pub struct Difference {
     /// The targets whose code changed, appeared or went away.
     pub changed: Vec<TargetChange>,
-    /// How many have the same code, stored in the same size.
+    /// The number of targets that have the same code in both files, stored in the same size.
     pub unchanged: usize,
-    /// The bytes of the earlier file and of the later one. A wheel counts as it is packed.
+    /// The size in bytes of the earlier file and of the later one. A wheel counts with its packed size.
     pub sizes: [u64; 2],
-    /// The bytes that all compared images take in each.
+    /// The bytes that the compared images take in the earlier file and in the later one.
     pub stored_sizes: [u64; 2],
 }
 
@@ -41,13 +44,14 @@ pub struct TargetChange {
     pub target: String,
     /// The images' format.
     pub format: ImageFormat,
-    /// `None` if the target is new.
+    /// The totals in the earlier file, or `None` if the target is new.
     pub before: Option<Totals>,
-    /// `None` if the target is gone.
+    /// The totals in the later file, or `None` if the target is gone.
     pub after: Option<Totals>,
-    /// Whether the plain images are the same in all that a loader or a debugger reads.
+    /// Whether the uncompressed images are the same in all that a loader or a debugger reads.
     pub same_code: bool,
-    /// A target that is new has none. One that is gone has only those that a chosen GPU has lost with it.
+    /// The kernels that are new, gone or changed. None are listed for a target that is new. For a target that is gone,
+    /// only the kernels that a chosen GPU has lost with it are listed.
     pub kernels: Vec<KernelChange>,
     /// The device functions, other than kernels, that are new, gone or changed.
     pub functions: Vec<String>,
@@ -59,15 +63,15 @@ pub struct TargetChange {
     pub compiler_options: bool,
 }
 
-/// The sum over some images.
+/// The number and the total size of some images.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Totals {
-    /// How many there are.
+    /// The number of images.
     pub images: u64,
-    /// In bytes, uncompressed.
+    /// The uncompressed size of the images, in bytes.
     pub size: u64,
-    /// In bytes, as they lie in the file.
+    /// The bytes that the images take in the file.
     pub stored_size: u64,
 }
 
@@ -86,16 +90,16 @@ impl Totals {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct KernelChange {
-    /// `None` if the kernel is new.
+    /// The kernel in the earlier file, or `None` if it is new.
     pub before: Option<Kernel>,
-    /// `None` if the kernel is gone.
+    /// The kernel in the later file, or `None` if it is gone.
     pub after: Option<Kernel>,
     /// Whether what is new or gone is only a further copy of a kernel that both files have.
     pub is_copy: bool,
 }
 
 impl KernelChange {
-    /// By how many bytes its code grew.
+    /// Returns the number of bytes by which the kernel's code grew.
     pub fn growth(&self) -> i128 {
         let size = |kernel: &Option<Kernel>| i128::from(kernel.as_ref().and_then(|kernel| kernel.size).unwrap_or(0));
         size(&self.after) - size(&self.before)
@@ -107,13 +111,14 @@ pub fn diff(before: impl AsRef<Path>, after: impl AsRef<Path>) -> Result<Differe
     diff_of_targets([before.as_ref(), after.as_ref()], None)
 }
 
-/// With a `selection`, only the targets that its GPUs need in either file are compared.
+/// Compares two files. With a `selection`, only the targets that its GPUs need in either file are compared.
 pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection>) -> Result<Difference> {
     let mut options = Options::default().kernels(Kernels::Always);
     options.for_diff = true;
     options.labels = selection.map(|selection| labels_needed(paths, selection)).transpose()?;
     let mut targets: BTreeMap<(Target, ImageFormat), [Vec<ImageReport>; 2]> = BTreeMap::new();
-    let (mut sizes, mut stored_sizes) = ([0; 2], [0; 2]);
+    let mut sizes = [0; 2];
+    let mut stored_sizes = [0; 2];
     let read = |path| {
         let mut report = list_any(path, &options)?;
         let error = report.errors.drain(..).next();
@@ -122,7 +127,8 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
     let reports = [read(paths[0])?, read(paths[1])?];
     let linked = reports.each_ref().map(|report| linked_kernels(&report.images));
     for (side, mut report) in reports.into_iter().enumerate() {
-        let dropped = linked[1 - side].difference(&linked[side]).collect();
+        let other_side = 1 - side;
+        let dropped = linked[other_side].difference(&linked[side]).collect();
         sizes[side] = report.packed_size.unwrap_or(report.size);
         for holder in &report.holders {
             forget_linked_inputs(&mut report.images[holder.images.clone()], &dropped);
@@ -146,12 +152,14 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
     Ok(Difference { unchanged: count - changed.len(), changed, sizes, stored_sizes })
 }
 
+/// Returns the labels of the images that the selected GPUs need, in either file.
 fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet<Label>> {
     let mut labels = BTreeSet::new();
     for path in paths {
         let arena = Arena::default();
         for leaf in images::open(path, &arena).leaves.iter().flatten().filter(|leaf| !leaf.images.is_empty()) {
-            let needed = Inventory::of(leaf).and_then(|all| selection.needed(&all, &all.everything()));
+            let needed =
+                Inventory::of(leaf).and_then(|inventory| selection.needed(&inventory, &inventory.everything()));
             let images = leaf.images.iter().zip(needed.map_err(|error| error.within(&leaf.origin))?);
             labels.extend(images.filter(|(_, is_needed)| *is_needed).map(|(image, _)| image.stored.label()));
         }
@@ -159,7 +167,7 @@ fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet
     Ok(labels)
 }
 
-/// For each target that is gone, its kernels that no other of these targets has taken over.
+/// Returns, for each target that is gone, its kernels that none of the remaining targets has taken over.
 fn kernels_lost_with_their_targets(
     targets: &BTreeMap<Label, [Vec<ImageReport>; 2]>,
 ) -> BTreeMap<Label, Vec<KernelChange>> {
@@ -180,7 +188,7 @@ fn label(image: &ImageReport) -> Label {
     (Target::new(&image.triple, &image.arch), image.format)
 }
 
-/// A name that chooses none of the images is an error, since its gate would always pass.
+/// Refuses a name in the list of GPUs that chooses none of the images, since a check of that GPU would always pass.
 fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&Label]) -> Result<()> {
     let targets: Vec<&Target> = chosen.iter().map(|(target, _)| target).collect();
     let mut idle = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
@@ -194,33 +202,39 @@ fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&Lab
     Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", idle.join(", "))))
 }
 
-/// A kernel's name without what differs between builds.
-fn stable(kernel: &Kernel) -> String {
+/// Returns a kernel's name without the parts that differ between builds.
+fn stable_name(kernel: &Kernel) -> String {
     names::without_build_namespaces(&kernel.name)
 }
 
+/// Returns the label and stable name of each kernel in the images that have been through a device link.
 fn linked_kernels(images: &[ImageReport]) -> HashSet<(Label, String)> {
     let linked = images.iter().filter(|image| image.linked);
-    linked.flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), stable(kernel)))).collect()
+    linked.flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), stable_name(kernel)))).collect()
 }
 
+/// Removes from the unlinked images the kernels that would otherwise count as changes.
+///
 /// nvcc keeps the inputs of a device link beside its result, so each kernel is there twice. The inputs also still have
-/// the kernels that this link has `dropped` and the other file's has not.
+/// the kernels that this file's link has `dropped`, and that the other file's link has kept.
 fn forget_linked_inputs(images: &mut [ImageReport], dropped: &HashSet<&(Label, String)>) {
     let (linked, inputs): (Vec<_>, Vec<_>) = images.iter_mut().partition(|image| image.linked);
     let labels: HashSet<Label> = linked.iter().map(|image| label(image)).collect();
-    let known: HashSet<_> =
-        linked.iter().flat_map(|it| it.kernels.iter().flatten().map(|kernel| (label(it), &kernel.symbol))).collect();
+    let linked_symbols: HashSet<_> = linked
+        .iter()
+        .flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), &kernel.symbol)))
+        .collect();
     for image in inputs {
         let label = label(image);
         let is_dropped =
-            |kernel: &Kernel| labels.contains(&label) && dropped.contains(&(label.clone(), stable(kernel)));
+            |kernel: &Kernel| labels.contains(&label) && dropped.contains(&(label.clone(), stable_name(kernel)));
         if let Some(kernels) = &mut image.kernels {
-            kernels.retain(|kernel| !known.contains(&(label.clone(), &kernel.symbol)) && !is_dropped(kernel));
+            kernels.retain(|kernel| !linked_symbols.contains(&(label.clone(), &kernel.symbol)) && !is_dropped(kernel));
         }
     }
 }
 
+/// Compares the images of one target and format. Returns `None` if their code and their sizes are the same.
 fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -> Option<TargetChange> {
     let [before, after] = sides.each_ref().map(|images| (!images.is_empty()).then(|| Totals::of(images)));
     let differs = |hash: fn(&ImageHashes) -> [u8; 32]| {
@@ -247,7 +261,7 @@ fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -
         debug_data: false,
         compiler_options: false,
     };
-    if before.and(after).is_none() {
+    if before.is_none() || after.is_none() {
         return Some(change);
     }
     let has_other_debug_data = differs(|contents| contents.debug);
@@ -263,16 +277,18 @@ fn compare(target: &Target, format: ImageFormat, sides: [Vec<ImageReport>; 2]) -
     let [old, new] =
         sides.map(|images| images.into_iter().flat_map(|image| image.kernels.unwrap_or_default()).collect());
     change.kernels = kernel_changes(old, new);
-    // Debug data describes the code, so it changes with any of these.
+    // Debug data describes the code, so a change in it is reported only if the code is the same.
     let is_explained = !change.kernels.is_empty() || !change.functions.is_empty() || !change.variables.is_empty();
     change.debug_data = has_other_debug_data && !is_explained;
     Some(change)
 }
 
-/// The names of the functions and of the variables that one side has more often, or with other bytes, than the other.
+/// Returns the names of the functions, and of the variables, that one side has more often or with other bytes than the
+/// other side.
 fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String>) {
     let kernels: HashSet<&str> =
         sides.iter().flatten().flat_map(|image| image.kernels.iter().flatten()).map(|kernel| &*kernel.symbol).collect();
+    // A definition counts 1 in the earlier file and -1 in the later one, so the unchanged ones cancel out.
     let mut surplus: HashMap<_, i64> = HashMap::default();
     for (images, count) in sides.iter().zip([1, -1]) {
         let definitions = images.iter().flat_map(|image| &image.contents).flat_map(|contents| &contents.definitions);
@@ -280,55 +296,61 @@ fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String
             *surplus.entry((definition.is_variable, &definition.symbol, definition.hash)).or_default() += count;
         }
     }
-    // A symbol may hold an ID of the build, so those that are left are paired again by their names in the source.
+    // A symbol may hold an ID of the build, so the definitions that are left are paired again by their names in the
+    // source.
     let mut by_name: BTreeMap<_, i64> = BTreeMap::new();
     for ((is_variable, symbol, hash), count) in surplus.into_iter().filter(|(_, count)| *count != 0) {
         let name = names::without_build_namespaces(&names::readable(symbol.as_bytes()));
         *by_name.entry((is_variable, name, hash)).or_default() += count;
     }
-    let (mut functions, mut variables) = (BTreeSet::new(), BTreeSet::new());
+    let mut functions = BTreeSet::new();
+    let mut variables = BTreeSet::new();
     for ((is_variable, name, _), _) in by_name.into_iter().filter(|(_, count)| *count != 0) {
         if is_variable {
-            variables.insert(name)
+            variables.insert(name);
         } else {
-            functions.insert(name)
-        };
+            functions.insert(name);
+        }
     }
     (Vec::from_iter(functions), Vec::from_iter(variables))
 }
 
-/// Pairs the kernels by ever looser keys, since a name may occur in several images, and may hold an ID of the build or
-/// a line number.
+/// Returns the kernels that are changed, gone or new.
+///
+/// The kernels are paired by ever looser keys, since a name may occur in several images, and may hold an ID of the
+/// build or a line number.
 fn kernel_changes(mut old: Vec<Kernel>, mut new: Vec<Kernel>) -> Vec<KernelChange> {
-    let needs = |kernel: &Kernel| kernel.figures().map(|(_, value)| value);
-    let figures = |kernel: &Kernel| (needs(kernel), kernel.code_hash);
-    let same = take_pairs(&mut old, &mut new, |kernel| (stable(kernel), figures(kernel)));
-    let mut pairs = take_pairs(&mut old, &mut new, |kernel| (stable(kernel), needs(kernel), kernel.size));
-    pairs.extend(take_pairs(&mut old, &mut new, stable));
+    let resources = |kernel: &Kernel| kernel.figures().map(|(_, value)| value);
+    let figures = |kernel: &Kernel| (resources(kernel), kernel.code_hash);
+    let same = take_pairs(&mut old, &mut new, |kernel| (stable_name(kernel), figures(kernel)));
+    let mut pairs = take_pairs(&mut old, &mut new, |kernel| (stable_name(kernel), resources(kernel), kernel.size));
+    pairs.extend(take_pairs(&mut old, &mut new, stable_name));
+    // An OpenMP target region's name holds its line. The regions of one function are paired in the order of their
+    // lines.
     for kernels in [&mut old, &mut new] {
         kernels.sort_by_key(|kernel| names::target_region(&kernel.symbol).map(|(_, line)| line));
     }
     pairs.extend(take_pairs(&mut old, &mut new, |kernel| {
         names::target_region(&kernel.symbol).map_or(&*kernel.symbol, |(function, _)| function).to_owned()
     }));
-    let in_both: HashSet<String> = same.iter().chain(&pairs).map(|(_, after)| stable(after)).collect();
+    let in_both: HashSet<String> = same.iter().chain(&pairs).map(|(_, after)| stable_name(after)).collect();
     let changed = pairs.into_iter().filter(|(before, after)| figures(before) != figures(after));
     let changed =
         changed.map(|(before, after)| KernelChange { before: Some(before), after: Some(after), is_copy: false });
-    let gone = old.into_iter().map(|it| KernelChange {
-        is_copy: in_both.contains(&stable(&it)),
-        before: Some(it),
+    let gone = old.into_iter().map(|kernel| KernelChange {
+        is_copy: in_both.contains(&stable_name(&kernel)),
+        before: Some(kernel),
         after: None,
     });
-    let added = new.into_iter().map(|it| KernelChange {
-        is_copy: in_both.contains(&stable(&it)),
+    let added = new.into_iter().map(|kernel| KernelChange {
+        is_copy: in_both.contains(&stable_name(&kernel)),
         before: None,
-        after: Some(it),
+        after: Some(kernel),
     });
     changed.chain(gone).chain(added).collect()
 }
 
-/// Removes from both lists the kernels that have a partner with the same key, in order.
+/// Pairs the old and the new kernels that have the same key, in order, and removes the paired ones from both lists.
 fn take_pairs<K: std::hash::Hash + Eq>(
     old: &mut Vec<Kernel>,
     new: &mut Vec<Kernel>,

@@ -21,7 +21,7 @@ use crate::{
 pub enum GateRule {
     /// The images of some target and format are gone.
     LostTarget,
-    /// A kernel is gone.
+    /// A kernel is no longer built.
     LostKernel,
     /// A kernel that is still built no longer reaches some GPU.
     LostGpu,
@@ -35,6 +35,7 @@ pub enum GateRule {
     Stack,
 }
 
+/// The name of each rule but `Growth`, which is written with its limit.
 const NAMES: [(&str, GateRule); 6] = [
     ("lost-target", GateRule::LostTarget),
     ("lost-kernel", GateRule::LostKernel),
@@ -50,6 +51,7 @@ impl FromStr for GateRule {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_lowercase().replace(' ', "");
         let percent = text.strip_prefix("growth=").and_then(|limit| limit.trim_end_matches('%').parse::<f64>().ok());
+        // A final `s` may be added or left out.
         let named = NAMES.iter().find(|(name, _)| name.trim_end_matches('s') == text.trim_end_matches('s'));
         let growth = percent.filter(|percent| percent.is_finite() && *percent >= 0.0).map(Self::Growth);
         let rule = growth.or(named.map(|&(_, rule)| rule));
@@ -65,13 +67,13 @@ pub struct Breach {
     pub rule: &'static str,
     /// The target of the images that changed, if the rule is about one.
     pub target: Option<String>,
-    /// The format of those images.
+    /// The format of the images that changed, if the rule is about a target.
     pub format: Option<ImageFormat>,
     /// The name of the kernel that changed, if the rule is about one.
     pub kernel: Option<String>,
     /// The template that the kernel is an instance of, or else its own name.
     pub family: Option<String>,
-    /// What changed, in words.
+    /// The change, in words.
     pub detail: String,
 }
 
@@ -89,17 +91,17 @@ impl From<Narrowed> for Breach {
     }
 }
 
-/// What [`compare`] looks at, and which changes it objects to.
+/// The code that [`compare`] looks at, and the changes that it objects to.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CompareOptions {
-    /// Only the code that serves these IDs, products, families or globs is compared. With none, all of it is.
+    /// The GPUs whose code is compared, as IDs, products, families or globs. An empty list compares all the code.
     pub targets: Vec<String>,
     /// The rules that the later file is held to.
     pub rules: Vec<GateRule>,
 }
 
-/// What [`compare`] found.
+/// The result of [`compare`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Comparison {
@@ -127,17 +129,21 @@ impl GateRule {
         NAMES.iter().find(|(_, rule)| *rule == self).map_or("growth", |(name, _)| name)
     }
 
-    /// The size of the whole file counts only if all its targets are compared.
+    /// Returns the changes that break this rule. The size of the whole file counts only if `is_whole` says that all its
+    /// targets were compared.
     fn breaches(self, difference: &Difference, is_whole: bool) -> Vec<Breach> {
         let rule = self.name();
-        let mut found = Vec::new();
+        let mut breaches = Vec::new();
         if let Self::Growth(limit) = self {
-            let sizes = [("device code", difference.stored_sizes), ("file", difference.sizes)];
-            for (what, [before, after]) in sizes.into_iter().take(1 + usize::from(is_whole)) {
+            let mut sizes = vec![("device code", difference.stored_sizes)];
+            if is_whole {
+                sizes.push(("file", difference.sizes));
+            }
+            for (what, [before, after]) in sizes {
                 let percent = 100.0 * (after as f64 - before as f64) / before.max(1) as f64;
                 let detail = format!("the {what} grew by {percent:.1}%, from {before} to {after} bytes");
                 if percent > limit {
-                    found.push(Breach { rule, target: None, format: None, kernel: None, family: None, detail });
+                    breaches.push(Breach { rule, target: None, format: None, kernel: None, family: None, detail });
                 }
             }
         }
@@ -151,16 +157,19 @@ impl GateRule {
                 detail,
             };
             if self == Self::LostTarget && change.after.is_none() {
-                found.push(breach(None, "gone".to_owned()));
+                breaches.push(breach(None, "gone".to_owned()));
             }
             for kernel in &change.kernels {
                 let latest = kernel.after.as_ref().or(kernel.before.as_ref());
-                found.extend(self.broken_by(kernel).map(|detail| breach(latest, detail)));
+                if let Some(detail) = self.broken_by(kernel) {
+                    breaches.push(breach(latest, detail));
+                }
             }
         }
-        found
+        breaches
     }
 
+    /// Returns, in words, how the change of one kernel breaks this rule, or `None` if it does not.
     fn broken_by(self, change: &KernelChange) -> Option<String> {
         if change.is_copy {
             return None;
@@ -172,16 +181,21 @@ impl GateRule {
             Self::Stack => &["Stack"],
             _ => &[],
         };
-        // Any spill of a new kernel is a new one.
+        // A new kernel is compared with one that spills nothing, so any spill in it counts as a rise.
         let unspilled = Kernel { spills: Some(0), scalar_spills: Some(0), ..Kernel::default() };
-        let figures = change.before.as_ref().unwrap_or(&unspilled).figures().into_iter().zip(after.figures());
-        let rises = figures.filter(|((label, _), _)| watched.contains(label)).filter_map(|((label, old), (_, new))| {
-            match (old?, new) {
-                (old, Some(new)) => (new > old).then(|| format!("{} {old} -> {new}", label.to_lowercase())),
-                // Recursion leaves a cubin's stack without a bound.
-                (old, None) => (self == Self::Stack).then(|| format!("stack {old} -> ?")),
+        let before = change.before.as_ref().unwrap_or(&unspilled);
+        let mut rises = Vec::new();
+        for ((label, old), (_, new)) in before.figures().into_iter().zip(after.figures()) {
+            if !watched.contains(&label) {
+                continue;
             }
-        });
-        Some(rises.collect::<Vec<String>>().join(", ")).filter(|detail| !detail.is_empty())
+            match (old, new) {
+                (Some(old), Some(new)) if new > old => rises.push(format!("{} {old} -> {new}", label.to_lowercase())),
+                // Recursion leaves a cubin's stack without a bound.
+                (Some(old), None) if self == Self::Stack => rises.push(format!("stack {old} -> ?")),
+                _ => {}
+            }
+        }
+        (!rises.is_empty()).then(|| rises.join(", "))
     }
 }

@@ -1,4 +1,7 @@
-//! Which images may hold one of the largest kernels. Decompressing all would take several times as long as finding out.
+//! Finds the images that may hold one of a file's largest kernels, so that the other images need not be opened.
+//!
+//! Decompressing every image would take several times as long. No kernel is larger than its image, and the first part
+//! of a cubin is enough to show the size of its largest kernel.
 
 use std::cmp::Reverse;
 
@@ -9,47 +12,55 @@ use crate::{
     format::{container::StoredImage, payload::cubin},
 };
 
-/// Images are looked at from the largest down, this many at a time.
+/// The number of images that are looked at together. The batches go from the largest images down.
 const BATCH: usize = 128;
-/// Less than one block of zstd.
+/// The number of bytes at the start of a cubin that are decompressed first. It is less than one block of zstd.
 const FIRST_HEAD: usize = 60 << 10;
 
+/// What is known of the size of an image's largest kernel.
 enum Largest {
     Exactly(u64),
     AtMost(u64),
 }
 
-/// For each image, whether it must be opened to find the `count` largest kernels of all.
+/// Returns, for each image, whether it must be opened to find the `count` largest kernels of all.
 pub(super) fn candidates(images: &[&StoredImage<'_>], count: usize) -> Vec<bool> {
     let mut order: Vec<usize> = (0..images.len()).collect();
     order.sort_by_key(|&index| Reverse(images[index].size));
-    let (mut bounds, mut known, mut least) = (vec![None; images.len()], Vec::new(), 0);
+    // An image has no bound if it was too small to be looked at.
+    let mut upper_bounds = vec![None; images.len()];
+    let mut exact_sizes = Vec::new();
+    // At least `count` kernels are known to have this size or more.
+    let mut threshold = 0;
     for batch in order.chunks(BATCH) {
-        let open = batch.par_iter().with_max_len(1).filter(|&&index| images[index].size >= least);
-        for (index, largest) in open.map(|&index| (index, largest(images[index]))).collect::<Vec<_>>() {
+        let large_enough = batch.par_iter().with_max_len(1).filter(|&&index| images[index].size >= threshold);
+        for (index, largest) in large_enough.map(|&index| (index, largest(images[index]))).collect::<Vec<_>>() {
             let (Largest::Exactly(size) | Largest::AtMost(size)) = largest;
-            bounds[index] = Some(size);
-            known.extend(matches!(largest, Largest::Exactly(_)).then_some(size));
+            upper_bounds[index] = Some(size);
+            if matches!(largest, Largest::Exactly(_)) {
+                exact_sizes.push(size);
+            }
         }
-        known.sort_unstable_by_key(|&size| Reverse(size));
-        least = known.get(count.saturating_sub(1)).copied().unwrap_or(0);
+        exact_sizes.sort_unstable_by_key(|&size| Reverse(size));
+        threshold = exact_sizes.get(count.saturating_sub(1)).copied().unwrap_or(0);
     }
-    bounds.into_iter().map(|bound| bound.is_some_and(|size| size >= least)).collect()
+    upper_bounds.into_iter().map(|bound| bound.is_some_and(|size| size >= threshold)).collect()
 }
 
 fn largest(image: &StoredImage<'_>) -> Largest {
-    let found = match image.format() {
+    let estimate = match image.format() {
         ImageFormat::Cubin => in_cubin(image).map(Largest::Exactly),
-        // No kernel is longer than the way to the next.
+        // A PTX kernel starts with `.entry`, and is no longer than the distance to the next one.
         ImageFormat::Ptx if image.compression().is_some() => image.read().ok().map(|text| {
             let starts: Vec<usize> = memchr::memmem::find_iter(&text, b".entry").chain([text.len()]).collect();
             Largest::AtMost(starts.array_windows().map(|[start, end]| (end - start) as u64).max().unwrap_or(0))
         }),
         _ => None,
     };
-    found.unwrap_or(Largest::AtMost(image.size))
+    estimate.unwrap_or(Largest::AtMost(image.size))
 }
 
+/// Returns the size of a cubin's largest kernel, decompressing ever more of the cubin until that is known.
 fn in_cubin(image: &StoredImage<'_>) -> Option<u64> {
     let mut length = FIRST_HEAD;
     loop {

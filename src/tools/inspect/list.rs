@@ -1,4 +1,7 @@
-//! Lists a file's images, their kernels, and the host's entries.
+//! Lists a file's device images, their kernels, and the host's entries.
+//!
+//! An entry is the record that the compiler leaves in the host's code for each kernel and device variable. A *leaf* is
+//! a file or archive member that holds no further files.
 
 use std::{
     collections::BTreeSet,
@@ -29,25 +32,25 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kernels {
-    /// Read only the containers' headers.
+    /// The kernels are not read, only the containers' headers.
     #[default]
     Never,
-    /// Read them if the images have at most this many plain bytes in all.
+    /// The kernels are read if the images have at most this many uncompressed bytes in all.
     UpTo(u64),
-    /// Read them whatever the size.
+    /// The kernels are read whatever the images' size.
     Always,
 }
 
-/// What [`list`] reads. The default is every image, and nothing inside them.
+/// The options that say what [`list`] reads. By default it lists every image, and opens none.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     kernels: Kernels,
     entries: bool,
     targets: Vec<String>,
     largest: Option<usize>,
-    /// If this is set, only the images with these labels are listed.
+    /// If this is set, only the images with these pairs of target and format are listed.
     pub(super) labels: Option<BTreeSet<Label>>,
-    /// Whether each image gets its `contents`.
+    /// Whether each image is hashed for `diff`, which fills [`ImageReport::contents`].
     pub(super) for_diff: bool,
 }
 
@@ -62,52 +65,54 @@ impl Options {
         Self { entries, ..self }
     }
 
-    /// Says that only the `count` largest kernels are wanted, which is faster. The images that have none of them may then
-    /// stay closed, and nothing is hashed, so the report is of no use for [`duplicates`](super::duplicates).
+    /// Says that only the `count` largest kernels are wanted, which is faster. An image that has none of them may then
+    /// stay closed. Nothing is hashed, so the report is of no use for [`duplicates`](super::duplicates).
     pub fn largest(self, count: usize) -> Self {
         Self { largest: Some(count), ..self }
     }
 
-    /// Keeps the images for this target, which may be an ID, a product, a family or a glob. Calls add up.
+    /// Keeps the images for this target, which may be an ID, a product, a family or a glob. Each call adds a target.
     pub fn target(mut self, name: impl Into<String>) -> Self {
         self.targets.push(name.into());
         self
     }
 }
 
-/// What a file holds.
+/// The device code that a file holds.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct FileReport {
-    /// As it was given.
+    /// The input's path, as it was given.
     #[serde(serialize_with = "path_as_text")]
     pub path: PathBuf,
-    /// In bytes; for a thin archive, a wheel or a folder, those of all that is in it.
+    /// The input's size in bytes. For a thin archive, a wheel or a folder, it is the size of all the files in it.
     pub size: u64,
-    /// The bytes of a wheel, conda package or container image itself.
+    /// The packed size in bytes, if the input is a wheel, a conda package or a container image.
     pub packed_size: Option<u64>,
-    /// The files with device code in a wheel or folder; `None` for any other input.
+    /// The files with device code, if the input is a package or a folder.
     pub files: Option<Vec<InnerFile>>,
-    /// In file order.
+    /// The images, in the order of the file.
     pub images: Vec<ImageReport>,
-    /// How many images the input has, with those that the filter has left out.
+    /// The number of images in the input, including the ones that the filter has left out.
     #[serde(skip)]
     pub image_count: usize,
     /// Whether the images were opened to read their kernels.
     pub kernels_read: bool,
-    /// Empty unless they were asked for.
+    /// The host's entries. The list is empty unless they were asked for.
     pub entries: Vec<EntryReport>,
-    /// Sections that tell of device code which cannot be listed: another compiler's, or what kpack has moved out.
+    /// The sections that point to device code which cannot be listed, because it is another compiler's or because
+    /// ROCm's kpack has moved it out.
     pub foreign_sections: Vec<String>,
-    /// The files inside it that cannot be opened and may hold device code, such as compressed archives.
+    /// The files inside the input that cannot be opened and may hold device code, such as compressed archives.
     pub unopened: Vec<String>,
-    /// What could not be read. The other fields describe the rest.
+    /// An error for each part that could not be read. The other fields describe the rest of the input.
     #[serde(serialize_with = "each_as_text")]
     pub errors: Vec<Error>,
     /// The objects, programs and containers that have device code.
     #[serde(skip)]
     pub(crate) holders: Vec<Holder>,
-    /// The size of each file with no device code in a package or folder, and its overhead if the kernels were read.
+    /// The files with no device code in a package or folder, by name. Each has its size and, if the kernels were read,
+    /// the bytes of its symbol names and debug data.
     #[serde(skip)]
     pub(crate) other_files: IndexMap<String, (u64, Overhead)>,
 }
@@ -116,25 +121,26 @@ pub struct FileReport {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct InnerFile {
-    /// Its path from there.
+    /// The file's path inside the wheel or folder.
     pub name: String,
-    /// In bytes.
+    /// The file's unpacked size in bytes.
     pub size: u64,
-    /// The bytes that it takes in its wheel.
+    /// The bytes that the file takes in its wheel.
     pub packed_size: Option<u64>,
 }
 
+/// An object, program or container that holds device images.
 #[derive(Clone, Debug)]
 pub(crate) struct Holder {
     pub(crate) name: String,
     pub(crate) size: u64,
-    /// Indices in the report's images.
+    /// The indices of the holder's images in [`FileReport::images`].
     pub(crate) images: Range<usize>,
     /// The stored bytes of the images that the filter has left out.
     pub(crate) left_out: u64,
-    /// The host's own, if the kernels were read.
+    /// The bytes of the host's own symbol names and debug data, if the kernels were read.
     pub(crate) overhead: Overhead,
-    /// Whether it is a program or library, in which unlinked code is left over.
+    /// Whether the holder is a program or a shared library. Any unlinked image in one is left over from a device link.
     pub(crate) is_linked: bool,
 }
 
@@ -142,53 +148,54 @@ pub(crate) struct Holder {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImageReport {
-    /// Its place among all the input's images, from 1. A filter does not change it, and
+    /// The image's place among all the input's images, counted from 1. A filter does not change it, and
     /// [`extract`](crate::package::extract) puts the same number in the image's name.
     pub number: usize,
-    /// The target ID, such as `gfx90a:xnack+`; empty for code that fits any processor of its triple.
+    /// The target ID, such as `gfx90a:xnack+`. It is empty for code that fits any processor of its triple.
     pub arch: String,
-    /// What the bytes are.
+    /// The image's format.
     pub format: ImageFormat,
-    /// In bytes, uncompressed.
+    /// The image's uncompressed size in bytes.
     pub size: u64,
-    /// In bytes, as it lies in the file. In a compressed bundle, its share of the bundle.
+    /// The bytes that the image takes in the file. In a compressed bundle, this is its share of the bundle.
     pub stored_size: u64,
     /// The target triple.
     pub triple: String,
     /// The programming model, if the container names one.
     pub kind: Option<OffloadKind>,
-    /// `None` for a bare image.
+    /// The kind of container that holds the image, or `None` for a bare image.
     pub container: Option<Container>,
-    /// `None` if it is stored plain.
+    /// The codec that the image is compressed with, or `None` if it is not compressed.
     pub compression: Option<Codec>,
-    /// False for code that awaits a device link.
+    /// Whether the image is finished. It is false for code that awaits a device link.
     pub linked: bool,
-    /// The [file](InnerFile::name) in a wheel or folder.
+    /// The [file](InnerFile::name) that holds the image, if the input is a wheel or folder.
     pub file: Option<String>,
-    /// The member of an archive or wheel, or the universal slice.
+    /// The member of an archive or wheel, or the slice of a universal file, that holds the image.
     pub member: Option<String>,
-    /// The section of the host file.
+    /// The section of the host file that holds the image.
     pub section: Option<String>,
-    /// From the start of the file or member.
+    /// The image's offset from the start of its file or member.
     pub offset: u64,
     /// The key and value pairs of an offload binary, a bundle entry's `id`, or a fatbin entry's `ident`.
     pub properties: std::collections::BTreeMap<String, String>,
-    /// The hash of the plain bytes, if the image was opened.
+    /// The hash of the uncompressed bytes, if the image was opened.
     pub blake3: Option<String>,
-    /// `None` if the image was not opened, or its format does not tell.
+    /// The image's kernels. They are `None` if the image was not opened, or if its format does not list them.
     pub kernels: Option<Vec<Kernel>>,
+    /// The bytes of the image's symbol names and debug data, if it was opened.
     #[serde(skip)]
     pub(crate) overhead: Overhead,
-    /// Whether it was found among the host's other data, where `prune` cannot give its room back.
+    /// Whether the image lies among the host's other data, where `prune` cannot give its room back.
     #[serde(skip)]
     pub(crate) is_among_data: bool,
-    /// What `diff` compares, if the image was opened for it.
+    /// The hashes that `diff` compares, if the image was opened for `diff`.
     #[serde(skip)]
     pub(super) contents: Option<payload::ImageHashes>,
 }
 
 impl ImageReport {
-    /// The target ID, or the triple where there is none.
+    /// Returns the target ID, or the triple where there is none.
     pub fn target(&self) -> &str {
         if self.arch.is_empty() { &self.triple } else { &self.arch }
     }
@@ -220,6 +227,7 @@ impl ImageReport {
         }
     }
 
+    /// Decompresses the image, and fills in the fields that need its content.
     fn open(&mut self, found: &FoundImage<'_>, options: &Options) -> Result<()> {
         let with_hashes = options.largest.is_none();
         let bytes = found.stored.read()?;
@@ -231,16 +239,17 @@ impl ImageReport {
     }
 }
 
-/// What an entry stands for.
+/// The kind of thing that an entry stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum EntryType {
-    /// A kernel or a target region.
+    /// The entry is for a kernel or an OpenMP target region.
     Kernel,
-    /// A variable of any sort, or one of HIP's textures and surfaces.
+    /// The entry is for a variable of any sort, or for one of HIP's textures and surfaces.
     Variable,
-    /// What needs nothing in the device code, such as OpenMP's `requires` or a variable that is only declared.
+    /// The entry needs nothing in the device code. Examples are OpenMP's `requires`, and a variable that is only
+    /// declared.
     Declaration,
 }
 
@@ -252,15 +261,15 @@ pub struct EntryReport {
     pub name: String,
     /// The name in the device code.
     pub symbol: String,
-    /// What it stands for.
+    /// The kind of thing that the entry stands for.
     pub r#type: EntryType,
     /// The programming model, if it is a known one.
     pub kind: Option<OffloadKind>,
     /// The size of a variable, in bytes.
     pub size: u64,
-    /// As stored.
+    /// The entry's flags, as they are stored.
     pub flags: u32,
-    /// The archive member or universal slice.
+    /// The archive member or universal slice that holds the entry.
     pub member: Option<String>,
 }
 
@@ -297,13 +306,12 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
     let selectors = Selector::parse_all(&options.targets)?;
     let arena = Arena::default();
     let OpenedInput { leaves, size, files, other_files, packed_size, .. } = images::open(path, &arena);
-    // Matching a glob takes long, and a library has thousands of images for each of its targets.
-    let targets = leaves.iter().flatten().flat_map(|leaf| &leaf.images).map(|image| &image.stored.target);
-    let targets: HashSet<&Target> = targets.filter(|_| !selectors.is_empty()).collect();
-    let unwanted: HashSet<Target> =
-        targets.into_iter().filter(|it| !Selector::admit(&selectors, it)).cloned().collect();
-    let inner =
-        |it: CollectedFile| InnerFile { name: name_in(path, &it.origin), size: it.size, packed_size: it.packed_size };
+    let unwanted = unwanted_targets(&leaves, &selectors);
+    let inner = |file: CollectedFile| InnerFile {
+        name: name_in(path, &file.origin),
+        size: file.size,
+        packed_size: file.packed_size,
+    };
     let mut report = FileReport {
         path: path.to_owned(),
         size,
@@ -338,36 +346,45 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
         }
     }
     // Every image of a damaged compressed bundle fails in the same way.
-    report.errors.dedup_by(|a, b| a.diagnostic() == b.diagnostic());
+    report.errors.dedup_by(|later, earlier| later.diagnostic() == earlier.diagnostic());
     Ok(report)
 }
 
-/// The leaf and offset of each image that has none of the largest kernels. Unlinked code may not count, and is left out.
+/// Returns the targets in the leaves that the user's filter leaves out. Each distinct target is matched only once,
+/// since matching a glob is slow and a library has thousands of images for each of its targets.
+fn unwanted_targets(leaves: &[Result<Leaf<'_>>], selectors: &[Selector]) -> HashSet<Target> {
+    if selectors.is_empty() {
+        return HashSet::default();
+    }
+    let images = leaves.iter().flatten().flat_map(|leaf| &leaf.images);
+    let targets: HashSet<&Target> = images.map(|image| &image.stored.target).collect();
+    targets.into_iter().filter(|target| !Selector::admit(selectors, target)).cloned().collect()
+}
+
+/// Returns the images that are known to hold none of the `count` largest kernels, each as its leaf's index and its
+/// offset.
+///
+/// Only the finished images of fatbins are considered. Unlinked code may not count in a ranking, and the images of a
+/// compressed bundle share one offset.
 fn without_largest(leaves: &[Result<Leaf<'_>>], unwanted: &HashSet<Target>, count: usize) -> HashSet<(usize, usize)> {
-    let (mut places, mut images) = (Vec::new(), Vec::new());
+    let is_considered = |image: &&FoundImage<'_>| {
+        image.role == SectionRole::Finished
+            && image.stored.container == Container::Fatbin
+            && !unwanted.contains(&image.stored.target)
+    };
+    let mut places = Vec::new();
+    let mut images = Vec::new();
     for (index, leaf) in leaves.iter().enumerate() {
-        // The images of a compressed bundle share one offset.
-        let is_judged =
-            |it: &&FoundImage<'_>| it.role == SectionRole::Finished && it.stored.container == Container::Fatbin;
-        for image in leaf
-            .iter()
-            .flat_map(|leaf| &leaf.images)
-            .filter(is_judged)
-            .filter(|it| !unwanted.contains(&it.stored.target))
-        {
+        for image in leaf.iter().flat_map(|leaf| &leaf.images).filter(is_considered) {
             places.push((index, image.stored.offset));
             images.push(&image.stored);
         }
     }
-    places
-        .into_iter()
-        .zip(largest::candidates(&images, count))
-        .filter(|(_, may)| !may)
-        .map(|(place, _)| place)
-        .collect()
+    let with_candidacy = places.into_iter().zip(largest::candidates(&images, count));
+    with_candidacy.filter(|(_, is_candidate)| !is_candidate).map(|(place, _)| place).collect()
 }
 
-/// The path of a file or member from the wheel, folder or archive at `root`.
+/// Returns the path of a file or member, relative to the wheel, folder or archive at `root`.
 fn name_in(root: &Path, origin: &Origin) -> String {
     let path = origin.path().strip_prefix(root).unwrap_or(origin.path()).to_string_lossy();
     match origin.member() {
@@ -379,7 +396,8 @@ fn name_in(root: &Path, origin: &Origin) -> String {
 }
 
 impl FileReport {
-    /// Each with its index, but for the inputs of a device link that have stayed in a program, and repeat its kernels.
+    /// Returns each image with its index. The inputs of a device link that have stayed in a program are left out, since
+    /// they repeat its kernels.
     pub(crate) fn loaded_images(&self) -> impl Iterator<Item = (usize, &ImageReport)> {
         self.holders.iter().flat_map(|holder| {
             let images = holder.images.clone().map(|index| (index, &self.images[index]));
@@ -387,6 +405,7 @@ impl FileReport {
         })
     }
 
+    /// Adds a leaf's images and entries to the report. An image for which `is_closed` holds is listed, but not opened.
     fn add<'a>(
         &mut self,
         leaf: Leaf<'a>,
@@ -416,10 +435,13 @@ impl FileReport {
         if self.kernels_read {
             let opened = map_images(images, |found| {
                 let mut image = describe(found);
-                (if is_closed(found) { None } else { image.open(found, options).err() }, image)
+                let error = if is_closed(found) { None } else { image.open(found, options).err() };
+                (error, image)
             });
             for (error, image) in opened {
-                self.errors.extend(error.map(|error| error.within(&origin)));
+                if let Some(error) = error {
+                    self.errors.push(error.within(&origin));
+                }
                 self.images.push(image);
             }
         } else {
@@ -434,16 +456,21 @@ impl FileReport {
                 size: size as u64,
                 images: first..self.images.len(),
                 left_out,
-                overhead: host.filter(|_| self.kernels_read).map(Overhead::of).unwrap_or_default(),
+                overhead: match host {
+                    Some(host) if self.kernels_read => Overhead::of(host),
+                    _ => Overhead::default(),
+                },
                 is_linked,
             });
         }
         let Some(host) = host else { return Ok(()) };
-        if let Some((_, overhead)) = file.filter(|_| self.kernels_read).and_then(|file| self.other_files.get_mut(&file))
+        if self.kernels_read
+            && let Some(file) = file
+            && let Some((_, overhead)) = self.other_files.get_mut(&file)
         {
-            let own = Overhead::of(host);
-            overhead.names = overhead.names.saturating_add(own.names);
-            overhead.debug = overhead.debug.saturating_add(own.debug);
+            let of_leaf = Overhead::of(host);
+            overhead.names = overhead.names.saturating_add(of_leaf.names);
+            overhead.debug = overhead.debug.saturating_add(of_leaf.debug);
         }
         if !has_images {
             self.foreign_sections.extend(read::unread_sections(host, arena).map_err(|error| error.within(&origin))?);

@@ -1,4 +1,4 @@
-//! Looking at the device code in objects, archives, containers, programs, wheels and folders. Nothing here writes a file.
+//! Examines the device code in objects, archives, containers, programs, wheels and folders. Nothing here writes a file.
 //!
 //! | Question | Function |
 //! |---|---|
@@ -79,17 +79,19 @@ fn check_opens(path: &Path) -> Result<()> {
     open().map_err(|cause| Error::io("read", path, &cause))
 }
 
-/// Reads the images on all cores, and gives the results in order. The images of one compressed stream, which share its
-/// offset, are dropped together, so that few decompressed streams are held at a time.
+/// Calls `read` for each image on all cores, and returns the results in order.
+///
+/// The images of one compressed stream share its offset. They are read and dropped together, so that few decompressed
+/// streams are held at a time.
 fn map_images<'a, T: Send>(images: Vec<FoundImage<'a>>, read: impl Fn(&FoundImage<'a>) -> T + Sync) -> Vec<T> {
-    let mut containers: Vec<Vec<FoundImage<'a>>> = Vec::new();
+    let mut streams: Vec<Vec<FoundImage<'a>>> = Vec::new();
     for image in images {
-        match containers.last_mut() {
+        match streams.last_mut() {
             Some(last) if last[0].stored.offset == image.stored.offset => last.push(image),
-            _ => containers.push(vec![image]),
+            _ => streams.push(vec![image]),
         }
     }
-    containers
+    streams
         .into_par_iter()
         .with_max_len(16)
         .flat_map_iter(|images| images.iter().map(&read).collect::<Vec<T>>())

@@ -1,4 +1,7 @@
-//! A web page about some files. Its script gets the names as JSON, and puts them on the page only as text.
+//! Makes a web page about the device code in some files.
+//!
+//! The page is `page.html`, with JSON in the place of the word `DATA`. Names come from the inputs, so the page's script
+//! shows them only as text.
 
 use serde_json::{Map, Value, json};
 
@@ -9,7 +12,7 @@ use super::{
 use crate::base::{Origin, text};
 
 const TEMPLATE: &str = include_str!("page.html");
-/// More rectangles inside one cannot be told apart, and would only make the page slow.
+/// The most rectangles that are drawn inside another. More cannot be told apart, and would only make the page slow.
 const ROWS: usize = 1000;
 
 /// A web page with a treemap of each file's sizes and its table of GPUs. It needs no other file to be shown.
@@ -25,22 +28,21 @@ impl HtmlPage {
         self.files.push(data(report, gpus, is_wanted));
     }
 
-    /// The text of the page.
+    /// Returns the text of the page.
     pub fn html(&self) -> String {
-        // No name can then end the element that holds the data.
+        // With `<` escaped, no name from an input can end the element that holds the data.
         let data = json!(self.files).to_string().replace('<', "\\u003c");
         TEMPLATE.replace("DATA", &data)
     }
 }
 
+/// Returns the JSON that describes one file.
 fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bool) -> Value {
     let levels = [SizeLevel::File, SizeLevel::Target, SizeLevel::Family, SizeLevel::Kernel];
-    let rows = sizes::breakdown(
-        report,
-        &levels[usize::from(report.holders.len() == 1 && report.files.is_none())..],
-        ROWS,
-        is_wanted,
-    );
+    // An input that is a single file needs no level for files.
+    let is_single_file = report.holders.len() == 1 && report.files.is_none();
+    let levels = if is_single_file { &levels[1..] } else { &levels[..] };
+    let rows = sizes::breakdown(report, levels, ROWS, is_wanted);
     let root = SizeRow { name: Origin::file(&report.path).to_string(), rows, ..SizeRow::default() };
     let files =
         report.files.iter().flatten().map(|file| (text::printable(&file.name).to_string(), json!(file.packed_size)));
@@ -48,7 +50,7 @@ fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bo
     json!({ "gpus": gpus, "tree": node(&root), "download": report.packed_size, "downloads": downloads })
 }
 
-/// A leaf has its figures, and the script adds them up.
+/// Returns a row as a node of the treemap. Only a node without children has figures, and the script adds them up.
 fn node(row: &SizeRow) -> Value {
     match &row.rows[..] {
         [] => json!([text::printable(&row.name), [], row.stored_size, row.size, row.kernels]),

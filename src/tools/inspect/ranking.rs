@@ -1,4 +1,4 @@
-//! The kernels of all of a file's images, in one order.
+//! Sorts the kernels of all of a file's images into one list, by size or by the use of a resource.
 
 use std::cmp::Reverse;
 
@@ -11,15 +11,15 @@ use crate::base::ImageFormat;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KernelOrder {
-    /// The largest code comes first.
+    /// The kernel with the largest code comes first.
     Size,
-    /// The most registers comes first.
+    /// The kernel with the most registers comes first.
     Registers,
-    /// The most spills comes first.
+    /// The kernel with the most spills comes first.
     Spills,
-    /// The most shared memory comes first.
+    /// The kernel with the most shared memory comes first.
     Shared,
-    /// The largest stack comes first.
+    /// The kernel with the largest stack comes first.
     Stack,
     /// Only the name counts.
     Name,
@@ -29,7 +29,7 @@ impl KernelOrder {
     /// Every order.
     pub const ALL: &[Self] = &[Self::Size, Self::Registers, Self::Spills, Self::Shared, Self::Stack, Self::Name];
 
-    /// Its name in lower case.
+    /// Returns the order's name in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::Size => "size",
@@ -46,11 +46,11 @@ impl KernelOrder {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct RankedKernel<'r> {
-    /// The index of its image in [`FileReport::images`].
+    /// The index of the kernel's image in [`FileReport::images`].
     pub image: usize,
-    /// That image's target.
+    /// The target of the kernel's image.
     pub target: &'r str,
-    /// That image's format.
+    /// The format of the kernel's image.
     pub format: ImageFormat,
     /// The kernel.
     #[serde(flatten)]
@@ -59,12 +59,12 @@ pub struct RankedKernel<'r> {
 
 /// Gives the first `top` of a file's kernels in this order. The report's kernels must have been read.
 pub fn ranking(report: &FileReport, order: KernelOrder, top: usize) -> Vec<RankedKernel<'_>> {
-    let mut all = Vec::new();
+    let mut ranking = Vec::new();
     for (index, image) in report.loaded_images() {
         let ranked = |kernel| RankedKernel { image: index, target: image.target(), format: image.format, kernel };
-        all.extend(image.kernels.iter().flatten().map(ranked));
+        ranking.extend(image.kernels.iter().flatten().map(ranked));
     }
-    all.sort_by_key(|&RankedKernel { kernel, .. }| {
+    ranking.sort_by_key(|&RankedKernel { kernel, .. }| {
         let figure = match order {
             KernelOrder::Size => kernel.size,
             KernelOrder::Registers => kernel.registers,
@@ -75,6 +75,6 @@ pub fn ranking(report: &FileReport, order: KernelOrder, top: usize) -> Vec<Ranke
         };
         (Reverse(figure), &kernel.name)
     });
-    all.truncate(top);
-    all
+    ranking.truncate(top);
+    ranking
 }

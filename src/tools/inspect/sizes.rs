@@ -1,4 +1,7 @@
-//! What makes a file large. Every byte gets a label at each level, so every level adds up to the file's size.
+//! Shows what makes a file large, by breaking its size down by file, target, kernel family and kernel.
+//!
+//! The file is first cut into *shares*, each of which has one label at every level. Every byte is in exactly one share,
+//! so every level adds up to the file's size.
 
 use std::cmp::Reverse;
 
@@ -21,13 +24,13 @@ const REST: &str = "[the rest]";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SizeLevel {
-    /// The file or member that holds them.
+    /// The bytes are grouped by the file or member that holds them.
     File,
-    /// The target and format of their image.
+    /// The bytes are grouped by the target and format of their image.
     Target,
-    /// The template that their kernel is an instance of.
+    /// The bytes are grouped by the template that their kernel is an instance of.
     Family,
-    /// Their kernel.
+    /// The bytes are grouped by their kernel.
     Kernel,
 }
 
@@ -35,7 +38,7 @@ impl SizeLevel {
     /// Every level, the coarsest first.
     pub const ALL: &[Self] = &[Self::File, Self::Target, Self::Family, Self::Kernel];
 
-    /// Its name in lower case.
+    /// Returns the level's name in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::File => "file",
@@ -52,17 +55,18 @@ impl SizeLevel {
 pub struct SizeRow {
     /// The label. It is in brackets unless it names a file, target, family or kernel.
     pub name: String,
-    /// The bytes in the file. A compressed image's bytes are shared out in proportion to the plain ones.
+    /// The bytes that the row takes in the file. A compressed image is shared out in proportion to the uncompressed
+    /// sizes of its parts.
     pub stored_size: u64,
-    /// The bytes when uncompressed.
+    /// The row's uncompressed size in bytes.
     pub size: u64,
-    /// How many kernels the row holds.
+    /// The number of kernels in the row.
     pub kernels: u64,
     /// The rows of the next level, the largest first.
     pub rows: Vec<SizeRow>,
 }
 
-/// Bytes that have the same labels.
+/// Bytes that have the same label at every level.
 struct Share<'r> {
     file: &'r str,
     image: Option<&'r ImageReport>,
@@ -71,9 +75,11 @@ struct Share<'r> {
     size: u64,
 }
 
+/// What the bytes of a share are.
 #[derive(Clone, Copy)]
 enum ShareKind<'r> {
     Kernel(&'r Kernel),
+    /// Anything but a kernel, with a label in brackets.
     Other(&'static str),
     /// A small file with no device code, by its name.
     File(&'r str),
@@ -121,29 +127,34 @@ pub fn breakdown(
     let rest = report.size.saturating_sub(shares.iter().map(|share| share.stored_size).sum());
     shares.push(Share { file: REST, image: None, content: ShareKind::Other(REST), stored_size: rest, size: rest });
     shares.retain(|share| share.stored_size > 0 || share.size > 0 || matches!(share.content, ShareKind::Kernel(_)));
-    for share in shares.iter_mut().filter(|share| matches!(share.content, ShareKind::Kernel(it) if !is_wanted(it))) {
-        share.content = ShareKind::Other("[other kernels]");
+    for share in &mut shares {
+        if matches!(share.content, ShareKind::Kernel(kernel) if !is_wanted(kernel)) {
+            share.content = ShareKind::Other("[other kernels]");
+        }
     }
     rows(shares.iter().collect(), levels, top)
 }
 
+/// Groups the shares into the rows of the first level, each with the rows of the levels below.
 fn rows(shares: Vec<&Share<'_>>, levels: &[SizeLevel], top: usize) -> Vec<SizeRow> {
     let Some((&level, below)) = levels.split_first() else { return Vec::new() };
     let mut groups: HashMap<String, Vec<&Share<'_>>> = HashMap::default();
     shares.into_iter().for_each(|share| groups.entry(share.label(level)).or_default().push(share));
     let mut groups: Vec<_> = groups.into_iter().map(|(name, shares)| (sum(name, &shares), shares)).collect();
-    groups.sort_by(|(a, _), (b, _)| (b.stored_size, &a.name).cmp(&(a.stored_size, &b.name)));
-    // The rows in brackets are few, and always shown.
-    let mut shown = 0;
+    groups.sort_by(|(left, _), (right, _)| right.stored_size.cmp(&left.stored_size).then(left.name.cmp(&right.name)));
+    let mut named_rows = 0;
     let is_hidden = |(row, _): &mut (SizeRow, _)| {
-        !row.name.starts_with('[') && {
-            shown += 1;
-            shown > top
+        // The rows in brackets are few, and always shown.
+        if row.name.starts_with('[') {
+            return false;
         }
+        named_rows += 1;
+        named_rows > top
     };
     let hidden: Vec<_> = groups.extract_if(.., is_hidden).map(|(_, shares)| shares).collect();
     let with_parts = |(row, shares): (SizeRow, _)| {
         let mut parts = rows(shares, below, top);
+        // A part that only repeats its row is left out.
         parts.pop_if(|only| only.name == row.name && only.stored_size == row.stored_size && only.rows.is_empty());
         SizeRow { rows: parts, ..row }
     };
@@ -160,15 +171,19 @@ fn sum(name: String, shares: &[&Share<'_>]) -> SizeRow {
     })
 }
 
-/// Tables in a damaged file may claim more than there is, so each part gets at most what is left.
+/// Takes up to `wanted` bytes from the bytes that are `left`, and returns how many it took. The tables in a damaged
+/// file may claim more bytes than there are.
 fn take(left: &mut u64, wanted: u64) -> u64 {
     let taken = wanted.min(*left);
     *left -= taken;
     taken
 }
 
+/// Cuts an object, program or container into shares: the parts of each image, and then the host's own bytes.
 fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
-    let (file, mut left, mut shares) = (&*holder.name, holder.size, Vec::new());
+    let file = &*holder.name;
+    let mut left = holder.size;
+    let mut shares = Vec::new();
     for image in &report.images[holder.images.clone()] {
         let stored = take(&mut left, image.stored_size);
         if holder.is_linked && !image.linked {
@@ -181,27 +196,34 @@ fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
             });
             continue;
         }
-        let kernels =
-            image.kernels.iter().flatten().map(|kernel| (ShareKind::Kernel(kernel), kernel.size.unwrap_or(0)));
-        let others = [
-            ("[symbol names]", image.overhead.names),
-            ("[debug data]", image.overhead.debug),
-            ("[device functions, data and tables]", u64::MAX),
-        ];
-        let (mut plain_left, mut stored_left) = (image.size, stored);
-        for (content, size) in kernels.chain(others.map(|(label, size)| (ShareKind::Other(label), size))) {
-            let size = take(&mut plain_left, size);
-            let due = u128::from(stored) * u128::from(plain_left) / u128::from(image.size.max(1));
-            let stored_size = stored_left - u64::try_from(due).unwrap_or(stored_left);
-            stored_left -= stored_size;
-            shares.push(Share { file, image: Some(image), content, stored_size, size });
-        }
+        push_image_shares(&mut shares, file, image, stored);
     }
     shares.extend(host_shares(file, left, holder.left_out, holder.overhead, "[host code, data and padding]"));
     shares
 }
 
-/// Shares out the bytes of a file that are `left` beside its listed images. What has no other label gets the `last`.
+/// Adds a share for each kernel of an image and for its other parts. The image takes `stored` bytes in the file.
+fn push_image_shares<'r>(shares: &mut Vec<Share<'r>>, file: &'r str, image: &'r ImageReport, stored: u64) {
+    let kernels = image.kernels.iter().flatten().map(|kernel| (ShareKind::Kernel(kernel), kernel.size.unwrap_or(0)));
+    let others = [
+        ("[symbol names]", image.overhead.names),
+        ("[debug data]", image.overhead.debug),
+        ("[device functions, data and tables]", u64::MAX),
+    ];
+    let mut plain_left = image.size;
+    let mut stored_left = stored;
+    for (content, size) in kernels.chain(others.map(|(label, size)| (ShareKind::Other(label), size))) {
+        let size = take(&mut plain_left, size);
+        // The part gets what the later parts are not due, so that rounding loses no byte.
+        let due_to_later_parts = u128::from(stored) * u128::from(plain_left) / u128::from(image.size.max(1));
+        let stored_size = stored_left - u64::try_from(due_to_later_parts).unwrap_or(stored_left);
+        stored_left -= stored_size;
+        shares.push(Share { file, image: Some(image), content, stored_size, size });
+    }
+}
+
+/// Shares out the bytes of a file that are `left` beside its listed images. `left_out` of them belong to images that
+/// the filter has left out. The bytes that get no other label get the label `last`.
 fn host_shares<'r>(
     file: &'r str,
     mut left: u64,
@@ -222,20 +244,25 @@ fn host_shares<'r>(
 }
 
 impl FileReport {
-    /// The bytes of the hosts' debug data and symbol names, in all files. They are known only if the kernels were read.
+    /// Returns the bytes of the hosts' debug data and symbol names, in all files. They are known only if the kernels
+    /// were read.
     pub fn host_overhead(&self) -> u64 {
         let all = self.holders.iter().map(|holder| holder.overhead).chain(self.other_files.values().map(|file| file.1));
         all.map(|overhead| overhead.names.saturating_add(overhead.debug)).fold(0, u64::saturating_add)
     }
 
-    /// The stored bytes of the images that lie among the hosts' other data, where pruning cannot cut them out.
+    /// Returns the stored bytes of the images that lie among the hosts' other data, where pruning cannot cut them out.
     pub fn size_among_data(&self) -> u64 {
         self.images.iter().filter(|image| image.is_among_data).map(|image| image.stored_size).sum()
     }
 
-    /// The stored bytes of the inputs of a device link that have stayed in programs and libraries.
+    /// Returns the stored bytes of the inputs of a device link that have stayed in programs and libraries.
     pub fn size_of_leftovers(&self) -> u64 {
-        let images = self.holders.iter().filter(|it| it.is_linked).flat_map(|it| &self.images[it.images.clone()]);
+        let images = self
+            .holders
+            .iter()
+            .filter(|holder| holder.is_linked)
+            .flat_map(|holder| &self.images[holder.images.clone()]);
         images.filter(|image| !image.linked).map(|image| image.stored_size).sum()
     }
 }
@@ -250,14 +277,14 @@ pub struct Duplicate<'r> {
     pub target: &'r str,
     /// The images' format.
     pub format: ImageFormat,
-    /// The bytes of one copy, uncompressed.
+    /// The uncompressed size of one copy, in bytes.
     pub size: u64,
     /// For each copy, the index of its image in [`FileReport::images`].
     pub images: Vec<usize>,
 }
 
 impl Duplicate<'_> {
-    /// The bytes of all copies but one, uncompressed.
+    /// Returns the uncompressed bytes of all copies but one.
     pub fn excess(&self) -> u64 {
         self.size * (self.images.len() as u64 - 1)
     }
@@ -265,16 +292,17 @@ impl Duplicate<'_> {
 
 /// Finds the kernels that are stored more than once, the most costly first. The report's kernels must have been read.
 pub fn duplicates(report: &FileReport) -> Vec<Duplicate<'_>> {
-    let mut found: HashMap<_, Duplicate<'_>> = HashMap::default();
+    let mut by_code: HashMap<_, Duplicate<'_>> = HashMap::default();
     for (index, image) in report.loaded_images() {
-        let (target, format) = (image.target(), image.format);
+        let target = image.target();
+        let format = image.format;
         for kernel in image.kernels.iter().flatten() {
             let Some((hash, size)) = kernel.code_hash.zip(kernel.size) else { continue };
             let new = Duplicate { name: &kernel.name, target, format, size, images: Vec::new() };
-            found.entry((target, hash, &kernel.name)).or_insert(new).images.push(index);
+            by_code.entry((target, hash, &kernel.name)).or_insert(new).images.push(index);
         }
     }
-    let mut found: Vec<_> = found.into_values().filter(|kernel| kernel.images.len() > 1).collect();
-    found.sort_by_key(|kernel| (Reverse(kernel.excess()), kernel.name, kernel.images[0]));
-    found
+    let mut duplicates: Vec<_> = by_code.into_values().filter(|kernel| kernel.images.len() > 1).collect();
+    duplicates.sort_by_key(|kernel| (Reverse(kernel.excess()), kernel.name, kernel.images[0]));
+    duplicates
 }

@@ -1,20 +1,22 @@
-//! Whether a GPU can run a whole package.
+//! Decides whether a whole package, such as a wheel or a folder, is meant for a GPU.
 //!
-//! A package may hold some libraries that are only for other GPUs, and that it loads only there. But if most of a vendor's
-//! libraries have nothing for a GPU, the package is not for that GPU.
+//! A package may hold some libraries that are only for other GPUs, and that it loads only there. But if most of the
+//! libraries with code for a vendor have nothing for one of its GPUs, the package is not for that GPU.
 
 use crate::base::{Diagnostic, Origin, text};
 
-/// How one library bears on the question.
+/// What one library says about whether its package is meant for a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
+    /// The library has code that the GPU can load.
     Serves,
+    /// The library is meant for any of the vendor's GPUs, but has nothing for this one.
     HasNothing,
-    /// It has nothing for the GPU, but it is meant for certain GPUs alone, and so says nothing about the package.
+    /// The library has nothing for the GPU, but is meant for certain GPUs alone, and so says nothing about the package.
     Special,
 }
 
-/// The libraries and programs of a package that have code for one GPU's vendor.
+/// The libraries and programs of a package that have code for one GPU's vendor, each with its standing for that GPU.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Census {
     libraries: Vec<(Origin, Standing)>,
@@ -37,20 +39,23 @@ impl Census {
         self.libraries.iter().filter(|(_, standing)| *standing == wanted).count()
     }
 
+    /// Whether there are libraries, and none of them serves the GPU.
     pub(crate) fn is_wholly_lacking(&self) -> bool {
         !self.libraries.is_empty() && self.count(Standing::Serves) == 0
     }
 
+    /// Whether the package is not meant for the GPU: no library serves it, or more libraries have nothing than serve
+    /// it.
     pub(crate) fn is_mostly_lacking(&self) -> bool {
         self.is_wholly_lacking() || self.count(Standing::HasNothing) > self.count(Standing::Serves)
     }
 
-    /// The libraries that have nothing for the GPU, special or not.
+    /// Returns the libraries that have nothing for the GPU, including the special ones.
     pub(crate) fn lacking(&self) -> impl Iterator<Item = &Origin> {
         self.libraries.iter().filter(|(_, standing)| *standing != Standing::Serves).map(|(library, _)| library)
     }
 
-    /// The census as it would be if these libraries served the GPU too.
+    /// Returns the census as it would be if the `others` served the GPU too.
     pub(crate) fn if_served_by(&self, others: &[Origin]) -> Self {
         let mut census = self.clone();
         for (_, standing) in census.libraries.iter_mut().filter(|(library, _)| others.contains(library)) {
@@ -59,7 +64,7 @@ impl Census {
         census
     }
 
-    /// Says that most libraries have nothing for these GPUs.
+    /// Returns a message that says how many libraries have nothing for these GPUs, and names some of them.
     pub(crate) fn describe(&self, gpus: &str) -> Diagnostic {
         let libraries = match (self.lacking().count(), self.library_count()) {
             (_, 1) => "the one library that has".to_owned(),

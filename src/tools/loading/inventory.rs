@@ -1,4 +1,15 @@
-//! A file's images as its loaders see them, and what a machine gets from them.
+//! Groups the images of a file into fat binaries, and works out which images a machine loads from each.
+//!
+//! A *fat binary* is a set of images among which one [`Loader`] chooses. The choice goes by each image's *label*,
+//! which is its target and its format.
+//!
+//! A *registration record* is the data in a host file that hands a fat binary to its runtime. A *stray* fat binary
+//! lies among the program's other data, and no record leads to it.
+//!
+//! The *leftovers* are the inputs of a device link, which nvcc leaves in the program beside the link's result.
+//! NVIDIA's driver can link them again for a GPU that the result does not serve.
+//!
+//! An image is known by its index in the file's list. A slice of booleans, such as `present`, has one for each image.
 
 use std::{collections::BTreeSet, sync::OnceLock};
 
@@ -22,28 +33,30 @@ use crate::{
 /// Which of a vendor's GPUs a library's kernels are meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum KernelScope {
+    /// The library has no kernels for the vendor.
     NoKernels,
-    /// All its kernels have the suffix `a` or `f`, or `prune` has dropped them all, which it does only in a package that
-    /// serves the chosen GPUs without them.
+    /// All the kernels are for targets with the suffix `a` or `f`, or `prune` has emptied a fat binary. It does that
+    /// only in a package that serves the chosen GPUs without the dropped kernels.
     CertainGpus,
+    /// The kernels are of general use, so a GPU that gets none of them is missing something.
     AnyGpu,
 }
 
-/// Images among which a loader chooses.
+/// One fat binary: a set of images among which a loader chooses.
 pub(crate) struct FatBinaryImages {
     pub(crate) loader: Loader,
-    /// The indices of its images in the file's list, in the order in which the loader meets them.
+    /// The indices of the images in the file's list, in the order in which the loader meets them.
     pub(crate) images: Vec<usize>,
-    /// Whether it lies among the program's other data, where no registration record leads to it.
+    /// Whether the fat binary lies among the program's other data, where no registration record leads to it.
     pub(crate) is_stray: bool,
-    /// Whether it is the result of a device link whose inputs the driver can link again.
+    /// Whether the fat binary is the result of a device link whose inputs the driver can link again.
     pub(crate) has_leftovers: bool,
-    /// The index of its loader and labels among the distinct ones.
+    /// The index of this fat binary's loader and labels in `Inventory::shapes`.
     shape: usize,
 }
 
 impl FatBinaryImages {
-    /// Whether it is the result of one of nvcc's device links that the driver can make again, or an input of that link.
+    /// Whether this is the result of a device link that the driver can make again, or a leftover input of that link.
     pub(crate) fn is_of_device_link(&self) -> bool {
         self.has_leftovers || self.loader == Loader::Leftover
     }
@@ -53,33 +66,38 @@ impl FatBinaryImages {
 pub(crate) struct Inventory<'l, 'a> {
     pub(crate) images: &'l [FoundImage<'a>],
     pub(crate) fat_binaries: Vec<FatBinaryImages>,
-    /// `None` if the file's registration records cannot be read, or it is no host file.
+    /// The file's registration records. They are `None` if they cannot be read, or if the file is no host file.
     pub(crate) records: Option<Records>,
     /// The runtimes that are given a fat binary which `prune` has emptied.
     pub(crate) emptied: BTreeSet<OffloadKind>,
     /// The runtimes that are given any fat binary without an image.
     given_empty: BTreeSet<OffloadKind>,
-    /// The number of device links whose inputs are left over, and of those whose own fat binary is empty.
+    /// The number of device links whose inputs are left over.
     device_links: usize,
+    /// The number of device links whose inputs are left over, and whose own fat binary is empty.
     empty_device_links: usize,
-    /// A library has thousands of fat binaries, but few different lists of labels.
+    /// The distinct pairs of a loader and a list of labels. A library has thousands of fat binaries but few such
+    /// shapes, so the rules are applied once for each shape.
     shapes: IndexSet<(Loader, Vec<Label>)>,
-    /// What is known of each image's names. They are read only when the labels do not tell enough.
+    /// The names in each image. They are read only when the labels do not tell enough.
     pub(super) names: NameCache,
-    /// What its kernels for AMD, and those for NVIDIA, are meant for.
-    pub(super) purposes: [OnceLock<KernelScope>; 2],
+    /// The scope of the file's kernels for AMD, which is worked out on first use.
+    pub(super) amd_scope: OnceLock<KernelScope>,
+    /// The scope of the file's kernels for NVIDIA, which is worked out on first use.
+    pub(super) nvidia_scope: OnceLock<KernelScope>,
 }
 
-/// What one machine gets from one fat binary. The numbers are indices in the file's list of images.
+/// The images that one machine gets from one fat binary, by their indices in the file's list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LoadedImages {
+    /// The images that are loaded, each with how well it suits the machine.
     pub(crate) images: Vec<(usize, Fit)>,
     /// The images that may be used as well, or instead.
     pub(crate) possible: Vec<usize>,
 }
 
 impl LoadedImages {
-    /// The images that are loaded, and those that may be.
+    /// Returns the images that are loaded, and then the images that may be.
     pub(crate) fn all(&self) -> impl Iterator<Item = usize> {
         self.images.iter().map(|&(image, _)| image).chain(self.possible.iter().copied())
     }
@@ -90,11 +108,12 @@ impl LoadedImages {
 }
 
 impl<'l, 'a> Inventory<'l, 'a> {
+    /// Takes the inventory of a leaf, which is a file or archive member that holds no further files.
     pub(crate) fn of(leaf: &'l Leaf<'a>) -> Result<Self> {
         Self::with_cache(leaf, NameCache::new(leaf))
     }
 
-    /// `names` must have been made for this leaf.
+    /// Takes the inventory of a leaf, reusing the `names` that have been read. They must belong to the same leaf.
     pub(crate) fn with_cache(leaf: &'l Leaf<'a>, names: NameCache) -> Result<Self> {
         let images = &leaf.images[..];
         let records = leaf.host.map(|host| read::records(host, &openmp_starts(images))).transpose()?.flatten();
@@ -108,7 +127,8 @@ impl<'l, 'a> Inventory<'l, 'a> {
             empty_device_links: 0,
             shapes: IndexSet::new(),
             names,
-            purposes: Default::default(),
+            amd_scope: OnceLock::new(),
+            nvidia_scope: OnceLock::new(),
         };
         let no_records = Records::default();
         inventory.add_fat_binaries(records.as_ref().unwrap_or(&no_records), leaf.is_linked());
@@ -119,21 +139,36 @@ impl<'l, 'a> Inventory<'l, 'a> {
         Ok(inventory)
     }
 
+    /// Puts every image into a fat binary.
     fn add_fat_binaries(&mut self, records: &Records, is_linked: bool) {
-        let images = self.images;
-        let mut is_listed = vec![false; images.len()];
-        let by_start = openmp_images_by_start(images);
+        let is_listed = self.add_openmp_fat_binaries(records);
+        let unlisted: Vec<usize> = (0..self.images.len()).filter(|&image| !is_listed[image]).collect();
+        self.add_other_fat_binaries(&unlisted, records, is_linked);
+
+        self.device_links = records.fat_binaries.iter().filter(|record| record.lists_link_inputs).count();
+        let links_with_images = self.fat_binaries.iter().filter(|fat_binary| fat_binary.has_leftovers).count();
+        self.empty_device_links = self.device_links - links_with_images;
+    }
+
+    /// Adds a fat binary for each OpenMP record, with the images that it lists. Returns whether each image is listed.
+    fn add_openmp_fat_binaries(&mut self, records: &Records) -> Vec<bool> {
+        let mut is_listed = vec![false; self.images.len()];
+        let by_start = openmp_images_by_start(self.images);
         for record in &records.openmp {
             let listed = record.images.iter().flatten().filter_map(|code| by_start.get(&code.start));
             let listed: Vec<usize> = listed.flatten().copied().collect();
             listed.iter().for_each(|&image| is_listed[image] = true);
             self.add(Loader::OpenMp, listed, false, false);
         }
+        is_listed
+    }
 
+    /// Adds a fat binary for each run of alternatives among the images that no OpenMP record lists.
+    fn add_other_fat_binaries(&mut self, unlisted: &[usize], records: &Records, is_linked: bool) {
+        let images = self.images;
         let record_of: HashMap<usize, _> =
             records.fat_binaries.iter().filter_map(|record| Some((record.target()?, record))).collect();
-        let unlisted: Vec<usize> = (0..images.len()).filter(|&image| !is_listed[image]).collect();
-        for indices in unlisted.chunk_by(|&one, &other| are_alternatives(&images[one], &images[other])) {
+        for indices in unlisted.chunk_by(|&left, &right| are_alternatives(&images[left], &images[right])) {
             let first = &images[indices[0]];
             let record = record_of.get(&first.container_offset);
             let loader = match first.role {
@@ -149,8 +184,6 @@ impl<'l, 'a> Inventory<'l, 'a> {
             let has_leftovers = is_linked && record.is_some_and(|record| record.lists_link_inputs);
             self.add(loader, indices.to_vec(), is_stray, has_leftovers);
         }
-        self.device_links = records.fat_binaries.iter().filter(|record| record.lists_link_inputs).count();
-        self.empty_device_links = self.device_links - self.fat_binaries.iter().filter(|it| it.has_leftovers).count();
     }
 
     fn add(&mut self, loader: Loader, images: Vec<usize>, is_stray: bool, has_leftovers: bool) {
@@ -162,8 +195,10 @@ impl<'l, 'a> Inventory<'l, 'a> {
         self.fat_binaries.push(FatBinaryImages { loader, images, is_stray, has_leftovers, shape });
     }
 
-    /// An emptied input of a device link tells nothing. Nor does the link's own fat binary while inputs are left, since
-    /// the driver falls back on those.
+    /// Notes which runtimes are given a fat binary without images, and whether `prune` has emptied it.
+    ///
+    /// An empty input of a device link is ignored. A device link's own fat binary does not count as emptied while
+    /// leftovers remain, since the driver falls back on them.
     fn note_empty_fat_binaries(&mut self, host: &[u8], records: &Records) {
         let arena = Arena::default();
         let sections = read::device_sections(host, &arena).unwrap_or_default();
@@ -171,7 +206,8 @@ impl<'l, 'a> Inventory<'l, 'a> {
         let has_leftovers = self.fat_binaries.iter().any(|fat_binary| fat_binary.loader == Loader::Leftover);
         for record in &records.fat_binaries {
             let Some(start) = record.target().filter(|start| !with_images.contains(start)) else { continue };
-            let section = sections.iter().find(|it| (it.offset..it.offset + it.bytes.len()).contains(&start));
+            let section =
+                sections.iter().find(|section| (section.offset..section.offset + section.bytes.len()).contains(&start));
             let bytes = section.map_or(&host[start..], |section| &section.bytes[start - section.offset..]);
             let is_empty = container::parse_one(bytes, &arena).is_ok_and(|(images, _)| images.is_empty());
             if !is_empty || section.is_some_and(|section| section.role == SectionRole::NvccRelocatable) {
@@ -184,16 +220,17 @@ impl<'l, 'a> Inventory<'l, 'a> {
         }
     }
 
-    /// What the machine takes from each fat binary, of the images that are `present`.
+    /// Returns what the machine takes from each fat binary, of the images that are `present`.
     ///
-    /// Each leftover is judged by itself here. [`load`](Self::load) also tells whether the driver would use them.
+    /// Each leftover is judged by itself here. [`load`](Self::load) also decides whether the driver uses the leftovers.
     pub(crate) fn pick(&self, machine: &GpuSetup, present: &[bool]) -> Vec<LoadedImages> {
-        let mut known: HashMap<(usize, Vec<bool>), Pick> = HashMap::default();
+        let mut pick_by_shape: HashMap<(usize, Vec<bool>), Pick> = HashMap::default();
         let pick_from = |fat_binary: &FatBinaryImages| {
             let is_present: Vec<bool> = fat_binary.images.iter().map(|&image| present[image]).collect();
-            let pick = known.entry((fat_binary.shape, is_present)).or_insert_with_key(|(shape, is_present)| {
+            let pick = pick_by_shape.entry((fat_binary.shape, is_present)).or_insert_with_key(|(shape, is_present)| {
                 let (loader, labels) = &self.shapes[*shape];
-                let labels: Vec<_> = labels.iter().zip(is_present).map(|(label, &is)| is.then_some(label)).collect();
+                let labels: Vec<_> =
+                    labels.iter().zip(is_present).map(|(label, &present)| present.then_some(label)).collect();
                 rules::pick(machine, *loader, &labels)
             });
             LoadedImages {
@@ -204,26 +241,33 @@ impl<'l, 'a> Inventory<'l, 'a> {
         self.fat_binaries.iter().map(pick_from).collect()
     }
 
-    /// What the machine gets from each fat binary, of the images that are `present`.
+    /// Returns what the machine gets from each fat binary, of the images that are `present`.
+    ///
+    /// This differs from [`pick`](Self::pick) only for the leftovers, which the driver uses all together or not at all.
     pub(crate) fn load(&self, machine: &GpuSetup, present: &[bool]) -> Result<Vec<LoadedImages>> {
-        let mut all = self.pick(machine, present);
-        let leftovers_fit = self.fit_of_leftovers(&all)?;
-        for (fat_binary, loaded) in self.fat_binaries.iter().zip(&mut all) {
+        let mut picks = self.pick(machine, present);
+        let leftovers_fit = self.fit_of_leftovers(&picks)?;
+        for (fat_binary, loaded) in self.fat_binaries.iter().zip(&mut picks) {
+            if fat_binary.loader != Loader::Leftover {
+                continue;
+            }
             match leftovers_fit {
-                _ if fat_binary.loader != Loader::Leftover => {}
                 None => *loaded = LoadedImages::default(),
                 Some(Fit::Perhaps) => *loaded = LoadedImages { images: Vec::new(), possible: loaded.all().collect() },
-                Some(fit) => loaded.images.iter_mut().for_each(|image| image.1 = fit),
+                Some(fit) => loaded.images.iter_mut().for_each(|(_, image_fit)| *image_fit = fit),
             }
         }
-        Ok(all)
+        Ok(picks)
     }
 
+    /// Returns how well the leftovers serve a machine with these picks, or `None` if the driver does not use them.
+    ///
     /// The driver turns to the leftovers only where a device link's own images do not serve. It links them, so they
-    /// serve only if every name that one of them needs is in another.
+    /// serve only if every name that one of them needs is defined in one of them.
     fn fit_of_leftovers(&self, picks: &[LoadedImages]) -> Result<Option<Fit>> {
-        let each = || self.fat_binaries.iter().zip(picks);
-        let leftovers = || each().filter(|(fat_binary, _)| fat_binary.loader == Loader::Leftover).map(|(_, pick)| pick);
+        let with_picks = || self.fat_binaries.iter().zip(picks);
+        let leftovers =
+            || with_picks().filter(|(fat_binary, _)| fat_binary.loader == Loader::Leftover).map(|(_, pick)| pick);
         if leftovers().all(LoadedImages::is_empty) {
             return Ok(None);
         }
@@ -232,7 +276,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
         }
         let is_unserved =
             |(fat_binary, pick): (&FatBinaryImages, &LoadedImages)| fat_binary.has_leftovers && pick.images.is_empty();
-        if self.empty_device_links == 0 && !each().any(is_unserved) {
+        if self.empty_device_links == 0 && !with_picks().any(is_unserved) {
             return Ok(None);
         }
         let inputs: Vec<usize> = leftovers().flat_map(|pick| &pick.images).map(|&(image, _)| image).collect();
@@ -253,7 +297,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
     pub(crate) fn has_code_for(&self, vendor: Vendor) -> bool {
         self.is_gutted(vendor)
             || self.has_emptied(vendor)
-            || self.fat_binaries.iter().any(|it| self.concerns(it, vendor))
+            || self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
     }
 
     /// Whether the vendor's runtime is given nothing but empty fat binaries.
@@ -262,7 +306,8 @@ impl<'l, 'a> Inventory<'l, 'a> {
             && !self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
     }
 
-    /// The GPUs that the file has images for. The leftovers of a device link add none, since NVIDIA's own are for every GPU.
+    /// Returns the GPUs that the file has images for. Leftovers do not count, since the leftovers of NVIDIA's own
+    /// libraries are for every GPU.
     pub(crate) fn own_gpus(&self) -> BTreeSet<Target> {
         let labels = self.labels(|fat_binary| !fat_binary.is_stray && fat_binary.loader != Loader::Leftover);
         let of_known_kind = labels.into_iter().filter(|label| !is_unknown_kind(label));
@@ -280,30 +325,33 @@ impl<'l, 'a> Inventory<'l, 'a> {
         self.emptied.iter().any(|kind| kind.vendor() == Some(vendor))
     }
 
-    /// The distinct labels of the images that are in these fat binaries.
+    /// Returns the distinct labels of the images in the fat binaries that are wanted.
     pub(crate) fn labels(&self, is_wanted: impl Fn(&FatBinaryImages) -> bool) -> IndexSet<&Label> {
-        let shapes: IndexSet<usize> = self.fat_binaries.iter().filter(|it| is_wanted(it)).map(|it| it.shape).collect();
+        let wanted = self.fat_binaries.iter().filter(|fat_binary| is_wanted(fat_binary));
+        let shapes: IndexSet<usize> = wanted.map(|fat_binary| fat_binary.shape).collect();
         shapes.into_iter().flat_map(|shape| &self.shapes[shape].1).collect()
     }
 
-    /// A mask in which every image is present.
+    /// Returns a mask in which every image is present.
     pub(crate) fn everything(&self) -> Vec<bool> {
         vec![true; self.images.len()]
     }
 }
 
-/// Whether the two stand in for each other on different GPUs. An offload binary, or a section of HIP's old driver, holds
-/// one image, and its alternatives lie beside it.
-fn are_alternatives(one: &FoundImage<'_>, other: &FoundImage<'_>) -> bool {
+/// Whether two neighbouring images stand in for each other on different GPUs, and so belong to one fat binary.
+///
+/// The images of one container are alternatives. An offload binary, or a section of HIP's old driver, holds only one
+/// image, and its alternatives lie beside it.
+fn are_alternatives(left: &FoundImage<'_>, right: &FoundImage<'_>) -> bool {
     let is_alone = |image: &FoundImage<'_>| {
         image.stored.container == Container::OffloadBinary || image.role == SectionRole::OldDriver
     };
-    let are_alike = (one.role, one.place) == (other.role, other.place);
-    one.container_offset == other.container_offset || (is_alone(one) && is_alone(other) && are_alike)
+    let are_alike = (left.role, left.place) == (right.role, right.place);
+    left.container_offset == right.container_offset || (is_alone(left) && is_alone(right) && are_alike)
 }
 
-/// OpenMP's finished images, by the offsets at which a record may point to them. A record points at the image, but older
-/// releases of LLVM had it point at the container.
+/// Returns OpenMP's finished images, by the offsets at which a record may point to them. A record points at the image,
+/// but older releases of LLVM had it point at the container.
 pub(crate) fn openmp_images_by_start(images: &[FoundImage<'_>]) -> HashMap<usize, Vec<usize>> {
     let mut by_start: HashMap<usize, Vec<usize>> = HashMap::default();
     for (index, image) in images.iter().enumerate() {
@@ -315,6 +363,7 @@ pub(crate) fn openmp_images_by_start(images: &[FoundImage<'_>]) -> HashMap<usize
     by_start
 }
 
+/// Returns the sorted offsets at which an OpenMP record may point to an image.
 fn openmp_starts(images: &[FoundImage<'_>]) -> Vec<usize> {
     let mut starts: Vec<usize> = openmp_images_by_start(images).into_keys().collect();
     starts.sort_unstable();

@@ -1,7 +1,10 @@
-//! Whether a machine still gets all that it got from a file, once some of the file's images are gone.
+//! Decides whether a machine still gets all that it got from a file, once some of the file's images are gone.
 //!
-//! Mostly it loads the same images as before, and the labels tell so. Only where it loads others are they opened, and the
-//! names of their kernels and variables compared.
+//! Mostly the machine loads the same images as before, which their targets and formats are enough to show. Only where
+//! it loads other images are they opened, and the names of their kernels and variables compared.
+//!
+//! An image is known by its index in the file's list. A *stub* is an image that defines nothing. The *leftovers* of a
+//! device link are its inputs, which nvcc leaves in the program for the driver to link again.
 
 use std::hash::BuildHasher;
 
@@ -18,7 +21,7 @@ use crate::{
     },
 };
 
-/// An image of more plain bytes than this is not opened to learn whether it holds nothing.
+/// The largest size, uncompressed, at which an image is opened to learn whether it is a stub.
 const LARGEST_STUB: u64 = 4 << 10;
 
 fn hash_of(name: &[u8]) -> u64 {
@@ -27,22 +30,23 @@ fn hash_of(name: &[u8]) -> u64 {
 
 /// What a machine no longer gets from some fat binaries.
 pub(crate) struct Loss {
-    /// The fat binaries, by their indices. There are several for a device link and its leftovers.
+    /// The indices of the fat binaries. There is one, except for the device links and their leftovers, which count
+    /// together.
     pub(super) fat_binaries: Vec<usize>,
-    /// The images that the machine took from them before, and does not take now.
+    /// The images that the machine took from these fat binaries before, and does not take now.
     pub(crate) images: Vec<usize>,
-    /// The images that it takes now.
+    /// The images that the machine takes now.
     remaining: Vec<usize>,
-    /// Whether it still gets every kernel and variable, but no longer as machine code.
+    /// Whether the machine still gets every kernel and variable, but no longer as machine code.
     pub(crate) is_only_machine_code: bool,
 }
 
 impl Inventory<'_, '_> {
-    /// What the machine loses if only the images that are `kept` stay in the file.
+    /// Returns what the machine loses if only the images that are `kept` stay in the file.
     pub(crate) fn losses(&self, machine: &GpuSetup, kept: &[bool]) -> Result<Vec<Loss>> {
         let before = self.load(machine, &self.everything())?;
         let after = self.load(machine, kept)?;
-        // The driver takes a device link's image or its leftovers, so those count as one.
+        // The driver takes either a device link's image or its leftovers, so they are compared as one group.
         let is_of_device_link = |&index: &usize| self.fat_binaries[index].is_of_device_link();
         let (device_links, others): (Vec<usize>, Vec<usize>) =
             (0..self.fat_binaries.len()).partition(is_of_device_link);
@@ -51,19 +55,22 @@ impl Inventory<'_, '_> {
         groups.push(device_links);
 
         let compare = |group: Vec<usize>| {
-            let [before, after] = [&before, &after].map(|all| merged(group.iter().map(|&index| &all[index])));
+            let before = merged(group.iter().map(|&index| &before[index]));
+            let after = merged(group.iter().map(|&index| &after[index]));
             self.loss(group, &before, &after).transpose()
         };
+        // All results are collected first, so that the error reported does not depend on the threads' timing.
         groups.into_par_iter().filter_map(compare).collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// Compares what a machine gets from some fat binaries before and after. Returns `None` if it loses nothing.
     fn loss(&self, fat_binaries: Vec<usize>, before: &LoadedImages, after: &LoadedImages) -> Result<Option<Loss>> {
         let remaining: Vec<usize> = after.images.iter().map(|&(image, _)| image).collect();
         let still_loaded: HashSet<usize> = remaining.iter().copied().collect();
-        let replaced: Vec<_> =
+        let no_longer_loaded: Vec<_> =
             before.images.iter().copied().filter(|(image, _)| !still_loaded.contains(image)).collect();
-        let mut images: Vec<usize> = replaced.iter().map(|&(image, _)| image).collect();
-        let is_only_machine_code = if before.images.is_empty() {
+        let mut images: Vec<usize> = no_longer_loaded.iter().map(|&(image, _)| image).collect();
+        let has_every_name = if before.images.is_empty() {
             // An image that may serve is all that the machine had, and nothing is known to replace it.
             let still_possible: HashSet<usize> = after.all().collect();
             images.extend(before.all().filter(|image| !still_possible.contains(image)));
@@ -72,11 +79,11 @@ impl Inventory<'_, '_> {
             !images.is_empty() && self.is_replaced(&images, &remaining)?
         };
         let has_machine_code = |images: &[(usize, Fit)]| images.iter().any(|&(_, fit)| fit == Fit::Native);
-        let loses_machine_code = has_machine_code(&replaced) && !has_machine_code(&after.images);
-        if images.is_empty() || (is_only_machine_code && !loses_machine_code) {
+        let loses_machine_code = has_machine_code(&no_longer_loaded) && !has_machine_code(&after.images);
+        if images.is_empty() || (has_every_name && !loses_machine_code) {
             return Ok(None);
         }
-        Ok(Some(Loss { fat_binaries, images, remaining, is_only_machine_code }))
+        Ok(Some(Loss { fat_binaries, images, remaining, is_only_machine_code: has_every_name }))
     }
 
     /// Whether the `new` images offer every name that the `old` ones did.
@@ -102,14 +109,14 @@ impl Inventory<'_, '_> {
 
     /// Whether every name that one of these images needs is defined by one of them.
     pub(super) fn can_be_linked(&self, images: &[usize]) -> Result<bool> {
-        let all: Vec<Option<&HashedInterface>> =
+        let interfaces: Vec<Option<&HashedInterface>> =
             images.iter().map(|&image| self.names_in(image)).collect::<Result<_>>()?;
-        let known = || all.iter().flatten();
+        let known = || interfaces.iter().flatten();
         let defined: HashSet<&u64> = known().flat_map(|names| names.offered.iter().chain(&names.weak)).collect();
         Ok(known().flat_map(|names| &names.needed).all(|name| defined.contains(name)))
     }
 
-    /// The readable names of the kernels and variables that are lost, as far as the images tell them.
+    /// Returns the readable names of the kernels and variables that are lost, as far as the images record them.
     pub(crate) fn lost_names(&self, loss: &Loss) -> Result<Vec<String>> {
         let mut remaining: HashSet<u64> = HashSet::default();
         for &image in &loss.remaining {
@@ -126,13 +133,15 @@ impl Inventory<'_, '_> {
         Ok(lost.into_iter().collect())
     }
 
-    /// An image whose names cannot be read may have kernels. An entry of an unknown kind is taken to have none.
+    /// Whether the image may have kernels. An image whose names cannot be read may have some, but a fatbin entry of an
+    /// unknown kind is taken to have none.
     pub(super) fn may_have_kernels(&self, image: usize) -> bool {
         let has_none = || matches!(self.names_in(image), Ok(Some(names)) if !names.has_kernels);
         !is_unknown_kind(&self.images[image].stored.label()) && !has_none()
     }
 
-    /// Whether the image holds no kernel, variable or function, like the one that nvcc adds to each library that it links.
+    /// Whether the image holds no kernel, variable or function. nvcc adds a stub like that to each library that it
+    /// links.
     pub(crate) fn is_stub(&self, image: usize) -> bool {
         self.are_stubs([image].into_iter())
     }
@@ -145,8 +154,10 @@ impl Inventory<'_, '_> {
             && images.all(|image| matches!(self.names_in(image), Ok(Some(names)) if holds_nothing(names)))
     }
 
-    /// Prepares for questions about many GPUs. Each GPU's answer opens the image with code that is cheapest to read. If
-    /// that is compressed together with those for the other GPUs, they are all read now, with one decompression.
+    /// Reads names ahead for a caller that will ask about many GPUs.
+    ///
+    /// The answer for each GPU opens its image that is cheapest to read, stubs aside. If the cheapest image of all is
+    /// compressed together with others, they are all read now, so that their stream is decompressed only once.
     pub(crate) fn read_ahead_for_all_gpus(&self) {
         let stored = || self.images.iter().map(|image| &image.stored);
         let cheapest = stored().filter(|image| image.size > LARGEST_STUB).min_by_key(|image| image.size_to_read());
@@ -159,29 +170,31 @@ impl Inventory<'_, '_> {
         }
     }
 
-    /// `None` if the image's format does not tell.
+    /// Returns the names in an image, or `None` if its format does not record them.
     fn names_in(&self, image: usize) -> Result<Option<&HashedInterface>> {
         self.names_read_with(image, &mut ImageReader::default())
     }
 
+    /// Does the work of `names_in` with a reader that may have decompressed the image's stream already.
     fn names_read_with(&self, image: usize, reader: &mut ImageReader) -> Result<Option<&HashedInterface>> {
         let read = || {
-            let found = &self.images[image];
-            let bytes = reader.read(&found.stored)?;
+            let found_image = &self.images[image];
+            let bytes = reader.read(&found_image.stored)?;
             let hashes = |names: Vec<&[u8]>| names.into_iter().map(hash_of).collect();
-            let interface = Interface::of(&bytes).map_err(|error| found.unreadable(error))?;
-            let kernels = payload::kernel_symbols(&bytes).map_err(|error| found.unreadable(error))?;
-            Ok(interface.map(|it| HashedInterface {
+            let interface = Interface::of(&bytes).map_err(|error| found_image.unreadable(error))?;
+            let kernels = payload::kernel_symbols(&bytes).map_err(|error| found_image.unreadable(error))?;
+            Ok(interface.map(|interface| HashedInterface {
                 has_kernels: !kernels.is_empty(),
-                offered: hashes(it.offered),
-                weak: hashes(it.weak),
-                needed: hashes(it.needed),
+                offered: hashes(interface.offered),
+                weak: hashes(interface.weak),
+                needed: hashes(interface.needed),
             }))
         };
         self.names.0[image].get_or_init(read).as_ref().map(Option::as_ref).map_err(Clone::clone)
     }
 }
 
+/// Joins what a machine gets from several fat binaries.
 fn merged<'l>(parts: impl Iterator<Item = &'l LoadedImages>) -> LoadedImages {
     let mut all = LoadedImages::default();
     for part in parts {

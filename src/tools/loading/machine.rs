@@ -1,4 +1,7 @@
-//! A real GPU and its driver, with nothing left open.
+//! One machine: a GPU with all of its settings, and the rules that its driver follows.
+//!
+//! A GPU's name leaves things open that decide which code it loads. An AMD GPU has SRAM ECC and XNACK each on or off.
+//! NVIDIA changed in CUDA 13.2 how its embedded (Jetson) GPUs share code with the others.
 
 use super::Driver;
 use crate::base::{
@@ -6,24 +9,29 @@ use crate::base::{
     target::{AmdId, JetsonRules, Sm, Suffix},
 };
 
+/// The first CUDA release whose driver follows [`JetsonRules::SinceCuda13_2`].
 pub(super) const CUDA_WITH_NEW_JETSON_RULES: (u32, u32) = (13, 2);
 
+/// A GPU and its driver, with nothing left open. The code of this folder calls it a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GpuSetup {
-    /// An AMD GPU has each feature on or off. An NVIDIA GPU has the suffix `a`, since it runs the code specific to it.
+    /// The exact target. An AMD GPU has each feature on or off. An NVIDIA GPU has the suffix `a`, since it runs the
+    /// code that is specific to it.
     pub(crate) gpu: Target,
     pub(crate) jetson_rules: JetsonRules,
 }
 
 impl GpuSetup {
-    /// Every machine that a GPU's name may stand for, with one of these drivers if any is for its vendor.
+    /// Returns every machine that a GPU's name may stand for. If one of the `drivers` is for NVIDIA, it decides the
+    /// rules.
     ///
-    /// The first is the one to assume. For AMD it has the default settings, SRAM ECC on and XNACK off. For NVIDIA it has
-    /// the older, stricter rules.
+    /// The first machine is the one to assume. For AMD it has the default settings, SRAM ECC on and XNACK off. For
+    /// NVIDIA it has the older, stricter rules, unless a newer driver is given.
     pub(crate) fn all(named: &Target, drivers: &[Driver]) -> Vec<Self> {
         let machine = |arch: String, jetson_rules| Self { gpu: named.with_arch(&arch), jetson_rules };
         if let Some(id) = named.amd() {
-            let settings = |given: Option<bool>, default: bool| given.map_or(vec![default, !default], |it| vec![it]);
+            let settings =
+                |given: Option<bool>, default: bool| given.map_or(vec![default, !default], |setting| vec![setting]);
             let mut machines = Vec::new();
             for sramecc in settings(id.sramecc, true) {
                 for xnack in settings(id.xnack, false) {
@@ -42,7 +50,7 @@ impl GpuSetup {
         rules.iter().map(|&rules| machine(exact.clone(), rules)).collect()
     }
 
-    /// Whether machine code for this target runs on it.
+    /// Whether machine code for this target runs on the machine.
     pub(crate) fn runs(&self, code: &Target) -> bool {
         match code.sm().zip(self.gpu.sm()) {
             Some((code, gpu)) => code.fits_under(self.jetson_rules, gpu),

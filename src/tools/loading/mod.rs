@@ -1,9 +1,11 @@
-//! The one model of what a GPU can load from a file. `prune`, `verify`, `inspect --runs-on` and `diff` all ask it.
+//! The model of what a GPU can load from a file. `prune`, `verify`, `inspect --runs-on` and `diff` all use it.
 //!
-//! A GPU's name leaves some things open, such as AMD's XNACK setting or the version of NVIDIA's driver. So a name stands
-//! for several [`GpuSetup`]s. For each of them, [`rules`] says which images of one fat binary are loaded, and an
-//! [`Inventory`] applies that to a whole file. The answer for an image is yes if it is loaded on every machine, no if on
-//! none, and otherwise perhaps. `prune` keeps the perhaps, and `verify` does not promise it.
+//! A GPU's name leaves some things open, such as AMD's XNACK setting or the version of NVIDIA's driver. One name
+//! therefore stands for several machines, each of which is a [`GpuSetup`]. [`rules`] says which images of one fat
+//! binary a machine loads, and an [`Inventory`] applies the rules to a whole file.
+//!
+//! An image is sure to be loaded if every one of the machines loads it, and is perhaps loaded if only some do. `prune`
+//! keeps an image that is perhaps loaded, and `verify` does not promise that it will be.
 
 mod census;
 mod inventory;

@@ -1,4 +1,7 @@
-//! The oldest NVIDIA driver or ROCm release that can load an image. docs/inspection.md gives the sources.
+//! Works out the oldest NVIDIA driver or ROCm release that can load an image.
+//!
+//! The answer depends on the GPU, on the version of the image's format, and on how the image is compressed. An NVIDIA
+//! driver is named by the CUDA release that it came with. docs/inspection.md gives the sources of the tables.
 
 use std::{fmt, str::FromStr};
 
@@ -11,9 +14,10 @@ use crate::{
     },
 };
 
+/// A major and a minor version number.
 type ReleaseNumber = (u32, u32);
 
-/// Each release of CUDA, the branch of its Linux driver, and the newest PTX that this compiles.
+/// Each release of CUDA, with the branch of its Linux driver and the newest PTX version that this driver compiles.
 #[rustfmt::skip]
 const CUDA: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
     ((10, 0), 410, (6, 3)), ((10, 1), 418, (6, 4)), ((10, 2), 440, (6, 5)), ((11, 0), 450, (7, 0)),
@@ -25,20 +29,24 @@ const CUDA: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
     ((12, 9), 575, (8, 8)), ((13, 0), 580, (9, 0)), ((13, 1), 590, (9, 1)), ((13, 2), 595, (9, 2)),
     ((13, 3), 610, (9, 3)), ((13, 4), 615, (9, 4)),
 ];
-/// From this release on, any driver of the same major release runs a cubin.
+/// From this major release of CUDA on, a cubin runs on any driver of the same major release.
 const MINOR_COMPATIBILITY: u32 = 11;
-/// Outside the table, PTX's major number is taken to be this much below CUDA's, as it is inside.
+/// For a PTX version outside the table, CUDA's major number is taken to be this much higher, as it is inside the table.
 const PTX_LAG: u32 = 4;
+/// The first CUDA that loads fatbin entries which are compressed with zstd.
 const ZSTD_FATBINS: ReleaseNumber = (12, 4);
+/// The first CUDA that loads the entries of `nvcc --concat`.
 const CONCATENATED_ENTRIES: ReleaseNumber = (13, 4);
-/// A version whose first number is at least this is that of a driver, and not that of CUDA or ROCm.
+/// A version whose first number is at least this names a branch of NVIDIA's driver, and not a release of CUDA or ROCm.
 const FIRST_DRIVER_BRANCH: u32 = 100;
 
 /// The first ROCm for code objects of versions 4, 5 and 6.
 const CODE_OBJECTS: [ReleaseNumber; 3] = [(4, 1), (5, 0), (6, 3)];
-/// The same for compressed bundles of versions 2 and 3.
+/// The first ROCm for compressed bundles of versions 2 and 3.
 const COMPRESSED_BUNDLES: [ReleaseNumber; 2] = [(6, 2), (7, 0)];
+/// The first ROCm that loads code for a generic processor, such as `gfx11-generic`.
 const GENERIC_PROCESSORS: ReleaseNumber = (6, 4);
+/// The first ROCm that compiles SPIR-V.
 const AMD_SPIRV: ReleaseNumber = (6, 4);
 
 /// The first CUDA or ROCm that knows each of the recent GPUs.
@@ -49,11 +57,13 @@ const GPUS: [(&str, ReleaseNumber); 14] = [
     ("gfx942", (6, 0)), ("gfx1200", (6, 4)), ("gfx1201", (6, 4)), ("gfx950", (7, 0)),
 ];
 
-/// The oldest release of a vendor's software that can load something. Those of one vendor are ordered by release.
+/// The oldest release of a vendor's software that can load something. One vendor's requirements are ordered by release.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Requirement {
+    /// Whether the release is ROCm's. If not, it is CUDA's.
     pub(crate) is_rocm: bool,
     pub(crate) release: ReleaseNumber,
+    /// The feature that needs the release, in words.
     pub(crate) cause: String,
 }
 
@@ -66,19 +76,22 @@ impl Requirement {
         Self { is_rocm: true, release, cause: cause.into() }
     }
 
+    /// Returns the release that first knew the GPU, if the GPU is recent enough to be in the table.
     pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
         let is_its_row = |(name, _): &&(&str, ReleaseNumber)| gpu.with_arch(name).is_refined_by(gpu);
         let &(name, release) = GPUS.iter().find(is_its_row)?;
         Some(Self { is_rocm: gpu.vendor() == Vendor::Amd, release, cause: format!("{name} itself") })
     }
 
-    /// What an NVIDIA GPU needs to run the machine code that it has shared with others only since then.
+    /// Returns the release from which NVIDIA's embedded GPUs share machine code with others, or `None` for a GPU of
+    /// another vendor.
     pub(crate) fn of_jetson_rules(gpu: &Target) -> Option<Self> {
         gpu.sm().map(|_| {
             Self::cuda(super::machine::CUDA_WITH_NEW_JETSON_RULES, "machine code that embedded GPUs share with others")
         })
     }
 
+    /// Returns the release that is needed for the way in which the image is compressed.
     pub(crate) fn of_compression(image: &StoredImage<'_>) -> Option<Self> {
         if let Some(version) = image.bundle_version() {
             let cause = format!("compressed bundles of version {version}");
@@ -91,7 +104,7 @@ impl Requirement {
         is_zstd.then(|| Self::cuda(ZSTD_FATBINS, "zstd"))
     }
 
-    /// `plain` is the image's content.
+    /// Returns the release that is needed for the image's code. `plain` is the image's uncompressed content.
     pub(crate) fn of_code(image: &StoredImage<'_>, plain: &[u8]) -> Option<Self> {
         if image.format() == ImageFormat::Spirv && super::is_for_vendor(&image.target, Vendor::Amd) {
             return Some(Self::rocm(AMD_SPIRV, "SPIR-V"));
@@ -119,7 +132,7 @@ impl Requirement {
         }
     }
 
-    /// Whether one of the drivers is of this vendor, and too old.
+    /// Whether one of the drivers is for the requirement's vendor, and is too old to meet it.
     pub(crate) fn is_beyond(&self, drivers: &[Driver]) -> bool {
         let vendor = if self.is_rocm { Vendor::Amd } else { Vendor::Nvidia };
         Driver::release_for(drivers, vendor).is_some_and(|installed| installed < self.release)
@@ -141,16 +154,16 @@ impl fmt::Display for Requirement {
 /// The NVIDIA driver or the ROCm that is installed where a file is to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Driver {
-    /// `None` for a bare number such as `12.4`, which may be a release of either.
+    /// The driver's vendor. It is `None` for a bare number such as `12.4`, which may be a release of CUDA or of ROCm.
     vendor: Option<Vendor>,
-    /// The release of CUDA that the driver came with, or that of ROCm.
+    /// The release of CUDA that the driver came with, or the release of ROCm.
     release: ReleaseNumber,
 }
 
 impl Driver {
-    /// The oldest of the releases that are given for this vendor.
+    /// Returns the oldest of the releases that are given for this vendor.
     pub(crate) fn release_for(drivers: &[Self], vendor: Vendor) -> Option<ReleaseNumber> {
-        let of_vendor = drivers.iter().filter(|driver| driver.vendor.is_none_or(|own| own == vendor));
+        let of_vendor = drivers.iter().filter(|driver| driver.vendor.is_none_or(|named| named == vendor));
         of_vendor.map(|driver| driver.release).min()
     }
 }

@@ -1,4 +1,7 @@
-//! Which images of one fat binary a machine takes. Like every runtime, these rules go by the images' labels alone.
+//! The rules for which images of one fat binary a machine takes.
+//!
+//! A fat binary holds the same device code for several GPUs, and a machine is one GPU with its settings and driver.
+//! Like the runtimes, the rules go only by each image's *label*, which is its target and its format.
 
 use super::GpuSetup;
 use crate::{
@@ -17,25 +20,27 @@ pub(crate) enum Loader {
     Nvlink,
     /// The linkers of clang's objects take every image that fits, since a section may hold those of several sources.
     ClangLinker,
-    /// The input of a device link that nvcc has left in a program. The driver links such inputs again for a GPU that the
-    /// linked image does not serve.
+    /// The fat binary is an input of a device link, which nvcc has left in a program. NVIDIA's driver links these
+    /// inputs again for a GPU that the linked image does not serve.
     Leftover,
 }
 
 /// How well an image suits a machine, from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fit {
-    /// The runtime would not load it, but a library may link it while it runs, or a newer driver may know its kind.
+    /// The runtime would not load the image, but a library may link it while it runs, or a newer driver may know its
+    /// kind.
     Perhaps,
-    /// It must be compiled first.
+    /// The image must be compiled before it can run.
     Compiled,
-    /// It is machine code.
+    /// The image is machine code.
     Native,
 }
 
 /// The images that a machine takes from one fat binary, by their positions in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Pick {
+    /// The images that are loaded, each with how well it suits the machine.
     pub(super) loaded: Vec<(usize, Fit)>,
     /// The images that may be used as well, or instead.
     pub(super) possible: Vec<usize>,
@@ -55,7 +60,7 @@ pub(crate) fn is_unknown_kind((target, format): &Label) -> bool {
     target.vendor() == Vendor::Nvidia && *format == ImageFormat::Unknown
 }
 
-/// `None` if the image cannot serve the machine.
+/// Returns how well an image with this label suits the machine, or `None` if it cannot serve the machine.
 pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<Fit> {
     let (image, format) = label;
     if !is_for_vendor(image, machine.gpu.vendor()) {
@@ -64,7 +69,8 @@ pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<F
     if is_unknown_kind(label) {
         return Some(Fit::Perhaps);
     }
-    // OpenMP's runtime asks of bitcode what it asks of a cubin.
+    // Portable code is compiled for the GPU, and so serves later GPUs too. OpenMP's runtime, however, holds bitcode to
+    // the same rules as a cubin.
     let is_portable = *format != ImageFormat::Cubin && !(*format == ImageFormat::Bitcode && loader == Loader::OpenMp);
     let runs_there = match image.sm().zip(machine.gpu.sm()) {
         Some((code, gpu)) if is_portable => code.compiles_under(machine.jetson_rules, gpu),
@@ -80,13 +86,14 @@ pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<F
 }
 
 impl GpuSetup {
-    /// Whether a runtime may give it an image with this label.
+    /// Whether a runtime may give this machine an image with this label.
     pub(crate) fn may_load(&self, label: &Label) -> bool {
         fit(self, Loader::Runtime, label).is_some()
     }
 }
 
-/// Among images that fit equally well, a runtime prefers the one for which this is greatest.
+/// Returns how close an image's target is to the machine. Of the images that fit equally well, a runtime prefers the
+/// closest: the latest NVIDIA architecture, or a specific AMD processor before a generic one.
 fn closeness(machine: &GpuSetup, image: &Target) -> u32 {
     match (image.sm(), image.amd()) {
         (Some(sm), _) => machine.jetson_rules.number(sm),
@@ -96,7 +103,8 @@ fn closeness(machine: &GpuSetup, image: &Target) -> u32 {
     }
 }
 
-/// `labels` are those of the images in one fat binary, with `None` for each that is gone.
+/// Returns the images that the loader takes from one fat binary. `labels` has the label of each of its images, with
+/// `None` for an image that is gone.
 pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]) -> Pick {
     let mut candidates = Vec::new();
     for (position, label) in labels.iter().enumerate() {
@@ -106,15 +114,16 @@ pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]
             candidates.push(FittingImage { position, label, rank });
         }
     }
-    let (doubtful, usable): (Vec<_>, Vec<_>) = candidates.iter().partition(|it| it.rank.0 == Fit::Perhaps);
+    let (doubtful, usable): (Vec<_>, Vec<_>) = candidates.iter().partition(|image| image.rank.0 == Fit::Perhaps);
     let mut pick = Pick::default();
     match loader {
         Loader::OpenMp => pick.loaded.extend(usable.first().map(|first| first.as_loaded())),
-        Loader::ClangLinker => pick.loaded.extend(usable.iter().map(|each| each.as_loaded())),
+        Loader::ClangLinker => pick.loaded.extend(usable.iter().map(|image| image.as_loaded())),
         Loader::Runtime | Loader::Nvlink | Loader::Leftover => pick_closest(&usable, &mut pick),
     }
 
-    let (lto_ir, unknown): (Vec<_>, Vec<_>) = doubtful.into_iter().partition(|it| it.label.1 == ImageFormat::LtoIr);
+    let (lto_ir, unknown): (Vec<_>, Vec<_>) =
+        doubtful.into_iter().partition(|image| image.label.1 == ImageFormat::LtoIr);
     let lto_ir = closest(&lto_ir);
     if loader == Loader::Nvlink && pick.loaded.is_empty() {
         pick.loaded.extend(lto_ir.first().map(|first| (first.position, Fit::Compiled)));
@@ -123,11 +132,12 @@ pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]
     pick
 }
 
-/// An image that fits.
+/// An image that the machine can use, and so a candidate for the loader.
 struct FittingImage<'l> {
+    /// The image's position in its fat binary.
     position: usize,
     label: &'l Label,
-    /// The image's fit, and its closeness.
+    /// The image's fit and then its closeness. A loader prefers the higher rank.
     rank: (Fit, u32),
 }
 
@@ -137,7 +147,8 @@ impl FittingImage<'_> {
     }
 }
 
-/// The runtime loads one image. Which of several equally close ones is not documented, so the others are possible.
+/// Picks the one image that a runtime loads. Which of several equally close images it loads is not documented, so the
+/// others are possible.
 ///
 /// Tile IR is possible even beside machine code. It is small, and nothing is published about when a driver prefers it.
 fn pick_closest(usable: &[&FittingImage<'_>], pick: &mut Pick) {
@@ -151,10 +162,10 @@ fn pick_closest(usable: &[&FittingImage<'_>], pick: &mut Pick) {
     }
 }
 
-/// The images of the highest rank, with the most specific target first.
+/// Returns the images of the highest rank, with the most specific target first.
 fn closest<'c, 'l>(images: &[&'c FittingImage<'l>]) -> Vec<&'c FittingImage<'l>> {
     let best = images.iter().map(|image| image.rank).max();
     let mut closest: Vec<_> = images.iter().copied().filter(|image| Some(image.rank) == best).collect();
-    closest.sort_by(|one, other| other.label.0.cmp(&one.label.0));
+    closest.sort_by(|left, right| right.label.0.cmp(&left.label.0));
     closest
 }

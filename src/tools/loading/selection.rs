@@ -1,4 +1,8 @@
-//! The GPUs that a user's list stands for, and the images that they need.
+//! Turns a user's list of GPUs into single GPUs, and finds the images of a file that they need.
+//!
+//! The list may hold target IDs, products, families, globs and aliases. `compute_90` asks for a GPU's PTX rather than
+//! its machine code, and `9.0+PTX` adds all later GPUs. An image's *label* is its target and its format. A *machine* is
+//! a GPU with all of its settings, so one GPU stands for several machines.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -11,13 +15,13 @@ use crate::{
     format::container::Label,
 };
 
-/// This stands for the GPUs that NVIDIA has yet to make, which run nothing but PTX without a suffix.
+/// A made-up target for the GPUs that NVIDIA has yet to make. They run nothing but PTX without a suffix.
 const FUTURE_GPU: &str = "sm_9990";
 
 /// A user's list of GPUs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct GpuSelection {
-    /// There is one for each name in the list.
+    /// One selector for each name in the list.
     selectors: Vec<Selector>,
 }
 
@@ -32,23 +36,26 @@ pub(crate) struct ChosenGpu {
 /// How a GPU came to be chosen, which decides whether the input must have code for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Naming {
-    /// The list names it.
+    /// The list names the GPU itself, so the input must have code for it.
     Listed,
-    /// An alias or `native` names it. Those may span vendors, and serve for many files.
+    /// An alias or `native` names the GPU. An alias may span vendors and be used for many files, so code may be
+    /// missing.
     InAlias,
-    /// It is one of a family, of a glob's matches, or of the GPUs after `N+PTX`. Each such group has a number.
+    /// The GPU belongs to a family, to a glob's matches, or to the GPUs after `N+PTX`. The number tells the groups
+    /// apart.
     InGroup(usize),
 }
 
-/// Which images a GPU is to get, if they hold all that it would get otherwise.
+/// The images that the list asks for on a GPU's behalf. The GPU gets them only if they hold every kernel and variable
+/// that it would get from the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Preference {
-    /// It gets what it would load from the whole file.
+    /// The GPU gets what it would load from the whole file.
     None,
-    /// `compute_90` asks for what is compiled at load.
+    /// A name such as `compute_90` asks for code that is compiled when it is loaded.
     Ptx,
-    /// `9.0+PTX` asks the same for the later GPUs. But a cubin with a suffix uses instructions that other PTX cannot
-    /// express, so its kernels would be there only in name.
+    /// `9.0+PTX` asks for PTX on behalf of the later GPUs. A cubin with a suffix is included too: it uses instructions
+    /// that other PTX cannot express, so in the PTX its kernels would be there only in name.
     PtxOrSuffixedCubin,
     /// A generic AMD processor, or an NVIDIA family such as `sm_100f`, asks for that code on each of its GPUs.
     Code(Target),
@@ -72,40 +79,41 @@ impl ChosenGpu {
         Self { target, preference: Preference::None, naming: Naming::Listed }
     }
 
-    /// Whether the user has accepted that its code is compiled at load.
+    /// Whether the user has accepted that this GPU's code is compiled when it is loaded.
     pub(crate) fn accepts_ptx(&self) -> bool {
         matches!(self.preference, Preference::Ptx | Preference::PtxOrSuffixedCubin)
     }
 
-    /// Whether the list names it as `compute_90` does.
+    /// Whether the list names the GPU by a virtual architecture, such as `compute_90`.
     pub(crate) fn is_virtual(&self) -> bool {
         self.preference == Preference::Ptx
     }
 
-    /// Whether an image with this label may serve it, with any setting or driver.
+    /// Whether an image with this label may serve the GPU, with any setting or driver.
     pub(crate) fn may_load(&self, label: &Label) -> bool {
         self.machines().iter().any(|machine| machine.may_load(label))
     }
 
-    /// Whether such an image is also of the kind that the list asks for.
+    /// Whether an image with this label may serve the GPU, and is of the kind that the list asks for.
     pub(crate) fn prefers(&self, label: &Label) -> bool {
         self.preference.includes(label) && self.may_load(label)
     }
 
-    /// Whether it only comes along with a GPU that the list names, as those after `N+PTX` do.
+    /// Whether the GPU only comes along with another that the list names, as the GPUs after `N+PTX` do.
     pub(crate) fn is_extra(&self) -> bool {
         matches!(self.preference, Preference::PtxOrSuffixedCubin | Preference::Code(_))
     }
 
+    /// Whether this stands for the GPUs that NVIDIA has yet to make.
     pub(crate) fn is_future(&self) -> bool {
         self.target.arch() == FUTURE_GPU
     }
 
-    /// Whether fatlink's table has its processor. Otherwise it is newer than fatlink, or its name is mistyped.
+    /// Whether fatlink's table has the GPU's processor. An unknown GPU is newer than fatlink, or its name is mistyped.
     pub(crate) fn is_known(&self) -> bool {
         let is_generic = self.target.amd().is_some_and(|id| id.is_generic());
-        let is_it = |known: &Target| known.is_refined_by(&self.target) || (is_generic && self.target.fits(known));
-        self.is_future() || GPUS.iter().any(|known| is_it(&known.target))
+        let is_this_gpu = |known: &Target| known.is_refined_by(&self.target) || (is_generic && self.target.fits(known));
+        self.is_future() || GPUS.iter().any(|known| is_this_gpu(&known.target))
     }
 
     pub(crate) fn machines(&self) -> Vec<GpuSetup> {
@@ -120,7 +128,7 @@ impl fmt::Display for ChosenGpu {
 }
 
 impl GpuSelection {
-    /// `None` if there is no list.
+    /// Parses the user's lists into one selection. Returns `None` if they name nothing.
     pub(crate) fn parse(lists: &[String]) -> Result<Option<Self>> {
         let selectors = Selector::parse_all(lists)?;
         Ok((!selectors.is_empty()).then_some(Self { selectors }))
@@ -130,10 +138,10 @@ impl GpuSelection {
         Self { selectors: vec![Selector::Gpu(gpu.clone())] }
     }
 
-    /// The names in the list that must choose some code and do not, given the targets that are `present`.
+    /// Returns the names in the list that must choose some code and do not, in a file with the `present` targets.
     ///
-    /// Of a family or an alias only some GPUs need be served. But an ID that neither fatlink nor the file knows is
-    /// mistyped, wherever it stands, even if older code would run on such a GPU.
+    /// Of a family or an alias, only some GPUs need be served. But an ID that neither fatlink nor the file knows is
+    /// taken to be mistyped, even inside an alias, and even if older code would run on a GPU of that name.
     pub(crate) fn unserved(&self, present: &[&Target], is_served: impl Fn(&ChosenGpu) -> bool) -> Vec<String> {
         let is_mistyped =
             |gpu: &ChosenGpu| !gpu.is_known() && !present.iter().any(|target| gpu.target.is_refined_by(target));
@@ -149,7 +157,8 @@ impl GpuSelection {
         gpus.map(name).chain(self.patterns_without_match(present)).collect()
     }
 
-    /// The globs and GPU triples of the list that match neither a known GPU nor one of these targets, and so are mistyped.
+    /// Returns the globs and GPU triples of the list that match neither a known GPU nor a `present` target. They are
+    /// probably mistyped.
     pub(crate) fn patterns_without_match(&self, present: &[&Target]) -> Vec<String> {
         let all = || GPUS.iter().map(|known| &known.target).chain(present.iter().copied());
         let mut without_match = Vec::new();
@@ -170,9 +179,9 @@ impl GpuSelection {
         without_match
     }
 
-    /// The GPUs that the list stands for, among the known ones and those that `present` names.
+    /// Returns the GPUs that the list stands for, among the known GPUs and the `present` targets.
     ///
-    /// A GPU is there once for each name that includes it.
+    /// A GPU appears once for each name that includes it.
     pub(crate) fn gpus(&self, present: &[&Target]) -> Vec<ChosenGpu> {
         let is_unknown_gpu = |target: &&Target| {
             (target.sm().is_some() || target.amd().is_some()) && !ChosenGpu::listed((*target).clone()).is_known()
@@ -196,7 +205,8 @@ impl GpuSelection {
         self.selectors.iter().any(|selector| matches(selector, label))
     }
 
-    /// The images that the list matches, and those that one of its GPUs may load. Only those that are `allowed` count.
+    /// Returns whether each image is needed, because the list matches its label or one of the list's GPUs may load it.
+    /// Only images that are `allowed` can be needed.
     pub(crate) fn needed(&self, inventory: &Inventory<'_, '_>, allowed: &[bool]) -> Result<Vec<bool>> {
         let labels = inventory.labels(|_| true);
         let matched: BTreeSet<&Label> = labels.iter().copied().filter(|label| self.matches(label)).collect();
@@ -219,7 +229,8 @@ impl GpuSelection {
                 }
             }
         }
-        // An image that stays for one GPU may be what another now loads, in the place of the one that it prefers.
+        // An image that stays for one GPU may be what another GPU now loads in the place of the image that it prefers.
+        // The check is therefore repeated until it adds no image.
         loop {
             let before = needed.clone();
             for machine in &with_preference {
@@ -237,7 +248,8 @@ fn mark(mask: &mut [bool], images: impl IntoIterator<Item = usize>) {
     images.into_iter().for_each(|image| mask[image] = true);
 }
 
-/// The `allowed` images that the machine takes by itself, from the fat binaries whose `offered` images lose it something.
+/// Finds the fat binaries in which the machine would lose a kernel or variable if only the `offered` images stayed.
+/// Returns the images that the machine would itself choose from them, among the `allowed` ones.
 fn own_choice_where_lacking(
     inventory: &Inventory<'_, '_>,
     machine: &GpuSetup,
@@ -253,6 +265,7 @@ fn own_choice_where_lacking(
 struct GpuExpansion<'e> {
     /// Every GPU that a group may include.
     all: &'e [&'e Target],
+    /// The number of groups so far, which is also the number of the next group.
     groups: usize,
     gpus: Vec<ChosenGpu>,
 }
@@ -283,7 +296,8 @@ impl GpuExpansion<'_> {
         }
     }
 
-    /// A generic AMD processor and an NVIDIA target with the suffix `f` each stand for several GPUs.
+    /// Adds a GPU and, if it is a generic AMD processor or an NVIDIA target with the suffix `f`, the GPUs that share
+    /// its code.
     fn add_with_its_family(&mut self, target: &Target, naming: Naming) {
         self.gpus.push(ChosenGpu { naming, ..ChosenGpu::listed(target.clone()) });
         let all = self.all.iter();

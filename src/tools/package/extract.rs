@@ -1,4 +1,4 @@
-//! Images out of any file that holds them.
+//! Extracts device images from any file that holds them: a container, an object, a library, a program or a package.
 
 use std::{
     collections::BTreeSet,
@@ -23,34 +23,35 @@ use crate::{
     },
 };
 
-/// Which images [`extract`] takes. An image must pass every list that is not empty.
+/// The filters that choose which images [`extract`] takes. An image must pass every list that is not empty.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ExtractOptions {
-    /// Target IDs, products, families, triples or globs.
+    /// The wanted targets, as target IDs, products, families, triples or globs.
     pub targets: Vec<String>,
-    /// Programming models.
+    /// The wanted programming models.
     pub kinds: Vec<OffloadKind>,
-    /// Image formats.
+    /// The wanted image formats.
     pub formats: Vec<ImageFormat>,
-    /// Sections of the host file, such as `.nv_fatbin`.
+    /// The wanted sections of the host file, such as `.nv_fatbin`.
     pub sections: Vec<String>,
 }
 
-/// Where [`extract`] puts the images.
+/// The place where [`extract`] puts the images.
 ///
-/// In a folder or an archive each is named `STEM.NUMBER.TARGET.EXTENSION`, after the file or member that held it and
-/// its place among all the inputs' images. So a filter does not change an image's name.
+/// In a folder or an archive, each image is named `STEM.NUMBER.TARGET.EXTENSION`. The stem is that of the file or
+/// member that held the image. The number is the image's place among all images of the inputs, so a filter does not
+/// change a name.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Destination {
-    /// A file for each image in this folder, which is made if need be.
+    /// Each image becomes a file in this folder, which is made if need be.
     Folder(PathBuf),
-    /// This file. Exactly one image must match.
+    /// The image becomes this file. Exactly one image must match.
     File(PathBuf),
-    /// This static library, with a symbol index.
+    /// The images become the members of this static library, which gets a symbol index.
     Archive(PathBuf),
-    /// The process's standard output. Exactly one image must match.
+    /// The image goes to the process's standard output. Exactly one image must match.
     StandardOutput,
 }
 
@@ -60,21 +61,21 @@ pub enum Destination {
 pub struct Extracted {
     /// The new file, or the name of the new member.
     pub path: PathBuf,
-    /// Where it came from.
+    /// The file or member that held the image.
     pub origin: Origin,
-    /// Its target ID, or its triple if it has none.
+    /// The image's target ID, or its triple if it has none.
     pub target: String,
-    /// What its bytes are.
+    /// The image's format.
     pub format: ImageFormat,
 }
 
-/// What [`extract`] did.
+/// The result of [`extract`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Extraction {
     /// The images that were written.
     pub images: Vec<Extracted>,
-    /// GPUs that were named, and that no written image is for.
+    /// A warning for each GPU that was named, and that no written image is for.
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -96,7 +97,8 @@ pub fn extract(inputs: &[PathBuf], destination: &Destination, options: &ExtractO
             fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
             let written = write_files(&reports, images);
             if written.is_err() && is_new {
-                // Only an empty folder goes, and the first failure is the one to report.
+                // `remove_dir` removes only an empty folder. Its own failure is ignored, since the write's is the one
+                // to report.
                 let _ = fs::remove_dir(folder);
             }
             written?;
@@ -127,6 +129,7 @@ pub fn extract(inputs: &[PathBuf], destination: &Destination, options: &ExtractO
     Ok(Extraction { images: reports, warnings })
 }
 
+/// Returns the images that pass the filters, each with its report. If none does, the error lists what there is.
 fn choose<'a>(
     inputs: &[PathBuf],
     selectors: &[Selector],
@@ -134,7 +137,7 @@ fn choose<'a>(
     arena: &'a Arena,
 ) -> Result<Vec<(Extracted, StoredImage<'a>)>> {
     let mut chosen = Vec::new();
-    let mut others = BTreeSet::new();
+    let mut rejected = BTreeSet::new();
     let mut number = 0;
     for input in inputs {
         let leaves = images::open(input, arena).leaves.into_iter().collect::<Result<Vec<_>>>()?;
@@ -151,17 +154,15 @@ fn choose<'a>(
                 chosen.push((Extracted { path, origin, target, format }, found.stored));
             } else {
                 let section = (!options.sections.is_empty() && !found.section.is_empty()).then_some(found.section);
-                others.insert((found.stored.target, found.stored.kind, format, section));
+                rejected.insert((found.stored.target, found.stored.kind, format, section));
             }
         }
     }
     if chosen.is_empty() {
-        let present = others.into_iter().map(|(target, kind, format, section)| {
+        let present = rejected.into_iter().map(|(target, kind, format, section)| {
             let place = section.map(|name| format!(" in {name}")).unwrap_or_default();
-            format!(
-                "{target} ({}){place}",
-                text::join(kind.map(OffloadKind::name).into_iter().chain([format.name()]), " ")
-            )
+            let kind_and_format = text::join(kind.map(OffloadKind::name).into_iter().chain([format.name()]), " ");
+            format!("{target} ({kind_and_format}){place}")
         });
         let error = nothing_matches(present);
         return Err(if let [input] = inputs { error.within(&Origin::file(input)) } else { error });
@@ -169,7 +170,8 @@ fn choose<'a>(
     Ok(chosen)
 }
 
-/// Each image is decompressed only while it is written, so memory does not grow with their number.
+/// Writes all the images under temporary names, and then renames them. Each image is decompressed only while it is
+/// written, so memory does not grow with their number.
 fn write_files(reports: &[Extracted], images: Vec<StoredImage<'_>>) -> Result<()> {
     let stage = |(report, image): (&Extracted, StoredImage<'_>)| {
         let content = image.read().map_err(|error| error.within(&report.origin))?;
@@ -179,15 +181,16 @@ fn write_files(reports: &[Extracted], images: Vec<StoredImage<'_>>) -> Result<()
     staged.into_iter().try_for_each(StagedFile::commit)
 }
 
-/// The member's name and the target come from the input, so only harmless characters of them are kept.
+/// Returns the name for an extracted image. The member's name and the target come from the input, so only their
+/// harmless characters are kept.
 fn file_name(origin: &Origin, number: usize, target: &str, format: ImageFormat) -> PathBuf {
     const LONGEST_PART: usize = 100;
-    let tame = |text: &str| {
+    let sanitise = |text: &str| {
         let safe = text.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
         safe[..safe.floor_char_boundary(LONGEST_PART)].trim_start_matches(['.', '-']).to_owned()
     };
     let source = origin.member().map_or(origin.path(), Path::new);
-    let stem = tame(&source.file_stem().unwrap_or_default().to_string_lossy());
+    let stem = sanitise(&source.file_stem().unwrap_or_default().to_string_lossy());
     let extension = match format {
         ImageFormat::Bitcode => "bc",
         ImageFormat::Spirv => "spv",
@@ -195,5 +198,5 @@ fn file_name(origin: &Origin, number: usize, target: &str, format: ImageFormat) 
         ImageFormat::Unknown => "bin",
         other => other.name(),
     };
-    format!("{}.{number}.{}.{extension}", if stem.is_empty() { "image" } else { &stem }, tame(target)).into()
+    format!("{}.{number}.{}.{extension}", if stem.is_empty() { "image" } else { &stem }, sanitise(target)).into()
 }

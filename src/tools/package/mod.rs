@@ -1,4 +1,7 @@
-//! Putting device images into containers, taking them out, and dropping those that are not needed.
+//! Puts device images into containers, takes them out, and drops the images that are not needed.
+//!
+//! An image is the device code for one target. A container is an offload binary (LLVM), a bundle (HIP) or a fatbin
+//! (CUDA).
 //!
 //! ```
 //! use fatlink::package::{self, Destination, ExtractOptions, Input, PackOptions, PruneOptions};
@@ -45,7 +48,7 @@ pub use crate::format::{
     container::{Container, Storage},
 };
 
-/// The error for a filter that picks none of the `present` things.
+/// Returns the error for a filter that picks nothing. `present` describes the code that the input does have.
 fn nothing_matches<T: std::fmt::Display>(present: impl IntoIterator<Item = T>) -> Error {
     let present = text::join(present, ", ");
     if present.is_empty() {

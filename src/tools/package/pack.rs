@@ -1,4 +1,6 @@
-//! Images into a container, or into a host object that carries them to a link.
+//! Packs device images into a container, or into a host object that carries them to a link.
+//!
+//! The containers are LLVM's offload binary, HIP's bundle and CUDA's fatbin.
 
 use std::{
     collections::HashSet,
@@ -21,7 +23,8 @@ use crate::{
     },
 };
 
-/// A file to pack: one image, or a container whose images are taken over. What is left out is read from its bytes.
+/// A file to pack, which is one image or a container whose images are taken over. A field that is not set is worked out
+/// from the file's bytes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Input {
@@ -31,81 +34,84 @@ pub struct Input {
     pub arch: Option<String>,
     /// The device's triple, where `arch` does not imply it.
     pub triple: Option<String>,
-    /// By default CUDA for NVIDIA's GPUs, HIP for AMD's, and otherwise OpenMP.
+    /// The programming model. The default is CUDA for NVIDIA's GPUs, HIP for AMD's, and OpenMP for any other device.
     pub kind: Option<OffloadKind>,
-    /// Free keys and values, which only an offload binary can hold.
+    /// Further keys and values to store with the image. Only an offload binary can hold them.
     pub properties: Vec<(String, String)>,
 }
 
 impl Input {
-    /// An input whose bytes tell its target.
+    /// Creates an input whose target is read from its bytes.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), ..Self::default() }
     }
 }
 
-/// What [`pack`] writes.
+/// The kind of output that [`pack`] writes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PackOptions {
-    /// By default what the output's extension implies, or else the container that the images' runtime loads.
+    /// The kind of container. The default is the one that the output's extension implies, or else the one that the
+    /// images' runtime loads.
     pub container: Option<Container>,
     /// Whether the images are compressed.
     pub storage: Storage,
     /// The version of an offload binary (1 or 2) or of a compressed bundle (1 to 3).
     pub version: Option<u16>,
-    /// The release of LLVM that will read the output; by default the latest.
+    /// The release of LLVM that will read the output. The default is the latest.
     pub llvm_major: Option<u32>,
-    /// Write an object for this host triple, which carries the images in an offload binary to a later link.
+    /// A host triple. If it is set, the output is an object for that host, which carries the images in an offload
+    /// binary to a later link.
     pub host: Option<String>,
 }
 
-/// What [`pack`] wrote.
+/// The result of [`pack`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Packed {
     /// The container that holds the images.
     pub container: Container,
-    /// How many images it holds.
+    /// The number of images in the container.
     pub images: usize,
 }
 
 /// Writes the inputs to `output` as one container, or as a host object.
 pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Packed> {
     let arena = Arena::default();
-    let mut items = Vec::new();
+    let mut images = Vec::new();
     for input in inputs {
         let bytes = arena.map(&input.path)?;
-        items.extend(items_of(input, bytes, &arena).map_err(|error| error.within(&Origin::file(&input.path)))?);
+        images.extend(images_of(input, bytes, &arena).map_err(|error| error.within(&Origin::file(&input.path)))?);
     }
-    if items.is_empty() {
+    if images.is_empty() {
         return Err(Error::usage("there is no image to pack"));
     }
     if options.host.is_some() {
-        items.iter().try_for_each(check_unlinked)?;
-        items.iter().try_for_each(check_linkable)?;
+        images.iter().try_for_each(check_unlinked)?;
+        images.iter().try_for_each(check_linkable)?;
     }
-    let container = options.container.unwrap_or_else(|| usual_container(&items, output, options));
-    let only = |what: &str| Error::usage(format!("{what} needs an offload binary, not a {container}"));
+    let container = options.container.unwrap_or_else(|| usual_container(&images, output, options));
+    let needs_offload_binary = |what: &str| Error::usage(format!("{what} needs an offload binary, not a {container}"));
     if options.host.is_some() && container != Container::OffloadBinary {
-        return Err(only("a host object").advise(Phrase::WrapTheContainer));
+        return Err(needs_offload_binary("a host object").advise(Phrase::WrapTheContainer));
     }
     if let Some((key, _)) = inputs.iter().find_map(|input| input.properties.first())
         && !container.format().has_properties
     {
-        return Err(only(&format!("the key `{key}`")));
+        return Err(needs_offload_binary(&format!("the key `{key}`")));
     }
-    let wishes = PackSettings { storage: options.storage, version: options.version, llvm_major: options.llvm_major };
-    let content = (container.format().pack)(&items, &wishes)?;
+    let settings = PackSettings { storage: options.storage, version: options.version, llvm_major: options.llvm_major };
+    let content = (container.format().pack)(&images, &settings)?;
     let save = |content: &Pieces<'_>| files::write_atomically(output, |out| content.write_to(out));
     match &options.host {
         Some(triple) => save(&write::object(&ObjectPlan::carrying(content), &Machine::from_triple(triple)?)?)?,
         None => save(&content)?,
     }
-    Ok(Packed { container, images: items.len() })
+    Ok(Packed { container, images: images.len() })
 }
 
-fn items_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<NewImage<'a>>> {
+/// Refuses a property whose key an offload binary cannot store, or would confuse with another.
+fn check_properties(input: &Input) -> Result<()> {
     for (index, (key, value)) in input.properties.iter().enumerate() {
         let is_taken = ["", "arch", "triple"].contains(&key.as_str());
         if is_taken || input.properties[..index].iter().any(|(earlier, _)| earlier == key) {
@@ -115,8 +121,14 @@ fn items_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<V
             return Err(Error::usage(format!("the key `{key}` or its value holds a NUL")));
         }
     }
-    let item = |image: Image<'a>, kind: Option<OffloadKind>, stored: &[(&'a [u8], &'a [u8])]| {
-        let usual = match image.target.vendor() {
+    Ok(())
+}
+
+/// Returns the images to pack from one input: the file itself, or each image in it if it is a container.
+fn images_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<NewImage<'a>>> {
+    check_properties(input)?;
+    let new_image = |image: Image<'a>, kind: Option<OffloadKind>, stored: &[(&'a [u8], &'a [u8])]| {
+        let usual_kind = match image.target.vendor() {
             Vendor::Nvidia => OffloadKind::Cuda,
             Vendor::Amd => OffloadKind::Hip,
             Vendor::Spirv | Vendor::Cpu => OffloadKind::OpenMp,
@@ -124,8 +136,9 @@ fn items_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<V
         let mut pairs: Vec<_> =
             input.properties.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes())).collect();
         let mut taken: HashSet<&[u8]> = pairs.iter().map(|&(key, _)| key).chain([&b"arch"[..], b"triple"]).collect();
+        // The user's properties take precedence over the ones that were stored with the image.
         pairs.extend(stored.iter().filter(|(key, _)| taken.insert(key)));
-        NewImage { origin: Origin::file(&input.path), image, kind: input.kind.or(kind).unwrap_or(usual), pairs }
+        NewImage { origin: Origin::file(&input.path), image, kind: input.kind.or(kind).unwrap_or(usual_kind), pairs }
     };
     if container::recognise(bytes).is_none() {
         if read::device_sections(bytes, arena).is_ok_and(|sections| !sections.is_empty()) {
@@ -133,49 +146,51 @@ fn items_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<V
                 Error::usage("this is a host file that holds device code, not an image").advise(Phrase::ExtractFirst)
             );
         }
-        return Ok(vec![item(Image { target: target_of(input, bytes)?, bytes }, None, &[])]);
+        return Ok(vec![new_image(Image { target: target_of(input, bytes)?, bytes }, None, &[])]);
     }
     let stored = container::parse(bytes, arena)?.into_iter().map(|stored| {
         let pairs = if stored.container.format().has_properties { &stored.properties[..] } else { &[] };
-        Ok(item(Image { target: stored_target(input, &stored)?, bytes: stored.bytes(arena)? }, stored.kind, pairs))
+        Ok(new_image(Image { target: stored_target(input, &stored)?, bytes: stored.bytes(arena)? }, stored.kind, pairs))
     });
     stored.collect()
 }
 
-/// The target that the user gave, completed by the image's `own`.
-fn given_target(input: &Input, own: Option<&Target>) -> Result<Option<Target>> {
+/// Returns the target that the user gave for an input, if any. A triple that is given alone takes its processor from
+/// the target that the image has `declared`.
+fn given_target(input: &Input, declared: Option<&Target>) -> Result<Option<Target>> {
     Ok(match (&input.triple, &input.arch) {
         (Some(triple), Some(arch)) => {
             Some(Target::new(triple, target::gpu(arch).as_ref().map_or(arch, |gpu| gpu.arch())))
         }
         (None, Some(arch)) => Some(target::gpu(arch)?),
-        (Some(triple), None) => Some(Target::new(triple, own.map_or("", Target::arch))),
+        (Some(triple), None) => Some(Target::new(triple, declared.map_or("", Target::arch))),
         (None, None) => None,
     })
 }
 
+/// Returns the target of a bare image: the one that the user gave, or else the one that the image declares.
 fn target_of(input: &Input, bytes: &[u8]) -> Result<Target> {
-    let own = payload::target(bytes);
-    let Some(given) = given_target(input, own.as_ref().ok().and_then(Option::as_ref))? else {
-        return own?
+    let declared = payload::target(bytes);
+    let Some(given) = given_target(input, declared.as_ref().ok().and_then(Option::as_ref))? else {
+        return declared?
             .ok_or_else(|| Error::usage("the file does not say what target it is for").advise(Phrase::NameTheTarget));
     };
-    // A wrong label would show only on the GPU.
+    // A wrong target is refused now, since it would otherwise show only when the program runs on the GPU.
     let format = ImageFormat::of(bytes);
-    if let (Ok(Some(own)), ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Ptx) = (own, format) {
-        payload::check_runs_on(format, &own, &given)?;
+    if let (Ok(Some(declared)), ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Ptx) = (declared, format) {
+        payload::check_runs_on(format, &declared, &given)?;
     }
     Ok(given)
 }
 
-/// An image from a container keeps its label, unless that names no processor.
+/// Returns the target of an image from a container. The image keeps its stored target, unless that names no processor.
 fn stored_target(input: &Input, stored: &StoredImage<'_>) -> Result<Target> {
     let Some(given) = given_target(input, Some(&stored.target))? else { return Ok(stored.target.clone()) };
     payload::check_runs_on(stored.format(), &stored.target, &given)?;
     Ok(if stored.target.arch().is_empty() { given } else { stored.target.clone() })
 }
 
-/// A device link takes no code from an image that is already linked.
+/// Refuses an image that is already linked, since a device link would take no code from it.
 fn check_unlinked(item: &NewImage<'_>) -> Result<()> {
     if !matches!(read::identify(item.image.bytes), FileKind::Executable | FileKind::SharedLibrary) {
         return Ok(());
@@ -184,7 +199,8 @@ fn check_unlinked(item: &NewImage<'_>) -> Result<()> {
     Err(Error::usage_of_option(message).advise(Phrase::WrapTheImages).within(&item.origin))
 }
 
-/// nvlink reads nvcc's LTO-IR only from nvcc's own files, and no device linker reads bytes of no known format.
+/// Refuses an image that no link can take from a host object. nvlink reads nvcc's LTO-IR only from nvcc's own files,
+/// and no device linker reads bytes of an unknown format.
 fn check_linkable(item: &NewImage<'_>) -> Result<()> {
     if !matches!(item.image.format(), ImageFormat::LtoIr | ImageFormat::Unknown) {
         return Ok(());
@@ -198,7 +214,11 @@ fn check_linkable(item: &NewImage<'_>) -> Result<()> {
         .within(&item.origin))
 }
 
+/// Chooses the container when the user has named none.
 fn usual_container(items: &[NewImage<'_>], output: &Path, options: &PackOptions) -> Container {
+    if options.host.is_some() {
+        return Container::OffloadBinary;
+    }
     let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_named = |container: &Container| container.format().extensions.contains(&&*extension);
     let suits_runtime = |container: &Container| {
@@ -209,5 +229,5 @@ fn usual_container(items: &[NewImage<'_>], output: &Path, options: &PackOptions)
         })
     };
     let usual = Container::ALL.into_iter().find(is_named).or_else(|| Container::ALL.into_iter().find(suits_runtime));
-    usual.filter(|_| options.host.is_none()).unwrap_or(Container::OffloadBinary)
+    usual.unwrap_or(Container::OffloadBinary)
 }

@@ -1,4 +1,7 @@
-//! Wrapping finished device images in a host object that registers them, for any linker to use.
+//! Wraps finished device images in a host object that registers them, and that any linker can use.
+//!
+//! To register an image is to tell its runtime about it when the program starts. The runtime is also given the entries,
+//! which are the records that the compiler leaves in host objects for each kernel and device variable.
 //!
 //! ```no_run
 //! use fatlink::{OffloadKind, wrap};
@@ -34,7 +37,7 @@ use crate::{
     registration::{self, Registration, RegistrationPurpose, RegistrationRequest},
 };
 
-/// What to wrap, and for which host.
+/// The images to wrap, and the host that the object is for.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -42,32 +45,39 @@ pub struct Options {
     pub kind: OffloadKind,
     /// The triple of the program that the object is for.
     pub host: String,
-    /// Device images, or containers of them.
+    /// The files to wrap. Each is a device image, or a container of images.
     pub images: Vec<PathBuf>,
     /// The GPU of the images that do not name their own.
     pub arch: Option<String>,
     /// The host objects whose kernels and variables the images hold. Without them, the images' symbols tell which
     /// entries to protect from the linker's garbage collection, and opaque images protect none.
     pub entries_from: Vec<PathBuf>,
-    /// Compresses a fatbin or bundle.
+    /// Whether the fatbin or bundle is compressed.
     pub compress: bool,
     /// The C compiler for a host CPU that fatlink has no stored code for. The default is clang.
     pub compiler: Option<PathBuf>,
 }
 
 impl Options {
-    /// Options with no image yet.
+    /// Creates options that name no image yet.
     pub fn new(kind: OffloadKind, host: impl Into<String>) -> Self {
-        let (images, entries_from) = (Vec::new(), Vec::new());
-        Self { kind, host: host.into(), images, arch: None, entries_from, compress: false, compiler: None }
+        Self {
+            kind,
+            host: host.into(),
+            images: Vec::new(),
+            arch: None,
+            entries_from: Vec::new(),
+            compress: false,
+            compiler: None,
+        }
     }
 }
 
-/// What `write` has to say about the object that it wrote.
+/// The remarks of [`write()`] on the object that it wrote.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
-    /// Images that their runtime is unlikely to load.
+    /// A warning for each image that its runtime is unlikely to load.
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -99,16 +109,18 @@ pub fn write(options: &Options, output: &Path) -> Result<Report> {
     Ok(Report { warnings: images.warnings() })
 }
 
+/// Reads the entries of the runtime's kind from the host objects that the user has named.
 fn stated_entries<'a>(options: &Options, arena: &'a Arena) -> Result<Vec<OffloadEntry<'a>>> {
     let mut entries = Vec::new();
     for path in &options.entries_from {
-        let found = host::read::entries(arena.map(path)?, arena).map_err(|error| error.within(&Origin::file(path)))?;
-        entries.extend(found.into_iter().filter(|entry| entry.kind == Some(options.kind)));
+        let in_object =
+            host::read::entries(arena.map(path)?, arena).map_err(|error| error.within(&Origin::file(path)))?;
+        entries.extend(in_object.into_iter().filter(|entry| entry.kind == Some(options.kind)));
     }
     Ok(entries)
 }
 
-/// An entry for each name that the images define, in the layout of the clang that made them.
+/// Makes an entry for each name that the images define, in the layout of the clang that made the images.
 fn guessed_entries<'a>(
     images: &WrappedImages<'a>,
     kind: OffloadKind,
@@ -117,6 +129,7 @@ fn guessed_entries<'a>(
 ) -> Result<Vec<OffloadEntry<'a>>> {
     let layout = Release::of(images.llvm_major()).entry_layout;
     let mut names = images.defined_names()?;
+    // A symbol that ends in `.kd` is the descriptor of an AMD kernel, and has no entry of its own.
     names.retain(|name| !name.ends_with(b".kd"));
     if kind == OffloadKind::OpenMp {
         names.insert(b".requires".to_vec());
@@ -129,6 +142,7 @@ fn guessed_entries<'a>(
     Ok(names.into_iter().map(entry).collect())
 }
 
+/// Compiles the registration object with a C compiler, for a host CPU that fatlink has no stored code for.
 fn compile<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine, options: &Options, arena: &'p Arena) -> Result<Pieces<'p>> {
     let compiler = match &options.compiler {
         Some(name) => which::which(name).map_err(|_| {
@@ -142,7 +156,7 @@ fn compile<'p>(plan: &'p ObjectPlan<'_>, machine: &Machine, options: &Options, a
     Ok(results[0].outputs[0].into())
 }
 
-/// The triple of the machine that this program runs on, for [`Options::host`].
+/// Returns the triple of the machine that this program runs on, which suits [`Options::host`].
 pub fn this_machine() -> String {
     let cpu = match consts::ARCH {
         "powerpc64" if cfg!(target_endian = "little") => "powerpc64le",

@@ -1,4 +1,7 @@
-//! Which kernels of one file a GPU gets. The [model](crate::tools::loading) tells which images it loads.
+//! Works out which kernels of one file a GPU gets.
+//!
+//! The [model of loading](crate::tools::loading) says which images the GPU loads. A GPU's name stands for several
+//! *machines*, which differ in their settings or driver. The first is *assumed*, and the others only lead to remarks.
 
 use std::fmt;
 
@@ -13,16 +16,18 @@ use crate::{
     },
 };
 
-/// A GPU that a file is held to.
+/// A GPU that the file is checked against.
 pub(super) struct CheckedGpu {
     chosen: ChosenGpu,
-    /// The machines that its name may stand for, with the assumed one first.
+    /// The machines that the GPU's name may stand for, with the assumed one first.
     machines: Vec<GpuSetup>,
-    /// Whether it is an embedded GPU that came with its family. Few builds are meant for those, so it gets only warnings.
+    /// Whether this is an embedded GPU that was chosen only as part of a group, such as a family. Few builds are meant
+    /// for embedded GPUs, so missing code for it is only a warning.
     pub(super) is_optional: bool,
 }
 
 impl CheckedGpu {
+    /// Returns each GPU that the user's lists name, once. A name that stands for no GPU is an error.
     pub(super) fn all_named(lists: &[String], drivers: &[Driver]) -> Result<Vec<Self>> {
         let mut gpus: Vec<Self> = Vec::new();
         for list in lists {
@@ -52,12 +57,12 @@ impl CheckedGpu {
         &self.chosen.target
     }
 
-    /// Its target with the settings that are assumed.
+    /// Returns the GPU's target with the settings that are assumed.
     pub(super) fn assumed(&self) -> &Target {
         &self.machines[0].gpu
     }
 
-    /// Whether an image with this label may serve it, with the drivers that were named.
+    /// Whether an image with this target and format may serve the GPU, with the drivers that were named.
     pub(super) fn may_load(&self, label: &Label) -> bool {
         self.machines.iter().any(|machine| machine.may_load(label))
     }
@@ -73,9 +78,9 @@ impl fmt::Display for CheckedGpu {
 pub(super) struct Coverage<'i> {
     /// The images that the assumed machine loads.
     pub(super) serving: Vec<(Fit, &'i Opened)>,
-    /// The kernels that none of those has.
+    /// The kernels that none of the serving images has.
     pub(super) missing: HashSet<&'i [u8]>,
-    /// Whether further kernels are gone whose names are not known.
+    /// Whether `prune` has emptied a fat binary, so that further kernels are gone whose names are not known.
     pub(super) has_gaps: bool,
     /// The other settings of an AMD GPU, under which it would get fewer kernels.
     pub(super) other_settings: Vec<Target>,
@@ -83,7 +88,7 @@ pub(super) struct Coverage<'i> {
     pub(super) is_perhaps_served: bool,
     /// Whether any image has been through a device link.
     pub(super) has_linked_code: bool,
-    /// What the assumed machine gets, in sum.
+    /// A summary of what the assumed machine gets.
     pub(super) service: Service,
 }
 
@@ -93,11 +98,12 @@ impl Coverage<'_> {
     }
 }
 
+/// Whether the GPU gets code that it is sure to load.
 fn is_sure(service: Service) -> bool {
     service.best_fit() > Some(Fit::Perhaps)
 }
 
-/// A file whose images have been opened.
+/// The file that is being checked, with its images opened.
 pub(super) struct Subject<'s, 'a> {
     pub(super) inventory: &'s Inventory<'s, 'a>,
     pub(super) images: &'s [Opened],
@@ -117,6 +123,7 @@ impl<'s, 'a> Subject<'s, 'a> {
         Self { inventory, images, kernels, has_linked_code, is_reached }
     }
 
+    /// Works out what the file has for one GPU.
     pub(super) fn coverage(&self, gpu: &CheckedGpu) -> Result<Coverage<'s>> {
         let assumed = &gpu.machines[0];
         let vendor = assumed.gpu.vendor();
@@ -130,10 +137,10 @@ impl<'s, 'a> Subject<'s, 'a> {
             if other == loaded {
                 continue;
             }
-            let its_serving = self.images_of(&other);
-            let its_missing = self.missing(machine, &other, &its_serving);
+            let other_serving = self.images_of(&other);
+            let other_missing = self.missing(machine, &other, &other_serving);
             is_perhaps_served |= is_sure(self.inventory.service(vendor, &other));
-            if machine.gpu != assumed.gpu && (its_serving.is_empty() || !its_missing.is_subset(&missing)) {
+            if machine.gpu != assumed.gpu && (other_serving.is_empty() || !other_missing.is_subset(&missing)) {
                 other_settings.push(machine.gpu.clone());
             }
         }
@@ -149,43 +156,56 @@ impl<'s, 'a> Subject<'s, 'a> {
         })
     }
 
-    /// The images that the machine loads.
+    /// Returns the images that the machine loads.
     pub(super) fn serving(&self, machine: &GpuSetup) -> Result<Vec<(Fit, &'s Opened)>> {
         Ok(self.images_of(&self.load(machine)?))
     }
 
-    /// The model goes by labels, as the runtimes do. An image that is picked by its label may still fail to load.
+    /// Returns what the machine loads from each fat binary. A runtime picks an image by the target and format that its
+    /// container states, but the image may still fail to load, and is then left out here.
     fn load(&self, machine: &GpuSetup) -> Result<Vec<LoadedImages>> {
-        let mut all = self.inventory.load(machine, &self.is_reached)?;
-        for loaded in &mut all {
+        let mut loaded_by_fat_binary = self.inventory.load(machine, &self.is_reached)?;
+        for loaded in &mut loaded_by_fat_binary {
             loaded.images.retain(|&(image, _)| self.images[image].loads_on(machine));
         }
-        Ok(all)
+        Ok(loaded_by_fat_binary)
     }
 
-    fn images_of(&self, all: &[LoadedImages]) -> Vec<(Fit, &'s Opened)> {
-        all.iter().flat_map(|loaded| &loaded.images).map(|&(image, fit)| (fit, &self.images[image])).collect()
+    fn images_of(&self, loaded_by_fat_binary: &[LoadedImages]) -> Vec<(Fit, &'s Opened)> {
+        loaded_by_fat_binary
+            .iter()
+            .flat_map(|loaded| &loaded.images)
+            .map(|&(image, fit)| (fit, &self.images[image]))
+            .collect()
     }
 
-    /// The kernels that the host registers, or that a fat binary holds for other GPUs alone, and that the machine does not get.
-    fn missing(&self, machine: &GpuSetup, all: &[LoadedImages], serving: &[(Fit, &'s Opened)]) -> HashSet<&'s [u8]> {
-        let is_own_vendors = |image: &&Opened| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
+    /// Returns the kernels that the machine does not get. A kernel is expected if the host registers it, or if it is in
+    /// a fat binary that has kernels only for the vendor's other GPUs.
+    fn missing(
+        &self,
+        machine: &GpuSetup,
+        loaded_by_fat_binary: &[LoadedImages],
+        serving: &[(Fit, &'s Opened)],
+    ) -> HashSet<&'s [u8]> {
+        let is_for_this_vendor =
+            |image: &&Opened| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
         // A runtime whose code is all for other kinds of device does not use this GPU.
-        let kinds: HashSet<_> = self.images.iter().filter(is_own_vendors).map(|image| image.kind).collect();
+        let kinds: HashSet<_> = self.images.iter().filter(is_for_this_vendor).map(|image| image.kind).collect();
         let registered = self.kernels.iter().filter(|kernel| kinds.contains(&Some(kernel.kind)));
         let mut missing: HashSet<&[u8]> = registered.map(|kernel| &*kernel.name).collect();
 
-        let has_leftovers = self.inventory.fat_binaries.iter().any(|it| it.loader == Loader::Leftover);
+        let has_leftovers = self.inventory.fat_binaries.iter().any(|fat_binary| fat_binary.loader == Loader::Leftover);
         let picks = if has_leftovers { self.inventory.pick(machine, &self.is_reached) } else { Vec::new() };
-        for (index, (fat_binary, loaded)) in self.inventory.fat_binaries.iter().zip(all).enumerate() {
+        for (index, (fat_binary, loaded)) in self.inventory.fat_binaries.iter().zip(loaded_by_fat_binary).enumerate() {
             let is_lacking = match fat_binary.loader {
+                // No registration record leads to a stray container, so no runtime misses its kernels.
                 _ if fat_binary.is_stray => false,
-                // nvcc's device link leaves out an object that has no code for its GPU, and succeeds.
+                // This is an input of nvcc's device link, which silently leaves out an object with no code for its GPU.
                 Loader::Leftover => picks[index].is_empty(),
                 _ => !loaded.images.iter().any(|&(image, _)| self.images[image].may_have_kernels()),
             };
             if is_lacking {
-                let images = fat_binary.images.iter().map(|&image| &self.images[image]).filter(is_own_vendors);
+                let images = fat_binary.images.iter().map(|&image| &self.images[image]).filter(is_for_this_vendor);
                 missing.extend(images.flat_map(|image| &image.kernels).map(|name| &**name));
             }
         }
@@ -193,7 +213,8 @@ impl<'s, 'a> Subject<'s, 'a> {
         missing
     }
 
-    /// The registered kernels that the machine does not get, of each runtime of which some image that fits it has a kernel.
+    /// Returns the registered kernels that the machine does not get. A runtime's kernels count only if an image that
+    /// fits the machine has at least one of them, since the file then claims to run there.
     pub(super) fn registered_but_missing(&self, machine: &GpuSetup, serving: &[(Fit, &Opened)]) -> HashSet<&'s [u8]> {
         let fitting = self.images.iter().filter(|image| image.is_reached && image.target.fits(&machine.gpu));
         let fitting: Vec<&Opened> = fitting.chain(serving.iter().map(|(_, image)| *image)).collect();

@@ -1,4 +1,7 @@
-//! The checks of one object, program or container.
+//! Runs the checks of `verify` on one object, program or container.
+//!
+//! The images are opened, the registration is checked, and then each GPU's coverage is worked out. A finding is either
+//! a *problem*, which fails the verdict, or a *warning*.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -22,10 +25,12 @@ use crate::{
     tools::loading::{Fit, GpuSetup, Inventory, Loader, Requirement},
 };
 
+/// The checks of one leaf, which is a file or archive member that holds no further files.
 pub(super) struct Examination<'e, 'a> {
     question: Question<'e>,
     leaf: &'e Leaf<'a>,
     pub(super) verdict: &'e mut Verdict,
+    /// The GPUs that the leaf has been found to serve.
     offer: GpuOffer,
 }
 
@@ -46,10 +51,12 @@ impl<'e, 'a> Examination<'e, 'a> {
         self.verdict.add(finding.within(&self.leaf.origin), is_problem);
     }
 
-    /// Adds what is found to the verdict, and tells which GPUs are served.
+    /// Runs the checks, adds the findings to the verdict, and returns which GPUs are served. The observer is shown what
+    /// the leaf has for each GPU.
     pub(super) fn run(mut self, observer: &mut SightingObserver<'_>, arena: &'a Arena) -> Result<GpuOffer> {
         let leaf = self.leaf;
-        if let Some(host) = leaf.host.filter(|_| leaf.images.is_empty())
+        if let Some(host) = leaf.host
+            && leaf.images.is_empty()
             && self.code_is_elsewhere(host, arena)?
         {
             return Ok(self.offer);
@@ -78,7 +85,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         if self.question.gpus.is_empty() {
             self.check_own_gpus(&subject)?;
         }
-        // Each coverage may list every kernel, so few are held at a time.
+        // Each coverage may list every kernel, so only one for each thread is held at a time.
         let width = rayon::current_num_threads();
         for (start, gpus) in (0..).step_by(width).zip(self.question.gpus.chunks(width)) {
             let coverages: Vec<Result<Coverage<'_>>> = gpus.par_iter().map(|gpu| subject.coverage(gpu)).collect();
@@ -91,7 +98,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         Ok(self.offer)
     }
 
-    /// `None` if some image is damaged.
+    /// Opens every image, and reports the ones that are damaged or cannot be loaded. Returns `None` if any is damaged.
     fn open_images(&mut self) -> Option<Vec<Opened>> {
         let mut images = Vec::new();
         for opened in Opened::all(&self.leaf.images) {
@@ -104,7 +111,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         if images.len() < self.leaf.images.len() {
             return None;
         }
-        // A bare code object that is not linked is a compiler's output, unless it is meant to serve a GPU.
+        // A bare code object that is not linked is just a compiler's output, and no fault unless a GPU was asked about.
         let should_load = self.leaf.host.is_some() || !self.question.gpus.is_empty();
         let mut remarks = BTreeSet::new();
         for image in &images {
@@ -120,7 +127,8 @@ impl<'e, 'a> Examination<'e, 'a> {
         Some(images)
     }
 
-    /// Reports a file that has no images, and yet may have all the signs of kernels. Tells whether it is such a file.
+    /// Reports a file without images whose code is somewhere else: a separate debug file, or a file whose device code
+    /// fatlink cannot read. Returns whether the file is one of these.
     fn code_is_elsewhere(&mut self, host: &'a [u8], arena: &'a Arena) -> Result<bool> {
         if read::is_debug_file(host) {
             if self.verdict.files_checked.is_none() {
@@ -182,8 +190,8 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
     }
 
-    /// With no GPU named, the file is held to those that it has images for. If it has some of its registered kernels for one
-    /// of them, it claims to run there, and must have all.
+    /// Checks the file against the GPUs that it has images for, when no GPU is named. A file that has some of its
+    /// registered kernels for a GPU claims to run there, and must have them all.
     fn check_own_gpus(&mut self, subject: &Subject<'_, '_>) -> Result<()> {
         if subject.kernels.is_empty() && self.question.drivers.is_empty() {
             return Ok(());
@@ -202,9 +210,10 @@ impl<'e, 'a> Examination<'e, 'a> {
         Ok(())
     }
 
+    /// Reports what the leaf lacks for a GPU, and records the images that serve it.
     fn report_coverage(&mut self, gpu: &CheckedGpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
         let is_served = coverage.is_served();
-        let Coverage { mut serving, missing, other_settings, is_perhaps_served, service, .. } = coverage;
+        let Coverage { serving, missing, other_settings, is_perhaps_served, service, .. } = coverage;
         self.offer.add_service(gpu.target(), service);
         // A whole file that has nothing for the GPU is reported once, with the targets that it does have.
         if !serving.is_empty() || self.leaf.origin != self.leaf.file {
@@ -224,11 +233,17 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
         self.check_driver(&gpu.to_string(), &serving, Requirement::of_gpu(gpu.target()), gpu.is_optional);
 
+        self.record_choices(gpu, serving, subject);
+    }
+
+    /// Adds the images that serve a GPU to the verdict, with one choice for each target and format.
+    fn record_choices(&mut self, gpu: &CheckedGpu, mut serving: Vec<(Fit, &Opened)>, subject: &Subject<'_, '_>) {
         let has_features = subject.images.iter().any(|image| image.target.arch().contains(':'));
         let name =
             if has_features && gpu.target().amd().is_some() { gpu.assumed().to_string() } else { gpu.to_string() };
         serving.sort_by_key(|(_, image)| (&image.target, image.format));
-        for alike in serving.chunk_by(|(_, one), (_, other)| (&one.target, one.format) == (&other.target, other.format))
+        for alike in
+            serving.chunk_by(|(_, left), (_, right)| (&left.target, left.format) == (&right.target, right.format))
         {
             let (fit, image) = alike[0];
             self.record_choice(Choice {
@@ -242,6 +257,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
     }
 
+    /// Adds a choice to the verdict, or adds its count to an earlier choice that is otherwise the same.
     fn record_choice(&mut self, choice: Choice) {
         let is_alike = |known: &&mut Choice| Choice { images: choice.images, ..(*known).clone() } == choice;
         match self.verdict.choices.iter_mut().find(is_alike) {
@@ -250,7 +266,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
     }
 
-    /// Reports the newest driver that the GPU itself or one of the images that serve it needs, if that is too new.
+    /// Reports the newest driver that the GPU itself or one of its serving images needs, if the user's driver is older.
     fn check_driver(&mut self, gpu: &str, serving: &[(Fit, &Opened)], of_gpu: Option<Requirement>, is_optional: bool) {
         let needed_for = |is_counted: &dyn Fn(Fit) -> bool| {
             let images = serving.iter().filter(|(fit, image)| is_counted(*fit) && image.may_have_kernels());
@@ -266,6 +282,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         self.verdict.add(finding.within(&self.leaf.file), !is_excused);
     }
 
+    /// Reports the kernels that have no code for a GPU. `gpu` is the name under which the `target` is shown.
     fn report_missing(
         &mut self,
         target: &Target,
@@ -294,8 +311,9 @@ impl<'e, 'a> Examination<'e, 'a> {
     }
 }
 
+/// Returns a few of the symbols by their readable names, for a message.
 fn listed<'n>(symbols: impl IntoIterator<Item = &'n [u8]>) -> String {
-    // Only those that are shown are demangled.
+    // The formatting is lazy, so only the symbols that are shown are demangled.
     let quoted = |symbol| fmt::from_fn(move |f| write!(f, "`{}`", names::readable(symbol)));
     text::some_of(symbols.into_iter().map(quoted))
 }

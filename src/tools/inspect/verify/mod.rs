@@ -1,7 +1,8 @@
 //! Answers "will this run there?" from the file alone.
 //!
-//! Each object, program or container is [examined](examine) by itself: its images are [`opened`], its [`registration`] and
-//! [`records`] are checked, and its [`coverage`] of each GPU is worked out. The verdict on a wheel or folder comes last.
+//! Each object, program or container is [examined](examine) by itself. Its images are [`opened`], its [`registration`]
+//! and [`records`] are checked, and its [`coverage`] of each GPU is worked out. The verdict on a whole wheel or folder
+//! comes last.
 
 mod coverage;
 mod examine;
@@ -32,7 +33,7 @@ use crate::{
     tools::loading::{Census, Driver, Inventory},
 };
 
-/// What [`verify`] checks beyond the file's soundness.
+/// The checks that [`verify`] makes beyond the file's soundness.
 #[derive(Clone, Debug, Default)]
 pub struct Checks {
     gpus: Vec<String>,
@@ -41,14 +42,15 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// Also checks that the code runs on this GPU, given by its target ID or product name, or on all of a family, glob or
-    /// list. Calls add up.
+    /// Also checks that the code runs on this GPU, given by its target ID or product name, or on all of a family, glob
+    /// or list. Each call adds to the earlier ones.
     pub fn gpu(mut self, name: impl Into<String>) -> Self {
         self.gpus.push(name.into());
         self
     }
 
-    /// Also checks that this NVIDIA driver or ROCm can load the code: `550.54`, `cuda-12.4` or `rocm-6.3`. Calls add up.
+    /// Also checks that this NVIDIA driver or ROCm can load the code, as in `550.54`, `cuda-12.4` or `rocm-6.3`. Each
+    /// call adds a driver.
     pub fn driver(mut self, version: impl Into<String>) -> Self {
         self.drivers.push(version.into());
         self
@@ -67,22 +69,22 @@ pub struct Verdict {
     /// The input's path, as it was given.
     #[serde(serialize_with = "path_as_text")]
     pub path: PathBuf,
-    /// In a wheel or folder, how many files have device code.
+    /// The number of files with device code, if the input is a wheel or folder.
     pub files_checked: Option<usize>,
-    /// How many images were read and found sound.
+    /// The number of images that were read and found sound.
     pub sound_images: usize,
     /// The runtimes that the file registers device code with.
     pub registered: BTreeSet<OffloadKind>,
-    /// How many of the records that are handed to those runtimes were followed to their device code.
+    /// The number of registration records that were followed to their device code.
     pub records_followed: usize,
-    /// How many of the host's kernels were looked up in the device code.
+    /// The number of the host's kernels that were looked up in the device code.
     pub kernels_checked: usize,
     /// The images that would serve each GPU that was asked about.
     pub choices: Vec<Choice>,
-    /// Why the file would not run.
+    /// The reasons why the file would not run.
     #[serde(serialize_with = "each_as_text")]
     pub problems: Vec<Diagnostic>,
-    /// What may be wrong, or could not be checked.
+    /// The things that may be wrong, or that could not be checked.
     #[serde(serialize_with = "each_as_text")]
     pub warnings: Vec<Diagnostic>,
 }
@@ -108,11 +110,11 @@ pub struct Choice {
     pub target: String,
     /// The images' format.
     pub format: ImageFormat,
-    /// How many there are.
+    /// The number of images.
     pub images: usize,
     /// Whether the runtime compiles them when it loads them.
     pub compiled_at_load: bool,
-    /// False for code that awaits a device link.
+    /// Whether the code is finished. It is false for code that awaits a device link.
     pub linked: bool,
 }
 
@@ -136,11 +138,12 @@ pub(crate) fn verify_any(path: &Path, checks: &Checks) -> Result<Verdict> {
     Ok(question.judge(path, &mut |_| Ok(())).verdict)
 }
 
-/// What a file is held to.
+/// The GPUs and drivers that a file is checked against.
 #[derive(Clone, Copy)]
 struct Question<'q> {
     gpus: &'q [CheckedGpu],
     drivers: &'q [Driver],
+    /// Whether some kernels may lack code for some of the GPUs.
     is_partial: bool,
 }
 
@@ -154,11 +157,14 @@ struct Sighting<'s, 'a> {
     images: &'s [Opened],
 }
 
+/// A function that is shown every sighting. `runs_on` and `compare` use it to gather more than the verdict holds.
 type SightingObserver<'o> = dyn FnMut(Sighting<'_, '_>) -> Result<()> + 'o;
 
+/// The answer to a [`Question`].
 struct Judgement {
     verdict: Verdict,
-    /// How the libraries of a wheel or folder serve each GPU. For any other input these count nothing.
+    /// For each GPU of the question, how the libraries of a wheel or folder serve it. For any other input, each census
+    /// is empty.
     censuses: Vec<Census>,
 }
 
@@ -166,11 +172,27 @@ struct Judgement {
 #[derive(Default)]
 struct FileSet {
     platform: Option<String>,
+    /// What all the files offer together.
     whole: GpuOffer,
+    /// What each library or program of a package offers.
     libraries: Vec<(Origin, GpuOffer)>,
 }
 
+/// Reports the files inside the input that could not be opened, if there are any.
+fn report_unopened(unopened: &[Origin], input: &Origin, verdict: &mut Verdict) {
+    if unopened.is_empty() {
+        return;
+    }
+    // An archive whose content is all out of reach has not been verified in any sense.
+    let is_problem = verdict.sound_images == 0 && !input.path().is_dir();
+    let names = text::some_of(unopened.iter().map(Origin::file_name));
+    let finding = Diagnostic::new(format!("some files in it cannot be opened, and may hold device code: {names}"))
+        .help("unpack the archives among them, and verify their folders");
+    verdict.add(finding.within(input), is_problem);
+}
+
 impl Question<'_> {
+    /// Examines every file in the input, and then judges the input as a whole for each GPU.
     fn judge(self, path: &Path, observer: &mut SightingObserver<'_>) -> Judgement {
         let arena = Arena::default();
         let contents = images::open(path, &arena);
@@ -210,22 +232,13 @@ impl Question<'_> {
         verdict.warnings.dedup();
 
         let input = Origin::file(path);
-        if !unopened.is_empty() {
-            // An archive whose content is all out of reach has not been verified in any sense.
-            let is_problem = verdict.sound_images == 0 && !path.is_dir();
-            let names = text::some_of(unopened.iter().map(Origin::file_name));
-            let finding =
-                Diagnostic::new(format!("some files in it cannot be opened, and may hold device code: {names}"));
-            verdict.add(
-                finding.help("unpack the archives among them, and verify their folders").within(&input),
-                is_problem,
-            );
-        }
+        report_unopened(&unopened, &input, &mut verdict);
         let censuses = self.gpus.iter().map(|gpu| self.judge_sets(gpu, &input, &sets, &mut verdict)).collect();
         Judgement { verdict, censuses }
     }
 
-    /// Judges each set by itself. The census is that of the first set which is not for the GPU, or else that of them all.
+    /// Judges each set by itself. Returns the census of the first set that mostly lacks code for the GPU or, if there
+    /// is none, the joint census of all sets.
     fn judge_sets(self, gpu: &CheckedGpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> Census {
         let has_device_code = |set: &FileSet| set.whole.has_device_code();
         let any_has_device_code = sets.iter().any(has_device_code);
@@ -241,8 +254,8 @@ impl Question<'_> {
         }
     }
 
-    /// Reports the whole set, or those of its libraries, that have nothing for the GPU. Unless the set `must_serve` the GPU,
-    /// the findings are only warnings.
+    /// Reports that the whole set has nothing for the GPU, or else which of its libraries have nothing. The findings
+    /// are only warnings unless the set `must_serve` the GPU.
     fn judge_for(
         self,
         gpu: &CheckedGpu,

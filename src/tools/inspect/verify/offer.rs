@@ -1,4 +1,4 @@
-//! Which GPUs one file, or several, serve, and why another is not served.
+//! Records which GPUs one or more files serve, and explains why another GPU is not served.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,15 +9,20 @@ use crate::{
     tools::loading::{ChosenGpu, Fit, Service, Standing},
 };
 
+/// The device code that some files offer to the GPUs that were asked about.
 #[derive(Default)]
 pub(super) struct GpuOffer {
+    /// The target and format of each image in the files.
     pub(super) labels: BTreeSet<Label>,
+    /// A summary of what each GPU gets.
     services: BTreeMap<Target, Service>,
+    /// The GPUs that are sure to get code.
     pub(super) served: BTreeSet<Target>,
     /// The GPUs that are served only with another setting or driver than the assumed one.
     pub(super) perhaps_served: BTreeSet<Target>,
+    /// Whether nvcc made any of the files, so that advice should name its options.
     pub(super) is_from_nvcc: bool,
-    /// Whether some code could not be read, which might have served.
+    /// Whether some code could not be read. That code might have served a GPU.
     pub(super) is_incomplete: bool,
 }
 
@@ -35,7 +40,7 @@ impl GpuOffer {
         self.services.entry(gpu.clone()).and_modify(|known| *known = known.or(service)).or_insert(service);
     }
 
-    /// How a library bears on whether its package runs on the GPU. `None` if it tells nothing either way.
+    /// Returns what a library says about whether its package runs on the GPU, or `None` if it says nothing either way.
     pub(super) fn standing(&self, gpu: &CheckedGpu) -> Option<Standing> {
         let standing = self.services.get(gpu.target())?.standing(Fit::Compiled)?;
         (standing == Standing::Serves || !self.is_incomplete).then_some(standing)
@@ -46,18 +51,23 @@ impl GpuOffer {
         !self.labels.is_empty() || self.services.values().any(|service| service.standing(Fit::Compiled).is_some())
     }
 
+    /// Whether the files are known not to serve the GPU.
     pub(super) fn fails(&self, gpu: &CheckedGpu) -> bool {
         !self.is_incomplete && !self.served.contains(gpu.target())
     }
 
-    /// The option of the file's own compiler that adds a GPU.
+    /// Returns the option with which the file's own compiler adds code for a GPU.
     pub(super) fn flag_for(&self, gpu: &Target) -> String {
         if ChosenGpu::listed(gpu.clone()).is_future() {
             return "PTX for a target without a suffix".to_owned();
         }
-        gpu.nvcc_flag("sm").filter(|_| self.is_from_nvcc).unwrap_or_else(|| gpu.compile_flag())
+        match gpu.nvcc_flag("sm") {
+            Some(flag) if self.is_from_nvcc => flag,
+            _ => gpu.compile_flag(),
+        }
     }
 
+    /// Returns a message that says why no code runs on the GPU, and what to do about it.
     pub(super) fn why_unserved(&self, gpu: &CheckedGpu) -> Diagnostic {
         let offered: BTreeSet<&Target> = self.labels.iter().map(|(target, _)| target).collect();
         let is_perhaps = self.perhaps_served.contains(gpu.target());

@@ -1,4 +1,7 @@
-//! What `verify` keeps of an image once it has read it.
+//! Opens device images for `verify`, checks that each is sound, and keeps what the later checks need of it.
+//!
+//! An image's *label* is the target and format that its container states. A runtime picks an image by its label alone,
+//! so the content must agree with the label.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -21,17 +24,20 @@ pub(super) struct Opened {
     pub(super) kind: Option<OffloadKind>,
     pub(super) role: SectionRole,
     pub(super) place: ImagePlace,
-    /// Whether a runtime or a later link would get it. The check of the registration clears this.
+    /// Whether a runtime or a later link would get the image. The check of the registration clears this where none
+    /// would.
     pub(super) is_reached: bool,
-    /// Whether it is a fatbin's entry that fatlink cannot read.
+    /// Whether the image is a fatbin entry of a kind that fatlink cannot read.
     pub(super) is_of_unknown_kind: bool,
-    /// The target that the code itself names, where that is narrower than its label may be.
+    /// The target that the code itself names, if that may be narrower than the label's.
     own_target: Option<Target>,
-    /// Whether it needs a link which its runtime does not do.
+    /// Whether the image needs a link that its runtime does not do.
     needs_link: bool,
-    /// The names that it defines. `None` if the format does not tell.
+    /// The names that the image defines, or `None` if its format does not list them.
     pub(super) names: Option<HashSet<Box<[u8]>>>,
+    /// The symbols of the image's kernels.
     pub(super) kernels: Vec<Box<[u8]>>,
+    /// The oldest driver or ROCm that can load the image.
     pub(super) requirement: Option<Requirement>,
 }
 
@@ -44,7 +50,7 @@ impl Opened {
         };
         // The images of one compressed stream share its offset.
         images
-            .par_chunk_by(|one, other| one.stored.offset == other.stored.offset)
+            .par_chunk_by(|left, right| left.stored.offset == right.stored.offset)
             .flat_map_iter(open_together)
             .collect()
     }
@@ -66,17 +72,17 @@ impl Opened {
             if is_of_unknown_kind {
                 return Ok((None, None, Vec::new()));
             }
-            let own = check_content(&bytes, format, &stored.target)?;
-            Ok((own, payload::defined_names(&bytes)?, payload::kernel_symbols(&bytes)?))
+            let declared = check_content(&bytes, format, &stored.target)?;
+            Ok((declared, payload::defined_names(&bytes)?, payload::kernel_symbols(&bytes)?))
         };
-        let (own, names, kernels) = open().map_err(|error| found.unreadable(error))?;
+        let (declared, names, kernels) = open().map_err(|error| found.unreadable(error))?;
         if format == ImageFormat::Hsaco && !needs_link {
             let checked = payload::check_loadable(&bytes, &stored.target);
             checked.map_err(|error| error.at(stored.offset))?;
         }
-        let is_narrower = |own: &Target| {
-            own.amd().is_some()
-                || (format == ImageFormat::Cubin && own.sm().is_some_and(|sm| sm.suffix == Suffix::Specific))
+        let is_narrower = |declared: &Target| {
+            declared.amd().is_some()
+                || (format == ImageFormat::Cubin && declared.sm().is_some_and(|sm| sm.suffix == Suffix::Specific))
         };
         Ok(Self {
             target: stored.target.clone(),
@@ -86,7 +92,7 @@ impl Opened {
             place: found.place,
             is_reached: true,
             is_of_unknown_kind,
-            own_target: own.filter(is_narrower).map(|own| stored.target.with_arch(own.arch())),
+            own_target: declared.filter(is_narrower).map(|declared| stored.target.with_arch(declared.arch())),
             needs_link,
             names: names.map(|names| names.into_iter().map(Box::from).collect()),
             kernels: kernels.into_iter().map(Box::from).collect(),
@@ -94,19 +100,19 @@ impl Opened {
         })
     }
 
-    /// Whether it needs a link, but lies where none will come.
+    /// Whether the image needs a link, but lies where no link will come.
     pub(super) fn is_stranded(&self) -> bool {
         self.needs_link && self.role == SectionRole::Finished
     }
 
-    /// Whether it loads on a machine that has picked it by its label.
+    /// Whether the image loads on a machine that has picked it by its label.
     pub(super) fn loads_on(&self, machine: &GpuSetup) -> bool {
         !self.is_stranded()
             && self.format != ImageFormat::Unknown
-            && self.own_target.as_ref().is_none_or(|own| machine.runs(own))
+            && self.own_target.as_ref().is_none_or(|declared| machine.runs(declared))
     }
 
-    /// Whether `prune` drops it for a GPU that does not need it.
+    /// Whether the image is for a GPU, so that `prune` drops it when no chosen GPU needs it.
     pub(super) fn is_for_a_gpu(&self) -> bool {
         !self.is_of_unknown_kind && self.target.vendor() != Vendor::Cpu
     }
@@ -115,9 +121,10 @@ impl Opened {
         self.names.is_none() || !self.kernels.is_empty()
     }
 
-    /// Takes the names that it may define out of those that are `wanted`.
+    /// Removes from the `wanted` names every name that the image may define.
     pub(super) fn remove_defined(&self, wanted: &mut HashSet<&[u8]>) {
         match &self.names {
+            // Going through the smaller of the two sets is faster.
             Some(names) if names.len() < wanted.len() => names.iter().for_each(|name| _ = wanted.remove(&**name)),
             // Tile IR holds only the kernels of its own fatbin, which are never among the missing ones.
             None if self.format == ImageFormat::TileIr => {}
@@ -125,6 +132,7 @@ impl Opened {
         }
     }
 
+    /// Whether a runtime or a later link may find this name in the image.
     pub(super) fn may_define(&self, name: &[u8]) -> bool {
         self.is_reached
             && self.format != ImageFormat::Unknown
@@ -132,7 +140,7 @@ impl Opened {
     }
 }
 
-/// A runtime picks an image by its container's label, so the content must agree with it. Gives the content's target.
+/// Fails if an image's content disagrees with its label. Returns the target that the content itself names, if any.
 fn check_content(bytes: &[u8], format: ImageFormat, label: &Target) -> Result<Option<Target>> {
     if format == ImageFormat::Unknown && matches!(label.vendor(), Vendor::Amd | Vendor::Nvidia) {
         return Err(Error::damaged("it is in no format that the GPU's runtime loads"));
@@ -142,12 +150,16 @@ fn check_content(bytes: &[u8], format: ImageFormat, label: &Target) -> Result<Op
         return Err(Error::damaged(format!("it does not start with {lacking}")));
     }
     let names_gpu = matches!(format, ImageFormat::Cubin | ImageFormat::Hsaco | ImageFormat::Ptx);
-    let Some(own) = payload::target(bytes)?.filter(|_| names_gpu) else { return Ok(None) };
-    let agrees = match (own.sm().zip(label.sm()), own.amd().zip(label.amd())) {
-        (Some((own, label)), _) if format == ImageFormat::Ptx => own.compiles_for(label),
-        (Some((own, label)), _) => own.number / 10 == label.number / 10 && own.number <= label.number,
-        (_, Some((own, label))) => own.covers_processor(&label) && own.meet(&label).is_some(),
+    let Some(declared) = payload::target(bytes)? else { return Ok(None) };
+    if !names_gpu {
+        return Ok(None);
+    }
+    let agrees = match (declared.sm().zip(label.sm()), declared.amd().zip(label.amd())) {
+        (Some((declared, label)), _) if format == ImageFormat::Ptx => declared.compiles_for(label),
+        // A cubin runs on the GPUs of its major version, from its own minor version on.
+        (Some((declared, label)), _) => declared.number / 10 == label.number / 10 && declared.number <= label.number,
+        (_, Some((declared, label))) => declared.covers_processor(&label) && declared.meet(&label).is_some(),
         _ => label.arch().is_empty(),
     };
-    if agrees { Ok(Some(own)) } else { Err(Error::damaged(format!("it holds code for {own}"))) }
+    if agrees { Ok(Some(declared)) } else { Err(Error::damaged(format!("it holds code for {declared}"))) }
 }

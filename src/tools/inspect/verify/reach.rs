@@ -1,4 +1,6 @@
-//! Which kernels each GPU gets from a file, by names that stay the same from one build to the next.
+//! Finds the kernels that a GPU got from an earlier file and no longer gets from a later one, for the rule `lost-gpu`.
+//!
+//! Kernels are matched by *stable* names, which leave out what differs from one build to the next.
 
 use std::path::Path;
 
@@ -15,11 +17,13 @@ use crate::{
 /// A kernel that the later file still has, but no longer for some GPUs that got it from the earlier one.
 pub(crate) struct Narrowed {
     pub(crate) name: String,
+    /// The template that the kernel is an instance of, or else its own name.
     pub(crate) family: String,
+    /// The GPUs that have lost the kernel.
     pub(crate) gpus: Vec<String>,
 }
 
-/// Numbers the kernels of both files.
+/// Gives each kernel a number that is the same in both files.
 #[derive(Default)]
 struct Catalogue {
     by_symbol: HashMap<Box<[u8]>, usize>,
@@ -44,10 +48,12 @@ impl Catalogue {
     }
 }
 
-/// The kernels of one file.
+/// The kernels of one file, by their numbers in the catalogue.
 struct KernelReach {
+    /// The kernels that any image has.
     built: HashSet<usize>,
-    /// What each GPU gets. `None` if it loads an image that does not tell its kernels, and so may get all.
+    /// The kernels that each GPU gets. They are `None` if the GPU loads an image that does not list its kernels, and so
+    /// may get them all.
     by_gpu: Vec<Option<HashSet<usize>>>,
 }
 
@@ -55,14 +61,19 @@ impl KernelReach {
     fn of(path: &Path, gpus: &[CheckedGpu], catalogue: &mut Catalogue) -> Self {
         let mut reach = Self { built: HashSet::default(), by_gpu: vec![Some(HashSet::default()); gpus.len()] };
         Question { gpus, drivers: &[], is_partial: true }.judge(path, &mut |sighting| {
+            // The images are shown once for each GPU, and need counting only once.
             if sighting.gpu == 0 {
                 let symbols = sighting.images.iter().flat_map(|image| &image.kernels);
                 reach.built.extend(symbols.map(|symbol| catalogue.number(symbol)));
             }
             for (_, image) in &sighting.coverage.serving {
-                let got = &mut reach.by_gpu[sighting.gpu];
-                got.take_if(|_| image.names.is_none() && image.format != ImageFormat::Unknown);
-                got.iter_mut().for_each(|got| got.extend(image.kernels.iter().map(|symbol| catalogue.number(symbol))));
+                let kernels = &mut reach.by_gpu[sighting.gpu];
+                if image.names.is_none() && image.format != ImageFormat::Unknown {
+                    *kernels = None;
+                }
+                if let Some(kernels) = kernels {
+                    kernels.extend(image.kernels.iter().map(|symbol| catalogue.number(symbol)));
+                }
             }
             Ok(())
         });
@@ -70,7 +81,8 @@ impl KernelReach {
     }
 }
 
-/// Compares what the GPUs of the `selection`, or else all known GPUs, get from the two files.
+/// Returns the kernels that some GPU has lost between the two files. The GPUs are the `selection`'s, or else all known
+/// GPUs.
 pub(crate) fn narrowed([before, after]: [&Path; 2], selection: Option<&GpuSelection>) -> Vec<Narrowed> {
     let mut targets: Vec<Target> = match selection {
         Some(selection) => selection.gpus(&[]).into_iter().map(|gpu| gpu.target).collect(),
@@ -84,18 +96,18 @@ pub(crate) fn narrowed([before, after]: [&Path; 2], selection: Option<&GpuSelect
     let before = KernelReach::of(before, &gpus, &mut catalogue);
     let after = KernelReach::of(after, &gpus, &mut catalogue);
 
-    let mut found = Vec::new();
+    let mut narrowed = Vec::new();
     for (number, (name, family)) in
         catalogue.kernels.into_iter().enumerate().filter(|(number, _)| after.built.contains(number))
     {
         let has_lost_it = |&index: &usize| {
-            let had_it = before.by_gpu[index].as_ref().is_some_and(|got| got.contains(&number));
-            had_it && after.by_gpu[index].as_ref().is_some_and(|got| !got.contains(&number))
+            let had_it = before.by_gpu[index].as_ref().is_some_and(|kernels| kernels.contains(&number));
+            had_it && after.by_gpu[index].as_ref().is_some_and(|kernels| !kernels.contains(&number))
         };
         let lost_by: Vec<String> = (0..gpus.len()).filter(has_lost_it).map(|index| gpus[index].to_string()).collect();
         if !lost_by.is_empty() {
-            found.push(Narrowed { name, family, gpus: lost_by });
+            narrowed.push(Narrowed { name, family, gpus: lost_by });
         }
     }
-    found
+    narrowed
 }

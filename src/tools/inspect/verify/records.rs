@@ -1,4 +1,7 @@
-//! Follows each registration record to its device code. A runtime never looks at sections: it gets only what a record
+//! Follows each registration record to its device code.
+//!
+//! A registration record is the data that a program hands to its runtime when it starts. CUDA's and HIP's point at one
+//! fat binary, and OpenMP's at a list of images. A runtime never looks at sections, so it gets only what a record
 //! points at.
 
 use std::collections::BTreeSet;
@@ -18,8 +21,8 @@ use crate::{
 
 const CURE: &str = "link it again; if a tool edits the file after the link, check that step";
 
-/// Reports the records that lead to no device code. Of the `registered` kinds, it also reports the images that no record
-/// leads to, and marks them as not reached.
+/// Reports the records that lead to no device code. For the runtimes that are `registered`, it also reports the images
+/// that no record leads to, and marks them as not reached.
 pub(super) fn check<'a>(
     host: &'a [u8],
     registered: &BTreeSet<OffloadKind>,
@@ -30,11 +33,14 @@ pub(super) fn check<'a>(
 ) -> Result<()> {
     let Some(records) = &inventory.records else { return Ok(()) };
     let parsed: HashSet<usize> = inventory.images.iter().map(|image| image.container_offset).collect();
+    // This holds the offsets of the containers that a record leads to.
     let mut reached = HashSet::default();
+    // These are the runtimes whose records are known. A CUDA or HIP program with no record may build one while it runs.
     let mut followed = BTreeSet::from([OffloadKind::OpenMp]);
+    // Only the first faulty record of each runtime is reported.
     let mut faulty = BTreeSet::new();
     for record in &records.fat_binaries {
-        match fat_binary(record, host, &parsed, arena) {
+        match follow_record(record, host, &parsed, arena) {
             Ok(Some(start)) => {
                 examination.verdict.records_followed += 1;
                 followed.insert(record.kind);
@@ -59,25 +65,37 @@ pub(super) fn check<'a>(
     let lists = inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::OpenMp);
     reached.extend(lists.flat_map(|list| &list.images).map(|&image| inventory.images[image].container_offset));
 
-    // With no record at all, a CUDA or HIP program may build one while it runs. What lies among other data may be
-    // loaded by hand.
     for &kind in registered.iter().filter(|kind| followed.contains(kind) && !faulty.contains(kind)) {
-        let mut lost = Vec::new();
-        for (image, found) in images.iter_mut().zip(inventory.images) {
-            let should_be_reached =
-                (image.kind, image.role, image.place) == (Some(kind), SectionRole::Finished, ImagePlace::Declared);
-            if should_be_reached && !reached.contains(&found.container_offset) {
-                image.is_reached = false;
-                lost.extend(image.may_have_kernels().then_some(found));
-            }
-        }
-        if let Some(first) = lost.first() {
-            let targets = text::some_of(lost.iter().map(|image| &image.stored.target).collect::<BTreeSet<_>>());
-            let problem = Error::damaged(format!("no registration record leads to the {kind} code for {targets}"));
-            examination.problem(problem.at(first.container_offset).help(CURE).diagnostic().clone());
-        }
+        report_unreached(kind, &reached, inventory, images, examination);
     }
     Ok(())
+}
+
+/// Marks the finished images of one runtime that no record leads to, and reports them if they may have kernels. An
+/// image among the program's other data is passed over, since the program may load it by hand.
+fn report_unreached(
+    kind: OffloadKind,
+    reached_containers: &HashSet<usize>,
+    inventory: &Inventory<'_, '_>,
+    images: &mut [Opened],
+    examination: &mut Examination<'_, '_>,
+) {
+    let mut lost = Vec::new();
+    for (image, found) in images.iter_mut().zip(inventory.images) {
+        let should_be_reached =
+            image.kind == Some(kind) && image.role == SectionRole::Finished && image.place == ImagePlace::Declared;
+        if should_be_reached && !reached_containers.contains(&found.container_offset) {
+            image.is_reached = false;
+            if image.may_have_kernels() {
+                lost.push(found);
+            }
+        }
+    }
+    if let Some(first) = lost.first() {
+        let targets = text::some_of(lost.iter().map(|image| &image.stored.target).collect::<BTreeSet<_>>());
+        let problem = Error::damaged(format!("no registration record leads to the {kind} code for {targets}"));
+        examination.problem(problem.at(first.container_offset).help(CURE).diagnostic().clone());
+    }
 }
 
 fn report(kind: OffloadKind, offset: usize, fault: &str, examination: &mut Examination<'_, '_>) {
@@ -85,15 +103,16 @@ fn report(kind: OffloadKind, offset: usize, fault: &str, examination: &mut Exami
     examination.problem(problem.at(offset).help(CURE).diagnostic().clone());
 }
 
-/// Where the record's fat binary starts, if it is in this file, or else what is wrong. Those at `parsed` are sound.
-fn fat_binary<'a>(
+/// Returns where a record's fat binary starts, or `None` if it is in another file. The error says what is wrong with
+/// the record. The containers at the `parsed` offsets are known to be sound.
+fn follow_record<'a>(
     record: &FatBinaryRecord,
     host: &'a [u8],
     parsed: &HashSet<usize>,
     arena: &'a Arena,
 ) -> Result<Option<usize>, String> {
     let wanted = if record.kind == OffloadKind::Cuda { Container::Fatbin } else { Container::Bundle };
-    // One that holds no image is not among the parsed ones.
+    // A container without images is not among the parsed ones, so it is parsed here.
     let is_sound = |start: usize| {
         container::recognise(&host[start..]) == Some(wanted)
             && (parsed.contains(&start) || container::parse_one(&host[start..], arena).is_ok())

@@ -1,7 +1,8 @@
-//! Whether a host file registers its device code, and which kernels it expects there.
+//! Checks that a host file registers its device code with a runtime, and finds which kernels the host expects there.
 //!
 //! A link with no offload wrapper succeeds: the linker drops the device code and keeps the host's side. What is left to
-//! show the mistake is the table of entries, or after `--gc-sections` the launch code.
+//! show the mistake is the table of offload entries, which names each kernel and device variable. After
+//! `--gc-sections`, only the code that launches the kernels is left.
 
 use std::collections::BTreeSet;
 
@@ -18,15 +19,19 @@ use crate::{
     tools::loading::Inventory,
 };
 
+/// The text that the compiler puts into the name of a launch stub, which is the host function that starts a kernel.
 const STUB_MARK: &str = "__device_stub__";
 const RELINK: &str = "link through fatlink: run `fatlink setup DIR`, and add `-B DIR` to the link command";
 
+/// The names by which a program's use of one runtime is recognised.
 struct Runtime {
     kind: OffloadKind,
+    /// The function that registers device code.
     register: &'static [u8],
-    /// What only the host side of a kernel calls.
+    /// A function that only the host side of a kernel calls.
     launch: &'static [u8],
-    /// How the name of the section with the fat binaries' descriptors starts, even when cut to eight bytes.
+    /// The prefixes of the name of the section with the fat binaries' descriptors. They match even where COFF has cut
+    /// the name to eight bytes.
     descriptors: &'static [&'static [u8]],
 }
 
@@ -51,7 +56,7 @@ const RUNTIMES: [Runtime; 3] = [
     },
 ];
 
-/// What only a device link defines, for objects of `nvcc -rdc` and of HIP's old driver.
+/// The prefixes of the symbols that only a device link defines, for objects of `nvcc -rdc` and of HIP's old driver.
 const DEVICE_LINK_SYMBOLS: [&[u8]; 2] = [b"__cudaRegisterLinkedBinary_", b"__hip_fatbin"];
 
 /// A kernel or variable that the host expects in the device code.
@@ -67,8 +72,8 @@ impl Registered {
     }
 }
 
-/// Reports what is wrong with the registration, and gives what the host registers. The images that neither a runtime nor a
-/// later link would get are marked as not reached.
+/// Reports what is wrong with the registration, and returns what the host registers. The images that neither a runtime
+/// nor a later link would get are marked as not reached.
 pub(super) fn check<'a>(
     host: &'a [u8],
     inventory: &Inventory<'_, '_>,
@@ -76,14 +81,7 @@ pub(super) fn check<'a>(
     arena: &'a Arena,
     examination: &mut Examination<'_, '_>,
 ) -> Result<Vec<Registered>> {
-    let mut seen = HashSet::default();
-    let entries = read::all_entries(host, arena)?
-        .into_iter()
-        .filter(|entry| entry.needs_device_symbol() && seen.insert(entry.name));
-    let registered = entries.filter_map(|entry| {
-        Some(Registered { name: entry.name.into(), kind: entry.kind?, is_kernel: entry.is_kernel() })
-    });
-    let mut registered: Vec<_> = registered.collect();
+    let mut registered = registered_entries(host, arena)?;
     if !matches!(read::identify(host), FileKind::Executable | FileKind::SharedLibrary) {
         // An object's code may be registered by another object.
         records::check(host, &BTreeSet::new(), inventory, images, arena, examination)?;
@@ -101,32 +99,51 @@ pub(super) fn check<'a>(
         examination.problem(Diagnostic::new(format!("linked with no device link: {symbol} is undefined")).help(RELINK));
     }
     let stubs = stub_kernels(&names);
-    let mut is_reported = RUNTIMES.iter().any(|runtime| inventory.is_registered_without_code(runtime.kind));
-    let mut kinds = BTreeSet::new();
+    // Missing device code is explained only once. An empty fat binary is explanation enough.
+    let mut is_explained = RUNTIMES.iter().any(|runtime| inventory.is_registered_without_code(runtime.kind));
+    let mut registered_kinds = BTreeSet::new();
     for runtime in &RUNTIMES {
         let has_entries = registered.iter().any(|entry| entry.kind == runtime.kind);
-        let own: Vec<_> = images
+        let finished: Vec<_> = images
             .iter()
             .filter(|image| image.role == SectionRole::Finished && image.kind == Some(runtime.kind))
             .collect();
-        if !own.is_empty() {
-            kinds.extend(runtime.check_registered(&names, &own, has_entries, examination).then_some(runtime.kind));
+        if !finished.is_empty() {
+            if runtime.check_registered(&names, &finished, has_entries, examination) {
+                registered_kinds.insert(runtime.kind);
+            }
         } else if (has_entries || names.imported.contains(&runtime.launch))
             && !inventory.is_registered_without_code(runtime.kind)
         {
             examination.problem(no_wrapper(&format!("{} kernels or variables", runtime.kind)));
             registered.retain(|entry| entry.kind != runtime.kind);
-            is_reported = true;
+            is_explained = true;
         }
     }
+    // Clang leaves a symbol that ends in `.region_id` for each OpenMP target region.
     let has_regions = names.defined.iter().any(|name| name.ends_with(b".region_id"));
-    if !images.iter().any(|image| image.is_reached) && !is_reported && (has_regions || !stubs.is_empty()) {
+    if !images.iter().any(|image| image.is_reached) && !is_explained && (has_regions || !stubs.is_empty()) {
         examination.problem(no_wrapper("kernels"));
     }
-    records::check(host, &kinds, inventory, images, arena, examination)?;
-    examination.verdict.registered.extend(kinds);
+    records::check(host, &registered_kinds, inventory, images, arena, examination)?;
+    examination.verdict.registered.extend(registered_kinds);
     if !images.iter().any(|image| image.is_reached && image.kind == Some(OffloadKind::Cuda)) {
         add_hip_stubs(stubs, images, &mut registered);
+    }
+    Ok(registered)
+}
+
+/// Returns the kernels and variables that the host's table of entries names, each once.
+fn registered_entries<'a>(host: &'a [u8], arena: &'a Arena) -> Result<Vec<Registered>> {
+    let mut seen = HashSet::default();
+    let mut registered = Vec::new();
+    for entry in read::all_entries(host, arena)? {
+        if entry.needs_device_symbol()
+            && seen.insert(entry.name)
+            && let Some(kind) = entry.kind
+        {
+            registered.push(Registered { name: entry.name.into(), kind, is_kernel: entry.is_kernel() });
+        }
     }
     Ok(registered)
 }
@@ -139,7 +156,8 @@ fn no_wrapper(what: &str) -> Diagnostic {
 }
 
 impl Runtime {
-    /// Whether the file is seen to call the runtime's registration function.
+    /// Reports a file that has this runtime's images and does not register them. Returns whether the file is seen to
+    /// register them.
     fn check_registered(
         &self,
         names: &LinkedNames<'_>,
@@ -148,15 +166,15 @@ impl Runtime {
         examination: &mut Examination<'_, '_>,
     ) -> bool {
         let kind = self.kind;
-        let has = |name| names.imported.contains(&name) || names.defined.contains(&name);
+        let has_symbol = |name| names.imported.contains(&name) || names.defined.contains(&name);
         let has_descriptors =
             self.descriptors.iter().any(|start| names.sections.iter().any(|name| name.starts_with(start)));
         // A runtime that is linked statically may have been stripped of its names.
         let launch_is_imported = names.imported.contains(&self.launch);
-        let is_registered = has(self.register) || (has_descriptors && !launch_is_imported);
+        let is_registered = has_symbol(self.register) || (has_descriptors && !launch_is_imported);
         let is_optional = !has_entries && !launch_is_imported;
         if !is_registered && is_optional && images.iter().all(|image| image.place == ImagePlace::Searched) {
-            // The program loads these by hand.
+            // Images among the program's other data need no registration, since it can load them by hand.
             return false;
         } else if !is_registered && names.is_stripped && !launch_is_imported {
             examination.warning(Diagnostic::new(format!(
@@ -170,11 +188,12 @@ impl Runtime {
             );
             return false;
         }
-        // Only OpenMP always registers through a table. A file with no section headers hides it.
+        // Only OpenMP always registers through a table of entries. The table cannot be found in a file with no section
+        // headers.
         let has_regions = || images.iter().flat_map(|image| &image.kernels).any(|name| names::is_target_region(name));
         if kind == OffloadKind::OpenMp
             && !has_entries
-            && has(self.launch)
+            && has_symbol(self.launch)
             && !names.sections.is_empty()
             && has_regions()
         {
@@ -189,10 +208,11 @@ impl Runtime {
     }
 }
 
-/// The kernels that have a launch stub in the symbol table, by their readable names.
+/// Returns the readable names of the kernels that have a launch stub in the symbol table.
 fn stub_kernels(names: &LinkedNames<'_>) -> Vec<String> {
     let finder = memchr::memmem::Finder::new(STUB_MARK);
-    // A dot marks a copy that the optimiser made, a dollar mold's entry in the PLT, and a question mark Microsoft's mangling.
+    // Some symbols with the mark are passed over. A dot shows a copy that the optimiser made, a dollar shows mold's
+    // entry in the PLT, and a question mark shows Microsoft's mangling.
     let stubs = names
         .defined
         .iter()
@@ -204,7 +224,8 @@ fn stub_kernels(names: &LinkedNames<'_>) -> Vec<String> {
     kernels
 }
 
-/// HIP's old driver and whole-program compilation register kernels by code, not by a table. The stubs name them.
+/// Adds the HIP kernels that only their launch stubs name. HIP's old driver and whole-program compilation register
+/// kernels by code, and not by a table.
 fn add_hip_stubs(stubs: Vec<String>, images: &[Opened], registered: &mut Vec<Registered>) {
     let kind = OffloadKind::Hip;
     let images: Vec<_> = images.iter().filter(|image| image.is_reached && image.kind == Some(kind)).collect();

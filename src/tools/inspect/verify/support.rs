@@ -1,4 +1,4 @@
-//! The table of the GPUs that a file runs on, by the same rules as `verify --gpu`.
+//! Makes the table of the GPUs that a file runs on, by the same rules as `verify --gpu`.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -30,17 +30,17 @@ pub enum SupportLevel {
     No,
 }
 
-/// GPUs of one generation that fare alike.
+/// One row of the table: GPUs of one generation that all get the same from the file.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Support {
-    /// The name of their family.
+    /// The name of the GPUs' family.
     pub generation: &'static str,
-    /// Their target IDs.
+    /// The GPUs' target IDs.
     pub gpus: Vec<String>,
-    /// The products that have them.
+    /// The products that have these GPUs.
     pub products: Vec<&'static str>,
-    /// What each of them gets from the file.
+    /// What each of the GPUs gets from the file.
     #[serde(flatten)]
     pub outcome: GpuOutcome,
 }
@@ -49,37 +49,40 @@ pub struct Support {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GpuOutcome {
-    /// Whether the file runs there, and how.
+    /// Whether the file runs on the GPU, and how.
     pub runs: SupportLevel,
-    /// How many kernels have code for the GPU.
+    /// The number of kernels that have code for the GPU.
     pub kernels: usize,
-    /// How many kernels have none.
+    /// The number of kernels that have no code for the GPU.
     pub missing_kernels: usize,
     /// The oldest driver or ROCm that loads the code.
     pub needs: Option<String>,
-    /// What it is in the file, or in the GPU, that needs so new a one.
+    /// The feature of the file, or the GPU itself, that calls for the driver in `needs`.
     pub needed_for: Option<String>,
     /// The stored bytes of the images that pruning for the GPU would drop.
     pub prune_saves: u64,
     /// The number of libraries in a wheel or folder that have code for the GPU's vendor.
     pub libraries: usize,
-    /// The file names of those libraries that have nothing for the GPU.
+    /// The file names of the libraries that have code for the vendor, but nothing for the GPU.
     pub libraries_without_code: Vec<String>,
-    /// The file names of those libraries that lack only some kernels.
+    /// The file names of the libraries that lack only some kernels for the GPU.
     pub libraries_with_gaps: Vec<String>,
 }
 
 /// What has been seen for one GPU so far.
 #[derive(Clone, Default)]
 struct Tally {
+    /// Whether any image is for the GPU's vendor.
     is_relevant: bool,
-    /// The worst among the images that serve.
+    /// The worst fit among the images that serve the GPU.
     fit: Option<Fit>,
     kernels: usize,
     missing: usize,
+    /// Whether `prune` has emptied a fat binary, so that kernels are gone whose names are not known.
     has_gaps: bool,
     has_linked_code: bool,
     requirement: Option<Requirement>,
+    /// The stored bytes of the images that pruning for the GPU would drop.
     dropped: u64,
     /// The files that lack some kernels.
     with_gaps: Vec<Origin>,
@@ -96,7 +99,8 @@ pub fn runs_on(path: impl AsRef<Path>, targets: &[String]) -> Result<Vec<Support
     Ok(support_table(path.as_ref(), GpuSelection::parse(targets)?.as_ref()))
 }
 
-/// The generations of each vendor that the file has code for, the oldest first. With a `selection`, only its GPUs.
+/// Returns the rows for each vendor that the file has code for, with the oldest generation first. With a `selection`,
+/// only its GPUs are judged.
 pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Vec<Support> {
     let targets: BTreeSet<Target> = match selection {
         Some(selection) => {
@@ -123,6 +127,7 @@ pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Ve
         let generation = known.map_or("other", |known| known.family);
         let outcome = tally.outcome(gpu, &census);
         let alike = rows.iter().position(|row| row.generation == generation && row.outcome == outcome);
+        // A new row goes after the last row of its generation.
         let index = alike.unwrap_or_else(|| {
             let end = rows.iter().rposition(|row| row.generation == generation).map_or(rows.len(), |last| last + 1);
             rows.insert(end, Support { generation, gpus: Vec::new(), products: Vec::new(), outcome });
@@ -135,8 +140,9 @@ pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Ve
 }
 
 impl Tally {
+    /// Adds what one object, program or container has for the GPU.
     fn add(&mut self, gpu: &Target, sighting: &Sighting<'_, '_>) -> Result<()> {
-        let Sighting { coverage, leaf, inventory, images, .. } = sighting;
+        let Sighting { coverage, leaf, images, .. } = sighting;
         self.is_relevant |= images.iter().any(|image| is_for_vendor(&image.target, gpu.vendor()));
         self.has_gaps |= coverage.has_gaps;
         // A file of nothing but variables is served all the same.
@@ -159,20 +165,31 @@ impl Tally {
             self.perhaps_serving.push(leaf.file.clone());
         }
 
+        self.add_prune_savings(gpu, sighting)
+    }
+
+    /// Adds the size of the images that pruning for the GPU would drop.
+    fn add_prune_savings(&mut self, gpu: &Target, sighting: &Sighting<'_, '_>) -> Result<()> {
+        let Sighting { leaf, inventory, images, .. } = sighting;
         let needed = GpuSelection::of_gpu(gpu).needed(inventory, &inventory.everything())?;
-        let touchable =
-            inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray).flat_map(|it| &it.images);
+        let prunable = inventory
+            .fat_binaries
+            .iter()
+            .filter(|fat_binary| !fat_binary.is_stray)
+            .flat_map(|fat_binary| &fat_binary.images);
         let is_dropped = |&&image: &&usize| {
             !needed[image] && images[image].place != ImagePlace::Bare && images[image].is_for_a_gpu()
         };
-        self.dropped += touchable.filter(is_dropped).map(|&image| leaf.images[image].stored.stored_size).sum::<u64>();
+        self.dropped += prunable.filter(is_dropped).map(|&image| leaf.images[image].stored.stored_size).sum::<u64>();
         Ok(())
     }
 
+    /// Sums up the tally. The `census` says how the libraries of a wheel or folder serve the GPU.
     fn outcome(mut self, gpu: &Target, census: &Census) -> GpuOutcome {
         let could_run =
             !self.perhaps_serving.is_empty() && !census.if_served_by(&self.perhaps_serving).is_mostly_lacking();
-        let runs = match self.fit.filter(|_| !census.is_mostly_lacking()) {
+        let fit = if census.is_mostly_lacking() { None } else { self.fit };
+        let runs = match fit {
             None if could_run => SupportLevel::Perhaps,
             None => SupportLevel::No,
             Some(_) if self.missing > 0 || self.has_gaps || census.lacking().next().is_some() => SupportLevel::Partly,
@@ -187,8 +204,9 @@ impl Tally {
         };
         let is_served = !matches!(runs, SupportLevel::No | SupportLevel::Perhaps);
         self.with_gaps.dedup();
-        self.with_gaps
-            .retain(|library| is_served && census.library_count() > 0 && !census.lacking().any(|it| it == library));
+        self.with_gaps.retain(|library| {
+            is_served && census.library_count() > 0 && !census.lacking().any(|lacking| lacking == library)
+        });
         GpuOutcome {
             runs,
             kernels: if is_served { self.kernels } else { 0 },

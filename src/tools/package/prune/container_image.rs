@@ -1,7 +1,10 @@
-//! Pruning the layers of a container image.
+//! Prunes the layers of a container image, which is an OCI layout in a folder or a tar file.
 //!
-//! A file that a later layer hides is pruned too, since it is downloaded all the same. But only the files that a container
-//! sees are judged and reported.
+//! Here an "image" is a container image, and not a device image. A layout may hold one image for each platform, and the
+//! images may share layers.
+//!
+//! A file that a later layer hides is pruned too, since it is downloaded all the same. But only the files that a
+//! running container sees are reported, and checked against the list of GPUs.
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 
@@ -25,6 +28,7 @@ use crate::{
     },
 };
 
+/// Prunes a container image that is stored as a tar file.
 pub(super) fn prune_tar(
     request: &PruneRequest<'_>,
     origin: &Origin,
@@ -42,6 +46,7 @@ pub(super) fn prune_tar(
     members::write_package(request, ledger, bytes, content, output)
 }
 
+/// Prunes the OCI layout in the folder `input` into the new folder `output`.
 pub(super) fn prune_folder(request: &PruneRequest<'_>, input: &Path, output: &Path) -> Result<PruneLedger> {
     let arena = Arena::default();
     let origin = Origin::file(input);
@@ -68,7 +73,7 @@ pub(super) fn prune_folder(request: &PruneRequest<'_>, input: &Path, output: &Pa
     Ok(ledger)
 }
 
-/// The layout is `None` if no layer changes.
+/// Prunes the files of every layer. Returns the ledger, and the new layout unless no layer changes.
 fn prune_layers<'a>(
     request: &PruneRequest<'_>,
     origin: &Origin,
@@ -76,6 +81,7 @@ fn prune_layers<'a>(
     arena: &'a Arena,
 ) -> Result<(PruneLedger, Option<RevisedLayout<'a>>)> {
     let views: Vec<View> = layout.images.iter().map(|image| layout.view(image)).collect();
+    // A file that is visible in any image gets the name that the first such image shows for it.
     let mut shown_names: HashMap<EntryId, String> = HashMap::default();
     for (image, view) in layout.images.iter().zip(&views) {
         for (&id, name) in view.files.iter().filter(|(id, _)| layout.entry(**id).content.is_some()) {
@@ -97,31 +103,31 @@ fn prune_layers<'a>(
     }
 
     let mut revisions: BTreeMap<usize, Revisions<'_>> = BTreeMap::new();
-    let mut packages: Vec<PruneLedger> = views.iter().map(|_| PruneLedger::default()).collect();
-    let mut all = members::prune_each(request, &files, arena, |position, ledger, revision| {
+    let mut platforms: Vec<PruneLedger> = views.iter().map(|_| PruneLedger::default()).collect();
+    let mut total = members::prune_each(request, &files, arena, |position, ledger, revision| {
         let id = ids[position];
         if let Some(revision) = revision {
             revisions.entry(id.layer).or_default().insert(id.entry, revision);
         }
-        for (package, _) in packages.iter_mut().zip(&views).filter(|(_, view)| view.files.contains_key(&id)) {
-            package.add_libraries_of(ledger);
+        for (platform, _) in platforms.iter_mut().zip(&views).filter(|(_, view)| view.files.contains_key(&id)) {
+            platform.add_libraries_of(ledger);
         }
     })?;
-    // Packing takes the most time, so each refusal comes before it.
-    all.judge_list(request)?;
-    for (image, package) in layout.images.iter().zip(&packages) {
+    // Packing takes the most time, so every check that may refuse the job comes before it.
+    total.judge_list(request)?;
+    for (image, platform) in layout.images.iter().zip(&platforms) {
         let with_platform = |error: Error| error.note(format!("in the image for {}", image.name));
-        package.judge_platform(request).map_err(with_platform)?;
+        platform.judge_platform(request).map_err(with_platform)?;
     }
     if revisions.is_empty() {
-        return Ok((all, None));
+        return Ok((total, None));
     }
 
     request.report_progress(origin, "packing");
     let revised = layout.revised(&revisions, arena)?;
     if layout.has_artifacts {
         let warning = Diagnostic::new("its signatures or attestations are for the old digests, and no longer hold");
-        all.report.warnings.push(warning.help("sign or attest the new image").within(origin));
+        total.report.warnings.push(warning.help("sign or attest the new image").within(origin));
     }
-    Ok((all, Some(revised)))
+    Ok((total, Some(revised)))
 }

@@ -1,4 +1,4 @@
-//! Pruning the containers in one object, library or container file.
+//! Applies a plan, which says which images stay, to the containers in one object, library or container file.
 
 use super::{PruneRequest, objects, plan::PrunePlan};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-/// Applies a plan to the containers of one leaf.
+/// Applies a plan to the containers of one leaf, which is a file or archive member that holds no further files.
 #[derive(Clone, Copy)]
 pub(super) struct Editor<'e, 'a> {
     pub(super) request: &'e PruneRequest<'e>,
@@ -22,7 +22,7 @@ pub(super) struct Editor<'e, 'a> {
 }
 
 impl<'a> Editor<'_, 'a> {
-    /// A pruned object, or containers that lie end to end. `None` for any other kind of file.
+    /// Prunes a host object, or a file of containers that lie end to end. Returns `None` for any other kind of file.
     pub(super) fn unlinked_file(self, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
         if container::recognise(bytes).is_some() {
             let parts = self.containers(bytes, 0)?;
@@ -33,8 +33,8 @@ impl<'a> Editor<'_, 'a> {
         if is_object && !is_image { objects::prune(self, bytes).map(Some) } else { Ok(None) }
     }
 
-    /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Each stays even if it is
-    /// empty, since host code points at it. `None` if none of them changes.
+    /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Returns `None` if
+    /// none of them changes. A container stays even if it becomes empty, since host code points at it.
     pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::SectionPart<'a>>>> {
         let mut parts = Vec::new();
         let mut is_changed = false;
@@ -47,7 +47,8 @@ impl<'a> Editor<'_, 'a> {
         Ok(is_changed.then_some(parts))
     }
 
-    /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Also gives its old length.
+    /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Returns its new content and its
+    /// old length.
     pub(super) fn container(
         self,
         bytes: &'a [u8],
@@ -60,14 +61,15 @@ impl<'a> Editor<'_, 'a> {
             storage: storage_for(container, self.request.options.storage),
         };
         let (bytes, length) = (container.format().prune)(&bytes[offset..], &pruning)?;
-        // The alignment is no stricter than it was, so that containers which touched still do.
+        // This is the format's alignment, or the old offset's if that is weaker, so that containers which touched still
+        // do.
         let alignment = 1 << (container.format().alignment | offset).trailing_zeros();
         Ok((edit::SectionPart { offset, alignment, bytes }, length))
     }
 }
 
-/// The storage that was asked for, if this kind of container can have it. A wheel or folder may hold both vendors' code,
-/// and one codec is named for all of it.
+/// Returns the storage that was asked for, if this kind of container can have it. A wheel or folder may hold both
+/// vendors' code, and one codec is named for all of it.
 pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Option<Storage> {
     let codecs = container.format().codecs;
     asked.filter(|storage| match storage {
@@ -76,6 +78,7 @@ pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Optio
     })
 }
 
+/// Joins the parts, with no more room between them than their alignment needs.
 fn closed_up(parts: Vec<edit::SectionPart<'_>>) -> Pieces<'_> {
     let mut out = Pieces::default();
     for part in parts {

@@ -1,4 +1,7 @@
-//! Pruning files where they are, and all that is in folders.
+//! Prunes files where they are, including all the files in folders.
+//!
+//! The work has three steps. A survey finds the files and their hard links. Each file is then pruned under a temporary
+//! name. Only if the list of GPUs suits all the files do the new files replace the old ones.
 
 use std::{
     fs, io,
@@ -25,9 +28,11 @@ use crate::{
 
 /// Prunes these files, and the libraries, programs and wheels in these folders. No symbolic link is followed.
 ///
-/// Each file is replaced by a rename. Those of its hard links that are among the files stay linked, and any others keep the
-/// old content. The `RECORD` and `conda-meta` files that list them are brought up to date. If this fails, nothing has changed; it does so if a path does not exist. A file that cannot be read or replaced is in the report's
-/// [`errors`](Pruned::errors), and does not stop the others.
+/// Each file is replaced by a rename. Hard links that are among the files stay linked to each other, and any other hard
+/// link keeps the old content. The `RECORD` and `conda-meta` files that list the pruned files are brought up to date.
+///
+/// If the call fails, as it does when a path does not exist, nothing has changed. A file that cannot be read or
+/// replaced is named in the report's [`errors`](Pruned::errors), and does not stop the others.
 pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Pruned> {
     let request = PruneRequest::new(options)?;
     let mut survey = Survey::default();
@@ -37,9 +42,10 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
     }
     survey.warn_of_links();
 
-    let mut all = PruneLedger::default();
-    all.report.errors = survey.errors;
-    all.report.warnings = survey.warnings;
+    let mut total = PruneLedger::default();
+    total.report.errors = survey.errors;
+    total.report.warnings = survey.warnings;
+    // Each folder that the user named is a package. The files that were named singly make up the package `None`.
     let mut packages: IndexMap<Option<&Path>, PruneLedger> = IndexMap::new();
     let mut outputs = Vec::new();
     for file in survey.files.into_values() {
@@ -54,7 +60,7 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
                 outputs.push(output);
             }
             Err(error) => {
-                all.report.errors.push(error);
+                total.report.errors.push(error);
                 // A file that can be read but not replaced still bears on whether the package suits the GPUs.
                 if let Ok(ledger) = file.prune(&request, &mut PruneOutput::in_place(file.names.clone(), true)) {
                     packages.entry(file.folder).or_default().add_libraries_of(&ledger);
@@ -63,37 +69,57 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
         }
     }
 
-    let mut refusals = Vec::new();
-    for (folder, ledger) in packages {
-        // One file that is named alone is no package.
-        if folder.is_some() || ledger.report.files.len() > 1 {
-            let within = |error: Error| folder.map_or(error.clone(), |folder| error.within(&Origin::file(folder)));
-            refusals.extend(ledger.judge_package(&request).err().map(within));
-        }
-        all.add(ledger);
-    }
-    let has_news = !all.report.errors.is_empty() || !all.report.warnings.is_empty() || !all.left_alone.is_empty();
-    if refusals.is_empty() && !(all.report.files.is_empty() && has_news) {
-        refusals.extend(all.judge_list(&request).err());
-    }
-    let is_refused = !refusals.is_empty() || all.report.errors.iter().any(|error| error.kind() == ErrorKind::Check);
-    let errors = all.report.errors.iter().cloned().chain(refusals);
-    if let Some(error) = ledger::all_in_one(errors.collect()).filter(|_| is_refused) {
-        return Err(error.note("no file was changed"));
-    }
-    // A list that cannot be brought up to date would no longer be true, so it stops the run too.
+    judge_all(&request, packages, &mut total)?;
+    // A list of installed files that cannot be brought up to date would no longer be true, so that stops the run too.
     let lists =
         installation::revised_lists(&outputs, &survey.lists).map_err(|error| error.note("no file was changed"))?;
     outputs.extend(lists);
-    all.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
-    Ok(all.into_report(&request))
+    total.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
+    Ok(total.into_report(&request))
+}
+
+/// Adds each package to the `total`, and fails if the list of GPUs does not suit the files or a file failed a check.
+fn judge_all(
+    request: &PruneRequest<'_>,
+    packages: IndexMap<Option<&Path>, PruneLedger>,
+    total: &mut PruneLedger,
+) -> Result<()> {
+    let mut refusals = Vec::new();
+    for (folder, ledger) in packages {
+        // One file that is named alone is no package.
+        let is_package = folder.is_some() || ledger.report.files.len() > 1;
+        if is_package && let Err(error) = ledger.judge_package(request) {
+            refusals.push(match folder {
+                Some(folder) => error.within(&Origin::file(folder)),
+                None => error,
+            });
+        }
+        total.add(ledger);
+    }
+    // If no file was pruned and a message already says why, the list of GPUs is not to blame.
+    let has_messages =
+        !total.report.errors.is_empty() || !total.report.warnings.is_empty() || !total.left_alone.is_empty();
+    let is_explained = total.report.files.is_empty() && has_messages;
+    if refusals.is_empty() && !is_explained {
+        refusals.extend(total.judge_list(request).err());
+    }
+
+    let has_failed_check = total.report.errors.iter().any(|error| error.kind() == ErrorKind::Check);
+    if refusals.is_empty() && !has_failed_check {
+        return Ok(());
+    }
+    let errors = total.report.errors.iter().cloned().chain(refusals);
+    match ledger::all_in_one(errors.collect()) {
+        Some(error) => Err(error.note("no file was changed")),
+        None => Ok(()),
+    }
 }
 
 /// A file that may hold device code.
 struct FileToPrune<'p> {
-    /// All of its hard links that were found.
+    /// All the hard links to the file that were found.
     names: Vec<PathBuf>,
-    /// The folder in which it was found. `None` if the user named the file itself.
+    /// The named folder in which the file was found, or `None` if the user named the file itself.
     folder: Option<&'p Path>,
 }
 
@@ -109,20 +135,20 @@ impl FileToPrune<'_> {
     }
 }
 
-/// Tells the files apart. Where the system cannot, each name is a file.
+/// The identity of a file, which its hard links share. Where the system gives none, each name counts as its own file.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
     File(FileId),
     Name(PathBuf),
 }
 
-/// What is there, before anything is changed.
+/// The files that the user's paths hold, as they are found before anything is changed.
 #[derive(Default)]
 struct Survey<'p> {
     files: IndexMap<Identity, FileToPrune<'p>>,
-    /// The full path of each name in `files`. The user's paths may overlap.
+    /// The canonical path of each name in `files`. The user's paths may overlap, and a name must count only once.
     seen: HashSet<PathBuf>,
-    /// What the symbolic links in the folders lead to.
+    /// The files that the symbolic links in the folders lead to. They must not be removed.
     link_targets: HashSet<PathBuf>,
     /// The files that list what is installed.
     lists: Vec<PathBuf>,
@@ -133,6 +159,7 @@ struct Survey<'p> {
 }
 
 impl<'p> Survey<'p> {
+    /// Adds a file or a folder that the user has named.
     fn add(&mut self, path: &'p Path) -> Result<()> {
         if path.is_symlink() {
             self.links.push(path.to_owned());
@@ -180,7 +207,8 @@ impl<'p> Survey<'p> {
         self.files.entry(identity).or_insert(FileToPrune { names: Vec::new(), folder }).names.push(name);
     }
 
-    /// What a link leads to may be a package manager's copy, which other environments share.
+    /// Warns of each symbolic link that leads to a folder or to device code which is not pruned. A link is not
+    /// followed, since it may lead to a package manager's copy that other environments share.
     fn warn_of_links(&mut self) {
         for link in &self.links {
             if fs::canonicalize(link).is_ok_and(|file| self.seen.contains(&file)) {
@@ -196,7 +224,8 @@ impl<'p> Survey<'p> {
     }
 }
 
-/// The path may be the rest of a list of GPUs that the shell has split, and pruning for the first GPU would lose the others.
+/// Returns the error for a path that does not exist. The path may be the rest of a list of GPUs that the shell has
+/// split, in which case pruning for the first GPU alone would lose the code for the others.
 fn missing_path(path: &Path, cause: &io::Error) -> Error {
     let error = Error::io("read", path, cause).note("no file was changed");
     match Selector::parse(&path.to_string_lossy()) {

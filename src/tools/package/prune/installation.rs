@@ -1,4 +1,7 @@
-//! Keeps the lists of installed files true when those are pruned in place.
+//! Keeps the lists of installed files true when the files are pruned in place.
+//!
+//! Python's installers list each file of a package with its hash and size in `RECORD`. conda does the same in the JSON
+//! files of `conda-meta`, and in `info/paths.json`.
 
 use std::{
     collections::BTreeSet,
@@ -18,10 +21,10 @@ use crate::{
 /// The revision of each file that is about to change, by its canonical path.
 type Revised<'a> = HashMap<PathBuf, Revision<'a>>;
 
-/// Writes aside each list that names the file of one of the `outputs`.
+/// Writes, under a temporary name, a new version of each list that names the file of one of the `outputs`.
 ///
-/// The lists are those in the folders above the files, and those that were `found` on the way to the files: a script lies
-/// outside the folder that holds its package's `RECORD`.
+/// The lists are looked for in the folders above the files. The lists that the survey has `found` are used too, since a
+/// script lies outside the folder that holds its package's `RECORD`.
 pub(super) fn revised_lists(outputs: &[PruneOutput], found: &[PathBuf]) -> Result<Vec<PruneOutput>> {
     let arena = Arena::default();
     let mut revised = revisions_of(outputs, &arena)?;
@@ -39,15 +42,16 @@ pub(super) fn revised_lists(outputs: &[PruneOutput], found: &[PathBuf]) -> Resul
     let lists = lists.iter().filter(|list| ListKind::of(list).is_some()).filter(is_regular_file);
     let lists: BTreeSet<PathBuf> = lists.filter_map(|list| fs::canonicalize(list).ok()).collect();
 
-    let mut all = Vec::new();
+    let mut new_lists = Vec::new();
+    // conda's lists hold the hash of each `RECORD`, so a revised list counts as a changed file for the later kinds.
     for kind in ListKind::IN_ORDER {
         let of_kind = lists.par_iter().filter(|list| ListKind::of(list) == Some(kind));
         let outputs: Vec<PruneOutput> =
             of_kind.filter_map(|list| revise(list, kind, &revised).transpose()).collect::<Result<_>>()?;
         revised.extend(revisions_of(&outputs, &arena)?);
-        all.extend(outputs);
+        new_lists.extend(outputs);
     }
-    Ok(all)
+    Ok(new_lists)
 }
 
 fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<Revised<'a>> {
@@ -60,8 +64,10 @@ fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<Revised
     Ok(revised)
 }
 
+/// Writes the new version of one list under a temporary name. Returns `None` if the list does not change.
 fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<PruneOutput>> {
     let arena = Arena::default();
+    // A list lies in a folder of metadata, and its names are relative to the folder above that one.
     let base = list.ancestors().nth(2).unwrap_or(list);
     let revision_of = |name: &str| revised.get(&fs::canonicalize(base.join(name)).ok()?).copied();
     let Some(new) = kind.revised(arena.map(list)?, revision_of) else { return Ok(None) };
@@ -71,6 +77,7 @@ fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<P
     Ok(Some(output))
 }
 
+/// Returns the paths in a folder, or none if it cannot be read.
 fn entries_of(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -1,4 +1,8 @@
-//! What has become of the files so far, and whether the list of GPUs suits them.
+//! The ledger, which sums up what pruning has done to the files so far, and judges whether the list of GPUs suits them.
+//!
+//! A mistyped or unsuitable list would cost the code that it was meant to keep, so the `judge_` functions run before
+//! any file is replaced. An image's *label* is its target and its format. A *loose* file is a bare image or container
+//! in a package, which can only be dropped whole.
 
 use std::collections::BTreeSet;
 
@@ -21,19 +25,21 @@ use crate::{
 /// What one file has for each chosen GPU of the vendors that it has code for.
 pub(super) type Services = IndexMap<ChosenGpu, Service>;
 
+/// The report on some files, with the facts that are needed to judge the list of GPUs against them.
 #[derive(Default)]
 pub(super) struct PruneLedger {
     pub(super) report: Pruned,
     /// The labels of the images that could have been dropped.
     pub(super) labels: BTreeSet<Label>,
-    /// The labels in the bare images and containers that could have been dropped whole.
+    /// The labels of the images in the loose files that could have been dropped.
     pub(super) loose_labels: BTreeSet<Label>,
     /// Whether the list of GPUs asks for any of the images that `labels` describes.
     pub(super) serves_the_list: bool,
     /// Whether any container could take the codec that was asked for.
     pub(super) can_compress: bool,
-    /// Why some files of a wheel or folder cannot be pruned, though they are sound.
+    /// The reasons why some files of a wheel or folder cannot be pruned, though they are sound.
     pub(super) left_alone: Vec<Error>,
+    /// Each library or program with device code, and what it has for the chosen GPUs.
     libraries: Vec<(Origin, Services)>,
 }
 
@@ -58,6 +64,7 @@ impl PruneLedger {
         self.report.size_dropped += leaf.size as u64;
     }
 
+    /// Adds all that another ledger holds.
     pub(super) fn add(&mut self, other: Self) {
         let report = &mut self.report;
         report.kept += other.report.kept;
@@ -79,16 +86,19 @@ impl PruneLedger {
         self.libraries.extend(other.libraries);
     }
 
-    /// Counts its files among the libraries of this package, and reports nothing of them.
+    /// Counts another ledger's files when this ledger is judged, but leaves them out of the report.
     pub(super) fn add_libraries_of(&mut self, other: &Self) {
         self.libraries.extend(other.libraries.iter().cloned());
         self.labels.extend(other.labels.iter().cloned());
         self.serves_the_list |= other.serves_the_list;
     }
 
-    /// A wheel in which nothing can be pruned is refused for that reason.
+    /// Fails if no file of a package could be pruned and some were left alone, with the reasons why they were.
     pub(super) fn refuse_if_all_are_left_alone(&self) -> Result<()> {
-        all_in_one(self.left_alone.clone()).filter(|_| self.report.files.is_empty()).map_or(Ok(()), Err)
+        if !self.report.files.is_empty() {
+            return Ok(());
+        }
+        all_in_one(self.left_alone.clone()).map_or(Ok(()), Err)
     }
 
     /// Refuses a list with a name that chooses nothing. A mistyped name would cost the code that it was meant to keep.
@@ -122,12 +132,14 @@ impl PruneLedger {
         self.with_left_alone(error.note(format!("there is code for {}", text::join(self.label_names(), ", "))))
     }
 
-    /// The code that a refusal misses may be in a file that cannot be pruned, so such files are named first.
+    /// Puts the files that cannot be pruned before a refusal, since the code that the refusal misses may be in one of
+    /// them.
     fn with_left_alone(&self, refusal: Error) -> Error {
         all_in_one(self.left_alone.iter().cloned().chain([refusal.clone()]).collect()).unwrap_or(refusal)
     }
 
-    /// One platform of a container image need not serve every GPU of the list, but it must not lose all its device code.
+    /// Judges one platform of a container image. A platform need not serve every GPU of the list, but it must not lose
+    /// all its device code.
     pub(super) fn judge_platform(&self, request: &PruneRequest<'_>) -> Result<()> {
         self.judge_package(request)?;
         let loses_all = request.selection.is_some() && !self.labels.is_empty() && !self.serves_the_list;
@@ -138,19 +150,19 @@ impl PruneLedger {
         Ok(())
     }
 
-    /// Refuses a wheel or folder in which most libraries have nothing for a chosen GPU, since pruning would gut them.
+    /// Refuses a wheel or folder in which most libraries have nothing for a chosen GPU, since pruning would empty them.
     pub(super) fn judge_package(&self, request: &PruneRequest<'_>) -> Result<()> {
         if request.options.force {
             return Ok(());
         }
         // A group of GPUs is judged as one, and a library serves it if it serves any of them.
-        let are_judged_together = |one: &ChosenGpu, other: &ChosenGpu| match one.naming {
-            Naming::InGroup(_) => one.naming == other.naming && one.target.vendor() == other.target.vendor(),
-            Naming::Listed | Naming::InAlias => one.target == other.target,
+        let are_judged_together = |gpu: &ChosenGpu, other: &ChosenGpu| match gpu.naming {
+            Naming::InGroup(_) => gpu.naming == other.naming && gpu.target.vendor() == other.target.vendor(),
+            Naming::Listed | Naming::InAlias => gpu.target == other.target,
         };
-        let all = self.libraries.iter().flat_map(|(_, services)| services.keys());
-        let all: IndexSet<&ChosenGpu> = all.filter(|gpu| !gpu.is_extra()).collect();
-        for &gpu in &all {
+        let chosen = self.libraries.iter().flat_map(|(_, services)| services.keys());
+        let chosen: IndexSet<&ChosenGpu> = chosen.filter(|gpu| !gpu.is_extra()).collect();
+        for &gpu in &chosen {
             let mut census = Census::default();
             for (library, services) in &self.libraries {
                 let of_group = services.iter().filter(|(other, _)| are_judged_together(gpu, other));
@@ -161,7 +173,7 @@ impl PruneLedger {
             }
             if census.is_mostly_lacking() {
                 let gpus: IndexSet<String> =
-                    all.iter().filter(|other| are_judged_together(gpu, other)).map(ToString::to_string).collect();
+                    chosen.iter().filter(|other| are_judged_together(gpu, other)).map(ToString::to_string).collect();
                 let gpus = text::some_of(gpus);
                 if census.is_wholly_lacking() {
                     return Err(self.no_image_matches(&gpus));
@@ -174,7 +186,7 @@ impl PruneLedger {
         Ok(())
     }
 
-    /// Each target, with its format where that is needed to tell what it serves.
+    /// Returns each target that there is code for. The format is added for PTX, and where a target has several formats.
     fn label_names(&self) -> impl Iterator<Item = String> {
         self.labels.union(&self.loose_labels).map(|(target, format)| {
             let has_other_format = self.labels.iter().any(|other| other.0 == *target && other.1 != *format);
@@ -186,6 +198,7 @@ impl PruneLedger {
         })
     }
 
+    /// Completes the report with the last warnings, and with what each chosen GPU gets.
     pub(super) fn into_report(mut self, request: &PruneRequest<'_>) -> Pruned {
         let warning = |error: &Error| error.diagnostic().clone().note("the file is left as it is");
         self.report.warnings.extend(self.left_alone.iter().map(warning));
@@ -194,6 +207,11 @@ impl PruneLedger {
             let message = "nothing was compressed, since only bundles (zstd, zlib) and fatbins (zstd, lz4) can be";
             self.report.warnings.push(Diagnostic::new(message));
         }
+        Pruned { gpus: self.count_files_by_gpu(), ..self.report }
+    }
+
+    /// Counts, for each chosen GPU, the files that serve it in each way.
+    fn count_files_by_gpu(&self) -> Vec<PrunedGpu> {
         let mut gpus: IndexMap<&Target, PrunedGpu> = IndexMap::new();
         for (_, services) in &self.libraries {
             let mut counted = HashSet::default();
@@ -204,20 +222,20 @@ impl PruneLedger {
                 let counts = gpus
                     .entry(&gpu.target)
                     .or_insert_with(|| PrunedGpu { gpu: gpu.to_string(), ..PrunedGpu::default() });
-                *match service.best_fit() {
-                    Some(Fit::Native) => &mut counts.native,
-                    Some(Fit::Compiled) => &mut counts.compiled,
-                    Some(Fit::Perhaps) => &mut counts.perhaps,
-                    None => &mut counts.nothing,
-                } += 1;
+                match service.best_fit() {
+                    Some(Fit::Native) => counts.native += 1,
+                    Some(Fit::Compiled) => counts.compiled += 1,
+                    Some(Fit::Perhaps) => counts.perhaps += 1,
+                    None => counts.nothing += 1,
+                }
             }
         }
         gpus.sort_keys();
-        Pruned { gpus: gpus.into_values().collect(), ..self.report }
+        gpus.into_values().collect()
     }
 }
 
-/// One error that shows all of these, so that none hides another. `None` if there are none.
+/// Joins errors into one that shows them all, so that none hides another. Returns `None` if there are none.
 pub(super) fn all_in_one(errors: Vec<Error>) -> Option<Error> {
     let mut errors = errors.into_iter();
     let first = errors.next()?;

@@ -1,7 +1,10 @@
-//! Pruning a linked ELF file.
+//! Prunes a linked ELF file, which is a program or a shared library.
 //!
-//! Containers move to the front of their section, and their registration records follow them. One that anything else
-//! may point at is pinned: it keeps its place, and all of its old bytes stay in memory.
+//! Each container of device images is handed to its runtime by a *registration record*, which points at it. The pruned
+//! containers move to the front of their section, and the records' pointers are changed to follow them.
+//!
+//! A container that anything other than a record may point at is *pinned*: it keeps its address, and the whole range
+//! that it occupied stays in memory.
 
 use std::{
     ops::Range,
@@ -30,13 +33,21 @@ use crate::{
     },
 };
 
-const POINTER: usize = 8;
-/// An item in OpenMP's list of images has the bounds of the code, and two more pointers.
-const OPENMP_ITEM: usize = 4 * POINTER;
+/// The size of a pointer in the host file.
+const POINTER_SIZE: usize = 8;
+/// The offset of the pointer in a record of CUDA or HIP (`__fatBinC_Wrapper_t`), after its magic number and version.
+const FAT_BINARY_POINTER_OFFSET: usize = 8;
+/// The size of an item in OpenMP's list of images (`__tgt_device_image`), which starts with `ImageStart` and
+/// `ImageEnd`.
+const TGT_DEVICE_IMAGE_SIZE: usize = 4 * POINTER_SIZE;
+
+/// The images of one OpenMP record. Each has the index of its container's slot, and the old offsets of its code.
+type OpenMpList = Vec<(usize, Range<usize>)>;
 
 /// A pruned program or library.
 pub(super) struct Shrunk<'a> {
     pub(super) content: Pieces<'a>,
+    /// The layout that the new file is checked against.
     pub(super) expected: ExpectedLayout<'a>,
     /// The bytes that were freed, but stay in the file as zeros.
     pub(super) zeroed: usize,
@@ -44,15 +55,18 @@ pub(super) struct Shrunk<'a> {
 
 /// A container of the file, and what becomes of it.
 struct ContainerSlot<'a> {
+    /// The bytes that the container occupied in the old file.
     old: Range<usize>,
+    /// The target and format of each image in the container.
     labels: Vec<Label>,
-    /// The section of containers that it lies in. `None` for one among other data.
+    /// The section of containers that this container lies in, or `None` if it lies among other data.
     section: Option<Range<usize>>,
     container: Container,
-    /// It is empty for an OpenMP image that is dropped.
+    /// The container's new bytes. They are empty for an OpenMP image that is dropped.
     content: Pieces<'a>,
     alignment: usize,
     is_pinned: bool,
+    /// The container's new place, counted as an offset in the old file.
     new_start: usize,
 }
 
@@ -61,14 +75,16 @@ impl ContainerSlot<'_> {
         self.new_start..self.new_start + self.content.len()
     }
 
+    /// Returns where an offset inside the container is once the container has moved.
     fn moved(&self, offset: usize) -> usize {
         self.new_start + (offset - self.old.start)
     }
 }
 
-/// In the order of the file.
+/// The containers of the file, in the order of their offsets.
 struct ContainerSlots<'a>(Vec<ContainerSlot<'a>>);
 
+/// Prunes the linked ELF file in `bytes`, which has these images and registration records.
 pub(super) fn prune<'a>(
     editor: Editor<'_, 'a>,
     origin: &Origin,
@@ -86,42 +102,50 @@ pub(super) fn prune<'a>(
     let lists = slots.prune_openmp(editor, &records.openmp);
 
     let mut changes = LinkedChanges::default();
-    for section in slots.0.chunk_by_mut(|one, other| one.span() == other.span()) {
+    for section in slots.0.chunk_by_mut(|left, right| left.span() == right.span()) {
         let lead = file.lead_wanted(&section[0].span(), spans.len());
         changes.contents.push(pack(section, lead)?);
     }
-    let mut leads = Vec::new();
     changes.moves = slots.0.iter().map(|slot| (slot.old.clone(), slot.new_range())).collect();
-    let mut redirect = |at: usize, target: Option<usize>| {
-        changes.pointers.extend(references.pointers.get(&at).map(|pointer| (pointer, target)));
+
+    let mut record_targets = Vec::new();
+    let mut redirect = |pointer_offset: usize, target: Option<usize>| {
+        if let Some(pointer) = references.pointers.get(&pointer_offset) {
+            changes.pointers.push((pointer, target));
+        }
     };
-    for (at, target) in records.fat_binaries.iter().filter_map(lead) {
+    for (pointer_offset, target) in records.fat_binaries.iter().filter_map(pointer_and_target) {
         let target = slots.at(target).map_or(target, |index| slots.0[index].moved(target));
-        redirect(at, Some(target));
-        leads.push(target);
+        redirect(pointer_offset, Some(target));
+        record_targets.push(target);
     }
-    for (record, list) in records.openmp.iter().zip(&lists) {
-        let mut codes = list.iter().map(|(index, code)| [code.start, code.end].map(|end| slots.0[*index].moved(end)));
-        leads.extend(codes.clone().flatten());
-        // An item that is no longer counted must not seem to point at anything.
-        for bounds in bounds(record).filter(|_| !list.is_empty()) {
-            let code = codes.next();
-            (0..2).for_each(|side| redirect(bounds[side], code.map(|code| code[side])));
+    // A record whose list could not be followed has an empty one here, and is left as it is.
+    let rewritten_lists = || records.openmp.iter().zip(&lists).filter(|(_, list)| !list.is_empty());
+    for (record, list) in rewritten_lists() {
+        let mut new_bounds =
+            list.iter().map(|(index, code)| [code.start, code.end].map(|bound| slots.0[*index].moved(bound)));
+        record_targets.extend(new_bounds.clone().flatten());
+        // The images that stay fill the first items. The other items are cleared, so that they point at nothing.
+        for [start_pointer, end_pointer] in image_pointers(record) {
+            let bounds = new_bounds.next();
+            redirect(start_pointer, bounds.map(|[start, _]| start));
+            redirect(end_pointer, bounds.map(|[_, end]| end));
         }
     }
-    let counts = records.openmp.iter().zip(&lists).filter(|(_, list)| !list.is_empty());
-    changes.counts.extend(counts.filter_map(|(record, list)| Some((record.offset, list.len().try_into().ok()?))));
+    let image_counts =
+        rewritten_lists().filter_map(|(record, list)| Some((record.offset, list.len().try_into().ok()?)));
+    changes.counts.extend(image_counts);
 
     let content = file.edit(changes)?;
-    let room = |slot: &ContainerSlot<'_>, length: usize| length.next_multiple_of(slot.alignment);
-    let freed = slots.0.iter().map(|slot| room(slot, slot.old.len()).saturating_sub(room(slot, slot.content.len())));
-    let zeroed = freed.sum::<usize>().saturating_sub(bytes.len().saturating_sub(content.len()));
+    let shrinkage = bytes.len().saturating_sub(content.len());
+    let zeroed = slots.freed_size().saturating_sub(shrinkage);
     let staying = slots.0.iter().filter(|slot| slot.content.len() > 0);
     let moves = staying.map(|slot| (slot.old.start, slot.new_start)).collect();
-    Ok(Shrunk { content, zeroed, expected: ExpectedLayout { old: file, moves, leads, has_openmp: !lists.is_empty() } })
+    let expected = ExpectedLayout { old: file, moves, record_targets, has_openmp: !lists.is_empty() };
+    Ok(Shrunk { content, zeroed, expected })
 }
 
-/// The sections whose containers a runtime can see, in the order of the file.
+/// Returns the sections whose containers a runtime can see, in the order of the file.
 fn loaded_sections<'a>(file: &LinkedElf<'_>, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<Range<usize>>> {
     let mut sections = read::device_sections(bytes, arena)?;
     sections.retain(|section| {
@@ -132,14 +156,14 @@ fn loaded_sections<'a>(file: &LinkedElf<'_>, bytes: &'a [u8], arena: &'a Arena) 
     Ok(sections.iter().map(|section| section.offset..section.offset + section.bytes.len()).collect())
 }
 
-/// Where a record's pointer is, and what it points at.
-fn lead(record: &FatBinaryRecord) -> Option<(usize, usize)> {
-    Some((record.offset + POINTER, record.target()?))
+/// Returns the offset of a CUDA or HIP record's pointer, and the offset of the fat binary that it points at.
+fn pointer_and_target(record: &FatBinaryRecord) -> Option<(usize, usize)> {
+    Some((record.offset + FAT_BINARY_POINTER_OFFSET, record.target()?))
 }
 
-/// Where the pointers to the start and end of each image are.
-fn bounds(record: &OpenMpRecord) -> impl Iterator<Item = [usize; 2]> {
-    (record.list..).step_by(OPENMP_ITEM).take(record.images.len()).map(|item| [item, item + POINTER])
+/// Returns the offsets of the pointers to the start and to the end of each image of an OpenMP record.
+fn image_pointers(record: &OpenMpRecord) -> impl Iterator<Item = [usize; 2]> {
+    (record.list..).step_by(TGT_DEVICE_IMAGE_SIZE).take(record.images.len()).map(|item| [item, item + POINTER_SIZE])
 }
 
 impl<'a> ContainerSlot<'a> {
@@ -153,12 +177,13 @@ impl<'a> ContainerSlot<'a> {
             section,
             container: container::recognise(rest).unwrap_or(Container::OffloadBinary),
             content: rest[..length].into(),
-            alignment: 1 << (POINTER | start).trailing_zeros(),
+            alignment: 1 << (POINTER_SIZE | start).trailing_zeros(),
             new_start: start,
         })
     }
 
-    /// The bytes that it shares with the containers that it is packed with.
+    /// Returns the range within which the container is laid out: its section, or its own bytes if it lies among other
+    /// data.
     fn span(&self) -> Range<usize> {
         self.section.as_ref().unwrap_or(&self.old).clone()
     }
@@ -169,7 +194,8 @@ impl<'a> ContainerSlot<'a> {
 }
 
 impl<'a> ContainerSlots<'a> {
-    /// A container among other data gets a slot only if a record leads to it. Otherwise code may know its size.
+    /// Finds the containers that may be changed. A container among other data is one of them only if a record leads to
+    /// it. Without a record, the program's code may know its size.
     fn find(
         file: &LinkedElf<'_>,
         bytes: &'a [u8],
@@ -185,7 +211,7 @@ impl<'a> ContainerSlots<'a> {
             })?;
         }
         let recorded: HashSet<usize> = records.fat_binaries.iter().filter_map(FatBinaryRecord::target).collect();
-        for container in images.chunk_by(|one, other| one.container_offset == other.container_offset) {
+        for container in images.chunk_by(|left, right| left.container_offset == right.container_offset) {
             let start = container[0].container_offset;
             if container[0].place == ImagePlace::Searched && recorded.contains(&start) {
                 slots.push(ContainerSlot::read(bytes, start, None, arena)?);
@@ -195,44 +221,70 @@ impl<'a> ContainerSlots<'a> {
         Ok(Self(slots))
     }
 
+    /// Returns the index of the slot that holds this offset of the old file.
     fn at(&self, offset: usize) -> Option<usize> {
         self.overlapping(offset..offset + 1).next()
     }
 
+    /// Returns the indices of the slots that overlap this range of the old file.
     fn overlapping(&self, range: Range<usize>) -> Range<usize> {
         self.0.partition_point(|slot| slot.old.end <= range.start)
             ..self.0.partition_point(|slot| slot.old.start < range.end)
     }
 
-    /// With no record, something that was not found must point at a container.
+    /// Returns the number of bytes that the containers no longer need, padding included.
+    fn freed_size(&self) -> usize {
+        let freed_in = |slot: &ContainerSlot<'_>| {
+            let old_room = slot.old.len().next_multiple_of(slot.alignment);
+            let new_room = slot.content.len().next_multiple_of(slot.alignment);
+            old_room.saturating_sub(new_room)
+        };
+        self.0.iter().map(freed_in).sum()
+    }
+
+    /// Pins each container that cannot safely move. A container may move only if a record leads to it, and nothing else
+    /// refers to it.
     fn pin(&mut self, records: &Records, references: &References) {
-        let (mut known, mut recorded, mut fixed) = (HashSet::default(), HashSet::default(), references.fixed.clone());
-        for (at, target) in records.fat_binaries.iter().filter_map(lead) {
-            if references.pointers.contains_key(&at) && self.at(target).is_some_and(|it| self.0[it].old.start == target)
+        // These are the offsets of the records' pointers that can follow a move, and the slots that they lead to.
+        let mut record_pointers = HashSet::default();
+        let mut recorded_slots = HashSet::default();
+        let mut fixed_targets = references.fixed.clone();
+        for (pointer_offset, target) in records.fat_binaries.iter().filter_map(pointer_and_target) {
+            if references.pointers.contains_key(&pointer_offset)
+                && let Some(index) = self.at(target)
+                && self.0[index].old.start == target
             {
-                known.insert(at);
-                recorded.extend(self.at(target));
+                record_pointers.insert(pointer_offset);
+                recorded_slots.insert(index);
             }
         }
         for record in &records.openmp {
-            let is_free = |at| references.pointers.get(&at).is_some_and(|pointer| pointer.can_be_redirected());
+            let can_be_redirected =
+                |offset| references.pointers.get(&offset).is_some_and(|pointer| pointer.can_be_redirected());
             match self.listed(record) {
-                Some(list) if bounds(record).flatten().all(is_free) => {
-                    known.extend(bounds(record).flatten());
-                    recorded.extend(list.into_iter().map(|(index, _)| index));
+                Some(list) if image_pointers(record).flatten().all(can_be_redirected) => {
+                    record_pointers.extend(image_pointers(record).flatten());
+                    recorded_slots.extend(list.into_iter().map(|(index, _)| index));
                 }
-                _ => fixed.extend(record.images.iter().flatten().cloned()),
+                // A list that cannot be rewritten as a whole keeps all its images where they are.
+                _ => fixed_targets.extend(record.images.iter().flatten().cloned()),
             }
         }
-        let unknown = references.pointers.iter().filter(|(at, _)| !known.contains(*at));
-        for range in fixed.into_iter().chain(unknown.map(|(_, pointer)| pointer.target..pointer.target + 1)) {
+
+        // A reference that is no record's pointer would not follow a move.
+        let other_pointers = references.pointers.iter().filter(|(offset, _)| !record_pointers.contains(*offset));
+        fixed_targets.extend(other_pointers.map(|(_, pointer)| pointer.target..pointer.target + 1));
+        for range in fixed_targets {
             self.overlapping(range).for_each(|index| self.0[index].is_pinned = true);
         }
-        self.0.iter_mut().enumerate().for_each(|(index, slot)| slot.is_pinned |= !recorded.contains(&index));
+        // If no record leads to a container, something that was not found must point at it.
+        for (index, slot) in self.0.iter_mut().enumerate() {
+            slot.is_pinned |= !recorded_slots.contains(&index);
+        }
     }
 
-    /// Each image of a record, and the container that it is in.
-    fn listed(&self, record: &OpenMpRecord) -> Option<Vec<(usize, Range<usize>)>> {
+    /// Returns the images of an OpenMP record, or `None` if one of them does not lie within an offload binary's slot.
+    fn listed(&self, record: &OpenMpRecord) -> Option<OpenMpList> {
         let place = |code: &Range<usize>| {
             let holds = |&index: &usize| {
                 self.0[index].is_offload_binary() && (code.start..=self.0[index].old.end).contains(&code.end)
@@ -242,6 +294,7 @@ impl<'a> ContainerSlots<'a> {
         record.images.iter().map(|code| place(code.as_ref()?)).collect()
     }
 
+    /// Gives each fatbin and bundle its pruned content, on all cores.
     fn prune_fat_binaries(&mut self, editor: Editor<'_, 'a>, origin: &Origin, bytes: &'a [u8]) -> Result<()> {
         let count = self.0.len();
         let done = AtomicUsize::new(0);
@@ -260,8 +313,9 @@ impl<'a> ContainerSlots<'a> {
         results.into_iter().collect()
     }
 
-    /// Gives what stays of each record's list, or nothing for a list that cannot be followed.
-    fn prune_openmp(&mut self, editor: Editor<'_, '_>, records: &[OpenMpRecord]) -> Vec<Vec<(usize, Range<usize>)>> {
+    /// Empties each offload binary that can move and has no image that stays. Returns what is left of each record's
+    /// list, which is nothing for a list that cannot be followed.
+    fn prune_openmp(&mut self, editor: Editor<'_, '_>, records: &[OpenMpRecord]) -> Vec<OpenMpList> {
         for slot in self.0.iter_mut().filter(|slot| slot.is_offload_binary() && !slot.is_pinned) {
             if !slot.labels.iter().any(|label| editor.plan.keeps(slot.old.start, label)) {
                 slot.content = Pieces::default();
@@ -276,8 +330,10 @@ impl<'a> ContainerSlots<'a> {
     }
 }
 
-/// Gives the containers of one section their places, and gives its new content. The first `lead` bytes are left free if
-/// that is possible and some pages are freed all the same.
+/// Gives the containers of one section their new places, and returns the section's new content.
+///
+/// The first `lead` bytes are wanted for more program headers. They are left free if no pinned container is in the way,
+/// and at least a page is freed all the same.
 fn pack<'a>(slots: &mut [ContainerSlot<'a>], lead: usize) -> Result<NewContent<'a>> {
     let span = slots[0].span();
     let pinned = slots.iter().filter(|slot| slot.is_pinned);
@@ -303,13 +359,13 @@ fn pack<'a>(slots: &mut [ContainerSlot<'a>], lead: usize) -> Result<NewContent<'
     Ok(NewContent { lead: start - span.start, range: span, bytes })
 }
 
-/// Lays the containers out from `start` on, around those that are pinned, and gives the end of the last.
+/// Lays the containers out from `start` on, around the pinned ones, and returns the end of the last.
 fn place(slots: &mut [ContainerSlot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
     let mut end = start;
-    let mut ahead = pinned.iter().peekable();
+    let mut pinned_ahead = pinned.iter().peekable();
     for slot in slots.iter_mut().filter(|slot| !slot.is_pinned) {
         let size = slot.content.len();
-        while let Some(passed) = ahead.next_if(|next| end.next_multiple_of(slot.alignment) + size > next.start) {
+        while let Some(passed) = pinned_ahead.next_if(|next| end.next_multiple_of(slot.alignment) + size > next.start) {
             end = passed.end;
         }
         slot.new_start = end.next_multiple_of(slot.alignment);

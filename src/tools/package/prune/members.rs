@@ -1,4 +1,8 @@
-//! Pruning the files in a wheel or a conda package, and what container images share with that.
+//! Prunes the files inside a wheel or a conda package. Container images use the same steps for the files of their
+//! layers.
+//!
+//! Pruning a file yields a *ledger*, which holds its report and what it has for each GPU, and a *revision*, which says
+//! that the file is replaced or removed.
 
 use std::io::{self, Write};
 
@@ -27,15 +31,16 @@ use crate::{
 
 /// A file of a package that may hold device code.
 pub(super) struct PackagedFile<'a> {
-    /// Its place among all entries of its zip or tar file.
+    /// The file's index among all entries of its zip or tar file.
     pub(super) index: usize,
     pub(super) origin: Origin,
     pub(super) bytes: &'a [u8],
-    /// Whether the package stays sound without it.
+    /// Whether the package stays sound without the file.
     pub(super) is_removable: bool,
-    /// Whether a later layer of a container image hides it. Such a file is pruned if it can be, and is never judged.
+    /// Whether a later layer of a container image hides the file. A hidden file is pruned if it can be, but is neither
+    /// reported nor checked against the list of GPUs.
     pub(super) is_hidden: bool,
-    /// What it holds, if that was read ahead for several lists of GPUs.
+    /// The file's images, if they were read ahead in order to prune for several lists of GPUs.
     pub(super) original: Option<&'a Original<'a>>,
 }
 
@@ -44,7 +49,7 @@ impl<'a> PackagedFile<'a> {
         Self { index, origin, bytes, is_removable: true, is_hidden: false, original: None }
     }
 
-    /// The revision is `None` if the file stays as it is.
+    /// Prunes the file. The revision that is returned is `None` if the file stays as it is.
     fn prune<'n>(
         &self,
         request: &PruneRequest<'_>,
@@ -104,7 +109,7 @@ pub(super) fn prune_conda(
     write_package(request, ledger, bytes, |out| out.write_all(new), output)
 }
 
-/// Fails at once for a wheel that may not be changed.
+/// Unpacks the members of a wheel that may hold device code. It fails at once if the wheel may not be changed.
 pub(super) fn files_of_wheel<'a>(
     wheel: &Wheel<'a>,
     origin: &Origin,
@@ -118,7 +123,7 @@ pub(super) fn files_of_wheel<'a>(
     Ok(wheel.zip.inflate(collection::is_candidate_member, arena)?.into_iter().map(as_file).collect())
 }
 
-/// Prunes the files of one package on all cores, and judges the package.
+/// Prunes the files of one package on all cores, and refuses the package if most of it has nothing for a chosen GPU.
 pub(super) fn prune_all<'a>(
     request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
@@ -126,14 +131,16 @@ pub(super) fn prune_all<'a>(
 ) -> Result<(PruneLedger, Revisions<'a>)> {
     let mut revisions = Revisions::new();
     let ledger = prune_each(request, files, arena, |position, _, revision| {
-        revisions.extend(revision.map(|revision| (files[position].index, revision)));
+        if let Some(revision) = revision {
+            revisions.insert(files[position].index, revision);
+        }
     })?;
     ledger.judge_package(request)?;
     Ok((ledger, revisions))
 }
 
-/// Prunes the files on all cores, and gives the ledger of those that are not hidden. `take` is given each file's position
-/// in `files`, its own ledger and its revision, in order.
+/// Prunes the files on all cores, and returns the joint ledger of the files that are not hidden. `take` is called for
+/// each file in order, with its position in `files`, its ledger and its revision.
 pub(super) fn prune_each<'a>(
     request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
@@ -147,10 +154,10 @@ pub(super) fn prune_each<'a>(
     let mut errors = Vec::new();
     for (position, (file, result)) in files.iter().zip(results).enumerate() {
         match result {
-            Ok((own, revision)) => {
-                take(position, &own, revision);
+            Ok((file_ledger, revision)) => {
+                take(position, &file_ledger, revision);
                 if !file.is_hidden {
-                    ledger.add(own);
+                    ledger.add(file_ledger);
                 }
             }
             Err(_) if file.is_hidden => {}
@@ -165,7 +172,8 @@ pub(super) fn prune_each<'a>(
     Ok(ledger)
 }
 
-/// Writes the new package, unless the `old` one can stay and is no worse. The ledger then has the sizes of the package itself.
+/// Writes the new package, unless the `old` one can stay and is no worse. The ledger that is returned has the sizes of
+/// the package itself, and not the sum of its files.
 pub(super) fn write_package(
     request: &PruneRequest<'_>,
     mut ledger: PruneLedger,

@@ -1,8 +1,8 @@
-//! Dropping the images for other GPUs, and changing the compression of those that stay.
+//! Drops the device images for GPUs that the user does not need, and changes the compression of the images that stay.
 //!
 //! For each file, a [`plan`] says which images stay, and is refused if a chosen GPU would lose anything by it. The file
 //! is then [rewritten](rewrite) under a temporary name, and read back for a [`check`]. The [`ledger`] judges the choice
-//! of GPUs against all files together. Only after that does any file get its name.
+//! of GPUs against all files together. Only after that does any new file get its final name.
 
 mod check;
 mod container_image;
@@ -39,42 +39,45 @@ use crate::{
     tools::loading::GpuSelection,
 };
 
-/// Zeros compress away in a wheel or a container's layer. Fewer than these are worth neither a rewrite nor a word.
+/// The fewest freed bytes that are worth a rewrite or a message when they stay in the file as zeros. Zeros are a gain
+/// at all because they compress away in a wheel or a container's layer.
 pub(crate) const NOTABLE_ZEROS: u64 = 64 << 10;
 
-/// What [`prune`] keeps, and how it stores that.
+/// The options that say what [`prune`] keeps, and how it stores the images that stay.
 ///
-/// Whatever is set, each chosen GPU keeps every kernel and variable that it could load. Otherwise the call fails.
+/// Whatever is set, each chosen GPU keeps every kernel and variable that it could load. A call that cannot keep this
+/// promise fails.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PruneOptions {
-    /// Lists of target IDs, products, families, triples or globs. `compute_90` asks for that GPU's PTX, and `9.0+PTX` for
-    /// all later GPUs too. It is an error if the input has nothing for a GPU that a list names.
+    /// The GPUs to keep code for, as lists of target IDs, products, families, triples or globs. `compute_90` asks for
+    /// that GPU's PTX, and `9.0+PTX` for all later GPUs too. It is an error if the input has nothing for a GPU that a
+    /// list names.
     ///
     /// With no list, the chosen GPUs are those that each file has images for.
     pub keep: Vec<String>,
-    /// The formats to keep. With none, all are.
+    /// The formats to keep. An empty list keeps all formats.
     pub formats: Vec<ImageFormat>,
     /// Whether a linked file loses the inputs of nvcc's device link, whose PTX may serve later GPUs.
     pub drop_unlinked: bool,
-    /// Whether OpenMP's code for the CPU device goes, as far as `keep` does not name it.
+    /// Whether OpenMP's code for the CPU device is dropped, unless `keep` names it.
     pub drop_cpu: bool,
     /// Whether a package or folder loses the bare images and containers that hold nothing for the GPUs in `keep`.
     pub drop_files: bool,
     /// Whether to prune a package or folder in which most libraries have nothing for a chosen GPU.
     pub force: bool,
-    /// By default bundles and fatbins stay as compressed as they are.
+    /// The compression that the images get. By default, bundles and fatbins stay as compressed as they are.
     pub storage: Option<Storage>,
     /// Whether to do all the work, and leave no output.
     pub dry_run: bool,
-    /// This is called with each file and the step that begins for it, from any thread.
+    /// A function that is called, from any thread, with a file and the step that begins for it.
     pub progress: Option<fn(&Origin, &str)>,
 }
 
 /// The options of one call, with the list of GPUs parsed.
 struct PruneRequest<'o> {
     options: &'o PruneOptions,
-    /// `None` if no GPUs are listed.
+    /// The parsed list of GPUs, or `None` if no GPUs are listed.
     selection: Option<GpuSelection>,
 }
 
@@ -89,7 +92,7 @@ impl<'o> PruneRequest<'o> {
         }
     }
 
-    /// Prunes the file at `origin`, of whatever kind, into an output that does not have its name yet.
+    /// Prunes the file at `origin`, of whatever kind. The output keeps a temporary name until it is committed.
     fn prune_file(&self, origin: &Origin, output: &mut PruneOutput) -> Result<PruneLedger> {
         let arena = Arena::default();
         let bytes = arena.map(origin.path())?;
@@ -105,7 +108,8 @@ impl<'o> PruneRequest<'o> {
         pruned.map_err(|error| error.within(origin))
     }
 
-    /// Prunes a file of a package or folder, if it is a library or a program.
+    /// Prunes a file of a package or folder. A library or program is rewritten, and any other file is kept or dropped
+    /// whole.
     fn prune_packaged_file(
         &self,
         original: &Original<'_>,
@@ -132,7 +136,7 @@ impl<'o> PruneRequest<'o> {
     }
 }
 
-/// Whether it is a host's program, or a static or shared library.
+/// Whether the file is a program, static library or shared library of the host, rather than a device image.
 fn is_library(bytes: &[u8]) -> bool {
     match read::identify(bytes) {
         FileKind::Archive => true,

@@ -1,4 +1,4 @@
-//! Pruning the device sections of a host object.
+//! Prunes the device sections of a host object.
 //!
 //! ELF and COFF objects shrink. Mach-O objects and bitcode are overwritten in place, and keep their size.
 
@@ -21,6 +21,7 @@ use crate::{
 /// A fat LTO object keeps bitcode in this section, and that bitcode repeats its device code.
 const FAT_LTO_SECTION: &[u8] = b".llvm.lto";
 
+/// Returns the object without the images that the editor's plan drops.
 pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Pieces<'a>> {
     let sections = read::device_sections(bytes, editor.arena)?;
     if !edit::can_edit(bytes) {
@@ -31,10 +32,11 @@ pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Piece
         if is_dropped_image(editor.plan, section) {
             changes.insert(section.offset, SectionChange::Remove);
         } else if let Some(parts) = pruned_section(editor, section)? {
-            // An object that has lost its unlinked code is a plain one.
+            // A section with nothing left is removed, so that an object which has lost its unlinked code is a plain
+            // one.
             let is_empty = parts.iter().all(|part| part.bytes.len() == 0);
-            changes
-                .insert(section.offset, if is_empty { SectionChange::Remove } else { SectionChange::Replace(parts) });
+            let change = if is_empty { SectionChange::Remove } else { SectionChange::Replace(parts) };
+            changes.insert(section.offset, change);
         }
     }
     if changes.is_empty() {
@@ -52,23 +54,27 @@ pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Piece
     edit::edit(bytes, &mut change, &EditSettings::default())
 }
 
-/// The images lie at other offsets in the bitcode than in the object, so it needs a plan of its own.
+/// Prunes the bitcode of a fat LTO object. The images lie at other offsets in the bitcode than in the object, so the
+/// bitcode needs a plan of its own.
 fn prune_embedded_bitcode<'a>(editor: Editor<'_, 'a>, bitcode: &'a [u8]) -> Result<Pieces<'a>> {
     let Some(leaf) = images::leaves(&Origin::file(""), bitcode, editor.arena).pop() else { return Ok(bitcode.into()) };
     let plan = PrunePlan::new(editor.request, &Inventory::of(&leaf?)?)?;
     prune(Editor { plan: &plan, ..editor }, bitcode)
 }
 
-/// Whether this is a section of HIP's old driver, which has one for each target, and its image goes.
+/// Whether this is a section of HIP's old driver whose image is dropped. That driver makes a section for each target.
 fn is_dropped_image(plan: &PrunePlan, section: &DeviceSection<'_>) -> bool {
-    let id = section.name.strip_prefix(OLD_DRIVER_PREFIX).filter(|_| section.role == SectionRole::OldDriver);
+    if section.role != SectionRole::OldDriver {
+        return false;
+    }
+    let id = section.name.strip_prefix(OLD_DRIVER_PREFIX);
     let target = id.and_then(bundle::target_of_id).map(|(_, target)| target);
     target.is_some_and(|target| !plan.keeps(section.offset, &(target, ImageFormat::of(section.bytes))))
 }
 
-/// The new content of a section of containers. `None` if it stays as it is.
+/// Returns the new content of a section of containers, or `None` if the section stays as it is.
 fn pruned_section<'a>(editor: Editor<'_, 'a>, section: &DeviceSection<'a>) -> Result<Option<Vec<SectionPart<'a>>>> {
-    // OpenMP's registration lists every finished image, and points inside its container.
+    // OpenMP's registration lists every finished image and points inside its container, so that section cannot change.
     let is_registered_with_openmp =
         section.role == SectionRole::Finished && container::recognise(section.bytes) == Some(Container::OffloadBinary);
     if section.role == SectionRole::Foreign || !section.has_containers() || is_registered_with_openmp {
@@ -78,13 +84,14 @@ fn pruned_section<'a>(editor: Editor<'_, 'a>, section: &DeviceSection<'a>) -> Re
     parts.map_err(|error| error.at(section.offset).note(format!("in section {}", section.name)))
 }
 
+/// Prunes a file whose sections cannot be resized, by writing each section's new content over the old and padding it.
 fn overwritten<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8], sections: &[DeviceSection<'a>]) -> Result<Pieces<'a>> {
     let mut out: Option<Vec<u8>> = None;
     for section in sections {
         let Some(parts) = pruned_section(editor, section)? else { continue };
         let mut content: Vec<u8> = edit::in_place(parts)?.joined().into_owned();
         if section.role == SectionRole::Unlinked {
-            // LLVM's reader fails on a section with no container, and this one cannot be removed.
+            // LLVM's reader fails on a section with no container, and the section cannot be removed, so it stays.
             if content.is_empty() {
                 continue;
             }
@@ -99,14 +106,18 @@ fn overwritten<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8], sections: &[DeviceSe
     Ok(out.map_or(bytes.into(), Pieces::from))
 }
 
-/// In bitcode a section's bytes start at any of the eight bits of the byte at its offset.
+/// Writes `content` over a section of the file.
+///
+/// In bitcode, a section's bytes may start at any of the eight bits of the byte at its offset. That shift is found by
+/// looking for the section's old bytes.
 fn overwrite(file: &mut [u8], section: &DeviceSection<'_>, content: &[u8]) -> Result<()> {
     let place = file.get_mut(section.offset..).unwrap_or_default();
     let window =
         |place: &[u8], at: usize| u16::from_le_bytes([at, at + 1].map(|at| place.get(at).copied().unwrap_or_default()));
     let holds_section = |shift: &usize| {
         let stored = (0..).map(|at| (window(place, at) >> shift).to_le_bytes()[0]);
-        content.len() + shift.div_ceil(8) <= place.len() && stored.zip(section.bytes).all(|(a, b)| a == *b)
+        content.len() + shift.div_ceil(8) <= place.len()
+            && stored.zip(section.bytes).all(|(stored_byte, old_byte)| stored_byte == *old_byte)
     };
     let shift = (0..8).find(holds_section).ok_or_else(|| {
         Error::unsupported(format!("section {} is stored in a way that cannot be changed", section.name))

@@ -1,4 +1,5 @@
-//! What a file holds before it is pruned. That is the same for every list of GPUs, so `split` reads it only once.
+//! The images that a file holds before it is pruned. They are the same for every list of GPUs, so `split` reads them
+//! only once.
 
 use crate::{
     base::{Arena, Error, Origin, Result},
@@ -6,14 +7,15 @@ use crate::{
     tools::loading::{Inventory, NameCache},
 };
 
+/// A file as it is before pruning.
 pub(super) struct Original<'a> {
     pub(super) origin: Origin,
     pub(super) bytes: &'a [u8],
-    /// The file itself, or those of its members that may hold device code.
+    /// The file itself or, in an archive, each member that may hold device code.
     pub(super) leaves: Vec<Leaf<'a>>,
-    /// Why the file, or some of its members, cannot be read.
+    /// The reasons why the file, or some of its members, cannot be read.
     pub(super) errors: Vec<Error>,
-    /// There is one cache for each leaf.
+    /// The symbol names that have been read from the images, in one cache for each leaf.
     names: Vec<NameCache>,
 }
 
@@ -35,7 +37,8 @@ impl<'a> Original<'a> {
         Self { origin: origin.clone(), bytes, leaves, errors, names }
     }
 
-    /// The inventory of the leaf with this index. No image is opened again that an earlier one has opened.
+    /// Returns the fat binaries of the leaf with this index. The inventories of a leaf share a cache, so no image is
+    /// opened twice for its names.
     pub(super) fn inventory(&self, leaf: usize) -> Result<Inventory<'_, 'a>> {
         Inventory::with_cache(&self.leaves[leaf], self.names[leaf].clone())
     }

@@ -1,4 +1,8 @@
-//! Where a pruned file goes. It is written aside, and gets its name only when all files have passed their checks.
+//! The output of pruning one file. It is written under a temporary name, and gets its final name only when all files
+//! have passed their checks.
+//!
+//! A caller uses [`write`](PruneOutput::write), checks the bytes, and then calls either
+//! [`discard`](PruneOutput::discard) or [`prepare`](PruneOutput::prepare). [`commit`](PruneOutput::commit) comes last.
 
 use std::{
     fs,
@@ -17,21 +21,24 @@ use crate::{
     format::package::Revision,
 };
 
+/// The new content of one file, and the place where it is to go.
 pub(super) struct PruneOutput {
     destination: OutputPlace,
     is_dry_run: bool,
     /// The new file under its temporary names, one for each name that it is to get.
     staged: Vec<StagedFile>,
-    /// The content, if it is not written to a file of its own.
+    /// An unnamed temporary file with the content, if the content goes to a stream or into a package.
     spilled: Option<fs::File>,
     is_written: bool,
-    /// Whether the old file may go altogether, and whether it does.
+    /// Whether the old file may be removed altogether.
     pub(super) is_removable: bool,
+    /// Whether the old file is to be removed.
     is_removed: bool,
-    /// Whether the user has named it as the output, which may yet be the input.
+    /// Whether the user has named the output explicitly. It may still be the same file as the input.
     pub(super) is_named: bool,
 }
 
+/// The place where the new content goes.
 enum OutputPlace {
     /// The file is replaced under each of these names, which are hard links to it.
     InPlace(Vec<PathBuf>),
@@ -44,14 +51,16 @@ enum OutputPlace {
 }
 
 impl PruneOutput {
-    /// `names` are hard links to one file.
+    /// Creates an output that replaces a file under all of its `names`, which are hard links to it.
     pub(super) fn in_place(names: Vec<PathBuf>, is_dry_run: bool) -> Self {
         Self::new(OutputPlace::InPlace(names), is_dry_run)
     }
 
+    /// Creates an output at a path that the user has named, which may be a new file, a stream or the input itself.
     pub(super) fn from_input(input: &Path, output: &Path, is_dry_run: bool) -> Result<Self> {
         let output = files::behind_links(output)?;
-        let is_input = fs::canonicalize(&output).is_ok_and(|own| fs::canonicalize(input).is_ok_and(|its| its == own));
+        let is_input =
+            fs::canonicalize(&output).is_ok_and(|output| fs::canonicalize(input).is_ok_and(|input| input == output));
         let destination = match (files::is_stream(&output), is_input) {
             (true, _) => OutputPlace::Stream(output),
             (false, true) => OutputPlace::InPlace(vec![output]),
@@ -60,6 +69,7 @@ impl PruneOutput {
         Ok(Self { is_named: true, ..Self::new(destination, is_dry_run) })
     }
 
+    /// Creates an output for a member of a package.
     pub(super) fn member(is_removable: bool) -> Self {
         Self { is_removable, ..Self::new(OutputPlace::Member, false) }
     }
@@ -77,7 +87,7 @@ impl PruneOutput {
         }
     }
 
-    /// Whether the input stays where it is if nothing is written.
+    /// Whether nothing need be written for an unchanged file, because the input then stays where it is.
     pub(super) fn is_optional(&self) -> bool {
         matches!(self.destination, OutputPlace::InPlace(_) | OutputPlace::Member)
     }
@@ -86,7 +96,7 @@ impl PruneOutput {
         matches!(self.destination, OutputPlace::InPlace(_))
     }
 
-    /// Writes the content aside, and gives it back as it was written.
+    /// Writes the content to a temporary file, and returns the bytes as they were written.
     pub(super) fn write<'a>(
         &mut self,
         content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -104,6 +114,7 @@ impl PruneOutput {
         Ok(written)
     }
 
+    /// Writes the content to an unnamed temporary file, and maps it.
     fn spill<'a>(
         &mut self,
         content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -121,13 +132,13 @@ impl PruneOutput {
         Ok(written)
     }
 
-    /// Has the file go altogether, and tells whether it may.
+    /// Marks the old file for removal if it may be removed, and returns whether it may.
     pub(super) fn remove(&mut self) -> bool {
         self.is_removed = self.is_removable;
         self.is_removed
     }
 
-    /// The names under which a file is replaced in place.
+    /// Returns the names under which the file is replaced in place. Any other kind of output has none.
     pub(super) fn names(&self) -> &[PathBuf] {
         if let OutputPlace::InPlace(names) = &self.destination { names } else { &[] }
     }
@@ -158,16 +169,20 @@ impl PruneOutput {
         }
     }
 
-    /// The size of the old file, if it is replaced and yet stays on the disk under other hard links.
+    /// Returns the size of the old file if it is replaced and yet stays on the disk under other hard links, and
+    /// otherwise 0.
     pub(super) fn size_still_linked(&self) -> u64 {
         let OutputPlace::InPlace(names) = &self.destination else { return 0 };
+        if !self.is_written && !self.is_removed {
+            return 0;
+        }
         let has_other_links =
             |file: &fs::Metadata| FileId::with_link_count(file).is_some_and(|(_, count)| count > names.len() as u64);
-        let old = fs::metadata(&names[0]).ok().filter(|_| self.is_written || self.is_removed);
+        let old = fs::metadata(&names[0]).ok();
         old.filter(has_other_links).map_or(0, |old| old.len())
     }
 
-    /// What is to become of the old file. `None` if it stays as it is.
+    /// Returns what is to become of the old file, or `None` if it stays as it is.
     pub(super) fn revision<'a>(&self, arena: &'a Arena) -> Result<Option<Revision<'a>>> {
         Ok(match (self.staged.first(), &self.spilled) {
             _ if self.is_dry_run => None,
@@ -178,6 +193,7 @@ impl PruneOutput {
         })
     }
 
+    /// Makes the change: removes the old file, sends the content to its stream, or renames the new file into place.
     pub(super) fn commit(self) -> Result<()> {
         if self.is_removed && !self.is_dry_run {
             let remove = |name: &PathBuf| fs::remove_file(name).map_err(|cause| Error::io("remove", name, &cause));

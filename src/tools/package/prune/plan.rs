@@ -1,4 +1,11 @@
-//! Which images of one object, program or container stay.
+//! Decides which device images of one object, program or container stay when it is pruned.
+//!
+//! An image stays if a chosen GPU may load it, or if removing it would be unsafe. The plan is then checked: no chosen
+//! GPU may lose a kernel, a variable or its machine code.
+//!
+//! A *fat binary* is a set of images among which a loader chooses. An image's *label* is its target and its format. The
+//! *leftovers* are the inputs of a device link, which nvcc leaves in the program for the driver to link again. Each
+//! list of booleans has one for each image of the file.
 
 use foldhash::{HashMap, HashSet};
 
@@ -12,28 +19,28 @@ use crate::{
     tools::loading::{ChosenGpu, FatBinaryImages, Inventory, LoadedImages, Loader, Loss, Service, is_unknown_kind},
 };
 
+/// The fate of each image of one file or archive member.
 pub(super) struct PrunePlan {
-    /// Whether the user wants each image. Some that are not wanted have to stay.
+    /// Whether the user wants each image. Some images that are not wanted have to stay all the same.
     pub(super) wanted: Vec<bool>,
     /// Whether each image stays.
     pub(super) kept: Vec<bool>,
     /// Whether an image that could have been dropped stays because the list of GPUs asks for it.
     pub(super) serves_the_list: bool,
-    /// The labels that go from each container, by the container's offset.
+    /// The labels that are dropped from each container, by the container's offset.
     dropped: HashMap<usize, HashSet<Label>>,
 }
 
 impl PrunePlan {
-    /// Fails if a chosen GPU would lose a kernel, a variable or its machine code.
+    /// Makes the plan, and fails if a chosen GPU would lose a kernel, a variable or its machine code by it.
     pub(super) fn new(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Result<Self> {
         let allowed = allowed(request, inventory);
         let needed = match &request.selection {
             Some(selection) => selection.needed(inventory, &allowed)?,
             None => allowed,
         };
-        let label = |image: usize| inventory.images[image].stored.label();
-        let is_wanted = |image: usize| always_stays(request, &label(image)).unwrap_or(needed[image]);
-        let mut wanted: Vec<bool> = (0..needed.len()).map(is_wanted).collect();
+        let wants_image = |image: usize| is_wanted(request, &inventory.images[image].stored.label(), needed[image]);
+        let mut wanted: Vec<bool> = (0..needed.len()).map(wants_image).collect();
         keep_stubs(inventory, &mut wanted);
 
         let gpus = chosen_gpus(request, inventory);
@@ -41,29 +48,16 @@ impl PrunePlan {
         if relies_on_leftovers(&gpus, inventory, &kept)? {
             keep_device_links_whole(inventory, &mut kept);
         }
-        let mut dropped = HashMap::default();
         for fat_binary in &inventory.fat_binaries {
-            // A container is pruned by its labels, so images that share one share their fate.
-            let staying: HashSet<Label> =
-                fat_binary.images.iter().filter(|&&it| kept[it]).map(|&it| label(it)).collect();
-            for &image in &fat_binary.images {
-                kept[image] = must_stay_whole(fat_binary, &staying) || staying.contains(&label(image));
-            }
+            keep_what_cannot_be_removed(inventory, fat_binary, &mut kept);
         }
-        for fat_binary in &inventory.fat_binaries {
-            let going: HashSet<Label> =
-                fat_binary.images.iter().filter(|&&it| !kept[it]).map(|&it| label(it)).collect();
-            let containers = fat_binary.images.iter().map(|&image| inventory.images[image].container_offset);
-            for container in containers.filter(|_| !going.is_empty()) {
-                dropped.entry(container).or_insert_with(|| going.clone());
-            }
-        }
+        let dropped = dropped_labels(inventory, &kept);
         if !dropped.is_empty() {
             gpus.iter().try_for_each(|gpu| refuse_loss(request, gpu, inventory, &kept))?;
         }
 
-        let touchable = inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray);
-        let images = touchable.flat_map(|fat_binary| fat_binary.images.iter().copied());
+        let prunable = inventory.fat_binaries.iter().filter(|fat_binary| !fat_binary.is_stray);
+        let images = prunable.flat_map(|fat_binary| fat_binary.images.iter().copied());
         let serves_the_list = inventory.has_code_among(images.filter(|&image| needed[image]));
         Ok(Self { wanted, kept, serves_the_list, dropped })
     }
@@ -72,7 +66,7 @@ impl PrunePlan {
         !self.dropped.is_empty()
     }
 
-    /// Whether any image goes from the container at this offset.
+    /// Whether any image is dropped from the container at this offset.
     pub(super) fn drops_from(&self, container: usize) -> bool {
         self.dropped.contains_key(&container)
     }
@@ -83,13 +77,51 @@ impl PrunePlan {
     }
 }
 
-/// Code may know the size of a container that no record leads to. An OpenMP record with no image would send every region
-/// to the host, without a word.
-fn must_stay_whole(fat_binary: &FatBinaryImages, staying: &HashSet<Label>) -> bool {
-    fat_binary.is_stray || (fat_binary.loader == Loader::OpenMp && staying.is_empty())
+/// How finely the images of a fat binary can be removed.
+enum Removal {
+    /// The images of each label stay or go together, since a container is pruned by its labels.
+    ByLabel,
+    /// No image can be removed.
+    Impossible,
 }
 
-/// The images that the options do not rule out.
+/// Keeps the images of a fat binary that nobody needs, but that cannot be removed safely.
+fn keep_what_cannot_be_removed(inventory: &Inventory<'_, '_>, fat_binary: &FatBinaryImages, kept: &mut [bool]) {
+    let label = |image: usize| inventory.images[image].stored.label();
+    let staying: HashSet<Label> =
+        fat_binary.images.iter().filter(|&&image| kept[image]).map(|&image| label(image)).collect();
+    let removal = match fat_binary.loader {
+        // No registration record leads to a stray container, so the program's code may know its size.
+        _ if fat_binary.is_stray => Removal::Impossible,
+        // An OpenMP record with no image would silently run every target region on the host.
+        Loader::OpenMp if staying.is_empty() => Removal::Impossible,
+        _ => Removal::ByLabel,
+    };
+    for &image in &fat_binary.images {
+        kept[image] = match removal {
+            Removal::ByLabel => staying.contains(&label(image)),
+            Removal::Impossible => true,
+        };
+    }
+}
+
+/// Returns the labels that are dropped from each container, by the container's offset.
+fn dropped_labels(inventory: &Inventory<'_, '_>, kept: &[bool]) -> HashMap<usize, HashSet<Label>> {
+    let mut dropped = HashMap::default();
+    for fat_binary in &inventory.fat_binaries {
+        let dropped_images = fat_binary.images.iter().filter(|&&image| !kept[image]);
+        let labels: HashSet<Label> = dropped_images.map(|&image| inventory.images[image].stored.label()).collect();
+        if labels.is_empty() {
+            continue;
+        }
+        for &image in &fat_binary.images {
+            dropped.entry(inventory.images[image].container_offset).or_insert_with(|| labels.clone());
+        }
+    }
+    dropped
+}
+
+/// Returns whether each image is allowed to stay by the options that name formats and drop the leftovers.
 fn allowed(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<bool> {
     let formats = &request.options.formats;
     let has_format = |format| formats.is_empty() || formats.contains(&format);
@@ -101,16 +133,20 @@ fn allowed(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<boo
     allowed
 }
 
-/// Whether an image stays, if that does not depend on the chosen GPUs.
-fn always_stays(request: &PruneRequest<'_>, label: &Label) -> Option<bool> {
-    if is_unknown_kind(label) {
-        return Some(true);
-    }
+/// Whether the user wants an image with this label. `is_needed` says whether the chosen GPUs and formats call for it.
+fn is_wanted(request: &PruneRequest<'_>, label: &Label, is_needed: bool) -> bool {
+    let (target, _) = label;
     let is_named = || request.selection.as_ref().is_some_and(|selection| selection.matches(label));
-    (label.0.vendor() == Vendor::Cpu).then(|| !request.options.drop_cpu || is_named())
+    match target.vendor() {
+        // Nothing shows which GPUs use a fatbin entry of an unknown kind, so it always stays.
+        _ if is_unknown_kind(label) => true,
+        // OpenMP's code for the CPU device is for no GPU, so it goes only on request.
+        Vendor::Cpu => !request.options.drop_cpu || is_named(),
+        _ => is_needed,
+    }
 }
 
-/// The GPUs of the user's list or, with no list, those that the file has images for.
+/// Returns the GPUs of the user's list or, if there is no list, the GPUs that the file has images for.
 pub(super) fn chosen_gpus(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<ChosenGpu> {
     if let Some(selection) = &request.selection {
         let labels = inventory.labels(|_| true);
@@ -119,20 +155,20 @@ pub(super) fn chosen_gpus(request: &PruneRequest<'_>, inventory: &Inventory<'_, 
     inventory.own_gpus().into_iter().map(ChosenGpu::listed).collect()
 }
 
-/// The images that no listed GPU needs, in a file that is not rewritten.
+/// Returns the images that no listed GPU needs, in a file that is not rewritten.
 pub(super) fn images_for_other_gpus<'l, 'a>(
     request: &PruneRequest<'_>,
     leaf: &'l Leaf<'a>,
 ) -> Result<Vec<&'l FoundImage<'a>>> {
-    let Some(selection) = request.selection.as_ref().filter(|_| !leaf.images.is_empty()) else { return Ok(Vec::new()) };
+    let Some(selection) = &request.selection else { return Ok(Vec::new()) };
+    if leaf.images.is_empty() {
+        return Ok(Vec::new());
+    }
     let inventory = Inventory::of(leaf)?;
     let needed = selection.needed(&inventory, &inventory.everything())?;
-    let others = leaf
-        .images
-        .iter()
-        .zip(needed)
-        .filter(|(image, is_needed)| !always_stays(request, &image.stored.label()).unwrap_or(*is_needed));
-    Ok(others.map(|(image, _)| image).collect())
+    let images = leaf.images.iter().zip(needed);
+    let unwanted = images.filter(|(image, is_needed)| !is_wanted(request, &image.stored.label(), *is_needed));
+    Ok(unwanted.map(|(image, _)| image).collect())
 }
 
 /// Whether the driver would link the leftovers for some GPU.
@@ -161,13 +197,17 @@ fn keep_device_links_whole(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
     }
 }
 
-/// Leaves the smallest image in each fat binary that holds nothing, since an emptied one tells of lost kernels.
+/// Leaves the smallest image in each fat binary whose images are all stubs, which define nothing. An emptied fat binary
+/// would later be taken as a sign that kernels were dropped.
 fn keep_stubs(inventory: &Inventory<'_, '_>, kept: &mut [bool]) {
     if inventory.records.is_none() {
         return;
     }
-    for fat_binary in inventory.fat_binaries.iter().filter(|it| it.loader == Loader::Runtime && !it.is_stray) {
-        if fat_binary.images.iter().all(|&image| !kept[image]) && inventory.are_stubs(fat_binary.images.iter().copied())
+    for fat_binary in &inventory.fat_binaries {
+        let is_given_to_runtime = fat_binary.loader == Loader::Runtime && !fat_binary.is_stray;
+        if is_given_to_runtime
+            && fat_binary.images.iter().all(|&image| !kept[image])
+            && inventory.are_stubs(fat_binary.images.iter().copied())
         {
             keep_an_image(inventory, fat_binary, kept);
         }
@@ -184,7 +224,8 @@ fn keep_an_image(inventory: &Inventory<'_, '_>, fat_binary: &FatBinaryImages, ke
     }
 }
 
-/// Asks the model what the GPU gets with and without the dropped images.
+/// Fails if the GPU gets less from the images that are `kept` than from the whole file. It may lose machine code alone
+/// only if the user has asked for code that is compiled at load.
 fn refuse_loss(
     request: &PruneRequest<'_>,
     gpu: &ChosenGpu,
@@ -209,7 +250,7 @@ fn is_compiled_at_load(format: ImageFormat) -> bool {
     matches!(format, ImageFormat::Ptx | ImageFormat::TileIr | ImageFormat::Spirv | ImageFormat::Bitcode)
 }
 
-/// `count` is the number of fat binaries in which the GPU loses something. The first one's loss is described.
+/// Returns the error that describes one loss. `count` is the number of fat binaries in which the GPU loses something.
 fn describe_loss(
     request: &PruneRequest<'_>,
     gpu: &ChosenGpu,
@@ -246,14 +287,16 @@ fn describe_loss(
     }))
 }
 
-/// What the GPU gets from the images that stay.
+/// Returns what the GPU gets from the images that stay. If it gets nothing with the default settings and driver, what
+/// it gets with any others counts as doubtful.
 pub(super) fn service(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Service> {
     let machines = gpu.machines();
-    let on = |machine| inventory.load(machine, kept).map(|loaded| inventory.service(gpu.target.vendor(), &loaded));
-    let mut service = on(&machines[0])?;
+    let service_on =
+        |machine| inventory.load(machine, kept).map(|loaded| inventory.service(gpu.target.vendor(), &loaded));
+    let mut service = service_on(&machines[0])?;
     if service.fit.is_none() {
         for other in &machines[1..] {
-            service = service.or(on(other)?.in_doubt());
+            service = service.or(service_on(other)?.in_doubt());
         }
     }
     Ok(service)

@@ -1,4 +1,8 @@
-//! Pruning one library, program, object, archive or container.
+//! Prunes one library, program, object, archive or container.
+//!
+//! The file is first planned, one *leaf* at a time. A leaf is the file itself, or a member if the file is an archive.
+//! The new content is then written under a temporary name and read back for a check. If it is no gain, the old file may
+//! stay.
 
 use std::io::{self, Write};
 
@@ -28,16 +32,19 @@ use crate::{
     },
 };
 
-/// A file, and what is to become of it.
+/// A file, with the plan for pruning it.
 pub(super) struct Rewrite<'r, 'a> {
     request: &'r PruneRequest<'r>,
     origin: &'a Origin,
+    /// The file's bytes before pruning.
     old: &'a [u8],
-    /// The file itself, or those of its members that may hold device code.
+    /// The file itself or, in an archive, each member that may hold device code.
     leaves: &'a [Leaf<'a>],
-    /// There is one plan for each leaf, and one list of records.
+    /// The plan for each leaf.
     plans: Vec<PrunePlan>,
+    /// The registration records of each leaf.
     records: Vec<Records>,
+    /// What the pruned file has for each listed GPU.
     services: Services,
     ledger: PruneLedger,
     arena: &'a Arena,
@@ -52,9 +59,11 @@ enum RewrittenFile<'a> {
 
 /// How the new bytes compare with the old.
 enum RewriteEffect {
+    /// The new bytes are the same as the old.
     None,
-    /// They differ, but are not worth the loss of the original.
+    /// The new bytes differ, but are not worth the loss of the original.
     NoGain,
+    /// The new bytes are better than the old.
     Gain,
 }
 
@@ -66,35 +75,44 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         if let Some(error) = ledger::all_in_one(errors.clone()) {
             return Err(error);
         }
-        let mut plans = Vec::new();
-        let mut records = Vec::new();
-        let mut services = Services::new();
-        let mut ledger = PruneLedger::default();
+        let mut rewrite = Self {
+            request,
+            origin,
+            old,
+            leaves,
+            plans: Vec::new(),
+            records: Vec::new(),
+            services: Services::new(),
+            ledger: PruneLedger::default(),
+            arena,
+        };
         for (index, leaf) in leaves.iter().enumerate() {
-            let mut plan_leaf = || -> Result<()> {
-                let inventory = original.inventory(index)?;
-                let plan = PrunePlan::new(request, &inventory)?;
-                let listed = plan::chosen_gpus(request, &inventory).into_iter().filter(|_| request.selection.is_some());
-                let holds_nothing = !leaf.images.is_empty()
-                    && inventory.emptied.is_empty()
-                    && inventory.are_stubs(0..leaf.images.len());
-                for gpu in listed.filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
-                    let service = plan::service(&gpu, &inventory, &plan.kept)?;
-                    // A file of nothing but stubs lacks nothing, whichever GPUs those are for.
-                    if holds_nothing && service.best_fit().is_none() {
-                        continue;
-                    }
-                    services.entry(gpu).and_modify(|known| *known = known.or(service)).or_insert(service);
-                }
-                ledger.labels.extend(inventory.labels(|fat_binary| !fat_binary.is_stray).into_iter().cloned());
-                ledger.serves_the_list |= plan.serves_the_list;
-                plans.push(plan);
-                records.push(inventory.records.unwrap_or_default());
-                Ok(())
-            };
-            plan_leaf().map_err(|error| error.within(&leaf.origin))?;
+            rewrite.plan_leaf(original, index).map_err(|error| error.within(&leaf.origin))?;
         }
-        Ok(Self { request, origin, old, leaves, plans, records, services, ledger, arena })
+        Ok(rewrite)
+    }
+
+    /// Adds the plan for the leaf with this index, and notes what the leaf will have for each listed GPU.
+    fn plan_leaf(&mut self, original: &Original<'_>, index: usize) -> Result<()> {
+        let inventory = original.inventory(index)?;
+        let plan = PrunePlan::new(self.request, &inventory)?;
+        let listed_gpus =
+            if self.request.selection.is_some() { plan::chosen_gpus(self.request, &inventory) } else { Vec::new() };
+        let image_count = inventory.images.len();
+        let has_only_stubs = image_count > 0 && inventory.emptied.is_empty() && inventory.are_stubs(0..image_count);
+        for gpu in listed_gpus.into_iter().filter(|gpu| inventory.has_code_for(gpu.target.vendor())) {
+            let service = plan::service(&gpu, &inventory, &plan.kept)?;
+            // A stub defines nothing, so a leaf of stubs lacks nothing, whichever GPUs they are for.
+            if has_only_stubs && service.best_fit().is_none() {
+                continue;
+            }
+            self.services.entry(gpu).and_modify(|known| *known = known.or(service)).or_insert(service);
+        }
+        self.ledger.labels.extend(inventory.labels(|fat_binary| !fat_binary.is_stray).into_iter().cloned());
+        self.ledger.serves_the_list |= plan.serves_the_list;
+        self.plans.push(plan);
+        self.records.push(inventory.records.unwrap_or_default());
+        Ok(())
     }
 
     /// Writes the pruned file and checks it, unless the input can stay as it is.
@@ -103,7 +121,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         self.write_content(content, output)
     }
 
-    /// The same for a file in a wheel or folder. One of a kind that cannot be pruned is left, with a warning.
+    /// Works like `write_to`, for a file in a wheel or folder. A file of a kind that cannot be pruned is left as it is,
+    /// with a warning.
     pub(super) fn write_if_possible(mut self, output: &mut PruneOutput) -> Result<PruneLedger> {
         match self.new_content().map_err(|error| error.within(self.origin)) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -116,6 +135,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         }
     }
 
+    /// Writes and checks the new content, which is `None` if there is nothing to change.
     fn write_content(mut self, content: Option<RewrittenFile<'a>>, output: &mut PruneOutput) -> Result<PruneLedger> {
         let arena = Arena::default();
         let Some(content) = content else {
@@ -134,11 +154,15 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             .map_err(|error| error.within(self.origin))?;
 
         let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
-        let change = self.change(written, zeroed, &checked.leaves, content.as_linked().is_some());
-        let stays_as_it_is = match change {
+        let effect = self.effect(written, zeroed, &checked.leaves, content.as_linked().is_some());
+        let stays_as_it_is = match effect {
             RewriteEffect::None => output.is_optional(),
-            // An archive that is asked for must hold its members, which a thin one does not.
-            RewriteEffect::NoGain if output.is_named && Archive::parse(self.old).is_ok_and(|it| it.is_thin()) => false,
+            // An archive that the user names as the output must hold its members, which a thin archive does not.
+            RewriteEffect::NoGain
+                if output.is_named && Archive::parse(self.old).is_ok_and(|archive| archive.is_thin()) =>
+            {
+                false
+            }
             RewriteEffect::NoGain => output.is_in_place(),
             RewriteEffect::Gain => false,
         };
@@ -165,7 +189,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         Ok(self.ledger)
     }
 
-    fn change(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> RewriteEffect {
+    /// Judges whether the `written` bytes are a gain. `zeroed` of them were freed, but stay in the file as zeros.
+    fn effect(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> RewriteEffect {
         if written == self.old {
             return RewriteEffect::None;
         }
@@ -189,6 +214,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         self.ledger
     }
 
+    /// Returns the report on the file as it is before pruning.
     fn unchanged_file(&self) -> PrunedFile {
         PrunedFile {
             path: self.origin.path().to_owned(),
@@ -204,7 +230,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         }
     }
 
-    /// A bare image that leaves an archive is not among these, since it is for one GPU alone.
+    /// Returns the names of the archive's members that lose all their images. A member that is a bare image is not
+    /// named, since it is for one GPU alone and leaves the archive.
     fn emptied_members(&self) -> Vec<String> {
         let is_emptied = |(leaf, plan): &(&Leaf<'_>, &PrunePlan)| {
             leaf.origin != leaf.file && !is_bare_image(leaf) && plan.drops_any() && !plan.kept.contains(&true)
@@ -212,13 +239,13 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         self.leaves.iter().zip(&self.plans).filter(is_emptied).map(|(leaf, _)| leaf.origin.file_name()).collect()
     }
 
-    /// The stored bytes of the images that the user does not want.
+    /// Returns the stored bytes of the images that the user does not want.
     pub(super) fn unwanted_size(&self) -> u64 {
         let images = self.leaves.iter().zip(&self.plans).flat_map(|(leaf, plan)| leaf.images.iter().zip(&plan.wanted));
         images.filter(|(_, is_wanted)| !**is_wanted).map(|(image, _)| image.stored.stored_size).sum()
     }
 
-    /// `None` if there is nothing to change.
+    /// Applies the plans, and returns the new content. It is `None` if there is nothing to change.
     fn new_content(&mut self) -> Result<Option<RewrittenFile<'a>>> {
         let storage = self.request.options.storage;
         let in_containers =
@@ -238,11 +265,10 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                     linked::prune(self.editor(0), self.origin, self.old, &self.leaves[0].images, &self.records[0])?;
                 RewrittenFile::Linked(Box::new(shrunk))
             }
-            _ => RewrittenFile::Plain(
-                self.editor(0)
-                    .unlinked_file(self.old)?
-                    .ok_or_else(|| Error::unsupported("not a container, object, archive, program, library or wheel"))?,
-            ),
+            _ => match self.editor(0).unlinked_file(self.old)? {
+                Some(pieces) => RewrittenFile::Plain(pieces),
+                None => return Err(Error::unsupported("not a container, object, archive, program, library or wheel")),
+            },
         };
         Ok(Some(content))
     }
@@ -251,11 +277,12 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         Editor { request: self.request, plan: &self.plans[leaf], arena: self.arena }
     }
 
-    /// A thin archive becomes an ordinary one, so that the files which it names are left alone.
+    /// Prunes each member of an archive. A thin archive becomes an ordinary one, so that the files which it names are
+    /// left alone.
     fn archive(&self) -> Result<RewrittenFile<'a>> {
         let archive = Archive::parse(self.old)?;
         let files: Vec<(Origin, &'a [u8])> = archive.files(self.origin, self.arena).collect::<Result<_>>()?;
-        // Members may share a name, so each takes the next leaf that has it.
+        // Members may share a name, so each member takes the next leaf that has its name and its size.
         let mut leaves_named: HashMap<&Origin, Vec<usize>> = HashMap::default();
         for (index, leaf) in self.leaves.iter().enumerate().rev() {
             leaves_named.entry(&leaf.origin).or_default().push(index);
@@ -263,11 +290,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let mut with_leaves = Vec::new();
         for (origin, bytes) in &files {
             let is_its_leaf = |leaf: &mut usize| self.leaves[*leaf].size == bytes.len();
-            with_leaves.push((
-                origin,
-                *bytes,
-                leaves_named.get_mut(origin).and_then(|leaves| leaves.pop_if(is_its_leaf)),
-            ));
+            let leaf = leaves_named.get_mut(origin).and_then(|leaves| leaves.pop_if(is_its_leaf));
+            with_leaves.push((origin, *bytes, leaf));
         }
 
         let prune_member = |(origin, bytes, leaf): (&Origin, &'a [u8], Option<usize>)| {
@@ -283,10 +307,10 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let pruned: Vec<Result<_>> = with_leaves.into_par_iter().map(prune_member).collect();
         let mut members = Vec::new();
         let mut attributes = Vec::new();
-        for (member, its_attributes) in pruned.into_iter().zip(archive.attributes()?) {
+        for (member, member_attributes) in pruned.into_iter().zip(archive.attributes()?) {
             let Some(member) = member? else { continue };
             members.push(member);
-            attributes.push(its_attributes);
+            attributes.push(member_attributes);
         }
         Ok(RewrittenFile::Archive(members, attributes))
     }

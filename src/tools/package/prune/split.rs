@@ -1,4 +1,7 @@
-//! Making one wheel into several, each pruned for its own GPUs.
+//! Splits one Python wheel into several variants, each of which is pruned for its own GPUs.
+//!
+//! A variant's name becomes a local version label (PEP 440), as in `1.0+hopper`. A *leaf* is a file of the wheel, or a
+//! member of one of its archives. A *loose* file is a bare image or container, which can only be dropped whole.
 
 use std::{
     collections::BTreeSet,
@@ -24,17 +27,18 @@ use crate::{
     },
 };
 
-/// Which wheels [`split`] makes.
+/// The wheels that [`split`] makes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct SplitOptions {
-    /// Each variant's name, and its list of GPUs. With none, there is one for each family that the wheel has machine code for.
+    /// Each variant's name, and its list of GPUs. If this is empty, a variant is made for each family of GPUs that the
+    /// wheel has machine code for.
     pub variants: Vec<(String, String)>,
-    /// How each is pruned. The variant's list takes the place of [`keep`](PruneOptions::keep).
+    /// The options for pruning each variant. The variant's list takes the place of [`keep`](PruneOptions::keep).
     pub prune: PruneOptions,
 }
 
-/// What [`split`] made.
+/// The result of [`split`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Split {
@@ -44,7 +48,7 @@ pub struct Split {
     pub variants: Vec<WheelVariant>,
     /// The GPUs that the original serves, and none of the variants does.
     pub unserved: Vec<String>,
-    /// Families that got no wheel, and the warnings of pruning.
+    /// A warning for each family that got no wheel, and the warnings from pruning.
     #[serde(serialize_with = "each_as_text")]
     pub warnings: Vec<Diagnostic>,
 }
@@ -53,26 +57,29 @@ pub struct Split {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct WheelVariant {
-    /// The label that its version has gained.
+    /// The local label that the wheel's version has gained.
     pub name: String,
-    /// Where it was written.
+    /// The path of the new wheel.
     #[serde(serialize_with = "path_as_text")]
     pub path: PathBuf,
-    /// Its size in bytes.
+    /// The wheel's size in bytes.
     pub size: u64,
-    /// The GPUs that it serves as the original does.
+    /// The GPUs that the wheel serves as the original does.
     pub gpus: Vec<String>,
 }
 
-/// Writes a wheel for each variant into `folder`. Its version has the variant's name as a local label: `1.0+hopper`.
+/// Writes a wheel for each variant into `folder`. Its version has the variant's name as a local label, as in
+/// `1.0+hopper`.
 ///
-/// Each is held to the same checks as by [`prune`](super::prune). If one that was named fails, none is written.
+/// Each wheel is held to the same checks as in [`prune`](super::prune). If a variant that the caller named fails them,
+/// no wheel is written.
 pub fn split(input: &Path, folder: &Path, options: &SplitOptions) -> Result<Split> {
     let origin = Origin::file(input);
     split_wheel(&origin, folder, options).map_err(|error| error.within(&origin))
 }
 
-fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result<Split> {
+/// Plans a wheel for each variant that the caller has named, and refuses two with the same label.
+fn named_variants(origin: &Origin, options: &SplitOptions) -> Result<Vec<PlannedWheel>> {
     let mut variants = Vec::new();
     for (name, gpus) in &options.variants {
         variants.push(PlannedWheel::new(name, gpus, origin, &options.prune)?);
@@ -81,6 +88,11 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     if let Some(repeated) = variants.iter().find(|variant| !labels.insert(&variant.label)) {
         return Err(Error::usage(format!("two variants are called `{}`", repeated.label)));
     }
+    Ok(variants)
+}
+
+fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result<Split> {
+    let mut variants = named_variants(origin, options)?;
 
     let arena = Arena::default();
     let bytes = arena.map(origin.path())?;
@@ -98,13 +110,14 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     }
     if variants.is_empty() {
         for family in families_with_machine_code(&prunable) {
+            // A family's name starts with its vendor's, which the label leaves out.
             let (_, name) = family.split_once('-').unwrap_or_default();
             variants.push(PlannedWheel::new(name, family, origin, &options.prune)?);
         }
     }
 
     let served = served_gpus(&prunable)?;
-    let make = |variant: &PlannedWheel| {
+    let prune_variant = |variant: &PlannedWheel| {
         let request = PruneRequest::new(&variant.options)?;
         let (ledger, revisions) = members::prune_all(&request, &files, &arena)?;
         ledger.judge_list(&request)?;
@@ -112,7 +125,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
         let gpus = variant.gpus_among(&served, &prunable, &pruned.dropped_files)?;
         Ok((wheel.edition(revisions, Some(&variant.label), &arena)?, gpus, pruned))
     };
-    let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(make).collect();
+    let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(prune_variant).collect();
     let mut report =
         Split { size: bytes.len() as u64, variants: Vec::new(), unserved: Vec::new(), warnings: Vec::new() };
     let mut editions = Vec::new();
@@ -124,7 +137,8 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
                 report.warnings.extend(pruned.warnings);
                 editions.push(edition);
             }
-            // A family may have machine code in only a few special libraries.
+            // A family may have machine code in only a few special libraries, so a variant that nobody asked for may
+            // fail.
             Err(error) if options.variants.is_empty() && error.kind() == ErrorKind::Check => {
                 let warning = Diagnostic::new(format!("no wheel is made for {}", variant.label));
                 report.warnings.push(warning.note(error.diagnostic().headline().to_string()).within(origin));
@@ -148,7 +162,7 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
     Ok(report)
 }
 
-/// No wheel gets its name before all are written.
+/// Writes the wheels into the folder. No wheel gets its final name before all are written.
 fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &[&[u8]]) -> Result<()> {
     if let Some(variant) = variants.iter().find(|variant| variant.path.is_dir()) {
         return Err(Error::io("write", &variant.path, &io::ErrorKind::IsADirectory.into()));
@@ -165,7 +179,9 @@ fn write_all(input: &Path, folder: &Path, variants: &[WheelVariant], contents: &
     outputs.into_iter().try_for_each(PruneOutput::commit)
 }
 
+/// A variant that is yet to be made.
 struct PlannedWheel {
+    /// The local label that the version gains.
     label: String,
     file_name: String,
     options: PruneOptions,
@@ -183,11 +199,13 @@ impl PlannedWheel {
                 .help("give it its name back: PROJECT-VERSION-PYTHON-ABI-PLATFORM.whl")
         })?;
         let options = PruneOptions { keep: vec![gpus.to_owned()], ..common.clone() };
+        // The list is parsed now, so that a mistake in it is reported before any work is done.
         PruneRequest::new(&options)?;
         Ok(Self { label, file_name, options })
     }
 
-    /// Those of the `served` GPUs that the variant is for, or that keep every image which they load from the original.
+    /// Returns the GPUs that this variant serves, among the GPUs that the original has `served`. They are the GPUs on
+    /// the variant's list, and any other that keeps every image which it loads from the original.
     fn gpus_among(
         &self,
         served: &[&Target],
@@ -208,17 +226,19 @@ impl PlannedWheel {
             let machine = &GpuSetup::all(gpu, &[])[0];
             prunable.iter().zip(&kept).all(|(PrunableLeaf { inventory, .. }, kept)| {
                 let picks = inventory.pick(machine, &inventory.everything());
-                let each = inventory.fat_binaries.iter().zip(&picks);
-                let linked = each.filter(|(fat_binary, _)| fat_binary.loader != Loader::Leftover);
+                let with_picks = inventory.fat_binaries.iter().zip(&picks);
+                let linked = with_picks.filter(|(fat_binary, _)| fat_binary.loader != Loader::Leftover);
                 linked.flat_map(|(_, pick)| &pick.images).all(|&(image, _)| kept[image] || inventory.is_stub(image))
             })
         };
-        let is_served = |gpu: &&&Target| chosen.iter().any(|it| gpu.is_refined_by(&it.target)) || keeps_its_images(gpu);
+        let is_served =
+            |gpu: &&&Target| chosen.iter().any(|listed| gpu.is_refined_by(&listed.target)) || keeps_its_images(gpu);
         Ok(served.iter().filter(is_served).map(ToString::to_string).collect())
     }
 }
 
-/// The name in the normal form of a local version, in which installers compare it. `None` if it has none.
+/// Returns a name in the normal form of a local version, in which installers compare it. Returns `None` if the name is
+/// not valid in a version.
 fn local_label(name: &str) -> Option<String> {
     let normal = |part: &str| match part.parse::<u64>() {
         _ if part.is_empty() || !part.bytes().all(|byte| byte.is_ascii_alphanumeric()) => None,
@@ -234,7 +254,8 @@ struct PrunableLeaf<'a> {
     inventory: Inventory<'a, 'a>,
 }
 
-/// A damaged file has none, and is reported when it is pruned.
+/// Returns the leaves of a file from which a variant may lose code. A damaged file has none, and is reported when it is
+/// pruned.
 fn prunable_leaves<'a>(original: &'a Original<'a>, options: &PruneOptions) -> Result<Vec<PrunableLeaf<'a>>> {
     let is_library = super::is_library(original.bytes);
     let mut prunable = Vec::new();
@@ -248,10 +269,15 @@ fn prunable_leaves<'a>(original: &'a Original<'a>, options: &PruneOptions) -> Re
     Ok(prunable)
 }
 
+/// Returns the families of GPUs that the leaves have machine code for. Images that define nothing, stray containers and
+/// the leftover inputs of device links do not count.
 fn families_with_machine_code(prunable: &[PrunableLeaf<'_>]) -> IndexSet<&'static str> {
     let mut targets: BTreeSet<&Target> = BTreeSet::new();
     for PrunableLeaf { inventory, .. } in prunable {
-        let loaded = inventory.fat_binaries.iter().filter(|it| !it.is_stray && it.loader != Loader::Leftover);
+        let loaded = inventory
+            .fat_binaries
+            .iter()
+            .filter(|fat_binary| !fat_binary.is_stray && fat_binary.loader != Loader::Leftover);
         for &image in loaded.flat_map(|fat_binary| &fat_binary.images) {
             let stored = &inventory.images[image].stored;
             let is_machine_code = matches!(stored.format(), ImageFormat::Cubin | ImageFormat::Hsaco);
@@ -264,11 +290,12 @@ fn families_with_machine_code(prunable: &[PrunableLeaf<'_>]) -> IndexSet<&'stati
     GPUS.iter().filter(|gpu| targets.iter().any(|code| is_for(code, &gpu.target))).map(|gpu| gpu.family).collect()
 }
 
-/// The known GPUs that most libraries are sure to serve or, where there are no libraries, that some other file does.
+/// Returns the known GPUs that the original wheel serves. Most of its libraries must be sure to serve a GPU. If no
+/// library has kernels for the GPU's vendor, one loose file that serves it is enough.
 fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
-    let files: Vec<&[PrunableLeaf<'_>]> = prunable.chunk_by(|one, other| one.leaf.file == other.leaf.file).collect();
+    let files: Vec<&[PrunableLeaf<'_>]> = prunable.chunk_by(|left, right| left.leaf.file == right.leaf.file).collect();
     let for_each_gpu = |file: &&[PrunableLeaf<'_>]| {
-        file.iter().for_each(|it| it.inventory.read_ahead_for_all_gpus());
+        file.iter().for_each(|prunable| prunable.inventory.read_ahead_for_all_gpus());
         GPUS.iter().map(|known| service(file, &known.target)).collect()
     };
     let services: Vec<Result<Vec<_>>> = files.par_iter().with_max_len(1).map(for_each_gpu).collect();
@@ -282,7 +309,11 @@ fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
             let leaf = file[0].leaf;
             match services[index] {
                 Some(service) if leaf.host.is_none() => has_loose_file |= service.fit > Some(Fit::Perhaps),
-                Some(service) => service.standing(Fit::Compiled).into_iter().for_each(|it| census.add(&leaf.file, it)),
+                Some(service) => {
+                    if let Some(standing) = service.standing(Fit::Compiled) {
+                        census.add(&leaf.file, standing);
+                    }
+                }
                 None => {}
             }
         }
@@ -294,11 +325,13 @@ fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
     Ok(served)
 }
 
-/// What the GPU gets from the leaves of one file. `None` if they have no code for its vendor.
+/// Returns what the GPU gets from the leaves of one file, or `None` if they have no code for its vendor.
 fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<Service>> {
     let machine = &GpuSetup::all(gpu, &[])[0];
     let mut services = Vec::new();
-    for inventory in file.iter().map(|it| &it.inventory).filter(|inventory| inventory.has_code_for(gpu.vendor())) {
+    for inventory in
+        file.iter().map(|prunable| &prunable.inventory).filter(|inventory| inventory.has_code_for(gpu.vendor()))
+    {
         services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
     }
     Ok(services.into_iter().reduce(Service::or))

@@ -1,4 +1,6 @@
-//! The bare images and containers of a package. It opens them by name, often one for each GPU, so they are never rewritten.
+//! Keeps or drops the files of a package that are not libraries, such as bare images and containers.
+//!
+//! The package's own code opens these files by name, often one for each GPU, so they are never rewritten.
 
 use super::{PruneRequest, ledger::PruneLedger, output::PruneOutput, plan};
 use crate::{
@@ -6,9 +8,11 @@ use crate::{
     format::images::Leaf,
 };
 
-/// Tells whether the package has a file.
+/// A function that tells whether the package has a file.
 pub(super) type FileExists<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
 
+/// Drops the file if the options allow that and no chosen GPU needs it. If it stays, its images for other GPUs are
+/// counted in the ledger.
 pub(super) fn keep_or_drop(
     request: &PruneRequest<'_>,
     leaf: &Leaf<'_>,
@@ -30,15 +34,17 @@ pub(super) fn keep_or_drop(
 }
 
 /// Whether the file is named after its target, and each chosen GPU that could load it has a file of its own beside it.
-/// An H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
+/// For example, an H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
 fn is_superseded(request: &PruneRequest<'_>, leaf: &Leaf<'_>, exists: &FileExists<'_>) -> bool {
     let ([image], Some(selection)) = (&leaf.images[..], &request.selection) else { return false };
     let label = image.stored.label();
     let name = leaf.origin.file_name();
-    let Some((start, end)) = name.rsplit_once(label.0.arch()).filter(|_| !label.0.arch().is_empty()) else {
+    let (target, _) = &label;
+    if target.arch().is_empty() {
         return false;
-    };
-    let has_own_file = |gpu: &str| exists(&leaf.origin.with_file_name(&format!("{start}{gpu}{end}")));
-    let mut takers = selection.gpus(&[&label.0]).into_iter().filter(|gpu| gpu.may_load(&label));
-    !selection.matches(&label) && takers.all(|gpu| has_own_file(gpu.target.arch()))
+    }
+    let Some((prefix, suffix)) = name.rsplit_once(target.arch()) else { return false };
+    let has_own_file = |gpu: &str| exists(&leaf.origin.with_file_name(&format!("{prefix}{gpu}{suffix}")));
+    let mut could_load = selection.gpus(&[target]).into_iter().filter(|gpu| gpu.may_load(&label));
+    !selection.matches(&label) && could_load.all(|gpu| has_own_file(gpu.target.arch()))
 }
