@@ -1,6 +1,6 @@
 """Cold links, relinks after a host-only edit, and links with no device code, beside LLVM 22's wrapper.
 
-Also draws docs/relink.svg.
+Also draws docs/contributing/relink.svg.
 """
 
 import os
@@ -77,4 +77,4 @@ def draw(times: dict[str, float], path: Path) -> None:
 
 if __name__ == "__main__":
     plain_links()
-    draw(device_links(), ROOT / "docs/relink.svg")
+    draw(device_links(), ROOT / "docs/contributing/relink.svg")

@@ -1,4 +1,4 @@
-//! The stages of a link, in the order of the table in docs/architecture.md.
+//! The stages of a link, in the order of the table in docs/contributing/architecture.md.
 
 use std::cell::OnceCell;
 

@@ -1,4 +1,4 @@
-//! The oldest NVIDIA driver or ROCm release that can load an image. docs/inspection.md gives the sources.
+//! The oldest NVIDIA driver or ROCm release that can load an image. docs/reference/inspection.md gives the sources.
 
 use std::{fmt, str::FromStr};
 

@@ -1,4 +1,4 @@
-//! The recipe of `docs/ci.md`.
+//! The recipe of `docs/guides/ci.md`.
 
 use super::{RESULT, as_reader, compilers::WITH_ROCM};
 use crate::support::*;
@@ -7,7 +7,7 @@ use crate::support::*;
 fn a_second_machine_neither_compiles_nor_links_device_code() {
     let project = Project::new();
     let nginx = Nginx::start(&project);
-    let recipe = blocks("docs/ci.md", "sh").concat();
+    let recipe = blocks("docs/guides/ci.md", "sh").concat();
     let job = |checkout: &str, token: &str, upload: bool| {
         let server = nginx.url.strip_suffix("/fatlink").unwrap();
         as_reader(

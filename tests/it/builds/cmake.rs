@@ -174,7 +174,7 @@ const BARE_HIP: &str = "-nogpulib --offload-arch=gfx942";
 #[test]
 fn a_second_checkout_hits_with_the_manuals_flags() {
     let project = Project::with_shims();
-    let recipe = blocks("docs/cache.md", "cmake").remove(0);
+    let recipe = blocks("docs/reference/cache.md", "cmake").remove(0);
     let lists = format!(
         "project(app CXX)
          add_library(app SHARED a/k.cpp b/k.cpp)

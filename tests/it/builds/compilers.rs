@@ -1,4 +1,4 @@
-//! The recipes of `docs/build-systems.md` for GPU compilers and flang.
+//! The recipes of `docs/reference/build-systems.md` for GPU compilers and flang.
 
 use super::{RESULT, as_reader};
 use crate::support::*;
@@ -28,7 +28,7 @@ pub(super) fn launches(project: &Project, program: &str) -> Vec<String> {
 /// must take the target's image from the cache. Gives what the second run printed.
 fn follow(folder: &str, word: &str, settings: &str, target: &str) -> (Project, String) {
     let project = Project::new();
-    let blocks = blocks("docs/build-systems.md", "sh");
+    let blocks = blocks("docs/reference/build-systems.md", "sh");
     let enter = format!("cd examples/{folder}\n");
     let commands = blocks.iter().find(|block| block.starts_with(&enter) && block.contains(word)).unwrap();
     let script = format!("export FATLINK_VERBOSE=1\n{settings}\n{}{commands}", blocks[0]);

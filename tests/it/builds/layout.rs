@@ -1,10 +1,10 @@
-//! The folders of `src/` keep to the order in `docs/architecture.md`.
+//! The folders of `src/` keep to the order in `docs/contributing/architecture.md`.
 
 use crate::support::{Project, repo};
 
 #[test]
 fn a_folder_imports_only_from_those_before_it() {
-    let page = std::fs::read_to_string(repo("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(repo("docs/contributing/architecture.md")).unwrap();
     let rows =
         page.split("## Folders").nth(1).unwrap().lines().filter_map(|row| row.strip_prefix("| `")?.split_once("/` |"));
     let order: Vec<&str> = rows.map(|(folder, _)| folder).collect();

@@ -1,4 +1,4 @@
-//! The Rust examples, run with the commands of `docs/library.md`.
+//! The Rust examples, run with the commands of `docs/reference/library.md`.
 
 use super::{KERNEL, add_code_objects, as_reader};
 use crate::support::*;
@@ -12,7 +12,7 @@ fn the_examples_pack_wrap_inspect_and_link() {
     project.sh("gcc -c $FIXTURES/recorder/recorder.c");
 
     let cargo = "cargo() { command cargo \"$1\" --quiet --locked --manifest-path \"$REPO/Cargo.toml\" \"${@:2}\"; }";
-    let log = as_reader(&project, &format!("{cargo}\n{}", blocks("docs/library.md", "sh").concat()));
+    let log = as_reader(&project, &format!("{cargo}\n{}", blocks("docs/reference/library.md", "sh").concat()));
     assert_mentions(&log, &["2 images in one bundle", "gfx90a hsaco", "gfx1100 hsaco", "\n  k\n", "linked for gfx90a"]);
 
     let run = |files: &str| project.sh(&format!("gcc main.o {files} recorder.o -o app; ./app"));

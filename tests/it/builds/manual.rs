@@ -7,13 +7,13 @@ use crate::support::*;
 
 /// The blocks that are not run here: the page, and how the block starts.
 const ELSEWHERE: [(&str, &str); 7] = [
-    ("docs/build-systems.md", ""),           // systems.rs
-    ("docs/ci.md", ""),                      // ci.rs
-    ("docs/installing.md", ""),              // release.rs
-    ("docs/library.md", ""),                 // library.rs
-    ("docs/platforms.md", "# "),             // platforms/macho.rs
-    ("docs/testing.md", "SELECTION_LINES="), // a unit test, with more rounds
-    ("docs/fuzzing.md", "scripts/fuzz"),     // not in the tests: it takes ten minutes for each target
+    ("docs/reference/build-systems.md", ""),           // systems.rs
+    ("docs/guides/ci.md", ""),                      // ci.rs
+    ("docs/reference/installing.md", ""),              // release.rs
+    ("docs/reference/library.md", ""),                 // library.rs
+    ("docs/reference/platforms.md", "# "),             // platforms/macho.rs
+    ("docs/contributing/testing.md", "SELECTION_LINES="), // a unit test, with more rounds
+    ("docs/contributing/fuzzing.md", "scripts/fuzz"),     // not in the tests: it takes ten minutes for each target
 ];
 
 /// The runtimes that a reader has installed are in the test's folder. A cross link ignores `LIBRARY_PATH`.
@@ -22,11 +22,16 @@ const LIBRARIES_HERE: &str = "clang() { command clang -Qunused-arguments -L. \"$
 /// A reader's shell keeps this variable from one block to the next.
 const WHEEL: &str = "demo-1.0-py3-none-any.whl";
 
+/// The path of each page of the manual, from the repository's root.
+fn pages() -> Vec<String> {
+    let script = format!("cd '{}'; find README.md CHANGELOG.md docs -name '*.md' | sort", repo("").display());
+    Project::new().sh(&script).lines().map(str::to_owned).collect()
+}
+
 #[test]
 fn every_block_of_commands_runs() {
-    let docs = fs::read_dir(repo("docs")).unwrap().map(|entry| entry.unwrap().file_name());
     let mut count = 0;
-    for page in docs.map(|name| format!("docs/{}", name.display())).chain(["README.md".to_owned()]) {
+    for page in pages() {
         let project = Project::with_shims();
         for block in blocks(&page, "sh") {
             if !ELSEWHERE.iter().any(|(known, start)| *known == page && block.starts_with(start)) {
@@ -42,8 +47,7 @@ fn every_block_of_commands_runs() {
 
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
-    let pages = fs::read_dir(repo("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([repo("README.md")]);
-    for page in pages {
+    for page in pages().iter().map(|page| repo(page)) {
         let text = fs::read_to_string(&page).unwrap();
         for link in text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
@@ -74,7 +78,7 @@ fn the_inspection_transcripts_run() {
     project.hip("kernels", "gfx90a,gfx942", &format!("{KERNEL}__global__ void another() {{}}"));
     link("-B$SHIMS -o app.new");
 
-    let transcripts = format!("\n{}", blocks("docs/inspection.md", "console").concat());
+    let transcripts = format!("\n{}", blocks("docs/reference/inspection.md", "console").concat());
     let steps: Vec<_> = transcripts.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap()).collect();
     assert!(!steps.is_empty());
     for (command, shown) in steps {
@@ -88,27 +92,27 @@ fn the_inspection_transcripts_run() {
 /// A page's blocks share a folder, so each also sees what the earlier ones made.
 fn prepare(project: &Project, page: &str, block: &str) {
     match page {
-        "docs/bug-reports.md" | "docs/diagnostics.md" | "docs/incremental.md" => hip_inputs(project),
-        "docs/migrating.md" | "docs/scheduling.md" | "docs/selection.md" => hip_inputs(project),
-        "docs/limits.md" | "docs/registration.md" => {
+        "docs/reference/bug-reports.md" | "docs/reference/diagnostics.md" | "docs/reference/incremental.md" => hip_inputs(project),
+        "docs/reference/migrating.md" | "docs/reference/scheduling.md" | "docs/reference/selection.md" => hip_inputs(project),
+        "docs/reference/limits.md" | "docs/contributing/registration.md" => {
             hip_inputs(project);
             project.sh("gcc -B $SHIMS main.o kernels.o libamdhip64.so -o app");
         }
-        "docs/linker-arrays.md" => project.write_c_blocks(page),
-        "docs/linking.md" => {
+        "docs/contributing/linker-arrays.md" => project.write_c_blocks(page),
+        "docs/reference/linking.md" => {
             as_reader(project, "cp \"$REPO\"/examples/hello/* .");
         }
-        "docs/packaging.md" if block.contains("both.fatbin") => nvidia_images(project),
-        "docs/packaging.md" if block.starts_with("fatlink pack") => packaging_inputs(project),
-        "docs/platforms.md" if block.contains("windows") => windows_inputs(project),
-        "docs/platforms.md" => aarch64_inputs(project),
-        "docs/shrinking.md" if block.starts_with("WHEEL=") => wheels(project),
-        "docs/shipping.md" => wheels(project),
-        "docs/wrap.md" => {
+        "docs/reference/packaging.md" if block.contains("both.fatbin") => nvidia_images(project),
+        "docs/reference/packaging.md" if block.starts_with("fatlink pack") => packaging_inputs(project),
+        "docs/reference/platforms.md" if block.contains("windows") => windows_inputs(project),
+        "docs/reference/platforms.md" => aarch64_inputs(project),
+        "docs/guides/shrinking.md" if block.starts_with("WHEEL=") => wheels(project),
+        "docs/reference/shipping.md" => wheels(project),
+        "docs/reference/wrap.md" => {
             nvidia_images(project);
             project.sh("mv sm_80.cubin kernels.sm_80.cubin; mv k.ptx kernels.ptx");
         }
-        "docs/targets.md" => {
+        "docs/reference/targets.md" => {
             project.hip("kernels", "gfx90a,gfx942", KERNEL);
             project.main_calling(&["launch"]);
             project

@@ -1,4 +1,4 @@
-//! The release archive, made and installed with the commands of `docs/installing.md`.
+//! The release archive, made and installed with the commands of `docs/reference/installing.md`.
 
 use super::as_reader;
 use crate::support::*;
@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 fn the_archive_is_reproducible_and_installs_a_working_program() {
     let project = Project::new();
-    let blocks = blocks("docs/installing.md", "sh");
+    let blocks = blocks("docs/reference/installing.md", "sh");
     let (unpack, afterwards) = blocks.split_first().unwrap();
     // Compressing a whole debug build would take most of this test's time.
     let settings = "export SOURCE_DATE_EPOCH=1000000000 FATLINK=$PWD/stripped";
@@ -20,7 +20,7 @@ fn the_archive_is_reproducible_and_installs_a_working_program() {
         ("zsh/site-functions/_fatlink", "#compdef fatlink"),
         ("fish/vendor_completions.d/fatlink.fish", "complete -c fatlink"),
         ("doc/fatlink/README.md", "# fatlink"),
-        ("doc/fatlink/docs/installing.md", "# Installing"),
+        ("doc/fatlink/docs/reference/installing.md", "# Installing"),
         ("doc/fatlink/LICENSE-MIT", "The fatlink developers"),
         ("doc/fatlink/LICENSE-APACHE", "Apache License"),
         ("doc/fatlink/dependencies/zstd-sys-*/zstd/LICENSE", "Zstandard"),

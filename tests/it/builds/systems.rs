@@ -1,4 +1,4 @@
-//! The projects in `examples/`, built with the commands of `docs/build-systems.md`.
+//! The projects in `examples/`, built with the commands of `docs/reference/build-systems.md`.
 
 use super::{RESULT, as_reader};
 use crate::support::*;
@@ -6,7 +6,7 @@ use crate::support::*;
 /// Builds and runs `examples/NAME`, and gives all that was printed. `again` is the command for a second build.
 fn build(name: &str, again: &str) -> (Project, String) {
     let project = Project::new();
-    let blocks = blocks("docs/build-systems.md", "sh");
+    let blocks = blocks("docs/reference/build-systems.md", "sh");
     let enter = format!("cd examples/{name}\n");
     let commands = blocks.iter().find(|block| block.starts_with(&enter)).unwrap();
     // UCX_TLS keeps MPI off the network.

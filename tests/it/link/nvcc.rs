@@ -204,6 +204,6 @@ fn the_manuals_commands_run() {
     let project = Project::new();
     project.write("app.cu", format!("{CALLER}\nint main() {{ return a(); }}"));
     project.write("solver.cu", CALLEE);
-    let commands = blocks("docs/nvcc.md", "shell").concat().replace("lib64", "lib");
+    let commands = blocks("docs/reference/nvcc.md", "shell").concat().replace("lib64", "lib");
     project.sh(&format!("export CUDA_PATH=$CUDA PATH=$CUDA/bin:${{FATLINK%/*}}:$PATH\n{commands}\nfatlink verify app"));
 }

@@ -1,11 +1,11 @@
-//! The examples of `docs/linker-arrays.md`, taken from the page itself.
+//! The examples of `docs/contributing/linker-arrays.md`, taken from the page itself.
 
 use super::{macho, windows};
 use crate::support::Project;
 
 fn examples(format: &str, compiler: &str) -> Project {
     let project = Project::new();
-    project.write_c_blocks("docs/linker-arrays.md");
+    project.write_c_blocks("docs/contributing/linker-arrays.md");
     project.write("plum.c", "#include \"record.h\"\nRECORD(plum, 100);\n");
     project.sh(&format!(
         "{compiler} -O2 -Wall -Werror -fdata-sections '-DFORMAT=\"{format}.h\"' -c main.c apple.c plum.c"

@@ -76,7 +76,7 @@ fn arm64_runs_after_both_linkers() {
 #[test]
 fn the_documented_recipes_lead_from_source_to_program() {
     let project = Project::new();
-    let blocks = blocks("docs/platforms.md", "sh");
+    let blocks = blocks("docs/reference/platforms.md", "sh");
     let step = |name: &str| blocks.iter().find(|block| block.starts_with(&format!("# {name}\n"))).unwrap();
     project.write("app.hip", "extern \"C\" __global__ void k() {}\nint main() { k<<<1, 1>>>(); return 0; }\n");
     let settings = format!(

@@ -40,7 +40,7 @@ impl Nginx {
 
     fn launch(project: &Project, scheme: &str, tls: &str) -> Self {
         let port = unused_port();
-        let location = blocks("docs/ci.md", "nginx").remove(0).replace("/srv/cache", "served");
+        let location = blocks("docs/guides/ci.md", "nginx").remove(0).replace("/srv/cache", "served");
         let temporaries =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path {it};"));
         project.write(
