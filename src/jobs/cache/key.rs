@@ -1,4 +1,5 @@
-//! The name of a job's result: a hash of all that can change it, and of nothing else. docs/reference/cache.md lists the parts.
+//! The name of a job's result: a hash of all that can change it, and of nothing else.
+//! docs/contributing/cache-design.md lists the parts.
 
 use std::{
     env,

@@ -7,17 +7,20 @@ use crate::support::*;
 
 /// The blocks that are not run here: the page, and how the block starts.
 const ELSEWHERE: [(&str, &str); 7] = [
-    ("docs/reference/build-systems.md", ""),           // systems.rs
-    ("docs/guides/ci.md", ""),                      // ci.rs
-    ("docs/reference/installing.md", ""),              // release.rs
-    ("docs/reference/library.md", ""),                 // library.rs
-    ("docs/reference/platforms.md", "# "),             // platforms/macho.rs
+    ("docs/reference/build-systems.md", ""),              // systems.rs
+    ("docs/guides/ci.md", ""),                            // ci.rs
+    ("docs/reference/installing.md", ""),                 // release.rs
+    ("docs/reference/library.md", ""),                    // library.rs
+    ("docs/reference/platforms.md", "# "),                // platforms/macho.rs
     ("docs/contributing/testing.md", "SELECTION_LINES="), // a unit test, with more rounds
     ("docs/contributing/fuzzing.md", "scripts/fuzz"),     // not in the tests: it takes ten minutes for each target
 ];
 
 /// The runtimes that a reader has installed are in the test's folder. A cross link ignores `LIBRARY_PATH`.
 const LIBRARIES_HERE: &str = "clang() { command clang -Qunused-arguments -L. \"$@\"; }";
+
+/// Lets clang find HIP's headers, and the linker the libraries that HIP's runtime needs.
+const ROCM: &str = "export ROCM_PATH=$DEPS/rocm LD_RUN_PATH=$DEPS/rocm/lib";
 
 /// A reader's shell keeps this variable from one block to the next.
 const WHEEL: &str = "demo-1.0-py3-none-any.whl";
@@ -36,7 +39,8 @@ fn every_block_of_commands_runs() {
         for block in blocks(&page, "sh") {
             if !ELSEWHERE.iter().any(|(known, start)| *known == page && block.starts_with(start)) {
                 prepare(&project, &page, &block);
-                let log = as_reader(&project, &format!("{LIBRARIES_HERE}\nWHEEL={WHEEL}\n{block}"));
+                let rocm = if page.ends_with("embedding.md") { ROCM } else { "" };
+                let log = as_reader(&project, &format!("{LIBRARIES_HERE}\n{rocm}\nWHEEL={WHEEL}\n{block}"));
                 assert!(!log.contains("warning"), "{page}:\n{block}{log}");
                 count += 1;
             }
@@ -91,28 +95,42 @@ fn the_inspection_transcripts_run() {
 
 /// A page's blocks share a folder, so each also sees what the earlier ones made.
 fn prepare(project: &Project, page: &str, block: &str) {
-    match page {
-        "docs/reference/bug-reports.md" | "docs/reference/diagnostics.md" | "docs/reference/incremental.md" => hip_inputs(project),
-        "docs/reference/migrating.md" | "docs/reference/scheduling.md" | "docs/reference/selection.md" => hip_inputs(project),
-        "docs/reference/limits.md" | "docs/contributing/registration.md" => {
+    let (_, name) = page.rsplit_once('/').unwrap_or(("", page));
+    match name {
+        "bug-reports.md" | "diagnostics.md" | "incremental.md" => hip_inputs(project),
+        "migrating.md" | "scheduling.md" | "selection.md" => hip_inputs(project),
+        "limits.md" | "registration.md" => {
             hip_inputs(project);
             project.sh("gcc -B $SHIMS main.o kernels.o libamdhip64.so -o app");
         }
-        "docs/contributing/linker-arrays.md" => project.write_c_blocks(page),
-        "docs/reference/linking.md" => {
+        "linker-arrays.md" => project.write_c_blocks(page),
+        "embedding.md" => {
+            project.write_c_blocks(page);
+            project.sh("ln -sf $DEPS/rocm/lib/libamdhip64.so .");
+        }
+        "missing-kernels.md" => {
+            hip_inputs(project);
+            project.hip("kernels", "gfx90a", &format!("{KERNEL}__global__ void scale() {{}}"));
+            project.sh("gcc -B $SHIMS main.o kernels.o libamdhip64.so -o app");
+        }
+        "faster-builds.md" | "linking.md" => {
             as_reader(project, "cp \"$REPO\"/examples/hello/* .");
         }
-        "docs/reference/packaging.md" if block.contains("both.fatbin") => nvidia_images(project),
-        "docs/reference/packaging.md" if block.starts_with("fatlink pack") => packaging_inputs(project),
-        "docs/reference/platforms.md" if block.contains("windows") => windows_inputs(project),
-        "docs/reference/platforms.md" => aarch64_inputs(project),
-        "docs/guides/shrinking.md" if block.starts_with("WHEEL=") => wheels(project),
-        "docs/reference/shipping.md" => wheels(project),
-        "docs/reference/wrap.md" => {
+        "packaging.md" if block.contains("both.fatbin") => nvidia_images(project),
+        "packaging.md" if block.starts_with("fatlink pack") => packaging_inputs(project),
+        "pruning.md" => {
+            packaging_inputs(project);
+            project.sh("$FATLINK pack gfx90a.hsaco gfx1100.hsaco -o k.hipfb");
+        }
+        "platforms.md" if block.contains("windows") => windows_inputs(project),
+        "platforms.md" => aarch64_inputs(project),
+        "shrinking.md" if block.starts_with("WHEEL=") => wheels(project),
+        "shipping.md" => wheels(project),
+        "wrap.md" => {
             nvidia_images(project);
             project.sh("mv sm_80.cubin kernels.sm_80.cubin; mv k.ptx kernels.ptx");
         }
-        "docs/reference/targets.md" => {
+        "targets.md" => {
             project.hip("kernels", "gfx90a,gfx942", KERNEL);
             project.main_calling(&["launch"]);
             project
