@@ -120,7 +120,7 @@ fn prepare(project: &Project, page: &str, block: &str) {
         "packaging.md" if block.starts_with("fatlink pack") => packaging_inputs(project),
         "pruning.md" => {
             packaging_inputs(project);
-            project.sh("$FATLINK pack gfx90a.hsaco gfx1100.hsaco -o k.hipfb");
+            project.sh("$FATLINK pack --compress gfx90a.hsaco gfx1100.hsaco -o k.hipfb");
         }
         "platforms.md" if block.contains("windows") => windows_inputs(project),
         "platforms.md" => aarch64_inputs(project),
