@@ -1,10 +1,8 @@
 //! Links one target's bitcode in jobs that are cached apart, to the code that a whole link gives.
 //!
-//! docs/reference/incremental.md gives the contract.
-//!
-//! There are two cuts. The first, [`groups`], comes before optimisation and
-//! parts only what is independent. A small group is compiled by its job. A large one is only optimised, and the second
-//! cut, [`parts`], divides its code generation. One cheap link joins the objects.
+//! docs/reference/incremental.md gives the contract. There are two cuts. The first, [`groups`], comes before
+//! optimisation and parts only what is independent. A small group is compiled by its job. A large one is only
+//! optimised, and the second cut, [`parts`], divides its code generation. One cheap link joins the objects.
 //!
 //! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write the
 //! bitcode. [`names`] keeps an edit from changing other jobs' names, and [`build_ids`] does the same for another checkout.
