@@ -1,4 +1,4 @@
-//! The stages of a link, in the order of the table in docs/architecture.md.
+//! The stages of a link, in the order of the table in docs/contributing/architecture.md.
 //!
 //! The device links come before the host link, so fatlink must *forecast* which objects and archive members the host
 //! linker will load. It links the device code of those objects, runs the host linker, and compares the linker's report

@@ -2,7 +2,7 @@
 //!
 //! The key covers the job's inputs, arguments and environment, its tools with their shared libraries, and its
 //! footprint, which is the other files that it reads. This file also looks results up and stores them under their keys.
-//! docs/cache.md lists the parts of a key.
+//! docs/contributing/cache-design.md lists the parts of a key.
 
 use std::{
     env,

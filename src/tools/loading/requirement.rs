@@ -1,7 +1,7 @@
 //! Works out the oldest NVIDIA driver or ROCm release that can load an image.
 //!
 //! The answer depends on the GPU, on the version of the image's format, and on how the image is compressed. An NVIDIA
-//! driver is named by the CUDA release that it came with. docs/inspection.md gives the sources of the tables.
+//! driver is named by the CUDA release that it came with. docs/reference/inspection.md gives the sources of the tables.
 
 use std::{fmt, str::FromStr};
 

@@ -68,7 +68,8 @@ fn every_program_of_the_makefile_has_a_test() {
 #[test]
 fn without_a_gpu_the_checks_are_skipped_visibly() {
     let project = build("clang22");
-    let hidden = project.run(&format!("ROCR_VISIBLE_DEVICES= {}", on_gpu("gfx942", &format!("{GPU_CHECKS} run checks"))));
+    let hidden =
+        project.run(&format!("ROCR_VISIBLE_DEVICES= {}", on_gpu("gfx942", &format!("{GPU_CHECKS} run checks"))));
     assert_eq!(hidden.status, Some(77), "{}{}", hidden.stdout, hidden.stderr);
     assert_mentions(&hidden.stdout, &["no GPU"]);
 }
