@@ -20,7 +20,9 @@ use super::{
 };
 use crate::{
     backend::driver::PLACEHOLDER,
-    base::{Arena, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE},
+    base::{
+        Arena, Diagnostic, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE,
+    },
     format::host::{
         edit,
         read::{FileKind, identify, source_name},
@@ -106,6 +108,10 @@ fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observ
     let line = &LinkLine::new(call.words, Flavor::Gnu);
     let log = Log::new(options, line, observer);
     log.stage("scan");
+    if !options.choice.rules.is_empty() {
+        let note = format!("HIP's old driver links for {} whatever --offload and --no-offload say", call.target);
+        log.note(&Diagnostic::new(note).help("choose the GPUs with the link's --offload-arch options"));
+    }
     reproduce::write_if_asked(options, line, || call.inputs.clone())?;
     let output = options.clang.as_ref().map_or_else(|| line.output(), |clang| clang.as_link_line().output());
 

@@ -42,7 +42,7 @@ pub(in crate::cli) struct PackArguments {
     set: Vec<String>,
     #[command(flatten)]
     compress: CompressArguments,
-    /// Write what this release of LLVM reads [default: the latest]
+    /// Write what this release of LLVM reads [default: the latest, but with compressed bundles that ROCm 6.3 reads]
     #[arg(long, value_name = "MAJOR")]
     llvm: Option<u32>,
     /// The version of an offload binary (1 or 2) or of a compressed bundle (1, 2 or 3)

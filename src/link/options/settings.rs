@@ -53,7 +53,7 @@ pub(crate) const SETTINGS: &[Setting] = &[
         Value("NAME=TARGETS", |options, value| Alias::parse(text(value)?).map(|alias| options.choice.aliases.push(alias)))),
     setting("offload-options", "Read options from a file",
         Value("FILE", |options, value| file::apply(options, value.as_ref()))),
-    setting("offload", "Link these targets instead of all that the inputs have",
+    setting("offload", "Link these targets instead of those that the build names or the inputs have",
         Value("TARGETS", |options, value| add_rules(options, value, TargetRule::Add))),
     setting("no-offload", "Leave out the targets that match",
         Value("PATTERNS", |options, value| add_rules(options, value, TargetRule::Remove))),

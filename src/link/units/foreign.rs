@@ -37,7 +37,8 @@ pub(in crate::link) fn owner(
     log.report(unclaimed_code(program, line))?;
     // SPIR-V code needs no owner if the user removes it, or lists the targets with `--offload`. A list that names
     // SPIR-V is refused later, when the targets are chosen.
-    let names_spirv = |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.contains("spir"));
+    let names_spirv =
+        |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.to_lowercase().contains("spir"));
     let rules = &options.choice.rules;
     let spirv_wanted = !matches!(rules.first(), Some(TargetRule::Add(_))) && !rules.iter().any(names_spirv);
     let unlinkable_name = |code: &DeviceCode<'_>| match (code.kind, code.image.target.vendor()) {

@@ -180,6 +180,8 @@ fn a_slow_server_is_given_up_once_for_the_whole_link() {
     let log = link_on_new_machine(&project, "FATLINK_EXPLAIN=1");
     assert!(log.lines().last().unwrap().contains(": linked whole, "), "{log}");
 
+    assert_mentions(&link_on_new_machine(&project, "FATLINK_OFFLOAD=gfx90a"), &["links for gfx942 whatever --offload"]);
+
     project.write("token", "SECRET");
     project.sh(&format!("FATLINK_REPRODUCE=link.tar {LINK} -Xlinker --fatlink-cache-token-file -Xlinker token"));
     assert!(!project.sh("tar -tf link.tar").contains("token"));
