@@ -1,8 +1,8 @@
 //! Sorts what could be compiled apart into batches that are worth a job each.
 //!
-//! The code of one file starts out together. Tiny files are merged, and so are those that are mostly a helper of others.
-//! Large files are cut. Either is done by the bits of a hash of the name, so a new or edited item disturbs only its own
-//! batch.
+//! The code of one file starts out together. Tiny files are merged, and so are files that consist mostly of helpers
+//! which other files need too. Large files are cut. Both merging and cutting go by the bits of a hash of the name, so a
+//! new or edited item disturbs only its own batch.
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -16,9 +16,9 @@ use crate::format::payload;
 /// Tiny files are first sorted into 2 to this power buckets.
 const BUCKET_BITS: u32 = 4;
 /// In a bucket with no more tiny files than this, each has a job of its own.
-const FEW: usize = 4;
+const FEW_FILES: usize = 4;
 
-// Sizes, in multiples of the code that takes as long to compile as a job takes to start.
+// The next three sizes are multiples of `Batcher::job_cost`.
 /// A batch of tiny files is cut if it is larger than this.
 const FULL_BATCH: usize = 6;
 /// A file is cut if it is this many times as large as the part of it that all its batches would need.
@@ -33,35 +33,36 @@ const MOST_FILES: usize = 128;
 
 /// Some code that must stay together.
 pub(super) struct BatchItem {
-    /// The identity of its file.
+    /// The identity of the file that the item comes from.
     pub(super) file: blake3::Hash,
-    /// The function that it is known by.
+    /// The function whose name decides the item's batch when its file is cut.
     pub(super) leader: Id,
-    /// All functions that a job for it would compile.
+    /// All functions that a job for the item would compile.
     pub(super) functions: Vec<Id>,
 }
 
-/// Some items that are not to be parted at this point.
+/// Some items that stay together at this stage: all those of a file, or a single one while its file is cut.
 struct Candidate {
     items: Vec<usize>,
     hash: u64,
     /// The size of the code that no other candidate needs.
-    own: usize,
-    /// The functions that others need too, with their sizes.
+    unshared_size: usize,
+    /// The functions that other candidates need too, with their sizes in instructions.
     shared: Vec<(Id, usize)>,
 }
 
 type Halves = [Vec<Candidate>; 2];
 
+/// Sorts items into batches.
 pub(super) struct Batcher<'b, 'u, 'a> {
     pub(super) program: &'b Program<'u, 'a>,
     pub(super) items: &'b [BatchItem],
     /// The number of instructions that take as long to compile as a job takes to start.
-    pub(super) start: usize,
+    pub(super) job_cost: usize,
 }
 
 impl Batcher<'_, '_, '_> {
-    /// Each batch as the sorted indexes of its items.
+    /// Gives each batch as the sorted indexes of its items.
     pub(super) fn batches(&self) -> Vec<Vec<usize>> {
         let mut files: IndexMap<blake3::Hash, Vec<usize>> = IndexMap::new();
         for (index, item) in self.items.iter().enumerate() {
@@ -73,19 +74,20 @@ impl Batcher<'_, '_, '_> {
         let mut buckets: Vec<Vec<Candidate>> = (0..1 << BUCKET_BITS).map(|_| Vec::new()).collect();
         for file in self.measure(files.into_iter().collect()) {
             let shared: usize = file.shared.iter().map(|(_, size)| size).sum();
-            if shared > file.own && shared >= LARGE_HELPERS * self.start && self.start > 0 {
+            if shared > file.unshared_size && shared >= LARGE_HELPERS * self.job_cost && self.job_cost > 0 {
                 mostly_shared.push(file);
-            } else if file.own < self.start {
+            } else if file.unshared_size < self.job_cost {
                 buckets[usize::from(file.hash.to_le_bytes()[0]) % (1 << BUCKET_BITS)].push(file);
             } else {
                 batches.extend(self.cut_file(file.items));
             }
         }
         for bucket in buckets {
-            if bucket.len() <= FEW {
+            if bucket.len() <= FEW_FILES {
                 batches.extend(bucket.into_iter().flat_map(|file| self.cut_file(file.items)));
             } else {
-                let is_full = |halves: &Halves| own_size(halves.iter().flatten()) > FULL_BATCH * self.start;
+                let is_full =
+                    |halves: &Halves| total_unshared_size(halves.iter().flatten()) > FULL_BATCH * self.job_cost;
                 batches.extend(bisect(bucket, BUCKET_BITS, &is_full));
             }
         }
@@ -96,8 +98,9 @@ impl Batcher<'_, '_, '_> {
         batches
     }
 
+    /// Cuts one file's items into as many batches as are worth a job.
     fn cut_file(&self, items: Vec<usize>) -> Vec<Vec<usize>> {
-        if self.start == 0 {
+        if self.job_cost == 0 {
             return items.into_iter().map(|item| vec![item]).collect();
         }
         let alone = |item: usize| (name_hash(self.program, self.items[item].leader), vec![item]);
@@ -105,18 +108,19 @@ impl Batcher<'_, '_, '_> {
 
         // An edit often changes all of a file's few kernels, so the first cut has to promise more than the later ones.
         let total = total_size(candidates.iter());
-        let common = total - own_size(candidates.iter());
-        let is_large = LARGE_FILE * (self.start + common) <= self.start + total;
+        let common = total - total_unshared_size(candidates.iter());
+        let is_large = LARGE_FILE * (self.job_cost + common) <= self.job_cost + total;
         bisect(candidates, 0, &|halves| is_large && self.is_cheap_cut(halves))
     }
 
     /// Whether a second job, and compiling the common functions in both, adds at most a quarter to the work.
     fn is_cheap_cut(&self, [left, right]: &Halves) -> bool {
-        let apart = 2 * self.start + total_size(left.iter()) + total_size(right.iter());
-        let together = self.start + total_size(left.iter().chain(right));
+        let apart = 2 * self.job_cost + total_size(left.iter()) + total_size(right.iter());
+        let together = self.job_cost + total_size(left.iter().chain(right));
         4 * apart <= 5 * together
     }
 
+    /// Makes a candidate of each set of items, and finds out which functions the sets have in common.
     fn measure(&self, sets: Vec<(blake3::Hash, Vec<usize>)>) -> Vec<Candidate> {
         let functions_of = |(_, items): &(_, Vec<usize>)| -> HashMap<Id, usize> {
             let functions = items.iter().flat_map(|&item| &self.items[item].functions);
@@ -129,8 +133,13 @@ impl Batcher<'_, '_, '_> {
         }
 
         let candidate = |((hash, items), functions): ((blake3::Hash, Vec<usize>), HashMap<Id, usize>)| {
-            let (shared, own): (Vec<_>, Vec<_>) = functions.into_iter().partition(|(id, _)| users[id] > 1);
-            Candidate { items, hash: names::short_hash(&hash), own: own.iter().map(|(_, size)| size).sum(), shared }
+            let (shared, unshared): (Vec<_>, Vec<_>) = functions.into_iter().partition(|(id, _)| users[id] > 1);
+            Candidate {
+                items,
+                hash: names::short_hash(&hash),
+                unshared_size: unshared.iter().map(|(_, size)| size).sum(),
+                shared,
+            }
         };
         sets.into_iter().zip(functions).map(candidate).collect()
     }
@@ -142,19 +151,20 @@ pub(super) fn name_hash(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
     blake3::hash(payload::names::without_unit_id(&String::from_utf8_lossy(names::stem(&name))).as_bytes())
 }
 
-fn own_size<'c>(candidates: impl Iterator<Item = &'c Candidate>) -> usize {
-    candidates.map(|candidate| candidate.own).sum()
+fn total_unshared_size<'c>(candidates: impl Iterator<Item = &'c Candidate>) -> usize {
+    candidates.map(|candidate| candidate.unshared_size).sum()
 }
 
-/// The size of the code in one batch with all these.
+/// The number of instructions in one batch with all these candidates.
 fn total_size<'c>(candidates: impl Iterator<Item = &'c Candidate> + Clone) -> usize {
     let shared: HashMap<Id, usize> = candidates.clone().flat_map(|candidate| &candidate.shared).copied().collect();
-    own_size(candidates) + shared.values().sum::<usize>()
+    total_unshared_size(candidates) + shared.values().sum::<usize>()
 }
 
-/// Halves the candidates by one bit of their hashes after the other, for as long as `cuts` agrees.
-fn bisect(candidates: Vec<Candidate>, bit: u32, cuts: &impl Fn(&Halves) -> bool) -> Vec<Vec<usize>> {
-    let items_of = |candidates: Vec<Candidate>| candidates.into_iter().flat_map(|it| it.items).collect::<Vec<_>>();
+/// Halves the candidates by one bit of their hashes after the other, for as long as `should_cut` agrees.
+fn bisect(candidates: Vec<Candidate>, bit: u32, should_cut: &impl Fn(&Halves) -> bool) -> Vec<Vec<usize>> {
+    let items_of =
+        |candidates: Vec<Candidate>| candidates.into_iter().flat_map(|candidate| candidate.items).collect::<Vec<_>>();
     if candidates.is_empty() {
         return Vec::new();
     }
@@ -162,8 +172,8 @@ fn bisect(candidates: Vec<Candidate>, bit: u32, cuts: &impl Fn(&Halves) -> bool)
         return vec![items_of(candidates)];
     }
     let halves: Halves = candidates.into_iter().partition(|candidate| candidate.hash >> bit & 1 == 0).into();
-    if cuts(&halves) {
-        halves.into_iter().flat_map(|half| bisect(half, bit + 1, cuts)).collect()
+    if should_cut(&halves) {
+        halves.into_iter().flat_map(|half| bisect(half, bit + 1, should_cut)).collect()
     } else {
         vec![items_of(halves.into_iter().flatten().collect())]
     }

@@ -1,12 +1,12 @@
 //! Names that outlast another checkout or a new line, for the symbols that clang names after where their source lies.
 //!
-//! An OpenMP region is named after its file's inode and its line. The static kernels and variables of HIP and CUDA end in
-//! the ID of their unit, which is a hash of its path and its options. The host asks for all these by name. So parts are
-//! compiled under stable names, which follow from the unit's identity, and their objects get the real names back before
-//! the join.
+//! An OpenMP region is named after its file's inode and its line. The static kernels and variables of HIP and CUDA end
+//! in the ID of their unit, which is a hash of its path and its options. The host asks for all these symbols by their
+//! *real* names. Parts are compiled under *stable* names, which follow from the unit's identity, and their objects get
+//! the real names back before the join.
 //!
-//! A cubin repeats a name in those of its sections and in tables that are not documented. There, each stable name is as
-//! long as the real one, and is replaced wherever it stands.
+//! A cubin repeats a name in the names of its sections and in tables that are not documented. For NVIDIA, each stable
+//! name is therefore as long as the real one, and is replaced wherever it stands.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -23,15 +23,18 @@ use crate::{
     },
 };
 
-/// The digits of a stable ID that may have any length.
+/// The number of hexadecimal digits in a stable ID, unless it must be as long as the real one.
 const STABLE_DIGITS: usize = 16;
 
+/// The pairs of real and stable names of one program.
 pub(super) struct BuildIds {
+    /// Whether each stable name must be as long as the real one.
     keeps_lengths: bool,
-    /// By the real name.
+    /// The renaming from real names to stable ones.
     stable: Renaming,
-    /// By the stable name.
+    /// The renaming from stable names to real ones.
     real: Renaming,
+    /// A running hash of all pairs.
     all_names: blake3::Hasher,
 }
 
@@ -75,7 +78,7 @@ impl BuildIds {
         }
     }
 
-    /// A module has several IDs if it was linked from several units.
+    /// Pairs each unit ID of a module with a stable one. A module has several IDs if it was linked from several units.
     fn add_unit_ids(&mut self, module: &Module<'_>, identity: &blake3::Hash) {
         let mut hash = *identity;
         for global in module.globals.iter().filter(|global| !global.is_declaration && !global.linkage.is_local()) {
@@ -93,7 +96,7 @@ impl BuildIds {
         }
     }
 
-    /// A name keeps its first partner, so that each renaming undoes the other.
+    /// Records a pair, unless either name has a partner already. Each renaming thus undoes the other.
     fn pair(&mut self, real: &[u8], stable: &[u8]) {
         if !self.stable.names.contains_key(real) && !self.real.names.contains_key(stable) {
             self.stable.add(real, stable);
@@ -111,21 +114,22 @@ impl BuildIds {
         self.real.longest_region > 0 && !self.keeps_lengths
     }
 
-    /// It changes whenever some name does.
+    /// A hash that changes whenever some pair of names does.
     pub(super) fn digest(&self) -> blake3::Hash {
         self.all_names.finalize()
     }
 
-    /// A symbol or string with the stable name of each region and unit that it mentions.
+    /// Rewrites a symbol or string with the stable name of each region and unit that it mentions.
     pub(super) fn stable<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         self.stable.apply(text)
     }
 
+    /// Undoes [`Self::stable`].
     pub(super) fn real<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         self.real.apply(text)
     }
 
-    /// A part's object with the real names.
+    /// Gives a part's object the real names back.
     pub(super) fn restore<'a>(&self, object: &'a [u8], arena: &'a Arena) -> Result<&'a [u8]> {
         if self.real.matches(object).is_empty() {
             return Ok(object);
@@ -139,7 +143,8 @@ impl BuildIds {
     }
 }
 
-/// The name of a region and of its function. The address of an `indirect` function is in a variable that is named alike.
+/// The name of a region and of its function. The address of an `indirect` function is in a variable that is named
+/// alike.
 fn region_of<'a>(global: &Global<'a>) -> Option<(&'a str, &'a str)> {
     let is_exported_variable = global.kind == Kind::Variable && !global.linkage.is_local();
     let name =
@@ -147,10 +152,10 @@ fn region_of<'a>(global: &Global<'a>) -> Option<(&'a str, &'a str)> {
     names::target_region(name).map(|(function, _)| (name, function))
 }
 
-/// The ID with the digits of the hash in place of its own.
+/// Replaces each hexadecimal digit of an ID with a digit of the hash.
 fn digits_like(id: &str, hash: &blake3::Hash) -> String {
     let digits = hash.to_hex();
-    id.chars().zip(digits.chars().cycle()).map(|(own, new)| if own.is_ascii_hexdigit() { new } else { own }).collect()
+    id.chars().zip(digits.chars().cycle()).map(|(old, new)| if old.is_ascii_hexdigit() { new } else { old }).collect()
 }
 
 impl Renaming {
@@ -164,35 +169,35 @@ impl Renaming {
     /// The places of the known names in a text, in order, each with its replacement.
     fn matches(&self, text: &[u8]) -> Vec<(Range<usize>, &[u8])> {
         let known = |place: Range<usize>| Some((place.clone(), self.names.get(&text[place])?.as_slice()));
-        let mut found = Vec::new();
+        let mut matches = Vec::new();
         if !self.names.is_empty() {
-            found.extend(names::unit_ids(text).filter_map(known));
+            matches.extend(names::unit_ids(text).filter_map(known));
         }
         if self.longest_region > 0 {
             for start in text.find_iter(REGION_PREFIX) {
                 let mut candidates = name_ends(&text[start..], self.longest_region);
-                found.extend(candidates.find_map(|name| known(start..start + name.len())));
+                matches.extend(candidates.find_map(|name| known(start..start + name.len())));
             }
         }
-        found.sort_by_key(|(place, _)| place.start);
-        found
+        matches.sort_by_key(|(place, _)| place.start);
+        matches
     }
 
     fn apply<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         let mut renamed = Vec::new();
-        let mut done = 0;
+        let mut copied_up_to = 0;
         for (place, replacement) in self.matches(text) {
-            if place.start >= done {
-                renamed.extend_from_slice(&text[done..place.start]);
+            if place.start >= copied_up_to {
+                renamed.extend_from_slice(&text[copied_up_to..place.start]);
                 renamed.extend_from_slice(replacement);
-                done = place.end;
+                copied_up_to = place.end;
             }
         }
-        if done == 0 { text.into() } else { [&renamed, &text[done..]].concat().into() }
+        if copied_up_to == 0 { text.into() } else { [&renamed, &text[copied_up_to..]].concat().into() }
     }
 }
 
-/// The starts of the text that could be a region's name, which ends in a number, from the longest down.
+/// The prefixes of the text that could be a region's name, from the longest down. A region's name ends in a number.
 fn name_ends(text: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
     let is_digit = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
     (1..=text.len().min(longest)).rev().filter(move |&end| is_digit(end - 1) && !is_digit(end)).map(|end| &text[..end])

@@ -1,4 +1,5 @@
-//! The names to which clang, LLVM and the device runtimes give a meaning.
+//! The names to which clang, LLVM and the device runtimes give a meaning, and the things in a module that rule out a
+//! cut.
 
 use bstr::ByteSlice;
 
@@ -25,7 +26,7 @@ pub(super) fn needs_whole_image(name: &[u8]) -> bool {
     starts_with_any(name, &["__start_", "__stop_", "llvm.type.", "llvm.public.type."])
 }
 
-/// What a module has, apart from its symbols, that cannot be cut or copied.
+/// Describes something in a module, apart from its symbols, that cannot be cut or copied.
 pub(super) fn obstacle(graph: &Graph<'_>) -> Option<String> {
     // Instrumented code keeps tables about the whole image in the first three, and the loader runs what is in the rest.
     const SECTIONS: &[&str] =
@@ -44,6 +45,7 @@ pub(super) fn obstacle(graph: &Graph<'_>) -> Option<String> {
     obstacle_in_assembly(graph)
 }
 
+/// Describes inline assembly that defines something, or that names a static which a slice might rename.
 fn obstacle_in_assembly(graph: &Graph<'_>) -> Option<String> {
     // Each of these defines something that another function may use, or that every copy would define again.
     const DIRECTIVES: &[&str] = &[
@@ -67,7 +69,7 @@ fn obstacle_in_assembly(graph: &Graph<'_>) -> Option<String> {
     if let Some(directive) = first_words.filter_map(|word| word.to_str().ok()).find(|word| DIRECTIVES.contains(word)) {
         return Some(format!("it has inline assembly with {directive}"));
     }
-    // Only a static that is marked `used` keeps its name, so no other can be meant.
+    // Assembly can name only a static that is marked `used`, since no other static keeps its name.
     let kept = graph.referred_to_by(|global| global.is_keep_list()).map(|index| &graph.module.globals[index]);
     let ends_name = |c: char| !c.is_alphanumeric() && !"_.".contains(c);
     let mentions = |text: &Vec<u8>, name: &[u8]| text.fields_with(ends_name).any(|word| word == name);
@@ -85,12 +87,13 @@ pub(super) fn is_constructor_list(global: &Global<'_>) -> bool {
     matches!(global.name, b"llvm.global_ctors" | b"llvm.global_dtors")
 }
 
-/// On the CPU device, and in older bitcode for NVIDIA, an OpenMP kernel has no calling convention of its own.
+/// Whether the global is an OpenMP kernel. Its name must tell, because on the CPU device, and in older bitcode for
+/// NVIDIA, the kernel has no calling convention of its own.
 pub(super) fn is_target_region(global: &Global<'_>) -> bool {
     global.kind == Kind::Function && !global.linkage.is_local() && global.name.starts_with(b"__omp_offloading_")
 }
 
-/// Whether it is the lock of a critical section or a reduction, which every unit that uses it defines.
+/// Whether the global is the lock of a critical section or a reduction. Every unit that uses a lock defines it.
 pub(super) fn is_openmp_lock(global: &Global<'_>) -> bool {
     global.name.contains_str("gomp_critical_user_")
 }

@@ -1,4 +1,4 @@
-//! Prepares the objects for the link that joins them.
+//! Prepares the objects of all groups and parts for the *join*: the last link, which makes one image of them.
 
 use std::borrow::Cow;
 
@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+/// All that the join links.
 pub(crate) struct JoinInputs<'u, 'a> {
     /// Each object with the file that it goes by in messages.
     pub(crate) objects: Vec<(&'u Origin, &'a [u8])>,
@@ -25,23 +26,28 @@ pub(crate) struct JoinInputs<'u, 'a> {
 }
 
 impl<'u, 'a> JoinInputs<'u, 'a> {
+    /// Adds the objects of one part.
     pub(super) fn add(&mut self, title: &Title<'u>, objects: impl IntoIterator<Item = &'a [u8]>) {
         self.objects.extend(objects.into_iter().map(|object| (title.files[0], object)));
         self.parts.push(title.in_full());
     }
 
-    /// Gives the symbols their real names back, and checks that the objects have every kernel and resolve names as the
-    /// bitcode did.
-    ///
-    /// The compiler may add a call of `memcpy` or its like, for which a whole link keeps the program's own definition.
+    /// Gives the symbols their real names back, and checks them.
     pub(super) fn finish(&mut self, program: &Program<'_, '_>, arena: &'a Arena) -> Result<(), Refusal> {
         self.objects.par_iter_mut().try_for_each(|(_, object)| -> Result<()> {
             *object = program.build_ids.restore(object, arena)?;
             Ok(())
         })?;
 
+        self.check_symbols(program)
+    }
+
+    /// Checks that the objects have every kernel, and resolve names as the bitcode did.
+    ///
+    /// The compiler may add a call of `memcpy` or its like, for which a whole link keeps the program's own definition.
+    fn check_symbols(&self, program: &Program<'_, '_>) -> Result<(), Refusal> {
         let mut defined = HashSet::default();
-        let mut wanted = Vec::new();
+        let mut undefined = Vec::new();
         for (_, object) in &self.objects {
             for symbol in read::symbols(object)? {
                 let definition = program.definition_of(symbol.name);
@@ -50,7 +56,7 @@ impl<'u, 'a> JoinInputs<'u, 'a> {
                     continue;
                 };
                 if !symbol.is_defined() {
-                    wanted.push(id);
+                    undefined.push(id);
                 } else if !defined.insert(id) {
                     return Err(Refusal::Expected(format!("the copies of {} did not stay private", program.name(id))));
                 }
@@ -60,17 +66,17 @@ impl<'u, 'a> JoinInputs<'u, 'a> {
         if let Some(lost) = kernels.find(|id| !defined.contains(id)) {
             return Err(Refusal::Fault(format!("no part has the kernel {}", program.name(lost))));
         }
-        match wanted.into_iter().find(|id| !defined.contains(id)) {
+        match undefined.into_iter().find(|id| !defined.contains(id)) {
             Some(id) => Err(Refusal::Expected(format!("the compiler added a use of {}", program.name(id)))),
             None => Ok(()),
         }
     }
 }
 
-/// The objects of a job that LLVM has cut into partitions, without the empty ones.
+/// Renames the private symbols in the objects of a job that LLVM has cut into partitions, and drops the empty objects.
 ///
-/// LLVM makes the job's private symbols hidden, so that the partitions can share them. Other jobs may have the same names,
-/// so they get a suffix from the job's `identity`.
+/// LLVM makes the job's private symbols hidden, so that the partitions can share them. Other jobs may have the same
+/// names, so every hidden symbol that is not in `offered` gets a suffix from the job's `identity`.
 pub(super) fn with_private_names<'a>(
     objects: &[&'a [u8]],
     offered: &HashSet<Vec<u8>>,

@@ -1,12 +1,15 @@
 //! Links one target's bitcode in jobs that are cached apart, to the code that a whole link gives.
 //!
 //! docs/incremental.md gives the contract. There are two cuts. The first, [`groups`], comes before optimisation and
-//! parts only what is independent. A small group is compiled by its job. A large one is only optimised, and the second
+//! splits only what is independent. A small group is compiled by its job. A large one is only optimised, and the second
 //! cut, [`parts`], divides its code generation. One cheap link joins the objects.
 //!
-//! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write the
-//! bitcode. [`names`] keeps an edit from changing other jobs' names, and [`build_ids`] does the same for another checkout.
-//! [`join`] prepares the objects.
+//! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write
+//! the bitcode. [`names`] keeps an edit from changing other jobs' names, and [`build_ids`] does the same for another
+//! checkout. [`join`] prepares the objects.
+//!
+//! A *slice* is a copy of a module that holds only what one job needs. This module runs no tool: its caller asks
+//! [`IncrementalLink::next_step`] for tasks, runs them, and hands their outputs back.
 
 mod batch;
 mod build_ids;
@@ -46,16 +49,21 @@ use crate::{
 /// About this many instructions of bitcode take as long to compile as lld takes to start.
 pub(crate) const DEFAULT_PART_SIZE: usize = 800;
 
+/// Some bitcode modules, each with the index of the link's input that it was made from.
+type IndexedModules<'a> = Vec<(usize, &'a [u8])>;
+
+/// What both cuts need to know about the link, besides its inputs.
 pub(crate) struct CutSettings {
     pub(crate) target: Target,
     pub(crate) lto: LtoTraits,
     /// The number of instructions that are worth a job.
     pub(crate) part_size: usize,
-    /// In a dry run, every output is empty.
+    /// Whether no tool is run, so that every task's output is empty.
     pub(crate) is_dry_run: bool,
 }
 
 impl CutSettings {
+    /// Whether a whole link would generate AMD code in several of LLVM's partitions (`--lto-partitions`).
     fn has_amd_partitions(&self) -> bool {
         self.lto.has_partitions && self.target.vendor() == Vendor::Amd
     }
@@ -63,31 +71,35 @@ impl CutSettings {
 
 /// What an incremental link needs next.
 pub(crate) enum NextStep<'u, 'a> {
-    /// These tasks, which do not depend on each other.
+    /// These tasks must be run. They do not depend on each other.
     Run(Vec<PartTask<'u, 'a>>),
+    /// All code is compiled, and these inputs must be linked into the image.
     Join(JoinInputs<'u, 'a>),
 }
 
 /// One target's link, as it proceeds.
 pub(crate) struct IncrementalLink<'u, 'a> {
     settings: CutSettings,
+    /// Where slices are remembered from one link to the next.
     memo: Memo<'u>,
     arena: &'a Arena,
     program: Program<'u, 'a>,
     names: Names,
+    /// The definitions that groups may not share, as earlier attempts at a grouping have shown.
     cautions: Cautions,
     groups: Groups,
-    /// One for each group.
+    /// The task of each group, in the order of `groups.list`.
     group_tasks: Vec<PartTask<'u, 'a>>,
-    /// The bitcode that is left for the join.
-    late_modules: Vec<(usize, &'a [u8])>,
+    /// The bitcode that is left for the join to compile, each module with the index of its input.
+    late_modules: IndexedModules<'a>,
     /// The second cut, once the groups have been optimised and have passed their review.
     parts: Option<Parts<'u, 'a>>,
     results: TaskResults<'a>,
 }
 
 impl<'u, 'a> IncrementalLink<'u, 'a> {
-    /// `inputs` is the device code in link order. Tasks refer to it by its indexes.
+    /// Reads the inputs and makes the first cut. `inputs` is the device code in link order, and tasks refer to an input
+    /// by its index there.
     pub(crate) fn new(
         inputs: &[(&'u Origin, &'a [u8])],
         settings: CutSettings,
@@ -120,7 +132,8 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         self.results.insert(task.key, outputs);
     }
 
-    /// The outputs of all tasks from the last step must have been [accepted](Self::accept).
+    /// Says what the link needs next. The outputs of all tasks from the last step must have been
+    /// [accepted](Self::accept).
     pub(crate) fn next_step(&mut self) -> Result<NextStep<'u, 'a>, Refusal> {
         loop {
             let mut tasks = match &mut self.parts {
@@ -142,39 +155,13 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
 
     fn make_group_tasks(&mut self) -> Result<(), Refusal> {
         self.check_that_parts_save_work()?;
+        let modules = self.write_group_modules()?;
         let program = &self.program;
         let titles = Title::of_each(self.groups.list.iter().map(|group| title_entries(program, group)).collect());
-        let modules: Vec<Vec<(usize, &'a [u8])>> = if self.groups.unsliced.is_some() {
-            self.late_modules.clear();
-            vec![program.units.iter().map(|unit| unit.bytes).enumerate().collect()]
-        } else {
-            let slicer = GroupSlicer::new(program, &self.groups, &self.settings, &self.names);
-            let mut jobs: Vec<_> = self.groups.list.par_iter().map(|group| slicer.slices(group)).collect();
-            jobs.push(slicer.late_slices());
-            let units: Vec<Vec<usize>> = jobs.iter().map(|job| job.iter().map(|slice| slice.unit).collect()).collect();
-            // Each plan after a review has a memo of its own, so that none pushes another out.
-            let memo = self.memo.clone().about(format!("groups {}", self.cautions.len()));
-            let requests: Vec<_> = jobs.into_iter().flatten().collect();
-            let mut written = slices::write(&requests, &memo, self.arena)?.into_iter();
-            let mut modules: Vec<Vec<_>> =
-                units.into_iter().map(|units| units.into_iter().zip(written.by_ref()).collect()).collect();
-            self.late_modules = modules.pop().unwrap_or_default();
-            modules
-        };
-        let task = |((group, title), modules): ((&Group, _), _)| {
-            let work = match (group.is_cut_again, group.functions(program).next()) {
-                (true, _) if self.groups.unsliced.is_some() && self.settings.has_amd_partitions() => {
-                    PartWork::OptimiseAndListPartitions
-                }
-                (true, _) => PartWork::Optimise,
-                (false, Some(_)) if self.settings.lto.has_partitions => PartWork::CompileInPartitions,
-                (false, _) => PartWork::Compile,
-            };
-            PartTask::new(work, title, modules)
-        };
+        let task = |((group, title), modules)| PartTask::new(self.work_for(group), title, modules);
         self.group_tasks = self.groups.list.iter().zip(titles).zip(modules).map(task).collect();
         if self.settings.lto.only_generates_code {
-            // The one input is what the group's job would have made.
+            // clang has optimised the only input, so that input is what the group's job would have made.
             for task in self.group_tasks.iter().filter(|task| task.work == PartWork::Optimise) {
                 self.results.insert(task.key, vec![program.units[0].bytes]);
             }
@@ -182,13 +169,50 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         Ok(())
     }
 
-    /// Parts save work if some change leaves code alone that a whole link would compile.
+    /// Gives the modules of each group's job, each with the index of its input, and sets `late_modules`.
+    fn write_group_modules(&mut self) -> Result<Vec<IndexedModules<'a>>, Refusal> {
+        let program = &self.program;
+        if self.groups.unsliced.is_some() {
+            self.late_modules.clear();
+            return Ok(vec![program.units.iter().map(|unit| unit.bytes).enumerate().collect()]);
+        }
+        let slicer = GroupSlicer::new(program, &self.groups, &self.settings, &self.names);
+        let mut jobs: Vec<_> = self.groups.list.par_iter().map(|group| slicer.slices(group)).collect();
+        jobs.push(slicer.late_slices());
+        let units: Vec<Vec<usize>> = jobs.iter().map(|job| job.iter().map(|slice| slice.unit).collect()).collect();
+
+        // Each plan after a review has a memo of its own, so that none pushes another out.
+        let memo = self.memo.clone().about(format!("groups {}", self.cautions.len()));
+        let requests: Vec<_> = jobs.into_iter().flatten().collect();
+        let mut written = slices::write(&requests, &memo, self.arena)?.into_iter();
+        let mut modules: Vec<Vec<_>> =
+            units.into_iter().map(|units| units.into_iter().zip(written.by_ref()).collect()).collect();
+        self.late_modules = modules.pop().unwrap_or_default();
+        Ok(modules)
+    }
+
+    fn work_for(&self, group: &Group) -> PartWork {
+        if group.is_cut_again {
+            let is_whole_program = self.groups.unsliced.is_some();
+            let lists_partitions = is_whole_program && self.settings.has_amd_partitions();
+            if lists_partitions { PartWork::OptimiseAndListPartitions } else { PartWork::Optimise }
+        } else if group.has_code(&self.program) && self.settings.lto.has_partitions {
+            PartWork::CompileInPartitions
+        } else {
+            PartWork::Compile
+        }
+    }
+
+    /// Refuses the link unless some change would leave code alone that a whole link would compile again.
     fn check_that_parts_save_work(&self) -> Result<(), Refusal> {
-        let with_code = self.groups.list.iter().filter(|group| group.functions(&self.program).next().is_some());
+        let with_code = self.groups.list.iter().filter(|group| group.has_code(&self.program));
         let keeps_regions = self.program.build_ids.has_regions() && self.groups.unsliced.is_none();
         match (&Vec::from_iter(with_code)[..], &self.settings.lto.obstacle_to_second_cut) {
+            // An edit to one group leaves the others alone.
             ([_, _, ..], _) => Ok(()),
+            // The group stays the same when an edit only changes the names of OpenMP's regions.
             ([_], _) if keeps_regions => Ok(()),
+            // The second cut divides the group.
             ([only], None) if only.is_large => Ok(()),
             ([only], Some(obstacle)) if only.is_large => {
                 let reason = self.groups.reasons(&self.program, only).into_iter().next();
@@ -207,7 +231,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         is_sliced && !self.program.build_ids.is_empty() && size >= self.settings.part_size
     }
 
-    /// Starts the second cut if the optimised code bears the groups out, and otherwise makes larger ones.
+    /// Starts the second cut if the optimised code bears the groups out, and otherwise makes larger groups.
     fn review_groups(&mut self) -> Result<(), Refusal> {
         if self.settings.is_dry_run {
             self.parts = Some(Parts::new(Vec::new(), &self.settings)?);
@@ -238,13 +262,20 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         self.make_group_tasks()
     }
 
-    /// Only a job that has the whole program can list the partitions of a whole link.
+    /// Says why the partitions of a whole link must be known, if they must. Only a job that has the whole program can
+    /// list them.
     fn reason_to_list_partitions(&self, modules: &[OptimisedModule<'_, '_>]) -> Option<String> {
-        let mut unlisted = modules.iter().filter(|it| it.partitions.is_none() && self.settings.has_amd_partitions());
-        let function = unlisted.find_map(|it| Some(it.program.name(parts::saving::function_in_doubt(&it.program)?)))?;
+        if !self.settings.has_amd_partitions() {
+            return None;
+        }
+        let function = modules.iter().filter(|module| module.partitions.is_none()).find_map(|module| {
+            let function = parts::saving::function_in_doubt(&module.program)?;
+            Some(module.program.name(function))
+        })?;
         Some(format!("the registers that {function} saves depend on LLVM's partitions"))
     }
 
+    /// Reads the module that a group's job has made, for the second cut.
     fn optimised_module(&self, group: &Group, task: &PartTask<'u, 'a>) -> Result<OptimisedModule<'u, 'a>, Refusal> {
         let program = &self.program;
         let source = |id: Id| SourceFile {
@@ -257,7 +288,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
             Some(_) => program.global(id).name.to_vec(),
             None => program.build_ids.stable(program.global(id).name).into_owned(),
         };
-        // Of namesakes, the first counts.
+        // Among definitions of one name the first must count, so it is inserted last.
         let sources = group.members.iter().rev().map(|&id| (conventions::source_name(&name(id)).to_vec(), source(id)));
 
         let outputs = &self.results[&task.key];
@@ -267,7 +298,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         Ok(OptimisedModule { program: program.optimised(unit)?, sources: sources.collect(), main_source, partitions })
     }
 
-    /// Tells a group from the others, and outlasts most edits.
+    /// A hash that tells a group from the others, and outlasts most edits.
     fn group_identity(&self, group: &Group) -> blake3::Hash {
         let first = group.functions(&self.program).next().unwrap_or(group.members[0]);
         let symbol = self.names.symbol(&self.program, first);
@@ -310,7 +341,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         lines
     }
 
-    /// What a tool has said about a group or a part, with the names that the joined image has.
+    /// Rewrites a tool's message about a group or a part, so that it has the symbol names of the joined image.
     pub(crate) fn with_real_names(&self, message: &str) -> String {
         String::from_utf8_lossy(&self.program.build_ids.real(message.as_bytes())).into_owned()
     }
@@ -326,7 +357,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
     }
 }
 
-/// Runs both cuts for the fuzzers. In place of an optimised module, the second gets the first slice of its group.
+/// Runs both cuts for the fuzzers. In place of an optimised module, the second cut gets the first slice of its group.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn cut_without_tools<'a>(inputs: &[(&Origin, &'a [u8])], target: Target, arena: &'a Arena) {
     let lto = LtoTraits { level: 2, ..LtoTraits::default() };
@@ -340,6 +371,7 @@ pub(crate) fn cut_without_tools<'a>(inputs: &[(&Origin, &'a [u8])], target: Targ
     }
 }
 
+/// The members that a group is named after: its variables, and the functions that are entered from outside.
 fn title_entries<'u>(program: &Program<'u, '_>, group: &Group) -> Vec<TitleEntry<'u>> {
     let entry = |&id: &Id| {
         let global = program.global(id);
@@ -350,7 +382,7 @@ fn title_entries<'u>(program: &Program<'u, '_>, group: &Group) -> Vec<TitleEntry
     group.members.iter().filter(is_entry).map(entry).collect()
 }
 
-/// A symbol, as messages show it.
+/// Demangles and quotes a symbol for a message.
 fn shown(symbol: &[u8]) -> String {
     format!("`{}`", text::printable(&text::demangle(symbol)))
 }

@@ -1,6 +1,7 @@
 //! Names for the local globals that another part refers to, which an unrelated edit must not shift.
 //!
-//! LLVM numbers what would otherwise share a name, such as the strings `.str.1` and `.str.2`, through the whole module.
+//! LLVM numbers namesakes through the whole module, as in `.str.1` and `.str.2`. The names made here leave the number
+//! out.
 
 use std::sync::OnceLock;
 
@@ -15,7 +16,7 @@ use crate::{
 
 /// The names for each unit's local globals, which are worked out when the first of them is needed.
 ///
-/// Whether a namesake is in fact referred to must not matter, so every local global gets one.
+/// Every local global gets a name, so that no name depends on whether another part refers to a namesake.
 pub(super) struct Names(Vec<OnceLock<HashMap<usize, Vec<u8>>>>);
 
 impl Names {
@@ -51,17 +52,19 @@ pub(super) fn with_prefix(name: &[u8], hash: &blake3::Hash) -> Vec<u8> {
     [format!("__fatlink_{}_", &hash.to_hex()[..16]).as_bytes(), name].concat()
 }
 
+/// Undoes [`with_suffix`].
 pub(super) fn without_suffix(name: &[u8]) -> &[u8] {
     name.split_once_str(SUFFIX_START).map_or(name, |(start, _)| start)
 }
 
+/// The first 64 bits of a hash.
 pub(super) fn short_hash(hash: &blake3::Hash) -> u64 {
     hash.as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
 }
 
 /// The name without LLVM's numbers.
 pub(super) fn stem(mut name: &[u8]) -> &[u8] {
-    // What had no name gets one with a hash of the file's exports.
+    // LLVM names an unnamed global `anon.HASH.NUMBER`, with a hash of the file's exports.
     if name.starts_with(b"anon.") {
         return b"anon";
     }
@@ -73,28 +76,29 @@ pub(super) fn stem(mut name: &[u8]) -> &[u8] {
     name
 }
 
-/// Names that no other module has, by the indexes of the unit's local globals.
+/// Gives each local global of a unit a name that no other module has. The keys are the globals' indexes.
 fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
     let mut counts: HashMap<blake3::Hash, u64> = HashMap::default();
     let mut names = HashMap::default();
     for id in program.ids(unit).filter(|&id| program.global(id).linkage.is_local()) {
         let global = program.global(id);
-        let own = program.build_ids.stable(global.name);
+        let stable_name = program.build_ids.stable(global.name);
         let mut hasher = blake3::Hasher::new_keyed(program.units[unit].identity.as_bytes());
-        hasher.update(stem(&own));
-        // What the compiler has named is told apart by what it holds, and by what that points at.
+        hasher.update(stem(&stable_name));
+        // Globals that the compiler has named are told apart by what they hold, and by what that points at.
         if global.linkage == Linkage::Private || program.holds_real_name(id) {
-            let mut targets: Vec<_> = program.mentions(id).map(|(it, _)| *essence(program, it).as_bytes()).collect();
+            let mut targets: Vec<_> =
+                program.mentions(id).map(|(target, _)| *content_hash(program, target).as_bytes()).collect();
             targets.sort_unstable();
-            hasher.update(essence(program, id).as_bytes()).update(targets.as_flattened());
+            hasher.update(content_hash(program, id).as_bytes()).update(targets.as_flattened());
         }
         let count = counts.entry(hasher.finalize()).or_default();
         *count += 1;
         let hash = hasher.update(&count.to_le_bytes()).finalize();
 
-        // PTX allows nothing else in a name, and assembly needs no escapes for it.
+        // PTX allows only letters, digits and a few signs in a name, and assembly needs no escapes for them.
         let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte } else { b'_' };
-        let plain: Vec<u8> = stem(&own).iter().map(plain).collect();
+        let plain: Vec<u8> = stem(&stable_name).iter().map(plain).collect();
         let name = if global.kind == Kind::Function && program.vendor != Vendor::Nvidia {
             with_suffix(&plain, &hash)
         } else {
@@ -105,7 +109,8 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
     names
 }
 
-fn essence(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
+/// A hash of what a global holds, or of its name if its content is not known. Build IDs do not affect it.
+fn content_hash(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
     let content = program.content(id);
     match content.hash {
         _ if program.holds_real_name(id) => blake3::hash(&program.build_ids.stable(&content.text)),

@@ -1,6 +1,8 @@
-//! Some modules with their names resolved, as the linker would for the whole program.
+//! A set of bitcode modules with their names resolved, as the linker would resolve them for the whole program.
 //!
-//! Both cuts work on this: the first on the link's inputs, and the second on one optimised module.
+//! Both cuts work on a [`Program`]: the first on the link's inputs, and the second on one optimised module. A *unit* is
+//! one module. A definition is *preserved* if LTO must leave its symbol visible, a *root* if the image needs it
+//! whatever refers to it, and *live* if a root leads to it.
 
 use std::{
     borrow::Cow,
@@ -26,37 +28,41 @@ use crate::{
 /// From this many bytes on, a constant is in the image once even if nothing looks at its address.
 const LARGE_CONSTANT: u64 = 256;
 
-/// One global of one unit.
+/// Identifies a global by the index of its unit and its index in that unit. IDs sort in link order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Id {
     pub(super) unit: usize,
     pub(super) index: usize,
 }
 
-/// One module.
+/// One bitcode module, with the graph of references between its globals.
 pub(super) struct BitcodeUnit<'u, 'a> {
     pub(super) origin: &'u Origin,
     pub(super) bytes: &'a [u8],
     pub(super) graph: Graph<'a>,
-    /// Tells the unit from the others, and stays the same after an edit and among other files.
+    /// A hash that tells the unit from the others, and stays the same after an edit and among other files.
     pub(super) identity: blake3::Hash,
-    /// The hash of its bitcode.
+    /// The hash of the unit's bitcode.
     pub(super) digest: blake3::Hash,
+    /// The module flags (`llvm.module.flags`).
     pub(super) flags: Vec<Flag>,
     /// For each global that is not local, an index into [`Program::symbols`].
     symbols: Vec<Option<usize>>,
-    /// One for each global.
+    /// What each global holds, if it is a variable.
     contents: Vec<VariableContent>,
-    /// One for each global. A function's is read when it is first needed.
+    /// The data flow of each global that is a function. A flow is read when it is first needed.
     flows: Vec<OnceLock<Result<Box<Flow>>>>,
 }
 
 impl<'u, 'a> BitcodeUnit<'u, 'a> {
+    /// Reads a module, and fails as unsupported if the module rules out a link in parts.
     pub(super) fn read(origin: &'u Origin, bytes: &'a [u8]) -> Result<Self> {
         if ImageFormat::of(bytes) != ImageFormat::Bitcode {
             return Err(Error::unsupported("its device code is not bitcode"));
         }
-        if let Some(major) = read::producer(bytes).map(|it| it.llvm_major).filter(|&major| llvm::is_untested(major)) {
+        if let Some(major) =
+            read::producer(bytes).map(|producer| producer.llvm_major).filter(|&major| llvm::is_untested(major))
+        {
             return Err(Error::unsupported(format!("it is from LLVM {major}, which is newer than those tested")));
         }
         if Bitcode::parse(bytes)?.is_thin()? {
@@ -83,7 +89,7 @@ impl<'u, 'a> BitcodeUnit<'u, 'a> {
     }
 }
 
-/// What all globals of one name come to.
+/// The result of resolving all the globals that have one name.
 struct LinkedSymbol {
     /// The definition that prevails, or else the first body that is there for inlining.
     definition: Option<Id>,
@@ -93,19 +99,21 @@ struct LinkedSymbol {
     is_optional: bool,
 }
 
+/// Some units, and what a link of them would find out about their globals.
 pub(super) struct Program<'u, 'a> {
     pub(super) units: Vec<BitcodeUnit<'u, 'a>>,
     pub(super) vendor: Vendor,
     pub(super) build_ids: Arc<BuildIds>,
     symbols: Vec<LinkedSymbol>,
+    /// The index into `symbols` for each name that is not local.
     by_name: HashMap<&'a [u8], usize>,
-    /// The definitions that LTO is told to keep.
+    /// The definitions that `llvm.used` or `llvm.compiler.used` tells LTO to keep.
     kept: HashMap<Id, KeepList>,
-    /// The definitions that the image needs, each with those that refer to it.
+    /// The live definitions, each with the references to it.
     users: BTreeMap<Id, Vec<Use>>,
     /// Whether any live definition [makes an indirect call](Self::makes_indirect_call).
     pub(super) calls_indirectly: bool,
-    /// Whether it is code for an OpenMP device, for which LTO runs OpenMP's optimiser too.
+    /// Whether the program is for an OpenMP device, for which LTO runs OpenMP's optimiser too.
     pub(super) is_openmp: bool,
 }
 
@@ -119,10 +127,11 @@ pub(super) struct Use {
 impl<'u, 'a> Program<'u, 'a> {
     pub(super) fn read(inputs: &[(&'u Origin, &'a [u8])], vendor: Vendor) -> Result<Self, Refusal> {
         let read = |&(origin, bytes): &_| BitcodeUnit::read(origin, bytes).map_err(|error| error.within(origin));
-        // In link order, so that the reason does not depend on which thread was first.
+        // The errors are looked at in link order, so that the reason does not depend on which thread was first.
         let units: Vec<Result<_>> = inputs.par_iter().map(read).collect();
         let mut units = units.into_iter().collect::<Result<Vec<_>>>().map_err(|error| Refusal::of_input(&error))?;
         let mut build_ids = BuildIds::new(vendor);
+        // Units whose sources have the same name are told apart by counting them.
         let mut same_source: HashMap<blake3::Hash, u64> = HashMap::default();
         for unit in &mut units {
             let count = same_source.entry(unit.identity).or_default();
@@ -133,7 +142,7 @@ impl<'u, 'a> Program<'u, 'a> {
         Self::link(units, vendor, Arc::new(build_ids))
     }
 
-    /// The program that is one module, which LTO has made of some of this one.
+    /// Makes a program of one module, which LTO has made from some of this program's code.
     pub(super) fn optimised(&self, unit: BitcodeUnit<'u, 'a>) -> Result<Self, Refusal> {
         Self::link(vec![unit], self.vendor, Arc::clone(&self.build_ids))
     }
@@ -161,15 +170,17 @@ impl<'u, 'a> Program<'u, 'a> {
         Ok(program)
     }
 
-    /// Units that share no job would otherwise never be compared.
+    /// Refuses module flags that conflict. LLVM would miss a conflict between units that share no job.
     fn compare_flags(&self) -> Result<(), Refusal> {
         let mut first: HashMap<&[u8], (&Flag, &Origin)> = HashMap::default();
         for BitcodeUnit { origin, flags, .. } in &self.units {
             for flag in flags {
-                let (earlier, other) = *first.entry(&flag.key).or_insert((flag, origin));
+                let (earlier, earlier_origin) = *first.entry(&flag.key).or_insert((flag, origin));
                 if !flag.agrees_with(earlier) {
                     let key = shown(&flag.key);
-                    return Err(Refusal::Expected(format!("{other} and {origin} differ in the module flag {key}")));
+                    return Err(Refusal::Expected(format!(
+                        "{earlier_origin} and {origin} differ in the module flag {key}"
+                    )));
                 }
             }
         }
@@ -184,6 +195,7 @@ impl<'u, 'a> Program<'u, 'a> {
                 self.units[id.unit].symbols.push(None);
                 continue;
             }
+            // A leading byte 1 tells LLVM not to mangle the name, and is no part of the symbol.
             let name = global.name.strip_prefix(b"\x01").unwrap_or(global.name);
             let number = *self.by_name.entry(name).or_insert(self.symbols.len());
             if number == self.symbols.len() {
@@ -202,7 +214,8 @@ impl<'u, 'a> Program<'u, 'a> {
             };
             symbol.is_optional &= global.may_be_left_unexported();
             if let Some(earlier) = prevailing.define(name, strength, id) {
-                let (first, second) = (self.origin(earlier), self.origin(id));
+                let first = self.origin(earlier);
+                let second = self.origin(id);
                 return Err(Refusal::Expected(format!("{first} and {second} both define {}", self.name(id))));
             }
             symbol.definition = prevailing.get(name).map(|(definition, _)| definition);
@@ -213,8 +226,8 @@ impl<'u, 'a> Program<'u, 'a> {
         Ok(())
     }
 
-    /// lld looks at every mention of a name to decide whether it is exported. clang-nvlink-wrapper looks only at the
-    /// definition that prevails.
+    /// Decides what is exported as clang-nvlink-wrapper does, by the definition that prevails alone. lld looks at every
+    /// mention of a name.
     fn export_by_prevailing_definitions(&mut self) {
         for symbol in &mut self.symbols {
             let Some(id) = symbol.definition else { continue };
@@ -237,6 +250,7 @@ impl<'u, 'a> Program<'u, 'a> {
         }
     }
 
+    /// Finds the live definitions, and the references to each, by a walk from the roots.
     fn find_users(&mut self) {
         let mut pending: Vec<Id> = self.all_ids().filter(|&id| self.is_root(id)).collect();
         let mut users: BTreeMap<Id, Vec<Use>> = pending.iter().map(|&root| (root, Vec::new())).collect();
@@ -249,7 +263,7 @@ impl<'u, 'a> Program<'u, 'a> {
                 uses.push(Use { user, is_call });
             }
         }
-        users.values_mut().for_each(|uses| uses.sort_by_key(|it| (it.user, it.is_call)));
+        users.values_mut().for_each(|uses| uses.sort_by_key(|usage| (usage.user, usage.is_call)));
         self.users = users;
     }
 
@@ -275,9 +289,10 @@ impl<'u, 'a> Program<'u, 'a> {
         self.users.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether `user` calls a live definition, or else whether it refers to it in another way.
+    /// Whether `user` has a reference to the live definition `id` that is a call, or one that is not, as `is_call`
+    /// says.
     pub(super) fn has_use(&self, id: Id, user: Id, is_call: bool) -> bool {
-        self.uses(id).binary_search_by_key(&(user, is_call), |it| (it.user, it.is_call)).is_ok()
+        self.uses(id).binary_search_by_key(&(user, is_call), |usage| (usage.user, usage.is_call)).is_ok()
     }
 
     pub(super) fn global(&self, id: Id) -> &Global<'a> {
@@ -331,7 +346,7 @@ impl<'u, 'a> Program<'u, 'a> {
         self.targets(function).filter(|&(_, is_call)| is_call).map(|(callee, _)| callee)
     }
 
-    /// These definitions, and all that they refer to at any depth.
+    /// The definitions in `starts`, and all that they refer to at any depth.
     pub(super) fn reachable_from(&self, starts: impl Iterator<Item = Id>) -> BTreeSet<Id> {
         let mut pending: Vec<Id> = starts.collect();
         let mut reached = BTreeSet::new();
@@ -343,23 +358,24 @@ impl<'u, 'a> Program<'u, 'a> {
         reached
     }
 
-    /// These functions, and all that call them at any depth.
+    /// The given functions, and all that call them at any depth.
     pub(super) fn with_all_callers(&self, functions: Vec<Id>) -> HashSet<Id> {
-        self.with_all_users(functions, |it| it.is_call)
+        self.with_all_users(functions, |usage| usage.is_call)
     }
 
-    /// These definitions, and all that lead to them through references that are `followed`.
+    /// The definitions in `pending`, and all that lead to them through references that `followed` accepts.
     pub(super) fn with_all_users(&self, mut pending: Vec<Id>, followed: fn(&Use) -> bool) -> HashSet<Id> {
-        let mut found = HashSet::default();
+        let mut reached = HashSet::default();
         while let Some(id) = pending.pop() {
-            if found.insert(id) {
-                pending.extend(self.uses(id).iter().filter(|it| followed(it)).map(|it| it.user));
+            if reached.insert(id) {
+                pending.extend(self.uses(id).iter().filter(|usage| followed(usage)).map(|usage| usage.user));
             }
         }
-        found
+        reached
     }
 
-    /// For an AMD GPU, LLVM turns a list of constructors into a kernel that calls them through pointers.
+    /// Whether the definition calls through a pointer. A list of constructors does on an AMD GPU, where LLVM turns it
+    /// into a kernel that calls them through pointers.
     pub(super) fn makes_indirect_call(&self, id: Id) -> bool {
         let becomes_kernel = self.vendor == Vendor::Amd && conventions::is_constructor_list(self.global(id));
         self.node(id).calls_indirectly || becomes_kernel
@@ -370,6 +386,7 @@ impl<'u, 'a> Program<'u, 'a> {
         self.symbol(id).map_or(Some(id), |symbol| symbol.definition)
     }
 
+    /// The definition that prevails for a name that is not local.
     pub(super) fn definition_of(&self, name: &[u8]) -> Option<Id> {
         self.symbols[*self.by_name.get(name)?].definition
     }
@@ -378,11 +395,12 @@ impl<'u, 'a> Program<'u, 'a> {
         self.units[id.unit].symbols[id.index].map(|number| &self.symbols[number])
     }
 
-    /// The visibility that the name has in the image. A local one that must be known to another part becomes hidden.
+    /// The visibility that the global has in the image. A local global becomes hidden if another part must know it.
     pub(super) fn visibility(&self, id: Id) -> Visibility {
         self.symbol(id).map_or(Visibility::Hidden, |symbol| symbol.visibility)
     }
 
+    /// The list (`llvm.used` or `llvm.compiler.used`) that tells LTO to keep the definition.
     pub(super) fn kept_by(&self, id: Id) -> Option<KeepList> {
         self.kept.get(&id).copied()
     }
@@ -407,13 +425,13 @@ impl<'u, 'a> Program<'u, 'a> {
         self.global(id).is_kernel || conventions::is_target_region(self.global(id))
     }
 
-    /// Whether it is a function that is not a kernel.
+    /// Whether the global is a function that is not a kernel.
     pub(super) fn is_device_function(&self, id: Id) -> bool {
         self.global(id).kind == Kind::Function && !self.is_kernel(id)
     }
 
     pub(super) fn has_address_taken(&self, id: Id) -> bool {
-        self.uses(id).iter().any(|it| !it.is_call)
+        self.uses(id).iter().any(|usage| !usage.is_call)
     }
 
     /// Whether a function can be entered in another way than by a direct call from the program's own code.
@@ -430,35 +448,38 @@ impl<'u, 'a> Program<'u, 'a> {
         self.mentions(id).any(|(mentioned, _)| self.is_shared_memory(mentioned))
     }
 
-    /// Whether it is a string with a real [build ID](BuildIds) in it, such as the name of an OpenMP region.
+    /// Whether the global is a string with a real [build ID](BuildIds) in it, such as the name of an OpenMP region.
     pub(super) fn holds_real_name(&self, id: Id) -> bool {
-        let is_free =
-            !self.kept.contains_key(&id) && self.uses(id).iter().all(|it| self.global(it.user).kind != Kind::Alias);
-        matches!(self.build_ids.stable(&self.content(id).text), Cow::Owned(_)) && is_free
+        let is_movable = !self.kept.contains_key(&id)
+            && self.uses(id).iter().all(|usage| self.global(usage.user).kind != Kind::Alias);
+        matches!(self.build_ids.stable(&self.content(id).text), Cow::Owned(_)) && is_movable
     }
 
-    /// Whether it is a constant that holds no address, and that no other image can see.
+    /// Whether the global is a constant that holds no address, and that no other image can see.
     pub(super) fn is_plain_constant(&self, id: Id) -> bool {
         let global = self.global(id);
         let is_plain = global.is_constant && self.node(id).references.is_empty() && !global.is_thread_local;
         is_plain && !self.is_root(id) && !self.is_shared_memory(id)
     }
 
-    /// Whether it is a small constant that is only ever read, so that nothing can tell a copy from the original.
+    /// Whether the global is a small constant that is only ever read, so that nothing can tell a copy from the
+    /// original.
     pub(super) fn is_copyable_constant(&self, id: Id) -> Result<bool> {
         let is_small = self.content(id).size.is_some_and(|size| size < LARGE_CONSTANT);
         Ok(self.is_plain_constant(id) && is_small && !self.address_use(id)?.escapes)
     }
 
-    /// What the live code and data do with a variable's address. It stops at the first that lets the address escape.
+    /// What the live code and data do with a variable's address. The search stops at the first user that lets the
+    /// address escape.
     pub(super) fn address_use(&self, variable: Id) -> Result<AddressUse> {
         let mut all = AddressUse::default();
         let mut seen = HashSet::default();
-        for user in self.uses(variable).iter().map(|it| it.user).filter(|&user| seen.insert(user)) {
+        for user in self.uses(variable).iter().map(|usage| usage.user).filter(|&user| seen.insert(user)) {
             if self.global(user).kind == Kind::Function {
                 let addresses = self.flow(user)?.addresses.iter();
-                let own = addresses.filter(|&(&index, _)| self.definition(Id { index, ..user }) == Some(variable));
-                all = own.fold(all, |all, (_, &one)| all.and(one));
+                let of_variable =
+                    addresses.filter(|&(&index, _)| self.definition(Id { index, ..user }) == Some(variable));
+                all = of_variable.fold(all, |all, (_, &usage)| all.and(usage));
             } else {
                 all.escapes = true;
             }
@@ -477,13 +498,15 @@ fn strength(definition: &Global<'_>) -> Option<Strength> {
         _ if definition.in_comdat => Strength::Weak,
         Linkage::External => Strength::Strong,
         Linkage::Common if conventions::is_openmp_lock(definition) => Strength::Common,
-        // The largest common definition wins, and sizes are not known exactly here. So a second one counts as a duplicate.
+        // The largest common definition wins, but sizes are not known exactly here. A second definition therefore
+        // counts as a duplicate.
         Linkage::Common => Strength::Strong,
         _ => Strength::Weak,
     })
 }
 
-/// Whether the global is kept only for the sake of a step that is over.
+/// Whether the global is listed as used only for the sake of a step that is over: a scaffold of fatlink's, or clang's
+/// list for loading members from libraries.
 fn is_dispensable(global: &Global<'_>) -> bool {
     let is_scaffold = global.name.starts_with(Scaffold::PREFIX.as_bytes());
     is_scaffold || conventions::source_name(global.name) == conventions::USED_BY_HOST

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::base::{Error, ErrorKind};
 
+/// The reason for giving up on parts. A refusal is no error: the target then gets an ordinary link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     /// The program is too small for parts to save any work.
@@ -22,7 +23,7 @@ impl Refusal {
         matches!(self, Self::Expected(_) | Self::Fault(_))
     }
 
-    /// The refusal for an input that cannot be read. If it is damaged, the whole link will say so.
+    /// The refusal for an input that cannot be read. If the input is damaged, the whole link will say so.
     pub(super) fn of_input(error: &Error) -> Self {
         Self::Expected(error.to_string())
     }
@@ -38,7 +39,7 @@ impl From<Error> for Refusal {
     }
 }
 
-/// The reason, on one line.
+/// Writes the reason on one line.
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reason = match self {

@@ -1,10 +1,10 @@
-//! Disjoint sets of globals.
+//! Disjoint sets of globals (union-find), with which both cuts gather what must stay together.
 
 use foldhash::HashMap;
 
 use super::program::Id;
 
-/// Every global starts out in a set of its own. The first member of a set is its leader.
+/// A partition of the globals. Every global starts out in a set of its own.
 #[derive(Default)]
 pub(super) struct Sets {
     /// For each global that is not a leader, an earlier member of its set.
@@ -12,6 +12,7 @@ pub(super) struct Sets {
 }
 
 impl Sets {
+    /// The member of the global's set that comes first in link order.
     pub(super) fn leader(&mut self, member: Id) -> Id {
         let mut leader = member;
         while let Some(&earlier) = self.earlier.get(&leader) {
@@ -25,10 +26,11 @@ impl Sets {
         leader
     }
 
-    pub(super) fn join(&mut self, one: Id, other: Id) {
-        let (one, other) = (self.leader(one), self.leader(other));
-        if one != other {
-            self.earlier.insert(one.max(other), one.min(other));
+    pub(super) fn join(&mut self, left: Id, right: Id) {
+        let left = self.leader(left);
+        let right = self.leader(right);
+        if left != right {
+            self.earlier.insert(left.max(right), left.min(right));
         }
     }
 

@@ -1,4 +1,7 @@
-//! Writes slices, or takes them from the last link of the program.
+//! Writes slices, or takes them from the memo that the last link of the program left in the cache.
+//!
+//! A *slice* is a copy of a bitcode module that holds only what one job needs. Both cuts use [`declaration`] and
+//! [`offered`] for the two ends of a reference from one job's code to another's.
 
 use std::hash::{Hash, Hasher};
 
@@ -12,7 +15,7 @@ use crate::{
     jobs::cache::Memo,
 };
 
-/// One module of one program, as one job needs it.
+/// A slice that is yet to be written: one unit of a program, and what to keep of that unit.
 pub(super) struct SliceRequest<'r, 'u, 'a> {
     pub(super) program: &'r Program<'u, 'a>,
     pub(super) unit: usize,
@@ -51,14 +54,14 @@ impl Hasher for KeyHasher {
     }
 }
 
-/// The bitcode of each slice.
+/// Gives the bitcode of each requested slice, in the order of the requests.
 pub(super) fn write<'a>(
     requests: &[SliceRequest<'_, '_, '_>],
     memo: &Memo<'_>,
     arena: &'a Arena,
 ) -> Result<Vec<&'a [u8]>> {
     let keys: Vec<blake3::Hash> = requests.iter().map(SliceRequest::key).collect();
-    // Most jobs need the same slice of a helper.
+    // Most jobs need the same slice of a helper, which is written only once.
     let mut seen = IndexSet::new();
     let distinct: Vec<_> = keys.iter().zip(requests).filter(|&(&key, _)| seen.insert(key)).collect();
     let written = memo.values(&distinct, |&(&key, _)| key, |(_, request)| request.write(), arena)?;
@@ -66,7 +69,9 @@ pub(super) fn write<'a>(
     Ok(keys.iter().map(|key| written[key]).collect())
 }
 
-/// A global as a reference to its definition, which lies in another module. `symbol` is the name for a local one.
+/// Turns the global `id` into a reference to `definition`, which another job compiles.
+///
+/// If the global is local, `symbol` gives the name that the other job exports it under.
 pub(super) fn declaration(
     program: &Program<'_, '_>,
     id: Id,
@@ -82,19 +87,30 @@ pub(super) fn declaration(
     member.declared(program.visibility(definition))
 }
 
-/// A definition that LTO must leave visible, whatever its own job does with it. `symbol` is the name for a local one.
+/// A definition that LTO must leave in the object and visible to the join, whatever its own job does with it.
+///
+/// If the definition is local, `symbol` gives the name that other jobs know it by.
 pub(super) fn offered(program: &Program<'_, '_>, id: Id, symbol: impl FnOnce() -> Vec<u8>) -> SliceMember {
     let global = program.global(id);
-    let mut member = SliceMember::unchanged(id.index, global);
-    member.kept_by = program.kept_by(id);
+    let unchanged = SliceMember::unchanged(id.index, global);
     if program.is_preserved(id) {
-        member.linkage = global.linkage.kept();
-        member.visibility = program.visibility(id);
-        return member;
+        // A whole link keeps this symbol too, so the job gives it the visibility that it has in the image. `linkonce`
+        // becomes `weak`, since the job may have no use of it.
+        SliceMember {
+            linkage: global.linkage.kept(),
+            visibility: program.visibility(id),
+            kept_by: program.kept_by(id),
+            ..unchanged
+        }
+    } else {
+        // A whole link makes this symbol private. Hidden visibility keeps it out of the image's exports, and a list
+        // keeps LTO from making it private to the job.
+        SliceMember {
+            name: global.linkage.is_local().then(symbol),
+            linkage: Linkage::External,
+            visibility: Visibility::Hidden,
+            kept_by: Some(program.kept_by(id).unwrap_or(KeepList::CompilerUsed)),
+            ..unchanged
+        }
     }
-    member.name = global.linkage.is_local().then(symbol);
-    member.linkage = Linkage::External;
-    member.visibility = Visibility::Hidden;
-    member.kept_by.get_or_insert(KeepList::CompilerUsed);
-    member
 }

@@ -10,12 +10,12 @@ use crate::backend::PartWork;
 pub(crate) struct PartTask<'u, 'a> {
     pub(crate) work: PartWork,
     pub(crate) title: Title<'u>,
-    /// Its bitcode, each module with the index of the link's input that it goes by in messages.
+    /// The job's bitcode. Each module comes with the index of the link's input that messages name it after.
     pub(crate) modules: Vec<(usize, &'a [u8])>,
     pub(super) key: TaskKey,
 }
 
-/// Equal keys mean equal results within one link.
+/// A hash of a task's work and bitcode. Within one link, tasks with equal keys have equal results.
 pub(super) type TaskKey = blake3::Hash;
 
 /// The outputs of every task so far. When a check changes the plan, most tasks stay the same and are not run again.

@@ -35,12 +35,12 @@ fn groups_with(settings: CutSettings, sources: &[&str]) -> Result<Vec<FoundGroup
     let link = IncrementalLink::new(&inputs, settings, Memo::default(), &arena)?;
     let groups = link.groups.list.iter().zip(&link.group_tasks);
     let with_code = groups.filter(|(group, _)| group.functions(&link.program).next().is_some());
-    let found = with_code.map(|(group, task)| FoundGroup {
+    let grouping = with_code.map(|(group, task)| FoundGroup {
         files: text::join(&task.title.files, " "),
         reasons: link.groups.reasons(&link.program, group),
         text: task.modules.iter().map(|(_, bytes)| String::from_utf8(run("llvm-dis-22", bytes)).unwrap()).collect(),
     });
-    Ok(found.collect())
+    Ok(grouping.collect())
 }
 
 fn groups(sources: &[&str]) -> Vec<FoundGroup> {
@@ -68,16 +68,16 @@ fn assert_has(group: &FoundGroup, lines: &[&str]) {
 
 #[test]
 fn kernels_that_share_only_what_is_in_the_list_are_optimised_apart() {
-    let found = callers_of(
+    let grouping = callers_of(
         "@total = protected global i32 0, align 4
          @table = hidden constant [2 x i32] [i32 7, i32 8]
          define hidden void @unused() { ret void }
          define hidden void @f(ptr %p) { %v = load i32, ptr @table store i32 %v, ptr @total store i32 1, ptr %p ret void }",
         "%p",
     );
-    assert_eq!(files(&found), ["0.o", "1.o", "2.o"]);
-    assert_has(&found[0], &["define hidden void @f(", "@table = hidden constant", "@total = available_externally"]);
-    assert!(!found[0].text.contains("@unused") && !found[0].text.contains("@b("));
+    assert_eq!(files(&grouping), ["0.o", "1.o", "2.o"]);
+    assert_has(&grouping[0], &["define hidden void @f(", "@table = hidden constant", "@total = available_externally"]);
+    assert!(!grouping[0].text.contains("@unused") && !grouping[0].text.contains("@b("));
 }
 
 #[test]
@@ -94,9 +94,9 @@ fn all_else_connects_its_users() {
         (with("store i32 1, ptr %p"), "null", "may be optimised for the arguments that all its callers pass"),
     ];
     for (definition, argument, reason) in rows {
-        let found = callers_of(&definition, argument);
-        assert_eq!(found.len(), 2, "{definition}");
-        assert_eq!(found[0].reasons, [format!("`f` in 3.o {reason}")]);
+        let grouping = callers_of(&definition, argument);
+        assert_eq!(grouping.len(), 2, "{definition}");
+        assert_eq!(grouping[0].reasons, [format!("`f` in 3.o {reason}")]);
     }
 }
 
@@ -122,8 +122,8 @@ fn an_unknown_argument_counts_only_if_lto_cannot_find_it_to_be_dead() {
     ];
     for (body, is_apart) in rows {
         let between = format!("define internal void @between(ptr %p) {{ {call} ret void }}");
-        let found = groups(&[&constant, &(kernel("b", &body) + declarations + &between), BYSTANDER, library]);
-        assert_eq!(found.len(), if is_apart { 3 } else { 2 }, "{body}");
+        let grouping = groups(&[&constant, &(kernel("b", &body) + declarations + &between), BYSTANDER, library]);
+        assert_eq!(grouping.len(), if is_apart { 3 } else { 2 }, "{body}");
     }
 }
 
@@ -131,9 +131,9 @@ fn an_unknown_argument_counts_only_if_lto_cannot_find_it_to_be_dead() {
 fn each_group_has_its_own_function_that_ends_the_program() {
     let end = "define linkonce_odr hidden void @__clang_call_terminate(ptr %p) noinline { unreachable }";
     let caller = |name| kernel(name, "call void @__clang_call_terminate(ptr %p)") + end;
-    let found = groups(&[&caller("a"), &caller("b")]);
-    assert_eq!(files(&found), ["0.o", "1.o"]);
-    assert_has(&found[1], &["define linkonce_odr hidden void @__clang_call_terminate("]);
+    let grouping = groups(&[&caller("a"), &caller("b")]);
+    assert_eq!(files(&grouping), ["0.o", "1.o"]);
+    assert_has(&grouping[1], &["define linkonce_odr hidden void @__clang_call_terminate("]);
 }
 
 #[test]

@@ -10,13 +10,13 @@ use crate::{
     format::payload,
 };
 
-/// Its `Display` form names only the first few files and functions.
+/// The files and functions of one job. The `Display` form names only the first few of each.
 #[derive(Clone)]
 pub(crate) struct Title<'u> {
-    /// The files whose code it is there for, or whose data if it has no code.
+    /// The files whose functions the job is there for. For a job without code, these are the files of its variables.
     pub(crate) files: Vec<&'u Origin>,
     has_code: bool,
-    /// Its functions, unless it has all those of its files.
+    /// The names of the job's functions. The list is empty if the job has all the functions of its files.
     functions: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct TitleEntry<'u> {
 }
 
 impl<'u> Title<'u> {
-    /// One title for each list of entries.
+    /// Makes the titles of all jobs from their entries. Whether a job has a whole file depends on the other jobs.
     pub(super) fn of_each(mut jobs: Vec<Vec<TitleEntry<'u>>>) -> Vec<Self> {
         let mut functions_in_file: HashMap<usize, usize> = HashMap::default();
         for entries in &mut jobs {
@@ -41,12 +41,13 @@ impl<'u> Title<'u> {
             entries.sort_by_key(|entry| entry.input);
         }
         let title = |entries: &Vec<TitleEntry<'u>>| {
-            let by_file = || entries.chunk_by(|one, other| one.input == other.input);
-            let has_whole_files = by_file().all(|own| functions_in_file.get(&own[0].input) == Some(&own.len()));
+            let by_file = || entries.chunk_by(|left, right| left.input == right.input);
+            let has_whole_files =
+                by_file().all(|of_file| functions_in_file.get(&of_file[0].input) == Some(&of_file.len()));
             let functions = entries.iter().filter_map(|entry| entry.function.as_deref()).map(names::without_suffix);
             let readable = |symbol| format!("`{}`", text::printable(&payload::names::readable(symbol)));
             Self {
-                files: by_file().map(|own| own[0].origin).collect(),
+                files: by_file().map(|of_file| of_file[0].origin).collect(),
                 has_code: functions.clone().next().is_some(),
                 functions: if has_whole_files { Vec::new() } else { functions.map(readable).collect() },
             }
@@ -54,7 +55,7 @@ impl<'u> Title<'u> {
         jobs.iter().map(title).collect()
     }
 
-    /// The title with nothing left out.
+    /// The title with every file and function named.
     pub(crate) fn in_full(&self) -> String {
         self.describe(|names| names.join(", "))
     }

@@ -1,8 +1,8 @@
-//! Whether a whole link knows nothing about the arguments of a helper.
+//! Finds out whether a whole link knows nothing about the arguments of a helper: a small function that jobs copy.
 //!
-//! Before it inlines a function, LLVM optimises it for what all its callers have in common: a constant, or a range. A job
-//! has only some of the callers, and is told that the others may pass anything. That is the truth if, for each parameter,
-//! some call that LLVM cannot find to be dead passes a value that it cannot know anything about.
+//! Before it inlines a function, LLVM optimises it for what all its callers have in common: a constant, or a range. A
+//! job has only some of the callers, and is told that the others may pass anything. That is the truth if, for each
+//! parameter, some call that LLVM cannot find to be dead passes a value that it cannot know anything about.
 
 use foldhash::HashMap;
 
@@ -18,27 +18,29 @@ const LONGEST_CHAIN: usize = 64;
 /// What the calls of a function may show.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Fact {
-    /// Some call of it is not dead.
+    /// Some call of the function is not dead.
     IsCalled,
-    /// Some such call passes an unknown value for this parameter.
+    /// Some call that is not dead passes an unknown value for the parameter with this index.
     IsUnknown(usize),
 }
 
-pub(super) struct Arguments<'r, 'u, 'a> {
+/// A search through callers for unknown arguments, which remembers its results.
+pub(super) struct ArgumentSearch<'r, 'u, 'a> {
     program: &'r Program<'u, 'a>,
-    /// Whether each fact has been shown for a function. One that is being looked into counts as not shown.
+    /// Whether each fact has been shown for a function. A fact that is still being looked into counts as not shown.
     shown: HashMap<(Id, Fact), bool>,
 }
 
-impl<'r, 'u, 'a> Arguments<'r, 'u, 'a> {
+impl<'r, 'u, 'a> ArgumentSearch<'r, 'u, 'a> {
     pub(super) fn new(program: &'r Program<'u, 'a>) -> Self {
         Self { program, shown: HashMap::default() }
     }
 
+    /// Whether each job that copies the helper would know as much about its arguments as a whole link does.
     pub(super) fn are_the_same_in_every_job(&mut self, helper: Id) -> Result<bool> {
         let program = self.program;
-        // Every job that has such a helper has its one caller too.
-        let has_one_caller = program.uses(helper).chunk_by(|one, other| one.user == other.user).count() == 1;
+        // If the helper has only one caller, every job that has the helper has that caller too.
+        let has_one_caller = program.uses(helper).chunk_by(|left, right| left.user == right.user).count() == 1;
         Ok((has_one_caller && !program.is_root(helper)) || self.are_all_unknown(helper, 0)?)
     }
 
@@ -62,11 +64,11 @@ impl<'r, 'u, 'a> Arguments<'r, 'u, 'a> {
         if has_unseen_callers || depth == LONGEST_CHAIN {
             return Ok(has_unseen_callers);
         }
-        let users = program.uses(function).iter().map(|it| it.user);
+        let users = program.uses(function).iter().map(|usage| usage.user);
         for caller in users.filter(|&user| program.global(user).kind == Kind::Function) {
             for call in &program.flow(caller)?.calls {
-                let calls_it = program.definition(Id { index: call.callee, ..caller }) == Some(function);
-                if calls_it && self.shows(caller, call, fact, depth + 1)? {
+                let calls_function = program.definition(Id { index: call.callee, ..caller }) == Some(function);
+                if calls_function && self.shows(caller, call, fact, depth + 1)? {
                     self.shown.insert((function, fact), true);
                     return Ok(true);
                 }
@@ -75,11 +77,12 @@ impl<'r, 'u, 'a> Arguments<'r, 'u, 'a> {
         Ok(false)
     }
 
+    /// Whether one call in `caller` shows the fact about its callee.
     fn shows(&mut self, caller: Id, call: &FlowCall, fact: Fact, depth: usize) -> Result<bool> {
         let about_caller = match fact {
             Fact::IsCalled => Fact::IsCalled,
             Fact::IsUnknown(parameter) => match call.arguments.get(parameter) {
-                Some(&Provenance::Parameter(own)) => Fact::IsUnknown(own),
+                Some(&Provenance::Parameter(callers_parameter)) => Fact::IsUnknown(callers_parameter),
                 Some(&Provenance::ContentOf(index)) if self.has_unknown_content(Id { index, ..caller }) => {
                     Fact::IsCalled
                 }
@@ -99,10 +102,11 @@ impl<'r, 'u, 'a> Arguments<'r, 'u, 'a> {
         let program = self.program;
         // OpenMP's optimiser sends the direct calls of any function but a kernel to a private copy.
         let keeps_its_callers = program.is_kernel(function) || !program.is_openmp;
-        let is_in_table = program.uses(function).iter().any(|it| program.global(it.user).kind == Kind::Variable);
+        let is_in_table = program.uses(function).iter().any(|usage| program.global(usage.user).kind == Kind::Variable);
         (program.is_preserved(function) || is_in_table) && keeps_its_callers
     }
 
+    /// Whether LLVM can know nothing about what a load from the variable gives.
     fn has_unknown_content(&self, variable: Id) -> bool {
         let program = self.program;
         program.definition(variable).is_none_or(|definition| {

@@ -1,4 +1,7 @@
 //! The clusters of a program: the smallest sets of definitions that must be optimised together.
+//!
+//! A definition that groups cannot [share](Sharing) puts its users into one cluster. Each [`Concern`] then joins
+//! further clusters.
 
 use std::collections::BTreeMap;
 
@@ -18,9 +21,10 @@ use crate::{
     format::bitcode::FunctionAttribute,
 };
 
-/// LLVM makes copies of a function for constant arguments, up to this many for each such function of the module.
+/// LLVM specialises a function by copying it for constant arguments. Its budget for a module is this many copies for
+/// each function that it could specialise.
 const COPIES_FOR_EACH_FUNCTION: usize = 3;
-/// It does so for no function with fewer instructions, unless that is `noinline`.
+/// LLVM specialises no function with fewer instructions than this, unless the function is `noinline`.
 const SMALLEST_COPIED_FUNCTION: usize = 200;
 
 /// Something that LLVM decides for a module as a whole, so that all definitions which it concerns share a cluster.
@@ -45,7 +49,7 @@ impl Concern {
 }
 
 pub(super) struct Clusters {
-    /// The definitions that each cluster owns, in link order. What jobs only ever copy is in none.
+    /// The definitions that each cluster owns, in link order. A definition that jobs only ever copy is in no cluster.
     pub(super) members: Vec<Vec<Id>>,
     /// The concerns that have joined clusters, each with a definition that it is about.
     pub(super) concerns: Vec<(Id, Concern)>,
@@ -53,7 +57,7 @@ pub(super) struct Clusters {
     pub(super) with_shared_memory: Vec<Id>,
 }
 
-struct Builder<'b, 'u, 'a> {
+struct ClusterBuilder<'b, 'u, 'a> {
     program: &'b Program<'u, 'a>,
     sharing: &'b HashMap<Id, Sharing>,
     /// The definitions that belong to some cluster.
@@ -70,9 +74,11 @@ impl Clusters {
             _ => true,
         };
         let owned = program.live().filter(is_owned).collect();
-        let mut builder = Builder { program, sharing, owned, sets: Sets::default(), concerns: Vec::new() };
+        let mut builder = ClusterBuilder { program, sharing, owned, sets: Sets::default(), concerns: Vec::new() };
         for &user in &builder.owned {
-            for (target, _) in program.targets(user).filter(|(it, _)| matches!(sharing[it], Sharing::Connects(_))) {
+            for (target, _) in
+                program.targets(user).filter(|(target, _)| matches!(sharing[target], Sharing::Connects(_)))
+            {
                 builder.sets.join(user, target);
             }
         }
@@ -80,7 +86,10 @@ impl Clusters {
         let with_shared_memory = builder.functions_beside_shared_memory();
         builder.join(Concern::FunctionPointers, builder.pointer_users(lto));
         builder.join(Concern::SharedMemoryLayout, with_shared_memory.clone());
-        builder.join(Concern::Constructors, builder.those(|id| conventions::is_constructor_list(program.global(id))));
+        builder.join(
+            Concern::Constructors,
+            builder.owned_where(|id| conventions::is_constructor_list(program.global(id))),
+        );
         builder.join(Concern::Specialisation, builder.competing_functions()?);
 
         let mut members: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
@@ -91,11 +100,12 @@ impl Clusters {
     }
 }
 
-impl Builder<'_, '_, '_> {
-    fn those(&self, is_meant: impl Fn(Id) -> bool) -> Vec<Id> {
-        self.owned.iter().copied().filter(|&id| is_meant(id)).collect()
+impl ClusterBuilder<'_, '_, '_> {
+    fn owned_where(&self, predicate: impl Fn(Id) -> bool) -> Vec<Id> {
+        self.owned.iter().copied().filter(|&id| predicate(id)).collect()
     }
 
+    /// Puts the definitions into one cluster, and records the concern if they were in several.
     fn join(&mut self, concern: Concern, definitions: Vec<Id>) {
         let leaders: HashSet<Id> = definitions.iter().map(|&id| self.sets.leader(id)).collect();
         if leaders.len() > 1 {
@@ -114,15 +124,17 @@ impl Builder<'_, '_, '_> {
             let sharing = program.definition(id).map(|definition| self.sharing[&definition]);
             program.is_shared_memory(id) && sharing != Some(Sharing::TableSharedMemory)
         };
-        let users = self.those(|id| program.mentions(id).any(is_laid_out));
+        let users = self.owned_where(|id| program.mentions(id).any(is_laid_out));
         let leaders: HashSet<Id> = users.into_iter().map(|id| self.sets.leader(id)).collect();
-        let mut functions = self.those(|id| program.is_device_function(id));
+        let mut functions = self.owned_where(|id| program.is_device_function(id));
         functions.retain(|&id| leaders.contains(&self.sets.leader(id)));
         functions
     }
 
-    /// On a GPU, a kernel that makes an indirect call is given the registers and the shared memory of all that it might
-    /// reach. Only for the functions in tables can that be done across jobs.
+    /// The definitions that make an indirect call on a GPU, and the functions that those calls may reach.
+    ///
+    /// A kernel with an indirect call is given the registers and the shared memory of all that it might reach. Only for
+    /// the functions in tables can that be done across jobs.
     fn pointer_users(&self, lto: &LtoTraits) -> Vec<Id> {
         let program = self.program;
         if program.vendor == Vendor::Cpu || !program.calls_indirectly {
@@ -133,11 +145,11 @@ impl Builder<'_, '_, '_> {
             Sharing::TableFunction => false,
             _ => program.has_address_taken(id) || (counts_exported_functions && program.is_preserved(id)),
         };
-        self.those(|id| program.makes_indirect_call(id) || (program.is_device_function(id) && is_reached(id)))
+        self.owned_where(|id| program.makes_indirect_call(id) || (program.is_device_function(id) && is_reached(id)))
     }
 
-    /// LLVM has one budget for the copies of all functions. It matters only if some function could use up more than its
-    /// own share.
+    /// The functions that compete for LLVM's one budget of specialised copies. The list is empty if no function could
+    /// use more than its own share.
     fn competing_functions(&self) -> Result<Vec<Id>> {
         let program = self.program;
         let mut calls_with_constants: BTreeMap<Id, usize> = BTreeMap::new();
@@ -157,7 +169,7 @@ impl Builder<'_, '_, '_> {
                 competing.push(callee);
             }
         }
-        let is_short = competing.iter().any(|callee| calls_with_constants[callee] > COPIES_FOR_EACH_FUNCTION);
-        Ok(if is_short { competing } else { Vec::new() })
+        let exceeds_share = competing.iter().any(|callee| calls_with_constants[callee] > COPIES_FOR_EACH_FUNCTION);
+        Ok(if exceeds_share { competing } else { Vec::new() })
     }
 }

@@ -1,8 +1,9 @@
 //! The first cut: into groups that LTO optimises apart, each in one job.
 //!
-//! [`sharing`] lists what groups may have in common, with the help of [`arguments`] and [`tables`]. All else connects its
-//! users into [`clusters`], which are batched into groups. [`slice`] decides what a job gets of each module, and
-//! [`review`] checks on the optimised code what the list has taken for granted.
+//! [`sharing`] lists the kinds of definition that groups may have in common, with the help of [`arguments`] and
+//! [`tables`]. Any other definition connects its users into one of the [`clusters`], which are batched into groups.
+//! [`slice`] decides what a job gets of each module, and [`review`] checks on the optimised code what the list has
+//! taken for granted.
 
 mod arguments;
 mod clusters;
@@ -36,26 +37,32 @@ use crate::{
 /// A cluster is cut again if it is this many times as large as the code that is worth a job.
 const WORTH_A_SECOND_CUT: usize = 8;
 
+/// The code and data of one job of the first cut. Before batching, the same type holds a single cluster.
 #[derive(Default)]
 pub(super) struct Group {
-    /// The definitions that it owns, in link order.
+    /// The definitions that the group owns, in link order.
     pub(super) members: Vec<Id>,
-    /// The definitions of which it is shown a copy, the value or the type.
+    /// The definitions of which the group is shown a copy, the value or the type.
     borrowed: BTreeSet<Id>,
-    /// The definitions in other groups to which it refers by their symbols.
+    /// The definitions in other groups to which this group refers by their symbols.
     imports: BTreeSet<Id>,
-    /// Whether it is large enough to gain from a second cut.
+    /// Whether the group is large enough to gain from a second cut.
     pub(super) is_large: bool,
-    /// Whether its job stops after optimisation, and leaves the code to the second cut.
+    /// Whether the group's job stops after optimisation, and leaves code generation to the second cut.
     pub(super) is_cut_again: bool,
 }
 
 impl Group {
-    /// Its functions that are not inlined for certain.
+    /// The functions that the group owns. The helpers that it borrows for inlining are not among them.
     pub(super) fn functions<'g>(&'g self, program: &'g Program<'_, '_>) -> impl Iterator<Item = Id> + 'g {
         self.members.iter().copied().filter(|&id| program.global(id).kind == Kind::Function)
     }
 
+    pub(super) fn has_code(&self, program: &Program<'_, '_>) -> bool {
+        self.functions(program).next().is_some()
+    }
+
+    /// All that the group owns or borrows.
     fn definitions(&self) -> impl Iterator<Item = Id> {
         self.members.iter().chain(&self.borrowed).copied()
     }
@@ -65,19 +72,34 @@ impl Group {
     }
 }
 
+/// The result of the first cut.
 pub(super) struct Groups {
     pub(super) list: Vec<Group>,
-    /// Why the only group is given the inputs as they are, if it is.
+    /// The reason why nothing may be optimised apart, if there is one. The only group then gets the inputs as they are.
     pub(super) unsliced: Option<String>,
+    /// How each live definition is shared.
     sharing: HashMap<Id, Sharing>,
     /// The definition that is shared as [`Sharing::TableSharedMemory`].
     table_variable: Option<Id>,
+    /// The decisions of LLVM's that have joined clusters, each with a definition that it is about.
     concerns: Vec<(Id, Concern)>,
-    /// The plain constants that several groups use and that exist once, each with its symbol. Equal ones may share that.
+    /// The plain constants that several groups use and that exist once, each with its symbol. Equal constants may have
+    /// the same symbol.
     stored_constants: HashMap<Id, Vec<u8>>,
 }
 
+/// The plain constants that LTO would merge because their contents are equal.
+#[derive(Default)]
+struct EqualConstants {
+    /// The first constant with each content, by the content's hash.
+    first_with_content: HashMap<blake3::Hash, Id>,
+    /// For each plain constant, the one that stands for it in the image, which may be the constant itself.
+    representatives: HashMap<Id, Id>,
+}
+
 impl Groups {
+    /// Cuts the program into groups. If a definition turns out not to be shareable, it is added to `cautions` and the
+    /// cut starts again.
     pub(super) fn of(
         program: &Program<'_, '_>,
         names: &Names,
@@ -90,11 +112,14 @@ impl Groups {
         let sharing = SharingRules { program, lto: &settings.lto, cautions }.classify()?;
         let clusters = Clusters::of(program, &sharing, &settings.lto)?;
         let table_variable = program.live().find(|id| sharing[id] == Sharing::TableSharedMemory);
-        if let Some(variable) = table_variable.filter(|_| !clusters.with_shared_memory.is_empty()) {
+        // The tables' variable has one known address only while functions use no other shared memory.
+        if let Some(variable) = table_variable
+            && !clusters.with_shared_memory.is_empty()
+        {
             cautions.insert(variable, Bond::SharedMemory);
             return Self::of(program, names, settings, cautions);
         }
-        // LLVM gives such a function its shared memory only if it sees the table.
+        // LLVM gives a function in a table its shared memory only if it sees the table too.
         let in_tables = clusters.with_shared_memory.iter().filter(|id| sharing[id] == Sharing::TableFunction);
         if in_tables.clone().next().is_some() {
             cautions.extend(in_tables.map(|&function| (function, Bond::Address)));
@@ -110,7 +135,7 @@ impl Groups {
             stored_constants: HashMap::default(),
         };
         let clusters = clusters.members.into_iter().map(|members| groups.group_of(program, members));
-        let (code, data): (Vec<Group>, Vec<Group>) = clusters.partition(|it| it.functions(program).next().is_some());
+        let (code, data): (Vec<Group>, Vec<Group>) = clusters.partition(|cluster| cluster.has_code(program));
         groups.list = groups.batch_code(program, settings, code);
         let data = batch::data_batches(program, data.into_iter().map(|cluster| cluster.members).collect());
         let data: Vec<Group> = data.into_iter().map(|members| groups.group_of(program, members)).collect();
@@ -124,6 +149,7 @@ impl Groups {
         Ok(groups)
     }
 
+    /// Makes one group of the whole program.
     pub(super) fn unsliced(program: &Program<'_, '_>, settings: &CutSettings, reason: String) -> Self {
         let mut group = Group { members: program.live().collect(), ..Group::default() };
         group.is_large = is_large(program, settings, &group);
@@ -138,12 +164,13 @@ impl Groups {
         }
     }
 
-    /// The group that owns these definitions, which must be sorted.
+    /// Makes the group that owns `members`, which must be sorted, and finds what it must borrow and import.
     fn group_of(&self, program: &Program<'_, '_>, members: Vec<Id>) -> Group {
         let mut pending = members.clone();
         let mut group = Group { members, ..Group::default() };
         while let Some(user) = pending.pop() {
-            // A kernel must set that memory aside for the functions that it may call, even if it never names it.
+            // A kernel must set the tables' shared memory aside for the functions that it may call, even if it never
+            // names that memory.
             if program.makes_indirect_call(user) {
                 group.borrowed.extend(self.table_variable);
             }
@@ -167,6 +194,7 @@ impl Groups {
         group
     }
 
+    /// Merges the clusters that have code into groups that are each worth a job.
     fn batch_code(&self, program: &Program<'_, '_>, settings: &CutSettings, clusters: Vec<Group>) -> Vec<Group> {
         // A cluster that has to do with function pointers is cut again, which would slow the others of its batch down.
         let has_pointers = |cluster: &Group| {
@@ -179,7 +207,7 @@ impl Groups {
         let mut groups = Vec::new();
         for clusters in [with_pointers, others] {
             let items: Vec<BatchItem> = clusters.iter().map(|cluster| batch_item(program, cluster)).collect();
-            for batch in (Batcher { program, items: &items, start: settings.part_size }).batches() {
+            for batch in (Batcher { program, items: &items, job_cost: settings.part_size }).batches() {
                 let mut members: Vec<Id> = batch.iter().flat_map(|&item| &clusters[item].members).copied().collect();
                 members.sort_unstable();
                 let is_large = batch.iter().any(|&item| is_large(program, settings, &clusters[item]));
@@ -192,48 +220,71 @@ impl Groups {
 
     /// Gives one place to each plain constant that several groups use, unless nothing could tell their copies apart.
     fn store_shared_constants(&mut self, program: &Program<'_, '_>, names: &Names) -> Result<()> {
-        let mut first_equal: HashMap<blake3::Hash, Id> = HashMap::default();
-        let mut in_unit = HashSet::default();
-        let mut stored = HashMap::default();
-        for id in program.live().filter(|id| self.sharing[id] == Sharing::PlainConstant) {
-            // A slice can have one name only once, so a unit's second constant with some content stays by itself.
-            let content = merged_content(program, id).filter(|&content| in_unit.insert((id.unit, content)));
-            stored.insert(id, content.map_or(id, |content| *first_equal.entry(content).or_insert(id)));
-        }
+        let EqualConstants { first_with_content, representatives } = self.equal_constants(program);
+        // For each representative, the groups that borrow it or one of its equals, and the constant that they borrow.
         let mut users: BTreeMap<Id, Vec<(usize, Id)>> = BTreeMap::new();
         for (index, group) in self.list.iter().enumerate() {
-            for id in group.borrowed.iter().filter(|id| stored.contains_key(id)) {
-                users.entry(stored[id]).or_default().push((index, *id));
+            for id in group.borrowed.iter().filter(|id| representatives.contains_key(id)) {
+                users.entry(representatives[id]).or_default().push((index, *id));
             }
         }
 
-        let mut homeless = Vec::new();
-        for (first, users) in users.into_iter().filter(|(_, users)| users.iter().any(|user| user.0 != users[0].0)) {
+        let mut to_store = Vec::new();
+        for (representative, users) in users {
+            let (first_group, _) = users[0];
+            if users.iter().all(|&(group, _)| group == first_group) {
+                continue;
+            }
             let constants: BTreeSet<Id> = users.into_iter().map(|(_, id)| id).collect();
             let copyable = constants.iter().map(|&id| program.is_copyable_constant(id)).collect::<Result<Vec<_>>>()?;
-            if copyable.contains(&false) {
-                let content = merged_content(program, first).filter(|content| first_equal[content] == first);
-                let symbol =
-                    content.map_or_else(|| names.symbol(program, first), |content| names::of_constant(&content));
-                self.stored_constants.extend(constants.into_iter().chain([first]).map(|id| (id, symbol.clone())));
-                homeless.push(first);
+            if !copyable.contains(&false) {
+                continue;
             }
+            let symbol = match merged_content(program, representative) {
+                Some(content) if first_with_content[&content] == representative => names::of_constant(&content),
+                _ => names.symbol(program, representative),
+            };
+            self.stored_constants.extend(constants.into_iter().chain([representative]).map(|id| (id, symbol.clone())));
+            to_store.push(representative);
         }
-        if homeless.is_empty() {
-            return Ok(());
-        }
-        if self.list.last().is_none_or(|last| last.functions(program).next().is_some()) {
-            self.list.push(Group::default());
-        }
-        if let Some(data) = self.list.last_mut() {
-            homeless.iter().for_each(|id| _ = data.borrowed.remove(id));
-            data.members.extend(homeless);
-            data.members.sort_unstable();
-        }
+        self.add_to_last_data_group(program, to_store);
         Ok(())
     }
 
-    /// The symbols that a group has for others, or for the host.
+    fn equal_constants(&self, program: &Program<'_, '_>) -> EqualConstants {
+        let mut equal = EqualConstants::default();
+        let mut seen_in_unit = HashSet::default();
+        for id in program.live().filter(|id| self.sharing[id] == Sharing::PlainConstant) {
+            let representative = match merged_content(program, id) {
+                // A slice can have one name only once, so a unit's second constant with some content stays by itself.
+                Some(content) if seen_in_unit.insert((id.unit, content)) => {
+                    *equal.first_with_content.entry(content).or_insert(id)
+                }
+                _ => id,
+            };
+            equal.representatives.insert(id, representative);
+        }
+        equal
+    }
+
+    /// Makes the last group the owner of `constants`. If that group has code, a new one is added for them.
+    fn add_to_last_data_group(&mut self, program: &Program<'_, '_>, constants: Vec<Id>) {
+        if constants.is_empty() {
+            return;
+        }
+        if self.list.last().is_none_or(|last| last.has_code(program)) {
+            self.list.push(Group::default());
+        }
+        if let Some(data) = self.list.last_mut() {
+            for id in &constants {
+                data.borrowed.remove(id);
+            }
+            data.members.extend(constants);
+            data.members.sort_unstable();
+        }
+    }
+
+    /// The symbols that a group defines for other groups or for the host.
     pub(super) fn offered_symbols(&self, program: &Program<'_, '_>, names: &Names, group: &Group) -> HashSet<Vec<u8>> {
         let is_offered = |id: &&Id| program.is_preserved(**id) || self.sharing.get(id) == Some(&Sharing::TableFunction);
         group.members.iter().filter(is_offered).map(|&id| names.symbol(program, id)).collect()
@@ -255,16 +306,17 @@ impl Groups {
             return false;
         }
         let device_functions: Vec<Id> = group.functions(program).filter(|&id| program.is_device_function(id)).collect();
-        let is_counted = program.calls_indirectly
+        // An AMD kernel with an indirect call must declare the registers of functions in other groups.
+        let counts_for_indirect_calls = program.calls_indirectly
             && (!device_functions.is_empty() || group.members.iter().any(|&id| program.makes_indirect_call(id)));
         // How a function saves registers depends on the callers beside it, of which LLVM's partitions have only some.
         let is_called = device_functions.iter().any(|&id| !program.uses(id).is_empty());
         let entries = group.functions(program).filter(|&id| program.is_entry(id)).count();
-        is_counted || (settings.lto.has_partitions && is_called && entries > 1)
+        counts_for_indirect_calls || (settings.lto.has_partitions && is_called && entries > 1)
     }
 }
 
-/// Why nothing may be optimised apart.
+/// Says why nothing in the program may be optimised apart, if that is the case.
 fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String> {
     if settings.lto.only_generates_code {
         return Some("clang has done so already".to_owned());
@@ -283,6 +335,7 @@ fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String>
     Some(format!("{} in {} has an alias, and is overridden", program.name(overridden), program.origin(overridden)))
 }
 
+/// Whether a cluster has enough code, in more than one function, to gain from a second cut.
 fn is_large(program: &Program<'_, '_>, settings: &CutSettings, cluster: &Group) -> bool {
     let size: usize = cluster.functions(program).map(|id| program.node(id).instructions).sum();
     cluster.functions(program).count() > 1 && size >= WORTH_A_SECOND_CUT * settings.part_size

@@ -11,28 +11,29 @@ use super::{
 };
 
 impl Groups {
-    /// One example for each kind of reason.
+    /// Says why the group's code is optimised together, with one example for each kind of reason.
     pub(in super::super) fn reasons(&self, program: &Program<'_, '_>, group: &Group) -> Vec<String> {
         if let Some(reason) = &self.unsliced {
             return vec![reason.clone()];
         }
-        let place = |id: Id| format!("{} in {}", program.name(id), program.origin(id));
+        let name_and_file = |id: Id| format!("{} in {}", program.name(id), program.origin(id));
         let mut reasons = Vec::new();
         let mut kinds = HashSet::default();
         for id in self.meeting_points(program, group) {
             if let Sharing::Connects(bond) = self.sharing[&id]
                 && kinds.insert(mem::discriminant(&bond))
             {
-                reasons.push(format!("{} {}", place(id), bond.describe(program)));
+                reasons.push(format!("{} {}", name_and_file(id), bond.describe(program)));
             }
         }
         for &(id, concern) in self.concerns.iter().filter(|&&(id, _)| group.owns(id)) {
-            reasons.push(format!("{} {}", place(id), concern.describe()));
+            reasons.push(format!("{} {}", name_and_file(id), concern.describe()));
         }
         reasons
     }
 
-    /// The definitions at which the code of one kernel or exported function first meets that of another, or goes on in another file.
+    /// The definitions at which the code of one kernel or exported function first meets that of another, or goes on in
+    /// another file.
     fn meeting_points(&self, program: &Program<'_, '_>, group: &Group) -> Vec<Id> {
         let roots: Vec<Id> = group.members.iter().copied().filter(|&id| program.is_root(id)).collect();
         let mut reached_by: HashMap<Id, Id> = roots.iter().map(|&root| (root, root)).collect();
@@ -43,12 +44,14 @@ impl Groups {
                 let targets = program.targets(user).map(|(target, _)| target);
                 for target in targets.filter(|target| matches!(self.sharing[target], Sharing::Connects(_))) {
                     match reached_by.get(&target) {
-                        Some(&other) if other != root => points.push(target),
+                        Some(&earlier_root) if earlier_root != root => points.push(target),
                         Some(_) => {}
                         None => {
                             reached_by.insert(target, root);
                             pending.push(target);
-                            points.extend((target.unit != user.unit).then_some(target));
+                            if target.unit != user.unit {
+                                points.push(target);
+                            }
                         }
                     }
                 }

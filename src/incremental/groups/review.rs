@@ -1,4 +1,8 @@
-//! Checks on the optimised code that a whole link would have come to the same.
+//! Checks on the optimised code of the groups that a whole link would have come to the same code.
+//!
+//! The first cut takes for granted that each copied helper is inlined, that LLVM does not find out which entry of a
+//! table is called, and that the tables' shared memory stays a plain array. Where one of these is wrong, the definition
+//! becomes a *caution*, and the program is cut again with all its users in one group.
 
 use foldhash::{HashMap, HashSet};
 
@@ -26,8 +30,28 @@ pub(in super::super) enum GroupResult<'r, 'u, 'a> {
     Optimised(&'r Program<'u, 'a>),
 }
 
+impl GroupResult<'_, '_, '_> {
+    /// The symbols of the functions that are left after optimisation.
+    fn defined_functions(&self) -> Result<Vec<&[u8]>> {
+        let mut functions: Vec<&[u8]> = Vec::new();
+        match self {
+            Self::Optimised(module) => {
+                let defined = module.live().map(|id| module.global(id));
+                functions.extend(defined.filter(|global| global.kind == Kind::Function).map(|global| global.name));
+            }
+            Self::Objects(objects) => {
+                for object in objects.iter().filter(|object| !object.is_empty()) {
+                    let symbols = part_object::defined_symbols(object)?.into_iter();
+                    functions.extend(symbols.filter(|symbol| symbol.is_function).map(|symbol| symbol.name));
+                }
+            }
+        }
+        Ok(functions)
+    }
+}
+
 impl Groups {
-    /// The definitions that must connect their users after all. There is one result for each group.
+    /// Gives the definitions that must connect their users after all. `results` has one entry for each group.
     pub(in super::super) fn review(
         &self,
         program: &Program<'_, '_>,
@@ -55,8 +79,8 @@ impl Groups {
         Ok(cautions)
     }
 
-    /// The helpers of which some call was not inlined. A whole link might have inlined it, as the last one, and would have
-    /// optimised the helper for all its callers.
+    /// The helpers of which some call was not inlined. A whole link might have inlined it, as the last one, and would
+    /// have optimised the helper for all its callers.
     fn surviving_helpers(
         &self,
         program: &Program<'_, '_>,
@@ -67,19 +91,7 @@ impl Groups {
         if helpers.is_empty() {
             return Ok(helpers);
         }
-        let mut functions: Vec<&[u8]> = Vec::new();
-        match result {
-            GroupResult::Optimised(module) => {
-                let defined = module.live().map(|id| module.global(id));
-                functions.extend(defined.filter(|global| global.kind == Kind::Function).map(|global| global.name));
-            }
-            GroupResult::Objects(objects) => {
-                for object in objects.iter().filter(|object| !object.is_empty()) {
-                    let symbols = part_object::defined_symbols(object)?.into_iter();
-                    functions.extend(symbols.filter(|symbol| symbol.is_function).map(|symbol| symbol.name));
-                }
-            }
-        }
+        let functions = result.defined_functions()?;
         // An exported helper is there in its own group, whether or not something still calls it.
         let is_exported =
             |name: &[u8]| program.definition_of(name).is_some_and(|id| program.is_preserved(id) && group.owns(id));
@@ -103,25 +115,27 @@ impl Groups {
         let functions: HashMap<Vec<u8>, Id> = functions.map(|&id| (names.symbol(program, id), id)).collect();
         let mut in_table = HashSet::default();
         let mut in_code = HashSet::default();
-        for module in optimised.iter().filter(|_| !functions.is_empty()) {
+        let modules_to_search = if functions.is_empty() { &[] } else { optimised };
+        for module in modules_to_search {
             for user in module.live() {
-                let found = if module.global(user).kind == Kind::Function { &mut in_code } else { &mut in_table };
+                let mentioned = if module.global(user).kind == Kind::Function { &mut in_code } else { &mut in_table };
                 let undefined = module.mentions(user).filter(|&(id, _)| module.global(id).is_declaration);
-                found.extend(undefined.filter_map(|(id, _)| functions.get(module.global(id).name).copied()));
+                mentioned.extend(undefined.filter_map(|(id, _)| functions.get(module.global(id).name).copied()));
             }
         }
         functions.into_values().filter(move |id| in_code.contains(id) || !in_table.contains(id))
     }
 }
 
-/// Whether the optimised code of all groups together uses the tables' shared memory as the scaffolds have said.
+/// Whether the optimised code of all groups together uses the tables' shared memory as a plain array. Each job was told
+/// that it does, by made-up users of the variable.
 fn is_still_a_plain_array(optimised: &[&Program<'_, '_>]) -> Result<bool> {
     let mut all = AddressUse::default();
     let mut is_used_by_function = false;
     for module in optimised {
         for variable in module.live().filter(|&id| module.global(id).name == conventions::MODULE_SHARED_MEMORY) {
             all = all.and(module.address_use(variable)?);
-            is_used_by_function |= module.uses(variable).iter().any(|it| module.is_device_function(it.user));
+            is_used_by_function |= module.uses(variable).iter().any(|usage| module.is_device_function(usage.user));
         }
     }
     Ok(is_used_by_function && tables::is_plain_array(all))

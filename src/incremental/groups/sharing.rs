@@ -1,7 +1,8 @@
 //! The list of what code may share and yet be optimised apart. Every other definition connects all that use it.
 //!
-//! LLVM optimises a definition with what it knows of all its uses, and each use with what it knows of the definition. An
-//! entry in this list is a kind of definition for which one job can be shown as much as a whole link knows, and no more.
+//! LLVM optimises a definition with what it knows of all its uses, and each use with what it knows of the definition.
+//! An entry in this list is a kind of definition for which one job can be shown as much as a whole link knows, and no
+//! more.
 
 use foldhash::{HashMap, HashSet};
 
@@ -10,7 +11,7 @@ use super::{
         conventions, order,
         program::{Id, Program},
     },
-    arguments::Arguments,
+    arguments::ArgumentSearch,
     tables,
 };
 use crate::{
@@ -22,12 +23,18 @@ use crate::{
 /// From this many bytes on, reading a constant for each job that uses it would cost more than optimising apart saves.
 const HUGE_CONSTANT: u64 = 64 << 10;
 
+/// The most instructions that a function of the CPU device may have to be taken for inlined.
+const LARGEST_CPU_HELPER: usize = 40;
+/// The most instructions that a GPU's function may have to be taken for inlined. For GPUs, LLVM inlines eleven times as
+/// much.
+const LARGEST_GPU_HELPER: usize = 200;
+
 /// How a job gets a definition that other jobs need too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sharing {
-    /// It cannot, so all users of the definition are optimised together.
+    /// The definition cannot be shared, so all its users are optimised together.
     Connects(Bond),
-    /// The job refers to the kernel by its symbol. No code calls it.
+    /// The job refers to the kernel by its symbol. No code calls the kernel.
     Kernel,
     /// The job is shown the type of a variable that the host may read and write, and of which LLVM knows no more.
     OpaqueVariable,
@@ -50,16 +57,25 @@ pub(super) enum Sharing {
 /// Why a definition connects its users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in super::super) enum Bond {
+    /// LLVM sees every use of the variable, and may fold, shrink or remove it.
     PrivateVariable,
+    /// LLVM lays out shared memory for all the kernels that use it.
     SharedMemory,
+    /// LLVM may raise the variable's alignment for one user, and the other users would gain from that.
     Alignment,
+    /// The constant has [`HUGE_CONSTANT`] bytes or more, or its size is unknown.
     HugeConstant,
+    /// The function has its address taken, so LLVM may turn an indirect call into a direct one.
     Address,
+    /// An alias must be in the same module as the definition that it stands for.
     Alias,
+    /// A constructor or destructor leads to the definition, and LLVM may run a constructor at link time.
     Constructor,
+    /// The function may remain after inlining, and is then optimised for all its callers.
     NotInlined,
+    /// LLVM may know something about the arguments that all the function's callers pass.
     KnownArguments,
-    /// It would be in the list, but for this definition that it uses.
+    /// The definition could be shared, were it not for the given definition that it uses.
     Through(Id),
 }
 
@@ -82,9 +98,10 @@ impl Bond {
     }
 }
 
-/// The definitions that were in the list until the optimised code showed that they do not belong there.
+/// The definitions that were taken for shareable until a later check showed that they are not, each with the reason.
 pub(in super::super) type Cautions = HashMap<Id, Bond>;
 
+/// Decides the [`Sharing`] of each definition.
 pub(super) struct SharingRules<'r, 'u, 'a> {
     pub(super) program: &'r Program<'u, 'a>,
     pub(super) lto: &'r LtoTraits,
@@ -99,19 +116,19 @@ impl SharingRules<'_, '_, '_> {
         // LLVM runs constructors at link time where it can, and stores what they do in the variables' initial values.
         let constructed = program.reachable_from(constructors);
         let allows_tables = tables::are_allowed(program, self.lto);
-        let mut arguments = Arguments::new(program);
+        let mut arguments = ArgumentSearch::new(program);
 
         let mut sharing = HashMap::default();
         for id in program.live() {
-            let has_alias = program.uses(id).iter().any(|it| program.global(it.user).kind == Kind::Alias);
+            let has_alias = program.uses(id).iter().any(|usage| program.global(usage.user).kind == Kind::Alias);
             let kind = match program.global(id).kind {
                 _ if let Some(&bond) = self.cautions.get(&id) => Sharing::Connects(bond),
                 _ if constructed.contains(&id) => Sharing::Connects(Bond::Constructor),
                 _ if has_alias => Sharing::Connects(Bond::Alias),
                 Kind::Alias | Kind::IFunc => Sharing::Connects(Bond::Alias),
                 Kind::Function if allows_tables && tables::is_table_function(program, id) => Sharing::TableFunction,
-                Kind::Function => self.of_function(id, &mut arguments)?,
-                Kind::Variable => self.of_variable(id),
+                Kind::Function => self.function_sharing(id, &mut arguments)?,
+                Kind::Variable => self.variable_sharing(id),
             };
             sharing.insert(id, kind);
         }
@@ -122,9 +139,9 @@ impl SharingRules<'_, '_, '_> {
         Ok(sharing)
     }
 
-    fn of_function(&self, id: Id, arguments: &mut Arguments<'_, '_, '_>) -> Result<Sharing> {
+    fn function_sharing(&self, id: Id, arguments: &mut ArgumentSearch<'_, '_, '_>) -> Result<Sharing> {
         let program = self.program;
-        let is_called = program.uses(id).iter().any(|it| it.is_call);
+        let is_called = program.uses(id).iter().any(|usage| usage.is_call);
         Ok(if program.is_kernel(id) && program.is_preserved(id) && !is_called {
             Sharing::Kernel
         } else if program.has_address_taken(id) {
@@ -140,26 +157,33 @@ impl SharingRules<'_, '_, '_> {
         })
     }
 
-    /// This is a forecast, which the optimised code has to bear out. It also keeps out every function that is large
-    /// enough for LLVM to make copies of it for certain arguments.
+    /// Forecasts whether LLVM inlines every call of the function. The optimised code has to bear the forecast out.
+    ///
+    /// The limit on size also keeps out every function that is large enough for LLVM to specialise it for certain
+    /// arguments.
     fn is_likely_inlined(&self, function: Id) -> Result<bool> {
         let program = self.program;
         let global = program.global(function);
-        let is_replaceable = matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce) && program.is_root(function);
-        let is_unverifiable = leaves_no_symbol(program, function) && self.lto.obstacle_to_second_cut.is_some();
-        let is_unfit = program.node(function).calls_indirectly || program.mentions_shared_memory(function);
-        let is_kept_static = global.linkage.is_local() && program.is_root(function);
-        if is_replaceable || is_unverifiable || is_unfit || is_kept_static || program.is_kernel(function) {
-            return Ok(false);
-        }
-        // For GPUs, LLVM inlines eleven times as much.
-        let most_instructions = if program.vendor == Vendor::Cpu { 40 } else { 200 };
-        let is_small = program.node(function).instructions <= most_instructions;
-        Ok(!program.has_attribute(function, FunctionAttribute::NoInline)?
-            && (is_small || program.has_attribute(function, FunctionAttribute::AlwaysInline)?))
+        Ok(match global.linkage {
+            // LLVM does not inline a function that another image may replace.
+            Linkage::Weak | Linkage::LinkOnce if program.is_root(function) => false,
+            // The review could not check the forecast, since it would have neither a symbol nor the optimised bitcode.
+            _ if leaves_no_symbol(program, function) && self.lto.obstacle_to_second_cut.is_some() => false,
+            // Indirect calls and shared memory concern the whole module, and are tracked only in a function's owner.
+            _ if program.node(function).calls_indirectly || program.mentions_shared_memory(function) => false,
+            // A static that is marked `used` stays in the image, as a kernel does.
+            linkage if linkage.is_local() && program.is_root(function) => false,
+            _ if program.is_kernel(function) => false,
+            _ if program.has_attribute(function, FunctionAttribute::NoInline)? => false,
+            _ => {
+                let limit = if program.vendor == Vendor::Cpu { LARGEST_CPU_HELPER } else { LARGEST_GPU_HELPER };
+                program.node(function).instructions <= limit
+                    || program.has_attribute(function, FunctionAttribute::AlwaysInline)?
+            }
+        })
     }
 
-    fn of_variable(&self, id: Id) -> Sharing {
+    fn variable_sharing(&self, id: Id) -> Sharing {
         let program = self.program;
         let global = program.global(id);
         let size = program.content(id).size;
@@ -188,26 +212,28 @@ impl SharingRules<'_, '_, '_> {
         }
     }
 
-    /// A job that gets a copy also needs all that the copy uses. So that must be in the list too, and without a cycle.
+    /// Stops sharing each copied definition that leads to one that cannot be shared, or to a cycle of copies. A job
+    /// that gets a copy also needs all that the copy uses.
     fn keep_only_complete_copies(&self, sharing: &mut HashMap<Id, Sharing>) {
         let program = self.program;
         let is_copied =
             |id: &Id| matches!(sharing[id], Sharing::Helper | Sharing::Terminator | Sharing::ExportedConstant);
-        let is_open = |id: &Id| is_copied(id) || matches!(sharing[id], Sharing::Connects(_));
-        let open_targets = |id: Id| program.targets(id).map(|(target, _)| target).filter(is_open);
+        let may_block = |id: &Id| is_copied(id) || matches!(sharing[id], Sharing::Connects(_));
+        let blocking_targets = |id: Id| program.targets(id).map(|(target, _)| target).filter(may_block);
         let copies: Vec<Id> = program.live().filter(is_copied).collect();
-        let complete: HashSet<Id> = order::bottom_up(&copies, open_targets).into_iter().collect();
+        let complete: HashSet<Id> = order::bottom_up(&copies, blocking_targets).into_iter().collect();
 
         let mut bonds = Vec::new();
         for &copy in copies.iter().filter(|copy| !complete.contains(copy)) {
-            let obstacle = open_targets(copy).find(|target| !complete.contains(target));
+            let obstacle = blocking_targets(copy).find(|target| !complete.contains(target));
             bonds.push((copy, Sharing::Connects(Bond::Through(obstacle.unwrap_or(copy)))));
         }
         sharing.extend(bonds);
     }
 }
 
-/// Whether an object would not show that a helper is still there. OpenMP's optimiser makes private copies of functions.
+/// Whether a helper could survive inlining without a symbol in the object to show for it. Private linkage leaves no
+/// symbol, and OpenMP's optimiser makes private copies of functions.
 pub(super) fn leaves_no_symbol(program: &Program<'_, '_>, helper: Id) -> bool {
     program.global(helper).linkage == Linkage::Private || program.is_openmp
 }

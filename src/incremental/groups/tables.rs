@@ -1,7 +1,7 @@
-//! Tables of functions, which are cut before optimisation where a whole link could not have looked through them.
+//! Tables of function pointers, at which the first cut may be made if a whole link could not have looked through them.
 //!
-//! LLVM knows nothing about the callers of a function whose address is in a table, and the callers nothing about the
-//! function, unless it finds out which entry some call takes. [`super::review`] checks that it did not.
+//! LLVM knows nothing about the callers of a function whose address is in a table, and the callers know nothing about
+//! the function, unless LLVM finds out which entry some call takes. [`super::review`] checks that it did not.
 
 use foldhash::HashMap;
 
@@ -15,7 +15,8 @@ use crate::{
     format::bitcode::{AddressUse, Kind, Linkage},
 };
 
-/// The checks need the optimised code, which only a second cut has.
+/// Whether the program may be cut at its tables. The review of that cut needs the optimised bitcode, which only a link
+/// with a second cut has.
 pub(super) fn are_allowed(program: &Program<'_, '_>, lto: &LtoTraits) -> bool {
     lto.obstacle_to_second_cut.is_none() && program.calls_indirectly
 }
@@ -34,17 +35,17 @@ pub(super) fn is_table_function(program: &Program<'_, '_>, function: Id) -> bool
     let is_independent = program.vendor != Vendor::Nvidia || program.is_preserved(function);
     let is_stored = program.global(function).linkage != Linkage::AvailableExternally;
     !uses.is_empty()
-        && uses.iter().all(|it| is_table(it.user))
+        && uses.iter().all(|usage| is_table(usage.user))
         && is_independent
         && is_stored
         && !program.is_kernel(function)
         && !program.units[function.unit].graph.has_block_address()
 }
 
-/// The shared memory that an AMD GPU's table functions use, if it can be given to each job by itself.
+/// The variable in shared memory that an AMD GPU's table functions use, if each job can be given its own copy.
 ///
-/// With just one variable there is just one layout. And LLVM learns the same about it in every job, if the program uses
-/// it as a plain array.
+/// With just one variable there is just one layout. LLVM also learns the same about the variable in every job, provided
+/// that the program uses it as a plain array.
 pub(super) fn shared_variable(
     program: &Program<'_, '_>,
     sharing: &HashMap<Id, Sharing>,
@@ -57,20 +58,22 @@ pub(super) fn shared_variable(
     let variables: Vec<Id> =
         program.reachable_from(functions).into_iter().filter(|&id| program.is_shared_memory(id)).collect();
     let [variable] = variables[..] else { return Ok(None) };
-    let is_free = sharing[&variable] == Sharing::Connects(Bond::SharedMemory) && !cautions.contains_key(&variable);
-    let is_fit = is_alone(program, variable) && is_free && !program.is_root(variable);
+    let has_no_other_bond =
+        sharing[&variable] == Sharing::Connects(Bond::SharedMemory) && !cautions.contains_key(&variable);
+    let is_fit = is_alone(program, variable) && has_no_other_bond && !program.is_root(variable);
     Ok((is_fit && is_plain_array(program.address_use(variable)?)).then_some(variable))
 }
 
-/// Whether no kernel that needs the variable has other shared memory of a fixed size. A job would put the variable first,
-/// where a whole link may choose another order, and with it other padding and other code.
+/// Whether no kernel that needs the variable has other shared memory of a fixed size. A job would put the variable
+/// first, where a whole link may choose another order, and with it other padding and other code.
 fn is_alone(program: &Program<'_, '_>, variable: Id) -> bool {
-    let needing = program.live().filter(|&id| id == variable || program.makes_indirect_call(id));
-    let users = program.with_all_users(needing.collect(), |_| true);
+    let direct_users = program.live().filter(|&id| id == variable || program.makes_indirect_call(id));
+    let users = program.with_all_users(direct_users.collect(), |_| true);
     program.reachable_from(users.into_iter()).into_iter().all(|id| id == variable || !program.is_shared_memory(id))
 }
 
-/// Whether LLVM can neither remove nor split a variable that is used in this way, and knows that no pointer leads to it.
+/// Whether a variable with these uses is one that LLVM can neither remove nor split, and to which it knows that no
+/// pointer leads.
 pub(super) fn is_plain_array(used: AddressUse) -> bool {
     used == AddressUse { is_loaded: true, is_stored: true, is_indexed: true, escapes: false }
 }

@@ -1,4 +1,7 @@
-//! Checks the kernels of a joined AMD image that have registers from other parts.
+//! Checks the kernels of a joined AMD image that call functions from other parts.
+//!
+//! A kernel declares how many vector (VGPR), accumulation (AGPR) and scalar (SGPR) registers it needs, with all that it
+//! calls. The numbers must cover every callee, and must leave room for a work-group of the kernel's largest size.
 
 use foldhash::HashMap;
 
@@ -14,7 +17,8 @@ use crate::{
 /// A work-group's waves are spread over this many SIMD units.
 const SIMDS: u64 = 4;
 
-/// `kernels` has the symbol of each such kernel, and the least that it must declare for its indirect calls.
+/// Checks the kernels that `kernels` names. It maps each symbol to the least that the kernel must declare for its
+/// indirect calls.
 pub(in super::super) fn check(
     image: &[u8],
     target: &Target,

@@ -1,4 +1,4 @@
-//! What a part does about a function that it calls, so that both get the machine code that a whole link gives them.
+//! Decides how a part calls each function, so that caller and callee get the machine code that a whole link gives them.
 
 use foldhash::{HashMap, HashSet};
 
@@ -18,20 +18,22 @@ use crate::{
 /// How a part calls a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CallRoute {
-    /// It compiles a copy that no other part uses.
+    /// The part compiles a copy of the function, which no other part uses.
     Copy,
-    /// It calls the function's symbol. The code of neither depends on that of the other.
+    /// The part calls the function's symbol. Neither the caller's code nor the callee's depends on the other's.
     Symbol,
-    /// It calls the symbol of an AMD function that was compiled before, and is shown a stand-in for it.
+    /// The part calls the symbol of an AMD function that was compiled in an earlier round. LLVM is shown a stand-in: a
+    /// body that uses the same registers and stack.
     StandIn,
     /// The function must be in the same part.
     Tie,
 }
 
-/// A function gets a stand-in if it has at least this fraction of the instructions that are worth a job. A smaller one is
-/// compiled again as fast as its stand-in is.
+/// A function gets a stand-in if it has at least this fraction of the instructions that are worth a job. A smaller one
+/// is compiled again as fast as its stand-in is.
 const STAND_IN_DIVISOR: usize = 4;
 
+/// How the parts of one module call each of its functions.
 pub(super) struct CallRules {
     routes: HashMap<Id, CallRoute>,
     pub(super) saving: Saving,
@@ -40,11 +42,11 @@ pub(super) struct CallRules {
 }
 
 impl CallRules {
-    /// `with_callers` are the functions for which a stand-in has turned out to be impossible.
+    /// Finds the routes. `without_stand_in` are the functions for which a stand-in has turned out to be impossible.
     pub(super) fn of(
         module: &OptimisedModule<'_, '_>,
         settings: &CutSettings,
-        with_callers: &HashSet<Id>,
+        without_stand_in: &HashSet<Id>,
     ) -> Result<Self> {
         let program = &module.program;
         let functions: Vec<Id> = program.live().filter(|&id| program.global(id).kind == Kind::Function).collect();
@@ -56,7 +58,7 @@ impl CallRules {
         match program.vendor {
             Vendor::Amd => {
                 rules.saving = Saving::of(program, module.partitions);
-                rules.route_for_amd(program, settings, &functions, with_callers)?;
+                rules.route_for_amd(program, settings, &functions, without_stand_in)?;
             }
             Vendor::Nvidia => rules.route_for_nvidia(program, &functions),
             _ => rules.route_for_cpu(program, settings, &functions),
@@ -64,11 +66,12 @@ impl CallRules {
         Ok(rules)
     }
 
-    /// An alias has no route of its own, and stays with its users.
+    /// How a part calls `callee`. An alias, or a function for which no other route was found, stays with its users.
     pub(super) fn route(&self, callee: Id) -> CallRoute {
         self.routes.get(&callee).copied().unwrap_or(CallRoute::Tie)
     }
 
+    /// Copies the small private functions, and calls all others by their symbols.
     fn route_for_cpu(&mut self, program: &Program<'_, '_>, settings: &CutSettings, functions: &[Id]) {
         for &function in functions {
             let is_large = program.node(function).instructions >= settings.part_size;
@@ -77,6 +80,8 @@ impl CallRules {
         }
     }
 
+    /// Copies each exported function that calls only exported functions, and leaves all others tied to their callers.
+    ///
     /// ptxas compiles an exported function for any caller, but a caller for the callees that it sees. It fits a private
     /// function to the launch bounds of the kernels that lead to it.
     fn route_for_nvidia(&mut self, program: &Program<'_, '_>, functions: &[Id]) {
@@ -85,17 +90,19 @@ impl CallRules {
         self.routes.extend(independent.into_iter().map(|function| (function, CallRoute::Copy)));
     }
 
-    /// LLVM compiles an AMD function after its callees, and lets it keep values in the registers that they leave alone.
+    /// Copies AMD functions, or gives them stand-ins. A plain call by symbol will not do: LLVM compiles a function
+    /// after its callees, and lets it keep values in the registers that they leave alone.
     fn route_for_amd(
         &mut self,
         program: &Program<'_, '_>,
         settings: &CutSettings,
         functions: &[Id],
-        with_callers: &HashSet<Id>,
+        without_stand_in: &HashSet<Id>,
     ) -> Result<()> {
         self.find_unplaced_shared_memory(program, functions)?;
 
-        // In a cycle of calls, the order depends on the caller that LLVM meets first. Its partitions each have their own.
+        // In a cycle of calls, the order of compilation depends on the caller that LLVM meets first, so a cycle stays
+        // with its callers. With partitions, a whole link copies cycles too.
         if settings.lto.has_partitions {
             self.routes.extend(functions.iter().map(|&function| (function, CallRoute::Copy)));
         } else {
@@ -106,6 +113,17 @@ impl CallRules {
             return Ok(());
         }
 
+        self.choose_stand_ins(program, settings, functions, without_stand_in)
+    }
+
+    /// Gives a stand-in to each function that can have one, and is too large to be compiled again for each caller.
+    fn choose_stand_ins(
+        &mut self,
+        program: &Program<'_, '_>,
+        settings: &CutSettings,
+        functions: &[Id],
+        without_stand_in: &HashSet<Id>,
+    ) -> Result<()> {
         let mut self_contained = Vec::new();
         for &function in functions {
             if self.is_self_contained(program, function)? {
@@ -121,7 +139,7 @@ impl CallRules {
                 copied.fold(program.node(function).instructions, |size, callee| size.saturating_add(sizes[&callee]));
             sizes.insert(function, size);
             let is_eligible = !differing.contains(&function)
-                && !with_callers.contains(&function)
+                && !without_stand_in.contains(&function)
                 && can_have_stand_in(program, function)?;
             if size >= settings.part_size / STAND_IN_DIVISOR && is_eligible {
                 self.routes.insert(function, CallRoute::StandIn);
@@ -130,17 +148,18 @@ impl CallRules {
         Ok(())
     }
 
-    /// After LTO only a function that no kernel reaches has such memory. Before it, all that use some do.
+    /// Finds the functions that use shared memory without an address, and their callers. Before LTO, no shared memory
+    /// has an address. After LTO, only that of a function which no kernel reaches lacks one.
     fn find_unplaced_shared_memory(&mut self, program: &Program<'_, '_>, functions: &[Id]) -> Result<()> {
-        let mut pending = Vec::new();
+        let mut direct_users = Vec::new();
         for &function in functions.iter().filter(|&&id| program.is_device_function(id)) {
             for (variable, _) in program.mentions(function).filter(|&(id, _)| program.is_shared_memory(id)) {
                 if !program.units[variable.unit].graph.has_absolute_address(variable.index)? {
-                    pending.push(function);
+                    direct_users.push(function);
                 }
             }
         }
-        self.with_unplaced_shared_memory = program.with_all_callers(pending);
+        self.with_unplaced_shared_memory = program.with_all_callers(direct_users);
         Ok(())
     }
 
@@ -159,11 +178,13 @@ impl CallRules {
     }
 }
 
-/// Such a user works the address out once, and would have to do so twice if it called a copy.
+/// Whether `user` both calls the function and takes its address. The user then works the address out once, and would
+/// have to do so twice if it called a copy.
 pub(super) fn calls_and_takes_address(program: &Program<'_, '_>, user: Id, function: Id) -> bool {
     [true, false].into_iter().all(|is_call| program.has_use(function, user, is_call))
 }
 
+/// The function's callees, without the function itself.
 fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterator<Item = Id> + 'p {
     program.callees(function).filter(move |&callee| callee != function)
 }
@@ -174,5 +195,5 @@ fn can_have_stand_in(program: &Program<'_, '_>, function: Id) -> Result<bool> {
             return Ok(false);
         }
     }
-    Ok(!program.uses(function).iter().any(|it| super::plan::stays_with_its_targets(program, it.user)))
+    Ok(!program.uses(function).iter().any(|usage| super::plan::stays_with_its_targets(program, usage.user)))
 }

@@ -1,9 +1,12 @@
 //! The second cut: from optimised modules to parts, for which code is generated apart.
 //!
-//! It needs nothing of the first cut, and gives the objects that together equal those of the modules. [`calls`] says how
-//! a part calls a function, [`plan`] which parts there are, and [`slice`] what each holds. On AMD GPUs a caller's code
-//! depends on its callees', so parts are compiled in rounds. [`resources`] carries the callees' figures from one round to
-//! the next, [`saving`] says which copy of a function a part needs, and [`bounds`] checks the image in the end.
+//! This cut needs nothing of the first, and gives objects that together equal those of the modules. [`calls`] says how
+//! a part calls a function, [`plan`] which parts there are, and [`slice`] what each holds.
+//!
+//! On AMD GPUs a caller's code depends on its callees' *figures*: their use of registers and stack. Parts are therefore
+//! compiled in rounds, and a caller's part gets a *stand-in* with the figures of each callee from an earlier round.
+//! [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a function a part needs,
+//! and [`bounds`] checks the image in the end.
 
 pub(super) mod bounds;
 mod calls;
@@ -41,7 +44,7 @@ use crate::{
 /// One of the link's inputs.
 #[derive(Clone, Copy)]
 pub(super) struct SourceFile<'u> {
-    /// Its index among them.
+    /// The file's index among the link's inputs.
     pub(super) input: usize,
     pub(super) origin: &'u Origin,
     pub(super) identity: blake3::Hash,
@@ -49,11 +52,11 @@ pub(super) struct SourceFile<'u> {
 
 /// A module on which nothing is left to do but to generate code.
 pub(super) struct OptimisedModule<'u, 'a> {
-    /// It has one unit.
+    /// The module, as a program of one unit.
     pub(super) program: Program<'u, 'a>,
     /// The file that each definition came from, by its [source name](conventions::source_name).
     pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
-    /// The file for all other definitions.
+    /// The file that stands for each definition which `sources` lacks.
     pub(super) main_source: SourceFile<'u>,
     /// LLVM's list of its partitions, if the module is the whole program for an AMD GPU and a whole link has any.
     pub(super) partitions: Option<&'a [u8]>,
@@ -67,18 +70,20 @@ impl<'u> OptimisedModule<'u, '_> {
 }
 
 enum PartState<'a> {
+    /// The part has no task yet. It may need figures from other parts first.
     Waiting,
     Running(TaskKey),
     Compiled(&'a [u8]),
 }
 
+/// One module's plan, and how far its parts have come.
 struct ModuleProgress<'u, 'a> {
     module: OptimisedModule<'u, 'a>,
     names: Names,
-    /// The functions that stay with their callers, because a stand-in has turned out to be impossible.
-    with_callers: HashSet<Id>,
+    /// The functions that callers must copy, because a stand-in has turned out to be impossible.
+    without_stand_in: HashSet<Id>,
     plan: ModulePlan,
-    /// One for each of the plan's parts.
+    /// The state of each of the plan's parts.
     states: Vec<PartState<'a>>,
     /// The figures of the functions that have been compiled, as far as other parts need them.
     figures: HashMap<Id, Figures>,
@@ -87,15 +92,15 @@ struct ModuleProgress<'u, 'a> {
 
 impl<'u, 'a> ModuleProgress<'u, 'a> {
     fn start(module: OptimisedModule<'u, 'a>, settings: &CutSettings) -> Result<Self, Refusal> {
-        let with_callers = HashSet::default();
-        let plan = ModulePlan::of(&module, settings, &with_callers)?;
+        let without_stand_in = HashSet::default();
+        let plan = ModulePlan::of(&module, settings, &without_stand_in)?;
         Ok(Self {
             names: Names::new(&module.program),
             states: plan.parts.iter().map(|_| PartState::Waiting).collect(),
             figures: HashMap::default(),
             stand_ins: HashMap::default(),
             module,
-            with_callers,
+            without_stand_in,
             plan,
         })
     }
@@ -108,7 +113,7 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
         part.roots.iter().copied().filter(is_needed).collect()
     }
 
-    /// Takes in the outputs of a part's job, and gives the functions that must stay with their callers after all.
+    /// Takes in the outputs of a part's job, and gives the functions that can have no stand-in after all.
     fn accept(
         &mut self,
         index: usize,
@@ -116,31 +121,41 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
         counts_callable: bool,
         arena: &'a Arena,
     ) -> Result<Vec<Id>, Refusal> {
-        let part = &self.plan.parts[index];
-        let reported = self.reported(part, counts_callable);
+        let unfit = self.read_figures(index, outputs, counts_callable)?;
         let object = outputs[0];
-        let mut unfit = Vec::new();
-        if !reported.is_empty() || !part.stand_ins.is_empty() {
-            let answers = resources::answers(object, reported.len() + part.stand_ins.len())?;
-            let (own, of_stand_ins) = answers.split_at(reported.len());
-            unfit.extend(
-                part.stand_ins.iter().zip(of_stand_ins).filter(|&(id, it)| self.figures[id] != *it).map(|it| it.0),
-            );
-            for (&id, &figures) in reported.iter().zip(own) {
-                self.figures.insert(id, figures);
-                if self.plan.with_stand_in.contains(&id) {
-                    let symbol = slice::symbol_in_assembly(self.names.symbol(&self.module.program, id))?;
-                    let preserved = outputs.get(1).and_then(|it| resources::preserved_registers(it, &symbol));
-                    match preserved.and_then(|registers| resources::stand_in(&figures, &registers)) {
-                        Some(stand_in) => _ = self.stand_ins.insert(id, stand_in),
-                        None => unfit.push(id),
-                    }
-                }
-            }
-        }
         let has_scaffolds = self.module.program.vendor == Vendor::Amd;
         let edited = if has_scaffolds { part_object::without_sections(object, Scaffold::SECTION)? } else { None };
         self.states[index] = PartState::Compiled(edited.map_or(object, |edited| arena.keep(edited)));
+        Ok(unfit)
+    }
+
+    /// Records the figures that a part's job has reported, and makes stand-ins from them. Gives the functions for which
+    /// no stand-in can be made, or whose stand-in in this part had other figures than the function.
+    fn read_figures(&mut self, index: usize, outputs: &[&[u8]], counts_callable: bool) -> Result<Vec<Id>, Refusal> {
+        let part = &self.plan.parts[index];
+        let reported = self.reported(part, counts_callable);
+        let mut unfit = Vec::new();
+        if reported.is_empty() && part.stand_ins.is_empty() {
+            return Ok(unfit);
+        }
+        let answers = resources::answers(outputs[0], reported.len() + part.stand_ins.len())?;
+        let (of_roots, of_stand_ins) = answers.split_at(reported.len());
+        for (id, figures) in part.stand_ins.iter().zip(of_stand_ins) {
+            if self.figures[id] != *figures {
+                unfit.push(*id);
+            }
+        }
+        for (&id, &figures) in reported.iter().zip(of_roots) {
+            self.figures.insert(id, figures);
+            if self.plan.with_stand_in.contains(&id) {
+                let symbol = slice::symbol_in_assembly(self.names.symbol(&self.module.program, id))?;
+                let preserved = outputs.get(1).and_then(|listing| resources::preserved_registers(listing, &symbol));
+                match preserved.and_then(|registers| resources::stand_in(&figures, &registers)) {
+                    Some(stand_in) => _ = self.stand_ins.insert(id, stand_in),
+                    None => unfit.push(id),
+                }
+            }
+        }
         Ok(unfit)
     }
 }
@@ -152,6 +167,7 @@ pub(super) struct Parts<'u, 'a> {
     titles: Vec<Vec<Title<'u>>>,
     /// Whether some kernel must declare the registers of functions that it calls through pointers.
     counts_callable: bool,
+    /// The number of rounds so far. Each round has a memo of its own for its slices.
     rounds: usize,
 }
 
@@ -159,13 +175,15 @@ impl<'u, 'a> Parts<'u, 'a> {
     pub(super) fn new(modules: Vec<OptimisedModule<'u, 'a>>, settings: &CutSettings) -> Result<Self, Refusal> {
         let started: Vec<_> = modules.into_par_iter().map(|module| ModuleProgress::start(module, settings)).collect();
         let modules: Vec<ModuleProgress<'u, 'a>> = started.into_iter().collect::<Result<_, _>>()?;
-        let declares_reach =
-            |it: &ModuleProgress<'_, '_>| it.plan.parts.iter().any(|part| part.declares_reach(&it.module.program));
+        let declares_reach = |progress: &ModuleProgress<'_, '_>| {
+            progress.plan.parts.iter().any(|part| part.declares_reach(&progress.module.program))
+        };
         let counts_callable = modules.iter().any(declares_reach);
         Ok(Self { titles: titles(&modules), modules, counts_callable, rounds: 0 })
     }
 
-    /// Takes in the results of the tasks that it gave last, and gives the next ones. In the end there are none.
+    /// Takes in the results of the last round's tasks, and gives the next round's. An empty list means that all parts
+    /// are compiled.
     pub(super) fn advance(
         &mut self,
         results: &TaskResults<'a>,
@@ -177,11 +195,11 @@ impl<'u, 'a> Parts<'u, 'a> {
         let all_callable = self.registers_of_all_callable()?;
         let mut ready = Vec::new();
         let mut requests = Vec::new();
-        for (number, progress) in self.modules.iter().enumerate() {
+        for (module_index, progress) in self.modules.iter().enumerate() {
             let waiting = progress.states.iter().enumerate().filter(|(_, state)| matches!(state, PartState::Waiting));
             for (index, _) in waiting {
                 if let Some((work, request)) = self.request(progress, index, all_callable)? {
-                    ready.push((number, index, work));
+                    ready.push((module_index, index, work));
                     requests.push(request);
                 }
             }
@@ -190,11 +208,11 @@ impl<'u, 'a> Parts<'u, 'a> {
         let slices = slices::write(&requests, &memo.clone().about(self.rounds.to_le_bytes()), arena)?;
 
         let mut tasks = Vec::new();
-        for ((number, index, work), slice) in ready.into_iter().zip(slices) {
-            let progress = &mut self.modules[number];
+        for ((module_index, index, work), slice) in ready.into_iter().zip(slices) {
+            let progress = &mut self.modules[module_index];
             let roots = &progress.plan.parts[index].roots;
             let source = roots.first().map_or(progress.module.main_source, |&root| progress.module.source_of(root));
-            let task = PartTask::new(work, self.titles[number][index].clone(), vec![(source.input, slice)]);
+            let task = PartTask::new(work, self.titles[module_index][index].clone(), vec![(source.input, slice)]);
             progress.states[index] = PartState::Running(task.key);
             tasks.push(task);
         }
@@ -205,6 +223,8 @@ impl<'u, 'a> Parts<'u, 'a> {
         Ok(tasks)
     }
 
+    /// Takes in the results of the running parts. If a stand-in has failed, its module gets a new plan and all parts
+    /// start again.
     fn accept(&mut self, results: &TaskResults<'a>, settings: &CutSettings, arena: &'a Arena) -> Result<(), Refusal> {
         let mut has_new_plan = false;
         for progress in &mut self.modules {
@@ -215,8 +235,8 @@ impl<'u, 'a> Parts<'u, 'a> {
                 }
             }
             if !unfit.is_empty() {
-                progress.with_callers.extend(unfit);
-                progress.plan = ModulePlan::of(&progress.module, settings, &progress.with_callers)?;
+                progress.without_stand_in.extend(unfit);
+                progress.plan = ModulePlan::of(&progress.module, settings, &progress.without_stand_in)?;
                 has_new_plan = true;
             }
         }
@@ -232,14 +252,15 @@ impl<'u, 'a> Parts<'u, 'a> {
     }
 
     /// The most registers that any function uses to which a pointer may lead, or `None` while some are not known.
-    ///
-    /// A part that has both such a function and a kernel that waits for them is left out, and counts its own.
     fn registers_of_all_callable(&self) -> Result<Option<AllCallable>, Refusal> {
         let mut all = AllCallable {
             outside_waiting_part: RegisterCounts::default(),
             everywhere: Some(RegisterCounts::default()),
         };
-        for progress in self.modules.iter().filter(|_| self.counts_callable) {
+        if !self.counts_callable {
+            return Ok(Some(all));
+        }
+        for progress in &self.modules {
             let program = &progress.module.program;
             for part in &progress.plan.parts {
                 for function in part.roots.iter().filter(|&&id| plan::is_callable(program, id)) {
@@ -261,7 +282,7 @@ impl<'u, 'a> Parts<'u, 'a> {
     }
 
     /// The registers that a part's kernels must declare for their indirect calls, or `None` while they are not known.
-    fn reached(
+    fn indirect_registers(
         &self,
         progress: &ModuleProgress<'_, '_>,
         part: &Part,
@@ -288,13 +309,15 @@ impl<'u, 'a> Parts<'u, 'a> {
         let part = &plan.parts[index];
         let stand_ins = part.stand_ins.iter().map(|&id| Some((id, progress.stand_ins.get(&id)?.clone())));
         let Some(stand_ins) = stand_ins.collect::<Option<HashMap<Id, StandIn>>>() else { return Ok(None) };
-        let reached = match part.declares_reach(program).then(|| self.reached(progress, part, all_callable)) {
-            Some(None) => return Ok(None),
-            reached => reached.flatten(),
-        };
+        let mut indirect_registers = None;
+        if part.declares_reach(program) {
+            let Some(registers) = self.indirect_registers(progress, part, all_callable) else { return Ok(None) };
+            indirect_registers = Some(registers);
+        }
 
         let reported = &progress.reported(part, self.counts_callable);
-        let selection = PartSlicer { program, names, plan, part, reported }.selection(&stand_ins, reached)?;
+        let selection =
+            PartSlicer { program, names, plan, part, reported }.selection(&stand_ins, indirect_registers)?;
         let work = match reported.iter().any(|id| plan.with_stand_in.contains(id)) {
             true => PartWork::GenerateAndListRegisters,
             false => PartWork::Generate,
@@ -311,7 +334,8 @@ impl<'u, 'a> Parts<'u, 'a> {
         })
     }
 
-    /// The AMD kernels that may have registers from other parts, each with the least that it needs for an indirect call.
+    /// The AMD kernels that may have registers from other parts, each with the least that it needs for an indirect
+    /// call.
     pub(super) fn dependent_kernels(&self) -> Result<Vec<(&'a [u8], RegisterCounts)>, Refusal> {
         let all_callable = self.registers_of_all_callable()?;
         let mut kernels = Vec::new();
@@ -320,22 +344,32 @@ impl<'u, 'a> Parts<'u, 'a> {
             for part in progress.plan.parts.iter().filter(|part| !part.stand_ins.is_empty() || !part.reach.is_empty()) {
                 // Beside a function to which it is tied, a kernel may have no indirect call of its own.
                 let has_only_kernels = !part.roots.iter().any(|&id| program.is_device_function(id));
-                let needed =
-                    self.reached(progress, part, all_callable).filter(|_| has_only_kernels).unwrap_or_default();
-                let own = part.roots.iter().filter(|&&id| program.is_kernel(id));
-                kernels.extend(own.map(|&id| (program.global(id).name, needed)));
+                let needed = if has_only_kernels {
+                    self.indirect_registers(progress, part, all_callable).unwrap_or_default()
+                } else {
+                    RegisterCounts::default()
+                };
+                let own_kernels = part.roots.iter().filter(|&&id| program.is_kernel(id));
+                kernels.extend(own_kernels.map(|&id| (program.global(id).name, needed)));
             }
         }
         Ok(kernels)
     }
 }
 
+/// The most registers that any function uses to which a pointer may lead.
+///
+/// One part may have both such a function and a kernel that waits for these counts. That *waiting part* cannot wait for
+/// itself, so LLVM counts its functions when it is compiled.
 #[derive(Clone, Copy)]
 struct AllCallable {
+    /// The counts that the waiting part uses, which need not include its own functions.
     outside_waiting_part: RegisterCounts,
+    /// The counts over all parts, or `None` until the waiting part has been compiled.
     everywhere: Option<RegisterCounts>,
 }
 
+/// The title of each part of each module.
 fn titles<'u>(modules: &[ModuleProgress<'u, '_>]) -> Vec<Vec<Title<'u>>> {
     let mut jobs = Vec::new();
     for ModuleProgress { module, plan, .. } in modules {

@@ -1,6 +1,10 @@
 //! Cuts one optimised module into parts.
 //!
 //! A definition either exists once, and is then a *root* of one part, or is copied into each part that needs it.
+//! Planning has three steps. Each root and its copies make a *piece*. Pieces that must be compiled together are joined
+//! into *clusters*. Clusters are batched into the parts that become jobs. A [`Part`] holds any of the three.
+//!
+//! A *stand-in* is a body that uses the same registers and stack as an AMD function in another part.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,9 +30,9 @@ use crate::{
 /// The functions that some indirect calls may reach.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
-    /// LLVM has listed them for every call. If there is no call, the list is empty.
+    /// LLVM has listed the possible callees of every call. If there is no call, the list is empty.
     Listed(BTreeSet<Id>),
-    /// Every function of the image that is exported or has its address taken.
+    /// The calls may reach every function of the image that is exported or has its address taken.
     Any,
 }
 
@@ -45,7 +49,7 @@ impl Reach {
 
     fn add(&mut self, other: &Self) {
         match (&mut *self, other) {
-            (Self::Listed(own), Self::Listed(others)) => own.extend(others),
+            (Self::Listed(callees), Self::Listed(further)) => callees.extend(further),
             _ => *self = Self::Any,
         }
     }
@@ -57,15 +61,15 @@ pub(super) struct Part {
     pub(super) roots: BTreeSet<Id>,
     /// The roots, and what is copied for them.
     pub(super) definitions: BTreeSet<Id>,
-    /// The roots to which it refers by their symbols, some of which may be its own.
+    /// The roots to which the part refers by their symbols, some of which may be its own.
     pub(super) imports: BTreeSet<Id>,
-    /// The functions for which it has stand-ins.
+    /// The functions for which the part has stand-ins.
     pub(super) stand_ins: BTreeSet<Id>,
-    /// What its AMD code may call through pointers.
+    /// What the part's AMD code may call through pointers.
     pub(super) reach: Reach,
-    /// Its copies that save no registers, although those in other parts do.
+    /// The copied functions that save no registers in this part, although their copies in other parts do.
     pub(super) unsaved: BTreeSet<Id>,
-    /// The roots that must be in the same part.
+    /// The roots that must be in the same part as this piece. Only pieces have ties.
     ties: Vec<Id>,
 }
 
@@ -83,25 +87,28 @@ impl Part {
         self.definitions.iter().copied().filter(|&id| program.global(id).kind == Kind::Function)
     }
 
-    /// Whether it has a kernel that must declare the registers of what it may call through pointers.
+    /// Whether the part has a kernel that must declare the registers of what it may call through pointers.
     pub(super) fn declares_reach(&self, program: &Program<'_, '_>) -> bool {
         let is_entry = |&id: &Id| program.is_kernel(id) || conventions::is_constructor_list(program.global(id));
         !self.reach.is_empty() && self.roots.iter().any(is_entry)
     }
 }
 
-/// Clusters of roots share a part only if they are of one class.
+/// What AMD clusters must have in common to share a part.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Class {
-    /// The length of the longest chain of stand-ins below it. Each step takes one more round of jobs.
+struct ClusterClass {
+    /// The length of the longest chain of stand-ins below the cluster. Each step takes one more round of jobs.
     depth: usize,
     has_device_function: bool,
-    /// An indirect call counts the registers of every function in its module, so those must be the same.
+    /// What the cluster may call through pointers.
     reach: Reach,
+    /// The functions whose registers the cluster's indirect calls count. LLVM counts every function in the module, so a
+    /// cluster with other functions would change the count.
     counted_functions: BTreeSet<Id>,
     unsaved: BTreeSet<Id>,
 }
 
+/// The parts of one module.
 pub(super) struct ModulePlan {
     pub(super) parts: Vec<Part>,
     pub(super) rules: CallRules,
@@ -119,16 +126,18 @@ struct Planner<'p, 'u, 'a> {
 }
 
 impl ModulePlan {
+    /// Plans a module's parts. `without_stand_in` are the functions for which a stand-in has turned out to be
+    /// impossible.
     pub(super) fn of(
         module: &OptimisedModule<'_, '_>,
         settings: &CutSettings,
-        with_callers: &HashSet<Id>,
+        without_stand_in: &HashSet<Id>,
     ) -> Result<Self, Refusal> {
         let program = &module.program;
         if settings.lto.level < 2 {
             check_that_no_load_is_folded(program)?;
         }
-        let rules = CallRules::of(module, settings, with_callers)?;
+        let rules = CallRules::of(module, settings, without_stand_in)?;
         let planner = Planner { module, program, settings, rules: &rules };
         let roots: Vec<Id> = program.live().filter(|&id| planner.exists_once(id)).collect();
         let pieces: Vec<Part> = roots.par_iter().map(|&root| planner.piece(root)).collect::<Result<_>>()?;
@@ -136,7 +145,8 @@ impl ModulePlan {
         for cluster in &mut clusters {
             cluster.unsaved = rules.saving.unsaved_for(program, &cluster.roots, &cluster.definitions)?;
         }
-        let (code, data): (Vec<Part>, _) = clusters.into_iter().partition(|it| it.functions(program).next().is_some());
+        let (code, data): (Vec<Part>, _) =
+            clusters.into_iter().partition(|cluster| cluster.functions(program).next().is_some());
         let mut parts = planner.batch(code);
         planner.place_data(&mut parts, data)?;
         for part in parts.iter_mut().filter(|part| part.declares_reach(program)) {
@@ -151,6 +161,7 @@ impl ModulePlan {
 }
 
 impl Planner<'_, '_, '_> {
+    /// Whether the definition is a root of some part, rather than only copied.
     fn exists_once(&self, id: Id) -> bool {
         let program = self.program;
         match program.global(id).kind {
@@ -182,27 +193,32 @@ impl Planner<'_, '_, '_> {
         Ok(piece)
     }
 
-    /// How a part gets at any definition, of which a call is one case.
+    /// How the part that has `user` gets at `target`, whether by a call or by any other reference.
     fn route(&self, user: Id, target: Id, is_call: bool) -> CallRoute {
         let program = self.program;
         let has_labels = program.units[target.unit].graph.has_block_address();
         match program.global(target).kind {
             _ if !self.exists_once(target) => CallRoute::Copy,
+            // An alias or a list of constructors needs its targets in its own module.
             _ if stays_with_its_targets(program, user) => CallRoute::Tie,
             Kind::Alias | Kind::IFunc => CallRoute::Tie,
             Kind::Variable => CallRoute::Symbol,
             Kind::Function if is_call => match self.rules.route(target) {
+                // With a copy, the caller would work out two addresses where a whole link works out one.
                 CallRoute::Copy if calls::calls_and_takes_address(program, user, target) => CallRoute::Tie,
                 route => route,
             },
+            // LLVM places a function's shared memory only if it sees the function beside its users.
             Kind::Function if self.rules.with_unplaced_shared_memory.contains(&target) => CallRoute::Tie,
             // What looks like the address of a function may be that of a label in it.
             Kind::Function if has_labels && program.is_device_function(target) => CallRoute::Tie,
+            // ptxas fits a private function to the launch bounds of the kernels beside it.
             Kind::Function if program.vendor == Vendor::Nvidia && !program.is_preserved(target) => CallRoute::Tie,
             Kind::Function => CallRoute::Symbol,
         }
     }
 
+    /// What the indirect calls of one definition may reach.
     fn reach_of(&self, user: Id) -> Result<Reach> {
         let program = self.program;
         if program.global(user).kind != Kind::Function {
@@ -220,48 +236,51 @@ impl Planner<'_, '_, '_> {
 
     /// Joins the pieces that must share a part. There is one piece for each root.
     fn clusters(&self, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
-        let program = self.program;
         let mut sets = Sets::default();
         for (&root, piece) in roots.iter().zip(pieces) {
-            piece.ties.iter().for_each(|&other| sets.join(root, other));
+            piece.ties.iter().for_each(|&tied| sets.join(root, tied));
         }
-        let those =
-            |is_meant: &dyn Fn(Id) -> bool| Vec::from_iter(roots.iter().copied().filter(|&root| is_meant(root)));
-        let with_indirect_call = roots
-            .iter()
-            .zip(pieces)
-            .filter(|(_, piece)| piece.definitions.iter().any(|&id| program.makes_indirect_call(id)));
-        let with_indirect_call: Vec<Id> = with_indirect_call.map(|(&root, _)| root).collect();
+        self.join_indirect_callers_with_callees(&mut sets, roots, pieces);
+        sets.join_all(roots.iter().copied().filter(|root| self.rules.with_unplaced_shared_memory.contains(root)));
 
-        // The compiler must see these functions together with all that may call them through a pointer.
-        let unplaced = &self.rules.with_unplaced_shared_memory;
-        let bound = those(&|root| match program.vendor {
-            _ if !program.is_device_function(root) || !program.has_address_taken(root) => false,
-            Vendor::Nvidia => self.rules.route(root) == CallRoute::Tie,
-            _ => unplaced.contains(&root),
-        });
-        if !bound.is_empty() && !with_indirect_call.is_empty() {
-            sets.join_all(bound.into_iter().chain(with_indirect_call));
-        }
-        sets.join_all(those(&|root| unplaced.contains(&root)));
-
-        // Such a cluster waits for the functions that its kernels may reach, so two of them would wait for each other.
-        let waits_and_is_awaited = |cluster: &&Part| {
-            cluster.declares_reach(program) && cluster.roots.iter().any(|&id| is_callable(program, id))
-        };
         let clusters = merge(&mut sets, roots, pieces);
-        sets.join_all(
-            clusters.iter().filter(waits_and_is_awaited).filter_map(|cluster| cluster.roots.first().copied()),
-        );
+        let waiting = clusters.iter().filter(|cluster| self.waits_and_is_awaited(cluster));
+        sets.join_all(waiting.filter_map(|cluster| cluster.roots.first().copied()));
         merge(&mut sets, roots, pieces)
     }
 
+    /// Joins all indirect callers with the functions that the compiler must see beside whatever may call them.
+    fn join_indirect_callers_with_callees(&self, sets: &mut Sets, roots: &[Id], pieces: &[Part]) {
+        let program = self.program;
+        let needs_its_callers = |&root: &Id| match program.vendor {
+            _ if !program.is_device_function(root) || !program.has_address_taken(root) => false,
+            Vendor::Nvidia => self.rules.route(root) == CallRoute::Tie,
+            _ => self.rules.with_unplaced_shared_memory.contains(&root),
+        };
+        let callees: Vec<Id> = roots.iter().copied().filter(needs_its_callers).collect();
+
+        let calls_indirectly = |piece: &Part| piece.definitions.iter().any(|&id| program.makes_indirect_call(id));
+        let callers: Vec<Id> =
+            roots.iter().zip(pieces).filter(|(_, piece)| calls_indirectly(piece)).map(|(&root, _)| root).collect();
+        if !callees.is_empty() && !callers.is_empty() {
+            sets.join_all(callees.into_iter().chain(callers));
+        }
+    }
+
+    /// Whether a cluster has both a kernel that waits for the figures of the functions that pointers may lead to, and
+    /// one of those functions. Two clusters of this kind would wait for each other.
+    fn waits_and_is_awaited(&self, cluster: &Part) -> bool {
+        cluster.declares_reach(self.program) && cluster.roots.iter().any(|&id| is_callable(self.program, id))
+    }
+
+    /// Merges clusters of code into parts that are each worth a job.
     fn batch(&self, clusters: Vec<Part>) -> Vec<Part> {
         let program = self.program;
         let depths = stand_in_depths(&clusters);
-        let mut classes: BTreeMap<Class, Vec<Part>> = BTreeMap::new();
+        let mut classes: BTreeMap<ClusterClass, Vec<Part>> = BTreeMap::new();
         for (cluster, depth) in clusters.into_iter().zip(depths) {
-            let class = if program.vendor == Vendor::Amd { self.class(&cluster, depth) } else { Class::default() };
+            let class =
+                if program.vendor == Vendor::Amd { self.class(&cluster, depth) } else { ClusterClass::default() };
             classes.entry(class).or_default().push(cluster);
         }
 
@@ -273,7 +292,7 @@ impl Planner<'_, '_, '_> {
                 BatchItem { file: self.module.source_of(leader).identity, leader, functions }
             };
             let items: Vec<BatchItem> = clusters.iter().map(item).collect();
-            for batch in (Batcher { program, items: &items, start: self.settings.part_size }).batches() {
+            for batch in (Batcher { program, items: &items, job_cost: self.settings.part_size }).batches() {
                 let mut part = Part::default();
                 batch.into_iter().for_each(|item| part.add(&clusters[item]));
                 parts.push(part);
@@ -283,11 +302,12 @@ impl Planner<'_, '_, '_> {
         parts
     }
 
-    fn class(&self, cluster: &Part, depth: usize) -> Class {
+    fn class(&self, cluster: &Part, depth: usize) -> ClusterClass {
         let program = self.program;
         let has_device_function = cluster.roots.iter().any(|&id| program.is_device_function(id));
-        let (reach, unsaved) = (cluster.reach.clone(), cluster.unsaved.clone());
-        let mut class = Class { depth, has_device_function, reach, unsaved, ..Class::default() };
+        let reach = cluster.reach.clone();
+        let unsaved = cluster.unsaved.clone();
+        let mut class = ClusterClass { depth, has_device_function, reach, unsaved, ..ClusterClass::default() };
         if !cluster.reach.is_empty() {
             // A function that can reach any other counts those of its batch anyway.
             let is_harmless = |id: &Id| {
@@ -300,7 +320,8 @@ impl Planner<'_, '_, '_> {
         class
     }
 
-    /// A private variable goes with the one part that uses it. The other data shares a few parts of its own.
+    /// Adds the clusters without code to the parts. A private variable goes with the one part that uses it, and a small
+    /// constant is copied into each. The other data shares a few parts of its own.
     fn place_data(&self, parts: &mut Vec<Part>, clusters: Vec<Part>) -> Result<()> {
         let program = self.program;
         let mut apart = Vec::new();
@@ -317,7 +338,7 @@ impl Planner<'_, '_, '_> {
             }
         }
         let by_root: HashMap<Id, &Part> =
-            apart.iter().flat_map(|&it| it.roots.iter().map(move |&root| (root, it))).collect();
+            apart.iter().flat_map(|&cluster| cluster.roots.iter().map(move |&root| (root, cluster))).collect();
         let sets = apart.iter().map(|cluster| cluster.roots.iter().copied().collect()).collect();
         for batch in batch::data_batches(program, sets) {
             let mut part = Part::default();
@@ -328,8 +349,8 @@ impl Planner<'_, '_, '_> {
     }
 }
 
-/// Below -O2, LTO leaves the loads from constants to code generation. That folds them if the value is in its own module,
-/// so the code would depend on where the constant lies.
+/// Refuses a module in which a load from a constant is left for code generation to fold, as happens below -O2. The load
+/// is folded only if the value is in the same module, so the code would depend on which part has the constant.
 fn check_that_no_load_is_folded(program: &Program<'_, '_>) -> Result<(), Refusal> {
     let is_constant = |id: Id| program.is_live(id) && program.global(id).is_constant;
     for function in program.live().filter(|&id| program.global(id).kind == Kind::Function) {
@@ -339,7 +360,8 @@ fn check_that_no_load_is_folded(program: &Program<'_, '_>) -> Result<(), Refusal
         }
         let mut loaded = program.flow(function)?.fixed_loads.iter().map(|&index| Id { index, ..function });
         if let Some(constant) = loaded.find(|&id| is_constant(id)) {
-            let (function, constant) = (program.name(function), program.name(constant));
+            let function = program.name(function);
+            let constant = program.name(constant);
             return Err(Refusal::Expected(format!(
                 "LTO below -O2 has not folded the constant {constant} into {function}"
             )));
@@ -358,7 +380,7 @@ pub(super) fn is_callable(program: &Program<'_, '_>, id: Id) -> bool {
     program.is_device_function(id) && (program.is_preserved(id) || program.has_address_taken(id))
 }
 
-/// One cluster for each set.
+/// Merges the pieces of each set into one cluster.
 fn merge(sets: &mut Sets, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
     let mut clusters: BTreeMap<Id, Part> = BTreeMap::new();
     for (&root, piece) in roots.iter().zip(pieces) {
@@ -367,7 +389,7 @@ fn merge(sets: &mut Sets, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
     clusters.into_values().collect()
 }
 
-/// Adds what the listed functions may reach in turn.
+/// Extends a reach by what its listed functions may reach in turn, at any depth.
 fn complete_reach(reach: &Reach, roots: &[Id], pieces: &[Part]) -> Reach {
     let mut complete = reach.clone();
     loop {
@@ -398,18 +420,24 @@ fn stand_in_depths(clusters: &[Part]) -> Vec<usize> {
     leaders.iter().map(|leader| depths.get(leader).copied().unwrap_or(0)).collect()
 }
 
+/// Where a cluster of data goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum DataPlace {
+    /// No user of the data has been seen yet.
     Unknown,
-    /// In this one of the parts with code.
+    /// The data goes into the part with this index, which has all its users.
     With(usize),
+    /// The data goes into a part without code, since the image needs it anyway or several parts use it.
     Apart,
 }
 
 /// Gives each cluster of data the place of its users, if they agree.
 fn data_places(program: &Program<'_, '_>, parts: &[Part], data: &[Part]) -> Vec<DataPlace> {
-    let cluster_of: HashMap<Id, usize> =
-        data.iter().enumerate().flat_map(|(index, it)| it.roots.iter().map(move |&root| (root, index))).collect();
+    let cluster_of: HashMap<Id, usize> = data
+        .iter()
+        .enumerate()
+        .flat_map(|(index, cluster)| cluster.roots.iter().map(move |&root| (root, index)))
+        .collect();
     let is_required = |cluster: &Part| cluster.roots.iter().any(|&root| program.is_root(root));
     let mut places: Vec<DataPlace> =
         data.iter().map(|cluster| if is_required(cluster) { DataPlace::Apart } else { DataPlace::Unknown }).collect();

@@ -1,9 +1,10 @@
-//! What an AMD function uses of the GPU, and how a caller in another part is told.
+//! Finds out an AMD function's *figures* (the registers and the stack that it uses), and tells a caller in another
+//! part.
 //!
-//! LLVM keeps the registers and the stack of each function, with all that it calls, in symbols of the assembler. Some
-//! assembly in the function's part writes their values into the object. The registers that a function preserves are
-//! printed by LLVM. A caller's part then gets a stand-in that uses just as much, and LLVM adds the figures up as it does in
-//! a whole link.
+//! LLVM keeps the figures of each function, with all that it calls, in symbols of the assembler such as
+//! `NAME.num_vgpr`. Some assembly in the function's part writes their values into the object. LLVM also prints the
+//! registers that the function preserves. A caller's part then gets a *stand-in*, a body that uses just as much, and
+//! LLVM adds the figures up as it does in a whole link.
 
 use std::fmt::Write;
 
@@ -15,10 +16,10 @@ use crate::{
     format::{bitcode::StandIn, host::read},
 };
 
-/// The section with the figures. Its flag makes the join drop it.
+/// The section with the figures. It has the flag `SHF_EXCLUDE`, so the join drops it.
 const SECTION: &str = ".fatlink.figures";
 /// The ends of the symbols' names, in the order of the fields of [`Figures`].
-const SYMBOLS: [&str; 8] = [
+const FIGURE_SUFFIXES: [&str; 8] = [
     "num_vgpr",
     "num_agpr",
     "numbered_sgpr",
@@ -28,7 +29,7 @@ const SYMBOLS: [&str; 8] = [
     "has_dyn_sized_stack",
     "has_recursion",
 ];
-/// LLVM has this symbol since release 22.
+/// The end of the name of one more symbol, which LLVM has had since release 22.
 const NAMED_BARRIERS: &str = "num_named_barrier";
 /// LLVM adds a word to a frame, in case it has to free a register.
 const SPARE_WORD: u64 = 4;
@@ -41,6 +42,7 @@ const MOST_VECTOR_REGISTERS: u64 = 256;
 const NAMED_REGISTERS: [&str; 5] = ["vcc_lo", "vcc_hi", "exec_lo", "exec_hi", "m0"];
 /// The registers that code can change, and a stand-in cannot.
 const SPECIAL_REGISTERS: [&str; 5] = ["mode", "flat_scr_lo", "flat_scr_hi", "xnack_mask_lo", "xnack_mask_hi"];
+/// The number of the trap handler's registers, from `ttmp0` on. A stand-in cannot change those either.
 const TRAP_REGISTERS: u32 = 16;
 
 /// The numbers of registers that some code uses.
@@ -84,11 +86,11 @@ pub(super) fn question(symbols: &[String]) -> String {
     for symbol in symbols {
         // LLVM 23 makes these names private, as earlier releases do for some functions.
         let names = |figure: &str| [format!("\".L{symbol}.{figure}\""), format!("\"{symbol}.{figure}\"")];
-        let lacking = SYMBOLS.map(|figure| (figure, ".error \"LLVM does not report a function's registers\""));
-        for (figure, otherwise) in lacking.into_iter().chain([(NAMED_BARRIERS, ".long 0")]) {
+        let required = FIGURE_SUFFIXES.map(|figure| (figure, ".error \"LLVM does not report a function's registers\""));
+        for (figure, if_undefined) in required.into_iter().chain([(NAMED_BARRIERS, ".long 0")]) {
             let [private, public] = names(figure);
             let _ = writeln!(assembly, ".ifdef {private}\n.long {private}\n.else");
-            let _ = writeln!(assembly, ".ifdef {public}\n.long {public}\n.else\n{otherwise}\n.endif\n.endif");
+            let _ = writeln!(assembly, ".ifdef {public}\n.long {public}\n.else\n{if_undefined}\n.endif\n.endif");
         }
     }
     assembly + ".popsection\n"
@@ -106,6 +108,7 @@ pub(super) fn answers(object: &[u8], count: usize) -> Result<Vec<Figures>> {
             stack: next()?,
             uses_vcc: next()? != 0,
             uses_flat_scratch: next()? != 0,
+            // Both `has_dyn_sized_stack` and `has_recursion` leave the stack without a fixed size.
             has_dynamic_stack: next()? | next()? != 0,
             named_barriers: next()?,
         });
@@ -123,6 +126,7 @@ pub(super) fn preserved_registers<'l>(listing: &'l [u8], symbol: &str) -> Option
 pub(super) fn stand_in(figures: &Figures, preserved: &HashSet<&str>) -> Option<StandIn> {
     let keeps_special_registers = SPECIAL_REGISTERS.iter().all(|register| preserved.contains(register))
         && (0..TRAP_REGISTERS).all(|number| preserved.contains(&*format!("ttmp{number}")));
+    // LLVM's listing of the preserved registers is cut off after `vgpr255`.
     let is_listed = figures.registers.vector <= MOST_VECTOR_REGISTERS;
     if figures.has_dynamic_stack || figures.named_barriers > 0 || !keeps_special_registers || !is_listed {
         return None;

@@ -1,8 +1,8 @@
 //! Which private AMD functions save the registers that they overwrite.
 //!
-//! LLVM lets such a function overwrite them unless some call of it has the mark `tail`. It looks only at the calls in the
-//! same module. With `--lto-partitions`, each partition is a module with its own copy of the function, so the copies may
-//! differ. LLVM is then asked for its partitions, and each part gets the copy that its roots would have had.
+//! LLVM lets a private function skip the saving unless some call of it is marked `tail`, and looks only at the calls in
+//! the same module. With `--lto-partitions`, each partition is a module with its own copy of the function, so the
+//! copies may differ. LLVM is then asked for its partitions, and each part gets the copy that its roots would have had.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ use super::super::{
 const PARTITION_HEADING: &str = "*** Partition ";
 const FUNCTION_ENTRY: &[u8] = b" - [function] ";
 
-/// How the callers of a function mark their calls.
+/// Which of a function's callers have a call of it that is marked `tail`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TailCalls {
     None,
@@ -26,18 +26,20 @@ pub(super) enum TailCalls {
     FromAllCallers,
 }
 
+/// What decides, for each function of a module, whether it saves registers.
 #[derive(Default)]
 pub(super) struct Saving {
-    /// It has the functions that are private and have no address. Any other always saves registers.
+    /// The marks on the calls of each function that is private and has no address. Any other function always saves
+    /// registers.
     tail_calls: HashMap<Id, TailCalls>,
-    /// For each function in LLVM's partitions, the first that has it.
+    /// For each function in LLVM's partitions, the index of the first partition that has it.
     partition_of: HashMap<Id, usize>,
     /// For each partition, the functions that save registers elsewhere and not there.
     unsaved: Vec<BTreeSet<Id>>,
 }
 
 impl Saving {
-    /// `partitions` is LLVM's list of them, if it was asked for one.
+    /// Looks at the calls of a module. `partitions` is LLVM's list of its partitions, if LLVM was asked for one.
     pub(super) fn of(program: &Program<'_, '_>, partitions: Option<&[u8]>) -> Self {
         let mut saving = Self { tail_calls: count_tail_calls(program), ..Self::default() };
         for (number, members) in read_partitions(program, partitions.unwrap_or_default()).into_iter().enumerate() {
@@ -51,6 +53,7 @@ impl Saving {
         saving
     }
 
+    /// Which callers mark their calls of the function. A function that always saves registers counts as marked by all.
     pub(super) fn tail_calls(&self, function: Id) -> TailCalls {
         self.tail_calls.get(&function).copied().unwrap_or(TailCalls::FromAllCallers)
     }
@@ -60,7 +63,8 @@ impl Saving {
         self.unsaved.iter().flatten().copied()
     }
 
-    /// Those of `functions` that differ between the partitions, and save nothing in the partition of `roots`.
+    /// The members of `functions` that differ between the partitions, and save nothing in the partition of `roots`. The
+    /// link is refused if the roots' partitions disagree.
     pub(super) fn unsaved_for(
         &self,
         program: &Program<'_, '_>,
@@ -79,10 +83,10 @@ impl Saving {
     }
 }
 
-/// A function that may save registers in one of LLVM's partitions and not in another.
+/// Finds a function that may save registers in one of LLVM's partitions and not in another.
 ///
-/// A partition has all that its entries call. So there is no doubt if each entry that leads to the function also leads to a
-/// call of it with the mark.
+/// A partition has all that its entries call. There is thus no doubt if each entry that leads to the function also
+/// leads to a `tail` call of it.
 pub(in super::super) fn function_in_doubt(program: &Program<'_, '_>) -> Option<Id> {
     let tail_calls = count_tail_calls(program);
     let mut mixed = program.live().filter(|id| tail_calls.get(id) == Some(&TailCalls::FromSomeCallers));
@@ -95,7 +99,7 @@ pub(in super::super) fn function_in_doubt(program: &Program<'_, '_>) -> Option<I
 fn tail_callers<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterator<Item = Id> + 'p {
     let has_mark =
         move |caller: &Id| program.node(*caller).calls.iter().any(|call| call.is_tail && call.callee == function.index);
-    program.uses(function).iter().map(|it| it.user).filter(has_mark)
+    program.uses(function).iter().map(|usage| usage.user).filter(has_mark)
 }
 
 fn count_tail_calls(program: &Program<'_, '_>) -> HashMap<Id, TailCalls> {
@@ -106,9 +110,9 @@ fn count_tail_calls(program: &Program<'_, '_>) -> HashMap<Id, TailCalls> {
             *has_tail_call.entry(Id { index: call.callee, ..caller }).or_default() |= call.is_tail;
         }
         for (callee, is_tail) in has_tail_call {
-            let own = if is_tail { TailCalls::FromAllCallers } else { TailCalls::None };
-            let known = counted.entry(callee).or_insert(own);
-            if *known != own {
+            let from_this_caller = if is_tail { TailCalls::FromAllCallers } else { TailCalls::None };
+            let known = counted.entry(callee).or_insert(from_this_caller);
+            if *known != from_this_caller {
                 *known = TailCalls::FromSomeCallers;
             }
         }
@@ -117,7 +121,7 @@ fn count_tail_calls(program: &Program<'_, '_>) -> HashMap<Id, TailCalls> {
     counted
 }
 
-/// The functions of each partition.
+/// Reads the functions of each partition from LLVM's listing.
 fn read_partitions(program: &Program<'_, '_>, listing: &[u8]) -> Vec<HashSet<Id>> {
     let by_name: HashMap<&[u8], Id> = program.live().map(|id| (program.global(id).name, id)).collect();
     let function = |line: &[u8]| by_name.get(line.strip_prefix(FUNCTION_ENTRY)?).copied();
