@@ -1,11 +1,11 @@
-//! AMD GPUs: one call to lld.
+//! The back end for AMD GPUs. One call to lld does the LTO and links the code object.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use rayon::prelude::*;
 
 use super::{
-    Answer, Backend, Input, Linker, Request, Setup,
+    Backend, BackendRequest, ClangAnswer, Input, Linker, Setup,
     device_line::{DeviceLine, Files},
     elf,
     thin::ThinInputs,
@@ -17,7 +17,8 @@ use crate::{
     jobs::job::Arg,
 };
 
-/// What clang tells lld when it is given `-foffload-lto=thin`.
+/// The options that make each ThinLTO module import all that it calls. clang gives them to lld under
+/// `-foffload-lto=thin`.
 const IMPORT_ALL: [&str; 3] = [
     "-plugin-opt=-force-import-all",
     "-plugin-opt=-avail-extern-to-local",
@@ -31,25 +32,26 @@ impl Backend for Amd {
         target.amd().is_some()
     }
 
-    fn clang_options(&self, request: &Request<'_>, _: &Llvm, _: &mut Files) -> Vec<Arg> {
+    fn clang_options(&self, request: &BackendRequest<'_>, _: &Llvm, _: &mut Files) -> Vec<Arg> {
         vec![Arg::word(format!("-mcpu={}", request.variant.target.arch())), Arg::word("-flto")]
     }
 
-    fn linker_options(&self, request: &Request<'_>) -> Vec<OsString> {
-        let save_temps = request.setup.save_temps.then(|| "--save-temps".into());
-        let needs_features = request.setup.llvm.iter().any(|llvm| !Release::of(Some(llvm.major)).passes_amd_features);
-        feature_option(&request.variant.target).filter(|_| needs_features).into_iter().chain(save_temps).collect()
+    fn linker_options(&self, request: &BackendRequest<'_>) -> Vec<OsString> {
+        let mut options = Vec::new();
+        if request.setup.llvm.as_ref().is_ok_and(|llvm| !Release::of(Some(llvm.major)).passes_amd_features) {
+            options.extend(feature_option(&request.variant.target));
+        }
+        if request.setup.save_temps {
+            options.push("--save-temps".into());
+        }
+        options
     }
 
     /// LLVM names its own folder after the newer spelling of the triple.
-    fn library_dirs(&self, request: &Request<'_>) -> Vec<PathBuf> {
-        request
-            .setup
-            .llvm
-            .iter()
-            .map(|llvm| llvm.prefix.join("lib/amdgpu-amd-amdhsa"))
-            .filter(|dir| dir.is_dir())
-            .collect()
+    fn library_dirs(&self, request: &BackendRequest<'_>) -> Vec<PathBuf> {
+        let Ok(llvm) = &request.setup.llvm else { return Vec::new() };
+        let folder = llvm.prefix.join("lib/amdgpu-amd-amdhsa");
+        if folder.is_dir() { vec![folder] } else { Vec::new() }
     }
 
     fn level_options(&self, level: u8) -> Vec<String> {
@@ -75,37 +77,49 @@ impl Backend for Amd {
         thin.merge(arena).map(|()| Vec::new())
     }
 
-    fn linker(&self, request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
+    fn linker(
+        &self,
+        request: &BackendRequest<'_>,
+        answer: &ClangAnswer,
+        line: &mut DeviceLine,
+    ) -> Result<Box<dyn Linker>> {
         let mut answer = answer.clone();
-        if !request.words.chooses_linker() {
+        if !request.options.chooses_linker() {
             answer.program = request.setup.llvm()?.tool("ld.lld")?;
         }
         elf::linker(request, &answer, line)
     }
 }
 
-/// What clang 19 leaves out: without it the code object claims to suit any setting of the features.
+/// The option that passes a target ID's `sramecc` and `xnack` settings to LTO. clang 19 leaves it out, and the code
+/// object then claims to suit any setting.
 fn feature_option(target: &Target) -> Option<OsString> {
     let id = target.amd()?;
-    let features = [("sramecc", id.sramecc), ("xnack", id.xnack)];
-    let set: Vec<String> =
-        features.iter().filter_map(|(name, on)| Some(format!("{}{name}", if (*on)? { '+' } else { '-' }))).collect();
-    (!set.is_empty()).then(|| format!("-plugin-opt=-mattr={}", set.join(",")).into())
+    let mut features = Vec::new();
+    for (name, setting) in [("sramecc", id.sramecc), ("xnack", id.xnack)] {
+        if let Some(is_on) = setting {
+            features.push(format!("{}{name}", if is_on { '+' } else { '-' }));
+        }
+    }
+    (!features.is_empty()).then(|| format!("-plugin-opt=-mattr={}", features.join(",")).into())
 }
 
-/// ThinLTO imports neither what is called through a pointer, nor a function that another file may replace, nor one
-/// that may depend on the name of a kept `static`. And the original of a function with shared memory stays behind, where
-/// no kernel provides it.
+/// Whether a module has something that ThinLTO cannot import into its callers, so that the link needs full LTO.
 fn needs_merging(bitcode: &[u8]) -> bool {
     let Ok(graph) = Graph::read(bitcode) else { return true };
     let globals = &graph.module.globals;
     let is_helper = |global: &Global<'_>| global.kind != Kind::Variable && !global.is_kernel;
     let is_replaceable =
         |global: &Global<'_>| is_helper(global) && matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce);
+
+    // ThinLTO does not import what is called through a pointer.
     graph.nodes.iter().any(|node| node.calls_indirectly)
-        // HIP's headers put a few in every unit, with reserved names. They count only where they are used.
+        // It does not import a function that another file may replace. HIP's headers put a few of those, with reserved
+        // names, into every unit. They count only where they are used.
         || globals.iter().any(|global| is_replaceable(global) && !global.name.starts_with(b"__"))
         || graph.referred_to_by(|_| true).any(|index| is_replaceable(&globals[index]))
+        // It does not import a function that may depend on the name of a `static` which is marked `used`.
         || graph.referred_to_by(|global| global.is_keep_list()).any(|index| globals[index].linkage.is_local())
+        // The original of a function with shared memory stays behind, where no kernel provides that memory.
         || graph.referred_to_by(is_helper).any(|index| globals[index].is_shared_memory())
 }

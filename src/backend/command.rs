@@ -1,4 +1,8 @@
-//! From options to the linker's command for each variant: the tools, their arguments, and the files that these name.
+//! Turns the options of each variant into its linker's command: the tools, their arguments, and the files that these
+//! name.
+//!
+//! A *variant* is one device link, usually the only one for its target. Its *members* are the units of device code that
+//! fatlink picks for it later.
 
 use std::{
     ffi::OsString,
@@ -6,9 +10,9 @@ use std::{
 };
 
 use super::{
-    Linker, Request, Setup, Variant,
+    BackendRequest, Linker, Setup, Variant,
     device_line::DeviceLine,
-    driver::{self, Answer, PLACEHOLDER, SortedOptions},
+    driver::{self, ClangAnswer, PLACEHOLDER, SortedOptions},
 };
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result},
@@ -33,17 +37,19 @@ use crate::{
 pub(crate) struct Command {
     pub(crate) variant: Variant,
     pub(crate) line: DeviceLine,
-    /// The device runtime, which a driver with no offload flags does not name.
+    /// The library with the device runtime, which a driver with no offload flags does not name.
     pub(crate) runtime: Option<PathBuf>,
     /// Whether the device may call the host's libraries.
     pub(crate) is_in_process: bool,
     pub(super) linker: Box<dyn Linker>,
+    /// The first object or static library that the options give to the linker itself, besides those of clang's own
+    /// command.
     pub(super) machine_code: Option<PathBuf>,
 }
 
 impl Command {
-    /// lld's command as a driver has given it, with a placeholder for the device code. It gains the options for LTO that
-    /// clang makes of the variant's own.
+    /// Makes a command of the arguments that a driver has given to lld, with a placeholder for the device code. If the
+    /// variant has options for clang, the command gains the LTO options that clang makes of them.
     pub(crate) fn given(
         setup: &Setup<'_>,
         variant: &Variant,
@@ -51,7 +57,7 @@ impl Command {
         runner: &Runner<'_>,
     ) -> Result<Self> {
         let request = request(setup, variant)?;
-        if !request.words.compiler.is_empty() {
+        if !request.options.compiler.is_empty() {
             let query = [driver::query(&request)?];
             let log = &runner.run(&query, setup.arena)?[0].log;
             let answer = driver::answer(log, &query[0].steps[0].program, variant)?;
@@ -60,67 +66,54 @@ impl Command {
             let for_lto = options::split(&answer.args, Dialect::Device).filter(is_for_lto);
             args.extend(for_lto.flat_map(|option| option.words).cloned());
         }
-        read_command(&request, Answer { program: PathBuf::new(), args })
+        read_command(&request, ClangAnswer { program: PathBuf::new(), args })
     }
 
     /// Whether the members alone decide which symbols are used: no option names one, and no other code is linked.
     pub(crate) fn resolves_plainly(&self) -> bool {
-        let words: Vec<OsString> =
-            self.line.before.iter().chain(&self.line.after).flatten().map(Arg::spelled).collect();
-        self.machine_code.is_none()
-            && !options::split(&words, Dialect::Device).any(|option| option.changes_resolution())
+        let args: Vec<OsString> = self.line.before.iter().chain(&self.line.after).flatten().map(Arg::spelled).collect();
+        self.machine_code.is_none() && !options::split(&args, Dialect::Device).any(|option| option.changes_resolution())
     }
 }
 
-fn request<'r>(setup: &'r Setup<'r>, variant: &'r Variant) -> Result<Request<'r>> {
-    Ok(Request {
-        backend: super::of(&variant.target)?,
+fn request<'r>(setup: &'r Setup<'r>, variant: &'r Variant) -> Result<BackendRequest<'r>> {
+    Ok(BackendRequest {
+        backend: super::backend_for(&variant.target)?,
         setup,
         variant,
-        words: SortedOptions::of(variant, setup.driver),
+        options: SortedOptions::of(variant, setup.driver),
     })
 }
 
+/// The command of each variant. All the queries to clang are run together.
 pub(crate) fn commands(setup: &Setup<'_>, variants: &[Variant], runner: &Runner<'_>) -> Result<Vec<Command>> {
-    let requests: Vec<Request<'_>> = variants.iter().map(|variant| request(setup, variant)).collect::<Result<_>>()?;
-    let asks = |request: &&Request<'_>| request.backend.needs_clang(request);
-    let queries: Vec<_> = requests.iter().filter(asks).map(driver::query).collect::<Result<_>>()?;
-    let mut answers = runner.run(&queries, setup.arena)?.into_iter().zip(&queries);
-    let command = |request| match asks(&request).then(|| answers.next()).flatten() {
-        Some((result, query)) => {
-            read_command(request, driver::answer(&result.log, &query.steps[0].program, request.variant)?)
-        }
-        None => read_command(request, Answer { program: PathBuf::new(), args: vec![PLACEHOLDER.into()] }),
-    };
-    requests.iter().map(command).collect()
+    let requests: Vec<BackendRequest<'_>> =
+        variants.iter().map(|variant| request(setup, variant)).collect::<Result<_>>()?;
+    let needs_clang = |request: &&BackendRequest<'_>| request.backend.needs_clang(request);
+    let queries: Vec<_> = requests.iter().filter(needs_clang).map(driver::query).collect::<Result<_>>()?;
+    let mut replies = runner.run(&queries, setup.arena)?.into_iter().zip(&queries);
+
+    let mut commands = Vec::new();
+    for request in &requests {
+        let reply = if needs_clang(&request) { replies.next() } else { None };
+        let answer = match reply {
+            Some((result, query)) => driver::answer(&result.log, &query.steps[0].program, request.variant)?,
+            None => ClangAnswer { program: PathBuf::new(), args: vec![PLACEHOLDER.into()] },
+        };
+        commands.push(read_command(request, answer)?);
+    }
+    Ok(commands)
 }
 
-fn read_command(request: &Request<'_>, mut answer: Answer) -> Result<Command> {
-    let args = &mut answer.args;
-    let &Request { backend, setup, variant, ref words } = request;
+/// Completes clang's answer with the linker's own options, and finds the tools and the files that it names.
+fn read_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result<Command> {
+    let &BackendRequest { backend, setup, variant, .. } = request;
     let is_in_process = backend.is_in_process();
-    let standard = DeviceLine::parse(args, &[], is_in_process, |_| false).left;
-    let mut own = inputs::expand_response_files(&words.linker, Flavor::Gnu)?;
-    own.extend(backend.linker_options(request).into_iter().filter(|option| !args.contains(option)));
-    let after_inputs = args.iter().position(|word| word == PLACEHOLDER).map_or(0, |index| index + 1);
-    args.splice(after_inputs..after_inputs, own);
+    let files_from_clang = DeviceLine::parse(&answer.args, &[], is_in_process, |_| false).left;
+    insert_linker_options(request, &mut answer.args)?;
 
-    let mut folders: Vec<PathBuf> = Vec::new();
-    if !is_in_process {
-        let lib = setup.llvm.iter().map(|llvm| llvm.prefix.join("lib"));
-        folders.extend(lib.flat_map(|lib| [lib.join(variant.target.triple()), lib]));
-        folders.extend(backend.library_dirs(request).into_iter().chain(setup.hints.library_dirs.clone()));
-    }
-    let holds = |path: &Path, test: fn(&[u8]) -> bool| setup.arena.map(path).is_ok_and(test);
-    let is_ours = |path: &Path| match is_in_process {
-        true => !words.linker.is_empty() && (setup.has_device_code)(path),
-        false => holds(path, |bytes| {
-            read::identify(bytes) != FileKind::Other
-                || container::recognise(bytes).is_some()
-                || nvcc::is_bare_input(bytes)
-        }),
-    };
-    let mut line = DeviceLine::parse(args, &folders, is_in_process, is_ours);
+    let folders = if is_in_process { Vec::new() } else { device_library_folders(request) };
+    let mut line = DeviceLine::parse(&answer.args, &folders, is_in_process, |path| has_members(request, path));
     if let Some(name) = line.missing.first() {
         let message = format!("the device library -l{} was not found for {variant}", name.display());
         return Err(Error::new(ErrorKind::MissingTool, message).help(match name.to_str() {
@@ -130,18 +123,57 @@ fn read_command(request: &Request<'_>, mut answer: Answer) -> Result<Command> {
     }
 
     let linker = backend.linker(request, &answer, &mut line)?;
-    let is_static = |path: &&PathBuf| !holds(path, |bytes| read::identify(bytes) == FileKind::SharedLibrary);
-    let machine_code = line.left.iter().filter(|path| !standard.contains(path)).find(is_static).cloned();
-    let runtime_names: &[&str] = match variant.kind {
+    let is_shared_library =
+        |path: &Path| setup.arena.map(path).is_ok_and(|bytes| read::identify(bytes) == FileKind::SharedLibrary);
+    let mut added_files = line.left.iter().filter(|path| !files_from_clang.contains(path));
+    let machine_code = added_files.find(|path| !is_shared_library(path)).cloned();
+    let runtime = find_runtime(variant.kind, &folders);
+    Ok(Command { variant: variant.clone(), line, runtime, is_in_process, linker, machine_code })
+}
+
+/// Puts the options that clang was not shown right after the device code, where libraries belong.
+fn insert_linker_options(request: &BackendRequest<'_>, args: &mut Vec<OsString>) -> Result<()> {
+    let mut added = inputs::expand_response_files(&request.options.linker, Flavor::Gnu)?;
+    added.extend(request.backend.linker_options(request).into_iter().filter(|option| !args.contains(option)));
+    let after_inputs = args.iter().position(|arg| arg == PLACEHOLDER).map_or(0, |index| index + 1);
+    args.splice(after_inputs..after_inputs, added);
+    Ok(())
+}
+
+/// The folders in which a GPU's libraries are looked for after those of `-L`: LLVM's, the vendor's and the host link's.
+fn device_library_folders(request: &BackendRequest<'_>) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    if let Ok(llvm) = &request.setup.llvm {
+        let lib = llvm.prefix.join("lib");
+        folders.extend([lib.join(request.variant.target.triple()), lib]);
+    }
+    folders.extend(request.backend.library_dirs(request));
+    folders.extend_from_slice(&request.setup.hints.library_dirs);
+    folders
+}
+
+/// Whether fatlink picks members from a file on the linker's line itself, rather than leaving the file to the linker.
+fn has_members(request: &BackendRequest<'_>, path: &Path) -> bool {
+    if request.backend.is_in_process() {
+        // The files that clang names are plain host code, so only a line with further options needs a look.
+        return !request.options.linker.is_empty() && (request.setup.has_device_code)(path);
+    }
+    request.setup.arena.map(path).is_ok_and(|bytes| {
+        read::identify(bytes) != FileKind::Other || container::recognise(bytes).is_some() || nvcc::is_bare_input(bytes)
+    })
+}
+
+/// The library with a language's device runtime, in the first of the folders that has one.
+fn find_runtime(kind: OffloadKind, folders: &[PathBuf]) -> Option<PathBuf> {
+    let names: &[&str] = match kind {
         OffloadKind::OpenMp => &["libompdevice.a", "libomptarget.devicertl.a"],
         OffloadKind::Cuda => &["libcudadevrt.a"],
         _ => &[],
     };
-    let mut runtimes = folders.iter().flat_map(|folder| runtime_names.iter().map(|name| folder.join(name)));
-    let runtime = runtimes.find(|path| path.is_file());
-    Ok(Command { variant: variant.clone(), line, runtime, is_in_process, linker, machine_code })
+    folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).find(|path| path.is_file())
 }
 
+/// Finds a program by its path or on `PATH`.
 pub(super) fn absolute_program(program: &Path) -> Result<PathBuf> {
     which::which(program).map_err(|_| {
         let message = format!("{} was not found, and it is needed to link device code", program.display());

@@ -1,4 +1,8 @@
 //! A device linker's command line, made to work in a job's own folder, and every file that it reads.
+//!
+//! A job does not run in the user's folder, so each path in an option becomes absolute. The job's cache key must cover
+//! each file that the linker reads. If an option may read or write files that fatlink cannot list, the job is not
+//! cached.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -18,13 +22,16 @@ use crate::{
     },
 };
 
+/// A device linker's arguments, without the device code and the output.
 #[derive(Debug, Default)]
 pub(crate) struct DeviceLine {
+    /// The options that come before the device code.
     pub(crate) before: Vec<LinkerOption>,
+    /// The options that come after the device code.
     pub(crate) after: Vec<LinkerOption>,
-    /// The objects and archives that were taken off the line, and whether each is linked whole.
+    /// The objects and archives that were taken off the line, each with whether `--whole-archive` applied to it.
     pub(crate) taken: Vec<(PathBuf, bool)>,
-    /// The files that stay on it.
+    /// The input files that stay on the line.
     pub(crate) left: Vec<PathBuf>,
     /// The `-l` names that no folder has.
     pub(crate) missing: Vec<OsString>,
@@ -37,81 +44,94 @@ pub(crate) struct DeviceLine {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Files {
     pub(crate) read: Vec<PathBuf>,
-    /// Why they are not the whole story.
+    /// The reason why the job cannot be cached, if it may read other files or writes some of its own.
     pub(crate) uncacheable: Option<String>,
 }
 
 impl DeviceLine {
-    /// `-l` looks in `last_folders` after those of `-L`.
-    /// `take` says which files fatlink picks members from itself. `shared` lets `-l` find shared libraries.
+    /// Parses a linker's arguments, in which [`PLACEHOLDER`] stands for the device code.
+    ///
+    /// `-l` looks in the folders of `-L` and then in `last_folders`, and finds shared libraries only if
+    /// `allows_shared`. `take` chooses the files that leave the line because fatlink picks members from them itself.
     pub(crate) fn parse(
-        words: &[OsString],
+        args: &[OsString],
         last_folders: &[PathBuf],
-        shared: bool,
+        allows_shared: bool,
         take: impl Fn(&Path) -> bool,
     ) -> Self {
-        let options: Vec<Opt<'_>> = options::split(words, Dialect::Device).collect();
-        let search: Vec<PathBuf> = options
+        let options: Vec<Opt<'_>> = options::split(args, Dialect::Device).collect();
+        let search_folders: Vec<PathBuf> = options
             .iter()
             .filter_map(|option| option.value_if("library-path"))
             .chain(last_folders.iter().map(OsString::from))
             .map(absolute)
             .collect();
         let mut line = Self::default();
-        let (mut past_inputs, mut whole) = (false, false);
+        let mut is_past_device_code = false;
+        let mut is_whole_archive = false;
         for option in options {
-            let word = &option.words[0];
+            let arg = &option.words[0];
             let library = option.value_if("library");
             let file = match &library {
-                Some(name) => find_library(name, &search, !shared).next(),
-                None => Some(absolute(word)).filter(|path| option.name.is_none() && path.is_file()),
+                Some(name) => find_library(name, &search_folders, !allows_shared).next(),
+                None => Some(absolute(arg)).filter(|path| option.name.is_none() && path.is_file()),
             };
             line.roots.extend(option.value_if("undefined"));
             match option.name {
-                Some("whole-archive") => whole = true,
-                Some("no-whole-archive") => whole = false,
+                Some("whole-archive") => is_whole_archive = true,
+                Some("no-whole-archive") => is_whole_archive = false,
                 _ => {}
             }
-            let file_name =
-                file.as_ref().and_then(|file| file.file_name()).unwrap_or_default().to_string_lossy().into_owned();
-            let named = file.clone();
-            let kept: LinkerOption = match (file, library) {
-                _ if word == PLACEHOLDER => {
-                    past_inputs = true;
+            let kept: LinkerOption = match (&file, library) {
+                _ if arg == PLACEHOLDER => {
+                    is_past_device_code = true;
                     continue;
                 }
-                _ if word == "-o" => continue,
-                (Some(file), _) if take(&file) => {
-                    line.taken.push((file, whole));
+                _ if arg == "-o" => continue,
+                (Some(file), _) if take(file) => {
+                    line.taken.push((file.clone(), is_whole_archive));
                     continue;
                 }
-                (None, Some(name)) if !shared => {
+                (None, Some(name)) if !allows_shared => {
                     line.missing.push(name);
                     continue;
                 }
                 (_, Some(name)) => vec![Arg::word([OsStr::new("-l"), &name].into_iter().collect::<OsString>())],
-                // The path of a shared library without a soname ends up in the image.
-                (Some(file), None) if file_name.contains(".so") && !has_soname(&file) => vec![Arg::word(file)],
-                (Some(file), None) => vec![Arg::path("", &file)],
+                (Some(file), None) => vec![input_file_arg(file)],
                 (None, None) => match option.value_if("library-path") {
                     Some(folder) => vec![Arg::path("-L", &absolute(folder))],
                     None => line.files.account_for(option.words),
                 },
             };
-            line.files.read.extend(named.clone());
-            line.left.extend(named);
-            (if past_inputs { &mut line.after } else { &mut line.before }).push(kept);
+            if let Some(file) = file {
+                line.files.read.push(file.clone());
+                line.left.push(file);
+            }
+            if is_past_device_code {
+                line.after.push(kept);
+            } else {
+                line.before.push(kept);
+            }
         }
         line
     }
 }
 
+/// The argument for an input file. The path of a shared library without a soname ends up in the image, so that path
+/// must be in the cache key.
+fn input_file_arg(file: &Path) -> Arg {
+    let is_shared_library = file.file_name().unwrap_or_default().to_string_lossy().contains(".so");
+    if is_shared_library && !has_soname(file) { Arg::word(file) } else { Arg::path("", file) }
+}
+
 impl Files {
-    /// The option with the path in its value, if there is one, made absolute and recorded.
+    /// Records the file that an option's value names, if it names one, and gives the option with that path made
+    /// absolute.
     pub(crate) fn account_for(&mut self, option: &[OsString]) -> LinkerOption {
         let mut args: LinkerOption = option.iter().map(Arg::word).collect();
         let last = option[option.len() - 1].as_encoded_bytes();
         let start = match last {
+            // `-TFILE` and `-RFILE` have no `=` before their values.
             [b'-', b'T' | b'R', _, ..] if option.len() == 1 && !last.contains(&b'=') => 2,
             _ => value_start(last, option.len() > 1),
         };
@@ -129,35 +149,45 @@ impl Files {
         let kind = options::value_of(name);
         // The files that are found in the system root are accounted for one by one.
         let is_text = matches!(kind, OptionValueKind::Text | OptionValueKind::Verbatim) || name == "sysroot";
-        if is_text || (start == 0 && option.len() == 1) || value.iter().all(u8::is_ascii_digit) {
+        let has_no_value = start == 0 && option.len() == 1;
+        if is_text || has_no_value || value.iter().all(u8::is_ascii_digit) {
             return args;
         }
         let path = absolute(files::os_string(value));
-        let names_a_file = kind == OptionValueKind::Read;
-        let plausible = names_a_file || value.find_byteset(b"/.").is_some();
-        if kind == OptionValueKind::List {
-            self.uncacheable = Some(format!("{name} may name further files"));
-            if !path.is_file() {
-                return args;
-            }
-        } else if kind == OptionValueKind::Written {
-            self.uncacheable = Some(format!("{name} writes {}", path.display()));
-        } else if plausible && path.is_file() {
-            self.read.push(path.clone());
-        } else if matches!(name, "T" | "script") {
-            // It is in one of the library folders, where the linker's other inputs are looked for.
-            return args;
-        } else if (plausible && path.exists()) || names_a_file || value.contains(&b'/') {
-            self.uncacheable = Some(format!("it is not known what {name} does with {}", path.display()));
-            if !plausible || !(path.exists() || value.find_byteset(b"/.").is_some()) {
-                return args;
-            }
-        } else {
-            return args;
+        if self.record_value(name, kind, value, &path) {
+            args.pop();
+            args.push(Arg::path(files::os_string(prefix), &path));
         }
-        args.pop();
-        args.push(Arg::path(files::os_string(prefix), &path));
         args
+    }
+
+    /// Records what the option `name` does with a value that may be a path, and says whether the value is one. `path`
+    /// is the value made absolute.
+    fn record_value(&mut self, name: &str, kind: OptionValueKind, value: &[u8], path: &Path) -> bool {
+        let is_read = kind == OptionValueKind::Read;
+        let looks_like_path = value.find_byteset(b"/.").is_some();
+        let may_be_path = is_read || looks_like_path;
+        match kind {
+            OptionValueKind::List => {
+                self.uncacheable = Some(format!("{name} may name further files"));
+                path.is_file()
+            }
+            OptionValueKind::Written => {
+                self.uncacheable = Some(format!("{name} writes {}", path.display()));
+                true
+            }
+            _ if may_be_path && path.is_file() => {
+                self.read.push(path.to_owned());
+                true
+            }
+            // The script is in one of the library folders, where the linker's other inputs are looked for.
+            _ if matches!(name, "T" | "script") => false,
+            _ if (may_be_path && path.exists()) || is_read || value.contains(&b'/') => {
+                self.uncacheable = Some(format!("it is not known what {name} does with {}", path.display()));
+                looks_like_path || path.exists()
+            }
+            _ => false,
+        }
     }
 
     pub(crate) fn footprint(self) -> Footprint {
@@ -166,8 +196,10 @@ impl Files {
 }
 
 /// Where the value begins in `-name=value` or `-outer=-name=value`. A path may hold `=` itself.
-fn value_start(word: &[u8], separate: bool) -> usize {
-    if separate && !word.starts_with(b"-") && !word.find_byte(b'=').is_some_and(|at| is_name(&word[..at])) {
+///
+/// `is_separate` says that the argument follows its option's name, and so may be nothing but a value.
+fn value_start(word: &[u8], is_separate: bool) -> usize {
+    if is_separate && !word.starts_with(b"-") && !word.find_byte(b'=').is_some_and(|at| is_name(&word[..at])) {
         return 0;
     }
     let mut start = 0;
@@ -181,7 +213,8 @@ fn is_name(text: &[u8]) -> bool {
     text.iter().all(|&byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
-/// A library that has one is asked for by it. Otherwise its path, as given, ends up in the output.
+/// Whether a shared library has a `DT_SONAME`. An output asks for a library by its soname, or else by the path that the
+/// linker was given.
 pub(crate) fn has_soname(library: &Path) -> bool {
     Arena::default().map(library).is_ok_and(read::has_soname)
 }

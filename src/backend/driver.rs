@@ -1,4 +1,7 @@
-//! Asking clang, with `-###`, which linker command its options stand for.
+//! Asks clang which linker command its options stand for. With `-###`, clang prints its commands and runs none.
+//!
+//! The options come from two places: the compiler driver that started the link, and the user's `-Xoffload`. They are
+//! first sorted by the program that reads them, and only clang's own are put into the query.
 
 use std::{
     env,
@@ -7,23 +10,24 @@ use std::{
     slice,
 };
 
-use super::{Request, Variant, device_line::Files, level, variables};
+use super::{BackendRequest, Variant, device_line::Files, level, variables};
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result, Target, Vendor, target::Selector},
     jobs::job::{Arg, Job, Step},
     linkers::line::options::{Dialect, Opt},
 };
 
-/// Options of clang's whose value may look like a file, but leads to none that a link reads.
+/// The options of clang's whose value may look like a file, but leads to no file that a link reads.
 const NO_FILE_FOR_THE_LINK: &[&str] = &["--cuda-path=", "--rocm-path=", "--hip-path=", "-Rpass"];
 
-/// Options of clang's that take the next word.
+/// The options of clang's that take the next argument as their value.
 const CLANG_WITH_VALUE: &[&str] = &["-Xclang", "-B", "-D", "-U", "-I", "-include", "-resource-dir", "--sysroot"];
 
-/// A linker that is installed later may be found first.
+/// The reason why clang's answer is not cached if clang chooses the linker: one that is installed later may be found
+/// first.
 pub(super) const SEARCHES_FOR_LINKER: &str = "clang searches for the linker";
 
-/// Stands for all the device code on the line that clang prints.
+/// The argument that stands for all the device code in the linker's command.
 pub(crate) const PLACEHOLDER: &str = "device-code.o";
 
 /// An option that the compiler driver passed for every target, or for those of one triple.
@@ -38,12 +42,13 @@ pub(crate) struct Scoped {
 pub(crate) struct DriverOptions {
     pub(crate) compiler: Vec<Scoped>,
     pub(crate) linker: Vec<Scoped>,
-    /// nvcc's options for nvlink. They are no concern of OpenMP's images, or of PTX.
+    /// nvcc's options for nvlink. They apply neither to OpenMP's images nor to PTX.
     pub(crate) nvlink: Vec<OsString>,
     /// Bitcode files to link in, each with the triple and target ID that it is for.
     pub(crate) bitcode_libraries: Vec<(Target, OsString)>,
+    /// Whether LTO may assume that it sees the whole program (the wrapper's `--whole-program`).
     pub(crate) whole_program: bool,
-    /// Link OpenMP's GPU code no further than to bitcode.
+    /// Whether OpenMP's GPU code is linked no further than to bitcode.
     pub(crate) embed_bitcode: bool,
 }
 
@@ -55,76 +60,94 @@ pub(crate) struct SortedOptions {
     pub(crate) ptxas: Vec<OsString>,
 }
 
+/// Who has written a list of options.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OptionAuthor {
+    /// The compiler driver keeps clang's options apart from the linker's.
+    Driver,
+    /// In `-Xoffload`, the user may mix clang's options with the linker's.
+    User,
+}
+
 impl SortedOptions {
-    /// The user's options come last, and so beat the driver's.
+    /// Gathers a variant's options. The user's come last, and so beat the driver's.
     pub(crate) fn of(variant: &Variant, driver: &DriverOptions) -> Self {
+        let mut sorted = Self::from_driver(variant, driver);
+        // The driver's levels would come after the level that clang makes of the user's `-O`, and beat it.
+        if variant.options.iter().any(|option| starts_with_any(option, &["-O"])) {
+            sorted.linker.retain(|option| !sets_level(option));
+        }
+        sorted.sort(&variant.options, OptionAuthor::User);
+        sorted
+    }
+
+    fn from_driver(variant: &Variant, driver: &DriverOptions) -> Self {
         let applies = |option: &&Scoped| {
             option.triple.as_ref().is_none_or(|triple| Selector::Triple(triple.clone()).matches(&variant.target))
         };
-        let scoped = |options: &[Scoped]| -> Vec<OsString> {
+        let for_variant = |options: &[Scoped]| -> Vec<OsString> {
             options.iter().filter(applies).map(|option| option.word.clone()).collect()
         };
-        let mut words = Self { linker: scoped(&driver.linker), ..Self::default() };
+        let mut sorted = Self { linker: for_variant(&driver.linker), ..Self::default() };
         if variant.kind == OffloadKind::Cuda && !variant.jit {
-            words.linker.extend_from_slice(&driver.nvlink);
+            sorted.linker.extend_from_slice(&driver.nvlink);
         }
         let libraries = driver.bitcode_libraries.iter().filter(|(target, _)| target.fits(&variant.target));
-        words.linker.extend(libraries.map(|(_, path)| path.clone()));
+        sorted.linker.extend(libraries.map(|(_, path)| path.clone()));
         if driver.whole_program && variant.target.vendor() != Vendor::Nvidia {
-            words.linker.push("--plugin-opt=whole-program-visibility".into());
+            sorted.linker.push("--plugin-opt=whole-program-visibility".into());
         }
-        words.sort(&scoped(&driver.compiler), false);
-        // On the linker's line these would come after the level that clang makes of the user's `-O`.
-        if variant.options.iter().any(|word| word.as_encoded_bytes().starts_with(b"-O")) {
-            let is_level = |word: &OsString| {
-                level::of_linker(slice::from_ref(word)).is_some() || word.to_string_lossy().contains("-lto-CGO")
-            };
-            words.linker.retain(|word| !is_level(word));
-        }
-        words.sort(&variant.options, true);
-        words
+        sorted.sort(&for_variant(&driver.compiler), OptionAuthor::Driver);
+        sorted
     }
 
-    /// The user mixes the options of clang and of the linker, and the driver does not.
-    fn sort(&mut self, options: &[OsString], mixed: bool) {
+    /// Adds each option, with its value, to the list of the program that reads it.
+    fn sort(&mut self, options: &[OsString], author: OptionAuthor) {
+        let may_be_linkers = author == OptionAuthor::User;
         let mut options = options.iter().cloned();
         while let Some(option) = options.next() {
             let text = option.to_string_lossy().into_owned();
             match text.as_str() {
-                // These change what is shown and kept, which fatlink sees to, and must not cost a relink.
+                // These change only what is shown and kept, which fatlink sees to, and must not cost a relink.
                 "-v" | "-save-temps" | "-save-temps=cwd" | "-save-temps=obj" => {}
                 "-Xcuda-ptxas" | "-Xptxas" => self.ptxas.extend(options.next()),
                 "-Xlinker" => self.linker.extend(options.next()),
                 _ if CLANG_WITH_VALUE.contains(&&*text) => {
                     self.compiler.extend([option].into_iter().chain(options.next()))
                 }
-                // At link time clang would ignore it.
+                // clang ignores `-mllvm` when it only links.
                 "-mllvm" => self.linker.extend([option].into_iter().chain(options.next())),
                 _ if text.starts_with("-Wl,") => self.linker.extend(text.split(',').skip(1).map(OsString::from)),
-                _ if mixed
-                    && text != "-O"
-                    && Opt::first(slice::from_ref(&option), Dialect::Device)
-                        .is_some_and(|option| option.lacks_value()) =>
-                {
+                _ if may_be_linkers && is_linker_option_with_value(&option) => {
                     self.linker.extend([option].into_iter().chain(options.next()));
                 }
-                _ if mixed && is_for_linker(&option) => self.linker.push(option),
+                _ if may_be_linkers && is_for_linker(&option) => self.linker.push(option),
                 _ => self.compiler.push(option),
             }
         }
     }
 
-    /// Whether the linker is the user's choice.
+    /// Whether the options tell clang which linker to use, or where to look for one.
     pub(super) fn chooses_linker(&self) -> bool {
         self.compiler.iter().any(|word| starts_with_any(word, &["-fuse-ld=", "--ld-path=", "-B"]))
     }
+}
+
+/// Whether a linker option sets the level of LTO or of its code generation.
+fn sets_level(option: &OsString) -> bool {
+    level::on_linker_line(slice::from_ref(option)).is_some() || option.to_string_lossy().contains("-lto-CGO")
+}
+
+/// Whether the argument is a linker option that takes the next argument as its value. A bare `-O` is clang's.
+fn is_linker_option_with_value(arg: &OsString) -> bool {
+    arg != "-O" && Opt::first(slice::from_ref(arg), Dialect::Device).is_some_and(|option| option.lacks_value())
 }
 
 fn starts_with_any(word: &OsString, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| word.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
-/// Whether a word of `-Xoffload` is meant for the linker. All others are clang's.
+/// Whether an argument of `-Xoffload` is meant for the linker. All other arguments are clang's.
 fn is_for_linker(word: &OsString) -> bool {
     const CLANG: [&str; 6] = ["--cuda-", "--rocm-", "--hip-", "--sysroot", "--ld-path", "--gcc-"];
     const LINKER: [&str; 8] = ["--", "-plugin-opt", "-mllvm", "-l", "-L", "-z", "-Map", "-T"];
@@ -133,9 +156,12 @@ fn is_for_linker(word: &OsString) -> bool {
 
 /// The job that makes clang print its command for a link. The linker's own options are not shown to clang, but added
 /// to its answer, so that the answer can be cached whatever files they name.
-pub(super) fn query(request: &Request<'_>) -> Result<Job<'static>> {
-    let (llvm, target) = (request.setup.llvm()?, &request.variant.target);
-    let (clang, lib, triple) = (llvm.tool("clang")?, llvm.prefix.join("lib"), target.triple());
+pub(super) fn query(request: &BackendRequest<'_>) -> Result<Job<'static>> {
+    let llvm = request.setup.llvm()?;
+    let target = &request.variant.target;
+    let triple = target.triple();
+    let clang = llvm.tool("clang")?;
+    let lib = llvm.prefix.join("lib");
     let mut files = Files::default();
     files.read.extend([lib.join(triple), lib.join("clang").join(llvm.major.to_string()).join("lib").join(triple)]);
 
@@ -144,16 +170,19 @@ pub(super) fn query(request: &Request<'_>) -> Result<Job<'static>> {
     args.extend(["-Qunused-arguments", "-Wno-unknown-cuda-version"].map(Arg::word));
     // clang wants an input that exists, whatever its working folder, and takes any file of no known type for an object.
     args.push(Arg::path("", &clang));
-    // clang runs in the job's folder. Options that name the user's files make its answer depend on them.
-    if let Some(word) = request.words.compiler.iter().find(|word| may_name_a_file(word)) {
+    // clang runs in the job's folder, so it must be told where the user's relative paths start. Its answer may then
+    // depend on those files.
+    if let Some(word) = request.options.compiler.iter().find(|word| may_name_a_file(word)) {
         let folder = env::current_dir().map_err(|cause| Error::io("find", Path::new("."), &cause))?;
         args.extend([Arg::path("-working-directory=", &folder), Arg::word("-Wno-unused-command-line-argument")]);
         files.uncacheable = Some(format!("clang may read files for {}", word.display()));
     }
-    if request.words.chooses_linker() {
+    if request.options.chooses_linker() {
         files.uncacheable = Some(SEARCHES_FOR_LINKER.to_owned());
     }
-    args.extend(request.words.compiler.iter().filter(|word| !starts_with_any(word, &["--cuda-path="])).map(Arg::word));
+    args.extend(
+        request.options.compiler.iter().filter(|word| !starts_with_any(word, &["--cuda-path="])).map(Arg::word),
+    );
     Ok(Job::query(
         target.to_string(),
         Step { variables: variables::CLANG, ..Step::new(clang, args) },
@@ -161,6 +190,7 @@ pub(super) fn query(request: &Request<'_>) -> Result<Job<'static>> {
     ))
 }
 
+/// Whether clang might read a file because of this argument. In doubt, the answer is yes.
 fn may_name_a_file(word: &OsString) -> bool {
     let text = word.to_string_lossy();
     let value = text.rsplit('=').next().unwrap_or_default();
@@ -174,13 +204,14 @@ fn may_name_a_file(word: &OsString) -> bool {
 
 /// The linker's command, as clang would run it.
 #[derive(Clone)]
-pub(super) struct Answer {
+pub(super) struct ClangAnswer {
     pub(super) program: PathBuf,
     pub(super) args: Vec<OsString>,
 }
 
-/// Reads what the query printed.
-pub(super) fn answer(log: &str, clang: &Path, variant: &Variant) -> Result<Answer> {
+/// Finds the linker's command in the log of the query. It is the last command that has the query's input, which was
+/// clang's own program file, among its arguments.
+pub(super) fn answer(log: &str, clang: &Path, variant: &Variant) -> Result<ClangAnswer> {
     let is_input = |word: &String| Path::new(word) == clang;
     let mut commands = log.lines().filter(|line| line.starts_with(" \"")).filter_map(shlex::split);
     let link = commands.rfind(|words| words.iter().skip(1).any(is_input));
@@ -188,7 +219,7 @@ pub(super) fn answer(log: &str, clang: &Path, variant: &Variant) -> Result<Answe
     match link.as_deref() {
         Some([program, args @ ..]) if !failed => {
             let args = args.iter().map(|word| if is_input(word) { PLACEHOLDER } else { word }.into());
-            Ok(Answer { program: program.into(), args: args.collect() })
+            Ok(ClangAnswer { program: program.into(), args: args.collect() })
         }
         _ => {
             Err(Error::new(ErrorKind::ToolFailed, format!("clang has no way to link for {variant} with these options"))
@@ -208,11 +239,11 @@ mod tests {
         let target = Target::from_arch("gfx90a").unwrap();
         let variant =
             Variant { options: options.split(' ').map(Into::into).collect(), ..Variant::new(OffloadKind::Hip, target) };
-        let words = SortedOptions::of(&variant, &DriverOptions::default());
+        let sorted = SortedOptions::of(&variant, &DriverOptions::default());
         let shown = |words: &[OsString]| text::join(words.iter().map(|word| word.display()), " ");
-        assert_eq!(shown(&words.compiler), "-O -O1 -B tools --sysroot root");
-        assert_eq!(shown(&words.linker), "-u foo --defsym a=b -e main -lm -z defs lib.a");
-        assert_eq!(shown(&words.ptxas), "-v");
+        assert_eq!(shown(&sorted.compiler), "-O -O1 -B tools --sysroot root");
+        assert_eq!(shown(&sorted.linker), "-u foo --defsym a=b -e main -lm -z defs lib.a");
+        assert_eq!(shown(&sorted.ptxas), "-v");
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! An ELF linker, which does the LTO as well. AMD GPUs and the CPU device both use one.
 
 use super::{
-    Answer, Linker, Named, OUTPUT, PartWork, Recipe, Request, command::absolute_program, device_line::DeviceLine,
-    toolchain::real_linker,
+    BackendRequest, ClangAnswer, Linker, NamedInput, OUTPUT, PartWork, Recipe, command::absolute_program,
+    device_line::DeviceLine, toolchain::real_linker,
 };
 use crate::{
     base::{Arena, ImageFormat, Result, sys::identity},
@@ -15,7 +15,12 @@ use crate::{
 
 struct ElfLinker(LinkerProgram);
 
-pub(super) fn linker(request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
+/// Finds the linker that clang's answer names. If that is fatlink itself, the linker behind fatlink is taken.
+pub(super) fn linker(
+    request: &BackendRequest<'_>,
+    answer: &ClangAnswer,
+    line: &mut DeviceLine,
+) -> Result<Box<dyn Linker>> {
     let program = if identity::is_fatlink(&answer.program) {
         real_linker::behind_fatlink(Flavor::Gnu, &answer.args, request.setup.hints)?
     } else {
@@ -30,7 +35,8 @@ pub(super) fn linker(request: &Request<'_>, answer: &Answer, line: &mut DeviceLi
 }
 
 impl ElfLinker {
-    fn step(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], last: &[&str]) -> Result<Vec<Step>> {
+    /// The single step of a job, with `last` at the end of the linker's arguments.
+    fn step(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], last: &[&str]) -> Result<Vec<Step>> {
         let mut args: Vec<Arg> = recipe.before.concat();
         args.extend(inputs.iter().map(|input| Arg::word(&input.name)));
         args.extend(recipe.after.concat().into_iter().chain(last.iter().map(Arg::word)));
@@ -39,13 +45,13 @@ impl ElfLinker {
 }
 
 impl Linker for ElfLinker {
-    fn link(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>> {
+    fn link(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>> {
         let last: &[&str] =
             if recipe.variant.jit { &["--plugin-opt=emit-llvm", "-o", OUTPUT] } else { &["-o", OUTPUT] };
         self.step(recipe, inputs, last)
     }
 
-    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>> {
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], work: PartWork) -> Result<Vec<Step>> {
         self.step(recipe, inputs, &Vec::from_iter(work.lld_options().iter().map(String::as_str)))
     }
 
@@ -59,9 +65,9 @@ impl Linker for ElfLinker {
 
     fn searches(&self, recipe: &Recipe<'_>, arena: &Arena) -> Footprint {
         match inputs::open(&LinkLine::new(recipe.options().collect(), Flavor::Gnu), &self.0, arena) {
-            Ok(found) => match found.missing().first() {
+            Ok(opened) => match opened.missing().first() {
                 Some(name) => Footprint::Unknown(format!("it is not known where the linker finds {}", name.display())),
-                None => Footprint::Known(found.files()),
+                None => Footprint::Known(opened.files()),
             },
             Err(cause) => Footprint::Unknown(cause.to_string()),
         }

@@ -1,4 +1,5 @@
-//! The optimisation level of device LTO, when the link's own options name none.
+//! Finds the optimisation level for device LTO. A link whose own options name none inherits the level of the host's
+//! link.
 
 use std::ffi::OsString;
 
@@ -8,29 +9,31 @@ use crate::linkers::line::{
     options::{self, Dialect},
 };
 
+/// An optimisation level from 0 to 3, and where it comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Level {
     pub(crate) number: u8,
-    /// Completes "from …".
+    /// The origin of the level, in words that can follow "from" in a message.
     pub(crate) source: &'static str,
 }
 
 impl Level {
-    /// What the user gave the compiler driver that started this link. `clang_words` is empty where it cannot be seen.
-    pub(crate) fn inherited(host_line: &LinkLine, clang_words: &[OsString]) -> Option<Self> {
+    /// The level that the user gave the compiler driver which started this link. `clang_args` is empty if clang's
+    /// command line cannot be seen.
+    pub(crate) fn inherited(host_line: &LinkLine, clang_args: &[OsString]) -> Option<Self> {
         let from = |source| move |number| Self { number, source };
-        of_driver(clang_words)
+        on_driver_line(clang_args)
             .map(from("clang's command line"))
-            .or_else(|| of_driver(&gcc_options()).map(from("gcc's command line")))
-            .or_else(|| of_linker(host_line.words()).map(from("the host linker's line")))
+            .or_else(|| on_driver_line(&gcc_options()).map(from("gcc's command line")))
+            .or_else(|| on_linker_line(host_line.words()).map(from("the host linker's line")))
     }
 }
 
-/// The last `-O`, read as clang does for LTO.
-fn of_driver(words: &[OsString]) -> Option<u8> {
+/// The level of the last `-O` among a compiler driver's arguments, read as clang does for LTO.
+fn on_driver_line(args: &[OsString]) -> Option<u8> {
     // In `-Xlinker -O1` and its like, the option is another program's.
-    let is_own = |index: &usize| *index == 0 || !words[index - 1].as_encoded_bytes().starts_with(b"-X");
-    (0..words.len()).rev().filter(is_own).find_map(|index| match words[index].to_str()?.strip_prefix("-O")? {
+    let is_for_driver = |index: &usize| *index == 0 || !args[index - 1].as_encoded_bytes().starts_with(b"-X");
+    (0..args.len()).rev().filter(is_for_driver).find_map(|index| match args[index].to_str()?.strip_prefix("-O")? {
         "" | "g" => Some(1),
         "s" | "z" => Some(2),
         "fast" => Some(3),
@@ -39,12 +42,12 @@ fn of_driver(words: &[OsString]) -> Option<u8> {
 }
 
 /// The level that a linker's line gives its LTO.
-pub(super) fn of_linker(words: &[OsString]) -> Option<u8> {
+pub(super) fn on_linker_line(args: &[OsString]) -> Option<u8> {
     let level = |option: options::Opt<'_>| match (option.name?, option.value) {
         ("plugin-opt", Some([b'O', digit @ b'0'..=b'3'])) => Some(digit - b'0'),
         (name, _) => name.strip_prefix("lto-O")?.parse().ok(),
     };
-    options::split(words, Dialect::Device).filter_map(level).last()
+    options::split(args, Dialect::Device).filter_map(level).last()
 }
 
 #[cfg(test)]
@@ -53,10 +56,10 @@ mod tests {
 
     #[test]
     fn the_last_level_counts() {
-        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        let args = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
         let levels =
-            ["-O0 -O3 a.o", "-Os", "-O", "-O9", "-O0 -Xlinker -O1", "-ObjC"].map(|line| of_driver(&words(line)));
+            ["-O0 -O3 a.o", "-Os", "-O", "-O9", "-O0 -Xlinker -O1", "-ObjC"].map(|line| on_driver_line(&args(line)));
         assert_eq!(levels, [Some(3), Some(2), Some(1), Some(3), Some(0), None]);
-        assert_eq!(of_linker(&words("-plugin-opt=O3 --lto-O1 -O2")), Some(1));
+        assert_eq!(on_linker_line(&args("-plugin-opt=O3 --lto-O1 -O2")), Some(1));
     }
 }

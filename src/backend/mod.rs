@@ -1,10 +1,11 @@
 //! Device links as jobs, for each kind of device.
 //!
 //! clang knows what its options mean for each linker, so it is asked for the [`Command`]. That command is then run
-//! directly, which makes the tool and every file that it reads known to the cache. A [`Recipe`] adds what depends on the
-//! link's members, and turns [`Input`]s into jobs.
+//! directly, which makes the tool and every file that it reads known to the cache. A [`Recipe`] adds what depends on
+//! the link's members, and turns [`Input`]s into jobs.
 //!
-//! A kind of device is a [`Backend`], which finds the command, and the [`Linker`] that it names, which spells the steps.
+//! A kind of device is a [`Backend`], which finds the command, and the [`Linker`] that it names, which spells the
+//! steps.
 
 mod amd;
 mod command;
@@ -37,8 +38,8 @@ pub(crate) use self::{
 };
 use self::{
     device_line::{DeviceLine, Files},
-    driver::{Answer, DriverOptions, SortedOptions},
-    recipe::Named,
+    driver::{ClangAnswer, DriverOptions, SortedOptions},
+    recipe::NamedInput,
     toolchain::{Hints, Llvm},
 };
 use crate::{
@@ -50,22 +51,22 @@ use crate::{
 /// The name of a link's result in its job's folder.
 const OUTPUT: &str = "linked.img";
 
-/// An option, with its value where that is a word of its own.
+/// One option of a linker: a single argument, or two if the value is an argument of its own.
 pub(crate) type LinkerOption = Vec<Arg>;
 
 /// What the device commands of one link are made from.
 pub(crate) struct Setup<'s> {
     pub(crate) hints: &'s Hints,
-    /// An error only for a back end that turns out to need it.
+    /// The LLVM installation. A failure to find one is reported only by a back end that turns out to need it.
     pub(crate) llvm: Result<Llvm>,
     pub(crate) driver: &'s DriverOptions,
     pub(crate) host_line: &'s LinkLine,
-    /// For the links whose own options name none.
+    /// The optimisation level for the device links whose own options name none.
     pub(crate) level: Option<Level>,
     /// Whether bitcode that clang has finished optimising gets code generation alone, as in an incremental compile.
     pub(crate) trusts_optimised_code: bool,
     pub(crate) save_temps: bool,
-    /// Whether a host object or library carries device code.
+    /// Tells whether a host object or library carries device code.
     pub(crate) has_device_code: &'s dyn Fn(&Path) -> bool,
     pub(crate) arena: &'s Arena,
 }
@@ -76,16 +77,18 @@ impl Setup<'_> {
     }
 }
 
-/// One device link, and its options.
-struct Request<'r> {
+/// What a [`Backend`] is asked to link: one variant, with its options sorted by the program that reads them.
+struct BackendRequest<'r> {
     backend: &'static dyn Backend,
     setup: &'r Setup<'r>,
     variant: &'r Variant,
-    words: SortedOptions,
+    options: SortedOptions,
 }
 
+/// A kind of device. It knows what clang and the linker must be told to link for that kind.
 trait Backend {
-    /// Whether the processor is one of this kind. Its name comes from an input, and becomes part of a command.
+    /// Whether the target's processor is one of this kind. The name comes from an input and becomes part of a command,
+    /// so an unknown one must be refused.
     fn knows(&self, target: &Target) -> bool;
 
     /// Whether the device runs in the host's process, and so links shared libraries as the host does.
@@ -93,15 +96,16 @@ trait Backend {
         false
     }
 
-    fn needs_clang(&self, _request: &Request<'_>) -> bool {
+    /// Whether clang must be asked for the linker's command.
+    fn needs_clang(&self, _request: &BackendRequest<'_>) -> bool {
         true
     }
 
-    /// What clang is told about the target. `files` gets those that its answer depends on.
-    fn clang_options(&self, request: &Request<'_>, llvm: &Llvm, files: &mut Files) -> Vec<Arg>;
+    /// The options that tell clang about the target. The files that clang's answer depends on are added to `files`.
+    fn clang_options(&self, request: &BackendRequest<'_>, llvm: &Llvm, files: &mut Files) -> Vec<Arg>;
 
-    /// Linker options that clang may leave out.
-    fn linker_options(&self, _request: &Request<'_>) -> Vec<OsString> {
+    /// The linker options that the link needs, and that clang's answer may lack.
+    fn linker_options(&self, _request: &BackendRequest<'_>) -> Vec<OsString> {
         Vec::new()
     }
 
@@ -110,7 +114,7 @@ trait Backend {
         vec![format!("-plugin-opt=O{level}")]
     }
 
-    /// The linker options that these inputs need. It may also replace an input.
+    /// Gives the linker options that these inputs need. An input may be replaced with an edited copy.
     fn adapt<'a>(
         &self,
         _inputs: &mut [Input<'_, 'a>],
@@ -120,23 +124,29 @@ trait Backend {
         Ok(Vec::new())
     }
 
-    /// Where the vendor keeps device libraries.
-    fn library_dirs(&self, _request: &Request<'_>) -> Vec<PathBuf> {
+    /// The folders in which the vendor keeps device libraries.
+    fn library_dirs(&self, _request: &BackendRequest<'_>) -> Vec<PathBuf> {
         Vec::new()
     }
 
-    /// The tools for clang's answer, which has been read into `line`.
-    fn linker(&self, request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>>;
+    /// Finds the tools that carry out clang's answer, whose arguments have been parsed into `line`.
+    fn linker(
+        &self,
+        request: &BackendRequest<'_>,
+        answer: &ClangAnswer,
+        line: &mut DeviceLine,
+    ) -> Result<Box<dyn Linker>>;
 }
 
+/// The tools of one device link. They turn a recipe and its inputs into the steps of a job.
 trait Linker: Sync {
-    /// From the inputs to the finished image. This also joins the parts of an incremental link.
-    fn link(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>>;
+    /// The steps from the inputs to the finished image. The same steps join the parts of an incremental link.
+    fn link(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>>;
 
-    /// From some bitcode to the outputs of one job of an incremental link. The recipe has the work's options for LTO.
-    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>>;
+    /// The steps of one job of an incremental link. The recipe already has the LTO options for `work`.
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], work: PartWork) -> Result<Vec<Step>>;
 
-    /// The format of the parts' objects, or why there can be none.
+    /// The format of the parts' objects, or the reason why these tools cannot link in parts.
     fn part_format(&self) -> Result<ImageFormat, String>;
 
     /// The files that the tools find by themselves, besides those that options name.
@@ -144,14 +154,14 @@ trait Linker: Sync {
         Footprint::Known(Vec::new())
     }
 
-    /// The options for other tools than the linker.
+    /// The options for tools other than the linker, such as ptxas.
     fn other_options(&self) -> &[LinkerOption] {
         &[]
     }
 }
 
 /// The back end that can link for `target`.
-fn of(target: &Target) -> Result<&'static dyn Backend> {
+fn backend_for(target: &Target) -> Result<&'static dyn Backend> {
     let unknown = || Error::unsupported(format!("fatlink cannot link for `{target}`"));
     let backend: &dyn Backend = match target.vendor() {
         Vendor::Amd => &amd::Amd,
@@ -163,9 +173,10 @@ fn of(target: &Target) -> Result<&'static dyn Backend> {
 }
 
 pub(crate) fn can_link(target: &Target) -> bool {
-    of(target).is_ok()
+    backend_for(target).is_ok()
 }
 
+/// Whether the text has only characters that are usual in a triple or a processor's name.
 fn is_plain_word(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.+".contains(c))
 }

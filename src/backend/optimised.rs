@@ -1,27 +1,29 @@
 //! Tells whether clang has finished optimising a HIP source that is not relocatable.
 //!
-//! HIP's old driver optimises such a source and generates its code in one process. The new driver stops in between, and
-//! gives the bitcode to the linker wrapper, whose LTO optimises it a second time. Generating code alone gives the old
-//! driver's kernels, and sooner. But with `-foffload-lto`, which is LLVM 23's default, clang leaves much of the work to
-//! that LTO.
+//! HIP's old driver optimises a source that is not relocatable, and generates its code, in one process. The new driver
+//! stops in between, and gives the bitcode to the linker wrapper, whose LTO optimises it a second time. If fatlink only
+//! generates code, it gets the old driver's kernels, and sooner. With `-foffload-lto`, however, which is LLVM 23's
+//! default, clang leaves much of the optimisation to the wrapper's LTO.
 //!
-//! The bitcode decides this, and not the driver's options. The wrapper's `--no-lto` does not say what clang has done.
+//! The bitcode shows which case applies. The driver's options do not: the wrapper's `--no-lto` does not say what clang
+//! has done.
 
 use super::Input;
 use crate::format::bitcode::{Bitcode, Optimisation};
 
 /// How far a compile's device code has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum OptimisationState {
     /// LTO has work to do.
     Unfinished,
+    /// clang has run all its optimisations, so only code generation is left.
     Optimised,
-    /// It is not to be optimised at all, as when clang is given no `-O`.
+    /// The code is not to be optimised at all, as when clang is given no `-O`.
     LeftUnoptimised,
 }
 
-impl Progress {
-    /// `level` is the one that the compile's options have set.
+impl OptimisationState {
+    /// Judges the inputs of a compile. `level` is the optimisation level that the compile's options have set.
     pub(super) fn of(inputs: &[Input<'_, '_>], level: Option<u8>) -> Self {
         let [input] = inputs else { return Self::Unfinished };
         match (Bitcode::parse(input.bytes).and_then(|file| file.optimisation()), level) {

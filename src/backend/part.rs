@@ -1,4 +1,7 @@
-//! The jobs of an incremental link, and what the linker's options mean for cutting its work into them.
+//! The kinds of job in an incremental link, and what the linker's options mean for cutting its work into those jobs.
+//!
+//! docs/incremental.md describes the two cuts. A *group* is optimised by one job, and a *part* is compiled to an object
+//! by one. The *reporter* is a made-up function in an AMD part, whose calls show which registers each callee preserves.
 
 use std::{ffi::OsString, mem};
 
@@ -11,12 +14,13 @@ use crate::{
     linkers::line::options::{self, Dialect, Opt},
 };
 
-/// HIP's old driver always passes this. After optimising, it makes all but the kernels and the used variables private.
+/// The option that makes all but the kernels and the used variables private after optimisation. HIP's old driver always
+/// passes it.
 pub(super) const INTERNALISE: &str = "-plugin-opt=-amdgpu-internalize-symbols";
 
-/// With this, LTO goes straight to code generation.
+/// The option that makes LTO go straight to code generation.
 pub(super) const NO_OPTIMISATION: &str = "--lto-newpm-passes=verify";
-/// With this, LTO generates all code from the module as it is. See [`LtoTraits::has_partitions`].
+/// The option that makes LTO generate all code from the module as it is. See [`LtoTraits::has_partitions`].
 pub(super) const ONE_PARTITION: &str = "--lto-partitions=1";
 
 /// The starts of the options for LLVM that are known to act on each function by itself.
@@ -47,25 +51,26 @@ const PARTITIONS: &str = "partitions.txt";
 /// The lines that start and end a function's machine code, as LLVM prints it.
 const DUMP_START: &str = "# *** IR Dump After";
 const DUMP_END: &str = "# End machine code";
-/// LLVM prints the registers that a call preserves in a fixed order, in which this many include all the single ones up to
-/// `vgpr255`. Thousands of halves and tuples follow, and it makes a system call for each letter.
+/// How many of the registers that a call preserves LLVM is to print. It prints them in a fixed order, in which this
+/// many include all the single registers up to `vgpr255`. Thousands of halves and tuples follow, and LLVM makes a
+/// system call for each letter.
 const LISTED_REGISTERS: usize = 1000;
 
 /// What one job of an incremental link does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PartWork {
-    /// All of LTO, from bitcode to one object.
+    /// The job does all of LTO, from bitcode to one object.
     Compile,
-    /// The same in two of LLVM's partitions, to two objects of which one may be empty.
+    /// The job does all of LTO in two of LLVM's partitions. It gives two objects, of which one may be empty.
     CompileInPartitions,
-    /// LTO without code generation, from bitcode to one module.
+    /// The job does LTO without code generation, from bitcode to one module.
     Optimise,
-    /// The same, with a second output: the functions that LLVM puts into each of its partitions for an AMD GPU.
+    /// The job optimises, and its second output lists the functions that LLVM puts into each partition for an AMD GPU.
     OptimiseAndListPartitions,
-    /// Code generation alone, from an optimised module to one object.
+    /// The job only generates code, from an optimised module to one object.
     Generate,
-    /// The same, with a second output: a line for each function that the reporter calls, with its symbol, a tab and the
-    /// registers that it preserves.
+    /// The job generates code, and its second output has a line for each function that the reporter calls: the symbol,
+    /// a tab, and the registers that the function preserves.
     GenerateAndListRegisters,
 }
 
@@ -94,6 +99,8 @@ impl PartWork {
         let no_optimisation = NO_OPTIMISATION.to_owned();
         match self {
             Self::Compile | Self::CompileInPartitions => Vec::new(),
+            // Code generation depends on the order of each value's uses. Partitions lose that order in a whole link
+            // too.
             Self::Optimise if traits.has_partitions => Vec::new(),
             Self::Optimise => vec!["--plugin-opt=-preserve-bc-uselistorder".to_owned()],
             Self::OptimiseAndListPartitions => {
@@ -140,7 +147,7 @@ pub(super) fn take_register_listing(log: &mut Vec<u8>) -> Vec<u8> {
     dump.lines().filter_map(register_line).flatten().collect()
 }
 
-/// Shortens a call such as `SI_CALL %0, @f, <regmask $m0 $vgpr40 and 99 more...>`.
+/// Makes a line of the register listing from a call such as `SI_CALL %0, @f, <regmask $m0 $vgpr40 and 99 more...>`.
 fn register_line(call: &[u8]) -> Option<Vec<u8>> {
     let (start, mask) = call.split_once_str(", <regmask")?;
     let function = start.split_once_str(", @")?.1.trim_with(|c| c == '"');
@@ -155,23 +162,24 @@ pub(crate) struct LtoTraits {
     pub(crate) level: u8,
     /// Whether clang has finished optimising the only input, so that LTO does nothing but generate its code.
     pub(crate) only_generates_code: bool,
-    /// Whether LLVM generates code in several partitions. It writes each to bitcode and reads it again, which changes the
-    /// order in which it visits a value's uses, and thereby the code.
+    /// Whether LLVM generates code in several partitions. It writes each to bitcode and reads it again, which changes
+    /// the order in which it visits a value's uses, and thereby the code.
     pub(crate) has_partitions: bool,
     /// Whether the linker is given [`INTERNALISE`].
     pub(crate) internalises: bool,
     /// The first option for LLVM that may act on the module as a whole.
     pub(crate) unknown_option: Option<String>,
-    /// Why code generation cannot be a step of its own.
+    /// The reason why code generation cannot be a job of its own, if it cannot.
     pub(crate) obstacle_to_second_cut: Option<String>,
     /// The release of the linker's LLVM.
     pub(crate) llvm_major: Option<u32>,
 }
 
 impl LtoTraits {
-    pub(super) fn of(words: &[OsString], level: u8, vendor: Vendor, llvm_major: Option<u32>) -> Self {
+    /// Reads the traits from the linker's arguments.
+    pub(super) fn of(args: &[OsString], level: u8, vendor: Vendor, llvm_major: Option<u32>) -> Self {
         let for_llvm =
-            || options::split(words, Dialect::Device).filter_map(|option| Some((llvm_option(&option)?, option)));
+            || options::split(args, Dialect::Device).filter_map(|option| Some((llvm_option(&option)?, option)));
         let partitions = for_llvm().filter_map(|(text, _)| text.strip_prefix("lto-partitions=")?.parse::<u32>().ok());
         let has_partitions = partitions.last().is_some_and(|count| count > 1) && vendor != Vendor::Nvidia;
         let unknown = for_llvm().find(|(text, _)| !KNOWN_OPTIONS.iter().any(|known| text.starts_with(known)));
@@ -188,7 +196,7 @@ impl LtoTraits {
             level,
             only_generates_code: false,
             has_partitions,
-            internalises: words.iter().any(|word| word == INTERNALISE),
+            internalises: args.iter().any(|word| word == INTERNALISE),
             unknown_option: unknown.map(|(_, option)| text::shell_line(option.words)),
             obstacle_to_second_cut: obstacle.map(|obstacle| format!("LLVM {} {obstacle}", release.major)),
             llvm_major,

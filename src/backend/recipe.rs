@@ -1,4 +1,4 @@
-//! One device link as jobs: whole, or as the jobs of an incremental link and one link that joins their objects.
+//! Turns one device link into jobs: a single job, or the jobs of an incremental link and one that joins their objects.
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::{
     Command, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Setup, Variant,
-    cpu::Arguments,
+    cpu::HostLibraryArgs,
     level,
-    optimised::Progress,
+    optimised::OptimisationState,
     part::{self, INTERNALISE, NO_OPTIMISATION, ONE_PARTITION},
     variables,
 };
@@ -23,21 +23,24 @@ use crate::{
     linkers::line::options::{self, Dialect, Opt},
 };
 
+const CLANG_DEFAULT_LEVEL: Level = Level { number: 0, source: "clang's default" };
+const LINKER_DEFAULT_LEVEL: Level = Level { number: 2, source: "the linker's default" };
+
 /// One file of device code.
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'i, 'a> {
     pub(crate) origin: &'i Origin,
     pub(crate) bytes: &'a [u8],
-    /// The target features of bitcode, such as its PTX version: `+ptx88`.
+    /// The target features that bitcode was compiled for, such as its PTX version: `+ptx88`.
     pub(crate) features: Option<&'i str>,
 }
 
 /// An input as it lies in the job's folder.
-pub(super) struct Named<'i> {
+pub(super) struct NamedInput<'i> {
     pub(super) name: String,
     pub(super) format: ImageFormat,
     pub(super) features: Option<&'i str>,
-    /// The release that wrote it, if it is bitcode.
+    /// The release of LLVM that wrote the input, if it is bitcode.
     pub(super) llvm_major: Option<u32>,
 }
 
@@ -46,13 +49,15 @@ pub(super) struct Named<'i> {
 pub(crate) struct Recipe<'c> {
     pub(crate) variant: &'c Variant,
     linker: &'c dyn Linker,
-    /// The linker's arguments before and after the device code.
+    /// The linker's options before the device code.
     pub(super) before: Vec<LinkerOption>,
+    /// The linker's options after the device code.
     pub(super) after: Vec<LinkerOption>,
+    /// The files that the link reads besides its inputs and its tools.
     pub(crate) footprint: Footprint,
-    /// `None` for a link without LTO.
+    /// The optimisation level of LTO, or `None` for a link without LTO.
     pub(crate) level: Option<Level>,
-    /// No option for the device has set the level.
+    /// Whether the level is the host's or a default, because no option for the device has set it.
     pub(super) inherits_level: bool,
     pub(crate) lto: LtoTraits,
     /// One of the user's objects or static libraries that are linked besides the device code.
@@ -62,15 +67,15 @@ pub(crate) struct Recipe<'c> {
 impl<'c> Recipe<'c> {
     pub(crate) fn new(
         command: &'c Command,
-        Arguments { folders, libraries, archive, .. }: Arguments,
+        HostLibraryArgs { folders, libraries, archive, .. }: HostLibraryArgs,
         arena: &Arena,
     ) -> Self {
-        let alone = |args: Vec<Arg>| args.into_iter().map(|arg| vec![arg]);
+        let one_option_each = |args: Vec<Arg>| args.into_iter().map(|arg| vec![arg]);
         let mut recipe = Self {
             variant: &command.variant,
             linker: &*command.linker,
-            before: alone(folders).chain(command.line.before.clone()).collect(),
-            after: alone(libraries).chain(command.line.after.clone()).collect(),
+            before: one_option_each(folders).chain(command.line.before.clone()).collect(),
+            after: one_option_each(libraries).chain(command.line.after.clone()).collect(),
             footprint: command.line.files.clone().footprint(),
             level: None,
             inherits_level: false,
@@ -86,54 +91,61 @@ impl<'c> Recipe<'c> {
         recipe
     }
 
-    /// Adds the options that depend on the inputs.
+    /// Adds the options that depend on the inputs, and edits the inputs that need it.
     pub(crate) fn adapt<'a>(
         &mut self,
         inputs: &mut [Input<'_, 'a>],
         setup: &Setup<'_>,
         arena: &'a Arena,
     ) -> Result<()> {
-        let backend = super::of(&self.variant.target)?;
+        let backend = super::backend_for(&self.variant.target)?;
         let given: Vec<OsString> = self.options().collect();
         let mut added: Vec<String> = backend.adapt(inputs, setup, arena)?.into_iter().map(str::to_owned).collect();
         inputs.par_iter_mut().for_each(|input| leave_out_source_folder(input, arena));
-        let mut progress = Progress::Unfinished;
+
+        let mut state = OptimisationState::Unfinished;
         // Machine code and nvcc's PTX have their level from their compilation.
         if inputs.iter().any(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
-            let is_users = self
-                .variant
-                .options
-                .iter()
-                .any(|word| word.to_string_lossy().contains("-O") || word.to_string_lossy().contains("=O"));
-            let source = if is_users { "-Xoffload" } else { "the compiler driver's options" };
-            let own = level::of_linker(&given).map(|number| Level { number, source });
+            let explicit = self.explicit_level(&given);
             if setup.trusts_optimised_code && !given.iter().any(names_passes) {
-                progress = Progress::of(inputs, own.or(setup.level).map(|level| level.number));
+                state = OptimisationState::of(inputs, explicit.or(setup.level).map(|level| level.number));
             }
-            let inherited = match progress {
-                Progress::LeftUnoptimised => setup.level.or(Some(Level { number: 0, source: "clang's default" })),
-                Progress::Unfinished | Progress::Optimised => setup.level,
+            let inherited = match state {
+                OptimisationState::LeftUnoptimised => setup.level.or(Some(CLANG_DEFAULT_LEVEL)),
+                OptimisationState::Unfinished | OptimisationState::Optimised => setup.level,
             };
-            if let (None, Some(level)) = (own, inherited) {
+            if let (None, Some(level)) = (explicit, inherited) {
                 added.extend(backend.level_options(level.number));
             }
-            self.inherits_level = own.is_none();
-            self.level = Some(own.or(inherited).unwrap_or(Level { number: 2, source: "the linker's default" }));
+            self.inherits_level = explicit.is_none();
+            self.level = Some(explicit.or(inherited).unwrap_or(LINKER_DEFAULT_LEVEL));
         }
-        self.after
-            .extend(added.into_iter().filter(|word| !given.contains(&word.into())).map(|word| vec![Arg::word(word)]));
+        for option in added {
+            if !given.contains(&OsString::from(&option)) {
+                self.after.push(vec![Arg::word(option)]);
+            }
+        }
+
         if let Some(level) = self.level {
-            let llvm_major = setup.llvm.iter().map(|llvm| llvm.major).next();
+            let llvm_major = setup.llvm.as_ref().ok().map(|llvm| llvm.major);
             let options: Vec<OsString> = self.options().collect();
             self.lto = LtoTraits::of(&options, level.number, self.variant.target.vendor(), llvm_major);
         }
-        if progress != Progress::Unfinished {
+        if state != OptimisationState::Unfinished {
             self.only_generate_code();
         }
         Ok(())
     }
 
-    /// Makes LTO do what clang would have gone on to do in its own process.
+    /// The level that the linker's own options set, if they set one.
+    fn explicit_level(&self, linker_options: &[OsString]) -> Option<Level> {
+        let number = level::on_linker_line(linker_options)?;
+        let names_level = |option: &OsString| ["-O", "=O"].iter().any(|sign| option.to_string_lossy().contains(sign));
+        let is_from_user = self.variant.options.iter().any(names_level);
+        Some(Level { number, source: if is_from_user { "-Xoffload" } else { "the compiler driver's options" } })
+    }
+
+    /// Makes LTO only generate code, as clang would have gone on to do in its own process.
     fn only_generate_code(&mut self) {
         self.after.extend([ONE_PARTITION, NO_OPTIMISATION].map(|option| vec![Arg::word(option)]));
         self.lto.has_partitions = false;
@@ -154,7 +166,7 @@ impl<'c> Recipe<'c> {
         Ok(self.job(self.variant.to_string(), inputs, self.linker.link(self, &named)?, named))
     }
 
-    /// What in the tools or their options rules out a link in parts.
+    /// Describes what in the tools or their options rules out a link in parts, if anything does.
     pub(crate) fn obstacle_to_parts(&self) -> Option<String> {
         if self.variant.jit {
             return Some("it is compiled when the program is loaded".to_owned());
@@ -165,30 +177,30 @@ impl<'c> Recipe<'c> {
         if let Some(major) = self.lto.llvm_major.filter(|&major| llvm::is_untested(major)) {
             return Some(format!("its linker is from LLVM {major}, which is newer than those tested"));
         }
-        // It may call into the bitcode. The C runtime's own files do not.
+        // The user's machine code may call into the bitcode, unlike the C runtime's own files.
         if let Some(file) = &self.machine_code {
             return Some(format!("its linker is given {}", file.display()));
         }
-        let words: Vec<OsString> = self.options().filter(|word| word != INTERNALISE).collect();
-        let option = options::split(&words, Dialect::Device)
+        let args: Vec<OsString> = self.options().filter(|word| word != INTERNALISE).collect();
+        let option = options::split(&args, Dialect::Device)
             .find(|option| option.changes_resolution() || option.assumes_whole_program())?;
         Some(format!("its linker is given {}", text::shell_line(option.words)))
     }
 
-    /// One job of an incremental link. `inputs` is its own bitcode, and `all` that of the whole link.
+    /// One job of an incremental link. `inputs` is the job's own bitcode, and `all_inputs` is that of the whole link.
     pub(crate) fn part<'a>(
         &self,
         label: String,
         inputs: &[Input<'_, 'a>],
-        all: &[Input<'_, '_>],
+        all_inputs: &[Input<'_, '_>],
         work: PartWork,
     ) -> Result<Job<'a>> {
         let mut recipe = self.without_libraries();
         recipe.after.extend(work.lto_options(&self.lto).into_iter().map(|option| vec![Arg::word(option)]));
         // A whole link has the target features of all its inputs.
-        let features = text::join(BTreeSet::from_iter(all.iter().filter_map(|input| input.features)), ",");
+        let features = text::join(BTreeSet::from_iter(all_inputs.iter().filter_map(|input| input.features)), ",");
         let mut named = numbered("unit", inputs, None);
-        named.iter_mut().for_each(|input| input.features = Some(features.as_str()).filter(|it| !it.is_empty()));
+        named.iter_mut().for_each(|input| input.features = Some(features.as_str()).filter(|list| !list.is_empty()));
 
         let mut steps = self.linker.part(&recipe, &named, work)?;
         if work == PartWork::GenerateAndListRegisters {
@@ -204,19 +216,26 @@ impl<'c> Recipe<'c> {
         Ok(self.job(format!("{} join", self.variant), objects, self.linker.link(self, &named)?, named))
     }
 
-    fn job<'a>(&self, label: String, inputs: &[Input<'_, 'a>], steps: Vec<Step>, named: Vec<Named<'_>>) -> Job<'a> {
-        let file = |(input, Named { name, .. }): (&Input<'_, 'a>, _)| JobInput {
+    fn job<'a>(
+        &self,
+        label: String,
+        inputs: &[Input<'_, 'a>],
+        steps: Vec<Step>,
+        named: Vec<NamedInput<'_>>,
+    ) -> Job<'a> {
+        let file = |(input, NamedInput { name, .. }): (&Input<'_, 'a>, _)| JobInput {
             name,
             bytes: input.bytes,
             origin: Some(input.origin.clone()),
         };
         let inputs = inputs.iter().zip(named).map(file).collect();
-        let variables = variables::of(self.variant.target.vendor());
+        let variables = variables::read_by_tools(self.variant.target.vendor());
         let steps = steps.into_iter().map(|step| Step { variables, ..step }).collect();
         Job { label, inputs, steps, outputs: vec![OUTPUT.to_owned()], footprint: self.footprint.clone(), query: false }
     }
 
-    /// The libraries follow from what the whole program calls, so they must stay out of a part's key.
+    /// The same recipe without libraries and library folders. These follow from what the whole program calls, so they
+    /// must stay out of a part's cache key.
     fn without_libraries(&self) -> Self {
         let mut recipe = self.clone();
         for options in [&mut recipe.before, &mut recipe.after] {
@@ -231,8 +250,8 @@ impl<'c> Recipe<'c> {
     }
 }
 
-/// Bitcode names its source as the compiler was given it, and so would differ in every checkout that CMake builds. What
-/// cannot be read is left for the linker to report.
+/// Removes the folder from the source's name in bitcode. The name is as the compiler was given it, and so would differ
+/// in every checkout that CMake builds. An input that cannot be read is left for the linker to report.
 fn leave_out_source_folder<'a>(input: &mut Input<'_, 'a>, arena: &'a Arena) {
     let Ok(file) = Bitcode::parse(input.bytes) else { return };
     let is_tested = read::producer(input.bytes).is_some_and(|producer| !llvm::is_untested(producer.llvm_major));
@@ -241,7 +260,8 @@ fn leave_out_source_folder<'a>(input: &mut Input<'_, 'a>, arena: &'a Arena) {
     }
 }
 
-fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat>) -> Vec<Named<'i>> {
+/// Names the inputs `STEM-0.EXT`, `STEM-1.EXT` and so on. If `format` is given, it overrides what their bytes show.
+fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat>) -> Vec<NamedInput<'i>> {
     let name = |(index, input): (usize, &Input<'i, '_>)| {
         let format = format.unwrap_or_else(|| ImageFormat::of(input.bytes));
         // NVIDIA's tools go by the extension.
@@ -251,13 +271,14 @@ fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat
             ImageFormat::Bitcode => "bc",
             _ => "o",
         };
-        let producer = Some(input.bytes).filter(|_| format == ImageFormat::Bitcode).and_then(read::producer);
+        let producer = if format == ImageFormat::Bitcode { read::producer(input.bytes) } else { None };
         let llvm_major = producer.map(|producer| producer.llvm_major);
-        Named { name: format!("{stem}-{index}.{extension}"), format, features: input.features, llvm_major }
+        NamedInput { name: format!("{stem}-{index}.{extension}"), format, features: input.features, llvm_major }
     };
     inputs.iter().enumerate().map(name).collect()
 }
 
+/// Checks that the inputs can become an image that is compiled when it is loaded.
 fn check_jit(variant: &Variant, inputs: &[Input<'_, '_>]) -> Result<()> {
     if variant.kind == OffloadKind::Hip {
         return Err(Error::unsupported(format!(
@@ -278,8 +299,9 @@ fn names_passes(word: &OsString) -> bool {
     word.to_string_lossy().contains("lto-newpm-passes")
 }
 
+/// Whether the option is `-l`, `-L` or an input file.
 fn names_a_library(option: &LinkerOption) -> bool {
-    let words: Vec<OsString> = option.iter().map(Arg::spelled).collect();
-    Opt::first(&words, Dialect::Device)
+    let args: Vec<OsString> = option.iter().map(Arg::spelled).collect();
+    Opt::first(&args, Dialect::Device)
         .is_some_and(|option| matches!(option.name, None | Some("library" | "library-path")))
 }

@@ -1,4 +1,6 @@
-//! The inputs that were compiled for ThinLTO, and making them take part in full LTO instead.
+//! Finds the inputs that were compiled for ThinLTO, and makes them take part in full LTO instead.
+//!
+//! A linker tells the two apart by the kind of summary that a module has, so removing the ThinLTO summary is enough.
 
 use super::Input;
 use crate::{
@@ -6,25 +8,27 @@ use crate::{
     format::bitcode::Bitcode,
 };
 
+/// The inputs of a link that were compiled for ThinLTO.
 pub(super) struct ThinInputs<'t, 'i, 'a> {
     pub(super) files: Vec<(&'t mut Input<'i, 'a>, Bitcode<'a>)>,
-    /// Whether there is bitcode for full LTO beside them.
+    /// Whether the link also has bitcode for full LTO.
     pub(super) has_full: bool,
 }
 
 impl<'t, 'i, 'a> ThinInputs<'t, 'i, 'a> {
     pub(super) fn among(inputs: &'t mut [Input<'i, 'a>]) -> Result<Self> {
-        let mut found = Self { files: Vec::new(), has_full: false };
+        let mut thin = Self { files: Vec::new(), has_full: false };
         for input in inputs.iter_mut().filter(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
-            let read = Bitcode::parse(input.bytes).and_then(|file| Ok((file.is_thin()?, file)));
-            match read.map_err(|error| error.within(input.origin))? {
-                (true, file) => found.files.push((input, file)),
-                (false, _) => found.has_full = true,
+            let parsed = Bitcode::parse(input.bytes).and_then(|file| Ok((file.is_thin()?, file)));
+            match parsed.map_err(|error| error.within(input.origin))? {
+                (true, file) => thin.files.push((input, file)),
+                (false, _) => thin.has_full = true,
             }
         }
-        Ok(found)
+        Ok(thin)
     }
 
+    /// Replaces each input with a copy that full LTO merges with the others.
     pub(super) fn merge(self, arena: &'a Arena) -> Result<()> {
         for (input, file) in self.files {
             input.bytes = arena.keep(file.without_thin_summary(input.bytes)?);

@@ -1,7 +1,8 @@
-//! The environment variables that the tools read, by the starts of their names.
+//! The environment variables that the device tools read, which must therefore be in a job's cache key.
 //!
-//! Those of GPU runtimes, such as `CUDA_LAUNCH_BLOCKING`, change no image. Nor do those that only lead to a toolkit or
-//! a library, since the tools and libraries themselves are in a job's key.
+//! Most lists give only the starts of the names. The variables of GPU runtimes, such as `CUDA_LAUNCH_BLOCKING`, are
+//! left out because they change no image. Variables that only lead to a toolkit or a library are left out too, since
+//! the tools and libraries themselves are in the key.
 
 use crate::base::Vendor;
 
@@ -18,7 +19,8 @@ const ELF_LINKERS: &[&str] = &[
 ];
 const NVIDIA: &[&str] =
     &["CUDA_DEVCODE_", "DUMP_KNOBS", "LD_AUDIT", "LIBNVVM_", "LLVM_OVERRIDE", "NVLINK_", "NVVM", "PTXAS_"];
-/// clang's answer names the places where it found things.
+/// The variables that clang reads. Search paths count here, since clang's answer names the places where it found
+/// things.
 pub(super) const CLANG: &[&str] = &[
     "CCC_",
     "CLANG_",
@@ -32,7 +34,8 @@ pub(super) const CLANG: &[&str] = &[
     "ROCM_PATH",
 ];
 
-/// The whole names of those whose meaning is known. Another one with such a start may be anything, even a secret.
+/// The whole names of the variables whose meaning is known. Another variable that starts with one of the prefixes may
+/// hold anything, even a secret.
 pub(crate) const KNOWN: &[&str] = &[
     "CCC_OVERRIDE_OPTIONS",
     "CLANG_NO_DEFAULT_CONFIG",
@@ -55,6 +58,7 @@ pub(crate) const KNOWN: &[&str] = &[
     "SOURCE_DATE_EPOCH",
 ];
 
-pub(super) fn of(vendor: Vendor) -> &'static [&'static str] {
+/// The starts of the names of the variables that a vendor's link tools read.
+pub(super) fn read_by_tools(vendor: Vendor) -> &'static [&'static str] {
     if vendor == Vendor::Nvidia { NVIDIA } else { ELF_LINKERS }
 }

@@ -1,16 +1,19 @@
-//! What one device link is for.
+//! Variants: the device links of a program. A target usually has one, but may have several with different options.
 
 use std::{ffi::OsString, fmt};
 
 use crate::base::{OffloadKind, Target};
 
+/// What one device link is for. Its `Display` form is the name that the user sees, such as `sm_80` or `gfx90a@fast`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Variant {
     pub(crate) kind: OffloadKind,
     pub(crate) target: Target,
+    /// The name that tells this link from others for the same target.
     pub(crate) name: Option<String>,
-    /// The image is compiled when it is loaded: PTX for CUDA, bitcode for OpenMP.
+    /// Whether the image is compiled when it is loaded. The image is then PTX for CUDA, and bitcode for OpenMP.
     pub(crate) jit: bool,
+    /// The user's options for this link, for clang and the linker alike.
     pub(crate) options: Vec<OsString>,
 }
 

@@ -1,4 +1,7 @@
-//! The options of clang-linker-wrapper, versions 19 to 23. They come mixed with the host linker's.
+//! Reads the command line of clang-linker-wrapper, versions 19 to 23, for when fatlink stands in for that program.
+//!
+//! clang passes the wrapper's own options first, then `--linker-path=`, and then the host linker's arguments. The
+//! wrapper's options are recognised anywhere on the line, and all else is left for the host linker.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -19,6 +22,12 @@ use crate::{
     linkers::{inputs::expand_response_files, line::Flavor},
 };
 
+/// The option with which clang names the host linker.
+const LINKER_PATH: &[u8] = b"--linker-path=";
+
+/// The wrapper's options that may also be spelled with one dash.
+const SINGLE_DASH_OPTIONS: [&str; 4] = ["mllvm", "offload-opt", "compress", "compression-level"];
+
 const HELP: &str = "\
 fatlink, standing in for clang-linker-wrapper
 
@@ -28,40 +37,27 @@ clang starts it when given -B and the folder from `fatlink setup`. It takes the 
 to 23, and fatlink's own as --fatlink-NAME; `fatlink link --help` lists those.
 ";
 
-/// Applies the wrapper's options and gives the rest of the line, or `None` if there is nothing more to do.
+/// Applies the wrapper's options, and gives the rest of the line. Gives `None` after `--help` or `--version`.
 pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Vec<OsString>>> {
     // clang's own response files are quoted for the system that it runs on, and the user's for the linker.
-    let own_flavor = if cfg!(windows) { Flavor::Msvc } else { Flavor::Gnu };
-    let args = if args.len() == 1 { expand_response_files(args, own_flavor)? } else { args.to_vec() };
-    let linker = args.iter().rev().find_map(|word| word.as_encoded_bytes().strip_prefix(b"--linker-path="));
+    let system_flavor = if cfg!(windows) { Flavor::Msvc } else { Flavor::Gnu };
+    let args = if args.len() == 1 { expand_response_files(args, system_flavor)? } else { args.to_vec() };
+    let linker = args.iter().rev().find_map(|arg| arg.as_encoded_bytes().strip_prefix(LINKER_PATH));
     let flavor = Flavor::guess(Path::new(&files::os_string(linker.unwrap_or_default())), &args);
-    let words = expand_response_files(&args, flavor)?;
+    let expanded = expand_response_files(&args, flavor)?;
 
-    // clang names the linker between the wrapper's options and the linker's own.
-    let linker_words =
-        words.iter().rev().take_while(|word| !word.as_encoded_bytes().starts_with(b"--linker-path=")).count();
+    let linker_arg_count =
+        expanded.iter().rev().take_while(|arg| !arg.as_encoded_bytes().starts_with(LINKER_PATH)).count();
     let mut wrapper = WrapperOptions::default();
     let mut line: Vec<OsString> = Vec::new();
-    let mut rest = words.as_slice();
-    while let Some(word) = rest.first() {
-        let mut length = 1;
-        let bytes = word.as_encoded_bytes();
-        let (name, value) = match (bytes.split_once_str("="), rest.get(1)) {
-            (None, Some(next)) if word == "-mllvm" || word == "--mllvm" => {
-                length = 2;
-                (bytes, next.as_encoded_bytes())
-            }
-            (split, _) => split.unwrap_or((bytes, b"")),
-        };
-        let name = name.to_str().ok().and_then(|name| {
-            name.strip_prefix("--").or(name
-                .strip_prefix('-')
-                .filter(|name| matches!(*name, "mllvm" | "offload-opt" | "compress" | "compression-level")))
-        });
+    let mut rest = expanded.as_slice();
+    while let Some(arg) = rest.first() {
+        let WrapperArg { name, value, mut length } = WrapperArg::parse(arg, rest.get(1));
         match name {
+            // A bare `--` only separates the wrapper's options from the linker's.
             Some("") => {}
             Some("help" | "help-hidden") if linker.is_none() => return output::print(HELP).map(|()| None),
-            Some("version") if linker.is_none() && words.len() == 1 => {
+            Some("version") if linker.is_none() && expanded.len() == 1 => {
                 return output::print(concat!("fatlink ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| None);
             }
             // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
@@ -70,8 +66,12 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
                 wrapper.words.extend_from_slice(&rest[..length]);
             }
             _ => {
-                wrapper.unknown.extend((bytes.starts_with(b"-") && rest.len() > linker_words).then(|| word.clone()));
-                length = if flavor.takes_value(word) || bytes.starts_with(b"-Xarch_") { rest.len().min(2) } else { 1 };
+                let bytes = arg.as_encoded_bytes();
+                let is_before_linker_args = rest.len() > linker_arg_count;
+                if bytes.starts_with(b"-") && is_before_linker_args {
+                    wrapper.unknown.push(arg.clone());
+                }
+                length = if flavor.takes_value(arg) || bytes.starts_with(b"-Xarch_") { rest.len().min(2) } else { 1 };
                 line.extend_from_slice(&rest[..length]);
             }
         }
@@ -81,7 +81,33 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
     Ok(Some(line))
 }
 
-/// Whether `--name=value` is an option of the wrapper.
+/// An argument, read as if it were an option of the wrapper.
+struct WrapperArg<'a> {
+    /// The option's name without dashes, or `None` if the wrapper has no option that is spelled in this way.
+    name: Option<&'a str>,
+    value: &'a [u8],
+    /// The number of arguments that the option takes up.
+    length: usize,
+}
+
+impl<'a> WrapperArg<'a> {
+    /// Reads `--NAME=VALUE` or `--NAME`. Only `-mllvm` may have its value in the `next` argument.
+    fn parse(arg: &'a OsString, next: Option<&'a OsString>) -> Self {
+        let bytes = arg.as_encoded_bytes();
+        let (spelling, value, length) = match (bytes.split_once_str("="), next) {
+            (Some((spelling, value)), _) => (spelling, value, 1),
+            (None, Some(next)) if arg == "-mllvm" || arg == "--mllvm" => (bytes, next.as_encoded_bytes(), 2),
+            (None, _) => (bytes, &b""[..], 1),
+        };
+        let name = spelling.to_str().ok().and_then(|spelling| {
+            let after_one_dash = spelling.strip_prefix('-').filter(|name| SINGLE_DASH_OPTIONS.contains(name));
+            spelling.strip_prefix("--").or(after_one_dash)
+        });
+        Self { name, value, length }
+    }
+}
+
+/// Applies `--name=value` if it is an option of the wrapper, and says whether it is one.
 fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut WrapperOptions) -> Result<bool> {
     let everywhere =
         |prefix: &str, value: &OsStr| Scoped { triple: None, word: [prefix.as_ref(), value].into_iter().collect() };
@@ -121,7 +147,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         "embed-bitcode" => device.embed_bitcode = true,
         "whole-program" => device.whole_program = true,
 
-        // Up to version 20.
+        // The next options exist only up to version 20 of the wrapper.
         "opt-level" => device.compiler.push(everywhere("-", value)),
         "device-debug" => device.compiler.push(everywhere("-g", value)),
         "ptxas-arg" => device.compiler.extend([everywhere("-Xcuda-ptxas", "".as_ref()), everywhere("", value)]),
@@ -130,11 +156,12 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         }
         "bitcode-library" | "builtin-bitcode" => device.bitcode_libraries.push(bitcode_library(name, value)?),
 
-        // The inputs name the targets, and a library's members are taken whenever the program uses them. The trace
-        // has few enough events to hold them all.
+        // These options need no action: the inputs name the targets, and a library's members are taken whenever the
+        // program uses them.
         "arch" | "triple" | "no-amdgpu-whole-archive" | "no-nvptx-whole-archive" => {}
         // The bitcode itself shows whether it still needs optimising. The tools are found from the driver.
         "no-lto" | "no-canonical-prefixes" => {}
+        // The value is only checked. fatlink's trace has few enough events to hold them all.
         "wrapper-time-trace-granularity" => drop(settings::parsed::<u64>(value)?),
         "print-wrapped-module" | "clang-backend" => {
             return Err(Error::usage(format!("--{name} needs LLVM inside the wrapper, and fatlink has none")).help(
@@ -146,7 +173,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
     Ok(true)
 }
 
-/// `TRIPLE=WORD`, or a word for every triple, which may hold `=` itself.
+/// Parses `TRIPLE=ARGUMENT`, or else an argument for every triple, which may hold `=` itself.
 fn scoped(value: &OsStr) -> Scoped {
     match split_at_equals(value).filter(|(triple, _)| Selector::is_triple(triple)) {
         Some((triple, word)) => Scoped { triple: Some(triple.to_owned()), word },
@@ -159,12 +186,13 @@ fn split_at_equals(value: &OsStr) -> Option<(&str, OsString)> {
     Some((key.to_str().ok()?, files::os_string(rest)))
 }
 
+/// Parses `KIND=FILE`, the value of the option `name`.
 fn kind_and_file(name: &str, value: &OsStr) -> Result<(OffloadKind, std::path::PathBuf)> {
     let (kind, file) = split_at_equals(value).ok_or_else(|| bad_value(name, value))?;
     Ok((OffloadKind::from_name(kind).ok_or_else(|| bad_value(name, value))?, file.into()))
 }
 
-/// `KIND-TRIPLE-ARCH=FILE`, or `TRIPLE=FILE`.
+/// Parses `KIND-TRIPLE-ARCH=FILE` or `TRIPLE=FILE`, the value of the option `name`.
 fn bitcode_library(name: &str, value: &OsStr) -> Result<(Target, OsString)> {
     let (key, file) = split_at_equals(value).ok_or_else(|| bad_value(name, value))?;
     let fields: Vec<&str> = key.splitn(5, '-').collect();

@@ -1,4 +1,7 @@
-//! The targets for binary formats.
+//! The fuzz targets for binary formats.
+//!
+//! Each target gives arbitrary bytes to the readers and editors of one family of formats. An error is a fine result,
+//! and a panic is a fault.
 
 use std::{hint::black_box, path::Path};
 
@@ -29,6 +32,7 @@ use crate::{
     },
 };
 
+/// Fuzzes offload binaries, bundles and fatbins.
 pub(super) fn containers(input: &[u8]) {
     let arena = Arena::default();
     for image in attempt(container::parse(input, &arena)).into_iter().flatten() {
@@ -45,7 +49,8 @@ pub(super) fn containers(input: &[u8]) {
     }
 }
 
-/// Several modules may lie end to end, which the incremental linker takes for the units of one program.
+/// Fuzzes the bitcode reader and the incremental linker. Several modules may lie end to end, and are then taken for the
+/// units of one program.
 pub(super) fn bitcode(input: &[u8]) {
     if !bitcode::is_bitcode(input) {
         return;
@@ -66,6 +71,7 @@ pub(super) fn bitcode(input: &[u8]) {
     }
 }
 
+/// Fuzzes the readers of single images, such as cubins, code objects and PTX.
 pub(super) fn payloads(input: &[u8]) {
     attempt(payload::target(input));
     attempt(payload::described_kernels(input, true));
@@ -80,7 +86,7 @@ pub(super) fn payloads(input: &[u8]) {
     }
 }
 
-/// Objects, linked files, universal files and archives.
+/// Fuzzes the readers and editors of objects, linked files, universal files and archives.
 pub(super) fn objects(input: &[u8]) {
     if let Some(archive) = attempt(Archive::parse(input)) {
         attempt(archive.index());
@@ -99,7 +105,7 @@ pub(super) fn objects(input: &[u8]) {
     commands(input);
 }
 
-/// The editor of linked files.
+/// Fuzzes the editor of linked ELF files, through `prune`.
 pub(super) fn linked(input: &[u8]) {
     if input.starts_with(b"\x7fELF") {
         as_file(input, |path| {
@@ -112,13 +118,15 @@ pub(super) fn linked(input: &[u8]) {
     }
 }
 
+/// Fuzzes the commands on Python wheels, which are ZIP files.
 pub(super) fn wheels(input: &[u8]) {
     if input.starts_with(b"PK\x03\x04") {
         commands(input);
     }
 }
 
-/// A container image through the commands. Few changes to one keep its digests true, so the input is also read as a layer.
+/// Fuzzes the commands on container images. Few mutations of an image keep its digests true, so the input is also
+/// wrapped as the one layer of a valid image.
 pub(super) fn layers(input: &[u8]) {
     if PackageKind::of(Path::new("input"), input) != Some(PackageKind::Tar) {
         return;
@@ -135,12 +143,13 @@ pub(super) fn layers(input: &[u8]) {
     commands(image.get_ref());
 }
 
-/// Families, since a GPU that is named on its own must be there.
+/// The options for `prune`. They name families of GPUs, since `prune` fails if a single GPU that it is to keep is
+/// absent.
 fn pruning() -> PruneOptions {
     PruneOptions { keep: vec!["cdna2".into(), "ampere".into()], ..PruneOptions::default() }
 }
 
-/// What a link reads of each of its objects.
+/// Reads all that a link reads of each of its objects.
 fn host_file<'a>(input: &'a [u8], arena: &'a Arena) {
     attempt(read::symbols(input));
     attempt(read::machine(input));
@@ -154,9 +163,9 @@ fn host_file<'a>(input: &'a [u8], arena: &'a Arena) {
     }
 }
 
-/// `inspect`, `verify` and `prune`.
+/// Runs `inspect`, `verify` and `prune` on the input.
 fn commands(input: &[u8]) {
-    // A thin archive, at any depth, names files.
+    // A thin archive, at any depth, names other files, which the fuzzer must not touch.
     if input.contains_str("!<thin>") {
         return;
     }

@@ -1,7 +1,8 @@
-//! Device work as data. One value feeds the run, the dry run, the cache key, the reproducer and the launcher.
+//! Describes device work as data. The same [`Job`] serves the run, the dry run, the cache key, the reproducer and the
+//! launcher.
 //!
-//! A job runs in a fresh folder of its own and names its inputs and outputs relative to it. No folder name then
-//! reaches a tool, so neither the output nor the key depends on where the link takes place.
+//! A job runs in a fresh folder of its own and names its inputs and outputs relative to that folder. No folder name
+//! then reaches a tool, so neither the output nor the key depends on where the link takes place.
 
 use std::{
     env,
@@ -11,62 +12,69 @@ use std::{
 
 use crate::base::Origin;
 
+/// A piece of device work that is run and cached as a whole.
 #[derive(Clone, Debug)]
 pub(crate) struct Job<'a> {
-    /// Shown in progress and in messages, for example `gfx90a`. Not part of the key.
+    /// The job's name in progress reports and messages, for example `gfx90a`. It is not part of the cache key.
     pub(crate) label: String,
-    /// Written to the job's folder before the first step.
+    /// The files that are written to the job's folder before the first step.
     pub(crate) inputs: Vec<JobInput<'a>>,
-    /// Run one after the other; the first failure ends the job.
+    /// The tools to run, one after the other. The first failure ends the job.
     pub(crate) steps: Vec<Step>,
     /// The files in the job's folder that are its result.
     pub(crate) outputs: Vec<String>,
     pub(crate) footprint: Footprint,
-    /// A question to a tool, not a link: it runs on this machine even in a dry run, and what it prints is the answer,
-    /// which the user is not shown.
+    /// Whether the job only asks a tool a question. A query runs on this machine, even in a dry run. What it prints is
+    /// the answer, which the user is not shown.
     pub(crate) query: bool,
 }
 
 impl Job<'_> {
+    /// A job that asks one tool a question.
     pub(crate) fn query(label: String, step: Step, footprint: Footprint) -> Self {
         Self { label, inputs: Vec::new(), steps: vec![step], outputs: Vec::new(), footprint, query: true }
     }
 
+    /// The filter of the first step that prints a [listing](Step::listing).
     pub(crate) fn listing(&self) -> Option<ListingFilter> {
         self.steps.iter().find_map(|step| step.listing)
     }
 
+    /// The number of outputs in the job's result: its files, and its listing if it has one.
     pub(crate) fn output_count(&self) -> usize {
         self.outputs.len() + usize::from(self.listing().is_some())
     }
 
-    /// The part of the environment that its tools read.
+    /// The environment variables that the job's tools read.
     pub(crate) fn environment(&self) -> Vec<(String, OsString)> {
         environment(self.steps.iter().map(|step| step.variables))
     }
 }
 
-/// The variables whose names start with one of `prefixes`, sorted.
+/// The environment variables whose names start with one of `prefixes`, sorted by name.
 pub(crate) fn environment<'p>(prefixes: impl Iterator<Item = &'p [&'p str]> + Clone) -> Vec<(String, OsString)> {
-    let matters = |name: &String| prefixes.clone().flatten().any(|prefix| name.starts_with(prefix));
-    let named = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok().filter(matters)?, value)));
-    let mut variables: Vec<_> = named.collect();
+    let is_read = |name: &String| prefixes.clone().flatten().any(|prefix| name.starts_with(prefix));
+    let matching = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok().filter(is_read)?, value)));
+    let mut variables: Vec<_> = matching.collect();
     variables.sort();
     variables
 }
 
+/// A file that a job is given.
 #[derive(Clone, Debug)]
 pub(crate) struct JobInput<'a> {
-    /// Made up by fatlink, never taken from an input, and no substring of another input's name.
+    /// The file's name in the job's folder. fatlink makes it up and never takes it from an input. It must be no
+    /// substring of another input's name.
     pub(crate) name: String,
     pub(crate) bytes: &'a [u8],
-    /// Replaces `name` in what the tools print. Not part of the key.
+    /// The user's file, which replaces `name` in what the tools print. It is not part of the cache key.
     pub(crate) origin: Option<Origin>,
 }
 
+/// One run of a tool.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
-    /// An absolute path.
+    /// The tool's absolute path.
     pub(crate) program: PathBuf,
     pub(crate) args: Vec<Arg>,
     /// The option that makes the tool use a given number of threads, such as `--threads=`. It is added when the step
@@ -74,15 +82,16 @@ pub(crate) struct Step {
     pub(crate) threads_option: Option<&'static str>,
     /// The option that names a response file, for a tool that does not know `@FILE`.
     pub(crate) response_option: Option<&'static str>,
-    /// How the names start of the environment variables that the tool reads.
+    /// The prefixes of the names of the environment variables that the tool reads.
     pub(crate) variables: &'static [&'static str],
     /// Whether the program is one such as `mkdir`, whose effect is the same whichever version runs.
     pub(crate) is_system_utility: bool,
-    /// Takes out of the tool's log what it prints for fatlink, and not for the user. That becomes one more
+    /// The filter for a tool that prints a listing for fatlink, and not for the user. The listing becomes one more
     /// output of the job, after its files.
     pub(crate) listing: Option<ListingFilter>,
 }
 
+/// A function that removes a listing from a tool's log, and returns the listing.
 pub(crate) type ListingFilter = fn(&mut Vec<u8>) -> Vec<u8>;
 
 impl Step {
@@ -112,12 +121,14 @@ impl Step {
     }
 }
 
+/// An argument of a tool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Arg {
-    /// Enters the key as it is.
+    /// An argument that enters the cache key as it is.
     Word(OsString),
-    /// `prefix` and then the absolute path of a file or folder outside the job's folder. Only the prefix enters the
-    /// key: what the tool reads there is listed in the job's [`Footprint`], so two checkouts share an entry.
+    /// An argument made of `prefix` and the absolute path of a file or folder outside the job's folder. Only the prefix
+    /// enters the key, so that two checkouts share an entry. What the tool reads at the path is listed in the job's
+    /// [`Footprint`].
     Path { prefix: OsString, path: PathBuf },
 }
 
@@ -142,9 +153,10 @@ impl Arg {
 /// What a job reads besides its inputs and its tools.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Footprint {
-    /// These absolute paths, in order. A file counts by its content, a folder by the names in it, and a path where
-    /// nothing is by that fact.
+    /// The job reads these absolute paths, in order. The key holds a file's content, the names in a folder, or the fact
+    /// that nothing is at the path.
     Known(Vec<PathBuf>),
-    /// It cannot be told, or the job has effects besides its outputs, for this reason. Such a job is never cached.
+    /// The job is never cached, for the given reason: its reads cannot be listed, or it has effects besides its
+    /// outputs.
     Unknown(String),
 }

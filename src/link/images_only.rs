@@ -1,4 +1,7 @@
-//! Links that end with the device code: no registration, and no host link.
+//! Writes the output of a link that ends with the device code, and has neither registration nor a host link.
+//!
+//! `--emit-images` asks for one file for each image. Otherwise the output is the fat binary alone, which clang asks for
+//! with the wrapper's `--emit-fatbin-only` when it compiles a source.
 
 use std::{
     fs,
@@ -14,7 +17,8 @@ use crate::{
     format::host::read,
 };
 
-/// Calls the device code of a compile after its source, since clang hands it over in a temporary file. Gives that source.
+/// Makes messages name the only unit after its source file, and gives that file's path. In a compile, clang hands the
+/// device code over in a temporary file, whose name means nothing to the user.
 pub(super) fn name_after_source(program: &mut ProgramUnits<'_>) -> Option<PathBuf> {
     let [unit] = &mut program.units[..] else { return None };
     let name = unit.code.iter().find_map(|code| read::source_name(code.image.bytes)).filter(|name| !name.is_empty())?;
@@ -23,6 +27,7 @@ pub(super) fn name_after_source(program: &mut ProgramUnits<'_>) -> Option<PathBu
     Some(source)
 }
 
+/// Writes the images into the folder of `--emit-images`, or else the fat binary to `output`.
 pub(super) fn write(
     options: &Options,
     output: &Path,
@@ -34,13 +39,16 @@ pub(super) fn write(
         Some(folder) => one_file_each(linked, folder),
         None => {
             let kind = OffloadKind::LINKED.into_iter().rfind(|kind| program.uses(*kind));
-            let binaries =
-                kind.map_or(Ok(Vec::new()), |kind| register::fat_binaries(options, program, linked, kind))?;
+            let binaries = match kind {
+                Some(kind) => register::fat_binaries(options, program, linked, kind)?,
+                None => Vec::new(),
+            };
             files::write_atomically(output, |out| binaries.iter().try_for_each(|binary| binary.bytes.write_to(out)))
         }
     }
 }
 
+/// Writes each image as `KIND-VARIANT.EXTENSION`. No file takes its place before all have been written.
 fn one_file_each(linked: &LinkedImages<'_>, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
     let mut staged = Vec::new();

@@ -1,4 +1,7 @@
-//! The CPU device runs in the host's process, and so may call the host's libraries.
+//! Chooses the host's libraries that a device link for the CPU gets.
+//!
+//! The CPU device's image is a shared library in the host's process, so it may call whatever the host links. It is
+//! given only the libraries that it uses, since each of them is in the link's cache key.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -18,14 +21,16 @@ use crate::{
     linkers::line::LinkLine,
 };
 
-/// Code generation can add calls to these after symbols were resolved.
+/// The libraries that a link always gets, because code generation can add calls to them after symbols were resolved.
 const IMPLIED: [&str; 3] = ["libm.", "libmvec.", "libatomic."];
 
 /// The names of sanitizers, as in `__asan_init` and `libclang_rt.asan.a`.
 const SANITIZERS: [&str; 12] =
     ["asan", "dfsan", "hwasan", "lsan", "memprof", "msan", "nsan", "rtsan", "sanitizer", "tsan", "tysan", "ubsan"];
 
+/// The libraries on the host's line.
 pub(crate) struct HostLibraries<'l, 'a> {
+    /// The shared libraries, each with the symbols that it defines.
     shared: Vec<(PathBuf, HashSet<&'a [u8]>)>,
     /// Every file on the host's line.
     files: Vec<PathBuf>,
@@ -35,27 +40,30 @@ pub(crate) struct HostLibraries<'l, 'a> {
 
 /// The symbols that the members of a device link refer to.
 pub(crate) struct Needs<'a> {
+    /// The symbols that the device code refers to.
     pub(crate) on_device: HashSet<&'a [u8]>,
-    /// Those of them that no device code and no shared library defines.
+    /// The symbols in `on_device` that no device code and no shared library defines.
     pub(crate) unresolved: HashSet<&'a [u8]>,
-    /// Those of the members' host sides.
+    /// The symbols that the members' host code refers to.
     pub(crate) on_host: HashSet<&'a [u8]>,
 }
 
-/// Arguments for a device link.
+/// The arguments that give a device link the host's libraries.
 #[derive(Default)]
-pub(crate) struct Arguments {
-    /// They go ahead of the system's folders, which may have a library of the same name.
+pub(crate) struct HostLibraryArgs {
+    /// The `-L` options. They go ahead of the system's folders, which may have a library of the same name.
     pub(crate) folders: Vec<Arg>,
     pub(crate) libraries: Vec<Arg>,
-    /// A static one among them.
+    /// The first static library in `libraries`, if there is one.
     pub(crate) archive: Option<PathBuf>,
-    /// For the host's line: the shared ones that only the device calls, and that the loader would not find for it.
+    /// Arguments for the host's line. They name the shared libraries that only the device calls, and that the loader
+    /// would not find for the device.
     pub(crate) for_host: Vec<OsString>,
 }
 
 impl<'l, 'a> HostLibraries<'l, 'a> {
-    /// A library that cannot be read offers nothing here; the host linker will report it.
+    /// Reads the exports of the shared libraries. One that cannot be read offers nothing here, and the host linker will
+    /// report it.
     pub(crate) fn read(shared: Vec<PathBuf>, files: Vec<PathBuf>, line: &'l LinkLine, arena: &'a Arena) -> Self {
         let with_exports = |path: PathBuf| {
             let symbols = arena.map(&path).and_then(read::symbols).unwrap_or_default();
@@ -64,6 +72,7 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
         Self { shared: shared.into_iter().map(with_exports).collect(), files, line, arena }
     }
 
+    /// Whether a shared library or the linker itself defines the symbol.
     pub(crate) fn provide(&self, symbol: &[u8]) -> bool {
         matches!(symbol, b"_GLOBAL_OFFSET_TABLE_" | b"__dso_handle" | b".TOC.")
             || self.shared.iter().any(|(_, exports)| exports.contains(symbol))
@@ -71,56 +80,72 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
 
     /// The arguments for those libraries that the device code uses. The others stay out of the cache key, so that an
     /// edit to one of them does not link the device code again.
-    pub(crate) fn arguments(&self, needs: &Needs<'a>) -> Arguments {
+    pub(crate) fn arguments(&self, needs: &Needs<'a>) -> HostLibraryArgs {
         let wanted: HashSet<&[u8]> = needs.unresolved.iter().copied().filter(|name| !is_sanitizer_call(name)).collect();
         let (archives, still_missing) = self.archives_if_needed(&wanted);
-        let is_used = |(path, exports): &&(PathBuf, HashSet<&[u8]>)| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            !archives.is_empty()
-                || IMPLIED.iter().any(|implied| name.starts_with(implied))
-                || !needs.on_device.is_disjoint(exports)
-        };
 
-        let mut args: Vec<Arg> = ["--push-state", "--as-needed", "--start-group"].map(Arg::word).into();
-        args.extend(archives.iter().map(|path| Arg::path("", &absolute(path))));
-        let mut folders = Vec::new();
-        let (mut needs_run_path, mut for_host) = (false, Vec::new());
-        // Spelled as the host spelled it, since the image must ask for a library without a soname in the same way.
-        for (library, exports) in self.shared.iter().filter(is_used) {
-            let path = absolute(library);
-            let spelled = if self.line.words().iter().any(|word| word == library) {
-                args.push(if has_soname(&path) { Arg::path("", &path) } else { Arg::word(&path) });
-                library.into()
-            } else {
-                let option: OsString = [OsStr::new("-l:"), path.file_name().unwrap_or_default()].into_iter().collect();
-                folders.push(Arg::path("-L", path.parent().unwrap_or(&path)));
-                args.push(Arg::word(&option));
-                option
-            };
-            if !is_in_default_folder(&path.canonicalize().unwrap_or_default()) && needs.on_host.is_disjoint(exports) {
+        let mut args =
+            HostLibraryArgs { archive: archives.first().map(|path| path.to_path_buf()), ..HostLibraryArgs::default() };
+        args.libraries.extend(["--push-state", "--as-needed", "--start-group"].map(Arg::word));
+        args.libraries.extend(archives.iter().map(|path| Arg::path("", &absolute(path))));
+        let mut needs_run_path = false;
+        for (library, exports) in &self.shared {
+            let is_called_by_device = !needs.on_device.is_disjoint(exports);
+            // A static library may need any of the shared ones.
+            if archives.is_empty() && !is_implied(library) && !is_called_by_device {
+                continue;
+            }
+            let host_spelling = self.add_shared_library(library, &mut args);
+            let real_path = absolute(library).canonicalize().unwrap_or_default();
+            if !is_in_default_folder(&real_path) && needs.on_host.is_disjoint(exports) {
                 needs_run_path = true;
-                for_host.extend((!needs.on_device.is_disjoint(exports)).then_some(spelled));
+                if is_called_by_device {
+                    args.for_host.push(host_spelling);
+                }
             }
         }
-        args.extend(["--end-group", "--pop-state"].map(Arg::word));
+        args.libraries.extend(["--end-group", "--pop-state"].map(Arg::word));
+
         // A process has one runtime for each sanitizer, which the program exports. Any other missing name is an error.
-        let is_bound = |name: &&[u8]| name.starts_with(b"__start_") || name.starts_with(b"__stop_");
-        let allows_undefined = wanted.len() < needs.unresolved.len() && still_missing.iter().all(is_bound);
-        args.extend(["-z", "undefs"].into_iter().filter(|_| allows_undefined).map(Arg::word));
+        let calls_sanitizer = wanted.len() < needs.unresolved.len();
+        if calls_sanitizer && still_missing.iter().all(|name| is_section_bound(name)) {
+            args.libraries.extend(["-z", "undefs"].map(Arg::word));
+        }
         // The host may not have loaded a library that only the device calls.
-        let run_paths = self.line.values("rpath").into_iter().filter(|_| needs_run_path);
-        args.extend(run_paths.map(|path| Arg::Word([OsStr::new("-rpath="), &path].into_iter().collect())));
-        Arguments { folders, libraries: args, archive: archives.first().map(|path| path.to_path_buf()), for_host }
+        if needs_run_path {
+            for path in self.line.values("rpath") {
+                args.libraries.push(Arg::Word([OsStr::new("-rpath="), &path].into_iter().collect()));
+            }
+        }
+        args
     }
 
-    /// An object that `-r` has finished would register its own images from inside this one, and hang.
+    /// Adds a shared library to the device link, and gives the argument that names it on the host's line.
+    ///
+    /// If the host named the library by its path, so does the device link. The image must ask for a library without a
+    /// soname in the same way as the host.
+    fn add_shared_library(&self, library: &Path, args: &mut HostLibraryArgs) -> OsString {
+        let path = absolute(library);
+        if self.line.words().iter().any(|word| word == library) {
+            args.libraries.push(if has_soname(&path) { Arg::path("", &path) } else { Arg::word(&path) });
+            return library.into();
+        }
+        let option: OsString = [OsStr::new("-l:"), path.file_name().unwrap_or_default()].into_iter().collect();
+        args.folders.push(Arg::path("-L", path.parent().unwrap_or(&path)));
+        args.libraries.push(Arg::word(&option));
+        option
+    }
+
+    /// Whether a link with `-r` has finished the object's device code. Inside the CPU device's image, the object would
+    /// register its own images, and hang.
     fn is_finished_object(&self, bytes: &'a [u8]) -> bool {
         read::device_sections(bytes, self.arena)
-            .is_ok_and(|all| all.iter().any(|section| section.role == SectionRole::Finished))
+            .is_ok_and(|sections| sections.iter().any(|section| section.role == SectionRole::Finished))
     }
 
-    /// All static libraries, since one may need another, if any has a function that exists as host code only; and
-    /// the names that none has.
+    /// Gives the static libraries for the device link, and the names in `wanted` that none of them defines.
+    ///
+    /// If any library may define a wanted name, all are given, since one may need another. Otherwise none is.
     fn archives_if_needed(&self, wanted: &HashSet<&'a [u8]>) -> (Vec<&Path>, HashSet<&'a [u8]>) {
         let mut missing = wanted.clone();
         if wanted.is_empty() {
@@ -140,10 +165,11 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
             let defining: Vec<MemberId> =
                 index.iter().filter(|(name, _)| wanted.contains(name)).map(|(_, id)| *id).collect();
             let mut members = archive.each_member().flatten().filter(|member| defining.contains(&member.id));
-            if defining.is_empty()
-                || !members.any(|member| member.data.is_some_and(|bytes| self.is_finished_object(bytes)))
-            {
-                is_needed |= !defining.is_empty() || (index.is_empty() && archive.each_member().next().is_some());
+            let would_hang = !defining.is_empty()
+                && members.any(|member| member.data.is_some_and(|bytes| self.is_finished_object(bytes)));
+            if !would_hang {
+                let lacks_index = || index.is_empty() && archive.each_member().next().is_some();
+                is_needed |= !defining.is_empty() || lacks_index();
                 for (name, _) in &index {
                     missing.remove(name);
                 }
@@ -152,6 +178,16 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
         }
         (if is_needed { usable } else { Vec::new() }, missing)
     }
+}
+
+fn is_implied(library: &Path) -> bool {
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    IMPLIED.iter().any(|implied| name.starts_with(implied))
+}
+
+/// Whether the symbol marks the start or the end of a section, in which case the linker defines it.
+fn is_section_bound(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"__start_") || symbol.starts_with(b"__stop_")
 }
 
 fn is_sanitizer_call(symbol: &[u8]) -> bool {
@@ -167,7 +203,8 @@ fn is_sanitizer_runtime(archive: &Path) -> bool {
         && name.split(['.', '_', '-']).next().is_some_and(|stem| SANITIZERS.contains(&stem))
 }
 
-/// Whether it lies in `/lib`, `/usr/lib64`, `/usr/lib/x86_64-linux-gnu` or their like.
+/// Whether the library lies where the loader always looks: in `/lib`, `/usr/lib64`, `/usr/lib/x86_64-linux-gnu` or
+/// their like.
 fn is_in_default_folder(library: &Path) -> bool {
     let folders: Vec<&str> = library.parent().into_iter().flatten().filter_map(OsStr::to_str).skip(1).collect();
     match folders.strip_prefix(&["usr"]).unwrap_or(&folders) {

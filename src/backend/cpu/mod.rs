@@ -1,4 +1,4 @@
-//! OpenMP's CPU device: a shared library, made by lld or by the system's linker.
+//! The back end for OpenMP's CPU device. Its image is a shared library, made by lld or by the system's linker.
 
 mod host_libraries;
 
@@ -7,9 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::host_libraries::{Arguments, HostLibraries, Needs};
+pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, Needs};
 use super::{
-    Answer, Backend, Linker, Request,
+    Backend, BackendRequest, ClangAnswer, Linker,
     device_line::{DeviceLine, Files},
     driver::SEARCHES_FOR_LINKER,
     elf, is_plain_word,
@@ -35,41 +35,69 @@ impl Backend for Cpu {
         true
     }
 
-    fn clang_options(&self, request: &Request<'_>, llvm: &Llvm, files: &mut Files) -> Vec<Arg> {
+    fn clang_options(&self, request: &BackendRequest<'_>, llvm: &Llvm, files: &mut Files) -> Vec<Arg> {
+        let mut options = Vec::new();
         let arch = request.variant.target.arch();
-        let mut options = Vec::from_iter((!arch.is_empty()).then(|| Arg::word(format!("-march={arch}"))));
+        if !arch.is_empty() {
+            options.push(Arg::word(format!("-march={arch}")));
+        }
         options.extend(["-shared", "-Wl,-Bsymbolic,--no-undefined"].map(Arg::word));
+
         // lld does LTO without a plug-in, and does not spend a second on the dependencies of libomptarget.
-        let lld = llvm.find("ld.lld").filter(|_| !request.words.chooses_linker());
+        let lld = if request.options.chooses_linker() { None } else { llvm.find("ld.lld") };
         files.uncacheable = lld.is_none().then(|| SEARCHES_FOR_LINKER.to_owned());
-        options.extend(lld.map(|lld| Arg::path("--ld-path=", &lld)));
-        // The host's libraries, which this link may use, are scripts with paths inside the host's system root.
-        let line = request.setup.host_line;
-        let named = line.values("sysroot").pop().filter(|root| holds_c_library(root.as_ref(), line));
-        // conda's clang would otherwise take the C library of its own GCC, which is not the host's.
-        let own_gcc = llvm.prefix.join("lib/gcc");
-        let sysroot =
-            named.or_else(|| own_gcc.is_dir().then(|| "/".into())).and_then(|root| std::path::absolute(root).ok());
-        options.extend(sysroot.iter().map(|root| Arg::path("--sysroot=", root)));
+        if let Some(lld) = lld {
+            options.push(Arg::path("--ld-path=", &lld));
+        }
+
+        let bundled_gcc = llvm.prefix.join("lib/gcc");
+        let sysroot = system_root(request.setup.host_line, &bundled_gcc);
+        if let Some(root) = &sysroot {
+            options.push(Arg::path("--sysroot=", root));
+        }
         let top = sysroot.unwrap_or_else(|| "/".into());
-        for root in GCC_FOLDERS.iter().map(|folder| top.join(folder)).chain([own_gcc]) {
-            let mut triples: Vec<PathBuf> =
-                fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-            triples.sort();
-            files.read.extend([root].into_iter().chain(triples));
+        for folder in GCC_FOLDERS.iter().map(|folder| top.join(folder)).chain([bundled_gcc]) {
+            record_gcc_folder(folder, files);
         }
         options
     }
 
-    fn linker(&self, request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
+    fn linker(
+        &self,
+        request: &BackendRequest<'_>,
+        answer: &ClangAnswer,
+        line: &mut DeviceLine,
+    ) -> Result<Box<dyn Linker>> {
         elf::linker(request, answer, line)
     }
 }
 
-/// A system root that only the host linker is given may hold no more than some further libraries.
+/// Whether a system root has a C library. One that only the host linker is given may hold no more than some further
+/// libraries.
 fn holds_c_library(root: &Path, line: &LinkLine) -> bool {
     let Ok(root) = fs::canonicalize(root) else { return false };
     let usual = ["usr/lib", "usr/lib64", "lib", "lib64"].map(|folder| root.join(folder));
     let named = line.search_dirs().into_iter().filter_map(|folder| fs::canonicalize(folder).ok());
     named.filter(|folder| folder.starts_with(&root)).chain(usual).any(|folder| folder.join("crti.o").is_file())
+}
+
+/// The system root that clang must be given, so that the device uses the host's C library.
+fn system_root(host_line: &LinkLine, bundled_gcc: &Path) -> Option<PathBuf> {
+    let root = match host_line.values("sysroot").pop() {
+        // The host's libraries, which this link may use, are scripts with paths inside the host's system root.
+        Some(root) if holds_c_library(root.as_ref(), host_line) => root,
+        // Left alone, conda's clang would take the C library of its own GCC, which is not the host's.
+        _ if bundled_gcc.is_dir() => "/".into(),
+        _ => return None,
+    };
+    std::path::absolute(root).ok()
+}
+
+/// Makes clang's answer depend on the triples in a folder of GCC installations, and on the versions of each triple.
+fn record_gcc_folder(folder: PathBuf, files: &mut Files) {
+    let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+    let mut triples: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    triples.sort();
+    files.read.push(folder);
+    files.read.extend(triples);
 }

@@ -1,4 +1,4 @@
-//! NVIDIA GPUs: bitcode goes through LTO to PTX, PTX through ptxas to a cubin, and cubins through nvlink.
+//! The back end for NVIDIA GPUs. LTO turns bitcode into PTX, ptxas turns PTX into a cubin, and nvlink links cubins.
 //!
 //! clang-nvlink-wrapper could run all three, but with random file names and tools that it looks for itself. It is used
 //! for the LTO alone. nvcc's own LTO-IR stays in its objects, and nvlink compiles it when it is given `--dlto`.
@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, env, ffi::OsString, path::PathBuf};
 
 use self::nvvm::Nvvm;
 use super::{
-    Answer, Backend, Input, Linker, LinkerOption, Named, OUTPUT, PartWork, Recipe, Request, Setup,
+    Backend, BackendRequest, ClangAnswer, Input, Linker, LinkerOption, NamedInput, OUTPUT, PartWork, Recipe, Setup,
     command::absolute_program,
     device_line::{DeviceLine, Files},
     thin::ThinInputs,
@@ -22,6 +22,7 @@ use crate::{
     linkers::line::options::{self, Dialect, Opt},
 };
 
+/// The name of the PTX that LTO writes in the job's folder.
 const LTO_OUTPUT: &str = "lto.ptx";
 
 pub(super) struct Nvidia;
@@ -31,12 +32,13 @@ impl Backend for Nvidia {
         target.sm().is_some()
     }
 
-    /// Cubins need nothing of LLVM, and nvcc's users may not have it.
-    fn needs_clang(&self, request: &Request<'_>) -> bool {
-        !request.words.compiler.is_empty()
+    /// clang is asked only if it has options to interpret. Cubins need nothing of LLVM, and nvcc's users may not have
+    /// it.
+    fn needs_clang(&self, request: &BackendRequest<'_>) -> bool {
+        !request.options.compiler.is_empty()
     }
 
-    fn clang_options(&self, request: &Request<'_>, _: &Llvm, files: &mut Files) -> Vec<Arg> {
+    fn clang_options(&self, request: &BackendRequest<'_>, _: &Llvm, files: &mut Files) -> Vec<Arg> {
         let mut options = vec![Arg::word(format!("-march={}", request.variant.target.arch())), Arg::word("-flto")];
         if let Ok(cuda) = Cuda::find(request.setup.hints) {
             options.push(Arg::path("--cuda-path=", &cuda.root));
@@ -45,38 +47,43 @@ impl Backend for Nvidia {
         options
     }
 
-    /// ThinLTO would make one PTX file for each module, and clang-nvlink-wrapper writes them all under one name.
+    /// Merges the ThinLTO inputs. ThinLTO would make one PTX file for each module, and clang-nvlink-wrapper writes them
+    /// all under one name.
     fn adapt<'a>(&self, inputs: &mut [Input<'_, 'a>], _: &Setup<'_>, arena: &'a Arena) -> Result<Vec<&'static str>> {
         ThinInputs::among(inputs)?.merge(arena).map(|()| Vec::new())
     }
 
-    fn library_dirs(&self, request: &Request<'_>) -> Vec<PathBuf> {
+    fn library_dirs(&self, request: &BackendRequest<'_>) -> Vec<PathBuf> {
         Cuda::find(request.setup.hints).map(|cuda| cuda.library_dirs(env::consts::ARCH)).unwrap_or_default()
     }
 
-    fn linker(&self, request: &Request<'_>, answer: &Answer, line: &mut DeviceLine) -> Result<Box<dyn Linker>> {
+    fn linker(
+        &self,
+        request: &BackendRequest<'_>,
+        answer: &ClangAnswer,
+        line: &mut DeviceLine,
+    ) -> Result<Box<dyn Linker>> {
         let cuda = Cuda::find(request.setup.hints);
         let cuda_tool = |name: &str| cuda.clone()?.tool(name);
         let chosen_ptxas =
             options::split(&answer.args, Dialect::Device).filter_map(|option| option.value_if("ptxas-path")).last();
-        Ok(Box::new(Tools {
+        Ok(Box::new(NvidiaTools {
             lto: request.setup.llvm().and_then(|llvm| llvm.tool("clang-nvlink-wrapper")),
-            upgrader: request
-                .setup
-                .llvm()
-                .ok()
-                .filter(|llvm| ignores_annotations(llvm.major))
-                .map(|llvm| llvm.tool("clang")),
+            upgrader: match request.setup.llvm() {
+                Ok(llvm) if ignores_annotations(llvm.major) => Some(llvm.tool("clang")),
+                _ => None,
+            },
             ptxas: chosen_ptxas.map_or_else(|| cuda_tool("ptxas"), |path| absolute_program(path.as_ref())),
             nvlink: cuda_tool("nvlink"),
             nvvm: cuda.clone().and_then(|cuda| Nvvm::find(&cuda)),
-            ptxas_options: request.words.ptxas.chunks(1).map(|word| line.files.account_for(word)).collect(),
+            ptxas_options: request.options.ptxas.chunks(1).map(|word| line.files.account_for(word)).collect(),
         }))
     }
 }
 
-/// Each is an error only if a link turns out to need it.
-struct Tools {
+/// The programs of a link. A failure to find one is reported only if the link turns out to need it.
+struct NvidiaTools {
+    /// clang-nvlink-wrapper, which does the LTO.
     lto: Result<PathBuf>,
     /// The clang that brings older bitcode up to date, if the LTO needs that.
     upgrader: Option<Result<PathBuf>>,
@@ -88,18 +95,18 @@ struct Tools {
 
 /// The options of the one line that clang gives, sorted by the tool that they are for.
 #[derive(Default)]
-struct Options {
+struct ToolOptions {
     lto: Vec<Arg>,
     ptxas: Vec<Arg>,
     nvlink: Vec<Arg>,
-    /// nvlink is to compile nvcc's LTO-IR.
+    /// Whether nvlink is to compile nvcc's LTO-IR.
     dlto: bool,
-    /// It then needs `libcudadevrt` whole, after the objects.
+    /// `libcudadevrt`, if the line has it. To compile LTO-IR, nvlink needs that library whole, after the objects.
     device_runtime: Option<PathBuf>,
 }
 
-impl Options {
-    fn sort(recipe: &Recipe<'_>, tools: &Tools) -> Self {
+impl ToolOptions {
+    fn sort(recipe: &Recipe<'_>, tools: &NvidiaTools) -> Self {
         let mut sorted = Self::default();
         let mut level = None;
         let mut debug = false;
@@ -113,8 +120,10 @@ impl Options {
                 continue;
             }
             let Some(Opt { name, value, .. }) = Opt::first(&words, Dialect::Device) else { continue };
-            // The host's level is for LTO alone. Without the driver's `-g` beside it, ptxas may refuse it.
-            if let (Some("plugin-opt"), Some([b'O', number @ ..]), false) = (name, value, recipe.inherits_level) {
+            // A level inherited from the host is for LTO alone, since ptxas may refuse it without the driver's `-g`.
+            if let (Some("plugin-opt"), Some([b'O', number @ ..])) = (name, value)
+                && !recipe.inherits_level
+            {
                 level = matches!(number, b"0" | b"1" | b"2").then(|| format!("-O{}", char::from(number[0])));
             }
             match name.unwrap_or_default() {
@@ -131,78 +140,99 @@ impl Options {
             sorted.nvlink.extend(sorted.ptxas.iter().flat_map(|option| [Arg::word("-Xptxas"), option.clone()]));
         }
         // ptxas cannot debug optimised code. Its default is -O3, which it refuses to be told for PTX with debug data.
-        sorted.ptxas.splice(..0, if debug { Some("-g".to_owned()) } else { level }.map(Arg::word));
-        sorted.nvlink.extend(debug.then(|| Arg::word("-g")));
+        if debug {
+            sorted.ptxas.insert(0, Arg::word("-g"));
+            sorted.nvlink.push(Arg::word("-g"));
+        } else if let Some(level) = level {
+            sorted.ptxas.insert(0, Arg::word(level));
+        }
         sorted
     }
 }
 
-impl Tools {
+impl NvidiaTools {
+    /// The steps that run LTO on the bitcode among the inputs. `emit` is the option that chooses PTX or bitcode as
+    /// output.
     fn lto(
         &self,
         recipe: &Recipe<'_>,
-        options: &Options,
-        inputs: &[Named<'_>],
+        options: &ToolOptions,
+        inputs: &[NamedInput<'_>],
         emit: &str,
         output: &str,
     ) -> Result<Vec<Step>> {
-        // LLVM converts the annotations only when it reads a module whole. LTO does not, and kernels would become functions.
-        let mut steps = Vec::new();
-        let is_old = |input: &&Named<'_>| input.llvm_major.is_some_and(|major| !ignores_annotations(major));
-        for (input, clang) in inputs.iter().filter(is_old).zip(self.upgrader.iter().cycle()) {
-            let options =
-                ["-cc1", "-triple", recipe.variant.target.triple(), "-w", "-emit-llvm-bc", "-disable-llvm-passes"];
-            let words = options.into_iter().chain([&*input.name, "-o", &input.name]);
-            steps.push(Step::new(clang.clone()?, words.map(Arg::word).collect()));
-        }
+        let mut steps = self.upgrade_old_bitcode(recipe, inputs)?;
         // Each unit names the PTX version that it was compiled for, and LLVM takes the highest.
         let features: BTreeSet<&str> = inputs.iter().filter_map(|input| input.features).collect();
-        let features = features.iter().map(|list| Arg::word(format!("--plugin-opt=-mattr={list}")));
+        let mut lto_options: Vec<Arg> =
+            features.iter().map(|list| Arg::word(format!("--plugin-opt=-mattr={list}"))).collect();
+        lto_options.extend_from_slice(&options.lto);
+
+        let mut args = vec![emit];
+        args.extend(names_in_formats(inputs, &[ImageFormat::Bitcode]));
         // LTO reads the cubins too, to keep what they call.
-        let files = named(inputs, &[ImageFormat::Bitcode]).chain(named(inputs, &[ImageFormat::Cubin]));
-        let words: Vec<&str> = [emit].into_iter().chain(files).collect();
-        let step = step(recipe, &self.lto, &Vec::from_iter(features.chain(options.lto.clone())), &words, output)?;
-        steps.push(Step { response_option: None, ..step });
+        args.extend(names_in_formats(inputs, &[ImageFormat::Cubin]));
+        steps.push(Step { response_option: None, ..step(recipe, &self.lto, &lto_options, &args, output)? });
+        Ok(steps)
+    }
+
+    /// The steps that rewrite, in place, each input that marks its kernels in the old way, with `nvvm.annotations`.
+    ///
+    /// LLVM converts the annotations only when it reads a module whole. LTO does not, and kernels would become
+    /// functions.
+    fn upgrade_old_bitcode(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        let Some(clang) = &self.upgrader else { return Ok(steps) };
+        let options =
+            ["-cc1", "-triple", recipe.variant.target.triple(), "-w", "-emit-llvm-bc", "-disable-llvm-passes"];
+        for input in inputs.iter().filter(|input| input.llvm_major.is_some_and(|major| !ignores_annotations(major))) {
+            let args = options.into_iter().chain([&*input.name, "-o", &input.name]);
+            steps.push(Step::new(clang.clone()?, args.map(Arg::word).collect()));
+        }
+        Ok(steps)
+    }
+
+    /// The steps that make an image which is compiled when it is loaded: bitcode for OpenMP, and otherwise PTX.
+    fn link_for_jit(&self, recipe: &Recipe<'_>, options: &ToolOptions, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>> {
+        if recipe.variant.kind == OffloadKind::OpenMp {
+            return self.lto(recipe, options, inputs, "--lto-emit-llvm", OUTPUT);
+        }
+        let mut steps = self.lto(recipe, options, inputs, "--lto-emit-asm", OUTPUT)?;
+        // Without this trial, a missing function would first be noticed on the user's GPU.
+        steps.push(step(recipe, &self.ptxas, &[Arg::word("-O0")], &[OUTPUT], "trial.cubin")?);
         Ok(steps)
     }
 }
 
+/// Whether this release of LLVM no longer knows kernels by `nvvm.annotations`.
 fn ignores_annotations(llvm_major: u32) -> bool {
     Release::of(Some(llvm_major)).ignores_nvvm_annotations
 }
 
-impl Linker for Tools {
-    fn link(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>]) -> Result<Vec<Step>> {
-        let options = Options::sort(recipe, self);
+impl Linker for NvidiaTools {
+    fn link(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>> {
+        let options = ToolOptions::sort(recipe, self);
         let mut steps = Vec::new();
-        let mut assembly: Vec<&str> = named(inputs, &[ImageFormat::Ptx]).collect();
-        match (named(inputs, &[ImageFormat::Bitcode]).next(), recipe.variant.jit) {
-            (None, _) => {}
-            (_, true) if recipe.variant.kind == OffloadKind::OpenMp => {
-                return self.lto(recipe, &options, inputs, "--lto-emit-llvm", OUTPUT);
+        let mut assembly: Vec<&str> = names_in_formats(inputs, &[ImageFormat::Ptx]).collect();
+        if inputs.iter().any(|input| input.format == ImageFormat::Bitcode) {
+            if recipe.variant.jit {
+                return self.link_for_jit(recipe, &options, inputs);
             }
-            (_, true) => {
-                steps = self.lto(recipe, &options, inputs, "--lto-emit-asm", OUTPUT)?;
-                // A missing function would otherwise first be noticed on the user's GPU.
-                steps.push(step(recipe, &self.ptxas, &[Arg::word("-O0")], &[OUTPUT], "trial.cubin")?);
-                return Ok(steps);
-            }
-            (_, false) => {
-                steps = self.lto(recipe, &options, inputs, "--lto-emit-asm", LTO_OUTPUT)?;
-                assembly.push(LTO_OUTPUT);
-            }
+            steps = self.lto(recipe, &options, inputs, "--lto-emit-asm", LTO_OUTPUT)?;
+            assembly.push(LTO_OUTPUT);
         }
         let assembled: Vec<String> = assembly.iter().map(|name| format!("{name}.cubin")).collect();
         for (source, cubin) in assembly.iter().zip(&assembled) {
             steps.push(step(recipe, &self.ptxas, &options.ptxas, &["-m64", "-c", source], cubin)?);
         }
-        // A fatbin is of no format of an image.
-        let compiled = named(inputs, &[ImageFormat::Cubin, ImageFormat::Elf, ImageFormat::LtoIr, ImageFormat::Unknown]);
+        // A fatbin is a container and not an image, so its format is `Unknown`.
+        let compiled =
+            names_in_formats(inputs, &[ImageFormat::Cubin, ImageFormat::Elf, ImageFormat::LtoIr, ImageFormat::Unknown]);
         let objects: Vec<&str> = compiled.chain(assembled.iter().map(String::as_str)).collect();
         let mut link = step(recipe, &self.nvlink, &options.nvlink, &objects, OUTPUT)?;
         if options.dlto {
-            let (option, first) = self.nvvm.clone()?.prepare()?;
-            steps.extend(first);
+            let (option, preparation) = self.nvvm.clone()?.prepare()?;
+            steps.extend(preparation);
             link.args.push(option);
         }
         link.args.extend(options.device_runtime.map(|path| Arg::path("", &path)));
@@ -210,8 +240,8 @@ impl Linker for Tools {
         Ok(steps)
     }
 
-    fn part(&self, recipe: &Recipe<'_>, inputs: &[Named<'_>], work: PartWork) -> Result<Vec<Step>> {
-        let options = Options::sort(recipe, self);
+    fn part(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], work: PartWork) -> Result<Vec<Step>> {
+        let options = ToolOptions::sort(recipe, self);
         if work == PartWork::Optimise {
             return self.lto(recipe, &options, inputs, "--lto-emit-llvm", OUTPUT);
         }
@@ -225,9 +255,15 @@ impl Linker for Tools {
     }
 
     fn searches(&self, recipe: &Recipe<'_>, _: &Arena) -> Footprint {
-        let options = Options::sort(recipe, self);
-        let nvvm = self.nvvm.iter().filter(|_| options.dlto).flat_map(Nvvm::files);
-        Footprint::Known(nvvm.chain(options.device_runtime).collect())
+        let options = ToolOptions::sort(recipe, self);
+        let mut files = Vec::new();
+        if options.dlto
+            && let Ok(nvvm) = &self.nvvm
+        {
+            files.extend(nvvm.files());
+        }
+        files.extend(options.device_runtime);
+        Footprint::Known(files)
     }
 
     fn other_options(&self) -> &[LinkerOption] {
@@ -235,10 +271,14 @@ impl Linker for Tools {
     }
 }
 
-fn named<'i>(inputs: &'i [Named<'_>], formats: &'static [ImageFormat]) -> impl Iterator<Item = &'i str> {
+fn names_in_formats<'i>(
+    inputs: &'i [NamedInput<'_>],
+    formats: &'static [ImageFormat],
+) -> impl Iterator<Item = &'i str> {
     inputs.iter().filter(|input| formats.contains(&input.format)).map(|input| input.name.as_str())
 }
 
+/// A run of one of NVIDIA's tools, as `TOOL -arch ARCH OPTIONS WORDS -o OUTPUT`.
 fn step(recipe: &Recipe<'_>, tool: &Result<PathBuf>, options: &[Arg], words: &[&str], output: &str) -> Result<Step> {
     let mut args = vec![Arg::word("-arch"), Arg::word(recipe.variant.target.arch())];
     args.extend_from_slice(options);
@@ -261,7 +301,7 @@ mod tests {
         let command = Command {
             variant: Variant { jit, ..Variant::new(OffloadKind::Cuda, Target::from_arch("sm_80").unwrap()) },
             line: DeviceLine::parse(&words, &[], false, |_| false),
-            linker: Box::new(Tools {
+            linker: Box::new(NvidiaTools {
                 lto: tool("lto"),
                 upgrader: None,
                 ptxas: tool("ptxas"),

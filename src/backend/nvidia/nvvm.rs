@@ -1,4 +1,4 @@
-//! libnvvm, the compiler that nvlink loads for nvcc's `-dlto`.
+//! Finds libnvvm, the compiler that nvlink loads for nvcc's `-dlto`.
 
 use std::{env, path::PathBuf};
 
@@ -9,11 +9,12 @@ use crate::{
 };
 
 const ON_LINUX: &str = "lib64/libnvvm.so";
-/// Where nvlink looks, in the folder that it is given.
+/// The places where nvlink looks for the library, inside the folder that `-nvvmpath` names.
 const PLACES: [&str; 3] = [ON_LINUX, "bin/nvvm64_40_0.dll", "bin/x64/nvvm64_40_0.dll"];
 
 #[derive(Clone)]
 pub(super) struct Nvvm {
+    /// The toolkit's `nvvm` folder.
     folder: PathBuf,
     library: PathBuf,
 }
@@ -32,17 +33,18 @@ impl Nvvm {
         Ok(Self { library: library.ok_or_else(missing)?, folder })
     }
 
-    /// nvcc links libdevice when it compiles, and nvlink 12.9 and 13.2 do not open it. Another version could.
+    /// The files that a link with libnvvm may read. libdevice is a precaution: nvcc links it when it compiles, and
+    /// nvlink 12.9 and 13.2 do not open it, but another version could.
     pub(super) fn files(&self) -> [PathBuf; 2] {
         [self.library.clone(), self.folder.join("libdevice/libdevice.10.bc")]
     }
 
-    /// The option that names it to nvlink, and the steps that must come first.
+    /// The option that tells nvlink where the library is, and the steps that must run before nvlink.
     pub(super) fn prepare(&self) -> Result<(Arg, Vec<Step>)> {
         if self.library.starts_with(&self.folder) {
             return Ok((Arg::path("-nvvmpath=", &self.folder), Vec::new()));
         }
-        // NVIDIA's wheels keep it where nvlink cannot be told to look, so the job's folder gets a link to it.
+        // NVIDIA's wheels keep the library where nvlink cannot be told to look, so the job's folder gets a link to it.
         let utility = |name: &str, args| -> Result<Step> {
             Ok(Step { is_system_utility: true, ..Step::new(absolute_program(name.as_ref())?, args) })
         };

@@ -1,4 +1,4 @@
-//! CUDA toolkits, in NVIDIA's, conda's and the Python wheels' layouts.
+//! Finds a CUDA toolkit, in the layout of NVIDIA's installer, of conda or of the Python wheels.
 
 use std::{
     env, fs,
@@ -10,28 +10,33 @@ use crate::base::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cuda {
+    /// The folder above `bin`.
     pub(crate) root: PathBuf,
 }
 
 impl Cuda {
+    /// Finds the user's toolkit, or else the first that has nvlink. The toolkit whose runtime is on the linker's line
+    /// comes first, then those that the environment names, those on `PATH`, and those in the usual places.
     pub(crate) fn find(hints: &Hints) -> Result<Self> {
         if let Some(root) = &hints.cuda_path {
             let root = path::absolute(root).map_err(|cause| Error::io("find", root, &cause))?;
             return Self::at(&root).ok_or_else(|| missing("nvlink", &format!("in {}", root.join("bin").display())));
         }
-        // `lib64`, or conda's `targets/x86_64-linux/lib`.
+        // The runtime lies up to three folders below the root, as in conda's `targets/x86_64-linux/lib`.
         let by_library = hints.library_dirs.iter().filter(|dir| dir.join("libcudart_static.a").is_file());
         let by_library = by_library.filter_map(|dir| fs::canonicalize(dir).ok());
         let by_library = by_library.flat_map(|dir| dir.ancestors().take(4).map(Path::to_owned).collect::<Vec<_>>());
-        let named = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+        let by_variable =
+            ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT"].into_iter().filter_map(env::var_os).map(PathBuf::from);
         let on_path = which::which_all("nvlink").into_iter().flatten();
         let on_path =
             on_path.filter_map(|program| Some(fs::canonicalize(program).ok()?.parent()?.parent()?.to_owned()));
         let usual = ["/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"].map(PathBuf::from);
-        let mut roots = by_library.chain(named).chain(on_path).chain(usual);
+        let mut roots = by_library.chain(by_variable).chain(on_path).chain(usual);
         roots.find_map(|root| Self::at(&root)).ok_or_else(|| missing("nvlink", "on PATH or in the usual places"))
     }
 
+    /// The toolkit in `root`, if that folder has `bin/nvlink`.
     fn at(root: &Path) -> Option<Self> {
         program_in(&root.join("bin"), "nvlink").and(Some(Self { root: path::absolute(root).ok()? }))
     }

@@ -1,4 +1,4 @@
-//! LLVM installations: Debian's, ROCm's, conda's and upstream's.
+//! Finds LLVM installations, in the layouts of Debian, ROCm, conda and LLVM's own releases.
 
 use std::{
     env, fs,
@@ -23,11 +23,12 @@ impl Llvm {
     /// The installation that a program such as clang or ld.lld is part of.
     pub(crate) fn of_program(program: &Path) -> Option<Self> {
         let real = fs::canonicalize(program).ok()?;
-        let suffix = real.file_name()?.to_str().and_then(|name| name.strip_prefix("clang-")?.parse().ok());
-        Self::at(real.parent()?.parent()?, suffix)
+        let version_in_name = real.file_name()?.to_str().and_then(|name| name.strip_prefix("clang-")?.parse().ok());
+        Self::at(real.parent()?.parent()?, version_in_name)
     }
 
-    /// The version is the name of clang's resource folder, which spares starting clang to ask.
+    /// The installation in `prefix`, if that folder has clang. Unless `major` gives the version, it is read from the
+    /// name of clang's resource folder, which is faster than starting clang to ask.
     fn at(prefix: &Path, major: Option<u32>) -> Option<Self> {
         let newest = || {
             let folders =
@@ -35,14 +36,17 @@ impl Llvm {
             let names = folders.flatten().flatten().map(|entry| entry.file_name());
             names.filter_map(|name| name.to_str()?.split('.').next()?.parse().ok()).max()
         };
-        let found = Self { prefix: prefix.to_owned(), major: major.or_else(newest)? };
+        let installation = Self { prefix: prefix.to_owned(), major: major.or_else(newest)? };
         // Debian's /usr has a resource folder, but its clang is a link into /usr/lib/llvm-N.
-        let clang = fs::canonicalize(found.find("clang")?).ok()?;
-        let home = clang.parent()?.parent()?;
-        Some(Self { prefix: if home.join("lib").is_dir() { home.to_owned() } else { found.prefix }, ..found })
+        let clang = fs::canonicalize(installation.find("clang")?).ok()?;
+        let real_prefix = clang.parent()?.parent()?;
+        Some(Self {
+            prefix: if real_prefix.join("lib").is_dir() { real_prefix.to_owned() } else { installation.prefix },
+            ..installation
+        })
     }
 
-    /// Every installation in sight, the likeliest first. Lazy, since the first is nearly always taken.
+    /// Every installation in sight, the likeliest first. The search is lazy, since the first is nearly always taken.
     pub(crate) fn all(hints: &Hints) -> impl Iterator<Item = Self> {
         let on_line = hints.driver.iter().chain(&hints.linker).filter_map(|program| Self::of_program(program));
         let by_library =
@@ -59,19 +63,21 @@ impl Llvm {
             .chain(rocm.chain(debian).filter_map(|prefix| Self::at(&prefix, None)))
     }
 
-    /// The installation to link code that clang `major` wrote: the driver's if it is new enough, since the options on
-    /// the line are meant for it; then that very version; then the oldest that is newer; then the newest there is.
+    /// Chooses the installation that links code which clang `major` wrote.
+    ///
+    /// Unless the user has named one, the driver's is taken if it is new enough, since the options on the line are
+    /// meant for it. Next come that very version, the oldest that is newer, and the newest there is.
     pub(crate) fn for_version(hints: &Hints, major: Option<u32>) -> Result<Self> {
         if let Some(dir) = &hints.llvm_dir {
             return Self::chosen(dir);
         }
         let driver = hints.driver.as_deref().and_then(Self::of_program);
         let wanted = major.unwrap_or(RELEASES[0].major);
-        let found = driver
+        let installation = driver
             .filter(|driver| driver.major >= wanted)
             .or_else(|| Self::all(hints).find(|llvm| major.map_or(llvm.major >= wanted, |major| llvm.major == major)))
             .or_else(|| Self::all(hints).min_by_key(|llvm| (llvm.major < wanted, llvm.major.abs_diff(wanted))));
-        found.ok_or_else(|| {
+        installation.ok_or_else(|| {
             let major = major.unwrap_or(RECOMMENDED);
             Error::new(ErrorKind::MissingTool, "clang was not found, and it is needed to link device code").help(format!(
                 "install it (Debian: apt install clang-{major} clang-tools-{major} lld-{major}), or name its folder with FATLINK_LLVM_DIR"
@@ -82,24 +88,25 @@ impl Llvm {
     /// The installation that the user named, by its top folder or its `bin`.
     pub(crate) fn chosen(dir: &Path) -> Result<Self> {
         let dir = path::absolute(dir).map_err(|cause| Error::io("find", dir, &cause))?;
-        Self::at(&dir, None).or_else(|| Self::at(dir.parent()?, None).filter(|_| dir.ends_with("bin"))).ok_or_else(
-            || {
-                Error::new(ErrorKind::MissingTool, format!("clang was not found in {}", dir.display()))
-                    .help("give --llvm-dir (FATLINK_LLVM_DIR) the folder that holds LLVM's bin and lib")
-            },
-        )
+        let above_bin = || if dir.ends_with("bin") { Self::at(dir.parent()?, None) } else { None };
+        Self::at(&dir, None).or_else(above_bin).ok_or_else(|| {
+            Error::new(ErrorKind::MissingTool, format!("clang was not found in {}", dir.display()))
+                .help("give --llvm-dir (FATLINK_LLVM_DIR) the folder that holds LLVM's bin and lib")
+        })
     }
 
+    /// Finds a tool as `NAME-VERSION` or `NAME`. A program that is fatlink under the tool's name does not count.
     pub(crate) fn find(&self, name: &str) -> Option<PathBuf> {
         let bin = self.prefix.join("bin");
-        let found = program_in(&bin, &format!("{name}-{}", self.major)).or_else(|| program_in(&bin, name));
-        found.filter(|program| !identity::is_fatlink(program))
+        let program = program_in(&bin, &format!("{name}-{}", self.major)).or_else(|| program_in(&bin, name));
+        program.filter(|program| !identity::is_fatlink(program))
     }
 
     pub(crate) fn tool(&self, name: &str) -> Result<PathBuf> {
         self.find(name).ok_or_else(|| self.missing(name))
     }
 
+    /// The error for a tool that this installation lacks.
     pub(crate) fn missing(&self, name: &str) -> Error {
         let name = name.trim_end_matches(env::consts::EXE_SUFFIX);
         Error::new(ErrorKind::MissingTool, format!("{name} was not found in {}", self.prefix.join("bin").display()))

@@ -15,8 +15,9 @@ use crate::base::sys::identity;
 /// What a link knows about where its toolchain is.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hints {
-    /// The user's choices, which are taken or fail.
+    /// The LLVM installation that the user has chosen. No other is tried.
     pub(crate) llvm_dir: Option<PathBuf>,
+    /// The CUDA toolkit that the user has chosen. No other is tried.
     pub(crate) cuda_path: Option<PathBuf>,
     /// The clang that started the link.
     pub(crate) driver: Option<PathBuf>,
@@ -41,7 +42,7 @@ fn program_in(folder: &Path, name: &str) -> Option<PathBuf> {
     path.is_file().then_some(path)
 }
 
-/// `libNAME.so` in `folder`, or else the highest `libNAME.so.N`, which is all that NVIDIA's wheels have.
+/// Finds `libNAME.so` in `folder`, or else the highest `libNAME.so.N`, which is all that NVIDIA's wheels have.
 pub(crate) fn shared_library(folder: &Path, name: &str) -> Option<PathBuf> {
     let plain = format!("lib{name}.so");
     let versioned = || {
@@ -53,7 +54,7 @@ pub(crate) fn shared_library(folder: &Path, name: &str) -> Option<PathBuf> {
     Some(folder.join(&plain)).filter(|path| path.is_file()).or_else(versioned)
 }
 
-/// Where ROCm is, or would be.
+/// The folders in which ROCm may be installed, the likeliest first.
 pub(crate) fn rocm_roots() -> impl Iterator<Item = PathBuf> {
     ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from).chain([PathBuf::from("/opt/rocm")])
 }

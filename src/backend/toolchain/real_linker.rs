@@ -1,4 +1,6 @@
-//! The real linker behind fatlink's `ld`. It must never be fatlink again.
+//! Finds the real linker that fatlink runs when it stands in for `ld`.
+//!
+//! Compiler drivers find fatlink under a linker's name, so each search here must skip fatlink itself.
 
 use std::{
     env,
@@ -20,9 +22,9 @@ use crate::{
 };
 
 /// The linker that was asked for: by its path, as a program on `PATH`, or by a `-fuse-ld=` name such as `lld`.
-pub(crate) fn find(flavor: Flavor, words: &[OsString], hints: &Hints) -> Result<PathBuf> {
+pub(crate) fn find(flavor: Flavor, args: &[OsString], hints: &Hints) -> Result<PathBuf> {
     let Some(choice) = hints.linker.as_deref().filter(|choice| !is_own_name(choice)) else {
-        return behind_fatlink(flavor, words, hints);
+        return behind_fatlink(flavor, args, hints);
     };
     if choice.components().count() > 1 {
         return if choice.is_file() { Ok(choice.to_owned()) } else { Err(missing(&choice.to_string_lossy())) };
@@ -37,14 +39,15 @@ pub(crate) fn find(flavor: Flavor, words: &[OsString], hints: &Hints) -> Result<
     search(&names, hints).ok_or_else(|| missing(&names[0]))
 }
 
+/// Whether the choice of linker is fatlink itself, by one of its names or by its path.
 fn is_own_name(choice: &Path) -> bool {
     ["fatlink", "ld.fatlink", "ld64.fatlink"].iter().any(|name| choice == Path::new(name))
         || (choice.components().count() > 1 && identity::is_fatlink(choice))
 }
 
 /// The linker that the driver would have run had it not found fatlink first.
-pub(crate) fn behind_fatlink(flavor: Flavor, words: &[OsString], hints: &Hints) -> Result<PathBuf> {
-    let prefix = cross_triple(words).map(|triple| format!("{triple}-")).unwrap_or_default();
+pub(crate) fn behind_fatlink(flavor: Flavor, args: &[OsString], hints: &Hints) -> Result<PathBuf> {
+    let prefix = cross_triple(args).map(|triple| format!("{triple}-")).unwrap_or_default();
     let names = match (flavor, gcc_choice()) {
         (Flavor::Msvc, _) => vec!["link.exe".to_owned(), "lld-link".to_owned()],
         (Flavor::Darwin, _) if cfg!(target_os = "macos") => vec!["ld".to_owned()],
@@ -55,9 +58,9 @@ pub(crate) fn behind_fatlink(flavor: Flavor, words: &[OsString], hints: &Hints) 
     search(&names, hints).ok_or_else(|| missing(&names[0]))
 }
 
-/// The triple of a link for another CPU or system than this machine's.
-fn cross_triple(words: &[OsString]) -> Option<String> {
-    let emulation = options::split(words, Dialect::Host).find_map(|option| option.value_if("m"))?.into_string().ok()?;
+/// The triple of a link for another CPU or system than this machine's, as the linker's emulation (`-m`) shows it.
+fn cross_triple(args: &[OsString]) -> Option<String> {
+    let emulation = options::split(args, Dialect::Host).find_map(|option| option.value_if("m"))?.into_string().ok()?;
     let triple = match emulation.as_str() {
         "i386pep" => "x86_64-w64-mingw32".to_owned(),
         "arm64pe" => "aarch64-w64-mingw32".to_owned(),
@@ -72,13 +75,15 @@ fn cross_triple(words: &[OsString]) -> Option<String> {
     (!native).then_some(triple)
 }
 
-/// gcc keeps its own options off the linker's line, but lists them in the environment.
+/// The options of the gcc that started the link. gcc keeps them off the linker's line, but lists them in the
+/// environment.
 pub(crate) fn gcc_options() -> Vec<OsString> {
     let options =
         env::var_os("COLLECT_GCC_OPTIONS").and_then(|options| shlex::bytes::split(options.as_encoded_bytes()));
     options.into_iter().flatten().map(|word| files::os_string(&word)).collect()
 }
 
+/// The linker that gcc was asked for with `-fuse-ld=`.
 fn gcc_choice() -> Option<String> {
     gcc_options().iter().rev().find_map(|option| Some(option.to_str()?.strip_prefix("-fuse-ld=")?.to_owned()))
 }
@@ -92,18 +97,22 @@ pub(crate) fn real_lld(driver: Option<PathBuf>) -> Result<PathBuf> {
     })
 }
 
-/// Looks where drivers do: in their `-B` folders, on `PATH`, and beside clang.
+/// Finds the first of the names that is a program. It looks where drivers do: in their `-B` folders (`COMPILER_PATH`),
+/// on `PATH`, and beside clang. For lld, the driver's own LLVM comes first.
 fn search(names: &[String], hints: &Hints) -> Option<PathBuf> {
-    let on = |variable: &str, name: &String| {
-        let found = which::which_in_global(OsStr::new(name), Some(env::var_os(variable)?));
-        found.ok()?.find(|program| !identity::is_fatlink(program))
+    let on_search_path = |variable: &str, name: &String| {
+        let programs = which::which_in_global(OsStr::new(name), Some(env::var_os(variable)?));
+        programs.ok()?.find(|program| !identity::is_fatlink(program))
     };
     names.iter().find_map(|name| {
         let chosen = || Llvm::chosen(hints.llvm_dir.as_ref()?).ok()?.find(name);
         let of_driver = || Llvm::of_program(hints.driver.as_ref()?)?.find(name);
         let anywhere = || Llvm::all(hints).find_map(|llvm| llvm.find(name));
-        let from_llvm = name.contains("lld").then(|| of_driver().or_else(chosen)).flatten();
-        from_llvm.or_else(|| on("COMPILER_PATH", name)).or_else(|| on("PATH", name)).or_else(anywhere)
+        let from_llvm = if name.contains("lld") { of_driver().or_else(chosen) } else { None };
+        from_llvm
+            .or_else(|| on_search_path("COMPILER_PATH", name))
+            .or_else(|| on_search_path("PATH", name))
+            .or_else(anywhere)
     })
 }
 

@@ -1,4 +1,4 @@
-//! One job on its way from the queue to its result.
+//! One job on its way from the queue to its result: looked up in the cache or run, and then reported to the user.
 
 use std::{
     ffi::OsString,
@@ -14,17 +14,20 @@ use crate::{
     },
 };
 
+/// A job, with all that is needed to run and cache it.
 pub(super) struct Task<'w, 'a> {
     pub(super) runner: &'w Runner<'w>,
     pub(super) job: &'w Job<'a>,
     pub(super) id: usize,
-    /// `None` if the job is not cached.
+    /// The local cache and the job's key in it, or `None` if the job is not cached.
     pub(super) cache: Option<(&'w Store, CacheKey)>,
+    /// The processes that the job's steps have started.
     pub(super) children: Children,
     pub(super) arena: &'a Arena,
 }
 
 impl<'w, 'a> Task<'w, 'a> {
+    /// The job's result, if the cache has it.
     pub(super) fn look_up(&self) -> Option<FinishedJob<'a>> {
         let (store, key) = self.cache.as_ref()?;
         key.look_up(self.job, store, self.remote_cache(), self.arena)
@@ -40,6 +43,7 @@ impl<'w, 'a> Task<'w, 'a> {
         self.runner.settings.remote_cache.as_deref()
     }
 
+    /// The command that starts the job elsewhere, as on a cluster. A query always runs on this machine.
     pub(super) fn launcher(&self) -> Option<&[OsString]> {
         self.runner.settings.launcher.as_deref().filter(|_| !self.job.query)
     }
@@ -63,14 +67,14 @@ impl<'w, 'a> Task<'w, 'a> {
         Ok(finished)
     }
 
-    /// The result of a dry run.
+    /// Shows the job's commands, and gives the empty outputs of a dry run.
     pub(super) fn pretend(&self) -> FinishedJob<'a> {
         self.job.steps.iter().for_each(|step| self.show(step, None));
         let output = JobOutput { outputs: vec![&[]; self.job.output_count()], log: Vec::new() };
         FinishedJob { output, duration: Duration::ZERO }
     }
 
-    /// Shows the user what the tools printed.
+    /// Shows the user what the tools printed, and makes the job's result.
     pub(super) fn present(
         self,
         FinishedJob { output, duration }: FinishedJob<'a>,
@@ -88,16 +92,19 @@ impl<'w, 'a> Task<'w, 'a> {
         JobResult { outputs, log, key: self.cache.map(|(_, key)| key), source, duration }
     }
 
+    /// Reports a step's command line.
     pub(super) fn show(&self, step: &Step, threads: Option<usize>) {
         let words = [OsString::from(&step.program)].into_iter().chain(folder::arguments(step, threads));
         (self.runner.observer)(Event::Command(&text::shell_line(words)));
     }
 
+    /// Adds a line about the job to the verbose log.
     pub(super) fn detail(&self, text: &str) {
-        let part = if self.job.query { " (query)" } else { "" };
-        (self.runner.observer)(Event::Detail(&format!("{}{part}: {text}", self.job.label)));
+        let suffix = if self.job.query { " (query)" } else { "" };
+        (self.runner.observer)(Event::Detail(&format!("{}{suffix}: {text}", self.job.label)));
     }
 
+    /// Reports why the job's result is not stored.
     pub(super) fn not_cached(&self, reason: &str) {
         self.detail(&format!("not cached: {reason}"));
         if self.runner.settings.explain {
@@ -105,7 +112,8 @@ impl<'w, 'a> Task<'w, 'a> {
         }
     }
 
-    /// Queries are no part of the progress that the user sees.
+    /// Passes an event to the observer, unless the job is a query. Queries are no part of the progress that the user
+    /// sees.
     pub(super) fn report(&self, event: Event<'_>) {
         if !self.job.query {
             (self.runner.observer)(event);

@@ -3,18 +3,19 @@
 /// How a failure is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Symptom {
-    /// No input defines a symbol whose name starts with one of these.
+    /// No input defines a symbol whose name starts with one of these prefixes.
     Symbol(&'static [&'static str]),
     /// Only a shared library on the line may have the missing symbol.
     InSharedLibrary,
-    /// Only an object whose device code is already linked may have it.
+    /// Only an object whose device code is already linked may have the missing symbol.
     InLinkedObject,
-    /// The tool's message has one of these.
+    /// The tool's message has one of these phrases.
     Message(&'static [&'static str]),
 }
 
+/// A known failure. Its `cause` becomes a note on the error, and its `cure` becomes the help.
 pub(super) struct Cure {
-    pub(super) sign: Symptom,
+    pub(super) symptom: Symptom,
     pub(super) cause: &'static str,
     pub(super) cure: &'static str,
 }
@@ -26,22 +27,22 @@ const NEWER_TOOLKIT: &str = "name the newest toolkit that compiled an input with
 
 const CURES: [Cure; 11] = [
     Cure {
-        sign: Symptom::Symbol(&["_Fortran"]),
+        symptom: Symptom::Symbol(&["_Fortran"]),
         cause: "flang calls Fortran's runtime for array assignments, allocation and I/O",
         cure: "link a GPU build of that runtime with -Xoffload-linker -lflang_rt.runtime, or keep such statements out of target regions",
     },
     Cure {
-        sign: Symptom::Symbol(&["__ocml_", "__ockl_", "__oclc_"]),
+        symptom: Symptom::Symbol(&["__ocml_", "__ockl_", "__oclc_"]),
         cause: "it is part of ROCm's device libraries, such as ocml.bc, which clang adds when it compiles",
         cure: "compile without -nogpulib, and name their place with --rocm-path= or --rocm-device-lib-path=",
     },
     Cure {
-        sign: Symptom::Symbol(&["__nv_"]),
+        symptom: Symptom::Symbol(&["__nv_"]),
         cause: "it is part of CUDA's libdevice, which clang adds when it compiles",
         cure: "compile without -nogpulib, and name the toolkit with --cuda-path=",
     },
     Cure {
-        sign: Symptom::Symbol(&[
+        symptom: Symptom::Symbol(&[
             "__cyg_profile_",
             "mcount",
             "__llvm_profile_",
@@ -53,17 +54,17 @@ const CURES: [Cure; 11] = [
         cure: "instrument only the host's code, by putting -Xarch_host before that option",
     },
     Cure {
-        sign: Symptom::InSharedLibrary,
+        symptom: Symptom::InSharedLibrary,
         cause: "device code cannot call into a shared library",
         cure: "link that library's objects, or a static library of them",
     },
     Cure {
-        sign: Symptom::InLinkedObject,
+        symptom: Symptom::InLinkedObject,
         cause: "code that has had its device link, or was not compiled as relocatable, cannot be called from other files",
         cure: "link its objects as they were before `-r` or `nvcc -dlink`, compiled with -fgpu-rdc or -rdc=true",
     },
     Cure {
-        sign: Symptom::Message(&[
+        symptom: Symptom::Message(&[
             "is incompatible with target ABI version",
             "newer than toolkit",
             "Unsupported .version",
@@ -72,27 +73,28 @@ const CURES: [Cure; 11] = [
         cure: NEWER_TOOLKIT,
     },
     Cure {
-        sign: Symptom::Message(&["elfLink nvvm error"]),
+        symptom: Symptom::Message(&["elfLink nvvm error"]),
         cause: "nvlink says no more than this if an input's LTO-IR is from a newer CUDA than the toolkit that links it",
         cure: NEWER_TOOLKIT,
     },
     Cure {
-        sign: Symptom::Message(&["with max regcount of"]),
+        symptom: Symptom::Message(&["with max regcount of"]),
         cause: "the kernel's __launch_bounds__ leave it fewer registers than a function from another file takes",
         cure: "compile that function's file with -maxrregcount= and the kernel's count, or let it be inlined with -dlto, or loosen the bounds",
     },
     Cure {
-        sign: Symptom::Message(&["not declared __global__ in all source files"]),
+        symptom: Symptom::Message(&["not declared __global__ in all source files"]),
         cause: "where a file launches a kernel that another file defines, clang declares it as a plain device function",
         cure: "compile both files with -foffload-lto, or launch the kernel in the file that defines it",
     },
     Cure {
-        sign: CODE_OBJECT_VERSION,
+        symptom: CODE_OBJECT_VERSION,
         cause: "the inputs differ in their AMD code object version",
         cure: "compile all with one -mcode-object-version=; clang 19 defaults to 5, and later versions to 6",
     },
 ];
 
+/// The first known failure whose symptom is seen.
 pub(super) fn find(is_seen: impl Fn(Symptom) -> bool) -> Option<&'static Cure> {
-    CURES.iter().find(|cure| is_seen(cure.sign))
+    CURES.iter().find(|cure| is_seen(cure.symptom))
 }

@@ -1,4 +1,4 @@
-//! What the device links gave.
+//! The results of the device links: the images, and what the host link must be given because of them.
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
@@ -15,21 +15,24 @@ use crate::{
 #[derive(Default)]
 pub(in crate::link) struct LinkedImages<'a> {
     pub(in crate::link) images: Vec<(Variant, &'a [u8])>,
+    /// What the links mean for the objects that nvcc compiled.
     pub(in crate::link) nvcc: LinkedModules<'a>,
     /// The variables of the images that a shared library on the line has as well.
     pub(in crate::link) second_copies: Vec<SecondCopy>,
-    /// An image is loaded from memory, where `$ORIGIN` means nothing. So the host loads these for it.
+    /// The shared libraries that the host must load for the CPU device. An image is loaded from memory, where `$ORIGIN`
+    /// means nothing, so it may not find them itself.
     shared_libraries: IndexSet<OsString>,
     /// The files that were read for the device alone.
     pub(in crate::link) files: Vec<PathBuf>,
 }
 
 impl<'a> LinkedImages<'a> {
+    /// Gathers the results. `images` has one entry for each plan.
     pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let commands = plans.iter().map(|plan| plan.command);
-        let named =
+        let libraries =
             commands.flat_map(|command| command.line.taken.iter().map(|(path, _)| path).chain(&command.runtime));
-        let files = named.cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let files = libraries.cloned().collect::<BTreeSet<_>>().into_iter().collect();
         let mut linked = Self { files, nvcc: LinkedModules::new(plans, images), ..Self::default() };
         for (plan, image) in plans.iter().zip(images) {
             linked.images.push((plan.command.variant.clone(), image));
@@ -57,11 +60,12 @@ impl<'a> LinkedImages<'a> {
         Ok(self)
     }
 
+    /// The arguments that the host link needs besides the user's.
     pub(in crate::link) fn host_args(&self) -> Vec<OsString> {
-        let needed = |library: &OsString| {
+        let always_linked = |library: &OsString| {
             ["--push-state".into(), "--no-as-needed".into(), "-Bdynamic".into(), library.clone(), "--pop-state".into()]
         };
-        self.nvcc.host_args().chain(self.shared_libraries.iter().flat_map(needed)).collect()
+        self.nvcc.host_args().chain(self.shared_libraries.iter().flat_map(always_linked)).collect()
     }
 
     pub(in crate::link) fn outcome(&self) -> LinkOutcome {

@@ -1,7 +1,8 @@
-//! What has changed since the last link of an output, for `--explain`.
+//! Says for `--explain` why a device link missed the cache, by comparing it with the last link of the same output.
 //!
-//! Each link leaves a record in the cache of what its keys were made from, and of the things that most often change an
-//! object although its source is the same.
+//! Each link leaves a record in the cache. The record lists the *ingredients* of the jobs' keys, such as tools, options
+//! and inputs. It also has the IDs that compilers put into symbol names, since those most often change an object whose
+//! source is the same.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -37,23 +38,25 @@ const MODULE_ID_CURE: &str = "nvcc derives a module's ID from the source's absol
 const ONLY_IDS: &str =
     "only the IDs in its symbols' names are new, as in another checkout, and the join gives it those";
 
-/// The device jobs of one plan.
+/// What the jobs of one plan were made from, and whether they were in the cache.
 #[derive(Default)]
 pub(super) struct JobHistory {
     ingredients: BTreeSet<Ingredient>,
+    /// Whether some job that can be cached had to be run.
     missed: bool,
-    /// Whether parts were joined. Those are compiled without clang's IDs, which then explain no miss but the join's.
+    /// Whether the image was joined from parts. Parts are compiled without clang's IDs, so a new ID explains only a
+    /// miss of the join.
     is_joined: bool,
 }
 
 impl JobHistory {
-    /// `with_inputs` is false where those are the results of earlier jobs.
+    /// Records a job. `with_inputs` is false if the job's inputs are results of earlier jobs, which mean nothing to the
+    /// user.
     pub(super) fn add(&mut self, result: &JobResult<'_>, job: &Job<'_>, with_inputs: bool) {
-        if let Some(key) = &result.key {
-            self.ingredients
-                .extend(key.ingredients(job).into_iter().filter(|it| with_inputs || it.role != IngredientRole::Input));
-            self.missed |= result.source == ResultSource::Run;
-        }
+        let Some(key) = &result.key else { return };
+        let is_recorded = |ingredient: &Ingredient| with_inputs || ingredient.role != IngredientRole::Input;
+        self.ingredients.extend(key.ingredients(job).into_iter().filter(is_recorded));
+        self.missed |= result.source == ResultSource::Run;
     }
 
     pub(super) fn add_join(&mut self, result: &JobResult<'_>, job: &Job<'_>) {
@@ -62,8 +65,10 @@ impl JobHistory {
     }
 }
 
+/// What one link leaves in the cache, as JSON.
 #[derive(Default, Serialize, Deserialize)]
 struct LinkRecord {
+    /// The link's working folder.
     folder: PathBuf,
     targets: BTreeMap<String, TargetRecord>,
 }
@@ -73,7 +78,8 @@ struct TargetRecord {
     ingredients: BTreeSet<Ingredient>,
     /// For each object, the IDs in its symbols' names.
     ids: BTreeMap<String, BTreeSet<String>>,
-    /// For each object, a hash of its device code. What a job is given of it also depends on the options.
+    /// For each object, a hash of its device code. The input that a job gets may differ although this is the same,
+    /// since options decide how the code is edited.
     #[serde(default)]
     code: BTreeMap<String, u64>,
     #[serde(default)]
@@ -101,17 +107,25 @@ pub(super) fn explain(
             is_joined: jobs.is_joined,
         };
         record.targets.insert(name(plan), target);
-        missed.extend(jobs.missed.then_some(plan));
+        if jobs.missed {
+            missed.push(plan);
+        }
     }
-    // Another checkout has the output under the same name.
+    if record.targets.is_empty() {
+        return;
+    }
+    let Ok(bytes) = serde_json::to_vec(&record) else { return };
+    // The record is also stored under the bare file name, which the output has in another checkout too.
     let names = [path::absolute(output).unwrap_or_default(), output.file_name().unwrap_or_default().into()];
-    let Some(bytes) = serde_json::to_vec(&record).ok().filter(|_| !record.targets.is_empty()) else { return };
-    let last = runner.replace_record(&names, &bytes, arena).filter(|_| log.explains && !missed.is_empty());
+    let last = runner.replace_record(&names, &bytes, arena);
+    if !log.explains || missed.is_empty() {
+        return;
+    }
     let last: LinkRecord = last.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default();
-    for plan in missed.into_iter().filter(|_| log.explains) {
+    for plan in missed {
         let reasons = match last.targets.get(&name(plan)) {
             Some(before) => {
-                changes(before, &record.targets[&name(plan)], plan, &own_folder(&record.folder, &last.folder))
+                changes(before, &record.targets[&name(plan)], plan, &checkout_folder(&record.folder, &last.folder))
             }
             None => vec!["the cache knows of no earlier link of this output for it".to_owned()],
         };
@@ -132,6 +146,7 @@ fn code_hashes(plan: &DeviceLinkPlan<'_, '_>) -> BTreeMap<String, u64> {
     hashes
 }
 
+/// The compiler's IDs in the names that a member defines: unit IDs, OpenMP's file IDs and nvcc's module IDs.
 fn ids_of(member: &DeviceMember<'_, '_>) -> BTreeSet<String> {
     let defined = member.symbols.iter().filter(|symbol| symbol.is_defined());
     let modules = member.unit.nvcc_modules().filter_map(|name| name.to_str().ok());
@@ -139,67 +154,95 @@ fn ids_of(member: &DeviceMember<'_, '_>) -> BTreeSet<String> {
 }
 
 /// The outermost folder that holds this link and not the last one, which is likely the top of its checkout.
-fn own_folder(now: &Path, before: &Path) -> Option<PathBuf> {
+fn checkout_folder(now: &Path, before: &Path) -> Option<PathBuf> {
     now.ancestors().filter(|folder| !before.starts_with(folder)).last().map(Path::to_owned)
 }
 
+impl TargetRecord {
+    /// The role and name of each ingredient that `other` lacks. Keys hold contents, so a file that has only moved does
+    /// not count.
+    fn ingredients_not_in(&self, other: &Self) -> BTreeSet<(IngredientRole, &str)> {
+        let known: HashSet<_> =
+            other.ingredients.iter().map(|ingredient| (ingredient.role, &ingredient.value)).collect();
+        self.ingredients
+            .iter()
+            .filter(|ingredient| !known.contains(&(ingredient.role, &ingredient.value)))
+            .map(|ingredient| (ingredient.role, &*ingredient.name))
+            .collect()
+    }
+
+    fn has_ingredient(&self, role: IngredientRole, name: &str) -> bool {
+        self.ingredients.iter().any(|ingredient| ingredient.role == role && ingredient.name == name)
+    }
+
+    fn all_ids(&self) -> BTreeSet<&String> {
+        self.ids.values().flatten().collect()
+    }
+}
+
+/// Describes each difference between two links of a target, with the cure where one is known. `checkout` is the top
+/// folder of this link's checkout, if the last link was in another.
 fn changes(
     before: &TargetRecord,
     now: &TargetRecord,
     plan: &DeviceLinkPlan<'_, '_>,
     checkout: &Option<PathBuf>,
 ) -> Vec<String> {
-    // Keys hold contents, so a file that has only moved is no change.
-    fn lacking<'t>(one: &'t TargetRecord, other: &TargetRecord) -> BTreeSet<(IngredientRole, &'t str)> {
-        let known: HashSet<_> = other.ingredients.iter().map(|it| (it.role, &it.value)).collect();
-        one.ingredients
-            .iter()
-            .filter(|it| !known.contains(&(it.role, &it.value)))
-            .map(|it| (it.role, &*it.name))
-            .collect()
-    }
-    let has =
-        |target: &TargetRecord, role, name| target.ingredients.iter().any(|it| it.role == role && it.name == name);
     let mut lines = Vec::new();
-    let different = &lacking(now, before) | &lacking(before, now);
+    let different = &now.ingredients_not_in(before) | &before.ingredients_not_in(now);
     let has_other_options = different.iter().any(|(role, _)| *role == IngredientRole::Option);
     let has_same_code = |name: &str| now.code.get(name).is_some_and(|hash| before.code.get(name) == Some(hash));
     for (role, name) in different {
-        if role == IngredientRole::Input && has_other_options && has_same_code(name) {
+        let is_input = role == IngredientRole::Input;
+        // The object is the same, and only the new options have made another input of it.
+        if is_input && has_other_options && has_same_code(name) {
             continue;
         }
-        let what = match (has(before, role, name), has(now, role, name)) {
+        let change = match (before.has_ingredient(role, name), now.has_ingredient(role, name)) {
             (true, true) => "has changed",
             (true, false) => "is gone",
             (false, _) => "is new",
         };
-        lines.push(format!("the {role} {name} {what}"));
-        let input = plan.inputs.iter().find(|input| role == IngredientRole::Input && input.origin.to_string() == name);
-        if let Some(folder) = checkout.as_ref().filter(|folder| input.is_some_and(|input| mentions(input, folder))) {
+        lines.push(format!("the {role} {name} {change}"));
+        if is_input
+            && let Some(folder) = checkout
+            && let Some(input) = plan.inputs.iter().find(|input| input.origin.to_string() == name)
+            && mentions(input, folder)
+        {
             let folder = folder.display();
             lines.push(format!(
                 "{name} holds the path {folder}, as debug data does; compile with -ffile-prefix-map={folder}=."
             ));
         }
         if !now.is_joined
-            && let (Some(old), Some(new)) = (before.ids.get(name), now.ids.get(name))
-            && let Some(id) = new.difference(old).next().filter(|_| !old.is_subset(new))
+            && let Some(id) = replaced_id(before, now, name)
         {
-            let cure = match id {
-                _ if id.starts_with(names::REGION_PREFIX) => FILE_ID_CURE,
-                _ if id.as_bytes().starts_with(REGISTER_MODULE) => MODULE_ID_CURE,
-                _ => CUID_CURE,
-            };
-            lines.push(format!("{name} has a new ID: {cure}"));
+            lines.push(format!("{name} has a new ID: {}", cure_for_new_id(id)));
         }
     }
-    let all_ids = |target: &TargetRecord| BTreeSet::from_iter(target.ids.values().flatten().cloned());
-    if lines.is_empty() && now.is_joined && all_ids(now) != all_ids(before) {
+    if lines.is_empty() && now.is_joined && now.all_ids() != before.all_ids() {
         lines.push(ONLY_IDS.to_owned());
     } else if lines.is_empty() {
         lines.push("nothing has changed but perhaps the order; the result may have been evicted".to_owned());
     }
     lines
+}
+
+/// An ID that an object has gained while it lost another. An ID that was only added is new code, and needs no cure.
+fn replaced_id<'r>(before: &'r TargetRecord, now: &'r TargetRecord, object: &str) -> Option<&'r String> {
+    let old = before.ids.get(object)?;
+    let new = now.ids.get(object)?;
+    if old.is_subset(new) { None } else { new.difference(old).next() }
+}
+
+fn cure_for_new_id(id: &str) -> &'static str {
+    if id.starts_with(names::REGION_PREFIX) {
+        FILE_ID_CURE
+    } else if id.as_bytes().starts_with(REGISTER_MODULE) {
+        MODULE_ID_CURE
+    } else {
+        CUID_CURE
+    }
 }
 
 fn mentions(input: &Input<'_, '_>, folder: &Path) -> bool {

@@ -1,4 +1,8 @@
-//! Runs the device links, each as one job or in parts.
+//! Runs the device links, each as one job or, with `--incremental`, in parts.
+//!
+//! All links proceed together in waves. A wave runs the next jobs of every link, and takes each link one
+//! [stage](DeviceLinkStage) further. A link in parts falls back to a whole link if it is refused, or if a tool rejects
+//! one of its jobs twice.
 
 mod cures;
 mod failure;
@@ -24,7 +28,7 @@ use crate::{
     },
 };
 
-/// The image of each plan.
+/// Runs the planned links, and gives the image of each.
 pub(super) fn link<'a>(
     plans: &[DeviceLinkPlan<'_, 'a>],
     sources: &DeviceCodeSources<'_, 'a>,
@@ -40,45 +44,61 @@ pub(super) fn link<'a>(
         let stages: Vec<_> = plans.par_iter().map(|plan| first_stage(plan, options, &memo, arena)).collect();
         links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
     }
-    // Each wave takes every link one stage further.
-    loop {
-        if let Some(images) = links.iter().map(DeviceLink::image).collect() {
-            let histories = links.iter_mut().map(|link| mem::take(&mut link.history)).collect();
-            misses::explain(output, plans, histories, runner, arena, log);
-            for link in links.iter().filter(|_| !options.dry_run) {
-                log.explain(|| format!("{}: {}", link.plan.recipe.variant, link.summary));
-            }
-            return Ok(images);
+    let images = loop {
+        match links.iter().map(DeviceLink::image).collect() {
+            Some(images) => break images,
+            None => run_wave(&mut links, sources, runner, arena)?,
         }
-        let mut jobs = Vec::new();
-        let mut shares = Vec::new();
+    };
+
+    let histories = links.iter_mut().map(|link| mem::take(&mut link.history)).collect();
+    misses::explain(output, plans, histories, runner, arena, log);
+    if !options.dry_run {
         for link in &links {
-            let first = jobs.len();
-            jobs.extend(link.jobs()?);
-            shares.push(first..jobs.len());
-        }
-        match runner.run(&jobs, arena) {
-            Ok(results) => {
-                for (link, share) in links.iter_mut().zip(&shares) {
-                    link.accept(&jobs[share.clone()], &results[share.clone()])?;
-                }
-                let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, DeviceLinkStage::Whole));
-                let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(DeviceLinkStage::next).collect();
-                links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
-            }
-            Err(Failure { job, error, may_be_the_input }) => {
-                let link = &mut links[shares.partition_point(|share| share.end <= job)];
-                if matches!(link.stage, DeviceLinkStage::Whole) {
-                    return Err(failure::explain(error, link.plan, sources));
-                } else if !may_be_the_input {
-                    return Err(error);
-                }
-                link.retry(&error);
-            }
+            log.explain(|| format!("{}: {}", link.plan.recipe.variant, link.summary));
         }
     }
+    Ok(images)
 }
 
+/// Runs the next jobs of all links. If one job fails, no link moves on, and the next wave tries again.
+fn run_wave<'a>(
+    links: &mut [DeviceLink<'_, 'a>],
+    sources: &DeviceCodeSources<'_, 'a>,
+    runner: &Runner<'_>,
+    arena: &'a Arena,
+) -> Result<()> {
+    let mut jobs = Vec::new();
+    let mut job_ranges = Vec::new();
+    for link in links.iter() {
+        let first = jobs.len();
+        jobs.extend(link.jobs()?);
+        job_ranges.push(first..jobs.len());
+    }
+    match runner.run(&jobs, arena) {
+        Ok(results) => {
+            for (link, range) in links.iter_mut().zip(&job_ranges) {
+                link.accept(&jobs[range.clone()], &results[range.clone()])?;
+            }
+            let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, DeviceLinkStage::Whole));
+            let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(DeviceLinkStage::next).collect();
+            links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
+        }
+        Err(Failure { job, error, may_be_the_input }) => {
+            let link = &mut links[job_ranges.partition_point(|range| range.end <= job)];
+            if matches!(link.stage, DeviceLinkStage::Whole) {
+                return Err(failure::explain(error, link.plan, sources));
+            }
+            if !may_be_the_input {
+                return Err(error);
+            }
+            link.retry(&error);
+        }
+    }
+    Ok(())
+}
+
+/// Starts a link in parts, or says why the plan must be linked whole.
 fn first_stage<'p, 'a>(
     plan: &DeviceLinkPlan<'p, 'a>,
     options: &Options,
@@ -110,14 +130,18 @@ fn first_stage<'p, 'a>(
 
 /// What a link does next.
 enum DeviceLinkStage<'p, 'a> {
+    /// One job links all the device code.
     Whole,
+    /// These tasks of an incremental link are run.
     Parts(Box<IncrementalLink<'p, 'a>>, Vec<PartTask<'p, 'a>>),
+    /// The parts' objects are linked into the image.
     Join(Box<IncrementalLink<'p, 'a>>, JoinInputs<'p, 'a>),
+    /// The link has given this image.
     Done(&'a [u8]),
 }
 
 impl DeviceLinkStage<'_, '_> {
-    /// What follows once the tasks' results have been accepted. Any other stage stays as it is.
+    /// The stage that follows `Parts` once its tasks' results have been accepted. Any other stage stays as it is.
     fn next(self) -> Result<Self, Refusal> {
         let Self::Parts(mut parts, _) = self else { return Ok(self) };
         Ok(match parts.next_step()? {
@@ -127,12 +151,13 @@ impl DeviceLinkStage<'_, '_> {
     }
 }
 
+/// One plan's link, as it proceeds.
 struct DeviceLink<'p, 'a> {
     plan: &'p DeviceLinkPlan<'p, 'a>,
     stage: DeviceLinkStage<'p, 'a>,
     /// Whether a job of this stage has failed before.
     has_failed: bool,
-    /// A tool's complaint about a part or the join. It is a fault of ours only if the whole link then succeeds.
+    /// A tool's complaint about a part or the join. It shows a fault of fatlink's only if the whole link then succeeds.
     rejection: Option<String>,
     /// What the tools have said about the parts.
     messages: String,
@@ -143,19 +168,20 @@ struct DeviceLink<'p, 'a> {
 
 impl<'p, 'a> DeviceLink<'p, 'a> {
     fn whole(plan: &'p DeviceLinkPlan<'p, 'a>, log: Log<'p>) -> Self {
-        let (messages, history, summary) = Default::default();
         Self {
             plan,
             stage: DeviceLinkStage::Whole,
             has_failed: false,
             rejection: None,
-            messages,
-            history,
-            summary,
+            messages: String::new(),
+            history: misses::JobHistory::default(),
+            summary: TargetSummary::default(),
             log,
         }
     }
 
+    /// Moves on to a stage, or to a whole link after a refusal. Before the join, `--explain` lists the groups and
+    /// parts.
     fn enter(&mut self, stage: Result<DeviceLinkStage<'p, 'a>, Refusal>) {
         self.stage = stage.unwrap_or_else(|refusal| {
             self.report(&refusal);
@@ -174,6 +200,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         }
     }
 
+    /// Says why the target is linked whole. That is a note only if parts might have saved time.
     fn report(&self, refusal: &Refusal) {
         let line = format!("{} is linked whole: {refusal}", self.plan.recipe.variant);
         if refusal.costs_time() {
@@ -184,6 +211,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         }
     }
 
+    /// The jobs of the current stage.
     fn jobs(&self) -> Result<Vec<Job<'a>>> {
         let DeviceLinkPlan { recipe, inputs, .. } = self.plan;
         let part_job = |task: &PartTask<'p, 'a>| {
@@ -201,7 +229,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         }
     }
 
-    /// Takes in the result of each of its jobs.
+    /// Takes in the result of each job of the current stage.
     fn accept(&mut self, jobs: &[Job<'a>], results: &[JobResult<'a>]) -> Result<()> {
         self.has_failed = false;
         results.iter().for_each(|result| self.summary.add_job(result));
@@ -242,15 +270,18 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         Ok(())
     }
 
-    /// `messages` is what the tools have said about the image's code.
+    /// Checks the linked image for faults that the tools let pass. `messages` is what they have said about its code.
     fn check_image(&self, image: &[u8], messages: &str) -> Result<()> {
         let DeviceLinkPlan { recipe, members, .. } = self.plan;
         check::registers::not_imported(recipe.variant, messages, &members.linked)?;
         check::shared_memory::reachable_traps(recipe.variant, image, messages, &members.linked)
     }
 
-    /// Handles a tool's refusal of a part or the join. Only the whole program can tell whether it is at fault: a missing
-    /// function may be called from dead code alone. But that gives other bytes, so the failure must be no accident.
+    /// Handles a tool's refusal of a part or the join: the job is tried once more, and then the program is linked
+    /// whole.
+    ///
+    /// Only a whole link can tell whether the program is at fault, since a missing function may be called from dead
+    /// code alone. A whole link gives other bytes, though, so a failure that happens just once must not lead to it.
     fn retry(&mut self, error: &Error) {
         if mem::replace(&mut self.has_failed, true) {
             self.try_whole(error);
@@ -265,6 +296,8 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         self.stage = DeviceLinkStage::Whole;
     }
 
+    /// Makes a job's inputs from modules, each of which takes the origin and features of the plan's input with its
+    /// index.
     fn inputs(&self, modules: &[(usize, &'a [u8])]) -> Vec<Input<'p, 'a>> {
         modules.iter().map(|&(index, bytes)| Input { bytes, ..self.plan.inputs[index] }).collect()
     }

@@ -16,24 +16,26 @@ pub(super) struct TargetSummary {
     image: ImageProgress,
 }
 
+/// How a target's image was made.
 #[derive(Default)]
 enum ImageProgress {
     #[default]
     Unfinished,
+    /// One job linked the image, and its result came from this source.
     Whole(ResultSource),
-    /// Joined from the parts with these titles.
+    /// The image was joined from the parts with these titles.
     Joined(Vec<String>),
 }
 
 impl TargetSummary {
-    /// Counts the time of a job.
+    /// Counts the time of a job, if the job was run.
     pub(super) fn add_job(&mut self, result: &JobResult<'_>) {
         if result.source == ResultSource::Run {
             self.job_time += result.duration;
         }
     }
 
-    /// A part may take several jobs, and then counts by the costliest source.
+    /// Records where a part's code came from. A part that takes several jobs counts by the costliest of their sources.
     pub(super) fn add_part(&mut self, title: String, result: &JobResult<'_>) {
         let source = self.parts.entry(title).or_insert(result.source);
         *source = result.source.max(*source);
