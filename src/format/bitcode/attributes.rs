@@ -1,9 +1,11 @@
-//! Attributes. A function or a call names a list, and a list names groups.
+//! The attributes of functions, results and parameters, such as `noinline` or `"target-cpu"="gfx90a"`.
 //!
-//! A group's record is its ID, what it applies to, and then its attributes. Each attribute starts with its form.
+//! A function or a call names a *list* of attributes, and a list names *groups*. A group's record holds its ID, what it
+//! applies to, and then its attributes. Each attribute starts with a field that gives its form. Its key is either one
+//! of LLVM's `ATTR_KIND_*` numbers or a string.
 
 use super::{
-    ATTRIBUTE_GROUP_BLOCK, Graph, entry,
+    Graph, PARAMATTR_GROUP_BLOCK_ID, entry,
     layout::{Decoder, Operand},
     missing,
     module::Module,
@@ -12,91 +14,99 @@ use super::{
 use crate::base::Result;
 
 /// The code of the records in the block of lists.
-pub(super) const LIST: u64 = 2;
+pub(super) const PARAMATTR_CODE_ENTRY: u64 = 2;
 /// The code of the records in the block of groups.
-pub(super) const GROUP: u64 = 3;
+pub(super) const PARAMATTR_GRP_CODE_ENTRY: u64 = 3;
 
-/// A group that applies to this is about the function as a whole, and not about its result or a parameter.
-pub(super) const WHOLE_FUNCTION: u64 = u32::MAX as u64;
+/// In a group's second field, this index says that the group is about the function as a whole, and not about its result
+/// or a parameter.
+pub(super) const FUNCTION_INDEX: u64 = u32::MAX as u64;
 /// The number of fields before a group's first attribute.
 const GROUP_HEADER: usize = 2;
 
 // The forms of attributes. Strings end in 0.
-const KEY: u64 = 0;
-const KEY_AND_NUMBER: u64 = 1;
-const STRING: u64 = 3;
-const STRING_PAIR: u64 = 4;
-const KEY_WITHOUT_TYPE: u64 = 5;
-const KEY_AND_TYPE: u64 = 6;
-const KEY_AND_RANGE: u64 = 7;
-const KEY_AND_RANGES: u64 = 8;
+const ENUM_ATTRIBUTE: u64 = 0;
+const INT_ATTRIBUTE: u64 = 1;
+const STRING_ATTRIBUTE: u64 = 3;
+const STRING_ATTRIBUTE_WITH_VALUE: u64 = 4;
+const TYPE_ATTRIBUTE_WITHOUT_TYPE: u64 = 5;
+const TYPE_ATTRIBUTE: u64 = 6;
+const CONSTANT_RANGE_ATTRIBUTE: u64 = 7;
+const CONSTANT_RANGE_LIST_ATTRIBUTE: u64 = 8;
 
-/// The attributes of a function that fatlink reads or sets, with their keys.
+/// The attributes of a function that fatlink reads or sets. Each discriminant is the attribute's key.
 #[derive(Clone, Copy)]
 pub(crate) enum FunctionAttribute {
+    /// `alwaysinline` (`ATTR_KIND_ALWAYS_INLINE`).
     AlwaysInline = 2,
+    /// `naked` (`ATTR_KIND_NAKED`).
     Naked = 7,
+    /// `noinline` (`ATTR_KIND_NO_INLINE`).
     NoInline = 14,
+    /// `optnone` (`ATTR_KIND_OPTIMIZE_NONE`).
     OptimizeNone = 37,
+    /// `norecurse` (`ATTR_KIND_NO_RECURSE`).
     NoRecurse = 48,
 }
 
 impl FunctionAttribute {
+    /// The fields that store the attribute in a group.
     pub(super) fn fields(self) -> [u64; 2] {
-        [KEY, self as u64]
+        [ENUM_ATTRIBUTE, self as u64]
     }
 }
 
-/// Fills `operands` with one for each field of a group, and gives the fields of each of its attributes.
+/// Splits a group's record into the fields of each attribute, and fills `operands` with one operand for each field. The
+/// strings below are in the letters of [`super::layout`].
 pub(super) fn decode_group<'f>(fields: &'f [u64], operands: &mut Vec<Operand>) -> Result<Vec<&'f [u64]>> {
-    let string = |group: &mut Decoder<'_>| while group.plain().is_some_and(|character| character != 0) {};
+    let decode_string = |decoder: &mut Decoder<'_>| while decoder.plain().is_some_and(|character| character != 0) {};
     let mut attributes = Vec::new();
-    let mut group = Decoder::new(fields, 0, operands);
-    group.repeat(".", GROUP_HEADER as u64);
+    let mut decoder = Decoder::new(fields, 0, operands);
+    decoder.repeat(".", GROUP_HEADER as u64);
     loop {
-        let start = fields.len() - group.rest().len();
-        match group.plain() {
+        let start = fields.len() - decoder.rest().len();
+        match decoder.plain() {
             None => return Ok(attributes),
-            Some(KEY | KEY_WITHOUT_TYPE) => group.follow("."),
-            Some(KEY_AND_NUMBER) => group.follow(".."),
-            Some(STRING) => string(&mut group),
-            Some(STRING_PAIR) => {
-                string(&mut group);
-                string(&mut group);
+            Some(ENUM_ATTRIBUTE | TYPE_ATTRIBUTE_WITHOUT_TYPE) => decoder.follow("."),
+            Some(INT_ATTRIBUTE) => decoder.follow(".."),
+            Some(STRING_ATTRIBUTE) => decode_string(&mut decoder),
+            Some(STRING_ATTRIBUTE_WITH_VALUE) => {
+                decode_string(&mut decoder);
+                decode_string(&mut decoder);
             }
-            Some(KEY_AND_TYPE) => group.follow(".t"),
-            Some(KEY_AND_RANGE) => {
-                group.follow(".");
-                group.ranges(1);
+            Some(TYPE_ATTRIBUTE) => decoder.follow(".t"),
+            Some(CONSTANT_RANGE_ATTRIBUTE) => {
+                decoder.follow(".");
+                decoder.ranges(1);
             }
-            Some(KEY_AND_RANGES) => {
-                group.follow(".");
-                let count = group.plain().unwrap_or_default();
-                group.ranges(count);
+            Some(CONSTANT_RANGE_LIST_ATTRIBUTE) => {
+                decoder.follow(".");
+                let count = decoder.plain().unwrap_or_default();
+                decoder.ranges(count);
             }
             Some(_) => return Err(unknown("attribute")),
         }
-        attributes.push(&fields[start..fields.len() - group.rest().len()]);
+        attributes.push(&fields[start..fields.len() - decoder.rest().len()]);
     }
 }
 
 pub(super) fn is_about_whole_function(group: &[u64]) -> bool {
-    group.get(1) == Some(&WHOLE_FUNCTION)
+    group.get(1) == Some(&FUNCTION_INDEX)
 }
 
-/// Whether the attribute has a string for its key, as those have that describe the target.
+/// Whether the attribute's key is a string, as it is for the attributes that describe the target.
 pub(super) fn has_string_key(attribute: &[u64]) -> bool {
-    matches!(attribute, [STRING | STRING_PAIR, ..])
+    matches!(attribute, [STRING_ATTRIBUTE | STRING_ATTRIBUTE_WITH_VALUE, ..])
 }
 
 /// The fields of an attribute such as `"target-cpu"="gfx90a"`.
 pub(super) fn string_pair(key: &str, value: &str) -> Vec<u64> {
     let characters = [key, value].into_iter().flat_map(|text| text.bytes().chain([0]));
-    [STRING_PAIR].into_iter().chain(characters.map(u64::from)).collect()
+    [STRING_ATTRIBUTE_WITH_VALUE].into_iter().chain(characters.map(u64::from)).collect()
 }
 
 impl Graph<'_> {
-    /// The IDs of the groups that a function's record names.
+    /// The IDs of the groups in the list that a function's record names.
     pub(super) fn attribute_groups_of(&self, function: usize) -> Result<&[u64]> {
         match self.module.globals[function].attribute_list {
             Some(list) => Ok(entry(&self.tables()?.attribute_lists, list, "attributes")?),
@@ -104,6 +114,7 @@ impl Graph<'_> {
         }
     }
 
+    /// The fields of the group with this ID.
     pub(super) fn attribute_group(&self, id: u64) -> Result<&[u64]> {
         Ok(self.tables()?.attribute_groups.get(&id).ok_or_else(|| missing("attributes"))?)
     }
@@ -129,19 +140,22 @@ impl Module<'_> {
     /// The value of a string attribute such as `target-cpu`, if all functions that have it agree.
     pub(crate) fn function_attribute(&self, key: &[u8]) -> Result<Option<String>> {
         let mut values = Vec::new();
-        self.records(ATTRIBUTE_GROUP_BLOCK, |record| {
+        self.records(PARAMATTR_GROUP_BLOCK_ID, |record| {
             let attributes = decode_group(&record.fields, &mut Vec::new()).unwrap_or_default();
-            values.extend(attributes.into_iter().find_map(|attribute| value_of(attribute, key)));
+            if let Some(value) = attributes.into_iter().find_map(|attribute| value_of(attribute, key)) {
+                values.push(value);
+            }
             Ok(())
         })?;
         values.dedup();
-        Ok(values.pop().filter(|_| values.is_empty()))
+        Ok(if values.len() == 1 { values.pop() } else { None })
     }
 }
 
 /// The value of an attribute that is a pair of strings, if the first of them is `key`.
 fn value_of(attribute: &[u64], key: &[u8]) -> Option<String> {
-    let characters: Vec<u8> = attribute.strip_prefix(&[STRING_PAIR])?.iter().map(|it| it.to_le_bytes()[0]).collect();
+    let fields = attribute.strip_prefix(&[STRING_ATTRIBUTE_WITH_VALUE])?;
+    let characters: Vec<u8> = fields.iter().map(|field| field.to_le_bytes()[0]).collect();
     let value = characters.strip_prefix(key)?.strip_prefix(b"\0")?.strip_suffix(b"\0")?;
     String::from_utf8(value.to_vec()).ok()
 }

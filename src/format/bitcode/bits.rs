@@ -1,13 +1,17 @@
-//! A checked cursor that counts in bits.
+//! A cursor over LLVM's bitstream, which counts in bits and checks every read against the end of the data.
+//!
+//! The stream is read from the lowest bit of each byte. A number either has a fixed width, or is a VBR (variable bit
+//! rate) number: a run of chunks, in each of which the top bit says whether another chunk follows.
 
 use crate::base::{Error, Result};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bits<'a> {
-    /// From the start of the file, so that errors carry file offsets, to the end of what may be read.
+    /// The file up to the end of what may be read. It starts where the file does, so that errors carry file offsets.
     data: &'a [u8],
-    /// Where the stream starts in `data`. Words are aligned from there.
+    /// The byte of `data` at which the bitstream starts. Alignment to 32 bits is counted from this byte.
     origin: usize,
+    /// The next bit to read, counted from the start of `data`.
     pub(super) position: usize,
 }
 
@@ -16,10 +20,12 @@ impl<'a> Bits<'a> {
         Self { data, origin, position: origin * 8 }
     }
 
+    /// The offset in the file of the byte that holds the next bit.
     pub(super) fn offset(&self) -> usize {
         self.position / 8
     }
 
+    /// The remaining bytes, starting with the one that holds the next bit.
     pub(super) fn rest(&self) -> &'a [u8] {
         self.data.get(self.offset()..).unwrap_or_default()
     }
@@ -44,15 +50,16 @@ impl<'a> Bits<'a> {
         Ok(value)
     }
 
-    /// Reads a number stored in chunks of `width` bits, whose top bit says that another chunk follows.
+    /// Reads a VBR number whose chunks have `width` bits.
     #[inline]
     pub(super) fn vbr(&mut self, width: u32) -> Result<u64> {
-        let more = 1 << (width - 1);
-        let (mut value, mut shift) = (0, 0);
+        let continuation_bit = 1 << (width - 1);
+        let mut value = 0;
+        let mut shift = 0;
         while shift < u64::BITS {
             let chunk = self.fixed(width)?;
-            value |= (chunk & (more - 1)) << shift;
-            if chunk & more == 0 {
+            value |= (chunk & (continuation_bit - 1)) << shift;
+            if chunk & continuation_bit == 0 {
                 return Ok(value);
             }
             shift += width - 1;
@@ -60,10 +67,11 @@ impl<'a> Bits<'a> {
         Err(self.damaged("a number has more than 64 bits"))
     }
 
-    /// Steps over `count` numbers in chunks of 6 bits, which is how LLVM stores a table of numbers.
+    /// Steps over `count` VBR numbers with chunks of 6 bits, which is how LLVM stores a table of numbers.
     pub(super) fn skip_vbr6(&mut self, mut count: u64) -> Result<()> {
         const CHUNKS: u32 = 5;
         const TOP_BITS: u64 = 0b100000_100000_100000_100000_100000;
+        // A chunk whose top bit is clear ends a number, so one read passes at most `CHUNKS` numbers.
         while count >= CHUNKS.into() {
             count -= u64::from((!self.fixed(6 * CHUNKS)? & TOP_BITS).count_ones());
         }
@@ -84,16 +92,17 @@ impl<'a> Bits<'a> {
     }
 
     /// Steps over `count` bytes, which need not start at a byte boundary.
-    pub(super) fn packed(&mut self, count: u64) -> Result<Packed<'a>> {
+    pub(super) fn packed(&mut self, count: u64) -> Result<PackedBytes<'a>> {
         let left = self.bits_left() / 8;
-        let Some(len) = usize::try_from(count).ok().filter(|_| count <= left) else {
+        let Some(len) = usize::try_from(count).ok().filter(|&len| len as u64 <= left) else {
             return Err(self.damaged(&format!("cut short: {count} bytes needed, {left} left")));
         };
-        let packed = Packed { bytes: self.rest(), shift: self.position % 8, len };
+        let packed = PackedBytes { bytes: self.rest(), shift: self.position % 8, len };
         self.position += len * 8;
         Ok(packed)
     }
 
+    /// The error for damage at the cursor's position.
     #[cold]
     pub(super) fn damaged(&self, problem: &str) -> Error {
         Error::damaged(format!("damaged bitcode: {problem}")).at(self.offset())
@@ -102,15 +111,17 @@ impl<'a> Bits<'a> {
 
 /// Bytes that lie in the stream at any bit position.
 #[derive(Clone, Copy)]
-pub(super) struct Packed<'a> {
+pub(super) struct PackedBytes<'a> {
     bytes: &'a [u8],
+    /// How many bits of the first byte come before the content.
     shift: usize,
     len: usize,
 }
 
-impl Packed<'_> {
+impl PackedBytes<'_> {
     pub(super) fn to_vec(self) -> Vec<u8> {
-        let (low, shift) = (&self.bytes[..self.len], self.shift);
+        let low = &self.bytes[..self.len];
+        let shift = self.shift;
         if shift == 0 {
             return low.to_vec();
         }

@@ -1,41 +1,47 @@
-//! Which globals a function's instructions mention. What only its debug data mentions does not count.
+//! Reads a function's body to find which globals its instructions mention, and which functions it calls.
+//!
+//! A global that only the function's debug data mentions does not count.
 
 use super::{
-    CONSTANTS_BLOCK,
+    CONSTANTS_BLOCK_ID,
     constants::Constants,
     graph::{DirectCall, Node, Reference},
-    instructions::{self, CallOperands, INDIRECT_BRANCH},
+    instructions::{self, CallOperands, FUNC_CODE_INST_INDIRECTBR},
     layout::Operand,
     module::Module,
-    stream::{Block, Item, Record},
+    stream::{Block, BlockItem, Record},
     types::Types,
 };
 use crate::base::Result;
 
-/// `constants` must end with the function's `arguments`.
+/// Reads the body in `block` into the function's node of the graph.
+///
+/// The last `argument_count` entries of `constants` must stand for the function's arguments. The body's own constants
+/// are added after them.
 pub(super) fn read<'a>(
     block: &Block<'a>,
     module: &Module<'a>,
     types: &Types,
     constants: &mut Constants<'a>,
-    arguments: usize,
+    argument_count: usize,
 ) -> Result<Node> {
-    let arguments = constants.end() - arguments as u64..constants.end();
+    let arguments = constants.end() - argument_count as u64..constants.end();
     let mut reader = block.reader(&module.block_info);
     let mut record = Record::default();
     let mut operands = Vec::new();
     let mut node = Node::default();
-    let mut results = 0;
+    let mut result_count = 0;
     while let Some(item) = reader.next(&mut record)? {
-        if let Item::Block(inner) = item {
-            if inner.id == CONSTANTS_BLOCK {
+        if let BlockItem::Block(inner) = item {
+            if inner.id == CONSTANTS_BLOCK_ID {
                 constants.read(&inner, &module.block_info)?;
             }
             continue;
         }
-        results += u64::from(instructions::decode(&record, constants.end() + results, types, &mut operands)?);
+        let gives_value = instructions::decode(&record, constants.end() + result_count, types, &mut operands)?;
+        result_count += u64::from(gives_value);
         node.instructions += usize::from(instructions::is_instruction(record.code));
-        node.calls_indirectly |= record.code == INDIRECT_BRANCH;
+        node.calls_indirectly |= record.code == FUNC_CODE_INST_INDIRECTBR;
         for value in operands.iter().filter_map(Operand::value) {
             constants.globals_in(value, |global| node.references.push(Reference { global, is_call: false }));
         }

@@ -1,11 +1,14 @@
-//! Constants. Each record but the one that sets the current type defines the next value number, and names its operands
-//! by their numbers.
+//! The records of a constants block, which a module and each of its functions may have.
+//!
+//! Constants share one numbering with all other values, and follow the globals. [`CST_CODE_SETTYPE`] sets the type of
+//! the constants after it. Every other record defines the next value number, and names its operands by their numbers.
+//! `CE` in a record's name stands for a constant expression, and `GEP` for `getelementptr`.
 
 use foldhash::HashSet;
 
 use super::{
-    CONSTANTS_BLOCK,
-    flow::POINTER_CASTS,
+    CONSTANTS_BLOCK_ID,
+    instructions::POINTER_CASTS,
     layout::{Decoder, Operand},
     module::Module,
     stream::{Array, Block, BlockInfo},
@@ -13,70 +16,86 @@ use super::{
 };
 use crate::base::Result;
 
-pub(super) const SET_TYPE: u64 = 1;
-const NULL: u64 = 2;
-const UNDEFINED: u64 = 3;
-pub(super) const INTEGER: u64 = 4;
-const WIDE_INTEGER: u64 = 5;
-const FLOAT: u64 = 6;
-pub(super) const AGGREGATE: u64 = 7;
-const STRING: u64 = 8;
+pub(super) const CST_CODE_SETTYPE: u64 = 1;
+const CST_CODE_NULL: u64 = 2;
+const CST_CODE_UNDEF: u64 = 3;
+pub(super) const CST_CODE_INTEGER: u64 = 4;
+const CST_CODE_WIDE_INTEGER: u64 = 5;
+const CST_CODE_FLOAT: u64 = 6;
+pub(super) const CST_CODE_AGGREGATE: u64 = 7;
+const CST_CODE_STRING: u64 = 8;
 /// A string whose final NUL is not stored.
-pub(super) const C_STRING: u64 = 9;
-const BINARY: u64 = 10;
-pub(super) const CAST: u64 = 11;
-const OLD_GEP: u64 = 12;
-const OLD_GEP_IN_BOUNDS: u64 = 20;
-const BLOCK_ADDRESS: u64 = 21;
+pub(super) const CST_CODE_CSTRING: u64 = 9;
+const CST_CODE_CE_BINOP: u64 = 10;
+pub(super) const CST_CODE_CE_CAST: u64 = 11;
+const CST_CODE_CE_GEP_OLD: u64 = 12;
+const CST_CODE_CE_INBOUNDS_GEP: u64 = 20;
+const CST_CODE_BLOCKADDRESS: u64 = 21;
 /// An array or vector of numbers.
-pub(super) const DATA: u64 = 22;
-const OLD_GEP_IN_RANGE: u64 = 24;
-pub(super) const POISON: u64 = 26;
-const DSO_LOCAL_EQUIVALENT: u64 = 27;
-pub(super) const INLINE_ASSEMBLY: u64 = 30;
-const GEP_IN_RANGE: u64 = 31;
-const GEP: u64 = 32;
-const BYTE: u64 = 35;
-const WIDE_BYTE: u64 = 36;
+pub(super) const CST_CODE_DATA: u64 = 22;
+const CST_CODE_CE_GEP_WITH_INRANGE_INDEX_OLD: u64 = 24;
+pub(super) const CST_CODE_POISON: u64 = 26;
+const CST_CODE_DSO_LOCAL_EQUIVALENT: u64 = 27;
+pub(super) const CST_CODE_INLINEASM: u64 = 30;
+const CST_CODE_CE_GEP_WITH_INRANGE: u64 = 31;
+const CST_CODE_CE_GEP: u64 = 32;
+const CST_CODE_BYTE: u64 = 35;
+const CST_CODE_WIDE_BYTE: u64 = 36;
 
-/// No table has an entry with this number.
+/// The type of a value whose type is not known. No table has an entry with this number.
 const NO_TYPE: u64 = u64::MAX;
 
+/// The record of one constant.
 #[derive(Clone, Copy)]
 pub(super) struct Constant<'c> {
     pub(super) code: u64,
-    pub(super) of_type: u64,
+    pub(super) type_id: u64,
     fields: &'c [u64],
 }
 
 impl Constant<'_> {
-    /// Whether all its fields are plain numbers.
+    /// Whether the constant is a literal, whose fields refer to no other value or type.
     pub(super) fn is_plain(&self) -> bool {
-        let is_number = matches!(self.code, INTEGER | WIDE_INTEGER | FLOAT | BYTE | WIDE_BYTE);
-        is_number || matches!(self.code, NULL | UNDEFINED | POISON | STRING | C_STRING | DATA)
+        let is_number = matches!(
+            self.code,
+            CST_CODE_INTEGER | CST_CODE_WIDE_INTEGER | CST_CODE_FLOAT | CST_CODE_BYTE | CST_CODE_WIDE_BYTE
+        );
+        is_number
+            || matches!(
+                self.code,
+                CST_CODE_NULL | CST_CODE_UNDEF | CST_CODE_POISON | CST_CODE_STRING | CST_CODE_CSTRING | CST_CODE_DATA
+            )
     }
 
-    /// Whether it is a pointer into the same object as its first operand.
+    /// Whether the constant is a pointer into the same object as its first operand.
     pub(super) fn moves_pointer(&self) -> bool {
         match self.code {
-            CAST => self.fields.first().is_some_and(|opcode| POINTER_CASTS.contains(opcode)),
-            code => matches!(code, GEP | GEP_IN_RANGE | OLD_GEP | OLD_GEP_IN_BOUNDS | OLD_GEP_IN_RANGE),
+            CST_CODE_CE_CAST => self.fields.first().is_some_and(|opcode| POINTER_CASTS.contains(opcode)),
+            code => matches!(
+                code,
+                CST_CODE_CE_GEP
+                    | CST_CODE_CE_GEP_WITH_INRANGE
+                    | CST_CODE_CE_GEP_OLD
+                    | CST_CODE_CE_INBOUNDS_GEP
+                    | CST_CODE_CE_GEP_WITH_INRANGE_INDEX_OLD
+            ),
         }
     }
 
+    /// Fills `operands` with one operand for each field. The strings below are in the letters of [`super::layout`].
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {
         let mut decoder = Decoder::new(self.fields, 0, operands);
         let layout = match self.code {
             _ if self.is_plain() => "*.",
-            AGGREGATE => "*a",
-            BINARY => ".aa.",
-            CAST => ".ta",
-            BLOCK_ADDRESS => "ta.",
-            DSO_LOCAL_EQUIVALENT => "ta",
-            INLINE_ASSEMBLY => "t*.",
-            OLD_GEP | OLD_GEP_IN_BOUNDS if self.fields.len() % 2 == 1 => "t*ta",
-            GEP | OLD_GEP_IN_RANGE => "t.*ta",
-            GEP_IN_RANGE => {
+            CST_CODE_AGGREGATE => "*a",
+            CST_CODE_CE_BINOP => ".aa.",
+            CST_CODE_CE_CAST => ".ta",
+            CST_CODE_BLOCKADDRESS => "ta.",
+            CST_CODE_DSO_LOCAL_EQUIVALENT => "ta",
+            CST_CODE_INLINEASM => "t*.",
+            CST_CODE_CE_GEP_OLD | CST_CODE_CE_INBOUNDS_GEP if self.fields.len() % 2 == 1 => "t*ta",
+            CST_CODE_CE_GEP | CST_CODE_CE_GEP_WITH_INRANGE_INDEX_OLD => "t.*ta",
+            CST_CODE_CE_GEP_WITH_INRANGE => {
                 decoder.follow("t.");
                 decoder.ranges(1);
                 "*ta"
@@ -87,33 +106,39 @@ impl Constant<'_> {
     }
 }
 
+/// A constant whose fields lie in [`Constants::fields`].
 #[derive(Clone, Copy)]
-struct Entry {
+struct StoredConstant {
     code: u64,
-    of_type: u64,
-    /// Its fields reach from the end of the previous entry's to here.
+    type_id: u64,
+    /// Where the constant's fields end. They start where those of the previous constant end.
     end: usize,
 }
 
-/// A run of values: the module's constants, which follow the globals, and for a while those of one function.
+/// Constants with consecutive value numbers: those of a module, those of a function, or the first followed by the
+/// second.
 #[derive(Default)]
 pub(crate) struct Constants<'a> {
+    /// The value number of the first entry.
     first: u64,
-    entries: Vec<Entry>,
+    entries: Vec<StoredConstant>,
+    /// The fields of all entries, end to end.
     fields: Vec<u64>,
-    /// The content of strings and tables, by their sorted value numbers.
+    /// The content of strings and tables, which stays in the file, sorted by value number.
     arrays: Vec<(u64, Array<'a>)>,
     /// The text of all inline assembly that has been read.
     pub(super) assembly: Vec<Vec<u8>>,
-    /// Some constant is of a kind whose operands cannot be told.
+    /// Whether some constant is of a kind whose operands are not known.
     pub(super) has_unknown: bool,
+    /// Whether some constant is the address of a basic block.
     pub(super) has_block_address: bool,
 }
 
 impl<'a> Module<'a> {
+    /// Reads the constants that lie outside the module's functions.
     pub(crate) fn constants(&self) -> Result<Constants<'a>> {
         let mut constants = Constants::starting_at(self.globals.len() as u64);
-        self.blocks(CONSTANTS_BLOCK).try_for_each(|block| constants.read(block, &self.block_info))?;
+        self.blocks(CONSTANTS_BLOCK_ID).try_for_each(|block| constants.read(block, &self.block_info))?;
         Ok(constants)
     }
 }
@@ -123,25 +148,28 @@ impl<'a> Constants<'a> {
         Self { first, ..Self::default() }
     }
 
+    /// Adds the content of a constants block.
     pub(super) fn read(&mut self, block: &Block<'a>, info: &BlockInfo) -> Result<()> {
-        let (mut of_type, mut operands) = (NO_TYPE, Vec::new());
-        block.reader(info).leave_packed(&[STRING, C_STRING, DATA]).for_each_record(|record| {
-            let constant = Constant { code: record.code, of_type, fields: &record.fields };
-            if record.code == SET_TYPE {
-                of_type = record.field(0);
+        let mut type_id = NO_TYPE;
+        let mut operands = Vec::new();
+        block.reader(info).leave_packed(&[CST_CODE_STRING, CST_CODE_CSTRING, CST_CODE_DATA]).for_each_record(|record| {
+            let constant = Constant { code: record.code, type_id, fields: &record.fields };
+            if record.code == CST_CODE_SETTYPE {
+                type_id = record.field(0);
                 return Ok(());
             }
-            if record.code == INLINE_ASSEMBLY {
-                // A type, flags, the length of the text, the text and the constraints.
+            if record.code == CST_CODE_INLINEASM {
+                // The fields are a type, flags, the length of the text, the text and the constraints.
                 let length = usize::try_from(record.field(2)).unwrap_or(usize::MAX);
                 self.assembly.push(record.bytes().skip(3).take(length).collect());
             }
             self.has_unknown |= !constant.is_plain() && constant.decode(&mut operands).is_err();
-            self.has_block_address |= record.code == BLOCK_ADDRESS;
-            let value = self.end();
-            self.arrays.extend(record.packed.map(|array| (value, array)));
+            self.has_block_address |= record.code == CST_CODE_BLOCKADDRESS;
+            if let Some(array) = record.packed {
+                self.arrays.push((self.end(), array));
+            }
             self.fields.extend(&record.fields);
-            self.entries.push(Entry { code: record.code, of_type, end: self.fields.len() });
+            self.entries.push(StoredConstant { code: record.code, type_id, end: self.fields.len() });
             Ok(())
         })
     }
@@ -151,41 +179,50 @@ impl<'a> Constants<'a> {
         self.first + self.entries.len() as u64
     }
 
-    /// Runs `work` with a function's arguments numbered next, and then forgets them and the values that it has read.
+    /// Runs `work` with a function's arguments numbered next. Afterwards it forgets the arguments and the constants
+    /// that `work` has added, since the next function uses the same numbers.
     pub(super) fn in_function<T>(&mut self, arguments: usize, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (entries, fields, arrays) = (self.entries.len(), self.fields.len(), self.arrays.len());
-        self.entries.resize(entries + arguments, Entry { code: UNDEFINED, of_type: NO_TYPE, end: fields });
+        let entry_count = self.entries.len();
+        let field_count = self.fields.len();
+        let array_count = self.arrays.len();
+        self.entries.resize(
+            entry_count + arguments,
+            StoredConstant { code: CST_CODE_UNDEF, type_id: NO_TYPE, end: field_count },
+        );
         let result = work(self);
-        self.entries.truncate(entries);
-        self.fields.truncate(fields);
-        self.arrays.truncate(arrays);
+        self.entries.truncate(entry_count);
+        self.fields.truncate(field_count);
+        self.arrays.truncate(array_count);
         result
     }
 
+    /// The index of the global that has this value number. Only a module's own constants can tell, since they start
+    /// where the globals end.
     pub(super) fn global(&self, value: u64) -> Option<usize> {
-        usize::try_from(value).ok().filter(|_| value < self.first)
+        if value < self.first { usize::try_from(value).ok() } else { None }
     }
 
     pub(super) fn get(&self, value: u64) -> Option<Constant<'_>> {
         let index = usize::try_from(value.checked_sub(self.first)?).ok()?;
-        let Entry { code, of_type, end } = *self.entries.get(index)?;
+        let StoredConstant { code, type_id, end } = *self.entries.get(index)?;
         let start = index.checked_sub(1).map_or(0, |previous| self.entries[previous].end);
-        Some(Constant { code, of_type, fields: &self.fields[start..end] })
+        Some(Constant { code, type_id, fields: &self.fields[start..end] })
     }
 
-    /// The content of a string or table, which then has no fields.
+    /// The content of a string or table. Such a constant has no fields.
     pub(super) fn array(&self, value: u64) -> Option<Array<'a>> {
         self.arrays.binary_search_by_key(&value, |&(value, _)| value).ok().map(|index| self.arrays[index].1)
     }
 
+    /// The fields of the constant with this number, if the constant has this record code.
     fn fields(&self, value: u64, code: u64) -> Option<&[u64]> {
         self.get(value).filter(|constant| constant.code == code).map(|constant| constant.fields)
     }
 
-    /// An integer, extended with its sign to 64 bits.
+    /// The value of an integer constant, extended with its sign to 64 bits. Any null constant counts as 0.
     pub(crate) fn integer(&self, value: u64) -> Option<u64> {
-        let Some(&stored) = self.fields(value, INTEGER).and_then(<[u64]>::first) else {
-            return self.fields(value, NULL).map(|_| 0);
+        let Some(&stored) = self.fields(value, CST_CODE_INTEGER).and_then(<[u64]>::first) else {
+            return self.fields(value, CST_CODE_NULL).map(|_| 0);
         };
         // The lowest bit is the sign, and "minus zero" is the lowest number.
         Some(match stored {
@@ -197,39 +234,39 @@ impl<'a> Constants<'a> {
 
     /// The value numbers of a structure's or array's elements.
     pub(crate) fn elements(&self, value: u64) -> Option<&[u64]> {
-        self.fields(value, AGGREGATE)
+        self.fields(value, CST_CODE_AGGREGATE)
     }
 
     /// The value that a pointer was cast from, or the value itself.
     pub(crate) fn without_cast(&self, value: u64) -> u64 {
-        self.fields(value, CAST).and_then(|fields| fields.get(2).copied()).unwrap_or(value)
+        self.fields(value, CST_CODE_CE_CAST).and_then(|fields| fields.get(2).copied()).unwrap_or(value)
     }
 
-    /// A byte array, and about where it lies in the file.
+    /// The content of a byte array, after its approximate offset in the file. The offset is 0 for a C string.
     pub(crate) fn bytes(&self, value: u64) -> Option<(usize, Vec<u8>)> {
         let array = self.array(value)?;
         match self.get(value)?.code {
-            STRING => Some((array.offset(), array.bytes().ok()?)),
-            C_STRING => Some((0, [array.bytes().ok()?, vec![0]].concat())),
+            CST_CODE_STRING => Some((array.offset(), array.bytes().ok()?)),
+            CST_CODE_CSTRING => Some((0, [array.bytes().ok()?, vec![0]].concat())),
             _ => None,
         }
     }
 
     pub(super) fn is_assembly(&self, value: u64) -> bool {
-        self.fields(value, INLINE_ASSEMBLY).is_some()
+        self.fields(value, CST_CODE_INLINEASM).is_some()
     }
 
-    /// Calls `found` for each global that the value is, or is built from.
+    /// Calls `visit` with the index of each global that the value is, or is built from.
     #[inline]
-    pub(super) fn globals_in(&self, value: u64, mut found: impl FnMut(usize)) {
+    pub(super) fn globals_in(&self, value: u64, mut visit: impl FnMut(usize)) {
         let compound = |value| self.get(value).filter(|constant| !constant.is_plain());
         if let Some(global) = self.global(value) {
-            found(global);
+            visit(global);
         } else if compound(value).is_some() {
             let (mut pending, mut seen, mut operands) = (vec![value], HashSet::default(), Vec::new());
             while let Some(value) = pending.pop() {
                 match (self.global(value), compound(value)) {
-                    (Some(global), _) => found(global),
+                    (Some(global), _) => visit(global),
                     (_, Some(constant)) if seen.insert(value) && constant.decode(&mut operands).is_ok() => {
                         pending.extend(operands.iter().filter_map(Operand::value));
                     }

@@ -8,59 +8,70 @@ use foldhash::HashMap;
 
 use super::{
     Graph, Kind,
-    constants::{AGGREGATE, C_STRING, DATA},
+    constants::{CST_CODE_AGGREGATE, CST_CODE_CSTRING, CST_CODE_DATA},
     global::PLACEMENT,
     layout::Operand,
-    types::ARRAY,
+    types::TYPE_CODE_ARRAY,
 };
 use crate::base::Result;
 
-/// Deeper types and aggregates count as not plain, which also ends a cycle in a damaged file.
+/// How deeply types and aggregates are followed. What lies deeper is not hashed, which also ends a cycle in a damaged
+/// file.
 const MAX_DEPTH: u32 = 32;
 
-/// What one variable holds. A function has the default.
+/// What one variable holds. For a function, every field has its default.
 #[derive(Clone, Default)]
 pub(crate) struct VariableContent {
-    /// The most bytes that it takes, or `None` for a type that only its target can measure.
+    /// The most bytes that the variable takes, or `None` for a type that only its target can measure.
     pub(crate) size: Option<u64>,
     pub(crate) is_array: bool,
-    /// A local constant has a hash of its type, placement and value, in which all addresses count as the same.
+    /// The hash of a local constant's type, placement and value, in which all addresses count as the same. Other
+    /// globals have no hash.
     pub(crate) hash: Option<Hash>,
-    /// Whether an equal hash means an equal constant, because it holds no address.
+    /// Whether an equal hash means an equal constant, because the hash covers all of it and it has no section.
     pub(crate) is_plain: bool,
     /// The text of a local constant that is a C string.
     pub(crate) text: Vec<u8>,
 }
 
-/// A hash, and whether it covers everything.
+/// The hash of a type or constant, and whether the hash covers all of it.
 type Digest = (Hash, bool);
 
+/// The digest of whatever is not hashed, such as an address.
 const OPAQUE: Digest = (Hash::from_bytes([0; 32]), false);
 
+/// Hashes the types and constants of one module, and remembers each result by its number.
 struct Digests<'d> {
     graph: &'d Graph<'d>,
-    of_types: HashMap<u64, Digest>,
-    of_values: HashMap<u64, Digest>,
+    type_digests: HashMap<u64, Digest>,
+    value_digests: HashMap<u64, Digest>,
 }
 
 impl Graph<'_> {
-    /// One for each of the module's globals.
+    /// The content of each of the module's globals, in their order.
     pub(crate) fn contents(&self) -> Result<Vec<VariableContent>> {
-        let (extents, mut allowance) = (self.types.extents(), self.module.allowance());
-        let mut digests = Digests { graph: self, of_types: HashMap::default(), of_values: HashMap::default() };
+        let extents = self.types.extents();
+        let mut allowance = self.module.allowance();
+        let mut digests = Digests { graph: self, type_digests: HashMap::default(), value_digests: HashMap::default() };
         let mut contents = Vec::new();
         for (global, record) in self.module.globals.iter().zip(&self.tables()?.globals) {
             let mut content = VariableContent::default();
             if global.kind == Kind::Variable {
                 content.size = super::entry(&extents, global.value_type, "a type")?.map(|extent| extent.size);
-                content.is_array = self.types.get(global.value_type)?.code == ARRAY;
+                content.is_array = self.types.get(global.value_type)?.code == TYPE_CODE_ARRAY;
             }
-            if let Some(value) = global.initializer.filter(|_| global.is_constant && global.linkage.is_local()) {
-                let (hash, is_plain) = digests.of_value(value, 0)?;
+            if global.is_constant
+                && global.linkage.is_local()
+                && let Some(value) = global.initializer
+            {
+                let (hash, is_plain) = digests.value_digest(value, 0)?;
                 let mut hasher = Hasher::new_keyed(hash.as_bytes());
-                PLACEMENT.iter().for_each(|&field| _ = hasher.update(&record.field(field).to_le_bytes()));
-                (content.hash, content.is_plain) = (Some(hasher.finalize()), is_plain && global.section == 0);
-                if self.constants.get(value).is_some_and(|constant| constant.code == C_STRING) {
+                for field in PLACEMENT {
+                    hasher.update(&record.field(field).to_le_bytes());
+                }
+                content.hash = Some(hasher.finalize());
+                content.is_plain = is_plain && global.section == 0;
+                if self.constants.get(value).is_some_and(|constant| constant.code == CST_CODE_CSTRING) {
                     content.text = self.constants.bytes(value).unwrap_or_default().1;
                     allowance.spend(content.text.len())?;
                 }
@@ -72,41 +83,50 @@ impl Graph<'_> {
 }
 
 impl Digests<'_> {
-    fn of_type(&mut self, id: u64, depth: u32) -> Result<Digest> {
-        if let Some(&digest) = self.of_types.get(&id).or((depth == MAX_DEPTH).then_some(&OPAQUE)) {
+    fn type_digest(&mut self, id: u64, depth: u32) -> Result<Digest> {
+        if let Some(&digest) = self.type_digests.get(&id) {
             return Ok(digest);
         }
-        let (own, mut operands) = (self.graph.types.get(id)?, Vec::new());
-        own.decode(&mut operands)?;
-        let digest = self.of_record(Hasher::new(), own.code, &operands, depth)?;
-        self.of_types.insert(id, digest);
+        if depth == MAX_DEPTH {
+            return Ok(OPAQUE);
+        }
+        let definition = self.graph.types.get(id)?;
+        let mut operands = Vec::new();
+        definition.decode(&mut operands)?;
+        let digest = self.record_digest(Hasher::new(), definition.code, &operands, depth)?;
+        self.type_digests.insert(id, digest);
         Ok(digest)
     }
 
-    fn of_value(&mut self, value: u64, depth: u32) -> Result<Digest> {
+    fn value_digest(&mut self, value: u64, depth: u32) -> Result<Digest> {
         let constants = &self.graph.constants;
-        let own = constants.get(value).filter(|own| depth < MAX_DEPTH && (own.is_plain() || own.code == AGGREGATE));
-        let Some(own) = own else { return Ok(OPAQUE) };
-        if let Some(&digest) = self.of_values.get(&value) {
+        let Some(constant) = constants.get(value) else { return Ok(OPAQUE) };
+        let is_hashable = constant.is_plain() || constant.code == CST_CODE_AGGREGATE;
+        if !is_hashable || depth >= MAX_DEPTH {
+            return Ok(OPAQUE);
+        }
+        if let Some(&digest) = self.value_digests.get(&value) {
             return Ok(digest);
         }
-        let (mut hasher, mut operands) = (Hasher::new(), Vec::new());
+        let mut hasher = Hasher::new();
+        let mut operands = Vec::new();
         match constants.array(value) {
-            Some(table) if own.code == DATA => {
-                table
-                    .elements()
-                    .try_for_each(|element| element.map(|element| _ = hasher.update(&element.to_le_bytes())))?;
+            Some(table) if constant.code == CST_CODE_DATA => {
+                for element in table.elements() {
+                    hasher.update(&element?.to_le_bytes());
+                }
             }
             Some(string) => _ = hasher.update(&string.bytes()?),
-            None => own.decode(&mut operands)?,
+            None => constant.decode(&mut operands)?,
         }
-        operands.push(Operand::Type(own.of_type));
-        let digest = self.of_record(hasher, own.code, &operands, depth)?;
-        self.of_values.insert(value, digest);
+        operands.push(Operand::Type(constant.type_id));
+        let digest = self.record_digest(hasher, constant.code, &operands, depth)?;
+        self.value_digests.insert(value, digest);
         Ok(digest)
     }
 
-    fn of_record(&mut self, mut hasher: Hasher, code: u64, operands: &[Operand], depth: u32) -> Result<Digest> {
+    /// Adds a record's operands and its code to `hasher`. A type or value counts by its digest, not by its number.
+    fn record_digest(&mut self, mut hasher: Hasher, code: u64, operands: &[Operand], depth: u32) -> Result<Digest> {
         let mut is_plain = true;
         for &operand in operands.iter().chain([&Operand::Plain(code)]) {
             let (hash, is_covered) = match operand {
@@ -114,8 +134,8 @@ impl Digests<'_> {
                     hasher.update(&number.to_le_bytes());
                     continue;
                 }
-                Operand::Type(id) => self.of_type(id, depth + 1)?,
-                Operand::Value(_, value) => self.of_value(value, depth + 1)?,
+                Operand::Type(id) => self.type_digest(id, depth + 1)?,
+                Operand::Value(_, value) => self.value_digest(value, depth + 1)?,
                 _ => OPAQUE,
             };
             hasher.update(hash.as_bytes());

@@ -1,27 +1,34 @@
-//! Module flags: the metadata `llvm.module.flags` lists nodes of a behaviour, a key and a value. The behaviour tells the
+//! A module's flags, which the named metadata `llvm.module.flags` lists.
+//!
+//! Each flag is a node of a behaviour, a key and a value. The behaviour (LLVM's `Module::ModFlagBehavior`) tells the
 //! linker what to do when two modules have the same key.
 
 use super::{
     Graph,
-    metadata::{Entry, TUPLE, VALUE},
+    metadata::{METADATA_NODE, METADATA_VALUE, MetadataEntry},
 };
 use crate::base::Result;
 
-/// "Error" and "Override", under which the linker rejects two values.
-const STRICT_BEHAVIOURS: [u64; 2] = [1, 4];
+const BEHAVIOUR_ERROR: u64 = 1;
+const BEHAVIOUR_OVERRIDE: u64 = 4;
+/// The behaviours under which the linker rejects two different values.
+const STRICT_BEHAVIOURS: [u64; 2] = [BEHAVIOUR_ERROR, BEHAVIOUR_OVERRIDE];
 
+/// One of the three operands of a flag's node.
 #[derive(PartialEq, Eq, Hash)]
-enum Value {
+enum FlagOperand {
     Number(u64),
     Text(Vec<u8>),
+    /// Any other metadata. All such operands count as equal.
     Other,
 }
 
+/// One module flag.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Flag {
     pub(crate) key: Vec<u8>,
     behaviour: u64,
-    value: Value,
+    value: FlagOperand,
 }
 
 impl Flag {
@@ -32,21 +39,26 @@ impl Flag {
 }
 
 impl Graph<'_> {
+    /// The module's flags. A node that lacks a number for its behaviour or a string for its key is left out.
     pub(crate) fn flags(&self) -> Result<Vec<Flag>> {
-        let (metadata, mut allowance, mut flags) = (&self.tables()?.metadata, self.module.allowance(), Vec::new());
-        for &node in metadata.named.iter().filter(|(name, _)| name == b"llvm.module.flags").flat_map(|(_, nodes)| nodes)
-        {
-            let mut operand = |place| -> Result<Value> {
-                let number = metadata.field(node, TUPLE, place).and_then(|number| number.checked_sub(1));
+        let metadata = &self.tables()?.metadata;
+        let mut allowance = self.module.allowance();
+        let mut flags = Vec::new();
+        let lists = metadata.named.iter().filter(|(name, _)| name == b"llvm.module.flags");
+        for &node in lists.flat_map(|(_, nodes)| nodes) {
+            let mut operand = |index| -> Result<FlagOperand> {
+                let number = metadata.field(node, METADATA_NODE, index).and_then(|number| number.checked_sub(1));
                 Ok(match number.map(|number| metadata.get(number)).transpose()? {
-                    Some(Entry::String(text)) => Value::Text(allowance.count(text)?.to_vec()),
-                    Some(Entry::Record(VALUE, &[_, value])) => {
-                        self.constants.integer(value).map_or(Value::Other, Value::Number)
+                    Some(MetadataEntry::String(text)) => FlagOperand::Text(allowance.count(text)?.to_vec()),
+                    Some(MetadataEntry::Record(METADATA_VALUE, &[_, value])) => {
+                        self.constants.integer(value).map_or(FlagOperand::Other, FlagOperand::Number)
                     }
-                    _ => Value::Other,
+                    _ => FlagOperand::Other,
                 })
             };
-            if let (Value::Number(behaviour), Value::Text(key), value) = (operand(0)?, operand(1)?, operand(2)?) {
+            if let (FlagOperand::Number(behaviour), FlagOperand::Text(key), value) =
+                (operand(0)?, operand(1)?, operand(2)?)
+            {
                 flags.push(Flag { key, behaviour, value });
             }
         }

@@ -1,37 +1,39 @@
-//! Where the values in one function come from, and what it does with the addresses of globals.
+//! Where the values in one function come from, and what the function does with the addresses of globals.
 //!
-//! This takes a second reading of the body, so it is done only for the functions that somebody asks about.
+//! The answers tell what an optimiser could learn about the function if it saw more of the program. Finding them takes
+//! a second reading of the body, so it is done only for the functions that a caller asks about.
 
 use foldhash::HashMap;
 
 use super::{
-    ATTACHMENT_BLOCK, CONSTANTS_BLOCK, Graph, METADATA_BLOCK,
+    CONSTANTS_BLOCK_ID, Graph, METADATA_ATTACHMENT_ID, METADATA_BLOCK_ID,
     branches::{BranchReader, Branches, Dependence, DependenceSource},
     constants::Constants,
-    instructions::{self, BINARY, CAST, CallOperands, GEP, LOAD, OPERAND_BUNDLE, PHI, SELECT, STORE, UNARY},
+    instructions::{
+        self, BINOP_ADD, BINOP_MUL, BINOP_SUB, BINOP_XOR, CAST_SEXT, CAST_ZEXT, CallOperands, FUNC_CODE_INST_BINOP,
+        FUNC_CODE_INST_CAST, FUNC_CODE_INST_GEP, FUNC_CODE_INST_LOAD, FUNC_CODE_INST_PHI, FUNC_CODE_INST_STORE,
+        FUNC_CODE_INST_UNOP, FUNC_CODE_INST_VSELECT, FUNC_CODE_OPERAND_BUNDLE, POINTER_CASTS,
+    },
     layout::Operand,
-    metadata::{Metadata, TUPLE, VALUE},
+    metadata::{METADATA_NODE, METADATA_VALUE, Metadata, VALUE_FIELD},
     missing,
-    stream::{Item, Record},
+    stream::{BlockItem, Record},
 };
 use crate::base::Result;
 
 /// The kind of attachment that lists all functions that an indirect call can reach.
 const CALLEES: &[u8] = b"callees";
-/// The intrinsics that copy or fill memory write through their first argument and read through the others.
+/// The prefix of the intrinsics that copy or fill memory. They write through their first argument and read through the
+/// others.
 const MEMORY_INTRINSICS: &[u8] = b"llvm.mem";
 
-/// The binary operators whose result can be anything if one operand can: `add`, `sub` and `xor`.
-const RANGE_KEEPING_OPERATORS: [u64; 3] = [0, 1, 12];
-/// So can that of `mul`, unless the other operand turns out to be zero.
-const MULTIPLY: u64 = 2;
-/// The casts `zext` and `sext`, whose results have a known range.
-const WIDENING_CASTS: [u64; 2] = [1, 2];
-/// The casts `bitcast` and `addrspacecast`, which give another pointer to the same place.
-pub(super) const POINTER_CASTS: [u64; 2] = [11, ADDRESS_SPACE_CAST];
-pub(super) const ADDRESS_SPACE_CAST: u64 = 12;
+/// The binary operators whose result can be anything if one operand can.
+const RANGE_KEEPING_OPERATORS: [u64; 3] = [BINOP_ADD, BINOP_SUB, BINOP_XOR];
+/// The casts whose results have a known range, whatever the operand is.
+const WIDENING_CASTS: [u64; 2] = [CAST_ZEXT, CAST_SEXT];
 
-/// What has to be unknown to an optimiser for it to know nothing about a value, not even a range.
+/// Where a value comes from. As long as that source is unknown to an optimiser, the optimiser knows nothing about the
+/// value, not even a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Provenance {
     /// The value was read from volatile memory, so it is never known.
@@ -56,6 +58,7 @@ pub(crate) struct AddressUse {
 }
 
 impl AddressUse {
+    /// The uses of both `self` and `other`.
     pub(crate) fn and(self, other: Self) -> Self {
         Self {
             is_loaded: self.is_loaded || other.is_loaded,
@@ -66,51 +69,55 @@ impl AddressUse {
     }
 }
 
-/// A direct call.
+/// A direct call, with the provenance of its arguments.
 pub(crate) struct FlowCall {
     /// The index of the global that is called.
     pub(crate) callee: usize,
     pub(crate) arguments: Vec<Provenance>,
-    /// The index of its basic block.
+    /// The index of the basic block that holds the call.
     pub(crate) block: usize,
 }
 
+/// What [`Graph::flow`] finds out about one function.
 #[derive(Default)]
 pub(crate) struct Flow {
     pub(crate) calls: Vec<FlowCall>,
     pub(crate) branches: Branches,
     /// For each parameter, whether some instruction uses it.
     pub(crate) uses_parameter: Vec<bool>,
-    /// The uses of each global's address, by the global's index. Calls do not count.
+    /// The uses of each global's address, by the global's index. A direct call of the global does not count as a use.
     pub(crate) addresses: HashMap<usize, AddressUse>,
-    /// The globals that it loads from at a constant offset, and not as volatile memory.
+    /// The globals that the function loads from at a constant offset, and not as volatile memory.
     pub(crate) fixed_loads: Vec<usize>,
-    /// The functions that its indirect calls can reach, if LLVM has listed them for every such call.
+    /// The functions that the indirect calls can reach, if LLVM has listed them for every indirect call.
     pub(crate) indirect_callees: Option<Vec<usize>>,
 }
 
 /// A pointer into a global.
 #[derive(Clone, Copy)]
-struct Pointer {
+struct GlobalPointer {
     global: usize,
+    /// Whether the offset into the global is not a constant.
     is_indexed: bool,
 }
 
 /// What is known of an argument or of an instruction's result.
 #[derive(Clone, Copy)]
-struct Local {
+struct ValueFacts {
     provenance: Provenance,
-    pointer: Option<Pointer>,
+    pointer: Option<GlobalPointer>,
 }
 
-const OTHER: Local = Local { provenance: Provenance::Other, pointer: None };
+const NO_FACTS: ValueFacts = ValueFacts { provenance: Provenance::Other, pointer: None };
 
+/// Builds a [`Flow`] from a function's records, which it must be given in their order.
 struct FlowReader<'g, 'a> {
     graph: &'g Graph<'a>,
     /// The function's own constants, which are numbered between its arguments and its results.
     constants: Constants<'a>,
-    results: Vec<Local>,
-    /// The results that are used before the instruction that gives them, in a loop for instance.
+    /// What is known of each result so far.
+    results: Vec<ValueFacts>,
+    /// The value numbers of the results that are used before the instruction that gives them, in a loop for instance.
     used_ahead: Vec<u64>,
     /// The indexes of the instructions that call through a pointer.
     indirect_calls: Vec<u64>,
@@ -141,29 +148,24 @@ impl Graph<'_> {
         let mut instruction_count = 0;
         while let Some(item) = records.next(&mut record)? {
             match item {
-                Item::Block(block) if block.id == CONSTANTS_BLOCK => reader.constants.read(&block, info)?,
-                Item::Block(block) if block.id == METADATA_BLOCK => metadata.read(&block, info)?,
-                Item::Block(block) if block.id == ATTACHMENT_BLOCK => {
+                BlockItem::Block(block) if block.id == CONSTANTS_BLOCK_ID => reader.constants.read(&block, info)?,
+                BlockItem::Block(block) if block.id == METADATA_BLOCK_ID => metadata.read(&block, info)?,
+                BlockItem::Block(block) if block.id == METADATA_ATTACHMENT_ID => {
                     block.reader(info).for_each_record(|attachment| {
-                        callee_lists.extend(self.callee_list(attachment)?);
+                        if let Some((instruction, list)) = self.callee_list(attachment)? {
+                            callee_lists.insert(instruction, list);
+                        }
                         Ok(())
                     })?;
                 }
-                Item::Block(_) => {}
-                Item::Record => {
-                    let own = reader.constants.end() + reader.results.len() as u64;
-                    let gives_value = instructions::decode(&record, own, &self.types, &mut operands)?;
-                    let result = reader.follow(&record, &operands, instruction_count);
-                    let inputs = reader.dependence_sources(&record, &operands);
-                    reader.branches.follow(&record, inputs.first().copied());
-                    if gives_value {
-                        reader.results.push(result);
-                        reader.branches.add_result(inputs, record.code == PHI);
-                    }
+                BlockItem::Block(_) => {}
+                BlockItem::Record => {
+                    reader.add_record(&record, &mut operands, instruction_count)?;
                     instruction_count += u64::from(instructions::is_instruction(record.code));
                 }
             }
         }
+        // A use that came before its value was not followed, so an address in that value may have gone anywhere.
         for value in std::mem::take(&mut reader.used_ahead) {
             reader.let_escape(value);
         }
@@ -175,79 +177,99 @@ impl Graph<'_> {
     /// The index of an instruction and the number of its `!callees` node, if the attachment record has one.
     fn callee_list(&self, attachment: &Record<'_>) -> Result<Option<(u64, u64)>> {
         let kinds = &self.tables()?.attachment_kinds;
-        let Some((&instruction, pairs)) = attachment.fields.split_first().filter(|(_, pairs)| pairs.len() % 2 == 0)
-        else {
+        let Some((&instruction, pairs)) = attachment.fields.split_first() else { return Ok(None) };
+        // A record of nothing but pairs is about the function itself.
+        if pairs.len() % 2 != 0 {
             return Ok(None);
-        };
-        let found = pairs.chunks_exact(2).find(|pair| kinds.get(&pair[0]).is_some_and(|name| name == CALLEES));
-        Ok(found.map(|pair| (instruction, pair[1])))
+        }
+        let callees = pairs.chunks_exact(2).find(|pair| kinds.get(&pair[0]).is_some_and(|name| name == CALLEES));
+        Ok(callees.map(|pair| (instruction, pair[1])))
     }
 
-    /// The globals in a tuple, or `None` if it holds anything else. `own` is the metadata of the function.
-    fn functions_in(&self, tuple: u64, own: &Metadata) -> Option<Vec<usize>> {
-        let of_module = &self.tables().ok()?.metadata;
-        let holder = |number: u64| if number < of_module.end() { of_module } else { own };
+    /// The indexes of the globals in a metadata tuple, or `None` if the tuple holds anything else.
+    fn functions_in(&self, tuple: u64, function_metadata: &Metadata) -> Option<Vec<usize>> {
+        let module_metadata = &self.tables().ok()?.metadata;
+        let holder = |number: u64| if number < module_metadata.end() { module_metadata } else { function_metadata };
         let function = |member: &u64| {
             let number = member.checked_sub(1)?;
-            self.constants.global(holder(number).field(number, VALUE, 1)?)
+            self.constants.global(holder(number).field(number, METADATA_VALUE, VALUE_FIELD)?)
         };
-        holder(tuple).fields_of(tuple, TUPLE)?.iter().map(function).collect()
+        holder(tuple).fields_of(tuple, METADATA_NODE)?.iter().map(function).collect()
     }
 }
 
 impl<'a> FlowReader<'_, 'a> {
-    /// Takes in one record, and describes its result. `index` counts the instructions before it.
-    fn follow(&mut self, record: &Record<'_>, operands: &[Operand], index: u64) -> Local {
+    /// Takes in the next record of the body. `index` counts the instructions before it, and `operands` is scratch space.
+    fn add_record(&mut self, record: &Record<'_>, operands: &mut Vec<Operand>, index: u64) -> Result<()> {
+        let next_value = self.constants.end() + self.results.len() as u64;
+        let gives_value = instructions::decode(record, next_value, &self.graph.types, operands)?;
+        let result = self.follow(record, operands, index);
+        let inputs = self.dependence_sources(record, operands);
+        self.branches.follow(record, inputs.first().copied());
+        if gives_value {
+            self.results.push(result);
+            self.branches.add_result(inputs, record.code == FUNC_CODE_INST_PHI);
+        }
+        Ok(())
+    }
+
+    /// Notes what one record does with its operands, and describes its result. `index` counts the instructions before
+    /// it.
+    fn follow(&mut self, record: &Record<'_>, operands: &[Operand], index: u64) -> ValueFacts {
         if let Some(call) = CallOperands::of(record.code, operands) {
             self.follow_call(&call, index);
-            return OTHER;
+            return NO_FACTS;
         }
         let values: Vec<u64> = operands.iter().filter_map(Operand::value).collect();
         let opcode = operands.iter().find_map(Operand::plain).unwrap_or_default();
         match (record.code, &values[..]) {
             // LLVM marks the shared memory that a kernel must provide with a bundle, which is no real use.
-            (OPERAND_BUNDLE, _) => OTHER,
-            (LOAD, &[address]) => {
-                let from = self.access(address, AddressUse { is_loaded: true, ..AddressUse::default() });
+            (FUNC_CODE_OPERAND_BUNDLE, _) => NO_FACTS,
+            (FUNC_CODE_INST_LOAD, &[address]) => {
+                let source = self.access(address, AddressUse { is_loaded: true, ..AddressUse::default() });
                 let is_volatile = record.fields.last().is_some_and(|&flag| flag != 0);
-                if let Some(Pointer { global, is_indexed: false }) = from.pointer.filter(|_| !is_volatile) {
+                if !is_volatile && let Some(GlobalPointer { global, is_indexed: false }) = source.pointer {
                     self.flow.fixed_loads.push(global);
                 }
-                let provenance = match from.pointer {
+                let provenance = match source.pointer {
                     _ if is_volatile => Provenance::Volatile,
                     Some(pointer) => Provenance::ContentOf(pointer.global),
-                    None => from.provenance,
+                    None => source.provenance,
                 };
-                Local { provenance, pointer: None }
+                ValueFacts { provenance, pointer: None }
             }
-            (STORE, &[address, value]) => {
+            (FUNC_CODE_INST_STORE, &[address, value]) => {
                 self.access(address, AddressUse { is_stored: true, ..AddressUse::default() });
                 self.let_escape(value);
-                OTHER
+                NO_FACTS
             }
-            (GEP, &[base, ref indexes @ ..]) => {
-                let is_indexed = indexes.iter().any(|&index| self.holder_of(index).get(index).is_none());
-                indexes.iter().for_each(|&index| _ = self.let_escape(index));
-                let base = self.local(base);
-                let moved = |pointer: Pointer| Pointer { is_indexed: pointer.is_indexed || is_indexed, ..pointer };
-                Local { pointer: base.pointer.map(moved), ..base }
+            (FUNC_CODE_INST_GEP, &[base, ref indexes @ ..]) => {
+                let is_indexed = indexes.iter().any(|&index| self.constants_holding(index).get(index).is_none());
+                for &index in indexes {
+                    self.let_escape(index);
+                }
+                let base = self.use_value(base);
+                let moved =
+                    |pointer: GlobalPointer| GlobalPointer { is_indexed: pointer.is_indexed || is_indexed, ..pointer };
+                ValueFacts { pointer: base.pointer.map(moved), ..base }
             }
-            (CAST, &[value]) if POINTER_CASTS.contains(&opcode) => self.local(value),
+            (FUNC_CODE_INST_CAST, &[value]) if POINTER_CASTS.contains(&opcode) => self.use_value(value),
             _ => {
                 let inputs: Vec<Provenance> = values.iter().map(|&value| self.let_escape(value)).collect();
-                let has_constant = values.iter().any(|&value| self.holder_of(value).get(value).is_some());
-                Local { provenance: combine(record.code, opcode, &inputs, has_constant), pointer: None }
+                let has_constant = values.iter().any(|&value| self.constants_holding(value).get(value).is_some());
+                ValueFacts { provenance: result_provenance(record.code, opcode, &inputs, has_constant), pointer: None }
             }
         }
     }
 
+    /// Notes a call, and what it does with its arguments. `index` counts the instructions before it.
     fn follow_call(&mut self, call: &CallOperands<'_>, index: u64) {
         let callee = self.graph.constants.global(call.callee);
         let name = callee.map(|callee| self.graph.module.globals[callee].name).unwrap_or_default();
         let mut arguments = Vec::new();
-        for (place, argument) in call.arguments.iter().filter_map(Operand::value).enumerate() {
+        for (position, argument) in call.arguments.iter().filter_map(Operand::value).enumerate() {
             if name.starts_with(MEMORY_INTRINSICS) {
-                let access = AddressUse { is_stored: place == 0, is_loaded: place != 0, ..AddressUse::default() };
+                let access = AddressUse { is_stored: position == 0, is_loaded: position != 0, ..AddressUse::default() };
                 self.access(argument, access);
             } else {
                 arguments.push(self.let_escape(argument));
@@ -255,7 +277,7 @@ impl<'a> FlowReader<'_, 'a> {
         }
         match callee {
             Some(callee) => self.flow.calls.push(FlowCall { callee, arguments, block: self.branches.block() }),
-            None if self.holder_of(call.callee).is_assembly(call.callee) => {}
+            None if self.constants_holding(call.callee).is_assembly(call.callee) => {}
             None => {
                 self.let_escape(call.callee);
                 self.indirect_calls.push(index);
@@ -263,7 +285,8 @@ impl<'a> FlowReader<'_, 'a> {
         }
     }
 
-    /// What LTO may work out the record's result or choice from.
+    /// What LTO may work out the record's result, or its choice of a successor, from. The result of a call depends on
+    /// the rest of the program, unless the callee is an intrinsic.
     fn dependence_sources(&self, record: &Record<'_>, operands: &[Operand]) -> Vec<DependenceSource> {
         let is_intrinsic = |global: usize| self.graph.module.globals[global].name.starts_with(b"llvm.");
         let inputs = match CallOperands::of(record.code, operands) {
@@ -278,47 +301,50 @@ impl<'a> FlowReader<'_, 'a> {
         if let Some(result) = value.checked_sub(self.constants.end()) {
             return DependenceSource::Result(usize::try_from(result).unwrap_or(usize::MAX));
         }
-        DependenceSource::Fixed(match self.holder_of(value).get(value) {
+        DependenceSource::Fixed(match self.constants_holding(value).get(value) {
             Some(constant) if constant.is_plain() => Dependence::None,
+            // Only the arguments lie between the module's constants and the function's.
             None if value >= self.graph.constants.end() => Dependence::Arguments,
             _ => Dependence::Program,
         })
     }
 
-    /// Notes a use of the value, and gives what is known of it.
-    fn local(&mut self, value: u64) -> Local {
-        let parameter = value.checked_sub(self.graph.constants.end()).and_then(|place| usize::try_from(place).ok());
-        if let Some(parameter) = parameter.filter(|&place| place < self.flow.uses_parameter.len()) {
+    /// Notes a use of the value, and returns what is known of it.
+    fn use_value(&mut self, value: u64) -> ValueFacts {
+        let parameter =
+            value.checked_sub(self.graph.constants.end()).and_then(|position| usize::try_from(position).ok());
+        if let Some(parameter) = parameter.filter(|&position| position < self.flow.uses_parameter.len()) {
             self.flow.uses_parameter[parameter] = true;
-            return Local { provenance: Provenance::Parameter(parameter), pointer: None };
+            return ValueFacts { provenance: Provenance::Parameter(parameter), pointer: None };
         }
         let Some(result) = value.checked_sub(self.constants.end()) else {
-            return Local { pointer: self.constant_pointer(value), ..OTHER };
+            return ValueFacts { pointer: self.constant_pointer(value), ..NO_FACTS };
         };
         let known = usize::try_from(result).ok().and_then(|result| self.results.get(result));
         known.copied().unwrap_or_else(|| {
             self.used_ahead.push(value);
-            OTHER
+            NO_FACTS
         })
     }
 
-    /// The global that a constant points into. The addresses in any other kind of constant count as escaping.
-    fn constant_pointer(&mut self, constant: u64) -> Option<Pointer> {
+    /// The global that a constant points into, through casts and offsets. Any other address in the constant is noted as
+    /// escaping.
+    fn constant_pointer(&mut self, constant: u64) -> Option<GlobalPointer> {
         let mut pointer = None;
         let mut pending = vec![(constant, true)];
         let mut seen = foldhash::HashSet::default();
         let mut operands = Vec::new();
         while let Some((value, is_base)) = pending.pop() {
             match self.graph.constants.global(value) {
-                Some(global) if is_base => pointer = Some(Pointer { global, is_indexed: false }),
+                Some(global) if is_base => pointer = Some(GlobalPointer { global, is_indexed: false }),
                 Some(global) => self.flow.addresses.entry(global).or_default().escapes = true,
                 None => {
-                    let compound = self.holder_of(value).get(value).filter(|constant| !constant.is_plain());
-                    let Some(compound) = compound.filter(|_| seen.insert((value, is_base))) else { continue };
-                    if compound.decode(&mut operands).is_ok() {
+                    let compound = self.constants_holding(value).get(value).filter(|constant| !constant.is_plain());
+                    let Some(compound) = compound else { continue };
+                    if seen.insert((value, is_base)) && compound.decode(&mut operands).is_ok() {
                         let keeps_base = is_base && compound.moves_pointer();
                         let inner = operands.iter().filter_map(Operand::value).enumerate();
-                        pending.extend(inner.map(|(place, value)| (value, keeps_base && place == 0)));
+                        pending.extend(inner.map(|(position, value)| (value, keeps_base && position == 0)));
                     }
                 }
             }
@@ -326,36 +352,41 @@ impl<'a> FlowReader<'_, 'a> {
         pointer
     }
 
-    fn holder_of(&self, constant: u64) -> &Constants<'a> {
+    /// The module's constants or the function's, whichever would hold this value number.
+    fn constants_holding(&self, constant: u64) -> &Constants<'a> {
         if constant < self.graph.constants.end() { &self.graph.constants } else { &self.constants }
     }
 
-    fn access(&mut self, address: u64, kind: AddressUse) -> Local {
-        let local = self.local(address);
-        if let Some(Pointer { global, is_indexed }) = local.pointer {
-            let known = self.flow.addresses.entry(global).or_default();
-            *known = known.and(AddressUse { is_indexed, ..kind });
+    /// Notes a use of the global that `address` points into, if there is one, and returns what is known of `address`.
+    fn access(&mut self, address: u64, kind: AddressUse) -> ValueFacts {
+        let facts = self.use_value(address);
+        if let Some(GlobalPointer { global, is_indexed }) = facts.pointer {
+            let uses = self.flow.addresses.entry(global).or_default();
+            *uses = uses.and(AddressUse { is_indexed, ..kind });
         }
-        local
+        facts
     }
 
+    /// Notes a use of the value that is neither a load from it nor a store to it, and returns the value's provenance.
     fn let_escape(&mut self, value: u64) -> Provenance {
         self.access(value, AddressUse { escapes: true, ..AddressUse::default() }).provenance
     }
 }
 
-/// The provenance of what an instruction computes from these inputs. LTO may find out which value a `phi` takes.
-fn combine(code: u64, opcode: u64, inputs: &[Provenance], has_constant: bool) -> Provenance {
+/// The provenance of what an instruction computes from these inputs.
+fn result_provenance(code: u64, opcode: u64, inputs: &[Provenance], has_constant: bool) -> Provenance {
     let first_unknown = |inputs: &[Provenance]| {
         inputs.iter().copied().find(|&input| input != Provenance::Other).unwrap_or(Provenance::Other)
     };
     match (code, inputs) {
-        (CAST, _) if WIDENING_CASTS.contains(&opcode) => Provenance::Other,
-        (CAST | UNARY, _) => first_unknown(inputs),
-        (SELECT, &[one, other, _]) if one == other => one,
-        (BINARY, _) if opcode == MULTIPLY && has_constant => first_unknown(inputs),
-        (BINARY, _) if RANGE_KEEPING_OPERATORS.contains(&opcode) => first_unknown(inputs),
-        (BINARY, &[left, right]) if left == right => left,
+        (FUNC_CODE_INST_CAST, _) if WIDENING_CASTS.contains(&opcode) => Provenance::Other,
+        (FUNC_CODE_INST_CAST | FUNC_CODE_INST_UNOP, _) => first_unknown(inputs),
+        (FUNC_CODE_INST_VSELECT, &[if_true, if_false, _]) if if_true == if_false => if_true,
+        // A product is as unknown as one factor, unless the other factor turns out to be zero.
+        (FUNC_CODE_INST_BINOP, _) if opcode == BINOP_MUL && has_constant => first_unknown(inputs),
+        (FUNC_CODE_INST_BINOP, _) if RANGE_KEEPING_OPERATORS.contains(&opcode) => first_unknown(inputs),
+        (FUNC_CODE_INST_BINOP, &[left, right]) if left == right => left,
+        // A `phi` is among the rest, since LTO may find out which of its values it takes.
         _ => Provenance::Other,
     }
 }

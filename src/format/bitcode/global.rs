@@ -1,74 +1,91 @@
-//! The records that declare a module's global values. Each starts with its name's offset and length in the string
-//! table and its type, has its linkage in field 5, and may end early where the remaining fields are 0.
+//! The records that declare a module's global values: its variables, functions, aliases and ifuncs.
+//!
+//! Each record starts with its name's offset and length in the string table and its type, has its linkage in field 5,
+//! and may end early where the remaining fields are 0. The fields are listed under `MODULE_CODE_GLOBALVAR`,
+//! `MODULE_CODE_FUNCTION` and `MODULE_CODE_ALIAS` in <https://llvm.org/docs/BitCodeFormat.html>.
+//!
+//! This file reads the records, and edits them for a *slice*: a new module that holds some of the definitions.
 
 use super::{KeepList, Presence, SliceMember, stream::Record, string_at};
 use crate::base::Result;
 
-pub(super) const TYPE: usize = 2;
-/// A variable's constness and address space, a function's calling convention, an alias's address space.
+// The indexes of fields in the records.
+pub(super) const STRTAB_OFFSET: usize = 0;
+pub(super) const STRTAB_SIZE: usize = 1;
+pub(super) const VALUE_TYPE: usize = 2;
+/// This field holds a variable's constness and address space, a function's calling convention, or an alias's address
+/// space.
 const PROPERTIES: usize = 3;
-/// A variable's initial value plus 1, whether a function lacks a body, an alias's target.
+/// This field holds the number of a variable's initial value plus 1 (`initid`), whether a function lacks a body
+/// (`isproto`), or the number of an alias's target.
 pub(super) const CONTENT: usize = 4;
 const LINKAGE: usize = 5;
 
-/// The logarithm of the alignment, plus 1.
+/// This field of a variable holds the logarithm of its alignment plus 1, or 0 if it states none.
 const ALIGNMENT: usize = 6;
 const THREAD_LOCAL: usize = 9;
 /// The fields that decide where a variable may lie.
 pub(super) const PLACEMENT: [usize; 3] = [PROPERTIES, ALIGNMENT, THREAD_LOCAL];
-const EXTERNALLY_INITIALISED: usize = 11;
-/// A function's list of attributes, counted from 1.
-pub(super) const FUNCTION_ATTRIBUTES: usize = 6;
-/// A function's prologue, prefix and personality, each a value number plus 1.
+const EXTERNALLY_INITIALIZED: usize = 11;
+/// This field of a function holds the number of its list of attributes, counted from 1.
+pub(super) const PARAMATTR: usize = 6;
+/// These fields of a function hold its prologue data, prefix data and personality, each as a value number plus 1.
 const ATTACHED: [usize; 3] = [12, 15, 16];
 const FUNCTION_ADDRESS_SPACE: usize = 18;
 const ALIAS_THREAD_LOCAL: usize = 8;
-/// The place of a field that a kind of record lacks, and which therefore reads as 0.
-const NONE: usize = usize::MAX;
+/// The index for a field that a kind of record lacks, and which therefore reads as 0.
+const NO_FIELD: usize = usize::MAX;
 
-/// In a variable's properties, this says that its type is that of its value. The address space follows.
+/// In a variable's [`PROPERTIES`], this bit says that it is constant.
+const IS_CONST: u64 = 1;
+/// In a variable's [`PROPERTIES`], this bit says that the record gives the type of its value, not that of its address.
 const EXPLICIT_TYPE: u64 = 2;
+/// A variable's address space lies above the two flags in its [`PROPERTIES`].
 const ADDRESS_SPACE_SHIFT: u64 = 2;
 const SHARED_ADDRESS_SPACE: u64 = 3;
-/// The number of `unnamed_addr`. The only other one but 0 is that of `local_unnamed_addr`.
-const UNNAMED_EVERYWHERE: u64 = 1;
+/// The number that stands for `unnamed_addr`. Any other number but 0 stands for `local_unnamed_addr`.
+const UNNAMED_ADDR: u64 = 1;
 
 // The calling conventions of kernels.
 const PTX_KERNEL: u64 = 71;
 const SPIR_KERNEL: u64 = 76;
 pub(super) const AMDGPU_KERNEL: u64 = 91;
 
-/// With the code of its record.
+/// The kind of a global value. Each discriminant is the code of the record that declares that kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// A variable (`MODULE_CODE_GLOBALVAR`).
     Variable = 7,
+    /// A function (`MODULE_CODE_FUNCTION`).
     Function = 8,
+    /// Another name for a variable or function (`MODULE_CODE_ALIAS`).
     Alias = 14,
-    /// A function that is chosen at load time.
+    /// A function that is chosen at load time (`MODULE_CODE_IFUNC`).
     IFunc = 18,
 }
 
 /// Where a kind of record keeps the fields that several kinds have.
-struct Layout {
+struct CommonFields {
     section: usize,
     visibility: usize,
-    unnamed: usize,
+    unnamed_addr: usize,
     comdat: usize,
-    /// The name of its partition, which also lies in the string table.
+    /// The index of the offset of the partition's name in the string table. The name's length is the next field.
     partition: usize,
 }
 
 impl Kind {
+    /// The kind of global that a record with this code declares, if it declares one.
     pub(super) fn of(code: u64) -> Option<Self> {
         [Self::Variable, Self::Function, Self::Alias, Self::IFunc].into_iter().find(|&kind| kind as u64 == code)
     }
 
-    /// The place of the section in its record.
+    /// The index of the section's number in this kind of record.
     pub(super) fn section_field(self) -> usize {
-        self.layout().section
+        self.common_fields().section
     }
 
-    /// All its fields, in the letters of [`super::layout`].
+    /// The layout of this kind of record, in the letters of [`super::layout`]. An ifunc's is not known.
     pub(super) fn fields(self) -> Option<&'static str> {
         match self {
             Self::Variable => Some("..t.A..s......l....."),
@@ -78,23 +95,34 @@ impl Kind {
         }
     }
 
-    fn layout(self) -> Layout {
+    fn common_fields(self) -> CommonFields {
         match self {
-            Self::Variable => Layout { section: 7, visibility: 8, unnamed: 10, comdat: 13, partition: 16 },
-            Self::Function => Layout { section: 8, visibility: 9, unnamed: 11, comdat: 14, partition: 19 },
-            Self::Alias => Layout { section: NONE, visibility: 6, unnamed: 9, comdat: NONE, partition: 11 },
-            Self::IFunc => Layout { section: NONE, visibility: 6, unnamed: NONE, comdat: NONE, partition: 8 },
+            Self::Variable => CommonFields { section: 7, visibility: 8, unnamed_addr: 10, comdat: 13, partition: 16 },
+            Self::Function => CommonFields { section: 8, visibility: 9, unnamed_addr: 11, comdat: 14, partition: 19 },
+            Self::Alias => {
+                CommonFields { section: NO_FIELD, visibility: 6, unnamed_addr: 9, comdat: NO_FIELD, partition: 11 }
+            }
+            Self::IFunc => CommonFields {
+                section: NO_FIELD,
+                visibility: 6,
+                unnamed_addr: NO_FIELD,
+                comdat: NO_FIELD,
+                partition: 8,
+            },
         }
     }
 }
 
-/// With the numbers that LLVM stores. "ODR" promises that all definitions of the name are equivalent.
+/// A global's linkage. Each discriminant is the number that LLVM stores for it.
+///
+/// "ODR" (one definition rule) promises that all definitions of the name are equivalent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Linkage {
     External = 0,
-    /// LLVM's own lists, such as `llvm.used`.
+    /// The linkage of LLVM's own lists, such as `llvm.used`, which a link concatenates.
     Appending = 2,
     Internal = 3,
+    /// LLVM's `extern_weak`: a declaration that may stay undefined.
     WeakReference = 7,
     Common = 8,
     Private = 9,
@@ -102,7 +130,7 @@ pub(crate) enum Linkage {
     AvailableExternally = 12,
     Weak = 16,
     WeakOdr = 17,
-    /// Weak, and dropped if unused.
+    /// A weak definition that is dropped if it is unused.
     LinkOnce = 18,
     LinkOnceOdr = 19,
     /// Any other number. LLVM reads one that it does not know as external.
@@ -114,8 +142,8 @@ impl Linkage {
 
     fn from_number(number: u64) -> Self {
         use Linkage::*;
-        let mut all = [External, Appending, Internal, Private, Common, AvailableExternally].iter().chain(&Self::WEAK);
-        all.find(|&&linkage| linkage as u64 == number).copied().unwrap_or(Unknown)
+        let mut known = [External, Appending, Internal, Private, Common, AvailableExternally].iter().chain(&Self::WEAK);
+        known.find(|&&linkage| linkage as u64 == number).copied().unwrap_or(Unknown)
     }
 
     /// Whether the name means nothing to other modules.
@@ -127,7 +155,7 @@ impl Linkage {
         Self::WEAK.contains(&self)
     }
 
-    /// The same linkage, but kept even if unused.
+    /// The closest linkage under which a definition is kept even if it is unused.
     pub(crate) fn kept(self) -> Self {
         match self {
             Self::LinkOnce => Self::Weak,
@@ -137,6 +165,7 @@ impl Linkage {
     }
 }
 
+/// A global's visibility, as in ELF. Each discriminant is the number that LLVM stores for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Visibility {
     Default = 0,
@@ -145,7 +174,7 @@ pub(crate) enum Visibility {
 }
 
 impl Visibility {
-    /// The visibility that a linker gives a name which one file has with this one, and another with `other`.
+    /// The visibility that a linker gives a name which has `self` in one file and `other` in another.
     pub(crate) fn narrowest(self, other: Self) -> Self {
         match (self, other) {
             (Self::Hidden, _) | (_, Self::Default) => self,
@@ -154,6 +183,7 @@ impl Visibility {
     }
 }
 
+/// A variable, function, alias or ifunc, as its record describes it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Global<'a> {
     /// The name in the IR, without the prefix that some object formats add.
@@ -165,9 +195,9 @@ pub(crate) struct Global<'a> {
     pub(crate) in_comdat: bool,
     /// Whether it is a variable that neither the device nor the host writes.
     pub(crate) is_constant: bool,
-    /// Whether this module does nothing that depends on its address.
+    /// Whether this module does nothing that depends on its address (`local_unnamed_addr` or `unnamed_addr`).
     pub(crate) address_is_unnamed: bool,
-    /// Whether no module at all may depend on its address.
+    /// Whether no module at all may depend on its address (`unnamed_addr`).
     pub(crate) address_is_meaningless: bool,
     pub(crate) address_space: u64,
     /// A variable's alignment in bytes, if it states one.
@@ -178,50 +208,58 @@ pub(crate) struct Global<'a> {
     pub(crate) calling_convention: u64,
     /// The value number of a variable's initial value or of an alias's target.
     pub(crate) initializer: Option<u64>,
-    /// Counts from 1; 0 is none.
+    /// The number of its section among the module's, counted from 1, or 0 if it has no section.
     pub(super) section: u64,
+    /// The number of a variable's type or of a function's signature.
     pub(super) value_type: u64,
+    /// The index of a function's list of attributes, if it has one.
     pub(super) attribute_list: Option<u64>,
+    /// A function's [`ATTACHED`] fields.
     attached: [u64; 3],
 }
 
 impl<'a> Global<'a> {
     pub(super) fn parse(kind: Kind, record: &Record<'_>, strings: &'a [u8]) -> Result<Self> {
-        let (layout, properties, content) = (kind.layout(), record.field(PROPERTIES), record.field(CONTENT));
-        let (is_variable, is_function) = (kind == Kind::Variable, kind == Kind::Function);
+        let common_fields = kind.common_fields();
+        let properties = record.field(PROPERTIES);
+        let content = record.field(CONTENT);
+        let is_variable = kind == Kind::Variable;
+        let is_function = kind == Kind::Function;
         let (is_declaration, initializer) = match kind {
             Kind::Variable => (content == 0, content.checked_sub(1)),
             Kind::Function => (content != 0, None),
             Kind::Alias | Kind::IFunc => (false, Some(content)),
         };
         Ok(Self {
-            name: string_at(strings, record.field(0), record.field(1))?,
+            name: string_at(strings, record.field(STRTAB_OFFSET), record.field(STRTAB_SIZE))?,
             kind,
             linkage: Linkage::from_number(record.field(LINKAGE)),
-            visibility: match record.field(layout.visibility) {
+            visibility: match record.field(common_fields.visibility) {
                 0 => Visibility::Default,
                 1 => Visibility::Hidden,
                 _ => Visibility::Protected,
             },
             is_declaration,
-            in_comdat: record.field(layout.comdat) != 0,
-            is_constant: is_variable && properties & 1 == 1 && record.field(EXTERNALLY_INITIALISED) == 0,
-            address_is_unnamed: record.field(layout.unnamed) != 0,
-            address_is_meaningless: record.field(layout.unnamed) == UNNAMED_EVERYWHERE,
+            in_comdat: record.field(common_fields.comdat) != 0,
+            is_constant: is_variable && properties & IS_CONST != 0 && record.field(EXTERNALLY_INITIALIZED) == 0,
+            address_is_unnamed: record.field(common_fields.unnamed_addr) != 0,
+            address_is_meaningless: record.field(common_fields.unnamed_addr) == UNNAMED_ADDR,
             address_space: match kind {
                 Kind::Variable => properties >> ADDRESS_SPACE_SHIFT,
                 Kind::Function => record.field(FUNCTION_ADDRESS_SPACE),
                 Kind::Alias | Kind::IFunc => properties,
             },
-            alignment: (is_variable && (1..=u64::BITS.into()).contains(&record.field(ALIGNMENT)))
-                .then(|| 1 << (record.field(ALIGNMENT) - 1)),
+            alignment: match record.field(ALIGNMENT) {
+                encoded @ 1..=64 if is_variable => Some(1 << (encoded - 1)),
+                _ => None,
+            },
             is_thread_local: is_variable && record.field(THREAD_LOCAL) != 0,
             is_kernel: is_function && matches!(properties, PTX_KERNEL | SPIR_KERNEL | AMDGPU_KERNEL),
             calling_convention: if is_function { properties } else { 0 },
             initializer,
-            section: record.field(layout.section),
-            value_type: record.field(TYPE),
-            attribute_list: record.field(FUNCTION_ATTRIBUTES).checked_sub(1).filter(|_| is_function),
+            section: record.field(common_fields.section),
+            value_type: record.field(VALUE_TYPE),
+            attribute_list: if is_function { record.field(PARAMATTR).checked_sub(1) } else { None },
             attached: if is_function { ATTACHED.map(|field| record.field(field)) } else { [0; 3] },
         })
     }
@@ -231,7 +269,7 @@ impl<'a> Global<'a> {
         self.kind == Kind::Variable && self.address_space == SHARED_ADDRESS_SPACE
     }
 
-    /// Whether a linker need not export this definition, since every user has one that does as well.
+    /// Whether a linker need not export this definition, because every module that uses it has an equivalent one.
     pub(crate) fn may_be_left_unexported(&self) -> bool {
         let is_never_written = self.kind != Kind::Variable || self.is_constant;
         let is_interchangeable = self.address_is_meaningless || (self.address_is_unnamed && is_never_written);
@@ -250,18 +288,19 @@ impl<'a> Global<'a> {
     /// The value numbers in its record, and whether each is only ever called.
     pub(super) fn operands(&self) -> impl Iterator<Item = (u64, bool)> {
         let [prologue, prefix, personality] = self.attached.map(|field| field.checked_sub(1));
-        let all =
+        let candidates =
             [(self.initializer, self.kind == Kind::Alias), (prologue, false), (prefix, false), (personality, true)];
-        all.into_iter().filter_map(|(value, is_call)| Some((value?, is_call)))
+        candidates.into_iter().filter_map(|(value, is_call)| Some((value?, is_call)))
     }
 
-    /// Changes the record that this was parsed from to what `member` asks for, but for the name. The global leaves its
-    /// COMDAT group, of which a slice may hold only some members. An alias that is only declared takes the kind of its
-    /// `object`.
-    pub(super) fn store(&self, record: &mut Record<'_>, member: &SliceMember, object: Kind) {
+    /// Changes `record`, which this global was parsed from, to what `member` asks for. The name is left to the caller.
+    ///
+    /// The global leaves its COMDAT group, because a slice may hold only some of the group. An alias cannot be
+    /// declared, so it becomes a declaration of `object_kind`, the kind of what it stands for.
+    pub(super) fn edit_for_slice(&self, record: &mut Record<'_>, member: &SliceMember, object_kind: Kind) {
         let is_declaration = member.presence == Presence::Declared;
-        let kind = if is_declaration { object } else { self.kind };
-        let layout = kind.layout();
+        let kind = if is_declaration { object_kind } else { self.kind };
+        let common_fields = kind.common_fields();
         if kind != self.kind {
             let alias = std::mem::replace(record, kind.shortest_record(self.value_type, self.address_space));
             if kind == Kind::Variable {
@@ -269,31 +308,36 @@ impl<'a> Global<'a> {
             }
         }
         if member.presence != Presence::Defined {
-            record.set(layout.section, 0);
-            record.set(CONTENT, (is_declaration && kind == Kind::Function).into());
+            record.set(common_fields.section, 0);
+            // For a function, 1 says that it has no body. For a variable, 0 says that it has no initial value.
+            let is_proto = is_declaration && kind == Kind::Function;
+            record.set(CONTENT, is_proto.into());
             match kind {
                 Kind::Function => ATTACHED.into_iter().for_each(|field| record.set(field, 0)),
-                _ if member.presence == Presence::Opaque => record.set(EXTERNALLY_INITIALISED, 1),
+                // LLVM does not count on the initial value of a variable that is initialised from outside.
+                _ if member.presence == Presence::Opaque => record.set(EXTERNALLY_INITIALIZED, 1),
                 _ => {}
             }
         }
-        if let Some(convention) = member.calling_convention.filter(|_| kind == Kind::Function) {
+        if kind == Kind::Function
+            && let Some(convention) = member.calling_convention
+        {
             record.set(PROPERTIES, convention);
         }
-        for field in [layout.comdat, layout.partition, layout.partition + 1] {
+        for field in [common_fields.comdat, common_fields.partition, common_fields.partition + 1] {
             record.set(field, 0);
         }
         record.set(LINKAGE, member.linkage as u64);
-        record.set(layout.visibility, member.visibility as u64);
+        record.set(common_fields.visibility, member.visibility as u64);
     }
 }
 
 impl Kind {
     /// The shortest record of a function or variable that LLVM reads.
     fn shortest_record(self, value_type: u64, address_space: u64) -> Record<'static> {
-        let fields = vec![0; Self::Function.layout().visibility + 1];
+        let fields = vec![0; Self::Function.common_fields().visibility + 1];
         let mut record = Record { code: self as u64, fields, ..Record::default() };
-        record.set(TYPE, value_type);
+        record.set(VALUE_TYPE, value_type);
         match self {
             Self::Function => record.set(FUNCTION_ADDRESS_SPACE, address_space),
             _ => record.set(PROPERTIES, address_space << ADDRESS_SPACE_SHIFT | EXPLICIT_TYPE),
@@ -310,7 +354,7 @@ pub(super) fn function_record(signature: u64, convention: u64, linkage: Linkage)
     record
 }
 
-/// The record of one of LLVM's lists, whose content is the constant with the number `value`.
+/// The record of one of LLVM's lists, such as `llvm.used`, whose content is the constant with the number `value`.
 pub(super) fn list_record(array_type: u64, value: u64) -> Record<'static> {
     let mut record = Kind::Variable.shortest_record(array_type, 0);
     record.set(CONTENT, value + 1);

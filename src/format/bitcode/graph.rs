@@ -1,15 +1,17 @@
-//! One module as a graph: which of its functions and variables each one refers to.
+//! One bitcode module as a graph: which of its functions and variables each one refers to.
 //!
-//! Whatever is not understood is an error, since it might hide a reference.
+//! Globals are given by their indexes in [`Module::globals`]. Whatever is not understood is an error, since it might
+//! hide a reference.
 
 use std::sync::OnceLock;
 
 use super::{
-    Bitcode, FULL_SUMMARY_BLOCK, FUNCTION_BLOCK, Global, Kind, Linkage, body, constants::Constants, module::Module,
-    stream::Block, tables::Tables, types::Types, unknown,
+    Bitcode, FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID, FUNCTION_BLOCK_ID, Global, Kind, Linkage, body, constants::Constants,
+    module::Module, stream::Block, tables::Tables, types::Types, unknown,
 };
 use crate::base::{Error, Result};
 
+/// A mention of one global in the body or initial value of another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Reference {
     /// An index into [`Module::globals`].
@@ -23,45 +25,52 @@ pub(crate) struct Reference {
 pub(crate) struct DirectCall {
     /// An index into [`Module::globals`].
     pub(crate) callee: usize,
-    /// Whether it is marked `tail`, which says that the callee does not touch the caller's stack.
+    /// Whether the call is marked `tail`, which says that the callee does not touch the caller's stack.
     pub(crate) is_tail: bool,
     pub(crate) has_constant_argument: bool,
 }
 
+/// What one global refers to.
 #[derive(Clone, Default)]
 pub(crate) struct Node {
-    /// What the global's body or initial value mentions.
+    /// What the global's body or initial value mentions, sorted and without repeats.
     pub(crate) references: Vec<Reference>,
-    /// Its direct calls, other than those of intrinsics.
+    /// A function's direct calls, other than those of intrinsics.
     pub(crate) calls: Vec<DirectCall>,
+    /// Whether a function calls or jumps through a pointer.
     pub(crate) calls_indirectly: bool,
-    /// The number of instructions in its body, which stands for the cost of compiling it.
+    /// The number of instructions in a function's body, which stands for the cost of compiling it.
     pub(crate) instructions: usize,
 }
 
+/// A module whose function bodies have been read for their references.
 pub(crate) struct Graph<'a> {
     pub(crate) module: Module<'a>,
-    /// One for each of the module's globals.
+    /// The node of each of the module's globals.
     pub(crate) nodes: Vec<Node>,
-    /// The text of the assembly inside its functions.
+    /// The text of the assembly inside the module's functions.
     pub(crate) inline_assembly: Vec<Vec<u8>>,
     pub(super) identification: Option<Block<'a>>,
     pub(super) types: Types,
     pub(super) constants: Constants<'a>,
     /// The body of each global that has one.
     pub(super) bodies: Vec<Option<Block<'a>>>,
-    /// Read when they are first needed.
+    /// The rest of the module, which is read when it is first needed.
     pub(super) tables: OnceLock<Result<Tables>>,
 }
 
 impl<'a> Graph<'a> {
+    /// Reads a bitcode file, which must hold exactly one module.
     pub(crate) fn read(bytes: &'a [u8]) -> Result<Self> {
         let file = Bitcode::parse(bytes)?;
         let [block] = file.modules[..] else { return Err(Error::unsupported("it holds several modules")) };
         let module = Module::parse(block, file.strings)?;
-        let (types, mut constants) = (Types::read(&module)?, module.constants()?);
+        let types = Types::read(&module)?;
+        let mut constants = module.constants()?;
         let mut nodes = vec![Node::default(); module.globals.len()];
-        let (mut bodies, mut blocks) = (vec![None; nodes.len()], module.blocks(FUNCTION_BLOCK));
+        let mut bodies = vec![None; nodes.len()];
+        // The bodies come in the order of the records of the functions that have one.
+        let mut blocks = module.blocks(FUNCTION_BLOCK_ID);
         for ((global, node), body) in module.globals.iter().zip(&mut nodes).zip(&mut bodies) {
             match global.kind {
                 _ if global.linkage == Linkage::Unknown => return Err(unknown("linkage")),
@@ -70,8 +79,8 @@ impl<'a> Graph<'a> {
                 Kind::Function => {
                     let block = body.insert(*blocks.next().ok_or_else(|| Error::damaged("a function has no body"))?);
                     let arguments = types.signature(global.value_type)?.parameters.len();
-                    *node =
-                        constants.in_function(arguments, |all| body::read(block, &module, &types, all, arguments))?;
+                    *node = constants
+                        .in_function(arguments, |constants| body::read(block, &module, &types, constants, arguments))?;
                 }
                 Kind::Variable | Kind::Alias => {}
             }
@@ -87,7 +96,8 @@ impl<'a> Graph<'a> {
         if constants.has_unknown {
             return Err(unknown("constant"));
         }
-        let (inline_assembly, identification) = (std::mem::take(&mut constants.assembly), file.identification);
+        let inline_assembly = std::mem::take(&mut constants.assembly);
+        let identification = file.identification;
         let tables = OnceLock::new();
         let graph = Self { module, nodes, inline_assembly, identification, types, constants, bodies, tables };
         if (0..graph.nodes.len()).any(|index| graph.module.globals[graph.object(index)].kind == Kind::Alias) {
@@ -96,24 +106,25 @@ impl<'a> Graph<'a> {
         Ok(graph)
     }
 
-    /// Whether some function in the file calls through a pointer. One that cannot be read may.
+    /// Whether some function in the file may call through a pointer. The answer is yes for a file that cannot be read.
     pub(crate) fn calls_indirectly(bytes: &[u8]) -> bool {
         Graph::read(bytes).map_or(true, |graph| graph.nodes.iter().any(|node| node.calls_indirectly))
     }
 
-    /// Whether some code or data holds the address of a label.
+    /// Whether some code or data holds the address of a basic block (LLVM's `blockaddress`).
     pub(crate) fn has_block_address(&self) -> bool {
         self.constants.has_block_address
     }
 
-    /// Whether the module has a summary for LTO.
+    /// Whether the module has a summary for full LTO.
     pub(crate) fn has_summary(&self) -> bool {
-        self.module.blocks(FULL_SUMMARY_BLOCK).next().is_some()
+        self.module.blocks(FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID).next().is_some()
     }
 
-    /// Metadata that cannot be read counts as absent. Reading the module's flags reports it.
+    /// Whether the module has a list of metadata with this name. Metadata that cannot be read counts as absent here,
+    /// and [`Self::flags`] reports the error.
     pub(crate) fn has_named_metadata(&self, name: &[u8]) -> bool {
-        self.tables().is_ok_and(|tables| tables.metadata.named.iter().any(|(own, _)| own == name))
+        self.tables().is_ok_and(|tables| tables.metadata.named.iter().any(|(list_name, _)| list_name == name))
     }
 
     /// Whether a variable has been given an address, as LLVM does when it lays out an AMD GPU's shared memory.
@@ -123,14 +134,15 @@ impl<'a> Graph<'a> {
         Ok(kinds.any(|kind| tables.attachment_kinds.get(kind).is_some_and(|name| name == b"absolute_symbol")))
     }
 
-    /// What the globals that `picks` chooses refer to.
+    /// The indexes of all globals that are referred to by a global for which `picks` is true.
     pub(crate) fn referred_to_by(&self, picks: fn(&Global<'_>) -> bool) -> impl Iterator<Item = usize> {
         let picked = self.module.globals.iter().zip(&self.nodes).filter(move |(global, _)| picks(global));
         picked.flat_map(|(_, node)| &node.references).map(|reference| reference.global)
     }
 
-    /// The function or variable that an alias stands for. Any other global stands for itself.
+    /// The index of the function or variable that an alias stands for. Any other global stands for itself.
     pub(crate) fn object(&self, mut index: usize) -> usize {
+        /// This limit on aliases of aliases also ends a cycle in a damaged file.
         const LONGEST_CHAIN: usize = 15;
         let globals = &self.module.globals;
         for _ in 0..LONGEST_CHAIN {

@@ -1,4 +1,8 @@
-//! Tells which fields of a record are plain numbers, and which refer to an entry of some table.
+//! Tells which fields of a bitcode record are plain numbers, and which refer to an entry of some table.
+//!
+//! Values (globals, constants, arguments and results of instructions) share one numbering. An instruction stores most
+//! operands as their *distance* from the number that its own result would get. A value *lies ahead* if it is defined
+//! later, in which case a reader cannot know its type yet.
 //!
 //! A layout has one letter for each field. What follows a `*` repeats to the end of the record. A record may end early,
 //! since LLVM appends fields over time, but one that is longer than its layout is not understood.
@@ -11,8 +15,8 @@
 //! | `y`, `b` | a synchronisation scope and the tag of an operand bundle |
 //! | `a`, `A` | a value by its number, counted from 0 and from 1 |
 //! | `r` | a value by its distance from the instruction's own number, which wraps at 32 bits if the value lies ahead |
-//! | `v` | the same, and then its type if it lies ahead |
-//! | `c`, `d` | as `v`, for a callee and for a value that only debug data mentions |
+//! | `v` | a value as for `r`, and then its type if it lies ahead |
+//! | `c`, `d` | a callee, and a value that only debug data mentions, each stored as for `v` |
 //! | `p` | a value by its distance, with the sign in the lowest bit |
 //! | `M`, `m` | metadata by its number, counted from 0 and from 1 |
 //! | `R` | metadata by its distance, as if it were a value |
@@ -20,47 +24,56 @@
 use super::unknown;
 use crate::base::Result;
 
-/// Distances are 32-bit numbers.
-const DISTANCE: u64 = 0xffff_ffff;
+/// The mask that makes a distance wrap at 32 bits.
+const DISTANCE_MASK: u64 = 0xffff_ffff;
 
 /// How a field stores the number of a value or of metadata.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
+    /// The field is the number itself.
     Absolute,
+    /// The field is the number plus 1, so that 0 can stand for nothing.
     FromOne,
+    /// The field is the distance back from the instruction, wrapped at 32 bits.
     Relative,
+    /// The field is the distance, with the sign in the lowest bit, as a `phi` has it.
     Signed,
 }
 
 impl Form {
-    /// `own` is the number that the instruction's result would get.
+    /// The field that stores `number`. `next_value` is the number that the instruction's result would get.
     #[inline]
-    pub(super) fn encode(self, number: u64, own: u64) -> u64 {
+    pub(super) fn encode(self, number: u64, next_value: u64) -> u64 {
         match self {
             Self::Absolute => number,
             Self::FromOne => number + 1,
-            Self::Relative => own.wrapping_sub(number) & DISTANCE,
-            Self::Signed => own.abs_diff(number) << 1 | u64::from(number > own),
+            Self::Relative => next_value.wrapping_sub(number) & DISTANCE_MASK,
+            Self::Signed => next_value.abs_diff(number) << 1 | u64::from(number > next_value),
         }
     }
 }
 
-/// One field, with the number that it stands for, counted from 0.
+/// One decoded field. A reference holds the absolute number of its entry, counted from 0, however the field stored it.
 #[derive(Clone, Copy)]
 pub(super) enum Operand {
+    /// A number that refers to nothing.
     Plain(u64),
     Type(u64),
+    /// A list of attributes.
     Attributes(u64),
     Section(u64),
     SyncScope(u64),
     BundleTag(u64),
     Value(Form, u64),
+    /// The value that a call calls.
     Callee(u64),
+    /// A value that only debug data mentions.
     DebugValue(u64),
     Metadata(Form, u64),
 }
 
 impl Operand {
+    /// The number of the value, unless the operand is a callee, debug data, or no value at all.
     pub(super) fn value(&self) -> Option<u64> {
         if let Self::Value(_, value) = self { Some(*value) } else { None }
     }
@@ -72,16 +85,19 @@ impl Operand {
 
 /// Turns each field of a record into one operand.
 pub(super) struct Decoder<'d> {
+    /// The fields that are not decoded yet.
     fields: &'d [u64],
-    own: u64,
+    /// The number that the instruction's result would get.
+    next_value: u64,
     operands: &'d mut Vec<Operand>,
 }
 
 impl<'d> Decoder<'d> {
-    /// `own` is the number that an instruction's result would get. `operands` is overwritten.
-    pub(super) fn new(fields: &'d [u64], own: u64, operands: &'d mut Vec<Operand>) -> Self {
+    /// Starts to decode `fields` into `operands`, which is cleared first. `next_value` is the number that an
+    /// instruction's result would get, and does not matter for other records.
+    pub(super) fn new(fields: &'d [u64], next_value: u64, operands: &'d mut Vec<Operand>) -> Self {
         operands.clear();
-        Self { fields, own, operands }
+        Self { fields, next_value, operands }
     }
 
     /// The fields that are not decoded yet.
@@ -91,7 +107,8 @@ impl<'d> Decoder<'d> {
 
     /// Decodes fields until they or the layout end.
     pub(super) fn follow(&mut self, layout: &str) {
-        let (mut letters, mut repeated) = (layout.as_bytes(), &[][..]);
+        let mut letters = layout.as_bytes();
+        let mut repeated: &[u8] = &[];
         while let [field, rest @ ..] = self.fields {
             let Some((&letter, following)) = letters.split_first().or(repeated.split_first()) else { return };
             letters = following;
@@ -104,7 +121,7 @@ impl<'d> Decoder<'d> {
         }
     }
 
-    /// Decodes a plain number, and gives it.
+    /// Decodes the next field as a plain number, and returns it.
     pub(super) fn plain(&mut self) -> Option<u64> {
         let field = *self.fields.first()?;
         self.follow(".");
@@ -116,12 +133,15 @@ impl<'d> Decoder<'d> {
         (0..count.min(self.fields.len() as u64)).for_each(|_| self.follow(layout));
     }
 
-    /// A bit width and `count` pairs of bounds. Above 64 bits, each pair starts with the two bounds' counts of words.
+    /// Decodes `count` constant ranges: one bit width, and then a pair of bounds for each range.
+    ///
+    /// Above 64 bits, a bound takes several fields. Each pair then starts with a field whose halves say how many.
     pub(super) fn ranges(&mut self, count: u64) {
         let is_wide = self.plain().is_some_and(|width| width > u64::BITS.into());
         for _ in 0..count.min(self.fields.len() as u64) {
-            let words = if is_wide { self.plain().map_or(0, |both| (both & 0xffff_ffff) + (both >> 32)) } else { 2 };
-            self.repeat(".", words);
+            let sum_of_halves = |counts: u64| (counts & 0xffff_ffff) + (counts >> 32);
+            let field_count = if is_wide { self.plain().map_or(0, sum_of_halves) } else { 2 };
+            self.repeat(".", field_count);
         }
     }
 
@@ -131,9 +151,10 @@ impl<'d> Decoder<'d> {
         if self.fields.is_empty() { Ok(()) } else { Err(unknown(what)) }
     }
 
+    /// Adds the operand for one field, and one more for the type that follows a value which lies ahead.
     #[inline(always)]
     fn decode(&mut self, letter: u8, field: u64) {
-        let relative = self.own.wrapping_sub(field) & DISTANCE;
+        let relative = self.next_value.wrapping_sub(field) & DISTANCE_MASK;
         self.operands.push(match letter {
             b'l' | b's' | b'A' | b'm' if field == 0 => Operand::Plain(0),
             b't' => Operand::Type(field),
@@ -146,18 +167,18 @@ impl<'d> Decoder<'d> {
             b'r' | b'v' => Operand::Value(Form::Relative, relative),
             b'c' => Operand::Callee(relative),
             b'd' => Operand::DebugValue(relative),
-            b'p' if field & 1 == 1 => Operand::Value(Form::Signed, self.own.wrapping_add(field >> 1)),
-            b'p' => Operand::Value(Form::Signed, self.own.wrapping_sub(field >> 1)),
+            b'p' if field & 1 == 1 => Operand::Value(Form::Signed, self.next_value.wrapping_add(field >> 1)),
+            b'p' => Operand::Value(Form::Signed, self.next_value.wrapping_sub(field >> 1)),
             b'M' => Operand::Metadata(Form::Absolute, field),
             b'm' => Operand::Metadata(Form::FromOne, field - 1),
             b'R' => Operand::Metadata(Form::Relative, relative),
             _ => Operand::Plain(field),
         });
         if matches!(letter, b'v' | b'c' | b'd')
-            && relative >= self.own
-            && let Some(&of_type) = self.fields.split_off_first()
+            && relative >= self.next_value
+            && let Some(&type_id) = self.fields.split_off_first()
         {
-            self.operands.push(Operand::Type(of_type));
+            self.operands.push(Operand::Type(type_id));
         }
     }
 }

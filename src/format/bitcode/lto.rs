@@ -1,34 +1,43 @@
-//! What decides how LTO treats a file: its summary, what it keeps unasked, and the files that its assembly reads.
+//! What decides how LTO treats a bitcode file: its summary, what it keeps unasked, and the files that its assembly
+//! reads.
+//!
+//! A file that is compiled for LTO has a *summary* block. The block's ID tells a linker whether to merge the module
+//! with the others (full LTO) or to compile it by itself (ThinLTO).
 
 use bstr::ByteSlice;
 
 use super::{
-    Bitcode, CONSTANTS_BLOCK, FULL_SUMMARY_BLOCK, FUNCTION_BLOCK, Linkage, METADATA_BLOCK, THIN_SUMMARY_BLOCK,
-    Visibility, metadata,
-    stream::{Block, Item, Record},
+    Bitcode, CONSTANTS_BLOCK_ID, FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID, FUNCTION_BLOCK_ID, GLOBALVAL_SUMMARY_BLOCK_ID,
+    Global, Linkage, METADATA_BLOCK_ID, Visibility, metadata,
+    stream::{Block, BlockItem, Record},
 };
 use crate::base::Result;
 
-/// The bit that turns the summary's block ID into one that no reader knows, and that all therefore skip.
+/// Setting this bit turns the ID of a summary block into an ID that no reader knows, so that all readers skip the
+/// block.
 const UNKNOWN_ID_BIT: usize = 6;
 /// The ID that a summary for ThinLTO has after [`Bitcode::without_thin_summary`].
-pub(super) const HIDDEN_SUMMARY_BLOCK: u64 = THIN_SUMMARY_BLOCK | 1 << UNKNOWN_ID_BIT;
+pub(super) const HIDDEN_SUMMARY_BLOCK_ID: u64 = GLOBALVAL_SUMMARY_BLOCK_ID | 1 << UNKNOWN_ID_BIT;
+/// The key of a module flag that is on for full LTO and off for ThinLTO. Modules that differ in it cannot be merged.
 const SPLIT_FLAG: &str = "EnableSplitLTOUnit";
 
 /// What a file shows of the optimiser's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Optimisation {
-    /// It has a summary, and so was compiled for LTO, which does the rest.
+    /// The file has a summary, and so was compiled for LTO, which finishes the optimisation.
     LeftToLto,
+    /// The file has no summary, and the optimiser has left its mark on one of its kernels.
     Finished,
-    /// It has no kernel on which the optimiser has left its mark.
+    /// The file has no summary, and no kernel on which the optimiser has left its mark.
     NoSign,
 }
 
 impl<'a> Bitcode<'a> {
+    /// How far the optimiser has got with the file.
     pub(crate) fn optimisation(&self) -> Result<Optimisation> {
-        const SUMMARIES: [u64; 3] = [FULL_SUMMARY_BLOCK, THIN_SUMMARY_BLOCK, HIDDEN_SUMMARY_BLOCK];
-        let mut found = Optimisation::NoSign;
+        const SUMMARIES: [u64; 3] =
+            [FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID, GLOBALVAL_SUMMARY_BLOCK_ID, HIDDEN_SUMMARY_BLOCK_ID];
+        let mut optimisation = Optimisation::NoSign;
         for module in self.modules() {
             let module = module?;
             if module.blocks.iter().any(|block| SUMMARIES.contains(&block.id)) {
@@ -36,37 +45,41 @@ impl<'a> Bitcode<'a> {
             }
             // Only the optimiser finds out that nothing depends on a kernel's address.
             if module.globals.iter().any(|global| global.is_kernel && global.address_is_unnamed) {
-                found = Optimisation::Finished;
+                optimisation = Optimisation::Finished;
             }
         }
-        Ok(found)
+        Ok(optimisation)
     }
 
     fn thin_summaries(&self) -> Result<Vec<Block<'a>>> {
         let mut summaries = Vec::new();
         for module in self.modules() {
-            summaries.extend(module?.blocks(THIN_SUMMARY_BLOCK));
+            summaries.extend(module?.blocks(GLOBALVAL_SUMMARY_BLOCK_ID));
         }
         Ok(summaries)
     }
 
-    /// Whether a linker compiles it by itself, with ThinLTO, rather than merging it with the other modules.
+    /// Whether a linker compiles the file by itself, with ThinLTO, rather than merging it with the other modules.
     pub(crate) fn is_thin(&self) -> Result<bool> {
         Ok(!self.thin_summaries()?.is_empty())
     }
 
-    /// A copy of `file`, which this was parsed from, for full LTO.
+    /// A copy of `file`, which `self` was parsed from, that a linker takes for full LTO. The summary is hidden rather
+    /// than removed, so nothing in the file moves.
     pub(crate) fn without_thin_summary(&self, file: &[u8]) -> Result<Vec<u8>> {
         let mut copy = file.to_vec();
         for bit in self.thin_summaries()?.iter().map(|block| block.id_position + UNKNOWN_ID_BIT) {
             copy[bit / 8] |= 1 << (bit % 8);
         }
-        // Full LTO's modules have this flag on and ThinLTO's off, and the two may not be merged. A small letter hides it.
+        // With a small first letter, LLVM no longer knows the flag that would keep the module from being merged.
         for module in self.modules() {
-            module?.records(METADATA_BLOCK, |record| {
-                let strings = record.blob.filter(|_| record.code == metadata::STRINGS).unwrap_or_default();
-                if let Some(at) = strings.find(SPLIT_FLAG).and_then(|at| file.element_offset(&strings[at])) {
-                    copy[at].make_ascii_lowercase();
+            module?.records(METADATA_BLOCK_ID, |record| {
+                if record.code == metadata::METADATA_STRINGS
+                    && let Some(strings) = record.blob
+                    && let Some(offset_in_blob) = strings.find(SPLIT_FLAG)
+                    && let Some(offset_in_file) = file.element_offset(&strings[offset_in_blob])
+                {
+                    copy[offset_in_file].make_ascii_lowercase();
                 }
                 Ok(())
             })?;
@@ -74,8 +87,8 @@ impl<'a> Bitcode<'a> {
         Ok(copy)
     }
 
-    /// The definitions that reach the image even if nothing refers to them, or `None` if there is assembly outside any
-    /// function, which could define anything.
+    /// The names of the definitions that reach the image even if nothing refers to them. The result is `None` if there
+    /// is assembly outside any function, which could define anything.
     pub(crate) fn roots(&self) -> Result<Option<Vec<&'a [u8]>>> {
         let mut roots = Vec::new();
         for module in self.modules() {
@@ -83,43 +96,37 @@ impl<'a> Bitcode<'a> {
             if !module.assembly.trim_ascii().is_empty() {
                 return Ok(None);
             }
-            let mut lists = Vec::new();
+            let mut keep_lists = Vec::new();
             for global in module.globals.iter().filter(|global| !global.is_declaration) {
-                let is_exported = !global.linkage.is_local() && global.visibility != Visibility::Hidden;
-                match global.name {
-                    _ if global.is_keep_list() => lists.extend(global.initializer),
-                    _ if global.linkage == Linkage::AvailableExternally => {}
-                    name if is_exported
-                        || global.is_kernel
-                        || global.section != 0
-                        || global.linkage == Linkage::Appending =>
-                    {
-                        roots.push(name)
-                    }
-                    _ => {}
+                if global.is_keep_list() {
+                    keep_lists.extend(global.initializer);
+                } else if is_root(global) {
+                    roots.push(global.name);
                 }
             }
-            if !lists.is_empty() {
+            if !keep_lists.is_empty() {
                 let constants = module.constants()?;
-                lists
-                    .into_iter()
-                    .for_each(|list| constants.globals_in(list, |index| roots.push(module.globals[index].name)));
+                for list in keep_lists {
+                    constants.globals_in(list, |index| roots.push(module.globals[index].name));
+                }
             }
         }
         Ok(Some(roots))
     }
 
-    /// Whether some of its assembly has `.incbin` or `.include`.
+    /// Whether some of the file's assembly, inside or outside a function, has `.incbin` or `.include`.
     pub(crate) fn includes_files(&self) -> Result<bool> {
         let includes =
             |text: &Vec<u8>| [".incbin", ".include"].iter().any(|name| text.to_ascii_lowercase().contains_str(name));
         for module in self.modules() {
             let module = module?;
-            let (mut constants, mut record) = (module.constants()?, Record::default());
-            for function in module.blocks(FUNCTION_BLOCK) {
+            let mut constants = module.constants()?;
+            let mut record = Record::default();
+            // Reading a function's constants adds its inline assembly to `constants.assembly`.
+            for function in module.blocks(FUNCTION_BLOCK_ID) {
                 let mut reader = function.reader(&module.block_info);
                 while let Some(item) = reader.next(&mut record)? {
-                    if let Item::Block(block @ Block { id: CONSTANTS_BLOCK, .. }) = item {
+                    if let BlockItem::Block(block @ Block { id: CONSTANTS_BLOCK_ID, .. }) = item {
                         constants.in_function(0, |constants| constants.read(&block, &module.block_info))?;
                     }
                 }
@@ -129,5 +136,20 @@ impl<'a> Bitcode<'a> {
             }
         }
         Ok(false)
+    }
+}
+
+/// Whether a definition reaches the image even if neither code nor a list such as `llvm.used` refers to it.
+fn is_root(global: &Global<'_>) -> bool {
+    match global.linkage {
+        // The definition is only a copy for the optimiser, and no code is made from it.
+        Linkage::AvailableExternally => false,
+        // LLVM acts on its own lists, such as that of the constructors.
+        Linkage::Appending => true,
+        linkage => {
+            let is_exported = !linkage.is_local() && global.visibility != Visibility::Hidden;
+            let has_section = global.section != 0;
+            is_exported || global.is_kernel || has_section
+        }
     }
 }

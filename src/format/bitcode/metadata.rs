@@ -1,6 +1,8 @@
-//! Metadata, which has a numbering of its own: first the strings, which share one record, then one number for each
-//! record that describes a value or a node. What only one function uses lies in its body, and is numbered on from the
-//! module's. A node is either *distinct* or the same as any other with its content.
+//! The records of a metadata block: debug data, hints for the optimiser, and named lists such as `llvm.module.flags`.
+//!
+//! Metadata has a numbering of its own: first the strings, which share one record, then one number for each record that
+//! describes a value or a node. Metadata that only one function uses lies in that function's body, and its numbers
+//! continue the module's. A node is either *distinct*, or *uniqued*: the same as any other node with its content.
 
 use std::{mem, ops::Range};
 
@@ -16,110 +18,125 @@ use super::{
 };
 use crate::base::{Error, Result};
 
-/// A type and a value.
-pub(super) const VALUE: u64 = 2;
-pub(super) const TUPLE: u64 = 3;
-pub(super) const NAME: u64 = 4;
-pub(super) const DISTINCT_TUPLE: u64 = 5;
-/// The number and name of a kind of attachment.
-pub(super) const KIND: u64 = 6;
-pub(super) const LOCATION: u64 = 7;
-/// The nodes of the list whose name came last.
-pub(super) const NAMED_LIST: u64 = 10;
-/// An instruction's index, unless it is about the function itself, and then pairs of a kind and a node.
-pub(super) const ATTACHMENT: u64 = 11;
-pub(super) const FILE: u64 = 16;
-pub(super) const COMPILE_UNIT: u64 = 20;
-pub(super) const SUBPROGRAM: u64 = 21;
-pub(super) const STRINGS: u64 = 35;
-/// A variable or declared function, and then pairs of a kind and a node.
-pub(super) const GLOBAL_ATTACHMENT: u64 = 36;
-const INDEX_OFFSET: u64 = 38;
-const INDEX: u64 = 39;
-/// The values of one function that a variable's location is worked out from.
-pub(super) const ARGUMENT_LIST: u64 = 46;
+/// This record wraps a value as metadata. Its fields are the type and the value.
+pub(super) const METADATA_VALUE: u64 = 2;
+/// This record is a uniqued tuple. Each field is a member's number plus 1, or 0 for null.
+pub(super) const METADATA_NODE: u64 = 3;
+/// This record holds the name of the named list that follows it.
+pub(super) const METADATA_NAME: u64 = 4;
+pub(super) const METADATA_DISTINCT_NODE: u64 = 5;
+/// This record holds the number and the name of a kind of attachment.
+pub(super) const METADATA_KIND: u64 = 6;
+pub(super) const METADATA_LOCATION: u64 = 7;
+/// This record holds the nodes of a named list.
+pub(super) const METADATA_NAMED_NODE: u64 = 10;
+/// This record attaches nodes to an instruction or to a function with a body. It holds the instruction's index, if it
+/// is about an instruction, and then pairs of a kind and a node.
+pub(super) const METADATA_ATTACHMENT: u64 = 11;
+pub(super) const METADATA_FILE: u64 = 16;
+pub(super) const METADATA_COMPILE_UNIT: u64 = 20;
+pub(super) const METADATA_SUBPROGRAM: u64 = 21;
+pub(super) const METADATA_STRINGS: u64 = 35;
+/// This record attaches nodes to a variable or a declared function. It holds the global's number, and then pairs of a
+/// kind and a node.
+pub(super) const METADATA_GLOBAL_DECL_ATTACHMENT: u64 = 36;
+const METADATA_INDEX_OFFSET: u64 = 38;
+const METADATA_INDEX: u64 = 39;
+/// This record lists the values of one function that a variable's location is worked out from.
+pub(super) const METADATA_ARG_LIST: u64 = 46;
 
-// The other nodes of debug data, named after LLVM's `METADATA_*`.
-const GENERIC_DEBUG: u64 = 12;
-const SUBRANGE: u64 = 13;
-const ENUMERATOR: u64 = 14;
-const BASIC_TYPE: u64 = 15;
-const DERIVED_TYPE: u64 = 17;
-const COMPOSITE_TYPE: u64 = 18;
-const SUBROUTINE_TYPE: u64 = 19;
-const LEXICAL_BLOCK: u64 = 22;
-const LEXICAL_BLOCK_FILE: u64 = 23;
-const NAMESPACE: u64 = 24;
-const TEMPLATE_TYPE: u64 = 25;
-const TEMPLATE_VALUE: u64 = 26;
-const GLOBAL_VARIABLE: u64 = 27;
-const LOCAL_VARIABLE: u64 = 28;
-const EXPRESSION: u64 = 29;
-const IMPORTED_ENTITY: u64 = 31;
-const MODULE: u64 = 32;
-const MACRO: u64 = 33;
-const MACRO_FILE: u64 = 34;
-const GLOBAL_VARIABLE_EXPRESSION: u64 = 37;
-const LABEL: u64 = 40;
-const STRING_TYPE: u64 = 41;
-const COMMON_BLOCK: u64 = 44;
-const GENERIC_SUBRANGE: u64 = 45;
-const ASSIGN_ID: u64 = 47;
-const SUBRANGE_TYPE: u64 = 48;
+// The other nodes of debug data.
+const METADATA_GENERIC_DEBUG: u64 = 12;
+const METADATA_SUBRANGE: u64 = 13;
+const METADATA_ENUMERATOR: u64 = 14;
+const METADATA_BASIC_TYPE: u64 = 15;
+const METADATA_DERIVED_TYPE: u64 = 17;
+const METADATA_COMPOSITE_TYPE: u64 = 18;
+const METADATA_SUBROUTINE_TYPE: u64 = 19;
+const METADATA_LEXICAL_BLOCK: u64 = 22;
+const METADATA_LEXICAL_BLOCK_FILE: u64 = 23;
+const METADATA_NAMESPACE: u64 = 24;
+const METADATA_TEMPLATE_TYPE: u64 = 25;
+const METADATA_TEMPLATE_VALUE: u64 = 26;
+const METADATA_GLOBAL_VAR: u64 = 27;
+const METADATA_LOCAL_VAR: u64 = 28;
+const METADATA_EXPRESSION: u64 = 29;
+const METADATA_IMPORTED_ENTITY: u64 = 31;
+const METADATA_MODULE: u64 = 32;
+const METADATA_MACRO: u64 = 33;
+const METADATA_MACRO_FILE: u64 = 34;
+const METADATA_GLOBAL_VAR_EXPR: u64 = 37;
+const METADATA_LABEL: u64 = 40;
+const METADATA_STRING_TYPE: u64 = 41;
+const METADATA_COMMON_BLOCK: u64 = 44;
+const METADATA_GENERIC_SUBRANGE: u64 = 45;
+const METADATA_ASSIGN_ID: u64 = 47;
+const METADATA_SUBRANGE_TYPE: u64 = 48;
 
-/// Since LLVM 21, this flag says that a type's size and offset are metadata. A composite type has the next bit for it.
+/// The index of the value in a [`METADATA_VALUE`] record.
+pub(super) const VALUE_FIELD: usize = 1;
+
+/// In the first field of a debug node, this flag says that the node is distinct.
+const IS_DISTINCT: u64 = 1;
+/// Since LLVM 21, this flag says that a type's size and offset are metadata.
 const SIZE_IS_METADATA: u64 = 2;
+/// A composite type has this flag in place of [`SIZE_IS_METADATA`].
+const COMPOSITE_SIZE_IS_METADATA: u64 = 4;
 /// The version of an expression that is a list of DWARF's operations.
 const DWARF_EXPRESSION: u64 = 3;
 /// The version of an expression in AMD's fork of LLVM that is a list of typed operations.
 const AMD_EXPRESSION: u64 = 16;
 
-/// The first field of a debug node holds flags: bit 0 for a distinct node, and above it those for the record's version.
+/// The layout of a record in the letters of [`super::layout`], or `None` if the record is not known. In short, `m` is a
+/// reference to other metadata, `.` is a plain number, and what follows `*` repeats.
 ///
-/// AMD's fork adds a memory space to derived types and to variables. It is a plain number, at or near the end.
+/// `flags` is the record's first field. In a debug node, its bits above [`IS_DISTINCT`] give the record's version.
+///
+/// AMD's fork of LLVM adds a memory space to derived types and to variables. It is a plain number, at or near the end.
 fn layout(code: u64, flags: u64) -> Option<&'static str> {
     let has_plain_size = flags & SIZE_IS_METADATA == 0;
     Some(match code {
-        VALUE => "ta",
-        TUPLE | DISTINCT_TUPLE => "*m",
-        LOCATION => "...Mm...",
-        FILE => ".mm.mm",
-        COMPILE_UNIT => "..mm.m.m.mmmmm.m....mm..",
-        SUBPROGRAM => ".mmmm.m.m...mmmm.mmm.",
-        ARGUMENT_LIST => "*M",
-        GENERIC_DEBUG => "...*m",
-        SUBRANGE | GENERIC_SUBRANGE => ".mmmm",
-        ENUMERATOR => "..m*.",
-        BASIC_TYPE if has_plain_size => "..m......m.m",
-        BASIC_TYPE => "..mm.....m.m",
-        DERIVED_TYPE if has_plain_size => "..mm.mm....m.m..",
-        DERIVED_TYPE => "..mm.mmm.m.m.m..",
-        COMPOSITE_TYPE if flags & SIZE_IS_METADATA << 1 == 0 => "..mm.mm....m.mmmmmmmmm.m.m",
-        COMPOSITE_TYPE => "..mm.mmm.m.m.mmmmmmmmm.m.m",
-        SUBROUTINE_TYPE => "..m.",
-        LEXICAL_BLOCK => ".mm..",
-        LEXICAL_BLOCK_FILE | TEMPLATE_TYPE => ".mm.",
-        NAMESPACE | GLOBAL_VARIABLE_EXPRESSION => ".mm",
-        TEMPLATE_VALUE => "..mm.m",
-        GLOBAL_VARIABLE => ".mmmm.m..mm.m.",
-        LOCAL_VARIABLE => ".mmm.m...m.",
-        EXPRESSION if flags >> 1 == DWARF_EXPRESSION => "*.",
-        // Its operations follow, each with a layout of its own.
-        EXPRESSION if flags >> 1 == AMD_EXPRESSION => ".",
-        IMPORTED_ENTITY => "..mm.mmm",
-        MODULE => ".mmmmmm..",
-        MACRO | MACRO_FILE => "...mm",
-        LABEL => ".mmm...",
-        STRING_TYPE if has_plain_size => "..mmmm...m",
-        STRING_TYPE => "..mmmmm..m",
-        COMMON_BLOCK => ".mmmm.",
-        ASSIGN_ID => ".",
-        SUBRANGE_TYPE if !has_plain_size => ".mm.mm..mmmmm",
+        METADATA_VALUE => "ta",
+        METADATA_NODE | METADATA_DISTINCT_NODE => "*m",
+        METADATA_LOCATION => "...Mm...",
+        METADATA_FILE => ".mm.mm",
+        METADATA_COMPILE_UNIT => "..mm.m.m.mmmmm.m....mm..",
+        METADATA_SUBPROGRAM => ".mmmm.m.m...mmmm.mmm.",
+        METADATA_ARG_LIST => "*M",
+        METADATA_GENERIC_DEBUG => "...*m",
+        METADATA_SUBRANGE | METADATA_GENERIC_SUBRANGE => ".mmmm",
+        METADATA_ENUMERATOR => "..m*.",
+        METADATA_BASIC_TYPE if has_plain_size => "..m......m.m",
+        METADATA_BASIC_TYPE => "..mm.....m.m",
+        METADATA_DERIVED_TYPE if has_plain_size => "..mm.mm....m.m..",
+        METADATA_DERIVED_TYPE => "..mm.mmm.m.m.m..",
+        METADATA_COMPOSITE_TYPE if flags & COMPOSITE_SIZE_IS_METADATA == 0 => "..mm.mm....m.mmmmmmmmm.m.m",
+        METADATA_COMPOSITE_TYPE => "..mm.mmm.m.m.mmmmmmmmm.m.m",
+        METADATA_SUBROUTINE_TYPE => "..m.",
+        METADATA_LEXICAL_BLOCK => ".mm..",
+        METADATA_LEXICAL_BLOCK_FILE | METADATA_TEMPLATE_TYPE => ".mm.",
+        METADATA_NAMESPACE | METADATA_GLOBAL_VAR_EXPR => ".mm",
+        METADATA_TEMPLATE_VALUE => "..mm.m",
+        METADATA_GLOBAL_VAR => ".mmmm.m..mm.m.",
+        METADATA_LOCAL_VAR => ".mmm.m...m.",
+        METADATA_EXPRESSION if flags >> 1 == DWARF_EXPRESSION => "*.",
+        // The expression's operations follow, each with a layout of its own.
+        METADATA_EXPRESSION if flags >> 1 == AMD_EXPRESSION => ".",
+        METADATA_IMPORTED_ENTITY => "..mm.mmm",
+        METADATA_MODULE => ".mmmmmm..",
+        METADATA_MACRO | METADATA_MACRO_FILE => "...mm",
+        METADATA_LABEL => ".mmm...",
+        METADATA_STRING_TYPE if has_plain_size => "..mmmm...m",
+        METADATA_STRING_TYPE => "..mmmmm..m",
+        METADATA_COMMON_BLOCK => ".mmmm.",
+        METADATA_ASSIGN_ID => ".",
+        METADATA_SUBRANGE_TYPE if !has_plain_size => ".mm.mm..mmmmm",
         _ => return None,
     })
 }
 
-/// The operations of AMD's expressions, each with its number, its name after `DIOp` and the layout of its operands.
+/// The operations of AMD's expressions, each with its number, its name without the prefix `DIOp`, and the layout of its
+/// operands.
 #[rustfmt::skip]
 const AMD_OPERATIONS: &[(u64, &str, &str)] = &[
     (1, "Referrer", "t"), (2, "Arg", "t."), (3, "TypeObject", "t"), (4, "Constant", "ta"), (5, "Convert", "t"),
@@ -130,40 +147,46 @@ const AMD_OPERATIONS: &[(u64, &str, &str)] = &[
     (29, "Mod", ""),
 ];
 
+/// Fills `operands` with one operand for each field of a metadata record.
 pub(super) fn decode(code: u64, fields: &[u64], operands: &mut Vec<Operand>) -> Result<()> {
     let flags = fields.first().copied().unwrap_or_default();
     let mut decoder = Decoder::new(fields, 0, operands);
     decoder.follow(layout(code, flags).ok_or_else(|| unknown("metadata"))?);
-    while code == EXPRESSION
+    while code == METADATA_EXPRESSION
         && let Some(operation) = decoder.plain()
     {
         let known = AMD_OPERATIONS.iter().find(|(number, ..)| *number == operation);
-        decoder.follow(known.ok_or_else(|| unknown("debug expression"))?.2);
+        let (_, _, operand_layout) = known.ok_or_else(|| unknown("debug expression"))?;
+        decoder.follow(operand_layout);
     }
     decoder.finish("", "metadata")
 }
 
 pub(super) fn is_distinct(code: u64, fields: &[u64]) -> bool {
-    code == DISTINCT_TUPLE || (code != TUPLE && fields.first().is_some_and(|flags| flags & 1 == 1))
+    code == METADATA_DISTINCT_NODE
+        || (code != METADATA_NODE && fields.first().is_some_and(|flags| flags & IS_DISTINCT != 0))
 }
 
+/// What a metadata number stands for.
 #[derive(Clone, Copy)]
-pub(super) enum Entry<'m> {
+pub(super) enum MetadataEntry<'m> {
     String(&'m [u8]),
+    /// The code and fields of a node or of a wrapped value.
     Record(u64, &'m [u64]),
 }
 
 /// The metadata of a module or of one function.
 #[derive(Default)]
 pub(super) struct Metadata {
+    /// The number of the first entry.
     first: u64,
-    /// A record's code and place in `fields`, or [`STRINGS`] and a place in `text`.
+    /// Each entry is a record's code and its range in `fields`, or [`METADATA_STRINGS`] and a string's range in `text`.
     entries: Vec<(u64, Range<usize>)>,
     fields: Vec<u64>,
     text: Vec<u8>,
-    /// Lists of nodes, such as `llvm.module.flags`.
+    /// The named lists of nodes, such as `llvm.module.flags`.
     pub(super) named: Vec<(Vec<u8>, Vec<u64>)>,
-    /// Pairs of a kind and a node, by the number of a global.
+    /// What is attached to each global, by the global's number: a kind, a node, the next kind, and so on.
     pub(super) attachments: HashMap<u64, Vec<u64>>,
 }
 
@@ -172,27 +195,31 @@ impl Metadata {
         Self { first, ..Self::default() }
     }
 
+    /// Adds the content of a metadata block.
     pub(super) fn read(&mut self, block: &Block<'_>, info: &BlockInfo) -> Result<()> {
         let mut name = Vec::new();
         block.reader(info).for_each_record(|record| {
             match (record.code, &*record.fields) {
-                (INDEX_OFFSET | INDEX, _) => {}
-                (STRINGS, _) => self.add_strings(record)?,
-                (NAME, _) => name = record.bytes().collect(),
-                (NAMED_LIST, nodes) => self.named.push((mem::take(&mut name), nodes.to_vec())),
-                (GLOBAL_ATTACHMENT, [global, pairs @ ..]) => self.attachments.entry(*global).or_default().extend(pairs),
+                (METADATA_INDEX_OFFSET | METADATA_INDEX, _) => {}
+                (METADATA_STRINGS, _) => self.add_strings(record)?,
+                (METADATA_NAME, _) => name = record.bytes().collect(),
+                (METADATA_NAMED_NODE, nodes) => self.named.push((mem::take(&mut name), nodes.to_vec())),
+                (METADATA_GLOBAL_DECL_ATTACHMENT, [global, pairs @ ..]) => {
+                    self.attachments.entry(*global).or_default().extend(pairs)
+                }
                 (code, fields) if layout(code, record.field(0)).is_some() => {
                     self.entries.push((code, self.fields.len()..self.fields.len() + fields.len()));
                     self.fields.extend(fields);
                 }
-                // It may or may not take a number.
+                // An unknown record may or may not take a number, so no later number could be trusted.
                 _ => return Err(unknown("metadata")),
             }
             Ok(())
         })
     }
 
-    /// The fields are a count and where the text starts in the blob. Before it lie the lengths.
+    /// Adds the strings of a [`METADATA_STRINGS`] record. Its fields are the count of the strings and the offset of
+    /// their text in the blob. The blob starts with the strings' lengths.
     fn add_strings(&mut self, record: &Record<'_>) -> Result<()> {
         let damaged = || Error::damaged("damaged bitcode: a metadata string lies outside its record");
         let start = usize::try_from(record.field(1)).map_err(|_| damaged())?;
@@ -201,7 +228,7 @@ impl Metadata {
         for _ in 0..record.field(0) {
             let length = lengths.vbr(6).ok().and_then(|length| usize::try_from(length).ok());
             let string = length.and_then(|length| text.split_off(..length)).ok_or_else(damaged)?;
-            self.entries.push((STRINGS, self.text.len()..self.text.len() + string.len()));
+            self.entries.push((METADATA_STRINGS, self.text.len()..self.text.len() + string.len()));
             self.text.extend(string);
         }
         Ok(())
@@ -212,22 +239,23 @@ impl Metadata {
         self.first + self.entries.len() as u64
     }
 
-    pub(super) fn get(&self, number: u64) -> Result<Entry<'_>> {
+    pub(super) fn get(&self, number: u64) -> Result<MetadataEntry<'_>> {
         let index = number.checked_sub(self.first).ok_or_else(|| missing("metadata"))?;
         Ok(match entry(&self.entries, index, "metadata")?.clone() {
-            (STRINGS, place) => Entry::String(&self.text[place]),
-            (code, place) => Entry::Record(code, &self.fields[place]),
+            (METADATA_STRINGS, range) => MetadataEntry::String(&self.text[range]),
+            (code, range) => MetadataEntry::Record(code, &self.fields[range]),
         })
     }
 
-    /// A field of a node with this code.
+    /// One field of the node with this number, if the node has this record code.
     pub(super) fn field(&self, number: u64, code: u64, index: usize) -> Option<u64> {
         self.fields_of(number, code)?.get(index).copied()
     }
 
+    /// The fields of the node with this number, if the node has this record code.
     pub(super) fn fields_of(&self, number: u64, code: u64) -> Option<&[u64]> {
         match self.get(number) {
-            Ok(Entry::Record(found, fields)) if found == code => Some(fields),
+            Ok(MetadataEntry::Record(actual_code, fields)) if actual_code == code => Some(fields),
             _ => None,
         }
     }

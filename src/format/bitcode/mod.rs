@@ -2,9 +2,12 @@
 //!
 //! A file is the magic `BC C0 DE` and a run of top-level blocks: for each module an identification and the module
 //! itself, then usually a symbol table made for linkers, and a string table that holds all global names. For Darwin a
-//! 20-byte wrapper comes first. [`stream`] reads blocks and records, and [`module`] as much of their meaning as is
-//! quick to get. [`graph`] reads the function bodies too, [`flow`] follows the values in one of them, and [`rewrite`]
-//! writes a module that holds some of the definitions. They tell a record's fields apart by its [`layout`].
+//! 20-byte wrapper comes first. The format is described at <https://llvm.org/docs/BitCodeFormat.html>, and the
+//! constants for blocks and records have the names that LLVM's `LLVMBitCodes.h` gives them.
+//!
+//! [`stream`] reads blocks and records, and [`layout`] tells what each field of a record refers to. [`module`] reads a
+//! module's target and globals, which is quick. [`graph`] reads the function bodies too, and [`flow`] follows the
+//! values through one function. [`rewrite`] writes a *slice*: a new module that holds only some of the definitions.
 
 mod attributes;
 mod bits;
@@ -45,34 +48,41 @@ pub(crate) use self::{
 use self::{
     bits::Bits,
     module::Module,
-    stream::{Block, BlockInfo, Record},
+    stream::{Block, BlockInfo, ENTER_SUBBLOCK, Record, TOP_LEVEL_ID_WIDTH},
 };
 use crate::base::{Cursor, Error, Result};
 
 const MAGIC: &[u8] = b"BC\xc0\xde";
 const WRAPPER_MAGIC: &[u8] = b"\xde\xc0\x17\x0b";
+/// Where Darwin's wrapper has the offset of the bitstream, which is followed by its size.
+const WRAPPER_OFFSET_FIELD: u64 = 8;
 
-const MODULE_BLOCK: u64 = 8;
-const ATTRIBUTE_LIST_BLOCK: u64 = 9;
-const ATTRIBUTE_GROUP_BLOCK: u64 = 10;
-const CONSTANTS_BLOCK: u64 = 11;
-const FUNCTION_BLOCK: u64 = 12;
-const IDENTIFICATION_BLOCK: u64 = 13;
-const VALUE_NAME_BLOCK: u64 = 14;
-const METADATA_BLOCK: u64 = 15;
-const ATTACHMENT_BLOCK: u64 = 16;
-const TYPE_BLOCK: u64 = 17;
-const USE_LIST_BLOCK: u64 = 18;
-const THIN_SUMMARY_BLOCK: u64 = 20;
-const BUNDLE_TAG_BLOCK: u64 = 21;
-const METADATA_KIND_BLOCK: u64 = 22;
-const STRING_TABLE_BLOCK: u64 = 23;
-const FULL_SUMMARY_BLOCK: u64 = 24;
-const SYMBOL_TABLE_BLOCK: u64 = 25;
-const SYNC_SCOPE_BLOCK: u64 = 26;
+const MODULE_BLOCK_ID: u64 = 8;
+/// This block holds the lists of attributes that functions and calls name.
+const PARAMATTR_BLOCK_ID: u64 = 9;
+const PARAMATTR_GROUP_BLOCK_ID: u64 = 10;
+const CONSTANTS_BLOCK_ID: u64 = 11;
+const FUNCTION_BLOCK_ID: u64 = 12;
+const IDENTIFICATION_BLOCK_ID: u64 = 13;
+/// Inside a function, this block names its values. At the level of the module, it holds the offsets of the bodies.
+const VALUE_SYMTAB_BLOCK_ID: u64 = 14;
+const METADATA_BLOCK_ID: u64 = 15;
+const METADATA_ATTACHMENT_ID: u64 = 16;
+const TYPE_BLOCK_ID_NEW: u64 = 17;
+const USELIST_BLOCK_ID: u64 = 18;
+/// This block holds a module's summary for ThinLTO.
+const GLOBALVAL_SUMMARY_BLOCK_ID: u64 = 20;
+const OPERAND_BUNDLE_TAGS_BLOCK_ID: u64 = 21;
+const METADATA_KIND_BLOCK_ID: u64 = 22;
+const STRTAB_BLOCK_ID: u64 = 23;
+const FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID: u64 = 24;
+const SYMTAB_BLOCK_ID: u64 = 25;
+const SYNC_SCOPE_NAMES_BLOCK_ID: u64 = 26;
 
-/// The identification and the two tables each start with a record of this code that holds their content.
-const CONTENT_RECORD: u64 = 1;
+/// The record of the identification block that names the producer.
+const IDENTIFICATION_CODE_STRING: u64 = 1;
+/// The record that holds the whole string table.
+const STRTAB_BLOB: u64 = 1;
 
 pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC) || bytes.starts_with(WRAPPER_MAGIC)
@@ -81,8 +91,9 @@ pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
 /// The top level of a bitcode file. Parsing it reads only the headers of a few blocks.
 pub(crate) struct Bitcode<'a> {
     identification: Option<Block<'a>>,
-    /// One, or two where ThinLTO has split a unit.
+    /// The module blocks. A file has one, or two where ThinLTO has split a unit.
     modules: Vec<Block<'a>>,
+    /// The string table, in which the modules and the symbol table keep their names.
     strings: &'a [u8],
     symbol_table: Option<&'a [u8]>,
     /// Where the file ends. A relocatable link may have appended another.
@@ -91,20 +102,21 @@ pub(crate) struct Bitcode<'a> {
 
 impl<'a> Bitcode<'a> {
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let mut bits = stream_of(bytes)?;
+        let mut bits = bitstream_of(bytes)?;
         if bits.split_off(MAGIC.len() as u64)?.rest() != MAGIC {
             return Err(Error::damaged("not LLVM bitcode"));
         }
         let mut file = Self { identification: None, modules: Vec::new(), strings: &[], symbol_table: None, len: 0 };
         // Only blocks occur at the top level, so anything else is padding or the next file.
-        while bits.rest().first().is_some_and(|byte| byte & 3 == 1) {
-            bits.fixed(2)?;
+        let opens_block = |&byte: &u8| u64::from(byte) & ((1 << TOP_LEVEL_ID_WIDTH) - 1) == ENTER_SUBBLOCK;
+        while bits.rest().first().is_some_and(opens_block) {
+            bits.fixed(TOP_LEVEL_ID_WIDTH)?;
             let block = Block::locate(&mut bits)?;
             match block.id {
-                IDENTIFICATION_BLOCK => file.identification = Some(block),
-                MODULE_BLOCK => file.modules.push(block),
-                STRING_TABLE_BLOCK => file.strings = content(&block)?.blob.unwrap_or_default(),
-                SYMBOL_TABLE_BLOCK => file.symbol_table = content(&block)?.blob,
+                IDENTIFICATION_BLOCK_ID => file.identification = Some(block),
+                MODULE_BLOCK_ID => file.modules.push(block),
+                STRTAB_BLOCK_ID => file.strings = first_record(&block)?.blob.unwrap_or_default(),
+                SYMTAB_BLOCK_ID => file.symbol_table = first_record(&block)?.blob,
                 _ => {}
             }
         }
@@ -120,11 +132,12 @@ impl<'a> Bitcode<'a> {
 
     /// The LLVM that wrote the file, such as `LLVM22.1.8`.
     pub(crate) fn producer(&self) -> Option<String> {
-        let record = content(&self.identification?).ok().filter(|record| record.code == CONTENT_RECORD)?;
+        let record =
+            first_record(&self.identification?).ok().filter(|record| record.code == IDENTIFICATION_CODE_STRING)?;
         String::from_utf8(record.bytes().collect()).ok()
     }
 
-    /// Empty for a module with no target.
+    /// The target triple of the first module, which is empty if the module has no target.
     pub(crate) fn triple(&self) -> Result<String> {
         Ok(self.modules().next().transpose()?.map(|module| module.triple).unwrap_or_default())
     }
@@ -136,7 +149,8 @@ impl<'a> Bitcode<'a> {
 
 /// The files that a relocatable link has laid end to end in one section, each with its offset.
 pub(crate) fn split(mut bytes: &[u8]) -> Result<Vec<(usize, &[u8])>> {
-    let (mut files, mut offset) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut offset = 0;
     loop {
         let len = Bitcode::parse(bytes).map_err(|error| error.at(offset))?.len;
         let padding = bytes[len..].iter().take_while(|&&byte| byte == 0).count();
@@ -150,11 +164,12 @@ pub(crate) fn split(mut bytes: &[u8]) -> Result<Vec<(usize, &[u8])>> {
     }
 }
 
-fn stream_of(bytes: &[u8]) -> Result<Bits<'_>> {
+/// A cursor at the start of the bitstream, which lies inside Darwin's wrapper if the file has one.
+fn bitstream_of(bytes: &[u8]) -> Result<Bits<'_>> {
     if !bytes.starts_with(WRAPPER_MAGIC) {
         return Ok(Bits::new(bytes, 0));
     }
-    let mut header = Cursor::new(bytes, "bitcode wrapper").at(8)?;
+    let mut header = Cursor::new(bytes, "bitcode wrapper").at(WRAPPER_OFFSET_FIELD)?;
     let (offset, size) = (header.u32()?, header.u32()?);
     let mut stream = header.at(offset.into())?;
     let origin = stream.position();
@@ -162,7 +177,8 @@ fn stream_of(bytes: &[u8]) -> Result<Bits<'_>> {
     Ok(Bits::new(&bytes[..stream.position()], origin))
 }
 
-fn content<'a>(block: &Block<'a>) -> Result<Record<'a>> {
+/// The first record of a block. The identification and the two tables have their whole content in it.
+fn first_record<'a>(block: &Block<'a>) -> Result<Record<'a>> {
     let mut record = Record::default();
     block.reader(&BlockInfo::default()).next(&mut record)?;
     Ok(record)
@@ -174,15 +190,17 @@ fn string_at(strings: &[u8], offset: u64, size: u64) -> Result<&[u8]> {
     name.map_err(|_| Error::damaged("damaged bitcode: a name lies outside the string table"))
 }
 
+/// The error for a construct that may be valid, but that fatlink cannot interpret.
 fn unknown(what: &str) -> Error {
     Error::unsupported(format!("it has a kind of {what} that fatlink does not know"))
 }
 
-/// The entry of a table that a record refers to.
+/// The entry of a table that a record refers to by its number. `what` names the entry in the error if there is none.
 fn entry<'t, T>(table: &'t [T], number: u64, what: &str) -> Result<&'t T> {
     usize::try_from(number).ok().and_then(|index| table.get(index)).ok_or_else(|| missing(what))
 }
 
+/// The error for a reference to something that the file does not hold.
 fn missing(what: &str) -> Error {
     Error::damaged(format!("damaged bitcode: it refers to {what} that it lacks"))
 }

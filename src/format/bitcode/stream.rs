@@ -1,9 +1,9 @@
 //! LLVM's bitstream: nested blocks of records, read from the low bit of each byte.
 //!
-//! Every item starts with an ID whose width the enclosing block sets: 0 ends the block, 1 opens another, 2 defines an
-//! abbreviation, 3 is a record spelled out in full, and higher IDs are records in the shape of an abbreviation. A block
-//! states its length, so it can be skipped unread. Block 0 defines abbreviations for all blocks of a given ID.
-//! See <https://llvm.org/docs/BitCodeFormat.html>.
+//! A record is a code and a list of numbers, its *fields*. An *abbreviation* describes a compact encoding for records
+//! of one shape. Every item of a block starts with an abbreviation ID, whose width the block sets. The first four IDs
+//! are built in, and each higher one starts a record in the shape of an abbreviation. A block states its length, so it
+//! can be skipped unread. See <https://llvm.org/docs/BitCodeFormat.html>.
 
 use std::sync::Arc;
 
@@ -12,41 +12,58 @@ use foldhash::HashMap;
 use super::bits::Bits;
 use crate::base::Result;
 
+/// The width of an abbreviation ID outside any block.
+pub(super) const TOP_LEVEL_ID_WIDTH: u32 = 2;
+
+// The widths of the fields of a block's header. The first two fields are VBR numbers.
+pub(super) const BLOCK_ID_WIDTH: u32 = 8;
+pub(super) const CODE_LEN_WIDTH: u32 = 4;
+pub(super) const BLOCK_SIZE_WIDTH: u32 = 32;
+
+// The abbreviation IDs that are built in, and the first one that a block can define.
 pub(super) const END_BLOCK: u64 = 0;
-pub(super) const ENTER_BLOCK: u64 = 1;
-pub(super) const DEFINE_ABBREVIATION: u64 = 2;
-pub(super) const FULL_RECORD: u64 = 3;
-pub(super) const FIRST_ABBREVIATION: u64 = 4;
+pub(super) const ENTER_SUBBLOCK: u64 = 1;
+pub(super) const DEFINE_ABBREV: u64 = 2;
+pub(super) const UNABBREV_RECORD: u64 = 3;
+pub(super) const FIRST_APPLICATION_ABBREV: u64 = 4;
 
-pub(super) const FIXED_OPERAND: u64 = 1;
-pub(super) const VBR_OPERAND: u64 = 2;
-pub(super) const ARRAY_OPERAND: u64 = 3;
-const CHAR6_OPERAND: u64 = 4;
-pub(super) const BLOB_OPERAND: u64 = 5;
+// The encodings that an abbreviation can give an operand (LLVM's `BitCodeAbbrevOp::Encoding`).
+pub(super) const ENCODING_FIXED: u64 = 1;
+pub(super) const ENCODING_VBR: u64 = 2;
+pub(super) const ENCODING_ARRAY: u64 = 3;
+const ENCODING_CHAR6: u64 = 4;
+pub(super) const ENCODING_BLOB: u64 = 5;
 
-pub(super) const BLOCK_INFO: u64 = 0;
-const SET_BLOCK_ID: u64 = 1;
+/// This block defines abbreviations for other blocks.
+pub(super) const BLOCKINFO_BLOCK_ID: u64 = 0;
+/// This record gives the ID of the blocks that the following abbreviations are for.
+const BLOCKINFO_CODE_SETBID: u64 = 1;
 
-/// LLVM's own abbreviations have at most a few dozen operands. A literal takes no bits in a record, so without a limit
-/// a small file could describe a huge amount of work.
+/// The most operands that an abbreviation may have. LLVM's own have at most a few dozen. A literal takes no bits in a
+/// record, so without a limit a small file could describe a huge amount of work.
 const MAX_OPERANDS: u64 = 256;
-/// LLVM gives a kind of block about twenty. Every block of that kind starts with a copy of the list.
+/// The most abbreviations that the BLOCKINFO block may define for one block ID. LLVM defines about twenty. The limit is
+/// needed because the reader of every block starts with a copy of the list.
 const MAX_SHARED_ABBREVIATIONS: usize = 256;
 
+/// The characters that the 6-bit encoding can stand for.
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
 
+/// One operand of an abbreviation, which says how a field is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Operand {
+enum AbbrevOp {
+    /// A value that the abbreviation itself holds, and that takes no bits in a record.
     Literal(u64),
     Fixed(u32),
     Vbr(u32),
     Char6,
-    /// Followed by the operand that describes its elements.
+    /// A count and that many elements. The abbreviation's next operand describes the elements.
     Array,
+    /// A count and that many bytes, aligned to 32 bits.
     Blob,
 }
 
-type Abbreviation = Arc<[Operand]>;
+type Abbreviation = Arc<[AbbrevOp]>;
 
 /// The abbreviations that every block of a given ID starts with.
 #[derive(Clone, Default)]
@@ -56,17 +73,18 @@ impl BlockInfo {
     pub(super) fn parse(block: &Block<'_>) -> Result<Self> {
         let mut info = Self::default();
         let mut reader = block.reader(&info);
-        let (mut record, mut subject) = (Record::default(), 0);
+        let mut record = Record::default();
+        let mut block_id = 0;
         loop {
             let item = reader.next(&mut record)?;
-            let shared = info.0.entry(subject).or_default();
+            let shared = info.0.entry(block_id).or_default();
             shared.append(&mut reader.abbreviations);
             if shared.len() > MAX_SHARED_ABBREVIATIONS {
                 return Err(reader.bits.damaged("a kind of block has too many abbreviations"));
             }
             match item {
                 None => return Ok(info),
-                Some(Item::Record) if record.code == SET_BLOCK_ID => subject = record.field(0),
+                Some(BlockItem::Record) if record.code == BLOCKINFO_CODE_SETBID => block_id = record.field(0),
                 Some(_) => {}
             }
         }
@@ -77,21 +95,23 @@ impl BlockInfo {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Block<'a> {
     pub(super) id: u64,
-    /// Where the ID starts, in bits from the start of the file.
+    /// Where the block's ID starts, in bits from the start of the file.
     pub(super) id_position: usize,
+    /// The width of the abbreviation IDs inside the block.
     pub(super) id_width: u32,
     bits: Bits<'a>,
 }
 
 impl<'a> Block<'a> {
-    /// Reads what follows the ID that opens a block, and moves `bits` past the whole block.
+    /// Reads the header that follows `ENTER_SUBBLOCK`, and moves `bits` past the whole block.
     pub(super) fn locate(bits: &mut Bits<'a>) -> Result<Self> {
-        let (id_position, id) = (bits.position, bits.vbr(8)?);
-        let id_width = bits.vbr(4)?;
+        let id_position = bits.position;
+        let id = bits.vbr(BLOCK_ID_WIDTH)?;
+        let id_width = bits.vbr(CODE_LEN_WIDTH)?;
         let id_width = u32::try_from(id_width).ok().filter(|width| (1..=32).contains(width));
         let id_width = id_width.ok_or_else(|| bits.damaged("a block has an impossible ID width"))?;
         bits.align();
-        let words = bits.fixed(32)?;
+        let words = bits.fixed(BLOCK_SIZE_WIDTH)?;
         Ok(Self { id, id_position, id_width, bits: bits.split_off(words * 4)? })
     }
 
@@ -107,12 +127,13 @@ impl<'a> Block<'a> {
     }
 }
 
+/// One record. What its code and fields mean depends on the block that holds it.
 #[derive(Clone, Default)]
 pub(super) struct Record<'a> {
     pub(super) code: u64,
     pub(super) fields: Vec<u64>,
     pub(super) blob: Option<&'a [u8]>,
-    /// In place of the fields, if the reader was asked to [leave them packed](Reader::leave_packed).
+    /// The fields, still encoded, if the reader was asked to [leave them packed](Reader::leave_packed).
     pub(super) packed: Option<Array<'a>>,
 }
 
@@ -121,32 +142,33 @@ pub(super) struct Record<'a> {
 pub(super) struct Array<'a> {
     bits: Bits<'a>,
     pub(super) len: u64,
-    element: Operand,
+    element: AbbrevOp,
 }
 
 impl<'a> Array<'a> {
-    /// Moves `bits` past the array.
-    fn locate(bits: &mut Bits<'a>, len: u64, element: Operand) -> Result<Self> {
+    /// Notes where an array of `len` elements starts, and moves `bits` past it.
+    fn locate(bits: &mut Bits<'a>, len: u64, element: AbbrevOp) -> Result<Self> {
         let array = Self { bits: *bits, len, element };
         match element {
-            Operand::Fixed(8) => bits.packed(len).map(drop),
-            Operand::Vbr(6) => bits.skip_vbr6(len),
-            _ => (0..len).try_for_each(|_| scalar(bits, element).map(drop)),
+            AbbrevOp::Fixed(8) => bits.packed(len).map(drop),
+            AbbrevOp::Vbr(6) => bits.skip_vbr6(len),
+            _ => (0..len).try_for_each(|_| read_scalar(bits, element).map(drop)),
         }?;
         Ok(array)
     }
 
-    /// Where it starts in the file.
+    /// The offset in the file of the byte in which the array starts.
     pub(super) fn offset(&self) -> usize {
         self.bits.offset()
     }
 
     pub(super) fn elements(mut self) -> impl Iterator<Item = Result<u64>> {
-        (0..self.len).map(move |_| scalar(&mut self.bits, self.element))
+        (0..self.len).map(move |_| read_scalar(&mut self.bits, self.element))
     }
 
+    /// The lowest byte of each element.
     pub(super) fn bytes(mut self) -> Result<Vec<u8>> {
-        if self.element == Operand::Fixed(8) {
+        if self.element == AbbrevOp::Fixed(8) {
             return Ok(self.bits.packed(self.len)?.to_vec());
         }
         self.elements().map(|element| Ok(element?.to_le_bytes()[0])).collect()
@@ -159,7 +181,7 @@ impl Record<'_> {
         self.fields.get(index).copied().unwrap_or(0)
     }
 
-    /// A record that is too short grows only for a value other than 0.
+    /// Sets a field. A record that is too short for the field grows, unless the value is the default of 0.
     pub(super) fn set(&mut self, index: usize, value: u64) {
         if value != self.field(index) {
             self.fields.resize(self.fields.len().max(index + 1), 0);
@@ -173,10 +195,11 @@ impl Record<'_> {
     }
 }
 
-pub(super) enum Item<'a> {
+/// What [`Reader::next`] has come upon.
+pub(super) enum BlockItem<'a> {
     /// A nested block, which the reader has stepped over.
     Block(Block<'a>),
-    /// The record that was passed in has been filled.
+    /// A record, which the reader has stored in the caller's [`Record`].
     Record,
 }
 
@@ -185,39 +208,43 @@ pub(super) struct Reader<'a> {
     bits: Bits<'a>,
     id_width: u32,
     abbreviations: Vec<Abbreviation>,
+    /// The codes of the records whose fields are to stay in the file.
     packed_codes: &'static [u64],
-    /// An abbreviation can supply fields that take no room, but no real block has more fields than bits.
+    /// How many more fields the block may yield. An abbreviation can supply fields that take no room, but no real block
+    /// has more fields than bits.
     fields_left: u64,
 }
 
 impl<'a> Reader<'a> {
-    /// Steps over the fields of records with these codes, which may hold large tables and whole device images.
+    /// Makes the reader step over the fields of records with these codes, which may hold large tables and whole device
+    /// images.
     pub(super) fn leave_packed(self, packed_codes: &'static [u64]) -> Self {
         Self { packed_codes, ..self }
     }
 
     /// The next item, or `None` at the end of the block. One `record` serves a whole walk, to spare allocations.
-    pub(super) fn next(&mut self, record: &mut Record<'a>) -> Result<Option<Item<'a>>> {
+    pub(super) fn next(&mut self, record: &mut Record<'a>) -> Result<Option<BlockItem<'a>>> {
         loop {
             let id = self.bits.fixed(self.id_width)?;
             match id {
                 END_BLOCK => return Ok(None),
-                ENTER_BLOCK => return Ok(Some(Item::Block(Block::locate(&mut self.bits)?))),
-                DEFINE_ABBREVIATION => {
+                ENTER_SUBBLOCK => return Ok(Some(BlockItem::Block(Block::locate(&mut self.bits)?))),
+                DEFINE_ABBREV => {
                     let abbreviation = read_abbreviation(&mut self.bits)?;
                     self.abbreviations.push(abbreviation);
                 }
                 _ => {
                     record.fields.clear();
-                    (record.blob, record.packed) = (None, None);
-                    if id == FULL_RECORD {
-                        self.full_record(record)
+                    record.blob = None;
+                    record.packed = None;
+                    if id == UNABBREV_RECORD {
+                        self.unabbreviated_record(record)
                     } else {
-                        self.abbreviated_record(id - FIRST_ABBREVIATION, record)
+                        self.abbreviated_record(id - FIRST_APPLICATION_ABBREV, record)
                     }?;
                     let left = self.fields_left.checked_sub(record.fields.len() as u64);
                     self.fields_left = left.ok_or_else(|| self.bits.damaged("records are larger than their block"))?;
-                    return Ok(Some(Item::Record));
+                    return Ok(Some(BlockItem::Record));
                 }
             }
         }
@@ -227,18 +254,18 @@ impl<'a> Reader<'a> {
     pub(super) fn for_each_record(mut self, mut visit: impl FnMut(&Record<'a>) -> Result<()>) -> Result<()> {
         let mut record = Record::default();
         while let Some(item) = self.next(&mut record)? {
-            if let Item::Record = item {
+            if let BlockItem::Record = item {
                 visit(&record)?;
             }
         }
         Ok(())
     }
 
-    fn full_record(&mut self, record: &mut Record<'a>) -> Result<()> {
+    fn unabbreviated_record(&mut self, record: &mut Record<'a>) -> Result<()> {
         record.code = self.bits.vbr(6)?;
         let count = self.bits.vbr(6)?;
         if self.packed_codes.contains(&record.code) {
-            record.packed = Some(Array::locate(&mut self.bits, count, Operand::Vbr(6))?);
+            record.packed = Some(Array::locate(&mut self.bits, count, AbbrevOp::Vbr(6))?);
             return Ok(());
         }
         for _ in 0..count {
@@ -253,70 +280,75 @@ impl<'a> Reader<'a> {
         let Some([code, operands @ ..]) = abbreviation.map(|operands| &**operands) else {
             return Err(bits.damaged("a record uses an unknown abbreviation"));
         };
-        record.code = scalar(bits, *code)?;
+        record.code = read_scalar(bits, *code)?;
+        // A record can stay packed only if it is nothing but one array, which takes two operands to describe.
         let stays_packed = operands.len() == 2 && self.packed_codes.contains(&record.code);
         let mut operands = operands.iter().copied();
         while let Some(operand) = operands.next() {
             match operand {
-                Operand::Array => {
+                AbbrevOp::Array => {
                     let count = bits.vbr(6)?;
                     match operands.next() {
-                        None | Some(Operand::Literal(_)) => {
+                        None | Some(AbbrevOp::Literal(_)) => {
                             return Err(bits.damaged("an array has elements of no size"));
                         }
                         Some(element) if stays_packed => record.packed = Some(Array::locate(bits, count, element)?),
                         Some(element) => {
                             for _ in 0..count {
-                                record.fields.push(scalar(bits, element)?);
+                                record.fields.push(read_scalar(bits, element)?);
                             }
                         }
                     }
                 }
-                Operand::Blob => {
+                AbbrevOp::Blob => {
                     let size = bits.vbr(6)?;
                     bits.align();
                     record.blob = Some(bits.split_off(size)?.rest());
                     bits.align();
                 }
-                _ => record.fields.push(scalar(bits, operand)?),
+                _ => record.fields.push(read_scalar(bits, operand)?),
             }
         }
         Ok(())
     }
 }
 
+/// Reads one number that is stored as `operand` describes.
 #[inline(always)]
-fn scalar(bits: &mut Bits<'_>, operand: Operand) -> Result<u64> {
+fn read_scalar(bits: &mut Bits<'_>, operand: AbbrevOp) -> Result<u64> {
     match operand {
-        Operand::Literal(value) => Ok(value),
-        Operand::Fixed(width) => bits.fixed(width),
-        Operand::Vbr(width) => bits.vbr(width),
-        Operand::Char6 => bits.fixed(6).map(|index| CHAR6[usize::from(index.to_le_bytes()[0])].into()),
-        Operand::Array | Operand::Blob => Err(bits.damaged("an abbreviation has an array where a number belongs")),
+        AbbrevOp::Literal(value) => Ok(value),
+        AbbrevOp::Fixed(width) => bits.fixed(width),
+        AbbrevOp::Vbr(width) => bits.vbr(width),
+        AbbrevOp::Char6 => bits.fixed(6).map(|index| CHAR6[usize::from(index.to_le_bytes()[0])].into()),
+        AbbrevOp::Array | AbbrevOp::Blob => Err(bits.damaged("an abbreviation has an array where a number belongs")),
     }
 }
 
+/// Reads the definition that follows `DEFINE_ABBREV`.
 fn read_abbreviation(bits: &mut Bits<'_>) -> Result<Abbreviation> {
     let count = bits.vbr(5)?;
     if count > MAX_OPERANDS {
         return Err(bits.damaged("an abbreviation has too many operands"));
     }
-    let mut operand = || {
-        if bits.fixed(1)? == 1 {
-            return bits.vbr(8).map(Operand::Literal);
-        }
-        match bits.fixed(3)? {
-            kind @ (FIXED_OPERAND | VBR_OPERAND) => match u32::try_from(bits.vbr(5)?) {
-                Ok(0) => Ok(Operand::Literal(0)),
-                Ok(width @ 1..=32) if kind == FIXED_OPERAND => Ok(Operand::Fixed(width)),
-                Ok(width @ 2..=32) => Ok(Operand::Vbr(width)),
-                _ => Err(bits.damaged("an abbreviation has an impossible width")),
-            },
-            ARRAY_OPERAND => Ok(Operand::Array),
-            CHAR6_OPERAND => Ok(Operand::Char6),
-            BLOB_OPERAND => Ok(Operand::Blob),
-            _ => Err(bits.damaged("an abbreviation has an unknown kind of operand")),
-        }
-    };
-    (0..count).map(|_| operand()).collect()
+    (0..count).map(|_| read_abbrev_op(bits)).collect()
+}
+
+fn read_abbrev_op(bits: &mut Bits<'_>) -> Result<AbbrevOp> {
+    let is_literal = bits.fixed(1)? == 1;
+    if is_literal {
+        return bits.vbr(8).map(AbbrevOp::Literal);
+    }
+    match bits.fixed(3)? {
+        encoding @ (ENCODING_FIXED | ENCODING_VBR) => match u32::try_from(bits.vbr(5)?) {
+            Ok(0) => Ok(AbbrevOp::Literal(0)),
+            Ok(width @ 1..=32) if encoding == ENCODING_FIXED => Ok(AbbrevOp::Fixed(width)),
+            Ok(width @ 2..=32) => Ok(AbbrevOp::Vbr(width)),
+            _ => Err(bits.damaged("an abbreviation has an impossible width")),
+        },
+        ENCODING_ARRAY => Ok(AbbrevOp::Array),
+        ENCODING_CHAR6 => Ok(AbbrevOp::Char6),
+        ENCODING_BLOB => Ok(AbbrevOp::Blob),
+        _ => Err(bits.damaged("an abbreviation has an unknown kind of operand")),
+    }
 }

@@ -1,4 +1,4 @@
-//! The reader against what clang writes.
+//! Tests of the bitcode reader on files that clang and `llvm-as` write.
 
 use std::{
     io::Write,
@@ -16,20 +16,23 @@ __attribute__((weak)) int replaceable(void) { return private_data++; }
 __attribute__((visibility("hidden"))) int inner(void) { return missing + optional; }
 "#;
 
+/// Runs a command line with `input` on its standard input, checks that it succeeds, and returns its standard output.
 pub(crate) fn run(line: &str, input: &[u8]) -> Vec<u8> {
-    let mut words = line.split_whitespace();
-    let mut command = Command::new(words.next().unwrap());
-    let mut child = command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut args = line.split_whitespace();
+    let mut command = Command::new(args.next().unwrap());
+    let mut child = command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success(), "{line}");
     output.stdout
 }
 
+/// Compiles [`SOURCE`] to bitcode. `clang` is the compiler's name, and any options.
 fn compile(clang: &str) -> Vec<u8> {
     run(&format!("{clang} -fcommon -x c -c -emit-llvm - -o -"), SOURCE.as_bytes())
 }
 
+/// One line of text for each symbol, sorted.
 fn described(symbols: Vec<Symbol<'_>>) -> Vec<String> {
     let describe = |symbol: Symbol<'_>| {
         let marks = [(symbol.weak, " weak"), (symbol.function, " function"), (symbol.hidden, " hidden")];

@@ -1,40 +1,52 @@
-//! The type table. Each record defines the next type, but for the count that comes first and for a name, which belongs
-//! to the record after it.
+//! A module's type table, and the sizes of its types.
+//!
+//! Types are numbered in the order of their records. Two records define no type: [`TYPE_CODE_NUMENTRY`], which comes
+//! first, and [`TYPE_CODE_STRUCT_NAME`], which names the type of the record after it.
 
 use std::mem;
 
 use super::{
-    TYPE_BLOCK, entry,
+    TYPE_BLOCK_ID_NEW, entry,
     layout::{Decoder, Operand},
     module::Module,
     unknown,
 };
 use crate::base::{Error, Result};
 
-pub(super) const ENTRY_COUNT: u64 = 1;
-pub(super) const VOID: u64 = 2;
-const FLOAT: u64 = 3;
-const DOUBLE: u64 = 4;
-const LABEL: u64 = 5;
-const OPAQUE_STRUCT: u64 = 6;
-pub(super) const INTEGER: u64 = 7;
-/// Up to LLVM 16.
-const TYPED_POINTER: u64 = 8;
-const HALF: u64 = 10;
-pub(super) const ARRAY: u64 = 11;
-const VECTOR: u64 = 12;
-/// The floating-point types of 80 and 128 bits.
-const LONG_FLOATS: [u64; 3] = [13, 14, 15];
-const METADATA: u64 = 16;
-pub(super) const STRUCT: u64 = 18;
-pub(super) const NAME: u64 = 19;
-const NAMED_STRUCT: u64 = 20;
-pub(super) const FUNCTION: u64 = 21;
-const BFLOAT: u64 = 23;
-pub(super) const POINTER: u64 = 25;
-const TARGET_TYPE: u64 = 26;
-const BYTE: u64 = 27;
+pub(super) const TYPE_CODE_NUMENTRY: u64 = 1;
+pub(super) const TYPE_CODE_VOID: u64 = 2;
+const TYPE_CODE_FLOAT: u64 = 3;
+const TYPE_CODE_DOUBLE: u64 = 4;
+const TYPE_CODE_LABEL: u64 = 5;
+/// A structure whose members are not known.
+const TYPE_CODE_OPAQUE: u64 = 6;
+pub(super) const TYPE_CODE_INTEGER: u64 = 7;
+/// A pointer that states what it points to, as LLVM had them up to version 16.
+const TYPE_CODE_POINTER: u64 = 8;
+const TYPE_CODE_HALF: u64 = 10;
+pub(super) const TYPE_CODE_ARRAY: u64 = 11;
+const TYPE_CODE_VECTOR: u64 = 12;
+const TYPE_CODE_X86_FP80: u64 = 13;
+const TYPE_CODE_FP128: u64 = 14;
+const TYPE_CODE_PPC_FP128: u64 = 15;
+const TYPE_CODE_METADATA: u64 = 16;
+const TYPE_CODE_X86_MMX: u64 = 17;
+pub(super) const TYPE_CODE_STRUCT_ANON: u64 = 18;
+pub(super) const TYPE_CODE_STRUCT_NAME: u64 = 19;
+const TYPE_CODE_STRUCT_NAMED: u64 = 20;
+pub(super) const TYPE_CODE_FUNCTION: u64 = 21;
+const TYPE_CODE_TOKEN: u64 = 22;
+const TYPE_CODE_BFLOAT: u64 = 23;
+const TYPE_CODE_X86_AMX: u64 = 24;
+/// LLVM's `ptr`, whose only field is its address space.
+pub(super) const TYPE_CODE_OPAQUE_POINTER: u64 = 25;
+const TYPE_CODE_TARGET_TYPE: u64 = 26;
+const TYPE_CODE_BYTE: u64 = 27;
 
+/// From this address space on, AMD has buffer pointers, which are wider than 64 bits.
+const FIRST_WIDE_ADDRESS_SPACE: u64 = 7;
+
+/// The record of one type, with its name if it has one.
 pub(super) struct Type {
     pub(super) code: u64,
     pub(super) fields: Vec<u64>,
@@ -42,23 +54,26 @@ pub(super) struct Type {
 }
 
 impl Type {
-    /// Whether it differs from every other type, even from one with the same content.
+    /// Whether the type differs from every other type, even from one with the same content.
     pub(super) fn has_identity(&self) -> bool {
-        matches!(self.code, OPAQUE_STRUCT | NAMED_STRUCT)
+        matches!(self.code, TYPE_CODE_OPAQUE | TYPE_CODE_STRUCT_NAMED)
     }
 
+    /// Fills `operands` with one operand for each field. In the [layouts](super::layout) below, `t` is another type,
+    /// `.` is a plain number, and what follows `*` repeats.
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {
         let mut decoder = Decoder::new(&self.fields, 0, operands);
         let layout = match self.code {
-            // The numbers are x86's MMX and AMX, and token.
-            VOID | LABEL | METADATA | FLOAT | DOUBLE | HALF | BFLOAT | 17 | 24 | 22 => "",
-            code if LONG_FLOATS.contains(&code) => "",
-            OPAQUE_STRUCT | POINTER | INTEGER | BYTE => ".",
-            ARRAY | VECTOR => ".t.",
-            NAMED_STRUCT | FUNCTION | STRUCT => ".*t",
-            TARGET_TYPE => {
-                let types = decoder.plain().unwrap_or_default();
-                decoder.repeat("t", types);
+            TYPE_CODE_VOID | TYPE_CODE_LABEL | TYPE_CODE_METADATA | TYPE_CODE_TOKEN | TYPE_CODE_X86_MMX
+            | TYPE_CODE_X86_AMX => "",
+            TYPE_CODE_HALF | TYPE_CODE_BFLOAT | TYPE_CODE_FLOAT | TYPE_CODE_DOUBLE | TYPE_CODE_X86_FP80
+            | TYPE_CODE_FP128 | TYPE_CODE_PPC_FP128 => "",
+            TYPE_CODE_OPAQUE | TYPE_CODE_OPAQUE_POINTER | TYPE_CODE_INTEGER | TYPE_CODE_BYTE => ".",
+            TYPE_CODE_ARRAY | TYPE_CODE_VECTOR => ".t.",
+            TYPE_CODE_STRUCT_NAMED | TYPE_CODE_FUNCTION | TYPE_CODE_STRUCT_ANON => ".*t",
+            TYPE_CODE_TARGET_TYPE => {
+                let type_count = decoder.plain().unwrap_or_default();
+                decoder.repeat("t", type_count);
                 "*."
             }
             _ => return Err(unknown("type")),
@@ -67,8 +82,11 @@ impl Type {
     }
 }
 
+/// What a function type says about a call.
 pub(super) struct Signature<'t> {
+    /// Whether the result is other than `void`, so that a call takes a value number.
     pub(super) gives_value: bool,
+    /// The number of each parameter's type.
     pub(super) parameters: &'t [u64],
 }
 
@@ -80,24 +98,26 @@ pub(super) struct Extent {
 }
 
 impl Extent {
+    /// The extent of a scalar or vector of `size` bytes, which is rounded up to a power of two.
     fn natural(size: u64) -> Option<Self> {
         size.checked_next_power_of_two().map(|size| Self { size, alignment: size })
     }
 
-    fn of(own: &Type, earlier: &[Option<Self>]) -> Option<Self> {
+    /// The extent of a type, or `None` if only its target can tell. `earlier` has the extents of the types before it.
+    fn of(definition: &Type, earlier: &[Option<Self>]) -> Option<Self> {
         let member = |id: u64| *earlier.get(usize::try_from(id).ok()?)?;
-        match (own.code, &*own.fields) {
-            (INTEGER | BYTE, [bits]) => Self::natural(bits.div_ceil(8)),
-            (HALF | BFLOAT, _) => Self::natural(2),
-            (FLOAT, _) => Self::natural(4),
-            // AMD's buffer pointers, from address space 7 on, are wider.
-            (DOUBLE, _) | (POINTER, [..7]) => Self::natural(8),
-            (code, _) if LONG_FLOATS.contains(&code) => Self::natural(16),
-            (ARRAY, &[count, id]) => {
-                member(id).and_then(|one| Some(Self { size: one.size.checked_mul(count)?, ..one }))
+        match (definition.code, &*definition.fields) {
+            (TYPE_CODE_INTEGER | TYPE_CODE_BYTE, [bits]) => Self::natural(bits.div_ceil(8)),
+            (TYPE_CODE_HALF | TYPE_CODE_BFLOAT, _) => Self::natural(2),
+            (TYPE_CODE_FLOAT, _) => Self::natural(4),
+            (TYPE_CODE_DOUBLE, _) | (TYPE_CODE_OPAQUE_POINTER, [..FIRST_WIDE_ADDRESS_SPACE]) => Self::natural(8),
+            (TYPE_CODE_X86_FP80 | TYPE_CODE_FP128 | TYPE_CODE_PPC_FP128, _) => Self::natural(16),
+            (TYPE_CODE_ARRAY, &[count, id]) => {
+                let element = member(id)?;
+                Some(Self { size: element.size.checked_mul(count)?, ..element })
             }
-            (VECTOR, &[count, id]) => Self::natural(member(id)?.size.checked_mul(count)?),
-            (STRUCT | NAMED_STRUCT, [is_packed, members @ ..]) => {
+            (TYPE_CODE_VECTOR, &[count, id]) => Self::natural(member(id)?.size.checked_mul(count)?),
+            (TYPE_CODE_STRUCT_ANON | TYPE_CODE_STRUCT_NAMED, [is_packed, members @ ..]) => {
                 let mut whole = Self { size: 0, alignment: 1 };
                 for &id in members {
                     let Self { size, alignment } = member(id)?;
@@ -112,15 +132,17 @@ impl Extent {
     }
 }
 
+/// A module's types, indexed by their numbers.
 pub(super) struct Types(Vec<Type>);
 
 impl Types {
     pub(super) fn read(module: &Module<'_>) -> Result<Self> {
-        let (mut types, mut name) = (Vec::new(), Vec::new());
-        module.records(TYPE_BLOCK, |record| {
+        let mut types = Vec::new();
+        let mut name = Vec::new();
+        module.records(TYPE_BLOCK_ID_NEW, |record| {
             match record.code {
-                ENTRY_COUNT => {}
-                NAME => name = record.bytes().collect(),
+                TYPE_CODE_NUMENTRY => {}
+                TYPE_CODE_STRUCT_NAME => name = record.bytes().collect(),
                 code => types.push(Type { code, fields: record.fields.clone(), name: mem::take(&mut name) }),
             }
             Ok(())
@@ -132,31 +154,34 @@ impl Types {
         entry(&self.0, id, "a type")
     }
 
-    /// By type number.
+    /// The extent of each type, indexed by the type's number.
     pub(super) fn extents(&self) -> Vec<Option<Extent>> {
         let mut extents = Vec::new();
-        self.0.iter().for_each(|own| extents.push(Extent::of(own, &extents)));
+        for definition in &self.0 {
+            extents.push(Extent::of(definition, &extents));
+        }
         extents
     }
 
     pub(super) fn has_typed_pointers(&self) -> bool {
-        self.0.iter().any(|known| known.code == TYPED_POINTER)
+        self.0.iter().any(|definition| definition.code == TYPE_CODE_POINTER)
     }
 
     pub(super) fn signature(&self, id: u64) -> Result<Signature<'_>> {
-        match self.get(id).map(|known| (known.code, &*known.fields))? {
-            (FUNCTION, [_is_variadic, result, parameters @ ..]) => {
-                Ok(Signature { gives_value: self.get(*result)?.code != VOID, parameters })
+        let definition = self.get(id)?;
+        match (definition.code, &*definition.fields) {
+            (TYPE_CODE_FUNCTION, [_is_variadic, result, parameters @ ..]) => {
+                Ok(Signature { gives_value: self.get(*result)?.code != TYPE_CODE_VOID, parameters })
             }
             _ => Err(Error::damaged("a function's type is not that of a function")),
         }
     }
 
-    /// How a call stores an argument of this type.
+    /// The [layout](super::layout) in which a call stores an argument of this type.
     pub(super) fn argument_layout(&self, id: u64) -> Result<&'static str> {
         match self.get(id)?.code {
-            LABEL => Err(unknown("argument")),
-            METADATA => Ok("R"),
+            TYPE_CODE_LABEL => Err(unknown("argument")),
+            TYPE_CODE_METADATA => Ok("R"),
             _ => Ok("r"),
         }
     }

@@ -1,12 +1,13 @@
-//! Writes a slice: a module with some of another's definitions, and only what those need.
+//! Writes a *slice*: a bitcode module with some of another module's definitions, and only what those need.
 //!
-//! Every table is filled anew, in the order in which the definitions first use its entries. So a slice's bytes do not
-//! depend on what else the module holds. For the same reason all constants and metadata nodes lie at the top level of
-//! the slice: LLVM puts one in a function's body only as long as nothing else uses it.
+//! Every table is filled anew, in the order in which the definitions first use its entries, so that a slice's bytes do
+//! not depend on what else the module holds. For the same reason all constants and metadata nodes lie at the top level
+//! of the slice: LLVM puts one in a function's body only as long as nothing else uses it. Throughout this folder, an
+//! *old* number is one of the module, and a *new* number is one of the slice.
 //!
-//! [`globals`] picks the globals and their order, and [`names`] their names. [`function`] copies a body. [`values`]
-//! and [`nodes`] copy what a record refers to, and [`debug`] reduces debug data. [`scaffolds`] adds the code that the
-//! [`selection`] asks for besides. Then [`output`] writes it all.
+//! [`selection`] says what a slice is to hold. [`globals`] numbers the globals, and [`names`] names them. [`function`]
+//! copies a body. [`values`] and [`nodes`] copy what a record refers to, and [`debug`] reduces debug data.
+//! [`scaffolds`] adds functions that the module does not have. Then [`output`] writes it all.
 
 mod debug;
 mod function;
@@ -28,8 +29,8 @@ pub(crate) use self::selection::{KeepList, Presence, Scaffold, Selection, SliceM
 use self::{
     function::{Body, Scope},
     globals::Globals,
-    nodes::Nodes,
-    values::Values,
+    nodes::SliceMetadata,
+    values::SliceValues,
 };
 use super::{
     Graph, entry,
@@ -39,14 +40,21 @@ use super::{
 };
 use crate::base::{Error, Result};
 
-/// Types and constants are copied by recursion. No real one is nested this deeply.
+/// How deeply types and constants may nest, since they are copied by recursion. No real one comes near this limit.
 const MAX_DEPTH: usize = 200;
 
+// The synchronisation scopes that every module has (LLVM's `SyncScope::ID`).
+const SYNC_SCOPE_SINGLE_THREAD: u64 = 0;
+const SYNC_SCOPE_SYSTEM: u64 = 1;
+
+/// A function that edits a name, or any text that may hold names.
 type Rename<'r> = &'r dyn Fn(&[u8]) -> Cow<'_, [u8]>;
 
 impl Graph<'_> {
-    /// `rename` edits the globals' names. It also edits the names of types and the strings in metadata, where LLVM repeats
-    /// such names.
+    /// Writes the bitcode file of a slice that holds what `selection` asks for.
+    ///
+    /// `rename` edits the globals' names. It also edits the names of types and the strings in metadata, where LLVM
+    /// repeats the names of globals.
     pub(crate) fn rewrite(&self, selection: &Selection, rename: Rename<'_>) -> Result<Vec<u8>> {
         let mut slice = Slice {
             graph: self,
@@ -54,13 +62,13 @@ impl Graph<'_> {
             rename,
             tables: self.tables()?,
             globals: Globals::select(self, selection)?,
-            values: Values::default(),
-            nodes: Nodes::default(),
+            values: SliceValues::default(),
+            nodes: SliceMetadata::default(),
             bodies: Vec::new(),
             scope: Scope::default(),
             sections: Numbering::default(),
-            // LLVM takes these two for "single thread" and "system", whatever their names.
-            sync_scopes: Numbering([0, 1].into_iter().collect()),
+            // LLVM gives the first two scopes their meanings by number, whatever their names.
+            sync_scopes: Numbering([SYNC_SCOPE_SINGLE_THREAD, SYNC_SCOPE_SYSTEM].into_iter().collect()),
             bundle_tags: Numbering::default(),
             depth: 0,
         };
@@ -71,39 +79,47 @@ impl Graph<'_> {
     }
 }
 
+/// A slice while it is being built. Each file of this folder adds the methods for one of its parts.
 struct Slice<'s> {
     graph: &'s Graph<'s>,
     selection: &'s Selection,
     rename: Rename<'s>,
     tables: &'s Tables,
     globals: Globals<'s>,
-    values: Values<'s>,
-    nodes: Nodes,
+    values: SliceValues<'s>,
+    nodes: SliceMetadata,
+    /// The bodies of the slice's functions, in the order of their records.
     bodies: Vec<Body>,
     /// The function that is being copied.
     scope: Scope<'s>,
+    /// The names of the sections in use.
     sections: Numbering<&'s [u8]>,
+    /// The old numbers of the synchronisation scopes in use.
     sync_scopes: Numbering<u64>,
+    /// The old numbers of the tags of operand bundles in use.
     bundle_tags: Numbering<u64>,
+    /// How many calls of [`Slice::nested`] are under way.
     depth: usize,
 }
 
-/// A field of the slice. Some can be worked out only when it is known how long the tables are.
+/// A field of one of the slice's records. A reference becomes a number only at the end, when it is known how long the
+/// tables are. Its [`Form`] says how the number is then stored.
 #[derive(Clone, Copy)]
 enum Field {
+    /// A number that is written as it is.
     Plain(u64),
-    /// A global or constant.
+    /// The new number of a global or constant.
     Value(Form, u64),
     /// An argument or a result, counted from the first argument.
     Local(Form, u64),
-    /// An index into [`Nodes::list`].
-    Node(Form, usize),
-    /// An index into [`Body::metadata`].
-    LocalNode(Form, usize),
+    /// A metadata node, by its index in [`SliceMetadata::list`].
+    Metadata(Form, usize),
+    /// Metadata that belongs to one function, by its index in [`Body::metadata`].
+    LocalMetadata(Form, usize),
 }
 
-/// A record of the slice.
-struct Draft {
+/// A record of the slice whose references are not numbers yet.
+struct DraftRecord {
     code: u64,
     fields: Vec<Field>,
 }
@@ -118,13 +134,15 @@ impl<T> Default for Numbering<T> {
 }
 
 impl<T: std::hash::Hash + Eq> Numbering<T> {
+    /// The item's number, which is the next free one if the item is new.
     fn number(&mut self, item: T) -> u64 {
         self.0.insert_full(item).0 as u64
     }
 }
 
 impl Slice<'_> {
-    /// Copies what the operand refers to, unless the slice has it already.
+    /// Turns an operand of the module into a field of the slice. What the operand refers to is copied, unless the slice
+    /// has it already.
     #[inline(always)]
     fn field(&mut self, operand: Operand) -> Result<Field> {
         Ok(match operand {
@@ -132,13 +150,15 @@ impl Slice<'_> {
             Operand::Type(old) => Field::Plain(self.type_number(old)?),
             Operand::Attributes(old) => Field::Plain(self.attribute_list(old)?),
             Operand::Section(old) => {
-                Field::Plain(self.sections.number(entry(&self.graph.module.sections, old, "a section")?) + 1)
+                let name = entry(&self.graph.module.sections, old, "a section")?;
+                Field::Plain(self.sections.number(name) + 1)
             }
             Operand::SyncScope(old) => Field::Plain(self.sync_scopes.number(old)),
             Operand::BundleTag(old) => Field::Plain(self.bundle_tags.number(old)),
             Operand::Value(form, old) => self.value(form, old)?,
-            Operand::DebugValue(old) if !self.has_globals_of(old)? => {
-                Field::Value(Form::Relative, self.unknown_location().1)
+            Operand::DebugValue(old) if !self.has_all_globals_of(old)? => {
+                let (_, poison) = self.unknown_location();
+                Field::Value(Form::Relative, poison)
             }
             Operand::Callee(old) => self.callee(Form::Relative, old)?,
             Operand::DebugValue(old) => self.value(Form::Relative, old)?,
@@ -150,7 +170,8 @@ impl Slice<'_> {
         operands.iter().map(|&operand| self.field(operand)).collect()
     }
 
-    /// For a record that refers to no metadata, and to no function's own values.
+    /// The final fields for these operands, which must refer neither to metadata nor to a function's arguments and
+    /// results.
     fn numbers(&mut self, operands: &[Operand]) -> Result<Vec<u64>> {
         let number = |&operand| match self.field(operand)? {
             Field::Plain(number) => Ok(number),
@@ -160,6 +181,7 @@ impl Slice<'_> {
         operands.iter().map(number).collect()
     }
 
+    /// Runs `work` one level of recursion deeper, unless that would exceed [`MAX_DEPTH`].
     fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH {
             return Err(Error::limit(format!("it has a type or constant that is nested over {MAX_DEPTH} deep")));

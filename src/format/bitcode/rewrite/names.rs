@@ -1,7 +1,9 @@
-//! Names that do not depend on the rest of the module.
+//! Gives the globals of a slice names that do not depend on the rest of the module. A *slice* is a new module with some
+//! of another's definitions, and its *members* are the globals that it takes.
 //!
-//! LLVM tells namesakes apart with a counter that runs through the whole module: `.str.12`, or `.str12` for NVIDIA. So
-//! the local globals of a slice are counted anew. Private data, which is in no symbol table, loses its name altogether.
+//! LLVM tells namesakes apart with a counter that runs through the whole module: `.str.12`, or `.str12` for NVIDIA. An
+//! edit anywhere can change that counter, so each local global is cut down to a *stem* and counted anew within the
+//! slice. Private data, which is in no symbol table, loses its name altogether.
 
 use std::borrow::Cow;
 
@@ -13,13 +15,19 @@ use super::{
     SliceMember,
 };
 
+/// The stem of the globals whose own names are of no use.
 const NAMELESS: &[u8] = b".local";
 
-/// The name without the `.12` at its end.
+/// The name without a final dot and digits, such as `.12`.
 pub(super) fn without_counter(name: &[u8]) -> &[u8] {
-    without_digits(name).strip_suffix(b".").filter(|stem| stem.len() + 1 < name.len()).unwrap_or(name)
+    let prefix = without_digits(name);
+    match prefix.strip_suffix(b".") {
+        Some(stem) if prefix.len() < name.len() => stem,
+        _ => name,
+    }
 }
 
+/// The name without the digits at its end.
 fn without_digits(name: &[u8]) -> &[u8] {
     &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)]
 }
@@ -29,40 +37,44 @@ fn is_made_up(name: &[u8]) -> bool {
     name.contains(&b'.') || name.starts_with(b"_omp_") || name.contains_str("_omp_outlined")
 }
 
-/// The name that the selection gives a member, or else that it has in the module.
+/// The name that the selection gives a member, or else the name that the member has in the module.
 pub(super) fn given<'n>(module: &Module<'n>, member: &'n SliceMember) -> &'n [u8] {
     member.name.as_deref().unwrap_or(module.globals[member.index].name)
 }
 
-/// What a member's new name starts with, or `None` if it is to have exactly the [`given`] one.
+/// What a member's new name starts with, or `None` if the member is to have exactly the [`given`] name.
 pub(super) fn stem<'n>(module: &Module<'n>, member: &SliceMember) -> Option<&'n [u8]> {
-    /// For LTO, a global with no name is called `anon.`, a hash of all the module's symbols, and a count.
-    const HASH_END: usize = "anon.".len() + 32;
+    /// For LTO, a global with no name is called `anon.`, a hash of all the module's symbols, and a counter.
+    const ANON_STEM_LEN: usize = "anon.".len() + 32;
     let Global { name, kind, .. } = module.globals[member.index];
+    // LLVM acts on names that start with `llvm.`, and a leading byte of 1 asks for exactly this symbol.
     let has_meaning = name.starts_with(b"llvm.") || name.starts_with(b"\x01");
     match member.linkage {
         _ if has_meaning || member.name.is_some() => None,
         Linkage::Private if kind != Kind::Function => Some(NAMELESS),
         Linkage::Private | Linkage::Internal => match without_counter(name) {
             [] => Some(NAMELESS),
-            stem if stem.starts_with(b"anon.") && stem.len() == HASH_END => Some(NAMELESS),
+            stem if stem.starts_with(b"anon.") && stem.len() == ANON_STEM_LEN => Some(NAMELESS),
             stem if stem != name => Some(stem),
+            // NVIDIA's counter has no dot, so only in a made-up name are the digits sure to be a counter.
             _ if module.is_for_nvidia() => is_made_up(name).then(|| without_digits(name)),
             _ => is_made_up(name).then_some(name),
         },
+        // Other modules know the global by its name.
         _ => None,
     }
 }
 
-/// The name of each member.
+/// The name of each member in the slice. Members with the same stem are counted in their order, passing over the names
+/// that are taken.
 pub(super) fn choose<'n>(module: &Module<'n>, members: &[&'n SliceMember]) -> Vec<Cow<'n, [u8]>> {
     let stems = members.iter().map(|member| (given(module, member), stem(module, member)));
     let fixed = stems.clone().filter(|(_, stem)| stem.is_none());
     let mut taken: HashSet<Cow<'n, [u8]>> = fixed.map(|(name, _)| name.into()).collect();
     let mut counters: HashMap<&[u8], u64> = HashMap::default();
-    let choose = |(name, stem): (&'n [u8], Option<&'n [u8]>)| {
+    let unique_name = |(name, stem): (&'n [u8], Option<&'n [u8]>)| {
         let Some(stem) = stem else { return name.into() };
-        // A function `memcpy.1` must not come to be called `memcpy`.
+        // Only a made-up stem may stand without a counter: a function `memcpy.1` must not become `memcpy`.
         let counter = counters.entry(stem).or_insert(u64::from(!is_made_up(stem)));
         loop {
             let name: Cow<'n, [u8]> =
@@ -73,5 +85,5 @@ pub(super) fn choose<'n>(module: &Module<'n>, members: &[&'n SliceMember]) -> Ve
             }
         }
     };
-    stems.map(choose).collect()
+    stems.map(unique_name).collect()
 }

@@ -1,4 +1,6 @@
-//! Slices of real bitcode, against LLVM's verifier and `llvm-extract`. `scripts/check-versions` adds more releases.
+//! Tests of slices, the modules that hold some of another's definitions. Slices of real bitcode are checked with LLVM's
+//! verifier and compared with what `llvm-extract` makes. `scripts/check-versions` runs the tests with more releases of
+//! LLVM.
 
 use std::{borrow::Cow, collections::BTreeMap, env, sync::LazyLock};
 
@@ -9,14 +11,16 @@ use regex::{Captures, Regex};
 use super::{Presence, Selection, SliceMember};
 use crate::format::bitcode::{Graph, Kind, Linkage, tests::run};
 
+/// The arguments with which clang compiles the device code of a small GPU program.
 const GPU: &str =
     "-nogpulib -nogpuinc --offload-device-only -fgpu-rdc -include fixtures/include/gpu.h fuzz/seeds/kernels.cu";
 
+/// The folder in which the tools for the tests are installed.
 fn deps() -> String {
     env::var("FATLINK_DEPS").unwrap_or(env::var("HOME").unwrap() + "/.cache/fatlink-deps")
 }
 
-/// Each release with the folder of its programs.
+/// The major version of each LLVM to test, with the folder of its programs.
 fn releases() -> Vec<(String, String)> {
     let deps = deps();
     let more = env::var("MORE_CLANGS").unwrap_or_default();
@@ -24,9 +28,10 @@ fn releases() -> Vec<(String, String)> {
     ["19", "22"].map(|major| (major.to_owned(), "/usr/bin".to_owned())).into_iter().chain(more).collect()
 }
 
-/// The functions, with all that they mention declared.
+/// The bitcode of a slice that defines `functions`, and declares all that they mention.
 fn slice(graph: &Graph<'_>, functions: &[usize]) -> Vec<u8> {
-    let mentioned = functions.iter().flat_map(|&index| &graph.nodes[index].references).map(|to| to.global);
+    let mentioned =
+        functions.iter().flat_map(|&index| &graph.nodes[index].references).map(|reference| reference.global);
     let member = |index| {
         let presence = if functions.contains(&index) { Presence::Defined } else { Presence::Declared };
         SliceMember {
@@ -41,6 +46,7 @@ fn slice(graph: &Graph<'_>, functions: &[usize]) -> Vec<u8> {
     )
 }
 
+/// The bitcode of a slice with these members, no scaffolds and no renaming.
 fn write(graph: &Graph<'_>, members: Vec<SliceMember>) -> Vec<u8> {
     graph.rewrite(&Selection { members, scaffolds: Vec::new() }, &|text| Cow::Borrowed(text)).unwrap()
 }
@@ -48,7 +54,7 @@ fn write(graph: &Graph<'_>, members: Vec<SliceMember>) -> Vec<u8> {
 /// Each function's text by its name, with its attributes spelled out, and all its metadata numbered in order of use.
 fn functions(module: &str) -> BTreeMap<String, String> {
     let regex = |pattern: &str| Regex::new(&format!("(?m-u){pattern}")).unwrap();
-    /// What a slice leaves out or numbers anew on purpose, and the comments.
+    /// This pattern matches what a slice leaves out or numbers anew on purpose, and the comments.
     static DIFFERENT: LazyLock<Regex> = LazyLock::new(|| {
         let lists = r", (enums|retainedTypes|globals|imports|macros): ![0-9]+|, !srcloc ![0-9]+| !guid ![0-9]+|, atomGroup: [0-9]+";
         Regex::new(&format!(r#"(?-u){lists}|, checksumkind: [ -(]*\w+, checksum: "\w+"|\.[0-9]+\b| comdat(\([!-(*-~]+\))?| +; preds[ -~]*|@[0-9]+"#)).unwrap()
@@ -56,24 +62,24 @@ fn functions(module: &str) -> BTreeMap<String, String> {
     let module = DIFFERENT.replace_all(module, "");
     let definitions = module.lines().filter_map(|line| line.trim_start_matches("attributes ").split_once(" = "));
     let definitions: HashMap<&str, &str> = definitions.filter(|(name, _)| name.starts_with(['!', '#'])).collect();
-    let (reference, attachments) = (regex("[!#][0-9]+"), regex("(, ![a-z][a-z_.A-Z]* ![0-9]+)+$"));
+    let reference = regex("[!#][0-9]+");
+    let attachments = regex("(, ![a-z][a-z_.A-Z]* ![0-9]+)+$");
     let mut functions = BTreeMap::new();
     for text in module.split("\ndefine ").skip(1) {
         let text = &text[text.find('@').unwrap()..text.find("\n}\n").unwrap()];
         // The order of an instruction's attachments means nothing.
-        let text = attachments.replace_all(text, |found: &Captures<'_>| {
-            let mut each: Vec<&str> = found[0].split(", ").collect();
+        let text = attachments.replace_all(text, |captures: &Captures<'_>| {
+            let mut each: Vec<&str> = captures[0].split(", ").collect();
             each.sort_by_key(|attachment| attachment.split(' ').next());
             each.join(", ")
         });
-        let (mut nodes, mut lines) = (IndexSet::<String>::new(), Vec::new());
+        let mut nodes = IndexSet::<String>::new();
+        let mut lines = Vec::new();
         let mut next = Some(&*text);
         while let Some(text) = next {
-            lines.push(
-                reference.replace_all(text, |found: &Captures<'_>| {
-                    format!("<{}>", nodes.insert_full(found[0].to_owned()).0)
-                }),
-            );
+            lines.push(reference.replace_all(text, |captures: &Captures<'_>| {
+                format!("<{}>", nodes.insert_full(captures[0].to_owned()).0)
+            }));
             next = nodes.get_index(lines.len() - 1).map(|node| definitions.get(&**node).copied().unwrap_or_default());
         }
         functions.insert(text[..text.find('(').unwrap()].to_owned(), lines.join("\n"));
@@ -107,7 +113,7 @@ fn slices_pass_the_verifier_and_equal_what_llvm_extracts() {
             assert_eq!(verified(&whole).matches("\ndefine ").count(), defined.clone().count());
 
             let (chosen, names): (Vec<usize>, Vec<&[u8]>) =
-                defined.step_by(2).map(|(index, it)| (index, it.name)).unzip();
+                defined.step_by(2).map(|(index, global)| (index, global.name)).unzip();
             let options: String = names.iter().map(|name| format!(" --func={}", name.escape_ascii())).collect();
             let theirs = functions(&verified(&run(&format!("{folder}/llvm-extract-{major} -o -{options}"), &bitcode)));
             let ours = functions(&verified(&slice(&graph, &chosen)));
@@ -120,9 +126,10 @@ fn slices_pass_the_verifier_and_equal_what_llvm_extracts() {
     }
 }
 
-/// Checks that a slice of every other function has them as the module does, and gives that slice.
+/// Checks that a slice of every second function has those functions as the module does, and returns that slice.
 ///
-/// `reader` verifies bitcode and prints it. It drops faulty debug data, which then shows as a difference.
+/// `reader` is a command that verifies bitcode and prints it. It drops faulty debug data, which then shows as a
+/// difference.
 fn checked_slice(bitcode: &[u8], reader: &str) -> Vec<u8> {
     let read = |bitcode| functions(&String::from_utf8(run(reader, bitcode)).unwrap());
     let graph = Graph::read(bitcode).unwrap();
@@ -144,14 +151,14 @@ fn slices_from_clang_23_and_from_amds_fork_keep_their_functions() {
     let clang = format!("{}/clang23/bin/clang-23", deps());
     let amd = env::var("AMD_LLVM").unwrap();
     for level in ["-O0", "-O3"] {
-        let words = format!("{level} -g -c -emit-llvm -o - -x hip --offload-arch=gfx90a --no-gpu-bundle-output {GPU}");
-        let bitcode = run(&format!("{clang} --no-default-config {words}"), b"");
+        let args = format!("{level} -g -c -emit-llvm -o - -x hip --offload-arch=gfx90a --no-gpu-bundle-output {GPU}");
+        let bitcode = run(&format!("{clang} --no-default-config {args}"), b"");
         checked_slice(
             &bitcode,
             &format!("{clang} -cc1 -triple amdgcn-amd-amdhsa -emit-llvm -disable-llvm-passes -x ir -"),
         );
 
-        let from_clang_22 = run(&format!("clang-22 {words}"), b"");
+        let from_clang_22 = run(&format!("clang-22 {args}"), b"");
         for source in [&from_clang_22[..], include_bytes!("../../../../fixtures/bitcode/amd_debug.ll")] {
             let sliced = checked_slice(&run(&format!("{amd} bitcode"), source), &format!("{amd} text"));
             assert!(run(&format!("{amd} object"), &sliced).starts_with(b"\x7fELF"));
@@ -168,7 +175,7 @@ fn a_slice_does_not_depend_on_the_rest_of_its_module() {
         let bitcode = run("clang-22 -O1 -g -x c -c -emit-llvm - -o -", source.as_bytes());
         let graph = Graph::read(&bitcode).unwrap();
         let index = graph.module.globals.iter().position(|global| global.name == b"kept").unwrap();
-        let used = graph.nodes[index].references.iter().map(|to| to.global).chain([index]);
+        let used = graph.nodes[index].references.iter().map(|reference| reference.global).chain([index]);
         write(&graph, used.map(|index| SliceMember::unchanged(index, &graph.module.globals[index])).collect())
     };
     assert!(sliced(format!("\n{kept}")) == sliced(format!("{other}\n{kept}\n// The end")));

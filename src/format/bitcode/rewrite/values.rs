@@ -1,4 +1,7 @@
-//! The slice's types, attributes and constants. Each is numbered after those that it is built from.
+//! Copies types, attributes and constants into a slice, a new module with some of another's definitions.
+//!
+//! Each is copied when it is first used, and is numbered after those that it is built from. An *old* number is one of
+//! the original module.
 
 use std::hash::{Hash, Hasher};
 
@@ -7,32 +10,34 @@ use foldhash::HashMap;
 use super::{
     super::{
         attributes,
-        constants::{Constants, INTEGER, POISON},
+        constants::{CST_CODE_INTEGER, CST_CODE_POISON, Constants},
         entry,
         layout::{Form, Operand},
         missing,
         stream::Array,
-        types::POINTER,
+        types::TYPE_CODE_OPAQUE_POINTER,
     },
     Field, Numbering, Slice,
-    function::Key,
+    function::ScopedNumber,
     names,
 };
 use crate::base::Result;
 
+/// A type of the slice, whose fields hold new numbers. Types that are equal share one number.
 #[derive(Default, PartialEq, Eq, Hash)]
-pub(super) struct Type<'s> {
+pub(super) struct SliceType<'s> {
     pub(super) code: u64,
     pub(super) fields: Vec<u64>,
     pub(super) name: &'s [u8],
-    /// The old number of a structure that must not be merged with one like it.
+    /// The old number of a structure that must not be merged with another of the same content.
     identity: Option<u64>,
 }
 
-/// Several functions may each have a record for one constant, so constants are compared by their content.
+/// A constant of the slice, whose fields hold new numbers. Constants are compared by their content, because several
+/// functions may each have a record for the same one.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Constant<'s> {
-    pub(super) of_type: u64,
+pub(super) struct SliceConstant<'s> {
+    pub(super) type_id: u64,
     pub(super) code: u64,
     pub(super) fields: Vec<u64>,
     pub(super) content: Option<PackedArray<'s>>,
@@ -55,42 +60,46 @@ impl Hash for PackedArray<'_> {
     }
 }
 
+/// The types, constants and attributes that have been copied into the slice so far.
 #[derive(Default)]
-pub(super) struct Values<'s> {
-    pub(super) types: Numbering<Type<'s>>,
-    pub(super) constants: Numbering<Constant<'s>>,
+pub(super) struct SliceValues<'s> {
+    pub(super) types: Numbering<SliceType<'s>>,
+    pub(super) constants: Numbering<SliceConstant<'s>>,
     pub(super) attribute_lists: Vec<Vec<u64>>,
     pub(super) attribute_groups: Vec<Vec<u64>>,
-    // The new numbers, by the old ones.
+    // Each of these four maps gives the new number for an old one.
     type_numbers: HashMap<u64, u64>,
-    constant_numbers: HashMap<Key, u64>,
+    constant_numbers: HashMap<ScopedNumber, u64>,
     list_numbers: HashMap<u64, u64>,
     group_numbers: HashMap<u64, u64>,
-    /// The answers of [`Slice::has_globals_of`].
-    is_complete: HashMap<Key, bool>,
+    /// The answers of [`Slice::has_all_globals_of`].
+    is_complete: HashMap<ScopedNumber, bool>,
 }
 
 impl<'s> Slice<'s> {
+    /// The new number of one of the module's types, which is copied if the slice lacks it.
     pub(super) fn type_number(&mut self, old: u64) -> Result<u64> {
         if let Some(&number) = self.values.type_numbers.get(&old) {
             return Ok(number);
         }
-        let (own, mut operands) = (self.graph.types.get(old)?, Vec::new());
-        own.decode(&mut operands)?;
+        let definition = self.graph.types.get(old)?;
+        let mut operands = Vec::new();
+        definition.decode(&mut operands)?;
         let fields = self.nested(|slice| slice.numbers(&operands))?;
         // LLVM tells structures of one name apart again when it reads them.
-        let name = if own.has_identity() { names::without_counter(&own.name) } else { &own.name };
-        let identity = own.has_identity().then_some(old);
-        let number = self.values.types.number(Type { code: own.code, fields, name, identity });
+        let name = if definition.has_identity() { names::without_counter(&definition.name) } else { &definition.name };
+        let identity = definition.has_identity().then_some(old);
+        let number = self.values.types.number(SliceType { code: definition.code, fields, name, identity });
         self.values.type_numbers.insert(old, number);
         Ok(number)
     }
 
+    /// The number of the unnamed type with this record, which is added if the slice lacks it.
     pub(super) fn new_type(&mut self, code: u64, fields: Vec<u64>) -> u64 {
-        self.values.types.number(Type { code, fields, ..Type::default() })
+        self.values.types.number(SliceType { code, fields, ..SliceType::default() })
     }
 
-    /// The number of the copy of one of the module's lists, counted from 1.
+    /// The number of the copy of one of the module's lists of attributes, counted from 1.
     pub(super) fn attribute_list(&mut self, old: u64) -> Result<u64> {
         if let Some(&number) = self.values.list_numbers.get(&old) {
             return Ok(number);
@@ -102,13 +111,13 @@ impl<'s> Slice<'s> {
         Ok(number)
     }
 
-    /// Gives the list's number, counted from 1.
+    /// Adds a list of the groups with these IDs, and returns its number, counted from 1.
     pub(super) fn new_attribute_list(&mut self, groups: Vec<u64>) -> u64 {
         self.values.attribute_lists.push(groups);
         self.values.attribute_lists.len() as u64
     }
 
-    /// The ID of the copy of one of the module's groups.
+    /// The ID of the copy of one of the module's groups of attributes.
     pub(super) fn attribute_group(&mut self, old: u64) -> Result<u64> {
         if let Some(&id) = self.values.group_numbers.get(&old) {
             return Ok(id);
@@ -121,19 +130,23 @@ impl<'s> Slice<'s> {
         Ok(id)
     }
 
-    /// Gives the group's ID, which `fields` lacks.
+    /// Adds a group of attributes, and returns its ID. `fields` is the group's record without the ID.
     pub(super) fn new_attribute_group(&mut self, fields: impl IntoIterator<Item = u64>) -> u64 {
         let id = self.values.attribute_groups.len() as u64 + 1;
         self.values.attribute_groups.push([id].into_iter().chain(fields).collect());
         id
     }
 
-    /// Where a value lies if it is a constant, and what tells it from those of other functions.
-    fn constants_with(&self, old: u64) -> (&Constants<'s>, Key) {
+    /// The constants that would hold this old number, the module's or the current function's, and the number with its
+    /// scope.
+    fn constants_with(&self, old: u64) -> (&Constants<'s>, ScopedNumber) {
         let end = self.graph.constants.end();
-        (if old < end { &self.graph.constants } else { &self.scope.constants }, self.scope.key(old, end))
+        let constants = if old < end { &self.graph.constants } else { &self.scope.constants };
+        (constants, self.scope.key(old, end))
     }
 
+    /// The field for the value that a call calls. It differs from [`Self::value`] only for a function that the slice
+    /// has twice: once to be called, and once to have its address taken.
     pub(super) fn callee(&mut self, form: Form, old: u64) -> Result<Field> {
         match self.graph.constants.global(old) {
             Some(index) => Ok(Field::Value(form, self.globals.number(index, false)?)),
@@ -141,37 +154,44 @@ impl<'s> Slice<'s> {
         }
     }
 
+    /// The field for the value with this old number. A constant is copied if the slice lacks it.
     pub(super) fn value(&mut self, form: Form, old: u64) -> Result<Field> {
         if let Some(index) = self.graph.constants.global(old) {
             return Ok(Field::Value(form, self.globals.number(index, true)?));
         }
         let (constants, key) = self.constants_with(old);
-        let Some(own) = constants.get(old) else { return Ok(Field::Local(form, self.scope.local(old)?)) };
+        let Some(constant) = constants.get(old) else { return Ok(Field::Local(form, self.scope.local(old)?)) };
         if let Some(&number) = self.values.constant_numbers.get(&key) {
             return Ok(Field::Value(form, number));
         }
-        let (code, of_type, content, mut operands) = (own.code, own.of_type, constants.array(old), Vec::new());
-        own.decode(&mut operands)?;
-        let (of_type, fields) = (self.type_number(of_type)?, self.nested(|slice| slice.numbers(&operands))?);
-        let number = self.add_constant(Constant { of_type, code, fields, content: content.map(PackedArray) });
+        let code = constant.code;
+        let old_type = constant.type_id;
+        let content = constants.array(old);
+        let mut operands = Vec::new();
+        constant.decode(&mut operands)?;
+        let type_id = self.type_number(old_type)?;
+        let fields = self.nested(|slice| slice.numbers(&operands))?;
+        let number = self.add_constant(SliceConstant { type_id, code, fields, content: content.map(PackedArray) });
         self.values.constant_numbers.insert(key, number);
         Ok(Field::Value(form, number))
     }
 
-    /// Whether the slice has all globals that the value is built from. Metadata may mention others.
-    pub(super) fn has_globals_of(&mut self, old: u64) -> Result<bool> {
+    /// Whether the slice has all globals that the value is built from. Only metadata may mention a global that it
+    /// lacks.
+    pub(super) fn has_all_globals_of(&mut self, old: u64) -> Result<bool> {
         if let Some(index) = self.graph.constants.global(old) {
             return Ok(self.globals.get(index).is_some());
         }
         let (constants, key) = self.constants_with(old);
-        let Some(own) = constants.get(old) else { return Ok(true) };
+        let Some(constant) = constants.get(old) else { return Ok(true) };
         if let Some(&is_complete) = self.values.is_complete.get(&key) {
             return Ok(is_complete);
         }
-        let (mut operands, mut is_complete) = (Vec::new(), true);
-        own.decode(&mut operands)?;
+        let mut operands = Vec::new();
+        constant.decode(&mut operands)?;
+        let mut is_complete = true;
         for value in operands.iter().filter_map(Operand::value) {
-            is_complete &= self.nested(|slice| slice.has_globals_of(value))?;
+            is_complete &= self.nested(|slice| slice.has_all_globals_of(value))?;
         }
         self.values.is_complete.insert(key, is_complete);
         Ok(is_complete)
@@ -179,24 +199,27 @@ impl<'s> Slice<'s> {
 
     /// The type and number of the value that tells a debugger that a variable's location is not known.
     pub(super) fn unknown_location(&mut self) -> (u64, u64) {
-        let pointer = self.new_type(POINTER, vec![0]);
+        let pointer = self.new_type(TYPE_CODE_OPAQUE_POINTER, vec![0]);
         (pointer, self.poison(pointer))
     }
 
-    pub(super) fn poison(&mut self, of_type: u64) -> u64 {
-        self.new_constant(of_type, POISON, Vec::new())
+    /// The value number of the constant `poison` of this type.
+    pub(super) fn poison(&mut self, type_id: u64) -> u64 {
+        self.new_constant(type_id, CST_CODE_POISON, Vec::new())
     }
 
-    pub(super) fn small_integer(&mut self, of_type: u64, value: u32) -> u64 {
+    /// The value number of an integer constant of this type.
+    pub(super) fn small_integer(&mut self, type_id: u64, value: u32) -> u64 {
         // The lowest bit is the sign.
-        self.new_constant(of_type, INTEGER, vec![u64::from(value) << 1])
+        self.new_constant(type_id, CST_CODE_INTEGER, vec![u64::from(value) << 1])
     }
 
-    pub(super) fn new_constant(&mut self, of_type: u64, code: u64, fields: Vec<u64>) -> u64 {
-        self.add_constant(Constant { of_type, code, fields, content: None })
+    /// The value number of the constant with this record, which is added if the slice lacks it.
+    pub(super) fn new_constant(&mut self, type_id: u64, code: u64, fields: Vec<u64>) -> u64 {
+        self.add_constant(SliceConstant { type_id, code, fields, content: None })
     }
 
-    fn add_constant(&mut self, constant: Constant<'s>) -> u64 {
+    fn add_constant(&mut self, constant: SliceConstant<'s>) -> u64 {
         self.globals.count() + self.values.constants.number(constant)
     }
 }
