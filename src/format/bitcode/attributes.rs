@@ -34,6 +34,25 @@ const TYPE_ATTRIBUTE: u64 = 6;
 const CONSTANT_RANGE_ATTRIBUTE: u64 = 7;
 const CONSTANT_RANGE_LIST_ATTRIBUTE: u64 = 8;
 
+/// The key of `byval`.
+const ATTR_KIND_BY_VAL: u64 = 3;
+/// The keys of the parameter attributes that state no range, and do not imply that a pointer is not null.
+const UNBOUNDING_ATTRIBUTES: [u64; 13] = [
+    1,   // align
+    5,   // inreg
+    9,   // noalias
+    11,  // nocapture
+    20,  // readnone
+    21,  // readonly
+    22,  // returned
+    24,  // signext
+    34,  // zeroext
+    52,  // writeonly
+    62,  // nofree
+    68,  // noundef
+    102, // captures
+];
+
 /// The attributes of a function that fatlink reads or sets. Each discriminant is the attribute's key.
 #[derive(Clone, Copy)]
 pub(crate) enum FunctionAttribute {
@@ -94,6 +113,15 @@ pub(super) fn is_about_whole_function(group: &[u64]) -> bool {
     group.get(1) == Some(&FUNCTION_INDEX)
 }
 
+/// Whether a parameter's attribute may tell LLVM a range, or that the parameter is not null.
+pub(super) fn may_bound(attribute: &[u64]) -> bool {
+    has_string_key(attribute) || !attribute.get(1).is_some_and(|key| UNBOUNDING_ATTRIBUTES.contains(key))
+}
+
+pub(super) fn is_by_value(attribute: &[u64]) -> bool {
+    matches!(attribute, [TYPE_ATTRIBUTE, ATTR_KIND_BY_VAL, ..])
+}
+
 /// Whether the attribute's key is a string, as it is for the attributes that describe the target.
 pub(super) fn has_string_key(attribute: &[u64]) -> bool {
     matches!(attribute, [STRING_ATTRIBUTE | STRING_ATTRIBUTE_WITH_VALUE, ..])
@@ -121,10 +149,20 @@ impl Graph<'_> {
 
     /// The fields of each attribute that is about the function as a whole.
     pub(super) fn function_attributes(&self, function: usize) -> Result<Vec<&[u64]>> {
+        self.attributes_at(function, FUNCTION_INDEX)
+    }
+
+    /// The fields of each attribute of one parameter.
+    pub(super) fn parameter_attributes(&self, function: usize, position: usize) -> Result<Vec<&[u64]>> {
+        // The index 0 stands for the result.
+        self.attributes_at(function, position as u64 + 1)
+    }
+
+    fn attributes_at(&self, function: usize, index: u64) -> Result<Vec<&[u64]>> {
         let mut attributes = Vec::new();
         for &id in self.attribute_groups_of(function)? {
             let group = self.attribute_group(id)?;
-            if is_about_whole_function(group) {
+            if group.get(1) == Some(&index) {
                 attributes.extend(decode_group(group, &mut Vec::new())?);
             }
         }

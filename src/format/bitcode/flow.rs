@@ -6,18 +6,20 @@
 use foldhash::HashMap;
 
 use super::{
-    CONSTANTS_BLOCK_ID, Graph, METADATA_ATTACHMENT_ID, METADATA_BLOCK_ID,
+    CONSTANTS_BLOCK_ID, Graph, METADATA_ATTACHMENT_ID, METADATA_BLOCK_ID, attributes,
     branches::{BranchReader, Branches, Dependence, DependenceSource},
     constants::Constants,
     instructions::{
-        self, BINOP_ADD, BINOP_MUL, BINOP_SUB, BINOP_XOR, CAST_SEXT, CAST_ZEXT, CallOperands, FUNC_CODE_INST_BINOP,
-        FUNC_CODE_INST_CAST, FUNC_CODE_INST_GEP, FUNC_CODE_INST_LOAD, FUNC_CODE_INST_PHI, FUNC_CODE_INST_STORE,
-        FUNC_CODE_INST_UNOP, FUNC_CODE_INST_VSELECT, FUNC_CODE_OPERAND_BUNDLE, POINTER_CASTS,
+        self, CallOperands, FUNC_CODE_INST_ALLOCA, FUNC_CODE_INST_BINOP, FUNC_CODE_INST_BR, FUNC_CODE_INST_CAST,
+        FUNC_CODE_INST_CMP2, FUNC_CODE_INST_GEP, FUNC_CODE_INST_LOAD, FUNC_CODE_INST_PHI, FUNC_CODE_INST_STORE,
+        FUNC_CODE_INST_SWITCH, FUNC_CODE_INST_UNOP, FUNC_CODE_INST_VSELECT, FUNC_CODE_OPERAND_BUNDLE, POINTER_CASTS,
     },
     layout::Operand,
     metadata::{METADATA_NODE, METADATA_VALUE, Metadata, VALUE_FIELD},
     missing,
+    provenance::{Provenance, ProvenanceReader, Step},
     stream::{BlockItem, Record},
+    types::{TYPE_CODE_OPAQUE_POINTER, Type},
 };
 use crate::base::Result;
 
@@ -27,24 +29,36 @@ const CALLEES: &[u8] = b"callees";
 /// others.
 const MEMORY_INTRINSICS: &[u8] = b"llvm.mem";
 
-/// The binary operators whose result can be anything if one operand can.
-const RANGE_KEEPING_OPERATORS: [u64; 3] = [BINOP_ADD, BINOP_SUB, BINOP_XOR];
-/// The casts whose results have a known range, whatever the operand is.
-const WIDENING_CASTS: [u64; 2] = [CAST_ZEXT, CAST_SEXT];
-
-/// Where a value comes from. As long as that source is unknown to an optimiser, the optimiser knows nothing about the
-/// value, not even a range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Provenance {
-    /// The value was read from volatile memory, so it is never known.
-    Volatile,
-    /// The value is computed from this parameter of the function, or read through it.
-    Parameter(usize),
-    /// The value is computed from what this global holds.
-    ContentOf(usize),
-    /// An optimiser may know something about the value in any case.
-    Other,
-}
+/// The intrinsic that tells LLVM that a condition holds.
+const ASSUME: &[u8] = b"llvm.assume";
+/// The prefixes of the intrinsics about whose result LTO learns nothing except through their arguments.
+const TRANSPARENT_INTRINSICS: [&str; 14] = [
+    "llvm.amdgcn.workitem.id.",
+    "llvm.amdgcn.workgroup.id.",
+    "llvm.amdgcn.dispatch.ptr",
+    "llvm.amdgcn.implicitarg.ptr",
+    "llvm.nvvm.read.ptx.sreg.",
+    "llvm.abs.",
+    "llvm.smin.",
+    "llvm.smax.",
+    "llvm.umin.",
+    "llvm.umax.",
+    "llvm.fabs.",
+    "llvm.fmuladd.",
+    "llvm.minnum.",
+    "llvm.maxnum.",
+];
+/// The kinds of attachment that say nothing about the value that a load gives.
+const UNBOUNDING_ATTACHMENTS: [&[u8]; 8] = [
+    b"tbaa",
+    b"tbaa.struct",
+    b"alias.scope",
+    b"noalias",
+    b"noundef",
+    b"nontemporal",
+    b"invariant.load",
+    b"llvm.access.group",
+];
 
 /// What a function does with the address of one global.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,22 +115,19 @@ struct GlobalPointer {
     is_indexed: bool,
 }
 
-/// What is known of an argument or of an instruction's result.
-#[derive(Clone, Copy)]
-struct ValueFacts {
-    provenance: Provenance,
-    pointer: Option<GlobalPointer>,
-}
-
-const NO_FACTS: ValueFacts = ValueFacts { provenance: Provenance::Other, pointer: None };
-
 /// Builds a [`Flow`] from a function's records, which it must be given in their order.
 struct FlowReader<'g, 'a> {
     graph: &'g Graph<'a>,
+    is_kernel: bool,
     /// The function's own constants, which are numbered between its arguments and its results.
     constants: Constants<'a>,
-    /// What is known of each result so far.
-    results: Vec<ValueFacts>,
+    /// For each result so far, the global that it points into, if any.
+    results: Vec<Option<GlobalPointer>>,
+    /// The value number of each load's result, by the index of the instruction.
+    loads: HashMap<u64, u64>,
+    /// The value numbers of the arguments of each call in [`Flow::calls`].
+    call_arguments: Vec<Vec<u64>>,
+    provenance: ProvenanceReader,
     /// The value numbers of the results that are used before the instruction that gives them, in a loop for instance.
     used_ahead: Vec<u64>,
     /// The indexes of the instructions that call through a pointer.
@@ -127,18 +138,23 @@ struct FlowReader<'g, 'a> {
 
 impl Graph<'_> {
     /// The flow in the function with this index, which must have a body.
-    pub(crate) fn flow(&self, function: usize) -> Result<Flow> {
+    pub(crate) fn flow(&self, function: usize, is_kernel: bool) -> Result<Flow> {
         let body = self.bodies[function].ok_or_else(|| missing("a function's body"))?;
         let parameters = self.types.signature(self.module.globals[function].value_type)?.parameters.len();
         let mut reader = FlowReader {
             graph: self,
+            is_kernel,
             constants: Constants::starting_at(self.constants.end() + parameters as u64),
             results: Vec::new(),
+            loads: HashMap::default(),
+            call_arguments: Vec::new(),
+            provenance: ProvenanceReader::default(),
             used_ahead: Vec::new(),
             indirect_calls: Vec::new(),
             branches: BranchReader::default(),
             flow: Flow { uses_parameter: vec![false; parameters], ..Flow::default() },
         };
+        reader.add_parameters(function)?;
         let info = &self.module.block_info;
         let mut metadata = Metadata::starting_at(self.tables()?.metadata.end());
         let mut callee_lists = HashMap::default();
@@ -155,7 +171,7 @@ impl Graph<'_> {
                         if let Some((instruction, list)) = self.callee_list(attachment)? {
                             callee_lists.insert(instruction, list);
                         }
-                        Ok(())
+                        reader.add_attachments(attachment)
                     })?;
                 }
                 BlockItem::Block(_) => {}
@@ -169,6 +185,7 @@ impl Graph<'_> {
         for value in std::mem::take(&mut reader.used_ahead) {
             reader.let_escape(value);
         }
+        reader.describe_arguments()?;
         let lists = reader.indirect_calls.iter().map(|call| self.functions_in(*callee_lists.get(call)?, &metadata));
         let indirect_callees = lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat());
         Ok(Flow { indirect_callees, branches: reader.branches.finish(), ..reader.flow })
@@ -199,11 +216,82 @@ impl Graph<'_> {
 }
 
 impl<'a> FlowReader<'_, 'a> {
+    /// Notes what the types and attributes of the function's parameters say.
+    fn add_parameters(&mut self, function: usize) -> Result<()> {
+        let graph = self.graph;
+        let signature = graph.types.signature(graph.module.globals[function].value_type)?;
+        for (position, &type_id) in signature.parameters.iter().enumerate() {
+            let value = graph.constants.end() + position as u64;
+            let attributes = graph.parameter_attributes(function, position)?;
+            // Argument promotion turns a `byval` parameter into a local.
+            if !self.is_kernel && attributes.iter().copied().any(attributes::is_by_value) {
+                self.provenance.has_locals = true;
+                continue;
+            }
+            let is_float = graph.types.get(type_id)?.is_float();
+            if !is_float && attributes.into_iter().any(attributes::may_bound) {
+                self.provenance.bounded.insert(value);
+            }
+            self.provenance.steps.push((value, Step::Parameter { position, is_float }));
+        }
+        Ok(())
+    }
+
+    /// Notes a load whose attachments, such as `!range`, may say something about its result.
+    fn add_attachments(&mut self, attachment: &Record<'_>) -> Result<()> {
+        let kinds = &self.graph.tables()?.attachment_kinds;
+        let is_unbounding = |kind| kinds.get(kind).is_some_and(|name| UNBOUNDING_ATTACHMENTS.contains(&&name[..]));
+        if let Some((instruction, pairs)) = attachment.fields.split_first()
+            && pairs.len() % 2 == 0
+            && !pairs.iter().step_by(2).all(is_unbounding)
+        {
+            self.provenance.bounded.extend(self.loads.get(instruction));
+        }
+        Ok(())
+    }
+
+    /// Gives the arguments of each call their provenance, once the whole body has been read.
+    fn describe_arguments(&mut self) -> Result<()> {
+        self.bound_pointers_with_several_callees()?;
+        let provenances = self.provenance.finish(self.is_kernel);
+        let provenance = |value| provenances.get(value).copied().unwrap_or(Provenance::Other);
+        for (call, arguments) in self.flow.calls.iter_mut().zip(&self.call_arguments) {
+            call.arguments = arguments.iter().map(provenance).collect();
+        }
+        Ok(())
+    }
+
+    /// Notes the pointer parameters that go to several functions. LTO may learn from one of those functions that the
+    /// pointer is not null, and tell the others.
+    fn bound_pointers_with_several_callees(&mut self) -> Result<()> {
+        let graph = self.graph;
+        let mut first_callees = HashMap::default();
+        for (call, arguments) in self.flow.calls.iter().zip(&self.call_arguments) {
+            let signature = graph.types.signature(graph.module.globals[call.callee].value_type);
+            // A callee without a signature is an alias or a variable.
+            let parameters = signature.map(|signature| signature.parameters).unwrap_or_default();
+            for (&value, &type_id) in arguments.iter().zip(parameters) {
+                let is_pointer = graph.types.get(type_id)?.code == TYPE_CODE_OPAQUE_POINTER;
+                let is_parameter = value < self.constants.end();
+                if is_pointer && is_parameter && *first_callees.entry(value).or_insert(call.callee) != call.callee {
+                    self.provenance.bounded.insert(value);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in the next record of the body. `index` counts the instructions before it, and `operands` is scratch space.
     fn add_record(&mut self, record: &Record<'_>, operands: &mut Vec<Operand>, index: u64) -> Result<()> {
         let next_value = self.constants.end() + self.results.len() as u64;
         let gives_value = instructions::decode(record, next_value, &self.graph.types, operands)?;
         let result = self.follow(record, operands, index);
+        if let Some(step) = self.step(record, operands) {
+            self.provenance.steps.push((next_value, step));
+        }
+        if record.code == FUNC_CODE_INST_LOAD {
+            self.loads.insert(index, next_value);
+        }
         let inputs = self.dependence_sources(record, operands);
         self.branches.follow(record, inputs.first().copied());
         if gives_value {
@@ -213,53 +301,86 @@ impl<'a> FlowReader<'_, 'a> {
         Ok(())
     }
 
-    /// Notes what one record does with its operands, and describes its result. `index` counts the instructions before
-    /// it.
-    fn follow(&mut self, record: &Record<'_>, operands: &[Operand], index: u64) -> ValueFacts {
+    /// Notes what one record does with its operands, and returns the global that its result points into, if any. `index`
+    /// counts the instructions before the record.
+    fn follow(&mut self, record: &Record<'_>, operands: &[Operand], index: u64) -> Option<GlobalPointer> {
         if let Some(call) = CallOperands::of(record.code, operands) {
             self.follow_call(&call, index);
-            return NO_FACTS;
+            return None;
         }
         let values: Vec<u64> = operands.iter().filter_map(Operand::value).collect();
         let opcode = operands.iter().find_map(Operand::plain).unwrap_or_default();
         match (record.code, &values[..]) {
             // LLVM marks the shared memory that a kernel must provide with a bundle, which is no real use.
-            (FUNC_CODE_OPERAND_BUNDLE, _) => NO_FACTS,
+            (FUNC_CODE_OPERAND_BUNDLE, _) => {}
             (FUNC_CODE_INST_LOAD, &[address]) => {
                 let source = self.access(address, AddressUse { is_loaded: true, ..AddressUse::default() });
-                let is_volatile = record.fields.last().is_some_and(|&flag| flag != 0);
-                if !is_volatile && let Some(GlobalPointer { global, is_indexed: false }) = source.pointer {
+                if !is_volatile_load(record)
+                    && let Some(GlobalPointer { global, is_indexed: false }) = source
+                {
                     self.flow.fixed_loads.push(global);
                 }
-                let provenance = match source.pointer {
-                    _ if is_volatile => Provenance::Volatile,
-                    Some(pointer) => Provenance::ContentOf(pointer.global),
-                    None => source.provenance,
-                };
-                ValueFacts { provenance, pointer: None }
             }
             (FUNC_CODE_INST_STORE, &[address, value]) => {
                 self.access(address, AddressUse { is_stored: true, ..AddressUse::default() });
                 self.let_escape(value);
-                NO_FACTS
             }
             (FUNC_CODE_INST_GEP, &[base, ref indexes @ ..]) => {
-                let is_indexed = indexes.iter().any(|&index| self.constants_holding(index).get(index).is_none());
-                for &index in indexes {
-                    self.let_escape(index);
-                }
-                let base = self.use_value(base);
-                let moved =
-                    |pointer: GlobalPointer| GlobalPointer { is_indexed: pointer.is_indexed || is_indexed, ..pointer };
-                ValueFacts { pointer: base.pointer.map(moved), ..base }
+                indexes.iter().for_each(|&index| self.let_escape(index));
+                let pointer = self.use_value(base)?;
+                return Some(GlobalPointer { is_indexed: pointer.is_indexed || self.has_variable(indexes), ..pointer });
             }
-            (FUNC_CODE_INST_CAST, &[value]) if POINTER_CASTS.contains(&opcode) => self.use_value(value),
-            _ => {
-                let inputs: Vec<Provenance> = values.iter().map(|&value| self.let_escape(value)).collect();
-                let has_constant = values.iter().any(|&value| self.constants_holding(value).get(value).is_some());
-                ValueFacts { provenance: result_provenance(record.code, opcode, &inputs, has_constant), pointer: None }
-            }
+            (FUNC_CODE_INST_CAST, &[value]) if POINTER_CASTS.contains(&opcode) => return self.use_value(value),
+            _ => values.iter().for_each(|&value| self.let_escape(value)),
         }
+        None
+    }
+
+    /// Notes what a record other than a call tests or stores, and returns how its result comes about, if there is a
+    /// [`Step`] for that.
+    fn step(&mut self, record: &Record<'_>, operands: &[Operand]) -> Option<Step> {
+        let values: Vec<u64> = operands.iter().filter_map(Operand::value).collect();
+        let mut numbers = operands.iter().filter_map(Operand::plain);
+        let opcode = numbers.next().unwrap_or_default();
+        // A load and a cast state the type of their result after that of their operand.
+        let stated_type = operands.iter().rev().find_map(|operand| match *operand {
+            Operand::Type(type_id) => self.graph.types.get(type_id).ok(),
+            _ => None,
+        });
+        let is_float = stated_type.is_some_and(Type::is_float);
+        match (record.code, &values[..]) {
+            (FUNC_CODE_INST_LOAD, &[address]) => {
+                let global = self.use_value(address).map(|pointer| pointer.global);
+                return Some(Step::Load { address, global, is_volatile: is_volatile_load(record), is_float });
+            }
+            (FUNC_CODE_INST_GEP, &[base, ref indexes @ ..]) => {
+                return Some(Step::Offset { base, is_indexed: self.has_variable(indexes) });
+            }
+            (FUNC_CODE_INST_CAST, &[operand]) => return Some(Step::Cast { opcode, operand, is_float }),
+            (FUNC_CODE_INST_BINOP | FUNC_CODE_INST_UNOP, _) => {
+                let is_literal =
+                    |value: u64| self.constants_holding(value).get(value).is_some_and(|constant| constant.is_plain());
+                let operands = values.iter().copied().filter(|&value| !is_literal(value)).collect();
+                return Some(Step::Arithmetic { opcode, operands, has_flags: numbers.any(|flags| flags != 0) });
+            }
+            (FUNC_CODE_INST_CMP2, _) => return Some(Step::Compare { operands: values }),
+            (FUNC_CODE_INST_VSELECT, &[if_true, if_false, condition]) => {
+                return Some(Step::Select { condition, choices: [if_true, if_false] });
+            }
+            // A bundle may be an assumption about its values.
+            (FUNC_CODE_INST_BR | FUNC_CODE_INST_SWITCH | FUNC_CODE_OPERAND_BUNDLE, _) => {
+                self.provenance.conditions.extend(values)
+            }
+            (FUNC_CODE_INST_STORE, &[_, value]) => self.provenance.stored.push(value),
+            (FUNC_CODE_INST_ALLOCA, _) => self.provenance.has_locals = true,
+            _ => {}
+        }
+        None
+    }
+
+    /// Whether one of the values is not a constant.
+    fn has_variable(&self, values: &[u64]) -> bool {
+        values.iter().any(|&value| self.constants_holding(value).get(value).is_none())
     }
 
     /// Notes a call, and what it does with its arguments. `index` counts the instructions before it.
@@ -272,11 +393,18 @@ impl<'a> FlowReader<'_, 'a> {
                 let access = AddressUse { is_stored: position == 0, is_loaded: position != 0, ..AddressUse::default() };
                 self.access(argument, access);
             } else {
-                arguments.push(self.let_escape(argument));
+                self.let_escape(argument);
+                arguments.push(argument);
             }
         }
+        if name == ASSUME {
+            self.provenance.conditions.extend(&arguments);
+        }
         match callee {
-            Some(callee) => self.flow.calls.push(FlowCall { callee, arguments, block: self.branches.block() }),
+            Some(callee) => {
+                self.flow.calls.push(FlowCall { callee, arguments: Vec::new(), block: self.branches.block() });
+                self.call_arguments.push(arguments);
+            }
             None if self.constants_holding(call.callee).is_assembly(call.callee) => {}
             None => {
                 self.let_escape(call.callee);
@@ -285,14 +413,19 @@ impl<'a> FlowReader<'_, 'a> {
         }
     }
 
-    /// What LTO may work out the record's result, or its choice of a successor, from. The result of a call depends on
-    /// the rest of the program, unless the callee is an intrinsic.
+    /// What LTO may work out the record's result, or its choice of a successor, from.
     fn dependence_sources(&self, record: &Record<'_>, operands: &[Operand]) -> Vec<DependenceSource> {
-        let is_intrinsic = |global: usize| self.graph.module.globals[global].name.starts_with(b"llvm.");
+        let is_transparent = |global: usize| {
+            let name = self.graph.module.globals[global].name;
+            TRANSPARENT_INTRINSICS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+        };
+        // Once it has promoted arguments, LTO may see what a local holds, and that two loads give the same value.
+        let is_promotable =
+            record.code == FUNC_CODE_INST_ALLOCA || (record.code == FUNC_CODE_INST_LOAD && !self.is_kernel);
         let inputs = match CallOperands::of(record.code, operands) {
-            Some(call) if self.graph.constants.global(call.callee).is_some_and(is_intrinsic) => call.arguments,
-            Some(_) => return vec![DependenceSource::Fixed(Dependence::Program)],
-            None => operands,
+            Some(call) if self.graph.constants.global(call.callee).is_some_and(is_transparent) => call.arguments,
+            None if !is_promotable => operands,
+            _ => return vec![DependenceSource::Fixed(Dependence::Program)],
         };
         inputs.iter().filter_map(Operand::value).map(|value| self.dependence_source(value)).collect()
     }
@@ -309,21 +442,21 @@ impl<'a> FlowReader<'_, 'a> {
         })
     }
 
-    /// Notes a use of the value, and returns what is known of it.
-    fn use_value(&mut self, value: u64) -> ValueFacts {
+    /// Notes a use of the value, and returns the global that it points into, if any.
+    fn use_value(&mut self, value: u64) -> Option<GlobalPointer> {
         let parameter =
             value.checked_sub(self.graph.constants.end()).and_then(|position| usize::try_from(position).ok());
         if let Some(parameter) = parameter.filter(|&position| position < self.flow.uses_parameter.len()) {
             self.flow.uses_parameter[parameter] = true;
-            return ValueFacts { provenance: Provenance::Parameter(parameter), pointer: None };
+            return None;
         }
         let Some(result) = value.checked_sub(self.constants.end()) else {
-            return ValueFacts { pointer: self.constant_pointer(value), ..NO_FACTS };
+            return self.constant_pointer(value);
         };
         let known = usize::try_from(result).ok().and_then(|result| self.results.get(result));
         known.copied().unwrap_or_else(|| {
             self.used_ahead.push(value);
-            NO_FACTS
+            None
         })
     }
 
@@ -357,36 +490,22 @@ impl<'a> FlowReader<'_, 'a> {
         if constant < self.graph.constants.end() { &self.graph.constants } else { &self.constants }
     }
 
-    /// Notes a use of the global that `address` points into, if there is one, and returns what is known of `address`.
-    fn access(&mut self, address: u64, kind: AddressUse) -> ValueFacts {
-        let facts = self.use_value(address);
-        if let Some(GlobalPointer { global, is_indexed }) = facts.pointer {
+    /// Notes a use of the global that `address` points into, if there is one, and returns that pointer.
+    fn access(&mut self, address: u64, kind: AddressUse) -> Option<GlobalPointer> {
+        let pointer = self.use_value(address);
+        if let Some(GlobalPointer { global, is_indexed }) = pointer {
             let uses = self.flow.addresses.entry(global).or_default();
             *uses = uses.and(AddressUse { is_indexed, ..kind });
         }
-        facts
+        pointer
     }
 
-    /// Notes a use of the value that is neither a load from it nor a store to it, and returns the value's provenance.
-    fn let_escape(&mut self, value: u64) -> Provenance {
-        self.access(value, AddressUse { escapes: true, ..AddressUse::default() }).provenance
+    /// Notes a use of the value that is neither a load from it nor a store to it.
+    fn let_escape(&mut self, value: u64) {
+        self.access(value, AddressUse { escapes: true, ..AddressUse::default() });
     }
 }
 
-/// The provenance of what an instruction computes from these inputs.
-fn result_provenance(code: u64, opcode: u64, inputs: &[Provenance], has_constant: bool) -> Provenance {
-    let first_unknown = |inputs: &[Provenance]| {
-        inputs.iter().copied().find(|&input| input != Provenance::Other).unwrap_or(Provenance::Other)
-    };
-    match (code, inputs) {
-        (FUNC_CODE_INST_CAST, _) if WIDENING_CASTS.contains(&opcode) => Provenance::Other,
-        (FUNC_CODE_INST_CAST | FUNC_CODE_INST_UNOP, _) => first_unknown(inputs),
-        (FUNC_CODE_INST_VSELECT, &[if_true, if_false, _]) if if_true == if_false => if_true,
-        // A product is as unknown as one factor, unless the other factor turns out to be zero.
-        (FUNC_CODE_INST_BINOP, _) if opcode == BINOP_MUL && has_constant => first_unknown(inputs),
-        (FUNC_CODE_INST_BINOP, _) if RANGE_KEEPING_OPERATORS.contains(&opcode) => first_unknown(inputs),
-        (FUNC_CODE_INST_BINOP, &[left, right]) if left == right => left,
-        // A `phi` is among the rest, since LTO may find out which of its values it takes.
-        _ => Provenance::Other,
-    }
+fn is_volatile_load(load: &Record<'_>) -> bool {
+    load.fields.last().is_some_and(|&flag| flag != 0)
 }

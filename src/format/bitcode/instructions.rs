@@ -29,7 +29,7 @@ pub(super) const FUNC_CODE_INST_LOAD: u64 = 20;
 const FUNC_CODE_INST_VAARG: u64 = 23;
 const FUNC_CODE_INST_EXTRACTVAL: u64 = 26;
 const FUNC_CODE_INST_INSERTVAL: u64 = 27;
-const FUNC_CODE_INST_CMP2: u64 = 28;
+pub(super) const FUNC_CODE_INST_CMP2: u64 = 28;
 pub(super) const FUNC_CODE_INST_VSELECT: u64 = 29;
 pub(super) const FUNC_CODE_INST_INDIRECTBR: u64 = 31;
 const FUNC_CODE_DEBUG_LOC_AGAIN: u64 = 33;
@@ -64,9 +64,14 @@ pub(super) const BINOP_MUL: u64 = 2;
 pub(super) const BINOP_XOR: u64 = 12;
 
 // The opcodes of casts, in instructions and in constants.
-pub(super) const CAST_ZEXT: u64 = 1;
-pub(super) const CAST_SEXT: u64 = 2;
-const CAST_BITCAST: u64 = 11;
+pub(super) const CAST_TRUNC: u64 = 0;
+pub(super) const CAST_UITOFP: u64 = 5;
+pub(super) const CAST_SITOFP: u64 = 6;
+pub(super) const CAST_FPTRUNC: u64 = 7;
+pub(super) const CAST_FPEXT: u64 = 8;
+pub(super) const CAST_PTRTOINT: u64 = 9;
+pub(super) const CAST_INTTOPTR: u64 = 10;
+pub(super) const CAST_BITCAST: u64 = 11;
 pub(super) const CAST_ADDRSPACECAST: u64 = 12;
 /// The casts that give another pointer to the same place.
 pub(super) const POINTER_CASTS: [u64; 2] = [CAST_BITCAST, CAST_ADDRSPACECAST];

@@ -24,6 +24,7 @@ mod layout;
 mod lto;
 mod metadata;
 pub(crate) mod module;
+mod provenance;
 mod rewrite;
 mod source_folder;
 mod stream;
@@ -39,10 +40,11 @@ pub(crate) use self::{
     branches::Dependence,
     contents::VariableContent,
     flags::Flag,
-    flow::{AddressUse, Flow, FlowCall, Provenance},
+    flow::{AddressUse, Flow, FlowCall},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
     lto::Optimisation,
+    provenance::Provenance,
     rewrite::{KeepList, Presence, Scaffold, Selection, SliceMember, StandIn},
 };
 use self::{

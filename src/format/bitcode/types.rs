@@ -59,6 +59,11 @@ impl Type {
         matches!(self.code, TYPE_CODE_OPAQUE | TYPE_CODE_STRUCT_NAMED)
     }
 
+    /// Whether the type is one of the floating-point types that GPUs have.
+    pub(super) fn is_float(&self) -> bool {
+        matches!(self.code, TYPE_CODE_HALF | TYPE_CODE_BFLOAT | TYPE_CODE_FLOAT | TYPE_CODE_DOUBLE)
+    }
+
     /// Fills `operands` with one operand for each field. In the [layouts](super::layout) below, `t` is another type,
     /// `.` is a plain number, and what follows `*` repeats.
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {

@@ -390,21 +390,24 @@ fn merge(sets: &mut Sets, roots: &[Id], pieces: &[Part]) -> Vec<Part> {
 }
 
 /// Extends a reach by what its listed functions may reach in turn, at any depth.
+///
+/// A listed function's figures count all that it calls directly, but not what those callees reach through pointers. A
+/// piece has that reach for its copies, so the pieces that it is tied to must be looked at as well.
 fn complete_reach(reach: &Reach, roots: &[Id], pieces: &[Part]) -> Reach {
+    let Reach::Listed(listed) = reach else { return Reach::Any };
     let mut complete = reach.clone();
-    loop {
-        let Reach::Listed(listed) = complete.clone() else { return complete };
-        for place in listed.iter().filter_map(|function| roots.binary_search(function).ok()) {
-            complete.add(&pieces[place].reach);
-            // A function with ties is compiled with others, which may call anything.
-            if !pieces[place].ties.is_empty() {
-                return Reach::Any;
-            }
-        }
-        if complete == Reach::Listed(listed) {
-            return complete;
+    let mut seen = HashSet::default();
+    let mut pending = Vec::from_iter(listed.iter().copied());
+    while let Some(root) = pending.pop() {
+        let Ok(place) = roots.binary_search(&root) else { return Reach::Any };
+        let piece = &pieces[place];
+        let Reach::Listed(further) = &piece.reach else { return Reach::Any };
+        if seen.insert(root) {
+            complete.add(&piece.reach);
+            pending.extend(further.iter().chain(&piece.ties));
         }
     }
+    complete
 }
 
 /// For each cluster, the length of the longest chain of stand-ins below it. The chains have no cycle.

@@ -161,6 +161,36 @@ fn a_dead_call_does_not_hide_a_constant_argument() {
     project.assert_like_whole(&format!("{GPU_LINK} f.o a.o b.o"));
 }
 
+/// `masked` passes each helper a small number. Only a second caller about whose argument LLVM knows nothing lets the
+/// helper be copied.
+#[test]
+fn only_a_truly_unknown_argument_lets_a_helper_be_copied() {
+    let project = Project::with_shims();
+    let head = "struct C { int on, w; }; __device__ int h(int), width(const C &);\n";
+    project.amd(
+        "h",
+        &format!(
+            "{head}__device__ int h(int i) {{ return i % 16 - i; }} __device__ int width(const C &c) {{ return c.w; }}"
+        ),
+    );
+    project.amd("masked", &format!("{head}__global__ void masked(int *p) {{ *p = h(*p & 63); }}"));
+    project.amd("other", "__global__ void other() {}");
+    let callers = [
+        ("if (n > 0) *p = h(p[n]);", true),
+        ("if (n >= 0) *p = h(n);", false),
+        ("__builtin_assume(n >= 0); *p = h(n);", false),
+        ("int i = *p; if (i >= 0 && n > 2) *p = h(i);", false),
+        ("*p = h(n + 1);", false),
+        ("C c{0, 3}; *p = width(c); if (c.on) *p = h(n);", false),
+        ("C c{n, 3}; p[1] = h(n); *p = width(c);", false),
+    ];
+    for (body, is_unknown) in callers {
+        project.amd("k", &format!("{head}__global__ void k(int *p, int n) {{ {body} }}"));
+        let explanation = project.link_in_parts(&format!("h.o masked.o k.o other.o {FINEST}"));
+        assert_eq!(!explanation.contains("for the arguments that all"), is_unknown, "{body}\n{explanation}");
+    }
+}
+
 /// A call that is passed a local's address has no mark `tail`. Where no call in a partition has it, `f` saves no register.
 #[test]
 fn each_kernel_gets_the_copy_of_a_function_that_its_partition_has() {

@@ -167,6 +167,28 @@ fn callbacks_that_a_whole_link_resolves_get_their_stack_and_no_strangers_registe
     project.assert_like_whole(&format!("{GPU_LINK} {objects}"));
 }
 
+/// `f0` is tied to `inner`, whose own indirect call leads to the function with the most registers that `k` can reach.
+#[test]
+fn a_kernel_counts_what_tied_functions_reach_and_no_more() {
+    let project = Project::with_shims();
+    project.amd(
+        "k",
+        r#"typedef int (*Fn)(int); __device__ Fn last;
+           #define OUTLINE(name) static __device__ __attribute__((noinline)) int name(int v)
+           OUTLINE(g0) { asm volatile("" ::: "v70"); return v; }
+           OUTLINE(g1) { return v * 7; } OUTLINE(g2) { return v * 8; } OUTLINE(g3) { return v * 9; }
+           OUTLINE(inner) { return (v > 40 ? g0 : v > 20 ? g1 : v > 9 ? g2 : g3)(v) + 1; }
+           OUTLINE(f0) { last = inner; return inner(v) + 1; }
+           OUTLINE(f1) { return v * 3; } OUTLINE(f2) { return v * 4; } OUTLINE(f3) { return v * 5; }
+           __global__ void k(int *p, int n) { *p = (*p > 40 ? f0 : *p > 20 ? f1 : *p > 9 ? f2 : f3)(n); }"#,
+    );
+    project
+        .amd("heavy", r#"__device__ void heavy() { asm volatile("" ::: "v120"); } __device__ auto pointer = heavy;"#);
+    project.link_in_parts(&format!("k.o heavy.o {FINEST}"));
+    let registers = kernels(&project, "parts.so")[0]["registers"].as_u64().unwrap();
+    assert!((71..121).contains(&registers), "{registers}");
+}
+
 #[test]
 fn a_vtable_exists_once() {
     let project = Project::with_shims();

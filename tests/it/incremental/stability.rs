@@ -6,8 +6,9 @@ use crate::support::{HIP, OPENMP, Project, assert_mentions, kernel_source};
 const HEADER: &str = "inline __device__ int launches; static __device__ int level; __device__ int scale(int);
 template <class T> __device__ T twice(T x) { return 2 * x + launches; }\n";
 
+/// LLVM knows no range for what the kernel passes to `scale`, as it would for a signed sum.
 fn kernel(name: &str, value: u32) -> String {
-    format!("{HEADER}__global__ void {name}(int *p) {{ *p = twice(scale(*p + {value})) + launches++ + level++; }}")
+    format!("{HEADER}__global__ void {name}(int *p) {{ *p = twice(scale(*p ^ {value})) + launches++ + level++; }}")
 }
 
 #[test]
