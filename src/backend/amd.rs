@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use rayon::prelude::*;
 
 use super::{
-    Backend, BackendRequest, ClangAnswer, Input, Linker, Setup,
+    Backend, BackendRequest, BackendSetup, ClangAnswer, DeviceInput, Linker,
     device_line::{DeviceLine, Files},
     elf,
     thin::ThinInputs,
@@ -25,15 +25,15 @@ const IMPORT_ALL: [&str; 3] = [
     "-plugin-opt=-avail-extern-gv-in-addrspace-to-local=3",
 ];
 
-pub(super) struct Amd;
+pub(super) struct AmdBackend;
 
-impl Backend for Amd {
+impl Backend for AmdBackend {
     fn knows(&self, target: &Target) -> bool {
         target.amd().is_some()
     }
 
     fn clang_options(&self, request: &BackendRequest<'_>, _: &Llvm, _: &mut Files) -> Vec<Arg> {
-        vec![Arg::word(format!("-mcpu={}", request.variant.target.arch())), Arg::word("-flto")]
+        vec![Arg::literal(format!("-mcpu={}", request.variant.target.arch())), Arg::literal("-flto")]
     }
 
     fn linker_options(&self, request: &BackendRequest<'_>) -> Vec<OsString> {
@@ -62,8 +62,8 @@ impl Backend for Amd {
     /// all that it calls. Where it cannot, the modules are merged instead.
     fn adapt<'a>(
         &self,
-        inputs: &mut [Input<'_, 'a>],
-        setup: &Setup<'_>,
+        inputs: &mut [DeviceInput<'_, 'a>],
+        setup: &BackendSetup<'_>,
         arena: &'a Arena,
     ) -> Result<Vec<&'static str>> {
         let thin = ThinInputs::among(inputs)?;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    BackendRequest, Linker, Setup, Variant,
+    BackendRequest, BackendSetup, Linker, Variant,
     device_line::DeviceLine,
     driver::{self, ClangAnswer, PLACEHOLDER, SortedOptions},
 };
@@ -28,13 +28,13 @@ use crate::{
         inputs,
         line::{
             Flavor,
-            options::{self, Dialect, Opt},
+            options::{self, Dialect, ParsedOption},
         },
     },
 };
 
 /// A device link before its members are known.
-pub(crate) struct Command {
+pub(crate) struct DeviceCommand {
     pub(crate) variant: Variant,
     pub(crate) line: DeviceLine,
     /// The library with the device runtime, which a driver with no offload flags does not name.
@@ -47,11 +47,11 @@ pub(crate) struct Command {
     pub(super) machine_code: Option<PathBuf>,
 }
 
-impl Command {
+impl DeviceCommand {
     /// Makes a command of the arguments that a driver has given to lld, with a placeholder for the device code. If the
     /// variant has options for clang, the command gains the LTO options that clang makes of them.
     pub(crate) fn given(
-        setup: &Setup<'_>,
+        setup: &BackendSetup<'_>,
         variant: &Variant,
         mut args: Vec<OsString>,
         runner: &Runner<'_>,
@@ -61,10 +61,11 @@ impl Command {
             let query = [driver::query(&request)?];
             let log = &runner.run(&query, setup.arena)?[0].log;
             let answer = driver::answer(log, &query[0].steps[0].program, variant)?;
-            let is_for_lto =
-                |option: &Opt<'_>| option.name.is_some_and(|name| name == "plugin-opt" || name.starts_with("lto-"));
+            let is_for_lto = |option: &ParsedOption<'_>| {
+                option.name.is_some_and(|name| name == "plugin-opt" || name.starts_with("lto-"))
+            };
             let for_lto = options::split(&answer.args, Dialect::Device).filter(is_for_lto);
-            args.extend(for_lto.flat_map(|option| option.words).cloned());
+            args.extend(for_lto.flat_map(|option| option.args).cloned());
         }
         read_command(&request, ClangAnswer { program: PathBuf::new(), args })
     }
@@ -76,7 +77,7 @@ impl Command {
     }
 }
 
-fn request<'r>(setup: &'r Setup<'r>, variant: &'r Variant) -> Result<BackendRequest<'r>> {
+fn request<'r>(setup: &'r BackendSetup<'r>, variant: &'r Variant) -> Result<BackendRequest<'r>> {
     Ok(BackendRequest {
         backend: super::backend_for(&variant.target)?,
         setup,
@@ -86,7 +87,11 @@ fn request<'r>(setup: &'r Setup<'r>, variant: &'r Variant) -> Result<BackendRequ
 }
 
 /// The command of each variant. All the queries to clang are run together.
-pub(crate) fn commands(setup: &Setup<'_>, variants: &[Variant], runner: &Runner<'_>) -> Result<Vec<Command>> {
+pub(crate) fn commands(
+    setup: &BackendSetup<'_>,
+    variants: &[Variant],
+    runner: &Runner<'_>,
+) -> Result<Vec<DeviceCommand>> {
     let requests: Vec<BackendRequest<'_>> =
         variants.iter().map(|variant| request(setup, variant)).collect::<Result<_>>()?;
     let needs_clang = |request: &&BackendRequest<'_>| request.backend.needs_clang(request);
@@ -106,7 +111,7 @@ pub(crate) fn commands(setup: &Setup<'_>, variants: &[Variant], runner: &Runner<
 }
 
 /// Completes clang's answer with the linker's own options, and finds the tools and the files that it names.
-fn read_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result<Command> {
+fn read_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result<DeviceCommand> {
     let &BackendRequest { backend, setup, variant, .. } = request;
     let is_in_process = backend.is_in_process();
     let files_from_clang = DeviceLine::parse(&answer.args, &[], is_in_process, |_| false).left;
@@ -128,7 +133,7 @@ fn read_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result
     let mut added_files = line.left.iter().filter(|path| !files_from_clang.contains(path));
     let machine_code = added_files.find(|path| !is_shared_library(path)).cloned();
     let runtime = find_runtime(variant.kind, &folders);
-    Ok(Command { variant: variant.clone(), line, runtime, is_in_process, linker, machine_code })
+    Ok(DeviceCommand { variant: variant.clone(), line, runtime, is_in_process, linker, machine_code })
 }
 
 /// Puts the options that clang was not shown right after the device code, where libraries belong.

@@ -18,7 +18,7 @@ use crate::{
     jobs::job::{Arg, Footprint},
     linkers::{
         inputs::find_library,
-        line::options::{self, Dialect, Opt, OptionValueKind},
+        line::options::{self, Dialect, OptionValueKind, ParsedOption},
     },
 };
 
@@ -29,9 +29,10 @@ pub(crate) struct DeviceLine {
     pub(crate) before: Vec<LinkerOption>,
     /// The options that come after the device code.
     pub(crate) after: Vec<LinkerOption>,
-    /// The objects and archives that were taken off the line, each with whether `--whole-archive` applied to it.
-    pub(crate) taken: Vec<(PathBuf, bool)>,
-    /// The input files that stay on the line.
+    /// The objects and archives that were taken off the command line, each with whether `--whole-archive` applied to
+    /// it.
+    pub(crate) removed_inputs: Vec<(PathBuf, bool)>,
+    /// The input files that stay on the command line.
     pub(crate) left: Vec<PathBuf>,
     /// The `-l` names that no folder has.
     pub(crate) missing: Vec<OsString>,
@@ -52,14 +53,15 @@ impl DeviceLine {
     /// Parses a linker's arguments, in which [`PLACEHOLDER`] stands for the device code.
     ///
     /// `-l` looks in the folders of `-L` and then in `last_folders`, and finds shared libraries only if
-    /// `allows_shared`. `take` chooses the files that leave the line because fatlink picks members from them itself.
+    /// `allows_shared`. `take` chooses the files that leave the command line because fatlink picks members from them
+    /// itself.
     pub(crate) fn parse(
         args: &[OsString],
         last_folders: &[PathBuf],
         allows_shared: bool,
         take: impl Fn(&Path) -> bool,
     ) -> Self {
-        let options: Vec<Opt<'_>> = options::split(args, Dialect::Device).collect();
+        let options: Vec<ParsedOption<'_>> = options::split(args, Dialect::Device).collect();
         let search_folders: Vec<PathBuf> = options
             .iter()
             .filter_map(|option| option.value_if("library-path"))
@@ -70,7 +72,7 @@ impl DeviceLine {
         let mut is_past_device_code = false;
         let mut is_whole_archive = false;
         for option in options {
-            let arg = &option.words[0];
+            let arg = &option.args[0];
             let library = option.value_if("library");
             let file = match &library {
                 Some(name) => find_library(name, &search_folders, !allows_shared).next(),
@@ -89,18 +91,18 @@ impl DeviceLine {
                 }
                 _ if arg == "-o" => continue,
                 (Some(file), _) if take(file) => {
-                    line.taken.push((file.clone(), is_whole_archive));
+                    line.removed_inputs.push((file.clone(), is_whole_archive));
                     continue;
                 }
                 (None, Some(name)) if !allows_shared => {
                     line.missing.push(name);
                     continue;
                 }
-                (_, Some(name)) => vec![Arg::word([OsStr::new("-l"), &name].into_iter().collect::<OsString>())],
+                (_, Some(name)) => vec![Arg::literal([OsStr::new("-l"), &name].into_iter().collect::<OsString>())],
                 (Some(file), None) => vec![input_file_arg(file)],
                 (None, None) => match option.value_if("library-path") {
                     Some(folder) => vec![Arg::path("-L", &absolute(folder))],
-                    None => line.files.account_for(option.words),
+                    None => line.files.account_for(option.args),
                 },
             };
             if let Some(file) = file {
@@ -121,14 +123,14 @@ impl DeviceLine {
 /// must be in the cache key.
 fn input_file_arg(file: &Path) -> Arg {
     let is_shared_library = file.file_name().unwrap_or_default().to_string_lossy().contains(".so");
-    if is_shared_library && !has_soname(file) { Arg::word(file) } else { Arg::path("", file) }
+    if is_shared_library && !has_soname(file) { Arg::literal(file) } else { Arg::path("", file) }
 }
 
 impl Files {
     /// Records the file that an option's value names, if it names one, and gives the option with that path made
     /// absolute.
     pub(crate) fn account_for(&mut self, option: &[OsString]) -> LinkerOption {
-        let mut args: LinkerOption = option.iter().map(Arg::word).collect();
+        let mut args: LinkerOption = option.iter().map(Arg::literal).collect();
         let last = option[option.len() - 1].as_encoded_bytes();
         let start = match last {
             // `-TFILE` and `-RFILE` have no `=` before their values.
@@ -198,12 +200,12 @@ impl Files {
 /// Where the value begins in `-name=value` or `-outer=-name=value`. A path may hold `=` itself.
 ///
 /// `is_separate` says that the argument follows its option's name, and so may be nothing but a value.
-fn value_start(word: &[u8], is_separate: bool) -> usize {
-    if is_separate && !word.starts_with(b"-") && !word.find_byte(b'=').is_some_and(|at| is_name(&word[..at])) {
+fn value_start(arg: &[u8], is_separate: bool) -> usize {
+    if is_separate && !arg.starts_with(b"-") && !arg.find_byte(b'=').is_some_and(|at| is_name(&arg[..at])) {
         return 0;
     }
     let mut start = 0;
-    while let Some(at) = word[start..].find_byte(b'=').filter(|&at| is_name(&word[start..start + at])) {
+    while let Some(at) = arg[start..].find_byte(b'=').filter(|&at| is_name(&arg[start..start + at])) {
         start += at + 1;
     }
     start

@@ -14,7 +14,7 @@ use super::{BackendRequest, Variant, device_line::Files, level, variables};
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result, Target, Vendor, target::Selector},
     jobs::job::{Arg, Job, Step},
-    linkers::line::options::{Dialect, Opt},
+    linkers::line::options::{Dialect, ParsedOption},
 };
 
 /// The options of clang's whose value may look like a file, but leads to no file that a link reads.
@@ -34,7 +34,7 @@ pub(crate) const PLACEHOLDER: &str = "device-code.o";
 #[derive(Clone, Debug)]
 pub(crate) struct Scoped {
     pub(crate) triple: Option<String>,
-    pub(crate) word: OsString,
+    pub(crate) arg: OsString,
 }
 
 /// The options for device links that came from the compiler driver.
@@ -86,7 +86,7 @@ impl SortedOptions {
             option.triple.as_ref().is_none_or(|triple| Selector::Triple(triple.clone()).matches(&variant.target))
         };
         let for_variant = |options: &[Scoped]| -> Vec<OsString> {
-            options.iter().filter(applies).map(|option| option.word.clone()).collect()
+            options.iter().filter(applies).map(|option| option.arg.clone()).collect()
         };
         let mut sorted = Self { linker: for_variant(&driver.linker), ..Self::default() };
         if variant.kind == OffloadKind::Cuda && !variant.jit {
@@ -129,7 +129,7 @@ impl SortedOptions {
 
     /// Whether the options tell clang which linker to use, or where to look for one.
     pub(super) fn chooses_linker(&self) -> bool {
-        self.compiler.iter().any(|word| starts_with_any(word, &["-fuse-ld=", "--ld-path=", "-B"]))
+        self.compiler.iter().any(|arg| starts_with_any(arg, &["-fuse-ld=", "--ld-path=", "-B"]))
     }
 }
 
@@ -140,18 +140,18 @@ fn sets_level(option: &OsString) -> bool {
 
 /// Whether the argument is a linker option that takes the next argument as its value. A bare `-O` is clang's.
 fn is_linker_option_with_value(arg: &OsString) -> bool {
-    arg != "-O" && Opt::first(slice::from_ref(arg), Dialect::Device).is_some_and(|option| option.lacks_value())
+    arg != "-O" && ParsedOption::first(slice::from_ref(arg), Dialect::Device).is_some_and(|option| option.lacks_value())
 }
 
-fn starts_with_any(word: &OsString, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| word.as_encoded_bytes().starts_with(prefix.as_bytes()))
+fn starts_with_any(arg: &OsString, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| arg.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 /// Whether an argument of `-Xoffload` is meant for the linker. All other arguments are clang's.
-fn is_for_linker(word: &OsString) -> bool {
+fn is_for_linker(arg: &OsString) -> bool {
     const CLANG: [&str; 6] = ["--cuda-", "--rocm-", "--hip-", "--sysroot", "--ld-path", "--gcc-"];
     const LINKER: [&str; 8] = ["--", "-plugin-opt", "-mllvm", "-l", "-L", "-z", "-Map", "-T"];
-    !starts_with_any(word, &["-"]) || (starts_with_any(word, &LINKER) && !starts_with_any(word, &CLANG))
+    !starts_with_any(arg, &["-"]) || (starts_with_any(arg, &LINKER) && !starts_with_any(arg, &CLANG))
 }
 
 /// The job that makes clang print its command for a link. The linker's own options are not shown to clang, but added
@@ -165,23 +165,23 @@ pub(super) fn query(request: &BackendRequest<'_>) -> Result<Job<'static>> {
     let mut files = Files::default();
     files.read.extend([lib.join(triple), lib.join("clang").join(llvm.major.to_string()).join("lib").join(triple)]);
 
-    let mut args = ["-###", "--no-default-config", &format!("--target={triple}")].map(Arg::word).to_vec();
+    let mut args = ["-###", "--no-default-config", &format!("--target={triple}")].map(Arg::literal).to_vec();
     args.extend(request.backend.clang_options(request, llvm, &mut files));
-    args.extend(["-Qunused-arguments", "-Wno-unknown-cuda-version"].map(Arg::word));
+    args.extend(["-Qunused-arguments", "-Wno-unknown-cuda-version"].map(Arg::literal));
     // clang wants an input that exists, whatever its working folder, and takes any file of no known type for an object.
     args.push(Arg::path("", &clang));
     // clang runs in the job's folder, so it must be told where the user's relative paths start. Its answer may then
     // depend on those files.
-    if let Some(word) = request.options.compiler.iter().find(|word| may_name_a_file(word)) {
+    if let Some(arg) = request.options.compiler.iter().find(|arg| may_name_a_file(arg)) {
         let folder = env::current_dir().map_err(|cause| Error::io("find", Path::new("."), &cause))?;
-        args.extend([Arg::path("-working-directory=", &folder), Arg::word("-Wno-unused-command-line-argument")]);
-        files.uncacheable = Some(format!("clang may read files for {}", word.display()));
+        args.extend([Arg::path("-working-directory=", &folder), Arg::literal("-Wno-unused-command-line-argument")]);
+        files.uncacheable = Some(format!("clang may read files for {}", arg.display()));
     }
     if request.options.chooses_linker() {
         files.uncacheable = Some(SEARCHES_FOR_LINKER.to_owned());
     }
     args.extend(
-        request.options.compiler.iter().filter(|word| !starts_with_any(word, &["--cuda-path="])).map(Arg::word),
+        request.options.compiler.iter().filter(|arg| !starts_with_any(arg, &["--cuda-path="])).map(Arg::literal),
     );
     Ok(Job::query(
         target.to_string(),
@@ -191,10 +191,10 @@ pub(super) fn query(request: &BackendRequest<'_>) -> Result<Job<'static>> {
 }
 
 /// Whether clang might read a file because of this argument. In doubt, the answer is yes.
-fn may_name_a_file(word: &OsString) -> bool {
-    let text = word.to_string_lossy();
+fn may_name_a_file(arg: &OsString) -> bool {
+    let text = arg.to_string_lossy();
     let value = text.rsplit('=').next().unwrap_or_default();
-    !starts_with_any(word, NO_FILE_FOR_THE_LINK)
+    !starts_with_any(arg, NO_FILE_FOR_THE_LINK)
         && (text.contains(['/', '\\', '@'])
             || text.starts_with("-fprofile")
             || !text.starts_with('-')
@@ -212,13 +212,13 @@ pub(super) struct ClangAnswer {
 /// Finds the linker's command in the log of the query. It is the last command that has the query's input, which was
 /// clang's own program file, among its arguments.
 pub(super) fn answer(log: &str, clang: &Path, variant: &Variant) -> Result<ClangAnswer> {
-    let is_input = |word: &String| Path::new(word) == clang;
+    let is_input = |arg: &String| Path::new(arg) == clang;
     let mut commands = log.lines().filter(|line| line.starts_with(" \"")).filter_map(shlex::split);
-    let link = commands.rfind(|words| words.iter().skip(1).any(is_input));
+    let link = commands.rfind(|args| args.iter().skip(1).any(is_input));
     let failed = log.lines().any(|line| line.contains(": error: "));
     match link.as_deref() {
         Some([program, args @ ..]) if !failed => {
-            let args = args.iter().map(|word| if is_input(word) { PLACEHOLDER } else { word }.into());
+            let args = args.iter().map(|arg| if is_input(arg) { PLACEHOLDER } else { arg }.into());
             Ok(ClangAnswer { program: program.into(), args: args.collect() })
         }
         _ => {
@@ -240,7 +240,7 @@ mod tests {
         let variant =
             Variant { options: options.split(' ').map(Into::into).collect(), ..Variant::new(OffloadKind::Hip, target) };
         let sorted = SortedOptions::of(&variant, &DriverOptions::default());
-        let shown = |words: &[OsString]| text::join(words.iter().map(|word| word.display()), " ");
+        let shown = |args: &[OsString]| text::join(args.iter().map(|arg| arg.display()), " ");
         assert_eq!(shown(&sorted.compiler), "-O -O1 -B tools --sysroot root");
         assert_eq!(shown(&sorted.linker), "-u foo --defsym a=b -e main -lm -z defs lib.a");
         assert_eq!(shown(&sorted.ptxas), "-v");
@@ -249,8 +249,8 @@ mod tests {
     #[test]
     fn nvccs_options_reach_only_cudas_links() {
         let driver = DriverOptions { nvlink: vec!["--dlto".into()], ..DriverOptions::default() };
-        let words = |kind| SortedOptions::of(&Variant::new(kind, Target::from_arch("sm_80").unwrap()), &driver).linker;
-        assert_eq!(words(OffloadKind::Cuda), ["--dlto"]);
-        assert!(words(OffloadKind::OpenMp).is_empty());
+        let args = |kind| SortedOptions::of(&Variant::new(kind, Target::from_arch("sm_80").unwrap()), &driver).linker;
+        assert_eq!(args(OffloadKind::Cuda), ["--dlto"]);
+        assert!(args(OffloadKind::OpenMp).is_empty());
     }
 }

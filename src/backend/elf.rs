@@ -29,7 +29,7 @@ pub(super) fn linker(
     let program = LinkerProgram::new(&program, &LinkLine::new(answer.args.clone(), Flavor::Gnu));
     if program.is_lld() {
         // lld would read the libraries of `#pragma comment(lib)` unseen by the cache. The host's line has them too.
-        line.before.push(vec![Arg::word("--no-dependent-libraries")]);
+        line.before.push(vec![Arg::literal("--no-dependent-libraries")]);
     }
     Ok(Box::new(ElfLinker(program)))
 }
@@ -38,8 +38,8 @@ impl ElfLinker {
     /// The single step of a job, with `last` at the end of the linker's arguments.
     fn step(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], last: &[&str]) -> Result<Vec<Step>> {
         let mut args: Vec<Arg> = recipe.before.concat();
-        args.extend(inputs.iter().map(|input| Arg::word(&input.name)));
-        args.extend(recipe.after.concat().into_iter().chain(last.iter().map(Arg::word)));
+        args.extend(inputs.iter().map(|input| Arg::literal(&input.name)));
+        args.extend(recipe.after.concat().into_iter().chain(last.iter().map(Arg::literal)));
         Ok(vec![Step { threads_option: self.0.is_lld().then_some("--threads="), ..Step::new(self.0.path(), args) }])
     }
 }

@@ -25,7 +25,7 @@ impl Level {
         on_driver_line(clang_args)
             .map(from("clang's command line"))
             .or_else(|| on_driver_line(&gcc_options()).map(from("gcc's command line")))
-            .or_else(|| on_linker_line(host_line.words()).map(from("the host linker's line")))
+            .or_else(|| on_linker_line(host_line.args()).map(from("the host linker's line")))
     }
 }
 
@@ -43,7 +43,7 @@ fn on_driver_line(args: &[OsString]) -> Option<u8> {
 
 /// The level that a linker's line gives its LTO.
 pub(super) fn on_linker_line(args: &[OsString]) -> Option<u8> {
-    let level = |option: options::Opt<'_>| match (option.name?, option.value) {
+    let level = |option: options::ParsedOption<'_>| match (option.name?, option.value) {
         ("plugin-opt", Some([b'O', digit @ b'0'..=b'3'])) => Some(digit - b'0'),
         (name, _) => name.strip_prefix("lto-O")?.parse().ok(),
     };

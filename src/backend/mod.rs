@@ -1,8 +1,8 @@
 //! Device links as jobs, for each kind of device.
 //!
-//! clang knows what its options mean for each linker, so it is asked for the [`Command`]. That command is then run
-//! directly, which makes the tool and every file that it reads known to the cache. A [`Recipe`] adds what depends on
-//! the link's members, and turns [`Input`]s into jobs.
+//! clang knows what its options mean for each linker, so it is asked for the [`DeviceCommand`]. That command is then
+//! run directly, which makes the tool and every file that it reads known to the cache. A [`Recipe`] adds what depends
+//! on the link's members, and turns [`DeviceInput`]s into jobs.
 //!
 //! A kind of device is a [`Backend`], which finds the command, and the [`Linker`] that it names, which spells the
 //! steps.
@@ -29,11 +29,11 @@ use std::{
 };
 
 pub(crate) use self::{
-    command::{Command, commands},
-    cpu::{HostLibraries, Needs},
+    command::{DeviceCommand, commands},
+    cpu::{HostLibraries, ReferencedSymbols},
     level::Level,
     part::{LtoTraits, PartWork},
-    recipe::{Input, Recipe},
+    recipe::{DeviceInput, Recipe},
     variant::Variant,
 };
 use self::{
@@ -55,7 +55,7 @@ const OUTPUT: &str = "linked.img";
 pub(crate) type LinkerOption = Vec<Arg>;
 
 /// What the device commands of one link are made from.
-pub(crate) struct Setup<'s> {
+pub(crate) struct BackendSetup<'s> {
     pub(crate) hints: &'s Hints,
     /// The LLVM installation. A failure to find one is reported only by a back end that turns out to need it.
     pub(crate) llvm: Result<Llvm>,
@@ -71,7 +71,7 @@ pub(crate) struct Setup<'s> {
     pub(crate) arena: &'s Arena,
 }
 
-impl Setup<'_> {
+impl BackendSetup<'_> {
     pub(crate) fn llvm(&self) -> Result<&Llvm> {
         self.llvm.as_ref().map_err(Clone::clone)
     }
@@ -80,7 +80,7 @@ impl Setup<'_> {
 /// What a [`Backend`] is asked to link: one variant, with its options sorted by the program that reads them.
 struct BackendRequest<'r> {
     backend: &'static dyn Backend,
-    setup: &'r Setup<'r>,
+    setup: &'r BackendSetup<'r>,
     variant: &'r Variant,
     options: SortedOptions,
 }
@@ -117,8 +117,8 @@ trait Backend {
     /// Gives the linker options that these inputs need. An input may be replaced with an edited copy.
     fn adapt<'a>(
         &self,
-        _inputs: &mut [Input<'_, 'a>],
-        _setup: &Setup<'_>,
+        _inputs: &mut [DeviceInput<'_, 'a>],
+        _setup: &BackendSetup<'_>,
         _arena: &'a Arena,
     ) -> Result<Vec<&'static str>> {
         Ok(Vec::new())
@@ -164,9 +164,9 @@ trait Linker: Sync {
 fn backend_for(target: &Target) -> Result<&'static dyn Backend> {
     let unknown = || Error::unsupported(format!("fatlink cannot link for `{target}`"));
     let backend: &dyn Backend = match target.vendor() {
-        Vendor::Amd => &amd::Amd,
-        Vendor::Nvidia => &nvidia::Nvidia,
-        Vendor::Cpu => &cpu::Cpu,
+        Vendor::Amd => &amd::AmdBackend,
+        Vendor::Nvidia => &nvidia::NvidiaBackend,
+        Vendor::Cpu => &cpu::CpuBackend,
         Vendor::Spirv => return Err(unknown()),
     };
     (is_plain_word(target.triple()) && backend.knows(target)).then_some(backend).ok_or_else(unknown)

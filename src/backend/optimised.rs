@@ -8,7 +8,7 @@
 //! The bitcode shows which case applies. The driver's options do not: the wrapper's `--no-lto` does not say what clang
 //! has done.
 
-use super::Input;
+use super::DeviceInput;
 use crate::format::bitcode::{Bitcode, Optimisation};
 
 /// How far a compile's device code has come.
@@ -24,7 +24,7 @@ pub(super) enum OptimisationState {
 
 impl OptimisationState {
     /// Judges the inputs of a compile. `level` is the optimisation level that the compile's options have set.
-    pub(super) fn of(inputs: &[Input<'_, '_>], level: Option<u8>) -> Self {
+    pub(super) fn of(inputs: &[DeviceInput<'_, '_>], level: Option<u8>) -> Self {
         let [input] = inputs else { return Self::Unfinished };
         match (Bitcode::parse(input.bytes).and_then(|file| file.optimisation()), level) {
             (Ok(Optimisation::Finished), _) => Self::Optimised,

@@ -11,7 +11,7 @@ use super::OUTPUT;
 use crate::{
     base::{Vendor, llvm::Release, text},
     format::bitcode::Scaffold,
-    linkers::line::options::{self, Dialect, Opt},
+    linkers::line::options::{self, Dialect, ParsedOption},
 };
 
 /// The option that makes all but the kernels and the used variables private after optimisation. HIP's old driver always
@@ -196,8 +196,8 @@ impl LtoTraits {
             level,
             only_generates_code: false,
             has_partitions,
-            internalises: args.iter().any(|word| word == INTERNALISE),
-            unknown_option: unknown.map(|(_, option)| text::shell_line(option.words)),
+            internalises: args.iter().any(|arg| arg == INTERNALISE),
+            unknown_option: unknown.map(|(_, option)| text::shell_line(option.args)),
             obstacle_to_second_cut: obstacle.map(|obstacle| format!("LLVM {} {obstacle}", release.major)),
             llvm_major,
         }
@@ -205,7 +205,7 @@ impl LtoTraits {
 }
 
 /// What an option says to LTO, without dashes in front, if it is for LTO at all.
-fn llvm_option(option: &Opt<'_>) -> Option<String> {
+fn llvm_option(option: &ParsedOption<'_>) -> Option<String> {
     let value = option.value.unwrap_or_default().to_str_lossy();
     match option.name? {
         "plugin-opt" | "mllvm" => Some(value.trim_start_matches('-').to_owned()),

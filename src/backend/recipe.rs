@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 use rayon::prelude::*;
 
 use super::{
-    Command, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Setup, Variant,
+    BackendSetup, DeviceCommand, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Variant,
     cpu::HostLibraryArgs,
     level,
     optimised::OptimisationState,
@@ -20,7 +20,7 @@ use crate::{
         host::read,
     },
     jobs::job::{Arg, Footprint, Job, JobInput, Step},
-    linkers::line::options::{self, Dialect, Opt},
+    linkers::line::options::{self, Dialect, ParsedOption},
 };
 
 const CLANG_DEFAULT_LEVEL: Level = Level { number: 0, source: "clang's default" };
@@ -28,7 +28,7 @@ const LINKER_DEFAULT_LEVEL: Level = Level { number: 2, source: "the linker's def
 
 /// One file of device code.
 #[derive(Clone, Copy)]
-pub(crate) struct Input<'i, 'a> {
+pub(crate) struct DeviceInput<'i, 'a> {
     pub(crate) origin: &'i Origin,
     pub(crate) bytes: &'a [u8],
     /// The target features that bitcode was compiled for, such as its PTX version: `+ptx88`.
@@ -66,7 +66,7 @@ pub(crate) struct Recipe<'c> {
 
 impl<'c> Recipe<'c> {
     pub(crate) fn new(
-        command: &'c Command,
+        command: &'c DeviceCommand,
         HostLibraryArgs { folders, libraries, archive, .. }: HostLibraryArgs,
         arena: &Arena,
     ) -> Self {
@@ -94,8 +94,8 @@ impl<'c> Recipe<'c> {
     /// Adds the options that depend on the inputs, and edits the inputs that need it.
     pub(crate) fn adapt<'a>(
         &mut self,
-        inputs: &mut [Input<'_, 'a>],
-        setup: &Setup<'_>,
+        inputs: &mut [DeviceInput<'_, 'a>],
+        setup: &BackendSetup<'_>,
         arena: &'a Arena,
     ) -> Result<()> {
         let backend = super::backend_for(&self.variant.target)?;
@@ -122,7 +122,7 @@ impl<'c> Recipe<'c> {
         }
         for option in added {
             if !given.contains(&OsString::from(&option)) {
-                self.after.push(vec![Arg::word(option)]);
+                self.after.push(vec![Arg::literal(option)]);
             }
         }
 
@@ -147,7 +147,7 @@ impl<'c> Recipe<'c> {
 
     /// Makes LTO only generate code, as clang would have gone on to do in its own process.
     fn only_generate_code(&mut self) {
-        self.after.extend([ONE_PARTITION, NO_OPTIMISATION].map(|option| vec![Arg::word(option)]));
+        self.after.extend([ONE_PARTITION, NO_OPTIMISATION].map(|option| vec![Arg::literal(option)]));
         self.lto.has_partitions = false;
         self.lto.only_generates_code = true;
     }
@@ -158,7 +158,7 @@ impl<'c> Recipe<'c> {
     }
 
     /// The job that links `inputs` into the variant's image.
-    pub(crate) fn whole<'a>(&self, inputs: &[Input<'_, 'a>]) -> Result<Job<'a>> {
+    pub(crate) fn whole<'a>(&self, inputs: &[DeviceInput<'_, 'a>]) -> Result<Job<'a>> {
         if self.variant.jit {
             check_jit(self.variant, inputs)?;
         }
@@ -181,22 +181,22 @@ impl<'c> Recipe<'c> {
         if let Some(file) = &self.machine_code {
             return Some(format!("its linker is given {}", file.display()));
         }
-        let args: Vec<OsString> = self.options().filter(|word| word != INTERNALISE).collect();
+        let args: Vec<OsString> = self.options().filter(|arg| arg != INTERNALISE).collect();
         let option = options::split(&args, Dialect::Device)
             .find(|option| option.changes_resolution() || option.assumes_whole_program())?;
-        Some(format!("its linker is given {}", text::shell_line(option.words)))
+        Some(format!("its linker is given {}", text::shell_line(option.args)))
     }
 
     /// One job of an incremental link. `inputs` is the job's own bitcode, and `all_inputs` is that of the whole link.
     pub(crate) fn part<'a>(
         &self,
         label: String,
-        inputs: &[Input<'_, 'a>],
-        all_inputs: &[Input<'_, '_>],
+        inputs: &[DeviceInput<'_, 'a>],
+        all_inputs: &[DeviceInput<'_, '_>],
         work: PartWork,
     ) -> Result<Job<'a>> {
         let mut recipe = self.without_libraries();
-        recipe.after.extend(work.lto_options(&self.lto).into_iter().map(|option| vec![Arg::word(option)]));
+        recipe.after.extend(work.lto_options(&self.lto).into_iter().map(|option| vec![Arg::literal(option)]));
         // A whole link has the target features of all its inputs.
         let features = text::join(BTreeSet::from_iter(all_inputs.iter().filter_map(|input| input.features)), ",");
         let mut named = numbered("unit", inputs, None);
@@ -210,7 +210,7 @@ impl<'c> Recipe<'c> {
     }
 
     /// The job that links the parts' objects into the variant's image.
-    pub(crate) fn join<'a>(&self, objects: &[Input<'_, 'a>]) -> Result<Job<'a>> {
+    pub(crate) fn join<'a>(&self, objects: &[DeviceInput<'_, 'a>]) -> Result<Job<'a>> {
         // In a dry run the objects are empty, and cannot tell their format.
         let named = numbered("part", objects, self.linker.part_format().ok());
         Ok(self.job(format!("{} join", self.variant), objects, self.linker.link(self, &named)?, named))
@@ -219,11 +219,11 @@ impl<'c> Recipe<'c> {
     fn job<'a>(
         &self,
         label: String,
-        inputs: &[Input<'_, 'a>],
+        inputs: &[DeviceInput<'_, 'a>],
         steps: Vec<Step>,
         named: Vec<NamedInput<'_>>,
     ) -> Job<'a> {
-        let file = |(input, NamedInput { name, .. }): (&Input<'_, 'a>, _)| JobInput {
+        let file = |(input, NamedInput { name, .. }): (&DeviceInput<'_, 'a>, _)| JobInput {
             name,
             bytes: input.bytes,
             origin: Some(input.origin.clone()),
@@ -252,7 +252,7 @@ impl<'c> Recipe<'c> {
 
 /// Removes the folder from the source's name in bitcode. The name is as the compiler was given it, and so would differ
 /// in every checkout that CMake builds. An input that cannot be read is left for the linker to report.
-fn leave_out_source_folder<'a>(input: &mut Input<'_, 'a>, arena: &'a Arena) {
+fn leave_out_source_folder<'a>(input: &mut DeviceInput<'_, 'a>, arena: &'a Arena) {
     let Ok(file) = Bitcode::parse(input.bytes) else { return };
     let is_tested = read::producer(input.bytes).is_some_and(|producer| !llvm::is_untested(producer.llvm_major));
     if is_tested && let Ok(Some(copy)) = file.without_source_folder(input.bytes) {
@@ -261,8 +261,8 @@ fn leave_out_source_folder<'a>(input: &mut Input<'_, 'a>, arena: &'a Arena) {
 }
 
 /// Names the inputs `STEM-0.EXT`, `STEM-1.EXT` and so on. If `format` is given, it overrides what their bytes show.
-fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat>) -> Vec<NamedInput<'i>> {
-    let name = |(index, input): (usize, &Input<'i, '_>)| {
+fn numbered<'i>(stem: &str, inputs: &[DeviceInput<'i, '_>], format: Option<ImageFormat>) -> Vec<NamedInput<'i>> {
+    let name = |(index, input): (usize, &DeviceInput<'i, '_>)| {
         let format = format.unwrap_or_else(|| ImageFormat::of(input.bytes));
         // NVIDIA's tools go by the extension.
         let extension = match format {
@@ -279,7 +279,7 @@ fn numbered<'i>(stem: &str, inputs: &[Input<'i, '_>], format: Option<ImageFormat
 }
 
 /// Checks that the inputs can become an image that is compiled when it is loaded.
-fn check_jit(variant: &Variant, inputs: &[Input<'_, '_>]) -> Result<()> {
+fn check_jit(variant: &Variant, inputs: &[DeviceInput<'_, '_>]) -> Result<()> {
     if variant.kind == OffloadKind::Hip {
         return Err(Error::unsupported(format!(
             "{variant} cannot be linked: the HIP runtime compiles no bitcode at load"
@@ -295,13 +295,13 @@ fn check_jit(variant: &Variant, inputs: &[Input<'_, '_>]) -> Result<()> {
 }
 
 /// Whether the user has told LTO which passes to run.
-fn names_passes(word: &OsString) -> bool {
-    word.to_string_lossy().contains("lto-newpm-passes")
+fn names_passes(arg: &OsString) -> bool {
+    arg.to_string_lossy().contains("lto-newpm-passes")
 }
 
 /// Whether the option is `-l`, `-L` or an input file.
 fn names_a_library(option: &LinkerOption) -> bool {
     let args: Vec<OsString> = option.iter().map(Arg::spelled).collect();
-    Opt::first(&args, Dialect::Device)
+    ParsedOption::first(&args, Dialect::Device)
         .is_some_and(|option| matches!(option.name, None | Some("library" | "library-path")))
 }

@@ -2,7 +2,7 @@
 //!
 //! A linker tells the two apart by the kind of summary that a module has, so removing the ThinLTO summary is enough.
 
-use super::Input;
+use super::DeviceInput;
 use crate::{
     base::{Arena, ImageFormat, Result},
     format::bitcode::Bitcode,
@@ -10,13 +10,13 @@ use crate::{
 
 /// The inputs of a link that were compiled for ThinLTO.
 pub(super) struct ThinInputs<'t, 'i, 'a> {
-    pub(super) files: Vec<(&'t mut Input<'i, 'a>, Bitcode<'a>)>,
+    pub(super) files: Vec<(&'t mut DeviceInput<'i, 'a>, Bitcode<'a>)>,
     /// Whether the link also has bitcode for full LTO.
     pub(super) has_full: bool,
 }
 
 impl<'t, 'i, 'a> ThinInputs<'t, 'i, 'a> {
-    pub(super) fn among(inputs: &'t mut [Input<'i, 'a>]) -> Result<Self> {
+    pub(super) fn among(inputs: &'t mut [DeviceInput<'i, 'a>]) -> Result<Self> {
         let mut thin = Self { files: Vec::new(), has_full: false };
         for input in inputs.iter_mut().filter(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
             let parsed = Bitcode::parse(input.bytes).and_then(|file| Ok((file.is_thin()?, file)));

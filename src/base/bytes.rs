@@ -81,12 +81,12 @@ impl<'a> Cursor<'a> {
 
 /// A limit on how many bytes a file's tables may refer to in all. Tables can name the same bytes again and again, and
 /// so make a small file stand for terabytes of names or images.
-pub(crate) struct Allowance {
+pub(crate) struct ReadAllowance {
     left: usize,
     format: &'static str,
 }
 
-impl Allowance {
+impl ReadAllowance {
     /// How many times its own size a file may refer to. Real files share little more than the tails of names.
     const FACTOR: usize = 16;
 

@@ -14,7 +14,7 @@ pub(crate) mod target;
 pub(crate) mod text;
 
 pub(crate) use self::{
-    bytes::{Allowance, Cursor, Pieces},
+    bytes::{Cursor, Pieces, ReadAllowance},
     image::Image,
     phrase::Phrase,
     prevailing::{Prevailing, Strength},

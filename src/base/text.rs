@@ -91,14 +91,14 @@ pub(crate) fn for_message(text: &str) -> String {
     printable(&String::from_utf8_lossy(&without_credentials(text.as_bytes()))).into_owned()
 }
 
-/// Joins the words into one line that a shell would split the same way. The line is only for display, since it leaves
-/// out credentials.
-pub(crate) fn shell_line<W: AsRef<OsStr>>(words: impl IntoIterator<Item = W>) -> String {
-    let quoted = words.into_iter().map(|word| {
-        let word = word.as_ref().to_string_lossy();
-        let word = for_message(&word);
-        let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+/.,:@".contains(c));
-        if plain { word } else { shlex::try_quote(&word).unwrap_or_default().into_owned() }
+/// Joins the arguments into one line that a shell would split the same way. The line is only for display, since it
+/// leaves out credentials.
+pub(crate) fn shell_line<W: AsRef<OsStr>>(args: impl IntoIterator<Item = W>) -> String {
+    let quoted = args.into_iter().map(|arg| {
+        let arg = arg.as_ref().to_string_lossy();
+        let arg = for_message(&arg);
+        let plain = !arg.is_empty() && arg.chars().all(|c| c.is_ascii_alphanumeric() || "-_=+/.,:@".contains(c));
+        if plain { arg } else { shlex::try_quote(&arg).unwrap_or_default().into_owned() }
     });
     join(quoted, " ")
 }

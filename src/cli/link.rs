@@ -93,7 +93,7 @@ pub(super) fn dlink(args: &[OsString]) -> Result<()> {
 }
 
 /// Runs a link when fatlink is started under a linker's name, such as `ld`. Only a name that starts with `ld64` shows
-/// the syntax of the line, since `ld` also stands for Apple's linker.
+/// the syntax of the command line, since `ld` also stands for Apple's linker.
 pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     reader.options.flavor = name.starts_with("ld64").then_some(Flavor::Darwin);
@@ -127,7 +127,7 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
     if LldInvocation::of(&args, &arena).is_some() {
         let mut reader = OptionReader::new()?;
         // The user gives fatlink's options to clang for the host linker, so they are read from clang's own line too.
-        let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
+        let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_args).unwrap_or_default();
         reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
         reader.note_invocation();
@@ -175,7 +175,7 @@ impl OptionReader {
         }
     }
 
-    /// Drops the environment's rules for targets if the line has `--offload`, which replaces them.
+    /// Drops the environment's rules for targets if the command line has `--offload`, which replaces them.
     fn let_line_choose_targets(&mut self) {
         let rules = &mut self.options.choice.rules;
         if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, TargetRule::Add(_))) {
@@ -188,8 +188,8 @@ impl OptionReader {
         self.options.invocation = self.options.reproduce.is_some().then(|| env::args_os().collect());
     }
 
-    /// Applies fatlink's own options from a linker line, and returns the line without them. If the line has none, its
-    /// response files stay as they are.
+    /// Applies fatlink's own options from a linker line, and returns the command line without them. If the command line
+    /// has none, its response files stay as they are.
     fn take_own_options(&mut self, args: &[OsString]) -> Result<LinkerArgs> {
         let flavor = self.options.flavor_of(args);
         let LinkerArgs { expanded, given } = LinkerArgs::expand(args, flavor)?;

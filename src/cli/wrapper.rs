@@ -1,7 +1,7 @@
 //! Reads the command line of clang-linker-wrapper, versions 19 to 23, for when fatlink stands in for that program.
 //!
 //! clang passes the wrapper's own options first, then `--linker-path=`, and then the host linker's arguments. The
-//! wrapper's options are recognised anywhere on the line, and all else is left for the host linker.
+//! wrapper's options are recognised anywhere on the command line, and all else is left for the host linker.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -37,7 +37,7 @@ clang starts it when given -B and the folder from `fatlink setup`. It takes the 
 to 23, and fatlink's own as --fatlink-NAME; `fatlink link --help` lists those.
 ";
 
-/// Applies the wrapper's options, and gives the rest of the line. Gives `None` after `--help` or `--version`.
+/// Applies the wrapper's options, and gives the rest of the command line. Gives `None` after `--help` or `--version`.
 pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Vec<OsString>>> {
     // clang's own response files are quoted for the system that it runs on, and the user's for the linker.
     let system_flavor = if cfg!(windows) { Flavor::Msvc } else { Flavor::Gnu };
@@ -63,7 +63,7 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
             // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
             Some("device-linker") if value.starts_with(b"--fatlink-") => line.push(files::os_string(value)),
             Some(name) if apply(name, &files::os_string(value), options, &mut wrapper)? => {
-                wrapper.words.extend_from_slice(&rest[..length]);
+                wrapper.args.extend_from_slice(&rest[..length]);
             }
             _ => {
                 let bytes = arg.as_encoded_bytes();
@@ -110,7 +110,7 @@ impl<'a> WrapperArg<'a> {
 /// Applies `--name=value` if it is an option of the wrapper, and says whether it is one.
 fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut WrapperOptions) -> Result<bool> {
     let everywhere =
-        |prefix: &str, value: &OsStr| Scoped { triple: None, word: [prefix.as_ref(), value].into_iter().collect() };
+        |prefix: &str, value: &OsStr| Scoped { triple: None, arg: [prefix.as_ref(), value].into_iter().collect() };
     let device = &mut wrapper.device;
     match name {
         // With -B, clang finds fatlink's `ld` as well. Only a name such as `ld.lld` is a choice of the user's.
@@ -130,7 +130,7 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         "emit-fatbin-only" => wrapper.fatbin_only = true,
         "override-image" => wrapper.override_images.push(kind_and_file(name, value)?),
 
-        "device-linker" if scoped(value).word.as_encoded_bytes().starts_with(b"--fatlink-") => {
+        "device-linker" if scoped(value).arg.as_encoded_bytes().starts_with(b"--fatlink-") => {
             return Err(
                 Error::usage("-Xoffload-linker was given an option of fatlink").help("pass it with -Xlinker or -Wl,")
             );
@@ -176,8 +176,8 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
 /// Parses `TRIPLE=ARGUMENT`, or else an argument for every triple, which may hold `=` itself.
 fn scoped(value: &OsStr) -> Scoped {
     match split_at_equals(value).filter(|(triple, _)| Selector::is_triple(triple)) {
-        Some((triple, word)) => Scoped { triple: Some(triple.to_owned()), word },
-        None => Scoped { triple: None, word: value.to_owned() },
+        Some((triple, arg)) => Scoped { triple: Some(triple.to_owned()), arg },
+        None => Scoped { triple: None, arg: value.to_owned() },
     }
 }
 

@@ -21,16 +21,22 @@ pub(super) fn scripts(input: &[u8]) {
     attempt(script::parse(input));
 }
 
-/// Reads the input as a response file, and its words as a line for each kind of linker and for nvcc. Also reads the
+/// Reads the input as a response file, and its arguments as a line for each kind of linker and for nvcc. Also reads the
 /// input as a linker's trace and as a dependency file.
 pub(super) fn lines(input: &[u8]) {
     let text = line::decode_text(input);
     for flavor in [Flavor::Gnu, Flavor::Msvc, Flavor::Darwin] {
-        let words = Quoting::of_line(&[], flavor).split(&text);
-        black_box((Flavor::guess(Path::new("linker"), &words), line::response_file(&words, flavor)));
-        attempt(nvcc_flags(&words));
-        let line = LinkLine::new(words, flavor);
-        black_box((line.output(), line.dependency_file(), line.search_dirs(), line.only_asks(), line.is_static()));
+        let args = Quoting::of_line(&[], flavor).split(&text);
+        black_box((Flavor::guess(Path::new("linker"), &args), line::response_file(&args, flavor)));
+        attempt(nvcc_flags(&args));
+        let line = LinkLine::new(args, flavor);
+        black_box((
+            line.output(),
+            line.dependency_file(),
+            line.search_dirs(),
+            line.only_prints_info(),
+            line.is_static(),
+        ));
         black_box(line.with_output(Path::new("out")).with_additions(&["first.o".into()], &[OsString::from("last")]));
     }
     black_box(report::read_as_every_linker(input));

@@ -7,6 +7,8 @@
 //!
 //! A cubin repeats a name in the names of its sections and in tables that are not documented. For NVIDIA, each stable
 //! name is therefore as long as the real one, and is replaced wherever it stands.
+//!
+//! A *part* is the code that one job compiles to an object.
 
 use std::{borrow::Cow, ops::Range};
 

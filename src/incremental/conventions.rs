@@ -1,5 +1,8 @@
 //! The names to which clang, LLVM and the device runtimes give a meaning, and the things in a module that rule out a
 //! cut.
+//!
+//! A *cut* divides a link into jobs that are cached apart. A *part* is the code that one job compiles to an object. A
+//! *unit* is one bitcode module. A *slice* is a copy of a module that holds only what one job needs.
 
 use bstr::ByteSlice;
 

@@ -1,4 +1,7 @@
 //! Prepares the objects of all groups and parts for the *join*: the last link, which makes one image of them.
+//!
+//! A *part* is the code that one job compiles to an object. clang puts *build IDs*, which depend on where a source file
+//! lies, into some symbols. Parts are compiled without them, and the *real* names are those that have them.
 
 use std::borrow::Cow;
 

@@ -2,6 +2,10 @@
 //!
 //! LLVM numbers namesakes through the whole module, as in `.str.1` and `.str.2`. The names made here leave the number
 //! out.
+//!
+//! A *unit* is one bitcode module. A *part* is the code that one job compiles to an object. clang puts *build IDs*,
+//! which depend on where a source file lies, into some symbols. Parts are compiled without them, and the *real* names
+//! are those that have them.
 
 use std::sync::OnceLock;
 
@@ -86,7 +90,7 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
         let mut hasher = blake3::Hasher::new_keyed(program.units[unit].identity.as_bytes());
         hasher.update(stem(&stable_name));
         // Globals that the compiler has named are told apart by what they hold, and by what that points at.
-        if global.linkage == Linkage::Private || program.holds_real_name(id) {
+        if global.linkage == Linkage::Private || program.holds_build_id(id) {
             let mut targets: Vec<_> =
                 program.mentions(id).map(|(target, _)| *content_hash(program, target).as_bytes()).collect();
             targets.sort_unstable();
@@ -113,7 +117,7 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
 fn content_hash(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
     let content = program.content(id);
     match content.hash {
-        _ if program.holds_real_name(id) => blake3::hash(&program.build_ids.stable(&content.text)),
+        _ if program.holds_build_id(id) => blake3::hash(&program.build_ids.stable(&content.text)),
         Some(hash) => hash,
         None => blake3::hash(stem(&program.build_ids.stable(program.global(id).name))),
     }

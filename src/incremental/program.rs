@@ -449,7 +449,7 @@ impl<'u, 'a> Program<'u, 'a> {
     }
 
     /// Whether the global is a string with a real [build ID](BuildIds) in it, such as the name of an OpenMP region.
-    pub(super) fn holds_real_name(&self, id: Id) -> bool {
+    pub(super) fn holds_build_id(&self, id: Id) -> bool {
         let is_movable = !self.kept.contains_key(&id)
             && self.uses(id).iter().all(|usage| self.global(usage.user).kind != Kind::Alias);
         matches!(self.build_ids.stable(&self.content(id).text), Cow::Owned(_)) && is_movable

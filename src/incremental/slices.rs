@@ -2,6 +2,8 @@
 //!
 //! A *slice* is a copy of a bitcode module that holds only what one job needs. Both cuts use [`declaration`] and
 //! [`offered`] for the two ends of a reference from one job's code to another's.
+//!
+//! A *unit* is one bitcode module.
 
 use std::hash::{Hash, Hasher};
 

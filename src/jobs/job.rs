@@ -115,7 +115,7 @@ impl Step {
         };
         self.args.iter().enumerate().find_map(|(index, arg)| match (arg, self.args[..index].last()) {
             (Arg::Path { prefix, path }, _) if loads(prefix) => Some(path.as_path()),
-            (Arg::Path { path, .. }, Some(Arg::Word(option))) if loads(option) => Some(path),
+            (Arg::Path { path, .. }, Some(Arg::Literal(option))) if loads(option) => Some(path),
             _ => None,
         })
     }
@@ -125,7 +125,7 @@ impl Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Arg {
     /// An argument that enters the cache key as it is.
-    Word(OsString),
+    Literal(OsString),
     /// An argument made of `prefix` and the absolute path of a file or folder outside the job's folder. Only the prefix
     /// enters the key, so that two checkouts share an entry. What the tool reads at the path is listed in the job's
     /// [`Footprint`].
@@ -133,8 +133,8 @@ pub(crate) enum Arg {
 }
 
 impl Arg {
-    pub(crate) fn word(word: impl Into<OsString>) -> Self {
-        Self::Word(word.into())
+    pub(crate) fn literal(text: impl Into<OsString>) -> Self {
+        Self::Literal(text.into())
     }
 
     pub(crate) fn path(prefix: impl Into<OsString>, path: &Path) -> Self {
@@ -144,7 +144,7 @@ impl Arg {
     /// The argument as the tool gets it.
     pub(crate) fn spelled(&self) -> OsString {
         match self {
-            Self::Word(word) => word.clone(),
+            Self::Literal(text) => text.clone(),
             Self::Path { prefix, path } => [prefix.as_os_str(), path.as_os_str()].into_iter().collect(),
         }
     }

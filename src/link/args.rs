@@ -29,9 +29,9 @@ impl LinkerArgs {
     /// Returns the parsed command line and [`Self::given`]. Both get the options that `-Xoffload` adds for the host.
     pub(super) fn into_line(self, options: &Options) -> (LinkLine, Option<Vec<OsString>>) {
         let flavor = options.flavor_of(&self.expanded);
-        let with_host_options = |mut words: Vec<OsString>| {
-            words.extend(options.choice.host_options());
-            words
+        let with_host_options = |mut args: Vec<OsString>| {
+            args.extend(options.choice.host_options());
+            args
         };
         (LinkLine::new(with_host_options(self.expanded), flavor), self.given.map(with_host_options))
     }
@@ -39,6 +39,6 @@ impl LinkerArgs {
 
 /// Whether an argument can be read a second time. The only kind that cannot is a response file that is no regular file,
 /// such as the pipe of `@<(...)`, which the first reading empties.
-pub(super) fn can_reread(word: &OsString) -> bool {
-    word.as_encoded_bytes().strip_prefix(b"@").is_none_or(|name| Path::new(&files::os_string(name)).is_file())
+pub(super) fn can_reread(arg: &OsString) -> bool {
+    arg.as_encoded_bytes().strip_prefix(b"@").is_none_or(|name| Path::new(&files::os_string(name)).is_file())
 }

@@ -23,7 +23,7 @@ pub(super) struct LinkContext<'l, 'a> {
     /// The warnings and notes that wait until the current attempt is known to be the last.
     pub(super) messages: &'l HeldMessages<'l>,
     /// The host linker's arguments with their response files unread, if those files can be read again.
-    pub(super) given: Option<Vec<OsString>>,
+    pub(super) given_args: Option<Vec<OsString>>,
     /// The folder for intermediate files, once [`Self::scratch`] has created it.
     pub(super) scratch: OnceCell<Scratch>,
 }

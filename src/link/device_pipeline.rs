@@ -21,7 +21,7 @@ use super::{
     units::{self, unit::Unit},
 };
 use crate::{
-    backend::{self, Command, Level, Setup, toolchain::Hints, toolchain::Llvm},
+    backend::{self, BackendSetup, DeviceCommand, Level, toolchain::Hints, toolchain::Llvm},
     base::{Arena, Result, Target, machine::Machine},
     format::host::archive::File,
     jobs::exec::Runner,
@@ -67,12 +67,12 @@ impl<'a> DevicePipeline<'_, 'a> {
 
         log.stage("plan");
         let is_given = self.is_given();
-        let setup = Setup {
+        let setup = BackendSetup {
             hints,
             llvm: Llvm::for_version(hints, units.iter().filter_map(|unit| unit.llvm_major).max()),
             driver: &options.driver_options(),
             host_line: line,
-            level: if is_given { None } else { Level::inherited(line, options.clang_words()) },
+            level: if is_given { None } else { Level::inherited(line, options.clang_args()) },
             trusts_optimised_code: options.incremental && options.is_compilation(),
             save_temps: options.save_temps,
             has_device_code: &|path| units::read::has_device_code(path, arena),
@@ -157,10 +157,10 @@ impl<'a> DevicePipeline<'_, 'a> {
     /// The command of each device link, and what the user should hear about the choice of targets.
     fn commands(
         &self,
-        setup: &Setup<'_>,
+        setup: &BackendSetup<'_>,
         narrowing: &[Unit<'a>],
         requested: &targets::RequestedGpus,
-    ) -> Result<(Vec<Command>, targets::Remarks)> {
+    ) -> Result<(Vec<DeviceCommand>, targets::Remarks)> {
         match self.commands {
             CommandSource::Chosen(_) => {
                 let (variants, remarks) = targets::choose(self.options, self.units, narrowing, requested)?;
@@ -169,7 +169,7 @@ impl<'a> DevicePipeline<'_, 'a> {
             CommandSource::Given(target, lld_args) => {
                 let mut about_options = Findings::default();
                 let variant = self.options.choice.given_variant(target, requested, &mut about_options.warnings)?;
-                let command = Command::given(setup, &variant, lld_args.to_vec(), self.runner)?;
+                let command = DeviceCommand::given(setup, &variant, lld_args.to_vec(), self.runner)?;
                 Ok((vec![command], targets::Remarks { about_options, about_code: Findings::default() }))
             }
         }

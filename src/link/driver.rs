@@ -33,7 +33,7 @@ pub(crate) const HIP_LINKER: &str = "lld";
 pub(crate) struct Clang {
     pub(crate) program: PathBuf,
     /// The driver's arguments, with each response file replaced by its content.
-    pub(crate) words: Vec<OsString>,
+    pub(crate) args: Vec<OsString>,
     pub(super) process: Process,
 }
 
@@ -44,23 +44,23 @@ impl Clang {
         let process = Process::parent_of_this()?;
         let is_driver = |name: &str| name.contains("clang") || name.contains("flang");
         let program = process.program().filter(|program| is_driver(&name_of(program)))?;
-        Some(Self { program, words: with_response_files(process.arguments()), process })
+        Some(Self { program, args: with_response_files(process.arguments()), process })
     }
 
     /// Whether the driver links HIP code with `-fgpu-rdc` in effect.
     pub(crate) fn links_relocatable_hip(&self) -> bool {
-        let last_choice = self.words.iter().rfind(|word| *word == "-fgpu-rdc" || *word == "-fno-gpu-rdc");
-        let only_compiles = self.words.iter().any(|word| word == "-c" || word == "-S");
-        last_choice.is_some_and(|word| word == "-fgpu-rdc") && !only_compiles
+        let last_choice = self.args.iter().rfind(|arg| *arg == "-fgpu-rdc" || *arg == "-fno-gpu-rdc");
+        let only_compiles = self.args.iter().any(|arg| arg == "-c" || arg == "-S");
+        last_choice.is_some_and(|arg| arg == "-fgpu-rdc") && !only_compiles
     }
 
-    /// The folders that the driver's `-B` and `--prefix` options name, each with the range of [`Self::words`] that the
+    /// The folders that the driver's `-B` and `--prefix` options name, each with the range of [`Self::args`] that the
     /// option takes.
     pub(super) fn prefixes(&self) -> impl Iterator<Item = (PathBuf, std::ops::Range<usize>)> {
-        self.words.iter().enumerate().filter_map(|(index, word)| match word.as_encoded_bytes() {
-            b"-B" | b"--prefix" => Some((self.words.get(index + 1)?.into(), index..index + 2)),
-            word => {
-                let folder = word.strip_prefix(b"-B").or(word.strip_prefix(b"--prefix="))?;
+        self.args.iter().enumerate().filter_map(|(index, arg)| match arg.as_encoded_bytes() {
+            b"-B" | b"--prefix" => Some((self.args.get(index + 1)?.into(), index..index + 2)),
+            arg => {
+                let folder = arg.strip_prefix(b"-B").or(arg.strip_prefix(b"--prefix="))?;
                 Some((files::os_string(folder).into(), index..index + 1))
             }
         })
@@ -82,12 +82,12 @@ impl Clang {
     /// The driver's arguments, read as if they were a linker's. The two syntaxes are close enough to find the output
     /// and the inputs.
     pub(super) fn as_link_line(&self) -> LinkLine {
-        LinkLine::new(self.words.clone(), Flavor::Gnu)
+        LinkLine::new(self.args.clone(), Flavor::Gnu)
     }
 
-    /// The result of [`Self::linker_words`], as a linker's command line.
+    /// The result of [`Self::linker_args`], as a linker's command line.
     pub(super) fn as_host_linkers_line(&self) -> LinkLine {
-        LinkLine::new(self.linker_words(), Flavor::Gnu)
+        LinkLine::new(self.linker_args(), Flavor::Gnu)
     }
 
     /// The objects and libraries that the user has given to the driver.
@@ -98,13 +98,13 @@ impl Clang {
     }
 
     /// The arguments that the driver passes on to the host linker for `-Wl,` and `-Xlinker`.
-    pub(crate) fn linker_words(&self) -> Vec<OsString> {
+    pub(crate) fn linker_args(&self) -> Vec<OsString> {
         let mut passed = Vec::new();
-        let mut words = self.words.iter();
-        while let Some(word) = words.next() {
-            match linker_list(word) {
+        let mut args = self.args.iter();
+        while let Some(arg) = args.next() {
+            match linker_list(arg) {
                 Some(items) => passed.extend(items),
-                None if word == "-Xlinker" => passed.extend(words.next().cloned()),
+                None if arg == "-Xlinker" => passed.extend(args.next().cloned()),
                 None => {}
             }
         }
@@ -114,8 +114,8 @@ impl Clang {
 
 /// The comma-separated items of an argument such as `-Wl,-z,defs`, or `None` if the argument does not start with
 /// `-Wl,`.
-pub(super) fn linker_list(word: &OsStr) -> Option<Vec<OsString>> {
-    let list = word.as_encoded_bytes().strip_prefix(b"-Wl,")?;
+pub(super) fn linker_list(arg: &OsStr) -> Option<Vec<OsString>> {
+    let list = arg.as_encoded_bytes().strip_prefix(b"-Wl,")?;
     Some(list.split(|&byte| byte == b',').map(files::os_string).collect())
 }
 
@@ -126,9 +126,9 @@ pub(super) fn has_our_lld(folder: &Path) -> bool {
 
 /// Replaces each `@FILE` among the arguments by the file's content. A response file that was a pipe is left out,
 /// because the driver has already emptied it.
-pub(super) fn with_response_files(mut words: Vec<OsString>) -> Vec<OsString> {
-    words.retain(args::can_reread);
-    expand_response_files(&words, Flavor::Gnu).unwrap_or(words)
+pub(super) fn with_response_files(mut args: Vec<OsString>) -> Vec<OsString> {
+    args.retain(args::can_reread);
+    expand_response_files(&args, Flavor::Gnu).unwrap_or(args)
 }
 
 /// The file name of a program, without its folder.

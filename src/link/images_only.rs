@@ -2,6 +2,8 @@
 //!
 //! `--emit-images` asks for one file for each image. Otherwise the output is the fat binary alone, which clang asks for
 //! with the wrapper's `--emit-fatbin-only` when it compiles a source.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{
     fs,

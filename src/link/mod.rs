@@ -42,7 +42,7 @@ use std::{ffi::OsString, path::PathBuf, process::Command};
 #[cfg(feature = "cli")]
 pub(crate) use self::host::NESTED;
 #[cfg(any(fuzzing, test))]
-pub(crate) use self::nvcc::flags::of_words as nvcc_flags;
+pub(crate) use self::nvcc::flags::of_args as nvcc_flags;
 pub use self::options::Options;
 pub(crate) use self::{
     args::LinkerArgs,

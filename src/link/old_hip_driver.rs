@@ -39,7 +39,7 @@ pub(crate) struct LldInvocation {
     /// The files with device code.
     inputs: Vec<PathBuf>,
     /// lld's arguments, with one placeholder in the place of all the inputs.
-    words: Vec<OsString>,
+    args: Vec<OsString>,
 }
 
 impl LldInvocation {
@@ -48,7 +48,7 @@ impl LldInvocation {
     pub(crate) fn of(args: &[OsString], arena: &Arena) -> Option<Self> {
         let args = args.strip_prefix(&["-flavor", "gnu", "-m", "elf64_amdgpu"].map(OsString::from))?;
         let mut inputs = Vec::<PathBuf>::new();
-        let mut words = ["-m", "elf64_amdgpu"].map(OsString::from).to_vec();
+        let mut lld_args = ["-m", "elf64_amdgpu"].map(OsString::from).to_vec();
         let mut processor = None;
         let mut features = String::new();
         let mut is_past_output = false;
@@ -64,12 +64,12 @@ impl LldInvocation {
             // The driver puts its inputs after `-o`. A file before `-o` is the user's, from `-Xoffload-linker`.
             is_past_output |= option.name == Some("output");
             if option.name.is_some() || !is_past_output {
-                words.extend_from_slice(option.words);
+                lld_args.extend_from_slice(option.args);
             } else {
                 if inputs.is_empty() {
-                    words.push(PLACEHOLDER.into());
+                    lld_args.push(PLACEHOLDER.into());
                 }
-                inputs.push(option.words[0].clone().into());
+                inputs.push(option.args[0].clone().into());
             }
         }
         let kinds: Vec<FileKind> =
@@ -81,7 +81,7 @@ impl LldInvocation {
             _ => kinds.iter().any(|kind| matches!(kind, FileKind::Bitcode | FileKind::Archive)),
         };
         let target = Target::new(AMD_TRIPLE, &(processor? + &features));
-        (is_link && target.amd().is_some()).then_some(Self { target, inputs, words })
+        (is_link && target.amd().is_some()).then_some(Self { target, inputs, args: lld_args })
     }
 }
 
@@ -105,7 +105,7 @@ pub(crate) fn link(options: &Options, call: LldInvocation, arena: &Arena, observ
 
 /// The body of [`link`], which runs once the trace and the remote cache are set up.
 fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observer: Observer<'_>) -> Result<bool> {
-    let line = &LinkLine::new(call.words, Flavor::Gnu);
+    let line = &LinkLine::new(call.args, Flavor::Gnu);
     let log = Log::new(options, line, observer);
     log.stage("scan");
     if !options.choice.rules.is_empty() {
@@ -146,7 +146,7 @@ fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observ
         host: None,
         runtimes: &[],
         linked_apart: &linked_apart,
-        commands: CommandSource::Given(&call.target, line.words()),
+        commands: CommandSource::Given(&call.target, line.args()),
         // The driver links one GPU after another into one output.
         record_name: output.with_added_extension(call.target.to_string()),
         runner: &options.runner(scratch, observer)?,

@@ -9,20 +9,20 @@ use super::{
     units::unit::UnitSource,
 };
 use crate::{
-    backend::{Command, Input, Needs, Recipe, Setup},
+    backend::{BackendSetup, DeviceCommand, DeviceInput, Recipe, ReferencedSymbols},
     base::{Arena, Event, Result, Vendor, text},
 };
 
 /// One device link, ready to run.
 pub(super) struct DeviceLinkPlan<'p, 'a> {
     /// The link's target, its tools and its command line.
-    pub(super) command: &'p Command,
+    pub(super) command: &'p DeviceCommand,
     /// The command with its final arguments, adapted to the inputs.
     pub(super) recipe: Recipe<'p>,
     /// The device code that the link takes, and the symbols that none of it defines.
     pub(super) members: DeviceMembers<'p, 'a>,
     /// What the device linker is given for each of `members.linked`, in the same order.
-    pub(super) inputs: Vec<Input<'p, 'a>>,
+    pub(super) inputs: Vec<DeviceInput<'p, 'a>>,
     /// What NVIDIA's device linker needs besides the members' images. It is empty for other linkers.
     pub(super) nvlink: Nvlink<'a>,
     /// The shared libraries that the host must load because code for the CPU device calls them, as arguments for the
@@ -32,10 +32,10 @@ pub(super) struct DeviceLinkPlan<'p, 'a> {
 
 /// Makes a plan for each of `commands`. `members` has one element for each command, in the same order.
 pub(super) fn make<'p, 'a>(
-    commands: &'p [Command],
+    commands: &'p [DeviceCommand],
     members: Vec<DeviceMembers<'p, 'a>>,
     sources: &DeviceCodeSources<'_, 'a>,
-    setup: &Setup<'_>,
+    setup: &BackendSetup<'_>,
     arena: &'a Arena,
     log: Log<'_>,
 ) -> Result<Vec<DeviceLinkPlan<'p, 'a>>> {
@@ -47,7 +47,7 @@ pub(super) fn make<'p, 'a>(
         arguments.libraries.extend_from_slice(&nvlink.options);
         let shared_libraries = std::mem::take(&mut arguments.for_host);
         let mut recipe = Recipe::new(command, arguments, arena);
-        let mut inputs: Vec<Input<'p, 'a>> = members.linked.iter().map(|member| member.input()).collect();
+        let mut inputs: Vec<DeviceInput<'p, 'a>> = members.linked.iter().map(|member| member.input()).collect();
         nvlink.replace_inputs(&mut inputs);
         recipe.adapt(&mut inputs, setup, arena)?;
         describe(&recipe, &members, log);
@@ -57,11 +57,11 @@ pub(super) fn make<'p, 'a>(
 }
 
 /// The symbols that the members refer to, which decide the host libraries that a link for the CPU device gets.
-fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> Needs<'a> {
+fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> ReferencedSymbols<'a> {
     let on_device = members.linked.iter().flat_map(|member| &member.symbols).filter(|symbol| !symbol.is_defined());
     let on_host =
         members.linked.iter().flat_map(|member| &member.unit.host_symbols).filter(|symbol| symbol.is_needed());
-    Needs {
+    ReferencedSymbols {
         on_device: on_device.map(|symbol| symbol.name).collect(),
         unresolved: members.unresolved.iter().map(|need| need.symbol).collect(),
         on_host: on_host.map(|symbol| symbol.name).collect(),
@@ -75,8 +75,8 @@ fn describe(recipe: &Recipe<'_>, members: &DeviceMembers<'_, '_>, log: Log<'_>) 
         // A link for the CPU device has the toolchain's start-up files, libraries and search folders on its line. They
         // are not shown, since they would bury the other options.
         let is_shown =
-            |word: &OsString| matches!(word.as_encoded_bytes(), [b'-', second, ..] if !matches!(second, b'L' | b'l'));
-        let options = recipe.options().filter(|word| variant.target.vendor() != Vendor::Cpu || is_shown(word));
+            |arg: &OsString| matches!(arg.as_encoded_bytes(), [b'-', second, ..] if !matches!(second, b'L' | b'l'));
+        let options = recipe.options().filter(|arg| variant.target.vendor() != Vendor::Cpu || is_shown(arg));
         let with = if variant.options.is_empty() { "" } else { " with " };
         let variant_options = text::shell_line(&variant.options);
         let linker_options = text::shell_line(options);

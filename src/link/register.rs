@@ -116,7 +116,8 @@ pub(super) fn request<'a>(
     Ok(RegistrationRequest { machine: program.machine.clone(), purpose, registrations })
 }
 
-/// The arguments to append to the host linker's command line so that it keeps every entry.
+/// The arguments to append to the host linker's command line so that it keeps every offload entry, which is the
+/// record that the compiler leaves for a kernel or device variable.
 pub(super) fn linker_arguments(request: &RegistrationRequest<'_>, linker_is_lld: bool) -> Vec<OsString> {
     let has_entries = request.registrations.iter().any(|registration| !registration.entries.is_empty());
     // A template kernel that two objects use has a weak entry in each, which lld-link would reject as a duplicate.

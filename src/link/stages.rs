@@ -4,7 +4,8 @@
 //! linker will load. It links the device code of those objects, runs the host linker, and compares the linker's report
 //! of what it loaded with the forecast. If the two differ, another *attempt* starts from the reported list.
 //!
-//! A *unit* is the device code of one object. A *plain* link is one that has no device code to link.
+//! A *unit* is the device code of one object. A *plain* link is one that has no device code to link. A *twin* is a
+//! static library with the same objects as a shared library from nvcc, and supplies their device code.
 
 use std::cell::OnceCell;
 
@@ -57,12 +58,12 @@ pub(super) fn run(options: &Options, args: LinkerArgs, observer: Observer<'_>) -
     let messages = &HeldMessages::new(observer);
 
     // Line
-    let (line, given) = args.into_line(options);
+    let (line, given_args) = args.into_line(options);
     let hold = |event: Event<'_>| messages.hold(event);
     let log = Log::new(options, &line, &hold);
     let hints = &options.hints(&line);
     log.stage("scan");
-    let link = LinkContext { options, line: &line, hints, arena, log, messages, given, scratch: OnceCell::new() };
+    let link = LinkContext { options, line: &line, hints, arena, log, messages, given_args, scratch: OnceCell::new() };
     let outcome = link.link_until_confirmed();
     messages.release();
     outcome
@@ -149,7 +150,7 @@ impl<'a> LinkContext<'_, 'a> {
             return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
         }
         // The output of `-r` needs no check, since its entries still have their device code beside them.
-        if self.options.no_check || self.line.only_asks() || self.line.relocatable() {
+        if self.options.no_check || self.line.only_prints_info() || self.line.relocatable() {
             return linker.hand_over(linker.path(), linker.plain_args()).map(Attempt::Done);
         }
         self.log.stage("host link");
@@ -198,7 +199,7 @@ impl<'a> LinkContext<'_, 'a> {
         let registration = register::write(&request, host, &program, self, runner)?;
         let substitutes = Substitutes::make(self, &host.selection, &program.units)?;
         let last_args =
-            [linked.host_args(), register::linker_arguments(&request, linker.is_lld()), runtimes.words()].concat();
+            [linked.host_args(), register::linker_arguments(&request, linker.is_lld()), runtimes.args()].concat();
         Ok(RemainingWork::HostLink(Box::new(PreparedHostLink {
             program,
             linked,

@@ -128,7 +128,7 @@ impl LinkerProgram {
         })
     }
 
-    /// Returns the folders that are searched after those on the line. A leading `=` stands for the sysroot.
+    /// Returns the folders that are searched after those on the command line. A leading `=` stands for the sysroot.
     pub(super) fn default_dirs(&self) -> &[PathBuf] {
         self.answers.default_dirs.get_or_init(|| match self.kind() {
             // With `--verbose`, GNU ld prints its built-in script, which has a `SEARCH_DIR` for each folder.

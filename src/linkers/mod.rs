@@ -5,7 +5,7 @@
 //!
 //! | Module | From | To |
 //! |---|---|---|
-//! | [`line`] | the words of a line, in any linker's syntax, or a script | directives; it opens no file |
+//! | [`line`] | the arguments of a line, in any linker's syntax, or a script | directives; it opens no file |
 //! | [`inputs`] | directives | the files, found as the linker finds them, as the steps of a link |
 //! | [`model`] | steps and their symbols | the objects and members that this linker loads, in its order |
 //! | [`report`] | what the linker prints when it is asked to trace its inputs | the files that it has loaded |

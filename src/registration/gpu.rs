@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::{NULL, Registration, RegistrationPurpose, TableBuilder, bounds_of, entry_array, nvcc};
 use crate::{
     base::{Error, OffloadKind, Result, llvm::EntryLayout, machine::ObjectFormat, text},
-    format::host::write::{Role, SectionItem, c_name},
+    format::host::write::{SectionItem, SectionPurpose, c_name},
 };
 
 /// The magic number of CUDA's fat binary descriptor: `FATBINC_MAGIC` in NVIDIA's headers, and `CudaFatMagic` in LLVM.
@@ -65,7 +65,7 @@ pub(super) fn runtime<'a>(
         if kind == OffloadKind::Cuda { (CUDA_FAT_MAGIC, OFK_CUDA) } else { (HIP_FAT_MAGIC, OFK_HIP) };
 
     let image = tables.add_image(kind, &name("image"), &binary.bytes);
-    let handle = tables.add(Role::Zeroed, &name("handle"), [SectionItem::ZeroWords(1)]);
+    let handle = tables.add(SectionPurpose::Zeroed, &name("handle"), [SectionItem::ZeroWords(1)]);
     define_old_driver_symbols(tables, registration, &name("image"), &name("handle"));
     let modules = nvcc::modules(tables, registration);
     let (version, module_list) = match modules {
@@ -77,7 +77,7 @@ pub(super) fn runtime<'a>(
     let mut fields = tables.functions(kind);
     fields.extend([
         SectionItem::Word(kind_number),
-        tables.add(Role::Descriptor(kind), &name("descriptor"), descriptor),
+        tables.add(SectionPurpose::Descriptor(kind), &name("descriptor"), descriptor),
         handle,
     ]);
     // `own_entries`: up to clang 20, each language has an array of its own. `fatlink wrap` cannot see the entries.
@@ -103,12 +103,8 @@ pub(super) fn runtime<'a>(
 /// Fails if a managed variable has an entry from clang 19. That entry does not say where the host's pointer to the
 /// variable is, so the pointer would stay null.
 fn refuse_old_managed_variables(registration: &Registration<'_>) -> Result<()> {
-    /// The bits of an entry's flags that tell a plain variable from a managed one, a surface and a texture.
-    const TYPE_MASK: u32 = 7;
-    /// LLVM's `OffloadGlobalManagedEntry`.
-    const MANAGED: u32 = 1;
     let mut old = registration.entries.iter().filter(|entry| entry.layout == EntryLayout::Llvm19);
-    let Some(managed) = old.find(|entry| entry.flags & TYPE_MASK == MANAGED) else { return Ok(()) };
+    let Some(managed) = old.find(|entry| entry.is_managed()) else { return Ok(()) };
     let name = text::demangle(managed.name.strip_suffix(b".managed").unwrap_or(managed.name));
     Err(Error::unsupported(format!("the managed variable `{name}` cannot be registered"))
         .note("clang 19's new offload driver leaves out the address of the host's pointer to it")

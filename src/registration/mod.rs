@@ -27,7 +27,8 @@ use crate::{
         host::{
             read::{OffloadEntry, entry_array_name},
             write::{
-                LinkerArray, ObjectPlan, Placement, PointerTarget, Role, Section, SectionItem, SymbolAlias, c_name,
+                LinkerArray, ObjectPlan, Placement, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias,
+                c_name,
             },
         },
     },
@@ -108,14 +109,14 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
             OffloadKind::OpenMp => openmp::runtime(&mut tables, registration, request.purpose)?,
             _ => gpu::runtime(&mut tables, registration, request.purpose)?,
         };
-        program.push(tables.add(Role::Constants, &format!("fatlink_{}", kind.name()), fields));
+        program.push(tables.add(SectionPurpose::Constants, &format!("fatlink_{}", kind.name()), fields));
         tables.plan.keep.extend(registration.entries.iter().map(|entry| entry.symbol.to_vec()));
     }
-    tables.extend(Role::Constants, program);
+    tables.extend(SectionPurpose::Constants, program);
 
     let mut plan = tables.plan;
     // The images go last, since gold aborts if the first writable section of a link is a large one.
-    plan.sections.sort_by_key(|section| matches!(section.role, Role::Images(..)));
+    plan.sections.sort_by_key(|section| matches!(section.purpose, SectionPurpose::Images(..)));
     plan.keep.retain(|symbol| !symbol.is_empty());
     plan.keep.sort_unstable();
     plan.keep.dedup();
@@ -193,14 +194,19 @@ impl<'a> TableBuilder<'_, 'a> {
     }
 
     /// Adds a named structure to the section for `role`, and returns a pointer to the structure.
-    fn add(&mut self, role: Role, name: &str, fields: impl IntoIterator<Item = SectionItem<'a>>) -> SectionItem<'a> {
-        self.extend(role, [self.label(name)].into_iter().chain(fields));
+    fn add(
+        &mut self,
+        purpose: SectionPurpose,
+        name: &str,
+        fields: impl IntoIterator<Item = SectionItem<'a>>,
+    ) -> SectionItem<'a> {
+        self.extend(purpose, [self.label(name)].into_iter().chain(fields));
         self.pointer(name)
     }
 
     /// Adds a fat binary under `name`, and returns a pointer to it.
     fn add_image(&mut self, kind: OffloadKind, name: &str, bytes: &Pieces<'a>) -> SectionItem<'a> {
-        self.add(Role::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
+        self.add(SectionPurpose::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
     }
 
     /// Defines a symbol at the address of `target`. `stored_name` is spelled as in a symbol table, with any prefix.
@@ -209,12 +215,12 @@ impl<'a> TableBuilder<'_, 'a> {
     }
 
     /// Appends items to the section for `role`, which is created on first use.
-    fn extend(&mut self, role: Role, items: impl IntoIterator<Item = SectionItem<'a>>) {
-        if let Some(section) = self.plan.sections.iter_mut().find(|section| section.role == role) {
+    fn extend(&mut self, purpose: SectionPurpose, items: impl IntoIterator<Item = SectionItem<'a>>) {
+        if let Some(section) = self.plan.sections.iter_mut().find(|section| section.purpose == purpose) {
             return section.items.extend(items);
         }
         // HIP's fat binaries start on a page, since its runtime may map their code objects straight from the file.
-        let alignment = if matches!(role, Role::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
-        self.plan.sections.push(Section { role, alignment, items: items.into_iter().collect() });
+        let alignment = if matches!(purpose, SectionPurpose::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
+        self.plan.sections.push(Section { purpose, alignment, items: items.into_iter().collect() });
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::{Registration, TableBuilder};
-use crate::format::host::write::{PointerTarget, Role, SectionItem, c_name};
+use crate::format::host::write::{PointerTarget, SectionItem, SectionPurpose, c_name};
 
 /// The symbol of the list of the modules' own fat binaries, which is filled in as their constructors run.
 pub(super) const MODULE_LIST: &str = "fatlink_cuda_modules";
@@ -26,16 +26,16 @@ pub(super) fn modules<'a>(
     }
     let mut fields = vec![
         SectionItem::Word(ids.len() as u64),
-        tables.add(Role::Zeroed, "fatlink_cuda_modules_seen", [SectionItem::ZeroWords(1)]),
-        tables.add(Role::Zeroed, "fatlink_cuda_callbacks", [SectionItem::ZeroWords(ids.len())]),
+        tables.add(SectionPurpose::Zeroed, "fatlink_cuda_modules_seen", [SectionItem::ZeroWords(1)]),
+        tables.add(SectionPurpose::Zeroed, "fatlink_cuda_callbacks", [SectionItem::ZeroWords(ids.len())]),
     ];
     // The list ends with a null pointer.
-    tables.add(Role::Zeroed, MODULE_LIST, [SectionItem::ZeroWords(ids.len() + 1)]);
+    tables.add(SectionPurpose::Zeroed, MODULE_LIST, [SectionItem::ZeroWords(ids.len() + 1)]);
     // The pointers that follow the structure are never read, and only keep their targets in the program. The first
     // points to the IDs, which tell a later nvlink that these modules are linked. Each of the others points to a
     // module's `__fatbinwrap_ID`, so that the host linker loads every module that is counted, even from an archive.
     let definitions = ids.iter().map(|id| SectionItem::Bytes([b"def ", *id, b"\0"].concat().into()));
-    fields.push(tables.add(Role::ModuleIds, "fatlink_cuda_module_ids", definitions));
+    fields.push(tables.add(SectionPurpose::ModuleIds, "fatlink_cuda_module_ids", definitions));
     for id in ids {
         tables.alias(&[&prefix, id].concat(), "fatlink_register_module");
         let descriptor = [&c_name(tables.machine, "__fatbinwrap"), id].concat();

@@ -12,7 +12,7 @@ use crate::{
         llvm::{EntryLayout, Release},
         text,
     },
-    format::host::write::{Role, SectionItem},
+    format::host::write::{SectionItem, SectionPurpose},
 };
 
 /// libomptarget's functions, in the order of the fields of `struct openmp`.
@@ -44,7 +44,7 @@ pub(super) fn runtime<'a>(
     // never copied. They have an array of their own, and they cannot be told from padding, since they may start with a
     // null address.
     let may_copy = layout != EntryLayout::Llvm19;
-    let role = if may_copy { Role::Data } else { Role::Constants };
+    let role = if may_copy { SectionPurpose::Data } else { SectionPurpose::Constants };
     let images = tables.add(role, "fatlink_openmp_images", images);
     let descriptor = [SectionItem::U32(count), images].into_iter().chain(bounds_of(array));
 
@@ -54,7 +54,7 @@ pub(super) fn runtime<'a>(
         let least_room = if purpose == RegistrationPurpose::Wrap { GUESSED_ENTRIES } else { 1 };
         let room = registration.entries.len().max(least_room);
         let spare = [SectionItem::ZeroWords(room * MOST_WORDS_IN_A_RECORD)];
-        fields.push(tables.add(Role::Zeroed, "fatlink_openmp_spare", spare));
+        fields.push(tables.add(SectionPurpose::Zeroed, "fatlink_openmp_spare", spare));
         fields.push(SectionItem::Word(room as u64));
     } else {
         fields.extend([NULL, NULL]);

@@ -35,10 +35,10 @@ pub(crate) fn compile_job<'p>(
     let is_clang = compiler.file_name().is_some_and(|name| name.to_string_lossy().contains("clang"));
     let mut args: Vec<Arg> = Vec::new();
     if is_clang {
-        args.push(Arg::word(format!("--target={}", machine.triple)));
+        args.push(Arg::literal(format!("--target={}", machine.triple)));
     }
     let options = ["-O1", "-fPIC", "-ffreestanding", "-fno-builtin", "-fno-stack-protector", "-funwind-tables"];
-    args.extend(options.into_iter().chain(["-fno-ident", "-c", SOURCE, "-o", OBJECT]).map(Arg::word));
+    args.extend(options.into_iter().chain(["-fno-ident", "-c", SOURCE, "-o", OBJECT]).map(Arg::literal));
     Ok(Job {
         label: "registration".into(),
         inputs,

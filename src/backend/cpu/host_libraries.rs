@@ -39,7 +39,7 @@ pub(crate) struct HostLibraries<'l, 'a> {
 }
 
 /// The symbols that the members of a device link refer to.
-pub(crate) struct Needs<'a> {
+pub(crate) struct ReferencedSymbols<'a> {
     /// The symbols that the device code refers to.
     pub(crate) on_device: HashSet<&'a [u8]>,
     /// The symbols in `on_device` that no device code and no shared library defines.
@@ -80,13 +80,13 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
 
     /// The arguments for those libraries that the device code uses. The others stay out of the cache key, so that an
     /// edit to one of them does not link the device code again.
-    pub(crate) fn arguments(&self, needs: &Needs<'a>) -> HostLibraryArgs {
+    pub(crate) fn arguments(&self, needs: &ReferencedSymbols<'a>) -> HostLibraryArgs {
         let wanted: HashSet<&[u8]> = needs.unresolved.iter().copied().filter(|name| !is_sanitizer_call(name)).collect();
         let (archives, still_missing) = self.archives_if_needed(&wanted);
 
         let mut args =
             HostLibraryArgs { archive: archives.first().map(|path| path.to_path_buf()), ..HostLibraryArgs::default() };
-        args.libraries.extend(["--push-state", "--as-needed", "--start-group"].map(Arg::word));
+        args.libraries.extend(["--push-state", "--as-needed", "--start-group"].map(Arg::literal));
         args.libraries.extend(archives.iter().map(|path| Arg::path("", &absolute(path))));
         let mut needs_run_path = false;
         for (library, exports) in &self.shared {
@@ -104,17 +104,17 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
                 }
             }
         }
-        args.libraries.extend(["--end-group", "--pop-state"].map(Arg::word));
+        args.libraries.extend(["--end-group", "--pop-state"].map(Arg::literal));
 
         // A process has one runtime for each sanitizer, which the program exports. Any other missing name is an error.
         let calls_sanitizer = wanted.len() < needs.unresolved.len();
         if calls_sanitizer && still_missing.iter().all(|name| is_section_bound(name)) {
-            args.libraries.extend(["-z", "undefs"].map(Arg::word));
+            args.libraries.extend(["-z", "undefs"].map(Arg::literal));
         }
         // The host may not have loaded a library that only the device calls.
         if needs_run_path {
             for path in self.line.values("rpath") {
-                args.libraries.push(Arg::Word([OsStr::new("-rpath="), &path].into_iter().collect()));
+                args.libraries.push(Arg::Literal([OsStr::new("-rpath="), &path].into_iter().collect()));
             }
         }
         args
@@ -126,13 +126,13 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
     /// soname in the same way as the host.
     fn add_shared_library(&self, library: &Path, args: &mut HostLibraryArgs) -> OsString {
         let path = absolute(library);
-        if self.line.words().iter().any(|word| word == library) {
-            args.libraries.push(if has_soname(&path) { Arg::path("", &path) } else { Arg::word(&path) });
+        if self.line.args().iter().any(|arg| arg == library) {
+            args.libraries.push(if has_soname(&path) { Arg::path("", &path) } else { Arg::literal(&path) });
             return library.into();
         }
         let option: OsString = [OsStr::new("-l:"), path.file_name().unwrap_or_default()].into_iter().collect();
         args.folders.push(Arg::path("-L", path.parent().unwrap_or(&path)));
-        args.libraries.push(Arg::word(&option));
+        args.libraries.push(Arg::literal(&option));
         option
     }
 

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, Needs};
+pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, ReferencedSymbols};
 use super::{
     Backend, BackendRequest, ClangAnswer, Linker,
     device_line::{DeviceLine, Files},
@@ -24,9 +24,9 @@ use crate::{
 /// The folders in which clang looks for a GCC installation.
 const GCC_FOLDERS: &[&str] = &["usr/lib/gcc", "usr/lib/gcc-cross", "usr/lib64/gcc", "opt/rh"];
 
-pub(super) struct Cpu;
+pub(super) struct CpuBackend;
 
-impl Backend for Cpu {
+impl Backend for CpuBackend {
     fn knows(&self, target: &Target) -> bool {
         is_plain_word(target.arch()) && !target.triple().is_empty()
     }
@@ -39,9 +39,9 @@ impl Backend for Cpu {
         let mut options = Vec::new();
         let arch = request.variant.target.arch();
         if !arch.is_empty() {
-            options.push(Arg::word(format!("-march={arch}")));
+            options.push(Arg::literal(format!("-march={arch}")));
         }
-        options.extend(["-shared", "-Wl,-Bsymbolic,--no-undefined"].map(Arg::word));
+        options.extend(["-shared", "-Wl,-Bsymbolic,--no-undefined"].map(Arg::literal));
 
         // lld does LTO without a plug-in, and does not spend a second on the dependencies of libomptarget.
         let lld = if request.options.chooses_linker() { None } else { llvm.find("ld.lld") };

@@ -9,7 +9,8 @@ use std::{collections::BTreeSet, env, ffi::OsString, path::PathBuf};
 
 use self::nvvm::Nvvm;
 use super::{
-    Backend, BackendRequest, ClangAnswer, Input, Linker, LinkerOption, NamedInput, OUTPUT, PartWork, Recipe, Setup,
+    Backend, BackendRequest, BackendSetup, ClangAnswer, DeviceInput, Linker, LinkerOption, NamedInput, OUTPUT,
+    PartWork, Recipe,
     command::absolute_program,
     device_line::{DeviceLine, Files},
     thin::ThinInputs,
@@ -19,15 +20,15 @@ use crate::{
     base::{Arena, ImageFormat, OffloadKind, Result, Target, llvm::Release},
     format::host::nvcc,
     jobs::job::{Arg, Footprint, Step},
-    linkers::line::options::{self, Dialect, Opt},
+    linkers::line::options::{self, Dialect, ParsedOption},
 };
 
 /// The name of the PTX that LTO writes in the job's folder.
 const LTO_OUTPUT: &str = "lto.ptx";
 
-pub(super) struct Nvidia;
+pub(super) struct NvidiaBackend;
 
-impl Backend for Nvidia {
+impl Backend for NvidiaBackend {
     fn knows(&self, target: &Target) -> bool {
         target.sm().is_some()
     }
@@ -39,7 +40,8 @@ impl Backend for Nvidia {
     }
 
     fn clang_options(&self, request: &BackendRequest<'_>, _: &Llvm, files: &mut Files) -> Vec<Arg> {
-        let mut options = vec![Arg::word(format!("-march={}", request.variant.target.arch())), Arg::word("-flto")];
+        let mut options =
+            vec![Arg::literal(format!("-march={}", request.variant.target.arch())), Arg::literal("-flto")];
         if let Ok(cuda) = Cuda::find(request.setup.hints) {
             options.push(Arg::path("--cuda-path=", &cuda.root));
             files.read.push(cuda.root.join("include/cuda.h"));
@@ -49,7 +51,12 @@ impl Backend for Nvidia {
 
     /// Merges the ThinLTO inputs. ThinLTO would make one PTX file for each module, and clang-nvlink-wrapper writes them
     /// all under one name.
-    fn adapt<'a>(&self, inputs: &mut [Input<'_, 'a>], _: &Setup<'_>, arena: &'a Arena) -> Result<Vec<&'static str>> {
+    fn adapt<'a>(
+        &self,
+        inputs: &mut [DeviceInput<'_, 'a>],
+        _: &BackendSetup<'_>,
+        arena: &'a Arena,
+    ) -> Result<Vec<&'static str>> {
         ThinInputs::among(inputs)?.merge(arena).map(|()| Vec::new())
     }
 
@@ -76,7 +83,7 @@ impl Backend for Nvidia {
             ptxas: chosen_ptxas.map_or_else(|| cuda_tool("ptxas"), |path| absolute_program(path.as_ref())),
             nvlink: cuda_tool("nvlink"),
             nvvm: cuda.clone().and_then(|cuda| Nvvm::find(&cuda)),
-            ptxas_options: request.options.ptxas.chunks(1).map(|word| line.files.account_for(word)).collect(),
+            ptxas_options: request.options.ptxas.chunks(1).map(|arg| line.files.account_for(arg)).collect(),
         }))
     }
 }
@@ -101,7 +108,8 @@ struct ToolOptions {
     nvlink: Vec<Arg>,
     /// Whether nvlink is to compile nvcc's LTO-IR.
     dlto: bool,
-    /// `libcudadevrt`, if the line has it. To compile LTO-IR, nvlink needs that library whole, after the objects.
+    /// `libcudadevrt`, if the command line has it. To compile LTO-IR, nvlink needs that library whole, after the
+    /// objects.
     device_runtime: Option<PathBuf>,
 }
 
@@ -111,15 +119,15 @@ impl ToolOptions {
         let mut level = None;
         let mut debug = false;
         for option in recipe.before.iter().chain(&recipe.after) {
-            let words: Vec<OsString> = option.iter().map(Arg::spelled).collect();
-            sorted.dlto |= words.iter().any(|word| nvcc::asks_for_lto(word));
+            let args: Vec<OsString> = option.iter().map(Arg::spelled).collect();
+            sorted.dlto |= args.iter().any(|arg| nvcc::asks_for_lto(arg));
             if let [Arg::Path { path, .. }] = &option[..]
                 && nvcc::is_device_runtime(path)
             {
                 sorted.device_runtime = Some(path.clone());
                 continue;
             }
-            let Some(Opt { name, value, .. }) = Opt::first(&words, Dialect::Device) else { continue };
+            let Some(ParsedOption { name, value, .. }) = ParsedOption::first(&args, Dialect::Device) else { continue };
             // A level inherited from the host is for LTO alone, since ptxas may refuse it without the driver's `-g`.
             if let (Some("plugin-opt"), Some([b'O', number @ ..])) = (name, value)
                 && !recipe.inherits_level
@@ -137,14 +145,14 @@ impl ToolOptions {
         }
         sorted.ptxas.extend(tools.ptxas_options.concat());
         if sorted.dlto {
-            sorted.nvlink.extend(sorted.ptxas.iter().flat_map(|option| [Arg::word("-Xptxas"), option.clone()]));
+            sorted.nvlink.extend(sorted.ptxas.iter().flat_map(|option| [Arg::literal("-Xptxas"), option.clone()]));
         }
         // ptxas cannot debug optimised code. Its default is -O3, which it refuses to be told for PTX with debug data.
         if debug {
-            sorted.ptxas.insert(0, Arg::word("-g"));
-            sorted.nvlink.push(Arg::word("-g"));
+            sorted.ptxas.insert(0, Arg::literal("-g"));
+            sorted.nvlink.push(Arg::literal("-g"));
         } else if let Some(level) = level {
-            sorted.ptxas.insert(0, Arg::word(level));
+            sorted.ptxas.insert(0, Arg::literal(level));
         }
         sorted
     }
@@ -165,7 +173,7 @@ impl NvidiaTools {
         // Each unit names the PTX version that it was compiled for, and LLVM takes the highest.
         let features: BTreeSet<&str> = inputs.iter().filter_map(|input| input.features).collect();
         let mut lto_options: Vec<Arg> =
-            features.iter().map(|list| Arg::word(format!("--plugin-opt=-mattr={list}"))).collect();
+            features.iter().map(|list| Arg::literal(format!("--plugin-opt=-mattr={list}"))).collect();
         lto_options.extend_from_slice(&options.lto);
 
         let mut args = vec![emit];
@@ -187,7 +195,7 @@ impl NvidiaTools {
             ["-cc1", "-triple", recipe.variant.target.triple(), "-w", "-emit-llvm-bc", "-disable-llvm-passes"];
         for input in inputs.iter().filter(|input| input.llvm_major.is_some_and(|major| !ignores_annotations(major))) {
             let args = options.into_iter().chain([&*input.name, "-o", &input.name]);
-            steps.push(Step::new(clang.clone()?, args.map(Arg::word).collect()));
+            steps.push(Step::new(clang.clone()?, args.map(Arg::literal).collect()));
         }
         Ok(steps)
     }
@@ -199,7 +207,7 @@ impl NvidiaTools {
         }
         let mut steps = self.lto(recipe, options, inputs, "--lto-emit-asm", OUTPUT)?;
         // Without this trial, a missing function would first be noticed on the user's GPU.
-        steps.push(step(recipe, &self.ptxas, &[Arg::word("-O0")], &[OUTPUT], "trial.cubin")?);
+        steps.push(step(recipe, &self.ptxas, &[Arg::literal("-O0")], &[OUTPUT], "trial.cubin")?);
         Ok(steps)
     }
 }
@@ -278,11 +286,11 @@ fn names_in_formats<'i>(
     inputs.iter().filter(|input| formats.contains(&input.format)).map(|input| input.name.as_str())
 }
 
-/// A run of one of NVIDIA's tools, as `TOOL -arch ARCH OPTIONS WORDS -o OUTPUT`.
-fn step(recipe: &Recipe<'_>, tool: &Result<PathBuf>, options: &[Arg], words: &[&str], output: &str) -> Result<Step> {
-    let mut args = vec![Arg::word("-arch"), Arg::word(recipe.variant.target.arch())];
+/// A run of one of NVIDIA's tools, as `TOOL -arch ARCH OPTIONS INPUTS -o OUTPUT`.
+fn step(recipe: &Recipe<'_>, tool: &Result<PathBuf>, options: &[Arg], inputs: &[&str], output: &str) -> Result<Step> {
+    let mut args = vec![Arg::literal("-arch"), Arg::literal(recipe.variant.target.arch())];
     args.extend_from_slice(options);
-    args.extend(words.iter().copied().chain(["-o", output]).map(Arg::word));
+    args.extend(inputs.iter().copied().chain(["-o", output]).map(Arg::literal));
     Ok(Step { response_option: Some("--options-file"), ..Step::new(tool.clone()?, args) })
 }
 
@@ -290,17 +298,17 @@ fn step(recipe: &Recipe<'_>, tool: &Result<PathBuf>, options: &[Arg], words: &[&
 mod tests {
     use super::*;
     use crate::{
-        backend::{Command, Variant},
+        backend::{DeviceCommand, Variant},
         base::{Error, Origin, text},
     };
 
     /// The steps that link these files for sm_80, one on each line.
     fn steps(options: &str, jit: bool, files: &[&'static [u8]]) -> String {
-        let words: Vec<OsString> = options.split_whitespace().map(Into::into).collect();
+        let args: Vec<OsString> = options.split_whitespace().map(Into::into).collect();
         let tool = |name: &str| Ok(name.into());
-        let command = Command {
+        let command = DeviceCommand {
             variant: Variant { jit, ..Variant::new(OffloadKind::Cuda, Target::from_arch("sm_80").unwrap()) },
-            line: DeviceLine::parse(&words, &[], false, |_| false),
+            line: DeviceLine::parse(&args, &[], false, |_| false),
             linker: Box::new(NvidiaTools {
                 lto: tool("lto"),
                 upgrader: None,
@@ -314,7 +322,7 @@ mod tests {
             machine_code: None,
         };
         let origin = &Origin::file("k.o");
-        let inputs: Vec<_> = files.iter().map(|bytes| Input { origin, bytes, features: None }).collect();
+        let inputs: Vec<_> = files.iter().map(|bytes| DeviceInput { origin, bytes, features: None }).collect();
         let line = |step: &Step| {
             text::shell_line([step.program.clone().into()].into_iter().chain(step.args.iter().map(Arg::spelled)))
         };

@@ -49,9 +49,9 @@ impl Nvvm {
             Ok(Step { is_system_utility: true, ..Step::new(absolute_program(name.as_ref())?, args) })
         };
         let steps = vec![
-            utility("mkdir", vec![Arg::word("lib64")])?,
-            utility("ln", vec![Arg::word("-s"), Arg::path("", &self.library), Arg::word(ON_LINUX)])?,
+            utility("mkdir", vec![Arg::literal("lib64")])?,
+            utility("ln", vec![Arg::literal("-s"), Arg::path("", &self.library), Arg::literal(ON_LINUX)])?,
         ];
-        Ok((Arg::word("-nvvmpath=."), steps))
+        Ok((Arg::literal("-nvvmpath=."), steps))
     }
 }

@@ -65,8 +65,8 @@ impl Llvm {
 
     /// Chooses the installation that links code which clang `major` wrote.
     ///
-    /// Unless the user has named one, the driver's is taken if it is new enough, since the options on the line are
-    /// meant for it. Next come that very version, the oldest that is newer, and the newest there is.
+    /// Unless the user has named one, the driver's is taken if it is new enough, since the options on the command line
+    /// are meant for it. Next come that very version, the oldest that is newer, and the newest there is.
     pub(crate) fn for_version(hints: &Hints, major: Option<u32>) -> Result<Self> {
         if let Some(dir) = &hints.llvm_dir {
             return Self::chosen(dir);

@@ -80,7 +80,7 @@ fn cross_triple(args: &[OsString]) -> Option<String> {
 pub(crate) fn gcc_options() -> Vec<OsString> {
     let options =
         env::var_os("COLLECT_GCC_OPTIONS").and_then(|options| shlex::bytes::split(options.as_encoded_bytes()));
-    options.into_iter().flatten().map(|word| files::os_string(&word)).collect()
+    options.into_iter().flatten().map(|arg| files::os_string(&arg)).collect()
 }
 
 /// The linker that gcc was asked for with `-fuse-ld=`.

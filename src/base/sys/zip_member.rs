@@ -1,4 +1,4 @@
-//! Adding a member that is already deflated to a zip file, which the `zip` crate marks as unsafe.
+//! Adds a member that is already deflated to a zip file, which the `zip` crate marks as unsafe.
 
 use std::io::{self, Seek, Write};
 

@@ -35,7 +35,7 @@ pub(super) struct ToolSyntax {
 /// A parsed command line.
 #[derive(Default)]
 pub(super) struct GivenOptions {
-    /// The name and value of each option, in the order of the line.
+    /// The name and value of each option, in the order of the command line.
     given: Vec<(&'static str, OsString)>,
     pub(super) positional: Vec<OsString>,
 }

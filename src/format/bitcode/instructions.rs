@@ -101,6 +101,7 @@ pub(super) fn is_tail_call(record: &Record<'_>) -> bool {
 ///
 /// In short, `v` and `r` are values by their distance, `a` is a value by its number, `t` is a type, `y` is a
 /// synchronisation scope, `M` and `m` are metadata, `.` is a plain number, and what follows `*` repeats.
+/// [`super::layout`] explains these and the rarer letters.
 fn layout(code: u64) -> Option<(&'static str, bool)> {
     Some(match code {
         FUNC_CODE_DECLAREBLOCKS => (".", false),

@@ -10,7 +10,7 @@ use super::{
     Global, Kind,
     stream::{BLOCKINFO_BLOCK_ID, Block, BlockInfo, BlockItem, Record},
 };
-use crate::base::{Allowance, Error, Result};
+use crate::base::{Error, ReadAllowance, Result};
 
 const MODULE_CODE_VERSION: u64 = 1;
 const MODULE_CODE_TRIPLE: u64 = 2;
@@ -74,8 +74,8 @@ impl<'a> Module<'a> {
     }
 
     /// A limit, in proportion to the module's size, on the names and constants that are copied out of it.
-    pub(crate) fn allowance(&self) -> Allowance {
-        Allowance::new(self.size, "bitcode")
+    pub(crate) fn allowance(&self) -> ReadAllowance {
+        ReadAllowance::new(self.size, "bitcode")
     }
 
     fn add_record(&mut self, record: &Record<'_>, strings: &'a [u8]) -> Result<()> {

@@ -6,7 +6,7 @@
 //! then worked out from the module's own records, as they are if the table's version is unknown.
 
 use super::{Bitcode, Kind, Linkage, Visibility, string_at};
-use crate::base::{Allowance, Cursor, Result, Symbol, SymbolState};
+use crate::base::{Cursor, ReadAllowance, Result, Symbol, SymbolState};
 
 const KNOWN_VERSIONS: std::ops::RangeInclusive<u32> = 2..=4;
 /// The byte offset in the table of the symbols' offset and count.
@@ -42,7 +42,7 @@ impl<'a> Bitcode<'a> {
     /// Reads `count` symbols from the table for linkers. `table` must stand at the first one.
     fn table_symbols(&self, mut table: Cursor<'_>, count: u32) -> Result<Vec<Symbol<'a>>> {
         let mut symbols = Vec::new();
-        let mut allowance = Allowance::new(self.len, "bitcode");
+        let mut allowance = ReadAllowance::new(self.len, "bitcode");
         for _ in 0..count {
             let (offset, size) = (table.u32()?, table.u32()?);
             table.take(IR_NAME_AND_COMDAT_SIZE)?;

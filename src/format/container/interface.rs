@@ -1,6 +1,6 @@
 //! What differs between containers. Each container's file fills in a [`ContainerFormat`], and the tools go by that alone.
 
-use super::{Label, StoredImage};
+use super::{ImageLabel, StoredImage};
 use crate::{
     base::{Arena, Error, Image, ImageFormat, OffloadKind, Origin, Phrase, Pieces, Result, llvm::Release},
     format::compress::{Codec, Compression},
@@ -88,7 +88,7 @@ impl PackSettings {
 /// What pruning is to keep of a container, and how it is to store that.
 pub(crate) struct Pruning<'p> {
     /// Tells whether the images of a target and format stay.
-    pub(crate) stays: &'p (dyn Fn(&Label) -> bool + Sync),
+    pub(crate) stays: &'p (dyn Fn(&ImageLabel) -> bool + Sync),
     /// How to store the images that stay. With `None` they keep their compression.
     pub(crate) storage: Option<Storage>,
 }

@@ -16,7 +16,7 @@ use self::interface::{ContainerFormat, Read};
 pub(crate) use self::{
     interface::{NewImage, PackSettings, Pruning},
     runtime::{FatBinary, RuntimeFormat, for_runtime},
-    stored::{ImageReader, Label, StoredImage},
+    stored::{ImageLabel, ImageReader, StoredImage},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -76,7 +76,7 @@ pub(crate) fn recognise(bytes: &[u8]) -> Option<Container> {
 /// The images of all the containers that lie end to end in `bytes`. Compressed images stay compressed.
 pub(crate) fn parse<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<StoredImage<'a>>> {
     let mut images = Vec::new();
-    each(bytes, |start| {
+    for_each(bytes, |start| {
         let (contained, length) = parse_one(&bytes[start..], arena)?;
         images.extend(contained.into_iter().map(|image| image.moved_by(start)));
         Ok(length)
@@ -104,7 +104,7 @@ pub(crate) fn is_emptied(bytes: &[u8]) -> bool {
 
 /// Calls `read` with the offset of each container, and skips the zeros between them. `read` returns the container's
 /// length.
-pub(crate) fn each(bytes: &[u8], mut read: impl FnMut(usize) -> Result<usize>) -> Result<()> {
+pub(crate) fn for_each(bytes: &[u8], mut read: impl FnMut(usize) -> Result<usize>) -> Result<()> {
     let mut start = 0;
     while let Some(padding) = bytes[start..].iter().position(|&byte| byte != 0) {
         start += padding;

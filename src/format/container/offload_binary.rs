@@ -9,7 +9,9 @@
 use std::collections::HashMap;
 
 use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, Storage, StoredImage, check_count};
-use crate::base::{Allowance, Cursor, Error, Image, ImageFormat, OffloadKind, Pieces, Result, Target, llvm::Release};
+use crate::base::{
+    Cursor, Error, Image, ImageFormat, OffloadKind, Pieces, ReadAllowance, Result, Target, llvm::Release,
+};
 
 pub(crate) const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const HEADER_SIZE: usize = 32;
@@ -170,7 +172,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<OffloadBinary<'_>> {
     let mut pair_bytes = 0;
     let entries: Vec<_> =
         (0..count).map(|_| read_entry(&mut table, version, &mut pair_bytes)).collect::<Result<_>>()?;
-    let mut allowance = Allowance::new(bytes.len(), "offload binary");
+    let mut allowance = ReadAllowance::new(bytes.len(), "offload binary");
     allowance.spend(pair_bytes)?;
     entries.iter().try_for_each(|(entry, _)| allowance.spend(entry.image.len()))?;
     Ok(OffloadBinary { version, entries, bytes })
@@ -179,7 +181,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<OffloadBinary<'_>> {
 /// Reads the containers that lie end to end.
 pub(crate) fn read_all(bytes: &[u8]) -> Result<Vec<OffloadBinary<'_>>> {
     let mut binaries = Vec::new();
-    super::each(bytes, |start| Ok(binaries.push_mut(read(&bytes[start..])?).bytes.len()))?;
+    super::for_each(bytes, |start| Ok(binaries.push_mut(read(&bytes[start..])?).bytes.len()))?;
     Ok(binaries)
 }
 

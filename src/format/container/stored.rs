@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The target and the format of an image, by which pruning chooses it.
-pub(crate) type Label = (Target, ImageFormat);
+pub(crate) type ImageLabel = (Target, ImageFormat);
 
 /// The number of an image's first bytes that is enough to tell its format.
 const HEAD: usize = 16 << 10;
@@ -127,7 +127,7 @@ impl<'a> StoredImage<'a> {
         if let Data::Part(bundle, _) = &self.data { Some(bundle.packing().version) } else { None }
     }
 
-    pub(crate) fn label(&self) -> Label {
+    pub(crate) fn label(&self) -> ImageLabel {
         (self.target.clone(), self.format)
     }
 

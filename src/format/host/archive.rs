@@ -13,7 +13,7 @@ use super::{
     nested,
     read::{self, FileKind},
 };
-use crate::base::{Allowance, Arena, Error, Origin, Result, sys::files};
+use crate::base::{Arena, Error, Origin, ReadAllowance, Result, sys::files};
 
 /// Where a member's header lies in the archive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -121,7 +121,7 @@ impl<'a> Archive<'a> {
     pub(crate) fn index(&self) -> Result<Option<ArchiveIndex<'a>>> {
         let Some(symbols) = self.file.symbols().map_err(damaged)? else { return Ok(None) };
         let id = |offset: ArchiveOffset| MemberId(usize::try_from(offset.0).unwrap_or(usize::MAX));
-        let mut allowance = Allowance::new(self.bytes.len(), "archive");
+        let mut allowance = ReadAllowance::new(self.bytes.len(), "archive");
         let mut index = Vec::new();
         for symbol in symbols {
             let symbol = symbol.map_err(damaged)?;
@@ -156,7 +156,7 @@ impl<'a> Archive<'a> {
     pub(crate) fn each_member(&self) -> impl Iterator<Item = Result<Member<'a>>> {
         // This offset only serves to say where a damaged header lies.
         let mut next_header = 0;
-        let mut allowance = Allowance::new(self.bytes.len(), "archive");
+        let mut allowance = ReadAllowance::new(self.bytes.len(), "archive");
         self.file.members().map(move |member| {
             let member = member.map_err(|cause| damaged(cause).at(next_header))?;
             let member = self.convert(&member)?;

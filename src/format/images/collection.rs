@@ -1,7 +1,7 @@
 //! Finds the device code under a path, which may be a single file, a package or a folder.
 //!
 //! Most files of a package or folder have nothing to do with device code, so only the candidates are read. The result
-//! is a list of leaves: a [`Leaf`] is a file or an archive's member, with the images in it.
+//! is a list of leaves: a [`LeafFile`] is a file or an archive's member, with the images in it.
 
 use std::{
     fs::File,
@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::walk::{self, Leaf};
+use super::walk::{self, LeafFile};
 use crate::{
     base::{Arena, Error, ImageFormat, Origin, Result, sys::files::STAGED_PREFIX},
     format::{
@@ -33,7 +33,7 @@ use crate::{
 /// All that was found under one path.
 #[derive(Default)]
 pub(crate) struct OpenedInput<'a> {
-    pub(crate) leaves: Vec<Result<Leaf<'a>>>,
+    pub(crate) leaves: Vec<Result<LeafFile<'a>>>,
     /// The size of the input, which for a package is that of its unpacked files.
     pub(crate) size: u64,
     /// The files of a package or folder that have device code. The field is `None` for any other input.
@@ -128,7 +128,7 @@ fn container_images<'a>(
             let entry = layout.entry(id);
             let origin = origin.with_member(layout.shown_name(image, &name).as_bytes());
             if entry.kind == TarEntryKind::SparseFile {
-                unopened.push(Ok(Leaf::unopened(&origin, 0)));
+                unopened.push(Ok(LeafFile::unopened(&origin, 0)));
             }
             files.push((CollectedFile { origin, size: entry.size, packed_size: None }, entry.content));
         }

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 pub(crate) use self::{
     collection::open,
-    walk::{Leaf, bare_target, leaves, leaves_of_member},
+    walk::{LeafFile, bare_target, leaves, leaves_of_member},
 };
 use super::{
     bitcode,
@@ -91,7 +91,7 @@ fn whole_file(bytes: &[u8], role: SectionRole) -> DeviceSection<'_> {
 
 fn in_containers<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let mut found_images = Vec::new();
-    container::each(section.bytes, |start| {
+    container::for_each(section.bytes, |start| {
         let (images, length) = container::parse_one(&section.bytes[start..], arena)?;
         found_images
             .extend(images.into_iter().map(|stored| FoundImage::new(section, ImagePlace::Declared, start, stored)));
@@ -117,7 +117,7 @@ fn in_old_driver_section<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> R
 /// Returns the images in a section from Intel's compilers, which compress each image by itself, except the small ones.
 fn in_zstd_frames<'a>(section: &DeviceSection<'a>, id: &'a str) -> Result<Vec<FoundImage<'a>>> {
     let mut found_images = Vec::new();
-    container::each(section.bytes, |start| {
+    container::for_each(section.bytes, |start| {
         let rest = &section.bytes[start..];
         let length = match rest.starts_with(&ZSTD_MAGIC) {
             true => compress::stream_length(Codec::Zstd, rest)?,

@@ -28,7 +28,7 @@ const MAX_NESTING: usize = 2;
 const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
 
 /// A file or a member that holds no further files, and the images in it.
-pub(crate) struct Leaf<'a> {
+pub(crate) struct LeafFile<'a> {
     pub(crate) origin: Origin,
     /// The archive that the leaf is a member of, or else the leaf itself.
     pub(crate) file: Origin,
@@ -41,7 +41,7 @@ pub(crate) struct Leaf<'a> {
     pub(crate) is_unopened: bool,
 }
 
-impl Leaf<'_> {
+impl LeafFile<'_> {
     pub(super) fn unopened(origin: &Origin, size: usize) -> Self {
         Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_unopened: true }
     }
@@ -72,22 +72,23 @@ pub(super) fn cannot_open_archive() -> Error {
 
 /// Returns the leaves of a file: the file itself, or each of its members. A damaged member does not hide the others,
 /// and members that cannot hold device code are left out.
-pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     leaves_at(0, origin, bytes, arena)
 }
 
 /// Returns the leaves of a file in a package or folder. Unlike [`leaves`], it accepts a file of an unknown kind.
-pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     let leaves = leaves_at(1, origin, bytes, arena);
     // Packages hold bitcode for their own compilers, such as NVIDIA's libdevice, in a form that is too old to read.
-    let is_too_old = |leaf: &Result<Leaf<'_>>| leaf.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
+    let is_too_old =
+        |leaf: &Result<LeafFile<'_>>| leaf.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
     if read::identify(bytes) == FileKind::Bitcode && leaves.iter().any(is_too_old) {
-        return vec![Ok(Leaf::unopened(origin, bytes.len()))];
+        return vec![Ok(LeafFile::unopened(origin, bytes.len()))];
     }
     leaves
 }
 
-fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     let mut leaves = Vec::new();
     if let Err(error) = descend(origin, bytes, arena, depth, &mut leaves) {
         leaves.push(Err(error.within(origin)));
@@ -102,7 +103,7 @@ fn descend<'a>(
     bytes: &'a [u8],
     arena: &'a Arena,
     depth: usize,
-    leaves: &mut Vec<Result<Leaf<'a>>>,
+    leaves: &mut Vec<Result<LeafFile<'a>>>,
 ) -> Result<()> {
     let mut visit = |name: &[u8], bytes: Result<&'a [u8]>| {
         let inner = origin.with_inner_member(name);
@@ -131,7 +132,7 @@ fn descend<'a>(
         }
         kind => match read_leaf(origin, bytes, kind, arena)? {
             Some(leaf) => leaves.push(Ok(leaf)),
-            None if depth > 0 && is_packed(bytes) => leaves.push(Ok(Leaf::unopened(origin, bytes.len()))),
+            None if depth > 0 && is_packed(bytes) => leaves.push(Ok(LeafFile::unopened(origin, bytes.len()))),
             // A member of an unknown kind is passed over, but the file that the user named must be understood.
             None if depth > 0 => {}
             None if is_packed(bytes) => return Err(cannot_open_archive()),
@@ -143,7 +144,7 @@ fn descend<'a>(
 }
 
 /// Reads a file that has no members. Returns `None` if it is of no known kind.
-fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Arena) -> Result<Option<Leaf<'a>>> {
+fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Arena) -> Result<Option<LeafFile<'a>>> {
     let file = whole_file(bytes, SectionRole::Finished);
     let (host, mut images) = if container::recognise(bytes).is_some() {
         (None, in_containers(&file, arena)?)
@@ -162,7 +163,14 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
             image.role = SectionRole::Unlinked;
         }
     }
-    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_unopened: false }))
+    Ok(Some(LeafFile {
+        origin: origin.clone(),
+        file: origin.clone(),
+        size: bytes.len(),
+        host,
+        images,
+        is_unopened: false,
+    }))
 }
 
 /// Returns the images in a host file's device sections and among its other data, in file order.

@@ -12,9 +12,9 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use super::{
-    Filter, Revision, Revisions, sha256,
+    ContentFilter, Revision, Revisions, sha256,
     tarball::Tarball,
-    zipfile::{self, Edition, ZipFile},
+    zipfile::{self, ZipChanges, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -46,7 +46,7 @@ pub(crate) struct CondaPackage<'a> {
 }
 
 impl<'a> CondaPackage<'a> {
-    pub(crate) fn read(bytes: &'a [u8], is_wanted: &Filter, arena: &'a Arena) -> Result<Self> {
+    pub(crate) fn read(bytes: &'a [u8], is_wanted: &ContentFilter, arena: &'a Arena) -> Result<Self> {
         let zip = ZipFile::parse(bytes, NOUN)?;
         let files = Tarball::read(zip.content(part(&zip, "pkg-")?, arena)?, is_wanted, false, arena)?;
         Ok(Self { zip, files })
@@ -86,7 +86,7 @@ impl<'a> CondaPackage<'a> {
         let (info, _) = info.revised(&lists, ZSTD_LEVEL, arena)?;
         let (files, _) = self.files.revised(&revisions, ZSTD_LEVEL, arena)?;
         let parts = [(info_index, Revision::Replaced(info)), (part(&self.zip, "pkg-")?, Revision::Replaced(files))];
-        self.zip.revised(Edition { revisions: parts.into(), ..Edition::default() }, arena)
+        self.zip.revised(ZipChanges { revisions: parts.into(), ..ZipChanges::default() }, arena)
     }
 }
 

@@ -1,4 +1,5 @@
-//! Deflating in pieces, so that all cores can work on one stream, and so that what several streams share is deflated once.
+//! Deflates in pieces, so that all cores can work on one stream, and so that what several streams share is deflated
+//! once.
 //!
 //! A deflate stream is a row of blocks, each of which may refer to the 32 KiB of plain bytes before it. A flush ends the
 //! blocks at a byte, so pieces that were deflated apart can be joined. See RFC 1951.

@@ -27,7 +27,7 @@ pub(crate) enum Revision<'a> {
 pub(crate) type Revisions<'a> = BTreeMap<usize, Revision<'a>>;
 
 /// A function that tells by a file's name and first bytes whether its content is wanted.
-pub(crate) type Filter = dyn Fn(&str, &[u8]) -> bool + Sync;
+pub(crate) type ContentFilter = dyn Fn(&str, &[u8]) -> bool + Sync;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PackageKind {

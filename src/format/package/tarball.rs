@@ -16,7 +16,7 @@ use bytesize::ByteSize;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
-use super::{Filter, Revision, Revisions, hex, inflation::InflationLimit, packing::Packing};
+use super::{ContentFilter, Revision, Revisions, hex, inflation::InflationLimit, packing::Packing};
 use crate::base::{Arena, Error, ErrorKind, Result};
 
 const BLOCK: u64 = 512;
@@ -88,7 +88,12 @@ pub(crate) struct Tarball<'a> {
 impl<'a> Tarball<'a> {
     /// Reads the stream once. If it is compressed, the files that are wanted go into one temporary file that has no
     /// name.
-    pub(super) fn read(packed: &'a [u8], is_wanted: &Filter, with_digest: bool, arena: &'a Arena) -> Result<Self> {
+    pub(super) fn read(
+        packed: &'a [u8],
+        is_wanted: &ContentFilter,
+        with_digest: bool,
+        arena: &'a Arena,
+    ) -> Result<Self> {
         let packing = Packing::of(packed);
         let meter = Meter::for_size(packed.len() as u64);
         let source = packing.reader(packed).map_err(damaged)?;
@@ -174,7 +179,7 @@ impl<'a> Tarball<'a> {
 /// Lists the entries, each with whether its content was wanted and so has been written to the `store`.
 fn list<'a>(
     source: &mut MeteredReader<'_>,
-    is_wanted: &Filter,
+    is_wanted: &ContentFilter,
     store: &mut dyn Write,
 ) -> Result<Vec<(TarEntry<'a>, bool)>> {
     let meter = source.meter;

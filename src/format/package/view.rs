@@ -22,7 +22,7 @@ pub(crate) struct EntryId {
 }
 
 /// The files that a container sees.
-pub(crate) struct View {
+pub(crate) struct RootFilesystem {
     /// The regular files, each under one of its hard links.
     pub(crate) files: BTreeMap<EntryId, String>,
     /// The files that must stay, since removing one would change other paths: a link leads to it, or it covers
@@ -30,7 +30,7 @@ pub(crate) struct View {
     pub(crate) needed: HashSet<EntryId>,
 }
 
-impl View {
+impl RootFilesystem {
     /// Unpacks the layers over each other. They come from the bottom up, each with its number.
     pub(crate) fn of<'l>(layers: impl IntoIterator<Item = (usize, &'l Tarball<'l>)>) -> Self {
         let mut tree = FileTree::default();
@@ -74,7 +74,7 @@ impl FileTree {
         }
     }
 
-    /// Puts an entry into the tree, in the place of whatever had its path. See [`View::needed`] for `needed`.
+    /// Puts an entry into the tree, in the place of whatever had its path. See [`RootFilesystem::needed`] for `needed`.
     fn add(&mut self, name: &str, kind: &TarEntryKind, id: EntryId, needed: &mut HashSet<EntryId>) {
         let path = self.place_of(name);
         let node = match kind {

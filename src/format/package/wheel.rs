@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 
 use super::{
     Revision, Revisions, record,
-    zipfile::{self, Edition, ZipFile},
+    zipfile::{self, ZipChanges, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -53,12 +53,12 @@ impl<'a> Wheel<'a> {
 
     /// Plans a copy of the wheel with these files replaced or removed, and its `RECORD` to match. A `label` is added to
     /// the copy's version as a local label.
-    pub(crate) fn edition(
+    pub(crate) fn changes(
         &self,
         mut revisions: Revisions<'a>,
         label: Option<&str>,
         arena: &'a Arena,
-    ) -> Result<Edition<'a>> {
+    ) -> Result<ZipChanges<'a>> {
         let record_index = self.record()?;
         let (dist_info, _) = self.zip.members[record_index].name.split_once('/').unwrap_or_default();
         if let Some(label) = label {
@@ -84,7 +84,7 @@ impl<'a> Wheel<'a> {
                 new_names.insert(index, name);
             }
         }
-        Ok(Edition { revisions, new_names })
+        Ok(ZipChanges { revisions, new_names })
     }
 
     /// Returns the index of `RECORD`. It fails for a signed wheel, which must not be changed.

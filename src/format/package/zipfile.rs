@@ -1,6 +1,6 @@
 //! Reads and rewrites a zip file, which is the outer form of a wheel and of a conda package.
 //!
-//! Members that do not change are copied as they are stored. A changed copy of a zip file is called an edition.
+//! Members that do not change are copied as they are stored.
 
 use std::{
     collections::BTreeMap,
@@ -35,7 +35,7 @@ pub(crate) struct ZipEntry {
 
 /// How a new zip file differs from the old one. Members are known by their indices.
 #[derive(Default)]
-pub(crate) struct Edition<'a> {
+pub(crate) struct ZipChanges<'a> {
     pub(super) revisions: Revisions<'a>,
     pub(super) new_names: BTreeMap<usize, String>,
 }
@@ -130,40 +130,41 @@ impl<'a> ZipFile<'a> {
         Ok(is_wanted.then(|| arena.keep(head)))
     }
 
-    pub(crate) fn revised(&self, edition: Edition<'_>, arena: &'a Arena) -> Result<&'a [u8]> {
-        Ok(self.editions(&[edition], arena)?[0])
+    pub(crate) fn revised(&self, changes: ZipChanges<'_>, arena: &'a Arena) -> Result<&'a [u8]> {
+        Ok(self.revised_copies(&[changes], arena)?[0])
     }
 
-    /// Writes the zip file of each edition. What their new members have in common is deflated only once.
-    pub(crate) fn editions(&self, editions: &[Edition<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
+    /// Writes one copy of the zip file for each set of changes. What their new members have in common is deflated only
+    /// once.
+    pub(crate) fn revised_copies(&self, change_sets: &[ZipChanges<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
         let mut places = Vec::new();
         let mut contents = Vec::new();
-        for (number, edition) in editions.iter().enumerate() {
-            for (&index, revision) in edition.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
+        for (number, changes) in change_sets.iter().enumerate() {
+            for (&index, revision) in changes.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
                 let Revision::Replaced(content) = *revision else { continue };
                 places.push((number, index));
                 contents.push(content);
             }
         }
-        let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = editions.iter().map(|_| BTreeMap::new()).collect();
+        let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = change_sets.iter().map(|_| BTreeMap::new()).collect();
         for ((number, index), stream) in places.into_iter().zip(deflate::deflate_all(&contents, arena)?) {
             deflated[number].insert(index, stream);
         }
         let write =
-            |(edition, deflated)| arena.spill(|file| self.write(edition, deflated, file).map_err(Arena::spill_failed));
-        let written: Vec<Result<_>> = editions.par_iter().zip(&deflated).with_max_len(1).map(write).collect();
+            |(changes, deflated)| arena.spill(|file| self.write(changes, deflated, file).map_err(Arena::spill_failed));
+        let written: Vec<Result<_>> = change_sets.par_iter().zip(&deflated).with_max_len(1).map(write).collect();
         written.into_iter().collect()
     }
 
-    /// Writes one edition. `deflated` has the new content of the members that were deflated before. Members that are
-    /// not revised are copied as they are stored.
-    fn write(&self, edition: &Edition<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
+    /// Writes one changed copy. `deflated` has the new content of the members that were deflated before. Members that
+    /// are not revised are copied as they are stored.
+    fn write(&self, changes: &ZipChanges<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
         let mut zip = self.zip.clone();
         let mut out = ZipWriter::new(BufWriter::with_capacity(WRITE_BUFFER, file));
         out.set_raw_comment(zip.comment().into())?;
         for (index, member) in self.members.iter().enumerate() {
             let old = zip.by_index_raw(index)?;
-            match (edition.revisions.get(&index), edition.new_names.get(&index)) {
+            match (changes.revisions.get(&index), changes.new_names.get(&index)) {
                 (Some(Revision::Removed), _) => {}
                 (Some(Revision::Replaced(content)), new_name) => {
                     let name = new_name.unwrap_or(&member.name);

@@ -10,7 +10,7 @@ use rmpv::ValueRef;
 
 use super::{Kernel, damaged, names};
 use crate::base::{
-    Allowance, Error, ErrorKind, Result, Target,
+    Error, ErrorKind, ReadAllowance, Result, Target,
     target::{AMD_TRIPLE, AmdId},
 };
 
@@ -109,7 +109,7 @@ pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
     if file.section_by_name(".strtab").is_none() || file.symbol_table().is_none() {
         return Err(stripped("its symbol table"));
     }
-    let mut allowance = Allowance::new(bytes.len(), "code object");
+    let mut allowance = ReadAllowance::new(bytes.len(), "code object");
     let mut in_full_table = HashSet::default();
     for symbol in file.symbols() {
         in_full_table.insert(allowance.count(symbol.name_bytes().map_err(damaged)?)?);
@@ -168,7 +168,7 @@ pub(crate) fn launch_bounds(bytes: &[u8]) -> Result<Vec<(Kernel, LaunchBound)>> 
 fn metadata(bytes: &[u8]) -> Result<Vec<ValueRef<'_>>> {
     let sections = elf::FileHeader64::<Le>::parse(bytes).and_then(|header| header.section_headers(Le, bytes));
     let mut documents = Vec::new();
-    let mut allowance = Allowance::new(bytes.len(), "code object");
+    let mut allowance = ReadAllowance::new(bytes.len(), "code object");
     for section in sections.map_err(damaged)? {
         for note in section.notes(Le, bytes).map_err(damaged)?.into_iter().flatten() {
             let note = note.map_err(damaged)?;

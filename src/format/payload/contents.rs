@@ -10,7 +10,7 @@ use object::{
 };
 
 use super::{cubin, elf::is_debug_section, fingerprint};
-use crate::base::{Allowance, ImageFormat};
+use crate::base::{ImageFormat, ReadAllowance};
 
 type Hash = [u8; 32];
 
@@ -55,7 +55,7 @@ impl ImageHashes {
 fn cubin_hash(image: &[u8]) -> Option<Hash> {
     let header = FileHeader64::<Le>::parse(image).ok()?;
     let sections = header.sections(Le, image).ok()?;
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut hasher = blake3::Hasher::new();
     // The identification, the type, the machine, the version and the entry point come before the first offset.
     hasher.update(image.get(..std::mem::offset_of!(FileHeader64<Le>, e_phoff))?);
@@ -82,7 +82,7 @@ fn cubin_hash(image: &[u8]) -> Option<Hash> {
 }
 
 fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut hasher = blake3::Hasher::new();
     for section in file.sections() {
         let name = allowance.count(section.name_bytes().ok()?).ok()?;
@@ -95,7 +95,7 @@ fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
 
 /// Hashes each function and variable by itself. Returns `None` if the image is damaged.
 fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<HashedDefinition>> {
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut definitions = Vec::new();
     for symbol in file.symbols().filter(|symbol| symbol.size() > 0) {
         let Some(section) = symbol.section_index().and_then(|index| file.section_by_index(index).ok()) else {

@@ -13,7 +13,7 @@ use object::{
 
 use super::{Kernel, damaged};
 use crate::base::{
-    Allowance, Cursor, Result, Symbol, SymbolState,
+    Cursor, ReadAllowance, Result, Symbol, SymbolState,
     target::{Sm, Suffix},
 };
 
@@ -79,7 +79,7 @@ impl<'a> Cubin<'a> {
         is_wanted: impl Fn(&elf::Sym64<Le>) -> bool,
     ) -> Result<Vec<(&'a [u8], &'a elf::Sym64<Le>)>> {
         let table = self.sections.symbols(Le, self.bytes, elf::SHT_SYMTAB).map_err(damaged)?;
-        let mut allowance = Allowance::new(self.bytes.len(), "cubin");
+        let mut allowance = ReadAllowance::new(self.bytes.len(), "cubin");
         let with_name = |symbol| Ok((allowance.count(table.symbol_name(Le, symbol).map_err(damaged)?)?, symbol));
         table.iter().filter(|symbol| is_wanted(symbol)).map(with_name).collect()
     }
@@ -213,7 +213,7 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     }
     let symbols = cubin.sections.symbols(Le, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
     let mut kernels = Vec::new();
-    let mut allowance = Allowance::new(bytes.len(), "cubin");
+    let mut allowance = ReadAllowance::new(bytes.len(), "cubin");
     for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| is_kernel(symbol)) {
         let name = allowance.count(symbols.symbol_name(Le, symbol).map_err(damaged)?)?;
         let figure = |id| figures.get(&(index, id)).copied();

@@ -4,12 +4,12 @@ use foldhash::HashMap;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::{Kernel, KernelWithCode, damaged};
-use crate::base::{Allowance, Result};
+use crate::base::{ReadAllowance, Result};
 
 /// Gives each kernel the bytes that its symbol covers.
 pub(super) fn with_code(image: &[u8], kernels: Vec<Kernel>) -> Result<Vec<KernelWithCode<'_>>> {
     let file = object::File::parse(image).map_err(damaged)?;
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut functions = HashMap::default();
     // The full table comes last, so that its entries win.
     for symbol in file.dynamic_symbols().chain(file.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {

@@ -4,6 +4,8 @@
 //! [`tables`]. Any other definition connects its users into one of the [`clusters`], which are batched into groups.
 //! [`slice`] decides what a job gets of each module, and [`review`] checks on the optimised code what the list has
 //! taken for granted.
+//!
+//! A *unit* is one bitcode module. A *slice* is a copy of a module that holds only what one job needs.
 
 mod arguments;
 mod clusters;

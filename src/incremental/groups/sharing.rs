@@ -195,7 +195,7 @@ impl SharingRules<'_, '_, '_> {
 
         if program.is_shared_memory(id) {
             Sharing::Connects(Bond::SharedMemory)
-        } else if program.holds_real_name(id) {
+        } else if program.holds_build_id(id) {
             Sharing::RegionName
         } else if has_known_value && size.is_none_or(|size| size >= HUGE_CONSTANT) {
             Sharing::Connects(Bond::HugeConstant)

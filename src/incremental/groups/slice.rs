@@ -4,6 +4,8 @@
 //! which it puts into the image. It *borrows* others, which LLVM sees only in order to optimise as it would in a whole
 //! link. Every other global that the group mentions is declared. [`GroupLinkage`] gives the rules for the owned and the
 //! borrowed definitions.
+//!
+//! A *unit* is one bitcode module.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -7,6 +7,8 @@
 //! compiled in rounds, and a caller's part gets a *stand-in* with the figures of each callee from an earlier round.
 //! [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a function a part needs,
 //! and [`bounds`] checks the image in the end.
+//!
+//! A *unit* is one bitcode module.
 
 pub(super) mod bounds;
 mod calls;

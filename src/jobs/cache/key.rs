@@ -182,7 +182,7 @@ impl KeyBuilder {
             hasher.field("step", []);
             for arg in &step.args {
                 match arg {
-                    Arg::Word(word) => hasher.text("word", word),
+                    Arg::Literal(literal) => hasher.text("word", literal),
                     // A path's spelling is left out, so that two checkouts share results. The footprint covers its
                     // content.
                     Arg::Path { prefix, .. } => hasher.text("path after", prefix),
@@ -217,13 +217,13 @@ impl KeyBuilder {
 
 /// Whether an argument such as `-mcpu=native` means something else on each machine that shares the cache.
 fn names_this_machine(arg: &Arg) -> bool {
-    matches!(arg, Arg::Word(word) if word.as_encoded_bytes().ends_with(b"=native"))
+    matches!(arg, Arg::Literal(literal) if literal.as_encoded_bytes().ends_with(b"=native"))
 }
 
 fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
     job.steps.iter().flat_map(|step| &step.args).filter_map(|arg| match arg {
         Arg::Path { path, .. } => Some(path.as_path()),
-        Arg::Word(_) => None,
+        Arg::Literal(_) => None,
     })
 }
 
@@ -341,10 +341,10 @@ impl CacheKey {
         let input_stems: HashSet<&[u8]> =
             job.inputs.iter().map(|input| input.name.trim_end_matches(".cubin").as_bytes()).collect();
         for arg in job.steps.iter().flat_map(|step| &step.args) {
-            let Arg::Word(word) = arg else { continue };
-            let bytes = word.as_encoded_bytes();
+            let Arg::Literal(literal) = arg else { continue };
+            let bytes = literal.as_encoded_bytes();
             if !input_stems.contains(bytes.strip_suffix(b".cubin").unwrap_or(bytes)) {
-                let name = word.to_string_lossy().into_owned();
+                let name = literal.to_string_lossy().into_owned();
                 ingredients.push(Ingredient { role: IngredientRole::Option, value: name.clone(), name });
             }
         }

@@ -128,8 +128,8 @@ fn ran_out_of_memory(ending: Ending, launcher_output: &[u8], tool_status: Option
 /// Writes the shell script that runs the job's steps on the node.
 fn script(task: &Task<'_, '_>, folder: &JobFolder) -> Result<Vec<u8>> {
     let mut script = Vec::new();
-    let mut line = |start: &str, words: &[&OsStr], end: &str| {
-        let quoted = shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes()));
+    let mut line = |start: &str, args: &[&OsStr], end: &str| {
+        let quoted = shlex::bytes::try_join(args.iter().map(|arg| arg.as_encoded_bytes()));
         let quoted = quoted.map_err(|_| Error::usage("an argument of a device tool holds a NUL byte"))?;
         script.extend([start.as_bytes(), &quoted, end.as_bytes(), b"\n"].concat());
         Result::<()>::Ok(())
@@ -152,10 +152,10 @@ fn script(task: &Task<'_, '_>, folder: &JobFolder) -> Result<Vec<u8>> {
     }
     for (index, step) in task.job.steps.iter().enumerate() {
         let args = folder.arguments(index, step, None)?;
-        let words: Vec<_> =
+        let command: Vec<_> =
             [step.program.as_os_str()].into_iter().chain(args.iter().map(OsString::as_os_str)).collect();
         let on_failure = format!("status=$?; echo {index} $status >{STATUS}; exit $status");
-        line("", &words, &format!(" >>{LOG} 2>&1 </dev/null || {{ {on_failure}; }}"))?;
+        line("", &command, &format!(" >>{LOG} 2>&1 </dev/null || {{ {on_failure}; }}"))?;
     }
     line("echo 0 0 >", &[STATUS.as_ref()], "")?;
     Ok(script)

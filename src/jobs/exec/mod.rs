@@ -79,8 +79,8 @@ pub(crate) struct Failure {
 
 /// Why one job failed.
 struct Fault {
-    /// This has the meaning of [`Failure::may_be_the_input`].
     error: Error,
+    /// This has the meaning of [`Failure::may_be_the_input`].
     may_be_the_input: bool,
 }
 
@@ -111,7 +111,7 @@ pub(crate) struct Runner<'r> {
 
 impl<'r> Runner<'r> {
     pub(crate) fn new(mut settings: RunnerSettings, scratch: &'r Scratch, observer: Observer<'r>) -> Result<Self> {
-        settings.launcher = settings.launcher.filter(|words| !words.is_empty()).map(launcher::locate).transpose()?;
+        settings.launcher = settings.launcher.filter(|args| !args.is_empty()).map(launcher::locate).transpose()?;
         let jobserver = Jobserver::inherited();
         let keys = Mutex::new(KeyBuilder::new(settings.cache.as_ref().and_then(|cache| cache.script_id.clone())));
         Ok(Self { settings, scratch, observer, jobserver, store: OnceLock::new(), keys, next_id: AtomicUsize::new(0) })

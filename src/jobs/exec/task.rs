@@ -94,8 +94,8 @@ impl<'w, 'a> Task<'w, 'a> {
 
     /// Reports a step's command line.
     pub(super) fn show(&self, step: &Step, threads: Option<usize>) {
-        let words = [OsString::from(&step.program)].into_iter().chain(folder::arguments(step, threads));
-        (self.runner.observer)(Event::Command(&text::shell_line(words)));
+        let args = [OsString::from(&step.program)].into_iter().chain(folder::arguments(step, threads));
+        (self.runner.observer)(Event::Command(&text::shell_line(args)));
     }
 
     /// Adds a line about the job to the verbose log.

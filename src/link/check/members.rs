@@ -27,11 +27,6 @@ use crate::{
     },
 };
 
-/// The bits of a CUDA or HIP entry's flags that hold its type, which is LLVM's `OffloadEntryKindFlag`.
-const ENTRY_TYPE_MASK: u32 = 7;
-/// The type of the entry for a `__managed__` variable, which LLVM calls `OffloadGlobalManagedEntry`.
-const OFFLOAD_GLOBAL_MANAGED_ENTRY: u32 = 1;
-
 /// Refuses a member that is a linked image and not relocatable code. A device linker would silently take nothing from
 /// it.
 pub(crate) fn refuse_finished(members: &[DeviceMember<'_, '_>]) -> Result<()> {
@@ -84,7 +79,7 @@ pub(super) fn unregistered_pointers<'a>(variant: &Variant, members: &[DeviceMemb
             Some(OffloadKind::OpenMp) => {
                 entry.name.ends_with(LINK_POINTER_SUFFIX) && reach.uses_definition(index, entry.name)
             }
-            _ => entry.flags & ENTRY_TYPE_MASK == OFFLOAD_GLOBAL_MANAGED_ENTRY,
+            _ => entry.is_managed(),
         };
         let Some(entry) = member.unit.entries.iter().find(is_used_pointer) else { continue };
         let message = format!(

@@ -5,7 +5,7 @@
 pub(super) enum Symptom {
     /// No input defines a symbol whose name starts with one of these prefixes.
     Symbol(&'static [&'static str]),
-    /// Only a shared library on the line may have the missing symbol.
+    /// Only a shared library on the command line may have the missing symbol.
     InSharedLibrary,
     /// Only an object whose device code is already linked may have the missing symbol.
     InLinkedObject,

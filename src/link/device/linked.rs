@@ -12,12 +12,14 @@ use crate::{
     link::{LinkOutcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::DeviceLinkPlan},
 };
 
+/// All that the device links of one program have produced.
 #[derive(Default)]
 pub(in crate::link) struct LinkedImages<'a> {
+    /// Each image, with the variant that says which language and target it is for.
     pub(in crate::link) images: Vec<(Variant, &'a [u8])>,
     /// What the links mean for the objects that nvcc compiled.
     pub(in crate::link) nvcc: LinkedModules<'a>,
-    /// The variables of the images that a shared library on the line has as well.
+    /// The variables of the images that a shared library on the command line has as well.
     pub(in crate::link) second_copies: Vec<SecondCopy>,
     /// The shared libraries that the host must load for the CPU device. An image is loaded from memory, where `$ORIGIN`
     /// means nothing, so it may not find them itself.
@@ -30,8 +32,8 @@ impl<'a> LinkedImages<'a> {
     /// Gathers the results. `images` has one entry for each plan.
     pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let commands = plans.iter().map(|plan| plan.command);
-        let libraries =
-            commands.flat_map(|command| command.line.taken.iter().map(|(path, _)| path).chain(&command.runtime));
+        let libraries = commands
+            .flat_map(|command| command.line.removed_inputs.iter().map(|(path, _)| path).chain(&command.runtime));
         let files = libraries.cloned().collect::<BTreeSet<_>>().into_iter().collect();
         let mut linked = Self { files, nvcc: LinkedModules::new(plans, images), ..Self::default() };
         for (plan, image) in plans.iter().zip(images) {

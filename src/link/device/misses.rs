@@ -16,7 +16,7 @@ use foldhash::{HashSet, fast::FixedState};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    backend::Input,
+    backend::DeviceInput,
     base::{Arena, text},
     format::{host::nvcc::REGISTER_MODULE, payload::names},
     jobs::{
@@ -245,6 +245,6 @@ fn cure_for_new_id(id: &str) -> &'static str {
     }
 }
 
-fn mentions(input: &Input<'_, '_>, folder: &Path) -> bool {
+fn mentions(input: &DeviceInput<'_, '_>, folder: &Path) -> bool {
     input.bytes.contains_str(folder.as_os_str().as_encoded_bytes())
 }

@@ -18,7 +18,7 @@ pub(super) use self::linked::LinkedImages;
 use self::summary::TargetSummary;
 use super::{Log, Options, check, members::DeviceCodeSources, plan::DeviceLinkPlan};
 use crate::{
-    backend::{Input, PartWork},
+    backend::{DeviceInput, PartWork},
     base::{Arena, Diagnostic, Error, ImageFormat, Result},
     incremental::{CutSettings, DEFAULT_PART_SIZE, IncrementalLink, JoinInputs, NextStep, PartTask, Refusal},
     jobs::{
@@ -222,7 +222,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
             DeviceLinkStage::Whole => Ok(vec![recipe.whole(inputs)?]),
             DeviceLinkStage::Parts(_, tasks) => tasks.iter().map(part_job).collect(),
             DeviceLinkStage::Join(_, join) => {
-                let objects = join.objects.iter().map(|&(origin, bytes)| Input { origin, bytes, features: None });
+                let objects = join.objects.iter().map(|&(origin, bytes)| DeviceInput { origin, bytes, features: None });
                 Ok(vec![recipe.join(&Vec::from_iter(objects.chain(self.inputs(&join.modules))))?])
             }
             DeviceLinkStage::Done(_) => Ok(Vec::new()),
@@ -298,8 +298,8 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
 
     /// Makes a job's inputs from modules, each of which takes the origin and features of the plan's input with its
     /// index.
-    fn inputs(&self, modules: &[(usize, &'a [u8])]) -> Vec<Input<'p, 'a>> {
-        modules.iter().map(|&(index, bytes)| Input { bytes, ..self.plan.inputs[index] }).collect()
+    fn inputs(&self, modules: &[(usize, &'a [u8])]) -> Vec<DeviceInput<'p, 'a>> {
+        modules.iter().map(|&(index, bytes)| DeviceInput { bytes, ..self.plan.inputs[index] }).collect()
     }
 
     fn image(&self) -> Option<&'a [u8]> {

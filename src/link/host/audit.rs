@@ -4,6 +4,8 @@
 //! program starts. An entry that fatlink did not expect has no device code, and an expected entry that is absent is
 //! never registered. The comparison catches a linker script that discards entries. If the linker does not report what
 //! it loads, the comparison is also the only check that it loaded the objects which fatlink expected.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{cell::LazyCell, collections::BTreeSet, fs, path::Path};
 

@@ -1,8 +1,8 @@
 //! Helps to compare the host linker's report of what it loaded with fatlink's forecast.
 //!
-//! A report lists some files that the forecast rightly lacks: those that fatlink added to the line, the archive members
-//! that the registration object pulled in, and the objects that the linker's LTO wrote. [`ReportedRun`] tells the
-//! comparison which files those are. A *unit* is the device code of one object.
+//! A report lists some files that the forecast rightly lacks: those that fatlink added to the command line, the archive
+//! members that the registration object pulled in, and the objects that the linker's LTO wrote. [`ReportedRun`] tells
+//! the comparison which files those are. A *unit* is the device code of one object.
 
 use std::{
     cell::OnceCell,
@@ -29,7 +29,7 @@ pub(super) struct ReportedRun<'r, 'a> {
     pub(super) run: &'r LinkerRun,
     /// The forecast of what the linker loads.
     pub(super) selection: &'r HostSelection<'a>,
-    /// The arguments that fatlink has added to the line. Some of them are files.
+    /// The arguments that fatlink has added to the command line. Some of them are files.
     pub(super) added: &'r [OsString],
     /// The inputs that hold only device code, and that the linker therefore got as empty archives.
     pub(super) withheld: &'r [PathBuf],
@@ -60,7 +60,7 @@ impl ReportContext for ReportedRun<'_, '_> {
         self.withheld.iter().any(|withheld| withheld == path)
     }
 
-    fn is_by_product(&self, origin: &Origin, bytes: &[u8]) -> bool {
+    fn is_byproduct_of_link(&self, origin: &Origin, bytes: &[u8]) -> bool {
         match origin.member() {
             Some(_) => self.nvcc.is_some_and(|modules| modules.has_pulled(bytes)),
             None => self.is_made_by_lto(origin, bytes),

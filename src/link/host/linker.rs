@@ -57,11 +57,11 @@ pub(in crate::link) struct PreparedHostLink<'a> {
     pub(in crate::link) program: ProgramUnits<'a>,
     pub(in crate::link) linked: LinkedImages<'a>,
     pub(in crate::link) runtimes: Runtimes,
-    /// The copies that the linker gets in the place of some inputs, and the line that names them.
+    /// The copies that the linker gets in the place of some inputs, and the command line that names them.
     pub(in crate::link) substitutes: Substitutes,
     /// The object that registers the device code with its runtimes.
     pub(in crate::link) registration: PathBuf,
-    /// The arguments that go at the end of the line, such as the runtime libraries.
+    /// The arguments that go at the end of the command line, such as the runtime libraries.
     pub(in crate::link) last_args: Vec<OsString>,
 }
 
@@ -95,7 +95,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         let path = if link.options.is_compilation() {
             link.options.linker.clone().unwrap_or_default()
         } else {
-            real_linker::find(link.line.flavor(), link.line.words(), link.hints)?
+            real_linker::find(link.line.flavor(), link.line.args(), link.hints)?
         };
         Ok(Self { program: LinkerProgram::new(&path, link.line), link })
     }
@@ -267,7 +267,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             substitutes.line.without_side_outputs().with_undefined(&host.nvcc.wanted_symbols()).with_output(&output);
         self.link.log.detail("asking the host linker whether it loads the objects that the failure is about");
         let reported =
-            self.run(line.words().to_vec(), &output, &selection.inputs, Some(selection), LinkerMessages::Hidden)?;
+            self.run(line.args().to_vec(), &output, &selection.inputs, Some(selection), LinkerMessages::Hidden)?;
         let Some(FinishedRun { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
         substitutes.restore_originals(&mut report);
         let context = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
@@ -311,7 +311,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     }
 
     /// Replaces the error of a failed host link by its likely cause, if fatlink knows one. These causes are not
-    /// reported before the link, since the line may allow undefined symbols.
+    /// reported before the link, since the command line may allow undefined symbols.
     fn blame(&self, failure: Error, host: &HostInputs<'a>, prepared: &PreparedHostLink<'a>) -> Error {
         let library_fault =
             if self.link.line.shared() { None } else { host.nvcc.unserved_library(&prepared.program.units) };
@@ -334,14 +334,14 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     /// The arguments for a link without device code. Response files stay unread if they can, since the linker knows its
     /// own quoting best.
     pub(in crate::link) fn plain_args(&self) -> Vec<OsString> {
-        let expanded = self.link.line.words();
+        let expanded = self.link.line.args();
         // fatlink puts its own options first, but lld's `-flavor` must stay before them. It cannot if it is inside a
         // response file.
         let hides_flavor = |given: &Vec<OsString>| {
-            expanded.first().is_some_and(|word| word == "-flavor") && given.first() != expanded.first()
+            expanded.first().is_some_and(|arg| arg == "-flavor") && given.first() != expanded.first()
         };
         let mut args =
-            self.link.given.clone().filter(|given| !hides_flavor(given)).unwrap_or_else(|| expanded.to_vec());
+            self.link.given_args.clone().filter(|given| !hides_flavor(given)).unwrap_or_else(|| expanded.to_vec());
         args.extend(self.llvm_options());
         args
     }
@@ -392,7 +392,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     ) -> Result<Option<FinishedRun<'a>>> {
         let files = inputs.files();
         let trace = self.trace_request(&files, selection);
-        let trace_args = trace.as_ref().map(TraceRequest::words).unwrap_or_default();
+        let trace_args = trace.as_ref().map(TraceRequest::args).unwrap_or_default();
         let mut command = self.command(self.path(), line::with_options_first(&args, &trace_args))?;
         command.envs(trace.as_ref().and_then(TraceRequest::language));
         if self.link.options.dry_run {

@@ -45,7 +45,7 @@ pub(super) struct HostInputs<'a> {
 }
 
 impl<'a> HostInputs<'a> {
-    /// The shared libraries on the line, except those whose device code goes into the program's own images.
+    /// The shared libraries on the command line, except those whose device code goes into the program's own images.
     fn shared_libraries(&self) -> Vec<File<'a>> {
         let mut libraries = self.selection.inputs.shared_files();
         libraries.retain(|(origin, _)| !self.nvcc.has_taken_over(origin.path()));
@@ -66,7 +66,7 @@ impl<'a> Forecast<'a> {
     pub(super) fn make(link: &LinkContext<'_, 'a>, linker: &HostLinker<'_, 'a>) -> Result<Self> {
         let &LinkContext { options, line, arena, .. } = link;
         let inputs = inputs::open(line, &linker.program, arena)?;
-        if line.only_asks() {
+        if line.only_prints_info() {
             return Ok(Self::NoDeviceCode(inputs.into()));
         }
         reproduce::write_if_asked(options, line, || inputs.with_members_libraries().files())?;

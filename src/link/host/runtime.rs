@@ -1,5 +1,5 @@
 //! Adds the runtime libraries (libomptarget, libcudart, libamdhip64) that the program's device code needs and the host
-//! linker's line lacks. A compiler driver that was given no offload flag puts none of them on the line.
+//! linker's line lacks. A compiler driver that was given no offload flag puts none of them on the command line.
 
 use std::{
     ffi::OsString,
@@ -16,8 +16,8 @@ use crate::{
     linkers::{inputs::HostSelection, line::LinkLine},
 };
 
-/// Each runtime library, with its language and one of its functions. If something on the line defines that function,
-/// the library is not needed.
+/// Each runtime library, with its language and one of its functions. If something on the command line defines that
+/// function, the library is not needed.
 const LIBRARIES: [(OffloadKind, &str, &str); 4] = [
     (OffloadKind::OpenMp, "omptarget", "__tgt_register_lib"),
     (OffloadKind::OpenMp, "omp", "__kmpc_global_thread_num"),
@@ -25,10 +25,10 @@ const LIBRARIES: [(OffloadKind, &str, &str); 4] = [
     (OffloadKind::Hip, "amdhip64", "__hipRegisterFatBinary"),
 ];
 
-/// The result of looking for the runtimes that the line lacks.
+/// The result of looking for the runtimes that the command line lacks.
 #[derive(Default)]
 pub(in crate::link) struct Runtimes {
-    /// The shared libraries to add to the line.
+    /// The shared libraries to add to the command line.
     pub(in crate::link) added: Vec<PathBuf>,
     /// The folders of the added libraries that the dynamic loader would not find by itself.
     run_paths: Vec<PathBuf>,
@@ -37,8 +37,8 @@ pub(in crate::link) struct Runtimes {
 }
 
 impl Runtimes {
-    /// Finds the runtimes that the line lacks, and checks that the versions of the program's runtimes can load its
-    /// device code.
+    /// Finds the runtimes that the command line lacks, and checks that the versions of the program's runtimes can load
+    /// its device code.
     pub(in crate::link) fn find(
         program: &ProgramUnits<'_>,
         host: Option<&HostInputs<'_>>,
@@ -61,20 +61,20 @@ impl Runtimes {
         Ok(runtimes)
     }
 
-    /// Looks for each library that the program needs and nothing on the line provides: first in the line's folders, and
-    /// then in the toolchain's.
+    /// Looks for each library that the program needs and nothing on the command line provides: first in the command
+    /// line's folders, and then in the toolchain's.
     fn search(program: &ProgramUnits<'_>, selection: &HostSelection<'_>, line: &LinkLine, hints: &Hints) -> Self {
         let mut runtimes = Self::default();
         let can_add = program.machine.format == ObjectFormat::Elf && !line.is_static();
         for (kind, name, function) in LIBRARIES.into_iter().filter(|(kind, ..)| program.uses(*kind)) {
-            // libomp comes with the real libomptarget. If the line has its own libomptarget, libomp is added only if
-            // the program calls it.
+            // libomp comes with the real libomptarget. If the command line has its own libomptarget, libomp is added
+            // only if the program calls it.
             let unwanted = name == "omp" && runtimes.added.is_empty() && !calls_libomp(program, selection);
             if unwanted || selection.provides(&c_name(&program.machine, function)) {
                 continue;
             }
-            // In the line's folders only `libNAME.so` counts, as for `-l`. The system's folders are on every line, and
-            // may hold the versioned files of any LLVM.
+            // In the command line's folders only `libNAME.so` counts, as for `-l`. The system's folders are on every
+            // line, and may hold the versioned files of any LLVM.
             let in_line_folder =
                 |folder: &PathBuf| Some(folder.join(format!("lib{name}.so"))).filter(|path| can_add && path.is_file());
             let in_toolchain_folder = |folder: &PathBuf| can_add.then(|| shared_library(folder, name)).flatten();
@@ -92,13 +92,13 @@ impl Runtimes {
     }
 
     /// The arguments that add the libraries and their run paths to the host linker's line.
-    pub(in crate::link) fn words(&self) -> Vec<OsString> {
+    pub(in crate::link) fn args(&self) -> Vec<OsString> {
         let run_paths = self.run_paths.iter().flat_map(|folder| [Path::new("-rpath"), folder]);
         self.added.iter().map(PathBuf::as_path).chain(run_paths).map(OsString::from).collect()
     }
 
     /// Replaces the error of a failed host link if a runtime is missing, which is then the likely cause. A missing
-    /// runtime is not reported before the link, since the line may allow undefined symbols.
+    /// runtime is not reported before the link, since the command line may allow undefined symbols.
     pub(in crate::link) fn blame(&self, failure: Error) -> Error {
         let (Some((kind, name)), ErrorKind::HostLinker(_)) = (self.missing.first(), failure.kind()) else {
             return failure;
@@ -149,7 +149,7 @@ pub(super) fn is_named_by(arg: &OsString) -> bool {
     LIBRARIES.iter().any(|(_, library, _)| name.trim_end_matches("_static") == *library)
 }
 
-/// Whether an object with device code calls a function of libomp that nothing on the line defines.
+/// Whether an object with device code calls a function of libomp that nothing on the command line defines.
 fn calls_libomp(program: &ProgramUnits<'_>, selection: &HostSelection<'_>) -> bool {
     let symbols = program.units.iter().flat_map(|unit| &unit.host_symbols);
     let mut calls = symbols.filter(|symbol| symbol.name.starts_with(b"__kmpc_") || symbol.name.starts_with(b"omp_"));

@@ -3,6 +3,8 @@
 //! A file that holds only device code becomes an empty archive. A bundle from HIP's old driver becomes the host object
 //! inside it. A nested archive is flattened. An object whose OpenMP kernels fatlink has renamed is written out with the
 //! new names. For Apple's linker, the offload entries are moved to the data segment.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{
     fs,
@@ -94,7 +96,7 @@ impl Substitutes {
             return Ok(Self { line: line.clone(), replacements, withheld });
         }
 
-        // `unnamed` gets the replacements whose originals the line itself does not name.
+        // `unnamed` gets the replacements whose originals the command line itself does not name.
         let (line, unnamed) = selection.inputs.replace(line, &replacements);
         if let Some(Replacement { original, .. }) =
             unnamed.iter().find(|unnamed| edits.contains_key(&*unnamed.original))
@@ -107,8 +109,8 @@ impl Substitutes {
             .note("another object has target regions of the same names, and the linker must be given a renamed copy")
             .help("name the file on the linker's line instead"));
         }
-        // The linker searches the libraries that objects name after all those on the line. A copy at the end of the
-        // line therefore overrides such a library.
+        // The linker searches the libraries that objects name after all those on the command line. A copy at the end of
+        // the line therefore overrides such a library.
         let last_args: Vec<_> = unnamed.iter().map(|replacement| replacement.copy.clone().into_os_string()).collect();
         let line = LinkLine::new(line.with_additions(&[], &last_args), line.flavor());
         Ok(Self { line, replacements, withheld })
@@ -138,8 +140,8 @@ fn edits_by_file<'s, 'a>(selection: &'s HostSelection<'a>, units: &[Unit<'a>]) -
     edits
 }
 
-/// The files that stand on the line as objects, but that the host linker cannot read: bare device code, and containers.
-/// A container inside an archive is an error.
+/// The files that stand on the command line as objects, but that the host linker cannot read: bare device code, and
+/// containers. A container inside an archive is an error.
 fn not_for_host<'s>(selection: &'s HostSelection<'_>) -> Result<HashSet<&'s Path>> {
     let is_container = |object: &&LoadedObject<'_>| container::recognise(object.bytes).is_some();
     if let Some(member) = selection.loaded.iter().filter(is_container).find(|object| object.member.is_some()) {

@@ -26,7 +26,7 @@ use super::{
     },
 };
 use crate::{
-    backend::{Command, HostLibraries, Variant},
+    backend::{DeviceCommand, HostLibraries, Variant},
     base::{Arena, Result, Symbol},
     format::host::read::{FileKind, identify},
     linkers::line::LinkLine,
@@ -98,7 +98,7 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     }
 
     /// The host's libraries, if the code of this link may call them. Only code that runs in the host's own process may.
-    pub(super) fn host_libraries(&self, command: &Command) -> Option<&HostLibraries<'s, 'a>> {
+    pub(super) fn host_libraries(&self, command: &DeviceCommand) -> Option<&HostLibraries<'s, 'a>> {
         if !command.is_in_process {
             return None;
         }
@@ -108,14 +108,14 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     }
 
     /// The members of each command's link, in the order of `commands`.
-    pub(super) fn select(&self, commands: &[Command]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
+    pub(super) fn select(&self, commands: &[DeviceCommand]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
         commands.iter().map(|command| self.select_for(command)).collect()
     }
 
-    fn select_for(&self, command: &Command) -> Result<DeviceMembers<'_, 'a>> {
+    fn select_for(&self, command: &DeviceCommand) -> Result<DeviceMembers<'_, 'a>> {
         let mut loaded: Vec<&Unit<'a>> = self.units.iter().collect();
         let mut libraries: Vec<&LazyLibrary<'s, 'a>> = self.unextracted.iter().collect();
-        for (path, is_whole_archive) in &command.line.taken {
+        for (path, is_whole_archive) in &command.line.removed_inputs {
             if *is_whole_archive || identify(self.arena.map(path)?) != FileKind::Archive {
                 loaded.extend(units_of(self.named(path))?);
             } else {
@@ -138,7 +138,7 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     /// host side, so that they bring no further processor into the choice of targets.
     pub(super) fn add_narrowing(
         &self,
-        commands: &[Command],
+        commands: &[DeviceCommand],
         members: &[DeviceMembers<'_, 'a>],
         narrowing: &mut Vec<Unit<'a>>,
     ) -> bool {

@@ -9,7 +9,7 @@ use std::{cell::LazyCell, fmt};
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    backend::{Input, Variant},
+    backend::{DeviceInput, Variant},
     base::{Result, Symbol, text},
     link::units::unit::{DeviceCode, Unit},
 };
@@ -36,8 +36,8 @@ pub(crate) struct DeviceMember<'u, 'a> {
 }
 
 impl<'u, 'a> DeviceMember<'u, 'a> {
-    pub(crate) fn input(&self) -> Input<'u, 'a> {
-        Input { origin: &self.unit.origin, bytes: self.code.image.bytes, features: self.code.features.as_deref() }
+    pub(crate) fn input(&self) -> DeviceInput<'u, 'a> {
+        DeviceInput { origin: &self.unit.origin, bytes: self.code.image.bytes, features: self.code.features.as_deref() }
     }
 }
 

@@ -31,14 +31,14 @@ pub(super) fn modules<'a>(inputs: &Inputs<'a>, arena: &'a Arena) -> Vec<ModuleId
     archives.filter_map(index).flatten().filter_map(|(name, _)| name.strip_prefix(DESCRIPTOR)).collect()
 }
 
-/// Whether an object that the host loads has a module that nothing on the line has device-linked.
+/// Whether an object that the host loads has a module that nothing on the command line has device-linked.
 pub(super) fn has_waiting_module(selection: &HostSelection<'_>) -> bool {
     let objects = selection.loaded.iter().filter(|object| !is_ordinary(object.bytes));
     let mut symbols = objects.map(|object| read::symbols(object.bytes).unwrap_or_default());
     symbols.any(|symbols| modules_in(&symbols).any(|id| !is_linked(id, selection)))
 }
 
-/// Whether an output of `nvcc -dlink` is on the line. If so, the user has already chosen which archives are
+/// Whether an output of `nvcc -dlink` is on the command line. If so, the user has already chosen which archives are
 /// device-linked.
 pub(super) fn has_device_link(selection: &HostSelection<'_>) -> bool {
     let named = selection.loaded.iter().filter(|object| object.origin.member().is_none() && !is_ordinary(object.bytes));

@@ -1,4 +1,4 @@
-//! Parses nvcc's command line. The line is either given to `fatlink dlink`, or read from the nvcc process that started
+//! Parses nvcc's command line, which is either given to `fatlink dlink`, or read from the nvcc process that started
 //! this link, if the operating system shows it.
 //!
 //! Each of nvcc's options has a long name, written with two dashes, and a short name, written with one. `options.txt`
@@ -46,7 +46,7 @@ impl NvccLine {
         Self::parse(&[&variable("NVCC_PREPEND_FLAGS"), args, &variable("NVCC_APPEND_FLAGS")].concat())
     }
 
-    /// The line of the nvcc that started this link, or an empty line if there is none.
+    /// The command line of the nvcc that started this link, or an empty line if there is none.
     ///
     /// nvcc is not the parent process: it starts the host compiler through a shell, and gcc starts the linker through
     /// `collect2`.
@@ -58,8 +58,8 @@ impl NvccLine {
         nvcc.map(|nvcc| Self::with_variables(&nvcc.arguments())).unwrap_or_default()
     }
 
-    /// Parses arguments and appends them to the line. `depth` is the number of further levels of option files that may
-    /// be read.
+    /// Parses arguments and appends them to the command line. `depth` is the number of further levels of option files
+    /// that may be read.
     pub(super) fn add(&mut self, args: &[OsString], depth: usize) {
         let mut args = args.iter();
         while let Some(arg) = args.next() {
@@ -98,7 +98,7 @@ impl NvccLine {
         self.unknown.iter().find(names_file)
     }
 
-    /// Whether the line has the option with this long name.
+    /// Whether the command line has the option with this long name.
     pub(super) fn has(&self, name: &str) -> bool {
         self.options.iter().any(|(option, _)| *option == name)
     }

@@ -2,6 +2,8 @@
 //!
 //! It links the device code of objects from `nvcc -rdc=true`, each of which is a *module*. The output is a host object
 //! that holds the linked fat binary and registers it. There is no host link: the user adds that object to a later one.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -80,22 +82,22 @@ pub(crate) fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>
     refuse_other_work(&nvcc_line, options)?;
     let line = as_link_line(&nvcc_line);
     let inputs = inputs::files(&nvcc_line, &options.hints(&line));
-    let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|word| word == "-fvisibility=hidden");
+    let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|arg| arg == "-fvisibility=hidden");
     let options = &options_of(options, nvcc_line, &inputs)?;
     crate::link::in_session(options, observer, |options, observer| {
         link(options, &line, &inputs, hides_symbols, Log::new(options, &line, observer))
     })
 }
 
-/// Fails if the line asks for anything but a device link that fatlink can make exactly as nvcc would.
+/// Fails if the command line asks for anything but a device link that fatlink can make exactly as nvcc would.
 fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
     if let Some(name) = OTHER_OUTPUTS.into_iter().find(|name| line.has(name)) {
         return Err(flags::refusal(&format!("--{name}")));
     }
     let forwards_unknown = FORWARDING.iter().any(|name| line.has(name));
     flags::refuse_unread_file(line)?;
-    if !forwards_unknown && let Some(word) = line.unknown.first() {
-        return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", word.display()))
+    if !forwards_unknown && let Some(arg) = line.unknown.first() {
+        return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", arg.display()))
             .help("correct it, or take it off the line"));
     }
     let ptx = line.files.iter().find(|path| path.extension() == Some(OsStr::new("ptx")));
@@ -136,9 +138,9 @@ fn options_of(options: &Options, line: NvccLine, inputs: &[PathBuf]) -> Result<O
 fn as_link_line(line: &NvccLine) -> LinkLine {
     let folder = Path::new(line.values("output-directory").last().unwrap_or_default());
     let output = line.values("output-file").last().map_or_else(|| folder.join("a_dlink.o"), PathBuf::from);
-    let mut words = vec!["-o".into(), output.into_os_string()];
-    words.extend(line.items("library-path").flat_map(|folder| ["-L".into(), folder]));
-    LinkLine::new(words, Flavor::Gnu)
+    let mut args = vec!["-o".into(), output.into_os_string()];
+    args.extend(line.items("library-path").flat_map(|folder| ["-L".into(), folder]));
+    LinkLine::new(args, Flavor::Gnu)
 }
 
 /// Runs the stages from reading the inputs to writing the object. If the inputs have no module to link, the object

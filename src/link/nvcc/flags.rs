@@ -3,6 +3,8 @@
 //!
 //! `nvcc -dlink --dryrun` shows which options reach those two tools. The tables here list nvcc's options by their long
 //! names, as `options.txt` has them.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{
     borrow::Cow,
@@ -110,8 +112,8 @@ pub(in crate::link) fn in_effect<'o>(
     with_line(options, line, &files).map(Cow::Owned)
 }
 
-/// Applies nvcc's options to `options`: first those of `line`, and then those of `--nvcc-flags`. `files` are the line's
-/// inputs.
+/// Applies nvcc's options to `options`: first those of `line`, and then those of `--nvcc-flags`. `files` are the
+/// command line's inputs.
 pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]) -> Result<Options> {
     let given = NvccLine::parse(&options.nvcc.given);
     refuse_unread_file(&line)?;
@@ -121,10 +123,10 @@ pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]
         return Err(refusal(&format!("--{name}")));
     }
     let mut nvcc = NvccFlags { given: Vec::new(), for_nvlink: for_nvlink(&line), compression: compression(&line)? };
-    if let Some(word) = nvcc.for_nvlink.iter().find(|word| KEEP_DEVICE_RUNTIME.iter().any(|refused| word == refused)) {
-        return Err(refusal(&format!("-Xnvlink {}", word.display())));
+    if let Some(arg) = nvcc.for_nvlink.iter().find(|arg| KEEP_DEVICE_RUNTIME.iter().any(|refused| arg == refused)) {
+        return Err(refusal(&format!("-Xnvlink {}", arg.display())));
     }
-    if inputs::hide_references(&line, files) && !nvcc.for_nvlink.iter().any(|word| keeps_everything(word)) {
+    if inputs::hide_references(&line, files) && !nvcc.for_nvlink.iter().any(|arg| keeps_everything(arg)) {
         nvcc.for_nvlink.push(KEEP_EVERYTHING.into());
     }
     Ok(Options { nvcc, ..options.clone() })
@@ -132,9 +134,9 @@ pub(super) fn with_line(options: &Options, mut line: NvccLine, files: &[PathBuf]
 
 /// The fuzzers' entry point. It parses nvcc's arguments into their GPUs and options, and opens no file that they name.
 #[cfg(any(fuzzing, test))]
-pub(crate) fn of_words(words: &[OsString]) -> Result<(Vec<String>, Options)> {
+pub(crate) fn of_args(args: &[OsString]) -> Result<(Vec<String>, Options)> {
     let mut line = NvccLine::default();
-    line.add(words, 0);
+    line.add(args, 0);
     Ok((line.gpus(), with_line(&Options::default(), line, &[])?))
 }
 
@@ -155,7 +157,7 @@ pub(in crate::link) fn of_driver(hints: &Hints) -> Vec<OsString> {
 /// The options that nvcc would give to nvlink for this line.
 fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
     let mut args: Vec<OsString> =
-        FOR_NVLINK.iter().filter(|(name, _)| line.has(name)).map(|(_, word)| word.into()).collect();
+        FOR_NVLINK.iter().filter(|(name, _)| line.has(name)).map(|(_, arg)| arg.into()).collect();
     args.dedup();
     if line.has("device-debug") && !line.has("dopt") {
         args.push("-g".into());
@@ -165,7 +167,7 @@ fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
     }
     if line.has("dlink-time-opt") || line.has("lto") {
         args.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
-        args.extend(line.passed_on("ptxas-options").into_iter().flat_map(|word| ["-Xptxas".into(), word]));
+        args.extend(line.passed_on("ptxas-options").into_iter().flat_map(|arg| ["-Xptxas".into(), arg]));
     }
     args.extend(line.passed_on("nvlink-options").into_iter().flat_map(unambiguous));
     args
@@ -173,36 +175,36 @@ fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
 
 /// Respells an argument for nvlink so that fatlink's table of linker options reads it rightly. That table would take
 /// `-lto` for `-l to`, and `-uidx` for `-u idx`. A value after `=` becomes an argument of its own.
-fn unambiguous(word: OsString) -> Vec<OsString> {
-    let Some(text) = word.to_str() else { return vec![word] };
+fn unambiguous(arg: OsString) -> Vec<OsString> {
+    let Some(text) = arg.to_str() else { return vec![arg] };
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     let name = match name {
         "-lto" | "-link-time-opt" => "--dlto",
         "-use-host-info" => "--use-host-info",
         "-uidx" => "--uidx-file",
         "-Xptxas" | "--Xptxas" => "-Xptxas",
-        _ => return vec![word],
+        _ => return vec![arg],
     };
     [name].into_iter().chain(value).map(OsString::from).collect()
 }
 
-/// The compression that the line asks for. `fatbinary` compresses a cubin only if it is told to compress everything, if
-/// its mode is `size`, or if the cubin has debug data.
+/// The compression that the command line asks for. `fatbinary` compresses a cubin only if it is told to compress
+/// everything, if its mode is `size`, or if the cubin has debug data.
 fn compression(line: &NvccLine) -> Result<NvccCompression> {
     let mut compresses_all = line.has("device-debug") || line.has("concat");
     let mut is_off = line.has("no-compress");
     let mut mode = line.values("compress-mode").last().unwrap_or_default().to_string_lossy().into_owned();
-    let words = line.passed_on("fatbin-options");
-    let mut words = words.iter().map(|word| word.to_string_lossy());
-    while let Some(word) = words.next() {
-        let option = word.trim_start_matches('-');
+    let args = line.passed_on("fatbin-options");
+    let mut args = args.iter().map(|arg| arg.to_string_lossy());
+    while let Some(arg) = args.next() {
+        let option = arg.trim_start_matches('-');
         let (name, attached) = option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
-        let mut value = || attached.map_or_else(|| words.next().unwrap_or_default().into_owned(), str::to_owned);
+        let mut value = || attached.map_or_else(|| args.next().unwrap_or_default().into_owned(), str::to_owned);
         match name {
             "compress-all" | "concat" => compresses_all = true,
             "compress" => is_off = value() == "false",
             "compress-mode" => mode = value(),
-            _ => return Err(refusal(&format!("-Xfatbin {word}"))),
+            _ => return Err(refusal(&format!("-Xfatbin {arg}"))),
         }
     }
     Ok(match mode.as_str() {
@@ -219,18 +221,18 @@ fn compression(line: &NvccLine) -> Result<NvccCompression> {
 
 /// Spells an option as `--NAME=VALUE`, or as `--NAME` if the value is empty.
 fn long_option(name: &str, value: &OsStr) -> OsString {
-    let mut word = OsString::from(format!("--{name}"));
+    let mut arg = OsString::from(format!("--{name}"));
     if !value.is_empty() {
-        word.push("=");
-        word.push(value);
+        arg.push("=");
+        arg.push(value);
     }
-    word
+    arg
 }
 
-/// Fails if the line names an option file (`--options-file`) that could not be read.
+/// Fails if the command line names an option file (`--options-file`) that could not be read.
 pub(super) fn refuse_unread_file(line: &NvccLine) -> Result<()> {
-    let Some(word) = line.unread_file() else { return Ok(()) };
-    Err(Error::usage(format!("cannot read {}", word.display()))
+    let Some(arg) = line.unread_file() else { return Ok(()) };
+    Err(Error::usage(format!("cannot read {}", arg.display()))
         .help("name a file that exists, and that does not name itself"))
 }
 

@@ -22,8 +22,8 @@ use crate::{
 /// The extensions of the sources that nvcc leaves to the host compiler.
 const HOST_SOURCES: [&str; 4] = ["c", "cc", "cpp", "cxx"];
 
-/// The input files of the line and the archives that its `-l` options lead to, each file once. Like nvlink, it ignores
-/// a library that is not found as an archive.
+/// The input files of the command line and the archives that its `-l` options lead to, each file once. Like nvlink, it
+/// ignores a library that is not found as an archive.
 pub(super) fn files(line: &NvccLine, hints: &Hints) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = line.items("library-path").map(PathBuf::from).collect();
     if line.has("library") {

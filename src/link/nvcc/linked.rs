@@ -3,6 +3,8 @@
 //! A *module* is one object from `nvcc -rdc=true`. Its constructor calls `__cudaRegisterLinkedBinary_ID`, and this file
 //! knows a module by the name of that function. The images are registered only when every module in them has made its
 //! call, so the host linker must load the host code of all those modules.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{ffi::OsString, path::PathBuf};
 

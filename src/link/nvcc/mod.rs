@@ -54,8 +54,8 @@ pub(super) struct Modules<'a> {
 }
 
 impl<'a> Modules<'a> {
-    /// Looks through the archives and shared libraries on the host's line. A module is *waiting* if nothing on the line
-    /// holds its device link.
+    /// Looks through the archives and shared libraries on the host's line. A module is *waiting* if nothing on the
+    /// command line holds its device link.
     pub(super) fn find(selection: &HostSelection<'a>, arena: &'a Arena) -> Self {
         let mut archived = archives::modules(&selection.inputs, arena);
         let has_runtime = selection.provides(b"__cudaRegisterFatBinary");
@@ -87,7 +87,7 @@ impl<'a> Modules<'a> {
     }
 }
 
-/// Whether some file on the line holds the device link of the module, and so defines its
+/// Whether some file on the command line holds the device link of the module, and so defines its
 /// `__cudaRegisterLinkedBinary_ID`.
 fn is_linked(id: ModuleId<'_>, selection: &HostSelection<'_>) -> bool {
     selection.provides(&[REGISTER_MODULE, id].concat())

@@ -4,6 +4,8 @@
 //! The first is LTO: nvlink reads nvcc's intermediate code (LTO-IR) only from the objects that hold it. The second is
 //! *pruning*: nvcc's objects record which kernels and variables their host code refers to, and nvlink drops the others
 //! if it is given those objects. Pruning is safe only if no other host code refers to what is dropped.
+//!
+//! A *unit* is one object with its device code.
 
 use std::{
     ffi::OsStr,
@@ -13,7 +15,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    backend::{Command, Input},
+    backend::{DeviceCommand, DeviceInput},
     base::{Arena, Error, ImageFormat, Origin, Result, Symbol},
     format::{
         host::{archive, nvcc, read},
@@ -36,8 +38,8 @@ const EXPORTING_OPTIONS: [&str; 4] =
 pub(super) const KEEP_EVERYTHING: &str = "--ignore-host-info";
 
 /// Whether the argument is [`KEEP_EVERYTHING`], with two dashes or with one.
-pub(super) fn keeps_everything(word: &OsStr) -> bool {
-    word == KEEP_EVERYTHING || *word == KEEP_EVERYTHING[1..]
+pub(super) fn keeps_everything(arg: &OsStr) -> bool {
+    arg == KEEP_EVERYTHING || *arg == KEEP_EVERYTHING[1..]
 }
 
 /// How one device link differs from a link of its members' bare images.
@@ -69,7 +71,7 @@ impl<'a> Nvlink<'a> {
     /// Plans the link of `command`. The plan is empty unless the link makes a cubin. Under LTO the members of the
     /// device runtime are removed from `members`, since nvlink is given that whole library.
     pub(in crate::link) fn plan(
-        command: &Command,
+        command: &DeviceCommand,
         members: &mut Vec<DeviceMember<'_, 'a>>,
         sources: &DeviceCodeSources<'_, 'a>,
         arena: &'a Arena,
@@ -80,8 +82,8 @@ impl<'a> Nvlink<'a> {
         }
         refuse_merged_lto_ir(members)?;
         let options = || command.line.before.iter().chain(&command.line.after).flatten().map(Arg::spelled);
-        let is_lto_requested = options().any(|word| nvcc::asks_for_lto(&word));
-        let is_told_to_keep = options().any(|word| keeps_everything(&word));
+        let is_lto_requested = options().any(|arg| nvcc::asks_for_lto(&arg));
+        let is_told_to_keep = options().any(|arg| keeps_everything(&arg));
         let is_lto = is_lto_requested || members.iter().any(|member| needs_lto(member, command));
         if is_lto {
             members.retain(|member| !member.unit.is_cuda_device_runtime());
@@ -91,10 +93,10 @@ impl<'a> Nvlink<'a> {
         nvlink.droppable = droppable.unwrap_or_default();
         if is_lto {
             if !is_lto_requested {
-                nvlink.options.push(Arg::word("--dlto"));
+                nvlink.options.push(Arg::literal("--dlto"));
             }
             if !prunes && !is_told_to_keep {
-                nvlink.options.push(Arg::word(KEEP_EVERYTHING));
+                nvlink.options.push(Arg::literal(KEEP_EVERYTHING));
             }
             if let Some(archive) = &command.runtime {
                 nvlink.options.push(Arg::path("", archive));
@@ -110,7 +112,7 @@ impl<'a> Nvlink<'a> {
     }
 
     /// Puts nvcc's objects in the place of their images. `inputs` has one element for each member, in the same order.
-    pub(in crate::link) fn replace_inputs(&self, inputs: &mut [Input<'_, 'a>]) {
+    pub(in crate::link) fn replace_inputs(&self, inputs: &mut [DeviceInput<'_, 'a>]) {
         for (input, object) in inputs.iter_mut().zip(&self.objects) {
             input.bytes = object.unwrap_or(input.bytes);
         }
@@ -163,7 +165,7 @@ fn refuse_merged_lto_ir(members: &[DeviceMember<'_, '_>]) -> Result<()> {
 
 /// Whether the member makes the link use LTO: its unit has LTO-IR for the target, and no cubin was chosen. An object
 /// that has both, as libraries often do, leaves the choice to the link's options.
-fn needs_lto(member: &DeviceMember<'_, '_>, command: &Command) -> bool {
+fn needs_lto(member: &DeviceMember<'_, '_>, command: &DeviceCommand) -> bool {
     member.code.image.format() != ImageFormat::Cubin
         && member.unit.code.iter().any(|code| code.is_lto_ir && code.serves(&command.variant.target))
 }
@@ -219,7 +221,7 @@ fn droppable<'a>(
 /// Whether code outside this link can refer to the output's symbols.
 fn has_unknown_users(line: &LinkLine) -> bool {
     let exports =
-        EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.words().iter().any(|word| word == "-E");
+        EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.args().iter().any(|arg| arg == "-E");
     line.shared() || line.relocatable() || exports
 }
 

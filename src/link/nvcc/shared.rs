@@ -4,6 +4,8 @@
 //! for the program's, and comes with a *twin*: a static library of the same objects. The program's device link takes
 //! the device code from the twin. The host code runs in the shared library, and calls the program's
 //! `__cudaRegisterLinkedBinary_ID`.
+//!
+//! A *unit* is one object with its device code.
 
 use std::path::{Path, PathBuf};
 

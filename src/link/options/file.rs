@@ -16,8 +16,8 @@ const MAX_SIZE: u64 = 1 << 20;
 
 /// An option file, split into arguments.
 pub(in crate::link) struct OptionFile {
-    pub(in crate::link) words: Vec<OsString>,
-    /// The line and the column at which each of `words` starts, counted from 1.
+    pub(in crate::link) args: Vec<OsString>,
+    /// The line and the column at which each of `args` starts, counted from 1.
     places: Vec<(usize, usize)>,
 }
 
@@ -33,30 +33,30 @@ pub(in crate::link) fn read(path: &Path) -> Result<OptionFile> {
     // The decoder honours a byte-order mark, so a file in UTF-16 is read too.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
 
-    let mut words: Vec<OsString> = Vec::new();
+    let mut args: Vec<OsString> = Vec::new();
     let mut places: Vec<(usize, usize)> = Vec::new();
     // A line may end in LF, CR LF or CR.
     let lines = text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r'));
     for (line, number) in lines.zip(1..) {
-        for (column, word) in split(line) {
-            let word = word.ok_or_else(|| Error::usage("this quote is never closed").on_line(path, number, column))?;
-            words.push(word.into());
+        for (column, arg) in split(line) {
+            let arg = arg.ok_or_else(|| Error::usage("this quote is never closed").on_line(path, number, column))?;
+            args.push(arg.into());
             places.push((number, column));
         }
     }
-    Ok(OptionFile { words, places })
+    Ok(OptionFile { args, places })
 }
 
 /// Applies the options in the file at `path`. An error names the line and column of its option.
 pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
-    let OptionFile { words, places } = read(path)?;
+    let OptionFile { args, places } = read(path)?;
     options.option_files.push(path.to_owned());
     let mut next = 0;
     let mut rule_places: Vec<(usize, usize)> = Vec::new();
     let first_rule = options.choice.rules.len();
-    while next < words.len() {
+    while next < args.len() {
         let (line, column) = places[next];
-        next += take_option(options, &words[next..]).map_err(|error| error.on_line(path, line, column))?;
+        next += take_option(options, &args[next..]).map_err(|error| error.on_line(path, line, column))?;
         // Each target rule that this option has added gets the option's place.
         rule_places.resize(options.choice.rules.len() - first_rule, (line, column));
     }
@@ -69,41 +69,41 @@ pub(super) fn apply(options: &mut Options, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Applies the option at the start of `words`, and returns the number of words that it takes.
-fn take_option(options: &mut Options, words: &[OsString]) -> Result<usize> {
-    let word = words[0].to_string_lossy();
-    if word.trim_start_matches("--").trim_start_matches("fatlink-").starts_with("offload-options") {
+/// Applies the option at the start of `args`, and returns the number of arguments that it takes.
+fn take_option(options: &mut Options, args: &[OsString]) -> Result<usize> {
+    let arg = args[0].to_string_lossy();
+    if arg.trim_start_matches("--").trim_start_matches("fatlink-").starts_with("offload-options") {
         return Err(Error::usage("an option file cannot include another"));
     }
-    match settings::take(options, words, OptionContext::Alone)? {
-        0 => Err(Error::usage(format!("`{word}` is not an option of fatlink"))
+    match settings::take(options, args, OptionContext::Alone)? {
+        0 => Err(Error::usage(format!("`{arg}` is not an option of fatlink"))
             .help("write options as on the command line, and quote a value that has blanks: \"--offload=RTX 4090\"")),
         taken => Ok(taken),
     }
 }
 
-/// Splits a line into its words, each with its column and without its quotes. A word is `None` if it has a quote that
-/// is never closed.
+/// Splits a line into its arguments, each with its column and without its quotes. An argument is `None` if it has a
+/// quote that is never closed.
 fn split(line: &str) -> Vec<(usize, Option<String>)> {
-    let mut words = Vec::new();
+    let mut args = Vec::new();
     let mut rest = line;
     let mut column = 1;
     loop {
         let (blanks, text) = rest.split_at(rest.len() - rest.trim_start().len());
         if text.is_empty() || text.starts_with('#') {
-            return words;
+            return args;
         }
-        let word;
-        (word, rest) = text.split_at(word_length(text));
+        let arg;
+        (arg, rest) = text.split_at(arg_length(text));
         column += blanks.chars().count();
-        words.push((column, shlex::split(word).map(|parts| parts.concat())));
-        column += word.chars().count();
+        args.push((column, shlex::split(arg).map(|parts| parts.concat())));
+        column += arg.chars().count();
     }
 }
 
-/// The length in bytes of the word at the start of `text`. A blank after a comma does not end the word, since people
-/// write lists that way.
-fn word_length(text: &str) -> usize {
+/// The length in bytes of the argument at the start of `text`. A blank after a comma does not end the argument, since
+/// people write lists that way.
+fn arg_length(text: &str) -> usize {
     let mut quote = None;
     let mut is_escaped = false;
     // Blanks since the comma leave `after_comma` set.

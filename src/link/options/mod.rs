@@ -97,7 +97,7 @@ pub(crate) struct WrapperOptions {
     /// not relocatable in this way.
     pub(crate) fatbin_only: bool,
     /// The options as they were given, for handing the link over to LLVM's wrapper.
-    pub(crate) words: Vec<OsString>,
+    pub(crate) args: Vec<OsString>,
     /// The options that stood among the wrapper's and that fatlink does not know. They are also on the host linker's
     /// line.
     pub(crate) unknown: Vec<OsString>,
@@ -117,8 +117,8 @@ impl Options {
     }
 
     /// The syntax of a host linker's arguments. It is guessed unless the name that fatlink was started under tells it.
-    pub(crate) fn flavor_of(&self, words: &[OsString]) -> Flavor {
-        self.flavor.unwrap_or_else(|| Flavor::guess(self.linker.as_deref().unwrap_or("".as_ref()), words))
+    pub(crate) fn flavor_of(&self, args: &[OsString]) -> Flavor {
+        self.flavor.unwrap_or_else(|| Flavor::guess(self.linker.as_deref().unwrap_or("".as_ref()), args))
     }
 
     /// Whether the link is a step of compiling code that is not relocatable, and ends with the fat binary.
@@ -136,8 +136,8 @@ impl Options {
     }
 
     /// The arguments of the clang that started this link. The list is empty if the operating system does not show them.
-    pub(crate) fn clang_words(&self) -> &[OsString] {
-        self.clang.as_ref().map_or(&[], |clang| &clang.words)
+    pub(crate) fn clang_args(&self) -> &[OsString] {
+        self.clang.as_ref().map_or(&[], |clang| &clang.args)
     }
 
     /// The clang that started this link, if it is HIP's old driver and runs fatlink once for each GPU as its `lld`.

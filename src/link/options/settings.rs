@@ -264,20 +264,20 @@ fn set_cache_timeout(options: &mut Options, value: &OsStr) -> Result<()> {
 }
 
 fn set_launcher(options: &mut Options, value: &OsStr) -> Result<()> {
-    options.launcher = Some(shell_words(value, "the launcher")?).filter(|words| !words.is_empty());
+    options.launcher = Some(split_like_shell(value, "the launcher")?).filter(|args| !args.is_empty());
     Ok(())
 }
 
 fn add_nvcc_flags(options: &mut Options, value: &OsStr) -> Result<()> {
-    options.nvcc.given.extend(shell_words(value, "--nvcc-flags")?);
+    options.nvcc.given.extend(split_like_shell(value, "--nvcc-flags")?);
     Ok(())
 }
 
 /// Splits a value into arguments as a shell would. `what` names the value in an error.
-fn shell_words(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
-    let words = shlex::bytes::split(value.as_encoded_bytes())
+fn split_like_shell(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
+    let args = shlex::bytes::split(value.as_encoded_bytes())
         .ok_or_else(|| Error::usage(format!("{what} has an unclosed quote")))?;
-    Ok(words.iter().map(|word| files::os_string(word)).collect())
+    Ok(args.iter().map(|arg| files::os_string(arg)).collect())
 }
 
 /// Adds one rule for each item of a comma-separated list of targets.
@@ -305,13 +305,13 @@ fn add_target_options(options: &mut Options, list: &[u8]) -> Result<()> {
     };
     let mut fields = list.split(|&byte| byte == separator);
     let pattern = fields.next().unwrap_or_default().to_str_lossy().into_owned();
-    let words: Vec<OsString> =
+    let args: Vec<OsString> =
         fields.map(<[u8]>::trim_ascii).filter(|field| !field.is_empty()).map(files::os_string).collect();
-    if pattern.trim().is_empty() || words.is_empty() {
+    if pattern.trim().is_empty() || args.is_empty() {
         return Err(Error::usage("-Xoffload needs a pattern and at least one option")
             .help("write it like -Xoffload=gfx90a,-O3")
             .help("nvcc and -Wl, split their values at commas; there, write it like -Xoffload=:sm_80:--dlto"));
     }
-    options.choice.options.push((pattern, words));
+    options.choice.options.push((pattern, args));
     Ok(())
 }

@@ -38,7 +38,7 @@ pub(super) enum ReplayEntryPoint {
 pub(super) struct CapturedCommand {
     pub(super) entry: ReplayEntryPoint,
     /// The program's arguments, with each response file replaced by its content.
-    pub(super) words: Vec<OsString>,
+    pub(super) args: Vec<OsString>,
     pub(super) flavor: Flavor,
     /// The environment variables that the replay sets, each with its value.
     pub(super) variables: Vec<(String, OsString)>,
@@ -54,47 +54,47 @@ impl CapturedCommand {
         }
 
         // A link that the library was asked for has no invocation, and is replayed as `fatlink link`.
-        let as_subcommand = || [&["fatlink", "link", "--"].map(OsString::from), line.words()].concat();
+        let as_subcommand = || [&["fatlink", "link", "--"].map(OsString::from), line.args()].concat();
         let invocation = options.invocation.clone().unwrap_or_else(as_subcommand);
-        let mut words = expand_response_files(&invocation, line.flavor())?;
-        let name = Path::new(&words.remove(0)).file_name().unwrap_or_default().to_owned();
+        let mut args = expand_response_files(&invocation, line.flavor())?;
+        let name = Path::new(&args.remove(0)).file_name().unwrap_or_default().to_owned();
         // With `-B`, clang names the linker inside the folder from `fatlink setup`, which exists only on this machine.
-        for word in words.iter_mut().filter(|word| word.as_encoded_bytes().starts_with(b"--linker-path=")) {
-            *word = "--linker-path=".into();
-            word.push(options.linker.as_deref().unwrap_or("fatlink".as_ref()));
+        for arg in args.iter_mut().filter(|arg| arg.as_encoded_bytes().starts_with(b"--linker-path=")) {
+            *arg = "--linker-path=".into();
+            arg.push(options.linker.as_deref().unwrap_or("fatlink".as_ref()));
         }
-        let is_subcommand = words.first().is_some_and(|word| word == "link");
-        let (entry, place) = if is_subcommand {
+        let is_subcommand = args.first().is_some_and(|arg| arg == "link");
+        let (entry, context) = if is_subcommand {
             (ReplayEntryPoint::Subcommand, OptionContext::Alone)
         } else {
             (ReplayEntryPoint::Personality(name), OptionContext::LinkerLine)
         };
 
         let variables = replay_variables(options, line);
-        Ok(Self { entry, words: private::public_words(&words, place), flavor: line.flavor(), variables, files })
+        Ok(Self { entry, args: private::public_args(&args, context), flavor: line.flavor(), variables, files })
     }
 
     /// Captures the whole command of HIP's old driver (clang without `--offload-new-driver`). That driver starts
     /// fatlink once for each GPU and once for the host. Each of those runs captures the same command, so it does not
     /// matter which is the last.
     fn of_old_hip_driver(clang: &Clang) -> Self {
-        let mut words = clang.words.clone();
+        let mut args = clang.args.clone();
         // The `-B` options that lead to fatlink are removed, since the replay adds its own.
         let fatlink_prefixes: Vec<_> = clang.prefixes().filter(|(folder, _)| driver::has_our_lld(folder)).collect();
-        for (_, place) in fatlink_prefixes.into_iter().rev() {
-            words.drain(place);
+        for (_, range) in fatlink_prefixes.into_iter().rev() {
+            args.drain(range);
         }
         // The driver keeps the name that it was started under, which decides whether it links as C or as C++.
         let name = PathBuf::from(clang.process.name());
         let is_path = name.components().count() > 1;
         let program = if is_path { path::absolute(&name).unwrap_or(name) } else { name };
-        let words = private::public_words(&with_linkers_files_read(words), OptionContext::LinkerLine);
+        let args = private::public_args(&with_linkers_files_read(args), OptionContext::LinkerLine);
         // The inputs are looked for among the public arguments only, so that the value of a private option, such as the
         // file with the cache's token, is not captured as an input.
-        let files = Clang { words: words.clone(), ..clang.clone() }.input_files(&Arena::default());
+        let files = Clang { args: args.clone(), ..clang.clone() }.input_files(&Arena::default());
         Self {
             entry: ReplayEntryPoint::Driver(program),
-            words,
+            args,
             flavor: Flavor::Gnu,
             variables: known_variables(),
             files,
@@ -132,14 +132,14 @@ fn replay_variables(options: &Options, line: &LinkLine) -> Vec<(String, OsString
 
 /// Replaces each response file that the driver passes on unread (`-Wl,@FILE`) by its content. If the file were captured
 /// as it is, it would keep any private options in it.
-fn with_linkers_files_read(words: Vec<OsString>) -> Vec<OsString> {
-    let read = |word: OsString| match driver::linker_list(&word) {
+fn with_linkers_files_read(args: Vec<OsString>) -> Vec<OsString> {
+    let read = |arg: OsString| match driver::linker_list(&arg) {
         Some(items) if items.iter().any(|item| item.as_encoded_bytes().starts_with(b"@")) => {
             private::passed_to_linker(driver::with_response_files(items))
         }
-        _ => vec![word],
+        _ => vec![arg],
     };
-    words.into_iter().flat_map(read).collect()
+    args.into_iter().flat_map(read).collect()
 }
 
 /// The environment variables that are set and that affect a link: fatlink's own, except those that concern only this

@@ -77,28 +77,28 @@ fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Res
 
 /// Adds the command's inputs to `tree`, and returns the command's arguments, rewritten to name the copies.
 fn capture_inputs(command: &CapturedCommand, tree: &mut CapturedTree) -> Vec<OsString> {
-    let CapturedCommand { words, flavor, variables, files, .. } = command;
+    let CapturedCommand { args, flavor, variables, files, .. } = command;
     let for_device = variables.iter().filter(|(name, _)| name.contains("OFFLOAD")).map(|(_, value)| value.clone());
-    for file in files.iter().chain(&paths::device_libraries(words, &for_device.collect::<Vec<_>>())) {
+    for file in files.iter().chain(&paths::device_libraries(args, &for_device.collect::<Vec<_>>())) {
         tree.add(file);
     }
-    let mut args = paths::relocate_command(words, tree);
+    let mut relocated = paths::relocate_command(args, tree);
     if *flavor == Flavor::Gnu {
         // The libraries that the linker found in its default folders must now come from the copies of those folders.
         let is_library =
             |file: &&PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib"));
         let folders: IndexSet<_> = files.iter().filter(is_library).filter_map(|file| file.parent()).collect();
         let searched = folders.into_iter().filter(|folder| folder.is_absolute());
-        args.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
+        relocated.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
     }
-    args
+    relocated
 }
 
 /// The content of `about.txt`.
 fn about_text(command: &CapturedCommand, cwd: &Path) -> String {
     let version = env!("CARGO_PKG_VERSION");
     let system = [env::consts::ARCH, env::consts::OS].join(" ");
-    let shown = text::shell_line([&[command.program().to_owned()], &command.words[..]].concat());
+    let shown = text::shell_line([&[command.program().to_owned()], &command.args[..]].concat());
     format!("fatlink {version} on {system}\n{}\n{shown}\n", cwd.display())
 }
 
@@ -137,13 +137,13 @@ fn append_tree(
 fn public_option_file(path: &Path) -> Result<(PathBuf, Vec<u8>)> {
     // A pipe is not captured, and could not be read again.
     let Some(real) = fs::canonicalize(path).ok().filter(|real| real.is_file()) else { return Ok(Default::default()) };
-    let words = private::public_words(&file::read(path)?.words, OptionContext::Alone);
-    Ok((real, [quoted(&words), b"\n".to_vec()].concat()))
+    let args = private::public_args(&file::read(path)?.args, OptionContext::Alone);
+    Ok((real, [quoted(&args), b"\n".to_vec()].concat()))
 }
 
 /// Joins arguments with blanks, each quoted for a shell if it needs that.
-fn quoted(words: &[OsString]) -> Vec<u8> {
-    shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes())).unwrap_or_default()
+fn quoted(args: &[OsString]) -> Vec<u8> {
+    shlex::bytes::try_join(args.iter().map(|arg| arg.as_encoded_bytes())).unwrap_or_default()
 }
 
 /// The content of `replay.sh`. `fatlink_args` are the arguments of `fatlink link` up to `--`. The files that variables
@@ -159,8 +159,8 @@ fn replay_script(
     script.extend(b"set -e\ntop=$(cd \"$(dirname \"$0\")\" && pwd)\nfatlink=$(command -v \"${FATLINK:-fatlink}\")\n");
     script.extend(b"case $fatlink in /*) ;; *) fatlink=$PWD/$fatlink ;; esac\n");
     // Each line has literal text at its start and end, and quoted arguments between them.
-    let mut add_line = |start: &str, words: &[OsString], end: &str| {
-        script.extend([start.as_bytes(), &quoted(words), end.as_bytes(), b"\n"].concat());
+    let mut add_line = |start: &str, args: &[OsString], end: &str| {
+        script.extend([start.as_bytes(), &quoted(args), end.as_bytes(), b"\n"].concat());
     };
     for (name, value) in &command.variables {
         let relocated = paths::relocate_variable(name, value, tree);

@@ -33,8 +33,8 @@ const LARGEST_SCRIPT: usize = 1 << 20;
 
 /// The kind of value that the option in this argument takes, and whether that value is the next argument. The result is
 /// `None` if the argument is no option.
-fn option_value_kind(word: &[u8]) -> Option<(OptionValueKind, bool)> {
-    let body = word.strip_prefix(b"-")?.trim_start_with(|c| c == '-');
+fn option_value_kind(arg: &[u8]) -> Option<(OptionValueKind, bool)> {
+    let body = arg.strip_prefix(b"-")?.trim_start_with(|c| c == '-');
     let body = body.strip_prefix(b"fatlink-").unwrap_or(body);
     let name = body.split(|c| b"=:/".contains(c)).next()?;
     let (value, needs_value) = match Dialect::Device.row(name) {
@@ -47,31 +47,31 @@ fn option_value_kind(word: &[u8]) -> Option<(OptionValueKind, bool)> {
 }
 
 /// Relocates the paths in a command's arguments, and adds their files to `tree`.
-pub(super) fn relocate_command(words: &[OsString], tree: &mut CapturedTree) -> Vec<OsString> {
+pub(super) fn relocate_command(args: &[OsString], tree: &mut CapturedTree) -> Vec<OsString> {
     // This holds the previous option if the current argument is its value.
     let mut awaiting_value = None;
-    let relocate_word = |word: &OsString| {
-        let bytes = word.as_encoded_bytes();
+    let relocate_arg = |arg: &OsString| {
+        let bytes = arg.as_encoded_bytes();
         let this_option = option_value_kind(bytes);
         let previous_option = awaiting_value.take();
         awaiting_value = this_option.filter(|&(_, value_is_next)| value_is_next);
         match this_option.or(previous_option) {
-            Some((OptionValueKind::Verbatim, _)) => word.clone(),
+            Some((OptionValueKind::Verbatim, _)) => arg.clone(),
             // This argument tells GCC's linker plug-in where its helper program is, which is no input.
-            _ if bytes.ends_with(b"/lto-wrapper") => word.clone(),
+            _ if bytes.ends_with(b"/lto-wrapper") => arg.clone(),
             option => relocate(bytes, matches!(option, Some((OptionValueKind::Written, _))), tree),
         }
     };
-    words.iter().map(relocate_word).collect()
+    args.iter().map(relocate_arg).collect()
 }
 
 /// The libraries that `-L` and `-l` lead to inside the options for device links. `variables` holds the values of the
 /// environment variables that have such options.
-pub(super) fn device_libraries(words: &[OsString], variables: &[OsString]) -> Vec<PathBuf> {
+pub(super) fn device_libraries(args: &[OsString], variables: &[OsString]) -> Vec<PathBuf> {
     let is_for_device =
-        |word: &&OsString| ["device-linker", "offload"].iter().any(|part| word.as_encoded_bytes().contains_str(part));
-    let options = words.iter().filter(is_for_device).chain(variables);
-    let pieces: Vec<&[u8]> = options.flat_map(|word| word.as_encoded_bytes().split(|c| b"=, ".contains(c))).collect();
+        |arg: &&OsString| ["device-linker", "offload"].iter().any(|part| arg.as_encoded_bytes().contains_str(part));
+    let options = args.iter().filter(is_for_device).chain(variables);
+    let pieces: Vec<&[u8]> = options.flat_map(|arg| arg.as_encoded_bytes().split(|c| b"=, ".contains(c))).collect();
     let after =
         |prefix: &'static [u8]| pieces.iter().filter_map(move |piece| piece.strip_prefix(prefix)).map(os_string);
     let folders: Vec<PathBuf> = after(b"-L").map(PathBuf::from).collect();
@@ -87,10 +87,10 @@ pub(super) fn relocate_variable(name: &str, value: &OsStr, tree: &mut CapturedTr
 /// Relocates the paths in one argument, and adds their files to `tree`. For an output, only the file's folder is added.
 ///
 /// A path may be the whole argument, follow an option such as `-L`, or lie between separators, as in `-Wl,-T,/x.ld`.
-fn relocate(word: &[u8], is_output: bool, tree: &mut CapturedTree) -> OsString {
+fn relocate(arg: &[u8], is_output: bool, tree: &mut CapturedTree) -> OsString {
     let is_separator = |c: &u8| b"=,:@ ".contains(c);
     let mut relocated = OsString::new();
-    let mut rest = word;
+    let mut rest = arg;
     while !rest.is_empty() {
         let option_length = if let [b'-', b'L' | b'T' | b'B' | b'F' | b'o', ..] = rest { 2 } else { 0 };
         let first_end = rest.iter().position(is_separator).unwrap_or(rest.len());
@@ -127,13 +127,13 @@ fn is_in_existing_folder(path: &Path) -> bool {
 /// `file`, does not look like a script that names files.
 pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &CapturedTree) -> Option<Vec<u8>> {
     let names_files =
-        || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|word| content.contains_str(word));
+        || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|arg| content.contains_str(arg));
     if content.len() > LARGEST_SCRIPT || content.contains(&0) || content.starts_with(b"!<") || !names_files() {
         return None;
     }
     let folder = file.parent()?;
-    Some(script::replace_words(content, |previous, word| {
-        let path = PathBuf::from(os_string(word));
+    Some(script::replace_words(content, |previous, arg| {
+        let path = PathBuf::from(os_string(arg));
         // Linkers look for an input beside the script first, and for the others in the working folder.
         let is_input = !matches!(previous, b"INCLUDE" | b"SEARCH_DIR");
         let copy = || if is_input { tree::relative_path(folder, &path) } else { tree.copy_of(&path) };

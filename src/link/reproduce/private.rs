@@ -16,14 +16,14 @@ use crate::{
     },
 };
 
-/// The options of a compiler driver that pass the next word on to a linker.
+/// The options of a compiler driver that pass the next argument on to a linker.
 const FORWARDING_OPTIONS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
 const PREFIX: &str = "--fatlink-";
 
 /// The arguments without the local options and without the credentials in URLs.
 ///
 /// With [`OptionContext::Alone`], the arguments up to `--` are fatlink's own, so their options need no prefix.
-pub(super) fn public_words(args: &[OsString], mut place: OptionContext) -> Vec<OsString> {
+pub(super) fn public_args(args: &[OsString], mut place: OptionContext) -> Vec<OsString> {
     let is_forwarding = |arg: &OsString| FORWARDING_OPTIONS.iter().any(|option| arg == option);
     let mut kept = Vec::new();
     let mut args = args.iter().flat_map(|arg| with_lists_split(arg)).peekable();
@@ -85,7 +85,7 @@ mod tests {
 
     fn public(line: &str, place: OptionContext) -> String {
         let args: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        public_words(&args, place).join(" ".as_ref()).into_string().unwrap()
+        public_args(&args, place).join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]

@@ -120,7 +120,7 @@ impl TargetChoice {
     pub(crate) fn host_options(&self) -> Vec<OsString> {
         let for_host =
             self.options.iter().filter(|(pattern, _)| is_keyword(pattern, "host") || is_keyword(pattern, "all"));
-        for_host.flat_map(|(_, words)| words.iter().cloned()).collect()
+        for_host.flat_map(|(_, args)| args.iter().cloned()).collect()
     }
 
     /// Whether the rules show that the user does not expect this variant by default. They do if they remove it, or if
@@ -203,7 +203,7 @@ impl TargetChoice {
     /// Gives each variant the options of every `-Xoffload` pattern that matches it, and warns of a pattern that matches
     /// none.
     fn apply_options(&self, variants: &mut [Variant], native: &[Target], warnings: &mut Vec<Diagnostic>) {
-        for (pattern, words) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
+        for (pattern, args) in self.options.iter().filter(|(pattern, _)| !is_keyword(pattern, "host")) {
             let spec = match TargetSpec::parse(pattern, &self.aliases) {
                 Ok(spec) => spec,
                 Err(unknown) => {
@@ -215,7 +215,7 @@ impl TargetChoice {
                 warnings.push(matches_nothing("-Xoffload", pattern, variants));
             }
             for variant in variants.iter_mut().filter(|variant| spec.matches(variant, native)) {
-                take_options(variant, words);
+                take_options(variant, args);
             }
         }
     }

@@ -15,7 +15,7 @@ pub(super) use self::named_gpus::named_gpus;
 use self::{choice::TargetChoice, defaults::Defaults};
 use super::{Findings, Options, units::unit::Unit};
 use crate::{
-    backend::{self, Setup, Variant},
+    backend::{self, BackendSetup, Variant},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Target, Vendor, text},
     jobs::{
         exec::Runner,
@@ -167,7 +167,7 @@ fn report_unserved_gpus(
 pub(super) fn native(
     choice: &TargetChoice,
     units: &[Unit<'_>],
-    setup: &Setup<'_>,
+    setup: &BackendSetup<'_>,
     runner: &Runner<'_>,
 ) -> Result<Vec<Target>> {
     if !choice.asks_for_native() {

@@ -18,7 +18,7 @@ pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
     } else if !options.choice.named_gpus.is_empty() {
         return options.choice.named_gpus.clone();
     }
-    let mut names = of_clang(options.clang_words());
+    let mut names = of_clang(options.clang_args());
     if names.is_empty() {
         names.extend(options.wrapper.iter().flat_map(|wrapper| wrapper.gpus.clone()));
     }

@@ -103,8 +103,8 @@ pub(in crate::link) fn leave_out<'a>(
     Ok(())
 }
 
-/// Whether the line already defines all that the unit's constructor waits for. The definitions come from `nvcc -dlink`,
-/// or from clang's link for HIP's old driver.
+/// Whether the command line already defines all that the unit's constructor waits for. The definitions come from
+/// `nvcc -dlink`, or from clang's link for HIP's old driver.
 fn has_its_device_link(unit: &Unit<'_>, selection: &HostSelection<'_>) -> bool {
     let awaited = unit.constructor.iter().flat_map(|constructor| &constructor.awaited);
     let mut awaited = awaited.filter(|name| !is_named(name, b"__hip_gpubin_handle")).peekable();

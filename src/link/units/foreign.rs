@@ -61,8 +61,8 @@ pub(in crate::link) fn owner(
     Ok(Some((owner, wrapper_line(wrapper, linker, line))))
 }
 
-/// The path and arguments of LLVM's wrapper, if the line has an option that fatlink does not know and the wrapper's
-/// help lists it.
+/// The path and arguments of LLVM's wrapper, if the command line has an option that fatlink does not know and the
+/// wrapper's help lists it.
 pub(in crate::link) fn owner_of_options(
     options: &Options,
     line: &LinkLine,
@@ -71,18 +71,17 @@ pub(in crate::link) fn owner_of_options(
     log: Log<'_>,
 ) -> Result<Option<(PathBuf, Vec<OsString>)>> {
     let Some(wrapper) = &options.wrapper else { return Ok(None) };
-    // fatlink's own options are also in `wrapper.unknown`, but they have been taken off the line by now.
-    let is_unknown = |word: &&OsString| line.words().contains(word);
-    let unknown: Vec<_> = wrapper.unknown.iter().filter(is_unknown).map(|word| word.to_string_lossy()).collect();
+    // fatlink's own options are also in `wrapper.unknown`, but they have been taken off the command line by now.
+    let is_unknown = |arg: &&OsString| line.args().contains(arg);
+    let unknown: Vec<_> = wrapper.unknown.iter().filter(is_unknown).map(|arg| arg.to_string_lossy()).collect();
     let Some(first_unknown) = unknown.first() else { return Ok(None) };
     let Ok(owner) = real_wrapper(hints, None) else { return Ok(None) };
     let help =
         hidden_help(&owner).map_err(|error| error.note(format!("it was asked whether it knows {first_unknown}")))?;
     let wrapper_options = options_in_help(&help);
-    let is_wrapper_option =
-        |word: &&Cow<'_, str>| option_name(word).is_some_and(|name| wrapper_options.contains(&name));
-    let Some(word) = unknown.iter().find(is_wrapper_option) else { return Ok(None) };
-    log.detail(&format!("fatlink does not know {word}, so {} makes this link", owner.display()));
+    let is_wrapper_option = |arg: &&Cow<'_, str>| option_name(arg).is_some_and(|name| wrapper_options.contains(&name));
+    let Some(arg) = unknown.iter().find(is_wrapper_option) else { return Ok(None) };
+    log.detail(&format!("fatlink does not know {arg}, so {} makes this link", owner.display()));
     Ok(Some((owner, wrapper_line(wrapper, linker, line))))
 }
 
@@ -109,7 +108,7 @@ fn hidden_help(wrapper: &Path) -> Result<String> {
 }
 
 /// Finds LLVM's wrapper. Unless `--llvm-dir` is given, it prefers the one that the driver would have run without
-/// fatlink, since the options on the line are meant for that version.
+/// fatlink, since the options on the command line are meant for that version.
 fn real_wrapper(hints: &Hints, llvm_major: Option<u32>) -> Result<PathBuf> {
     if hints.llvm_dir.is_none()
         && let Some(displaced) = toolchain::displaced(WRAPPER, hints.driver.as_deref())
@@ -122,12 +121,12 @@ fn real_wrapper(hints: &Hints, llvm_major: Option<u32>) -> Result<PathBuf> {
 /// The arguments for LLVM's wrapper: those that fatlink was given, with `--linker-path` naming the real host linker.
 fn wrapper_line(wrapper: &WrapperOptions, linker: &Path, line: &LinkLine) -> Vec<OsString> {
     let linker = [OsStr::new("--linker-path="), linker.as_os_str()].into_iter().collect();
-    let wrapper_args = wrapper.words.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"--linker-path="));
-    wrapper_args.cloned().chain([linker]).chain(line.words().iter().cloned()).collect()
+    let wrapper_args = wrapper.args.iter().filter(|arg| !arg.as_encoded_bytes().starts_with(b"--linker-path="));
+    wrapper_args.cloned().chain([linker]).chain(line.args().iter().cloned()).collect()
 }
 
 /// An error for each object with another compiler's device code that nothing would link. GCC's offload sections are
-/// fine if its linker plug-in is on the line to link them, or if a `-r` link passes them on.
+/// fine if its linker plug-in is on the command line to link them, or if a `-r` link passes them on.
 fn unclaimed_code(program: &ProgramUnits<'_>, line: &LinkLine) -> Findings {
     let has_plugin = line.values("plugin").iter().any(|path| path.to_string_lossy().contains("liblto_plugin"));
     let is_claimed = |section: &str| section.contains("gnu") && (has_plugin || line.relocatable());

@@ -70,8 +70,8 @@ impl<'a> ProgramUnits<'a> {
         let read = |(index, object): (usize, &LoadedObject<'a>)| {
             Contribution::of(object, index, arena).map_err(|error| error.within(&object.origin))
         };
-        // All results are collected before any error is looked at, so that the error of the first object on the line is
-        // reported.
+        // All results are collected before any error is looked at, so that the error of the first object on the command
+        // line is reported.
         let contributions: Vec<Result<Contribution<'a>>> = loaded.par_iter().enumerate().map(read).collect();
 
         let mut program =
@@ -93,16 +93,17 @@ impl<'a> ProgramUnits<'a> {
         Ok(program)
     }
 
-    /// Reads the units of a link that has no host side. Every file on the line counts, and every member of an archive.
+    /// Reads the units of a link that has no host side. Every file on the command line counts, and every member of an
+    /// archive.
     pub(super) fn of_device_code(options: &Options, line: &LinkLine, arena: &'a Arena) -> Result<Self> {
-        let words = line.words();
+        let args = line.args();
         let is_input = |index: &usize| {
-            !words[*index].as_encoded_bytes().starts_with(b"-")
-                && (*index == 0 || !line.flavor().takes_value(&words[index - 1]))
+            !args[*index].as_encoded_bytes().starts_with(b"-")
+                && (*index == 0 || !line.flavor().takes_value(&args[index - 1]))
         };
         let mut files = Vec::new();
-        for index in (0..words.len()).filter(is_input) {
-            files.extend(read::files_in(words[index].as_ref(), arena)?);
+        for index in (0..args.len()).filter(is_input) {
+            files.extend(read::files_in(args[index].as_ref(), arena)?);
         }
         Ok(Self::of_units(read::all(&files, UnitSource::Host, arena)?, host_machine(options, line, iter::empty())?))
     }

@@ -103,7 +103,7 @@ fn renamings<'a>(units: &[Unit<'a>], rename_all: bool, findings: &mut Findings) 
             let Some(stem) = private_stem(entry.name, unit) else { continue };
             match earlier {
                 _ if !private_names.insert(entry.name) => findings.errors.push(merged(unit, entry.name)),
-                // If the line has the same object twice, the host linker will report that.
+                // If the command line has the same object twice, the host linker will report that.
                 Some(owner) if units[owner].bytes == unit.bytes => continue,
                 Some(owner) => clash = clash.or(Some((owner, entry.name))),
                 None if rename_all => {}

@@ -23,7 +23,7 @@ pub(crate) trait ReportContext {
     /// Whether the linker finished the link. A linker that failed may have stopped before it read all its inputs.
     fn has_succeeded(&self) -> bool;
 
-    /// Whether the caller has put this file on the line.
+    /// Whether the caller has put this file on the command line.
     fn is_added(&self, path: &Path) -> bool;
 
     /// Whether the linker was not given this input, so that the forecast alone decides about it.
@@ -31,7 +31,7 @@ pub(crate) trait ReportContext {
 
     /// Whether an unforeseen object was produced by the caller or by the linker itself, and so is no input of the
     /// user's.
-    fn is_by_product(&self, origin: &Origin, bytes: &[u8]) -> bool;
+    fn is_byproduct_of_link(&self, origin: &Origin, bytes: &[u8]) -> bool;
 
     /// Whether an object without device code would have changed the device links, had it been foreseen.
     fn affects_device_links(&self, bytes: &[u8]) -> bool;
@@ -109,7 +109,7 @@ impl<'a> HostSelection<'a> {
         all
     }
 
-    /// Whether a failed link lacks an object that the line names, and has met no other file in its place.
+    /// Whether a failed link lacks an object that the command line names, and has met no other file in its place.
     fn has_stopped_early(&self, inputs: &Inputs<'a>, actual: &IndexSet<ObjectId>) -> bool {
         let has_met_new_files = inputs.files.len() > self.inputs.files.len();
         !has_met_new_files && self.inputs.named_objects().any(|id| !actual.contains(&id))
@@ -138,11 +138,11 @@ fn remove_by_products(
     foreseen: &IndexSet<ObjectId>,
     run: &dyn ReportContext,
 ) {
-    let is_by_product = |id: &ObjectId| {
+    let is_byproduct_of_link = |id: &ObjectId| {
         let object = &inputs.objects[*id];
-        object.bytes(inputs.arena).is_ok_and(|bytes| run.is_by_product(&object.origin(), bytes))
+        object.bytes(inputs.arena).is_ok_and(|bytes| run.is_byproduct_of_link(&object.origin(), bytes))
     };
-    let by_products: HashSet<ObjectId> = reported.difference(foreseen).copied().filter(is_by_product).collect();
+    let by_products: HashSet<ObjectId> = reported.difference(foreseen).copied().filter(is_byproduct_of_link).collect();
     reported.retain(|id| !by_products.contains(id));
     let temporary_files: HashSet<PathBuf> = by_products.iter().filter_map(|&id| inputs.objects[id].path()).collect();
     inputs.files.retain(|path| !temporary_files.contains(path));

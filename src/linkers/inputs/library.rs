@@ -107,7 +107,7 @@ impl<'a> Object<'a> {
     }
 }
 
-/// A static library on the line.
+/// A static library on the command line.
 #[derive(Clone)]
 pub(super) struct InputLibrary<'a> {
     pub(super) origin: Origin,

@@ -1,7 +1,7 @@
 //! The files that a link line names, found as the host linker finds them, and the objects that it will load from them.
 //!
-//! `open` follows the line and its scripts, and gives the `Inputs`. `Inputs::select` then runs a model of the linker to
-//! forecast which objects and archive members it loads.
+//! `open` follows the command line and its scripts, and gives the `Inputs`. `Inputs::select` then runs a model of the
+//! linker to forecast which objects and archive members it loads.
 
 #[cfg(test)]
 mod agreement;
@@ -50,12 +50,12 @@ struct SharedFile<'a> {
     symbols_only: bool,
 }
 
-/// The input files of a host link, and the state of the walk over the line that finds them.
+/// The input files of a host link, and the state of the walk over the command line that finds them.
 #[derive(Clone)]
 pub(crate) struct Inputs<'a> {
     arena: &'a Arena,
     search: Search,
-    /// What the linker's symbol resolution meets, in the order of the line.
+    /// What the linker's symbol resolution meets, in the order of the command line.
     steps: Vec<ResolutionStep<'a>>,
     /// The objects in line order, and after them the members of archives, once they are listed.
     objects: Vec<Object<'a>>,
@@ -79,7 +79,7 @@ pub(crate) struct Inputs<'a> {
     embedded: HashSet<Directive>,
     /// The library that takes the next object between `--start-lib` and `--end-lib`.
     open_lib: Option<usize>,
-    /// The positional options that are in force at this point of the line.
+    /// The positional options that are in force at this point of the command line.
     mode: PositionalOptions,
     /// The stack of `--push-state` and `--pop-state`.
     saved_modes: Vec<PositionalOptions>,
@@ -141,7 +141,7 @@ impl<'a> Inputs<'a> {
         self.clone()
     }
 
-    /// Whether any file on the line may hold device code. For most archives, only the index is read.
+    /// Whether any file on the command line may hold device code. For most archives, only the index is read.
     pub(crate) fn may_hold_device_code(&self) -> bool {
         let reads_all_members = || self.search.linker.kind().ignores_index();
         let in_whole_archive = |step: &ResolutionStep<'_>| match *step {
@@ -158,7 +158,7 @@ impl<'a> Inputs<'a> {
             || self.steps.iter().any(in_whole_archive)
     }
 
-    /// The objects that are named on the line or in a script, and so are loaded unconditionally.
+    /// The objects that are named on the command line or in a script, and so are loaded unconditionally.
     fn named_objects(&self) -> impl Iterator<Item = ObjectId> {
         self.steps.iter().filter_map(|step| if let ResolutionStep::Object(id) = step { Some(*id) } else { None })
     }
@@ -178,7 +178,7 @@ impl<'a> Inputs<'a> {
         &self.unknown
     }
 
-    /// The symbols that the line and its scripts refer to, as with `-u` and `--defsym`.
+    /// The symbols that the command line and its scripts refer to, as with `-u` and `--defsym`.
     pub(crate) fn symbols_named_by_options(&self) -> impl Iterator<Item = &[u8]> {
         let in_settings = self.settings.iter().filter_map(|setting| match setting {
             Directive::Undefined(name) | Directive::Wanted(name) | Directive::Export(name) | Directive::Wrap(name) => {

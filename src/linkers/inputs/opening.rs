@@ -1,7 +1,7 @@
 //! Opens the inputs of a host link.
 //!
-//! A `Directive` is one thing that the line or a linker script asks for. This file follows the directives in order,
-//! finds and maps each file, and records it as a `ResolutionStep` for the model of the linker.
+//! A `Directive` is one thing that the command line or a linker script asks for. This file follows the directives in
+//! order, finds and maps each file, and records it as a `ResolutionStep` for the model of the linker.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -51,7 +51,7 @@ pub(super) struct PositionalOptions {
     implicit_script: bool,
 }
 
-/// What a linker does with an archive that the line has named before.
+/// What a linker does with an archive that the command line has named before.
 enum RepeatedArchive {
     /// The archive is searched again at its new place.
     SearchAgain,
@@ -104,7 +104,8 @@ impl<'a> Inputs<'a> {
             )
     }
 
-    /// Follows directives that objects carry. Of the line's positional options, only `-Bstatic` applies to them.
+    /// Follows directives that objects carry. Of the command line's positional options, only `-Bstatic` applies to
+    /// them.
     pub(super) fn follow_embedded(&mut self, directives: Vec<Directive>) -> Result<()> {
         self.mode = PositionalOptions { only_static: self.mode.only_static, ..PositionalOptions::default() };
         directives.iter().try_for_each(|directive| self.follow(directive))?;
@@ -185,7 +186,7 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
-    /// Adds a file that the line or the current script names by its path.
+    /// Adds a file that the command line or the current script names by its path.
     fn add_named(&mut self, path: &Path) -> Result<()> {
         let found = match self.scripts.open.last() {
             Some(script) => self.search.file_in_script(path, script),
@@ -348,7 +349,7 @@ impl<'a> Inputs<'a> {
         self.steps.push(ResolutionStep::Library { library, whole: self.mode.whole });
     }
 
-    /// Decides what the linker does when the line names `library` again, this time as `path`.
+    /// Decides what the linker does when the command line names `library` again, this time as `path`.
     fn rule_for_repeated_archive(&self, library: usize, path: &Path) -> RepeatedArchive {
         let linker = &self.search.linker;
         let is_spelled_as_before = self.libraries[library].origin.path().as_os_str() == path.as_os_str();
@@ -433,7 +434,7 @@ pub(super) fn embedded_directives(object: &[u8]) -> Vec<Directive> {
         None => return Vec::new(),
         Some(LinkerOptions::ElfLibraries(names)) => return names.into_iter().map(DefaultLibrary).collect(),
         Some(LinkerOptions::Coff(text)) => LinkLine::new(Quoting::Windows.split(&decode_text(text)), Flavor::Msvc),
-        Some(LinkerOptions::MachO(words)) => LinkLine::new(words, Flavor::Darwin),
+        Some(LinkerOptions::MachO(args)) => LinkLine::new(args, Flavor::Darwin),
     };
     let is_allowed = |directive: &&Directive| {
         matches!(directive, DefaultLibrary(_) | NoDefaultLibrary(_) | Library(_) | Framework(_))

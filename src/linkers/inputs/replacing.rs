@@ -21,9 +21,9 @@ pub(crate) struct Replacement {
 }
 
 impl Inputs<'_> {
-    /// Returns `line` with each copy in the place of its original, whether the line names the original by path, by `-l`
-    /// or `-framework`, or in a file list. Also returns the replacements that could not be made, because only a script
-    /// or an object names their originals.
+    /// Returns `line` with each copy in the place of its original, whether the command line names the original by path,
+    /// by `-l` or `-framework`, or in a file list. Also returns the replacements that could not be made, because only a
+    /// script or an object names their originals.
     pub(crate) fn replace<'r>(
         &self,
         line: &LinkLine,
@@ -58,8 +58,8 @@ impl Inputs<'_> {
                 let files = listed_files(self.map(list).ok()?, dir);
                 let copies: Vec<Option<OsString>> = files.iter().map(|path| copy_of(self.search.file(path))).collect();
                 let has_a_copy = copies.iter().any(Option::is_some);
-                let word = |(copy, path): (Option<OsString>, PathBuf)| copy.unwrap_or_else(|| path.into());
-                has_a_copy.then(|| copies.into_iter().zip(files).map(word).collect())
+                let arg = |(copy, path): (Option<OsString>, PathBuf)| copy.unwrap_or_else(|| path.into());
+                has_a_copy.then(|| copies.into_iter().zip(files).map(arg).collect())
             }
             _ => None,
         });

@@ -40,7 +40,7 @@ pub(super) struct ReportResolver<'r, 'a> {
     forecast: HashMap<ObjectId, usize>,
     /// How many objects, loaded or not, were known before the report.
     foreseen_objects: usize,
-    /// Tells whether fatlink itself has put a file on the line.
+    /// Tells whether fatlink itself has put a file on the command line.
     is_added: &'r dyn Fn(&Path) -> bool,
     /// The known files by the last component of their paths, which linkers keep however they tidy the rest.
     by_file_name: HashMap<OsString, Vec<(PathBuf, InputRole)>>,
@@ -113,7 +113,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
     }
 
     /// Returns the objects that mold has loaded. mold lists every object that it reads, loaded or not, in the order of
-    /// the line, so the traced symbols decide. An object without a traced symbol is taken to be as foreseen.
+    /// the command line, so the traced symbols decide. An object without a traced symbol is taken to be as foreseen.
     fn loaded_by_mold(
         &self,
         report: &LoadReport<'a>,
@@ -243,7 +243,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         namesakes
     }
 
-    /// Returns what the file at `path` is to the link. A file that the line names twice can have several roles.
+    /// Returns what the file at `path` is to the link. A file that the command line names twice can have several roles.
     fn roles(&mut self, path: &Path) -> Result<Vec<InputRole>> {
         if let Some(roles) = self.resolved.get(path) {
             return Ok(roles.clone());

@@ -1,4 +1,4 @@
-//! Expands the response files of a linker's command line: each `@FILE` is replaced by the words in FILE.
+//! Expands the response files of a linker's command line: each `@FILE` is replaced by the arguments in FILE.
 //!
 //! A relative name counts from the current folder, even inside another response file.
 
@@ -15,34 +15,34 @@ use crate::{
     linkers::line::{Flavor, Quoting, decode_text},
 };
 
-const MAX_WORDS: usize = 1_000_000;
+const MAX_ARGS: usize = 1_000_000;
 
 struct ResponseFileExpander {
     quoting: Quoting,
-    words: Vec<OsString>,
+    args: Vec<OsString>,
     files: Nesting,
 }
 
-/// Returns the words with all response files expanded. As in every linker, a word that names no readable file stays as
-/// it is: `@rpath/libfoo.dylib` is no response file.
-pub(crate) fn expand_response_files(words: &[OsString], flavor: Flavor) -> Result<Vec<OsString>> {
-    let quoting = Quoting::of_line(words, flavor);
-    let mut expansion = ResponseFileExpander { quoting, words: Vec::new(), files: Nesting::new("response file", 256) };
-    words.iter().try_for_each(|word| expansion.add(word.clone()))?;
-    Ok(expansion.words)
+/// Returns the arguments with all response files expanded. As in every linker, an argument that names no readable file
+/// stays as it is: `@rpath/libfoo.dylib` is no response file.
+pub(crate) fn expand_response_files(args: &[OsString], flavor: Flavor) -> Result<Vec<OsString>> {
+    let quoting = Quoting::of_line(args, flavor);
+    let mut expansion = ResponseFileExpander { quoting, args: Vec::new(), files: Nesting::new("response file", 256) };
+    args.iter().try_for_each(|arg| expansion.add(arg.clone()))?;
+    Ok(expansion.args)
 }
 
 impl ResponseFileExpander {
-    fn add(&mut self, word: OsString) -> Result<()> {
-        let path = word.as_encoded_bytes().strip_prefix(b"@").map(|name| PathBuf::from(os_string(name)));
+    fn add(&mut self, arg: OsString) -> Result<()> {
+        let path = arg.as_encoded_bytes().strip_prefix(b"@").map(|name| PathBuf::from(os_string(name)));
         let file = path.as_ref().filter(|path| !path.is_dir()).and_then(|path| File::open(path).ok());
         match path.zip(file) {
             Some((path, file)) => self.add_file(&path, file).map_err(|error| error.within(&Origin::file(path))),
-            None if self.words.len() == MAX_WORDS => {
-                Err(Error::limit(format!("the line has more than {MAX_WORDS} words")))
+            None if self.args.len() == MAX_ARGS => {
+                Err(Error::limit(format!("the line has more than {MAX_ARGS} words")))
             }
             None => {
-                self.words.push(word);
+                self.args.push(arg);
                 Ok(())
             }
         }
@@ -62,7 +62,7 @@ impl ResponseFileExpander {
             return Err(Error::damaged("this response file is not text, or is UTF-16 without a byte-order mark")
                 .help("save it as UTF-8"));
         }
-        self.quoting.words(&text).try_for_each(|word| self.add(word))?;
+        self.quoting.args(&text).try_for_each(|arg| self.add(arg))?;
         self.files.open.pop();
         Ok(())
     }

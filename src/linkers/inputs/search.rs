@@ -23,7 +23,7 @@ use crate::{
 pub(super) struct Search {
     pub(super) linker: LinkerProgram,
     pub(super) flavor: Flavor,
-    /// Whether the line has `-r`. A relocatable link takes no dynamic library.
+    /// Whether the command line has `-r`. A relocatable link takes no dynamic library.
     pub(super) is_relocatable: bool,
     sysroots: Vec<PathBuf>,
     /// The folders of `-L` or `/libpath:`. They hold for the whole line, even for a `-l` that comes before them.
@@ -31,12 +31,12 @@ pub(super) struct Search {
     /// The folders that scripts have added with `SEARCH_DIR`.
     script_dirs: Vec<PathBuf>,
     framework_dirs: Vec<PathBuf>,
-    /// Whether only the folders on the line are searched, as with `-nostdlib`.
+    /// Whether only the folders on the command line are searched, as with `-nostdlib`.
     no_defaults: bool,
-    /// Whether the line has `-T`, which replaces GNU ld's built-in script. Without `-T`, the built-in script's folders
-    /// come before those of other scripts.
+    /// Whether the command line has `-T`, which replaces GNU ld's built-in script. Without `-T`, the built-in script's
+    /// folders come before those of other scripts.
     has_main_script: bool,
-    /// Whether the line has ld64's `-search_dylibs_first`.
+    /// Whether the command line has ld64's `-search_dylibs_first`.
     dylibs_first: bool,
 }
 
@@ -108,7 +108,7 @@ impl Search {
         existing(&self.framework_dirs, names).next()
     }
 
-    /// Finds a file that the line names.
+    /// Finds a file that the command line names.
     pub(super) fn file(&self, path: &Path) -> Option<PathBuf> {
         match self.flavor {
             Flavor::Gnu => Some(self.with_sysroot(path)).filter(|path| path.is_file()),
@@ -159,7 +159,7 @@ impl Search {
     }
 
     /// Returns the files with one of `names` in the library folders. The search is lazy, because the linker must be run
-    /// to learn its default folders, and they are needed only after those on the line.
+    /// to learn its default folders, and they are needed only after those on the command line.
     fn in_dirs(&self, names: Vec<OsString>) -> impl Iterator<Item = PathBuf> {
         let uses_default_dirs = self.flavor == Flavor::Gnu && !self.no_defaults && !names.is_empty();
         let (early, late) = self.script_dirs.split_at(if self.has_main_script { self.script_dirs.len() } else { 0 });

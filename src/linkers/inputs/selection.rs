@@ -23,17 +23,17 @@ use crate::{
 
 /// The objects of a host link, as forecast by the model or as reported by the linker.
 pub(crate) struct HostSelection<'a> {
-    /// The line's inputs, with the libraries that loaded members name.
+    /// The command line's inputs, with the libraries that loaded members name.
     pub(crate) inputs: Inputs<'a>,
     /// The loaded objects in the linker's order, which decides between weak definitions.
     pub(crate) loaded: Vec<LoadedObject<'a>>,
-    /// The members that are not loaded, grouped by library in the order of the line.
+    /// The members that are not loaded, grouped by library in the order of the command line.
     pub(crate) unextracted: Vec<UnextractedMembers<'a>>,
     resolution: Resolution<'a>,
 }
 
 impl<'a> HostSelection<'a> {
-    /// Whether an object, a member (loaded or not) or a shared library on the line defines the symbol.
+    /// Whether an object, a member (loaded or not) or a shared library on the command line defines the symbol.
     pub(crate) fn provides(&self, symbol: &[u8]) -> bool {
         self.resolution.provides(symbol)
     }
@@ -58,7 +58,8 @@ pub(crate) struct LoadedObject<'a> {
 pub(crate) enum LoadReason<'a> {
     Named,
     WholeArchive,
-    /// The member defines this symbol, which the given file needs. There is no file if the line itself needs it.
+    /// The member defines this symbol, which the given file needs. There is no file if the command line itself needs
+    /// it.
     Defines(&'a [u8], Option<Origin>),
     /// The linker reports that it loads the object, although the model did not foresee that.
     Reported,
@@ -260,7 +261,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// Returns the entry symbol that the linker looks for if the line names none.
+    /// Returns the entry symbol that the linker looks for if the command line names none.
     fn default_entry(&self, linker: LinkerKind) -> Result<Option<&'a [u8]>> {
         let is_shared = self.settings.contains(&Directive::Shared);
         Ok(Some(match linker {

@@ -1,4 +1,4 @@
-//! The options of Apple's ld and ld64.lld. Each has one dash and a fixed number of words after it; only `-l`, `-L`,
+//! The options of Apple's ld and ld64.lld. Each has one dash and a fixed number of arguments after it; only `-l`, `-L`,
 //! `-F` and the variants of `-l` are joined to their value.
 
 use std::ffi::OsString;
@@ -35,27 +35,28 @@ const THREE_VALUES: &str = "-platform_version -sectalign -sectcreate -sectorder 
 const LIBRARY_PREFIXES: [&str; 8] =
     ["-l", "-weak-l", "-needed-l", "-reexport-l", "-upward-l", "-hidden-l", "-lazy-l", "-delay-l"];
 
-/// Whether the word is an option that only a Mach-O linker has.
-pub(super) fn is_telltale(word: &[u8]) -> bool {
-    matches!(word, b"-arch" | b"-platform_version" | b"-macosx_version_min" | b"-syslibroot" | b"-lto_library")
+/// Whether the argument is an option that only a Mach-O linker has.
+pub(super) fn is_telltale(arg: &[u8]) -> bool {
+    matches!(arg, b"-arch" | b"-platform_version" | b"-macosx_version_min" | b"-syslibroot" | b"-lto_library")
 }
 
-/// Returns how many of the words after this option are its values.
-pub(super) fn value_count(word: &[u8]) -> usize {
-    match word {
+/// Returns how many of the arguments after this option are its values.
+pub(super) fn value_count(arg: &[u8]) -> usize {
+    match arg {
         b"-rename_section" => 4,
         [b'-', ..] => {
-            [ONE_VALUE, TWO_VALUES, THREE_VALUES].iter().position(|table| is_listed(table, word)).map_or(0, |at| at + 1)
+            [ONE_VALUE, TWO_VALUES, THREE_VALUES].iter().position(|table| is_listed(table, arg)).map_or(0, |at| at + 1)
         }
         _ => 0,
     }
 }
 
-/// Reads the argument that `words` start with. Returns how many words it takes, and the directives that it gives.
-pub(super) fn read(words: &[OsString]) -> (usize, Vec<Directive>) {
-    let count = 1 + value_count(words[0].as_encoded_bytes());
-    let argument: Vec<&[u8]> = words.iter().take(count).map(|word| word.as_encoded_bytes()).collect();
-    (count, meaning(&argument).into_iter().collect())
+/// Reads the option or file that `args` start with. Returns how many arguments it takes, and the directives that it
+/// gives.
+pub(super) fn read(args: &[OsString]) -> (usize, Vec<Directive>) {
+    let count = 1 + value_count(args[0].as_encoded_bytes());
+    let option: Vec<&[u8]> = args.iter().take(count).map(|arg| arg.as_encoded_bytes()).collect();
+    (count, meaning(&option).into_iter().collect())
 }
 
 /// Returns the directive for an option with its values, or for a file. An option with no bearing on the inputs has
@@ -98,7 +99,7 @@ fn meaning(argument: &[&[u8]]) -> Option<Directive> {
         [b"-r"] => Relocatable,
         [b"-dylib" | b"-bundle"] => Shared,
         [b"-fatal_warnings"] => FatalWarnings(true),
-        [b"--version" | b"--help" | b"-help" | b"-version_details"] => Question,
+        [b"--version" | b"--help" | b"-help" | b"-version_details"] => PrintInfo,
         // These options choose an implementation of ld, and must not be read as `-lNAME`.
         [b"-ld_classic" | b"-ld_new" | b"-ld64"] => return None,
         [option @ [b'-', ..]] => {

@@ -9,17 +9,20 @@ use bstr::ByteSlice;
 
 use super::{
     Directive,
-    options::{Dialect, Opt},
+    options::{Dialect, ParsedOption},
     path, script, text,
 };
 use crate::base::sys::files::os_string;
 
-/// Reads the argument that `words` start with. Returns how many words it takes, and the directives that it gives.
-pub(super) fn read(words: &[OsString]) -> (usize, Vec<Directive>) {
-    match Opt::first(words, Dialect::Host) {
+/// Reads the option or file that `args` start with. Returns how many arguments it takes, and the directives that it
+/// gives.
+pub(super) fn read(args: &[OsString]) -> (usize, Vec<Directive>) {
+    match ParsedOption::first(args, Dialect::Host) {
         Some(option) if option.lacks_value() => (1, Vec::new()),
-        Some(Opt { words, name: Some(name), value, .. }) => (words.len(), meaning(name, value.unwrap_or_default())),
-        _ => (1, vec![Directive::File(words[0].clone().into())]),
+        Some(ParsedOption { args, name: Some(name), value, .. }) => {
+            (args.len(), meaning(name, value.unwrap_or_default()))
+        }
+        _ => (1, vec![Directive::File(args[0].clone().into())]),
     }
 }
 
@@ -69,7 +72,7 @@ fn meaning(name: &str, value: &[u8]) -> Vec<Directive> {
         "shared" => Shared,
         "fatal-warnings" => FatalWarnings(true),
         "no-fatal-warnings" => FatalWarnings(false),
-        "version" | "help" | "target-help" | "print-sysroot" => Question,
+        "version" | "help" | "target-help" | "print-sysroot" => PrintInfo,
         _ => return Vec::new(),
     }]
 }

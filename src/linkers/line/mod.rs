@@ -1,5 +1,5 @@
-//! The host linker's command line. A `LinkLine` keeps the original words, so that they can be passed on, and lists what
-//! they ask for as `Directive`s, which are the same for every linker's syntax.
+//! The host linker's command line. A `LinkLine` keeps the original arguments, so that they can be passed on, and lists
+//! what they ask for as `Directive`s, which are the same for every linker's syntax.
 
 mod darwin;
 mod dependencies;
@@ -15,7 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::options::{Dialect, Opt, OptionValueKind};
+use self::options::{Dialect, OptionValueKind, ParsedOption};
 pub(crate) use self::{
     dependencies::edit_dependency_file,
     quoting::{Quoting, decode_text, response_file},
@@ -35,14 +35,14 @@ pub(crate) enum Flavor {
 
 impl Flavor {
     /// Tells the syntax from the linker's name, or else from options that only one kind of linker has.
-    pub(crate) fn guess(linker: &Path, words: &[OsString]) -> Self {
+    pub(crate) fn guess(linker: &Path, args: &[OsString]) -> Self {
         let name = linker.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let name = name.trim_end_matches(".exe");
-        let driver = match words {
+        let driver = match args {
             [first, name, ..] if first == "-flavor" => name.to_str(),
             _ => None,
         };
-        let has = |is_telltale: fn(&[u8]) -> bool| words.iter().any(|word| is_telltale(word.as_encoded_bytes()));
+        let has = |is_telltale: fn(&[u8]) -> bool| args.iter().any(|arg| is_telltale(arg.as_encoded_bytes()));
         if name == "link" || name.contains("lld-link") || driver == Some("link") {
             Self::Msvc
         } else if name.contains("ld64")
@@ -58,14 +58,14 @@ impl Flavor {
         }
     }
 
-    /// Whether the word after this one is its value.
-    pub(crate) fn takes_value(self, word: &OsString) -> bool {
+    /// Whether the argument after this one is its value.
+    pub(crate) fn takes_value(self, arg: &OsString) -> bool {
         match self {
             Self::Gnu => {
-                Opt::first(std::slice::from_ref(word), Dialect::Host).is_some_and(|option| option.lacks_value())
+                ParsedOption::first(std::slice::from_ref(arg), Dialect::Host).is_some_and(|option| option.lacks_value())
             }
-            Self::Msvc => word == "-flavor",
-            Self::Darwin => darwin::value_count(word.as_encoded_bytes()) > 0,
+            Self::Msvc => arg == "-flavor",
+            Self::Darwin => darwin::value_count(arg.as_encoded_bytes()) > 0,
         }
     }
 }
@@ -89,7 +89,7 @@ pub(crate) enum Directive {
     /// `-filelist`: a file of input paths, and the folder that they are relative to.
     FileList(PathBuf, PathBuf),
     Framework(OsString),
-    /// `/defaultlib:` names a library that is searched after the files on the line.
+    /// `/defaultlib:` names a library that is searched after the files on the command line.
     DefaultLibrary(OsString),
     /// `/nodefaultlib`, for one library or for all.
     NoDefaultLibrary(Option<OsString>),
@@ -102,7 +102,7 @@ pub(crate) enum Directive {
     SearchDir(PathBuf),
     FrameworkDir(PathBuf),
     Sysroot(PathBuf),
-    /// `-nostdlib`, `-Z` and `/lldignoreenv`: only folders named on the line are searched.
+    /// `-nostdlib`, `-Z` and `/lldignoreenv`: only folders named on the command line are searched.
     NoDefaultDirs,
     /// Mach-O: every folder is searched for a dynamic library before any for a static one.
     DylibsFirst,
@@ -148,7 +148,7 @@ pub(crate) enum Directive {
     Shared,
     FatalWarnings(bool),
     /// `--version`, `--help`: the linker answers and links nothing.
-    Question,
+    PrintInfo,
 }
 
 /// `--defsym`, or `NAME = EXPRESSION;` in a script.
@@ -161,10 +161,10 @@ pub(crate) struct Assignment {
     pub(crate) provide: bool,
 }
 
-/// A directive and the words that it was read from.
+/// A directive, with the range of the arguments that it was read from.
 #[derive(Clone, Debug)]
-struct Argument {
-    words: Range<usize>,
+struct PlacedDirective {
+    span: Range<usize>,
     directive: Directive,
 }
 
@@ -172,44 +172,44 @@ struct Argument {
 #[derive(Clone, Debug)]
 pub(crate) struct LinkLine {
     flavor: Flavor,
-    words: Vec<OsString>,
-    arguments: Vec<Argument>,
+    args: Vec<OsString>,
+    directives: Vec<PlacedDirective>,
 }
 
 impl LinkLine {
     /// Reads a line whose response files are expanded. Mistakes in it are left for the linker to report.
-    pub(crate) fn new(words: Vec<OsString>, flavor: Flavor) -> Self {
-        let mut arguments = Vec::new();
-        let mut start = flavor_word_count(&words);
-        while start < words.len() {
-            let (count, directives) = match flavor {
-                Flavor::Gnu => gnu::read(&words[start..]),
-                Flavor::Msvc => (1, msvc::read(words[start].as_encoded_bytes())),
-                Flavor::Darwin => darwin::read(&words[start..]),
+    pub(crate) fn new(args: Vec<OsString>, flavor: Flavor) -> Self {
+        let mut directives = Vec::new();
+        let mut start = flavor_arg_count(&args);
+        while start < args.len() {
+            let (count, parsed) = match flavor {
+                Flavor::Gnu => gnu::read(&args[start..]),
+                Flavor::Msvc => (1, msvc::read(args[start].as_encoded_bytes())),
+                Flavor::Darwin => darwin::read(&args[start..]),
             };
-            let end = words.len().min(start + count);
-            arguments.extend(directives.into_iter().map(|directive| Argument { words: start..end, directive }));
+            let end = args.len().min(start + count);
+            directives.extend(parsed.into_iter().map(|directive| PlacedDirective { span: start..end, directive }));
             start = end;
         }
-        Self { flavor, words, arguments }
+        Self { flavor, args, directives }
     }
 
     pub(crate) fn flavor(&self) -> Flavor {
         self.flavor
     }
 
-    pub(crate) fn words(&self) -> &[OsString] {
-        &self.words
+    pub(crate) fn args(&self) -> &[OsString] {
+        &self.args
     }
 
     /// Returns the value of each use of the option that has this name in `options.rs`. Only GNU-style lines have any.
     pub(crate) fn values(&self, name: &str) -> Vec<OsString> {
-        let words = if self.flavor == Flavor::Gnu { &self.words[..] } else { &[] };
-        options::split(words, Dialect::Host).filter_map(|option| option.value_if(name)).collect()
+        let args = if self.flavor == Flavor::Gnu { &self.args[..] } else { &[] };
+        options::split(args, Dialect::Host).filter_map(|option| option.value_if(name)).collect()
     }
 
     pub(crate) fn directives(&self) -> impl DoubleEndedIterator<Item = &Directive> {
-        self.arguments.iter().map(|argument| &argument.directive)
+        self.directives.iter().map(|placed| &placed.directive)
     }
 
     pub(crate) fn has(&self, wanted: &Directive) -> bool {
@@ -222,7 +222,7 @@ impl LinkLine {
     }
 
     pub(crate) fn has_flag(&self, name: &str) -> bool {
-        self.flavor == Flavor::Gnu && options::split(&self.words, Dialect::Host).any(|option| option.name == Some(name))
+        self.flavor == Flavor::Gnu && options::split(&self.args, Dialect::Host).any(|option| option.name == Some(name))
     }
 
     pub(crate) fn emulation(&self) -> Option<&str> {
@@ -258,7 +258,7 @@ impl LinkLine {
         self.has(&Directive::Shared)
     }
 
-    /// Whether `-lNAME` at the end of the line would find archives only.
+    /// Whether `-lNAME` at the end of the command line would find archives only.
     pub(crate) fn is_static(&self) -> bool {
         let mut only_static = false;
         let mut saved = Vec::new();
@@ -282,7 +282,7 @@ impl LinkLine {
     }
 
     /// Whether the linker will print something, such as its version, and link nothing.
-    pub(crate) fn only_asks(&self) -> bool {
+    pub(crate) fn only_prints_info(&self) -> bool {
         use Directive::*;
         let is_input = |directive: &Directive| {
             matches!(
@@ -290,7 +290,7 @@ impl LinkLine {
                 File(_) | Library(_) | Script(_) | WholeFile(_) | FileList(..) | Framework(_) | DefaultLibrary(_)
             )
         };
-        self.has(&Question) || !self.directives().any(is_input)
+        self.has(&PrintInfo) || !self.directives().any(is_input)
     }
 
     /// The folders of `-L` or `/libpath:`, as written.
@@ -300,36 +300,36 @@ impl LinkLine {
         self.directives().filter_map(dir).collect()
     }
 
-    /// The line without the options that make the linker write other files than its output. Only GNU-style lines
-    /// change.
+    /// The command line without the options that make the linker write other files than its output. Only GNU-style
+    /// lines change.
     pub(crate) fn without_side_outputs(&self) -> Self {
         if self.flavor != Flavor::Gnu {
             return self.clone();
         }
-        let (head, tail) = self.words.split_at(flavor_word_count(&self.words));
-        let writes_aside = |option: &Opt<'_>| {
+        let (head, tail) = self.args.split_at(flavor_arg_count(&self.args));
+        let writes_aside = |option: &ParsedOption<'_>| {
             option.row.is_some_and(|row| row.value == OptionValueKind::Written && row.name != "output")
         };
         let kept =
-            options::split(tail, Dialect::Host).filter(|option| !writes_aside(option)).flat_map(|option| option.words);
+            options::split(tail, Dialect::Host).filter(|option| !writes_aside(option)).flat_map(|option| option.args);
         Self::new(head.iter().chain(kept).cloned().collect(), self.flavor)
     }
 
-    /// Returns the words with `last_words` at the end, and with `first_objects` ahead of every input and of every
+    /// Returns the arguments with `last_args` at the end, and with `first_objects` ahead of every input and of every
     /// option that changes how inputs are read.
-    pub(crate) fn with_additions(&self, first_objects: &[PathBuf], last_words: &[OsString]) -> Vec<OsString> {
-        let (head, tail) = self.words.split_at(flavor_word_count(&self.words));
+    pub(crate) fn with_additions(&self, first_objects: &[PathBuf], last_args: &[OsString]) -> Vec<OsString> {
+        let (head, tail) = self.args.split_at(flavor_arg_count(&self.args));
         let objects: Vec<OsString> = first_objects.iter().map(|path| as_input(path)).collect();
         // Without `/out:`, a Windows linker names the output after its first input, so the objects go last. No option
         // changes how it reads them there.
         if self.flavor == Flavor::Msvc && !self.directives().any(|directive| matches!(directive, Directive::Output(_)))
         {
-            return [head, tail, &objects, last_words].concat();
+            return [head, tail, &objects, last_args].concat();
         }
-        [head, &objects, tail, last_words].concat()
+        [head, &objects, tail, last_args].concat()
     }
 
-    /// The line with options that make the linker look for these symbols.
+    /// The command line with options that make the linker look for these symbols.
     pub(crate) fn with_undefined(&self, symbols: &[Vec<u8>]) -> Self {
         let spell = |symbol: &Vec<u8>| match self.flavor {
             Flavor::Msvc => vec![os_string(&[b"/include:", &symbol[..]].concat())],
@@ -339,42 +339,44 @@ impl LinkLine {
     }
 
     pub(crate) fn with_output(&self, path: &Path) -> Self {
-        let mut words = self.rewritten(|directive| matches!(directive, Directive::Output(_)).then(Vec::new)).words;
+        let mut args = self.rewritten(|directive| matches!(directive, Directive::Output(_)).then(Vec::new)).args;
         if self.flavor == Flavor::Msvc {
-            words.push([OsStr::new("/out:"), path.as_os_str()].into_iter().collect());
+            args.push([OsStr::new("/out:"), path.as_os_str()].into_iter().collect());
         } else {
-            words.extend(["-o".into(), path.into()]);
+            args.extend(["-o".into(), path.into()]);
         }
-        Self::new(words, self.flavor)
+        Self::new(args, self.flavor)
     }
 
-    /// Returns the line with each argument replaced by the words that `replacement` gives for its directive, if any.
+    /// Returns the command line with the arguments of each directive replaced by those that `replacement` gives for it,
+    /// if any.
     pub(crate) fn rewritten(&self, replacement: impl Fn(&Directive) -> Option<Vec<OsString>>) -> Self {
-        let mut words = Vec::new();
+        let mut args = Vec::new();
         let mut copied = 0;
-        for argument in &self.arguments {
+        for placed in &self.directives {
             // One argument can give several directives, and is replaced only once.
-            if let Some(new) = replacement(&argument.directive)
-                && argument.words.start >= copied
+            if let Some(new) = replacement(&placed.directive)
+                && placed.span.start >= copied
             {
-                words.extend(self.words[copied..argument.words.start].iter().cloned().chain(new));
-                copied = argument.words.end;
+                args.extend(self.args[copied..placed.span.start].iter().cloned().chain(new));
+                copied = placed.span.end;
             }
         }
-        words.extend_from_slice(&self.words[copied..]);
-        Self::new(words, self.flavor)
+        args.extend_from_slice(&self.args[copied..]);
+        Self::new(args, self.flavor)
     }
 }
 
-/// Returns a linker's words with `options` ahead of all others, where no option that lacks its value can swallow them.
-pub(crate) fn with_options_first(words: &[OsString], options: &[OsString]) -> Vec<OsString> {
-    let (head, tail) = words.split_at(flavor_word_count(words));
+/// Returns a linker's arguments with `options` ahead of all others, where no option that lacks its value can swallow
+/// them.
+pub(crate) fn with_options_first(args: &[OsString], options: &[OsString]) -> Vec<OsString> {
+    let (head, tail) = args.split_at(flavor_arg_count(args));
     [head, options, tail].concat()
 }
 
-/// Returns how many words a leading `-flavor NAME` takes. They must stay first, since lld accepts them only there.
-fn flavor_word_count(words: &[OsString]) -> usize {
-    if words.len() >= 2 && words[0] == "-flavor" { 2 } else { 0 }
+/// Returns how many arguments a leading `-flavor NAME` takes. They must stay first, since lld accepts them only there.
+fn flavor_arg_count(args: &[OsString]) -> usize {
+    if args.len() >= 2 && args[0] == "-flavor" { 2 } else { 0 }
 }
 
 /// Spells the path so that no linker takes it for an option or a response file.

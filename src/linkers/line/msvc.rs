@@ -1,6 +1,6 @@
 //! The options of link.exe and lld-link, which objects can also carry in their `.drectve` section.
 //!
-//! An option is one word: `/` or `-`, a name in any case, and perhaps `:` and a value.
+//! An option is one argument: `/` or `-`, a name in any case, and perhaps `:` and a value.
 
 use bstr::ByteSlice;
 
@@ -14,17 +14,17 @@ const FLAGS: &str = "
     highentropyva incremental integritycheck largeaddressaware lldmap lldmingw ltcg manifest map noimplib nologo
     nxcompat profile release safeseh time tsaware verbose";
 
-/// Whether the word is an option that only a Windows linker has.
-pub(super) fn is_telltale(word: &[u8]) -> bool {
+/// Whether the argument is an option that only a Windows linker has.
+pub(super) fn is_telltale(arg: &[u8]) -> bool {
     let starts = ["out:", "libpath:", "defaultlib:", "machine:", "subsystem:"];
-    let [b'/' | b'-', body @ ..] = word else { return false };
+    let [b'/' | b'-', body @ ..] = arg else { return false };
     starts.iter().any(|start| body.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes())))
 }
 
-/// Returns the directives that one word of a line gives.
-pub(super) fn read(word: &[u8]) -> Vec<Directive> {
+/// Returns the directives that one argument of a line gives.
+pub(super) fn read(arg: &[u8]) -> Vec<Directive> {
     use Directive::*;
-    let [sign @ (b'/' | b'-'), body @ ..] = word else { return vec![File(path(word))] };
+    let [sign @ (b'/' | b'-'), body @ ..] = arg else { return vec![File(path(arg))] };
     let (name, value) = body.split_once_str(":").map_or((body, None), |(name, value)| (name, Some(value)));
     let name = name.to_ascii_lowercase();
     vec![match (&name[..], value) {
@@ -52,12 +52,12 @@ pub(super) fn read(word: &[u8]) -> Vec<Directive> {
         (b"machine", Some(cpu)) => Emulation(super::text(cpu).to_ascii_lowercase()),
         (b"dll", None) => Shared,
         (b"wx", value) => FatalWarnings(!value.is_some_and(|value| value.eq_ignore_ascii_case(b"no"))),
-        (b"?" | b"help" | b"-help" | b"-version" | b"lib", None) => Question,
+        (b"?" | b"help" | b"-help" | b"-version" | b"lib", None) => PrintInfo,
         // Any other option gives no directive. What remains is an absolute Unix path.
         _ if *sign == b'-' || is_listed(FLAGS, &name) || (value.is_some() && !name.contains(&b'/')) => {
             return Vec::new();
         }
-        _ => File(path(word)),
+        _ => File(path(arg)),
     }]
 }
 

@@ -1,8 +1,8 @@
 //! The table of options of GNU-style linkers, and the splitter that cuts a line into them.
 //!
-//! A long option has one dash or two, and its value follows `=` or is the next word. A one-letter option's value is
-//! the rest of the word, or the next word. So `-export-dynamic` is a long option while `-emain` is `-e main`, and only
-//! a list of the long options can tell. GNU ld also takes any unambiguous start of a long option's name.
+//! A long option has one dash or two, and its value follows `=` or is the next argument. A one-letter option's value is
+//! the rest of the argument, or the next argument. So `-export-dynamic` is a long option while `-emain` is `-e main`,
+//! and only a list of the long options can tell. GNU ld also takes any unambiguous start of a long option's name.
 
 use std::{ffi::OsString, iter, sync::LazyLock};
 
@@ -15,10 +15,10 @@ use crate::base::sys::files::os_string;
 /// The kind of linker that a line is for, which decides the options that it may have.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
-    /// The line is for a host linker: GNU ld, gold, lld or mold.
+    /// The command line is for a host linker: GNU ld, gold, lld or mold.
     Host,
-    /// The line is for a device linker. It may have the host linkers' options, and also those of clang-nvlink-wrapper,
-    /// nvlink, ptxas and the LLVM inside them.
+    /// The command line is for a device linker. It may have the host linkers' options, and also those of
+    /// clang-nvlink-wrapper, nvlink, ptxas and the LLVM inside them.
     Device,
 }
 
@@ -50,7 +50,7 @@ enum OptionOwner {
     Devices,
 }
 
-/// Marks the options in the table that take the next word as their value, unless one is joined to them.
+/// Marks the options in the table that take the next argument as their value, unless one is joined to them.
 const NEEDS_VALUE: bool = true;
 /// Marks the options in the table that have no value, or have one only after `=`.
 const FLAG: bool = false;
@@ -197,9 +197,9 @@ pub(crate) fn value_of(spelling: &str) -> OptionValueKind {
 
 /// An option with its value, or an input file.
 #[derive(Clone, Copy)]
-pub(crate) struct Opt<'w> {
-    /// The one or two words that the option takes on the line.
-    pub(crate) words: &'w [OsString],
+pub(crate) struct ParsedOption<'w> {
+    /// The one or two arguments that the option takes on the command line.
+    pub(crate) args: &'w [OsString],
     /// The option's name in the table, or else the text between its dashes and `=`. An input file has no name.
     pub(crate) name: Option<&'w str>,
     pub(crate) value: Option<&'w [u8]>,
@@ -208,28 +208,28 @@ pub(crate) struct Opt<'w> {
 }
 
 /// Cuts a line into its options and input files.
-pub(crate) fn split(mut words: &[OsString], dialect: Dialect) -> impl Iterator<Item = Opt<'_>> {
+pub(crate) fn split(mut args: &[OsString], dialect: Dialect) -> impl Iterator<Item = ParsedOption<'_>> {
     iter::from_fn(move || {
-        let option = Opt::first(words, dialect)?;
-        words = &words[option.words.len()..];
+        let option = ParsedOption::first(args, dialect)?;
+        args = &args[option.args.len()..];
         Some(option)
     })
 }
 
-impl<'w> Opt<'w> {
-    /// Reads the option or input file that `words` start with.
-    pub(crate) fn first(words: &'w [OsString], dialect: Dialect) -> Option<Self> {
-        let word = words.first()?.as_encoded_bytes();
-        let (body, one_dash) = match word {
+impl<'w> ParsedOption<'w> {
+    /// Reads the option or input file that `args` start with.
+    pub(crate) fn first(args: &'w [OsString], dialect: Dialect) -> Option<Self> {
+        let arg = args.first()?.as_encoded_bytes();
+        let (body, one_dash) = match arg {
             [b'-', b'-', body @ ..] => (body, false),
             [b'-', body @ ..] if !body.is_empty() => (body, true),
-            _ => return Some(Self { words: &words[..1], name: None, value: None, row: None }),
+            _ => return Some(Self { args: &args[..1], name: None, value: None, row: None }),
         };
         let (name, joined) = body.split_once_str("=").map_or((body, None), |(name, value)| (name, Some(value)));
         let is_llvm_option = dialect == Dialect::Device && is_llvm_style(name, joined.is_some());
         let may_be_short = one_dash && !is_llvm_option;
         let long = if may_be_short && is_short_option(name) { None } else { dialect.long(name) };
-        // A short option is one letter, and the rest of the word is its value.
+        // A short option is one letter, and the rest of the argument is its value.
         let short = || {
             if !may_be_short {
                 return None;
@@ -239,12 +239,12 @@ impl<'w> Opt<'w> {
             Some((Some(row), Some(rest).filter(|rest| !rest.is_empty())))
         };
         let (row, joined) = if long.is_some() { (long, joined) } else { short().unwrap_or((None, joined)) };
-        let takes_next_word = joined.is_none() && row.is_some_and(|row| row.needs_value);
-        let next = if takes_next_word { words.get(1) } else { None };
+        let takes_next_arg = joined.is_none() && row.is_some_and(|row| row.needs_value);
+        let next = if takes_next_arg { args.get(1) } else { None };
         // An unknown option such as `--m` keeps its dashes, so that it does not pass for the table's `m`.
-        let written = if name.len() == 1 && !one_dash { word } else { name };
+        let written = if name.len() == 1 && !one_dash { arg } else { name };
         Some(Self {
-            words: &words[..1 + usize::from(next.is_some())],
+            args: &args[..1 + usize::from(next.is_some())],
             name: Some(row.map_or_else(|| written.to_str().unwrap_or_default(), |row| row.name)),
             value: joined.or(next.map(|next| next.as_encoded_bytes())),
             row,
@@ -256,8 +256,8 @@ impl<'w> Opt<'w> {
         if self.name == Some(name) { self.value.map(os_string) } else { None }
     }
 
-    /// Whether the option needs a value and the line ended first. For an option that was read from a single word, this
-    /// tells whether it takes the next word as its value.
+    /// Whether the option needs a value and the command line ended first. For an option that was read from a single
+    /// argument, this tells whether it takes the next argument as its value.
     pub(crate) fn lacks_value(&self) -> bool {
         self.value.is_none() && self.row.is_some_and(|row| row.needs_value)
     }
@@ -269,8 +269,8 @@ impl<'w> Opt<'w> {
 
     /// Whether the option assumes the whole program, or makes LTO give something other than an object.
     pub(crate) fn assumes_whole_program(&self) -> bool {
-        let mut options = self.words.iter().map(|word| word.as_encoded_bytes()).filter(|word| word.starts_with(b"-"));
-        options.any(|word| WHOLE_PROGRAM_HINTS.iter().any(|part| word.contains_str(part)))
+        let mut options = self.args.iter().map(|arg| arg.as_encoded_bytes()).filter(|arg| arg.starts_with(b"-"));
+        options.any(|arg| WHOLE_PROGRAM_HINTS.iter().any(|part| arg.contains_str(part)))
     }
 }
 
@@ -294,11 +294,11 @@ mod tests {
 
     /// Each option as `NAME:VALUE`.
     fn options(line: &str, dialect: Dialect) -> Vec<String> {
-        let words: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        let show = |option: Opt<'_>| {
+        let args: Vec<OsString> = line.split(' ').map(OsString::from).collect();
+        let show = |option: ParsedOption<'_>| {
             format!("{}:{}", option.name.unwrap_or("input"), option.value.unwrap_or_default().as_bstr())
         };
-        split(&words, dialect).map(show).collect()
+        split(&args, dialect).map(show).collect()
     }
 
     #[test]

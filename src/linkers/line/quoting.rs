@@ -1,5 +1,5 @@
-//! Reads and writes response files (`@FILE`), which hold a linker's arguments. The words are separated by white space,
-//! and quoted in one of two ways.
+//! Reads and writes response files (`@FILE`), which hold a linker's arguments. The arguments are separated by white
+//! space, and quoted in one of two ways.
 //!
 //! In GNU's way, `'` and `"` group, and a backslash protects the next character, also inside quotes. In Windows' way,
 //! only `"` groups, `""` inside quotes is a quote, and backslashes are ordinary unless a run of them ends in a quote:
@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::{
     Flavor,
-    options::{Dialect, Opt},
+    options::{Dialect, ParsedOption},
 };
 use crate::base::sys::files::os_string;
 
@@ -24,22 +24,23 @@ pub(crate) enum Quoting {
 impl Quoting {
     /// Returns the quoting of a line's response files: the usual one for its flavour, unless lld's `--rsp-quoting`
     /// names the other.
-    pub(crate) fn of_line(words: &[OsString], flavor: Flavor) -> Self {
-        let named =
-            (0..words.len()).rev().find_map(|at| Opt::first(&words[at..], Dialect::Host)?.value_if("rsp-quoting"));
+    pub(crate) fn of_line(args: &[OsString], flavor: Flavor) -> Self {
+        let named = (0..args.len())
+            .rev()
+            .find_map(|at| ParsedOption::first(&args[at..], Dialect::Host)?.value_if("rsp-quoting"));
         if named.map_or(flavor == Flavor::Msvc, |style| style == "windows") { Self::Windows } else { Self::Gnu }
     }
 
     pub(crate) fn split(self, text: &[u8]) -> Vec<OsString> {
-        self.words(text).collect()
+        self.args(text).collect()
     }
 
-    pub(crate) fn words(self, mut rest: &[u8]) -> impl Iterator<Item = OsString> {
+    pub(crate) fn args(self, mut rest: &[u8]) -> impl Iterator<Item = OsString> {
         iter::from_fn(move || {
             rest = &rest[rest.iter().position(|&byte| !is_space(byte))?..];
             Some(os_string(&match self {
-                Self::Gnu => gnu_word(&mut rest),
-                Self::Windows => windows_word(&mut rest),
+                Self::Gnu => gnu_arg(&mut rest),
+                Self::Windows => windows_arg(&mut rest),
             }))
         })
     }
@@ -50,47 +51,47 @@ fn is_space(byte: u8) -> bool {
     byte.is_ascii_whitespace() || matches!(byte, 0 | VERTICAL_TAB)
 }
 
-/// Takes one word in GNU's quoting from the front of `rest`.
-fn gnu_word(rest: &mut &[u8]) -> Vec<u8> {
-    let mut word = Vec::new();
+/// Takes one argument in GNU's quoting from the front of `rest`.
+fn gnu_arg(rest: &mut &[u8]) -> Vec<u8> {
+    let mut arg = Vec::new();
     let mut quote = None;
     while let Some(&byte) = rest.split_off_first() {
         match byte {
-            b'\\' => word.extend(rest.split_off_first()),
+            b'\\' => arg.extend(rest.split_off_first()),
             _ if quote == Some(byte) => quote = None,
-            _ if quote.is_some() => word.push(byte),
+            _ if quote.is_some() => arg.push(byte),
             b'"' | b'\'' => quote = Some(byte),
             _ if is_space(byte) => break,
-            _ => word.push(byte),
+            _ => arg.push(byte),
         }
     }
-    word
+    arg
 }
 
-/// Takes one word in Windows' quoting from the front of `rest`.
-fn windows_word(rest: &mut &[u8]) -> Vec<u8> {
-    let mut word = Vec::new();
+/// Takes one argument in Windows' quoting from the front of `rest`.
+fn windows_arg(rest: &mut &[u8]) -> Vec<u8> {
+    let mut arg = Vec::new();
     let mut quoted = false;
     let mut backslashes = 0;
     while let Some(&byte) = rest.split_off_first() {
         match byte {
             b'"' => {
-                // The backslashes before the quote are already in `word`, and only one of each pair stays.
-                word.truncate(word.len() - usize::div_ceil(backslashes, 2));
+                // The backslashes before the quote are already in `arg`, and only one of each pair stays.
+                arg.truncate(arg.len() - usize::div_ceil(backslashes, 2));
                 if backslashes % 2 == 1 {
-                    word.push(b'"');
+                    arg.push(b'"');
                 } else if quoted && rest.starts_with(b"\"") {
-                    word.extend(rest.split_off_first());
+                    arg.extend(rest.split_off_first());
                 } else {
                     quoted = !quoted;
                 }
             }
             _ if is_space(byte) && !quoted => break,
-            _ => word.push(byte),
+            _ => arg.push(byte),
         }
         backslashes = if byte == b'\\' { backslashes + 1 } else { 0 };
     }
-    word
+    arg
 }
 
 /// Returns the text without its byte-order mark, converted to UTF-8 if the mark says UTF-16. Text with no mark is left
@@ -102,14 +103,14 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// Returns the content of a response file from which the linker reads exactly these words.
-pub(crate) fn response_file(words: &[OsString], flavor: Flavor) -> Vec<u8> {
+/// Returns the content of a response file from which the linker reads exactly these arguments.
+pub(crate) fn response_file(args: &[OsString], flavor: Flavor) -> Vec<u8> {
     let mut text = Vec::new();
-    for word in words {
-        // mold knows quotes only around a whole word.
+    for arg in args {
+        // mold knows quotes only around a whole argument.
         text.push(b'"');
         let mut backslashes = 0;
-        for &byte in word.as_encoded_bytes() {
+        for &byte in arg.as_encoded_bytes() {
             let escapes = match (flavor, byte) {
                 (Flavor::Msvc, b'"') => backslashes + 1,
                 (Flavor::Gnu | Flavor::Darwin, b'"' | b'\\') => 1,
@@ -138,24 +139,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn gnu_words_are_split_as_libiberty_does() {
-        let words = Quoting::Gnu.split(b" \"a 1\"\r\n'b \"2' c\\ 3\td'e'\"f\" '\\'' \"\"\r\n");
-        assert_eq!(words, ["a 1", "b \"2", "c 3", "def", "'", ""]);
+    fn gnu_args_are_split_as_libiberty_does() {
+        let args = Quoting::Gnu.split(b" \"a 1\"\r\n'b \"2' c\\ 3\td'e'\"f\" '\\'' \"\"\r\n");
+        assert_eq!(args, ["a 1", "b \"2", "c 3", "def", "'", ""]);
     }
 
     #[test]
-    fn windows_words_keep_their_backslashes() {
-        let words = Quoting::Windows.split(br#"C:\a\b.obj /out:"x y\\" a\\\"b "c""d" it's"#);
-        assert_eq!(words, [r"C:\a\b.obj", r"/out:x y\", r#"a\"b"#, r#"c"d"#, "it's"]);
+    fn windows_args_keep_their_backslashes() {
+        let args = Quoting::Windows.split(br#"C:\a\b.obj /out:"x y\\" a\\\"b "c""d" it's"#);
+        assert_eq!(args, [r"C:\a\b.obj", r"/out:x y\", r#"a\"b"#, r#"c"d"#, "it's"]);
     }
 
     proptest! {
         #[test]
-        fn a_written_file_reads_back(words in prop::collection::vec("[a é\\\\\"'\t]{0,6}", 0..4)) {
-            let words: Vec<OsString> = words.into_iter().map(OsString::from).collect();
+        fn a_written_file_reads_back(args in prop::collection::vec("[a é\\\\\"'\t]{0,6}", 0..4)) {
+            let args: Vec<OsString> = args.into_iter().map(OsString::from).collect();
             for flavor in [Flavor::Gnu, Flavor::Msvc] {
-                let file = response_file(&words, flavor);
-                prop_assert_eq!(&Quoting::of_line(&[], flavor).split(&decode_text(&file)), &words);
+                let file = response_file(&args, flavor);
+                prop_assert_eq!(&Quoting::of_line(&[], flavor).split(&decode_text(&file)), &args);
             }
         }
     }

@@ -99,7 +99,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
     fn walk(&mut self, steps: &[ResolutionStep<'a>]) -> Result<()> {
         let mut groups = Vec::new();
         let mut position = 0;
-        // A group that is still open ends with the line.
+        // A group that is still open ends with the command line.
         while position < steps.len() || !groups.is_empty() {
             match steps.get(position).unwrap_or(&ResolutionStep::EndGroup) {
                 ResolutionStep::StartGroup => groups.push((position, self.undefined_count)),
@@ -116,8 +116,8 @@ impl<'a> GnuResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Models GNU ld's second pass. After link-time optimisation, it goes through the line once more, from the first
-    /// file that took part in the optimisation. A link with libraries in the wrong order can therefore succeed.
+    /// Models GNU ld's second pass. After link-time optimisation, it goes through the command line once more, from the
+    /// first file that took part in the optimisation. A link with libraries in the wrong order can therefore succeed.
     fn walk_again_after_lto(&mut self) -> Result<()> {
         let link = self.table.link;
         let table = &*self.table;
@@ -319,7 +319,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
         }
     }
 
-    /// Enters a reference that the line itself makes, as with `-u`.
+    /// Enters a reference that the command line itself makes, as with `-u`.
     fn require(&mut self, name: &'a [u8]) {
         let id = self.table.id(name);
         self.raise(id, ResolutionState::Undefined, Referrer::Line);

@@ -14,9 +14,9 @@ struct Ld64Resolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     /// The undefined and common symbols that the next round looks for.
     open: Vec<SymbolId>,
-    /// Where each static library first stands on the line.
+    /// Where each static library first stands on the command line.
     library_places: Vec<usize>,
-    /// For each name, the place on the line of the first dynamic library with a strong definition of it.
+    /// For each name, the place on the command line of the first dynamic library with a strong definition of it.
     dylib_places: foldhash::HashMap<&'a [u8], usize>,
 }
 
@@ -32,7 +32,7 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
 }
 
 impl<'a> Ld64Resolver<'a, '_, '_> {
-    /// Loads the objects that the line names, and notes where each library stands.
+    /// Loads the objects that the command line names, and notes where each library stands.
     fn read_line(&mut self) -> Result<()> {
         let link = self.table.link;
         if let Some(entry) = link.entry {
@@ -76,14 +76,14 @@ impl<'a> Ld64Resolver<'a, '_, '_> {
         round.into_iter().try_for_each(|id| self.search_libraries(id, has_undefined))
     }
 
-    /// Loads the first member on the line that the symbol needs, if there is one.
+    /// Loads the first member on the command line that the symbol needs, if there is one.
     fn search_libraries(&mut self, id: SymbolId, round_has_undefined: bool) -> Result<()> {
         let mut offers: Vec<_> = self.table.offers_of(id).map(|position| self.table.offers[position]).collect();
         offers.dedup_by_key(|offer| offer.library);
         for offer in offers {
             let info = &self.table.symbols[id];
             let needed = match info.state {
-                // A dynamic library that stands earlier on the line wins over the member.
+                // A dynamic library that stands earlier on the command line wins over the member.
                 ResolutionState::Undefined => {
                     self.dylib_places.get(info.name).is_none_or(|&place| place > self.library_places[offer.library])
                 }

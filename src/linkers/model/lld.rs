@@ -2,7 +2,7 @@
 //!
 //! A member's symbols enter the table as lazy ones, the first member to offer a name keeps it, and a reference loads
 //! that member whether it comes before or after the library. For ELF and Mach-O the member is read on the spot, so
-//! loading goes depth first. For COFF it joins a queue behind the files on the line.
+//! loading goes depth first. For COFF it joins a queue behind the files on the command line.
 
 use std::collections::VecDeque;
 
@@ -211,7 +211,7 @@ impl<'a> LldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Enters a reference that the line itself makes, as with `-u`.
+    /// Enters a reference that the command line itself makes, as with `-u`.
     fn require(&mut self, name: &'a [u8]) -> Result<()> {
         self.references.push((super::reference_to(name), Referrer::Line));
         self.follow_references()

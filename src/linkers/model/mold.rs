@@ -1,8 +1,8 @@
 //! The model of how mold chooses archive members. mold decides who defines each name before it loads any member.
 //!
-//! Every definition on the line has a rank. The best rank wins, and of two equals the earlier. Then each needed symbol
-//! brings in its winner. As a result, a strong definition in a late library beats a weak one in an early library, and a
-//! member that is loaded for another reason does not keep the winner out.
+//! Every definition on the command line has a rank. The best rank wins, and of two equals the earlier. Then each needed
+//! symbol brings in its winner. As a result, a strong definition in a late library beats a weak one in an early
+//! library, and a member that is loaded for another reason does not keep the winner out.
 
 use super::{
     Cause, LinkerKind, ObjectId, Referrer, ResolutionStep,
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::base::{Result, Symbol};
 
-/// From this version of mold on, an object on the line ranks no higher than a member.
+/// From this version of mold on, an object on the command line ranks no higher than a member.
 const ONE_RANK_SINCE: (u32, u32) = (2, 40);
 
 /// The rank of a definition. The best rank comes first, and so compares as the least.
@@ -40,13 +40,13 @@ impl Rank {
 /// The file that holds a definition.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum DefiningFile {
-    /// A file that is part of the link whatever happens, such as an object on the line.
+    /// A file that is part of the link whatever happens, such as an object on the command line.
     Present,
     Member(ObjectId),
     Shared(usize),
 }
 
-/// A definition's rank, its place on the line, and its file.
+/// A definition's rank, its place on the command line, and its file.
 type RankedDefinition = (Rank, usize, DefiningFile);
 
 /// The best definitions of a symbol, among objects and members and among shared libraries.
@@ -56,7 +56,7 @@ struct BestDefinitions {
     shared: Option<RankedDefinition>,
     /// Whether members have been ranked too. That happens only once the symbol is needed.
     covers_members: bool,
-    /// Whether an object on the line defines the symbol, even if that definition is not the best.
+    /// Whether an object on the command line defines the symbol, even if that definition is not the best.
     is_present: bool,
 }
 
@@ -64,7 +64,7 @@ struct MoldResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     /// The best definitions of each symbol, by `SymbolId`.
     candidates: Vec<BestDefinitions>,
-    /// Where each library first stands on the line.
+    /// Where each library first stands on the command line.
     places: Vec<usize>,
     /// Whether each shared library is part of the link. One under `--as-needed` is not until it is needed.
     shared_is_live: Vec<bool>,
@@ -76,7 +76,7 @@ struct MoldResolver<'a, 'l, 't> {
     favours_loaded: bool,
 }
 
-/// Loads into `table` the objects that the linker would load, in the order of the line.
+/// Loads into `table` the objects that the linker would load, in the order of the command line.
 pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     let link = table.link;
     let mut resolver = MoldResolver {
@@ -122,7 +122,7 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
     Ok(())
 }
 
-/// Sorts the loaded objects by where each one, or its library, first stands on the line.
+/// Sorts the loaded objects by where each one, or its library, first stands on the command line.
 fn sort_in_line_order(table: &mut SymbolTable<'_, '_>) {
     let link = table.link;
     let mut places = vec![0; link.object_count];
@@ -235,7 +235,7 @@ impl<'a> MoldResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Whether an object on the line or a loaded member defines the symbol.
+    /// Whether an object on the command line or a loaded member defines the symbol.
     fn is_defined(&self, id: SymbolId) -> bool {
         self.candidates[id].is_present
             || self.table.offers_of(id).any(|position| self.table.is_loaded(self.table.offers[position].member))

@@ -60,7 +60,7 @@ pub(super) struct SymbolInfo<'a> {
     pub(super) weakly_bound: bool,
     /// The member that lld would load if the name were needed.
     pub(super) lazy: Option<ObjectId>,
-    /// Whether a member or a shared library on the line defines the name, used or not.
+    /// Whether a member or a shared library on the command line defines the name, used or not.
     available: bool,
     /// The position in `SymbolTable::offers` of the first entry for this name.
     first_offer: Option<u32>,
@@ -168,7 +168,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         self.offer_starts[library]..self.offer_starts[library + 1]
     }
 
-    /// Returns the positions in `offers` that name the symbol, in the order of the line.
+    /// Returns the positions in `offers` that name the symbol, in the order of the command line.
     pub(super) fn offers_of(&self, symbol: SymbolId) -> impl Iterator<Item = usize> {
         let first = self.symbols[symbol].first_offer;
         iter::successors(first, |&position| self.offers[position as usize].next).map(|position| position as usize)
@@ -233,7 +233,7 @@ pub(crate) struct Resolution<'a> {
 }
 
 impl Resolution<'_> {
-    /// Whether an object, a member (loaded or not) or a shared library on the line defines the name.
+    /// Whether an object, a member (loaded or not) or a shared library on the command line defines the name.
     pub(crate) fn provides(&self, name: &[u8]) -> bool {
         self.ids.get(name).is_some_and(|&id| self.provided[id])
     }

@@ -1,4 +1,4 @@
-//! Asking a linker which files it loads, and telling its answer from the rest of what it prints.
+//! Asks a linker which files it loads, and tells its answer from the rest of what it prints.
 //!
 //! | Linker | Asked with | An object, and a member |
 //! |---|---|---|
@@ -27,7 +27,7 @@ use super::{
     line::{Flavor, LinkLine},
     model::{LinkerKind, ObjectId},
 };
-use crate::base::sys::{files::os_string, process::Printed};
+use crate::base::sys::{files::os_string, process::CapturedStreams};
 
 /// A file or a member, as the linker has spelled it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -116,7 +116,7 @@ impl<'a> TraceRequest<'a> {
     }
 
     /// Returns the options that make the linker report.
-    pub(crate) fn words(&self) -> Vec<OsString> {
+    pub(crate) fn args(&self) -> Vec<OsString> {
         let options: &[&str] = match (self.linker, self.flavor) {
             (LinkerKind::LldLink, Flavor::Msvc) => &["/verbose"],
             (LinkerKind::LldLink, _) => &["-Xlink=-verbose"],
@@ -143,7 +143,7 @@ impl<'a> TraceRequest<'a> {
 
     /// Takes the report out of what the linker has printed. What stays in `printed` is what the user would have seen
     /// without this request.
-    pub(crate) fn read(&self, printed: &mut Printed, is_file: impl FnMut(&Path) -> bool) -> LoadReport<'a> {
+    pub(crate) fn read(&self, printed: &mut CapturedStreams, is_file: impl FnMut(&Path) -> bool) -> LoadReport<'a> {
         let mut report =
             LoadReport { traced_symbols: self.traced_symbols.iter().copied().collect(), ..LoadReport::default() };
         let mut syntax = TraceSyntax::new(self.linker, !self.traced_symbols.is_empty(), is_file);
@@ -181,10 +181,10 @@ impl LinkerKind {
 /// Counts how often the user's own line asks for the trace of files. GNU ld's `--verbose` counts as asking twice.
 fn requests_for_a_trace(linker: LinkerKind, line: &LinkLine) -> usize {
     let count = |spellings: &[&str]| {
-        let is_request = |word: &&OsString| spellings.iter().any(|spelling| word.eq_ignore_ascii_case(spelling));
-        line.words().iter().filter(is_request).count()
+        let is_request = |arg: &&OsString| spellings.iter().any(|spelling| arg.eq_ignore_ascii_case(spelling));
+        line.args().iter().filter(is_request).count()
     };
-    let short_requests = line.words().iter().filter(|word| *word == "-t").count();
+    let short_requests = line.args().iter().filter(|arg| *arg == "-t").count();
     match (linker, line.flavor()) {
         (LinkerKind::LldLink, Flavor::Msvc) => count(&["/verbose", "-verbose"]),
         (LinkerKind::LldLink, _) => count(&["--verbose", "-verbose", "-Xlink=-verbose"]),

@@ -78,7 +78,7 @@ fn section_entries(object: &[u8]) -> Result<Vec<bundle::BundleEntry<'_>>> {
 /// Returns the entries of all the bundles that lie end to end in `bytes`. Anything after the last bundle is ignored.
 fn binary_entries<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<bundle::BundleEntry<'a>>> {
     let mut entries = Vec::new();
-    container::each(bytes, |start| {
+    container::for_each(bytes, |start| {
         if container::recognise(&bytes[start..]) != Some(Container::Bundle) {
             return Ok(bytes.len() - start);
         }

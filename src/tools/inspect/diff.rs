@@ -15,7 +15,7 @@ use super::{ImageReport, Kernels, Options, list::list_any};
 use crate::{
     base::{Arena, Error, ErrorKind, ImageFormat, Result, Target},
     format::{
-        container::Label,
+        container::ImageLabel,
         images,
         payload::{ImageHashes, Kernel, names},
     },
@@ -139,7 +139,7 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
         }
     }
     if let Some(selection) = selection {
-        refuse_idle_names(paths, selection, &targets.keys().collect::<Vec<&Label>>())?;
+        refuse_idle_names(paths, selection, &targets.keys().collect::<Vec<&ImageLabel>>())?;
     }
     let count = targets.len();
     let mut changed = Vec::new();
@@ -153,7 +153,7 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
 }
 
 /// Returns the labels of the images that the selected GPUs need, in either file.
-fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet<Label>> {
+fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet<ImageLabel>> {
     let mut labels = BTreeSet::new();
     for path in paths {
         let arena = Arena::default();
@@ -169,8 +169,8 @@ fn labels_needed(paths: [&Path; 2], selection: &GpuSelection) -> Result<BTreeSet
 
 /// Returns, for each target that is gone, its kernels that none of the remaining targets has taken over.
 fn kernels_lost_with_their_targets(
-    targets: &BTreeMap<Label, [Vec<ImageReport>; 2]>,
-) -> BTreeMap<Label, Vec<KernelChange>> {
+    targets: &BTreeMap<ImageLabel, [Vec<ImageReport>; 2]>,
+) -> BTreeMap<ImageLabel, Vec<KernelChange>> {
     let kernels_of = |images: &[ImageReport]| -> Vec<Kernel> {
         images.iter().flat_map(|image| image.kernels.iter().flatten().cloned()).collect()
     };
@@ -184,12 +184,12 @@ fn kernels_lost_with_their_targets(
     lost
 }
 
-fn label(image: &ImageReport) -> Label {
+fn label(image: &ImageReport) -> ImageLabel {
     (Target::new(&image.triple, &image.arch), image.format)
 }
 
 /// Refuses a name in the list of GPUs that chooses none of the images, since a check of that GPU would always pass.
-fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&Label]) -> Result<()> {
+fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&ImageLabel]) -> Result<()> {
     let targets: Vec<&Target> = chosen.iter().map(|(target, _)| target).collect();
     let mut idle = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
     if idle.is_empty() && chosen.is_empty() {
@@ -208,7 +208,7 @@ fn stable_name(kernel: &Kernel) -> String {
 }
 
 /// Returns the label and stable name of each kernel in the images that have been through a device link.
-fn linked_kernels(images: &[ImageReport]) -> HashSet<(Label, String)> {
+fn linked_kernels(images: &[ImageReport]) -> HashSet<(ImageLabel, String)> {
     let linked = images.iter().filter(|image| image.linked);
     linked.flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), stable_name(kernel)))).collect()
 }
@@ -217,9 +217,9 @@ fn linked_kernels(images: &[ImageReport]) -> HashSet<(Label, String)> {
 ///
 /// nvcc keeps the inputs of a device link beside its result, so each kernel is there twice. The inputs also still have
 /// the kernels that this file's link has `dropped`, and that the other file's link has kept.
-fn forget_linked_inputs(images: &mut [ImageReport], dropped: &HashSet<&(Label, String)>) {
+fn forget_linked_inputs(images: &mut [ImageReport], dropped: &HashSet<&(ImageLabel, String)>) {
     let (linked, inputs): (Vec<_>, Vec<_>) = images.iter_mut().partition(|image| image.linked);
-    let labels: HashSet<Label> = linked.iter().map(|image| label(image)).collect();
+    let labels: HashSet<ImageLabel> = linked.iter().map(|image| label(image)).collect();
     let linked_symbols: HashSet<_> = linked
         .iter()
         .flat_map(|image| image.kernels.iter().flatten().map(|kernel| (label(image), &kernel.symbol)))

@@ -18,10 +18,10 @@ use crate::{
     base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, Target, target::Selector},
     format::{
         compress::Codec,
-        container::{Container, Label},
+        container::{Container, ImageLabel},
         host::read::{self, OffloadEntry, SectionRole},
         images::{
-            self, FoundImage, ImagePlace, Leaf,
+            self, FoundImage, ImagePlace, LeafFile,
             collection::{CollectedFile, OpenedInput},
         },
         payload::{self, Kernel, Overhead},
@@ -49,7 +49,7 @@ pub struct Options {
     targets: Vec<String>,
     largest: Option<usize>,
     /// If this is set, only the images with these pairs of target and format are listed.
-    pub(super) labels: Option<BTreeSet<Label>>,
+    pub(super) labels: Option<BTreeSet<ImageLabel>>,
     /// Whether each image is hashed for `diff`, which fills [`ImageReport::contents`].
     pub(super) for_diff: bool,
 }
@@ -352,7 +352,7 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
 
 /// Returns the targets in the leaves that the user's filter leaves out. Each distinct target is matched only once,
 /// since matching a glob is slow and a library has thousands of images for each of its targets.
-fn unwanted_targets(leaves: &[Result<Leaf<'_>>], selectors: &[Selector]) -> HashSet<Target> {
+fn unwanted_targets(leaves: &[Result<LeafFile<'_>>], selectors: &[Selector]) -> HashSet<Target> {
     if selectors.is_empty() {
         return HashSet::default();
     }
@@ -366,7 +366,11 @@ fn unwanted_targets(leaves: &[Result<Leaf<'_>>], selectors: &[Selector]) -> Hash
 ///
 /// Only the finished images of fatbins are considered. Unlinked code may not count in a ranking, and the images of a
 /// compressed bundle share one offset.
-fn without_largest(leaves: &[Result<Leaf<'_>>], unwanted: &HashSet<Target>, count: usize) -> HashSet<(usize, usize)> {
+fn without_largest(
+    leaves: &[Result<LeafFile<'_>>],
+    unwanted: &HashSet<Target>,
+    count: usize,
+) -> HashSet<(usize, usize)> {
     let is_considered = |image: &&FoundImage<'_>| {
         image.role == SectionRole::Finished
             && image.stored.container == Container::Fatbin
@@ -408,7 +412,7 @@ impl FileReport {
     /// Adds a leaf's images and entries to the report. An image for which `is_closed` holds is listed, but not opened.
     fn add<'a>(
         &mut self,
-        leaf: Leaf<'a>,
+        leaf: LeafFile<'a>,
         options: &Options,
         unwanted: &HashSet<Target>,
         is_closed: impl Fn(&FoundImage<'_>) -> bool + Sync,
@@ -418,7 +422,7 @@ impl FileReport {
             self.unopened.push(name_in(&self.path, &leaf.origin));
         }
         let is_linked = leaf.is_linked();
-        let Leaf { origin, file, size, host, mut images, .. } = leaf;
+        let LeafFile { origin, file, size, host, mut images, .. } = leaf;
         let has_images = !images.is_empty();
         let first = self.images.len();
         let is_left_out = |image: &FoundImage<'_>| {

@@ -18,11 +18,11 @@ pub(crate) enum Standing {
 
 /// The libraries and programs of a package that have code for one GPU's vendor, each with its standing for that GPU.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct LibraryCensus {
     libraries: Vec<(Origin, Standing)>,
 }
 
-impl Census {
+impl LibraryCensus {
     pub(crate) fn add(&mut self, library: &Origin, standing: Standing) {
         self.libraries.push((library.clone(), standing));
     }

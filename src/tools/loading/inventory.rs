@@ -24,9 +24,9 @@ use super::{
 use crate::{
     base::{Arena, OffloadKind, Result, Target, Vendor},
     format::{
-        container::{self, Container, Label},
+        container::{self, Container, ImageLabel},
         host::read::{self, Records, SectionRole},
-        images::{FoundImage, ImagePlace, Leaf},
+        images::{FoundImage, ImagePlace, LeafFile},
     },
 };
 
@@ -78,7 +78,7 @@ pub(crate) struct Inventory<'l, 'a> {
     empty_device_links: usize,
     /// The distinct pairs of a loader and a list of labels. A library has thousands of fat binaries but few such
     /// shapes, so the rules are applied once for each shape.
-    shapes: IndexSet<(Loader, Vec<Label>)>,
+    shapes: IndexSet<(Loader, Vec<ImageLabel>)>,
     /// The names in each image. They are read only when the labels do not tell enough.
     pub(super) names: NameCache,
     /// The scope of the file's kernels for AMD, which is worked out on first use.
@@ -109,12 +109,12 @@ impl LoadedImages {
 
 impl<'l, 'a> Inventory<'l, 'a> {
     /// Takes the inventory of a leaf, which is a file or archive member that holds no further files.
-    pub(crate) fn of(leaf: &'l Leaf<'a>) -> Result<Self> {
+    pub(crate) fn of(leaf: &'l LeafFile<'a>) -> Result<Self> {
         Self::with_cache(leaf, NameCache::new(leaf))
     }
 
     /// Takes the inventory of a leaf, reusing the `names` that have been read. They must belong to the same leaf.
-    pub(crate) fn with_cache(leaf: &'l Leaf<'a>, names: NameCache) -> Result<Self> {
+    pub(crate) fn with_cache(leaf: &'l LeafFile<'a>, names: NameCache) -> Result<Self> {
         let images = &leaf.images[..];
         let records = leaf.host.map(|host| read::records(host, &openmp_starts(images))).transpose()?.flatten();
         let mut inventory = Self {
@@ -326,7 +326,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
     }
 
     /// Returns the distinct labels of the images in the fat binaries that are wanted.
-    pub(crate) fn labels(&self, is_wanted: impl Fn(&FatBinaryImages) -> bool) -> IndexSet<&Label> {
+    pub(crate) fn labels(&self, is_wanted: impl Fn(&FatBinaryImages) -> bool) -> IndexSet<&ImageLabel> {
         let wanted = self.fat_binaries.iter().filter(|fat_binary| is_wanted(fat_binary));
         let shapes: IndexSet<usize> = wanted.map(|fat_binary| fat_binary.shape).collect();
         shapes.into_iter().flat_map(|shape| &self.shapes[shape].1).collect()

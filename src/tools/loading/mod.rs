@@ -18,7 +18,7 @@ mod selection;
 mod service;
 
 pub(crate) use self::{
-    census::{Census, Standing},
+    census::{LibraryCensus, Standing},
     inventory::{FatBinaryImages, Inventory, LoadedImages, openmp_images_by_start},
     loss::Loss,
     machine::GpuSetup,
@@ -26,5 +26,5 @@ pub(crate) use self::{
     requirement::{Driver, Requirement},
     rules::{Fit, Loader, is_for_vendor, is_unknown_kind},
     selection::{ChosenGpu, GpuSelection, Naming},
-    service::Service,
+    service::ServiceToGpu,
 };

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::{base::Result, format::images::Leaf};
+use crate::{base::Result, format::images::LeafFile};
 
 /// An image's [`Interface`](crate::format::payload::Interface), with a hash in the place of each name. The names of a
 /// large library would fill gigabytes.
@@ -22,7 +22,7 @@ pub(super) struct HashedInterface {
 pub(crate) struct NameCache(pub(super) Arc<[OnceLock<Result<Option<HashedInterface>>>]>);
 
 impl NameCache {
-    pub(crate) fn new(leaf: &Leaf<'_>) -> Self {
+    pub(crate) fn new(leaf: &LeafFile<'_>) -> Self {
         Self(leaf.images.iter().map(|_| OnceLock::new()).collect())
     }
 }

@@ -6,7 +6,7 @@
 use super::GpuSetup;
 use crate::{
     base::{ImageFormat, Target, Vendor},
-    format::container::Label,
+    format::container::ImageLabel,
 };
 
 /// The program that chooses among the images of a fat binary.
@@ -56,12 +56,12 @@ fn is_amd_spirv(image: &Target) -> bool {
 }
 
 /// Whether this is a fatbin's entry of a kind that fatlink does not know. Even its GPU may not be what its label says.
-pub(crate) fn is_unknown_kind((target, format): &Label) -> bool {
+pub(crate) fn is_unknown_kind((target, format): &ImageLabel) -> bool {
     target.vendor() == Vendor::Nvidia && *format == ImageFormat::Unknown
 }
 
 /// Returns how well an image with this label suits the machine, or `None` if it cannot serve the machine.
-pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<Fit> {
+pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &ImageLabel) -> Option<Fit> {
     let (image, format) = label;
     if !is_for_vendor(image, machine.gpu.vendor()) {
         return None;
@@ -87,7 +87,7 @@ pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &Label) -> Option<F
 
 impl GpuSetup {
     /// Whether a runtime may give this machine an image with this label.
-    pub(crate) fn may_load(&self, label: &Label) -> bool {
+    pub(crate) fn may_load(&self, label: &ImageLabel) -> bool {
         fit(self, Loader::Runtime, label).is_some()
     }
 }
@@ -105,7 +105,7 @@ fn closeness(machine: &GpuSetup, image: &Target) -> u32 {
 
 /// Returns the images that the loader takes from one fat binary. `labels` has the label of each of its images, with
 /// `None` for an image that is gone.
-pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]) -> Pick {
+pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&ImageLabel>]) -> Pick {
     let mut candidates = Vec::new();
     for (position, label) in labels.iter().enumerate() {
         let Some(label) = label else { continue };
@@ -136,7 +136,7 @@ pub(super) fn pick(machine: &GpuSetup, loader: Loader, labels: &[Option<&Label>]
 struct FittingImage<'l> {
     /// The image's position in its fat binary.
     position: usize,
-    label: &'l Label,
+    label: &'l ImageLabel,
     /// The image's fit and then its closeness. A loader prefers the higher rank.
     rank: (Fit, u32),
 }

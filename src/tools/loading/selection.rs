@@ -12,7 +12,7 @@ use crate::{
         ImageFormat, Result, Target, Vendor,
         target::{Selector, Sm, Suffix, alias::GPUS},
     },
-    format::container::Label,
+    format::container::ImageLabel,
 };
 
 /// A made-up target for the GPUs that NVIDIA has yet to make. They run nothing but PTX without a suffix.
@@ -62,7 +62,7 @@ enum Preference {
 }
 
 impl Preference {
-    fn includes(&self, (target, format): &Label) -> bool {
+    fn includes(&self, (target, format): &ImageLabel) -> bool {
         match self {
             Self::None => true,
             Self::Ptx => *format != ImageFormat::Cubin,
@@ -90,12 +90,12 @@ impl ChosenGpu {
     }
 
     /// Whether an image with this label may serve the GPU, with any setting or driver.
-    pub(crate) fn may_load(&self, label: &Label) -> bool {
+    pub(crate) fn may_load(&self, label: &ImageLabel) -> bool {
         self.machines().iter().any(|machine| machine.may_load(label))
     }
 
     /// Whether an image with this label may serve the GPU, and is of the kind that the list asks for.
-    pub(crate) fn prefers(&self, label: &Label) -> bool {
+    pub(crate) fn prefers(&self, label: &ImageLabel) -> bool {
         self.preference.includes(label) && self.may_load(label)
     }
 
@@ -194,8 +194,8 @@ impl GpuSelection {
     }
 
     /// Whether the list asks for the image by its own label. `compute_90` asks for no cubin.
-    pub(crate) fn matches(&self, label: &Label) -> bool {
-        fn matches(selector: &Selector, label: &Label) -> bool {
+    pub(crate) fn matches(&self, label: &ImageLabel) -> bool {
+        fn matches(selector: &Selector, label: &ImageLabel) -> bool {
             match selector {
                 Selector::List(items) => items.iter().any(|item| matches(item, label)),
                 Selector::Virtual(_) => label.1 != ImageFormat::Cubin && selector.matches(&label.0),
@@ -209,7 +209,7 @@ impl GpuSelection {
     /// Only images that are `allowed` can be needed.
     pub(crate) fn needed(&self, inventory: &Inventory<'_, '_>, allowed: &[bool]) -> Result<Vec<bool>> {
         let labels = inventory.labels(|_| true);
-        let matched: BTreeSet<&Label> = labels.iter().copied().filter(|label| self.matches(label)).collect();
+        let matched: BTreeSet<&ImageLabel> = labels.iter().copied().filter(|label| self.matches(label)).collect();
         let is_matched = |image: usize| allowed[image] && matched.contains(&inventory.images[image].stored.label());
         let mut needed: Vec<bool> = (0..inventory.images.len()).map(is_matched).collect();
 

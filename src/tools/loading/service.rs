@@ -13,7 +13,7 @@ use crate::base::{Vendor, target::Suffix};
 
 /// What one library has for one GPU.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Service {
+pub(crate) struct ServiceToGpu {
     /// The best fit among the code that the GPU gets. [`Fit::Perhaps`] also stands for code that the GPU gets only with
     /// some drivers or settings.
     pub(crate) fit: Option<Fit>,
@@ -24,7 +24,7 @@ pub(crate) struct Service {
     scope: KernelScope,
 }
 
-impl Service {
+impl ServiceToGpu {
     /// Combines two services: those of two members of an archive to one GPU, or those of one file to either of two
     /// GPUs.
     pub(crate) fn or(self, other: Self) -> Self {
@@ -66,7 +66,7 @@ impl Service {
 
 impl Inventory<'_, '_> {
     /// Sums up what a machine of this vendor gets from the file, given what it loads from each fat binary.
-    pub(crate) fn service(&self, vendor: Vendor, loaded_by_fat_binary: &[LoadedImages]) -> Service {
+    pub(crate) fn service(&self, vendor: Vendor, loaded_by_fat_binary: &[LoadedImages]) -> ServiceToGpu {
         let scope = self.scope(vendor);
         let best_fit = |of_strays: bool| {
             let picks = self
@@ -82,7 +82,7 @@ impl Inventory<'_, '_> {
             images.sort_unstable_by_key(|&(image, fit)| (Reverse(fit), self.images[image].stored.size_to_read()));
             images.into_iter().find(|&(image, _)| self.counts_as_code(image, scope)).map(|(_, fit)| fit)
         };
-        Service { fit: best_fit(false), fit_of_strays: best_fit(true), scope }
+        ServiceToGpu { fit: best_fit(false), fit_of_strays: best_fit(true), scope }
     }
 
     /// Orders images by the number of bytes that must be decompressed to learn whether they have kernels.

@@ -1,4 +1,4 @@
-//! Running programs so that they can be stopped, with all that they started.
+//! Runs programs so that they can be stopped, with all that they started.
 
 use std::{
     fmt,

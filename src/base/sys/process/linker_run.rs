@@ -35,7 +35,7 @@ pub(crate) enum Capture {
 
 /// What a linker has printed on the streams that were read.
 #[derive(Default)]
-pub(crate) struct Printed {
+pub(crate) struct CapturedStreams {
     pub(crate) output: Vec<u8>,
     pub(crate) errors: Vec<u8>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Printed {
 /// A run of the linker that is over. What it has written is removed when this is dropped, or when a signal ends the
 /// process, unless the run is accepted first.
 pub(crate) struct LinkerRun {
-    pub(crate) printed: Printed,
+    pub(crate) printed: CapturedStreams,
     program: PathBuf,
     ending: Ending,
     output: LinkerOutput,
@@ -55,7 +55,7 @@ pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capt
     let program = PathBuf::from(command.get_program());
     let output = LinkerOutput { path: output.to_owned(), before: last_write(output), start: SystemTime::now() };
     let mut run =
-        LinkerRun { printed: Printed::default(), program, ending: Ending::SUCCESS, output, is_accepted: false };
+        LinkerRun { printed: CapturedStreams::default(), program, ending: Ending::SUCCESS, output, is_accepted: false };
     pending::lock().outputs.push(run.output.clone());
 
     let reads_output = capture != Capture::Nothing;
@@ -80,7 +80,7 @@ pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capt
         let ending = child::start(command).and_then(child::finish)?;
         let [output, errors] =
             [output, errors].map(|chunks| chunks.as_ref().map(child::collect_output).unwrap_or_default());
-        Ok((ending, Printed { output, errors }))
+        Ok((ending, CapturedStreams { output, errors }))
     };
     (run.ending, run.printed) = start().map_err(|cause| cannot_run(&run.program, &cause))?;
     Ok(run)
@@ -108,7 +108,7 @@ impl LinkerRun {
 
     /// Passes on what the linker has printed, and fails if the linker has.
     pub(crate) fn show(&mut self) -> Result<()> {
-        let Printed { output, errors } = std::mem::take(&mut self.printed);
+        let CapturedStreams { output, errors } = std::mem::take(&mut self.printed);
         let shown = files::write_standard_output(|out| out.write_all(&output));
         let _ = io::stderr().write_all(&errors);
         // A linker that reports an error has dealt with its output, and may have been told to keep it.

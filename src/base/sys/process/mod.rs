@@ -30,7 +30,7 @@ pub(crate) use self::windows::handle_signals;
 pub(crate) use self::{
     ancestors::Process,
     child::{Children, Ending},
-    linker_run::{Capture, LinkerRun, Printed, run_host_linker},
+    linker_run::{Capture, CapturedStreams, LinkerRun, run_host_linker},
     os::LONGEST_COMMAND,
     scratch::Scratch,
     tokens::{Jobserver, Token},

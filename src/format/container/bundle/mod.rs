@@ -22,7 +22,7 @@ pub(crate) use self::{
 };
 use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, StoredImage, check_count};
 use crate::{
-    base::{Allowance, Arena, Cursor, Error, ImageFormat, OffloadKind, Pieces, Result, Target, llvm::Release},
+    base::{Arena, Cursor, Error, ImageFormat, OffloadKind, Pieces, ReadAllowance, Result, Target, llvm::Release},
     format::compress::{Codec, Compression},
 };
 
@@ -137,7 +137,7 @@ impl<'a> BundleTable<'a> {
             entries.push((id, start..end));
         }
         let length = entries.iter().map(|(_, range)| range.end).fold(cursor.position(), usize::max);
-        let mut allowance = Allowance::new(length, "bundle");
+        let mut allowance = ReadAllowance::new(length, "bundle");
         entries.iter().try_for_each(|(_, range)| allowance.spend(range.len()))?;
         Ok(Self { entries, length })
     }

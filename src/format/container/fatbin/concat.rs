@@ -11,7 +11,7 @@ use super::{
     entry::{self, DescribedImage, EntryFields, FatbinEntry},
 };
 use crate::{
-    base::{Allowance, Cursor, Pieces, Result},
+    base::{Cursor, Pieces, ReadAllowance, Result},
     format::{
         compress::{Compressed, Compression, SharedStream},
         container::{Container, ImageReader, check_count, stored::Data},
@@ -44,7 +44,7 @@ pub(super) fn members<'a>(
     }
     let plain_size = stream.plain_size();
     let stream = Arc::new(SharedStream::new(stream));
-    let mut allowance = Allowance::new(plain_size, "fatbin");
+    let mut allowance = ReadAllowance::new(plain_size, "fatbin");
     let mut members = Vec::new();
     for _ in 0..count {
         let inner = EntryFields::read(table)?;

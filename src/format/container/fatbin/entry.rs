@@ -14,7 +14,7 @@ use crate::{
     },
     format::{
         compress::{Codec, Compressed, Compression},
-        container::{Container, Label, StoredImage, stored::Data},
+        container::{Container, ImageLabel, StoredImage, stored::Data},
         payload::{self, cubin},
     },
 };
@@ -219,7 +219,7 @@ impl<'a> FatbinEntry<'a> {
     /// A `new_compression` of `None` stores the images as before, and one of `Some(None)` stores them plain.
     pub(super) fn pruned(
         &self,
-        stays: &dyn Fn(&Label) -> bool,
+        stays: &dyn Fn(&ImageLabel) -> bool,
         new_compression: Option<Option<Compression>>,
     ) -> Result<Pieces<'a>> {
         let kept: Vec<&DescribedImage<'a>> =

@@ -1,4 +1,4 @@
-//! Changing the sections of a COFF object.
+//! Changes the sections of a COFF object.
 //!
 //! The file is a header, 40-byte section headers, each section's data and relocations, the symbols, and a table of the
 //! names that are longer than 8 bytes. A "big" object has a longer header, and 32-bit section numbers in its symbols.
@@ -15,7 +15,7 @@ use object::{
 };
 
 use super::{EditSettings, EditedSection, SectionChange, append_strings, in_place, narrow};
-use crate::base::{Allowance, Cursor, Error, Pieces, Result, llvm::Release};
+use crate::base::{Cursor, Error, Pieces, ReadAllowance, Result, llvm::Release};
 
 /// The size of a name field. A longer name is stored in the string table.
 const SHORT_NAME: usize = 8;
@@ -84,7 +84,7 @@ pub(super) fn edit<'a>(
     let mut sections = Vec::new();
     // This list gives the new number of each old section, or `None` for a removed one.
     let mut numbers = Vec::new();
-    let mut allowance = Allowance::new(object.len(), "COFF object");
+    let mut allowance = ReadAllowance::new(object.len(), "COFF object");
     for section in object::File::parse(object)?.sections() {
         let raw = object::from_bytes::<ImageSectionHeader>(table.take(size_of::<ImageSectionHeader>() as u64)?);
         let header = *raw.map_err(|()| table.damaged("a section header is cut short"))?.0;

@@ -1,4 +1,4 @@
-//! Changing finished host files: adding, removing and replacing sections, and writing archives.
+//! Changes finished host files: it adds, removes and replaces sections, and writes archives.
 //!
 //! An object is laid out as `llvm-objcopy` would lay it out, because that is how LLVM's bundler makes its objects.
 

@@ -14,7 +14,7 @@ use object::{BinaryFormat, File, Object, ObjectSection, ObjectSymbol, Section};
 
 use super::{HostFile, damaged, pointers::Pointers, sections::without_segment};
 use crate::{
-    base::{Allowance, Arena, Error, OffloadKind, Result, llvm::EntryLayout},
+    base::{Arena, Error, OffloadKind, ReadAllowance, Result, llvm::EntryLayout},
     format::bitcode::module::Module,
 };
 
@@ -33,6 +33,7 @@ const MACHO_ARRAY: &str = "offload_entries";
 const OMP_REGISTER_REQUIRES: u32 = 0x10;
 /// The bits that say what a CUDA or HIP entry stands for. They are zero for a kernel or a plain variable.
 const OFFLOAD_GLOBAL_KIND_MASK: u32 = 0x7;
+const OFFLOAD_GLOBAL_MANAGED_ENTRY: u32 = 1;
 const OFFLOAD_GLOBAL_SURFACE_ENTRY: u32 = 2;
 const OFFLOAD_GLOBAL_TEXTURE_ENTRY: u32 = 3;
 const OFFLOAD_GLOBAL_EXTERN: u32 = 0x8;
@@ -71,6 +72,11 @@ impl OffloadEntry<'_> {
             _ => self.flags & OFFLOAD_GLOBAL_EXTERN != 0,
         };
         !is_exempt && !self.name.is_empty()
+    }
+
+    /// Whether the entry is for a `__managed__` variable. The answer means nothing for OpenMP, whose flags differ.
+    pub(crate) fn is_managed(&self) -> bool {
+        self.flags & OFFLOAD_GLOBAL_KIND_MASK == OFFLOAD_GLOBAL_MANAGED_ENTRY
     }
 
     pub(crate) fn is_kernel(&self) -> bool {
@@ -132,7 +138,7 @@ fn read<'a>(bytes: &'a [u8], arena: &'a Arena, with_sealed: bool) -> Result<Vec<
     let mut entries = Vec::new();
     match HostFile::parse(bytes)? {
         HostFile::Native(file) => {
-            let mut allowance = Allowance::new(bytes.len(), "object file");
+            let mut allowance = ReadAllowance::new(bytes.len(), "object file");
             for section in file.sections() {
                 let table = EntryTable::named(section.name_bytes().map_err(damaged)?, file.format());
                 if let Some(table) = table.filter(|table| with_sealed || !table.is_sealed) {
@@ -156,7 +162,7 @@ fn section_entries<'a>(
     section: &Section<'a, '_>,
     table: EntryTable,
     arena: &'a Arena,
-    allowance: &mut Allowance,
+    allowance: &mut ReadAllowance,
     entries: &mut Vec<OffloadEntry<'a>>,
 ) -> Result<()> {
     let start = section.file_range().map_or(0, |(offset, _)| usize::try_from(offset).unwrap_or(usize::MAX));

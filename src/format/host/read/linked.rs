@@ -7,7 +7,7 @@ use object::{
 };
 
 use super::{HostFile, damaged};
-use crate::base::{Allowance, Result};
+use crate::base::{ReadAllowance, Result};
 
 /// Returns the slices of Apple's universal binary, each of which is a file for one CPU, with the names of their CPUs.
 pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
@@ -19,7 +19,7 @@ pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
     let slices =
         if is_wide { read::<object::macho::FatArch64>(bytes) } else { read::<object::macho::FatArch32>(bytes) };
     let slices = slices.map_err(|cause| damaged(cause).at(0))?;
-    let mut allowance = Allowance::new(bytes.len(), "universal file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "universal file");
     slices.iter().try_for_each(|(_, slice)| allowance.spend(slice.len()))?;
     Ok(slices)
 }
@@ -42,7 +42,7 @@ pub(crate) fn names(bytes: &[u8]) -> Result<LinkedNames<'_>> {
     let is_local_function =
         |symbol: object::Symbol<'_, '_>| symbol.is_local() && symbol.kind() == object::SymbolKind::Text;
     let mut names = LinkedNames { is_stripped: !file.symbols().any(is_local_function), ..LinkedNames::default() };
-    let mut allowance = Allowance::new(bytes.len(), "object file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "object file");
     for symbol in file.symbols().chain(file.dynamic_symbols()) {
         let name = allowance.count(symbol.name_bytes().map_err(damaged)?)?;
         // GNU ld writes an import's version into the name in the full table.

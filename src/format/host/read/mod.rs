@@ -1,4 +1,4 @@
-//! Reading host files: ELF, COFF and PE, Mach-O, and bitcode, behind one set of functions.
+//! Reads host files: ELF, COFF and PE, Mach-O, and bitcode, behind one set of functions.
 
 mod entries;
 mod fixup;
@@ -22,7 +22,7 @@ pub(crate) use self::{
     ordinary::is_ordinary,
     packed_relocations::packed_addends,
     properties::{has_code_or_data, machine, memory_size, producer, source_name},
-    records::{FatBinaryRecord, Lead, OpenMpRecord, Records, records},
+    records::{FatBinaryRecord, OpenMpRecord, PointerDestination, Records, records},
     sections::{DeviceSection, OLD_DRIVER_PREFIX, SectionRole, data_sections, device_sections, sections_named},
     shared::{SharedLibrary, has_soname, is_text_stub, lent_symbols, shared_library},
     symbols::{symbols, variables},

@@ -21,7 +21,7 @@ const RELOCATION_GROUP_HAS_ADDEND_FLAG: i64 = 8;
 /// Returns the addends of the packed relocations that name no symbol. Each is the address that a pointer leads to.
 pub(crate) fn packed_addends(bytes: &[u8]) -> Result<Vec<u64>> {
     let mut addends = Vec::new();
-    each(&File::parse(bytes)?, |_, fixup| {
+    for_each_relocation(&File::parse(bytes)?, |_, fixup| {
         if let Fixup { target: RelocationTarget::Absolute, addend: Some(addend) } = fixup {
             addends.push(addend.cast_unsigned());
         }
@@ -30,7 +30,7 @@ pub(crate) fn packed_addends(bytes: &[u8]) -> Result<Vec<u64>> {
 }
 
 /// Visits each relocation with its address, up to any damage.
-pub(super) fn each(file: &File<'_>, mut visit: impl FnMut(u64, Fixup)) {
+pub(super) fn for_each_relocation(file: &File<'_>, mut visit: impl FnMut(u64, Fixup)) {
     let packed = file.sections().find_map(|section| match section.flags() {
         SectionFlags::Elf { sh_type, .. } if matches!(sh_type.0, SHT_ANDROID_REL | SHT_ANDROID_RELA) => {
             Some((section.data().ok()?.strip_prefix(b"APS2")?, sh_type.0 == SHT_ANDROID_RELA))

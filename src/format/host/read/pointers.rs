@@ -9,7 +9,7 @@ use object::{
 };
 
 use super::{fixup::Fixup, packed_relocations};
-use crate::base::{Allowance, Result};
+use crate::base::{ReadAllowance, Result};
 
 /// The bits of a chained fix-up that hold its target.
 const CHAINED_TARGET: u64 = (1 << 36) - 1;
@@ -52,7 +52,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
     }
 
     /// Reads the pointers of a whole file, whose content is `bytes`. Offsets count from the start of the file.
-    pub(super) fn of_file(file: &'file File<'a>, bytes: &'a [u8], allowance: &mut Allowance) -> Result<Self> {
+    pub(super) fn of_file(file: &'file File<'a>, bytes: &'a [u8], allowance: &mut ReadAllowance) -> Result<Self> {
         let mut pointers = Self::without_relocations(file, bytes);
         if file.kind() != ObjectKind::Relocatable {
             let offset = |address| Some(bytes.element_offset(pointers.in_segment(address)?.first()?)? as u64);
@@ -179,7 +179,7 @@ fn dynamic_relocations(file: &File<'_>, offset: impl Fn(u64) -> Option<u64>) -> 
     let mut relocations = Vec::new();
     let mut add = |address, fixup| relocations.extend(offset(address).map(|offset| (offset, fixup)));
     file.dynamic_relocations().into_iter().flatten().for_each(|(address, relocation)| add(address, relocation.into()));
-    packed_relocations::each(file, add);
+    packed_relocations::for_each_relocation(file, add);
     relocations
 }
 

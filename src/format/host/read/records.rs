@@ -16,7 +16,7 @@ use super::{
     HostFile, data_sections,
     pointers::{Pointee, Pointers},
 };
-use crate::base::{Allowance, OffloadKind, Result};
+use crate::base::{OffloadKind, ReadAllowance, Result};
 
 /// Each runtime's magic number, and the versions that it takes.
 const MAGICS: [(OffloadKind, u32, &[u64]); 2] =
@@ -27,7 +27,7 @@ const MAX_OPENMP_IMAGES: u64 = 1 << 16;
 
 /// Where a record's pointer leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lead {
+pub(crate) enum PointerDestination {
     /// The pointer leads to this offset in the file.
     To(usize),
     /// The pointer leads to a symbol that another file defines.
@@ -41,7 +41,7 @@ pub(crate) struct FatBinaryRecord {
     pub(crate) offset: usize,
     pub(crate) kind: OffloadKind,
     /// Where the record's pointer leads, or `None` if the runtime does not know the record's magic number or version.
-    pub(crate) lead: Option<Lead>,
+    pub(crate) destination: Option<PointerDestination>,
     /// Whether it lies in a section for these records. A record among ordinary data may be something else that has the
     /// same first bytes.
     pub(crate) is_declared: bool,
@@ -52,7 +52,7 @@ pub(crate) struct FatBinaryRecord {
 impl FatBinaryRecord {
     /// The offset of its fat binary, if that is in this file.
     pub(crate) fn target(&self) -> Option<usize> {
-        if let Some(Lead::To(target)) = self.lead { Some(target) } else { None }
+        if let Some(PointerDestination::To(target)) = self.destination { Some(target) } else { None }
     }
 }
 
@@ -81,7 +81,7 @@ pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Re
     if file.sections().next().is_none() {
         return Ok(None);
     }
-    let mut allowance = Allowance::new(bytes.len(), "object file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "object file");
     let reader = RecordReader { data: Pointers::of_file(&file, bytes, &mut allowance)?, bytes };
     let mut declared: Vec<_> = file.sections().filter_map(|section| declared_records(&section, bytes)).collect();
     declared.sort_by_key(|(range, _)| range.start);
@@ -130,16 +130,18 @@ struct RecordReader<'a, 'file> {
 impl RecordReader<'_, '_> {
     /// Tells where the pointer at `offset` leads. `back` is taken off the pointer, so that a pointer just past the end
     /// of a section can be followed.
-    fn lead(&self, offset: usize, back: u64) -> Lead {
+    fn destination(&self, offset: usize, back: u64) -> PointerDestination {
         match self.data.pointee(offset, back) {
-            Pointee::Bytes(rest) => self.bytes.element_offset(&rest[0]).map_or(Lead::Nowhere, Lead::To),
-            Pointee::Elsewhere => Lead::Elsewhere,
-            Pointee::Nowhere => Lead::Nowhere,
+            Pointee::Bytes(rest) => {
+                self.bytes.element_offset(&rest[0]).map_or(PointerDestination::Nowhere, PointerDestination::To)
+            }
+            Pointee::Elsewhere => PointerDestination::Elsewhere,
+            Pointee::Nowhere => PointerDestination::Nowhere,
         }
     }
 
     fn follow(&self, offset: usize, back: u64) -> Option<usize> {
-        if let Lead::To(target) = self.lead(offset, back) { Some(target) } else { None }
+        if let PointerDestination::To(target) = self.destination(offset, back) { Some(target) } else { None }
     }
 
     /// Reads the bytes at `offset` as a record of CUDA's or HIP's.
@@ -155,7 +157,7 @@ impl RecordReader<'_, '_> {
         FatBinaryRecord {
             offset,
             kind,
-            lead: is_known.then(|| self.lead(offset + 8, 0)),
+            destination: is_known.then(|| self.destination(offset + 8, 0)),
             is_declared,
             lists_link_inputs,
         }
@@ -172,7 +174,7 @@ impl RecordReader<'_, '_> {
                 continue;
             }
             let record = self.fat_binary(offset, kind, true);
-            let is_known = record.lead.is_some();
+            let is_known = record.destination.is_some();
             records.push(record);
             if !is_known {
                 return;

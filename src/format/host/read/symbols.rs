@@ -6,7 +6,7 @@ use object::{
 };
 
 use super::{HostFile, damaged};
-use crate::base::{Allowance, Result, Symbol, SymbolState};
+use crate::base::{ReadAllowance, Result, Symbol, SymbolState};
 
 /// Returns the global symbols in file order. For a linked file they are the symbols that the dynamic loader sees.
 pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
@@ -15,7 +15,7 @@ pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
         HostFile::Bitcode(file) => return file.symbols(),
         HostFile::Import(file) => return Ok(vec![definition(file.symbol(), file.import_type() == ImportType::Code)]),
     };
-    let allowance = &mut Allowance::new(bytes.len(), "object file");
+    let allowance = &mut ReadAllowance::new(bytes.len(), "object file");
     match &file {
         File::Elf64(elf) if file.kind() == ObjectKind::Relocatable => collect(elf.symbols(), allowance),
         File::Coff(coff) => coff_symbols(coff, allowance),
@@ -33,7 +33,7 @@ fn definition(name: &[u8], function: bool) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Defined, weak: false, function, hidden: false }
 }
 
-fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut Allowance) -> Result<Symbol<'a>> {
+fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut ReadAllowance) -> Result<Symbol<'a>> {
     let is_macho = matches!(symbol.flags(), object::SymbolFlags::MachO { .. });
     // Mach-O writes a common symbol as an undefined one with a size.
     let state = if symbol.is_common() || (is_macho && symbol.is_undefined() && symbol.address() != 0) {
@@ -50,7 +50,7 @@ fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut Allowance) -> Res
 
 fn collect<'a>(
     symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
-    allowance: &mut Allowance,
+    allowance: &mut ReadAllowance,
 ) -> Result<Vec<Symbol<'a>>> {
     symbols.filter(ObjectSymbol::is_global).map(|symbol| convert(&symbol, allowance)).collect()
 }
@@ -61,7 +61,7 @@ fn collect<'a>(
 /// another symbol. A weak external is a definition if its fallback lies in a section.
 fn coff_symbols<'a, Header: CoffHeader>(
     file: &CoffFile<'a, &'a [u8], Header>,
-    allowance: &mut Allowance,
+    allowance: &mut ReadAllowance,
 ) -> Result<Vec<Symbol<'a>>> {
     let table = file.coff_symbol_table();
     let globals = file.symbols().filter(ObjectSymbol::is_global);
@@ -79,7 +79,10 @@ fn coff_symbols<'a, Header: CoffHeader>(
 }
 
 /// Returns the names that a DLL exports.
-fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, allowance: &mut Allowance) -> Result<Vec<Symbol<'a>>> {
+fn exports<'a>(
+    table: Option<object::read::pe::ExportTable<'a>>,
+    allowance: &mut ReadAllowance,
+) -> Result<Vec<Symbol<'a>>> {
     let Some(table) = table else { return Ok(Vec::new()) };
     let name =
         |(pointer, _)| Ok(definition(allowance.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
@@ -96,7 +99,7 @@ pub(crate) struct HostVariable<'a> {
 /// The variables of a native file. There are none for a file that cannot be read, or for bitcode.
 pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
     let Ok(file) = File::parse(bytes) else { return Vec::new() };
-    let mut allowance = Allowance::new(bytes.len(), "object file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "object file");
     let symbols = file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data);
     let variables = symbols.filter_map(|symbol| {
         let section = file.section_by_index(symbol.section_index()?).ok()?;

@@ -9,10 +9,13 @@ use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
 use super::{FileKind, SectionRole, device_sections, identify, symbols};
 use crate::base::{Arena, Result};
 
-const KPACK: [&str; 2] = [".rocm_kpack_ref", ".kpackrf"];
-const INTEL: &str = ".tgtimg";
+/// The names of the section that kpack leaves in the place of a library's images.
+const KPACK_SECTIONS: [&str; 2] = [".rocm_kpack_ref", ".kpackrf"];
+/// The section that shows device code from Intel's compilers.
+const INTEL_SECTION: &str = ".tgtimg";
 /// The host's table of target regions, which is there even if no device compiler was installed.
 const GCC_TABLE: &str = ".gnu.offload_funcs";
+/// The functions of libgomp that register GCC's images have names that start with this.
 const GCC_REGISTER: &str = "GOMP_offload_register";
 /// GCC puts this symbol in an LTO object that has no machine code or data beside the compiler's own form.
 const GCC_SLIM_SYMBOL: &str = "__gnu_lto_slim";
@@ -41,7 +44,7 @@ pub(crate) fn unread_sections<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<V
         let is_register =
             |symbol: object::Symbol<'_, '_>| symbol.name().is_ok_and(|name| name.starts_with(GCC_REGISTER));
         let is_from_gcc = name == GCC_TABLE && symbols.any(is_register);
-        if is_from_gcc || name == INTEL || is_kpack(name) {
+        if is_from_gcc || name == INTEL_SECTION || is_kpack(name) {
             signs.push(name.to_owned());
         }
     }
@@ -49,7 +52,7 @@ pub(crate) fn unread_sections<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<V
 }
 
 pub(crate) fn is_kpack(section: &str) -> bool {
-    KPACK.contains(&section)
+    KPACK_SECTIONS.contains(&section)
 }
 
 /// Describes, for a message, the code that one of the [`unread_sections`] shows.
@@ -59,7 +62,7 @@ pub(crate) fn describe_unread(section: &str) -> String {
         GCC_TABLE => "GCC's device code".to_owned(),
         GCC_LTO => "GCC's slim LTO code, in which any device code is hidden".to_owned(),
         MODULE_ASSEMBLY => "CUDA code that host LTO has left as inline assembly".to_owned(),
-        INTEL => "device code from Intel's compiler".to_owned(),
+        INTEL_SECTION => "device code from Intel's compiler".to_owned(),
         _ => format!("another compiler's device code in {section}"),
     }
 }

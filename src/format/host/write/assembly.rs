@@ -27,7 +27,7 @@ pub(crate) struct Assembly<'p> {
 pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     let mut out = Assembly::default();
     for section in &plan.sections {
-        out.enter(&Elf.section(section.role), section.alignment);
+        out.enter(&Elf.section(section.purpose), section.alignment);
         section.items.iter().try_for_each(|item| out.item(item))?;
         out.line(".popsection");
     }
@@ -52,7 +52,7 @@ pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     }
     // Not every assembler has a relocation that changes nothing, so real pointers behind the tables keep these symbols
     // alive.
-    out.enter(&Elf.section(super::Role::Constants), 8);
+    out.enter(&Elf.section(super::SectionPurpose::Constants), 8);
     out.lines.extend(kept.iter().map(|name| format!(".dc.a {name}")));
     out.line(".popsection");
     if let Some(constructor) = &plan.constructor {

@@ -8,14 +8,14 @@ use object::{
     write::{self, Mangling, Relocation, SectionId, SymbolId, SymbolSection, WritableBuffer},
 };
 
-use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Role, Section, SectionItem, SymbolAlias};
+use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias};
 use crate::base::{
     Error, Pieces, Result,
     machine::{Cpu, Machine},
 };
 
 /// The size of a pointer. Every CPU that objects are written for is 64-bit and little-endian.
-pub(super) const WORD: usize = 8;
+pub(super) const POINTER_SIZE: usize = 8;
 
 /// What differs between object formats.
 pub(super) trait FormatRules {
@@ -25,7 +25,7 @@ pub(super) trait FormatRules {
     fn size_limit(&self) -> Option<usize>;
 
     /// Returns the name and the flags that this format gives to a section with this role.
-    fn section(&self, role: Role) -> SectionSpec;
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec;
 
     /// The symbols at the start and the end of the array.
     fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]>;
@@ -59,7 +59,7 @@ pub(super) struct ObjectBuilder<'m> {
     pub(super) machine: &'m Machine,
     format: &'m dyn FormatRules,
     symbols: HashMap<Vec<u8>, SymbolId>,
-    /// The section of [`Role::Constants`], which the code refers to.
+    /// The section of [`SectionPurpose::Constants`], which the code refers to.
     constants: Option<SectionId>,
 }
 
@@ -92,13 +92,13 @@ impl<'m> ObjectBuilder<'m> {
         }
         let mut output = PieceWriter::default();
         for (section, content) in plan.sections.iter().zip(contents) {
-            let id = self.add_section(self.format.section(section.role));
-            if section.role == Role::Constants {
+            let id = self.add_section(self.format.section(section.purpose));
+            if section.purpose == SectionPurpose::Constants {
                 self.constants = Some(id);
             }
-            if section.role == Role::Zeroed {
+            if section.purpose == SectionPurpose::Zeroed {
                 self.object.append_section_bss(id, content.size as u64, section.alignment);
-            } else if matches!(section.role, Role::Images(..) | Role::Unlinked) {
+            } else if matches!(section.purpose, SectionPurpose::Images(..) | SectionPurpose::Unlinked) {
                 self.object.set_section_data(id, output.stand_in_for(content.bytes), section.alignment);
             } else {
                 self.object.set_section_data(id, content.bytes.joined().into_owned(), section.alignment);
@@ -217,7 +217,7 @@ impl<'m> ObjectBuilder<'m> {
     /// Adds a section that holds just a pointer to the symbol.
     pub(super) fn add_pointer(&mut self, spec: SectionSpec, symbol: SymbolId) -> Result<SectionId> {
         let id = self.add_section(spec);
-        self.object.set_section_data(id, vec![0; WORD], WORD as u64);
+        self.object.set_section_data(id, vec![0; POINTER_SIZE], POINTER_SIZE as u64);
         self.relocate_pointer(id, 0, symbol, 0).map(|()| id)
     }
 
@@ -225,7 +225,7 @@ impl<'m> ObjectBuilder<'m> {
     pub(super) fn refer_to(&mut self, symbol: SymbolId) -> Result<()> {
         let Some(constants) = self.constants else { return Ok(()) };
         let offset = self.object.section(constants).data().len();
-        self.object.append_section_data(constants, &[0; WORD], 1);
+        self.object.append_section_data(constants, &[0; POINTER_SIZE], 1);
         self.relocate_pointer(constants, offset, symbol, 0)
     }
 
@@ -289,18 +289,20 @@ impl<'p> SectionContent<'p> {
         for item in &section.items {
             match item {
                 SectionItem::Label(name) => content.labels.push((content.size, name)),
-                SectionItem::ZeroWords(count) if section.role == Role::Zeroed => content.size += count * WORD,
-                SectionItem::ZeroWords(count) => content.bytes.push(vec![0; count * WORD]),
+                SectionItem::ZeroWords(count) if section.purpose == SectionPurpose::Zeroed => {
+                    content.size += count * POINTER_SIZE
+                }
+                SectionItem::ZeroWords(count) => content.bytes.push(vec![0; count * POINTER_SIZE]),
                 SectionItem::Bytes(pieces) => pieces.iter().for_each(|piece| content.bytes.push(piece)),
                 SectionItem::U32(value) => content.bytes.push(value.to_le_bytes().to_vec()),
                 SectionItem::Word(value) => {
-                    content.bytes.align(WORD);
+                    content.bytes.align(POINTER_SIZE);
                     content.bytes.push(value.to_le_bytes().to_vec());
                 }
                 SectionItem::Pointer(pointer) => {
-                    content.bytes.align(WORD);
+                    content.bytes.align(POINTER_SIZE);
                     content.pointers.push((content.bytes.len(), pointer));
-                    content.bytes.push(vec![0; WORD]);
+                    content.bytes.push(vec![0; POINTER_SIZE]);
                 }
             }
             content.size = content.size.max(content.bytes.len());

@@ -6,9 +6,9 @@
 use object::{BinaryFormat, SectionFlags, SectionKind, pe, write::SymbolId};
 
 use super::{
-    builder::{FormatRules, ObjectBuilder, SectionSpec, WORD},
+    builder::{FormatRules, ObjectBuilder, POINTER_SIZE, SectionSpec},
     elf::Elf,
-    plan::{LinkerArray, ObjectPlan, Placement, Role},
+    plan::{LinkerArray, ObjectPlan, Placement, SectionPurpose},
 };
 use crate::base::{Result, machine::ObjectFormat};
 
@@ -24,19 +24,22 @@ impl FormatRules for Coff {
         Some((1 << 31) - 1)
     }
 
-    fn section(&self, role: Role) -> SectionSpec {
-        match role {
-            Role::Constants => SectionSpec::new(".rdata", SectionKind::ReadOnlyData),
-            Role::Data => SectionSpec::new(".data", SectionKind::Data),
-            Role::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
-            Role::Unlinked => SectionSpec::new(".llvm.offloading", SectionKind::Other).with_flags(SectionFlags::Coff {
-                characteristics: pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_MEM_DISCARDABLE,
-            }),
-            Role::Images(kind, _) => {
-                SectionSpec::new(Elf.section(Role::Images(kind, Placement::Usual)).name, SectionKind::ReadOnlyData)
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec {
+        match purpose {
+            SectionPurpose::Constants => SectionSpec::new(".rdata", SectionKind::ReadOnlyData),
+            SectionPurpose::Data => SectionSpec::new(".data", SectionKind::Data),
+            SectionPurpose::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
+            SectionPurpose::Unlinked => {
+                SectionSpec::new(".llvm.offloading", SectionKind::Other).with_flags(SectionFlags::Coff {
+                    characteristics: pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_MEM_DISCARDABLE,
+                })
             }
-            Role::Descriptor(_) | Role::ModuleIds => {
-                SectionSpec::new(Elf.section(role).name, SectionKind::ReadOnlyData)
+            SectionPurpose::Images(kind, _) => SectionSpec::new(
+                Elf.section(SectionPurpose::Images(kind, Placement::Usual)).name,
+                SectionKind::ReadOnlyData,
+            ),
+            SectionPurpose::Descriptor(_) | SectionPurpose::ModuleIds => {
+                SectionSpec::new(Elf.section(purpose).name, SectionKind::ReadOnlyData)
             }
         }
     }
@@ -47,7 +50,7 @@ impl FormatRules for Coff {
         let [start, stop] = array.bounds();
         Ok([(start, "OA", array.record_size), (stop, "OZ", 0)].map(|(label, suffix, offset)| {
             let id = out.add_section(SectionSpec::new(format!("{}${suffix}", array.name), SectionKind::ReadOnlyData));
-            out.object.set_section_data(id, vec![0; array.record_size], WORD as u64);
+            out.object.set_section_data(id, vec![0; array.record_size], POINTER_SIZE as u64);
             out.define(label.as_bytes(), id, offset)
         }))
     }

@@ -11,8 +11,8 @@ use object::{
 };
 
 use super::{
-    builder::{FormatRules, ObjectBuilder, SectionSpec, WORD, failed},
-    plan::{LinkerArray, ObjectPlan, Placement, Role},
+    builder::{FormatRules, ObjectBuilder, POINTER_SIZE, SectionSpec, failed},
+    plan::{LinkerArray, ObjectPlan, Placement, SectionPurpose},
 };
 use crate::{
     base::{OffloadKind, Result, machine::Cpu},
@@ -33,29 +33,31 @@ impl FormatRules for Elf {
         None
     }
 
-    fn section(&self, role: Role) -> SectionSpec {
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec {
         let flagged = |name: &str, sh_type, sh_flags| {
             SectionSpec::new(name, SectionKind::ReadOnlyData).with_flags(SectionFlags::Elf { sh_type, sh_flags })
         };
-        match role {
-            Role::Constants => SectionSpec::new(".data.rel.ro", SectionKind::ReadOnlyDataWithRel),
-            Role::Data => SectionSpec::new(".data", SectionKind::Data),
-            Role::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
-            Role::Unlinked => flagged(".llvm.offloading", SHT_LLVM_OFFLOADING, elf::SHF_EXCLUDE),
+        match purpose {
+            SectionPurpose::Constants => SectionSpec::new(".data.rel.ro", SectionKind::ReadOnlyDataWithRel),
+            SectionPurpose::Data => SectionSpec::new(".data", SectionKind::Data),
+            SectionPurpose::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
+            SectionPurpose::Unlinked => flagged(".llvm.offloading", SHT_LLVM_OFFLOADING, elf::SHF_EXCLUDE),
             // GNU ld goes by the name and lld by the flags. lld would put read-only large data first, where it
             // pushes the code of a position-dependent program past 2 GiB.
-            Role::Images(_, Placement::Far) => {
+            SectionPurpose::Images(_, Placement::Far) => {
                 flagged(".ldata", elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_WRITE | SHF_X86_64_LARGE)
             }
-            Role::Images(OffloadKind::Cuda, _) => SectionSpec::new(".nv_fatbin", SectionKind::ReadOnlyData),
-            Role::Images(OffloadKind::Hip, _) => SectionSpec::new(".hip_fatbin", SectionKind::ReadOnlyData),
-            Role::Images(_, Placement::Usual) => flagged(".llvm.offloading", SHT_LLVM_OFFLOADING, elf::SHF_ALLOC),
-            Role::Images(_, Placement::Relocatable) => {
+            SectionPurpose::Images(OffloadKind::Cuda, _) => SectionSpec::new(".nv_fatbin", SectionKind::ReadOnlyData),
+            SectionPurpose::Images(OffloadKind::Hip, _) => SectionSpec::new(".hip_fatbin", SectionKind::ReadOnlyData),
+            SectionPurpose::Images(_, Placement::Usual) => {
+                flagged(".llvm.offloading", SHT_LLVM_OFFLOADING, elf::SHF_ALLOC)
+            }
+            SectionPurpose::Images(_, Placement::Relocatable) => {
                 SectionSpec::new(".llvm.offloading.relocatable", SectionKind::ReadOnlyData)
             }
-            Role::Descriptor(OffloadKind::Cuda) => SectionSpec::new(".nvFatBinSegment", SectionKind::Data),
-            Role::Descriptor(_) => SectionSpec::new(".hipFatBinSegment", SectionKind::Data),
-            Role::ModuleIds => SectionSpec::new("__nv_module_id", SectionKind::ReadOnlyData),
+            SectionPurpose::Descriptor(OffloadKind::Cuda) => SectionSpec::new(".nvFatBinSegment", SectionKind::Data),
+            SectionPurpose::Descriptor(_) => SectionSpec::new(".hipFatBinSegment", SectionKind::Data),
+            SectionPurpose::ModuleIds => SectionSpec::new("__nv_module_id", SectionKind::ReadOnlyData),
         }
     }
 
@@ -90,7 +92,7 @@ fn keep_alive(out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>, root: SectionI
         // An empty part of our own makes the linker define the bounds when no input has a record. It is
         // read-only, because mold 1.10 keeps read-only and writable parts apart and takes the bounds of the latter.
         let empty = out.add_section(SectionSpec::new(array.name, SectionKind::ReadOnlyData));
-        out.object.set_section_data(empty, Vec::new(), WORD as u64);
+        out.object.set_section_data(empty, Vec::new(), POINTER_SIZE as u64);
         kept.push(out.object.section_symbol(empty));
     }
     for name in &plan.keep {

@@ -11,7 +11,7 @@ use object::{
 
 use super::{
     builder::{FormatRules, ObjectBuilder, SectionSpec},
-    plan::{LinkerArray, ObjectPlan, Role},
+    plan::{LinkerArray, ObjectPlan, SectionPurpose},
 };
 use crate::base::{OffloadKind, Result, machine::Cpu};
 
@@ -32,18 +32,18 @@ impl FormatRules for MachO {
         Some(u32::MAX as usize - (64 << 20))
     }
 
-    fn section(&self, role: Role) -> SectionSpec {
-        let name = match role {
-            Role::Zeroed => return SectionSpec::new("__DATA,__bss", SectionKind::UninitializedData),
-            Role::Constants => "__DATA,__const",
-            Role::Data => "__DATA,__data",
-            Role::Unlinked => "__LLVM,__offloading",
-            Role::Images(OffloadKind::Cuda, _) => "__NV_CUDA,__nv_fatbin",
-            Role::Images(OffloadKind::Hip, _) => "__HIP,__hip_fatbin",
-            Role::Images(..) => "__DATA,__offloading",
-            Role::Descriptor(OffloadKind::Cuda) => "__NV_CUDA,__fatbin",
-            Role::Descriptor(_) => "__HIP,__fatbin",
-            Role::ModuleIds => "__NV_CUDA,__nv_module_id",
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec {
+        let name = match purpose {
+            SectionPurpose::Zeroed => return SectionSpec::new("__DATA,__bss", SectionKind::UninitializedData),
+            SectionPurpose::Constants => "__DATA,__const",
+            SectionPurpose::Data => "__DATA,__data",
+            SectionPurpose::Unlinked => "__LLVM,__offloading",
+            SectionPurpose::Images(OffloadKind::Cuda, _) => "__NV_CUDA,__nv_fatbin",
+            SectionPurpose::Images(OffloadKind::Hip, _) => "__HIP,__hip_fatbin",
+            SectionPurpose::Images(..) => "__DATA,__offloading",
+            SectionPurpose::Descriptor(OffloadKind::Cuda) => "__NV_CUDA,__fatbin",
+            SectionPurpose::Descriptor(_) => "__HIP,__fatbin",
+            SectionPurpose::ModuleIds => "__NV_CUDA,__nv_module_id",
         };
         SectionSpec::new(name, SectionKind::Data)
     }

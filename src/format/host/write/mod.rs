@@ -1,4 +1,4 @@
-//! Writing host objects: an [`ObjectPlan`] becomes ELF, COFF or Mach-O.
+//! Writes host objects: an [`ObjectPlan`] becomes ELF, COFF or Mach-O.
 
 mod assembly;
 mod builder;
@@ -11,7 +11,9 @@ use self::builder::{FormatRules, ObjectBuilder};
 pub(crate) use self::{
     assembly::{POINTER_SIZE, assembly},
     macho::ENTRIES_START as MACHO_ENTRIES_START,
-    plan::{LinkerArray, ObjectPlan, Placement, PointerTarget, Role, Section, SectionItem, SymbolAlias, c_name},
+    plan::{
+        LinkerArray, ObjectPlan, Placement, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias, c_name,
+    },
 };
 use crate::base::{
     Pieces, Result,

@@ -25,7 +25,8 @@ pub(crate) struct ObjectPlan<'a> {
 impl<'a> ObjectPlan<'a> {
     /// Plans an object that only carries offload binaries to a later link, as a compiler's output does.
     pub(crate) fn carrying(containers: Pieces<'a>) -> Self {
-        let section = Section { role: Role::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
+        let section =
+            Section { purpose: SectionPurpose::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
         Self { sections: vec![section], ..Self::default() }
     }
 
@@ -51,14 +52,14 @@ pub(crate) struct SymbolAlias {
 
 #[derive(Debug)]
 pub(crate) struct Section<'a> {
-    pub(crate) role: Role,
+    pub(crate) purpose: SectionPurpose,
     pub(crate) alignment: u64,
     pub(crate) items: Vec<SectionItem<'a>>,
 }
 
 /// What a section is for. Each format has its own name and flags for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum SectionPurpose {
     /// Tables that are read-only once their pointers are filled in.
     Constants,
     Data,

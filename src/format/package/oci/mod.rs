@@ -17,11 +17,11 @@ use serde_json::Value;
 
 pub(crate) use self::revise::RevisedLayout;
 use super::{
-    Filter,
+    ContentFilter,
     packing::Packing,
     sha256,
     tarball::{self, TarEntry, TarEntryKind, Tarball},
-    view::{EntryId, View},
+    view::{EntryId, RootFilesystem},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -79,7 +79,7 @@ pub(crate) struct OciLayout<'a> {
 
 impl<'a> OciLayout<'a> {
     /// Reads a layout from a tar file. Returns `None` if the tar file holds something else.
-    pub(crate) fn in_tar(bytes: &'a [u8], is_wanted: &Filter, arena: &'a Arena) -> Result<Option<Self>> {
+    pub(crate) fn in_tar(bytes: &'a [u8], is_wanted: &ContentFilter, arena: &'a Arena) -> Result<Option<Self>> {
         let outer = Tarball::read(bytes, &|_, _| true, false, arena)?;
         let packing = outer.packing();
         let mut stored = IndexMap::new();
@@ -104,7 +104,11 @@ impl<'a> OciLayout<'a> {
     }
 
     /// Reads a layout from the names and contents of all files in its folder.
-    pub(crate) fn of_files(files: Vec<(String, &'a [u8])>, is_wanted: &Filter, arena: &'a Arena) -> Result<Self> {
+    pub(crate) fn of_files(
+        files: Vec<(String, &'a [u8])>,
+        is_wanted: &ContentFilter,
+        arena: &'a Arena,
+    ) -> Result<Self> {
         let stored = files.into_iter().map(|(name, bytes)| (name, LayoutEntry::File(bytes))).collect();
         Self::read(stored, Packing::Plain, is_wanted, arena)
     }
@@ -112,7 +116,7 @@ impl<'a> OciLayout<'a> {
     fn read(
         stored: IndexMap<String, LayoutEntry<'a>>,
         packing: Packing,
-        is_wanted: &Filter,
+        is_wanted: &ContentFilter,
         arena: &'a Arena,
     ) -> Result<Self> {
         let mut layout = Self {
@@ -139,7 +143,7 @@ impl<'a> OciLayout<'a> {
     }
 
     /// Reads each layer that an image names, and checks it against its diff ID.
-    fn read_layers(&self, is_wanted: &Filter, arena: &'a Arena) -> Result<Vec<Tarball<'a>>> {
+    fn read_layers(&self, is_wanted: &ContentFilter, arena: &'a Arena) -> Result<Vec<Tarball<'a>>> {
         // All digests are checked before any layer is inflated, which takes much longer.
         let names: Vec<&(String, String)> = self.layer_names.iter().collect();
         let packed: Vec<Result<&[u8]>> = names.par_iter().map(|(name, _)| self.checked(name)).collect();
@@ -157,8 +161,8 @@ impl<'a> OciLayout<'a> {
     }
 
     /// Returns the files that a container of this image sees.
-    pub(crate) fn view(&self, image: &ContainerImage) -> View {
-        View::of(image.layers.iter().map(|&layer| (layer, &self.layers[layer])))
+    pub(crate) fn view(&self, image: &ContainerImage) -> RootFilesystem {
+        RootFilesystem::of(image.layers.iter().map(|&layer| (layer, &self.layers[layer])))
     }
 
     pub(crate) fn entry(&self, id: EntryId) -> &TarEntry<'a> {

@@ -61,7 +61,7 @@ pub(in crate::link) fn in_libraries<'p, 'a>(
 ) -> Vec<SecondCopy> {
     let may_hide_symbols = host_line.has_flag("version-script")
         || host_line.has_flag("exclude-libs")
-        || host_line.words().iter().any(|arg| arg == "-Bsymbolic" || arg == "--Bsymbolic");
+        || host_line.args().iter().any(|arg| arg == "-Bsymbolic" || arg == "--Bsymbolic");
     let second_copy = |library: &LibraryWithImages<'a>| {
         let finding = links.iter().find_map(|link| {
             if let Some(finding) = library.exported_copy(link, is_loaded) {

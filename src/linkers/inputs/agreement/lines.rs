@@ -11,7 +11,7 @@ use crate::linkers::model::LinkerKind;
 struct Generator<'g> {
     rng: &'g mut Rng,
     world: &'g World,
-    /// The paths of the loose objects that are not yet on the line.
+    /// The paths of the loose objects that are not yet on the command line.
     objects: Vec<String>,
     /// How many scripts have been written, which makes the name of each one unique.
     scripts: usize,

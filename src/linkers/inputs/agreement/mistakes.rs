@@ -16,7 +16,7 @@ use crate::{
 
 const MISTAKES_PER_LINE: usize = 4;
 
-/// A successful run of the linker on the line as it was given.
+/// A successful run of the linker on the command line as it was given.
 struct PlainRun;
 
 impl ReportContext for PlainRun {
@@ -32,7 +32,7 @@ impl ReportContext for PlainRun {
         false
     }
 
-    fn is_by_product(&self, _: &Origin, _: &[u8]) -> bool {
+    fn is_byproduct_of_link(&self, _: &Origin, _: &[u8]) -> bool {
         false
     }
 

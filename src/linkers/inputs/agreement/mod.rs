@@ -25,7 +25,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use self::world::World;
 use super::HostSelection;
 use crate::{
-    base::{Arena, SymbolState, sys::process::Printed},
+    base::{Arena, SymbolState, sys::process::CapturedStreams},
     format::host::read,
     linkers::{
         LinkerProgram,
@@ -89,12 +89,12 @@ fn difference(selection: &HostSelection<'_>, output: &[u8], checks_order: bool) 
 
 /// Links one line with the real linker, and compares the output with the forecast.
 ///
-/// Returns `None` if the linker refuses the line, as it may for two definitions of one symbol. Returns `Some(None)` if
-/// the two agree, and a description of the difference if they do not.
-fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
-    let keeps_names = !words.iter().any(|word| word.contains("wrap") || word.contains("defsym"));
-    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
-    let line = LinkLine::new(words.clone(), Flavor::guess(linker, &words));
+/// Returns `None` if the linker refuses the command line, as it may for two definitions of one symbol. Returns
+/// `Some(None)` if the two agree, and a description of the difference if they do not.
+fn compare(linker: &Path, args: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
+    let keeps_names = !args.iter().any(|arg| arg.contains("wrap") || arg.contains("defsym"));
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    let line = LinkLine::new(args.clone(), Flavor::guess(linker, &args));
     let program = LinkerProgram::new(linker, &line);
     let arena = Arena::default();
     let selection = super::open(&line, &program, &arena).and_then(|inputs| inputs.select());
@@ -103,13 +103,13 @@ fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> O
         TraceRequest::new(&program, &line).map(|trace_request| trace_request.with_traced_symbols(traced_symbols));
 
     let _ = fs::remove_file(output);
-    let trace_args = trace_request.as_ref().map(TraceRequest::words).unwrap_or_default();
-    let run = Command::new(linker).args(line::with_options_first(&words, &trace_args)).output();
+    let trace_args = trace_request.as_ref().map(TraceRequest::args).unwrap_or_default();
+    let run = Command::new(linker).args(line::with_options_first(&args, &trace_args)).output();
     let run = run.unwrap_or_else(|cause| panic!("{}: {cause}", linker.display()));
     let output = fs::read(output).ok()?;
     let selection = selection.unwrap();
 
-    let mut printed = Printed { output: run.stdout, errors: run.stderr };
+    let mut printed = CapturedStreams { output: run.stdout, errors: run.stderr };
     let report = trace_request.map(|trace_request| trace_request.read(&mut printed, Path::is_file));
     let reports_order = program.kind() != LinkerKind::Ld64Lld;
     let fault_in_correction = || {
@@ -131,9 +131,9 @@ fn agrees_with(kind: LinkerKind, linker: impl AsRef<Path>, is_mingw: bool) {
         folder.disable_cleanup(env::var_os("SELECTION_SEED").is_some());
         let world = World::new(&mut rng, kind, is_mingw, folder.path());
         for _ in 0..LINES_PER_WORLD {
-            let words = lines::random(&mut rng, &world);
-            let shown = words.join(" ").replace(folder.path().to_str().unwrap(), ".");
-            match compare(linker.as_ref(), words, &folder.path().join("out.exe"), &mut rng.clone()) {
+            let args = lines::random(&mut rng, &world);
+            let shown = args.join(" ").replace(folder.path().to_str().unwrap(), ".");
+            match compare(linker.as_ref(), args, &folder.path().join("out.exe"), &mut rng.clone()) {
                 None => refused += 1,
                 Some(difference) => {
                     compared += 1;

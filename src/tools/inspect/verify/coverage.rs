@@ -7,12 +7,13 @@ use std::fmt;
 
 use foldhash::HashSet;
 
-use super::{Opened, registration::Registered};
+use super::{OpenedImage, registration::Registered};
 use crate::{
     base::{Error, OffloadKind, Result, Target, target::Sm},
-    format::{container::Label, host::read::SectionRole},
+    format::{container::ImageLabel, host::read::SectionRole},
     tools::loading::{
-        ChosenGpu, Driver, Fit, GpuSelection, GpuSetup, Inventory, LoadedImages, Loader, Naming, Service, is_for_vendor,
+        ChosenGpu, Driver, Fit, GpuSelection, GpuSetup, Inventory, LoadedImages, Loader, Naming, ServiceToGpu,
+        is_for_vendor,
     },
 };
 
@@ -63,7 +64,7 @@ impl CheckedGpu {
     }
 
     /// Whether an image with this target and format may serve the GPU, with the drivers that were named.
-    pub(super) fn may_load(&self, label: &Label) -> bool {
+    pub(super) fn may_load(&self, label: &ImageLabel) -> bool {
         self.machines.iter().any(|machine| machine.may_load(label))
     }
 }
@@ -77,7 +78,7 @@ impl fmt::Display for CheckedGpu {
 /// What one object or program has for a GPU.
 pub(super) struct Coverage<'i> {
     /// The images that the assumed machine loads.
-    pub(super) serving: Vec<(Fit, &'i Opened)>,
+    pub(super) serving: Vec<(Fit, &'i OpenedImage)>,
     /// The kernels that none of the serving images has.
     pub(super) missing: HashSet<&'i [u8]>,
     /// Whether `prune` has emptied a fat binary, so that further kernels are gone whose names are not known.
@@ -89,7 +90,7 @@ pub(super) struct Coverage<'i> {
     /// Whether any image has been through a device link.
     pub(super) has_linked_code: bool,
     /// A summary of what the assumed machine gets.
-    pub(super) service: Service,
+    pub(super) service: ServiceToGpu,
 }
 
 impl Coverage<'_> {
@@ -99,14 +100,14 @@ impl Coverage<'_> {
 }
 
 /// Whether the GPU gets code that it is sure to load.
-fn is_sure(service: Service) -> bool {
+fn is_sure(service: ServiceToGpu) -> bool {
     service.best_fit() > Some(Fit::Perhaps)
 }
 
 /// The file that is being checked, with its images opened.
-pub(super) struct Subject<'s, 'a> {
+pub(super) struct CheckedFile<'s, 'a> {
     pub(super) inventory: &'s Inventory<'s, 'a>,
-    pub(super) images: &'s [Opened],
+    pub(super) images: &'s [OpenedImage],
     /// The kernels that the host registers.
     pub(super) kernels: &'s [Registered],
     /// Whether any image has been through a device link.
@@ -115,8 +116,8 @@ pub(super) struct Subject<'s, 'a> {
     is_reached: Vec<bool>,
 }
 
-impl<'s, 'a> Subject<'s, 'a> {
-    pub(super) fn new(inventory: &'s Inventory<'s, 'a>, images: &'s [Opened], kernels: &'s [Registered]) -> Self {
+impl<'s, 'a> CheckedFile<'s, 'a> {
+    pub(super) fn new(inventory: &'s Inventory<'s, 'a>, images: &'s [OpenedImage], kernels: &'s [Registered]) -> Self {
         let has_linked_code = images.iter().any(|image| image.is_reached && image.role == SectionRole::Finished)
             || inventory.fat_binaries.iter().any(|fat_binary| fat_binary.loader == Loader::Leftover);
         let is_reached = images.iter().map(|image| image.is_reached).collect();
@@ -157,7 +158,7 @@ impl<'s, 'a> Subject<'s, 'a> {
     }
 
     /// Returns the images that the machine loads.
-    pub(super) fn serving(&self, machine: &GpuSetup) -> Result<Vec<(Fit, &'s Opened)>> {
+    pub(super) fn serving(&self, machine: &GpuSetup) -> Result<Vec<(Fit, &'s OpenedImage)>> {
         Ok(self.images_of(&self.load(machine)?))
     }
 
@@ -171,7 +172,7 @@ impl<'s, 'a> Subject<'s, 'a> {
         Ok(loaded_by_fat_binary)
     }
 
-    fn images_of(&self, loaded_by_fat_binary: &[LoadedImages]) -> Vec<(Fit, &'s Opened)> {
+    fn images_of(&self, loaded_by_fat_binary: &[LoadedImages]) -> Vec<(Fit, &'s OpenedImage)> {
         loaded_by_fat_binary
             .iter()
             .flat_map(|loaded| &loaded.images)
@@ -185,10 +186,10 @@ impl<'s, 'a> Subject<'s, 'a> {
         &self,
         machine: &GpuSetup,
         loaded_by_fat_binary: &[LoadedImages],
-        serving: &[(Fit, &'s Opened)],
+        serving: &[(Fit, &'s OpenedImage)],
     ) -> HashSet<&'s [u8]> {
         let is_for_this_vendor =
-            |image: &&Opened| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
+            |image: &&OpenedImage| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
         // A runtime whose code is all for other kinds of device does not use this GPU.
         let kinds: HashSet<_> = self.images.iter().filter(is_for_this_vendor).map(|image| image.kind).collect();
         let registered = self.kernels.iter().filter(|kernel| kinds.contains(&Some(kernel.kind)));
@@ -215,9 +216,13 @@ impl<'s, 'a> Subject<'s, 'a> {
 
     /// Returns the registered kernels that the machine does not get. A runtime's kernels count only if an image that
     /// fits the machine has at least one of them, since the file then claims to run there.
-    pub(super) fn registered_but_missing(&self, machine: &GpuSetup, serving: &[(Fit, &Opened)]) -> HashSet<&'s [u8]> {
+    pub(super) fn registered_but_missing(
+        &self,
+        machine: &GpuSetup,
+        serving: &[(Fit, &OpenedImage)],
+    ) -> HashSet<&'s [u8]> {
         let fitting = self.images.iter().filter(|image| image.is_reached && image.target.fits(&machine.gpu));
-        let fitting: Vec<&Opened> = fitting.chain(serving.iter().map(|(_, image)| *image)).collect();
+        let fitting: Vec<&OpenedImage> = fitting.chain(serving.iter().map(|(_, image)| *image)).collect();
         let mut missing = HashSet::default();
         for kind in OffloadKind::LINKED {
             let kernels = self.kernels.iter().filter(|kernel| kernel.kind == kind);

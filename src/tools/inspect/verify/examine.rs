@@ -9,17 +9,17 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::{
-    Choice, Question, Sighting, SightingObserver, Verdict,
-    coverage::{CheckedGpu, Coverage, Subject},
+    Choice, CoverageObserver, FileCoverage, Verdict, VerifyCriteria,
+    coverage::{CheckedFile, CheckedGpu, Coverage},
     offer::GpuOffer,
-    opened::Opened,
+    opened::OpenedImage,
     registration::{self, Registered},
 };
 use crate::{
     base::{Arena, Diagnostic, Phrase, Result, Target, Vendor, text},
     format::{
         host::{nvcc, read},
-        images::Leaf,
+        images::LeafFile,
         payload::names,
     },
     tools::loading::{Fit, GpuSetup, Inventory, Loader, Requirement},
@@ -27,16 +27,16 @@ use crate::{
 
 /// The checks of one leaf, which is a file or archive member that holds no further files.
 pub(super) struct Examination<'e, 'a> {
-    question: Question<'e>,
-    leaf: &'e Leaf<'a>,
+    criteria: VerifyCriteria<'e>,
+    leaf: &'e LeafFile<'a>,
     pub(super) verdict: &'e mut Verdict,
     /// The GPUs that the leaf has been found to serve.
     offer: GpuOffer,
 }
 
 impl<'e, 'a> Examination<'e, 'a> {
-    pub(super) fn new(question: Question<'e>, leaf: &'e Leaf<'a>, verdict: &'e mut Verdict) -> Self {
-        Self { question, leaf, verdict, offer: GpuOffer::default() }
+    pub(super) fn new(criteria: VerifyCriteria<'e>, leaf: &'e LeafFile<'a>, verdict: &'e mut Verdict) -> Self {
+        Self { criteria, leaf, verdict, offer: GpuOffer::default() }
     }
 
     pub(super) fn problem(&mut self, problem: Diagnostic) {
@@ -53,7 +53,7 @@ impl<'e, 'a> Examination<'e, 'a> {
 
     /// Runs the checks, adds the findings to the verdict, and returns which GPUs are served. The observer is shown what
     /// the leaf has for each GPU.
-    pub(super) fn run(mut self, observer: &mut SightingObserver<'_>, arena: &'a Arena) -> Result<GpuOffer> {
+    pub(super) fn run(mut self, observer: &mut CoverageObserver<'_>, arena: &'a Arena) -> Result<GpuOffer> {
         let leaf = self.leaf;
         if let Some(host) = leaf.host
             && leaf.images.is_empty()
@@ -78,30 +78,36 @@ impl<'e, 'a> Examination<'e, 'a> {
 
         // A package's loose libraries of device functions, such as libdevice, are no sign that it runs on any GPU.
         let is_loose = leaf.host.is_none() && self.verdict.files_checked.is_some();
-        if is_loose && !images.iter().any(Opened::may_have_kernels) {
+        if is_loose && !images.iter().any(OpenedImage::may_have_kernels) {
             return Ok(GpuOffer::default());
         }
-        let subject = Subject::new(&inventory, &images, &kernels);
-        if self.question.gpus.is_empty() {
-            self.check_own_gpus(&subject)?;
+        let checked_file = CheckedFile::new(&inventory, &images, &kernels);
+        if self.criteria.gpus.is_empty() {
+            self.check_own_gpus(&checked_file)?;
         }
         // Each coverage may list every kernel, so only one for each thread is held at a time.
         let width = rayon::current_num_threads();
-        for (start, gpus) in (0..).step_by(width).zip(self.question.gpus.chunks(width)) {
-            let coverages: Vec<Result<Coverage<'_>>> = gpus.par_iter().map(|gpu| subject.coverage(gpu)).collect();
+        for (start, gpus) in (0..).step_by(width).zip(self.criteria.gpus.chunks(width)) {
+            let coverages: Vec<Result<Coverage<'_>>> = gpus.par_iter().map(|gpu| checked_file.coverage(gpu)).collect();
             for (index, coverage) in (start..).zip(coverages) {
                 let coverage = coverage?;
-                observer(Sighting { gpu: index, coverage: &coverage, leaf, inventory: &inventory, images: &images })?;
-                self.report_coverage(&self.question.gpus[index], coverage, &subject);
+                observer(FileCoverage {
+                    gpu: index,
+                    coverage: &coverage,
+                    leaf,
+                    inventory: &inventory,
+                    images: &images,
+                })?;
+                self.report_coverage(&self.criteria.gpus[index], coverage, &checked_file);
             }
         }
         Ok(self.offer)
     }
 
     /// Opens every image, and reports the ones that are damaged or cannot be loaded. Returns `None` if any is damaged.
-    fn open_images(&mut self) -> Option<Vec<Opened>> {
+    fn open_images(&mut self) -> Option<Vec<OpenedImage>> {
         let mut images = Vec::new();
-        for opened in Opened::all(&self.leaf.images) {
+        for opened in OpenedImage::all(&self.leaf.images) {
             match opened {
                 Ok(image) => images.push(image),
                 Err(error) => self.problem(error.diagnostic().clone()),
@@ -112,7 +118,7 @@ impl<'e, 'a> Examination<'e, 'a> {
             return None;
         }
         // A bare code object that is not linked is just a compiler's output, and no fault unless a GPU was asked about.
-        let should_load = self.leaf.host.is_some() || !self.question.gpus.is_empty();
+        let should_load = self.leaf.host.is_some() || !self.criteria.gpus.is_empty();
         let mut remarks = BTreeSet::new();
         for image in &images {
             let (target, format) = (&image.target, image.format.name());
@@ -145,7 +151,7 @@ impl<'e, 'a> Examination<'e, 'a> {
             finding = finding.help("verify the library as it was before kpack ran");
         }
         self.offer.is_incomplete = true;
-        self.verdict.add(finding.within(&self.leaf.file), !self.question.gpus.is_empty());
+        self.verdict.add(finding.within(&self.leaf.file), !self.criteria.gpus.is_empty());
         Ok(true)
     }
 
@@ -154,7 +160,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         &mut self,
         mut registered: Vec<Registered>,
         inventory: &Inventory<'_, '_>,
-        images: &[Opened],
+        images: &[OpenedImage],
     ) -> Vec<Registered> {
         self.verdict.kernels_checked += registered.iter().filter(|entry| entry.is_kernel).count();
         let is_missing = |entry: &mut Registered| !images.iter().any(|image| entry.is_in(image));
@@ -181,8 +187,8 @@ impl<'e, 'a> Examination<'e, 'a> {
             let finding =
                 Diagnostic::new(format!("a {kind} fat binary is empty, so any kernels that it had run nowhere"))
                     .note("`prune` leaves it so if it has no code for the chosen GPUs");
-            let is_asked_about = self.question.gpus.iter().any(|gpu| kind.vendor() == Some(gpu.target().vendor()));
-            if is_asked_about && !self.question.is_partial {
+            let is_asked_about = self.criteria.gpus.iter().any(|gpu| kind.vendor() == Some(gpu.target().vendor()));
+            if is_asked_about && !self.criteria.is_partial {
                 self.problem(finding.advise(Phrase::AcceptEmptyFatBinaries));
             } else {
                 self.warning(finding);
@@ -192,32 +198,32 @@ impl<'e, 'a> Examination<'e, 'a> {
 
     /// Checks the file against the GPUs that it has images for, when no GPU is named. A file that has some of its
     /// registered kernels for a GPU claims to run there, and must have them all.
-    fn check_own_gpus(&mut self, subject: &Subject<'_, '_>) -> Result<()> {
-        if subject.kernels.is_empty() && self.question.drivers.is_empty() {
+    fn check_own_gpus(&mut self, checked_file: &CheckedFile<'_, '_>) -> Result<()> {
+        if checked_file.kernels.is_empty() && self.criteria.drivers.is_empty() {
             return Ok(());
         }
         let cpu_devices =
-            subject.images.iter().map(|image| &image.target).filter(|target| target.vendor() == Vendor::Cpu);
-        let mut targets = subject.inventory.own_gpus();
+            checked_file.images.iter().map(|image| &image.target).filter(|target| target.vendor() == Vendor::Cpu);
+        let mut targets = checked_file.inventory.own_gpus();
         targets.extend(cpu_devices.cloned());
         for target in targets {
-            let Some(machine) = GpuSetup::all(&target, self.question.drivers).into_iter().next() else { continue };
-            let serving = subject.serving(&machine)?;
-            let missing = subject.registered_but_missing(&machine, &serving);
-            self.report_missing(&target, &target.to_string(), missing, subject, false);
+            let Some(machine) = GpuSetup::all(&target, self.criteria.drivers).into_iter().next() else { continue };
+            let serving = checked_file.serving(&machine)?;
+            let missing = checked_file.registered_but_missing(&machine, &serving);
+            self.report_missing(&target, &target.to_string(), missing, checked_file, false);
             self.check_driver(&target.to_string(), &serving, None, false);
         }
         Ok(())
     }
 
     /// Reports what the leaf lacks for a GPU, and records the images that serve it.
-    fn report_coverage(&mut self, gpu: &CheckedGpu, coverage: Coverage<'_>, subject: &Subject<'_, '_>) {
+    fn report_coverage(&mut self, gpu: &CheckedGpu, coverage: Coverage<'_>, checked_file: &CheckedFile<'_, '_>) {
         let is_served = coverage.is_served();
         let Coverage { serving, missing, other_settings, is_perhaps_served, service, .. } = coverage;
         self.offer.add_service(gpu.target(), service);
         // A whole file that has nothing for the GPU is reported once, with the targets that it does have.
         if !serving.is_empty() || self.leaf.origin != self.leaf.file {
-            self.report_missing(gpu.target(), &gpu.to_string(), missing, subject, gpu.is_optional);
+            self.report_missing(gpu.target(), &gpu.to_string(), missing, checked_file, gpu.is_optional);
         }
         if !is_served {
             if is_perhaps_served {
@@ -233,12 +239,17 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
         self.check_driver(&gpu.to_string(), &serving, Requirement::of_gpu(gpu.target()), gpu.is_optional);
 
-        self.record_choices(gpu, serving, subject);
+        self.record_choices(gpu, serving, checked_file);
     }
 
     /// Adds the images that serve a GPU to the verdict, with one choice for each target and format.
-    fn record_choices(&mut self, gpu: &CheckedGpu, mut serving: Vec<(Fit, &Opened)>, subject: &Subject<'_, '_>) {
-        let has_features = subject.images.iter().any(|image| image.target.arch().contains(':'));
+    fn record_choices(
+        &mut self,
+        gpu: &CheckedGpu,
+        mut serving: Vec<(Fit, &OpenedImage)>,
+        checked_file: &CheckedFile<'_, '_>,
+    ) {
+        let has_features = checked_file.images.iter().any(|image| image.target.arch().contains(':'));
         let name =
             if has_features && gpu.target().amd().is_some() { gpu.assumed().to_string() } else { gpu.to_string() };
         serving.sort_by_key(|(_, image)| (&image.target, image.format));
@@ -251,8 +262,8 @@ impl<'e, 'a> Examination<'e, 'a> {
                 target: image.target.to_string(),
                 format: image.format,
                 images: alike.len(),
-                compiled_at_load: subject.has_linked_code && fit == Fit::Compiled,
-                linked: subject.has_linked_code,
+                compiled_at_load: checked_file.has_linked_code && fit == Fit::Compiled,
+                linked: checked_file.has_linked_code,
             });
         }
     }
@@ -267,18 +278,24 @@ impl<'e, 'a> Examination<'e, 'a> {
     }
 
     /// Reports the newest driver that the GPU itself or one of its serving images needs, if the user's driver is older.
-    fn check_driver(&mut self, gpu: &str, serving: &[(Fit, &Opened)], of_gpu: Option<Requirement>, is_optional: bool) {
+    fn check_driver(
+        &mut self,
+        gpu: &str,
+        serving: &[(Fit, &OpenedImage)],
+        of_gpu: Option<Requirement>,
+        is_optional: bool,
+    ) {
         let needed_for = |is_counted: &dyn Fn(Fit) -> bool| {
             let images = serving.iter().filter(|(fit, image)| is_counted(*fit) && image.may_have_kernels());
             let needed = images.filter_map(|(_, image)| image.requirement.as_ref()).chain(&of_gpu).max();
-            needed.filter(|needed| needed.is_beyond(self.question.drivers))
+            needed.filter(|needed| needed.is_beyond(self.criteria.drivers))
         };
         let Some(needed) = needed_for(&|_| true) else { return };
         // Beside machine code that loads, PTX that is too new costs only the kernels that it alone has.
         let costs_only_some =
             serving.iter().any(|(fit, _)| *fit == Fit::Native) && needed_for(&|fit| fit == Fit::Native).is_none();
         let finding = Diagnostic::new(format!("on {gpu} it needs {needed} or later, for {}", needed.cause));
-        let is_excused = is_optional || (self.question.is_partial && costs_only_some);
+        let is_excused = is_optional || (self.criteria.is_partial && costs_only_some);
         self.verdict.add(finding.within(&self.leaf.file), !is_excused);
     }
 
@@ -288,7 +305,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         target: &Target,
         gpu: &str,
         kernels: HashSet<&[u8]>,
-        subject: &Subject<'_, '_>,
+        checked_file: &CheckedFile<'_, '_>,
         is_optional: bool,
     ) {
         if kernels.is_empty() {
@@ -296,14 +313,14 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
         let mut kernels = Vec::from_iter(kernels);
         kernels.sort_unstable();
-        let lists = subject.inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::OpenMp);
-        let mut later_images = lists.flat_map(|list| &list.images[1..]).map(|&image| &subject.images[image]);
+        let lists = checked_file.inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::OpenMp);
+        let mut later_images = lists.flat_map(|list| &list.images[1..]).map(|&image| &checked_file.images[image]);
         let is_in_a_later_image = later_images.any(|image| kernels.iter().any(|name| image.may_define(name)));
         let mut finding = Diagnostic::new(format!("some kernels have no code for {gpu}: {}", listed(kernels)));
         if is_in_a_later_image {
             finding = finding.note("OpenMP loads only the first image that fits");
         }
-        if self.question.is_partial || is_optional {
+        if self.criteria.is_partial || is_optional {
             return self.warning(finding);
         }
         let flag = self.offer.flag_for(target);

@@ -3,6 +3,9 @@
 //! Each object, program or container is [examined](examine) by itself. Its images are [`opened`], its [`registration`]
 //! and [`records`] are checked, and its [`coverage`] of each GPU is worked out. The verdict on a whole wheel or folder
 //! comes last.
+//!
+//! A *leaf* is a file or archive member that holds no further files. An *offer* sums up which GPUs a file has code for.
+//! A *census* lists the libraries of a package, each with its *standing*: whether it serves one GPU.
 
 mod coverage;
 mod examine;
@@ -24,13 +27,13 @@ use self::{
     coverage::{CheckedGpu, Coverage},
     examine::Examination,
     offer::GpuOffer,
-    opened::Opened,
+    opened::OpenedImage,
 };
 use super::{check_opens, each_as_text, path_as_text};
 use crate::{
     base::{Arena, Diagnostic, ImageFormat, OffloadKind, Origin, Result, text},
-    format::images::{self, Leaf, collection::Platform},
-    tools::loading::{Census, Driver, Inventory},
+    format::images::{self, LeafFile, collection::Platform},
+    tools::loading::{Driver, Inventory, LibraryCensus},
 };
 
 /// The checks that [`verify`] makes beyond the file's soundness.
@@ -134,13 +137,13 @@ pub(crate) fn verify_any(path: &Path, checks: &Checks) -> Result<Verdict> {
     let drivers: Vec<Driver> =
         checks.drivers.iter().flat_map(|text| text.trim().split('\n')).map(str::parse).collect::<Result<_>>()?;
     let gpus = CheckedGpu::all_named(&checks.gpus, &drivers)?;
-    let question = Question { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
-    Ok(question.judge(path, &mut |_| Ok(())).verdict)
+    let criteria = VerifyCriteria { gpus: &gpus, drivers: &drivers, is_partial: checks.partial };
+    Ok(criteria.judge(path, &mut |_| Ok(())).verdict)
 }
 
 /// The GPUs and drivers that a file is checked against.
 #[derive(Clone, Copy)]
-struct Question<'q> {
+struct VerifyCriteria<'q> {
     gpus: &'q [CheckedGpu],
     drivers: &'q [Driver],
     /// Whether some kernels may lack code for some of the GPUs.
@@ -148,24 +151,25 @@ struct Question<'q> {
 }
 
 /// What one object, program or container has for one GPU.
-struct Sighting<'s, 'a> {
-    /// The GPU's index in the question.
+struct FileCoverage<'s, 'a> {
+    /// The GPU's index in [`VerifyCriteria::gpus`].
     gpu: usize,
     coverage: &'s Coverage<'s>,
-    leaf: &'s Leaf<'a>,
+    leaf: &'s LeafFile<'a>,
     inventory: &'s Inventory<'s, 'a>,
-    images: &'s [Opened],
+    images: &'s [OpenedImage],
 }
 
-/// A function that is shown every sighting. `runs_on` and `compare` use it to gather more than the verdict holds.
-type SightingObserver<'o> = dyn FnMut(Sighting<'_, '_>) -> Result<()> + 'o;
+/// A function that is shown each file's coverage of each GPU. `runs_on` and `compare` use it to gather more than the
+/// verdict holds.
+type CoverageObserver<'o> = dyn FnMut(FileCoverage<'_, '_>) -> Result<()> + 'o;
 
-/// The answer to a [`Question`].
+/// The result of checking an input against [`VerifyCriteria`].
 struct Judgement {
     verdict: Verdict,
-    /// For each GPU of the question, how the libraries of a wheel or folder serve it. For any other input, each census
+    /// For each GPU that was checked, how the libraries of a wheel or folder serve it. For any other input, each census
     /// is empty.
-    censuses: Vec<Census>,
+    censuses: Vec<LibraryCensus>,
 }
 
 /// Files that run together: those of one platform of a container index, or else all of the input.
@@ -191,9 +195,9 @@ fn report_unopened(unopened: &[Origin], input: &Origin, verdict: &mut Verdict) {
     verdict.add(finding.within(input), is_problem);
 }
 
-impl Question<'_> {
+impl VerifyCriteria<'_> {
     /// Examines every file in the input, and then judges the input as a whole for each GPU.
-    fn judge(self, path: &Path, observer: &mut SightingObserver<'_>) -> Judgement {
+    fn judge(self, path: &Path, observer: &mut CoverageObserver<'_>) -> Judgement {
         let arena = Arena::default();
         let contents = images::open(path, &arena);
         let files_checked = contents.files.map(|files| files.len());
@@ -239,7 +243,7 @@ impl Question<'_> {
 
     /// Judges each set by itself. Returns the census of the first set that mostly lacks code for the GPU or, if there
     /// is none, the joint census of all sets.
-    fn judge_sets(self, gpu: &CheckedGpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> Census {
+    fn judge_sets(self, gpu: &CheckedGpu, input: &Origin, sets: &[FileSet], verdict: &mut Verdict) -> LibraryCensus {
         let has_device_code = |set: &FileSet| set.whole.has_device_code();
         let any_has_device_code = sets.iter().any(has_device_code);
         let mut censuses = Vec::new();
@@ -248,9 +252,9 @@ impl Question<'_> {
             let is_for_cpus = any_has_device_code && !has_device_code(set);
             censuses.push(self.judge_for(gpu, input, set, !gpu.is_optional && !is_for_cpus, verdict));
         }
-        match censuses.iter().position(Census::is_mostly_lacking) {
+        match censuses.iter().position(LibraryCensus::is_mostly_lacking) {
             Some(lacking) => censuses.swap_remove(lacking),
-            None => Census::joined(censuses),
+            None => LibraryCensus::joined(censuses),
         }
     }
 
@@ -263,13 +267,13 @@ impl Question<'_> {
         set: &FileSet,
         must_serve: bool,
         verdict: &mut Verdict,
-    ) -> Census {
+    ) -> LibraryCensus {
         let FileSet { platform, whole, libraries } = set;
         let about_the_set = |finding: Diagnostic| match platform {
             Some(platform) => finding.note(format!("in the image for {platform}")).within(input),
             None => finding.within(input),
         };
-        let mut census = Census::default();
+        let mut census = LibraryCensus::default();
         let mut findings = Vec::new();
         for (library, offer) in libraries {
             let Some(standing) = offer.standing(gpu) else { continue };

@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::coverage::CheckedGpu;
 use crate::{
     base::{Diagnostic, ImageFormat, Phrase, Target, text},
-    format::container::Label,
-    tools::loading::{ChosenGpu, Fit, Service, Standing},
+    format::container::ImageLabel,
+    tools::loading::{ChosenGpu, Fit, ServiceToGpu, Standing},
 };
 
 /// The device code that some files offer to the GPUs that were asked about.
 #[derive(Default)]
 pub(super) struct GpuOffer {
     /// The target and format of each image in the files.
-    pub(super) labels: BTreeSet<Label>,
+    pub(super) labels: BTreeSet<ImageLabel>,
     /// A summary of what each GPU gets.
-    services: BTreeMap<Target, Service>,
+    services: BTreeMap<Target, ServiceToGpu>,
     /// The GPUs that are sure to get code.
     pub(super) served: BTreeSet<Target>,
     /// The GPUs that are served only with another setting or driver than the assumed one.
@@ -36,7 +36,7 @@ impl GpuOffer {
         self.is_incomplete |= other.is_incomplete;
     }
 
-    pub(super) fn add_service(&mut self, gpu: &Target, service: Service) {
+    pub(super) fn add_service(&mut self, gpu: &Target, service: ServiceToGpu) {
         self.services.entry(gpu.clone()).and_modify(|known| *known = known.or(service)).or_insert(service);
     }
 
@@ -78,7 +78,7 @@ impl GpuOffer {
         }
         let problem = problem.note(format!("the file holds code for {}", text::join(&offered, ", ")));
         let flag = self.flag_for(gpu.target());
-        let fitting: Vec<&Label> = self.labels.iter().filter(|label| gpu.may_load(label)).collect();
+        let fitting: Vec<&ImageLabel> = self.labels.iter().filter(|label| gpu.may_load(label)).collect();
         match fitting.first() {
             None => problem.help(format!("compile with {flag}")),
             Some(_) if is_perhaps && gpu.target().sm().is_some() => problem

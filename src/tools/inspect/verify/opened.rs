@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A sound image, and what was learnt from opening it.
-pub(super) struct Opened {
+pub(super) struct OpenedImage {
     pub(super) target: Target,
     pub(super) format: ImageFormat,
     pub(super) kind: Option<OffloadKind>,
@@ -41,7 +41,7 @@ pub(super) struct Opened {
     pub(super) requirement: Option<Requirement>,
 }
 
-impl Opened {
+impl OpenedImage {
     /// Opens the images on all cores, and gives the results in order.
     pub(super) fn all(images: &[FoundImage<'_>]) -> Vec<Result<Self>> {
         let open_together = |images: &[FoundImage<'_>]| {

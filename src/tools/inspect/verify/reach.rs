@@ -7,7 +7,7 @@ use std::path::Path;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::{Question, coverage::CheckedGpu};
+use super::{VerifyCriteria, coverage::CheckedGpu};
 use crate::{
     base::{ImageFormat, Target, target::alias::GPUS},
     format::payload::names,
@@ -60,14 +60,14 @@ struct KernelReach {
 impl KernelReach {
     fn of(path: &Path, gpus: &[CheckedGpu], catalogue: &mut Catalogue) -> Self {
         let mut reach = Self { built: HashSet::default(), by_gpu: vec![Some(HashSet::default()); gpus.len()] };
-        Question { gpus, drivers: &[], is_partial: true }.judge(path, &mut |sighting| {
+        VerifyCriteria { gpus, drivers: &[], is_partial: true }.judge(path, &mut |file_coverage| {
             // The images are shown once for each GPU, and need counting only once.
-            if sighting.gpu == 0 {
-                let symbols = sighting.images.iter().flat_map(|image| &image.kernels);
+            if file_coverage.gpu == 0 {
+                let symbols = file_coverage.images.iter().flat_map(|image| &image.kernels);
                 reach.built.extend(symbols.map(|symbol| catalogue.number(symbol)));
             }
-            for (_, image) in &sighting.coverage.serving {
-                let kernels = &mut reach.by_gpu[sighting.gpu];
+            for (_, image) in &file_coverage.coverage.serving {
+                let kernels = &mut reach.by_gpu[file_coverage.gpu];
                 if image.names.is_none() && image.format != ImageFormat::Unknown {
                     *kernels = None;
                 }

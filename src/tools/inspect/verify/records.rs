@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Opened, examine::Examination};
+use super::{OpenedImage, examine::Examination};
 use crate::{
     base::{Arena, Error, OffloadKind, Result, text},
     format::{
         container::{self, Container},
-        host::read::{FatBinaryRecord, Lead, OpenMpRecord, SectionRole},
+        host::read::{FatBinaryRecord, OpenMpRecord, PointerDestination, SectionRole},
         images::{FoundImage, ImagePlace},
     },
     tools::loading::{Inventory, Loader, openmp_images_by_start},
@@ -27,7 +27,7 @@ pub(super) fn check<'a>(
     host: &'a [u8],
     registered: &BTreeSet<OffloadKind>,
     inventory: &Inventory<'_, '_>,
-    images: &mut [Opened],
+    images: &mut [OpenedImage],
     arena: &'a Arena,
     examination: &mut Examination<'_, '_>,
 ) -> Result<()> {
@@ -77,7 +77,7 @@ fn report_unreached(
     kind: OffloadKind,
     reached_containers: &HashSet<usize>,
     inventory: &Inventory<'_, '_>,
-    images: &mut [Opened],
+    images: &mut [OpenedImage],
     examination: &mut Examination<'_, '_>,
 ) {
     let mut lost = Vec::new();
@@ -117,12 +117,12 @@ fn follow_record<'a>(
         container::recognise(&host[start..]) == Some(wanted)
             && (parsed.contains(&start) || container::parse_one(&host[start..], arena).is_ok())
     };
-    match record.lead {
+    match record.destination {
         None => Err("has a magic number or version that the runtime does not know".to_owned()),
-        Some(Lead::Elsewhere) => Ok(None),
-        Some(Lead::Nowhere) => Err("points at nothing in the file".to_owned()),
-        Some(Lead::To(start)) if is_sound(start) => Ok(Some(start)),
-        Some(Lead::To(start)) => Err(format!("points at offset {start:#x}, where no {wanted} starts")),
+        Some(PointerDestination::Elsewhere) => Ok(None),
+        Some(PointerDestination::Nowhere) => Err("points at nothing in the file".to_owned()),
+        Some(PointerDestination::To(start)) if is_sound(start) => Ok(Some(start)),
+        Some(PointerDestination::To(start)) => Err(format!("points at offset {start:#x}, where no {wanted} starts")),
     }
 }
 

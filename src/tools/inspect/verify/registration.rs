@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Opened, examine::Examination, records};
+use super::{OpenedImage, examine::Examination, records};
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, Result},
     format::{
@@ -67,7 +67,7 @@ pub(super) struct Registered {
 }
 
 impl Registered {
-    pub(super) fn is_in(&self, image: &Opened) -> bool {
+    pub(super) fn is_in(&self, image: &OpenedImage) -> bool {
         image.kind.is_none_or(|kind| kind == self.kind) && image.may_define(&self.name)
     }
 }
@@ -77,7 +77,7 @@ impl Registered {
 pub(super) fn check<'a>(
     host: &'a [u8],
     inventory: &Inventory<'_, '_>,
-    images: &mut [Opened],
+    images: &mut [OpenedImage],
     arena: &'a Arena,
     examination: &mut Examination<'_, '_>,
 ) -> Result<Vec<Registered>> {
@@ -161,7 +161,7 @@ impl Runtime {
     fn check_registered(
         &self,
         names: &LinkedNames<'_>,
-        images: &[&Opened],
+        images: &[&OpenedImage],
         has_entries: bool,
         examination: &mut Examination<'_, '_>,
     ) -> bool {
@@ -226,7 +226,7 @@ fn stub_kernels(names: &LinkedNames<'_>) -> Vec<String> {
 
 /// Adds the HIP kernels that only their launch stubs name. HIP's old driver and whole-program compilation register
 /// kernels by code, and not by a table.
-fn add_hip_stubs(stubs: Vec<String>, images: &[Opened], registered: &mut Vec<Registered>) {
+fn add_hip_stubs(stubs: Vec<String>, images: &[OpenedImage], registered: &mut Vec<Registered>) {
     let kind = OffloadKind::Hip;
     let images: Vec<_> = images.iter().filter(|image| image.is_reached && image.kind == Some(kind)).collect();
     if stubs.is_empty() || images.is_empty() || images.iter().any(|image| image.names.is_none()) {

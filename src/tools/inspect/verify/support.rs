@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde::Serialize;
 
-use super::{Opened, Question, Sighting, check_opens, coverage::CheckedGpu};
+use super::{FileCoverage, OpenedImage, VerifyCriteria, check_opens, coverage::CheckedGpu};
 use crate::{
     base::{Origin, Result, Target, target::alias::GPUS},
     format::images::ImagePlace,
-    tools::loading::{Census, ChosenGpu, Fit, GpuSelection, Requirement, is_for_vendor},
+    tools::loading::{ChosenGpu, Fit, GpuSelection, LibraryCensus, Requirement, is_for_vendor},
 };
 
 /// How a file runs on a GPU.
@@ -114,9 +114,10 @@ pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Ve
     let gpus: Vec<CheckedGpu> =
         targets.iter().map(|target| CheckedGpu::new(ChosenGpu::listed(target.clone()), &[])).collect();
     let mut tallies = vec![Tally::default(); gpus.len()];
-    let question = Question { gpus: &gpus, drivers: &[], is_partial: true };
-    let judgement =
-        question.judge(path, &mut |sighting| tallies[sighting.gpu].add(gpus[sighting.gpu].target(), &sighting));
+    let criteria = VerifyCriteria { gpus: &gpus, drivers: &[], is_partial: true };
+    let judgement = criteria.judge(path, &mut |file_coverage| {
+        tallies[file_coverage.gpu].add(gpus[file_coverage.gpu].target(), &file_coverage)
+    });
 
     let mut rows: Vec<Support> = Vec::new();
     for ((gpu, tally), census) in targets.iter().zip(tallies).zip(judgement.censuses) {
@@ -141,12 +142,12 @@ pub(crate) fn support_table(path: &Path, selection: Option<&GpuSelection>) -> Ve
 
 impl Tally {
     /// Adds what one object, program or container has for the GPU.
-    fn add(&mut self, gpu: &Target, sighting: &Sighting<'_, '_>) -> Result<()> {
-        let Sighting { coverage, leaf, images, .. } = sighting;
+    fn add(&mut self, gpu: &Target, file_coverage: &FileCoverage<'_, '_>) -> Result<()> {
+        let FileCoverage { coverage, leaf, images, .. } = file_coverage;
         self.is_relevant |= images.iter().any(|image| is_for_vendor(&image.target, gpu.vendor()));
         self.has_gaps |= coverage.has_gaps;
         // A file of nothing but variables is served all the same.
-        let has_no_kernels = !images.iter().any(Opened::may_have_kernels);
+        let has_no_kernels = !images.iter().any(OpenedImage::may_have_kernels);
         for &(fit, image) in coverage.serving.iter().filter(|(_, image)| has_no_kernels || image.may_have_kernels()) {
             self.has_linked_code |= coverage.has_linked_code;
             self.fit = Some(self.fit.map_or(fit, |worst| worst.min(fit)));
@@ -165,12 +166,12 @@ impl Tally {
             self.perhaps_serving.push(leaf.file.clone());
         }
 
-        self.add_prune_savings(gpu, sighting)
+        self.add_prune_savings(gpu, file_coverage)
     }
 
     /// Adds the size of the images that pruning for the GPU would drop.
-    fn add_prune_savings(&mut self, gpu: &Target, sighting: &Sighting<'_, '_>) -> Result<()> {
-        let Sighting { leaf, inventory, images, .. } = sighting;
+    fn add_prune_savings(&mut self, gpu: &Target, file_coverage: &FileCoverage<'_, '_>) -> Result<()> {
+        let FileCoverage { leaf, inventory, images, .. } = file_coverage;
         let needed = GpuSelection::of_gpu(gpu).needed(inventory, &inventory.everything())?;
         let prunable = inventory
             .fat_binaries
@@ -185,7 +186,7 @@ impl Tally {
     }
 
     /// Sums up the tally. The `census` says how the libraries of a wheel or folder serve the GPU.
-    fn outcome(mut self, gpu: &Target, census: &Census) -> GpuOutcome {
+    fn outcome(mut self, gpu: &Target, census: &LibraryCensus) -> GpuOutcome {
         let could_run =
             !self.perhaps_serving.is_empty() && !census.if_served_by(&self.perhaps_serving).is_mostly_lacking();
         let fit = if census.is_mostly_lacking() { None } else { self.fit };

@@ -15,7 +15,7 @@ use crate::{
     format::{
         container::{ImageReader, Storage},
         host::{edit::linked::LinkedElf, read},
-        images::{FoundImage, Leaf},
+        images::{FoundImage, LeafFile},
     },
     tools::loading::Requirement,
 };
@@ -23,7 +23,7 @@ use crate::{
 /// A file that has passed the check.
 pub(super) struct Checked<'a> {
     /// The leaves of the new file.
-    pub(super) leaves: Vec<Leaf<'a>>,
+    pub(super) leaves: Vec<LeafFile<'a>>,
     /// The stored bytes of the images that the user did not want, and that are still there.
     pub(super) size_stayed: u64,
 }
@@ -52,13 +52,13 @@ type Fingerprint = u64;
 /// Each plan was checked against what the chosen GPUs load, so each of them then gets all that it got before. For a
 /// linked file, `layout` has the expected layout and the bytes that were written.
 pub(super) fn read_back<'n>(
-    old: &[Leaf<'_>],
+    old: &[LeafFile<'_>],
     plans: &[PrunePlan],
-    new: Vec<Result<Leaf<'n>>>,
+    new: Vec<Result<LeafFile<'n>>>,
     layout: Option<(&ExpectedLayout<'_>, &[u8])>,
     storage: Option<Storage>,
 ) -> Result<Checked<'n>> {
-    let new: Vec<Leaf<'n>> = new.into_iter().collect::<Result<_>>().map_err(|error| failed(error.to_string()))?;
+    let new: Vec<LeafFile<'n>> = new.into_iter().collect::<Result<_>>().map_err(|error| failed(error.to_string()))?;
     let old_images: Vec<&FoundImage<'_>> = old.iter().flat_map(|leaf| &leaf.images).collect();
     let new_images: Vec<&FoundImage<'_>> = new.iter().flat_map(|leaf| &leaf.images).collect();
     let is_recoded = storage.is_some() || old_images.iter().any(|image| image.stored.stored_bytes().is_none());
@@ -204,10 +204,10 @@ impl ExpectedLayout<'_> {
 
 /// Returns a warning for each vendor whose older drivers could load the `old` images, but not the `new` ones with their
 /// new compression.
-pub(super) fn newer_drivers_needed(old: &[Leaf<'_>], new: &[Leaf<'_>]) -> Result<Vec<Diagnostic>> {
+pub(super) fn newer_drivers_needed(old: &[LeafFile<'_>], new: &[LeafFile<'_>]) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
     for (machine_code, is_rocm) in [(ImageFormat::Cubin, false), (ImageFormat::Hsaco, true)] {
-        let for_compression = |leaves: &[Leaf<'_>]| {
+        let for_compression = |leaves: &[LeafFile<'_>]| {
             let all = leaves
                 .iter()
                 .flat_map(|leaf| &leaf.images)

@@ -23,7 +23,7 @@ use crate::{
         package::{
             Revisions,
             oci::{LayoutEntry, OciLayout, RevisedLayout},
-            view::{EntryId, View},
+            view::{EntryId, RootFilesystem},
         },
     },
 };
@@ -80,7 +80,7 @@ fn prune_layers<'a>(
     layout: &OciLayout<'a>,
     arena: &'a Arena,
 ) -> Result<(PruneLedger, Option<RevisedLayout<'a>>)> {
-    let views: Vec<View> = layout.images.iter().map(|image| layout.view(image)).collect();
+    let views: Vec<RootFilesystem> = layout.images.iter().map(|image| layout.view(image)).collect();
     // A file that is visible in any image gets the name that the first such image shows for it.
     let mut shown_names: HashMap<EntryId, String> = HashMap::default();
     for (image, view) in layout.images.iter().zip(&views) {

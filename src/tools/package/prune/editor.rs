@@ -38,7 +38,7 @@ impl<'a> Editor<'_, 'a> {
     pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::SectionPart<'a>>>> {
         let mut parts = Vec::new();
         let mut is_changed = false;
-        container::each(bytes, |offset| {
+        container::for_each(bytes, |offset| {
             let (part, length) = self.container(bytes, offset, base + offset)?;
             is_changed |= !part.bytes.equals(&bytes[offset..offset + length]);
             parts.push(part);

@@ -13,26 +13,26 @@ use super::{PruneRequest, Pruned, PrunedFile, PrunedGpu};
 use crate::{
     base::{Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, text},
     format::{
-        container::{Label, Storage},
-        images::Leaf,
+        container::{ImageLabel, Storage},
+        images::LeafFile,
     },
     tools::{
-        loading::{Census, ChosenGpu, Fit, Naming, Service},
+        loading::{ChosenGpu, Fit, LibraryCensus, Naming, ServiceToGpu},
         package::nothing_matches,
     },
 };
 
 /// What one file has for each chosen GPU of the vendors that it has code for.
-pub(super) type Services = IndexMap<ChosenGpu, Service>;
+pub(super) type Services = IndexMap<ChosenGpu, ServiceToGpu>;
 
 /// The report on some files, with the facts that are needed to judge the list of GPUs against them.
 #[derive(Default)]
 pub(super) struct PruneLedger {
     pub(super) report: Pruned,
     /// The labels of the images that could have been dropped.
-    pub(super) labels: BTreeSet<Label>,
+    pub(super) labels: BTreeSet<ImageLabel>,
     /// The labels of the images in the loose files that could have been dropped.
-    pub(super) loose_labels: BTreeSet<Label>,
+    pub(super) loose_labels: BTreeSet<ImageLabel>,
     /// Whether the list of GPUs asks for any of the images that `labels` describes.
     pub(super) serves_the_list: bool,
     /// Whether any container could take the codec that was asked for.
@@ -56,7 +56,7 @@ impl PruneLedger {
         self.libraries.push((origin.clone(), services));
     }
 
-    pub(super) fn add_dropped_file(&mut self, leaf: &Leaf<'_>) {
+    pub(super) fn add_dropped_file(&mut self, leaf: &LeafFile<'_>) {
         let name = leaf.origin.member().map_or_else(|| leaf.origin.path().to_string_lossy(), Into::into);
         self.report.dropped_files.push(name.into_owned());
         self.report.removed += leaf.images.len();
@@ -163,10 +163,10 @@ impl PruneLedger {
         let chosen = self.libraries.iter().flat_map(|(_, services)| services.keys());
         let chosen: IndexSet<&ChosenGpu> = chosen.filter(|gpu| !gpu.is_extra()).collect();
         for &gpu in &chosen {
-            let mut census = Census::default();
+            let mut census = LibraryCensus::default();
             for (library, services) in &self.libraries {
                 let of_group = services.iter().filter(|(other, _)| are_judged_together(gpu, other));
-                let service = of_group.map(|(_, service)| *service).reduce(Service::or);
+                let service = of_group.map(|(_, service)| *service).reduce(ServiceToGpu::or);
                 if let Some(standing) = service.and_then(|service| service.standing(Fit::Perhaps)) {
                     census.add(library, standing);
                 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     base::{Arena, Origin, Pieces, Result},
     format::{
-        container::{self, Container, Label},
+        container::{self, Container, ImageLabel},
         host::{
             edit::{
                 self,
@@ -58,7 +58,7 @@ struct ContainerSlot<'a> {
     /// The bytes that the container occupied in the old file.
     old: Range<usize>,
     /// The target and format of each image in the container.
-    labels: Vec<Label>,
+    labels: Vec<ImageLabel>,
     /// The section of containers that this container lies in, or `None` if it lies among other data.
     section: Option<Range<usize>>,
     container: Container,
@@ -205,7 +205,7 @@ impl<'a> ContainerSlots<'a> {
     ) -> Result<Self> {
         let mut slots = Vec::new();
         for section in loaded_sections(file, bytes, arena)? {
-            container::each(&bytes[section.clone()], |start| {
+            container::for_each(&bytes[section.clone()], |start| {
                 let slot = ContainerSlot::read(bytes, section.start + start, Some(section.clone()), arena)?;
                 Ok(slots.push_mut(slot).old.len())
             })?;

@@ -23,7 +23,7 @@ use crate::{
         package::{
             Revision, Revisions,
             conda::CondaPackage,
-            view::{EntryId, View},
+            view::{EntryId, RootFilesystem},
             wheel::Wheel,
         },
     },
@@ -81,7 +81,7 @@ pub(super) fn prune_wheel(
     let new = if revisions.is_empty() {
         bytes
     } else {
-        wheel.zip.revised(wheel.edition(revisions, None, &arena)?, &arena)?
+        wheel.zip.revised(wheel.changes(revisions, None, &arena)?, &arena)?
     };
     write_package(request, ledger, bytes, |out| out.write_all(new), output)
 }
@@ -95,7 +95,7 @@ pub(super) fn prune_conda(
     let arena = Arena::default();
     request.report_progress(origin, "unpacking");
     let package = CondaPackage::read(bytes, &collection::is_candidate_member, &arena)?;
-    let needed = View::of([(0, &package.files)]).needed;
+    let needed = RootFilesystem::of([(0, &package.files)]).needed;
     let mut files = Vec::new();
     for (index, entry) in package.files.entries.iter().enumerate() {
         let Some(bytes) = entry.content else { continue };

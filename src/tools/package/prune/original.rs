@@ -3,7 +3,7 @@
 
 use crate::{
     base::{Arena, Error, Origin, Result},
-    format::images::{self, Leaf},
+    format::images::{self, LeafFile},
     tools::loading::{Inventory, NameCache},
 };
 
@@ -12,7 +12,7 @@ pub(super) struct Original<'a> {
     pub(super) origin: Origin,
     pub(super) bytes: &'a [u8],
     /// The file itself or, in an archive, each member that may hold device code.
-    pub(super) leaves: Vec<Leaf<'a>>,
+    pub(super) leaves: Vec<LeafFile<'a>>,
     /// The reasons why the file, or some of its members, cannot be read.
     pub(super) errors: Vec<Error>,
     /// The symbol names that have been read from the images, in one cache for each leaf.
@@ -30,9 +30,9 @@ impl<'a> Original<'a> {
         Self::new(origin, bytes, images::leaves_of_member(origin, bytes, arena))
     }
 
-    fn new(origin: &Origin, bytes: &'a [u8], leaves: Vec<Result<Leaf<'a>>>) -> Self {
+    fn new(origin: &Origin, bytes: &'a [u8], leaves: Vec<Result<LeafFile<'a>>>) -> Self {
         let errors = leaves.iter().filter_map(|leaf| leaf.as_ref().err()).cloned().collect();
-        let leaves: Vec<Leaf<'a>> = leaves.into_iter().flatten().collect();
+        let leaves: Vec<LeafFile<'a>> = leaves.into_iter().flatten().collect();
         let names = leaves.iter().map(NameCache::new).collect();
         Self { origin: origin.clone(), bytes, leaves, errors, names }
     }

@@ -4,8 +4,9 @@
 //! GPU may lose a kernel, a variable or its machine code.
 //!
 //! A *fat binary* is a set of images among which a loader chooses. An image's *label* is its target and its format. The
-//! *leftovers* are the inputs of a device link, which nvcc leaves in the program for the driver to link again. Each
-//! list of booleans has one for each image of the file.
+//! *leftovers* are the inputs of a device link, which nvcc leaves in the program for the driver to link again. A
+//! *stray* container is one that no registration record leads to. A GPU's *machines* differ in their settings or
+//! driver. Each list of booleans has one for each image of the file.
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,10 +14,12 @@ use super::PruneRequest;
 use crate::{
     base::{Error, ErrorKind, ImageFormat, Result, Target, Vendor, text},
     format::{
-        container::Label,
-        images::{FoundImage, Leaf},
+        container::ImageLabel,
+        images::{FoundImage, LeafFile},
     },
-    tools::loading::{ChosenGpu, FatBinaryImages, Inventory, LoadedImages, Loader, Loss, Service, is_unknown_kind},
+    tools::loading::{
+        ChosenGpu, FatBinaryImages, Inventory, LoadedImages, Loader, Loss, ServiceToGpu, is_unknown_kind,
+    },
 };
 
 /// The fate of each image of one file or archive member.
@@ -28,7 +31,7 @@ pub(super) struct PrunePlan {
     /// Whether an image that could have been dropped stays because the list of GPUs asks for it.
     pub(super) serves_the_list: bool,
     /// The labels that are dropped from each container, by the container's offset.
-    dropped: HashMap<usize, HashSet<Label>>,
+    dropped: HashMap<usize, HashSet<ImageLabel>>,
 }
 
 impl PrunePlan {
@@ -72,7 +75,7 @@ impl PrunePlan {
     }
 
     /// Whether the images with this label stay in the container at this offset.
-    pub(super) fn keeps(&self, container: usize, label: &Label) -> bool {
+    pub(super) fn keeps(&self, container: usize, label: &ImageLabel) -> bool {
         self.dropped.get(&container).is_none_or(|labels| !labels.contains(label))
     }
 }
@@ -88,7 +91,7 @@ enum Removal {
 /// Keeps the images of a fat binary that nobody needs, but that cannot be removed safely.
 fn keep_what_cannot_be_removed(inventory: &Inventory<'_, '_>, fat_binary: &FatBinaryImages, kept: &mut [bool]) {
     let label = |image: usize| inventory.images[image].stored.label();
-    let staying: HashSet<Label> =
+    let staying: HashSet<ImageLabel> =
         fat_binary.images.iter().filter(|&&image| kept[image]).map(|&image| label(image)).collect();
     let removal = match fat_binary.loader {
         // No registration record leads to a stray container, so the program's code may know its size.
@@ -106,11 +109,11 @@ fn keep_what_cannot_be_removed(inventory: &Inventory<'_, '_>, fat_binary: &FatBi
 }
 
 /// Returns the labels that are dropped from each container, by the container's offset.
-fn dropped_labels(inventory: &Inventory<'_, '_>, kept: &[bool]) -> HashMap<usize, HashSet<Label>> {
+fn dropped_labels(inventory: &Inventory<'_, '_>, kept: &[bool]) -> HashMap<usize, HashSet<ImageLabel>> {
     let mut dropped = HashMap::default();
     for fat_binary in &inventory.fat_binaries {
         let dropped_images = fat_binary.images.iter().filter(|&&image| !kept[image]);
-        let labels: HashSet<Label> = dropped_images.map(|&image| inventory.images[image].stored.label()).collect();
+        let labels: HashSet<ImageLabel> = dropped_images.map(|&image| inventory.images[image].stored.label()).collect();
         if labels.is_empty() {
             continue;
         }
@@ -134,7 +137,7 @@ fn allowed(request: &PruneRequest<'_>, inventory: &Inventory<'_, '_>) -> Vec<boo
 }
 
 /// Whether the user wants an image with this label. `is_needed` says whether the chosen GPUs and formats call for it.
-fn is_wanted(request: &PruneRequest<'_>, label: &Label, is_needed: bool) -> bool {
+fn is_wanted(request: &PruneRequest<'_>, label: &ImageLabel, is_needed: bool) -> bool {
     let (target, _) = label;
     let is_named = || request.selection.as_ref().is_some_and(|selection| selection.matches(label));
     match target.vendor() {
@@ -158,7 +161,7 @@ pub(super) fn chosen_gpus(request: &PruneRequest<'_>, inventory: &Inventory<'_, 
 /// Returns the images that no listed GPU needs, in a file that is not rewritten.
 pub(super) fn images_for_other_gpus<'l, 'a>(
     request: &PruneRequest<'_>,
-    leaf: &'l Leaf<'a>,
+    leaf: &'l LeafFile<'a>,
 ) -> Result<Vec<&'l FoundImage<'a>>> {
     let Some(selection) = &request.selection else { return Ok(Vec::new()) };
     if leaf.images.is_empty() {
@@ -289,7 +292,7 @@ fn describe_loss(
 
 /// Returns what the GPU gets from the images that stay. If it gets nothing with the default settings and driver, what
 /// it gets with any others counts as doubtful.
-pub(super) fn service(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<Service> {
+pub(super) fn service(gpu: &ChosenGpu, inventory: &Inventory<'_, '_>, kept: &[bool]) -> Result<ServiceToGpu> {
     let machines = gpu.machines();
     let service_on =
         |machine| inventory.load(machine, kept).map(|loaded| inventory.service(gpu.target.vendor(), &loaded));

@@ -29,7 +29,7 @@ use crate::{
             nested::THIN_MAGIC,
             read::{self, FileKind, Records},
         },
-        images::{self, ImagePlace, Leaf},
+        images::{self, ImagePlace, LeafFile},
     },
 };
 
@@ -40,7 +40,7 @@ pub(super) struct Rewrite<'r, 'a> {
     /// The file's bytes before pruning.
     old: &'a [u8],
     /// The file itself or, in an archive, each member that may hold device code.
-    leaves: &'a [Leaf<'a>],
+    leaves: &'a [LeafFile<'a>],
     /// The plan for each leaf.
     plans: Vec<PrunePlan>,
     /// The registration records of each leaf.
@@ -187,7 +187,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     }
 
     /// Judges whether the `written` bytes are a gain. `zeroed` of them were freed, but stay in the file as zeros.
-    fn effect(&self, written: &[u8], zeroed: usize, new: &[Leaf<'_>], is_linked: bool) -> RewriteEffect {
+    fn effect(&self, written: &[u8], zeroed: usize, new: &[LeafFile<'_>], is_linked: bool) -> RewriteEffect {
         if written == self.old {
             return RewriteEffect::None;
         }
@@ -230,7 +230,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
     /// Returns the names of the archive's members that lose all their images. A member that is a bare image is not
     /// named, since it is for one GPU alone and leaves the archive.
     fn emptied_members(&self) -> Vec<String> {
-        let is_emptied = |(leaf, plan): &(&Leaf<'_>, &PrunePlan)| {
+        let is_emptied = |(leaf, plan): &(&LeafFile<'_>, &PrunePlan)| {
             leaf.origin != leaf.file && !is_bare_image(leaf) && plan.drops_any() && !plan.kept.contains(&true)
         };
         self.leaves.iter().zip(&self.plans).filter(is_emptied).map(|(leaf, _)| leaf.origin.file_name()).collect()
@@ -329,14 +329,14 @@ impl<'a> RewrittenFile<'a> {
     }
 }
 
-fn is_bare_image(leaf: &Leaf<'_>) -> bool {
+fn is_bare_image(leaf: &LeafFile<'_>) -> bool {
     leaf.images.first().is_some_and(|image| image.place == ImagePlace::Bare)
 }
 
-fn image_count(leaves: &[Leaf<'_>]) -> usize {
+fn image_count(leaves: &[LeafFile<'_>]) -> usize {
     leaves.iter().map(|leaf| leaf.images.len()).sum()
 }
 
-fn codecs(leaves: &[Leaf<'_>]) -> HashSet<Codec> {
+fn codecs(leaves: &[LeafFile<'_>]) -> HashSet<Codec> {
     leaves.iter().flat_map(|leaf| &leaf.images).filter_map(|image| image.stored.compression()).collect()
 }

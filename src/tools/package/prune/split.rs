@@ -17,12 +17,12 @@ use super::{PruneOptions, PruneRequest, members, original::Original, output::Pru
 use crate::{
     base::{Arena, Diagnostic, Error, ErrorKind, ImageFormat, Origin, Phrase, Result, Target, target::alias::GPUS},
     format::{
-        images::Leaf,
+        images::LeafFile,
         package::wheel::{self, Wheel},
     },
     tools::{
         each_as_text,
-        loading::{Census, Fit, GpuSetup, Inventory, Loader, Service},
+        loading::{Fit, GpuSetup, Inventory, LibraryCensus, Loader, ServiceToGpu},
         path_as_text,
     },
 };
@@ -123,19 +123,19 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
         ledger.judge_list(&request)?;
         let pruned = ledger.into_report(&request);
         let gpus = variant.gpus_among(&served, &prunable, &pruned.dropped_files)?;
-        Ok((wheel.edition(revisions, Some(&variant.label), &arena)?, gpus, pruned))
+        Ok((wheel.changes(revisions, Some(&variant.label), &arena)?, gpus, pruned))
     };
     let results: Vec<Result<_>> = variants.par_iter().with_max_len(1).map(prune_variant).collect();
     let mut report =
         Split { size: bytes.len() as u64, variants: Vec::new(), unserved: Vec::new(), warnings: Vec::new() };
-    let mut editions = Vec::new();
+    let mut change_sets = Vec::new();
     for (variant, result) in variants.iter().zip(results) {
         match result {
-            Ok((edition, gpus, pruned)) => {
+            Ok((changes, gpus, pruned)) => {
                 let path = folder.join(&variant.file_name);
                 report.variants.push(WheelVariant { name: variant.label.clone(), path, size: 0, gpus });
                 report.warnings.extend(pruned.warnings);
-                editions.push(edition);
+                change_sets.push(changes);
             }
             // A family may have machine code in only a few special libraries, so a variant that nobody asked for may
             // fail.
@@ -146,11 +146,11 @@ fn split_wheel(origin: &Origin, folder: &Path, options: &SplitOptions) -> Result
             Err(error) => return Err(error.note(format!("in the variant {}; no wheel was written", variant.label))),
         }
     }
-    if editions.is_empty() {
+    if change_sets.is_empty() {
         return Err(Error::new(ErrorKind::Check, "its libraries have machine code for no family of GPUs")
             .advise(Phrase::NameTheVariants));
     }
-    let contents = wheel.zip.editions(&editions, &arena)?;
+    let contents = wheel.zip.revised_copies(&change_sets, &arena)?;
     for (variant, content) in report.variants.iter_mut().zip(&contents) {
         variant.size = content.len() as u64;
     }
@@ -250,7 +250,7 @@ fn local_label(name: &str) -> Option<String> {
 
 /// A leaf with code for some GPU, which a variant may lose.
 struct PrunableLeaf<'a> {
-    leaf: &'a Leaf<'a>,
+    leaf: &'a LeafFile<'a>,
     inventory: Inventory<'a, 'a>,
 }
 
@@ -299,11 +299,11 @@ fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
         GPUS.iter().map(|known| service(file, &known.target)).collect()
     };
     let services: Vec<Result<Vec<_>>> = files.par_iter().with_max_len(1).map(for_each_gpu).collect();
-    let services: Vec<Vec<Option<Service>>> = services.into_iter().collect::<Result<_>>()?;
+    let services: Vec<Vec<Option<ServiceToGpu>>> = services.into_iter().collect::<Result<_>>()?;
 
     let mut served = Vec::new();
     for (index, gpu) in GPUS.iter().map(|known| &known.target).enumerate() {
-        let mut census = Census::default();
+        let mut census = LibraryCensus::default();
         let mut has_loose_file = false;
         for (file, services) in files.iter().zip(&services) {
             let leaf = file[0].leaf;
@@ -326,7 +326,7 @@ fn served_gpus(prunable: &[PrunableLeaf<'_>]) -> Result<Vec<&'static Target>> {
 }
 
 /// Returns what the GPU gets from the leaves of one file, or `None` if they have no code for its vendor.
-fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<Service>> {
+fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<ServiceToGpu>> {
     let machine = &GpuSetup::all(gpu, &[])[0];
     let mut services = Vec::new();
     for inventory in
@@ -334,5 +334,5 @@ fn service(file: &[PrunableLeaf<'_>], gpu: &Target) -> Result<Option<Service>> {
     {
         services.push(inventory.service(gpu.vendor(), &inventory.load(machine, &inventory.everything())?));
     }
-    Ok(services.into_iter().reduce(Service::or))
+    Ok(services.into_iter().reduce(ServiceToGpu::or))
 }

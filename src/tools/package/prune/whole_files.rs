@@ -5,7 +5,7 @@
 use super::{PruneRequest, ledger::PruneLedger, output::PruneOutput, plan};
 use crate::{
     base::{Origin, Result},
-    format::images::Leaf,
+    format::images::LeafFile,
 };
 
 /// A function that tells whether the package has a file.
@@ -15,7 +15,7 @@ pub(super) type FileExists<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
 /// counted in the ledger.
 pub(super) fn keep_or_drop(
     request: &PruneRequest<'_>,
-    leaf: &Leaf<'_>,
+    leaf: &LeafFile<'_>,
     exists: &FileExists<'_>,
     output: &mut PruneOutput,
     ledger: &mut PruneLedger,
@@ -35,7 +35,7 @@ pub(super) fn keep_or_drop(
 
 /// Whether the file is named after its target, and each chosen GPU that could load it has a file of its own beside it.
 /// For example, an H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
-fn is_superseded(request: &PruneRequest<'_>, leaf: &Leaf<'_>, exists: &FileExists<'_>) -> bool {
+fn is_superseded(request: &PruneRequest<'_>, leaf: &LeafFile<'_>, exists: &FileExists<'_>) -> bool {
     let ([image], Some(selection)) = (&leaf.images[..], &request.selection) else { return false };
     let label = image.stored.label();
     let name = leaf.origin.file_name();

@@ -1,4 +1,4 @@
-//! Changing the sections of an ELF file.
+//! Changes the sections of an ELF file.
 //!
 //! Sections keep their order in the file and close up. Removing one renumbers those after it, in section links, groups
 //! and symbols. Symbols are never renumbered, so relocations and address-significance tables stay as they are.
@@ -17,7 +17,7 @@ use object::{
 
 use self::fields::*;
 use super::{EditSettings, EditedSection, SectionChange, SectionPart, append_strings, in_place, narrow};
-use crate::base::{Allowance, Cursor, Error, Pieces, Result};
+use crate::base::{Cursor, Error, Pieces, ReadAllowance, Result};
 
 const SHN_LORESERVE: usize = 0xff00;
 const SHN_ABS: usize = 0xfff1;
@@ -119,7 +119,7 @@ impl<'a> ElfObject<'a> {
         if table.is_empty() {
             return Err(damaged("it has no sections"));
         }
-        let mut allowance = Allowance::new(object.len(), "ELF file");
+        let mut allowance = ReadAllowance::new(object.len(), "ELF file");
         let entry = |section: &'a Header::SectionHeader| -> Result<ElfSection<'a>> {
             let header = object::bytes_of(section).to_vec();
             let kind = section.sh_type(endian);

@@ -1,4 +1,4 @@
-//! Shrinking the device sections of a linked ELF file, so that no address of code or data changes.
+//! Shrinks the device sections of a linked ELF file, so that no address of code or data changes.
 //!
 //! A loader maps a file by its program headers: each `PT_LOAD` puts one range of the file at one address. Bytes can
 //! thus leave the file while all that follows them keeps its address, if their segment is split in two around them.

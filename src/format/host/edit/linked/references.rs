@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::{LinkedElf, LinkedSection, code::Scanner, spans::AddressSpans};
 use crate::{
-    base::{Allowance, Result},
+    base::{ReadAllowance, Result},
     format::host::read,
 };
 
@@ -59,7 +59,7 @@ impl LinkedElf<'_> {
     pub(crate) fn references(&self, ranges: &[Range<usize>]) -> Result<References> {
         let spans = self.spans(ranges);
         let mut references = References::default();
-        let mut allowance = Allowance::new(self.bytes.len(), "ELF file");
+        let mut allowance = ReadAllowance::new(self.bytes.len(), "ELF file");
         self.sections.iter().try_for_each(|section| allowance.spend(section.range.len()))?;
         for symbol in self.symbols_in(ranges)?.into_iter().filter(|symbol| symbol.is_visible) {
             // A symbol at the end of a section is there for walking through all of that section.
