@@ -127,13 +127,13 @@ fn is_in_existing_folder(path: &Path) -> bool {
 /// `file`, does not look like a script that names files.
 pub(super) fn relocate_script(content: &[u8], file: &Path, tree: &CapturedTree) -> Option<Vec<u8>> {
     let names_files =
-        || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|arg| content.contains_str(arg));
+        || ["INPUT", "GROUP", "INCLUDE", "SEARCH_DIR", "STARTUP"].iter().any(|command| content.contains_str(command));
     if content.len() > LARGEST_SCRIPT || content.contains(&0) || content.starts_with(b"!<") || !names_files() {
         return None;
     }
     let folder = file.parent()?;
-    Some(script::replace_words(content, |previous, arg| {
-        let path = PathBuf::from(os_string(arg));
+    Some(script::replace_words(content, |previous, word| {
+        let path = PathBuf::from(os_string(word));
         // Linkers look for an input beside the script first, and for the others in the working folder.
         let is_input = !matches!(previous, b"INCLUDE" | b"SEARCH_DIR");
         let copy = || if is_input { tree::relative_path(folder, &path) } else { tree.copy_of(&path) };
