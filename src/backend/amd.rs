@@ -1,4 +1,8 @@
 //! The back end for AMD GPUs. One call to lld does the LTO and links the code object.
+//!
+//! fatlink runs `clang -###` with the options chosen here, and takes lld's command from its output, clang's *answer*. A
+//! [`BackendRequest`] describes one device link, whose `variant` has the target. [`Release`] is fatlink's table of what
+//! each LLVM release can do.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -115,7 +119,7 @@ fn needs_merging(bitcode: &[u8]) -> bool {
     // ThinLTO does not import what is called through a pointer.
     graph.nodes.iter().any(|node| node.calls_indirectly)
         // It does not import a function that another file may replace. HIP's headers put a few of those, with reserved
-        // names, into every unit. They count only where they are used.
+        // names, into every file. They count only where they are used.
         || globals.iter().any(|global| is_replaceable(global) && !global.name.starts_with(b"__"))
         || graph.referred_to_by(|_| true).any(|index| is_replaceable(&globals[index]))
         // It does not import a function that may depend on the name of a `static` which is marked `used`.

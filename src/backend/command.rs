@@ -1,8 +1,10 @@
 //! Turns the options of each variant into its linker's command: the tools, their arguments, and the files that these
 //! name.
 //!
-//! A *variant* is one device link, usually the only one for its target. Its *members* are the units of device code that
-//! fatlink picks for it later.
+//! A *variant* is one device link, usually the only one for its target. Its *members* are the objects with device code
+//! that fatlink picks for it later. A link calls [`commands`] with all its variants, and gets a [`DeviceCommand`] for
+//! each. The *query* is a run of `clang -###`, and clang's *answer* is the linker's command that it prints. A *line* is
+//! a command line.
 
 use std::{
     ffi::OsString,
@@ -36,10 +38,12 @@ use crate::{
 /// A device link before its members are known.
 pub(crate) struct DeviceCommand {
     pub(crate) variant: Variant,
+    /// The linker's arguments, and the files that they name.
     pub(crate) line: DeviceLine,
     /// The library with the device runtime, which a driver with no offload flags does not name.
     pub(crate) runtime: Option<PathBuf>,
-    /// Whether the device may call the host's libraries.
+    /// Whether the device runs in the host's process, as OpenMP's CPU device does, and so may call the host's
+    /// libraries.
     pub(crate) is_in_process: bool,
     pub(super) linker: Box<dyn Linker>,
     /// The first object or static library that the options give to the linker itself, besides those of clang's own
@@ -67,7 +71,7 @@ impl DeviceCommand {
             let for_lto = options::split(&answer.args, Dialect::Device).filter(is_for_lto);
             args.extend(for_lto.flat_map(|option| option.args).cloned());
         }
-        read_command(&request, ClangAnswer { program: PathBuf::new(), args })
+        complete_command(&request, ClangAnswer { program: PathBuf::new(), args })
     }
 
     /// Whether the members alone decide which symbols are used: no option names one, and no other code is linked.
@@ -77,6 +81,7 @@ impl DeviceCommand {
     }
 }
 
+/// Gathers what the back end for the variant's target needs to make its command.
 fn request<'r>(setup: &'r BackendSetup<'r>, variant: &'r Variant) -> Result<BackendRequest<'r>> {
     Ok(BackendRequest {
         backend: super::backend_for(&variant.target)?,
@@ -105,13 +110,13 @@ pub(crate) fn commands(
             Some((result, query)) => driver::answer(&result.log, &query.steps[0].program, request.variant)?,
             None => ClangAnswer { program: PathBuf::new(), args: vec![PLACEHOLDER.into()] },
         };
-        commands.push(read_command(request, answer)?);
+        commands.push(complete_command(request, answer)?);
     }
     Ok(commands)
 }
 
 /// Completes clang's answer with the linker's own options, and finds the tools and the files that it names.
-fn read_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result<DeviceCommand> {
+fn complete_command(request: &BackendRequest<'_>, mut answer: ClangAnswer) -> Result<DeviceCommand> {
     let &BackendRequest { backend, setup, variant, .. } = request;
     let is_in_process = backend.is_in_process();
     let files_from_clang = DeviceLine::parse(&answer.args, &[], is_in_process, |_| false).left;

@@ -1,8 +1,11 @@
-//! A device linker's command line, made to work in a job's own folder, and every file that it reads.
+//! Rewrites a device linker's command line to work in a job's own folder, and lists every file that it reads.
 //!
-//! A job does not run in the user's folder, so each path in an option becomes absolute. The job's cache key must cover
-//! each file that the linker reads. If an option may read or write files that fatlink cannot list, the job is not
-//! cached.
+//! A *job* is a run of tools that fatlink caches as a whole. It does not run in the user's folder, so each path in an
+//! option becomes absolute. The job's cache key must cover each file that the linker reads. If an option may read or
+//! write files that fatlink cannot list, the job is not cached.
+//!
+//! [`DeviceLine::parse`] gets the arguments that clang and the user have chosen. The job is later built from its
+//! result.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -44,6 +47,7 @@ pub(crate) struct DeviceLine {
 /// The files that options name.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Files {
+    /// The files and folders that the job reads.
     pub(crate) read: Vec<PathBuf>,
     /// The reason why the job cannot be cached, if it may read other files or writes some of its own.
     pub(crate) uncacheable: Option<String>,
@@ -53,13 +57,13 @@ impl DeviceLine {
     /// Parses a linker's arguments, in which [`PLACEHOLDER`] stands for the device code.
     ///
     /// `-l` looks in the folders of `-L` and then in `last_folders`, and finds shared libraries only if
-    /// `allows_shared`. `take` chooses the files that leave the command line because fatlink picks members from them
-    /// itself.
+    /// `allows_shared`. `should_remove` chooses the files that leave the command line because fatlink picks members
+    /// from them itself.
     pub(crate) fn parse(
         args: &[OsString],
         last_folders: &[PathBuf],
         allows_shared: bool,
-        take: impl Fn(&Path) -> bool,
+        should_remove: impl Fn(&Path) -> bool,
     ) -> Self {
         let options: Vec<ParsedOption<'_>> = options::split(args, Dialect::Device).collect();
         let search_folders: Vec<PathBuf> = options
@@ -90,7 +94,7 @@ impl DeviceLine {
                     continue;
                 }
                 _ if arg == "-o" => continue,
-                (Some(file), _) if take(file) => {
+                (Some(file), _) if should_remove(file) => {
                     line.removed_inputs.push((file.clone(), is_whole_archive));
                     continue;
                 }
@@ -192,6 +196,7 @@ impl Files {
         }
     }
 
+    /// What the cache must know of these files: either their paths, or the reason not to cache the job.
     pub(crate) fn footprint(self) -> Footprint {
         self.uncacheable.map_or(Footprint::Known(self.read), Footprint::Unknown)
     }

@@ -2,6 +2,10 @@
 //!
 //! The options come from two places: the compiler driver that started the link, and the user's `-Xoffload`. They are
 //! first sorted by the program that reads them, and only clang's own are put into the query.
+//!
+//! [`query`] makes the cached job that runs `clang -###`, and [`answer`] finds the linker's command in its output. A
+//! *variant* is one device link, usually the only one for its target. *The wrapper* is `clang-linker-wrapper`, which
+//! fatlink replaces.
 
 use std::{
     env,
@@ -18,10 +22,11 @@ use crate::{
 };
 
 /// The options of clang's whose value may look like a file, but leads to no file that a link reads.
-const NO_FILE_FOR_THE_LINK: &[&str] = &["--cuda-path=", "--rocm-path=", "--hip-path=", "-Rpass"];
+const OPTIONS_WITHOUT_LINK_INPUT: &[&str] = &["--cuda-path=", "--rocm-path=", "--hip-path=", "-Rpass"];
 
 /// The options of clang's that take the next argument as their value.
-const CLANG_WITH_VALUE: &[&str] = &["-Xclang", "-B", "-D", "-U", "-I", "-include", "-resource-dir", "--sysroot"];
+const CLANG_OPTIONS_WITH_VALUE: &[&str] =
+    &["-Xclang", "-B", "-D", "-U", "-I", "-include", "-resource-dir", "--sysroot"];
 
 /// The reason why clang's answer is not cached if clang chooses the linker: one that is installed later may be found
 /// first.
@@ -103,7 +108,7 @@ impl SortedOptions {
 
     /// Adds each option, with its value, to the list of the program that reads it.
     fn sort(&mut self, options: &[OsString], author: OptionAuthor) {
-        let may_be_linkers = author == OptionAuthor::User;
+        let may_be_for_linker = author == OptionAuthor::User;
         let mut options = options.iter().cloned();
         while let Some(option) = options.next() {
             let text = option.to_string_lossy().into_owned();
@@ -112,16 +117,16 @@ impl SortedOptions {
                 "-v" | "-save-temps" | "-save-temps=cwd" | "-save-temps=obj" => {}
                 "-Xcuda-ptxas" | "-Xptxas" => self.ptxas.extend(options.next()),
                 "-Xlinker" => self.linker.extend(options.next()),
-                _ if CLANG_WITH_VALUE.contains(&&*text) => {
+                _ if CLANG_OPTIONS_WITH_VALUE.contains(&&*text) => {
                     self.compiler.extend([option].into_iter().chain(options.next()))
                 }
                 // clang ignores `-mllvm` when it only links.
                 "-mllvm" => self.linker.extend([option].into_iter().chain(options.next())),
                 _ if text.starts_with("-Wl,") => self.linker.extend(text.split(',').skip(1).map(OsString::from)),
-                _ if may_be_linkers && is_linker_option_with_value(&option) => {
+                _ if may_be_for_linker && is_linker_option_with_value(&option) => {
                     self.linker.extend([option].into_iter().chain(options.next()));
                 }
-                _ if may_be_linkers && is_for_linker(&option) => self.linker.push(option),
+                _ if may_be_for_linker && is_for_linker(&option) => self.linker.push(option),
                 _ => self.compiler.push(option),
             }
         }
@@ -194,7 +199,7 @@ pub(super) fn query(request: &BackendRequest<'_>) -> Result<Job<'static>> {
 fn may_name_a_file(arg: &OsString) -> bool {
     let text = arg.to_string_lossy();
     let value = text.rsplit('=').next().unwrap_or_default();
-    !starts_with_any(arg, NO_FILE_FOR_THE_LINK)
+    !starts_with_any(arg, OPTIONS_WITHOUT_LINK_INPUT)
         && (text.contains(['/', '\\', '@'])
             || text.starts_with("-fprofile")
             || !text.starts_with('-')

@@ -1,4 +1,9 @@
-//! An ELF linker, which does the LTO as well. AMD GPUs and the CPU device both use one.
+//! Builds the command lines for an ELF linker, which does the LTO as well. AMD GPUs and OpenMP's CPU device both use
+//! one.
+//!
+//! Their back ends call [`linker`] with clang's *answer*, the linker's command that `clang -###` has printed. A
+//! [`Recipe`] holds the options of one device link, and a [`Step`] is one run of a tool in a cached job. A *part* is
+//! one of the pieces that an incremental link compiles apart.
 
 use super::{
     BackendRequest, ClangAnswer, Linker, NamedInput, OUTPUT, PartWork, Recipe, command::absolute_program,
@@ -13,6 +18,7 @@ use crate::{
     },
 };
 
+/// The linker program that a device link runs.
 struct ElfLinker(LinkerProgram);
 
 /// Finds the linker that clang's answer names. If that is fatlink itself, the linker behind fatlink is taken.
@@ -35,20 +41,20 @@ pub(super) fn linker(
 }
 
 impl ElfLinker {
-    /// The single step of a job, with `last` at the end of the linker's arguments.
-    fn step(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], last: &[&str]) -> Result<Vec<Step>> {
+    /// The single step of a job, with `final_args` at the end of the linker's arguments.
+    fn step(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], final_args: &[&str]) -> Result<Vec<Step>> {
         let mut args: Vec<Arg> = recipe.before.concat();
         args.extend(inputs.iter().map(|input| Arg::literal(&input.name)));
-        args.extend(recipe.after.concat().into_iter().chain(last.iter().map(Arg::literal)));
+        args.extend(recipe.after.concat().into_iter().chain(final_args.iter().map(Arg::literal)));
         Ok(vec![Step { threads_option: self.0.is_lld().then_some("--threads="), ..Step::new(self.0.path(), args) }])
     }
 }
 
 impl Linker for ElfLinker {
     fn link(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>]) -> Result<Vec<Step>> {
-        let last: &[&str] =
+        let final_args: &[&str] =
             if recipe.variant.jit { &["--plugin-opt=emit-llvm", "-o", OUTPUT] } else { &["-o", OUTPUT] };
-        self.step(recipe, inputs, last)
+        self.step(recipe, inputs, final_args)
     }
 
     fn part(&self, recipe: &Recipe<'_>, inputs: &[NamedInput<'_>], work: PartWork) -> Result<Vec<Step>> {

@@ -1,5 +1,8 @@
 //! Finds the optimisation level for device LTO. A link whose own options name none inherits the level of the host's
 //! link.
+//!
+//! A *line* is a command line. A link calls [`Level::inherited`] with the host linker's line and, where it can be seen,
+//! that of the compiler driver.
 
 use std::ffi::OsString;
 

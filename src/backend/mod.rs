@@ -1,11 +1,13 @@
-//! Device links as jobs, for each kind of device.
+//! Turns device links into *jobs*: runs of tools that fatlink caches as a whole. Each run is one *step* of its job.
 //!
-//! clang knows what its options mean for each linker, so it is asked for the [`DeviceCommand`]. That command is then
-//! run directly, which makes the tool and every file that it reads known to the cache. A [`Recipe`] adds what depends
-//! on the link's members, and turns [`DeviceInput`]s into jobs.
+//! A [`Variant`] is one device link. clang knows what its options mean for each linker, so it is asked with `-###` for
+//! the variant's [`DeviceCommand`], and what it prints is its *answer*. That command is then run directly, which makes
+//! the tool and every file that it reads known to the cache. A [`Recipe`] adds the options that depend on the link's
+//! inputs, and turns those [`DeviceInput`]s into jobs. An incremental link has one job for each *part* of the program,
+//! and one that *joins* their objects.
 //!
-//! A kind of device is a [`Backend`], which finds the command, and the [`Linker`] that it names, which spells the
-//! steps.
+//! Each kind of device (AMD, NVIDIA, the CPU) implements [`Backend`], which finds the command. The command's tools
+//! implement [`Linker`], which spells the steps.
 
 mod amd;
 mod command;
@@ -56,10 +58,12 @@ pub(crate) type LinkerOption = Vec<Arg>;
 
 /// What the device commands of one link are made from.
 pub(crate) struct BackendSetup<'s> {
+    /// What is known about where LLVM and CUDA are installed.
     pub(crate) hints: &'s Hints,
     /// The LLVM installation. A failure to find one is reported only by a back end that turns out to need it.
     pub(crate) llvm: Result<Llvm>,
     pub(crate) driver: &'s DriverOptions,
+    /// The host linker's command line.
     pub(crate) host_line: &'s LinkLine,
     /// The optimisation level for the device links whose own options name none.
     pub(crate) level: Option<Level>,

@@ -7,6 +7,10 @@
 //!
 //! The bitcode shows which case applies. The driver's options do not: the wrapper's `--no-lto` does not say what clang
 //! has done.
+//!
+//! When fatlink compiles such a source's bitcode, it asks [`OptimisationState::of`] whether to run LTO's passes.
+//! *Relocatable* means `-fgpu-rdc`, the *new driver* is clang's `--offload-new-driver`, and the *wrapper* is
+//! `clang-linker-wrapper`.
 
 use super::DeviceInput;
 use crate::format::bitcode::{Bitcode, Optimisation};

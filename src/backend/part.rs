@@ -1,7 +1,12 @@
-//! The kinds of job in an incremental link, and what the linker's options mean for cutting its work into those jobs.
+//! The kinds of job in an incremental link, and what the linker's options mean for dividing its work into those jobs.
 //!
-//! docs/reference/incremental.md describes the two cuts. A *group* is optimised by one job, and a *part* is compiled to an object
-//! by one. The *reporter* is a made-up function in an AMD part, whose calls show which registers each callee preserves.
+//! An incremental link must give the same code as a *whole link*, which does LTO on the whole program at once. Its
+//! *first cut* divides the program into *groups*, each of which one job optimises. Its *second cut* divides an
+//! optimised group into *parts*, each of which one job compiles to an object. docs/reference/incremental.md describes
+//! both. [`PartWork`] gives each job's options and outputs, and [`LtoTraits`] tells the cuts what they must respect.
+//!
+//! The *reporter* is a function that fatlink adds to an AMD part, whose calls show which registers each callee
+//! preserves.
 
 use std::{ffi::OsString, mem};
 
@@ -89,6 +94,7 @@ impl PartWork {
     pub(super) fn outputs(self) -> Vec<String> {
         match self {
             Self::CompileInPartitions => vec![OUTPUT.to_owned(), format!("{OUTPUT}1")],
+            // lld gives this name to the optimised module that `--save-temps=opt` saves.
             Self::OptimiseAndListPartitions => vec![format!("{OUTPUT}.0.4.opt.bc"), PARTITIONS.to_owned()],
             _ => vec![OUTPUT.to_owned()],
         }

@@ -1,4 +1,11 @@
 //! Turns one device link into jobs: a single job, or the jobs of an incremental link and one that joins their objects.
+//!
+//! A *job* is a run of tools that fatlink caches as a whole, in a folder of its own. A *variant* is one device link,
+//! usually the only one for its target. Its [`Recipe`] holds the linker and its options. The caller makes one from the
+//! variant's [`DeviceCommand`], and fits it to the inputs with [`Recipe::adapt`].
+//!
+//! [`Recipe::whole`] then gives the job of an ordinary link. An incremental link instead compiles the program in
+//! pieces, with one [`Recipe::part`] for each, and links their objects with [`Recipe::join`].
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
@@ -59,12 +66,14 @@ pub(crate) struct Recipe<'c> {
     pub(crate) level: Option<Level>,
     /// Whether the level is the host's or a default, because no option for the device has set it.
     pub(super) inherits_level: bool,
+    /// What the options say about LTO, as far as an incremental link must do the same.
     pub(crate) lto: LtoTraits,
     /// One of the user's objects or static libraries that are linked besides the device code.
     machine_code: Option<PathBuf>,
 }
 
 impl<'c> Recipe<'c> {
+    /// Makes a recipe of a command and of the arguments for the host's libraries, which only OpenMP's CPU device has.
     pub(crate) fn new(
         command: &'c DeviceCommand,
         HostLibraryArgs { folders, libraries, archive, .. }: HostLibraryArgs,
@@ -99,15 +108,15 @@ impl<'c> Recipe<'c> {
         arena: &'a Arena,
     ) -> Result<()> {
         let backend = super::backend_for(&self.variant.target)?;
-        let given: Vec<OsString> = self.options().collect();
+        let existing_options: Vec<OsString> = self.options().collect();
         let mut added: Vec<String> = backend.adapt(inputs, setup, arena)?.into_iter().map(str::to_owned).collect();
         inputs.par_iter_mut().for_each(|input| leave_out_source_folder(input, arena));
 
         let mut state = OptimisationState::Unfinished;
         // Machine code and nvcc's PTX have their level from their compilation.
         if inputs.iter().any(|input| ImageFormat::of(input.bytes) == ImageFormat::Bitcode) {
-            let explicit = self.explicit_level(&given);
-            if setup.trusts_optimised_code && !given.iter().any(names_passes) {
+            let explicit = self.explicit_level(&existing_options);
+            if setup.trusts_optimised_code && !existing_options.iter().any(chooses_lto_passes) {
                 state = OptimisationState::of(inputs, explicit.or(setup.level).map(|level| level.number));
             }
             let inherited = match state {
@@ -121,7 +130,7 @@ impl<'c> Recipe<'c> {
             self.level = Some(explicit.or(inherited).unwrap_or(LINKER_DEFAULT_LEVEL));
         }
         for option in added {
-            if !given.contains(&OsString::from(&option)) {
+            if !existing_options.contains(&OsString::from(&option)) {
                 self.after.push(vec![Arg::literal(option)]);
             }
         }
@@ -162,7 +171,7 @@ impl<'c> Recipe<'c> {
         if self.variant.jit {
             check_jit(self.variant, inputs)?;
         }
-        let named = numbered("unit", inputs, None);
+        let named = numbered_inputs("unit", inputs, None);
         Ok(self.job(self.variant.to_string(), inputs, self.linker.link(self, &named)?, named))
     }
 
@@ -199,7 +208,7 @@ impl<'c> Recipe<'c> {
         recipe.after.extend(work.lto_options(&self.lto).into_iter().map(|option| vec![Arg::literal(option)]));
         // A whole link has the target features of all its inputs.
         let features = text::join(BTreeSet::from_iter(all_inputs.iter().filter_map(|input| input.features)), ",");
-        let mut named = numbered("unit", inputs, None);
+        let mut named = numbered_inputs("unit", inputs, None);
         named.iter_mut().for_each(|input| input.features = Some(features.as_str()).filter(|list| !list.is_empty()));
 
         let mut steps = self.linker.part(&recipe, &named, work)?;
@@ -212,7 +221,7 @@ impl<'c> Recipe<'c> {
     /// The job that links the parts' objects into the variant's image.
     pub(crate) fn join<'a>(&self, objects: &[DeviceInput<'_, 'a>]) -> Result<Job<'a>> {
         // In a dry run the objects are empty, and cannot tell their format.
-        let named = numbered("part", objects, self.linker.part_format().ok());
+        let named = numbered_inputs("part", objects, self.linker.part_format().ok());
         Ok(self.job(format!("{} join", self.variant), objects, self.linker.link(self, &named)?, named))
     }
 
@@ -261,7 +270,7 @@ fn leave_out_source_folder<'a>(input: &mut DeviceInput<'_, 'a>, arena: &'a Arena
 }
 
 /// Names the inputs `STEM-0.EXT`, `STEM-1.EXT` and so on. If `format` is given, it overrides what their bytes show.
-fn numbered<'i>(stem: &str, inputs: &[DeviceInput<'i, '_>], format: Option<ImageFormat>) -> Vec<NamedInput<'i>> {
+fn numbered_inputs<'i>(stem: &str, inputs: &[DeviceInput<'i, '_>], format: Option<ImageFormat>) -> Vec<NamedInput<'i>> {
     let name = |(index, input): (usize, &DeviceInput<'i, '_>)| {
         let format = format.unwrap_or_else(|| ImageFormat::of(input.bytes));
         // NVIDIA's tools go by the extension.
@@ -295,7 +304,7 @@ fn check_jit(variant: &Variant, inputs: &[DeviceInput<'_, '_>]) -> Result<()> {
 }
 
 /// Whether the user has told LTO which passes to run.
-fn names_passes(arg: &OsString) -> bool {
+fn chooses_lto_passes(arg: &OsString) -> bool {
     arg.to_string_lossy().contains("lto-newpm-passes")
 }
 

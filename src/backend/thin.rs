@@ -1,6 +1,8 @@
 //! Finds the inputs that were compiled for ThinLTO, and makes them take part in full LTO instead.
 //!
 //! A linker tells the two apart by the kind of summary that a module has, so removing the ThinLTO summary is enough.
+//!
+//! The back ends for AMD and NVIDIA call this on the inputs of a device link, where ThinLTO would not work for them.
 
 use super::DeviceInput;
 use crate::{

@@ -3,10 +3,14 @@
 //! Most lists give only the starts of the names. The variables of GPU runtimes, such as `CUDA_LAUNCH_BLOCKING`, are
 //! left out because they change no image. Variables that only lead to a toolkit or a library are left out too, since
 //! the tools and libraries themselves are in the key.
+//!
+//! A *job* is a run of tools that fatlink caches as a whole. The code that builds a job attaches one of these lists to
+//! each of its steps.
 
 use crate::base::Vendor;
 
-const ELF_LINKERS: &[&str] = &[
+/// The starts of the names of the variables that affect lld, GNU ld or mold.
+const ELF_LINKER_PREFIXES: &[&str] = &[
     "DYLD_INSERT",
     "GNUTARGET",
     "LDEMULATION",
@@ -17,7 +21,8 @@ const ELF_LINKERS: &[&str] = &[
     "MOLD_",
     "SOURCE_DATE_EPOCH",
 ];
-const NVIDIA: &[&str] =
+/// The starts of the names of the variables that affect ptxas, nvlink, libnvvm or the LTO for NVIDIA.
+const NVIDIA_TOOL_PREFIXES: &[&str] =
     &["CUDA_DEVCODE_", "DUMP_KNOBS", "LD_AUDIT", "LIBNVVM_", "LLVM_OVERRIDE", "NVLINK_", "NVVM", "PTXAS_"];
 /// The variables that clang reads. Search paths count here, since clang's answer names the places where it found
 /// things.
@@ -60,5 +65,5 @@ pub(crate) const KNOWN: &[&str] = &[
 
 /// The starts of the names of the variables that a vendor's link tools read.
 pub(super) fn read_by_tools(vendor: Vendor) -> &'static [&'static str] {
-    if vendor == Vendor::Nvidia { NVIDIA } else { ELF_LINKERS }
+    if vendor == Vendor::Nvidia { NVIDIA_TOOL_PREFIXES } else { ELF_LINKER_PREFIXES }
 }

@@ -1,4 +1,5 @@
-//! Variants: the device links of a program. A target usually has one, but may have several with different options.
+//! Defines [`Variant`], which identifies one device link of a program. Each variant yields one device image. A target
+//! usually has one variant, but the user may ask for several with different options.
 
 use std::{ffi::OsString, fmt};
 
@@ -7,6 +8,7 @@ use crate::base::{OffloadKind, Target};
 /// What one device link is for. Its `Display` form is the name that the user sees, such as `sm_80` or `gfx90a@fast`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Variant {
+    /// The language whose device code is linked, such as CUDA, HIP or OpenMP.
     pub(crate) kind: OffloadKind,
     pub(crate) target: Target,
     /// The name that tells this link from others for the same target.

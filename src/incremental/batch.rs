@@ -3,6 +3,10 @@
 //! The code of one file starts out together. Tiny files are merged, and so are files that consist mostly of helpers
 //! which other files need too. Large files are cut. Both merging and cutting go by the bits of a hash of the name, so a
 //! new or edited item disturbs only its own batch.
+//!
+//! An incremental link calls [`Batcher::batches`] for code and [`data_batches`] for variables, and compiles each batch
+//! in one cached job. To *cut* a file is to spread its code over several batches. A file's *identity* is a hash that
+//! tells it from the others and survives edits. Sizes of code are counted in LLVM instructions.
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -20,11 +24,11 @@ const FEW_FILES: usize = 4;
 
 // The next three sizes are multiples of `Batcher::job_cost`.
 /// A batch of tiny files is cut if it is larger than this.
-const FULL_BATCH: usize = 6;
+const FULL_BATCH_FACTOR: usize = 6;
 /// A file is cut if it is this many times as large as the part of it that all its batches would need.
-const LARGE_FILE: usize = 8;
+const LARGE_FILE_FACTOR: usize = 8;
 /// From this size on, compiling helpers again for each batch can cost more than the batches save.
-const LARGE_HELPERS: usize = 12;
+const LARGE_HELPERS_FACTOR: usize = 12;
 
 /// A variable of this many bytes gets a job of its own, so that it is not compiled again for the sake of another.
 const HUGE_VARIABLE: u64 = 1 << 20;
@@ -44,6 +48,7 @@ pub(super) struct BatchItem {
 /// Some items that stay together at this stage: all those of a file, or a single one while its file is cut.
 struct Candidate {
     items: Vec<usize>,
+    /// The hash whose bits choose the candidate's batch: that of its file, or of its leader's name.
     hash: u64,
     /// The size of the code that no other candidate needs.
     unshared_size: usize,
@@ -51,7 +56,8 @@ struct Candidate {
     shared: Vec<(Id, usize)>,
 }
 
-type Halves = [Vec<Candidate>; 2];
+/// Candidates divided by one bit of their hashes: first those in which the bit is clear, then those in which it is set.
+type HashSplit = [Vec<Candidate>; 2];
 
 /// Sorts items into batches.
 pub(super) struct Batcher<'b, 'u, 'a> {
@@ -72,9 +78,9 @@ impl Batcher<'_, '_, '_> {
         let mut batches = Vec::new();
         let mut mostly_shared = Vec::new();
         let mut buckets: Vec<Vec<Candidate>> = (0..1 << BUCKET_BITS).map(|_| Vec::new()).collect();
-        for file in self.measure(files.into_iter().collect()) {
+        for file in self.measured_candidates(files.into_iter().collect()) {
             let shared: usize = file.shared.iter().map(|(_, size)| size).sum();
-            if shared > file.unshared_size && shared >= LARGE_HELPERS * self.job_cost && self.job_cost > 0 {
+            if shared > file.unshared_size && shared >= LARGE_HELPERS_FACTOR * self.job_cost && self.job_cost > 0 {
                 mostly_shared.push(file);
             } else if file.unshared_size < self.job_cost {
                 buckets[usize::from(file.hash.to_le_bytes()[0]) % (1 << BUCKET_BITS)].push(file);
@@ -86,8 +92,9 @@ impl Batcher<'_, '_, '_> {
             if bucket.len() <= FEW_FILES {
                 batches.extend(bucket.into_iter().flat_map(|file| self.cut_file(file.items)));
             } else {
-                let is_full =
-                    |halves: &Halves| total_unshared_size(halves.iter().flatten()) > FULL_BATCH * self.job_cost;
+                let is_full = |halves: &HashSplit| {
+                    total_unshared_size(halves.iter().flatten()) > FULL_BATCH_FACTOR * self.job_cost
+                };
                 batches.extend(bisect(bucket, BUCKET_BITS, &is_full));
             }
         }
@@ -104,24 +111,24 @@ impl Batcher<'_, '_, '_> {
             return items.into_iter().map(|item| vec![item]).collect();
         }
         let alone = |item: usize| (name_hash(self.program, self.items[item].leader), vec![item]);
-        let candidates = self.measure(items.into_iter().map(alone).collect());
+        let candidates = self.measured_candidates(items.into_iter().map(alone).collect());
 
         // An edit often changes all of a file's few kernels, so the first cut has to promise more than the later ones.
         let total = total_size(candidates.iter());
         let common = total - total_unshared_size(candidates.iter());
-        let is_large = LARGE_FILE * (self.job_cost + common) <= self.job_cost + total;
+        let is_large = LARGE_FILE_FACTOR * (self.job_cost + common) <= self.job_cost + total;
         bisect(candidates, 0, &|halves| is_large && self.is_cheap_cut(halves))
     }
 
     /// Whether a second job, and compiling the common functions in both, adds at most a quarter to the work.
-    fn is_cheap_cut(&self, [left, right]: &Halves) -> bool {
+    fn is_cheap_cut(&self, [left, right]: &HashSplit) -> bool {
         let apart = 2 * self.job_cost + total_size(left.iter()) + total_size(right.iter());
         let together = self.job_cost + total_size(left.iter().chain(right));
         4 * apart <= 5 * together
     }
 
     /// Makes a candidate of each set of items, and finds out which functions the sets have in common.
-    fn measure(&self, sets: Vec<(blake3::Hash, Vec<usize>)>) -> Vec<Candidate> {
+    fn measured_candidates(&self, sets: Vec<(blake3::Hash, Vec<usize>)>) -> Vec<Candidate> {
         let functions_of = |(_, items): &(_, Vec<usize>)| -> HashMap<Id, usize> {
             let functions = items.iter().flat_map(|&item| &self.items[item].functions);
             functions.map(|&id| (id, self.program.node(id).instructions)).collect()
@@ -162,7 +169,7 @@ fn total_size<'c>(candidates: impl Iterator<Item = &'c Candidate> + Clone) -> us
 }
 
 /// Halves the candidates by one bit of their hashes after the other, for as long as `should_cut` agrees.
-fn bisect(candidates: Vec<Candidate>, bit: u32, should_cut: &impl Fn(&Halves) -> bool) -> Vec<Vec<usize>> {
+fn bisect(candidates: Vec<Candidate>, bit: u32, should_cut: &impl Fn(&HashSplit) -> bool) -> Vec<Vec<usize>> {
     let items_of =
         |candidates: Vec<Candidate>| candidates.into_iter().flat_map(|candidate| candidate.items).collect::<Vec<_>>();
     if candidates.is_empty() {
@@ -171,7 +178,7 @@ fn bisect(candidates: Vec<Candidate>, bit: u32, should_cut: &impl Fn(&Halves) ->
     if candidates.len() == 1 || bit == u64::BITS {
         return vec![items_of(candidates)];
     }
-    let halves: Halves = candidates.into_iter().partition(|candidate| candidate.hash >> bit & 1 == 0).into();
+    let halves: HashSplit = candidates.into_iter().partition(|candidate| candidate.hash >> bit & 1 == 0).into();
     if should_cut(&halves) {
         halves.into_iter().flat_map(|half| bisect(half, bit + 1, should_cut)).collect()
     } else {
@@ -187,17 +194,17 @@ pub(super) fn data_batches(program: &Program<'_, '_>, sets: Vec<Vec<Id>>) -> Vec
     for set in others {
         files.entry(program.units[set[0].unit].identity).or_default().extend(set);
     }
-    spread(files.into_iter().collect(), 0, &mut batches);
+    batch_data_files(files.into_iter().collect(), 0, &mut batches);
     batches.iter_mut().for_each(|batch| batch.sort_unstable());
     batches
 }
 
 /// Halves the files by one bit of their identities after the other.
-fn spread(files: Vec<(blake3::Hash, Vec<Id>)>, bit: u32, batches: &mut Vec<Vec<Id>>) {
+fn batch_data_files(files: Vec<(blake3::Hash, Vec<Id>)>, bit: u32, batches: &mut Vec<Vec<Id>>) {
     if files.len() >= MOST_FILES && bit < u64::BITS {
         let (left, right) = files.into_iter().partition(|(identity, _)| names::short_hash(identity) >> bit & 1 == 0);
-        spread(left, bit + 1, batches);
-        spread(right, bit + 1, batches);
+        batch_data_files(left, bit + 1, batches);
+        batch_data_files(right, bit + 1, batches);
     } else if !files.is_empty() {
         batches.push(files.into_iter().flat_map(|(_, variables)| variables).collect());
     }

@@ -1,14 +1,16 @@
-//! Names that outlast another checkout or a new line, for the symbols that clang names after where their source lies.
+//! Replaces the build IDs in symbol names, so that cached code can be reused in another checkout, and restores them.
 //!
-//! An OpenMP region is named after its file's inode and its line. The static kernels and variables of HIP and CUDA end
-//! in the ID of their unit, which is a hash of its path and its options. The host asks for all these symbols by their
-//! *real* names. Parts are compiled under *stable* names, which follow from the unit's identity, and their objects get
-//! the real names back before the join.
+//! A *build ID* is a piece of a symbol's name that clang derives from where the source file lies. An OpenMP target
+//! region is named after its file's inode and its line number. The static kernels and variables of HIP and CUDA end in
+//! a *unit ID* (clang's CUID), which is a hash of the source's path and options.
+//!
+//! The host asks for these symbols by the names that clang gave them, their *real* names. An incremental link compiles
+//! each *part* (the code of one cached job) under *stable* names, and restores the real names in the objects before it
+//! links them. Stable names follow from a module's *identity*: a hash that tells the module from the others and
+//! survives edits.
 //!
 //! A cubin repeats a name in the names of its sections and in tables that are not documented. For NVIDIA, each stable
 //! name is therefore as long as the real one, and is replaced wherever it stands.
-//!
-//! A *part* is the code that one job compiles to an object.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -40,6 +42,7 @@ pub(super) struct BuildIds {
     all_names: blake3::Hasher,
 }
 
+/// A replacement of names in one direction: from real to stable, or back.
 #[derive(Default)]
 struct Renaming {
     /// The keys are the whole names of regions, and the IDs of units.
@@ -84,7 +87,7 @@ impl BuildIds {
     fn add_unit_ids(&mut self, module: &Module<'_>, identity: &blake3::Hash) {
         let mut hash = *identity;
         for global in module.globals.iter().filter(|global| !global.is_declaration && !global.linkage.is_local()) {
-            for id in names::unit_ids(global.name).map(|place| &global.name[place]) {
+            for id in names::unit_ids(global.name).map(|range| &global.name[range]) {
                 if !self.stable.names.contains_key(id) {
                     hash = blake3::hash(hash.as_bytes());
                     let stable = if self.keeps_lengths {
@@ -168,31 +171,31 @@ impl Renaming {
         self.names.insert(from.to_vec(), to.to_vec());
     }
 
-    /// The places of the known names in a text, in order, each with its replacement.
+    /// The byte ranges of the known names in a text, in order, each with its replacement.
     fn matches(&self, text: &[u8]) -> Vec<(Range<usize>, &[u8])> {
-        let known = |place: Range<usize>| Some((place.clone(), self.names.get(&text[place])?.as_slice()));
+        let known = |range: Range<usize>| Some((range.clone(), self.names.get(&text[range])?.as_slice()));
         let mut matches = Vec::new();
         if !self.names.is_empty() {
             matches.extend(names::unit_ids(text).filter_map(known));
         }
         if self.longest_region > 0 {
             for start in text.find_iter(REGION_PREFIX) {
-                let mut candidates = name_ends(&text[start..], self.longest_region);
+                let mut candidates = candidate_region_names(&text[start..], self.longest_region);
                 matches.extend(candidates.find_map(|name| known(start..start + name.len())));
             }
         }
-        matches.sort_by_key(|(place, _)| place.start);
+        matches.sort_by_key(|(range, _)| range.start);
         matches
     }
 
     fn apply<'t>(&self, text: &'t [u8]) -> Cow<'t, [u8]> {
         let mut renamed = Vec::new();
         let mut copied_up_to = 0;
-        for (place, replacement) in self.matches(text) {
-            if place.start >= copied_up_to {
-                renamed.extend_from_slice(&text[copied_up_to..place.start]);
+        for (range, replacement) in self.matches(text) {
+            if range.start >= copied_up_to {
+                renamed.extend_from_slice(&text[copied_up_to..range.start]);
                 renamed.extend_from_slice(replacement);
-                copied_up_to = place.end;
+                copied_up_to = range.end;
             }
         }
         if copied_up_to == 0 { text.into() } else { [&renamed, &text[copied_up_to..]].concat().into() }
@@ -200,7 +203,7 @@ impl Renaming {
 }
 
 /// The prefixes of the text that could be a region's name, from the longest down. A region's name ends in a number.
-fn name_ends(text: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
+fn candidate_region_names(text: &[u8], longest: usize) -> impl Iterator<Item = &[u8]> {
     let is_digit = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
     (1..=text.len().min(longest)).rev().filter(move |&end| is_digit(end - 1) && !is_digit(end)).map(|end| &text[..end])
 }

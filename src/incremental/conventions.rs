@@ -1,8 +1,9 @@
-//! The names to which clang, LLVM and the device runtimes give a meaning, and the things in a module that rule out a
-//! cut.
+//! The names to which clang, LLVM and the device runtimes give a meaning, and the things in a module that rule out an
+//! incremental link.
 //!
-//! A *cut* divides a link into jobs that are cached apart. A *part* is the code that one job compiles to an object. A
-//! *unit* is one bitcode module. A *slice* is a copy of a module that holds only what one job needs.
+//! An incremental link *cuts* a program into *parts*, each of which one cached job compiles to an object. The job gets
+//! a *slice* of each bitcode module (or *unit*): a copy with only what the job needs. Each input is first checked with
+//! [`obstacle`] and [`needs_whole_image`]. If either finds something, the target gets an ordinary link.
 
 use bstr::ByteSlice;
 
@@ -104,6 +105,6 @@ pub(super) fn is_openmp_lock(global: &Global<'_>) -> bool {
 /// The name that the source gave a function, without what LLVM appends to tell namesakes and copies apart.
 pub(super) fn source_name(symbol: &[u8]) -> &[u8] {
     // In PTX, `_$_` stands for a dot. A name that the compiler made up may start with one.
-    let dot = symbol.iter().skip(1).position(|&byte| byte == b'.').map(|place| place + 1);
+    let dot = symbol.iter().skip(1).position(|&byte| byte == b'.').map(|index| index + 1);
     &symbol[..dot.into_iter().chain(symbol.find("_$_")).min().unwrap_or(symbol.len())]
 }

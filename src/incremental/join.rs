@@ -1,7 +1,11 @@
-//! Prepares the objects of all groups and parts for the *join*: the last link, which makes one image of them.
+//! Prepares the objects of an incremental link for the *join*: the last link, which makes one device image of them.
 //!
-//! A *part* is the code that one job compiles to an object. clang puts *build IDs*, which depend on where a source file
-//! lies, into some symbols. Parts are compiled without them, and the *real* names are those that have them.
+//! The caller adds the objects of each *part*, which is the code that one job has compiled, and then calls
+//! [`JoinInputs::finish`]. clang derives some symbol names from where a source file lies. Parts are compiled under
+//! names without those *build IDs*, and get clang's *real* names back here.
+//!
+//! If the objects differ from what an ordinary (*whole*) link would make, the result is a [`Refusal`], and the caller
+//! falls back to a whole link. [`Refusal::Fault`] marks a bug in fatlink.
 
 use std::borrow::Cow;
 
@@ -79,7 +83,8 @@ impl<'u, 'a> JoinInputs<'u, 'a> {
 /// Renames the private symbols in the objects of a job that LLVM has cut into partitions, and drops the empty objects.
 ///
 /// LLVM makes the job's private symbols hidden, so that the partitions can share them. Other jobs may have the same
-/// names, so every hidden symbol that is not in `offered` gets a suffix from the job's `identity`.
+/// names, so every hidden symbol gets a suffix from `identity`, a hash that tells the job from the others. The symbols
+/// in `offered` keep their names, because other jobs or the host refer to them.
 pub(super) fn with_private_names<'a>(
     objects: &[&'a [u8]],
     offered: &HashSet<Vec<u8>>,

@@ -1,15 +1,18 @@
-//! Links one target's bitcode in jobs that are cached apart, to the code that a whole link gives.
+//! Links one target's bitcode in jobs that are cached apart, to the same code as a *whole link*: an ordinary device
+//! link, which does LTO on the whole program at once. docs/reference/incremental.md gives the contract.
 //!
-//! docs/reference/incremental.md gives the contract. There are two cuts. The first, [`groups`], comes before optimisation and
-//! splits only what is independent. A small group is compiled by its job. A large one is only optimised, and the second
-//! cut, [`parts`], divides its code generation. One cheap link joins the objects.
+//! The program is divided, or *cut*, twice. The first cut, [`groups`], comes before optimisation, and makes *groups* of
+//! definitions that can be optimised independently. A small group is compiled by its job. A large one is only
+//! optimised, and the second cut, [`parts`], divides its code generation into *parts*. In between, a *review* of the
+//! optimised code checks that the groups were independent. One cheap link, the *join*, makes the image of all objects.
 //!
-//! Both cuts resolve names with [`program`], choose the size of their jobs with [`batch`], and have [`slices`] write
-//! the bitcode. [`names`] keeps an edit from changing other jobs' names, and [`build_ids`] does the same for another
-//! checkout. [`join`] prepares the objects.
+//! Both cuts resolve names with [`program`] and choose the size of their jobs with [`batch`]. [`slices`] writes each
+//! job's *slices*: copies of modules (or *units*) that hold only what the job needs. [`names`] keeps an edit from
+//! changing other jobs' names. [`build_ids`] does the same for another checkout, by replacing the *build IDs* that
+//! clang derives from a source's location and puts into symbols. [`join`] prepares the objects.
 //!
-//! A *slice* is a copy of a module that holds only what one job needs. This module runs no tool: its caller asks
-//! [`IncrementalLink::next_step`] for tasks, runs them, and hands their outputs back.
+//! This module runs no tool: its caller asks [`IncrementalLink::next_step`] for tasks, runs them, and hands their
+//! outputs back. A [`Refusal`] tells the caller to make a whole link instead.
 
 mod batch;
 mod build_ids;
@@ -31,7 +34,7 @@ mod title;
 use rayon::prelude::*;
 
 use self::{
-    groups::{Cautions, Group, GroupResult, GroupSlicer, Groups},
+    groups::{Group, GroupResult, GroupSlicer, Groups, UnshareableDefinitions},
     names::Names,
     parts::{OptimisedModule, Parts, SourceFile},
     program::{BitcodeUnit, Id, Program},
@@ -80,13 +83,13 @@ pub(crate) enum NextStep<'u, 'a> {
 /// One target's link, as it proceeds.
 pub(crate) struct IncrementalLink<'u, 'a> {
     settings: CutSettings,
-    /// Where slices are remembered from one link to the next.
+    /// The cache entry in which slices are remembered from one link to the next.
     memo: Memo<'u>,
     arena: &'a Arena,
     program: Program<'u, 'a>,
     names: Names,
     /// The definitions that groups may not share, as earlier attempts at a grouping have shown.
-    cautions: Cautions,
+    unshareable: UnshareableDefinitions,
     groups: Groups,
     /// The task of each group, in the order of `groups.list`.
     group_tasks: Vec<PartTask<'u, 'a>>,
@@ -107,9 +110,9 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         arena: &'a Arena,
     ) -> Result<Self, Refusal> {
         let program = Program::read(inputs, settings.target.vendor())?;
-        let mut cautions = Cautions::default();
+        let mut unshareable = UnshareableDefinitions::default();
         let names = Names::new(&program);
-        let groups = Groups::of(&program, &names, &settings, &mut cautions)?;
+        let groups = Groups::of(&program, &names, &settings, &mut unshareable)?;
         let mut link = Self {
             memo: program.units.iter().fold(memo, |memo, unit| memo.about(unit.identity.as_bytes())),
             names,
@@ -120,7 +123,7 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
             settings,
             arena,
             program,
-            cautions,
+            unshareable,
             groups,
         };
         link.make_group_tasks()?;
@@ -181,8 +184,8 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         jobs.push(slicer.late_slices());
         let units: Vec<Vec<usize>> = jobs.iter().map(|job| job.iter().map(|slice| slice.unit).collect()).collect();
 
-        // Each plan after a review has a memo of its own, so that none pushes another out.
-        let memo = self.memo.clone().about(format!("groups {}", self.cautions.len()));
+        // Each grouping after a review has a memo of its own, so that none pushes another out.
+        let memo = self.memo.clone().about(format!("groups {}", self.unshareable.len()));
         let requests: Vec<_> = jobs.into_iter().flatten().collect();
         let mut written = slices::write(&requests, &memo, self.arena)?.into_iter();
         let mut modules: Vec<Vec<_>> =
@@ -213,21 +216,21 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
             // The group stays the same when an edit only changes the names of OpenMP's regions.
             ([_], _) if keeps_regions => Ok(()),
             // The second cut divides the group.
-            ([only], None) if only.is_large => Ok(()),
-            ([only], Some(obstacle)) if only.is_large => {
-                let reason = self.groups.reasons(&self.program, only).into_iter().next();
+            ([only_group], None) if only_group.is_large => Ok(()),
+            ([only_group], Some(obstacle)) if only_group.is_large => {
+                let reason = self.groups.reasons(&self.program, only_group).into_iter().next();
                 let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
                 Err(Refusal::Expected(format!("all its code is optimised together{reason}, and {obstacle}")))
             }
-            ([only], _) if self.outlasts_build_ids(only) => Ok(()),
+            ([only_group], _) if self.outlasts_build_ids(only_group) => Ok(()),
             _ => Err(Refusal::Small),
         }
     }
 
     /// Whether the program's only group is worth a job of its own, because another checkout can then reuse its code.
-    fn outlasts_build_ids(&self, only: &Group) -> bool {
-        let size: usize = only.functions(&self.program).map(|id| self.program.node(id).instructions).sum();
-        let is_sliced = self.groups.unsliced.is_none() || only.is_cut_again;
+    fn outlasts_build_ids(&self, only_group: &Group) -> bool {
+        let size: usize = only_group.functions(&self.program).map(|id| self.program.node(id).instructions).sum();
+        let is_sliced = self.groups.unsliced.is_none() || only_group.is_cut_again;
         is_sliced && !self.program.build_ids.is_empty() && size >= self.settings.part_size
     }
 
@@ -248,11 +251,11 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
                 None => GroupResult::Objects(&self.results[&task.key]),
             })
             .collect();
-        let cautions = self.groups.review(&self.program, &self.names, &results)?;
+        let unshareable = self.groups.review(&self.program, &self.names, &results)?;
         let modules: Vec<OptimisedModule<'u, 'a>> = modules.into_iter().flatten().collect();
-        if !cautions.is_empty() {
-            self.cautions.extend(cautions);
-            self.groups = Groups::of(&self.program, &self.names, &self.settings, &mut self.cautions)?;
+        if !unshareable.is_empty() {
+            self.unshareable.extend(unshareable);
+            self.groups = Groups::of(&self.program, &self.names, &self.settings, &mut self.unshareable)?;
         } else if let Some(reason) = self.reason_to_list_partitions(&modules) {
             self.groups = Groups::unsliced(&self.program, &self.settings, reason);
         } else {

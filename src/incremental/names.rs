@@ -1,11 +1,12 @@
-//! Names for the local globals that another part refers to, which an unrelated edit must not shift.
+//! Names for the local globals that another job of an incremental link refers to. An unrelated edit must not change
+//! them, or that job would miss the cache.
 //!
 //! LLVM numbers namesakes through the whole module, as in `.str.1` and `.str.2`. The names made here leave the number
-//! out.
+//! out, and have a hash in its place.
 //!
-//! A *unit* is one bitcode module. A *part* is the code that one job compiles to an object. clang puts *build IDs*,
-//! which depend on where a source file lies, into some symbols. Parts are compiled without them, and the *real* names
-//! are those that have them.
+//! A *unit* is one bitcode module, and its *identity* is a hash that tells it from the others and survives edits. A
+//! *part* is the code that one job compiles to an object. A *build ID* is a piece of a symbol's name that clang derives
+//! from where the source file lies. `build_ids.stable` replaces it with one that is the same in every checkout.
 
 use std::sync::OnceLock;
 
@@ -31,7 +32,7 @@ impl Names {
     /// The name by which other parts know a definition.
     pub(super) fn symbol(&self, program: &Program<'_, '_>, id: Id) -> Vec<u8> {
         if program.global(id).linkage.is_local() {
-            self.0[id.unit].get_or_init(|| promoted(program, id.unit))[&id.index].clone()
+            self.0[id.unit].get_or_init(|| promoted_names(program, id.unit))[&id.index].clone()
         } else {
             program.build_ids.stable(program.global(id).name).into_owned()
         }
@@ -81,7 +82,7 @@ pub(super) fn stem(mut name: &[u8]) -> &[u8] {
 }
 
 /// Gives each local global of a unit a name that no other module has. The keys are the globals' indexes.
-fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
+fn promoted_names(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
     let mut counts: HashMap<blake3::Hash, u64> = HashMap::default();
     let mut names = HashMap::default();
     for id in program.ids(unit).filter(|&id| program.global(id).linkage.is_local()) {

@@ -1,4 +1,5 @@
-//! Orders definitions after what they depend on.
+//! Sorts global definitions topologically. An incremental link uses this to visit callees before their callers, and to
+//! find the definitions that lead to no cycle. An [`Id`] names one global of one bitcode module.
 
 use foldhash::HashMap;
 
@@ -10,20 +11,20 @@ use super::program::Id;
 pub(super) fn bottom_up<D: Iterator<Item = Id>>(candidates: &[Id], dependencies: impl Fn(Id) -> D) -> Vec<Id> {
     let mut dependents: HashMap<Id, Vec<usize>> = HashMap::default();
     let mut waiting_for = vec![0; candidates.len()];
-    for (place, &candidate) in candidates.iter().enumerate() {
+    for (index, &candidate) in candidates.iter().enumerate() {
         for dependency in dependencies(candidate) {
-            dependents.entry(dependency).or_default().push(place);
-            waiting_for[place] += 1;
+            dependents.entry(dependency).or_default().push(index);
+            waiting_for[index] += 1;
         }
     }
     let independent = candidates.iter().zip(&waiting_for).filter(|&(_, &count)| count == 0);
     let mut order: Vec<Id> = independent.map(|(&candidate, _)| candidate).collect();
     let mut done = 0;
     while let Some(next) = order.get(done) {
-        for place in dependents.remove(next).unwrap_or_default() {
-            waiting_for[place] -= 1;
-            if waiting_for[place] == 0 {
-                order.push(candidates[place]);
+        for index in dependents.remove(next).unwrap_or_default() {
+            waiting_for[index] -= 1;
+            if waiting_for[index] == 0 {
+                order.push(candidates[index]);
             }
         }
         done += 1;

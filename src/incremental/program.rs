@@ -3,6 +3,11 @@
 //! Both cuts work on a [`Program`]: the first on the link's inputs, and the second on one optimised module. A *unit* is
 //! one module. A definition is *preserved* if LTO must leave its symbol visible, a *root* if the image needs it
 //! whatever refers to it, and *live* if a root leads to it.
+//!
+//! An incremental link *cuts* (divides) the program twice, before and after optimisation, into *parts* that are
+//! compiled by separate jobs. A [`Refusal`] says why it cannot. A *build ID* is a piece of a symbol's name that clang
+//! derives from where the source file lies. A *scaffold* is code that fatlink has added to a module to steer the
+//! compiler.
 
 use std::{
     borrow::Cow,
@@ -102,6 +107,7 @@ struct LinkedSymbol {
 /// Some units, and what a link of them would find out about their globals.
 pub(super) struct Program<'u, 'a> {
     pub(super) units: Vec<BitcodeUnit<'u, 'a>>,
+    /// The maker of the device, whose linker's rules apply.
     pub(super) vendor: Vendor,
     pub(super) build_ids: Arc<BuildIds>,
     symbols: Vec<LinkedSymbol>,
@@ -448,7 +454,8 @@ impl<'u, 'a> Program<'u, 'a> {
         self.mentions(id).any(|(mentioned, _)| self.is_shared_memory(mentioned))
     }
 
-    /// Whether the global is a string with a real [build ID](BuildIds) in it, such as the name of an OpenMP region.
+    /// Whether the global is a string with clang's own [build ID](BuildIds) in it, such as the name of an OpenMP
+    /// region.
     pub(super) fn holds_build_id(&self, id: Id) -> bool {
         let is_movable = !self.kept.contains_key(&id)
             && self.uses(id).iter().all(|usage| self.global(usage.user).kind != Kind::Alias);

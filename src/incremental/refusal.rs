@@ -1,4 +1,7 @@
-//! Why a target is linked whole although `--incremental` was asked for.
+//! The reasons for which a target gets an ordinary device link although `--incremental` was asked for.
+//!
+//! An incremental link compiles the program in *parts*, each in a job that is cached by itself. Any of its steps may
+//! return a [`Refusal`]. The caller then falls back to a *whole link*, which does LTO on the whole program at once.
 
 use std::fmt;
 
@@ -13,7 +16,8 @@ pub(crate) enum Refusal {
     Compiled,
     /// The program, its options or its tools have something with which parts could differ from a whole link.
     Expected(String),
-    /// fatlink's own check has failed, or a tool has rejected what fatlink wrote and yet links the whole program.
+    /// fatlink has a bug: one of its own checks has failed, or a tool has rejected what fatlink wrote and yet links the
+    /// whole program.
     Fault(String),
 }
 

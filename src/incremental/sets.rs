@@ -1,4 +1,8 @@
-//! Disjoint sets of globals (union-find), with which both cuts gather what must stay together.
+//! Disjoint sets of globals (union-find), with which an incremental link gathers the definitions that must be compiled
+//! in one job.
+//!
+//! An [`Id`] names one global of one bitcode module. IDs sort in link order, and the first member of a set is its
+//! *leader*.
 
 use foldhash::HashMap;
 

@@ -1,9 +1,11 @@
-//! Writes slices, or takes them from the memo that the last link of the program left in the cache.
+//! Writes the bitcode for the jobs of an incremental link, which compiles a program in pieces that are cached apart.
 //!
-//! A *slice* is a copy of a bitcode module that holds only what one job needs. Both cuts use [`declaration`] and
-//! [`offered`] for the two ends of a reference from one job's code to another's.
+//! A *unit* is one bitcode module, and a *slice* is a copy of a unit that holds only what one job needs. [`write`]
+//! takes each slice from the *memo*, a cache entry with the slices of the program's last link, or else writes it anew.
 //!
-//! A *unit* is one bitcode module.
+//! Where one job's code refers to another's, [`declaration`] describes the global in the user's slice, and [`offered`]
+//! describes it in the slice that defines it. The *join* is the last link, which resolves these references. A *whole
+//! link* is the ordinary device link, which does LTO on the whole program at once.
 
 use std::hash::{Hash, Hasher};
 

@@ -1,4 +1,9 @@
-//! The first cut's decisions, on small modules written as text.
+//! Tests how an incremental link divides small modules, written as LLVM IR, into groups. No linker is run.
+//!
+//! A *group* is the code that one job optimises apart from the rest, and this division is the *first cut*. The job gets
+//! a *slice* of each module (or *unit*): a copy with only what the job needs. A [`Refusal`] says why the program gets
+//! an ordinary link instead. `part_size` is the number of instructions that are worth a job, so 0 divides as finely as
+//! possible.
 
 use super::{CutSettings, IncrementalLink, Refusal};
 use crate::{
@@ -8,10 +13,11 @@ use crate::{
     jobs::cache::Memo,
 };
 
-/// A file with a kernel that shares nothing. It makes parts worth their while.
+/// A file with a kernel that shares nothing. It adds a second group, without which the link would be refused as too
+/// small.
 const BYSTANDER: &str = "define protected amdgpu_kernel void @bystander() { ret void }";
 
-/// What a group with code holds. The files are named by their places: `0.o`, `1.o` and so on.
+/// What a group with code holds. The files are named by their indexes: `0.o`, `1.o` and so on.
 struct FoundGroup {
     files: String,
     reasons: Vec<String>,

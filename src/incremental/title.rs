@@ -1,4 +1,7 @@
-//! How a group or a part is described to the user.
+//! Describes one job of an incremental link to the user, by the files and functions that the job compiles.
+//!
+//! The code that plans the jobs gives [`Title::of_each`] the definitions of every job. A resulting [`Title`] reads like
+//! `a.o, b.o`, or `the data of a.o`, and names functions only if the job has less than whole files.
 
 use std::fmt;
 

@@ -2,6 +2,10 @@
 //!
 //! The CPU device's image is a shared library in the host's process, so it may call whatever the host links. It is
 //! given only the libraries that it uses, since each of them is in the link's cache key.
+//!
+//! The *CPU device* is the host's own CPU, used as an OpenMP target. The *host's line* is the host linker's command
+//! line, and the *members* of a device link are the objects whose device code it takes. The caller reads the
+//! [`HostLibraries`], and [`HostLibraries::arguments`] turns the symbols that the members need into linker arguments.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -22,7 +26,7 @@ use crate::{
 };
 
 /// The libraries that a link always gets, because code generation can add calls to them after symbols were resolved.
-const IMPLIED: [&str; 3] = ["libm.", "libmvec.", "libatomic."];
+const IMPLIED_LIBRARIES: [&str; 3] = ["libm.", "libmvec.", "libatomic."];
 
 /// The names of sanitizers, as in `__asan_init` and `libclang_rt.asan.a`.
 const SANITIZERS: [&str; 12] =
@@ -182,7 +186,7 @@ impl<'l, 'a> HostLibraries<'l, 'a> {
 
 fn is_implied(library: &Path) -> bool {
     let name = library.file_name().unwrap_or_default().to_string_lossy();
-    IMPLIED.iter().any(|implied| name.starts_with(implied))
+    IMPLIED_LIBRARIES.iter().any(|implied| name.starts_with(implied))
 }
 
 /// Whether the symbol marks the start or the end of a section, in which case the linker defines it.

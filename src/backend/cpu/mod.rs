@@ -1,4 +1,8 @@
 //! The back end for OpenMP's CPU device. Its image is a shared library, made by lld or by the system's linker.
+//!
+//! The *CPU device* is the host's own CPU, used as an offload target. fatlink runs `clang -###` with the options chosen
+//! here, and takes the linker's command from its output, clang's *answer*. The answer is cached, so [`Files`] lists
+//! what it depends on. A [`LinkLine`] is the host linker's command line.
 
 mod host_libraries;
 

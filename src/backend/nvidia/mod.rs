@@ -2,6 +2,11 @@
 //!
 //! clang-nvlink-wrapper could run all three, but with random file names and tools that it looks for itself. It is used
 //! for the LTO alone. nvcc's own LTO-IR stays in its objects, and nvlink compiles it when it is given `--dlto`.
+//!
+//! [`NvidiaBackend`] finds the tools, and [`NvidiaTools`] turns a link into [`Step`]s, each of which is one run of a
+//! tool. A [`Recipe`] holds the options of one device link, and its `variant` says which target the link is for.
+//! Clang's *answer* is the linker's command that `clang -###` has printed. A *part* is one of the pieces that an
+//! incremental link compiles apart.
 
 mod nvvm;
 

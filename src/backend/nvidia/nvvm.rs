@@ -1,4 +1,7 @@
 //! Finds libnvvm, the compiler that nvlink loads for nvcc's `-dlto`.
+//!
+//! The NVIDIA back end calls [`Nvvm::find`], lists [`Nvvm::files`] in the cache key of the link's job, and adds what
+//! [`Nvvm::prepare`] gives to that job. A job runs its *steps*, one tool each, in a folder of its own.
 
 use std::{env, path::PathBuf};
 
@@ -8,10 +11,12 @@ use crate::{
     jobs::job::{Arg, Step},
 };
 
-const ON_LINUX: &str = "lib64/libnvvm.so";
+/// The library's path on Linux, inside the folder that `-nvvmpath` names.
+const LINUX_LIBRARY_PATH: &str = "lib64/libnvvm.so";
 /// The places where nvlink looks for the library, inside the folder that `-nvvmpath` names.
-const PLACES: [&str; 3] = [ON_LINUX, "bin/nvvm64_40_0.dll", "bin/x64/nvvm64_40_0.dll"];
+const LIBRARY_PATHS: [&str; 3] = [LINUX_LIBRARY_PATH, "bin/nvvm64_40_0.dll", "bin/x64/nvvm64_40_0.dll"];
 
+/// The libnvvm of one CUDA toolkit.
 #[derive(Clone)]
 pub(super) struct Nvvm {
     /// The toolkit's `nvvm` folder.
@@ -23,7 +28,8 @@ impl Nvvm {
     pub(super) fn find(cuda: &Cuda) -> Result<Self> {
         let folder = cuda.root.join("nvvm");
         let elsewhere = cuda.library_dirs(env::consts::ARCH).into_iter().map(|dir| dir.join("libnvvm.so.4"));
-        let library = PLACES.iter().map(|place| folder.join(place)).chain(elsewhere).find(|path| path.is_file());
+        let library =
+            LIBRARY_PATHS.iter().map(|relative| folder.join(relative)).chain(elsewhere).find(|path| path.is_file());
         let missing = || {
             let message =
                 format!("libnvvm was not found in {}, and it is needed to link nvcc's LTO-IR", cuda.root.display());
@@ -50,7 +56,7 @@ impl Nvvm {
         };
         let steps = vec![
             utility("mkdir", vec![Arg::literal("lib64")])?,
-            utility("ln", vec![Arg::literal("-s"), Arg::path("", &self.library), Arg::literal(ON_LINUX)])?,
+            utility("ln", vec![Arg::literal("-s"), Arg::path("", &self.library), Arg::literal(LINUX_LIBRARY_PATH)])?,
         ];
         Ok((Arg::literal("-nvvmpath=."), steps))
     }

@@ -1,4 +1,7 @@
 //! Finds a CUDA toolkit, in the layout of NVIDIA's installer, of conda or of the Python wheels.
+//!
+//! A link calls [`Cuda::find`] and asks the result for nvlink, ptxas and the folders of CUDA's libraries. [`Hints`]
+//! holds the user's choice of toolkit, and the `-L` folders of the host linker's command line.
 
 use std::{
     env, fs,
@@ -8,6 +11,7 @@ use std::{
 use super::{Hints, program_in};
 use crate::base::{Error, ErrorKind, Result};
 
+/// One CUDA toolkit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cuda {
     /// The folder above `bin`.

@@ -1,4 +1,8 @@
 //! Finds LLVM installations, in the layouts of Debian, ROCm, conda and LLVM's own releases.
+//!
+//! A link calls [`Llvm::for_version`] with the release that compiled its inputs, and asks the result for tools such as
+//! clang and lld. [`Hints`] holds the user's choice, and the paths on the link's command line. The *driver* is the
+//! clang that started the link.
 
 use std::{
     env, fs,
@@ -12,6 +16,7 @@ use crate::base::{
     sys::identity,
 };
 
+/// One installation of LLVM, with its major version.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Llvm {
     /// The folder above `bin`.
@@ -48,7 +53,7 @@ impl Llvm {
 
     /// Every installation in sight, the likeliest first. The search is lazy, since the first is nearly always taken.
     pub(crate) fn all(hints: &Hints) -> impl Iterator<Item = Self> {
-        let on_line = hints.driver.iter().chain(&hints.linker).filter_map(|program| Self::of_program(program));
+        let of_link_programs = hints.driver.iter().chain(&hints.linker).filter_map(|program| Self::of_program(program));
         let by_library =
             hints.library_dirs.iter().filter(|dir| dir.join("clang").is_dir() && !dir.ends_with("usr/lib"));
         let by_library = by_library.filter_map(|dir| Self::at(fs::canonicalize(dir).ok()?.parent()?, None));
@@ -57,7 +62,7 @@ impl Llvm {
         let on_path = names.filter_map(|name| which::which_all(name).ok()).flatten();
         let rocm = rocm_roots().flat_map(|root| [root.join("llvm"), root.join("lib/llvm")]);
         let debian = majors().map(|major| PathBuf::from(format!("/usr/lib/llvm-{major}")));
-        on_line
+        of_link_programs
             .chain(by_library)
             .chain(on_path.filter_map(|program| Self::of_program(&program)))
             .chain(rocm.chain(debian).filter_map(|prefix| Self::at(&prefix, None)))

@@ -1,4 +1,8 @@
 //! Finds the tools and libraries that belong to the inputs. Nothing here starts a program.
+//!
+//! A link gathers [`Hints`] from its options and its command line, with which [`Llvm`], [`Cuda`] and [`real_linker`]
+//! search. fatlink can be installed under the names of other tools, so a search must skip fatlink itself. The *driver*
+//! is the compiler command that started the link.
 
 mod cuda;
 mod llvm;

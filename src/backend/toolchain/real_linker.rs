@@ -1,6 +1,9 @@
 //! Finds the real linker that fatlink runs when it stands in for `ld`.
 //!
 //! Compiler drivers find fatlink under a linker's name, so each search here must skip fatlink itself.
+//!
+//! [`find`] gets the linker's arguments and returns the program to run for the host link. A [`Flavor`] is the style of
+//! those arguments: GNU's, MSVC's or Darwin's. [`Hints`] holds the user's choices and the path of the driver.
 
 use std::{
     env,

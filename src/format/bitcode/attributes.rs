@@ -3,6 +3,10 @@
 //! A function or a call names a *list* of attributes, and a list names *groups*. A group's record holds its ID, what it
 //! applies to, and then its attributes. Each attribute starts with a field that gives its form. Its key is either one
 //! of LLVM's `ATTR_KIND_*` numbers or a string.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. A [`Graph`] is a parsed module, with the references
+//! between its globals. The methods here look its functions' attributes up, and build the fields of new attributes for
+//! the bitcode writer.
 
 use super::{
     Graph, PARAMATTR_GROUP_BLOCK_ID, entry,
@@ -56,8 +60,8 @@ impl FunctionAttribute {
     }
 }
 
-/// Splits a group's record into the fields of each attribute, and fills `operands` with one operand for each field. The
-/// strings below are in the letters of [`super::layout`].
+/// Splits a group's record into the fields of each attribute, and fills `operands` with one operand for each field. In
+/// the [layouts](super::layout) below, `.` stands for a field that is a plain number, and `t` for one that is a type.
 pub(super) fn decode_group<'f>(fields: &'f [u64], operands: &mut Vec<Operand>) -> Result<Vec<&'f [u64]>> {
     let decode_string = |decoder: &mut Decoder<'_>| while decoder.plain().is_some_and(|character| character != 0) {};
     let mut attributes = Vec::new();

@@ -2,9 +2,12 @@
 //!
 //! The stream is read from the lowest bit of each byte. A number either has a fixed width, or is a VBR (variable bit
 //! rate) number: a run of chunks, in each of which the top bit says whether another chunk follows.
+//!
+//! [`super::stream`] builds the blocks and records of LLVM bitcode on this cursor.
 
 use crate::base::{Error, Result};
 
+/// A position in a bitstream, with the bytes that may be read.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bits<'a> {
     /// The file up to the end of what may be read. It starts where the file does, so that errors carry file offsets.
@@ -69,7 +72,9 @@ impl<'a> Bits<'a> {
 
     /// Steps over `count` VBR numbers with chunks of 6 bits, which is how LLVM stores a table of numbers.
     pub(super) fn skip_vbr6(&mut self, mut count: u64) -> Result<()> {
+        /// The number of 6-bit chunks that one read of at most 32 bits takes.
         const CHUNKS: u32 = 5;
+        /// The continuation bit of each of those chunks.
         const TOP_BITS: u64 = 0b100000_100000_100000_100000_100000;
         // A chunk whose top bit is clear ends a number, so one read passes at most `CHUNKS` numbers.
         while count >= CHUNKS.into() {

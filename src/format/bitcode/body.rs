@@ -1,6 +1,10 @@
 //! Reads a function's body to find which globals its instructions mention, and which functions it calls.
 //!
 //! A global that only the function's debug data mentions does not count.
+//!
+//! The bitcode reader calls [`read`] for each function block of a module, and gets that function's [`Node`] in the
+//! module's graph of references. Bitcode numbers all values in one sequence: the globals, the module's constants, and
+//! then the function's arguments, constants and results.
 
 use super::{
     CONSTANTS_BLOCK_ID,

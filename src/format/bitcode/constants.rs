@@ -3,6 +3,9 @@
 //! Constants share one numbering with all other values, and follow the globals. [`CST_CODE_SETTYPE`] sets the type of
 //! the constants after it. Every other record defines the next value number, and names its operands by their numbers.
 //! `CE` in a record's name stands for a constant expression, and `GEP` for `getelementptr`.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Module::constants`] reads the records into
+//! [`Constants`], which looks a constant up by its value number.
 
 use foldhash::HashSet;
 
@@ -82,7 +85,8 @@ impl Constant<'_> {
         }
     }
 
-    /// Fills `operands` with one operand for each field. The strings below are in the letters of [`super::layout`].
+    /// Fills `operands` with one operand for each field. The [layouts](super::layout) below have a letter for each
+    /// field: `a` is a value's number, `t` is a type, `.` is a plain number, and what follows `*` repeats.
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {
         let mut decoder = Decoder::new(self.fields, 0, operands);
         let layout = match self.code {

@@ -2,6 +2,11 @@
 //!
 //! Types and constants name each other by numbers that any edit may shift, so each is reduced to a hash of its
 //! structure.
+//!
+//! A [`Graph`] is a parsed module, with the references between its globals. An incremental link calls
+//! [`Graph::contents`] to find equal constants, and to name local ones by what they hold. A variable's *placement* is
+//! its address space, constness, alignment and thread-local mode. The *allowance* limits how many bytes a damaged file
+//! can make fatlink copy.
 
 use blake3::{Hash, Hasher};
 use foldhash::HashMap;
@@ -38,7 +43,7 @@ pub(crate) struct VariableContent {
 type Digest = (Hash, bool);
 
 /// The digest of whatever is not hashed, such as an address.
-const OPAQUE: Digest = (Hash::from_bytes([0; 32]), false);
+const UNHASHED: Digest = (Hash::from_bytes([0; 32]), false);
 
 /// Hashes the types and constants of one module, and remembers each result by its number.
 struct Digests<'d> {
@@ -88,7 +93,7 @@ impl Digests<'_> {
             return Ok(digest);
         }
         if depth == MAX_DEPTH {
-            return Ok(OPAQUE);
+            return Ok(UNHASHED);
         }
         let definition = self.graph.types.get(id)?;
         let mut operands = Vec::new();
@@ -100,10 +105,10 @@ impl Digests<'_> {
 
     fn value_digest(&mut self, value: u64, depth: u32) -> Result<Digest> {
         let constants = &self.graph.constants;
-        let Some(constant) = constants.get(value) else { return Ok(OPAQUE) };
+        let Some(constant) = constants.get(value) else { return Ok(UNHASHED) };
         let is_hashable = constant.is_plain() || constant.code == CST_CODE_AGGREGATE;
         if !is_hashable || depth >= MAX_DEPTH {
-            return Ok(OPAQUE);
+            return Ok(UNHASHED);
         }
         if let Some(&digest) = self.value_digests.get(&value) {
             return Ok(digest);
@@ -136,7 +141,7 @@ impl Digests<'_> {
                 }
                 Operand::Type(id) => self.type_digest(id, depth + 1)?,
                 Operand::Value(_, value) => self.value_digest(value, depth + 1)?,
-                _ => OPAQUE,
+                _ => UNHASHED,
             };
             hasher.update(hash.as_bytes());
             is_plain &= is_covered;

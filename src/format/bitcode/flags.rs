@@ -2,6 +2,10 @@
 //!
 //! Each flag is a node of a behaviour, a key and a value. The behaviour (LLVM's `Module::ModFlagBehavior`) tells the
 //! linker what to do when two modules have the same key.
+//!
+//! A [`Graph`] is a parsed module, with the references between its globals. An incremental link compares the
+//! [`Graph::flags`] of its inputs, because LLVM would miss a conflict between modules that it never merges. The
+//! *allowance* limits how many bytes a damaged file can make fatlink copy.
 
 use super::{
     Graph,

@@ -5,6 +5,9 @@
 //! `MODULE_CODE_FUNCTION` and `MODULE_CODE_ALIAS` in <https://llvm.org/docs/BitCodeFormat.html>.
 //!
 //! This file reads the records, and edits them for a *slice*: a new module that holds some of the definitions.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. A [`SliceMember`] says how the slice is to hold one
+//! global.
 
 use super::{KeepList, Presence, SliceMember, stream::Record, string_at};
 use crate::base::Result;
@@ -30,7 +33,7 @@ const EXTERNALLY_INITIALIZED: usize = 11;
 /// This field of a function holds the number of its list of attributes, counted from 1.
 pub(super) const PARAMATTR: usize = 6;
 /// These fields of a function hold its prologue data, prefix data and personality, each as a value number plus 1.
-const ATTACHED: [usize; 3] = [12, 15, 16];
+const ATTACHED_VALUE_FIELDS: [usize; 3] = [12, 15, 16];
 const FUNCTION_ADDRESS_SPACE: usize = 18;
 const ALIAS_THREAD_LOCAL: usize = 8;
 /// The index for a field that a kind of record lacks, and which therefore reads as 0.
@@ -42,6 +45,7 @@ const IS_CONST: u64 = 1;
 const EXPLICIT_TYPE: u64 = 2;
 /// A variable's address space lies above the two flags in its [`PROPERTIES`].
 const ADDRESS_SPACE_SHIFT: u64 = 2;
+/// The address space of `__shared__` variables, on both AMD and NVIDIA GPUs.
 const SHARED_ADDRESS_SPACE: u64 = 3;
 /// The number that stands for `unnamed_addr`. Any other number but 0 stands for `local_unnamed_addr`.
 const UNNAMED_ADDR: u64 = 1;
@@ -85,7 +89,10 @@ impl Kind {
         self.common_fields().section
     }
 
-    /// The layout of this kind of record, in the letters of [`super::layout`]. An ifunc's is not known.
+    /// The [layout](super::layout) of this kind of record, or `None` for an ifunc, whose layout is not known.
+    ///
+    /// Each letter describes one field: `t` is a type, `a` is a value's number, and `.` is a plain number. `A` is a
+    /// value, `s` a section and `l` a list of attributes, each counted from 1 so that 0 stands for none.
     pub(super) fn fields(self) -> Option<&'static str> {
         match self {
             Self::Variable => Some("..t.A..s......l....."),
@@ -214,7 +221,7 @@ pub(crate) struct Global<'a> {
     pub(super) value_type: u64,
     /// The index of a function's list of attributes, if it has one.
     pub(super) attribute_list: Option<u64>,
-    /// A function's [`ATTACHED`] fields.
+    /// A function's [`ATTACHED_VALUE_FIELDS`] fields.
     attached: [u64; 3],
 }
 
@@ -260,7 +267,7 @@ impl<'a> Global<'a> {
             section: record.field(common_fields.section),
             value_type: record.field(VALUE_TYPE),
             attribute_list: if is_function { record.field(PARAMATTR).checked_sub(1) } else { None },
-            attached: if is_function { ATTACHED.map(|field| record.field(field)) } else { [0; 3] },
+            attached: if is_function { ATTACHED_VALUE_FIELDS.map(|field| record.field(field)) } else { [0; 3] },
         })
     }
 
@@ -313,7 +320,7 @@ impl<'a> Global<'a> {
             let is_proto = is_declaration && kind == Kind::Function;
             record.set(CONTENT, is_proto.into());
             match kind {
-                Kind::Function => ATTACHED.into_iter().for_each(|field| record.set(field, 0)),
+                Kind::Function => ATTACHED_VALUE_FIELDS.into_iter().for_each(|field| record.set(field, 0)),
                 // LLVM does not count on the initial value of a variable that is initialised from outside.
                 _ if member.presence == Presence::Opaque => record.set(EXTERNALLY_INITIALIZED, 1),
                 _ => {}

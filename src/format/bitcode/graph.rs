@@ -2,6 +2,9 @@
 //!
 //! Globals are given by their indexes in [`Module::globals`]. Whatever is not understood is an error, since it might
 //! hide a reference.
+//!
+//! [`Graph::read`] takes the bytes of a bitcode file. An incremental link uses the result to decide which definitions
+//! must be compiled together, and to write new modules with only some of them.
 
 use std::sync::OnceLock;
 
@@ -50,6 +53,7 @@ pub(crate) struct Graph<'a> {
     pub(crate) nodes: Vec<Node>,
     /// The text of the assembly inside the module's functions.
     pub(crate) inline_assembly: Vec<Vec<u8>>,
+    /// The block that names the LLVM which wrote the file.
     pub(super) identification: Option<Block<'a>>,
     pub(super) types: Types,
     pub(super) constants: Constants<'a>,
@@ -134,10 +138,10 @@ impl<'a> Graph<'a> {
         Ok(kinds.any(|kind| tables.attachment_kinds.get(kind).is_some_and(|name| name == b"absolute_symbol")))
     }
 
-    /// The indexes of all globals that are referred to by a global for which `picks` is true.
-    pub(crate) fn referred_to_by(&self, picks: fn(&Global<'_>) -> bool) -> impl Iterator<Item = usize> {
-        let picked = self.module.globals.iter().zip(&self.nodes).filter(move |(global, _)| picks(global));
-        picked.flat_map(|(_, node)| &node.references).map(|reference| reference.global)
+    /// The indexes of all globals that are referred to by a global for which `is_user` is true.
+    pub(crate) fn referred_to_by(&self, is_user: fn(&Global<'_>) -> bool) -> impl Iterator<Item = usize> {
+        let users = self.module.globals.iter().zip(&self.nodes).filter(move |(global, _)| is_user(global));
+        users.flat_map(|(_, node)| &node.references).map(|reference| reference.global)
     }
 
     /// The index of the function or variable that an alias stands for. Any other global stands for itself.

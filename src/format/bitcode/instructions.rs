@@ -2,6 +2,9 @@
 //!
 //! An instruction names a value by its distance from the number that the instruction's own result would get, so a
 //! reader must count the results. A debug location and debug records follow the instruction that they belong to.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. A *layout* is a string with one letter for each field,
+//! which says what the field refers to. The readers and the writer of function bodies call [`decode`] on each record.
 
 use super::{
     layout::{Decoder, Operand},
@@ -148,7 +151,8 @@ pub(super) fn decode(record: &Record<'_>, next_value: u64, types: &Types, operan
     let mut decoder = Decoder::new(&record.fields, next_value, operands);
     let (remaining_layout, gives_value) = match record.code {
         FUNC_CODE_INST_CALL | FUNC_CODE_INST_INVOKE => {
-            // The attributes and flags come first. An `invoke` adds its two successors.
+            // The list of attributes (`l`) and the flags come first. An `invoke` adds its two successors. The
+            // signature (`t`) and the callee (`c`) follow.
             decoder.follow(match record.code {
                 FUNC_CODE_INST_INVOKE => "l...",
                 _ if record.field(CALL_FLAGS_FIELD) & CALL_FMF != 0 => "l..",
@@ -164,12 +168,13 @@ pub(super) fn decode(record: &Record<'_>, next_value: u64, types: &Types, operan
             ("*v", signature.gives_value)
         }
         FUNC_CODE_INST_PHI => {
-            // The type is followed by pairs of a value and a block, and perhaps by flags.
+            // The type is followed by pairs of a value (`p`, a signed distance) and a block, and perhaps by flags.
             decoder.follow("t");
             decoder.repeat("p.", decoder.rest().len() as u64 / 2);
             (".", true)
         }
         FUNC_CODE_OPERAND_BUNDLE => {
+            // The bundle's tag (`b`) is followed by values, or by metadata that is stored as a distance (`R`).
             decoder.follow("b");
             while let Some(&next) = decoder.rest().first() {
                 decoder.follow(if next == OB_METADATA { ".R" } else { "v" });

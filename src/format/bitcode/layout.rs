@@ -20,6 +20,10 @@
 //! | `p` | a value by its distance, with the sign in the lowest bit |
 //! | `M`, `m` | metadata by its number, counted from 0 and from 1 |
 //! | `R` | metadata by its distance, as if it were a value |
+//!
+//! A *record* is a code and a list of numbers, its *fields*. The files for instructions, constants, types and metadata
+//! give a [`Decoder`] each record's layout, and get one [`Operand`] for each field. For example, `"vt.."` describes a
+//! `load`: the address, the type, the alignment and whether it is volatile.
 
 use super::unknown;
 use crate::base::Result;

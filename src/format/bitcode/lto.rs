@@ -3,6 +3,9 @@
 //!
 //! A file that is compiled for LTO has a *summary* block. The block's ID tells a linker whether to merge the module
 //! with the others (full LTO) or to compile it by itself (ThinLTO).
+//!
+//! A device link asks these questions of each bitcode input before it runs LTO. The *image* is the device code that the
+//! link makes.
 
 use bstr::ByteSlice;
 
@@ -13,8 +16,8 @@ use super::{
 };
 use crate::base::Result;
 
-/// Setting this bit turns the ID of a summary block into an ID that no reader knows, so that all readers skip the
-/// block.
+/// The index of the bit that turns the ID of a summary block into an ID that no reader knows, so that all readers skip
+/// the block.
 const UNKNOWN_ID_BIT: usize = 6;
 /// The ID that a summary for ThinLTO has after [`Bitcode::without_thin_summary`].
 pub(super) const HIDDEN_SUMMARY_BLOCK_ID: u64 = GLOBALVAL_SUMMARY_BLOCK_ID | 1 << UNKNOWN_ID_BIT;

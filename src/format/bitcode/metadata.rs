@@ -3,6 +3,9 @@
 //! Metadata has a numbering of its own: first the strings, which share one record, then one number for each record that
 //! describes a value or a node. Metadata that only one function uses lies in that function's body, and its numbers
 //! continue the module's. A node is either *distinct*, or *uniqued*: the same as any other node with its content.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Metadata::read`] indexes a block's records by their
+//! numbers, and [`decode`] tells which fields refer to other things, so that a module can be copied with new numbers.
 
 use std::{mem, ops::Range};
 
@@ -88,7 +91,8 @@ const DWARF_EXPRESSION: u64 = 3;
 const AMD_EXPRESSION: u64 = 16;
 
 /// The layout of a record in the letters of [`super::layout`], or `None` if the record is not known. In short, `m` is a
-/// reference to other metadata, `.` is a plain number, and what follows `*` repeats.
+/// reference to other metadata that is counted from 1 so that 0 is null, `M` is one that is counted from 0, `t` is a
+/// type, `a` is a value, `.` is a plain number, and what follows `*` repeats. Each letter describes one field.
 ///
 /// `flags` is the record's first field. In a debug node, its bits above [`IS_DISTINCT`] give the record's version.
 ///

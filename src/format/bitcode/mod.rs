@@ -8,6 +8,9 @@
 //! [`stream`] reads blocks and records, and [`layout`] tells what each field of a record refers to. [`module`] reads a
 //! module's target and globals, which is quick. [`graph`] reads the function bodies too, and [`flow`] follows the
 //! values through one function. [`rewrite`] writes a *slice*: a new module that holds only some of the definitions.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Bitcode::parse`] is the way in, and finds a file's
+//! top-level blocks.
 
 mod attributes;
 mod bits;
@@ -91,7 +94,7 @@ pub(crate) fn is_bitcode(bytes: &[u8]) -> bool {
 /// The top level of a bitcode file. Parsing it reads only the headers of a few blocks.
 pub(crate) struct Bitcode<'a> {
     identification: Option<Block<'a>>,
-    /// The module blocks. A file has one, or two where ThinLTO has split a unit.
+    /// The module blocks. A file has one, or two where ThinLTO has split a module.
     modules: Vec<Block<'a>>,
     /// The string table, in which the modules and the symbol table keep their names.
     strings: &'a [u8],

@@ -3,6 +3,9 @@
 //! Values are numbered in one sequence: first the variables, functions and aliases in the order of their records, then
 //! the module's constants, and inside a function its arguments, constants and instructions. Function bodies are nested
 //! blocks, in the order of the records of the functions that have one.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Module::parse`] gets a module block and the file's
+//! string table. It reads no function body, and so is quick enough to run on every input.
 
 use std::borrow::Cow;
 

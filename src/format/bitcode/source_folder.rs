@@ -4,6 +4,9 @@
 //! path, since it merges all modules into one with a name of its own. A shorter path moves all that follows it, so the
 //! copy leaves out the records and tables that hold offsets in the file. LLVM works those out again when they are
 //! missing.
+//!
+//! A device link calls [`Bitcode::without_source_folder`] on each bitcode input, so that its cache key is the same in
+//! every checkout.
 
 use bstr::ByteSlice;
 

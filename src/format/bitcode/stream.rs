@@ -4,6 +4,10 @@
 //! of one shape. Every item of a block starts with an abbreviation ID, whose width the block sets. The first four IDs
 //! are built in, and each higher one starts a record in the shape of an abbreviation. A block states its length, so it
 //! can be skipped unread. See <https://llvm.org/docs/BitCodeFormat.html>.
+//!
+//! A VBR (variable bit rate) number is a run of chunks, in each of which the top bit says whether another follows. The
+//! bare widths in this file, as in `vbr(6)`, are those that the format prescribes. The rest of the bitcode reader finds
+//! a [`Block`], and walks its items with [`Block::reader`].
 
 use std::sync::Arc;
 

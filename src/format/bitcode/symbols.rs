@@ -4,6 +4,9 @@
 //! and words 7 and 8 give the offset and count of the symbols. A symbol has six words: its name and its IR name as
 //! (offset, length) in the string table, its COMDAT, and flags. A module with no target has no table. The symbols are
 //! then worked out from the module's own records, as they are if the table's version is unknown.
+//!
+//! [`Bitcode::symbols`] returns them in the form that fatlink uses for every kind of object. The *allowance* limits how
+//! many bytes of names a damaged file can make fatlink read.
 
 use super::{Bitcode, Kind, Linkage, Visibility, string_at};
 use crate::base::{Cursor, ReadAllowance, Result, Symbol, SymbolState};

@@ -1,7 +1,8 @@
-//! The records, attributes and metadata of a module that its [`Graph`] does not need.
+//! Reads the records, attributes and metadata of a bitcode module that its [`Graph`] does not need. A graph holds the
+//! references between the module's globals. A *record* is a code and a list of numbers, its *fields*.
 //!
-//! They are read on first use, mainly to write a *slice*: a new module that holds some of the definitions. A record or
-//! block that is not understood is an error, since a slice that lacked it might be wrong.
+//! These tables are read on first use, mainly to write a *slice*: a new module that holds some of the definitions. A
+//! record or block that is not understood is an error, since a slice that lacked it might be wrong.
 
 use foldhash::HashMap;
 
@@ -25,6 +26,7 @@ pub(super) const SYNC_SCOPE_NAME: u64 = 1;
 /// This field of a function's record names its garbage collector, in a table that slices do not copy.
 const FUNCTION_GC: usize = 10;
 
+/// The module's tables, with the numbers that the file gives their entries.
 #[derive(Default)]
 pub(super) struct Tables {
     /// The records that describe the whole module, such as its triple.
@@ -38,7 +40,9 @@ pub(super) struct Tables {
     pub(super) metadata: Metadata,
     /// The name of each kind of metadata attachment, such as `dbg`, by its number.
     pub(super) attachment_kinds: HashMap<u64, Vec<u8>>,
+    /// The name of each synchronisation scope, by its number.
     pub(super) sync_scopes: Vec<Vec<u8>>,
+    /// The name of each tag of operand bundles, by its number.
     pub(super) bundle_tags: Vec<Vec<u8>>,
 }
 

@@ -2,6 +2,9 @@
 //!
 //! Types are numbered in the order of their records. Two records define no type: [`TYPE_CODE_NUMENTRY`], which comes
 //! first, and [`TYPE_CODE_STRUCT_NAME`], which names the type of the record after it.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Types::read`] collects a module's types. The bitcode
+//! reader needs them to decode calls and to measure variables, and the writer copies them.
 
 use std::mem;
 
@@ -90,7 +93,7 @@ pub(super) struct Signature<'t> {
     pub(super) parameters: &'t [u64],
 }
 
-/// The room that a value takes if everything in it is aligned to its size, which no target exceeds.
+/// The size and alignment of a type in bytes, if everything in it is aligned to its size, which no target exceeds.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub(super) size: u64,

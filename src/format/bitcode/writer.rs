@@ -3,6 +3,10 @@
 //! Records are written unabbreviated, with each field as a VBR number in chunks of 6 bits. Only byte arrays and blobs
 //! get an abbreviation. A block's content starts and ends on a 32-bit boundary, so an existing block can be copied as
 //! bytes.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. A VBR (variable bit rate) number is a run of chunks, in
+//! each of which the top bit says whether another follows. An *abbreviation* describes a compact encoding for records
+//! of one shape. The bare widths in this file are those that <https://llvm.org/docs/BitCodeFormat.html> prescribes.
 
 use super::{
     MAGIC,
@@ -17,9 +21,10 @@ use super::{
 /// such a block may define.
 const ID_WIDTH: u32 = 3;
 
+/// A bitcode file as it is being written. A caller starts with [`Writer::file`] and ends with [`Writer::into_bytes`].
 pub(super) struct Writer {
     bytes: Vec<u8>,
-    /// The bits that do not yet fill a word.
+    /// The bits that do not yet fill a 32-bit word.
     pending: u64,
     pending_width: u32,
     /// The width of the abbreviation IDs in the block that is being written.

@@ -1,7 +1,13 @@
-//! The clusters of a program: the smallest sets of definitions that must be optimised together.
+//! Finds the *clusters* of a program: the smallest sets of definitions that LTO must optimise together. The caller, an
+//! incremental link, then batches the clusters into *groups*, each of which is one job.
 //!
-//! A definition that groups cannot [share](Sharing) puts its users into one cluster. Each [`Concern`] then joins
-//! further clusters.
+//! A definition that groups cannot [share](Sharing) puts its users into one cluster. Each [`ModuleWideDecision`] then
+//! joins further clusters.
+//!
+//! A *table* is a variable that holds function pointers. The *tables' variable* is the one variable in shared memory
+//! that the functions in tables may use and yet be optimised apart. A *root* is a definition that the image needs
+//! whatever refers to it. A *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol
+//! during LTO.
 
 use std::collections::BTreeMap;
 
@@ -29,14 +35,14 @@ const SMALLEST_COPIED_FUNCTION: usize = 200;
 
 /// Something that LLVM decides for a module as a whole, so that all definitions which it concerns share a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Concern {
+pub(super) enum ModuleWideDecision {
     Constructors,
     FunctionPointers,
     SharedMemoryLayout,
     Specialisation,
 }
 
-impl Concern {
+impl ModuleWideDecision {
     /// Completes a sentence that starts with a definition's name.
     pub(super) fn describe(self) -> &'static str {
         match self {
@@ -51,8 +57,8 @@ impl Concern {
 pub(super) struct Clusters {
     /// The definitions that each cluster owns, in link order. A definition that jobs only ever copy is in no cluster.
     pub(super) members: Vec<Vec<Id>>,
-    /// The concerns that have joined clusters, each with a definition that it is about.
-    pub(super) concerns: Vec<(Id, Concern)>,
+    /// The decisions that have joined clusters, each with a definition that it is about.
+    pub(super) decisions: Vec<(Id, ModuleWideDecision)>,
     /// The AMD functions that may use shared memory other than the tables' one variable.
     pub(super) with_shared_memory: Vec<Id>,
 }
@@ -63,7 +69,7 @@ struct ClusterBuilder<'b, 'u, 'a> {
     /// The definitions that belong to some cluster.
     owned: Vec<Id>,
     sets: Sets,
-    concerns: Vec<(Id, Concern)>,
+    decisions: Vec<(Id, ModuleWideDecision)>,
 }
 
 impl Clusters {
@@ -74,7 +80,7 @@ impl Clusters {
             _ => true,
         };
         let owned = program.live().filter(is_owned).collect();
-        let mut builder = ClusterBuilder { program, sharing, owned, sets: Sets::default(), concerns: Vec::new() };
+        let mut builder = ClusterBuilder { program, sharing, owned, sets: Sets::default(), decisions: Vec::new() };
         for &user in &builder.owned {
             for (target, _) in
                 program.targets(user).filter(|(target, _)| matches!(sharing[target], Sharing::Connects(_)))
@@ -84,19 +90,19 @@ impl Clusters {
         }
 
         let with_shared_memory = builder.functions_beside_shared_memory();
-        builder.join(Concern::FunctionPointers, builder.pointer_users(lto));
-        builder.join(Concern::SharedMemoryLayout, with_shared_memory.clone());
+        builder.join(ModuleWideDecision::FunctionPointers, builder.pointer_users(lto));
+        builder.join(ModuleWideDecision::SharedMemoryLayout, with_shared_memory.clone());
         builder.join(
-            Concern::Constructors,
+            ModuleWideDecision::Constructors,
             builder.owned_where(|id| conventions::is_constructor_list(program.global(id))),
         );
-        builder.join(Concern::Specialisation, builder.competing_functions()?);
+        builder.join(ModuleWideDecision::Specialisation, builder.competing_functions()?);
 
         let mut members: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
         for &id in &builder.owned {
             members.entry(builder.sets.leader(id)).or_default().push(id);
         }
-        Ok(Self { members: members.into_values().collect(), concerns: builder.concerns, with_shared_memory })
+        Ok(Self { members: members.into_values().collect(), decisions: builder.decisions, with_shared_memory })
     }
 }
 
@@ -105,11 +111,11 @@ impl ClusterBuilder<'_, '_, '_> {
         self.owned.iter().copied().filter(|&id| predicate(id)).collect()
     }
 
-    /// Puts the definitions into one cluster, and records the concern if they were in several.
-    fn join(&mut self, concern: Concern, definitions: Vec<Id>) {
+    /// Puts the definitions into one cluster, and records the decision if they were in several.
+    fn join(&mut self, decision: ModuleWideDecision, definitions: Vec<Id>) {
         let leaders: HashSet<Id> = definitions.iter().map(|&id| self.sets.leader(id)).collect();
         if leaders.len() > 1 {
-            self.concerns.push((definitions[0], concern));
+            self.decisions.push((definitions[0], decision));
         }
         self.sets.join_all(definitions);
     }

@@ -1,11 +1,18 @@
-//! The first cut: into groups that LTO optimises apart, each in one job.
+//! Divides a program into *groups* of definitions that LTO optimises apart, each in one cached job.
+//!
+//! This is the *first cut* of an incremental link, which calls [`Groups::of`]. The *second cut* comes after
+//! optimisation, and divides a group's code generation into further jobs. Both must give the same code as a *whole
+//! link*, which does LTO on the whole program at once.
 //!
 //! [`sharing`] lists the kinds of definition that groups may have in common, with the help of [`arguments`] and
 //! [`tables`]. Any other definition connects its users into one of the [`clusters`], which are batched into groups.
-//! [`slice`] decides what a job gets of each module, and [`review`] checks on the optimised code what the list has
-//! taken for granted.
+//! [`slice`] decides what a job gets of each bitcode module (or *unit*), and that copy is a *slice*. [`review`] checks
+//! on the optimised code what [`sharing`] has taken for granted.
 //!
-//! A *unit* is one bitcode module. A *slice* is a copy of a module that holds only what one job needs.
+//! A *helper* is a small function that each job copies and inlines. A *plain* constant holds no address and is not
+//! exported. A *table* is a variable that holds function pointers, and the *tables' variable* is the one variable in
+//! shared memory that the functions in tables use. A *root* is a definition that the image needs whatever refers to it.
+//! A *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol during LTO.
 
 mod arguments;
 mod clusters;
@@ -20,10 +27,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashSet};
 
 use self::{
-    clusters::{Clusters, Concern},
-    sharing::{Bond, Sharing, SharingRules},
+    clusters::{Clusters, ModuleWideDecision},
+    sharing::{ConnectionReason, Sharing, SharingRules},
 };
-pub(super) use self::{review::GroupResult, sharing::Cautions, slice::GroupSlicer};
+pub(super) use self::{review::GroupResult, sharing::UnshareableDefinitions, slice::GroupSlicer};
 use super::{
     CutSettings,
     batch::{self, BatchItem, Batcher},
@@ -37,7 +44,7 @@ use crate::{
 };
 
 /// A cluster is cut again if it is this many times as large as the code that is worth a job.
-const WORTH_A_SECOND_CUT: usize = 8;
+const SECOND_CUT_SIZE_FACTOR: usize = 8;
 
 /// The code and data of one job of the first cut. Before batching, the same type holds a single cluster.
 #[derive(Default)]
@@ -84,7 +91,7 @@ pub(super) struct Groups {
     /// The definition that is shared as [`Sharing::TableSharedMemory`].
     table_variable: Option<Id>,
     /// The decisions of LLVM's that have joined clusters, each with a definition that it is about.
-    concerns: Vec<(Id, Concern)>,
+    decisions: Vec<(Id, ModuleWideDecision)>,
     /// The plain constants that several groups use and that exist once, each with its symbol. Equal constants may have
     /// the same symbol.
     stored_constants: HashMap<Id, Vec<u8>>,
@@ -100,32 +107,32 @@ struct EqualConstants {
 }
 
 impl Groups {
-    /// Cuts the program into groups. If a definition turns out not to be shareable, it is added to `cautions` and the
-    /// cut starts again.
+    /// Cuts the program into groups. If a definition turns out not to be shareable, it is added to `unshareable` and
+    /// the cut starts again.
     pub(super) fn of(
         program: &Program<'_, '_>,
         names: &Names,
         settings: &CutSettings,
-        cautions: &mut Cautions,
+        unshareable: &mut UnshareableDefinitions,
     ) -> Result<Self> {
         if let Some(reason) = obstacle(program, settings) {
             return Ok(Self::unsliced(program, settings, reason));
         }
-        let sharing = SharingRules { program, lto: &settings.lto, cautions }.classify()?;
+        let sharing = SharingRules { program, lto: &settings.lto, unshareable }.classify()?;
         let clusters = Clusters::of(program, &sharing, &settings.lto)?;
         let table_variable = program.live().find(|id| sharing[id] == Sharing::TableSharedMemory);
         // The tables' variable has one known address only while functions use no other shared memory.
         if let Some(variable) = table_variable
             && !clusters.with_shared_memory.is_empty()
         {
-            cautions.insert(variable, Bond::SharedMemory);
-            return Self::of(program, names, settings, cautions);
+            unshareable.insert(variable, ConnectionReason::SharedMemory);
+            return Self::of(program, names, settings, unshareable);
         }
         // LLVM gives a function in a table its shared memory only if it sees the table too.
         let in_tables = clusters.with_shared_memory.iter().filter(|id| sharing[id] == Sharing::TableFunction);
         if in_tables.clone().next().is_some() {
-            cautions.extend(in_tables.map(|&function| (function, Bond::Address)));
-            return Self::of(program, names, settings, cautions);
+            unshareable.extend(in_tables.map(|&function| (function, ConnectionReason::Address)));
+            return Self::of(program, names, settings, unshareable);
         }
 
         let mut groups = Self {
@@ -133,7 +140,7 @@ impl Groups {
             unsliced: None,
             sharing,
             table_variable,
-            concerns: clusters.concerns,
+            decisions: clusters.decisions,
             stored_constants: HashMap::default(),
         };
         let clusters = clusters.members.into_iter().map(|members| groups.group_of(program, members));
@@ -161,7 +168,7 @@ impl Groups {
             unsliced: Some(reason),
             sharing: HashMap::default(),
             table_variable: None,
-            concerns: Vec::new(),
+            decisions: Vec::new(),
             stored_constants: HashMap::default(),
         }
     }
@@ -340,7 +347,7 @@ fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String>
 /// Whether a cluster has enough code, in more than one function, to gain from a second cut.
 fn is_large(program: &Program<'_, '_>, settings: &CutSettings, cluster: &Group) -> bool {
     let size: usize = cluster.functions(program).map(|id| program.node(id).instructions).sum();
-    cluster.functions(program).count() > 1 && size >= WORTH_A_SECOND_CUT * settings.part_size
+    cluster.functions(program).count() > 1 && size >= SECOND_CUT_SIZE_FACTOR * settings.part_size
 }
 
 fn batch_item(program: &Program<'_, '_>, cluster: &Group) -> BatchItem {

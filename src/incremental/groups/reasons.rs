@@ -1,4 +1,8 @@
 //! Says what keeps the code of a group together, for `--explain`.
+//!
+//! An incremental link divides the program into *groups* of definitions, each of which one job optimises with LTO. A
+//! definition that groups cannot share *connects* all its users into one group. So does a decision that LLVM makes for
+//! a module as a whole. A *root* is a definition that the image needs whatever refers to it.
 
 use std::mem;
 
@@ -20,14 +24,14 @@ impl Groups {
         let mut reasons = Vec::new();
         let mut kinds = HashSet::default();
         for id in self.meeting_points(program, group) {
-            if let Sharing::Connects(bond) = self.sharing[&id]
-                && kinds.insert(mem::discriminant(&bond))
+            if let Sharing::Connects(connection) = self.sharing[&id]
+                && kinds.insert(mem::discriminant(&connection))
             {
-                reasons.push(format!("{} {}", name_and_file(id), bond.describe(program)));
+                reasons.push(format!("{} {}", name_and_file(id), connection.describe(program)));
             }
         }
-        for &(id, concern) in self.concerns.iter().filter(|&&(id, _)| group.owns(id)) {
-            reasons.push(format!("{} {}", name_and_file(id), concern.describe()));
+        for &(id, decision) in self.decisions.iter().filter(|&&(id, _)| group.owns(id)) {
+            reasons.push(format!("{} {}", name_and_file(id), decision.describe()));
         }
         reasons
     }

@@ -1,8 +1,13 @@
-//! Checks on the optimised code of the groups that a whole link would have come to the same code.
+//! Checks on the optimised code of an incremental link that an ordinary (*whole*) link would have come to the same
+//! code.
 //!
-//! The first cut takes for granted that each copied helper is inlined, that LLVM does not find out which entry of a
-//! table is called, and that the tables' shared memory stays a plain array. Where one of these is wrong, the definition
-//! becomes a *caution*, and the program is cut again with all its users in one group.
+//! An incremental link divides the program into *groups* of definitions, each of which one job optimises with LTO. That
+//! division takes three things for granted. Each *helper*, a small function that the jobs copy, is inlined. LLVM does
+//! not find out which entry of a *table* of function pointers is called. The one variable in shared memory that the
+//! tables' functions use stays a *plain array*, which is loaded, stored and indexed, and whose address does not escape.
+//!
+//! Where one of these is wrong, [`Groups::review`] returns the definition as unshareable, and the caller divides the
+//! program again with all its users in one group.
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,7 +18,7 @@ use super::{
         program::{Id, Program},
     },
     Group, Groups,
-    sharing::{Bond, Cautions, Sharing},
+    sharing::{ConnectionReason, Sharing, UnshareableDefinitions},
     tables,
 };
 use crate::{
@@ -57,26 +62,28 @@ impl Groups {
         program: &Program<'_, '_>,
         names: &Names,
         results: &[GroupResult<'_, '_, '_>],
-    ) -> Result<Cautions> {
-        let mut cautions = Cautions::default();
+    ) -> Result<UnshareableDefinitions> {
+        let mut unshareable = UnshareableDefinitions::default();
         if self.unsliced.is_some() {
-            return Ok(cautions);
+            return Ok(unshareable);
         }
         for (group, result) in self.list.iter().zip(results) {
             let helpers = self.surviving_helpers(program, group, result)?;
-            cautions.extend(helpers.into_iter().map(|helper| (helper, Bond::NotInlined)));
+            unshareable.extend(helpers.into_iter().map(|helper| (helper, ConnectionReason::NotInlined)));
         }
         let optimised: Vec<&Program<'_, '_>> = results
             .iter()
             .filter_map(|result| if let GroupResult::Optimised(module) = result { Some(*module) } else { None })
             .collect();
-        cautions.extend(self.resolved_table_functions(program, names, &optimised).map(|id| (id, Bond::Address)));
+        unshareable.extend(
+            self.resolved_table_functions(program, names, &optimised).map(|id| (id, ConnectionReason::Address)),
+        );
         if let Some(variable) = self.table_variable
             && !is_still_a_plain_array(&optimised)?
         {
-            cautions.insert(variable, Bond::SharedMemory);
+            unshareable.insert(variable, ConnectionReason::SharedMemory);
         }
-        Ok(cautions)
+        Ok(unshareable)
     }
 
     /// The helpers of which some call was not inlined. A whole link might have inlined it, as the last one, and would

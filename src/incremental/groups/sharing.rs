@@ -1,8 +1,14 @@
-//! The list of what code may share and yet be optimised apart. Every other definition connects all that use it.
+//! Decides which definitions several jobs may share and yet be optimised apart. Every other definition *connects* all
+//! that use it, which must then be optimised in one job.
 //!
-//! LLVM optimises a definition with what it knows of all its uses, and each use with what it knows of the definition.
-//! An entry in this list is a kind of definition for which one job can be shown as much as a whole link knows, and no
-//! more.
+//! An incremental link calls [`SharingRules::classify`] before it divides a program into jobs, and must get the same
+//! code as a *whole link*, which does LTO on the whole program at once. LLVM optimises a definition with what it knows
+//! of all its uses, and each use with what it knows of the definition. [`Sharing`] lists the kinds of definition for
+//! which one job can be shown as much as a whole link knows, and no more.
+//!
+//! The *review* later checks these decisions on the optimised code, and the *join* links all jobs' objects. A *table*
+//! is a variable that holds function pointers. A *root* is a definition that the image needs whatever refers to it. A
+//! *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol during LTO.
 
 use foldhash::{HashMap, HashSet};
 
@@ -23,9 +29,9 @@ use crate::{
 /// From this many bytes on, reading a constant for each job that uses it would cost more than optimising apart saves.
 const HUGE_CONSTANT: u64 = 64 << 10;
 
-/// The most instructions that a function of the CPU device may have to be taken for inlined.
+/// The most instructions that a function of the CPU device may have to count as inlinable.
 const LARGEST_CPU_HELPER: usize = 40;
-/// The most instructions that a GPU's function may have to be taken for inlined. For GPUs, LLVM inlines eleven times as
+/// The most instructions that a GPU's function may have to count as inlinable. For GPUs, LLVM inlines eleven times as
 /// much.
 const LARGEST_GPU_HELPER: usize = 200;
 
@@ -33,7 +39,7 @@ const LARGEST_GPU_HELPER: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Sharing {
     /// The definition cannot be shared, so all its users are optimised together.
-    Connects(Bond),
+    Connects(ConnectionReason),
     /// The job refers to the kernel by its symbol. No code calls the kernel.
     Kernel,
     /// The job is shown the type of a variable that the host may read and write, and of which LLVM knows no more.
@@ -50,13 +56,13 @@ pub(super) enum Sharing {
     TableFunction,
     /// The job gets a copy of the one shared variable that the functions in tables use.
     TableSharedMemory,
-    /// The job refers to a string with an OpenMP region's real name, which is compiled by the join.
+    /// The job refers to a string with an OpenMP region's name, which differs between checkouts. The join compiles it.
     RegionName,
 }
 
 /// Why a definition connects its users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in super::super) enum Bond {
+pub(in super::super) enum ConnectionReason {
     /// LLVM sees every use of the variable, and may fold, shrink or remove it.
     PrivateVariable,
     /// LLVM lays out shared memory for all the kernels that use it.
@@ -79,7 +85,7 @@ pub(in super::super) enum Bond {
     Through(Id),
 }
 
-impl Bond {
+impl ConnectionReason {
     /// Completes a sentence that starts with the definition's name.
     pub(super) fn describe(self, program: &Program<'_, '_>) -> String {
         let fixed = match self {
@@ -99,13 +105,13 @@ impl Bond {
 }
 
 /// The definitions that were taken for shareable until a later check showed that they are not, each with the reason.
-pub(in super::super) type Cautions = HashMap<Id, Bond>;
+pub(in super::super) type UnshareableDefinitions = HashMap<Id, ConnectionReason>;
 
 /// Decides the [`Sharing`] of each definition.
 pub(super) struct SharingRules<'r, 'u, 'a> {
     pub(super) program: &'r Program<'u, 'a>,
     pub(super) lto: &'r LtoTraits,
-    pub(super) cautions: &'r Cautions,
+    pub(super) unshareable: &'r UnshareableDefinitions,
 }
 
 impl SharingRules<'_, '_, '_> {
@@ -122,17 +128,17 @@ impl SharingRules<'_, '_, '_> {
         for id in program.live() {
             let has_alias = program.uses(id).iter().any(|usage| program.global(usage.user).kind == Kind::Alias);
             let kind = match program.global(id).kind {
-                _ if let Some(&bond) = self.cautions.get(&id) => Sharing::Connects(bond),
-                _ if constructed.contains(&id) => Sharing::Connects(Bond::Constructor),
-                _ if has_alias => Sharing::Connects(Bond::Alias),
-                Kind::Alias | Kind::IFunc => Sharing::Connects(Bond::Alias),
+                _ if let Some(&connection) = self.unshareable.get(&id) => Sharing::Connects(connection),
+                _ if constructed.contains(&id) => Sharing::Connects(ConnectionReason::Constructor),
+                _ if has_alias => Sharing::Connects(ConnectionReason::Alias),
+                Kind::Alias | Kind::IFunc => Sharing::Connects(ConnectionReason::Alias),
                 Kind::Function if allows_tables && tables::is_table_function(program, id) => Sharing::TableFunction,
                 Kind::Function => self.function_sharing(id, &mut arguments)?,
                 Kind::Variable => self.variable_sharing(id),
             };
             sharing.insert(id, kind);
         }
-        if let Some(variable) = tables::shared_variable(program, &sharing, self.cautions)? {
+        if let Some(variable) = tables::shared_variable(program, &sharing, self.unshareable)? {
             sharing.insert(variable, Sharing::TableSharedMemory);
         }
         self.keep_only_complete_copies(&mut sharing);
@@ -145,19 +151,19 @@ impl SharingRules<'_, '_, '_> {
         Ok(if program.is_kernel(id) && program.is_preserved(id) && !is_called {
             Sharing::Kernel
         } else if program.has_address_taken(id) {
-            Sharing::Connects(Bond::Address)
+            Sharing::Connects(ConnectionReason::Address)
         } else if program.global(id).name == conventions::CALL_TERMINATE && !program.is_root(id) {
             Sharing::Terminator
         } else if !is_called || !self.is_likely_inlined(id)? {
-            Sharing::Connects(Bond::NotInlined)
+            Sharing::Connects(ConnectionReason::NotInlined)
         } else if !arguments.are_the_same_in_every_job(id)? {
-            Sharing::Connects(Bond::KnownArguments)
+            Sharing::Connects(ConnectionReason::KnownArguments)
         } else {
             Sharing::Helper
         })
     }
 
-    /// Forecasts whether LLVM inlines every call of the function. The optimised code has to bear the forecast out.
+    /// Predicts whether LLVM inlines every call of the function. The review checks the prediction.
     ///
     /// The limit on size also keeps out every function that is large enough for LLVM to specialise it for certain
     /// arguments.
@@ -167,7 +173,8 @@ impl SharingRules<'_, '_, '_> {
         Ok(match global.linkage {
             // LLVM does not inline a function that another image may replace.
             Linkage::Weak | Linkage::LinkOnce if program.is_root(function) => false,
-            // The review could not check the forecast, since it would have neither a symbol nor the optimised bitcode.
+            // The review could not check the prediction, since it would have neither a symbol nor the optimised
+            // bitcode.
             _ if leaves_no_symbol(program, function) && self.lto.obstacle_to_second_cut.is_some() => false,
             // Indirect calls and shared memory concern the whole module, and are tracked only in a function's owner.
             _ if program.node(function).calls_indirectly || program.mentions_shared_memory(function) => false,
@@ -194,19 +201,19 @@ impl SharingRules<'_, '_, '_> {
         let useful_alignment = 1 << size.unwrap_or(widest_access).clamp(1, widest_access).ilog2();
 
         if program.is_shared_memory(id) {
-            Sharing::Connects(Bond::SharedMemory)
+            Sharing::Connects(ConnectionReason::SharedMemory)
         } else if program.holds_build_id(id) {
             Sharing::RegionName
         } else if has_known_value && size.is_none_or(|size| size >= HUGE_CONSTANT) {
-            Sharing::Connects(Bond::HugeConstant)
+            Sharing::Connects(ConnectionReason::HugeConstant)
         } else if program.is_plain_constant(id) {
             Sharing::PlainConstant
         } else if !program.is_preserved(id) || global.is_thread_local {
-            Sharing::Connects(Bond::PrivateVariable)
+            Sharing::Connects(ConnectionReason::PrivateVariable)
         } else if has_known_value {
             Sharing::ExportedConstant
         } else if global.alignment.is_none_or(|alignment| alignment < useful_alignment) {
-            Sharing::Connects(Bond::Alignment)
+            Sharing::Connects(ConnectionReason::Alignment)
         } else {
             Sharing::OpaqueVariable
         }
@@ -223,12 +230,12 @@ impl SharingRules<'_, '_, '_> {
         let copies: Vec<Id> = program.live().filter(is_copied).collect();
         let complete: HashSet<Id> = order::bottom_up(&copies, blocking_targets).into_iter().collect();
 
-        let mut bonds = Vec::new();
+        let mut connections = Vec::new();
         for &copy in copies.iter().filter(|copy| !complete.contains(copy)) {
             let obstacle = blocking_targets(copy).find(|target| !complete.contains(target));
-            bonds.push((copy, Sharing::Connects(Bond::Through(obstacle.unwrap_or(copy)))));
+            connections.push((copy, Sharing::Connects(ConnectionReason::Through(obstacle.unwrap_or(copy)))));
         }
-        sharing.extend(bonds);
+        sharing.extend(connections);
     }
 }
 

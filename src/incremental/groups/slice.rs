@@ -5,7 +5,10 @@
 //! link. Every other global that the group mentions is declared. [`GroupLinkage`] gives the rules for the owned and the
 //! borrowed definitions.
 //!
-//! A *unit* is one bitcode module.
+//! A *group* is the code that one job of an incremental link optimises. The link asks [`GroupSlicer::slices`] what to
+//! write for each group. A *unit* is one bitcode module. The *join* is the last link, which makes the image of all
+//! jobs' objects. A *whole link* is the ordinary device link, which does LTO on the whole program at once. A *helper*
+//! is a small function that each job copies and inlines, and a *plain* constant holds no address and is not exported.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -51,7 +54,7 @@ pub(in super::super) struct GroupSlicer<'s, 'u, 'a> {
     /// The definitions that some group other than their own needs at the join.
     wanted_elsewhere: HashSet<Id>,
     /// For each unit, the index of the first unit that has the same module flags.
-    flag_leaders: Vec<usize>,
+    first_with_same_flags: Vec<usize>,
 }
 
 impl<'s, 'u, 'a> GroupSlicer<'s, 'u, 'a> {
@@ -62,7 +65,14 @@ impl<'s, 'u, 'a> GroupSlicer<'s, 'u, 'a> {
         names: &'s Names,
     ) -> Self {
         let wanted_elsewhere = wanted_by_other_groups(groups);
-        Self { program, groups, settings, names, wanted_elsewhere, flag_leaders: flag_leaders(program) }
+        Self {
+            program,
+            groups,
+            settings,
+            names,
+            wanted_elsewhere,
+            first_with_same_flags: first_with_same_flags(program),
+        }
     }
 
     /// The group's modules, in the order in which a whole link would merge them.
@@ -85,9 +95,9 @@ impl<'s, 'u, 'a> GroupSlicer<'s, 'u, 'a> {
 
         // A whole link has the module flags of every unit, so an empty slice brings those that the job would lack.
         if group.functions(program).next().is_some() {
-            let present: HashSet<usize> = selections.keys().map(|&unit| self.flag_leaders[unit]).collect();
-            for &leader in self.flag_leaders.iter().filter(|leader| !present.contains(leader)) {
-                selections.entry(leader).or_default();
+            let present: HashSet<usize> = selections.keys().map(|&unit| self.first_with_same_flags[unit]).collect();
+            for &first_unit in self.first_with_same_flags.iter().filter(|first_unit| !present.contains(first_unit)) {
+                selections.entry(first_unit).or_default();
             }
         }
         let mut requests = self.requests(selections);
@@ -96,8 +106,8 @@ impl<'s, 'u, 'a> GroupSlicer<'s, 'u, 'a> {
         requests
     }
 
-    /// The modules that the join compiles. They hold the strings with the real names of OpenMP regions, which change
-    /// with each checkout and so must stay out of the groups.
+    /// The modules that the join compiles. They hold the strings with clang's own (*real*) names of OpenMP regions,
+    /// which change with each checkout and so must stay out of the groups.
     pub(in super::super) fn late_slices(&self) -> Vec<SliceRequest<'s, 'u, 'a>> {
         let program = self.program;
         let mut selections: BTreeMap<usize, Selection> = BTreeMap::new();
@@ -217,10 +227,10 @@ fn wanted_by_other_groups(groups: &Groups) -> HashSet<Id> {
     wanted
 }
 
-fn flag_leaders(program: &Program<'_, '_>) -> Vec<usize> {
+fn first_with_same_flags(program: &Program<'_, '_>) -> Vec<usize> {
     let mut first_with_flags = foldhash::HashMap::default();
-    let leader = |(index, unit)| *first_with_flags.entry(flags_that_change_code(unit)).or_insert(index);
-    program.units.iter().enumerate().map(leader).collect()
+    let first_unit = |(index, unit)| *first_with_flags.entry(flags_that_change_code(unit)).or_insert(index);
+    program.units.iter().enumerate().map(first_unit).collect()
 }
 
 fn flags_that_change_code<'f>(unit: &'f BitcodeUnit<'_, '_>) -> Vec<&'f Flag> {

@@ -1,13 +1,19 @@
-//! Tables of function pointers, at which the first cut may be made if a whole link could not have looked through them.
+//! Decides when the functions in a table of function pointers may be optimised apart from their callers.
+//!
+//! An incremental link *cuts* a program into jobs that LTO optimises apart, and must get the same code as a *whole
+//! link*, which optimises it all at once. [`super::sharing`] asks this file whether it may cut between a table and its
+//! functions.
 //!
 //! LLVM knows nothing about the callers of a function whose address is in a table, and the callers know nothing about
-//! the function, unless LLVM finds out which entry some call takes. [`super::review`] checks that it did not.
+//! the function, unless LLVM finds out which entry some call takes. [`super::review`] checks that it did not. The
+//! review needs the optimised bitcode, which exists only if code generation is a job of its own (the *second cut*). A
+//! *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol during LTO.
 
 use foldhash::HashMap;
 
 use super::{
     super::program::{Id, Program},
-    sharing::{Bond, Cautions, Sharing},
+    sharing::{ConnectionReason, Sharing, UnshareableDefinitions},
 };
 use crate::{
     backend::LtoTraits,
@@ -49,7 +55,7 @@ pub(super) fn is_table_function(program: &Program<'_, '_>, function: Id) -> bool
 pub(super) fn shared_variable(
     program: &Program<'_, '_>,
     sharing: &HashMap<Id, Sharing>,
-    cautions: &Cautions,
+    unshareable: &UnshareableDefinitions,
 ) -> Result<Option<Id>> {
     if program.vendor != Vendor::Amd {
         return Ok(None);
@@ -58,9 +64,9 @@ pub(super) fn shared_variable(
     let variables: Vec<Id> =
         program.reachable_from(functions).into_iter().filter(|&id| program.is_shared_memory(id)).collect();
     let [variable] = variables[..] else { return Ok(None) };
-    let has_no_other_bond =
-        sharing[&variable] == Sharing::Connects(Bond::SharedMemory) && !cautions.contains_key(&variable);
-    let is_fit = is_alone(program, variable) && has_no_other_bond && !program.is_root(variable);
+    let has_no_other_connection =
+        sharing[&variable] == Sharing::Connects(ConnectionReason::SharedMemory) && !unshareable.contains_key(&variable);
+    let is_fit = is_alone(program, variable) && has_no_other_connection && !program.is_root(variable);
     Ok((is_fit && is_plain_array(program.address_use(variable)?)).then_some(variable))
 }
 

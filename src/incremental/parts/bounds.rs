@@ -1,4 +1,7 @@
-//! Checks the kernels of a joined AMD image that call functions from other parts.
+//! Checks the register counts of the kernels in an AMD code object that an incremental link has made.
+//!
+//! Such a link compiles a kernel and its callees in separate jobs (*parts*), and calls [`check`] on the finished image.
+//! If the check gives a [`Refusal`], an ordinary link is made instead. [`Refusal::Fault`] marks a bug in fatlink.
 //!
 //! A kernel declares how many vector (VGPR), accumulation (AGPR) and scalar (SGPR) registers it needs, with all that it
 //! calls. The numbers must cover every callee, and must leave room for a work-group of the kernel's largest size.
@@ -31,13 +34,14 @@ pub(in super::super) fn check(
         let Some(needed) = kernels.get(kernel.symbol.as_bytes()) else { continue };
         let name = shown(kernel.symbol.as_bytes());
         let registers = kernel.registers.unwrap_or(0);
-        let figures = [
+        let register_counts = [
             ("vector", registers, needed.vector),
             ("accumulation", kernel.accumulation_registers.unwrap_or(0), needed.accumulation),
             ("scalar", kernel.scalar_registers.unwrap_or(0), needed.scalar),
         ];
         // Without a dynamic stack, code generation has found the indirect call to be dead.
-        let shortfall = figures.into_iter().find(|(_, declared, needed)| declared < needed && bound.has_dynamic_stack);
+        let shortfall =
+            register_counts.into_iter().find(|(_, declared, needed)| declared < needed && bound.has_dynamic_stack);
         if let Some((kind, declared, needed)) = shortfall {
             return Err(Refusal::Fault(format!(
                 "{name} declares {declared} {kind} registers, but may call a function that needs {needed}"
@@ -56,7 +60,7 @@ pub(in super::super) fn check(
 /// The most vector registers with which a kernel can still be launched with its largest work-group.
 fn most_registers(target: &Target, bound: &LaunchBound) -> u64 {
     let processor = target.amd().map_or("", |id| id.processor);
-    // The registers of one SIMD unit, counted for all lanes of a wave together.
+    // The registers of one SIMD unit, counted for all lanes of a wave together: registers times lanes.
     let register_file = match processor {
         "gfx90a" | "gfx940" | "gfx941" | "gfx942" | "gfx950" | "gfx9-4-generic" => 512 * 64,
         "gfx1100" | "gfx1101" | "gfx1151" | "gfx1200" | "gfx1201" => 1536 * 32,

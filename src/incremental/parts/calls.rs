@@ -1,4 +1,10 @@
 //! Decides how a part calls each function, so that caller and callee get the machine code that a whole link gives them.
+//!
+//! An incremental link divides an optimised module into *parts*, each of which one job compiles to an object. A *whole
+//! link* is the ordinary device link, which does LTO on the whole program at once. The code that chooses the parts
+//! calls [`CallRules::of`] once for a module, and then asks for each callee's [`CallRoute`]. A *preserved* function
+//! keeps a visible symbol during LTO, and an *entry* is one that the image needs by itself or that has its address
+//! taken.
 
 use foldhash::{HashMap, HashSet};
 
@@ -8,7 +14,7 @@ use super::{
         program::{Id, Program},
     },
     OptimisedModule,
-    saving::Saving,
+    saving::RegisterSaving,
 };
 use crate::{
     base::{Result, Vendor},
@@ -36,7 +42,8 @@ const STAND_IN_DIVISOR: usize = 4;
 /// How the parts of one module call each of its functions.
 pub(super) struct CallRules {
     routes: HashMap<Id, CallRoute>,
-    pub(super) saving: Saving,
+    /// Which private AMD functions save the registers that they overwrite.
+    pub(super) saving: RegisterSaving,
     /// The AMD functions that use shared memory which has no address yet, directly or through their calls.
     pub(super) with_unplaced_shared_memory: HashSet<Id>,
 }
@@ -52,12 +59,12 @@ impl CallRules {
         let functions: Vec<Id> = program.live().filter(|&id| program.global(id).kind == Kind::Function).collect();
         let mut rules = Self {
             routes: HashMap::default(),
-            saving: Saving::default(),
+            saving: RegisterSaving::default(),
             with_unplaced_shared_memory: HashSet::default(),
         };
         match program.vendor {
             Vendor::Amd => {
-                rules.saving = Saving::of(program, module.partitions);
+                rules.saving = RegisterSaving::of(program, module.partitions);
                 rules.route_for_amd(program, settings, &functions, without_stand_in)?;
             }
             Vendor::Nvidia => rules.route_for_nvidia(program, &functions),
@@ -189,6 +196,7 @@ fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterato
     program.callees(function).filter(move |&callee| callee != function)
 }
 
+/// Whether the function's attributes and its users allow a stand-in to take its place.
 fn can_have_stand_in(program: &Program<'_, '_>, function: Id) -> Result<bool> {
     for attribute in [FunctionAttribute::AlwaysInline, FunctionAttribute::OptimizeNone, FunctionAttribute::Naked] {
         if program.has_attribute(function, attribute)? {

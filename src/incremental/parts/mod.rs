@@ -1,14 +1,18 @@
-//! The second cut: from optimised modules to parts, for which code is generated apart.
+//! Divides optimised modules into *parts*, for each of which one cached job generates code.
 //!
-//! This cut needs nothing of the first, and gives objects that together equal those of the modules. [`calls`] says how
-//! a part calls a function, [`plan`] which parts there are, and [`slice`] what each holds.
+//! This is the *second cut* of an incremental link, and needs nothing of the first, which came before optimisation. The
+//! link makes a [`Parts`], calls [`Parts::advance`] and runs its tasks until none is left, and takes the
+//! [`Parts::objects`].
+//!
+//! [`plan`] says which parts a module has. A part's *roots* are the definitions that it alone puts into the image, and
+//! its *reach* is what its indirect calls may lead to. [`calls`] says how a part calls a function, and [`slice`]
+//! chooses its *slice*: the copy of the module that its job gets. Slices are remembered between links in a *memo*,
+//! which is an entry of the cache.
 //!
 //! On AMD GPUs a caller's code depends on its callees' *figures*: their use of registers and stack. Parts are therefore
-//! compiled in rounds, and a caller's part gets a *stand-in* with the figures of each callee from an earlier round.
-//! [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a function a part needs,
-//! and [`bounds`] checks the image in the end.
-//!
-//! A *unit* is one bitcode module.
+//! compiled in rounds, and a caller's part gets a *stand-in*, an empty body with the same figures, for each callee from
+//! an earlier round. [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a
+//! function a part needs, and [`bounds`] checks the image in the end.
 
 pub(super) mod bounds;
 mod calls;
@@ -49,12 +53,13 @@ pub(super) struct SourceFile<'u> {
     /// The file's index among the link's inputs.
     pub(super) input: usize,
     pub(super) origin: &'u Origin,
+    /// A hash that tells the file from the others, and survives edits.
     pub(super) identity: blake3::Hash,
 }
 
 /// A module on which nothing is left to do but to generate code.
 pub(super) struct OptimisedModule<'u, 'a> {
-    /// The module, as a program of one unit.
+    /// The module, as a program that has no other module.
     pub(super) program: Program<'u, 'a>,
     /// The file that each definition came from, by its [source name](conventions::source_name).
     pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
@@ -71,6 +76,7 @@ impl<'u> OptimisedModule<'u, '_> {
     }
 }
 
+/// How far one part has come. A compiled part holds its object.
 enum PartState<'a> {
     /// The part has no task yet. It may need figures from other parts first.
     Waiting,
@@ -108,9 +114,10 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
     }
 
     /// The roots of a part whose figures other parts need.
-    fn reported(&self, part: &Part, counts_callable: bool) -> Vec<Id> {
+    fn reported(&self, part: &Part, counts_indirect_callees: bool) -> Vec<Id> {
         let is_needed = |&id: &Id| {
-            self.plan.with_stand_in.contains(&id) || (counts_callable && plan::is_callable(&self.module.program, id))
+            self.plan.with_stand_in.contains(&id)
+                || (counts_indirect_callees && plan::is_callable(&self.module.program, id))
         };
         part.roots.iter().copied().filter(is_needed).collect()
     }
@@ -120,31 +127,36 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
         &mut self,
         index: usize,
         outputs: &[&'a [u8]],
-        counts_callable: bool,
+        counts_indirect_callees: bool,
         arena: &'a Arena,
     ) -> Result<Vec<Id>, Refusal> {
-        let unfit = self.read_figures(index, outputs, counts_callable)?;
+        let failed_stand_ins = self.read_figures(index, outputs, counts_indirect_callees)?;
         let object = outputs[0];
         let has_scaffolds = self.module.program.vendor == Vendor::Amd;
         let edited = if has_scaffolds { part_object::without_sections(object, Scaffold::SECTION)? } else { None };
         self.states[index] = PartState::Compiled(edited.map_or(object, |edited| arena.keep(edited)));
-        Ok(unfit)
+        Ok(failed_stand_ins)
     }
 
     /// Records the figures that a part's job has reported, and makes stand-ins from them. Gives the functions for which
     /// no stand-in can be made, or whose stand-in in this part had other figures than the function.
-    fn read_figures(&mut self, index: usize, outputs: &[&[u8]], counts_callable: bool) -> Result<Vec<Id>, Refusal> {
+    fn read_figures(
+        &mut self,
+        index: usize,
+        outputs: &[&[u8]],
+        counts_indirect_callees: bool,
+    ) -> Result<Vec<Id>, Refusal> {
         let part = &self.plan.parts[index];
-        let reported = self.reported(part, counts_callable);
-        let mut unfit = Vec::new();
+        let reported = self.reported(part, counts_indirect_callees);
+        let mut failed_stand_ins = Vec::new();
         if reported.is_empty() && part.stand_ins.is_empty() {
-            return Ok(unfit);
+            return Ok(failed_stand_ins);
         }
-        let answers = resources::answers(outputs[0], reported.len() + part.stand_ins.len())?;
+        let answers = resources::read_reported_figures(outputs[0], reported.len() + part.stand_ins.len())?;
         let (of_roots, of_stand_ins) = answers.split_at(reported.len());
         for (id, figures) in part.stand_ins.iter().zip(of_stand_ins) {
             if self.figures[id] != *figures {
-                unfit.push(*id);
+                failed_stand_ins.push(*id);
             }
         }
         for (&id, &figures) in reported.iter().zip(of_roots) {
@@ -154,11 +166,11 @@ impl<'u, 'a> ModuleProgress<'u, 'a> {
                 let preserved = outputs.get(1).and_then(|listing| resources::preserved_registers(listing, &symbol));
                 match preserved.and_then(|registers| resources::stand_in(&figures, &registers)) {
                     Some(stand_in) => _ = self.stand_ins.insert(id, stand_in),
-                    None => unfit.push(id),
+                    None => failed_stand_ins.push(id),
                 }
             }
         }
-        Ok(unfit)
+        Ok(failed_stand_ins)
     }
 }
 
@@ -168,7 +180,7 @@ pub(super) struct Parts<'u, 'a> {
     /// The title of each part of each module.
     titles: Vec<Vec<Title<'u>>>,
     /// Whether some kernel must declare the registers of functions that it calls through pointers.
-    counts_callable: bool,
+    counts_indirect_callees: bool,
     /// The number of rounds so far. Each round has a memo of its own for its slices.
     rounds: usize,
 }
@@ -180,8 +192,8 @@ impl<'u, 'a> Parts<'u, 'a> {
         let declares_reach = |progress: &ModuleProgress<'_, '_>| {
             progress.plan.parts.iter().any(|part| part.declares_reach(&progress.module.program))
         };
-        let counts_callable = modules.iter().any(declares_reach);
-        Ok(Self { titles: titles(&modules), modules, counts_callable, rounds: 0 })
+        let counts_indirect_callees = modules.iter().any(declares_reach);
+        Ok(Self { titles: titles(&modules), modules, counts_indirect_callees, rounds: 0 })
     }
 
     /// Takes in the results of the last round's tasks, and gives the next round's. An empty list means that all parts
@@ -194,13 +206,13 @@ impl<'u, 'a> Parts<'u, 'a> {
         arena: &'a Arena,
     ) -> Result<Vec<PartTask<'u, 'a>>, Refusal> {
         self.accept(results, settings, arena)?;
-        let all_callable = self.registers_of_all_callable()?;
+        let callee_registers = self.indirect_callee_registers()?;
         let mut ready = Vec::new();
         let mut requests = Vec::new();
         for (module_index, progress) in self.modules.iter().enumerate() {
             let waiting = progress.states.iter().enumerate().filter(|(_, state)| matches!(state, PartState::Waiting));
             for (index, _) in waiting {
-                if let Some((work, request)) = self.request(progress, index, all_callable)? {
+                if let Some((work, request)) = self.request(progress, index, callee_registers)? {
                     ready.push((module_index, index, work));
                     requests.push(request);
                 }
@@ -230,14 +242,19 @@ impl<'u, 'a> Parts<'u, 'a> {
     fn accept(&mut self, results: &TaskResults<'a>, settings: &CutSettings, arena: &'a Arena) -> Result<(), Refusal> {
         let mut has_new_plan = false;
         for progress in &mut self.modules {
-            let mut unfit = Vec::new();
+            let mut failed_stand_ins = Vec::new();
             for index in 0..progress.states.len() {
                 if let PartState::Running(key) = progress.states[index] {
-                    unfit.extend(progress.accept(index, &results[&key], self.counts_callable, arena)?);
+                    failed_stand_ins.extend(progress.accept(
+                        index,
+                        &results[&key],
+                        self.counts_indirect_callees,
+                        arena,
+                    )?);
                 }
             }
-            if !unfit.is_empty() {
-                progress.without_stand_in.extend(unfit);
+            if !failed_stand_ins.is_empty() {
+                progress.without_stand_in.extend(failed_stand_ins);
                 progress.plan = ModulePlan::of(&progress.module, settings, &progress.without_stand_in)?;
                 has_new_plan = true;
             }
@@ -254,12 +271,12 @@ impl<'u, 'a> Parts<'u, 'a> {
     }
 
     /// The most registers that any function uses to which a pointer may lead, or `None` while some are not known.
-    fn registers_of_all_callable(&self) -> Result<Option<AllCallable>, Refusal> {
-        let mut all = AllCallable {
+    fn indirect_callee_registers(&self) -> Result<Option<IndirectCalleeRegisters>, Refusal> {
+        let mut all = IndirectCalleeRegisters {
             outside_waiting_part: RegisterCounts::default(),
             everywhere: Some(RegisterCounts::default()),
         };
-        if !self.counts_callable {
+        if !self.counts_indirect_callees {
             return Ok(Some(all));
         }
         for progress in &self.modules {
@@ -288,7 +305,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         &self,
         progress: &ModuleProgress<'_, '_>,
         part: &Part,
-        all: Option<AllCallable>,
+        all: Option<IndirectCalleeRegisters>,
     ) -> Option<RegisterCounts> {
         let has_callable = part.roots.iter().any(|&id| plan::is_callable(&progress.module.program, id));
         match &part.reach {
@@ -305,7 +322,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         &self,
         progress: &'r ModuleProgress<'u, 'a>,
         index: usize,
-        all_callable: Option<AllCallable>,
+        callee_registers: Option<IndirectCalleeRegisters>,
     ) -> Result<Option<(PartWork, SliceRequest<'r, 'u, 'a>)>, Refusal> {
         let ModuleProgress { module: OptimisedModule { program, .. }, names, plan, .. } = progress;
         let part = &plan.parts[index];
@@ -313,11 +330,11 @@ impl<'u, 'a> Parts<'u, 'a> {
         let Some(stand_ins) = stand_ins.collect::<Option<HashMap<Id, StandIn>>>() else { return Ok(None) };
         let mut indirect_registers = None;
         if part.declares_reach(program) {
-            let Some(registers) = self.indirect_registers(progress, part, all_callable) else { return Ok(None) };
+            let Some(registers) = self.indirect_registers(progress, part, callee_registers) else { return Ok(None) };
             indirect_registers = Some(registers);
         }
 
-        let reported = &progress.reported(part, self.counts_callable);
+        let reported = &progress.reported(part, self.counts_indirect_callees);
         let selection =
             PartSlicer { program, names, plan, part, reported }.selection(&stand_ins, indirect_registers)?;
         let work = match reported.iter().any(|id| plan.with_stand_in.contains(id)) {
@@ -339,7 +356,7 @@ impl<'u, 'a> Parts<'u, 'a> {
     /// The AMD kernels that may have registers from other parts, each with the least that it needs for an indirect
     /// call.
     pub(super) fn dependent_kernels(&self) -> Result<Vec<(&'a [u8], RegisterCounts)>, Refusal> {
-        let all_callable = self.registers_of_all_callable()?;
+        let callee_registers = self.indirect_callee_registers()?;
         let mut kernels = Vec::new();
         for progress in &self.modules {
             let program = &progress.module.program;
@@ -347,7 +364,7 @@ impl<'u, 'a> Parts<'u, 'a> {
                 // Beside a function to which it is tied, a kernel may have no indirect call of its own.
                 let has_only_kernels = !part.roots.iter().any(|&id| program.is_device_function(id));
                 let needed = if has_only_kernels {
-                    self.indirect_registers(progress, part, all_callable).unwrap_or_default()
+                    self.indirect_registers(progress, part, callee_registers).unwrap_or_default()
                 } else {
                     RegisterCounts::default()
                 };
@@ -364,7 +381,7 @@ impl<'u, 'a> Parts<'u, 'a> {
 /// One part may have both such a function and a kernel that waits for these counts. That *waiting part* cannot wait for
 /// itself, so LLVM counts its functions when it is compiled.
 #[derive(Clone, Copy)]
-struct AllCallable {
+struct IndirectCalleeRegisters {
     /// The counts that the waiting part uses, which need not include its own functions.
     outside_waiting_part: RegisterCounts,
     /// The counts over all parts, or `None` until the waiting part has been compiled.

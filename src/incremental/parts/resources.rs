@@ -5,6 +5,10 @@
 //! `NAME.num_vgpr`. Some assembly in the function's part writes their values into the object. LLVM also prints the
 //! registers that the function preserves. A caller's part then gets a *stand-in*, a body that uses just as much, and
 //! LLVM adds the figures up as it does in a whole link.
+//!
+//! A *part* is the code that one cached job of an incremental link compiles to an object. The *join* is the last link,
+//! which makes the device image of all those objects. A *whole link* is the ordinary device link, which does LTO on the
+//! whole program at once.
 
 use std::fmt::Write;
 
@@ -31,12 +35,13 @@ const FIGURE_SUFFIXES: [&str; 8] = [
 ];
 /// The end of the name of one more symbol, which LLVM has had since release 22.
 const NAMED_BARRIERS: &str = "num_named_barrier";
-/// LLVM adds a word to a frame, in case it has to free a register.
-const SPARE_WORD: u64 = 4;
+/// The bytes that LLVM adds to a stack frame, in case it has to spill a register to free it.
+const SCAVENGING_SLOT_BYTES: u64 = 4;
 
 /// The numbered registers that a stand-in can write: LLVM's name, the letter in assembly, and how many there are.
 const REGISTER_FILES: [(&str, char, u64); 3] =
     [("vgpr", 'v', MOST_VECTOR_REGISTERS), ("agpr", 'a', 256), ("sgpr", 's', 106)];
+/// The number of vector registers that a stand-in can name, from `v0` to `v255`.
 const MOST_VECTOR_REGISTERS: u64 = 256;
 /// The other registers that a stand-in can write.
 const NAMED_REGISTERS: [&str; 5] = ["vcc_lo", "vcc_hi", "exec_lo", "exec_hi", "m0"];
@@ -73,6 +78,7 @@ impl RegisterCounts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Figures {
     pub(super) registers: RegisterCounts,
+    /// The size of the stack in bytes, for one work-item.
     stack: u64,
     uses_vcc: bool,
     uses_flat_scratch: bool,
@@ -81,7 +87,7 @@ pub(super) struct Figures {
 }
 
 /// The assembly that writes the figures of these functions into the object. It must follow their code.
-pub(super) fn question(symbols: &[String]) -> String {
+pub(super) fn reporting_assembly(symbols: &[String]) -> String {
     let mut assembly = format!(".pushsection {SECTION},\"e\"\n");
     for symbol in symbols {
         // LLVM 23 makes these names private, as earlier releases do for some functions.
@@ -96,8 +102,8 @@ pub(super) fn question(symbols: &[String]) -> String {
     assembly + ".popsection\n"
 }
 
-/// Reads the answers to a [`question`] about `count` functions.
-pub(super) fn answers(object: &[u8], count: usize) -> Result<Vec<Figures>> {
+/// Reads the figures of `count` functions that [`reporting_assembly`] has written into the object.
+pub(super) fn read_reported_figures(object: &[u8], count: usize) -> Result<Vec<Figures>> {
     let section = read::sections_named(object, |name| name == SECTION)?.pop().map(|(_, bytes)| bytes);
     let mut answers = Cursor::new(section.ok_or_else(|| Error::damaged("LLVM has reported no registers"))?, SECTION);
     let mut figures = Vec::new();
@@ -150,7 +156,7 @@ pub(super) fn stand_in(figures: &Figures, preserved: &HashSet<&str>) -> Option<S
     if figures.stack > 0 {
         let address_register =
             stand_in.written.iter().find(|name| name.starts_with('v') && !name.starts_with("vcc"))?;
-        stand_in.array = Some((figures.stack.checked_sub(SPARE_WORD)?, address_register.clone()));
+        stand_in.array = Some((figures.stack.checked_sub(SCAVENGING_SLOT_BYTES)?, address_register.clone()));
     }
     Some(stand_in)
 }

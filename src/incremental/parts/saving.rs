@@ -1,8 +1,12 @@
-//! Which private AMD functions save the registers that they overwrite.
+//! Works out which private AMD functions save the registers that they overwrite.
 //!
 //! LLVM lets a private function skip the saving unless some call of it is marked `tail`, and looks only at the calls in
 //! the same module. With `--lto-partitions`, each partition is a module with its own copy of the function, so the
 //! copies may differ. LLVM is then asked for its partitions, and each part gets the copy that its roots would have had.
+//!
+//! A *part* is the code that one job of an incremental link compiles, and it must get the same machine code as in an
+//! ordinary link. Its *roots* are the definitions that no other part has, and it has *copies* of the callees that they
+//! need. An *entry* is a function that the image needs by itself, or that has its address taken.
 
 use std::collections::BTreeSet;
 
@@ -28,9 +32,9 @@ pub(super) enum TailCalls {
 
 /// What decides, for each function of a module, whether it saves registers.
 #[derive(Default)]
-pub(super) struct Saving {
-    /// The marks on the calls of each function that is private and has no address. Any other function always saves
-    /// registers.
+pub(super) struct RegisterSaving {
+    /// The marks on the calls of each function that is private and never has its address taken. Any other function
+    /// always saves registers.
     tail_calls: HashMap<Id, TailCalls>,
     /// For each function in LLVM's partitions, the index of the first partition that has it.
     partition_of: HashMap<Id, usize>,
@@ -38,7 +42,7 @@ pub(super) struct Saving {
     unsaved: Vec<BTreeSet<Id>>,
 }
 
-impl Saving {
+impl RegisterSaving {
     /// Looks at the calls of a module. `partitions` is LLVM's list of its partitions, if LLVM was asked for one.
     pub(super) fn of(program: &Program<'_, '_>, partitions: Option<&[u8]>) -> Self {
         let mut saving = Self { tail_calls: count_tail_calls(program), ..Self::default() };

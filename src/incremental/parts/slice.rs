@@ -4,6 +4,14 @@
 //! part, which exists once in the image, or a *copy*, which other parts may have too. The linkage of either changes the
 //! machine code that LLVM and ptxas generate, so [`RootLinkage`] and [`CopyLinkage`] give the rules that keep that code
 //! the same as in a whole link.
+//!
+//! A *part* is the code that one cached job of an incremental link compiles to an object. A *whole link* is the
+//! ordinary device link, which does LTO on the whole program at once. The caller makes a [`PartSlicer`] for each part,
+//! and passes its [`Selection`] to the bitcode writer.
+//!
+//! On AMD GPUs a caller's code depends on its callees' *figures*: their use of registers and stack. A *reporter* is a
+//! generated function that makes LLVM write figures into the object. A *stand-in* is an empty body with the figures of
+//! a function in another part. A definition is *listed* if `llvm.used` or `llvm.compiler.used` names it.
 
 use std::collections::BTreeSet;
 
@@ -247,7 +255,7 @@ impl PartSlicer<'_, '_, '_> {
             calls.push((id.index, self.plan.rules.saving.tail_calls(id) != TailCalls::None));
             symbols.push(symbol);
         }
-        Ok(Scaffold::Reporter { calls, assembly: exports + &resources::question(&symbols) })
+        Ok(Scaffold::Reporter { calls, assembly: exports + &resources::reporting_assembly(&symbols) })
     }
 }
 

@@ -4,6 +4,10 @@
 //! A compile unit (`DICompileUnit`) lists all enumerations, retained types, variables, `using` declarations and macros
 //! of its file. A slice keeps only the list of its own variables: LLVM describes a type wherever something that it
 //! describes has that type. A file's checksum is dropped too, since any edit changes it.
+//!
+//! [`Slice::reduced_fields`] is called for each metadata node as it is copied, and [`Slice::add_compile_units`] once at
+//! the end. An *old* number is one of the original module. An [`Operand`] is a decoded field of the module's record,
+//! and a [`Field`] is one of the copy's.
 
 use super::{
     super::{

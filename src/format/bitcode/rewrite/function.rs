@@ -4,6 +4,10 @@
 //! function's values are numbered after the module's own: first its arguments, then its constants, then its results.
 //! The slice has all constants at its top level, so there the results follow the arguments directly. An *old* number is
 //! one of the original module.
+//!
+//! [`Slice::add_body`] is called for each function that the slice defines. It fills a [`Body`] with records whose
+//! [`Field`]s get their final numbers only when the slice is written. A *local* is an argument or an instruction's
+//! result.
 
 use std::{mem, ops::Range};
 
@@ -72,7 +76,7 @@ pub(super) struct Instruction {
 /// The function that is being copied, which gives the old numbers above the module's own their meaning.
 #[derive(Default)]
 pub(super) struct Scope<'s> {
-    /// The function's place among the slice's bodies, counted from 1, or [`NO_FUNCTION`] between functions.
+    /// The function's position among the slice's bodies, counted from 1, or [`NO_FUNCTION`] between functions.
     function: usize,
     /// The old number of the first argument.
     first_argument: u64,
@@ -81,7 +85,8 @@ pub(super) struct Scope<'s> {
     pub(super) constants: Constants<'s>,
     /// The function's own metadata in the module.
     pub(super) metadata: Metadata,
-    /// The old numbers of the atom groups in the function's debug locations.
+    /// The old numbers of the atom groups in the function's debug locations. An atom group is the instructions of one
+    /// step in a debugger.
     pub(super) atom_groups: Numbering<u64>,
     /// The copy so far.
     pub(super) body: Body,
@@ -93,13 +98,13 @@ impl Scope<'_> {
         if old < module_end { ScopedNumber::in_module(old) } else { ScopedNumber { function: self.function, old } }
     }
 
-    /// The place of a value among the function's arguments and results, not counting the constants that lie between the
+    /// The index of a value among the function's arguments and results, not counting the constants that lie between the
     /// two in the module.
     pub(super) fn local(&self, old: u64) -> Result<u64> {
         if self.function == NO_FUNCTION {
             return Err(missing("a value"));
         }
-        let argument = old.checked_sub(self.first_argument).filter(|&place| place < self.argument_count);
+        let argument = old.checked_sub(self.first_argument).filter(|&local_index| local_index < self.argument_count);
         let result = || old.checked_sub(self.constants.end())?.checked_add(self.argument_count);
         argument.or_else(result).ok_or_else(|| missing("a value"))
     }
@@ -143,8 +148,7 @@ impl<'s> Slice<'s> {
         let body = mem::take(&mut self.scope).body;
         // Only now is it known how many results there are, and so whether a damaged record refers beyond them.
         let drafts = body.metadata.iter().chain(&body.use_lists);
-        let is_beyond =
-            |field: &Field| matches!(field, Field::Local(_, place) if *place >= argument_count + result_count);
+        let is_beyond = |field: &Field| matches!(field, Field::Local(_, local_index) if *local_index >= argument_count + result_count);
         if drafts.flat_map(|draft| &draft.fields).chain(&body.fields).any(is_beyond) {
             return Err(missing("a value"));
         }
@@ -197,12 +201,12 @@ impl<'s> Slice<'s> {
         let (used, order) = match (record.code, &*record.fields) {
             (USELIST_CODE_BB, [order @ .., label]) => (Field::Plain(*label), order),
             (USELIST_CODE_DEFAULT, [order @ .., value]) => match self.scope.local(*value) {
-                Ok(place) => (Field::Local(Form::Absolute, place), order),
+                Ok(local_index) => (Field::Local(Form::Absolute, local_index), order),
                 Err(_) => return Ok(()),
             },
             _ => return Err(unknown("use list")),
         };
-        let fields = order.iter().map(|&place| Field::Plain(place)).chain([used]).collect();
+        let fields = order.iter().map(|&use_index| Field::Plain(use_index)).chain([used]).collect();
         self.scope.body.use_lists.push(DraftRecord { code: record.code, fields });
         Ok(())
     }

@@ -6,6 +6,10 @@
 //!
 //! A member has three numbers: its *old index* in the module, its *place* in the selection, and its *new number* in the
 //! slice.
+//!
+//! The *selection* is the caller's list of members and scaffolds, so a place is an index into that list of members.
+//! [`Slice::add_globals`] is the first step of making a slice. A global's *record* is the list of numbers that declares
+//! it in bitcode.
 
 use std::mem;
 
@@ -168,7 +172,7 @@ impl<'s> Slice<'s> {
         visited.sort_by_key(|&place| members[place].index);
         others.sort_by_cached_key(|&place| {
             let member = &members[place];
-            let name = names::stem(module, member).unwrap_or(names::given(module, member));
+            let name = names::stem(module, member).unwrap_or(names::requested_name(module, member));
             (member.presence == Presence::Declared, (self.rename)(name))
         });
         for &place in &visited {

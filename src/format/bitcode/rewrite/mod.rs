@@ -8,6 +8,10 @@
 //! [`selection`] says what a slice is to hold. [`globals`] numbers the globals, and [`names`] names them. [`function`]
 //! copies a body. [`values`] and [`nodes`] copy what a record refers to, and [`debug`] reduces debug data.
 //! [`scaffolds`] adds functions that the module does not have. Then [`output`] writes it all.
+//!
+//! An incremental link calls [`Graph::rewrite`] to give each of its jobs only the bitcode that the job needs, so that
+//! an edit elsewhere leaves the job's cache key alone. A [`Graph`] is the parsed module. A *record* is a code and a
+//! list of numbers, its *fields*.
 
 mod debug;
 mod function;

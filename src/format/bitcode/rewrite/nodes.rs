@@ -3,6 +3,10 @@
 //! A *slice* is a new module with some of another's definitions. An *old* number is one of the original module.
 //! Metadata may mention a global that the slice lacks. Debug data then gets null or poison in the global's place, and
 //! other metadata is left out.
+//!
+//! The code that copies globals and function bodies calls [`Slice::node`] for each reference to metadata. A
+//! [`DraftRecord`] is a bitcode record whose [`Field`]s get their final numbers only when the slice is written, and a
+//! [`Form`] says how a field stores its number. A *member* is a global that the slice takes from the module.
 
 use std::collections::VecDeque;
 

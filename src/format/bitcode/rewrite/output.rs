@@ -2,6 +2,10 @@
 //!
 //! A *slice* is a new module with some of another's definitions. Until now its records have referred to metadata,
 //! arguments and results by indexes, which become numbers here.
+//!
+//! [`Slice::write`] is the last step of making a slice. A [`DraftRecord`] is a bitcode record whose [`Field`]s still
+//! hold such indexes, and a field's `form` says how its number is stored: as it is, plus 1, or as a distance. An *old*
+//! number is one of the original module.
 
 use std::{borrow::Cow, mem};
 
@@ -42,7 +46,7 @@ impl FinalNumbers {
             out.field(match field {
                 Field::Plain(number) => number,
                 Field::Value(form, number) => form.encode(number, next_value),
-                Field::Local(form, place) => form.encode(self.first_local + place, next_value),
+                Field::Local(form, local_index) => form.encode(self.first_local + local_index, next_value),
                 Field::Metadata(form, index) => form.encode(self.nodes[index], next_value),
                 Field::LocalMetadata(form, index) => form.encode((self.nodes.len() + index) as u64, next_value),
             });
@@ -87,7 +91,7 @@ fn used_names<'t>(table: &'t [Vec<u8>], numbering: &Numbering<u64>) -> Result<Ve
 /// refer ahead, and then each uniqued node after the nodes that it refers to.
 fn reading_order(nodes: &[SliceNode]) -> Vec<usize> {
     let indexes_where =
-        |is_meant: fn(&SliceNode) -> bool| (0..nodes.len()).filter(move |&index| is_meant(&nodes[index]));
+        |is_wanted: fn(&SliceNode) -> bool| (0..nodes.len()).filter(move |&index| is_wanted(&nodes[index]));
     let mut order: Vec<usize> =
         indexes_where(|node| matches!(node, SliceNode::String(_) | SliceNode::NameOf(_))).collect();
     order.extend(indexes_where(|node| matches!(node, SliceNode::Value(_))));

@@ -4,6 +4,10 @@
 //! A *scaffold* is code that is there only to sway or to question the compiler. A *stand-in* is a body that does
 //! nothing, but uses the same registers and stack of an AMD GPU as the function that it replaces. [`Scaffold`] and
 //! [`StandIn`] describe each kind.
+//!
+//! [`Slice::add_scaffold`] and [`Slice::stand_in_body`] are called while a slice's globals are added. They write LLVM's
+//! instruction records directly, as a code and a list of [`Field`]s. A *group* is a set of attributes for a function,
+//! its result or one parameter, and a *list* names the groups of one function or call.
 
 use super::{
     super::{
@@ -45,7 +49,7 @@ const OUTPUTS_AT_ONCE: usize = 8;
 
 // Alignments are stored as their logarithm plus 1.
 const BYTE_ALIGNED: u64 = 1;
-const WORD_ALIGNED: u64 = 3;
+const FOUR_BYTE_ALIGNED: u64 = 3;
 /// In the alignment field of an `alloca`, this flag says that the type is that of the object and not of the pointer.
 const ALLOCA_HAS_EXPLICIT_TYPE: u64 = 1 << 6;
 /// The last field of a load or store has this value if the access is volatile.
@@ -112,8 +116,8 @@ struct Callee {
 }
 
 /// An operand that is an argument or a result, counted from the first argument.
-fn local(place: u64) -> Field {
-    Field::Local(Form::Relative, place)
+fn local(local_index: u64) -> Field {
+    Field::Local(Form::Relative, local_index)
 }
 
 /// An operand that is the global or constant with this number in the slice.
@@ -214,7 +218,10 @@ impl Slice<'_> {
             if let Some(result) = body.call(&callee, arguments) {
                 let pointer = self.new_type(TYPE_CODE_OPAQUE_POINTER, vec![0]);
                 let nowhere = constant(self.poison(pointer));
-                body.add(FUNC_CODE_INST_STORE, [nowhere, result, Field::Plain(WORD_ALIGNED), Field::Plain(VOLATILE)]);
+                body.add(
+                    FUNC_CODE_INST_STORE,
+                    [nowhere, result, Field::Plain(FOUR_BYTE_ALIGNED), Field::Plain(VOLATILE)],
+                );
             }
         }
         // A dollar sign would stand for an operand.
@@ -242,7 +249,7 @@ impl Slice<'_> {
             let i8_type = self.new_type(TYPE_CODE_INTEGER, vec![u8::BITS.into()]);
             let array = self.new_type(TYPE_CODE_ARRAY, vec![*size, i8_type]);
             let count = Field::Value(Form::Absolute, self.small_integer(i32_type, 1));
-            let alignment = Field::Plain(WORD_ALIGNED | ALLOCA_HAS_EXPLICIT_TYPE);
+            let alignment = Field::Plain(FOUR_BYTE_ALIGNED | ALLOCA_HAS_EXPLICIT_TYPE);
             let space = Field::Plain(PRIVATE_ADDRESS_SPACE);
             body.add(FUNC_CODE_INST_ALLOCA, [Field::Plain(array), Field::Plain(i32_type), count, alignment, space]);
             let type_id = self.new_type(TYPE_CODE_OPAQUE_POINTER, vec![PRIVATE_ADDRESS_SPACE]);

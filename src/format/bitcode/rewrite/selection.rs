@@ -3,6 +3,9 @@
 //! Each global that the slice takes from the module is a *member*. A *scaffold* is code that fatlink adds to sway or to
 //! question the compiler. A *stand-in* is a body that does nothing, but uses the same registers and stack as the
 //! function that it replaces.
+//!
+//! An incremental link fills in a [`Selection`] for each module that one of its jobs needs, and `Graph::rewrite` writes
+//! the slice.
 
 use crate::format::bitcode::{Global, Linkage, Visibility};
 
@@ -130,7 +133,7 @@ impl Scaffold {
     pub(crate) const PREFIX: &'static str = "__fatlink_scaffold";
     /// The name of a reporter that is its slice's first scaffold.
     pub(crate) const REPORTER: &'static str = ".L__fatlink_scaffold_0";
-    /// The section of the stand-ins, reporters and register users. Nothing in it may reach the image.
+    /// The section of the stand-ins, reporters and register users. Nothing in it may reach the linked device code.
     pub(crate) const SECTION: &'static str = ".fatlink.scaffolds";
 
     /// Whether the scaffold is there for the optimiser, and not for code generation.

@@ -46,7 +46,7 @@ fn slice(graph: &Graph<'_>, functions: &[usize]) -> Vec<u8> {
     )
 }
 
-/// The bitcode of a slice with these members, no scaffolds and no renaming.
+/// The bitcode of a slice with these globals, no generated functions (scaffolds) and no renaming.
 fn write(graph: &Graph<'_>, members: Vec<SliceMember>) -> Vec<u8> {
     graph.rewrite(&Selection { members, scaffolds: Vec::new() }, &|text| Cow::Borrowed(text)).unwrap()
 }
@@ -69,9 +69,9 @@ fn functions(module: &str) -> BTreeMap<String, String> {
         let text = &text[text.find('@').unwrap()..text.find("\n}\n").unwrap()];
         // The order of an instruction's attachments means nothing.
         let text = attachments.replace_all(text, |captures: &Captures<'_>| {
-            let mut each: Vec<&str> = captures[0].split(", ").collect();
-            each.sort_by_key(|attachment| attachment.split(' ').next());
-            each.join(", ")
+            let mut sorted_attachments: Vec<&str> = captures[0].split(", ").collect();
+            sorted_attachments.sort_by_key(|attachment| attachment.split(' ').next());
+            sorted_attachments.join(", ")
         });
         let mut nodes = IndexSet::<String>::new();
         let mut lines = Vec::new();

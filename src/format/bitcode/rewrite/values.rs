@@ -2,6 +2,10 @@
 //!
 //! Each is copied when it is first used, and is numbered after those that it is built from. An *old* number is one of
 //! the original module.
+//!
+//! The code that copies globals, instructions and metadata calls these methods for each operand, and gets its new
+//! number or a [`Field`] that will hold it. A [`Form`] says how a field stores its number: as it is, plus 1, or as a
+//! distance. A function names a *list* of attributes, and a list names *groups* of them.
 
 use std::hash::{Hash, Hasher};
 
