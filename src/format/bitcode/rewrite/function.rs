@@ -148,7 +148,8 @@ impl<'s> Slice<'s> {
         let body = mem::take(&mut self.scope).body;
         // Only now is it known how many results there are, and so whether a damaged record refers beyond them.
         let drafts = body.metadata.iter().chain(&body.use_lists);
-        let is_beyond = |field: &Field| matches!(field, Field::Local(_, local_index) if *local_index >= argument_count + result_count);
+        let is_beyond =
+            |field: &Field| matches!(field, Field::Local(_, index) if *index >= argument_count + result_count);
         if drafts.flat_map(|draft| &draft.fields).chain(&body.fields).any(is_beyond) {
             return Err(missing("a value"));
         }
