@@ -1,4 +1,7 @@
 //! The host linker's arguments, both as they were given and with each response file (`@FILE`) replaced by its content.
+//!
+//! Every link starts here. The *host linker* is the ordinary linker, such as `ld`, whose command line fatlink is given.
+//! A `Flavor` is the syntax of that command line: GNU's, Apple's or Microsoft's.
 
 use std::{ffi::OsString, path::Path};
 
@@ -27,6 +30,7 @@ impl LinkerArgs {
     }
 
     /// Returns the parsed command line and [`Self::given`]. Both get the options that `-Xoffload` adds for the host.
+    /// `-Xoffload` is fatlink's option that passes arguments to the linkers that match a pattern.
     pub(super) fn into_line(self, options: &Options) -> (LinkLine, Option<Vec<OsString>>) {
         let flavor = options.flavor_of(&self.expanded);
         let with_host_options = |mut args: Vec<OsString>| {

@@ -1,4 +1,7 @@
 //! The state that the stages of one link share.
+//!
+//! A link has *stages*, such as linking the device code and running the host linker, which is the ordinary linker that
+//! writes the program. `stages.rs` makes one [`LinkContext`] and passes it to them.
 
 use std::{cell::OnceCell, ffi::OsString};
 
@@ -19,6 +22,7 @@ pub(super) struct LinkContext<'l, 'a> {
     pub(super) hints: &'l Hints,
     /// The owner of the mapped input files and of the bytes that the stages make.
     pub(super) arena: &'a Arena,
+    /// The channel for messages to the user.
     pub(super) log: Log<'l>,
     /// The warnings and notes that wait until the current attempt is known to be the last.
     pub(super) messages: &'l HeldMessages<'l>,

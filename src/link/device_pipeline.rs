@@ -4,6 +4,10 @@
 //! The stages are: choose the targets, work out each device linker's command, select the code that each link takes (its
 //! *members*), plan the links, run them, and check the images. A *unit* is the device code of one object, and a
 //! *variant* is one device link: a language, a target and its options.
+//!
+//! An *image* is the linked device code for one GPU. The callers are `stages.rs` (an ordinary link), `nvcc/dlink.rs`
+//! and `old_hip_driver.rs`. *HIP's old driver* is clang without `--offload-new-driver`, which runs fatlink as its `lld`
+//! once for each GPU.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -33,6 +37,7 @@ pub(super) struct DevicePipeline<'m, 'a> {
     pub(super) options: &'m Options,
     /// The host linker's command line, or lld's if the command is [`CommandSource::Given`].
     pub(super) line: &'m LinkLine,
+    /// What is known about where the toolchain is.
     pub(super) hints: &'m Hints,
     /// The device code that is linked whether or not anything refers to it.
     pub(super) units: &'m [Unit<'a>],
@@ -41,11 +46,13 @@ pub(super) struct DevicePipeline<'m, 'a> {
     /// The shared libraries that fatlink adds to the host's line.
     pub(super) runtimes: &'m [PathBuf],
     /// The files on the host's line that may have had a device link of their own.
-    pub(super) linked_apart: &'m [File<'a>],
+    pub(super) separately_linked: &'m [File<'a>],
     pub(super) commands: CommandSource<'m>,
     /// The name under which the cache remembers what this link was made from.
     pub(super) record_name: PathBuf,
+    /// The runner of *jobs*, which are runs of tools whose results are cached.
     pub(super) runner: &'m Runner<'m>,
+    /// The owner of the mapped files and of the images' bytes.
     pub(super) arena: &'a Arena,
     pub(super) log: Log<'m>,
 }
@@ -66,13 +73,13 @@ impl<'a> DevicePipeline<'_, 'a> {
         check::units(units, log)?;
 
         log.stage("plan");
-        let is_given = self.is_given();
+        let has_given_command = self.has_given_command();
         let setup = BackendSetup {
             hints,
             llvm: Llvm::for_version(hints, units.iter().filter_map(|unit| unit.llvm_major).max()),
             driver: &options.driver_options(),
             host_line: line,
-            level: if is_given { None } else { Level::inherited(line, options.clang_args()) },
+            level: if has_given_command { None } else { Level::inherited(line, options.clang_args()) },
             trusts_optimised_code: options.incremental && options.is_compilation(),
             save_temps: options.save_temps,
             has_device_code: &|path| units::read::has_device_code(path, arena),
@@ -91,12 +98,12 @@ impl<'a> DevicePipeline<'_, 'a> {
         let mut narrowing = Vec::new();
         let (commands, members) = loop {
             // Targets, and commands
-            let (commands, remarks) = self.commands(&setup, &narrowing, &requested)?;
+            let (commands, target_findings) = self.commands(&setup, &narrowing, &requested)?;
             // Members
             let members = sources.select(&commands)?;
-            if is_given || !sources.add_narrowing(&commands, &members, &mut narrowing) {
-                log.report_always(remarks.about_options)?;
-                log.report(remarks.about_code)?;
+            if has_given_command || !sources.add_narrowing(&commands, &members, &mut narrowing) {
+                log.report_always(target_findings.about_options)?;
+                log.report(target_findings.about_code)?;
                 break (commands, members);
             }
         };
@@ -118,7 +125,7 @@ impl<'a> DevicePipeline<'_, 'a> {
             log.stage("check");
             check::loadable(&linked.images, log)?;
             check::results(&plans, &images, llvm, log)?;
-            let named_gpus: &[Target] = if is_given { &requested.named } else { &[] };
+            let named_gpus: &[Target] = if has_given_command { &requested.named } else { &[] };
             check::images(&linked.images, units, named_gpus, log)?;
         }
         if !options.no_check {
@@ -128,17 +135,17 @@ impl<'a> DevicePipeline<'_, 'a> {
     }
 
     /// Whether HIP's old driver has given the command.
-    fn is_given(&self) -> bool {
+    fn has_given_command(&self) -> bool {
         matches!(self.commands, CommandSource::Given(..))
     }
 
     /// The device variables that are in these images, and also in a file that has had a device link of its own.
     /// `images` has the result of each of `plans`.
     fn second_copies(&self, plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Vec<SecondCopy> {
-        let is_given = self.is_given();
+        let has_given_command = self.has_given_command();
         // HIP's old driver links the device code of every archive member. Only its host link shows which are loaded.
         let is_loaded = |member: &DeviceMember<'_, 'a>| {
-            member.pulled.is_none() && !(is_given && member.unit.origin.member().is_some())
+            member.pulled.is_none() && !(has_given_command && member.unit.origin.member().is_some())
         };
         let links =
             plans.iter().zip(images).map(|(DeviceLinkPlan { command, members, .. }, image)| FinishedDeviceLink {
@@ -149,9 +156,10 @@ impl<'a> DevicePipeline<'_, 'a> {
             });
         let links: Vec<FinishedDeviceLink<'_, 'a>> = links.collect();
         // A given line is lld's for the GPU, so the host linker's options must come from the driver.
-        let drivers_line = if is_given { self.options.clang.as_ref().map(Clang::as_host_linkers_line) } else { None };
+        let drivers_line =
+            if has_given_command { self.options.clang.as_ref().map(Clang::as_host_linkers_line) } else { None };
         let host_line = drivers_line.as_ref().unwrap_or(self.line);
-        variables::in_libraries(&links, self.linked_apart, &is_loaded, host_line, self.arena)
+        variables::in_libraries(&links, self.separately_linked, &is_loaded, host_line, self.arena)
     }
 
     /// The command of each device link, and what the user should hear about the choice of targets.
@@ -160,17 +168,17 @@ impl<'a> DevicePipeline<'_, 'a> {
         setup: &BackendSetup<'_>,
         narrowing: &[Unit<'a>],
         requested: &targets::RequestedGpus,
-    ) -> Result<(Vec<DeviceCommand>, targets::Remarks)> {
+    ) -> Result<(Vec<DeviceCommand>, targets::TargetFindings)> {
         match self.commands {
             CommandSource::Chosen(_) => {
-                let (variants, remarks) = targets::choose(self.options, self.units, narrowing, requested)?;
-                Ok((backend::commands(setup, &variants, self.runner)?, remarks))
+                let (variants, target_findings) = targets::choose(self.options, self.units, narrowing, requested)?;
+                Ok((backend::commands(setup, &variants, self.runner)?, target_findings))
             }
             CommandSource::Given(target, lld_args) => {
                 let mut about_options = Findings::default();
                 let variant = self.options.choice.given_variant(target, requested, &mut about_options.warnings)?;
                 let command = DeviceCommand::given(setup, &variant, lld_args.to_vec(), self.runner)?;
-                Ok((vec![command], targets::Remarks { about_options, about_code: Findings::default() }))
+                Ok((vec![command], targets::TargetFindings { about_options, about_code: Findings::default() }))
             }
         }
     }

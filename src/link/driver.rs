@@ -5,6 +5,9 @@
 //!
 //! "HIP's old driver" is clang without `--offload-new-driver`. It runs `lld` once for each GPU, and then the host
 //! linker.
+//!
+//! The user puts fatlink in a linker's place with `-B DIR`, where `DIR` has fatlink under names such as `ld` and `lld`.
+//! "Our lld" below is such an `lld`. A *device link* links the device code for one GPU.
 
 use std::{
     env,

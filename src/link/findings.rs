@@ -1,4 +1,8 @@
 //! The errors and warnings that a check collects, so that the user sees them all at once.
+//!
+//! A *check* is one of fatlink's own tests of a link's inputs or results. A `Diagnostic` is one message, with a
+//! *headline*, notes, and *cures*, which are its lines of advice. The `observer` is the caller's callback that shows
+//! messages.
 
 use crate::base::{Diagnostic, Error, ErrorKind, Event, Observer, Result};
 

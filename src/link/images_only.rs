@@ -4,6 +4,10 @@
 //! with the wrapper's `--emit-fatbin-only` when it compiles a source.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! An *image* is the linked device code for one GPU, and a *fat binary* is a container of images. *Registration* would
+//! hand them to a GPU runtime when a program starts. The *wrapper* is `clang-linker-wrapper`, which fatlink replaces.
+//! `stages.rs` calls [`write()`] in place of the host link.
 
 use std::{
     fs,
@@ -50,7 +54,8 @@ pub(super) fn write(
     }
 }
 
-/// Writes each image as `KIND-VARIANT.EXTENSION`. No file takes its place before all have been written.
+/// Writes each image as `LANGUAGE-TARGET.EXTENSION`, such as `cuda-sm_80.cubin`. No file gets its final name before all
+/// have been written.
 fn one_file_each(linked: &LinkedImages<'_>, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
     let mut staged = Vec::new();

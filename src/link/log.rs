@@ -1,5 +1,8 @@
-//! How the stages of a link speak to the user. The library never prints, so every message is an [`Event`] that is sent
-//! to the caller's [`Observer`].
+//! The stages of a link send their messages to the user through this file. The library never prints, so every message
+//! is an [`Event`] that is sent to the caller's [`Observer`].
+//!
+//! The observer is a callback. A *check* is one of fatlink's own tests of a link, and its *findings* are errors and
+//! warnings. `--explain` asks fatlink to say what it links and why.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -67,8 +70,9 @@ impl<'l> Log<'l> {
     }
 }
 
-/// Holds back the messages of one attempt at a link. An attempt rests on a forecast of the objects that the host linker
-/// loads. If the forecast is wrong, the messages may be about objects that are not in the program.
+/// Holds back the messages of one attempt at a link. An attempt rests on a forecast: fatlink's prediction of the
+/// objects that the host linker will load. If the forecast is wrong, the messages may be about objects that are not in
+/// the program.
 pub(super) struct HeldMessages<'o> {
     observer: Observer<'o>,
     held: Mutex<Vec<HeldMessage>>,

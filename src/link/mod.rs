@@ -1,8 +1,9 @@
 //! Links a program together with its device code.
 //!
 //! A link takes the command line of an ordinary (host) linker. fatlink links the device code in the files on that line
-//! into one image for each GPU, writes an object that registers the images with their runtimes, and runs the host
-//! linker with that object added. `stages.rs` lists these steps in order.
+//! into one *image* (such as a cubin) for each GPU, which is called a *device link*. It then writes an object that
+//! registers the images with their runtimes, and runs the host linker with that object added. `stages.rs` lists these
+//! steps in order.
 //!
 //! ```no_run
 //! let mut options = fatlink::link::Options::default();
@@ -98,13 +99,14 @@ pub(crate) fn run(options: &Options, args: LinkerArgs, observer: Observer<'_>) -
     in_session(options, observer, |options, observer| stages::run(&options.in_effect(), args, observer))
 }
 
-/// Calls `link` with the two services that last from the start of a link to its end: the trace and the remote cache.
+/// Calls `link` with the two services that last from the start of a link to its end: the timeline of `--trace`, and the
+/// client of the remote cache, which is a server that holds the results of device links.
 fn in_session<T>(
     options: &Options,
     observer: Observer<'_>,
     link: impl FnOnce(&Options, Observer<'_>) -> Result<T>,
 ) -> Result<T> {
     trace::record(options, observer, |observer| {
-        remote_cache::around(options, observer, |options| link(options, observer))
+        remote_cache::with_client(options, observer, |options| link(options, observer))
     })
 }

@@ -1,9 +1,13 @@
-//! The device link of HIP's old driver, which is clang without `--offload-new-driver`. That driver calls `lld` once for
-//! each GPU, and fatlink stands in for `lld`.
+//! This file makes the device link of HIP's old driver, which is clang without `--offload-new-driver`. That driver
+//! calls `lld` once for each GPU, and fatlink stands in for `lld`.
 //!
 //! Before the call, the driver has chosen the GPU and copied each object's device code to a temporary file. After the
-//! call, it makes and registers the fat binary itself. fatlink therefore runs only the device pipeline, with the one
-//! command that it is given. A *unit* is the device code of one object.
+//! call, it makes and registers the fat binary itself. fatlink therefore runs only the *device pipeline*, which
+//! selects, links and checks device code, with the one command that it is given. A *unit* is the device code of one
+//! object.
+//!
+//! The caller parses lld's arguments with [`LldInvocation::of`], and passes the result to [`link`], which writes the
+//! AMD code object.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -127,15 +131,15 @@ fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observ
     let originals = users_files.iter().flat_map(|path| read::file(path, UnitSource::Host, arena).unwrap_or_default());
     let originals: Vec<Unit<'_>> = originals.collect();
     restore_host_sides(&mut units, &originals);
-    units.extend(originals.into_iter().filter_map(|unit| passed_over(unit, &call.target)));
+    units.extend(originals.into_iter().filter_map(|unit| omitted_by_driver(unit, &call.target)));
     for (index, unit) in units.iter_mut().enumerate() {
         unit.id = UnitId { source: UnitSource::Host, index };
     }
 
     // Shared libraries and the outputs of fatlink's `-r` links may have had device links of their own.
     let mapped = users_files.iter().filter_map(|path| Some((Origin::file(path), arena.map(path).ok()?)));
-    let is_linked_apart = |bytes| identify(bytes) == FileKind::SharedLibrary || edit::is_sealed(bytes);
-    let linked_apart: Vec<_> = mapped.filter(|(_, bytes)| is_linked_apart(bytes)).collect();
+    let is_separately_linked = |bytes| identify(bytes) == FileKind::SharedLibrary || edit::is_sealed(bytes);
+    let separately_linked: Vec<_> = mapped.filter(|(_, bytes)| is_separately_linked(bytes)).collect();
 
     let scratch = &options.scratch(&output)?;
     let pipeline = DevicePipeline {
@@ -145,7 +149,7 @@ fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observ
         units: &units,
         host: None,
         runtimes: &[],
-        linked_apart: &linked_apart,
+        separately_linked: &separately_linked,
         commands: CommandSource::Given(&call.target, line.args()),
         // The driver links one GPU after another into one output.
         record_name: output.with_added_extension(call.target.to_string()),
@@ -160,8 +164,9 @@ fn link_in_session(options: &Options, call: LldInvocation, arena: &Arena, observ
     Ok(true)
 }
 
-/// Gives each unit from a temporary file the name, host symbols and constructor of the user's object that holds the
-/// same code. A unit with no such object among `originals` is named after its source file.
+/// Gives each unit from a temporary file the name, host symbols and constructor (the host code that registers its
+/// kernels) of the user's object that holds the same code. A unit with no such object among `originals` is named after
+/// its source file.
 fn restore_host_sides<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
     let mut by_size: HashMap<usize, Vec<(&[u8], &Unit<'a>)>> = HashMap::default();
     for original in originals {
@@ -184,7 +189,7 @@ fn restore_host_sides<'a>(units: &mut [Unit<'a>], originals: &[Unit<'a>]) {
 
 /// Returns the user's object if it has HIP code, but none for `target`. The driver leaves such an object out of the
 /// device link without a word, so the checks must be told of it.
-fn passed_over<'a>(mut original: Unit<'a>, target: &Target) -> Option<Unit<'a>> {
+fn omitted_by_driver<'a>(mut original: Unit<'a>, target: &Target) -> Option<Unit<'a>> {
     // The host linker may not load an archive member, so its kernels must not count as registered.
     if original.origin.member().is_some() {
         original.constructor = None;

@@ -1,4 +1,8 @@
 //! Turns each device linker's command, and the device code that was selected for it, into a plan that is ready to run.
+//!
+//! A *device link* links the device code of one language for one target, and that pair is its *variant*. Its *members*
+//! are the pieces of device code that it takes, each from a *unit*, which is one object file. The *CPU device* is the
+//! host's own CPU, used as an OpenMP device. `device_pipeline.rs` calls [`make`], and `device/mod.rs` runs the plans.
 
 use std::ffi::OsString;
 
@@ -42,7 +46,8 @@ pub(super) fn make<'p, 'a>(
     let mut plans = Vec::new();
     for (command, mut members) in commands.iter().zip(members) {
         let nvlink = Nvlink::plan(command, &mut members.linked, sources, arena)?;
-        let libraries = sources.host_libraries(command).map(|libraries| libraries.arguments(&needs(&members)));
+        let libraries =
+            sources.host_libraries(command).map(|libraries| libraries.arguments(&referenced_symbols(&members)));
         let mut arguments = libraries.unwrap_or_default();
         arguments.libraries.extend_from_slice(&nvlink.options);
         let shared_libraries = std::mem::take(&mut arguments.for_host);
@@ -57,7 +62,7 @@ pub(super) fn make<'p, 'a>(
 }
 
 /// The symbols that the members refer to, which decide the host libraries that a link for the CPU device gets.
-fn needs<'a>(members: &DeviceMembers<'_, 'a>) -> ReferencedSymbols<'a> {
+fn referenced_symbols<'a>(members: &DeviceMembers<'_, 'a>) -> ReferencedSymbols<'a> {
     let on_device = members.linked.iter().flat_map(|member| &member.symbols).filter(|symbol| !symbol.is_defined());
     let on_host =
         members.linked.iter().flat_map(|member| &member.unit.host_symbols).filter(|symbol| symbol.is_needed());

@@ -1,6 +1,10 @@
-//! The register stage of a link. It packs the linked images into fat binaries, the containers that the GPU runtimes
-//! load. It then has [`crate::registration`] make the *registration object*: a host object that holds the fat binaries
-//! and hands them to the runtimes when the program starts.
+//! This file is the register stage of a link. It packs the linked *images* (the device code for each GPU) into fat
+//! binaries, the containers that the GPU runtimes load. It then has [`crate::registration`] make the *registration
+//! object*: a host object that holds the fat binaries and hands them to the runtimes when the program starts.
+//!
+//! `stages.rs` calls [`request`] and then [`write()`], and adds the object to the host link. `program` holds the
+//! objects with device code (its *units*), and a `kind` is a language: OpenMP, CUDA or HIP. An `ObjectPlan` lists an
+//! object's sections and symbols in no particular file format, and a `Machine` is the host's CPU and object format.
 
 use std::{ffi::OsString, path::PathBuf};
 

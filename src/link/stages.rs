@@ -1,4 +1,4 @@
-//! The stages of a link, in the order of the table in docs/contributing/architecture.md.
+//! This file runs the stages of a link, in the order of the table in docs/contributing/architecture.md.
 //!
 //! The device links come before the host link, so fatlink must *forecast* which objects and archive members the host
 //! linker will load. It links the device code of those objects, runs the host linker, and compares the linker's report
@@ -6,6 +6,10 @@
 //!
 //! A *unit* is the device code of one object. A *plain* link is one that has no device code to link. A *twin* is a
 //! static library with the same objects as a shared library from nvcc, and supplies their device code.
+//!
+//! A *device link* links the device code for one GPU into an *image*. The *registration object* is the object that
+//! fatlink adds to the host link to hand the images to the GPU runtimes. `link/mod.rs` calls [`run`] with the host
+//! linker's arguments.
 
 use std::cell::OnceCell;
 
@@ -75,7 +79,7 @@ impl<'a> LinkContext<'_, 'a> {
     fn link_until_confirmed(&self) -> Result<LinkOutcome> {
         let linker = &HostLinker::find(self)?;
         if let Some((wrapper, wrapper_args)) =
-            foreign::owner_of_options(self.options, self.line, linker.path(), self.hints, self.log)?
+            foreign::wrapper_for_options(self.options, self.line, linker.path(), self.hints, self.log)?
         {
             return linker.hand_over(&wrapper, wrapper_args);
         } else if self.options.is_compilation() {
@@ -130,8 +134,8 @@ impl<'a> LinkContext<'_, 'a> {
         })
     }
 
-    /// Tells `--explain` why there is no device link. Nothing is said under HIP's old driver, for which earlier runs of
-    /// fatlink have made and explained the device links.
+    /// Tells `--explain` why there is no device link. Nothing is said under HIP's old driver (clang without
+    /// `--offload-new-driver`), for which earlier runs of fatlink have made and explained the device links.
     fn explain_plain_link(&self, reason: &str) {
         if self.log.explains && !self.options.old_hip_driver().is_some_and(Clang::links_relocatable_hip) {
             self.log.explain(|| reason.to_owned());
@@ -149,7 +153,8 @@ impl<'a> LinkContext<'_, 'a> {
         if self.options.emit_images.is_some() {
             return Err(Error::usage("--emit-images was given, but the inputs hold no device code to link"));
         }
-        // The output of `-r` needs no check, since its entries still have their device code beside them.
+        // The output of `-r` needs no check, since its offload entries (clang's records of kernels and variables) still
+        // have their device code beside them.
         if self.options.no_check || self.line.only_prints_info() || self.line.relocatable() {
             return linker.hand_over(linker.path(), linker.plain_args()).map(Attempt::Done);
         }
@@ -171,7 +176,9 @@ impl<'a> LinkContext<'_, 'a> {
         program.add_packed_members(&host.selection, arena)?;
         let twins = host.nvcc.twins(&host.selection, &program.units, arena)?;
         program.units.extend(twins);
-        if let Some((wrapper, wrapper_args)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+        if let Some((wrapper, wrapper_args)) =
+            foreign::wrapper_for_code(&program, options, line, linker.path(), hints, log)?
+        {
             return linker.hand_over(&wrapper, wrapper_args).map(RemainingWork::Nothing);
         } else if program.is_plain() && options.overrides().is_empty() {
             let has_linked_code = !program.finished.is_empty();
@@ -184,10 +191,11 @@ impl<'a> LinkContext<'_, 'a> {
         // From targets to check
         let options = &*nvcc::flags::in_effect(options, &program.units, hints)?;
         let runner = &options.runner(self.scratch()?, log.observer)?;
-        let linked_apart = &host.linked_apart(&program);
+        let separately_linked = &host.separately_linked(&program);
         let pipeline = self.device_pipeline(&program, runner);
         let linked =
-            DevicePipeline { options, host: Some(host), runtimes: &runtimes.added, linked_apart, ..pipeline }.run()?;
+            DevicePipeline { options, host: Some(host), runtimes: &runtimes.added, separately_linked, ..pipeline }
+                .run()?;
         if options.emit_images.is_some() {
             images_only::write(options, &line.output(), &program, &linked)?;
             return Ok(RemainingWork::Nothing(linked.outcome()));
@@ -216,7 +224,9 @@ impl<'a> LinkContext<'_, 'a> {
         let &Self { options, line, hints, arena, log, .. } = self;
         let mut program = ProgramUnits::of_device_code(options, line, arena)?;
         let source = images_only::name_after_source(&mut program);
-        if let Some((wrapper, wrapper_args)) = foreign::owner(&program, options, line, linker.path(), hints, log)? {
+        if let Some((wrapper, wrapper_args)) =
+            foreign::wrapper_for_code(&program, options, line, linker.path(), hints, log)?
+        {
             return linker.hand_over(&wrapper, wrapper_args);
         } else if program.is_plain() {
             return Err(Error::usage("--emit-fatbin-only was given, but the inputs hold no device code"));
@@ -237,7 +247,7 @@ impl<'a> LinkContext<'_, 'a> {
             units: &program.units,
             host: None,
             runtimes: &[],
-            linked_apart: &[],
+            separately_linked: &[],
             commands: CommandSource::Chosen(&program.machine),
             record_name: self.line.output(),
             runner,

@@ -3,8 +3,13 @@
 //! The file is a JSON object whose `traceEvents` are spans (`"ph": "X"`) with a start and a duration in microseconds.
 //! Spans with one `tid` share a lane. Lane 0 has the stages, and jobs that overlap get lanes of their own.
 //!
-//! HIP's old driver starts fatlink once for each GPU and once for the host. Those runs add to one trace, each with a `pid`
-//! of its own. `otherData` records which driver process the file belongs to, and when the trace's clock started.
+//! HIP's old driver (clang without `--offload-new-driver`) starts fatlink once for each GPU and once for the host.
+//! Those runs add to one trace, each with a `pid` of its own. `otherData` records which driver process the file belongs
+//! to, and when the trace's clock started.
+//!
+//! A *stage* is one step of the link, and a *job* is a run of device tools, such as the link for one GPU. Both are
+//! announced as events to an `Observer`, which is a callback. `link/mod.rs` wraps each link in [`record`], which
+//! listens to those events. Metadata events (`"ph": "M"`) name the lanes.
 
 use std::{
     collections::HashMap,

@@ -5,6 +5,10 @@
 //! its plain name, such as `__start_llvm_offload_entries`. Two other kinds of object look similar. An ordinary object
 //! with finished device code makes the call, but refers to no array. The output of a `-r` link has a suffix on the
 //! array's name.
+//!
+//! An *offload entry* is clang's record of one kernel or device variable. Device code is *finished* if it needs no
+//! link. `fatlink wrap` registers the user's ready-made device code. `link/units/finished.rs` asks these functions
+//! about the link's objects, so that no code is registered twice.
 
 use super::{PROGRAM_TABLE, WRAP_MARK, runtime_functions};
 use crate::{
@@ -30,8 +34,8 @@ pub(crate) fn is_ours(object: &[u8]) -> bool {
     scan.is_ok() && has_tables
 }
 
-/// The languages that a registration object registers. The list is empty for any other object, and if `by_wrap` is not
-/// whether `fatlink wrap` made the object.
+/// The languages that a registration object registers. The list is empty for any other object, and for one from the
+/// wrong maker: with `by_wrap` only objects from `fatlink wrap` count, and without it only the others.
 fn registered_kinds(object: &[u8], by_wrap: bool) -> Result<Vec<OffloadKind>> {
     let mut kinds = Vec::new();
     let mut is_wrapped = false;

@@ -3,6 +3,11 @@
 //! The runtime is given one fat binary, for which it returns a handle. It is then told of each kernel and variable
 //! under that handle. Two kinds of object share the handle: those with offload entries, which are the records that
 //! clang leaves for each kernel and variable, and those that register their symbols in a constructor of their own.
+//!
+//! `registration/mod.rs` calls [`runtime`] while it plans the object that fatlink adds to the host link. A *fat binary*
+//! is a container with the device code for each GPU, and its *descriptor* is the structure that points the runtime at
+//! it. A `SectionItem` is one field of data, in which a *word* has the size of a pointer. An nvcc *module* is one
+//! object from `nvcc -rdc=true`, and *HIP's old driver* is clang without `--offload-new-driver`.
 
 use std::collections::BTreeSet;
 

@@ -4,6 +4,11 @@
 //! code is the same in every link (`stubs/register.c`). The tables that are built here tell it what to register, and
 //! they mirror the structures in that file, field by field. An *entry* is the record that clang leaves in a host object
 //! for each kernel and device variable.
+//!
+//! A link, `fatlink dlink` and `fatlink wrap` each pass a [`RegistrationRequest`] to [`plan`]. The result is an
+//! `ObjectPlan`: the object's sections and symbols, in no particular file format. A *fat binary* is a container of
+//! *images*, each of which is the device code for one GPU. A *descriptor* is the structure that points a runtime at
+//! them. A `kind` is a language: OpenMP, CUDA or HIP.
 
 mod existing;
 mod gpu;
@@ -42,7 +47,8 @@ pub(crate) struct Registration<'a> {
     pub(crate) binaries: Vec<FatBinary<'a>>,
     /// The entries of this language in all linked objects.
     pub(crate) entries: Vec<OffloadEntry<'a>>,
-    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver leave undefined.
+    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver (clang without
+    /// `--offload-new-driver`) leave undefined.
     pub(crate) old_driver_symbols: Vec<&'a [u8]>,
     /// The `__cudaRegisterLinkedBinary_*` that nvcc's objects leave undefined.
     pub(crate) nvcc_modules: Vec<&'a [u8]>,
@@ -160,6 +166,7 @@ fn entry_array(kind: OffloadKind, layout: EntryLayout) -> LinkerArray {
     }
 }
 
+/// A null pointer. A `Word` is a number with the size of a pointer.
 const NULL: SectionItem<'static> = SectionItem::Word(0);
 
 /// The fields of `struct array`: pointers to the start and the end of an array that the host linker gathers.
@@ -171,19 +178,23 @@ fn bounds_of<'a>(array: LinkerArray) -> [SectionItem<'a>; 2] {
 /// symbols have.
 struct TableBuilder<'m, 'a> {
     machine: &'m Machine,
+    /// The kind of section that the fat binaries go into.
     placement: Placement,
     plan: ObjectPlan<'a>,
 }
 
 impl<'a> TableBuilder<'_, 'a> {
+    /// Returns an item that gives this local name to what follows it.
     fn label(&self, name: &str) -> SectionItem<'a> {
         SectionItem::Label(c_name(self.machine, name))
     }
 
+    /// Returns a pointer to the symbol `name`.
     fn pointer(&self, name: &str) -> SectionItem<'a> {
         self.pointer_into(name, 0)
     }
 
+    /// Returns a pointer to `offset` bytes past the symbol `name`.
     fn pointer_into(&self, name: &str, offset: usize) -> SectionItem<'a> {
         SectionItem::Pointer(PointerTarget::Symbol(c_name(self.machine, name), offset))
     }
@@ -193,7 +204,7 @@ impl<'a> TableBuilder<'_, 'a> {
         runtime_functions(kind).iter().map(|name| name.map_or(NULL, |name| self.pointer(name))).collect()
     }
 
-    /// Adds a named structure to the section for `role`, and returns a pointer to the structure.
+    /// Adds a named structure to the section for `purpose`, and returns a pointer to the structure.
     fn add(
         &mut self,
         purpose: SectionPurpose,
@@ -214,7 +225,7 @@ impl<'a> TableBuilder<'_, 'a> {
         self.plan.aliases.push(SymbolAlias { name: stored_name.to_vec(), target: c_name(self.machine, target) });
     }
 
-    /// Appends items to the section for `role`, which is created on first use.
+    /// Appends items to the section for `purpose`, which is created on first use.
     fn extend(&mut self, purpose: SectionPurpose, items: impl IntoIterator<Item = SectionItem<'a>>) {
         if let Some(section) = self.plan.sections.iter_mut().find(|section| section.purpose == purpose) {
             return section.items.extend(items);

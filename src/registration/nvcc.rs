@@ -3,6 +3,10 @@
 //! Each such object is a *module* with an ID. Its constructor calls `__cudaRegisterLinkedBinary_ID`, which the device
 //! link must define. Here all of those names are aliases of `fatlink_register_module` in `stubs/register.c`, which
 //! registers the linked fat binary once every module has called.
+//!
+//! `gpu.rs` calls [`modules`] while it fills in `struct gpu` of that C file, for the object that fatlink adds to the
+//! host link. A *fat binary* is a container with the device code for each GPU. A `SectionItem` is one field of data, in
+//! which a *word* has the size of a pointer.
 
 use std::collections::BTreeSet;
 
@@ -12,8 +16,8 @@ use crate::format::host::write::{PointerTarget, SectionItem, SectionPurpose, c_n
 /// The symbol of the list of the modules' own fat binaries, which is filled in as their constructors run.
 pub(super) const MODULE_LIST: &str = "fatlink_cuda_modules";
 
-/// Defines the symbols that `nvcc -dlink` would define, and returns the last fields of `struct gpu`. It returns `None`
-/// if the program has no modules.
+/// Defines the symbols that `nvcc -dlink` would define, and returns the last fields of `struct gpu`: `module_count`,
+/// `modules_seen` and `module_callbacks`. It returns `None` if the program has no modules.
 pub(super) fn modules<'a>(
     tables: &mut TableBuilder<'_, 'a>,
     registration: &Registration<'a>,

@@ -4,6 +4,10 @@
 //! (`__tgt_device_image`), and the bounds of the array of *entries*: clang's records of the kernels and device
 //! variables. libomptarget walks that array itself, and copes neither with padding nor with the entries of other
 //! languages. The table therefore has spare room, into which the constructor can copy OpenMP's entries alone.
+//!
+//! `registration/mod.rs` calls [`runtime`] while it plans the object that fatlink adds to the host link. An *image* is
+//! the device code for one GPU. A `SectionItem` is one field of data, and an entry's *layout* is its structure, which
+//! depends on clang's version. `fatlink wrap` makes the object without seeing the program's other objects.
 
 use super::{NULL, Registration, RegistrationPurpose, TableBuilder, bounds_of, entry_array};
 use crate::{
@@ -21,7 +25,7 @@ pub(super) const FUNCTIONS: [Option<&str>; 2] = [Some("__tgt_register_lib"), Som
 /// The least number of entries that `fatlink wrap` leaves room for, since it cannot count the program's entries.
 const GUESSED_ENTRIES: usize = 4096;
 /// The most pointer-sized words that an entry takes on any host. On a 64-bit host it takes 7.
-const MOST_WORDS_IN_A_RECORD: usize = 12;
+const MOST_WORDS_IN_AN_ENTRY: usize = 12;
 
 /// Adds the images and their descriptor to the object, and returns the fields of `struct openmp`.
 pub(super) fn runtime<'a>(
@@ -44,16 +48,16 @@ pub(super) fn runtime<'a>(
     // never copied. They have an array of their own, and they cannot be told from padding, since they may start with a
     // null address.
     let may_copy = layout != EntryLayout::Llvm19;
-    let role = if may_copy { SectionPurpose::Data } else { SectionPurpose::Constants };
-    let images = tables.add(role, "fatlink_openmp_images", images);
+    let section_purpose = if may_copy { SectionPurpose::Data } else { SectionPurpose::Constants };
+    let images = tables.add(section_purpose, "fatlink_openmp_images", images);
     let descriptor = [SectionItem::U32(count), images].into_iter().chain(bounds_of(array));
 
     let mut fields = tables.functions(OffloadKind::OpenMp);
-    fields.push(tables.add(role, "fatlink_openmp_descriptor", descriptor));
+    fields.push(tables.add(section_purpose, "fatlink_openmp_descriptor", descriptor));
     if may_copy {
         let least_room = if purpose == RegistrationPurpose::Wrap { GUESSED_ENTRIES } else { 1 };
         let room = registration.entries.len().max(least_room);
-        let spare = [SectionItem::ZeroWords(room * MOST_WORDS_IN_A_RECORD)];
+        let spare = [SectionItem::ZeroWords(room * MOST_WORDS_IN_AN_ENTRY)];
         fields.push(tables.add(SectionPurpose::Zeroed, "fatlink_openmp_spare", spare));
         fields.push(SectionItem::Word(room as u64));
     } else {

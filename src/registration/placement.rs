@@ -3,6 +3,10 @@
 //! x86-64 code reaches its data with 32-bit offsets, and linkers put read-only sections between or before the two.
 //! Images that would not fit are placed behind everything else. There they lose their usual section names, because GNU
 //! ld places sections by name alone, so images are moved only when they must be.
+//!
+//! An *image* is the linked device code for one GPU. `registration/mod.rs` calls [`placement`] when it plans the object
+//! that carries the images into the host link. The answer is `Usual` for the section in which the vendors' tools look,
+//! `Relocatable` for the section of a `-r` link, or `Far` for one behind all host code and data.
 
 use super::{RegistrationPurpose, RegistrationRequest};
 use crate::{

@@ -1,5 +1,9 @@
 //! Makes the registration object for a host CPU for which fatlink carries no compiled copy of `stubs/register.c`. The
 //! user's compiler builds that C source, with the object's tables appended as top-level assembly.
+//!
+//! The *registration object* hands a program's device code to the GPU runtimes when the program starts. Its
+//! `ObjectPlan` lists its sections and symbols, and a `Machine` is the host's CPU, triple and object format. The caller
+//! runs the returned `Job`, which is a command with its input files.
 
 use std::path::PathBuf;
 
@@ -12,7 +16,9 @@ use crate::{
     jobs::job::{Arg, Footprint, Job, JobInput, Step},
 };
 
+/// The name of the C file in the job's working folder.
 const SOURCE: &str = "registration.c";
+/// The name of the object that the job writes.
 const OBJECT: &str = "registration.o";
 
 /// A job whose one output is the registration object for `plan`, which must lack its code. `compiler` is clang, or a

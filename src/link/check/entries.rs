@@ -4,6 +4,10 @@
 //! entry's name in the image that it loads. A name that no image has is an error. A name that only some images lack is
 //! a warning, since the program still works on the other GPUs. A *unit* is an object with its entries and its device
 //! code.
+//!
+//! An *image* is the linked device code of one language (a `kind`: OpenMP, CUDA or HIP) for one target. A unit *serves*
+//! a target if it has code that can be linked for that target. `check/mod.rs` calls [`check`] after the device links,
+//! and the errors and warnings come out in `findings`.
 
 use foldhash::HashSet;
 
@@ -40,8 +44,8 @@ impl ImageSymbols<'_> {
 
 /// Compares the units' entries of one language with all the `images` of that language.
 ///
-/// `targets_of_other_runs` are the GPUs whose images are made by other runs of fatlink. `cure` is given if fatlink did
-/// not link the images, and replaces the usual advice.
+/// `targets_of_other_runs` are the GPUs whose images are made by other runs of fatlink. `cure` is advice for the user
+/// that replaces the usual advice, and is given if another tool has linked the images.
 pub(crate) fn check(
     units: &[Unit<'_>],
     kind: OffloadKind,
@@ -109,8 +113,8 @@ fn is_private_to_device(entry: &OffloadEntry<'_>, unit: &Unit<'_>) -> bool {
     !entry.is_kernel() && entry.kind != Some(OffloadKind::OpenMp) && unit.code.iter().any(keeps_it_local)
 }
 
-/// Checks an object from nvcc or HIP's old driver. Such an object has no entries, and registers its kernels in a
-/// constructor whose code fatlink does not read.
+/// Checks an object from nvcc or HIP's old driver (clang without `--offload-new-driver`). Such an object has no
+/// entries, and registers its kernels in a constructor whose code fatlink does not read.
 ///
 /// The object must have device code for each image's target, and each image must have the kernels that nvcc lists as
 /// launched.

@@ -5,6 +5,9 @@
 //! wrong: two objects may have the same ID, or the host and device compilations of one source may have different IDs.
 //!
 //! A *unit* is an object with its device code. Its *entries* name the kernels and variables that it registers.
+//!
+//! [`check`] looks for the first fault before the device links. `entries.rs` asks [`under_other_id`] about the second
+//! when a registered name is missing from the linked code.
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -21,7 +24,8 @@ pub(super) fn has_cuid(name: &[u8]) -> bool {
     name.to_str().is_ok_and(|name| names::without_unit_id(name) != name)
 }
 
-/// Refuses two objects with one CUID or module ID.
+/// Adds an error to `findings` for two objects with one CUID or module ID. A module ID shows in the symbol
+/// `__fatbinwrap_ID`, whose prefix is `DESCRIPTOR`.
 pub(crate) fn check(units: &[Unit<'_>], findings: &mut Findings) {
     let mut owners: HashMap<&[u8], &Unit<'_>> = HashMap::default();
     for unit in units {

@@ -1,6 +1,8 @@
 //! Checks that AMD's runtime can load a linked code object (an `.hsaco` file).
 //!
 //! The user's options can make the device linker write an image that the runtime refuses, or crashes on.
+//!
+//! Each linked *image*, which is the device code for one GPU, is checked before it goes into the program.
 
 use crate::{
     base::{Diagnostic, ImageFormat, Target},

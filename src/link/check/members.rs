@@ -3,6 +3,10 @@
 //! A *unit* is an object with its device code. A *member* is a piece of a unit's device code that one link takes. A
 //! member is *pulled* if it was taken from a library only because other device code needs one of its symbols. An
 //! *entry* is the record by which a host object registers a kernel or variable with the runtime.
+//!
+//! A *device link* links the device code of one language for one target, and that pair is its *variant*. A *plan* holds
+//! the link's command and members. `check/mod.rs` calls these functions before the links run. To *refuse* is to return
+//! an error or to add one to `findings`.
 
 use std::cell::LazyCell;
 
@@ -29,7 +33,7 @@ use crate::{
 
 /// Refuses a member that is a linked image and not relocatable code. A device linker would silently take nothing from
 /// it.
-pub(crate) fn refuse_finished(members: &[DeviceMember<'_, '_>]) -> Result<()> {
+pub(crate) fn refuse_linked_images(members: &[DeviceMember<'_, '_>]) -> Result<()> {
     let is_finished = |member: &&DeviceMember<'_, '_>| {
         matches!(read::identify(member.code.image.bytes), FileKind::SharedLibrary | FileKind::Executable)
     };

@@ -1,12 +1,14 @@
 //! The checks behind fatlink's promise that if a program links, its kernels are there.
 //!
-//! The device pipeline calls the functions of this file in the order in which they stand: two before the device links,
-//! and three after. Each passes its findings to the log, which fails on an error unless the user has turned checks off.
-//! Some submodules are also called directly by other stages.
+//! `link/device_pipeline.rs` calls the functions of this file in the order in which they stand: two before the device
+//! links, and three after. Each passes its findings to the log, which fails on an error unless the user has turned
+//! checks off. Some submodules are also called directly by other stages.
 //!
 //! A *unit* is an object with its device code and its *entries*, the records of the kernels and variables that it
 //! registers with a runtime. A *variant* is a language and a target that get one device link, and so one image. A
 //! *plan* holds the command of that link and its *members*, the pieces of device code that it takes.
+//!
+//! An *image* is the linked device code for one GPU. *Findings* are errors and warnings for the user.
 
 pub(crate) mod entries;
 pub(crate) mod identity;
@@ -48,7 +50,7 @@ pub(super) fn plans(
     variables::across_languages(plans, &mut findings);
     members::lost_overrides(plans, units, &mut findings);
     for DeviceLinkPlan { command, members, .. } in plans {
-        members::refuse_finished(&members.linked)?;
+        members::refuse_linked_images(&members.linked)?;
         members::unregistered_pointers(&command.variant, &members.linked, &mut findings);
         members::undefined_weak_variables(&command.variant, &members.linked, &mut findings);
         registers::calls_across_machine_code(&command.variant, &members.linked, &mut findings);

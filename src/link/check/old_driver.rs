@@ -5,6 +5,9 @@
 //! that the driver has already made.
 //!
 //! A *unit* is an object with its device code. An *unextracted* unit is an archive member that the host does not load.
+//!
+//! An *image* is the linked device code for one GPU, and a *bundle* is HIP's container of images. A unit `is_bundled`
+//! if the old driver compiled it. `units/finished.rs` calls [`members`], and reports the errors that it returns.
 
 use std::{cell::LazyCell, path::PathBuf};
 
@@ -33,7 +36,8 @@ use crate::{
 /// program's images and in those of a shared library.
 ///
 /// `bundle` is the object with the driver's images. `units` are the loaded objects that still have device code, which
-/// the driver leaves only in the members of archives.
+/// the driver leaves only in the members of archives. `selection` tells which objects the host linker loads, and `line`
+/// is that linker's command line.
 pub(in crate::link) fn members<'a>(
     clang: &Clang,
     bundle: &'a [u8],

@@ -3,6 +3,8 @@
 //! The compiler leaves an *entry* for each kernel and device variable in a section such as `omp_offloading_entries`.
 //! The linker must gather these sections into one table, because registration walks from the section's `__start_`
 //! symbol to its `__stop_` symbol.
+//!
+//! `link/host/audit.rs` passes in the bytes of the program or library after the host link.
 
 use crate::{
     base::{Error, ErrorKind, Result},

@@ -3,6 +3,10 @@
 //! Each target has a device link of its own, and the overriding object may be missing from one of them. No linker
 //! complains then: it takes the weak default, or makes a weak reference null, and the program behaves differently on
 //! that GPU. A *unit* is an object with its device code.
+//!
+//! A *device link* links the device code of one language (`kind`) for one target. A unit *serves* a target if it has
+//! code that can be linked for it. A definition *prevails* if a linker would choose it among all of its name. Callers
+//! ask [`lost`] about one target, and turn the answer into an error with [`LostOverride::finding`].
 
 use crate::{
     base::{Diagnostic, OffloadKind, Prevailing, Strength, Symbol, Target, text},

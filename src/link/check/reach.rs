@@ -3,6 +3,10 @@
 //! The search starts at the kernels and variables that the host registers, and follows references as a linker's garbage
 //! collection does. A *member* is one piece of device code in the link, and is identified here by its index. A member
 //! is *pulled* if it was taken from a library only because other device code needs it.
+//!
+//! A member's `unit` is the object file that it comes from, and the unit's *entries* are clang's records of the kernels
+//! and variables to register. The *prevailing* definition of a name is the one that a linker would choose. `kind` is
+//! the link's language: OpenMP, CUDA or HIP.
 
 use std::cell::LazyCell;
 
@@ -56,8 +60,8 @@ impl<'r, 'a> Reachability<'r, 'a> {
                 if !node.is_local {
                     prevailing.define(node.name, strength, (member_index, node_index));
                 }
-                // An object from nvcc or HIP's old driver does not list what it registers, so all of its kernels and
-                // writable global variables count.
+                // An object from nvcc or HIP's old driver (clang without `--offload-new-driver`) does not list what it
+                // registers, so all of its kernels and writable global variables count.
                 let is_global_variable = !node.is_local && node.access != Access::None;
                 let is_registered_by_constructor =
                     member.unit.registers_itself() && (node.is_kernel || is_global_variable);

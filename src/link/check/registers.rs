@@ -6,6 +6,9 @@
 //! the modules, which it can do only with bitcode.
 //!
 //! A *member* is one piece of device code in a link, and a *variant* is the link's language and target.
+//!
+//! A member's `unit` is the object file that it comes from. [`calls_across_machine_code`] runs before a device link,
+//! and [`not_imported`] after it.
 
 use super::Findings;
 use crate::{

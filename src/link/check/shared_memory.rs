@@ -3,6 +3,9 @@
 //! Shared memory (`__shared__`, which AMD calls LDS) is allocated by a kernel, for itself and for every function that
 //! it may call. LLVM works out those functions from the call graph, and misses some. A *member* is one piece of device
 //! code that went into the link, and a *variant* is the link's language and target.
+//!
+//! Both checks run after the link, and get its result as `image`. [`reachable_traps`] finds the cases that LLVM warns
+//! of, and [`behind_pointers`] those that LLVM 19 gets wrong in silence.
 
 use std::cell::LazyCell;
 

@@ -2,6 +2,9 @@
 //!
 //! clang leaves a record, called an *entry*, in the host object for each kernel and device variable. The layout of an
 //! entry changed in LLVM 20 and again in LLVM 21. A *unit* is an object with its entries and its device code.
+//!
+//! A *member* is one piece of device code that a device link takes. [`check_bitcode`] runs before each device link, and
+//! the two OpenMP checks run when `link/host/runtime.rs` looks for the runtime libraries.
 
 use super::Findings;
 use crate::{

@@ -1,4 +1,8 @@
-//! The failures of device links that have a known cure. For each, a test applies the cure and sees the link succeed.
+//! This file lists the ways in which a device linker (lld or nvlink, linking GPU code) is known to fail, each with its
+//! *cure*: the advice that the user is given. For each, a test applies the cure and sees the link succeed.
+//!
+//! `failure.rs` calls [`find`] with a test for the symptoms that it sees, and adds the cause and the cure to the
+//! linker's error.
 
 /// How a failure is recognised.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,11 +24,14 @@ pub(super) struct Cure {
     pub(super) cure: &'static str,
 }
 
+/// The symptom of AMD inputs that were compiled for different code object versions.
 pub(super) const CODE_OBJECT_VERSION: Symptom = Symptom::Message(&["amdhsa_code_object_version"]);
 
+/// The cure for an input that is newer than the CUDA toolkit which links it.
 const NEWER_TOOLKIT: &str = "name the newest toolkit that compiled an input with -Wl,--fatlink-cuda-path=DIR or \
     FATLINK_CUDA_PATH, or compile all with this one";
 
+/// The known failures, in the order in which they are tried.
 const CURES: [Cure; 11] = [
     Cure {
         symptom: Symptom::Symbol(&["_Fortran"]),

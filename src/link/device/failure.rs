@@ -1,6 +1,12 @@
 //! Adds the user's files, the cause and the cure to the error of a device tool.
 //!
 //! After LTO the tool no longer knows which file needed a missing symbol, but fatlink knows from choosing the members.
+//!
+//! `device/mod.rs` calls [`explain`] when the link of the device code for one GPU fails. A *cure* is advice for the
+//! user. The *plan* describes the failed link: its *variant* (language and target), and its *members*, the pieces of
+//! device code that it took. A *unit* is one object with its device code, and `sources` holds the units of the program
+//! and its libraries. A `Need` is an undefined symbol with the unit that refers to it. Device code is *finished* if it
+//! has been linked already.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +27,7 @@ use crate::{
 /// The most missing symbols that one error explains.
 const MOST_SYMBOLS_EXPLAINED: usize = 5;
 /// A library with more bytes of device code than this is not searched for a symbol.
-const SEARCHED_UP_TO: u64 = 256 << 20;
+const MOST_BYTES_SEARCHED: u64 = 256 << 20;
 
 /// Adds what fatlink knows to the error of a failed link. An error that is not a tool's stays as it is.
 pub(super) fn explain(error: Error, plan: &DeviceLinkPlan<'_, '_>, sources: &DeviceCodeSources<'_, '_>) -> Error {
@@ -38,6 +44,7 @@ pub(super) fn explain(error: Error, plan: &DeviceLinkPlan<'_, '_>, sources: &Dev
     }
 }
 
+/// Explains the first few of `needs`, and names any input file that was not found.
 fn explain_missing_symbols(
     mut error: Error,
     needs: &[&Need<'_, '_>],
@@ -85,8 +92,8 @@ fn reports_as_undefined(message: &str, symbol: &[u8]) -> bool {
     let name = demangled.split('(').next().unwrap_or_default();
     let is_boundary = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric() && c != '_');
     message.lines().filter(|line| line.to_lowercase().contains("undefined") || line.contains("nresolved")).any(|line| {
-        let mut places = line.match_indices(name).map(|(at, _)| (&line[..at], &line[at + name.len()..]));
-        places.any(|(before, after)| is_boundary(before.chars().next_back()) && is_boundary(after.chars().next()))
+        let mut surroundings = line.match_indices(name).map(|(at, _)| (&line[..at], &line[at + name.len()..]));
+        surroundings.any(|(before, after)| is_boundary(before.chars().next_back()) && is_boundary(after.chars().next()))
     })
 }
 
@@ -164,12 +171,13 @@ fn finished_code(symbol: &[u8], variant: &Variant, sources: &DeviceCodeSources<'
     };
     let mut files = Vec::new();
     for path in sources.host.iter().flat_map(|host| host.selection.inputs.files()) {
+        // A *leaf* is the file itself, or one of its members if it is an archive.
         let leaves = images::open(&path, &arena).leaves.into_iter().flatten();
         for leaf in leaves.filter(|leaf| leaf.images.iter().any(is_finished)) {
             let is_shared = leaf.host.map(read::identify) == Some(FileKind::SharedLibrary);
             let wanted = if is_shared { Symptom::InSharedLibrary } else { Symptom::InLinkedObject };
             let size = leaf.images.iter().map(|image| image.stored.size).fold(0, u64::saturating_add);
-            let has_symbol = size <= SEARCHED_UP_TO && leaf.images.iter().any(defines_symbol);
+            let has_symbol = size <= MOST_BYTES_SEARCHED && leaf.images.iter().any(defines_symbol);
             if let Some(cure) = cures::find(|symptom| symptom == wanted) {
                 files.push(FinishedCode { origin: leaf.origin, cure, has_symbol });
             }

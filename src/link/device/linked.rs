@@ -1,4 +1,8 @@
 //! The results of the device links: the images, and what the host link must be given because of them.
+//!
+//! A *device link* links the device code of one language for one GPU, and its result is an *image*. A *plan* holds that
+//! link's command and inputs. `device_pipeline.rs` builds [`LinkedImages`], and the registration and the host link read
+//! it. The *CPU device* is the host's own CPU, used as an OpenMP device.
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
@@ -24,7 +28,7 @@ pub(in crate::link) struct LinkedImages<'a> {
     /// The shared libraries that the host must load for the CPU device. An image is loaded from memory, where `$ORIGIN`
     /// means nothing, so it may not find them itself.
     shared_libraries: IndexSet<OsString>,
-    /// The files that were read for the device alone.
+    /// The files that only the device links have read, which the linker's dependency file must list too.
     pub(in crate::link) files: Vec<PathBuf>,
 }
 
@@ -70,6 +74,7 @@ impl<'a> LinkedImages<'a> {
         self.nvcc.host_args().chain(self.shared_libraries.iter().flat_map(always_linked)).collect()
     }
 
+    /// Returns the result of a successful link, which lists the targets that got an image.
     pub(in crate::link) fn outcome(&self) -> LinkOutcome {
         LinkOutcome::Linked(Report { targets: self.images.iter().map(|(variant, _)| variant.to_string()).collect() })
     }

@@ -1,8 +1,12 @@
 //! Says for `--explain` why a device link missed the cache, by comparing it with the last link of the same output.
 //!
-//! Each link leaves a record in the cache. The record lists the *ingredients* of the jobs' keys, such as tools, options
-//! and inputs. It also has the IDs that compilers put into symbol names, since those most often change an object whose
-//! source is the same.
+//! A *device link* links the device code for one GPU, and its *plan* holds its command and inputs. It runs as *jobs*,
+//! which are runs of tools whose results are cached under a *key*. With `--incremental` the code is compiled in
+//! separately cached *parts*, which a last job, the *join*, links together.
+//!
+//! Each link leaves a *record* in the cache, which describes it for the next link. The record lists the *ingredients*
+//! of the jobs' keys, such as tools, options and inputs. It also has the IDs that compilers put into symbol names,
+//! since those most often change an object whose source is the same.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,14 +31,18 @@ use crate::{
     link::{Log, members::DeviceMember, plan::DeviceLinkPlan},
 };
 
+/// The advice for an object whose compilation-unit ID has changed.
 const CUID_CURE: &str = "clang derives the compilation-unit ID (CUID) from the source's path and the options; link with \
                          --incremental, or give each source a fixed -cuid=NAME of its own";
+/// The advice for an object whose OpenMP kernels have a new file ID in their names.
 const FILE_ID_CURE: &str = "OpenMP names its kernels after the source's inode, which a checkout or a save by renaming \
                             changes; compile with -foffload-lto and link with --incremental, or reuse the object";
+/// The advice for an object from nvcc whose module ID has changed.
 const MODULE_ID_CURE: &str = "nvcc derives a module's ID from the source's absolute path and its first external name, \
                               or from its own process ID where it finds no such name, as in any file that includes \
                               Kokkos; compile with -Xcudafe --orig_src_path_name=RELATIVE/PATH, and with a \
                               -frandom-seed=NUMBER of each file's own";
+/// The explanation for a miss of the join when no ingredient has changed, but some ID has.
 const ONLY_IDS: &str =
     "only the IDs in its symbols' names are new, as in another checkout, and the join gives it those";
 
@@ -59,6 +67,7 @@ impl JobHistory {
         self.missed |= result.source == ResultSource::Run;
     }
 
+    /// Records the job that has linked the parts together.
     pub(super) fn add_join(&mut self, result: &JobResult<'_>, job: &Job<'_>) {
         self.add(result, job, false);
         self.is_joined = true;
@@ -73,6 +82,7 @@ struct LinkRecord {
     targets: BTreeMap<String, TargetRecord>,
 }
 
+/// What the device link for one target was made from.
 #[derive(Serialize, Deserialize)]
 struct TargetRecord {
     ingredients: BTreeSet<Ingredient>,
@@ -137,6 +147,7 @@ pub(super) fn explain(
     }
 }
 
+/// Returns a hash of the device code that the link takes from each object, by the object's name.
 fn code_hashes(plan: &DeviceLinkPlan<'_, '_>) -> BTreeMap<String, u64> {
     let mut hashes = BTreeMap::new();
     for member in &plan.members.linked {
@@ -146,7 +157,8 @@ fn code_hashes(plan: &DeviceLinkPlan<'_, '_>) -> BTreeMap<String, u64> {
     hashes
 }
 
-/// The compiler's IDs in the names that a member defines: unit IDs, OpenMP's file IDs and nvcc's module IDs.
+/// The compiler's IDs in the names that one input of the link defines: compilation-unit IDs, OpenMP's file IDs and
+/// nvcc's module IDs.
 fn ids_of(member: &DeviceMember<'_, '_>) -> BTreeSet<String> {
     let defined = member.symbols.iter().filter(|symbol| symbol.is_defined());
     let modules = member.unit.nvcc_modules().filter_map(|name| name.to_str().ok());
@@ -245,6 +257,7 @@ fn cure_for_new_id(id: &str) -> &'static str {
     }
 }
 
+/// Whether the input's bytes contain the folder's path.
 fn mentions(input: &DeviceInput<'_, '_>, folder: &Path) -> bool {
     input.bytes.contains_str(folder.as_os_str().as_encoded_bytes())
 }

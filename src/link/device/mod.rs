@@ -1,8 +1,13 @@
-//! Runs the device links, each as one job or, with `--incremental`, in parts.
+//! Runs the device links, each of which links the device code for one GPU into an *image*. `device_pipeline.rs` calls
+//! [`link`] with one *plan* for each, which holds the inputs and a `recipe` that makes the tools' commands.
+//!
+//! A *job* is a run of tools whose result is cached. A *whole* link is one job. With `--incremental`, the bitcode is
+//! instead optimised in *groups* of functions and compiled in *parts*, each by a job of its own, and a last job, the
+//! *join*, links the parts' objects.
 //!
 //! All links proceed together in waves. A wave runs the next jobs of every link, and takes each link one
-//! [stage](DeviceLinkStage) further. A link in parts falls back to a whole link if it is refused, or if a tool rejects
-//! one of its jobs twice.
+//! [stage](DeviceLinkStage) further. A link in parts falls back to a whole link if [`IncrementalLink`] gives a
+//! [`Refusal`], which is a reason not to use parts, or if a tool rejects one of its jobs twice.
 
 mod cures;
 mod failure;
@@ -42,7 +47,7 @@ pub(super) fn link<'a>(
     if options.incremental && !plans.is_empty() {
         let memo = runner.memo();
         let stages: Vec<_> = plans.par_iter().map(|plan| first_stage(plan, options, &memo, arena)).collect();
-        links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
+        links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter_stage(stage));
     }
     let images = loop {
         match links.iter().map(DeviceLink::image).collect() {
@@ -82,7 +87,7 @@ fn run_wave<'a>(
             }
             let stages = links.iter_mut().map(|link| mem::replace(&mut link.stage, DeviceLinkStage::Whole));
             let stages: Vec<_> = Vec::from_iter(stages).into_par_iter().map(DeviceLinkStage::next).collect();
-            links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter(stage));
+            links.iter_mut().zip(stages).for_each(|(link, stage)| link.enter_stage(stage));
         }
         Err(Failure { job, error, may_be_the_input }) => {
             let link = &mut links[job_ranges.partition_point(|range| range.end <= job)];
@@ -161,12 +166,15 @@ struct DeviceLink<'p, 'a> {
     rejection: Option<String>,
     /// What the tools have said about the parts.
     messages: String,
+    /// What the jobs were made from, with which `--explain` accounts for a cache miss.
     history: misses::JobHistory,
+    /// The counts and times for the last line that `--explain` prints about this link.
     summary: TargetSummary,
     log: Log<'p>,
 }
 
 impl<'p, 'a> DeviceLink<'p, 'a> {
+    /// Starts a link that one job will make.
     fn whole(plan: &'p DeviceLinkPlan<'p, 'a>, log: Log<'p>) -> Self {
         Self {
             plan,
@@ -182,7 +190,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
 
     /// Moves on to a stage, or to a whole link after a refusal. Before the join, `--explain` lists the groups and
     /// parts.
-    fn enter(&mut self, stage: Result<DeviceLinkStage<'p, 'a>, Refusal>) {
+    fn enter_stage(&mut self, stage: Result<DeviceLinkStage<'p, 'a>, Refusal>) {
         self.stage = stage.unwrap_or_else(|refusal| {
             self.report(&refusal);
             DeviceLinkStage::Whole
@@ -252,7 +260,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
                 let image = result.outputs[0];
                 let checked = parts.check(image);
                 match self.check_image(image, &self.messages) {
-                    Ok(()) => self.enter(checked.map(|()| DeviceLinkStage::Done(image))),
+                    Ok(()) => self.enter_stage(checked.map(|()| DeviceLinkStage::Done(image))),
                     Err(error) => self.try_whole(&error),
                 }
             }
@@ -290,6 +298,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         }
     }
 
+    /// Gives up on parts after `error`, so that the next wave links the program whole.
     fn try_whole(&mut self, error: &Error) {
         self.log.detail(&format!("trying a whole link after: {error}"));
         self.rejection = Some(error.to_string());
@@ -302,6 +311,7 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
         modules.iter().map(|&(index, bytes)| DeviceInput { bytes, ..self.plan.inputs[index] }).collect()
     }
 
+    /// Returns the linked image, once the link is done.
     fn image(&self) -> Option<&'a [u8]> {
         if let DeviceLinkStage::Done(image) = self.stage { Some(image) } else { None }
     }

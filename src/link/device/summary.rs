@@ -1,4 +1,10 @@
-//! The line with which `--explain` ends for each target, such as `gfx942: 1 of 17 parts compiled, 0.8 s`.
+//! This file builds the line with which `--explain` ends for each target, such as
+//! `gfx942: 1 of 17 parts compiled, 0.8 s`.
+//!
+//! `device/mod.rs` feeds a [`TargetSummary`] while it links the device code for one GPU into an *image*. A *job* is a
+//! run of tools whose result is cached. An image is linked *whole* by one job, or, with `--incremental`, is *joined*
+//! from *parts* that are compiled and cached separately. A `ResultSource` tells whether a job was run or came from a
+//! cache.
 
 use std::{fmt, time::Duration};
 

@@ -6,6 +6,9 @@
 //! it loads, the comparison is also the only check that it loaded the objects which fatlink expected.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! `linker.rs` calls [`check`] after the host link. Before that link, it uses [`keep_script`] and
+//! [`has_script_for_entries`] to keep lld from discarding entries. A *table* is an output section that holds entries.
 
 use std::{cell::LazyCell, collections::BTreeSet, fs, path::Path};
 
@@ -26,7 +29,7 @@ use crate::{
     linkers::line::LinkLine,
 };
 
-/// The end of each cure, which tells how to turn the check off.
+/// The end of each error's advice, which tells how to turn the check off.
 const CHECK_OFF_HINT: &str = "--fatlink-check=off keeps the output regardless";
 
 /// Checks the entries in the output at `path`. `units` are the objects whose device code was linked.
@@ -68,8 +71,8 @@ fn refuse_unexpected_entries(
     arena: &Arena,
 ) -> Result<()> {
     let in_units: HashSet<&[u8]> = units.iter().flat_map(|unit| names_of(&unit.entries)).collect();
-    // The units lack the entries that another linker wrapper's object registers, so the objects are read again if
-    // needed.
+    // The units lack the entries that another tool, such as `clang-linker-wrapper`, has already registered, so the
+    // objects are read again if needed.
     let in_loaded_objects = LazyCell::new(|| {
         let loaded =
             host.iter().flat_map(|host| &host.selection.loaded).filter(|object| !read::is_ordinary(object.bytes));
@@ -116,10 +119,10 @@ fn list<'a>(entries: impl Iterator<Item = &'a [u8]>) -> String {
 /// Whether an output in which no entries were found may still have them. It may if no section has a name, or if a
 /// script has put the entries in another section and defines their start symbol itself.
 fn has_tables_elsewhere(output: &[u8], in_output: &HashSet<&[u8]>) -> bool {
-    let is_bound = |name: &&[u8]| name.strip_prefix(b"__start_").is_some_and(read::is_entry_array);
+    let is_start_symbol = |name: &&[u8]| name.strip_prefix(b"__start_").is_some_and(read::is_entry_array);
     let has_table = |sections: &[Vec<u8>]| sections.iter().any(|name| read::is_entry_array(name));
     in_output.is_empty()
         && read::names(output).is_ok_and(|names| {
-            names.sections.is_empty() || (!has_table(&names.sections) && names.defined.iter().any(is_bound))
+            names.sections.is_empty() || (!has_table(&names.sections) && names.defined.iter().any(is_start_symbol))
         })
 }

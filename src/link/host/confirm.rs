@@ -1,8 +1,13 @@
-//! Helps to compare the host linker's report of what it loaded with fatlink's forecast.
+//! Helps to compare the host linker's *report*, which is its trace of the files that it loaded, with fatlink's
+//! *forecast*: the objects that fatlink expected it to load, and whose device code it has linked. `linker.rs` makes a
+//! [`ReportedRun`] after the host link, and `HostSelection::corrected` queries it through [`ReportContext`].
 //!
 //! A report lists some files that the forecast rightly lacks: those that fatlink added to the command line, the archive
 //! members that the registration object pulled in, and the objects that the linker's LTO wrote. [`ReportedRun`] tells
 //! the comparison which files those are. A *unit* is the device code of one object.
+//!
+//! The *registration object* is the object that fatlink adds to hand the linked device code (the *images*) to the GPU
+//! runtimes. An *entry* is clang's record of one kernel or device variable.
 
 use std::{
     cell::OnceCell,
@@ -68,7 +73,7 @@ impl ReportContext for ReportedRun<'_, '_> {
     }
 
     fn affects_device_links(&self, bytes: &[u8]) -> bool {
-        self.nvcc.is_some_and(|modules| modules.may_lack_what_is_named_by(bytes))
+        self.nvcc.is_some_and(|modules| modules.may_have_dropped_symbol_of(bytes))
     }
 }
 

@@ -4,6 +4,10 @@
 //! *forecast*. Where it can, fatlink adds options that make the linker print a *report* of what it loads. If the report
 //! differs from the forecast in a way that matters, the output is removed and the caller gets a *correction* to link
 //! again with.
+//!
+//! `stages.rs` calls [`HostLinker::link`] once the device code is linked, or [`HostLinker::link_plainly`] if there is
+//! none. The *registration object* is the object that fatlink adds to hand the device code to the GPU runtimes. A
+//! `selection` is the forecast's list of objects, and the *scratch folder* holds the link's temporary files.
 
 use std::{
     cell::OnceCell,
@@ -54,8 +58,11 @@ pub(in crate::link) struct HostLinker<'l, 'a> {
 
 /// The inputs that fatlink adds to the host link, and what they were made from.
 pub(in crate::link) struct PreparedHostLink<'a> {
+    /// The objects that have device code.
     pub(in crate::link) program: ProgramUnits<'a>,
+    /// The linked device code for each GPU.
     pub(in crate::link) linked: LinkedImages<'a>,
+    /// The GPU runtime libraries that fatlink adds, or has failed to find.
     pub(in crate::link) runtimes: Runtimes,
     /// The copies that the linker gets in the place of some inputs, and the command line that names them.
     pub(in crate::link) substitutes: Substitutes,
@@ -78,7 +85,7 @@ struct FinishedRun<'a> {
     run: LinkerRun,
     report: Option<LoadReport<'a>>,
     /// Whether the linker's messages went straight to the terminal, so that the user has seen them.
-    has_spoken: bool,
+    wrote_to_terminal: bool,
 }
 
 /// Whether the user is to see what a run of the linker prints.
@@ -90,7 +97,8 @@ enum LinkerMessages {
 }
 
 impl<'l, 'a> HostLinker<'l, 'a> {
-    /// Finds the real linker. A compilation has no host link, so it takes the linker's name as given.
+    /// Finds the real linker. A run that only helps clang to compile a source (`--emit-fatbin-only`) has no host link,
+    /// so it takes the linker's name as given.
     pub(in crate::link) fn find(link: &'l LinkContext<'l, 'a>) -> Result<Self> {
         let path = if link.options.is_compilation() {
             link.options.linker.clone().unwrap_or_default()
@@ -206,7 +214,9 @@ impl<'l, 'a> HostLinker<'l, 'a> {
         };
         let correction = match (&reported.report, selection) {
             (None, _) => None,
-            (Some(report), Some(selection)) => Self::compare(report, &self.unchanged(&reported.run, selection))?,
+            (Some(report), Some(selection)) => {
+                Self::compare(report, &self.context_without_additions(&reported.run, selection))?
+            }
             (Some(report), None) => self.overlooked_device_code(inputs, report, &reported.run)?,
         };
         if let Some(correction) = correction {
@@ -239,7 +249,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     ) -> Result<Option<Correction<'a>>> {
         let Some(path) = inputs.other_file_with_device_code(report) else { return Ok(None) };
         let selection = inputs.select()?;
-        let correction = Self::compare(report, &self.unchanged(run, &selection))?;
+        let correction = Self::compare(report, &self.context_without_additions(run, &selection))?;
         // Unlike the quick look, the full selection follows the libraries that members name. If it has the file, it is
         // the correction.
         let is_modelled = selection.inputs.other_file_with_device_code(report).is_none();
@@ -270,12 +280,17 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             self.run(line.args().to_vec(), &output, &selection.inputs, Some(selection), LinkerMessages::Hidden)?;
         let Some(FinishedRun { run, report: Some(mut report), .. }) = reported else { return Ok(None) };
         substitutes.restore_originals(&mut report);
-        let context = ReportedRun { withheld: &substitutes.withheld, ..self.unchanged(&run, selection) };
+        let context =
+            ReportedRun { withheld: &substitutes.withheld, ..self.context_without_additions(&run, selection) };
         Ok(Self::compare(&report, &context).unwrap_or_default())
     }
 
     /// The context in which to read the report of a run to whose inputs fatlink has added nothing.
-    fn unchanged<'r>(&self, run: &'r LinkerRun, selection: &'r HostSelection<'a>) -> ReportedRun<'r, 'a> {
+    fn context_without_additions<'r>(
+        &self,
+        run: &'r LinkerRun,
+        selection: &'r HostSelection<'a>,
+    ) -> ReportedRun<'r, 'a> {
         let arena = self.link.arena;
         ReportedRun {
             run,
@@ -299,7 +314,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     /// Gives up a run that rested on a wrong forecast. If the user has seen the run's errors, a note withdraws them.
     fn reject(&self, reported: &FinishedRun<'a>, correction: Correction<'a>) -> ForecastVerdict<'a> {
         self.link.messages.discard();
-        if reported.has_spoken && !reported.run.has_succeeded() {
+        if reported.wrote_to_terminal && !reported.run.has_succeeded() {
             let note = format!(
                 "the errors above no longer count: the linker {}, so fatlink links again",
                 correction.difference
@@ -313,8 +328,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     /// Replaces the error of a failed host link by its likely cause, if fatlink knows one. These causes are not
     /// reported before the link, since the command line may allow undefined symbols.
     fn blame(&self, failure: Error, host: &HostInputs<'a>, prepared: &PreparedHostLink<'a>) -> Error {
-        let library_fault =
-            if self.link.line.shared() { None } else { host.nvcc.unserved_library(&prepared.program.units) };
+        let library_fault = if self.link.line.shared() { None } else { host.nvcc.twin_fault(&prepared.program.units) };
         match (library_fault, failure.kind()) {
             (Some(fault), kind @ ErrorKind::HostLinker(_)) => Error::from_diagnostic(kind, fault),
             _ => prepared.runtimes.blame(self.blame_host_lto(failure, &host.selection.inputs, Some(host))),
@@ -417,7 +431,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
             |path: &Path| known.contains(path) || *other_files.entry(path.to_owned()).or_insert_with(|| path.is_file());
         let report = trace.map(|trace| trace.read(&mut run.printed, is_file));
         let report = report.filter(|report| !report.is_empty() && !run.was_killed());
-        Ok(Some(FinishedRun { run, report, has_spoken: capture != Capture::All && io::stderr().is_terminal() }))
+        Ok(Some(FinishedRun { run, report, wrote_to_terminal: capture != Capture::All && io::stderr().is_terminal() }))
     }
 
     /// The request that makes the linker report what it loads, or `None` if this link can have no report.
@@ -450,6 +464,7 @@ impl<'l, 'a> HostLinker<'l, 'a> {
     }
 }
 
+/// Whether the arguments exceed the system's limit for a command line.
 fn is_too_long(args: &[OsString]) -> bool {
     args.iter().map(|arg| arg.len() + 1).sum::<usize>() > process::LONGEST_COMMAND
 }

@@ -1,8 +1,11 @@
-//! The host's side of a link: a forecast of the objects that the host linker will load, the run of that linker, and a
-//! check that it loaded those objects.
+//! This folder has the host's side of a link: a forecast of the objects that the host linker will load, the run of that
+//! linker, and a check that it loaded those objects.
 //!
 //! The forecast is needed because the device links come first, and must take the device code of exactly the objects and
 //! archive members that end up in the program. This file makes the forecast with the models in [`crate::linkers`].
+//!
+//! A *device link* links the device code for one GPU into an *image*. `stages.rs` calls [`Forecast::make`] first, and
+//! [`Forecast::corrected`] if the linker then reports other objects.
 
 mod audit;
 mod confirm;
@@ -52,8 +55,8 @@ impl<'a> HostInputs<'a> {
         libraries
     }
 
-    /// The files that may have had a device link of their own: shared libraries, and the outputs of `-r` links.
-    pub(super) fn linked_apart(&self, program: &ProgramUnits<'a>) -> Vec<File<'a>> {
+    /// Returns the files that may have had a device link of their own: shared libraries, and the outputs of `-r` links.
+    pub(super) fn separately_linked(&self, program: &ProgramUnits<'a>) -> Vec<File<'a>> {
         let shared = self.shared_libraries().into_iter();
         let finished = program.finished.iter().map(|&index| &self.selection.loaded[index]);
         let sealed = finished.filter(|object| edit::is_sealed(object.bytes));
@@ -107,7 +110,7 @@ impl<'a> Forecast<'a> {
 /// Fails if an input is missing or of no known format. `--emit-images` needs this check, since no host link follows
 /// that would report such an input. A GPU's runtime library may be missing, as it has no device code for the images.
 fn require_all(inputs: &Inputs<'_>) -> Result<()> {
-    let missing = inputs.missing().iter().find(|name| !runtime::is_named_by(name));
+    let missing = inputs.missing().iter().find(|name| !runtime::is_runtime_option(name));
     let error = match (missing, inputs.unknown().first()) {
         (Some(name), _) => Error::new(ErrorKind::Io, format!("cannot find or read {}", name.display())),
         (_, Some(path)) => Error::damaged("this is no object, library or linker script").within(&Origin::file(path)),

@@ -3,6 +3,9 @@
 //! The linker's dependency file (`--dependency-file`) names fatlink's temporary inputs, and must name the user's files
 //! instead. The output of a `-r` link is *sealed*: it is edited so that a later link does not link its device code
 //! again.
+//!
+//! `linker.rs` calls [`HostOutput::finish`] after a successful host link. A *device link* links the device code for one
+//! GPU, and the *scratch folder* holds the link's temporary files.
 
 use std::{
     fs,
@@ -53,9 +56,9 @@ impl HostOutput<'_> {
         let mut text = fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
         let copies =
             self.replacements.iter().map(|Replacement { original, copy }| (original.as_path(), copy.as_path()));
-        for (real, stand_in) in copies.chain([(output, self.path)]).filter(|(real, stand_in)| real != stand_in) {
+        for (real, temporary) in copies.chain([(output, self.path)]).filter(|(real, temporary)| real != temporary) {
             let escaped = real.as_os_str().as_encoded_bytes().replace(" ", "\\ ");
-            text = text.replace(stand_in.as_os_str().as_encoded_bytes(), escaped);
+            text = text.replace(temporary.as_os_str().as_encoded_bytes(), escaped);
         }
         let mended = line::edit_dependency_file(&text, self.added, device_files);
         files::write_atomically(path, |out| out.write_all(&mended))

@@ -1,5 +1,10 @@
 //! Adds the runtime libraries (libomptarget, libcudart, libamdhip64) that the program's device code needs and the host
-//! linker's line lacks. A compiler driver that was given no offload flag puts none of them on the command line.
+//! linker's command line (its *line*) lacks. A compiler driver that was given no offload flag puts none of them on the
+//! command line.
+//!
+//! `stages.rs` calls [`Runtimes::find`], and appends [`Runtimes::args`] to the host link. `program` holds the objects
+//! with device code (its *units*), `selection` tells what the host linker loads, and `hints` tell where the toolchain
+//! may be. A `kind` is a language: OpenMP, CUDA or HIP.
 
 use std::{
     ffi::OsString,
@@ -144,7 +149,7 @@ fn version_of(name: &str, library: &Path) -> Option<Vec<u32>> {
 }
 
 /// Whether the argument is the `-l` option of a runtime library.
-pub(super) fn is_named_by(arg: &OsString) -> bool {
+pub(super) fn is_runtime_option(arg: &OsString) -> bool {
     let name = arg.to_str().and_then(|arg| arg.strip_prefix("-l")).unwrap_or_default();
     LIBRARIES.iter().any(|(_, library, _)| name.trim_end_matches("_static") == *library)
 }
@@ -169,7 +174,8 @@ fn toolchain_dirs(hints: &Hints, program: &ProgramUnits<'_>, kind: OffloadKind) 
         _ => {
             let wanted = program.llvm_major(Some(kind));
             let candidates = Llvm::for_version(hints, wanted).into_iter().chain(Llvm::all(hints));
-            // libomptarget must expect its entries in the layout that the program's compiler wrote.
+            // libomptarget must expect the offload entries (clang's records of kernels and variables) in the layout
+            // that the program's compiler wrote.
             let suitable = candidates
                 .filter(|llvm| wanted.is_none_or(|major| EntryLayout::of(major) == EntryLayout::of(llvm.major)));
             let has_runtime = |dirs: &Vec<PathBuf>| dirs.iter().any(|dir| shared_library(dir, "omptarget").is_some());

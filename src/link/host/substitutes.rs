@@ -1,8 +1,12 @@
-//! Makes copies of the inputs that the host linker cannot take as they are, and puts the copies on its line.
+//! Makes copies of the inputs that the host linker cannot take as they are, and puts the copies on its command line.
+//! `stages.rs` calls [`Substitutes::make`] just before the host link, with the `selection` of objects that the linker
+//! is expected to load.
 //!
-//! A file that holds only device code becomes an empty archive. A bundle from HIP's old driver becomes the host object
-//! inside it. A nested archive is flattened. An object whose OpenMP kernels fatlink has renamed is written out with the
-//! new names. For Apple's linker, the offload entries are moved to the data segment.
+//! A file that holds only device code becomes an empty archive. A *bundle*, the container of host and device code that
+//! HIP's old driver (clang without `--offload-new-driver`) writes, becomes the host object inside it. An archive that
+//! holds other archives is flattened. An object whose OpenMP kernels fatlink has renamed is written out with the new
+//! names. For Apple's linker, the offload entries (clang's records of kernels and variables) are moved to the data
+//! segment.
 //!
 //! A *unit* is one object with its device code.
 
@@ -36,18 +40,20 @@ use crate::{
     },
 };
 
+/// An `ar` archive with no members, which is only the magic string.
 const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 
 /// The copies for one host link.
 pub(in crate::link) struct Substitutes {
     /// The host linker's line, with the copies in the place of their originals.
     pub(super) line: LinkLine,
+    /// The path of each copy, with that of its original.
     pub(super) replacements: Vec<Replacement>,
     /// The inputs whose copies are empty, since they hold nothing but device code.
     pub(super) withheld: Vec<PathBuf>,
 }
 
-/// The new content of the edited objects in one file. The key is the member's place if the file is an archive, and
+/// The new content of the edited objects in one file. The key identifies the member if the file is an archive, and
 /// `None` if the file is itself the object.
 type Edits<'a> = HashMap<Option<MemberId>, &'a [u8]>;
 
@@ -74,7 +80,7 @@ impl Substitutes {
         for original in selection.inputs.files().into_iter().filter(may_need_copy) {
             let origin = Origin::file(&original);
             let bytes = arena.map(&original)?;
-            // A linker would report the members of a nested archive under names that the forecast does not have.
+            // A linker would report the members of a nested archive under names that `selection` does not have.
             let flattened = nested::flatten(&origin, bytes, arena)?.map(|flat| flat.bytes);
             let edited = match edits.get(&*original) {
                 Some(edits) => Some(with_edits(&origin, flattened.unwrap_or(bytes), edits, arena)?),

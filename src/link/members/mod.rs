@@ -3,6 +3,11 @@
 //! A *unit* is the device code of one object, and a *member* of a link is one image of a unit. A link takes the units
 //! of all objects that the host linker loads. It also takes the units in libraries that define a symbol which it still
 //! needs (`resolve.rs`). Members that would add nothing to the image are then dropped (`unused.rs`).
+//!
+//! A *device link* links the device code of one language for one target, and that pair is its *variant*. An *image* is
+//! device code for one target, such as bitcode or a cubin. The *CPU device* is the host's own CPU, used as an OpenMP
+//! device. `device_pipeline.rs` passes each device linker's command to [`DeviceCodeSources::select`], and gets the
+//! members back.
 
 mod resolve;
 mod unused;
@@ -48,6 +53,7 @@ pub(super) struct DeviceCodeSources<'s, 'a> {
     pub(super) units: &'s [Unit<'a>],
     /// What the host linker loads, or `None` if fatlink makes no host link.
     pub(super) host: Option<&'s HostInputs<'a>>,
+    /// The host linker's command line.
     pub(super) line: &'s LinkLine,
     /// For each archive on the host's line, the members that the host linker does not load.
     unextracted: Vec<LazyLibrary<'s, 'a>>,
@@ -61,6 +67,7 @@ pub(super) struct DeviceCodeSources<'s, 'a> {
 }
 
 impl<'s, 'a> DeviceCodeSources<'s, 'a> {
+    /// Collects the sources. No library is read yet.
     pub(super) fn new(
         units: &'s [Unit<'a>],
         host: Option<&'s HostInputs<'a>>,
@@ -112,6 +119,8 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
         commands.iter().map(|command| self.select_for(command)).collect()
     }
 
+    /// Selects the members of one link. `command.line.removed_inputs` are the files that were taken off the device
+    /// linker's command line, so that fatlink can choose among their members.
     fn select_for(&self, command: &DeviceCommand) -> Result<DeviceMembers<'_, 'a>> {
         let mut loaded: Vec<&Unit<'a>> = self.units.iter().collect();
         let mut libraries: Vec<&LazyLibrary<'s, 'a>> = self.unextracted.iter().collect();

@@ -3,6 +3,9 @@
 //! A *unit* is the device code of one object. The link starts with the units of the objects that the host linker loads.
 //! As in any linker, each symbol that is needed and still undefined then pulls in a member that defines it, and that
 //! member may need further symbols.
+//!
+//! A *device link* links the device code of one language for one target, and that pair is its *variant*. A unit has one
+//! *image*, such as bitcode or a cubin, for each target. `members/mod.rs` calls [`select`] once for each link.
 
 use std::{cell::LazyCell, fmt};
 
@@ -79,7 +82,8 @@ type LazyMember<'u, 'a> = (&'u Unit<'a>, &'u DeviceCode<'a>, Vec<Symbol<'a>>);
 /// The `loaded` units keep the host's order, so that host and device pick the same one of several weak definitions.
 /// Device linkers have no notion of archive order, so a missing symbol comes from the first of `libraries` that has it,
 /// wherever the need arose. `roots` are the symbols of the device linker's `-u` options. `is_external` tells whether a
-/// shared library of the host offers a symbol to the CPU device.
+/// shared library of the host offers a symbol to the link, which is possible when OpenMP uses the host's CPU as a
+/// device.
 pub(super) fn select<'u, 'a>(
     variant: &Variant,
     loaded: &[&'u Unit<'a>],

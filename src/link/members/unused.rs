@@ -2,6 +2,11 @@
 //! only host code. With `-g`, any edit to such a file changes its device code, and would cost a whole device link.
 //!
 //! A member stays if it is a *root*, or if it has the prevailing definition of a symbol of a member that stays.
+//!
+//! A *device link* links the device code for one GPU into an *image*, and a *member* is one of its inputs. A member's
+//! `unit` is the object file that it comes from. A root is a member that is needed even if no other refers to it, and
+//! the prevailing definition is the one that a linker would choose. `members/mod.rs` calls [`remove`] after symbol
+//! resolution.
 
 use bstr::ByteSlice;
 

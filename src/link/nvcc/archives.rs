@@ -4,6 +4,10 @@
 //! not, and whatever GPU it is for. The object of `nvcc -dlink` then refers to each module's `__fatbinwrap_ID`, so the
 //! host linker loads them all, and their constructors run. Programs rely on that for plug-ins. Only CUDA's device
 //! runtime is left out unless device code calls it.
+//!
+//! `nvcc/mod.rs` calls these functions with the host linker's inputs, or with its `selection`: the objects that it is
+//! expected to load. A module is *device-linked* if some file holds its linked device code, and is *waiting* if none
+//! does. `DESCRIPTOR` is the prefix `__fatbinwrap`.
 
 use std::path::PathBuf;
 

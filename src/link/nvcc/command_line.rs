@@ -3,6 +3,8 @@
 //!
 //! Each of nvcc's options has a long name, written with two dashes, and a short name, written with one. `options.txt`
 //! lists both.
+//!
+//! The result is an [`NvccLine`], from which other files take the GPUs, the inputs and the options for the device link.
 
 use std::{
     env,
@@ -17,6 +19,8 @@ use crate::{
     link::driver::{name_of, with_response_files},
 };
 
+/// The table of nvcc's options. A row has the long name, the short name, and a third field if the option takes a value.
+/// A row that starts with `#` is a comment.
 const OPTIONS: &str = include_str!("options.txt");
 /// The limit on how deeply option files may name each other, which ends a file that names itself.
 const MOST_NESTED_FILES: usize = 15;
@@ -138,16 +142,16 @@ impl NvccLine {
 }
 
 /// One row of the table of options.
-struct Spelling {
+struct OptionRow {
     long: &'static str,
     short: &'static str,
     takes_value: bool,
 }
 
-fn spellings() -> impl Iterator<Item = Spelling> {
+fn option_rows() -> impl Iterator<Item = OptionRow> {
     OPTIONS.lines().filter(|row| !row.starts_with('#')).filter_map(|row| {
         let mut fields = row.split(' ');
-        Some(Spelling { long: fields.next()?, short: fields.next()?, takes_value: fields.next().is_some() })
+        Some(OptionRow { long: fields.next()?, short: fields.next()?, takes_value: fields.next().is_some() })
     })
 }
 
@@ -157,11 +161,11 @@ fn spellings() -> impl Iterator<Item = Spelling> {
 fn parse_option<'w>(arg: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) -> Option<(&'static str, OsString)> {
     let arg = arg.as_encoded_bytes();
     let (name, value) = arg.split_once_str("=").map_or((arg, None), |(name, value)| (name, Some(value)));
-    let is_named = |known: &Spelling| match name.strip_prefix(b"--") {
+    let is_named = |known: &OptionRow| match name.strip_prefix(b"--") {
         Some(long) => long == known.long.as_bytes(),
         None => &name[1..] == known.short.as_bytes(),
     };
-    if let Some(known) = spellings().find(is_named) {
+    if let Some(known) = option_rows().find(is_named) {
         let value = match value {
             Some(value) => files::os_string(value),
             None if known.takes_value => rest.next()?.clone(),
@@ -170,7 +174,7 @@ fn parse_option<'w>(arg: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) 
         return Some((known.long, value));
     }
     let (letter, value) = arg[1..].split_at_checked(1)?;
-    let known = spellings().find(|known| known.takes_value && known.short.as_bytes() == letter)?;
+    let known = option_rows().find(|known| known.takes_value && known.short.as_bytes() == letter)?;
     Some((known.long, files::os_string(value)))
 }
 

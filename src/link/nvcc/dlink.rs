@@ -4,6 +4,9 @@
 //! that holds the linked fat binary and registers it. There is no host link: the user adds that object to a later one.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! A *fat binary* is a container with the linked device code (the *image*) for each GPU. [`dlink`] checks nvcc's
+//! options, and [`link`] then runs the `DevicePipeline`, which makes the images, and writes the object.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -153,7 +156,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
         refuse_other_input(path, arena)?;
         objects.extend(units::read::files_in(path, arena)?);
     }
-    let program = ProgramUnits::of_objects(waiting_units(&objects, arena)?, &objects, options, line)?;
+    let program = ProgramUnits::of_objects(unlinked_units(&objects, arena)?, &objects, options, line)?;
 
     let scratch = &options.scratch(&line.output())?;
     let runner = &options.runner(scratch, log.observer)?;
@@ -167,7 +170,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
             units: &program.units,
             host: None,
             runtimes: &[],
-            linked_apart: &[],
+            separately_linked: &[],
             commands: CommandSource::Chosen(&program.machine),
             record_name: line.output(),
             runner,
@@ -222,14 +225,14 @@ fn refuse_other_input(path: &Path, arena: &Arena) -> Result<()> {
 
 /// The units to link: nvcc's modules whose device link is not among the inputs, and files of bare device code. Like
 /// nvlink, it leaves clang's objects to the final link.
-fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
-    let mut finished = HashSet::default();
+fn unlinked_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+    let mut linked_modules = HashSet::default();
     for (_, bytes) in objects.iter().filter(|(_, bytes)| !is_ordinary(bytes)) {
-        finished.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
+        linked_modules.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
     }
-    let is_waiting = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !finished.contains(id));
+    let is_unlinked = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !linked_modules.contains(id));
     let mut units = units::read::all(objects, UnitSource::Host, arena)?;
-    units.retain(|unit| is_waiting(unit) || units::read::is_device_only(unit.bytes));
+    units.retain(|unit| is_unlinked(unit) || units::read::is_device_only(unit.bytes));
     // The host linker loads no member that is a copy of an object which it has already.
     let mut seen = HashSet::default();
     units.retain(|unit| seen.insert(unit.bytes) || unit.origin.member().is_none());

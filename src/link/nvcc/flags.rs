@@ -5,6 +5,9 @@
 //! names, as `options.txt` has them.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! A *device link* links the device code for one GPU. nvcc's options come from the nvcc process that started this link,
+//! from `fatlink dlink`, or from fatlink's `--nvcc-flags`. The result is an [`NvccFlags`] in the link's `Options`.
 
 use std::{
     borrow::Cow,
@@ -34,7 +37,7 @@ const FOR_NVLINK: [(&str, &str); 5] = [
 /// The options that nvcc hands to nvlink under LTO only. They have the same names there.
 const FOR_LTO: [&str; 3] = ["maxrregcount", "split-compile", "split-compile-extended"];
 /// The remaining options that shape a device link, which the functions below read by name.
-const OTHERS: [&str; 9] = [
+const READ_BY_NAME: [&str; 9] = [
     "nvlink-options",
     "ptxas-options",
     "fatbin-options",
@@ -143,7 +146,8 @@ pub(crate) fn of_args(args: &[OsString]) -> Result<(Vec<String>, Options)> {
 /// The options that shape the device link, taken from the nvcc that started this link and spelled for `--nvcc-flags`.
 pub(in crate::link) fn of_driver(hints: &Hints) -> Vec<OsString> {
     let shapes_link = |name: &&str| {
-        FOR_NVLINK.iter().any(|(switch, _)| switch == name) || [&FOR_LTO[..], &OTHERS, &REFUSED].concat().contains(name)
+        FOR_NVLINK.iter().any(|(switch, _)| switch == name)
+            || [&FOR_LTO[..], &READ_BY_NAME, &REFUSED].concat().contains(name)
     };
     let line = NvccLine::of_driver();
     let options = line.options.iter().filter(|(name, _)| shapes_link(name));
@@ -169,13 +173,13 @@ fn for_nvlink(line: &NvccLine) -> Vec<OsString> {
         args.extend(FOR_LTO.iter().filter_map(|name| Some(long_option(name, line.values(name).last()?))));
         args.extend(line.passed_on("ptxas-options").into_iter().flat_map(|arg| ["-Xptxas".into(), arg]));
     }
-    args.extend(line.passed_on("nvlink-options").into_iter().flat_map(unambiguous));
+    args.extend(line.passed_on("nvlink-options").into_iter().flat_map(respell_unambiguously));
     args
 }
 
 /// Respells an argument for nvlink so that fatlink's table of linker options reads it rightly. That table would take
 /// `-lto` for `-l to`, and `-uidx` for `-u idx`. A value after `=` becomes an argument of its own.
-fn unambiguous(arg: OsString) -> Vec<OsString> {
+fn respell_unambiguously(arg: OsString) -> Vec<OsString> {
     let Some(text) = arg.to_str() else { return vec![arg] };
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     let name = match name {

@@ -3,6 +3,9 @@
 //! nvcc embeds each object's device code through top-level assembly, always under the name `fatbinData`. The host's LTO
 //! puts the assembly of all objects into one file, so two such objects define the name twice. An LTO object with no
 //! machine code also has no section in which a device link could find the device code.
+//!
+//! `link/host/linker.rs` calls [`host_lto_fault`] after the failure, and shows the result in place of its own error. A
+//! *module* is one compilation by `nvcc -rdc=true`, which its symbols reveal.
 
 use super::modules_in;
 use crate::{
@@ -13,7 +16,8 @@ use crate::{
 };
 
 /// The fault to report for a failed host link, if nvcc's objects among its inputs were compiled with `-flto` in a way
-/// that cannot work. If `host` is `None`, the loaded archive members are unknown, and only loose objects are examined.
+/// that cannot work. If `host` is `None`, the loaded archive members are unknown, and only objects outside archives are
+/// examined.
 pub(in crate::link) fn host_lto_fault<'a>(
     inputs: &Inputs<'a>,
     host: Option<&HostInputs<'a>>,

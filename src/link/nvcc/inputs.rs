@@ -1,4 +1,7 @@
 //! Works out which files nvcc would give to nvlink, its device linker, for a given nvcc command line.
+//!
+//! `fatlink dlink` links these files. `flags.rs` asks [`hide_references`] about them, to learn whether nvlink may drop
+//! the kernels and variables that no host code uses. `hints` tell where the CUDA toolkit may be.
 
 use std::{
     env, fs,

@@ -5,13 +5,17 @@
 //! call, so the host linker must load the host code of all those modules.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! An *image* is the linked device code for one GPU, and a *plan* describes the link that made it. A module is *pulled*
+//! if it was taken from a library only because other device code needs it. The *registration object* is the object that
+//! fatlink adds to the host link to hand the images to CUDA's runtime.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use foldhash::HashSet;
 use indexmap::IndexSet;
 
-use super::{Modules, nvlink::names_one_of};
+use super::{Modules, nvlink::refers_to_any};
 use crate::{
     base::{Pieces, Result, Target},
     format::{
@@ -90,8 +94,8 @@ impl<'a> LinkedModules<'a> {
 
     /// Whether this host object, of which nvlink knew nothing, refers to a kernel or variable that nvlink may have
     /// dropped.
-    pub(in crate::link) fn may_lack_what_is_named_by(&self, object: &[u8]) -> bool {
-        !self.droppable.is_empty() && names_one_of(object, |name| self.droppable.contains(name))
+    pub(in crate::link) fn may_have_dropped_symbol_of(&self, object: &[u8]) -> bool {
+        !self.droppable.is_empty() && refers_to_any(object, |name| self.droppable.contains(name))
     }
 }
 

@@ -1,8 +1,14 @@
-//! Everything that a link does for the objects of `nvcc -rdc=true`.
+//! This folder has everything that a link does for the objects of `nvcc -rdc=true`.
 //!
-//! Each such object is a *module* with an ID. It has no offload entries. Its constructor calls
-//! `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code is registered once every module has
-//! called. The registration object refers to each module's `__fatbinwrap_ID`, so that the host linker loads them all.
+//! Each such object is a *module* with an ID. It has none of the offload entries with which clang lists kernels and
+//! variables. Its constructor calls `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code
+//! is registered once every module has called. The *registration object*, which fatlink adds to the host link, refers
+//! to each module's `__fatbinwrap_ID`, so that the host linker loads them all. `REGISTER_MODULE` and `DESCRIPTOR` are
+//! the prefixes of those two symbols.
+//!
+//! The table follows the stages of `link/stages.rs`. The *host selection* predicts which objects the host linker loads,
+//! a *unit* is one object with its device code, a *recipe* is a device linker's final command, and an *image* is device
+//! code for one GPU.
 //!
 //! | Stage | State | File |
 //! |---|---|---|
@@ -44,7 +50,7 @@ use crate::{
 /// The ID of a module, as it stands at the end of the module's symbols.
 type ModuleId<'a> = &'a [u8];
 
-/// The modules on the host's line that the host linker alone would not bring into the program.
+/// The modules on the host linker's command line that the host linker alone would not bring into the program.
 #[derive(Default)]
 pub(super) struct Modules<'a> {
     /// The modules in archives that nvcc's own link would load.

@@ -6,6 +6,10 @@
 //! if it is given those objects. Pruning is safe only if no other host code refers to what is dropped.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! An *image* is device code for one GPU, such as a cubin, and is *bare* if no host object is around it. A member is
+//! one image of a unit that the link takes. A *module* is one compilation by `nvcc -rdc=true`. `link/plan.rs` calls
+//! [`Nvlink::plan`] for each device link, and applies the result to its options and inputs.
 
 use std::{
     ffi::OsStr,
@@ -180,10 +184,10 @@ fn droppable<'a>(
     sources: &DeviceCodeSources<'_, 'a>,
     arena: &'a Arena,
 ) -> Option<HashSet<&'a [u8]>> {
-    let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
+    let member_units: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
     // Every member must come from nvcc's object, or from a file with no host code. No object may be several members, as
     // it is after `ld -r`, since nvlink would get it twice.
-    let is_all_recorded = recorded.len() == members.len()
+    let is_all_recorded = member_units.len() == members.len()
         && members.iter().all(|member| member.unit.is_from_nvcc() || member.unit.is_bare_library());
     if !is_all_recorded || has_unknown_users(sources.line) {
         return None;
@@ -210,10 +214,12 @@ fn droppable<'a>(
     };
 
     let loaded = selection.loaded.iter().enumerate();
-    let mut others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: UnitSource::Host, index }));
+    let mut others = loaded.filter(|&(index, _)| !member_units.contains(&UnitId { source: UnitSource::Host, index }));
     let shared_libraries = selection.inputs.shared_libraries();
-    let is_named = others.any(|(_, object)| names_one_of(object.bytes, is_registered))
-        || shared_libraries.iter().any(|path| arena.map(path).map_or(true, |bytes| names_one_of(bytes, is_registered)))
+    let is_named = others.any(|(_, object)| refers_to_any(object.bytes, is_registered))
+        || shared_libraries
+            .iter()
+            .any(|path| arena.map(path).map_or(true, |bytes| refers_to_any(bytes, is_registered)))
         || selection.inputs.symbols_named_by_options().any(is_registered);
     (!is_named).then(|| definers.into_keys().collect())
 }
@@ -227,7 +233,7 @@ fn has_unknown_users(line: &LinkLine) -> bool {
 
 /// Whether a host object or shared library refers to an undefined symbol that `is_wanted` accepts. A file that cannot
 /// be read counts as doing so.
-pub(super) fn names_one_of(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+pub(super) fn refers_to_any(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
     let arena = Arena::default();
     let symbols = match read::identify(file) {
         read::FileKind::Object | read::FileKind::Bitcode => read::linker_symbols(file, &arena),

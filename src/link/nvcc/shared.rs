@@ -6,6 +6,10 @@
 //! `__cudaRegisterLinkedBinary_ID`.
 //!
 //! A *unit* is one object with its device code.
+//!
+//! A *device link* links the device code for one GPU into an *image*. `selection` tells which objects the host linker
+//! loads, and its `unextracted` archives hold the members that it leaves. `stages.rs` calls [`Modules::twins`], and
+//! adds the result to the units to link. A *fault* is an error message for the user.
 
 use std::path::{Path, PathBuf};
 
@@ -110,7 +114,7 @@ impl<'a> Modules<'a> {
 
     /// The fault of a waiting library that has no twin among `units`, or whose twin the host linker loads too. It is
     /// the likely cause if the host link fails, but it does no harm if the program does not need that library.
-    pub(in crate::link) fn unserved_library(&self, units: &[Unit<'a>]) -> Option<Diagnostic> {
+    pub(in crate::link) fn twin_fault(&self, units: &[Unit<'a>]) -> Option<Diagnostic> {
         let served: HashSet<ModuleId<'a>> = units.iter().flat_map(|unit| modules_in(&unit.host_symbols)).collect();
         self.loaded_twin(units).or_else(|| {
             let (_, library) = self.shared.waiting.iter().find(|(id, _)| !served.contains(*id))?;
@@ -125,8 +129,8 @@ impl<'a> Modules<'a> {
 
     /// Whether one of the units is the twin of a module in a shared library.
     pub(super) fn has_twins_among(&self, units: &[Unit<'a>]) -> bool {
-        let lent = units.iter().filter(|unit| unit.id.source != UnitSource::Host);
-        lent.flat_map(|unit| modules_in(&unit.host_symbols)).any(|id| self.shared.waiting.contains_key(id))
+        let not_loaded = units.iter().filter(|unit| unit.id.source != UnitSource::Host);
+        not_loaded.flat_map(|unit| modules_in(&unit.host_symbols)).any(|id| self.shared.waiting.contains_key(id))
     }
 
     /// The fault of a waiting library whose twin the host linker loads as well.

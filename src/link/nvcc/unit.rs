@@ -1,8 +1,13 @@
-//! What fatlink needs to know about a unit (one object with its device code) that comes from `nvcc -rdc=true`.
+//! This file tells what fatlink needs to know about a unit (one object with its device code) that comes from
+//! `nvcc -rdc=true`.
 //!
 //! Each compilation by nvcc is a *module* with an ID. Its host code has a constructor that calls
 //! `__cudaRegisterLinkedBinary_ID`, which the device link defines. The host code also has a *shadow* for each device
 //! variable: a host variable that stands for it in calls to the runtime.
+//!
+//! `REGISTER_MODULE` is the prefix of that function's name. An *image* is a unit's device code for one GPU, and
+//! *LTO-IR* is the intermediate code of `nvcc -dlto`. Most of this file is methods of [`Unit`], which is defined in
+//! `link/units/unit.rs`.
 
 use foldhash::HashSet;
 

@@ -1,8 +1,11 @@
-//! The options of a link, and the values that follow from them.
+//! This file holds the options of a link, and the values that follow from them.
 //!
 //! Most fields of [`Options`] are set by the option of the same name, which the table in `settings.rs` describes. Two
 //! of clang's tools come up here: `clang-linker-wrapper` (the *wrapper*), which fatlink can replace, and *HIP's old
 //! driver*, which is clang without `--offload-new-driver`.
+//!
+//! A *device link* links the device code for one GPU into an *image*, and a *fat binary* is a container of images. A
+//! *job* is a run of device tools whose result is cached. A linker's *line* is its command line.
 
 pub(super) mod file;
 pub(crate) mod settings;
@@ -38,9 +41,12 @@ pub struct Options {
     pub(crate) remote: RemoteSettings,
     /// The client of the remote cache. It is set only while a link that has a remote cache runs.
     pub(crate) remote_cache: Option<Arc<RemoteCache>>,
+    /// The command, such as `srun`, through which each job is run.
     pub(crate) launcher: Option<Vec<OsString>>,
     pub(crate) work_dir: Option<PathBuf>,
+    /// Whether device LTO is cut into *parts*, which are compiled and cached separately.
     pub(crate) incremental: bool,
+    /// The number of bitcode instructions that are worth a part of their own.
     pub(crate) part_size: Option<usize>,
     pub(crate) no_check: bool,
     pub(crate) if_prelinked: IfPrelinked,
@@ -54,6 +60,7 @@ pub struct Options {
     pub(crate) dry_run: bool,
     pub(crate) explain: bool,
     pub(crate) save_temps: bool,
+    /// The tar file in which the link is captured for a bug report.
     pub(crate) reproduce: Option<PathBuf>,
     pub(crate) verbose: bool,
     pub(crate) trace: Option<PathBuf>,

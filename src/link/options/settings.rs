@@ -1,7 +1,11 @@
-//! The one table of link options. It serves `fatlink link`, linker lines, the environment and option files.
+//! This file has the one table of link options. It serves `fatlink link`, the host linker's command line (its *line*),
+//! the environment and option files.
 //!
 //! The option `NAME` is spelled `--NAME` for `fatlink link` and in option files, `--fatlink-NAME` on a host linker's
 //! line, and `FATLINK_NAME` in the environment. A few options need no prefix on a linker's line.
+//!
+//! Callers pass arguments to [`take`], or call [`from_environment`]. Either looks the option up in [`SETTINGS`], whose
+//! row stores the value in an [`Options`].
 
 use std::{
     env,
@@ -41,6 +45,7 @@ const fn setting(name: &'static str, help: &'static str, action: SettingAction) 
     Setting { name, action, help }
 }
 
+/// Every option, with its name, its help text and its effect.
 #[rustfmt::skip]
 pub(crate) const SETTINGS: &[Setting] = &[
     setting("linker", "The host linker: a path, a program on PATH, or lld, bfd, gold or mold",
@@ -240,6 +245,7 @@ fn text(value: &OsStr) -> Result<&str> {
     value.to_str().ok_or_else(|| Error::usage(format!("`{}` is not valid UTF-8", value.display())))
 }
 
+/// Parses an option's value, and gives a usage error if it is not valid.
 pub(crate) fn parsed<T: FromStr<Err: std::fmt::Display>>(value: &OsStr) -> Result<T> {
     text(value)?
         .trim()
@@ -280,7 +286,7 @@ fn split_like_shell(value: &OsStr, what: &str) -> Result<Vec<OsString>> {
     Ok(args.iter().map(|arg| files::os_string(arg)).collect())
 }
 
-/// Adds one rule for each item of a comma-separated list of targets.
+/// Adds one rule, which adds or removes targets, for each item of a comma-separated list of targets.
 fn add_rules(options: &mut Options, list: &OsStr, rule: fn(String) -> TargetRule) -> Result<()> {
     let items = text(list)?.split(',').map(str::trim).filter(|item| !item.is_empty());
     options.choice.rules.extend(items.map(|item| rule(item.to_owned())));
@@ -296,8 +302,9 @@ fn add_named_gpus(options: &mut Options, list: &OsStr) -> Result<()> {
     Ok(())
 }
 
-/// Applies the value of `-Xoffload=`, which is `PATTERN,OPTION,OPTION...`. As in sed, a leading punctuation mark
-/// replaces the comma as the separator: `|gfx90a|-Wl,-z,defs`.
+/// Applies the value of `-Xoffload=`, which gives options to the links of the targets that match a pattern. The value
+/// is `PATTERN,OPTION,OPTION...`. As in sed, a leading punctuation mark replaces the comma as the separator:
+/// `|gfx90a|-Wl,-z,defs`.
 fn add_target_options(options: &mut Options, list: &[u8]) -> Result<()> {
     let (separator, list) = match list {
         [mark, rest @ ..] if mark.is_ascii_punctuation() && !b"@*?-_".contains(mark) => (*mark, rest),

@@ -1,5 +1,9 @@
 //! Works out the command that `--reproduce` captures, and the environment variables that go with it. The *replay* is
 //! the later run of that command from the captured files, perhaps on another machine.
+//!
+//! `reproduce/mod.rs` calls [`CapturedCommand::new`], and writes the result into the tar file of a bug report.
+//! *Private* arguments, which `private.rs` removes, are credentials and the options that concern only this machine. The
+//! rest are *public*.
 
 use std::{
     env,
@@ -29,7 +33,7 @@ pub(super) enum ReplayEntryPoint {
     /// The replay runs `fatlink link`.
     Subcommand,
     /// The replay runs fatlink under the name of this tool, such as `ld`.
-    Personality(OsString),
+    ToolName(OsString),
     /// The replay runs this compiler driver, which finds fatlink under the names of its tools.
     Driver(PathBuf),
 }
@@ -39,6 +43,7 @@ pub(super) struct CapturedCommand {
     pub(super) entry: ReplayEntryPoint,
     /// The program's arguments, with each response file replaced by its content.
     pub(super) args: Vec<OsString>,
+    /// The syntax of the linker's arguments: GNU's, Apple's or Microsoft's.
     pub(super) flavor: Flavor,
     /// The environment variables that the replay sets, each with its value.
     pub(super) variables: Vec<(String, OsString)>,
@@ -53,7 +58,8 @@ impl CapturedCommand {
             return Ok(Self::of_old_hip_driver(clang));
         }
 
-        // A link that the library was asked for has no invocation, and is replayed as `fatlink link`.
+        // A link that was started through fatlink's Rust API has no command line of its own (`invocation`), and is
+        // replayed as `fatlink link`.
         let as_subcommand = || [&["fatlink", "link", "--"].map(OsString::from), line.args()].concat();
         let invocation = options.invocation.clone().unwrap_or_else(as_subcommand);
         let mut args = expand_response_files(&invocation, line.flavor())?;
@@ -67,7 +73,7 @@ impl CapturedCommand {
         let (entry, context) = if is_subcommand {
             (ReplayEntryPoint::Subcommand, OptionContext::Alone)
         } else {
-            (ReplayEntryPoint::Personality(name), OptionContext::LinkerLine)
+            (ReplayEntryPoint::ToolName(name), OptionContext::LinkerLine)
         };
 
         let variables = replay_variables(options, line);
@@ -105,7 +111,7 @@ impl CapturedCommand {
     pub(super) fn program(&self) -> &OsStr {
         match &self.entry {
             ReplayEntryPoint::Subcommand => "fatlink".as_ref(),
-            ReplayEntryPoint::Personality(name) => name,
+            ReplayEntryPoint::ToolName(name) => name,
             ReplayEntryPoint::Driver(program) => program.as_ref(),
         }
     }

@@ -6,6 +6,10 @@
 //! | `arguments.txt` | the linker's arguments, with each absolute path rewritten to its copy in `root/` |
 //! | `replay.sh` | runs the link again in the copy of its working folder |
 //! | `about.txt` | fatlink's version, and the command |
+//!
+//! The link calls [`write_if_asked`] once it knows its input files. `command.rs` works out the command, `paths.rs`
+//! rewrites (*relocates*) its paths, `tree.rs` lists the files to copy, and `private.rs` removes credentials and the
+//! options that concern only this machine. What is left is called *public*.
 
 mod command;
 mod paths;
@@ -176,11 +180,13 @@ fn replay_script(
             add_line("\"${AR:-ar}\" qcsT ", &[vec![archive], members].concat(), "");
         }
     }
+    /// The end of the replayed command: the captured arguments, and then the script's own.
     const REST: &str = " @\"$top\"/arguments.txt \"$@\"";
+    /// The script's line that fills the folder `shims` with fatlink under the names of the tools that it replaces.
     const SETUP: &str = "\"$fatlink\" setup \"$top\"/shims >/dev/null\n";
     match &command.entry {
         ReplayEntryPoint::Subcommand => add_line("exec \"$fatlink\" ", fatlink_args, REST),
-        ReplayEntryPoint::Personality(name) => {
+        ReplayEntryPoint::ToolName(name) => {
             add_line(&format!("{SETUP}exec \"$top\"/shims/"), std::slice::from_ref(name), REST)
         }
         ReplayEntryPoint::Driver(program) => {

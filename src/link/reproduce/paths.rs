@@ -3,6 +3,9 @@
 //! The files that the paths name are added to the [`CapturedTree`], which becomes a copy of part of the file system. To
 //! *relocate* a path is to rewrite it so that it names its copy. Only absolute paths change, since the replay runs in
 //! the copy of the working folder.
+//!
+//! `--reproduce` captures a link for a bug report, and the *replay* is the later run of that link from the copy.
+//! `reproduce/mod.rs` calls these functions. A *device link* links the device code for one GPU.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -25,7 +28,7 @@ use crate::{
 
 /// The options whose values are left as they are, besides those that the table of linker options marks as
 /// [`OptionValueKind::Verbatim`]. They are options of ld64, of fatlink and of clang, whose values name no input of the
-/// link.
+/// link. The names are separated by blanks, and have no dashes in front.
 const ALSO_VERBATIM: &str = "install_name lto_library linker linker-path llvm-dir ld-path rocm-path plugin R \
     hip-path hip-device-lib-path gcc-toolchain gcc-install-dir resource-dir";
 /// The size above which a file is not taken for a linker script.

@@ -3,6 +3,9 @@
 //!
 //! Two things are private: the credentials in URLs, and the *local* options of fatlink, which concern only this machine
 //! (such as `--launcher` and `--cache-token-file`).
+//!
+//! `--reproduce` captures a link in a tar file for a bug report. Its other files pass their arguments through
+//! [`public_args`].
 
 use std::ffi::{OsStr, OsString};
 
@@ -18,20 +21,21 @@ use crate::{
 
 /// The options of a compiler driver that pass the next argument on to a linker.
 const FORWARDING_OPTIONS: [&str; 2] = ["-Xlinker", "-Xoffload-linker"];
-const PREFIX: &str = "--fatlink-";
+/// The prefix that marks an option of fatlink among a linker's arguments.
+const OPTION_PREFIX: &str = "--fatlink-";
 
 /// The arguments without the local options and without the credentials in URLs.
 ///
 /// With [`OptionContext::Alone`], the arguments up to `--` are fatlink's own, so their options need no prefix.
-pub(super) fn public_args(args: &[OsString], mut place: OptionContext) -> Vec<OsString> {
+pub(super) fn public_args(args: &[OsString], mut context: OptionContext) -> Vec<OsString> {
     let is_forwarding = |arg: &OsString| FORWARDING_OPTIONS.iter().any(|option| arg == option);
     let mut kept = Vec::new();
     let mut args = args.iter().flat_map(|arg| with_lists_split(arg)).peekable();
     while let Some(arg) = args.next() {
         if arg == "--" {
-            place = OptionContext::LinkerLine;
+            context = OptionContext::LinkerLine;
         }
-        let Some(is_complete) = local_option(&arg, place) else {
+        let Some(is_complete) = local_option(&arg, context) else {
             kept.push(without_credentials(&arg));
             continue;
         };
@@ -40,7 +44,7 @@ pub(super) fn public_args(args: &[OsString], mut place: OptionContext) -> Vec<Os
         if !is_complete {
             args.next_if(is_forwarding);
             args.next();
-        } else if place == OptionContext::Alone {
+        } else if context == OptionContext::Alone {
             args.next_if(|next| next == "on" || next == "off");
         }
     }
@@ -51,7 +55,7 @@ pub(super) fn public_args(args: &[OsString], mut place: OptionContext) -> Vec<Os
 /// removed alone. Any other argument stays as it is.
 fn with_lists_split(arg: &OsStr) -> Vec<OsString> {
     match linker_list(arg) {
-        Some(items) if arg.as_encoded_bytes().contains_str(PREFIX) => passed_to_linker(items),
+        Some(items) if arg.as_encoded_bytes().contains_str(OPTION_PREFIX) => passed_to_linker(items),
         _ => vec![arg.to_owned()],
     }
 }
@@ -63,10 +67,10 @@ pub(super) fn passed_to_linker(items: Vec<OsString>) -> Vec<OsString> {
 
 /// Recognises a local option. The result is `Some(true)` if the argument is the whole option, `Some(false)` if the
 /// option's value is the next argument, and `None` if it is no local option.
-fn local_option(arg: &OsStr, place: OptionContext) -> Option<bool> {
+fn local_option(arg: &OsStr, context: OptionContext) -> Option<bool> {
     let arg = arg.to_string_lossy();
-    let prefixed = arg.split_once(PREFIX).map(|(_, option)| option);
-    let bare = if place == OptionContext::Alone { arg.strip_prefix("--") } else { None };
+    let prefixed = arg.split_once(OPTION_PREFIX).map(|(_, option)| option);
+    let bare = if context == OptionContext::Alone { arg.strip_prefix("--") } else { None };
     [bare, prefixed].into_iter().flatten().find_map(|option| {
         let name = option.split('=').next()?;
         let setting = SETTINGS.iter().find(|setting| setting.name == name && setting.is_local())?;
@@ -83,9 +87,9 @@ pub(super) fn without_credentials(arg: &OsStr) -> OsString {
 mod tests {
     use super::*;
 
-    fn public(line: &str, place: OptionContext) -> String {
+    fn public(line: &str, context: OptionContext) -> String {
         let args: Vec<OsString> = line.split(' ').map(OsString::from).collect();
-        public_args(&args, place).join(" ".as_ref()).into_string().unwrap()
+        public_args(&args, context).join(" ".as_ref()).into_string().unwrap()
     }
 
     #[test]

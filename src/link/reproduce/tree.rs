@@ -1,5 +1,7 @@
-//! The part of the file system that `--reproduce` copies for a link. Folders and symbolic links are kept as they are,
-//! so that relative paths, `..` and the members of thin archives lead to the same files in the copy.
+//! This file lists the part of the file system that `--reproduce` copies into the tar file of a bug report. Callers add
+//! the paths of the link's inputs to a [`CapturedTree`], and `reproduce/mod.rs` then archives its nodes. Folders and
+//! symbolic links are kept as they are, so that relative paths, `..` and the members of thin archives lead to the same
+//! files in the copy.
 
 use std::{
     collections::BTreeMap,
@@ -10,6 +12,7 @@ use std::{
 /// The most symbolic links that are followed for one path, which is Linux's own limit.
 const MOST_LINKS: usize = 40;
 
+/// One folder, file or symbolic link to copy.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum CapturedNode {
     Folder,
@@ -52,10 +55,10 @@ impl CapturedTree {
         self.walk(&self.cwd.join(path), &mut 0);
     }
 
-    /// Adds each component of an absolute path, following symbolic links, and returns the path's real form. `links`
-    /// counts the links followed. The result is `None` if a component is missing or is a special file, or if there are
-    /// too many links.
-    fn walk(&mut self, path: &Path, links: &mut usize) -> Option<PathBuf> {
+    /// Adds each component of an absolute path, following symbolic links, and returns the path's *real* form, which has
+    /// no symbolic link or `..` in it. `symlinks` counts the links followed. The result is `None` if a component is
+    /// missing or is a special file, or if there are too many links.
+    fn walk(&mut self, path: &Path, symlinks: &mut usize) -> Option<PathBuf> {
         let mut real = PathBuf::new();
         for component in path.components() {
             let name = match component {
@@ -72,12 +75,12 @@ impl CapturedTree {
             let next = real.join(name);
             let kind = fs::symlink_metadata(&next).ok()?.file_type();
             let (node, resolved) = if kind.is_symlink() {
-                *links += 1;
-                if *links > MOST_LINKS {
+                *symlinks += 1;
+                if *symlinks > MOST_LINKS {
                     return None;
                 }
                 let target = fs::read_link(&next).ok()?;
-                let resolved = self.walk(&real.join(target), links)?;
+                let resolved = self.walk(&real.join(target), symlinks)?;
                 (CapturedNode::Link(relative_path(&real, &resolved)), resolved)
             } else if kind.is_dir() {
                 (CapturedNode::Folder, next.clone())

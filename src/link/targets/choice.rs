@@ -3,6 +3,10 @@
 //!
 //! A *variant* is one device link: a language, a target, an optional name and its options. A *JIT* variant makes an
 //! image that is compiled when the program loads it, such as PTX. A *unit* is the device code of one object.
+//!
+//! A *device link* links the device code for one GPU into an *image*. A unit *serves* a target if it has code that can
+//! be linked for it, and a `kind` is a language. `targets/mod.rs` passes the default variants to
+//! [`TargetChoice::variants`], and gets back those to link.
 
 use std::{cmp::Reverse, ffi::OsString};
 
@@ -42,7 +46,8 @@ pub(crate) enum TargetRule {
     Remove(String),
 }
 
-/// A parsed `[jit-]TARGETS[@NAME]`, which is the syntax of both rules and patterns.
+/// A parsed `[jit-]TARGETS[@NAME]`, which is the syntax of both rules and patterns. `TARGETS` is a GPU, a family, an
+/// alias or a wildcard. `@NAME` tells apart several links for one GPU, as in `gfx90a@fast`.
 pub(crate) struct TargetSpec {
     /// The targets, or `None` for `native`, which stands for the GPUs of this machine.
     selector: Option<Selector>,
@@ -52,7 +57,7 @@ pub(crate) struct TargetSpec {
     jit: bool,
     /// Whether an NVIDIA architecture is spelled out with no wildcard. `sm_80` then does not match the JIT variant
     /// `compute_80`.
-    literal: bool,
+    is_exact_sm: bool,
 }
 
 impl TargetSpec {
@@ -86,8 +91,8 @@ impl TargetSpec {
             "" | "device" if !text.trim().is_empty() => Some(Selector::parse("all")?),
             other => Some(Selector::parse_with(other, aliases)?),
         };
-        let literal = targets.strip_prefix("sm").is_some_and(starts_with_number) && !targets.contains(['*', '?']);
-        Ok(Self { selector, name: name.map(str::to_owned), jit, literal })
+        let is_exact_sm = targets.strip_prefix("sm").is_some_and(starts_with_number) && !targets.contains(['*', '?']);
+        Ok(Self { selector, name: name.map(str::to_owned), jit, is_exact_sm })
     }
 
     /// The selector, with `native` replaced by these devices.
@@ -100,7 +105,7 @@ impl TargetSpec {
             (true, is_jit) => is_jit,
             (false, false) => true,
             // A pattern covers JIT variants too, and so does a name. A bare `sm_80` means the cubin alone.
-            (false, true) => !self.literal || self.name.is_some(),
+            (false, true) => !self.is_exact_sm || self.name.is_some(),
         };
         let name_matches =
             |pattern: &String| variant.name.as_ref().is_some_and(|name| WildMatch::new(pattern).matches(name));
@@ -177,7 +182,8 @@ impl TargetChoice {
         Ok(variants)
     }
 
-    /// The link for the one HIP target that the compiler driver has chosen, with the options that match it.
+    /// The link for the one HIP target that HIP's old driver (clang without `--offload-new-driver`) has chosen, with
+    /// the options that match it.
     pub(in crate::link) fn given_variant(
         &self,
         target: &Target,
@@ -265,6 +271,7 @@ fn is_keyword(pattern: &str, keyword: &str) -> bool {
     pattern.trim().eq_ignore_ascii_case(keyword)
 }
 
+/// Words the warning for a pattern of `option` that matches none of `variants`.
 fn matches_nothing(option: &str, pattern: &str, variants: &[Variant]) -> Diagnostic {
     Diagnostic::new(format!("{option}={pattern} matches no target"))
         .note(format!("the targets are {}", text::join(variants, ", ")))
@@ -284,7 +291,7 @@ fn variants_to_add(
     for kind in OffloadKind::LINKED {
         let offered: Vec<&Target> = defaults.iter().filter(|link| link.kind == kind).map(|link| &link.target).collect();
         let of_kind: Vec<&Unit<'_>> = units.iter().filter(|unit| unit.has_code_of(kind)).collect();
-        for target in supplied(&selector, &offered, &of_kind) {
+        for target in targets_meant_by(&selector, &offered, &of_kind) {
             let lacking: Vec<&Unit<'_>> =
                 units.iter().filter(|unit| unit.has_kernels(kind) && !unit.serves(&target)).collect();
             if selector.gpu().is_some() && !lacking.is_empty() {
@@ -302,7 +309,7 @@ fn variants_to_add(
 
 /// The targets that `selector` means for this program. It prefers the `offered` targets, which would be linked by
 /// default. If it matches none of them, it means what the code of `units` can be linked for.
-fn supplied(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Vec<Target> {
+fn targets_meant_by(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Vec<Target> {
     let matched: Vec<Target> = offered.iter().copied().filter(|target| selector.matches(target)).cloned().collect();
     let code = || units.iter().flat_map(|unit| &unit.code);
     match selector {
@@ -318,7 +325,7 @@ fn supplied(selector: &Selector, offered: &[&Target], units: &[&Unit<'_>]) -> Ve
         Selector::Family(members) if matched.is_empty() => {
             members.iter().filter(|member| code().any(|code| code.image.target.fits(member))).cloned().collect()
         }
-        Selector::List(items) => items.iter().flat_map(|item| supplied(item, offered, units)).collect(),
+        Selector::List(items) => items.iter().flat_map(|item| targets_meant_by(item, offered, units)).collect(),
         _ => matched,
     }
 }

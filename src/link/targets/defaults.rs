@@ -4,6 +4,10 @@
 //! *complete* if its image would lack nothing that the program needs, and `gaps.rs` decides that. One target is
 //! *narrower* than another if it suits fewer GPUs, as `gfx90a:xnack+` does beside `gfx90a`. The rules look only at
 //! sets, so the order of the inputs cannot matter.
+//!
+//! An *image* is device code for one GPU, and a `kind` is a language: OpenMP, CUDA or HIP. A unit *serves* a target if
+//! it has code that can be linked for it, and a *gap* is what an incomplete image lacks. The build *names* a GPU with
+//! an option such as `--offload-arch` on the link. `targets/mod.rs` calls [`of`] once for each language.
 
 use std::collections::BTreeSet;
 
@@ -39,9 +43,9 @@ pub(super) fn of<'u, 'a>(units: &'u [Unit<'a>], kind: OffloadKind, named: &[Targ
         LanguageUnits { all: units, kind, compiled: units.iter().flat_map(|unit| targets_of(unit, kind)).collect() };
     let mut defaults = code.without_named_gpus();
 
-    let leading = code.leading_units();
+    let deciding = code.deciding_units();
     for gpu in named {
-        let targets = code.resolve([gpu]).into_iter().filter(|target| leading.iter().any(|unit| unit.serves(target)));
+        let targets = code.resolve([gpu]).into_iter().filter(|target| deciding.iter().any(|unit| unit.serves(target)));
         defaults.named.extend(targets.map(|target| (target, gpu.clone())));
     }
     let is_decided = |target: &Target| defaults.named.iter().any(|(named, _)| named.same_triple(target));
@@ -58,7 +62,7 @@ impl<'u, 'a> LanguageUnits<'u, 'a> {
     }
 
     /// The units that decide whether an image is of any use: those with kernels, or all if none has kernels.
-    fn leading_units(&self) -> Vec<&'u Unit<'a>> {
+    fn deciding_units(&self) -> Vec<&'u Unit<'a>> {
         let with_kernels = self.units(|unit| unit.has_kernels(self.kind));
         if with_kernels.is_empty() { self.units(|_| true) } else { with_kernels }
     }
@@ -72,8 +76,8 @@ impl<'u, 'a> LanguageUnits<'u, 'a> {
             return Defaults { targets: self.targets_of_all(&own_kernels), ..Defaults::default() };
         }
 
-        // 2. Those objects may bring only a callback or a hook for a library's kernels. Then their complete targets
-        // count.
+        // 2. Those objects may bring only a callback: a device function that a library's kernels call. Then their
+        // complete targets count.
         let own_code = self.units(|unit| is_loose_object(unit) && !gaps::is_blank(unit, self.kind));
         let for_own_code = self.only_complete(self.targets_of_all(&own_code));
         if !for_own_code.targets.is_empty() {
@@ -83,7 +87,7 @@ impl<'u, 'a> LanguageUnits<'u, 'a> {
         // 3. The complete targets of the libraries' kernels count. A callback may lie in a library too, and be built
         // for a GPU that the kernels serve without naming it. So the complete targets of the units that caused gaps are
         // added.
-        let of_kernels = self.targets_of_all(&self.leading_units());
+        let of_kernels = self.targets_of_all(&self.deciding_units());
         let mut defaults = self.only_complete(of_kernels.clone());
         let lacking: Vec<&Unit<'a>> = defaults.left_out.iter().map(|(_, gap)| gap.unit()).collect();
         for target in self.only_complete(self.targets_of_all(&lacking)).targets {
@@ -135,7 +139,7 @@ impl<'u, 'a> LanguageUnits<'u, 'a> {
         let is_complete = |target: &Target| gaps::first(self.all, self.kind, target).is_none();
         let candidates = self.compiled.iter().flat_map(|compiled| refinements(compiled, &self.compiled));
         let mut narrower: Vec<Target> =
-            candidates.filter(|candidate| *candidate != target && stands_for(&target, candidate)).collect();
+            candidates.filter(|candidate| *candidate != target && is_built_for(&target, candidate)).collect();
         if narrower.is_empty() || is_complete(&target) {
             return vec![target];
         }
@@ -176,7 +180,7 @@ fn refinements(target: &Target, others: &BTreeSet<&Target>) -> Vec<Target> {
 }
 
 /// Whether code for `wide` was built to be used on `narrow`, rather than merely running there as sm_80 does on sm_86.
-fn stands_for(wide: &Target, narrow: &Target) -> bool {
+fn is_built_for(wide: &Target, narrow: &Target) -> bool {
     wide.fits(narrow)
         && wide
             .sm()

@@ -3,6 +3,10 @@
 //!
 //! A *unit* is the device code of one object. For a given target, a unit is *present* if it has code that can be linked
 //! for the target, and *absent* if it has none.
+//!
+//! An *image* is the linked device code of one language (`kind`) for one target. The host *registers* each kernel and
+//! device variable with the runtime, which then looks it up in the image. `defaults.rs` and `targets/mod.rs` call
+//! [`first`] to decide whether a target can be linked, and what to tell the user.
 
 use std::collections::BTreeSet;
 
@@ -19,8 +23,8 @@ use crate::{
 
 /// A gap: the reason why an image is incomplete without one absent unit.
 pub(super) enum MissingCode<'u, 'a> {
-    /// The host registers a kernel or a variable of the unit. The name is `None` if the unit's constructor does the
-    /// registering, since then no list of names exists.
+    /// The host registers a kernel or a variable of the unit. The name is `None` if the object's own constructor does
+    /// the registering, as in nvcc's objects, since then no list of names exists.
     Registered(&'u Unit<'a>, Option<&'a [u8]>),
     /// The unit overrides a weak definition, which would take effect in its place.
     Override(LostOverride<'u, 'a>),

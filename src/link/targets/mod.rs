@@ -3,6 +3,9 @@
 //! `defaults.rs` derives a list from what the program's *units* (the device code of its objects) were compiled for, and
 //! from the GPUs that the build names (`named_gpus.rs`). `choice.rs` then applies the user's `--offload` rules. This
 //! file refuses a result that cannot work, and reports the GPUs whose images would be incomplete (`gaps.rs`).
+//!
+//! A *device link* links the device code for one GPU into an *image*. A unit *serves* a target if it has code that can
+//! be linked for it, and a variant's `kind` is its language. `device_pipeline.rs` calls [`choose`].
 
 pub(crate) mod choice;
 mod defaults;
@@ -35,7 +38,7 @@ pub(super) struct RequestedGpus {
 /// The warnings and errors about a choice of targets. They are returned and not reported, since the choice may be
 /// repeated.
 #[derive(Default)]
-pub(super) struct Remarks {
+pub(super) struct TargetFindings {
     /// Findings about the user's options, such as a pattern that matches nothing.
     pub(super) about_options: Findings,
     /// Findings about missing device code. `--check=off` silences these.
@@ -49,7 +52,7 @@ pub(super) fn choose<'a>(
     units: &[Unit<'a>],
     narrowing: &[Unit<'a>],
     requested: &RequestedGpus,
-) -> Result<(Vec<Variant>, Remarks)> {
+) -> Result<(Vec<Variant>, TargetFindings)> {
     let units: Cow<'_, [Unit<'a>]> =
         if narrowing.is_empty() { units.into() } else { [units, narrowing].concat().into() };
     let defaults = OffloadKind::LINKED.map(|kind| (kind, defaults::of(&units, kind, &requested.named)));
@@ -62,8 +65,8 @@ pub(super) fn choose<'a>(
         available.extend(others.into_iter().map(|target| Variant::new(*kind, target.clone())));
     }
 
-    let mut remarks = Remarks::default();
-    let warnings = &mut remarks.about_options.warnings;
+    let mut target_findings = TargetFindings::default();
+    let warnings = &mut target_findings.about_options.warnings;
     let mut variants = options.choice.variants(&units, &by_default, &available, &requested.native, warnings)?;
     // A language for which the user supplies finished images needs no device link.
     variants.retain(|variant| !options.overrides().iter().any(|(kind, _)| *kind == variant.kind));
@@ -78,8 +81,8 @@ pub(super) fn choose<'a>(
     } else {
         refuse_equal_names(&variants)?;
     }
-    remarks.about_code = missing_code(&options.choice, &units, &variants, &defaults, requested);
-    Ok((variants, remarks))
+    target_findings.about_code = missing_code(&options.choice, &units, &variants, &defaults, requested);
+    Ok((variants, target_findings))
 }
 
 /// Fails if a variant is for a kind of device that fatlink has no linker for.
@@ -162,8 +165,8 @@ fn report_unserved_gpus(
     }
 }
 
-/// The devices that `native` stands for, if an option uses that word: this machine's GPUs, and the CPU device if code
-/// was compiled for it with `-march=native`.
+/// The devices that `native` stands for, if an option uses that word: this machine's GPUs, and the host's CPU, as an
+/// OpenMP device, if code was compiled for it with `-march=native`.
 pub(super) fn native(
     choice: &TargetChoice,
     units: &[Unit<'_>],
@@ -212,7 +215,9 @@ mod tests {
         }
         let requested = RequestedGpus { native: vec![Target::from_arch("sm_86").unwrap()], ..RequestedGpus::default() };
         match choose(&options, &[Unit::sample("k.o", gpus, "")], narrowing, &requested) {
-            Ok((variants, remarks)) => text::join(variants, " ") + &text::join(remarks.about_options.warnings, ""),
+            Ok((variants, target_findings)) => {
+                text::join(variants, " ") + &text::join(target_findings.about_options.warnings, "")
+            }
             Err(error) => error.to_string(),
         }
     }

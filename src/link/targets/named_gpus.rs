@@ -1,4 +1,8 @@
 //! Finds the GPUs that the build names for its link, as with `clang --offload-arch=sm_80` or `nvcc -arch=sm_80`.
+//!
+//! `device_pipeline.rs` asks for these GPUs, which then replace the targets that fatlink would derive from the objects.
+//! The *linker wrapper* is `clang-linker-wrapper`, which fatlink replaces. When clang runs that wrapper only to compile
+//! a source (`is_compilation`), no GPU counts as named.
 
 use std::ffi::OsString;
 

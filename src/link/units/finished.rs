@@ -3,6 +3,11 @@
 //! Such *finished* code arrives in an object that `nvcc -dlink`, HIP's old driver, LLVM's linker wrapper, `fatlink
 //! wrap` or Intel's compiler has written. The user's objects still carry their unlinked device code (their *units*),
 //! and linking that again would register it twice. An *entry* is clang's record of one kernel or device variable.
+//!
+//! `stages.rs` calls [`leave_out`] after reading the units. *HIP's old driver* is clang without `--offload-new-driver`,
+//! and its linked code is a *bundle*. `fatlink wrap` makes an object that registers the user's ready-made *images*,
+//! which are device code for one GPU each. A `kind` is a language. An object from nvcc or the old driver has a
+//! *constructor* in place of entries, whose undefined (`awaited`) symbols a device link defines.
 
 use super::{
     ProgramUnits,
@@ -28,8 +33,8 @@ use crate::{
     registration,
 };
 
-/// The cure for a fault that fatlink cannot mend because LLVM's wrapper has made the device link.
-const BEHIND_LLVM: &str =
+/// The advice for a fault that fatlink cannot mend because LLVM's wrapper has made the device link.
+const RUN_BEFORE_WRAPPER_HELP: &str =
     "LLVM's wrapper linked the device code before fatlink was started; add -B and the folder from `fatlink setup`";
 
 /// An object with finished device code.
@@ -37,9 +42,9 @@ struct FinishedObject<'o, 'a> {
     object: &'o LoadedObject<'a>,
     symbols: Vec<Symbol<'a>>,
     /// The languages whose entries the object registers, if a linker wrapper has made it for this very link.
-    registers: Vec<OffloadKind>,
+    registered_kinds: Vec<OffloadKind>,
     /// The languages whose entries the object registers, if `fatlink wrap` has made it.
-    wraps: Vec<OffloadKind>,
+    wrapped_kinds: Vec<OffloadKind>,
     /// Whether the object holds the program's SYCL and SPIR-V code as Intel's compiler has linked it.
     is_intels_link: bool,
 }
@@ -51,8 +56,8 @@ impl<'o, 'a> FinishedObject<'o, 'a> {
         Ok(Self {
             object,
             symbols: read::symbols(object.bytes)?,
-            registers: registration::already_registered(object.bytes)?,
-            wraps: registration::wrapped_kinds(object.bytes)?,
+            registered_kinds: registration::already_registered(object.bytes)?,
+            wrapped_kinds: registration::wrapped_kinds(object.bytes)?,
             is_intels_link: finished.is_some_and(|section| !section.has_containers()),
         })
     }
@@ -90,10 +95,11 @@ pub(in crate::link) fn leave_out<'a>(
     remove_old_drivers_helpers(units, &finished);
     remove_intels_units(units, &finished);
     for kind in OffloadKind::LINKED {
-        let wrapped = finished.iter().filter(|finished| finished.wraps.contains(&kind));
+        let wrapped = finished.iter().filter(|finished| finished.wrapped_kinds.contains(&kind));
         let wrapped: Vec<&Origin> = wrapped.map(|finished| &finished.object.origin).collect();
         log.report(leave_to_wrapped(units, kind, &wrapped))?;
-        if let Some(FinishedObject { object, .. }) = finished.iter().find(|finished| finished.registers.contains(&kind))
+        if let Some(FinishedObject { object, .. }) =
+            finished.iter().find(|finished| finished.registered_kinds.contains(&kind))
         {
             log.detail(&format!("{} already registers the {kind} device code", object.origin));
             log.report(leave_to_registrar(options, units, kind, object.bytes, arena)?)?;
@@ -133,8 +139,9 @@ fn remove_intels_units(units: &mut Vec<Unit<'_>>, finished: &[FinishedObject<'_,
 /// since it was made when that library was built.
 fn tools_of_this_link(options: &Options, units: &[Unit<'_>], finished: &[FinishedObject<'_, '_>]) -> Prelinked {
     let mut tools = Prelinked::default();
-    for finished in
-        finished.iter().filter(|finished| finished.object.origin.member().is_none() && finished.wraps.is_empty())
+    for finished in finished
+        .iter()
+        .filter(|finished| finished.object.origin.member().is_none() && finished.wrapped_kinds.is_empty())
     {
         if let Some(unit) = nvcc::first_linked_by(&finished.symbols, units)
             && !registration::is_ours(finished.object.bytes)
@@ -144,7 +151,7 @@ fn tools_of_this_link(options: &Options, units: &[Unit<'_>], finished: &[Finishe
         if finished.is_old_drivers_bundle() && prelinked::may_follow_old_hip_driver(options) {
             tools.add(PrelinkTool::OldHipDriver, None);
         }
-        for &kind in &finished.registers {
+        for &kind in &finished.registered_kinds {
             if let Some(unit) = units.iter().find(|unit| unit.has_code_of(kind) && !unit.registers_itself()) {
                 tools.add(PrelinkTool::LlvmWrapper, Some(&unit.origin));
             }
@@ -198,12 +205,12 @@ fn leave_to_registrar<'a>(
     if !options.choice.rules.is_empty() || !options.choice.options.is_empty() {
         findings.warnings.push(
             Diagnostic::new(format!("--offload and -Xoffload have no effect on the {kind} device code"))
-                .help(BEHIND_LLVM),
+                .help(RUN_BEFORE_WRAPPER_HELP),
         );
     }
-    check::entries::check(units, kind, &image_symbols, &[], Some(BEHIND_LLVM), &mut findings);
+    check::entries::check(units, kind, &image_symbols, &[], Some(RUN_BEFORE_WRAPPER_HELP), &mut findings);
     if kind == OffloadKind::OpenMp {
-        regions::refuse_namesakes(units, BEHIND_LLVM, &mut findings);
+        regions::refuse_name_clashes(units, RUN_BEFORE_WRAPPER_HELP, &mut findings);
     }
     let all_units: Vec<&Unit<'a>> = units.iter().collect();
     for ImageSymbols { target, .. } in &image_symbols {

@@ -2,7 +2,11 @@
 //! know.
 //!
 //! Neither is ever dropped in silence. If fatlink was started in the place of LLVM's wrapper, it hands the whole link
-//! over to the real wrapper, which is then the link's *owner*. Device code that no tool will link is an error.
+//! over to the real wrapper. Device code that no tool will link is an error.
+//!
+//! `stages.rs` calls [`wrapper_for_options`] at the start, and [`wrapper_for_code`] once it has read the objects with
+//! device code (the program's *units*). If either returns a command, that command makes the link. `line` is the host
+//! linker's command line.
 
 use std::{
     borrow::Cow,
@@ -19,6 +23,7 @@ use crate::{
     linkers::line::LinkLine,
 };
 
+/// The file name of LLVM's wrapper.
 const WRAPPER: &str = "clang-linker-wrapper";
 /// The long options of the host linker that LLVM's wrapper reads, and so lists among its own.
 const LINKERS_OPTIONS: [&str; 8] =
@@ -26,7 +31,7 @@ const LINKERS_OPTIONS: [&str; 8] =
 
 /// The path and arguments of LLVM's wrapper, if the program has SYCL or SPIR-V code and the wrapper must therefore make
 /// this link. It is an error if the program has such code and the link cannot be handed over.
-pub(in crate::link) fn owner(
+pub(in crate::link) fn wrapper_for_code(
     program: &ProgramUnits<'_>,
     options: &Options,
     line: &LinkLine,
@@ -35,8 +40,8 @@ pub(in crate::link) fn owner(
     log: Log<'_>,
 ) -> Result<Option<(PathBuf, Vec<OsString>)>> {
     log.report(unclaimed_code(program, line))?;
-    // SPIR-V code needs no owner if the user removes it, or lists the targets with `--offload`. A list that names
-    // SPIR-V is refused later, when the targets are chosen.
+    // SPIR-V code needs no handing over if the user removes it, or lists the targets with `--offload`. A list that
+    // names SPIR-V is refused later, when the targets are chosen.
     let names_spirv =
         |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.to_lowercase().contains("spir"));
     let rules = &options.choice.rules;
@@ -63,7 +68,7 @@ pub(in crate::link) fn owner(
 
 /// The path and arguments of LLVM's wrapper, if the command line has an option that fatlink does not know and the
 /// wrapper's help lists it.
-pub(in crate::link) fn owner_of_options(
+pub(in crate::link) fn wrapper_for_options(
     options: &Options,
     line: &LinkLine,
     linker: &Path,

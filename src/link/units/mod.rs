@@ -3,6 +3,10 @@
 //!
 //! Device code is *finished* if it needs no further link, because it is not relocatable or a tool has linked it
 //! already. It is *foreign* if it comes from a compiler whose format fatlink cannot link, such as GCC.
+//!
+//! `stages.rs` calls [`ProgramUnits::read`] with the `selection`, which lists the objects that the host linker is
+//! expected to load. An *entry* is clang's record of one kernel or device variable, a `kind` is a language (OpenMP,
+//! CUDA or HIP), and a `Machine` is the host's CPU, triple and object format.
 
 pub(super) mod finished;
 pub(super) mod foreign;

@@ -1,6 +1,10 @@
 //! Tells the user that another tool has made the device link before fatlink was started, and how to change that.
 //! fatlink's cache and checks have no part in such a link. `--if-prelinked` chooses between a note, an error and
 //! silence.
+//!
+//! A *device link* links the GPU code of several objects. `finished.rs` collects the tools whose outputs it finds in a
+//! [`Prelinked`], and calls [`Prelinked::report`]. `DIR` in the advice is the folder from `fatlink setup`, which has
+//! fatlink under the names of the tools that it replaces.
 
 use crate::{
     base::{Diagnostic, Error, ErrorKind, Origin, Result, text},
@@ -69,13 +73,15 @@ impl Prelinked {
             format!("{} has already linked the device code{of_unit}", tool.name())
         });
         let fact = Diagnostic::new(format!("{}, so fatlink cannot speed that up", text::join(facts, ", and ")));
-        let cured = self.0.iter().fold(fact, |fact, (tool, _)| fact.help(tool.cure()));
+        let with_advice = self.0.iter().fold(fact, |fact, (tool, _)| fact.help(tool.cure()));
         const FOLDER: &str = "DIR is the folder from `fatlink setup`";
         match options.if_prelinked {
             IfPrelinked::Ignore => {}
-            IfPrelinked::Note => log.note(&cured.help(format!("{FOLDER}; -Wl,--if-prelinked=ignore hides this note"))),
+            IfPrelinked::Note => {
+                log.note(&with_advice.help(format!("{FOLDER}; -Wl,--if-prelinked=ignore hides this note")))
+            }
             IfPrelinked::Error => {
-                let error = cured.note("--if-prelinked=error makes this an error").help(FOLDER);
+                let error = with_advice.note("--if-prelinked=error makes this an error").help(FOLDER);
                 return Err(Error::from_diagnostic(ErrorKind::Check, error));
             }
         }

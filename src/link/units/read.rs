@@ -3,6 +3,10 @@
 //!
 //! Three shapes of file can be a unit: a host object with device code in its sections, a container of images with no
 //! host side, and a bare image such as a cubin or GPU bitcode.
+//!
+//! An *image* is device code for one target. A *container* holds several: LLVM's offload binary, HIP's bundle or CUDA's
+//! fatbin. *HIP's old driver* is clang without `--offload-new-driver`. `source` tells where the link found the files,
+//! and becomes part of each unit's ID.
 
 use std::path::Path;
 

@@ -1,15 +1,18 @@
 //! Gives each OpenMP target region a kernel of its own, by renaming regions that share a name but not their code.
 //!
-//! clang names a region `__omp_offloading_DEVICE_INODE_FUNCTION_lLINE`, where the device and the inode are the *ID* of
-//! the source file. The name is weak, so of two regions with one name the first serves both. That is right for an
-//! inline function or a template, which must be the same everywhere. But a header's `static` function is another
-//! function in each object, with other macros and other static variables, and so is a function in a source that is
-//! compiled twice. This file calls such a region *private*. The pointer to a static `declare target link` variable has
-//! the same problem.
+//! clang names a region `__omp_offloading_DEVICE_INODE_FUNCTION_lLINE`, where the file system's device number and the
+//! inode are the *ID* of the source file. The name is weak, so of two regions with one name the first serves both. That
+//! is right for an inline function or a template, which must be the same everywhere. But a header's `static` function
+//! is another function in each object, with other macros and other static variables, and so is a function in a source
+//! that is compiled twice. This file calls such a region *private*. The pointer to a static `declare target link`
+//! variable has the same problem.
 //!
 //! An object whose private names clash gets another file ID in those names. The new ID is as long as the old one, so
 //! one substitution renames everything in the host code and in the device code of all targets, and nothing moves. A
 //! *unit* is one object with its device code, and an *entry* is its record of one region or variable.
+//!
+//! `stages.rs` calls [`separate`] before the device code is linked. The renamed units replace the originals, and the
+//! host linker gets copies of their objects.
 
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
@@ -41,7 +44,7 @@ const MOST_TRIES: u32 = 1000;
 #[derive(Clone, PartialEq, Eq)]
 struct Stem<'a> {
     text: &'a [u8],
-    /// The place of the file ID in `text`.
+    /// The byte range of the file ID in `text`.
     id: std::ops::RangeInclusive<usize>,
 }
 
@@ -63,7 +66,7 @@ pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], rename_all: bool, ar
         match (renamed(&units[index], &stems, &mut new_stems, arena), clash) {
             (Some(renamed), _) => units[index] = renamed,
             (None, Some((owner, name))) => findings.errors.push(
-                same_name(&units[owner], &units[index], name)
+                same_name_error(&units[owner], &units[index], name)
                     .note(format!("the names in {} could not be changed", units[index].origin))
                     .help("give the function another name in each, or compile a copy of its file"),
             ),
@@ -75,10 +78,10 @@ pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], rename_all: bool, ar
 
 /// Reports an error for each private region that shares its name with an earlier unit's. This is for code that another
 /// tool has linked, where it is too late to rename anything.
-pub(super) fn refuse_namesakes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
+pub(super) fn refuse_name_clashes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
     for RegionRenaming { index, clash, .. } in renamings(units, false, findings) {
         if let Some((owner, name)) = clash {
-            findings.errors.push(same_name(&units[owner], &units[index], name).help(cure));
+            findings.errors.push(same_name_error(&units[owner], &units[index], name).help(cure));
         }
     }
 }
@@ -102,7 +105,7 @@ fn renamings<'a>(units: &[Unit<'a>], rename_all: bool, findings: &mut Findings) 
             first_users.entry(entry.name).or_insert(index);
             let Some(stem) = private_stem(entry.name, unit) else { continue };
             match earlier {
-                _ if !private_names.insert(entry.name) => findings.errors.push(merged(unit, entry.name)),
+                _ if !private_names.insert(entry.name) => findings.errors.push(merged_object_error(unit, entry.name)),
                 // If the command line has the same object twice, the host linker will report that.
                 Some(owner) if units[owner].bytes == unit.bytes => continue,
                 Some(owner) => clash = clash.or(Some((owner, entry.name))),
@@ -182,12 +185,12 @@ fn may_be_free_operator(mangled: &str) -> bool {
     })
 }
 
-/// A copy of the unit with a new ID in each of `stems`. `taken` collects the new stems of the whole link. The copy is
-/// read again to verify it, and the result is `None` if an old name is left or an entry or image is lost.
+/// A copy of the unit with a new ID in each of `stems`. `used_stems` collects the new stems of the whole link. The copy
+/// is read again to verify it, and the result is `None` if an old name is left or an entry or image is lost.
 fn renamed<'a>(
     unit: &Unit<'a>,
     stems: &[Stem<'a>],
-    taken: &mut HashSet<Vec<u8>>,
+    used_stems: &mut HashSet<Vec<u8>>,
     arena: &'a Arena,
 ) -> Option<Unit<'a>> {
     // The new ID depends on the device code alone, so that an edit to host code leaves the device link in the cache.
@@ -200,7 +203,7 @@ fn renamed<'a>(
     for stem in stems {
         let mut candidates =
             (0..MOST_TRIES).map(|attempt| with_new_id(stem, seed.clone().update(&attempt.to_le_bytes())));
-        let new = candidates.find(|candidate| taken.insert(candidate.clone()))?;
+        let new = candidates.find(|candidate| used_stems.insert(candidate.clone()))?;
         super::substitution::replace_text(&mut bytes, stem.text, &new, has_bitcode);
     }
 
@@ -226,14 +229,14 @@ fn with_new_id(stem: &Stem<'_>, seed: &blake3::Hasher) -> Vec<u8> {
 }
 
 /// The error for two units whose private regions have one name.
-fn same_name(first: &Unit<'_>, second: &Unit<'_>, name: &[u8]) -> Diagnostic {
+fn same_name_error(first: &Unit<'_>, second: &Unit<'_>, name: &[u8]) -> Diagnostic {
     let (first, second) = (&first.origin, &second.origin);
     Diagnostic::new(format!("{first} and {second} each have their own {}, under one name", names::readable(name)))
         .note(format!("both would run the kernel of {first}"))
 }
 
 /// The error for a unit that has two private regions of one name.
-fn merged(unit: &Unit<'_>, name: &[u8]) -> Diagnostic {
+fn merged_object_error(unit: &Unit<'_>, name: &[u8]) -> Diagnostic {
     Diagnostic::new(format!(
         "it was merged from objects that each have their own {}, under one name",
         names::readable(name)

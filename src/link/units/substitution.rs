@@ -2,6 +2,9 @@
 //!
 //! A native object holds its strings as bytes. Bitcode holds its symbols as bytes too, but packs each constant string
 //! into a stream of bits, at any position and with six, seven or eight bits to a character.
+//!
+//! `regions.rs` calls [`replace_text`] to rename OpenMP kernels in an object's host code and embedded device code at
+//! once.
 
 use memchr::memmem;
 

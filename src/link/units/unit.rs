@@ -1,8 +1,11 @@
-//! A *unit*: one object or archive member with its device code, and the rules for which of its images serve a target.
+//! This file defines a *unit*, which is one object or archive member with its device code. It also has the rules for
+//! which of a unit's images *serve* a target, that is, can be linked for it. `read.rs` makes the units, and every later
+//! stage of a link reads them.
 //!
 //! An object has one *image* for each GPU that it was compiled for. Its host code tells the runtime of its kernels and
-//! device variables in one of two ways. clang's new offload driver leaves an *entry* for each, which the registration
-//! object later walks. nvcc and HIP's old driver give the object a constructor that registers them itself.
+//! device variables in one of two ways. clang's new offload driver leaves an *entry* for each, and code that fatlink
+//! adds to the program later walks the entries. nvcc and HIP's old driver (clang without `--offload-new-driver`) give
+//! the object a constructor that registers them itself.
 
 use std::cmp::Reverse;
 
@@ -24,8 +27,8 @@ use crate::{
 pub(crate) enum UnitSource {
     /// The unit is among the objects that the host linker loads.
     Host,
-    /// The unit is an archive member that the host linker does not load. The number is the archive's index in the host
-    /// selection's `unextracted`.
+    /// The unit is an archive member that the host linker does not load. The number is the archive's index in
+    /// `HostSelection::unextracted`, the list of archives with such members.
     Unextracted(usize),
     /// The unit is in a file that only device linkers are given. The number tells those files apart.
     Named(usize),
@@ -43,6 +46,7 @@ pub(crate) struct UnitId {
 #[derive(Clone, Debug)]
 pub(crate) struct Unit<'a> {
     pub(crate) id: UnitId,
+    /// The object's name in messages, such as `main.o` or `libfoo.a(bar.o)`.
     pub(crate) origin: Origin,
     /// The whole object file.
     pub(crate) bytes: &'a [u8],
@@ -63,8 +67,8 @@ pub(crate) struct Unit<'a> {
 /// object has no entries.
 #[derive(Clone, Debug)]
 pub(crate) struct Constructor<'a> {
-    /// The undefined symbols through which the constructor reaches the linked device code. The object that a device
-    /// link leads to defines them.
+    /// The undefined symbols through which the constructor reaches the linked device code. The object that holds the
+    /// linked device code defines them.
     pub(crate) awaited: Vec<&'a [u8]>,
     pub(crate) registers_kernels: bool,
     pub(crate) registers_variables: bool,
@@ -276,20 +280,20 @@ impl<'a> Unit<'a> {
             self.code.iter().filter(|code| wanted(code) && code.serves(target)).collect();
         serving.sort_by_cached_key(|code| Reverse(closeness(code)));
 
-        let mut taken: Vec<(&DeviceCode<'a>, Vec<Symbol<'a>>)> = Vec::new();
+        let mut chosen: Vec<(&DeviceCode<'a>, Vec<Symbol<'a>>)> = Vec::new();
         for code in serving {
             let symbols = code.symbols().map_err(|error| error.within(&self.origin))?;
-            let is_closest = taken.first().is_none_or(|(first, _)| closeness(first) == closeness(code));
-            if is_closest || !is_same_source(&symbols, taken.iter().flat_map(|(_, symbols)| symbols)) {
-                taken.push((code, symbols));
+            let is_closest = chosen.first().is_none_or(|(first, _)| closeness(first) == closeness(code));
+            if is_closest || !is_same_source(&symbols, chosen.iter().flat_map(|(_, symbols)| symbols)) {
+                chosen.push((code, symbols));
             }
         }
-        Ok(taken)
+        Ok(chosen)
     }
 }
 
-/// Whether this symbol is unique to one compilation. That holds for HIP's compilation-unit ID and for nvcc's descriptor
-/// of a module.
+/// Whether this symbol is unique to one compilation. That holds for HIP's compilation-unit ID and for `__fatbinwrap_ID`
+/// (`DESCRIPTOR`), which nvcc defines in each object.
 pub(crate) fn is_identifying(symbol: &[u8]) -> bool {
     is_named(symbol, b"__hip_cuid_") || is_named(symbol, DESCRIPTOR)
 }
@@ -299,11 +303,11 @@ pub(crate) fn is_named(symbol: &[u8], prefix: &[u8]) -> bool {
     symbol.starts_with(prefix) || symbol.strip_prefix(b"_").is_some_and(|rest| rest.starts_with(prefix))
 }
 
-/// Whether an image with `symbols` repeats the images that have the `taken` symbols. It does if it strongly defines a
+/// Whether an image with `symbols` repeats the images that have the `chosen` symbols. It does if it strongly defines a
 /// symbol that they define, or if it defines nothing new.
-fn is_same_source<'s, 'a: 's>(symbols: &[Symbol<'a>], taken: impl Iterator<Item = &'s Symbol<'a>>) -> bool {
-    let taken: HashSet<&[u8]> = taken.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name).collect();
+fn is_same_source<'s, 'a: 's>(symbols: &[Symbol<'a>], chosen: impl Iterator<Item = &'s Symbol<'a>>) -> bool {
+    let chosen: HashSet<&[u8]> = chosen.filter(|symbol| symbol.is_defined()).map(|symbol| symbol.name).collect();
     let mut defined = symbols.iter().filter(|symbol| symbol.is_defined());
-    defined.clone().any(|symbol| !symbol.weak && taken.contains(symbol.name))
-        || defined.all(|symbol| taken.contains(symbol.name))
+    defined.clone().any(|symbol| !symbol.weak && chosen.contains(symbol.name))
+        || defined.all(|symbol| chosen.contains(symbol.name))
 }

@@ -3,6 +3,10 @@
 //! Two copies are harmless as long as they cannot come to differ. Machine code does not show which variables are
 //! written, so the rules here go by who can reach a variable, and by whether it looks like a *table*: initialised data
 //! that kernels are taken only to read.
+//!
+//! An *image* is the linked device code for one GPU. A program and each of its shared libraries may have images of
+//! their own. `program.rs` and `pairs.rs` pass two images to [`conflicts`], and report the names that it returns. A
+//! variable's *host symbol* is the symbol of the same name in the host code.
 
 use std::cell::LazyCell;
 
@@ -57,7 +61,7 @@ pub(super) fn accesses_device_variables(symbols: &[Symbol<'_>]) -> bool {
     const ACCESS_FUNCTIONS: [&str; 4] = ["ToSymbol", "FromSymbol", "GetSymbolAddress", "target_data_update"];
     symbols.iter().filter(|symbol| !symbol.is_defined()).any(|Symbol { name, .. }| {
         RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with_str(prefix))
-            && ACCESS_FUNCTIONS.iter().any(|part| name.contains_str(part))
+            && ACCESS_FUNCTIONS.iter().any(|fragment| name.contains_str(fragment))
     })
 }
 

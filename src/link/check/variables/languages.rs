@@ -5,6 +5,9 @@
 //!
 //! A *plan* describes the device link of one image. Its *members* are the pieces of device code that it takes, each of
 //! which comes from a *unit*, that is, an object file.
+//!
+//! An *image* is linked device code, and a plan's `variant` gives its language (`kind`) and target. `check/mod.rs`
+//! calls [`across_languages`] before the device links run, and reports the errors in `findings`.
 
 use std::cell::LazyCell;
 

@@ -4,6 +4,9 @@
 //! shared: the dynamic loader gives the whole process one copy of an exported variable, while a hidden variable is
 //! private to its library. An *identifying* symbol is one that only a single object defines, such as HIP's
 //! `__hip_cuid_HASH`.
+//!
+//! An *image* is the linked device code for one GPU, and a section whose role is `Finished` holds such images.
+//! `program.rs` and `pairs.rs` make a [`LibraryWithImages`] of each such file among the link's inputs, and query it.
 
 use std::cell::OnceCell;
 
@@ -35,6 +38,7 @@ const ELF_MAGIC: &[u8] = b"\x7fELF";
 /// A shared library or the output of a `-r` link that has images of its own. Most links have no cause to look further
 /// than its sections, so all else is read when it is first needed.
 pub(super) struct LibraryWithImages<'a> {
+    /// The file's name, as messages show it.
     pub(super) origin: Origin,
     pub(super) bytes: &'a [u8],
     /// The sections that hold device code.
@@ -109,7 +113,8 @@ impl<'a> LibraryWithImages<'a> {
     }
 
     /// Whether several objects register one and the same HIP bundle. fatlink's output looks like this when it has
-    /// linked objects from HIP's old driver, which have no table of offload entries to show the device link.
+    /// linked objects from HIP's old driver (clang without `--offload-new-driver`). Those lack the section that
+    /// otherwise shows a device link: the table of clang's offload entries, one for each kernel and variable.
     fn has_one_bundle_for_several_records(&self) -> bool {
         let records = read::sections_named(self.bytes, |name| name == ".hipFatBinSegment").unwrap_or_default();
         let is_one_bundle = |section: &DeviceSection<'a>| {

@@ -1,13 +1,17 @@
 //! Checks that a writable device variable exists only once on each GPU.
 //!
-//! Each image that holds a variable has a copy of its own, and what is written to one copy never reaches another. A
-//! variable can end up in two images in three ways, and each has its file:
+//! An *image* is the result of a *device link*: the linked device code of one language for one GPU. Each image that
+//! holds a variable has a copy of its own, and what is written to one copy never reaches another. A variable can end up
+//! in two images in three ways, and each has its file:
 //!
 //! - `languages`: the program has images for two languages, such as CUDA and OpenMP.
 //! - `program`: the program and one of its libraries have each had a device link.
 //! - `pairs`: two shared libraries have each had a device link.
 //!
 //! `library` reads the libraries, and `copies` decides whether two copies can come to differ.
+//!
+//! `program` and `pairs` return [`SecondCopy`] values. The functions here turn those into errors, once it is known
+//! which libraries the program loads.
 
 mod copies;
 mod languages;
@@ -58,6 +62,7 @@ pub(in crate::link) fn in_loaded_libraries<'c>(
     Findings { errors: loaded.map(|copy| copy.finding.clone()).collect(), warnings: Vec::new() }
 }
 
+/// Returns the last component of a path.
 fn without_folders(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }

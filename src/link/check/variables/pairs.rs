@@ -4,6 +4,10 @@
 //! on the command line of a later host link. A variable is a fault if the host treats it as one, because the dynamic
 //! loader merges its host symbols or because C++ promises a single copy, while the GPU has two copies that can come to
 //! differ.
+//!
+//! An *image* is a library's linked device code for one GPU and one language (`kind`). `link/host/linker.rs` calls
+//! [`between_libraries`] after the host link. Each [`SecondCopy`] in the result becomes an error if the program loads
+//! both libraries.
 
 use std::{cell::LazyCell, path::Path};
 
@@ -67,6 +71,7 @@ enum HostAccess<'a> {
 }
 
 impl<'a> HostAccess<'a> {
+    /// Works out the host's access from the runtime functions that `output` and the `libraries` import.
     fn of(libraries: &[File<'a>], output: &Path, arena: &'a Arena) -> Self {
         let calls_runtime =
             |file: &[u8]| read::symbols(file).is_ok_and(|symbols| copies::accesses_device_variables(&symbols));
@@ -119,8 +124,8 @@ impl<'a> ComparedLibrary<'a> {
             LazyCell::new(|| self.library.has_static_cuda_runtime() || other.library.has_static_cuda_runtime());
         OffloadKind::LINKED.into_iter().find_map(|kind| {
             // Calls to CUDA's static runtime do not show among a library's imports, so the host may set a variable
-            // unseen. That is not assumed of a table, nor of a weak variable, which is in every library that includes
-            // its header.
+            // unseen. That is not assumed of a table (initialised data that kernels are taken only to read), nor of a
+            // weak variable, which is in every library that includes its header.
             let may_be_set_unseen = |variable: &ImageVariable<'a>| {
                 kind == OffloadKind::Cuda && !variable.is_weak && !variable.is_table && *has_static_runtime
             };

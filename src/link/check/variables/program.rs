@@ -6,6 +6,10 @@
 //! A *unit* is an object with its device code, and a *member* is a piece of that code in one device link. A member is
 //! *pulled* if it was taken from an archive only because other device code needs it. An *entry* is the record by which
 //! a host object registers a kernel or variable.
+//!
+//! An *image* is the linked device code for one GPU. The *CPU device* is the host's own CPU, used as an OpenMP device.
+//! [`in_libraries`] is called after the program's device links. Each [`SecondCopy`] in its result holds an error (a
+//! *finding*) to report if the program loads that library.
 
 use std::cell::LazyCell;
 
@@ -329,8 +333,8 @@ fn registered_variables<'a>(member: &DeviceMember<'_, 'a>, kind: OffloadKind) ->
     let variables = unit.entries.iter().filter(|entry| entry.kind == Some(kind) || member.pulled.is_some());
     let in_entries =
         variables.filter(|entry| entry.needs_device_symbol() && !entry.is_kernel()).map(|entry| entry.name);
-    // An object from nvcc or HIP's old driver has no entries. Each variable that its constructor registers has a
-    // *shadow*, which is a host symbol of the same name.
+    // An object from nvcc or HIP's old driver (clang without `--offload-new-driver`) has no entries. Each variable that
+    // its constructor registers has a *shadow*, which is a host symbol of the same name.
     let symbols = if unit.registers_variables_itself() {
         unit.likely_symbols(member.code).unwrap_or_default()
     } else {
