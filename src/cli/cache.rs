@@ -1,4 +1,7 @@
 //! The command `fatlink cache`, which shows the statistics of the cache of device links, and cleans it.
+//!
+//! A link stores the result of each *job*, a piece of device work, as one entry of the cache. A hit is *remote* if the
+//! result came from a shared HTTP server, and *local* if it came from the cache's folder.
 
 use std::{env, path::PathBuf, time::Duration};
 

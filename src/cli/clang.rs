@@ -1,4 +1,6 @@
 //! Tells the stand-ins for LLVM's tools about the clang that started them, which is the parent process.
+//!
+//! A *stand-in* is fatlink when it runs under the name of an LLVM tool, in that tool's place.
 
 use std::path::PathBuf;
 

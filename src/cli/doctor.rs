@@ -1,4 +1,7 @@
 //! The command `fatlink doctor`, which shows the tools that were found, and how to get any that are missing.
+//!
+//! In the survey that it prints, a component's `cure` is the advice on how to get it. An `obstacle` is the reason why
+//! nothing can be linked at all, and makes the command fail.
 
 use std::{fmt::Write, path::PathBuf};
 

@@ -3,6 +3,10 @@
 //!
 //! Each way collects fatlink's options from the environment and from the arguments, and then calls the library. The
 //! *line* is the linker's command line.
+//!
+//! HIP's *old driver* is clang without `--offload-new-driver`, which runs `lld` itself to link device code. A `Flavor`
+//! is a linker's syntax: GNU's, Microsoft's or Apple's. A *rule for targets* is an option, such as `--offload`, that
+//! changes which GPUs are linked for. A `Monitor` prints a link's messages and progress.
 
 use std::{env, ffi::OsString, path::Path, process::Command};
 
@@ -50,7 +54,7 @@ pub(super) fn description() -> clap::Command {
 }
 
 /// Runs `fatlink link [OPTIONS] -- LINKER-ARGS`.
-pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
+pub(super) fn link_subcommand(args: &[OsString]) -> Result<()> {
     let Some(split) = args.iter().position(|arg| arg == "--") else {
         return Err(
             Error::usage("the linker's arguments are missing").help("write fatlink link [OPTIONS] -- LINKER-ARGS")
@@ -64,7 +68,7 @@ pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
                 return Err(Error::usage(format!("`{}` is not an option of fatlink link", arg.display()))
                     .help("the linker's arguments go after `--`"));
             }
-            taken => own_args = &own_args[taken..],
+            consumed => own_args = &own_args[consumed..],
         }
     }
     reader.link(&args[split + 1..])
@@ -84,7 +88,7 @@ pub(super) fn dlink(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     let passes_next_arg_on = |arg: &OsString| arg == "-Xlinker" || arg == "-Xcompiler";
     let nvcc_args = reader.without_own_options(&LinkerArgs::expand(args, Flavor::Gnu)?.expanded, passes_next_arg_on)?;
-    reader.let_line_choose_targets();
+    reader.prefer_command_line_targets();
     let options = &reader.options;
     let shows_commands =
         options.verbose || options.dry_run || nvcc_args.iter().any(|arg| arg == "--dryrun" || arg == "-dryrun");
@@ -162,7 +166,7 @@ impl OptionReader {
 
     fn link(mut self, args: &[OsString]) -> Result<()> {
         let line = self.take_own_options(args)?;
-        self.let_line_choose_targets();
+        self.prefer_command_line_targets();
         self.note_invocation();
         let options = &self.options;
         let monitor = Monitor::new(options.verbose, options.verbose || options.dry_run);
@@ -176,7 +180,7 @@ impl OptionReader {
     }
 
     /// Drops the environment's rules for targets if the command line has `--offload`, which replaces them.
-    fn let_line_choose_targets(&mut self) {
+    fn prefer_command_line_targets(&mut self) {
         let rules = &mut self.options.choice.rules;
         if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, TargetRule::Add(_))) {
             rules.drain(..self.inherited_rules);
@@ -208,12 +212,12 @@ impl OptionReader {
         let mut line: Vec<OsString> = Vec::with_capacity(args.len());
         let mut rest = args;
         while let Some(arg) = rest.first() {
-            let mut taken = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
-            if taken == 0 {
-                taken = if takes_value(arg) { rest.len().min(2) } else { 1 };
-                line.extend_from_slice(&rest[..taken]);
+            let mut consumed = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
+            if consumed == 0 {
+                consumed = if takes_value(arg) { rest.len().min(2) } else { 1 };
+                line.extend_from_slice(&rest[..consumed]);
             }
-            rest = &rest[taken..];
+            rest = &rest[consumed..];
         }
         Ok(line)
     }

@@ -34,8 +34,8 @@ use crate::{
     link::driver::HIP_LINKER,
 };
 
-/// The names under which fatlink acts as the linker. Without the last seven, `-fuse-ld=` would lead a compiler driver
-/// past fatlink.
+/// The names under which fatlink acts as the linker. The names of real linkers are among them, since `-fuse-ld=` would
+/// otherwise make clang or gcc bypass fatlink.
 const LINKERS: [&str; 10] =
     ["ld", "ld.fatlink", "ld64.fatlink", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "lld-link", "ld64.lld"];
 /// The name under which fatlink acts as clang's linker wrapper.
@@ -86,7 +86,7 @@ fn description() -> clap::Command {
 pub fn main() -> ExitCode {
     process::handle_signals();
     let Err(error) = dispatch(&env::args_os().collect::<Vec<OsString>>()) else { return ExitCode::SUCCESS };
-    if !has_spoken_for_itself(&error) {
+    if !is_already_reported(&error) {
         output::error(&error);
     }
     ExitCode::from(match error.kind() {
@@ -97,8 +97,8 @@ pub fn main() -> ExitCode {
 }
 
 /// Whether the error needs no message. A failed host linker has printed its own, and fatlink adds to that only when it
-/// has a note or a cure.
-fn has_spoken_for_itself(error: &Error) -> bool {
+/// has a note or advice.
+fn is_already_reported(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::HostLinker(_)) && error.diagnostic().headline() == *error.diagnostic()
 }
 
@@ -115,7 +115,7 @@ fn dispatch(args: &[OsString]) -> Result<()> {
         _ if name == WRAPPER => link::as_wrapper(rest),
         _ if name == HIP_LINKER => link::as_hip_linker(rest),
         _ if LINKERS.contains(&name) || name.ends_with("-ld") => link::as_linker(name, rest),
-        Some(first) if first == "link" && !asks_for_help() => link::by_hand(&rest[1..]),
+        Some(first) if first == "link" && !asks_for_help() => link::link_subcommand(&rest[1..]),
         Some(first) if first == "dlink" && !asks_for_help() => link::dlink(&rest[1..]),
         _ => subcommand(args),
     }

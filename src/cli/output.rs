@@ -1,5 +1,8 @@
 //! Prints results to standard output, and messages to standard error. Unlike `println!`, nothing here panics when a
 //! pipe is closed.
+//!
+//! In a message, the ANSI escape codes make the label bold red, cyan or magenta, and `anstream` removes them where
+//! colour is not wanted. `wording` makes the library's advice name the program's own flags.
 
 use std::{fmt::Display, io::Write};
 
@@ -9,7 +12,7 @@ use super::wording;
 use crate::base::{Diagnostic, Error, ErrorKind, Result, sys::files, text};
 
 /// The version of the JSON output. Fields may be added under the same number, and none removed.
-const SCHEMA: u32 = 1;
+const JSON_SCHEMA_VERSION: u32 = 1;
 
 /// Writes a command's result to standard output.
 pub(super) fn print(text: impl Display) -> Result<()> {
@@ -24,7 +27,7 @@ pub(super) fn json(content: impl Serialize) -> Result<()> {
         #[serde(flatten)]
         content: T,
     }
-    let json = serde_json::to_string_pretty(&Document { schema: SCHEMA, content });
+    let json = serde_json::to_string_pretty(&Document { schema: JSON_SCHEMA_VERSION, content });
     let json = json.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?;
     print(format_args!("{}\n", text::printable_json(&json)))
 }

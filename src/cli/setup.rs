@@ -1,5 +1,9 @@
 //! The command `fatlink setup`, which fills a folder with fatlink under the names that compiler drivers look for, and
 //! with a file for CMake.
+//!
+//! With `-B` and that folder, clang or gcc then starts fatlink in the place of the linker (`LINKERS`), of
+//! `clang-linker-wrapper` (`WRAPPER`), of the `lld` that links HIP's device code (`HIP_LINKER`), and of LLVM's bundler
+//! and packager (`dropin::TOOLS`).
 
 use std::{
     fs,
@@ -33,15 +37,15 @@ pub(super) fn run(SetupArguments { dir, copy }: &SetupArguments) -> Result<()> {
         LINKERS.into_iter().chain([WRAPPER, HIP_LINKER]).chain(dropin::TOOLS.iter().map(|(name, _)| *name)).collect();
     // Another program's file is never replaced, so that `fatlink setup /usr/bin` cannot cost the system its linker.
     let mut paths = names.iter().map(|name| dir.join(format!("{name}{}", std::env::consts::EXE_SUFFIX)));
-    let taken = |path: &Path, what: &str| {
+    let name_in_use = |path: &Path, what: &str| {
         Error::usage(format!("{} exists and is not {what}", path.display())).help("choose a folder of its own")
     };
     if let Some(other) = paths.find(|path| path.exists() && !identity::is_fatlink(path)) {
-        return Err(taken(&other, "fatlink"));
+        return Err(name_in_use(&other, "fatlink"));
     }
     let cmake = dir.join(CMAKE_NAME);
     if cmake.exists() && !(cmake.is_file() && fs::read(&cmake).is_ok_and(|text| text.starts_with(CMAKE_MARK))) {
-        return Err(taken(&cmake, "fatlink's"));
+        return Err(name_in_use(&cmake, "fatlink's"));
     }
     fs::create_dir_all(dir).map_err(|cause| Error::io("create", dir, &cause))?;
     for name in names {

@@ -8,14 +8,14 @@ use comfy_table::{CellAlignment, presets};
 use crate::{base::text, format::payload::names};
 
 /// The fewest characters to which a name is shortened, however narrow the terminal is.
-const MIN_NAME: usize = 32;
+const MIN_NAME_WIDTH: usize = 32;
 /// The greatest length of a last cell that never gets a line of its own. A bar from `share` is no longer than this.
-const SHORT_NAME: usize = 24;
+const SHORT_NAME_WIDTH: usize = 24;
 
 /// The width of the output in characters, from `COLUMNS` or from the terminal. It is `None` if neither gives one.
 static WIDTH: LazyLock<Option<usize>> = LazyLock::new(|| {
-    let given = env::var("COLUMNS").ok().and_then(|width| width.parse().ok()).filter(|&width| width > 0);
-    given.or_else(|| console::Term::stdout().size_checked().map(|(_, width)| width.into()))
+    let from_environment = env::var("COLUMNS").ok().and_then(|width| width.parse().ok()).filter(|&width| width > 0);
+    from_environment.or_else(|| console::Term::stdout().size_checked().map(|(_, width)| width.into()))
 });
 
 /// A table of text. Its last column is not padded, since one kernel's name may run to thousands of characters.
@@ -52,8 +52,8 @@ impl Table {
         lines.try_for_each(|(line, last)| {
             let used = indent + line.chars().count();
             // A long name gets a line of its own if too little of it would fit beside the other columns.
-            if WIDTH.is_some_and(|width| used + last.chars().count().min(MIN_NAME) > width)
-                && last.chars().count() > SHORT_NAME
+            if WIDTH.is_some_and(|width| used + last.chars().count().min(MIN_NAME_WIDTH) > width)
+                && last.chars().count() > SHORT_NAME_WIDTH
             {
                 return writeln!(
                     f,
@@ -73,13 +73,14 @@ impl Table {
 /// Shortens a name to fit a line of which `used` characters are taken. The content of its brackets is left out first,
 /// from the innermost outward, and then its end is cut.
 pub(super) fn fitted(name: &str, used: usize) -> String {
-    let room = WIDTH.map_or(usize::MAX, |width| width.saturating_sub(used).max(MIN_NAME));
+    let room = WIDTH.map_or(usize::MAX, |width| width.saturating_sub(used).max(MIN_NAME_WIDTH));
     let fits = |name: &str| name.chars().count() <= room;
     if fits(name) {
         return name.to_owned();
     }
     let name = names::without_build_namespaces(name);
-    // The outermost arguments tell the instances of a template apart, so they are cut and not left out.
+    // An outline is the name without what is nested deeper than `depth` brackets. The outermost arguments tell the
+    // instances of a template apart, so they are cut and not left out.
     let outlines = [usize::MAX, 4, 3, 2, 1].map(|depth| names::outline(&name, depth));
     let [.., shortest] = &outlines;
     match outlines.iter().find(|outline| fits(outline)) {
@@ -90,10 +91,12 @@ pub(super) fn fitted(name: &str, used: usize) -> String {
 
 /// Returns two cells that show a part of a whole: a percentage, and a bar that is drawn in eighths of a character.
 pub(super) fn share(part: u64, whole: u64) -> [String; 2] {
-    const CELLS: u64 = 24;
-    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = usize::try_from((part.min(whole) * CELLS * 8).div_ceil(whole.max(1))).unwrap_or_default();
-    [format!("{:.1}%", percent(part, whole)), "█".repeat(eighths / 8) + PARTS[eighths % 8]]
+    /// The width of a full bar, in characters.
+    const BAR_WIDTH: u64 = 24;
+    /// The last character of a bar, for each number of eighths that it fills.
+    const PARTIAL_BLOCKS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = usize::try_from((part.min(whole) * BAR_WIDTH * 8).div_ceil(whole.max(1))).unwrap_or_default();
+    [format!("{:.1}%", percent(part, whole)), "█".repeat(eighths / 8) + PARTIAL_BLOCKS[eighths % 8]]
 }
 
 pub(super) fn percent(part: u64, whole: u64) -> f64 {

@@ -1,4 +1,7 @@
 //! The command `fatlink targets`, which lists the known GPUs or looks up the target of a card.
+//!
+//! A *target* is the processor that code is compiled for (`sm_90`), a *family* is a generation of GPUs, and a *product*
+//! is a card (H100). An *alias* is a name that the user's alias file gives to a list of these.
 
 use super::output;
 use crate::{

@@ -2,6 +2,9 @@
 //!
 //! A sentence in which the library names one of its own options or functions is a [`Phrase`]. The program shows each of
 //! them with its own flags and commands instead.
+//!
+//! The library also serves Rust callers, to whom advice such as "pass --force" would mean nothing. Messages pass
+//! through here just before they are printed.
 
 use crate::base::{Diagnostic, Error, Phrase};
 

@@ -2,6 +2,10 @@
 //!
 //! clang passes the wrapper's own options first, then `--linker-path=`, and then the host linker's arguments. The
 //! wrapper's options are recognised anywhere on the command line, and all else is left for the host linker.
+//!
+//! `cli::link` calls [`read`], which stores the wrapper's options in fatlink's `Options` and returns the host linker's
+//! arguments. A `Flavor` is a linker's syntax. A `Scoped` is an argument for the device compiler or linker, either for
+//! one triple or for all.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -49,7 +53,7 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
     let linker_arg_count =
         expanded.iter().rev().take_while(|arg| !arg.as_encoded_bytes().starts_with(LINKER_PATH)).count();
     let mut wrapper = WrapperOptions::default();
-    let mut line: Vec<OsString> = Vec::new();
+    let mut linker_args: Vec<OsString> = Vec::new();
     let mut rest = expanded.as_slice();
     while let Some(arg) = rest.first() {
         let WrapperArg { name, value, mut length } = WrapperArg::parse(arg, rest.get(1));
@@ -61,8 +65,8 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
                 return output::print(concat!("fatlink ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| None);
             }
             // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
-            Some("device-linker") if value.starts_with(b"--fatlink-") => line.push(files::os_string(value)),
-            Some(name) if apply(name, &files::os_string(value), options, &mut wrapper)? => {
+            Some("device-linker") if value.starts_with(b"--fatlink-") => linker_args.push(files::os_string(value)),
+            Some(name) if apply_wrapper_option(name, &files::os_string(value), options, &mut wrapper)? => {
                 wrapper.args.extend_from_slice(&rest[..length]);
             }
             _ => {
@@ -72,13 +76,13 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
                     wrapper.unknown.push(arg.clone());
                 }
                 length = if flavor.takes_value(arg) || bytes.starts_with(b"-Xarch_") { rest.len().min(2) } else { 1 };
-                line.extend_from_slice(&rest[..length]);
+                linker_args.extend_from_slice(&rest[..length]);
             }
         }
         rest = &rest[length..];
     }
     options.wrapper = Some(wrapper);
-    Ok(Some(line))
+    Ok(Some(linker_args))
 }
 
 /// An argument, read as if it were an option of the wrapper.
@@ -108,8 +112,13 @@ impl<'a> WrapperArg<'a> {
 }
 
 /// Applies `--name=value` if it is an option of the wrapper, and says whether it is one.
-fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut WrapperOptions) -> Result<bool> {
-    let everywhere =
+fn apply_wrapper_option(
+    name: &str,
+    value: &OsStr,
+    options: &mut Options,
+    wrapper: &mut WrapperOptions,
+) -> Result<bool> {
+    let for_all_triples =
         |prefix: &str, value: &OsStr| Scoped { triple: None, arg: [prefix.as_ref(), value].into_iter().collect() };
     let device = &mut wrapper.device;
     match name {
@@ -137,22 +146,24 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         }
         "device-compiler" => device.compiler.push(scoped(value)),
         "device-linker" => device.linker.push(scoped(value)),
-        "compiler-arg" => device.compiler.push(everywhere("", value)),
-        "linker-arg" => device.linker.push(everywhere("", value)),
-        "offload-opt" => device.linker.push(everywhere("--plugin-opt=", value)),
+        "compiler-arg" => device.compiler.push(for_all_triples("", value)),
+        "linker-arg" => device.linker.push(for_all_triples("", value)),
+        "offload-opt" => device.linker.push(for_all_triples("--plugin-opt=", value)),
         "mllvm" => {
-            device.linker.push(everywhere("--plugin-opt=", value));
+            device.linker.push(for_all_triples("--plugin-opt=", value));
             wrapper.llvm_options.push(value.to_owned());
         }
         "embed-bitcode" => device.embed_bitcode = true,
         "whole-program" => device.whole_program = true,
 
         // The next options exist only up to version 20 of the wrapper.
-        "opt-level" => device.compiler.push(everywhere("-", value)),
-        "device-debug" => device.compiler.push(everywhere("-g", value)),
-        "ptxas-arg" => device.compiler.extend([everywhere("-Xcuda-ptxas", "".as_ref()), everywhere("", value)]),
+        "opt-level" => device.compiler.push(for_all_triples("-", value)),
+        "device-debug" => device.compiler.push(for_all_triples("-g", value)),
+        "ptxas-arg" => {
+            device.compiler.extend([for_all_triples("-Xcuda-ptxas", "".as_ref()), for_all_triples("", value)])
+        }
         "pass-remarks" | "pass-remarks-missed" | "pass-remarks-analysis" => {
-            device.linker.push(everywhere(&format!("--plugin-opt=-{name}="), value));
+            device.linker.push(for_all_triples(&format!("--plugin-opt=-{name}="), value));
         }
         "bitcode-library" | "builtin-bitcode" => device.bitcode_libraries.push(bitcode_library(name, value)?),
 

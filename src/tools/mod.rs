@@ -1,4 +1,8 @@
 //! The operations of fatlink other than linking. Each one returns a report and prints nothing.
+//!
+//! `inspect` examines device code, `package` packs, extracts and drops it, and `wrap` puts it into a host object.
+//! `loading` is their model of what a GPU loads. `dropin` replaces LLVM's bundler and packager. `cache`, `doctor` and
+//! `targets` report on the link cache, the installed tools and the known GPUs.
 
 pub mod cache;
 pub mod doctor;

@@ -51,7 +51,8 @@ pub fn find(query: &str) -> Result<Vec<Processor>> {
             .filter(|gpu| gpu.target.is_refined_by(&target) || (target.amd().is_some() && target.fits(&gpu.target)))
             .collect(),
         Ok(selector) => GPUS.iter().filter(|gpu| selector.matches(&gpu.target)).collect(),
-        // Folding leaves nothing of an empty query or of a vendor's name. A family's name starts with its vendor's.
+        // `fold` brings a name into the form in which names are compared, and leaves nothing of an empty query or of a
+        // vendor's name. A family's name starts with its vendor's.
         Err(_) if folded_query.is_empty() => GPUS.iter().filter(family_starts_with_query).collect(),
         Err(unknown_name) => {
             let partial_matches: Vec<&Gpu> = GPUS.iter().filter(name_contains_query).collect();

@@ -1,10 +1,13 @@
 //! The command line of fatlink's stand-in for `clang-offload-bundler`, which bundles, unbundles or lists.
+//!
+//! clang runs it in the real tool's place. A *bundle* is HIP's container, and has one *entry* for each target: an ID
+//! and that target's code. This file checks the options, and `tools::dropin` does the work.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use super::{
     files,
-    options::{GivenOptions, ToolSyntax},
+    options::{ParsedOptions, ToolSyntax},
 };
 use crate::{
     base::{Arena, Diagnostic, Error, Result, text},
@@ -19,6 +22,7 @@ use crate::{
 
 pub(super) const NAME: &str = "clang-offload-bundler";
 
+/// The bundler's options. Each row has the name, the value's name (empty for a flag) and the help text.
 const TOOL: ToolSyntax = ToolSyntax {
     name: NAME,
     usage: "--type=TYPE [OPTIONS]",
@@ -50,15 +54,15 @@ pub(super) fn run(_: &str, args: &[OsString]) -> Result<()> {
     let targets: Vec<String> = options.list("targets").iter().map(|id| id.to_string_lossy().into_owned()).collect();
     let file_type = FileType::parse(options.last("type"))?;
     let targets: Vec<BundleId<'_>> = targets.iter().map(|id| BundleId::checked(id)).collect::<Result<_>>()?;
-    let inputs = paths(&options, "input", "inputs")?;
-    let outputs = paths(&options, "output", "outputs")?;
+    let inputs = option_paths(&options, "input", "inputs")?;
+    let outputs = option_paths(&options, "output", "outputs")?;
     let arena = Arena::default();
     let unbundling = options.is_set("unbundle")?;
     if options.is_set("list")? {
         require(!unbundling, "--unbundle and --list cannot be used together")?;
         require(inputs.len() == 1, "--list takes one input file")?;
         require(outputs.is_empty() && targets.is_empty(), "--list takes no --output and no --targets")?;
-        return list(&files::read(&inputs[0], &arena)?, file_type, &arena);
+        return print_ids(&files::read(&inputs[0], &arena)?, file_type, &arena);
     }
     require(!outputs.is_empty(), "no output file specified")?;
     require(!targets.is_empty(), "--targets is required")?;
@@ -77,7 +81,7 @@ fn require(holds: bool, message: &str) -> Result<()> {
 
 /// Writes the entry for each target from the one input.
 fn run_unbundle(
-    options: &GivenOptions,
+    options: &ParsedOptions,
     targets: &[BundleId<'_>],
     file_type: FileType,
     inputs: &[PathBuf],
@@ -101,7 +105,7 @@ fn run_unbundle(
 
 /// Writes one bundle from an input for each target.
 fn run_bundle(
-    options: &GivenOptions,
+    options: &ParsedOptions,
     targets: &[BundleId<'_>],
     file_type: FileType,
     inputs: &[PathBuf],
@@ -127,7 +131,7 @@ fn run_bundle(
 }
 
 /// Returns the paths that an option names. Its deprecated form, `old_name`, takes a list with commas.
-fn paths(options: &GivenOptions, name: &str, old_name: &str) -> Result<Vec<PathBuf>> {
+fn option_paths(options: &ParsedOptions, name: &str, old_name: &str) -> Result<Vec<PathBuf>> {
     let old = options.list(old_name);
     if old.is_empty() {
         return Ok(options.all(name).map(PathBuf::from).collect());
@@ -139,7 +143,8 @@ fn paths(options: &GivenOptions, name: &str, old_name: &str) -> Result<Vec<PathB
     Ok(old.into_iter().map(PathBuf::from).collect())
 }
 
-fn list<'a>(input: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<()> {
+/// Prints the ID of each entry in the input, one on a line.
+fn print_ids<'a>(input: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<()> {
     let ids = unbundle::list(input, file_type, arena)?;
     if ids.is_empty() {
         let warning = Diagnostic::new("not a bundle of this type").within(&input.0);
@@ -149,7 +154,7 @@ fn list<'a>(input: &File<'a>, file_type: FileType, arena: &'a Arena) -> Result<(
 }
 
 /// Returns the compression that the options or the environment's variables ask for, if any.
-fn requested_compression(options: &GivenOptions, variables: &Variables) -> Result<Option<CompressionRequest>> {
+fn requested_compression(options: &ParsedOptions, variables: &Variables) -> Result<Option<CompressionRequest>> {
     if options.flag("compress")?.or(variables.compress) != Some(true) {
         return Ok(None);
     }

@@ -1,4 +1,7 @@
 //! Reads and writes the files that LLVM's tools are given, where `-` stands for standard input or output.
+//!
+//! The callers are fatlink's replacements for `clang-offload-bundler` and `llvm-offload-binary`. A `StagedFile` has a
+//! temporary name until it is committed, and `Pieces` is content that is kept as a list of byte ranges.
 
 use std::{
     io::{self, Write},
@@ -16,6 +19,7 @@ fn is_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+/// Returns a file's name for messages, and its bytes, which the `arena` keeps alive.
 pub(super) fn read<'a>(path: &Path, arena: &'a Arena) -> Result<File<'a>> {
     let bytes = if is_stream(path) { arena.standard_input()? } else { arena.map(path)? };
     Ok((Origin::file(path), bytes))

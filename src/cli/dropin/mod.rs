@@ -23,8 +23,8 @@ type ToolMain = fn(&'static str, &[OsString]) -> Result<()>;
 pub(super) const TOOLS: &[(&str, ToolMain)] =
     &[(bundler::NAME, bundler::run), (packager::NAME, packager::run), (packager::OLD_NAME, packager::run)];
 
-/// Runs a stand-in. Vendors add options and kinds to these tools, so an unsupported call goes to the real tool. The
-/// stand-in has written nothing by the time that it finds a call unsupported.
+/// Runs a stand-in. Vendors add options and offload kinds to these tools, so an unsupported call goes to the real tool.
+/// The stand-in has written nothing by the time that it finds a call unsupported.
 pub(super) fn run(&(name, tool): &(&'static str, ToolMain), args: &[OsString]) -> Result<()> {
     tool(name, args).map_err(|error| match error.kind() {
         ErrorKind::Unsupported => hand_over(name, args).unwrap_or(error),

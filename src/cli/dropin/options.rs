@@ -2,6 +2,9 @@
 //!
 //! An option has one or two dashes. Its value follows `=`, or is the next argument. A flag can be turned off with
 //! `-flag=false`, and `@FILE` stands for the arguments in a file.
+//!
+//! fatlink's replacements for LLVM's bundler and packager each describe their options in a [`ToolSyntax`], and query
+//! the [`ParsedOptions`] that it returns.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -34,16 +37,16 @@ pub(super) struct ToolSyntax {
 
 /// A parsed command line.
 #[derive(Default)]
-pub(super) struct GivenOptions {
+pub(super) struct ParsedOptions {
     /// The name and value of each option, in the order of the command line.
-    given: Vec<(&'static str, OsString)>,
+    occurrences: Vec<(&'static str, OsString)>,
     pub(super) positional: Vec<OsString>,
 }
 
 impl ToolSyntax {
     /// Parses the arguments. Returns `None` if they asked for help or for the version, which has then been printed.
-    pub(super) fn parse(&self, args: &[OsString]) -> Result<Option<GivenOptions>> {
-        let mut options = GivenOptions::default();
+    pub(super) fn parse(&self, args: &[OsString]) -> Result<Option<ParsedOptions>> {
+        let mut options = ParsedOptions::default();
         let mut args = expand_response_files(args, Flavor::Gnu)?.into_iter();
         while let Some(arg) = args.next() {
             let bytes = arg.as_encoded_bytes();
@@ -70,7 +73,7 @@ impl ToolSyntax {
                         None if value_name.is_empty() => "true".into(),
                         None => args.next().ok_or_else(|| Error::usage(format!("--{name} needs a value")))?,
                     };
-                    options.given.push((name, value));
+                    options.occurrences.push((name, value));
                 }
             }
         }
@@ -96,10 +99,10 @@ impl ToolSyntax {
     }
 }
 
-impl GivenOptions {
+impl ParsedOptions {
     /// Returns every value that was given for an option.
     pub(super) fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a OsStr> {
-        self.given.iter().filter(move |(given, _)| *given == name).map(|(_, value)| value.as_os_str())
+        self.occurrences.iter().filter(move |(option, _)| *option == name).map(|(_, value)| value.as_os_str())
     }
 
     /// Returns the items of an option that takes a list with commas.

@@ -1,5 +1,8 @@
 //! The command line of fatlink's stand-in for `llvm-offload-binary`, which up to LLVM 21 was called
 //! `clang-offload-packager`.
+//!
+//! clang runs it in the real tool's place. With `-o` it packs device images into an offload binary, which is LLVM's
+//! container, and with an input file it extracts them. An image's *kind* is its programming model, such as OpenMP.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -21,6 +24,7 @@ use crate::{
 pub(super) const NAME: &str = "llvm-offload-binary";
 pub(super) const OLD_NAME: &str = "clang-offload-packager";
 
+/// The tool's options. Each row has the name, the value's name (empty for a flag) and the help text.
 const OPTIONS: &[OptionDefinition] = &[
     ("o", "FILE", "Pack the images into this file"),
     ("image", "KEY=VALUE,...", "An image to pack or to extract: file, triple, arch, kind and free keys"),
@@ -31,11 +35,11 @@ const OPTIONS: &[OptionDefinition] = &[
 pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
     let tool = ToolSyntax { name, usage: "[OPTIONS] [FILE TO EXTRACT FROM]", options: OPTIONS };
     let Some(options) = tool.parse(args)? else { return Ok(()) };
-    let images: Vec<ImageRequest> = options.all("image").map(request).collect();
+    let images: Vec<ImageRequest> = options.all("image").map(parse_image_option).collect();
     // The real tool is left to handle an unknown kind, and also SYCL, for which Intel's tool has its own number.
-    let is_foreign =
+    let needs_real_tool =
         |image: &ImageRequest| image.kind.is_some_and(|kind| kind.is_none_or(|kind| kind == OffloadKind::Sycl));
-    if images.iter().any(is_foreign)
+    if images.iter().any(needs_real_tool)
         && let Some(error) = super::hand_over(name, args)
     {
         return Err(error);
@@ -59,7 +63,7 @@ pub(super) fn run(name: &'static str, args: &[OsString]) -> Result<()> {
 }
 
 /// Parses the value of one `--image`, which is a list of `KEY=VALUE` with commas.
-fn request(text: &OsStr) -> ImageRequest {
+fn parse_image_option(text: &OsStr) -> ImageRequest {
     let mut request = ImageRequest::default();
     let items: Vec<&[u8]> = text.as_encoded_bytes().split_str(",").collect();
     let mut rest = items.as_slice();

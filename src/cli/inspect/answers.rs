@@ -1,4 +1,8 @@
 //! Prints what `inspect` works out beyond its listing: the largest kernels, sizes, duplicates and the table of GPUs.
+//!
+//! The command builds a [`FileAnswers`] for each input, and prints it after the list of the input's device images. A
+//! *stored* size is what something takes in the file, and a *plain* size is its size uncompressed. *Leftovers* are the
+//! inputs of a device link that nvcc has left in a program. A `>` before a heading aligns its column to the right.
 
 use std::{cmp::Reverse, fmt};
 
@@ -20,9 +24,12 @@ const NOTABLE_OVERHEAD: u64 = 1 << 20;
 pub(super) struct FileAnswers<'r> {
     #[serde(flatten)]
     pub(super) report: &'r FileReport,
+    /// The kernels in the order that `--sort` or `--top` asks for.
     pub(super) ranking: Option<Vec<RankedKernel<'r>>>,
+    /// The rows of `--by`, which say what the file's bytes are spent on.
     pub(super) breakdown: Option<Vec<SizeRow>>,
     pub(super) duplicates: Option<Vec<Duplicate<'r>>>,
+    /// The rows of `--runs-on`, which say how well each GPU is supported.
     pub(super) runs_on: Option<Vec<Support>>,
     /// The number of duplicates that the text shows.
     #[serde(skip)]
@@ -104,11 +111,11 @@ fn gpus(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     writeln!(f)?;
     table.write(f, 2)?;
     reasons.iter().try_for_each(|(needs, cause)| writeln!(f, "  It needs {needs} for {cause}."))?;
-    shortfalls(f, rows)
+    write_libraries_lacking_code(f, rows)
 }
 
 /// Names the libraries of a wheel or folder that lack code. GPUs for which the same libraries lack code share a line.
-fn shortfalls(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
+fn write_libraries_lacking_code(f: &mut fmt::Formatter<'_>, rows: &[Support]) -> fmt::Result {
     let mut findings: IndexMap<String, Vec<&str>> = IndexMap::new();
     for Support { gpus, outcome, .. } in rows {
         let without_code = &outcome.libraries_without_code;

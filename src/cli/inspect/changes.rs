@@ -1,4 +1,8 @@
 //! Prints the result of `diff` as text, with `+` for what is new, `-` for what is gone, and `~` for what changed.
+//!
+//! `fatlink diff` compares the device code of two files. A *breach* is a change that breaks a rule of `--fail-on`. A
+//! kernel's *family* is the template that it is an instance of, and its *figures* are its use of registers, stack and
+//! the like. The second argument of `fitted`, which shortens a name, is the width of the rest of the line.
 
 use std::{cmp::Reverse, collections::HashSet, fmt};
 
@@ -29,7 +33,7 @@ impl fmt::Display for DifferenceText<'_> {
             }
             let mut shown_here = change.kernels.iter().zip(&mut indices).filter(|(_, index)| shown.contains(index));
             shown_here.try_for_each(|(change, _)| kernel(f, change))?;
-            other_parts(f, change, *top)?;
+            write_non_kernel_changes(f, change, *top)?;
         }
         if kernel_changes.len() > *top {
             writeln!(
@@ -75,7 +79,7 @@ fn target(f: &mut fmt::Formatter<'_>, change: &TargetChange) -> fmt::Result {
 }
 
 /// Names what differs beside the kernels, with at most `top` functions and as many variables.
-fn other_parts(f: &mut fmt::Formatter<'_>, change: &TargetChange, top: usize) -> fmt::Result {
+fn write_non_kernel_changes(f: &mut fmt::Formatter<'_>, change: &TargetChange, top: usize) -> fmt::Result {
     for (kind, names) in [("function", &change.functions), ("variable", &change.variables)] {
         for name in names.iter().take(top) {
             writeln!(f, "    ~ {kind} {}", fitted(&text::printable(name), 7 + kind.len()))?;
@@ -167,7 +171,7 @@ impl fmt::Display for Breaches<'_> {
 
 fn one_breach(f: &mut fmt::Formatter<'_>, breach: &Breach) -> fmt::Result {
     let Breach { rule, kernel, detail, .. } = breach;
-    let start = format!("{rule}: {}", place_of(breach).map(|place| place + ": ").unwrap_or_default());
+    let start = format!("{rule}: {}", target_and_format(breach).map(|place| place + ": ").unwrap_or_default());
     let kernel = kernel.as_ref().map(|name| fitted(&text::printable(name), start.len() + detail.len() + 2) + ": ");
     writeln!(f, "{start}{}{detail}", kernel.unwrap_or_default())
 }
@@ -175,7 +179,7 @@ fn one_breach(f: &mut fmt::Formatter<'_>, breach: &Breach) -> fmt::Result {
 fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach]) -> fmt::Result {
     let Breach { rule, family, .. } = breaches[0];
     let kernels: HashSet<_> = breaches.iter().map(|breach| &breach.kernel).collect();
-    let places: IndexSet<String> = breaches.iter().filter_map(|breach| place_of(breach)).collect();
+    let places: IndexSet<String> = breaches.iter().filter_map(|breach| target_and_format(breach)).collect();
     let details: IndexSet<&str> = breaches.iter().map(|breach| &*breach.detail).collect();
     let places = if places.is_empty() { String::new() } else { format!(" in {}", text::some_of(places)) };
     let family = text::printable(family.as_deref().unwrap_or_default());
@@ -184,6 +188,6 @@ fn family_of_breaches(f: &mut fmt::Formatter<'_>, breaches: &[&Breach]) -> fmt::
 }
 
 /// Returns the target and format of the images that a breach is in.
-fn place_of(breach: &Breach) -> Option<String> {
+fn target_and_format(breach: &Breach) -> Option<String> {
     Some(format!("{} {}", breach.target.as_ref()?, breach.format?.name()))
 }

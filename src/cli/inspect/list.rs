@@ -1,4 +1,8 @@
 //! The command `fatlink inspect`: its arguments, and which views of each file they ask for.
+//!
+//! The library lists the device images of each input in a `FileReport`. The *listing* prints that report, and its
+//! *views* are the optional tables of images, kernels and offload entries. The *answers* are worked out from the file:
+//! a ranking of kernels, a breakdown of the size, duplicate kernels, and the GPUs that run it.
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +25,7 @@ use crate::{
 /// The most bytes of device code for which `--json` reads the kernels unasked, since that takes no noticeable time.
 const JSON_KERNELS_UP_TO: u64 = 32 << 20;
 /// The number of rows that `--by` and `--duplicates` show without `--top`.
-const USUAL_ROWS: usize = 20;
+const DEFAULT_ROWS: usize = 20;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct InspectArguments {
@@ -79,7 +83,7 @@ impl InspectArguments {
         let selection = GpuSelection::parse(&self.targets)?;
 
         // JSON is one document, so its reports are held back until all files are read.
-        let mut held = Vec::new();
+        let mut json_reports = Vec::new();
         let mut problems = Vec::new();
         let mut page = HtmlPage::default();
         let mut earlier_images = 0;
@@ -98,15 +102,15 @@ impl InspectArguments {
             {
                 page.add(&report, gpus, &is_wanted);
             }
-            let breakdown =
-                (!self.by.is_empty()).then(|| inspect::breakdown(&report, &self.by, self.rows(USUAL_ROWS), &is_wanted));
+            let breakdown = (!self.by.is_empty())
+                .then(|| inspect::breakdown(&report, &self.by, self.rows(DEFAULT_ROWS), &is_wanted));
             for kernels in report.images.iter_mut().flat_map(|image| &mut image.kernels) {
                 kernels.retain(&is_wanted);
             }
             // The table of GPUs may have been made for the web page alone.
             let runs_on = if self.runs_on { runs_on } else { None };
             if self.json {
-                held.push((report, breakdown, runs_on));
+                json_reports.push((report, breakdown, runs_on));
             } else if is_readable {
                 let listing = Listing { report: &report, views, is_filtered: !self.targets.is_empty() };
                 let answers = FileAnswers { breakdown, runs_on, ..self.answers(&report, order) };
@@ -114,7 +118,7 @@ impl InspectArguments {
             }
         }
         if self.json {
-            let answers = held.iter_mut().map(|(report, breakdown, runs_on)| FileAnswers {
+            let answers = json_reports.iter_mut().map(|(report, breakdown, runs_on)| FileAnswers {
                 breakdown: breakdown.take(),
                 runs_on: runs_on.take(),
                 ..self.answers(report, order)
@@ -130,19 +134,19 @@ impl InspectArguments {
     }
 
     /// Whether `--by` or `--duplicates` is given. `--top` and `--name` then apply to their rows.
-    fn has_rows(&self) -> bool {
+    fn has_size_tables(&self) -> bool {
         !self.by.is_empty() || self.duplicates
     }
 
     /// Returns the order of the table that ranks all kernels, if that table is asked for. `--top` asks for the largest
     /// kernels, unless it only limits the rows of another table.
     fn kernel_order(&self) -> Option<KernelOrder> {
-        let asks_for_largest = self.top.is_some() && (self.kernels || !self.has_rows());
+        let asks_for_largest = self.top.is_some() && (self.kernels || !self.has_size_tables());
         self.sort.or(asks_for_largest.then_some(KernelOrder::Size))
     }
 
     fn views(&self) -> Views {
-        let asks_for_kernels = self.kernels || self.all || (self.name.is_some() && !self.has_rows());
+        let asks_for_kernels = self.kernels || self.all || (self.name.is_some() && !self.has_size_tables());
         Views {
             images: self.images || self.all,
             // The table that ranks all kernels takes the place of the tables for each image.
@@ -156,7 +160,7 @@ impl InspectArguments {
     fn list_options(&self) -> Options {
         let views = self.views();
         let order = self.kernel_order();
-        let kernels = if views.kernels || order.is_some() || self.has_rows() || self.html.is_some() {
+        let kernels = if views.kernels || order.is_some() || self.has_size_tables() || self.html.is_some() {
             Kernels::Always
         } else if self.json {
             Kernels::UpTo(JSON_KERNELS_UP_TO)
@@ -165,7 +169,7 @@ impl InspectArguments {
         };
         let options = Options::default().kernels(kernels).entries(views.entries || self.json);
         let options = self.targets.iter().fold(options, Options::target);
-        let needs_every_kernel = self.has_rows() || self.json || self.html.is_some() || self.name.is_some();
+        let needs_every_kernel = self.has_size_tables() || self.json || self.html.is_some() || self.name.is_some();
         match self.top {
             Some(count) if count > 0 && !needs_every_kernel && order == Some(KernelOrder::Size) => {
                 options.largest(count)
@@ -195,7 +199,7 @@ impl InspectArguments {
             duplicates: self.duplicates.then(|| inspect::duplicates(report)),
             breakdown: None,
             runs_on: None,
-            top: self.rows(USUAL_ROWS),
+            top: self.rows(DEFAULT_ROWS),
         }
     }
 }

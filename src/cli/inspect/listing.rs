@@ -1,4 +1,9 @@
 //! Prints the listing of `inspect`: a summary of each file, and the tables of its images, kernels and entries.
+//!
+//! An *image* is the device code for one target. An *entry* is an offload entry, which the compiler leaves in host code
+//! for each kernel and device variable. A *stored* size is what an image takes in the file, and a *plain* size is its
+//! size uncompressed. *Foreign* sections point to device code that fatlink cannot read. A `>` before a heading aligns
+//! its column to the right.
 
 use std::{
     cmp::Reverse,
@@ -80,7 +85,7 @@ impl Listing<'_> {
         let mut sections: IndexMap<&str, BTreeMap<_, Vec<&ImageReport>>> = IndexMap::new();
         for image in &report.images {
             let section = image.section.as_deref().unwrap_or("-");
-            // HIP's old driver makes a section for each target, and these are shown as one.
+            // Without `--offload-new-driver`, clang makes a HIP section for each target, and these are shown as one.
             let section = if section.starts_with(OLD_DRIVER_PREFIX) { OLD_DRIVER_PREFIX } else { section };
             sections
                 .entry(section)
@@ -154,7 +159,7 @@ impl Listing<'_> {
                 image.stored_size.to_string(),
                 image.size.to_string(),
                 format!("{:#x}", image.offset),
-                text::join(place(image).into_iter().chain(image.section.as_deref()), " "),
+                text::join(containing_file(image).into_iter().chain(image.section.as_deref()), " "),
             ]);
         }
         writeln!(f)?;
@@ -189,13 +194,13 @@ impl Listing<'_> {
 }
 
 /// Returns the file or member that an image is in, if the input has several.
-fn place(image: &ImageReport) -> Option<&str> {
+fn containing_file(image: &ImageReport) -> Option<&str> {
     image.member.as_deref().or(image.file.as_deref())
 }
 
 /// Writes the kernels of one image: a table, or only their names if the format gives no sizes.
 fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport) -> fmt::Result {
-    let place = place(image).map(|place| format!(" in {place}")).unwrap_or_default();
+    let place = containing_file(image).map(|place| format!(" in {place}")).unwrap_or_default();
     let title = format!("Image {}, {} {}{place}", image.number, image.target(), image.format.name());
     let count = image.kernels.as_ref().map_or("kernels unknown".to_owned(), |kernels| counted(kernels.len(), "kernel"));
     writeln!(f, "\n  {}: {count}", text::printable(&title))?;

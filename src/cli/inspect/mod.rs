@@ -1,4 +1,7 @@
 //! The commands `inspect`, `verify` and `diff`, which read device code and change nothing in it.
+//!
+//! Each command parses its arguments here or in `list`, calls `tools::inspect`, and prints the result as text or JSON.
+//! A *verdict* is the outcome of `verify` for one input. A *breach* is a change that breaks a rule of `diff --fail-on`.
 
 mod answers;
 mod changes;
@@ -102,7 +105,7 @@ impl VerifyArguments {
                 output::print(verdict::VerdictSummary(&verdict))?;
             }
             verdict.warnings.iter().for_each(output::warning);
-            verdicts.push(Judged { passed: verdict.passed(), verdict });
+            verdicts.push(VerdictJson { passed: verdict.passed(), verdict });
         }
         if self.json {
             output::json(JsonFiles { files: verdicts })?;
@@ -143,7 +146,7 @@ struct JsonFiles<T> {
 
 /// A verdict as it is printed in JSON, with its outcome spelled out.
 #[derive(Serialize)]
-struct Judged {
+struct VerdictJson {
     passed: bool,
     #[serde(flatten)]
     verdict: inspect::Verdict,

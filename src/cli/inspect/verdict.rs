@@ -1,4 +1,8 @@
 //! Prints the summary of `verify` for one file. The problems and warnings are printed separately, to standard error.
+//!
+//! A *verdict* is the outcome of the checks. A *registration record* is the structure in a host file that points the
+//! runtime at its device code. A *choice* describes the device images that one GPU would load, which are said to
+//! *serve* it.
 
 use std::fmt;
 

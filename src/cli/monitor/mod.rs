@@ -1,4 +1,7 @@
 //! Shows the events that the library sends during a link: messages, and progress on a terminal.
+//!
+//! The library never prints. `cli::link` makes a [`Monitor`] for each link, and passes it every event. A *job* is one
+//! piece of device work, which is run and cached as a whole.
 
 mod progress;
 

@@ -1,6 +1,9 @@
 //! Shows the progress of a link's device jobs on a terminal, with one line for each target.
 //!
 //! The lines appear once the link has taken a second, and are cleared when no job is left.
+//!
+//! A *job* is one piece of device work, which is run and cached as a whole. The link's monitor reports each job as it
+//! is queued, started and finished. The *board* holds these counts, and a thread of its own draws it.
 
 use std::{
     collections::HashMap,
@@ -16,9 +19,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::base::{Event, text};
 
 /// The time that a link may take before its progress is shown.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DELAY_BEFORE_SHOWING: Duration = Duration::from_secs(1);
 /// The time between two drawings of the lines.
-const REDRAW: Duration = Duration::from_millis(200);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The progress display of one link.
 pub(super) struct Progress {
@@ -117,7 +120,7 @@ fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
 /// Redraws the board at intervals, until it is dropped.
 fn keep_drawing(board: &Weak<Mutex<Board>>) {
     loop {
-        thread::sleep(REDRAW);
+        thread::sleep(REDRAW_INTERVAL);
         let Some(board) = board.upgrade() else { return };
         lock(&board).draw();
     }
@@ -125,7 +128,7 @@ fn keep_drawing(board: &Weak<Mutex<Board>>) {
 
 impl Board {
     fn draw(&mut self) {
-        if self.jobs.is_empty() || self.start.elapsed() < PATIENCE {
+        if self.jobs.is_empty() || self.start.elapsed() < DELAY_BEFORE_SHOWING {
             return;
         }
         let width = self.rows.keys().map(String::len).max().unwrap_or(0);

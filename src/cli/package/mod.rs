@@ -1,4 +1,7 @@
 //! The commands `pack`, `extract`, `prune` and `split`, and the parsers for the options that they share.
+//!
+//! Each command turns its arguments into options for `tools::package`, and prints the report. An *image* is the device
+//! code for one target. A *container* holds images: it is LLVM's offload binary, HIP's bundle or CUDA's fatbin.
 
 mod pack;
 mod prune;
@@ -47,11 +50,11 @@ pub(super) fn one_of<T: Copy + Send + Sync + 'static>(
     })
 }
 
-fn kinds() -> impl TypedValueParser<Value = OffloadKind> {
+fn offload_kind_parser() -> impl TypedValueParser<Value = OffloadKind> {
     one_of(&[OffloadKind::OpenMp, OffloadKind::Cuda, OffloadKind::Hip, OffloadKind::Sycl], OffloadKind::name)
 }
 
-fn formats() -> impl TypedValueParser<Value = ImageFormat> {
+fn image_format_parser() -> impl TypedValueParser<Value = ImageFormat> {
     use ImageFormat::{Bitcode, Cubin, Elf, Hsaco, LtoIr, Ptx, Spirv, TileIr, Unknown};
     one_of(&[Cubin, Ptx, LtoIr, TileIr, Hsaco, Bitcode, Spirv, Elf, Unknown], ImageFormat::name)
 }
@@ -84,10 +87,10 @@ pub(super) struct ExtractArguments {
     #[arg(long, visible_aliases = ["gpu", "target"], value_name = "TARGET")]
     arch: Vec<String>,
     /// Only images of these programming models
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = kinds())]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = offload_kind_parser())]
     kind: Vec<OffloadKind>,
     /// Only images in these formats
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = formats())]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = image_format_parser())]
     format: Vec<ImageFormat>,
     /// Only images in these sections of the host file
     #[arg(long, value_delimiter = ',')]

@@ -1,10 +1,13 @@
 //! The command `fatlink pack`, which puts device images into a container or a host object.
+//!
+//! A *container* is LLVM's offload binary, HIP's bundle or CUDA's fatbin. Each file becomes an `Input` with the
+//! settings that all inputs share, which its own `--image` may override. `tools::package::pack` does the work.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use bstr::ByteSlice;
 
-use super::{CompressArguments, kinds, one_of};
+use super::{CompressArguments, offload_kind_parser, one_of};
 use crate::{
     base::{Error, OffloadKind, Result, sys::files::os_string},
     tools::package::{self, Container, Input, PackOptions},
@@ -35,7 +38,7 @@ pub(in crate::cli) struct PackArguments {
     #[arg(long)]
     triple: Option<String>,
     /// The programming model [default: cuda for NVIDIA, hip for AMD, and otherwise openmp]
-    #[arg(long, ignore_case = true, value_parser = kinds())]
+    #[arg(long, ignore_case = true, value_parser = offload_kind_parser())]
     kind: Option<OffloadKind>,
     /// Store a key and value with each image, in an offload binary
     #[arg(long, value_name = "KEY=VALUE")]
@@ -53,11 +56,11 @@ pub(in crate::cli) struct PackArguments {
 impl PackArguments {
     pub(super) fn run(self) -> Result<()> {
         let mut common = Input { arch: self.arch, triple: self.triple, kind: self.kind, ..Input::default() };
-        self.set.iter().try_for_each(|setting| apply(&mut common, setting.as_bytes()))?;
+        self.set.iter().try_for_each(|setting| apply_setting(&mut common, setting.as_bytes()))?;
         let mut inputs: Vec<Input> = self.files.into_iter().map(|path| Input { path, ..common.clone() }).collect();
         for settings in &self.image {
             let mut input = common.clone();
-            settings.as_encoded_bytes().split_str(",").try_for_each(|setting| apply(&mut input, setting))?;
+            settings.as_encoded_bytes().split_str(",").try_for_each(|setting| apply_setting(&mut input, setting))?;
             if input.path.as_os_str().is_empty() {
                 return Err(Error::usage(format!("--image {} names no file", settings.display())));
             }
@@ -75,7 +78,7 @@ impl PackArguments {
 }
 
 /// Applies one `KEY=VALUE` to an input. A later setting of a key replaces an earlier one.
-fn apply(input: &mut Input, setting: &[u8]) -> Result<()> {
+fn apply_setting(input: &mut Input, setting: &[u8]) -> Result<()> {
     let Some((key, raw)) = setting.split_once_str("=") else {
         return Err(Error::usage(format!("`{}` is not of the form KEY=VALUE", setting.as_bstr()))
             .help("give a file with a comma in its name as a plain argument"));

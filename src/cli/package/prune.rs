@@ -1,11 +1,16 @@
 //! The command `fatlink prune`: its arguments, its progress line and its report.
+//!
+//! To *prune* a file is to drop its device images for the GPUs that the user does not need, which `tools::package`
+//! does. An unwanted image *had to stay* if it could not be removed safely. In the report, `size_stayed` counts such
+//! images, and `size_still_linked` counts the old files that other hard links keep on the disk. A `>` before a heading
+//! aligns its column to the right.
 
 use std::{fmt, path::PathBuf, sync::LazyLock, time::Duration};
 
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{CompressArguments, formats};
+use super::{CompressArguments, image_format_parser};
 use crate::{
     base::{Error, ImageFormat, Origin, Result, text},
     cli::{
@@ -36,7 +41,7 @@ pub(in crate::cli) struct PruneArguments {
     #[arg(long, visible_aliases = ["gpu", "target", "keep"], value_name = "TARGET")]
     arch: Vec<String>,
     /// Keep only images in these formats
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = formats())]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = image_format_parser())]
     format: Vec<ImageFormat>,
     /// Drop the images in a linked file's __nv_relfatbin; refused if the driver would link them for a chosen GPU
     #[arg(long, visible_alias = "drop-relfatbin")]
@@ -94,7 +99,7 @@ impl PruneArguments {
             output::json(&report)?;
         } else if !report.files.is_empty() || !report.dropped_files.is_empty() {
             // The summary goes to standard error, since standard output may be the pruned file.
-            output::log(PruneSummary { report: &report, is_dry: self.dry_run });
+            output::log(PruneSummary { report: &report, is_dry_run: self.dry_run });
         }
         output::fail_with(report.errors)
     }
@@ -117,7 +122,7 @@ fn show_progress(origin: &Origin, step: &str) {
 /// The text of the report.
 struct PruneSummary<'r> {
     report: &'r Pruned,
-    is_dry: bool,
+    is_dry_run: bool,
 }
 
 impl fmt::Display for PruneSummary<'_> {
@@ -133,7 +138,7 @@ impl fmt::Display for PruneSummary<'_> {
         if files.len() > 1 || files.iter().any(has_details) {
             self.table(f)?;
         }
-        verdicts(f, gpus)?;
+        write_gpu_outcomes(f, gpus)?;
         let change = 100.0 * (*size_after as f64 / (*size_before).max(1) as f64 - 1.0);
         write!(f, "kept {kept} of {} images; ", kept + removed)?;
         write!(f, "{} -> {} ({change:+.0}%)", size(*size_before), size(*size_after))?;
@@ -155,7 +160,7 @@ impl fmt::Display for PruneSummary<'_> {
                 "\nother hard links keep {linked} of the old files, which the disk gets back only when those go"
             )?;
         }
-        if self.is_dry { write!(f, "; a dry run, so no file was changed") } else { Ok(()) }
+        if self.is_dry_run { write!(f, "; a dry run, so no file was changed") } else { Ok(()) }
     }
 }
 
@@ -192,7 +197,7 @@ impl PruneSummary<'_> {
 }
 
 /// Writes what each GPU gets from the result. GPUs that get the same share a line.
-fn verdicts(f: &mut fmt::Formatter<'_>, gpus: &[PrunedGpu]) -> fmt::Result {
+fn write_gpu_outcomes(f: &mut fmt::Formatter<'_>, gpus: &[PrunedGpu]) -> fmt::Result {
     let mut verdicts: IndexMap<String, Vec<&str>> = IndexMap::new();
     for gpu in gpus {
         let counts = [

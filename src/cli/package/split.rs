@@ -1,4 +1,7 @@
 //! The command `fatlink split`, which makes one wheel into a wheel for each group of GPUs.
+//!
+//! Each new Python wheel is a *variant*: a copy of the original with only the device code that its GPUs need.
+//! `tools::package::split` does the work. A `>` before a heading aligns its column to the right.
 
 use std::{fmt, path::PathBuf};
 
@@ -18,7 +21,7 @@ pub(in crate::cli) struct SplitArguments {
     /// The wheel
     wheel: PathBuf,
     /// Make a wheel of this name for these GPUs, such as ampere=a100,8.6 [default: one for each family with machine code]
-    #[arg(long = "variant", value_name = "NAME=GPUS", value_parser = variant)]
+    #[arg(long = "variant", value_name = "NAME=GPUS", value_parser = parse_variant)]
     variants: Vec<(String, String)>,
     /// Write the wheels into this folder
     #[arg(short, long, value_name = "FOLDER", default_value = ".")]
@@ -43,7 +46,7 @@ pub(in crate::cli) struct SplitArguments {
 }
 
 /// Parses the `NAME=GPUS` of `--variant`.
-fn variant(text: &str) -> std::result::Result<(String, String), &'static str> {
+fn parse_variant(text: &str) -> std::result::Result<(String, String), &'static str> {
     let (name, gpus) = text.split_once('=').ok_or("write it like hopper=h100")?;
     Ok((name.to_owned(), gpus.to_owned()))
 }

@@ -1,4 +1,7 @@
 //! The command `fatlink wrap`, which puts finished device images into a host object that registers them.
+//!
+//! To *register* an image is to hand it to the CUDA, HIP or OpenMP runtime when the program starts. This file turns the
+//! arguments into options for `tools::wrap`, which writes the object.
 
 use std::path::PathBuf;
 

@@ -2,10 +2,13 @@
 //!
 //! A bundle holds one entry for each target. It is a binary file, a text file with comment lines between the entries,
 //! or a host object with a section for each entry. See "Clang Offload Bundler" in clang's documentation.
+//!
+//! The caller is fatlink's replacement for that tool. An *entry* is an ID, which names the target, and that target's
+//! code. In a host object, an entry's section is named `__CLANG_OFFLOAD_BUNDLE__` (`OLD_DRIVER_PREFIX`) and the ID.
 
 use std::ffi::OsStr;
 
-use super::{consumer, id::BundleId};
+use super::{consuming_llvm_major, id::BundleId};
 use crate::{
     base::{Error, Pieces, Result, llvm::Release},
     format::{
@@ -68,7 +71,7 @@ pub(crate) fn write<'a>(
     compress: Option<CompressionRequest>,
 ) -> Result<(Pieces<'a>, Option<String>)> {
     let contents = inputs.iter().map(|&(_, bytes)| bytes);
-    let llvm_major = consumer(contents.clone());
+    let llvm_major = consuming_llvm_major(contents.clone());
     let entries: Vec<(String, &[u8])> = targets.iter().map(|id| id.spelled_for(llvm_major)).zip(contents).collect();
 
     let host = targets.iter().position(BundleId::is_host).filter(|&host| {

@@ -2,6 +2,9 @@
 //!
 //! An ID has the form `KIND-TRIPLE-ARCH`, as in `hip-amdgcn-amd-amdhsa--gfx90a`. See "Bundle Entry ID" in the
 //! documentation of `clang-offload-bundler`.
+//!
+//! The bundler is `clang-offload-bundler`, which fatlink replaces, and an *entry* is the code for one target in its
+//! bundle. A stored entry *serves* a requested ID if unbundling may give it out for that ID.
 
 use std::collections::HashSet;
 
@@ -11,8 +14,8 @@ use crate::{
 };
 
 /// The prefixes of the triples that LLVM's bundler accepts. LLVM knows many more processors than fatlink does.
-const FAMILIES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx powerpc ppc r600 riscv s390x sparc \
-                        spir systemz thumb ve wasm x86_64";
+const CPU_PREFIXES: &str = "aarch64 amd arm i386 i486 i586 i686 loongarch mips nvptx powerpc ppc r600 riscv s390x \
+                            sparc spir systemz thumb ve wasm x86_64";
 
 /// The offload kinds that an ID may start with.
 const KINDS: [&str; 4] = ["host", "openmp", "hip", "hipv4"];
@@ -41,7 +44,7 @@ impl<'a> BundleId<'a> {
             return Err(invalid(format!("unknown offloading kind '{}'", id.kind))
                 .help(format!("the kinds are {}", text::join(KINDS, ", "))));
         }
-        if !is_of_known_family(id.triple) || text.contains(char::is_control) {
+        if !has_known_prefix(id.triple) || text.contains(char::is_control) {
             return Err(invalid(format!("unknown target triple '{}'", id.triple))
                 .help("write it like hip-amdgcn-amd-amdhsa--gfx90a or host-x86_64-unknown-linux-gnu"));
         }
@@ -129,6 +132,6 @@ pub(super) fn conflict<'a>(ids: impl Iterator<Item = &'a BundleId<'a>>) -> Optio
     bundle::conflict(&targets).map(|(first, second)| format!("'{first}' and '{second}'"))
 }
 
-fn is_of_known_family(triple: &str) -> bool {
-    FAMILIES.split_whitespace().any(|family| triple.starts_with(family))
+fn has_known_prefix(triple: &str) -> bool {
+    CPU_PREFIXES.split_whitespace().any(|prefix| triple.starts_with(prefix))
 }

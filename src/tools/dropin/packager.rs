@@ -3,12 +3,15 @@
 //!
 //! An offload binary holds device images, each with an offload kind and with keys and values such as `triple` and
 //! `arch`.
+//!
+//! An *entry* is one image with that description. The caller is fatlink's replacement for the tool, which parses the
+//! command line and writes the bytes that are returned here.
 
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::consumer;
+use super::consuming_llvm_major;
 use crate::{
     base::{Arena, Diagnostic, Error, ImageFormat, OffloadKind, Origin, Pieces, Result},
     format::{
@@ -40,11 +43,11 @@ impl ImageRequest {
     }
 }
 
-/// Packs the files of all requests. `may_be_old` says that the tool was called by the name that it had up to LLVM 21,
-/// so that the output may be for an old release.
+/// Packs the files of all requests. `has_old_tool_name` says that the tool was called by the name that it had up to
+/// LLVM 21, so that the output may be for an old release.
 pub(crate) fn pack<'a>(
     requests: &'a [ImageRequest],
-    may_be_old: bool,
+    has_old_tool_name: bool,
     read: impl Fn(&Path) -> Result<&'a [u8]>,
 ) -> Result<Pieces<'a>> {
     let mut inputs = Vec::new();
@@ -56,7 +59,8 @@ pub(crate) fn pack<'a>(
             inputs.push((request, path, read(path)?));
         }
     }
-    let llvm_major = if may_be_old { consumer(inputs.iter().map(|&(.., image)| image)) } else { None };
+    let llvm_major =
+        if has_old_tool_name { consuming_llvm_major(inputs.iter().map(|&(.., image)| image)) } else { None };
     let entries = inputs.into_iter().map(|(request, path, image)| {
         // The extension decides the image's kind. Clang names bitcode `.o` too, so bitcode is recognised by its
         // content.
@@ -153,12 +157,12 @@ fn entries_in_file<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Re
 }
 
 fn entries_in_object<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<OffloadImage<'a>>> {
-    let places = match read::identify(bytes) {
+    let regions = match read::identify(bytes) {
         FileKind::Archive | FileKind::Universal | FileKind::Other => vec![(0, bytes)],
         _ => read::device_sections(bytes, arena)?.iter().map(|section| (section.offset, section.bytes)).collect(),
     };
     let mut entries = Vec::new();
-    for (offset, bytes) in places {
+    for (offset, bytes) in regions {
         if container::recognise(bytes) == Some(Container::OffloadBinary) {
             let binaries = offload_binary::read_all(bytes).map_err(|error| error.at(offset))?;
             entries.extend(binaries.into_iter().flat_map(|binary| binary.entries).map(|(entry, _)| entry));

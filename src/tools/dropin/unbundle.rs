@@ -2,12 +2,16 @@
 //!
 //! A bundle holds one entry for each target. It is a binary file, a text file, or a host object with a section for each
 //! entry.
+//!
+//! An *entry* is an ID, which names the target, and that target's code. Its section is named `__CLANG_OFFLOAD_BUNDLE__`
+//! (`OLD_DRIVER_PREFIX`) and the ID. An entry *serves* a requested ID if its kind and target are compatible with it.
+//! The caller is fatlink's replacement for the tool, which writes the bytes that are returned here.
 
 use std::path::{Path, PathBuf};
 
 use super::{
     bundle::FileType,
-    consumer,
+    consuming_llvm_major,
     id::{self, BundleId},
 };
 use crate::{
@@ -61,7 +65,7 @@ impl<'a> BundleFile<'a> {
             })
         };
         let settings = EditSettings {
-            llvm_major: consumer(self.entries.iter().map(|&(_, bytes)| bytes)),
+            llvm_major: consuming_llvm_major(self.entries.iter().map(|&(_, bytes)| bytes)),
             store_zeros: true,
             added: Vec::new(),
         };

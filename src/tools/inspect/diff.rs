@@ -2,6 +2,11 @@
 //!
 //! Images are grouped by their *label*, which is their target and their format. A pair of values, such as `sides` or
 //! `paths`, has the earlier file first and the later file second.
+//!
+//! An *image* is the device code for one target, and its *stored* size is what it takes in the file, perhaps
+//! compressed. A kernel's *figures* are its use of registers, stack and the like. A *selection* is the user's list of
+//! GPUs. A *leaf* is a file or archive member that holds no further files, and its *inventory* tells which images a GPU
+//! loads.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -130,8 +135,8 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
         let other_side = 1 - side;
         let dropped = linked[other_side].difference(&linked[side]).collect();
         sizes[side] = report.packed_size.unwrap_or(report.size);
-        for holder in &report.holders {
-            forget_linked_inputs(&mut report.images[holder.images.clone()], &dropped);
+        for file in &report.files_with_images {
+            forget_linked_inputs(&mut report.images[file.images.clone()], &dropped);
         }
         for image in report.images {
             stored_sizes[side] += image.stored_size;
@@ -139,7 +144,7 @@ pub(super) fn diff_of_targets(paths: [&Path; 2], selection: Option<&GpuSelection
         }
     }
     if let Some(selection) = selection {
-        refuse_idle_names(paths, selection, &targets.keys().collect::<Vec<&ImageLabel>>())?;
+        refuse_unmatched_gpus(paths, selection, &targets.keys().collect::<Vec<&ImageLabel>>())?;
     }
     let count = targets.len();
     let mut changed = Vec::new();
@@ -189,17 +194,17 @@ fn label(image: &ImageReport) -> ImageLabel {
 }
 
 /// Refuses a name in the list of GPUs that chooses none of the images, since a check of that GPU would always pass.
-fn refuse_idle_names(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&ImageLabel]) -> Result<()> {
+fn refuse_unmatched_gpus(paths: [&Path; 2], selection: &GpuSelection, chosen: &[&ImageLabel]) -> Result<()> {
     let targets: Vec<&Target> = chosen.iter().map(|(target, _)| target).collect();
-    let mut idle = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
-    if idle.is_empty() && chosen.is_empty() {
-        idle.push("the chosen targets".to_owned());
+    let mut unmatched = selection.unserved(&targets, |gpu| chosen.iter().any(|label| gpu.prefers(label)));
+    if unmatched.is_empty() && chosen.is_empty() {
+        unmatched.push("the chosen targets".to_owned());
     }
-    if idle.is_empty() {
+    if unmatched.is_empty() {
         return Ok(());
     }
     let [before, after] = paths.map(Path::display);
-    Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", idle.join(", "))))
+    Err(Error::new(ErrorKind::Check, format!("neither {before} nor {after} has code for {}", unmatched.join(", "))))
 }
 
 /// Returns a kernel's name without the parts that differ between builds.
@@ -296,8 +301,8 @@ fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String
             *surplus.entry((definition.is_variable, &definition.symbol, definition.hash)).or_default() += count;
         }
     }
-    // A symbol may hold an ID of the build, so the definitions that are left are paired again by their names in the
-    // source.
+    // A symbol may hold a namespace that differs between builds, so the definitions that are left are paired again by
+    // their names in the source.
     let mut by_name: BTreeMap<_, i64> = BTreeMap::new();
     for ((is_variable, symbol, hash), count) in surplus.into_iter().filter(|(_, count)| *count != 0) {
         let name = names::without_build_namespaces(&names::readable(symbol.as_bytes()));
@@ -317,8 +322,8 @@ fn definition_changes(sides: &[Vec<ImageReport>; 2]) -> (Vec<String>, Vec<String
 
 /// Returns the kernels that are changed, gone or new.
 ///
-/// The kernels are paired by ever looser keys, since a name may occur in several images, and may hold an ID of the
-/// build or a line number.
+/// The kernels are paired by ever looser keys, since a name may occur in several images, and may hold a line number or
+/// a namespace that differs between builds.
 fn kernel_changes(mut old: Vec<Kernel>, mut new: Vec<Kernel>) -> Vec<KernelChange> {
     let resources = |kernel: &Kernel| kernel.figures().map(|(_, value)| value);
     let figures = |kernel: &Kernel| (resources(kernel), kernel.code_hash);

@@ -1,4 +1,8 @@
 //! The rules of `diff --fail-on`, by which a build fails when its device code has become worse.
+//!
+//! [`compare`] finds the differences between two files, and holds each against the rules. Such a rule is a *gate* for
+//! the build, and a change that breaks it is a *breach*. A kernel's *figures* are its use of registers, stack and the
+//! like, each under its heading in `inspect`'s tables.
 
 use std::{path::Path, str::FromStr};
 
@@ -7,7 +11,7 @@ use serde::Serialize;
 use super::{
     Difference, Kernel, KernelChange,
     diff::diff_of_targets,
-    verify::reach::{self, Narrowed},
+    verify::reach::{self, KernelLostByGpus},
 };
 use crate::{
     base::{ImageFormat, Result},
@@ -77,8 +81,8 @@ pub struct Breach {
     pub detail: String,
 }
 
-impl From<Narrowed> for Breach {
-    fn from(Narrowed { name, family, gpus }: Narrowed) -> Self {
+impl From<KernelLostByGpus> for Breach {
+    fn from(KernelLostByGpus { name, family, gpus }: KernelLostByGpus) -> Self {
         let detail = format!("no longer for {}", gpus.join(" "));
         Self {
             rule: GateRule::LostGpu.name(),
@@ -119,7 +123,7 @@ pub fn compare(before: impl AsRef<Path>, after: impl AsRef<Path>, options: &Comp
     let mut breaches: Vec<Breach> =
         options.rules.iter().flat_map(|rule| rule.breaches(&difference, selection.is_none())).collect();
     if options.rules.contains(&GateRule::LostGpu) {
-        breaches.extend(reach::narrowed(paths, selection.as_ref()).into_iter().map(Breach::from));
+        breaches.extend(reach::kernels_lost_by_gpus(paths, selection.as_ref()).into_iter().map(Breach::from));
     }
     Ok(Comparison { difference, breaches })
 }
@@ -129,14 +133,14 @@ impl GateRule {
         NAMES.iter().find(|(_, rule)| *rule == self).map_or("growth", |(name, _)| name)
     }
 
-    /// Returns the changes that break this rule. The size of the whole file counts only if `is_whole` says that all its
-    /// targets were compared.
-    fn breaches(self, difference: &Difference, is_whole: bool) -> Vec<Breach> {
+    /// Returns the changes that break this rule. The size of the whole file counts only if `has_all_targets` says that
+    /// all its targets were compared.
+    fn breaches(self, difference: &Difference, has_all_targets: bool) -> Vec<Breach> {
         let rule = self.name();
         let mut breaches = Vec::new();
         if let Self::Growth(limit) = self {
             let mut sizes = vec![("device code", difference.stored_sizes)];
-            if is_whole {
+            if has_all_targets {
                 sizes.push(("file", difference.sizes));
             }
             for (what, [before, after]) in sizes {

@@ -2,6 +2,11 @@
 //!
 //! An entry is the record that the compiler leaves in the host's code for each kernel and device variable. A *leaf* is
 //! a file or archive member that holds no further files.
+//!
+//! [`list`] takes a path and returns a [`FileReport`], which `inspect` prints and `diff` compares. An *image* is the
+//! device code for one target. It lies in a *container* (an offload binary, a HIP bundle or a fatbin), or is *bare*, in
+//! a file of its own. To *open* an image is to decompress and parse it, and one that is not opened stays *closed*. A
+//! *finished* image awaits no device link. `Overhead` is the size of symbol names and debug data.
 
 use std::{
     collections::BTreeSet,
@@ -110,7 +115,7 @@ pub struct FileReport {
     pub errors: Vec<Error>,
     /// The objects, programs and containers that have device code.
     #[serde(skip)]
-    pub(crate) holders: Vec<Holder>,
+    pub(crate) files_with_images: Vec<FileWithImages>,
     /// The files with no device code in a package or folder, by name. Each has its size and, if the kernels were read,
     /// the bytes of its symbol names and debug data.
     #[serde(skip)]
@@ -131,16 +136,16 @@ pub struct InnerFile {
 
 /// An object, program or container that holds device images.
 #[derive(Clone, Debug)]
-pub(crate) struct Holder {
+pub(crate) struct FileWithImages {
     pub(crate) name: String,
     pub(crate) size: u64,
-    /// The indices of the holder's images in [`FileReport::images`].
+    /// The indices of the file's images in [`FileReport::images`].
     pub(crate) images: Range<usize>,
     /// The stored bytes of the images that the filter has left out.
     pub(crate) left_out: u64,
     /// The bytes of the host's own symbol names and debug data, if the kernels were read.
     pub(crate) overhead: Overhead,
-    /// Whether the holder is a program or a shared library. Any unlinked image in one is left over from a device link.
+    /// Whether the file is a program or a shared library. Any unlinked image in one is left over from a device link.
     pub(crate) is_linked: bool,
 }
 
@@ -148,7 +153,7 @@ pub(crate) struct Holder {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImageReport {
-    /// The image's place among all the input's images, counted from 1. A filter does not change it, and
+    /// The image's position among all the input's images, counted from 1. A filter does not change it, and
     /// [`extract`](crate::package::extract) puts the same number in the image's name.
     pub number: usize,
     /// The target ID, such as `gfx90a:xnack+`. It is empty for code that fits any processor of its triple.
@@ -324,7 +329,7 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
         foreign_sections: Vec::new(),
         unopened: Vec::new(),
         errors: Vec::new(),
-        holders: Vec::new(),
+        files_with_images: Vec::new(),
         other_files: other_files
             .into_iter()
             .map(inner)
@@ -338,7 +343,8 @@ pub(crate) fn list_any(path: &Path, options: &Options) -> Result<FileReport> {
         Kernels::UpTo(limit) => plain_sizes.fold(0, u64::saturating_add) <= limit,
         Kernels::Always => true,
     };
-    let closed = options.largest.map(|count| without_largest(&leaves, &unwanted, count)).unwrap_or_default();
+    let closed =
+        options.largest.map(|count| images_without_largest_kernels(&leaves, &unwanted, count)).unwrap_or_default();
     for (index, leaf) in leaves.into_iter().enumerate() {
         let is_closed = |image: &FoundImage<'_>| closed.contains(&(index, image.stored.offset));
         if let Err(error) = leaf.and_then(|leaf| report.add(leaf, options, &unwanted, is_closed, &arena)) {
@@ -366,7 +372,7 @@ fn unwanted_targets(leaves: &[Result<LeafFile<'_>>], selectors: &[Selector]) -> 
 ///
 /// Only the finished images of fatbins are considered. Unlinked code may not count in a ranking, and the images of a
 /// compressed bundle share one offset.
-fn without_largest(
+fn images_without_largest_kernels(
     leaves: &[Result<LeafFile<'_>>],
     unwanted: &HashSet<Target>,
     count: usize,
@@ -376,15 +382,15 @@ fn without_largest(
             && image.stored.container == Container::Fatbin
             && !unwanted.contains(&image.stored.target)
     };
-    let mut places = Vec::new();
+    let mut positions = Vec::new();
     let mut images = Vec::new();
     for (index, leaf) in leaves.iter().enumerate() {
         for image in leaf.iter().flat_map(|leaf| &leaf.images).filter(is_considered) {
-            places.push((index, image.stored.offset));
+            positions.push((index, image.stored.offset));
             images.push(&image.stored);
         }
     }
-    let with_candidacy = places.into_iter().zip(largest::candidates(&images, count));
+    let with_candidacy = positions.into_iter().zip(largest::candidates(&images, count));
     with_candidacy.filter(|(_, is_candidate)| !is_candidate).map(|(place, _)| place).collect()
 }
 
@@ -403,9 +409,9 @@ impl FileReport {
     /// Returns each image with its index. The inputs of a device link that have stayed in a program are left out, since
     /// they repeat its kernels.
     pub(crate) fn loaded_images(&self) -> impl Iterator<Item = (usize, &ImageReport)> {
-        self.holders.iter().flat_map(|holder| {
-            let images = holder.images.clone().map(|index| (index, &self.images[index]));
-            images.filter(|(_, image)| image.linked || !holder.is_linked)
+        self.files_with_images.iter().flat_map(|file| {
+            let images = file.images.clone().map(|index| (index, &self.images[index]));
+            images.filter(|(_, image)| image.linked || !file.is_linked)
         })
     }
 
@@ -455,7 +461,7 @@ impl FileReport {
             image.number = number;
         }
         if has_images {
-            self.holders.push(Holder {
+            self.files_with_images.push(FileWithImages {
                 name: name_in(&self.path, &origin),
                 size: size as u64,
                 images: first..self.images.len(),

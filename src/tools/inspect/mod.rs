@@ -8,6 +8,8 @@
 //! | Is it sound and complete? | [`verify`] |
 //! | What has changed, and is that allowed? | [`diff`], [`compare`] |
 //!
+//! An *image* is the device code for one target, and a *container* is an offload binary, a HIP bundle or a fatbin.
+//!
 //! ```
 //! use fatlink::{ImageFormat, inspect};
 //!

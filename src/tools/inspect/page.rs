@@ -2,6 +2,8 @@
 //!
 //! The page is `page.html`, with JSON in the place of the word `DATA`. Names come from the inputs, so the page's script
 //! shows them only as text.
+//!
+//! `inspect --html` adds the report on each input to an [`HtmlPage`], and writes its text to a file.
 
 use serde_json::{Map, Value, json};
 
@@ -13,7 +15,7 @@ use crate::base::{Origin, text};
 
 const TEMPLATE: &str = include_str!("page.html");
 /// The most rectangles that are drawn inside another. More cannot be told apart, and would only make the page slow.
-const ROWS: usize = 1000;
+const MAX_RECTANGLES: usize = 1000;
 
 /// A web page with a treemap of each file's sizes and its table of GPUs. It needs no other file to be shown.
 #[derive(Clone, Debug, Default)]
@@ -40,9 +42,9 @@ impl HtmlPage {
 fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bool) -> Value {
     let levels = [SizeLevel::File, SizeLevel::Target, SizeLevel::Family, SizeLevel::Kernel];
     // An input that is a single file needs no level for files.
-    let is_single_file = report.holders.len() == 1 && report.files.is_none();
+    let is_single_file = report.files_with_images.len() == 1 && report.files.is_none();
     let levels = if is_single_file { &levels[1..] } else { &levels[..] };
-    let rows = sizes::breakdown(report, levels, ROWS, is_wanted);
+    let rows = sizes::breakdown(report, levels, MAX_RECTANGLES, is_wanted);
     let root = SizeRow { name: Origin::file(&report.path).to_string(), rows, ..SizeRow::default() };
     let files =
         report.files.iter().flatten().map(|file| (text::printable(&file.name).to_string(), json!(file.packed_size)));
@@ -50,7 +52,8 @@ fn data(report: &FileReport, gpus: &[Support], is_wanted: impl Fn(&Kernel) -> bo
     json!({ "gpus": gpus, "tree": node(&root), "download": report.packed_size, "downloads": downloads })
 }
 
-/// Returns a row as a node of the treemap. Only a node without children has figures, and the script adds them up.
+/// Returns a row as a node of the treemap. A node is `[name, children]`, or `[name, [], stored size, uncompressed size,
+/// kernel count]` if it has no children. The script adds those up.
 fn node(row: &SizeRow) -> Value {
     match &row.rows[..] {
         [] => json!([text::printable(&row.name), [], row.stored_size, row.size, row.kernels]),

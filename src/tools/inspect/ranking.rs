@@ -1,4 +1,7 @@
 //! Sorts the kernels of all of a file's images into one list, by size or by the use of a resource.
+//!
+//! This is the table of `inspect --sort` and `--top`. An *image* is the device code for one target. The report's
+//! *loaded* images are all but the inputs of a device link that have stayed in a program, which repeat its kernels.
 
 use std::cmp::Reverse;
 

@@ -2,13 +2,18 @@
 //!
 //! The file is first cut into *shares*, each of which has one label at every level. Every byte is in exactly one share,
 //! so every level adds up to the file's size.
+//!
+//! [`breakdown`] and [`duplicates`] work on the report from `list`, for `inspect --by` and `--duplicates`. A kernel's
+//! *family* is the template that it is an instance of. A *stored* size is what something takes in the file, and a
+//! *plain* size is its size uncompressed. *Leftovers* are the inputs of a device link that nvcc has left in a program.
+//! `Overhead` is the size of symbol names and debug data.
 
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::{FileReport, ImageReport, Kernel, list::Holder};
+use super::{FileReport, ImageReport, Kernel, list::FileWithImages};
 use crate::{
     base::ImageFormat,
     format::payload::{Overhead, names},
@@ -16,8 +21,11 @@ use crate::{
 
 /// A file with no device code gets a row of its own from this size on.
 const LARGE_FILE: u64 = 1 << 20;
+/// The label of the row that the small files with no device code share.
 const SMALL_FILES: &str = "[files with no device code]";
+/// The label for the bytes of a large file with no device code, other than its symbol names and debug data.
 const NO_DEVICE_CODE: &str = "[large files with no device code]";
+/// The label for the bytes that no other share accounts for.
 const REST: &str = "[the rest]";
 
 /// What the bytes of a file are grouped by, in one level of a [`breakdown`].
@@ -110,7 +118,8 @@ pub fn breakdown(
     top: usize,
     is_wanted: impl Fn(&Kernel) -> bool,
 ) -> Vec<SizeRow> {
-    let mut shares: Vec<Share<'_>> = report.holders.iter().flat_map(|holder| shares_of(holder, report)).collect();
+    let mut shares: Vec<Share<'_>> =
+        report.files_with_images.iter().flat_map(|file_with_images| shares_of(file_with_images, report)).collect();
     for (name, &(size, overhead)) in &report.other_files {
         if size >= LARGE_FILE {
             shares.extend(host_shares(name, size, 0, overhead, NO_DEVICE_CODE));
@@ -173,20 +182,20 @@ fn sum(name: String, shares: &[&Share<'_>]) -> SizeRow {
 
 /// Takes up to `wanted` bytes from the bytes that are `left`, and returns how many it took. The tables in a damaged
 /// file may claim more bytes than there are.
-fn take(left: &mut u64, wanted: u64) -> u64 {
+fn take_bytes(left: &mut u64, wanted: u64) -> u64 {
     let taken = wanted.min(*left);
     *left -= taken;
     taken
 }
 
 /// Cuts an object, program or container into shares: the parts of each image, and then the host's own bytes.
-fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
-    let file = &*holder.name;
-    let mut left = holder.size;
+fn shares_of<'r>(file_with_images: &'r FileWithImages, report: &'r FileReport) -> Vec<Share<'r>> {
+    let file = &*file_with_images.name;
+    let mut left = file_with_images.size;
     let mut shares = Vec::new();
-    for image in &report.images[holder.images.clone()] {
-        let stored = take(&mut left, image.stored_size);
-        if holder.is_linked && !image.linked {
+    for image in &report.images[file_with_images.images.clone()] {
+        let stored = take_bytes(&mut left, image.stored_size);
+        if file_with_images.is_linked && !image.linked {
             shares.push(Share {
                 file,
                 image: None,
@@ -198,7 +207,13 @@ fn shares_of<'r>(holder: &'r Holder, report: &'r FileReport) -> Vec<Share<'r>> {
         }
         push_image_shares(&mut shares, file, image, stored);
     }
-    shares.extend(host_shares(file, left, holder.left_out, holder.overhead, "[host code, data and padding]"));
+    shares.extend(host_shares(
+        file,
+        left,
+        file_with_images.left_out,
+        file_with_images.overhead,
+        "[host code, data and padding]",
+    ));
     shares
 }
 
@@ -213,7 +228,7 @@ fn push_image_shares<'r>(shares: &mut Vec<Share<'r>>, file: &'r str, image: &'r 
     let mut plain_left = image.size;
     let mut stored_left = stored;
     for (content, size) in kernels.chain(others.map(|(label, size)| (ShareKind::Other(label), size))) {
-        let size = take(&mut plain_left, size);
+        let size = take_bytes(&mut plain_left, size);
         // The part gets what the later parts are not due, so that rounding loses no byte.
         let due_to_later_parts = u128::from(stored) * u128::from(plain_left) / u128::from(image.size.max(1));
         let stored_size = stored_left - u64::try_from(due_to_later_parts).unwrap_or(stored_left);
@@ -238,7 +253,7 @@ fn host_shares<'r>(
         (last, u64::MAX),
     ];
     parts.map(|(label, size)| {
-        let size = take(&mut left, size);
+        let size = take_bytes(&mut left, size);
         Share { file, image: None, content: ShareKind::Other(label), stored_size: size, size }
     })
 }
@@ -247,7 +262,11 @@ impl FileReport {
     /// Returns the bytes of the hosts' debug data and symbol names, in all files. They are known only if the kernels
     /// were read.
     pub fn host_overhead(&self) -> u64 {
-        let all = self.holders.iter().map(|holder| holder.overhead).chain(self.other_files.values().map(|file| file.1));
+        let all = self
+            .files_with_images
+            .iter()
+            .map(|file_with_images| file_with_images.overhead)
+            .chain(self.other_files.values().map(|file| file.1));
         all.map(|overhead| overhead.names.saturating_add(overhead.debug)).fold(0, u64::saturating_add)
     }
 
@@ -259,10 +278,10 @@ impl FileReport {
     /// Returns the stored bytes of the inputs of a device link that have stayed in programs and libraries.
     pub fn size_of_leftovers(&self) -> u64 {
         let images = self
-            .holders
+            .files_with_images
             .iter()
-            .filter(|holder| holder.is_linked)
-            .flat_map(|holder| &self.images[holder.images.clone()]);
+            .filter(|file_with_images| file_with_images.is_linked)
+            .flat_map(|file_with_images| &self.images[file_with_images.images.clone()]);
         images.filter(|image| !image.linked).map(|image| image.stored_size).sum()
     }
 }

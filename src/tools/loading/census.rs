@@ -2,6 +2,9 @@
 //!
 //! A package may hold some libraries that are only for other GPUs, and that it loads only there. But if most of the
 //! libraries with code for a vendor have nothing for one of its GPUs, the package is not for that GPU.
+//!
+//! `verify`, `prune` and `split` fill a [`LibraryCensus`] for each GPU, which counts the libraries by their
+//! [`Standing`]. A library *serves* a GPU that can load its code.
 
 use crate::base::{Diagnostic, Origin, text};
 
@@ -13,7 +16,7 @@ pub(crate) enum Standing {
     /// The library is meant for any of the vendor's GPUs, but has nothing for this one.
     HasNothing,
     /// The library has nothing for the GPU, but is meant for certain GPUs alone, and so says nothing about the package.
-    Special,
+    ForOtherGpusOnly,
 }
 
 /// The libraries and programs of a package that have code for one GPU's vendor, each with its standing for that GPU.
@@ -50,7 +53,7 @@ impl LibraryCensus {
         self.is_wholly_lacking() || self.count(Standing::HasNothing) > self.count(Standing::Serves)
     }
 
-    /// Returns the libraries that have nothing for the GPU, including the special ones.
+    /// Returns the libraries that have nothing for the GPU, including those that are meant for other GPUs alone.
     pub(crate) fn lacking(&self) -> impl Iterator<Item = &Origin> {
         self.libraries.iter().filter(|(_, standing)| *standing != Standing::Serves).map(|(library, _)| library)
     }

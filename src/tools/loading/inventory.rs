@@ -10,6 +10,10 @@
 //! NVIDIA's driver can link them again for a GPU that the result does not serve.
 //!
 //! An image is known by its index in the file's list. A slice of booleans, such as `present`, has one for each image.
+//!
+//! A *machine* is a GPU with its settings and driver, and an image *serves* a machine that loads it. `verify`, `diff`
+//! and `prune`, which drops the images for unwanted GPUs, take an [`Inventory`] of each file and query it. HIP's *old
+//! driver* is clang without `--offload-new-driver`. A *finished* image awaits no device link.
 
 use std::{collections::BTreeSet, sync::OnceLock};
 
@@ -71,7 +75,7 @@ pub(crate) struct Inventory<'l, 'a> {
     /// The runtimes that are given a fat binary which `prune` has emptied.
     pub(crate) emptied: BTreeSet<OffloadKind>,
     /// The runtimes that are given any fat binary without an image.
-    given_empty: BTreeSet<OffloadKind>,
+    kinds_with_empty_fat_binary: BTreeSet<OffloadKind>,
     /// The number of device links whose inputs are left over.
     device_links: usize,
     /// The number of device links whose inputs are left over, and whose own fat binary is empty.
@@ -122,7 +126,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
             fat_binaries: Vec::new(),
             records: None,
             emptied: BTreeSet::new(),
-            given_empty: BTreeSet::new(),
+            kinds_with_empty_fat_binary: BTreeSet::new(),
             device_links: 0,
             empty_device_links: 0,
             shapes: IndexSet::new(),
@@ -213,7 +217,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
             if !is_empty || section.is_some_and(|section| section.role == SectionRole::NvccRelocatable) {
                 continue;
             }
-            self.given_empty.insert(record.kind);
+            self.kinds_with_empty_fat_binary.insert(record.kind);
             if container::is_emptied(bytes) && !(record.lists_link_inputs && has_leftovers) {
                 self.emptied.insert(record.kind);
             }
@@ -295,14 +299,14 @@ impl<'l, 'a> Inventory<'l, 'a> {
 
     /// Whether the file has, or had before it was pruned, code that a loader looks at for the vendor's GPUs.
     pub(crate) fn has_code_for(&self, vendor: Vendor) -> bool {
-        self.is_gutted(vendor)
+        self.has_only_empty_fat_binaries(vendor)
             || self.has_emptied(vendor)
             || self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
     }
 
     /// Whether the vendor's runtime is given nothing but empty fat binaries.
-    pub(crate) fn is_gutted(&self, vendor: Vendor) -> bool {
-        self.given_empty.iter().any(|kind| kind.vendor() == Some(vendor))
+    pub(crate) fn has_only_empty_fat_binaries(&self, vendor: Vendor) -> bool {
+        self.kinds_with_empty_fat_binary.iter().any(|kind| kind.vendor() == Some(vendor))
             && !self.fat_binaries.iter().any(|fat_binary| self.concerns(fat_binary, vendor))
     }
 
@@ -317,7 +321,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
 
     /// Whether the runtime is given a fat binary that holds no image, whoever left it so.
     pub(crate) fn is_registered_without_code(&self, kind: OffloadKind) -> bool {
-        self.given_empty.contains(&kind)
+        self.kinds_with_empty_fat_binary.contains(&kind)
     }
 
     /// Whether one of the vendor's runtimes is given a fat binary that `prune` has emptied.

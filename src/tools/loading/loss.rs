@@ -5,6 +5,10 @@
 //!
 //! An image is known by its index in the file's list. A *stub* is an image that defines nothing. The *leftovers* of a
 //! device link are its inputs, which nvcc leaves in the program for the driver to link again.
+//!
+//! A *machine* is a GPU with its settings and driver, and a *fat binary* is a set of images among which a loader
+//! chooses. An image *offers* its kernels, its variables, and the functions that it alone defines. `prune` asks for the
+//! [`losses`](Inventory::losses) before it drops any image.
 
 use std::hash::BuildHasher;
 

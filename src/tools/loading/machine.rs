@@ -2,6 +2,8 @@
 //!
 //! A GPU's name leaves things open that decide which code it loads. An AMD GPU has SRAM ECC and XNACK each on or off.
 //! NVIDIA changed in CUDA 13.2 how its embedded (Jetson) GPUs share code with the others.
+//!
+//! A [`GpuSetup`] settles these things, so that `prune` and `verify` can ask what each possible setup would load.
 
 use super::Driver;
 use crate::base::{
@@ -18,6 +20,7 @@ pub(crate) struct GpuSetup {
     /// The exact target. An AMD GPU has each feature on or off. An NVIDIA GPU has the suffix `a`, since it runs the
     /// code that is specific to it.
     pub(crate) gpu: Target,
+    /// Whether the driver shares code with embedded GPUs as before CUDA 13.2, or as since. AMD's GPUs ignore it.
     pub(crate) jetson_rules: JetsonRules,
 }
 

@@ -6,6 +6,8 @@
 //!
 //! An image is sure to be loaded if every one of the machines loads it, and is perhaps loaded if only some do. `prune`
 //! keeps an image that is perhaps loaded, and `verify` does not promise that it will be.
+//!
+//! An *image* is the device code for one target, and a *fat binary* is a set of images among which a loader chooses.
 
 mod census;
 mod inventory;

@@ -1,4 +1,7 @@
 //! A cache of the symbol names that each image defines and needs, so that no image is decompressed twice for them.
+//!
+//! An *image* is the device code for one target. An `Inventory`, the model of what a GPU loads from a file, fills the
+//! cache when it must compare the contents of images. The cache has one slot for each image, in the order of the file.
 
 use std::sync::{Arc, OnceLock};
 

@@ -2,6 +2,9 @@
 //!
 //! The answer depends on the GPU, on the version of the image's format, and on how the image is compressed. An NVIDIA
 //! driver is named by the CUDA release that it came with. docs/reference/inspection.md gives the sources of the tables.
+//!
+//! `verify --driver` compares a [`Requirement`] with the user's [`Driver`], and `inspect --runs-on` prints it. A
+//! *bundle* is HIP's container, and a *code object* is AMD's machine code.
 
 use std::{fmt, str::FromStr};
 
@@ -19,7 +22,7 @@ type ReleaseNumber = (u32, u32);
 
 /// Each release of CUDA, with the branch of its Linux driver and the newest PTX version that this driver compiles.
 #[rustfmt::skip]
-const CUDA: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
+const CUDA_RELEASES: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
     ((10, 0), 410, (6, 3)), ((10, 1), 418, (6, 4)), ((10, 2), 440, (6, 5)), ((11, 0), 450, (7, 0)),
     ((11, 1), 455, (7, 1)), ((11, 2), 460, (7, 2)), ((11, 3), 465, (7, 3)), ((11, 4), 470, (7, 4)),
     ((11, 5), 495, (7, 5)), ((11, 6), 510, (7, 6)), ((11, 7), 515, (7, 7)), ((11, 8), 520, (7, 8)),
@@ -32,7 +35,7 @@ const CUDA: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
 /// From this major release of CUDA on, a cubin runs on any driver of the same major release.
 const MINOR_COMPATIBILITY: u32 = 11;
 /// For a PTX version outside the table, CUDA's major number is taken to be this much higher, as it is inside the table.
-const PTX_LAG: u32 = 4;
+const CUDA_MAJOR_AHEAD_OF_PTX: u32 = 4;
 /// The first CUDA that loads fatbin entries which are compressed with zstd.
 const ZSTD_FATBINS: ReleaseNumber = (12, 4);
 /// The first CUDA that loads the entries of `nvcc --concat`.
@@ -41,9 +44,9 @@ const CONCATENATED_ENTRIES: ReleaseNumber = (13, 4);
 const FIRST_DRIVER_BRANCH: u32 = 100;
 
 /// The first ROCm for code objects of versions 4, 5 and 6.
-const CODE_OBJECTS: [ReleaseNumber; 3] = [(4, 1), (5, 0), (6, 3)];
+const FIRST_ROCM_BY_CODE_OBJECT_VERSION: [ReleaseNumber; 3] = [(4, 1), (5, 0), (6, 3)];
 /// The first ROCm for compressed bundles of versions 2 and 3.
-const COMPRESSED_BUNDLES: [ReleaseNumber; 2] = [(6, 2), (7, 0)];
+const FIRST_ROCM_BY_BUNDLE_VERSION: [ReleaseNumber; 2] = [(6, 2), (7, 0)];
 /// The first ROCm that loads code for a generic processor, such as `gfx11-generic`.
 const GENERIC_PROCESSORS: ReleaseNumber = (6, 4);
 /// The first ROCm that compiles SPIR-V.
@@ -51,7 +54,7 @@ const AMD_SPIRV: ReleaseNumber = (6, 4);
 
 /// The first CUDA or ROCm that knows each of the recent GPUs.
 #[rustfmt::skip]
-const GPUS: [(&str, ReleaseNumber); 14] = [
+const FIRST_RELEASE_BY_GPU: [(&str, ReleaseNumber); 14] = [
     ("sm_86", (11, 1)), ("sm_87", (11, 4)), ("sm_89", (11, 8)), ("sm_90", (11, 8)), ("sm_100", (12, 8)),
     ("sm_101", (12, 8)), ("sm_120", (12, 8)), ("sm_103", (12, 9)), ("sm_121", (12, 9)), ("sm_110", (13, 0)),
     ("gfx942", (6, 0)), ("gfx1200", (6, 4)), ("gfx1201", (6, 4)), ("gfx950", (7, 0)),
@@ -79,7 +82,7 @@ impl Requirement {
     /// Returns the release that first knew the GPU, if the GPU is recent enough to be in the table.
     pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
         let is_its_row = |(name, _): &&(&str, ReleaseNumber)| gpu.with_arch(name).is_refined_by(gpu);
-        let &(name, release) = GPUS.iter().find(is_its_row)?;
+        let &(name, release) = FIRST_RELEASE_BY_GPU.iter().find(is_its_row)?;
         Some(Self { is_rocm: gpu.vendor() == Vendor::Amd, release, cause: format!("{name} itself") })
     }
 
@@ -95,7 +98,7 @@ impl Requirement {
     pub(crate) fn of_compression(image: &StoredImage<'_>) -> Option<Self> {
         if let Some(version) = image.bundle_version() {
             let cause = format!("compressed bundles of version {version}");
-            return Some(Self::rocm(COMPRESSED_BUNDLES[usize::from(version > 2)], cause));
+            return Some(Self::rocm(FIRST_ROCM_BY_BUNDLE_VERSION[usize::from(version > 2)], cause));
         }
         if image.is_concatenated() {
             return Some(Self::cuda(CONCATENATED_ENTRIES, "the entries of `nvcc --concat`"));
@@ -115,13 +118,15 @@ impl Requirement {
         let version @ (major, minor) = payload::version(plain)?;
         match image.format() {
             ImageFormat::Hsaco => {
-                let known = CODE_OBJECTS.get(major.checked_sub(4)? as usize).or(CODE_OBJECTS.last());
+                let known = FIRST_ROCM_BY_CODE_OBJECT_VERSION
+                    .get(major.checked_sub(4)? as usize)
+                    .or(FIRST_ROCM_BY_CODE_OBJECT_VERSION.last());
                 Some(Self::rocm(*known?, format!("code objects of version {major}")))
             }
-            ImageFormat::Ptx if version < CUDA[0].2 => None,
+            ImageFormat::Ptx if version < CUDA_RELEASES[0].2 => None,
             ImageFormat::Ptx => {
-                let known = CUDA.iter().find(|&&(.., ptx)| ptx == version).map(|&(release, ..)| release);
-                let release = known.unwrap_or((major.saturating_add(PTX_LAG), minor));
+                let known = CUDA_RELEASES.iter().find(|&&(.., ptx)| ptx == version).map(|&(release, ..)| release);
+                let release = known.unwrap_or((major.saturating_add(CUDA_MAJOR_AHEAD_OF_PTX), minor));
                 Some(Self::cuda(release, format!("PTX {major}.{minor}")))
             }
             ImageFormat::TileIr => Some(Self::cuda(version, format!("Tile IR {major}.{minor}"))),
@@ -143,7 +148,7 @@ impl Requirement {
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (major, minor) = self.release;
-        match CUDA.iter().find(|(release, ..)| *release == self.release) {
+        match CUDA_RELEASES.iter().find(|(release, ..)| *release == self.release) {
             _ if self.is_rocm => write!(f, "ROCm {major}.{minor}"),
             Some((_, branch, _)) => write!(f, "driver {branch} (CUDA {major}.{minor})"),
             None => write!(f, "the driver of CUDA {major}.{minor}"),
@@ -195,7 +200,7 @@ impl FromStr for Driver {
         if vendor == Some(Vendor::Amd) {
             return Err(refusal());
         }
-        let came_with = CUDA.iter().rfind(|&&(_, branch, _)| branch <= release.0);
+        let came_with = CUDA_RELEASES.iter().rfind(|&&(_, branch, _)| branch <= release.0);
         Ok(Self { vendor: Some(Vendor::Nvidia), release: came_with.map_or((0, 0), |&(release, ..)| release) })
     }
 }

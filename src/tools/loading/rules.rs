@@ -2,6 +2,9 @@
 //!
 //! A fat binary holds the same device code for several GPUs, and a machine is one GPU with its settings and driver.
 //! Like the runtimes, the rules go only by each image's *label*, which is its target and its format.
+//!
+//! An `Inventory` calls [`pick`] for the fat binaries of a file. An image *serves* a machine that can use it. *LTO-IR*
+//! is nvcc's code for link-time optimisation, and *Tile IR* is NVIDIA's portable code for tile kernels.
 
 use super::GpuSetup;
 use crate::{

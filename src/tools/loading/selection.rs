@@ -3,6 +3,10 @@
 //! The list may hold target IDs, products, families, globs and aliases. `compute_90` asks for a GPU's PTX rather than
 //! its machine code, and `9.0+PTX` adds all later GPUs. An image's *label* is its target and its format. A *machine* is
 //! a GPU with all of its settings, so one GPU stands for several machines.
+//!
+//! `prune`, `verify`, `diff` and `inspect` parse their lists into a [`GpuSelection`]. A *family* is a generation of
+//! GPUs, except that the family of a target such as `sm_100f` is the GPUs that run its code. A *suffix* is that `f`, or
+//! the `a` of `sm_90a`. A file's *inventory* tells which images a machine loads from each of its fat binaries.
 
 use std::{collections::BTreeSet, fmt};
 

@@ -2,6 +2,11 @@
 //!
 //! An image's target alone does not show that a GPU is served. nvcc gives every library that it links an image without
 //! kernels, for its default GPU, and nothing at all is known of a fatbin entry of an unknown kind.
+//!
+//! A library *serves* a GPU that can load its code. `verify` and `prune` turn a service into the library's *standing*,
+//! which is its vote on whether its package is meant for the GPU. A `Fit` says whether an image is machine code, must
+//! be compiled first, or is only perhaps usable. A *machine* is a GPU with its settings and driver, of which the
+//! default ones are *assumed*. A fat binary is *emptied* if `prune` has dropped all its images.
 
 use std::cmp::Reverse;
 
@@ -58,7 +63,7 @@ impl ServiceToGpu {
         match self.scope {
             KernelScope::NoKernels => None,
             _ if self.fit >= Some(least) => Some(Standing::Serves),
-            KernelScope::CertainGpus => Some(Standing::Special),
+            KernelScope::CertainGpus => Some(Standing::ForOtherGpusOnly),
             KernelScope::AnyGpu => Some(Standing::HasNothing),
         }
     }
@@ -142,7 +147,7 @@ impl Inventory<'_, '_> {
             KernelScope::AnyGpu
         } else if self.has_emptied(vendor) || linked().any(|image| self.may_have_kernels(image)) {
             KernelScope::CertainGpus
-        } else if self.is_gutted(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
+        } else if self.has_only_empty_fat_binaries(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
             KernelScope::AnyGpu
         } else {
             KernelScope::NoKernels

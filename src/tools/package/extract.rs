@@ -1,4 +1,8 @@
 //! Extracts device images from any file that holds them: a container, an object, a library, a program or a package.
+//!
+//! [`extract`] is the work of `fatlink extract`. An *image* is the device code for one target, and a *container* is an
+//! offload binary, a HIP bundle or a fatbin. A *leaf* is a file or archive member that holds no further files, and an
+//! `Origin` is its name. A `Selector` is one parsed name from the user's list of targets.
 
 use std::{
     collections::BTreeSet,
@@ -40,7 +44,7 @@ pub struct ExtractOptions {
 /// The place where [`extract`] puts the images.
 ///
 /// In a folder or an archive, each image is named `STEM.NUMBER.TARGET.EXTENSION`. The stem is that of the file or
-/// member that held the image. The number is the image's place among all images of the inputs, so a filter does not
+/// member that held the image. The number is the image's position among all images of the inputs, so a filter does not
 /// change a name.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -184,10 +188,11 @@ fn write_files(reports: &[Extracted], images: Vec<StoredImage<'_>>) -> Result<()
 /// Returns the name for an extracted image. The member's name and the target come from the input, so only their
 /// harmless characters are kept.
 fn file_name(origin: &Origin, number: usize, target: &str, format: ImageFormat) -> PathBuf {
-    const LONGEST_PART: usize = 100;
+    /// The most bytes that are kept of the stem, and of the target.
+    const MAX_COMPONENT_LENGTH: usize = 100;
     let sanitise = |text: &str| {
         let safe = text.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
-        safe[..safe.floor_char_boundary(LONGEST_PART)].trim_start_matches(['.', '-']).to_owned()
+        safe[..safe.floor_char_boundary(MAX_COMPONENT_LENGTH)].trim_start_matches(['.', '-']).to_owned()
     };
     let source = origin.member().map_or(origin.path(), Path::new);
     let stem = sanitise(&source.file_stem().unwrap_or_default().to_string_lossy());

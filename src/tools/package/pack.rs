@@ -1,6 +1,9 @@
 //! Packs device images into a container, or into a host object that carries them to a link.
 //!
 //! The containers are LLVM's offload binary, HIP's bundle and CUDA's fatbin.
+//!
+//! [`pack`] is the work of `fatlink pack`. An *image* is the device code for one target, and a *bare* one is a file of
+//! its own. An image's *properties* are the keys and values that an offload binary stores with it.
 
 use std::{
     collections::HashSet,
@@ -90,7 +93,7 @@ pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Pa
         images.iter().try_for_each(check_unlinked)?;
         images.iter().try_for_each(check_linkable)?;
     }
-    let container = options.container.unwrap_or_else(|| usual_container(&images, output, options));
+    let container = options.container.unwrap_or_else(|| default_container(&images, output, options));
     let needs_offload_binary = |what: &str| Error::usage(format!("{what} needs an offload binary, not a {container}"));
     if options.host.is_some() && container != Container::OffloadBinary {
         return Err(needs_offload_binary("a host object").advise(Phrase::WrapTheContainer));
@@ -113,8 +116,8 @@ pub fn pack(inputs: &[Input], output: &Path, options: &PackOptions) -> Result<Pa
 /// Refuses a property whose key an offload binary cannot store, or would confuse with another.
 fn check_properties(input: &Input) -> Result<()> {
     for (index, (key, value)) in input.properties.iter().enumerate() {
-        let is_taken = ["", "arch", "triple"].contains(&key.as_str());
-        if is_taken || input.properties[..index].iter().any(|(earlier, _)| earlier == key) {
+        let is_reserved = ["", "arch", "triple"].contains(&key.as_str());
+        if is_reserved || input.properties[..index].iter().any(|(earlier, _)| earlier == key) {
             return Err(Error::usage(format!("the key `{key}` is empty, reserved or given twice")));
         }
         if key.contains('\0') || value.contains('\0') {
@@ -128,17 +131,18 @@ fn check_properties(input: &Input) -> Result<()> {
 fn images_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<NewImage<'a>>> {
     check_properties(input)?;
     let new_image = |image: Image<'a>, kind: Option<OffloadKind>, stored: &[(&'a [u8], &'a [u8])]| {
-        let usual_kind = match image.target.vendor() {
+        let default_kind = match image.target.vendor() {
             Vendor::Nvidia => OffloadKind::Cuda,
             Vendor::Amd => OffloadKind::Hip,
             Vendor::Spirv | Vendor::Cpu => OffloadKind::OpenMp,
         };
         let mut pairs: Vec<_> =
             input.properties.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes())).collect();
-        let mut taken: HashSet<&[u8]> = pairs.iter().map(|&(key, _)| key).chain([&b"arch"[..], b"triple"]).collect();
+        let mut used_keys: HashSet<&[u8]> =
+            pairs.iter().map(|&(key, _)| key).chain([&b"arch"[..], b"triple"]).collect();
         // The user's properties take precedence over the ones that were stored with the image.
-        pairs.extend(stored.iter().filter(|(key, _)| taken.insert(key)));
-        NewImage { origin: Origin::file(&input.path), image, kind: input.kind.or(kind).unwrap_or(usual_kind), pairs }
+        pairs.extend(stored.iter().filter(|(key, _)| used_keys.insert(key)));
+        NewImage { origin: Origin::file(&input.path), image, kind: input.kind.or(kind).unwrap_or(default_kind), pairs }
     };
     if container::recognise(bytes).is_none() {
         if read::device_sections(bytes, arena).is_ok_and(|sections| !sections.is_empty()) {
@@ -157,7 +161,7 @@ fn images_of<'a>(input: &'a Input, bytes: &'a [u8], arena: &'a Arena) -> Result<
 
 /// Returns the target that the user gave for an input, if any. A triple that is given alone takes its processor from
 /// the target that the image has `declared`.
-fn given_target(input: &Input, declared: Option<&Target>) -> Result<Option<Target>> {
+fn requested_target(input: &Input, declared: Option<&Target>) -> Result<Option<Target>> {
     Ok(match (&input.triple, &input.arch) {
         (Some(triple), Some(arch)) => {
             Some(Target::new(triple, target::gpu(arch).as_ref().map_or(arch, |gpu| gpu.arch())))
@@ -171,7 +175,7 @@ fn given_target(input: &Input, declared: Option<&Target>) -> Result<Option<Targe
 /// Returns the target of a bare image: the one that the user gave, or else the one that the image declares.
 fn target_of(input: &Input, bytes: &[u8]) -> Result<Target> {
     let declared = payload::target(bytes);
-    let Some(given) = given_target(input, declared.as_ref().ok().and_then(Option::as_ref))? else {
+    let Some(given) = requested_target(input, declared.as_ref().ok().and_then(Option::as_ref))? else {
         return declared?
             .ok_or_else(|| Error::usage("the file does not say what target it is for").advise(Phrase::NameTheTarget));
     };
@@ -185,7 +189,7 @@ fn target_of(input: &Input, bytes: &[u8]) -> Result<Target> {
 
 /// Returns the target of an image from a container. The image keeps its stored target, unless that names no processor.
 fn stored_target(input: &Input, stored: &StoredImage<'_>) -> Result<Target> {
-    let Some(given) = given_target(input, Some(&stored.target))? else { return Ok(stored.target.clone()) };
+    let Some(given) = requested_target(input, Some(&stored.target))? else { return Ok(stored.target.clone()) };
     payload::check_runs_on(stored.format(), &stored.target, &given)?;
     Ok(if stored.target.arch().is_empty() { given } else { stored.target.clone() })
 }
@@ -215,7 +219,7 @@ fn check_linkable(item: &NewImage<'_>) -> Result<()> {
 }
 
 /// Chooses the container when the user has named none.
-fn usual_container(items: &[NewImage<'_>], output: &Path, options: &PackOptions) -> Container {
+fn default_container(items: &[NewImage<'_>], output: &Path, options: &PackOptions) -> Container {
     if options.host.is_some() {
         return Container::OffloadBinary;
     }

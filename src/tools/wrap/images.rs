@@ -2,6 +2,9 @@
 //!
 //! Each file is a device image, or a container of images. CUDA's runtime loads a fatbin, HIP's a bundle, and OpenMP's
 //! loads offload binaries.
+//!
+//! `wrap` puts the images into a host object that hands them to the runtime at start-up. It reads them into
+//! [`WrappedImages`], and gets back the *fat binaries*, which are the containers that the runtime is given.
 
 use std::collections::BTreeSet;
 
@@ -147,12 +150,12 @@ impl<'a> WrappedImages<'a> {
 fn check_loadable(image: &StoredImage<'_>, kind: OffloadKind, earlier: &[(Origin, StoredImage<'_>)]) -> Result<()> {
     use ImageFormat::{Bitcode, Cubin, Elf, Hsaco, LtoIr, Ptx, Spirv};
     let format = image.format();
-    let is_foreign = match kind {
+    let is_for_other_runtime = match kind {
         OffloadKind::Cuda => matches!(format, Hsaco | Spirv | Elf | Bitcode) || image.target.sm().is_none(),
         OffloadKind::Hip => matches!(format, Cubin | Ptx | LtoIr | Elf | Bitcode),
         _ => return Ok(()),
     };
-    if is_foreign {
+    if is_for_other_runtime {
         let message = format!("the {kind} runtime cannot load this image ({} for {})", format.name(), image.target);
         let error = Error::usage(message);
         return Err(if format == Bitcode { error.help("link it first") } else { error.advise(Phrase::CheckTheKind) });

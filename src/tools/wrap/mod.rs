@@ -3,6 +3,10 @@
 //! To register an image is to tell its runtime about it when the program starts. The runtime is also given the entries,
 //! which are the records that the compiler leaves in host objects for each kernel and device variable.
 //!
+//! fatlink stores that constructor's code, already compiled, for the common host CPUs. For any other CPU it runs a C
+//! compiler. A `Machine` describes the host, and an `ObjectPlan` describes the object's content in no particular
+//! format.
+//!
 //! ```no_run
 //! use fatlink::{OffloadKind, wrap};
 //!
@@ -87,9 +91,9 @@ pub fn write(options: &Options, output: &Path) -> Result<Report> {
     let arena = Arena::default();
     let images = WrappedImages::read(options, &arena)?;
     let entries = if options.entries_from.is_empty() {
-        guessed_entries(&images, options.kind, &machine, &arena)?
+        entries_from_symbols(&images, options.kind, &machine, &arena)?
     } else {
-        stated_entries(options, &arena)?
+        entries_from_objects(options, &arena)?
     };
     let registration = Registration {
         kind: options.kind,
@@ -110,7 +114,7 @@ pub fn write(options: &Options, output: &Path) -> Result<Report> {
 }
 
 /// Reads the entries of the runtime's kind from the host objects that the user has named.
-fn stated_entries<'a>(options: &Options, arena: &'a Arena) -> Result<Vec<OffloadEntry<'a>>> {
+fn entries_from_objects<'a>(options: &Options, arena: &'a Arena) -> Result<Vec<OffloadEntry<'a>>> {
     let mut entries = Vec::new();
     for path in &options.entries_from {
         let in_object =
@@ -121,7 +125,7 @@ fn stated_entries<'a>(options: &Options, arena: &'a Arena) -> Result<Vec<Offload
 }
 
 /// Makes an entry for each name that the images define, in the layout of the clang that made the images.
-fn guessed_entries<'a>(
+fn entries_from_symbols<'a>(
     images: &WrappedImages<'a>,
     kind: OffloadKind,
     machine: &Machine,

@@ -2,6 +2,12 @@
 //!
 //! The [model of loading](crate::tools::loading) says which images the GPU loads. A GPU's name stands for several
 //! *machines*, which differ in their settings or driver. The first is *assumed*, and the others only lead to remarks.
+//!
+//! `examine` builds a [`CheckedFile`], and asks it for the [`Coverage`] of each GPU. An image *serves* a GPU that loads
+//! it, and its `Fit` says whether it is machine code, must be compiled first, or is only perhaps usable. The
+//! *inventory* groups the file's images into *fat binaries*, which are sets among which a loader chooses. A *stray* one
+//! is not registered with any runtime. *Leftovers* are the inputs of a device link that nvcc has left in a program.
+//! `prune` is the command that drops the images for unwanted GPUs.
 
 use std::fmt;
 

@@ -2,6 +2,11 @@
 //!
 //! The images are opened, the registration is checked, and then each GPU's coverage is worked out. A finding is either
 //! a *problem*, which fails the verdict, or a *warning*.
+//!
+//! A GPU's *coverage* is the images that it loads, which *serve* it, and the kernels that it lacks. The *offer* sums up
+//! which GPUs the file serves, for the verdict on a whole package. The *inventory* groups the images into *fat
+//! binaries*, which are sets among which a loader chooses, and one is *emptied* if `fatlink prune` has dropped all its
+//! images. A *machine* is a GPU with its settings and driver. A *choice* names the images that a GPU would load.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -83,7 +88,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
         let checked_file = CheckedFile::new(&inventory, &images, &kernels);
         if self.criteria.gpus.is_empty() {
-            self.check_own_gpus(&checked_file)?;
+            self.check_targeted_gpus(&checked_file)?;
         }
         // Each coverage may list every kernel, so only one for each thread is held at a time.
         let width = rayon::current_num_threads();
@@ -122,7 +127,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         let mut remarks = BTreeSet::new();
         for image in &images {
             let (target, format) = (&image.target, image.format.name());
-            if image.is_stranded() && should_load {
+            if image.is_unlinked_but_final() && should_load {
                 remarks.insert(format!("the {format} image for {target} is not linked, so the runtime cannot load it"));
             } else if image.is_of_unknown_kind {
                 remarks
@@ -167,7 +172,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         let missing = registered.extract_if(.., is_missing).filter(|entry| !inventory.emptied.contains(&entry.kind));
         let (kernels, variables): (Vec<_>, Vec<_>) = missing.partition(|entry| entry.is_kernel);
         if !kernels.is_empty() {
-            let names = listed(kernels.iter().map(|entry| &*entry.name));
+            let names = some_readable_names(kernels.iter().map(|entry| &*entry.name));
             let problem = Diagnostic::new(format!("the host registers kernels that no image holds: {names}"));
             self.problem(
                 problem.help("link again through fatlink, which names the object whose device code is missing"),
@@ -175,7 +180,7 @@ impl<'e, 'a> Examination<'e, 'a> {
         }
         // A device linker may drop a variable that no kernel uses, which does harm only if the host copies to it.
         if !variables.is_empty() {
-            let names = listed(variables.iter().map(|entry| &*entry.name));
+            let names = some_readable_names(variables.iter().map(|entry| &*entry.name));
             self.warning(Diagnostic::new(format!("the host registers variables that no image holds: {names}")));
         }
         registered.retain(|entry| entry.is_kernel);
@@ -198,7 +203,7 @@ impl<'e, 'a> Examination<'e, 'a> {
 
     /// Checks the file against the GPUs that it has images for, when no GPU is named. A file that has some of its
     /// registered kernels for a GPU claims to run there, and must have them all.
-    fn check_own_gpus(&mut self, checked_file: &CheckedFile<'_, '_>) -> Result<()> {
+    fn check_targeted_gpus(&mut self, checked_file: &CheckedFile<'_, '_>) -> Result<()> {
         if checked_file.kernels.is_empty() && self.criteria.drivers.is_empty() {
             return Ok(());
         }
@@ -316,7 +321,8 @@ impl<'e, 'a> Examination<'e, 'a> {
         let lists = checked_file.inventory.fat_binaries.iter().filter(|fat_binary| fat_binary.loader == Loader::OpenMp);
         let mut later_images = lists.flat_map(|list| &list.images[1..]).map(|&image| &checked_file.images[image]);
         let is_in_a_later_image = later_images.any(|image| kernels.iter().any(|name| image.may_define(name)));
-        let mut finding = Diagnostic::new(format!("some kernels have no code for {gpu}: {}", listed(kernels)));
+        let mut finding =
+            Diagnostic::new(format!("some kernels have no code for {gpu}: {}", some_readable_names(kernels)));
         if is_in_a_later_image {
             finding = finding.note("OpenMP loads only the first image that fits");
         }
@@ -329,7 +335,7 @@ impl<'e, 'a> Examination<'e, 'a> {
 }
 
 /// Returns a few of the symbols by their readable names, for a message.
-fn listed<'n>(symbols: impl IntoIterator<Item = &'n [u8]>) -> String {
+fn some_readable_names<'n>(symbols: impl IntoIterator<Item = &'n [u8]>) -> String {
     // The formatting is lazy, so only the symbols that are shown are demangled.
     let quoted = |symbol| fmt::from_fn(move |f| write!(f, "`{}`", names::readable(symbol)));
     text::some_of(symbols.into_iter().map(quoted))

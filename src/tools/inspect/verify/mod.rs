@@ -6,6 +6,11 @@
 //!
 //! A *leaf* is a file or archive member that holds no further files. An *offer* sums up which GPUs a file has code for.
 //! A *census* lists the libraries of a package, each with its *standing*: whether it serves one GPU.
+//!
+//! A file *serves* a GPU that can load its code. Its *registration* hands that code to a runtime at start-up, through
+//! the *records* that point at it. Its *coverage* of a GPU is the images that the GPU loads and the kernels that it
+//! lacks. A *container index* is an OCI index, which has one container image for each *platform*; any other *container*
+//! is an offload binary, a HIP bundle or a fatbin.
 
 mod coverage;
 mod examine;

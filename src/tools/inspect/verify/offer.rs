@@ -1,4 +1,8 @@
 //! Records which GPUs one or more files serve, and explains why another GPU is not served.
+//!
+//! A file *serves* a GPU that can load its code. `verify` makes a [`GpuOffer`] for each file, and adds them up to judge
+//! an archive or package. A GPU's name leaves its settings and driver open, so the default ones are *assumed*.
+//! `Fit::Compiled` is the least that counts as serving here: code that the driver compiles at load, such as PTX.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,6 +2,11 @@
 //!
 //! An image's *label* is the target and format that its container states. A runtime picks an image by its label alone,
 //! so the content must agree with the label.
+//!
+//! A *machine* is a GPU with its settings and driver. A target is *narrower* than another if it fits fewer GPUs, as
+//! `sm_90a` does beside `sm_90`. An image's *role* says whether its section is for a later link or, if *finished*, for
+//! the runtime. Its *place* says how it was found: in a section or container for device code, among other data, or
+//! *bare*, as a file of its own.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
@@ -30,7 +35,7 @@ pub(super) struct OpenedImage {
     /// Whether the image is a fatbin entry of a kind that fatlink cannot read.
     pub(super) is_of_unknown_kind: bool,
     /// The target that the code itself names, if that may be narrower than the label's.
-    own_target: Option<Target>,
+    declared_target: Option<Target>,
     /// Whether the image needs a link that its runtime does not do.
     needs_link: bool,
     /// The names that the image defines, or `None` if its format does not list them.
@@ -92,7 +97,7 @@ impl OpenedImage {
             place: found.place,
             is_reached: true,
             is_of_unknown_kind,
-            own_target: declared.filter(is_narrower).map(|declared| stored.target.with_arch(declared.arch())),
+            declared_target: declared.filter(is_narrower).map(|declared| stored.target.with_arch(declared.arch())),
             needs_link,
             names: names.map(|names| names.into_iter().map(Box::from).collect()),
             kernels: kernels.into_iter().map(Box::from).collect(),
@@ -101,15 +106,15 @@ impl OpenedImage {
     }
 
     /// Whether the image needs a link, but lies where no link will come.
-    pub(super) fn is_stranded(&self) -> bool {
+    pub(super) fn is_unlinked_but_final(&self) -> bool {
         self.needs_link && self.role == SectionRole::Finished
     }
 
     /// Whether the image loads on a machine that has picked it by its label.
     pub(super) fn loads_on(&self, machine: &GpuSetup) -> bool {
-        !self.is_stranded()
+        !self.is_unlinked_but_final()
             && self.format != ImageFormat::Unknown
-            && self.own_target.as_ref().is_none_or(|declared| machine.runs(declared))
+            && self.declared_target.as_ref().is_none_or(|declared| machine.runs(declared))
     }
 
     /// Whether the image is for a GPU, so that `prune` drops it when no chosen GPU needs it.

@@ -3,6 +3,10 @@
 //! A registration record is the data that a program hands to its runtime when it starts. CUDA's and HIP's point at one
 //! fat binary, and OpenMP's at a list of images. A runtime never looks at sections, so it gets only what a record
 //! points at.
+//!
+//! `verify` runs this check on each host file, and the findings go to its `Examination`. The *inventory* has the file's
+//! records and images. A *container* is a fatbin, a HIP bundle or an offload binary. A *finished* image is in a section
+//! for the runtime, and not for a later link.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +23,8 @@ use crate::{
     tools::loading::{Inventory, Loader, openmp_images_by_start},
 };
 
-const CURE: &str = "link it again; if a tool edits the file after the link, check that step";
+/// The advice that goes with each problem of a record.
+const RELINK_ADVICE: &str = "link it again; if a tool edits the file after the link, check that step";
 
 /// Reports the records that lead to no device code. For the runtimes that are `registered`, it also reports the images
 /// that no record leads to, and marks them as not reached.
@@ -94,13 +99,14 @@ fn report_unreached(
     if let Some(first) = lost.first() {
         let targets = text::some_of(lost.iter().map(|image| &image.stored.target).collect::<BTreeSet<_>>());
         let problem = Error::damaged(format!("no registration record leads to the {kind} code for {targets}"));
-        examination.problem(problem.at(first.container_offset).help(CURE).diagnostic().clone());
+        examination.problem(problem.at(first.container_offset).help(RELINK_ADVICE).diagnostic().clone());
     }
 }
 
+/// Reports the record at this offset of the file. `fault` completes the sentence that says what is wrong with it.
 fn report(kind: OffloadKind, offset: usize, fault: &str, examination: &mut Examination<'_, '_>) {
     let problem = Error::damaged(format!("the record that registers {kind} code {fault}"));
-    examination.problem(problem.at(offset).help(CURE).diagnostic().clone());
+    examination.problem(problem.at(offset).help(RELINK_ADVICE).diagnostic().clone());
 }
 
 /// Returns where a record's fat binary starts, or `None` if it is in another file. The error says what is wrong with

@@ -3,6 +3,10 @@
 //! A link with no offload wrapper succeeds: the linker drops the device code and keeps the host's side. What is left to
 //! show the mistake is the table of offload entries, which names each kernel and device variable. After
 //! `--gc-sections`, only the code that launches the kernels is left.
+//!
+//! The *offload wrapper* is `clang-linker-wrapper`, or fatlink in its place, which links the device code and registers
+//! it. `verify` calls [`check`] for each host file, and the findings go to its `Examination`. A *finished* image is in
+//! a section for the runtime, and not for a later link. HIP's *old driver* is clang without `--offload-new-driver`.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +25,8 @@ use crate::{
 
 /// The text that the compiler puts into the name of a launch stub, which is the host function that starts a kernel.
 const STUB_MARK: &str = "__device_stub__";
-const RELINK: &str = "link through fatlink: run `fatlink setup DIR`, and add `-B DIR` to the link command";
+/// The advice for a file that was linked with no offload wrapper.
+const RELINK_ADVICE: &str = "link through fatlink: run `fatlink setup DIR`, and add `-B DIR` to the link command";
 
 /// The names by which a program's use of one runtime is recognised.
 struct Runtime {
@@ -30,8 +35,8 @@ struct Runtime {
     register: &'static [u8],
     /// A function that only the host side of a kernel calls.
     launch: &'static [u8],
-    /// The prefixes of the name of the section with the fat binaries' descriptors. They match even where COFF has cut
-    /// the name to eight bytes.
+    /// The prefixes of the name of the section with the descriptors, which point the runtime at the fat binaries. They
+    /// match even where COFF has cut the name to eight bytes.
     descriptors: &'static [&'static [u8]],
 }
 
@@ -96,7 +101,8 @@ pub(super) fn check<'a>(
         names.imported.iter().find(|name| DEVICE_LINK_SYMBOLS.iter().any(|start| name.starts_with(start)))
     {
         let symbol = String::from_utf8_lossy(symbol);
-        examination.problem(Diagnostic::new(format!("linked with no device link: {symbol} is undefined")).help(RELINK));
+        examination
+            .problem(Diagnostic::new(format!("linked with no device link: {symbol} is undefined")).help(RELINK_ADVICE));
     }
     let stubs = stub_kernels(&names);
     // Missing device code is explained only once. An empty fat binary is explanation enough.
@@ -152,7 +158,7 @@ fn no_wrapper(what: &str) -> Diagnostic {
     Diagnostic::new(format!(
         "linked with no offload wrapper: the host code has {what}, but no device code is registered"
     ))
-    .help(RELINK)
+    .help(RELINK_ADVICE)
 }
 
 impl Runtime {
@@ -184,7 +190,7 @@ impl Runtime {
             let function = String::from_utf8_lossy(self.register);
             examination.problem(
                 Diagnostic::new(format!("the {kind} device code is never registered: nothing calls {function}"))
-                    .help(RELINK),
+                    .help(RELINK_ADVICE),
             );
             return false;
         }
@@ -201,7 +207,7 @@ impl Runtime {
                 Diagnostic::new(
                     "the linker has dropped the table of offload entries, so no target region is registered",
                 )
-                .help(RELINK),
+                .help(RELINK_ADVICE),
             );
         }
         is_registered

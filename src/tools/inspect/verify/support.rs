@@ -1,4 +1,9 @@
 //! Makes the table of the GPUs that a file runs on, by the same rules as `verify --gpu`.
+//!
+//! This is the table of `inspect --runs-on`. The checks of `verify` show each file's *coverage* of each GPU: the images
+//! that the GPU loads, which *serve* it, and the kernels that it lacks. A [`Tally`] adds these up for one GPU. A GPU's
+//! default settings and driver are the *assumed* ones. *Pruning* drops the images that a GPU does not need, except
+//! *bare* ones, which are files of their own, and *stray* ones, which are not registered with a runtime.
 
 use std::{collections::BTreeSet, path::Path};
 

@@ -3,6 +3,10 @@
 //! The plan says which images stay. A *leaf* is a file or archive member that holds no further files, and has one plan.
 //! In a linked file, the *registration records* that hand each fat binary to its runtime must still point at the same
 //! code.
+//!
+//! To *prune* a file is to drop the device images for unwanted GPUs. `rewrite` calls [`read_back`] before the new file
+//! gets its final name. A *container* is a fatbin, a HIP bundle or an offload binary, and an image's *stored* bytes are
+//! those in the file, perhaps compressed.
 
 use std::hash::BuildHasher;
 
@@ -61,15 +65,15 @@ pub(super) fn read_back<'n>(
     let new: Vec<LeafFile<'n>> = new.into_iter().collect::<Result<_>>().map_err(|error| failed(error.to_string()))?;
     let old_images: Vec<&FoundImage<'_>> = old.iter().flat_map(|leaf| &leaf.images).collect();
     let new_images: Vec<&FoundImage<'_>> = new.iter().flat_map(|leaf| &leaf.images).collect();
-    let is_recoded = storage.is_some() || old_images.iter().any(|image| image.stored.stored_bytes().is_none());
+    let may_be_recompressed = storage.is_some() || old_images.iter().any(|image| image.stored.stored_bytes().is_none());
     let targets: HashSet<&Target> = new_images.iter().map(|image| &image.stored.target).collect();
-    let old_prints = fingerprints(&old_images, &targets, is_recoded);
-    let new_prints = fingerprints(&new_images, &targets, is_recoded);
+    let old_fingerprints = fingerprints(&old_images, &targets, may_be_recompressed);
+    let new_fingerprints = fingerprints(&new_images, &targets, may_be_recompressed);
 
-    let size_stayed = pair_images(&old_images, plans, &old_prints, &new_prints)?;
+    let size_stayed = pair_images(&old_images, plans, &old_fingerprints, &new_fingerprints)?;
 
     if let Some((layout, written)) = layout {
-        let containers = [by_container(&old_images, &old_prints), by_container(&new_images, &new_prints)];
+        let containers = [by_container(&old_images, &old_fingerprints), by_container(&new_images, &new_fingerprints)];
         if let Some(fault) = layout.fault(written, &containers).unwrap_or_else(|error| Some(error.to_string())) {
             return Err(failed(fault));
         }
@@ -86,12 +90,12 @@ fn failed(fault: String) -> Error {
 fn pair_images(
     old_images: &[&FoundImage<'_>],
     plans: &[PrunePlan],
-    old_prints: &[Option<Fingerprint>],
-    new_prints: &[Option<Fingerprint>],
+    old_fingerprints: &[Option<Fingerprint>],
+    new_fingerprints: &[Option<Fingerprint>],
 ) -> Result<u64> {
     let mut unpaired: HashMap<Option<Fingerprint>, usize> = HashMap::default();
-    new_prints.iter().for_each(|&print| *unpaired.entry(print).or_default() += 1);
-    let mut pair = |print| match unpaired.get_mut(&print) {
+    new_fingerprints.iter().for_each(|&fingerprint| *unpaired.entry(fingerprint).or_default() += 1);
+    let mut pair = |fingerprint| match unpaired.get_mut(&fingerprint) {
         Some(count) if *count > 0 => {
             *count -= 1;
             true
@@ -99,12 +103,12 @@ fn pair_images(
         _ => false,
     };
     // Images may be identical, so the ones that had to stay are paired before any other.
-    let fates = plans.iter().flat_map(|plan| plan.kept.iter().zip(&plan.wanted));
+    let kept_and_wanted = plans.iter().flat_map(|plan| plan.kept.iter().zip(&plan.wanted));
     let (planned, others): (Vec<_>, Vec<_>) =
-        old_images.iter().zip(old_prints).zip(fates).partition(|(_, (kept, _))| **kept);
+        old_images.iter().zip(old_fingerprints).zip(kept_and_wanted).partition(|(_, (kept, _))| **kept);
     let mut size_stayed = 0;
-    for ((image, &print), (&is_kept, &is_wanted)) in planned.into_iter().chain(others) {
-        let is_there = pair(print);
+    for ((image, &fingerprint), (&is_kept, &is_wanted)) in planned.into_iter().chain(others) {
+        let is_there = pair(fingerprint);
         if is_kept && !is_there {
             return Err(failed(format!(
                 "an image for {} would be missing, or differ from its original",
@@ -123,16 +127,20 @@ fn pair_images(
 
 /// Returns a fingerprint for each image that has one of the `targets`, and `None` for any other image.
 ///
-/// The stored bytes are hashed, unless `is_recoded` says that the images may now be compressed in another way, or
-/// together with other images than before. In that case they are decompressed first.
-fn fingerprints(images: &[&FoundImage<'_>], targets: &HashSet<&Target>, is_recoded: bool) -> Vec<Option<Fingerprint>> {
+/// The stored bytes are hashed, unless `may_be_recompressed` says that the images may now be compressed in another way,
+/// or together with other images than before. In that case they are decompressed first.
+fn fingerprints(
+    images: &[&FoundImage<'_>],
+    targets: &HashSet<&Target>,
+    may_be_recompressed: bool,
+) -> Vec<Option<Fingerprint>> {
     let of_container = |images: &[&FoundImage<'_>]| {
         let mut reader = ImageReader::default();
         let of_image = |image: &&FoundImage<'_>| {
             let stored = &image.stored;
             targets.get(&stored.target)?;
             // An image that cannot be decompressed can still be copied, so its stored bytes are hashed.
-            let plain = if is_recoded { reader.read(stored).ok() } else { None };
+            let plain = if may_be_recompressed { reader.read(stored).ok() } else { None };
             let content = plain.as_deref().or(stored.stored_bytes()).unwrap_or_default();
             // Trailing zeros are ignored, since a fatbin counts its padding as part of an uncompressed cubin.
             let length = content.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
@@ -149,12 +157,12 @@ fn fingerprints(images: &[&FoundImage<'_>], targets: &HashSet<&Target>, is_recod
 /// The fingerprints of the images in each container, by the container's offset.
 type Containers = HashMap<usize, Vec<Option<Fingerprint>>>;
 
-fn by_container(images: &[&FoundImage<'_>], prints: &[Option<Fingerprint>]) -> Containers {
+fn by_container(images: &[&FoundImage<'_>], fingerprints: &[Option<Fingerprint>]) -> Containers {
     let mut containers = Containers::default();
     images
         .iter()
-        .zip(prints)
-        .for_each(|(image, &print)| containers.entry(image.container_offset).or_default().push(print));
+        .zip(fingerprints)
+        .for_each(|(image, &fingerprint)| containers.entry(image.container_offset).or_default().push(fingerprint));
     containers
 }
 
@@ -171,7 +179,7 @@ impl ExpectedLayout<'_> {
         let is_in_its_place = |&(old_start, new_start): &(usize, usize)| {
             let Some(start) = self.offset_in(&new, new_start) else { return false };
             let had = old_containers.get(&old_start).map_or(&[][..], Vec::as_slice);
-            new_containers.get(&start).into_iter().flatten().all(|print| had.contains(print))
+            new_containers.get(&start).into_iter().flatten().all(|fingerprint| had.contains(fingerprint))
         };
         Ok((!self.moves.iter().all(is_in_its_place)).then(|| "a fat binary would take another's place".to_owned()))
     }

@@ -5,6 +5,11 @@
 //!
 //! A file that a later layer hides is pruned too, since it is downloaded all the same. But only the files that a
 //! running container sees are reported, and checked against the list of GPUs.
+//!
+//! To *prune* a file is to drop its device code for the GPUs that are not on the user's list. Each file yields a
+//! *ledger*, which holds its report and what it has for each GPU, and perhaps a *revision*, which replaces or removes
+//! it. A *view* is the file system that one image's layers add up to. The `judge_` calls fail if the list does not suit
+//! the files.
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 

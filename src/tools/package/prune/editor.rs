@@ -1,4 +1,9 @@
 //! Applies a plan, which says which images stay, to the containers in one object, library or container file.
+//!
+//! An *image* is the device code for one target, and its *label* is its target and its format. A *container* is a
+//! fatbin, a HIP bundle or an offload binary. *Storage* is the compression that the images get. The code that prunes an
+//! object or a linked file calls an [`Editor`], and gets a *part* for each container: its new bytes, its old offset and
+//! its alignment.
 
 use super::{PruneRequest, objects, plan::PrunePlan};
 use crate::{
@@ -26,7 +31,7 @@ impl<'a> Editor<'_, 'a> {
     pub(super) fn unlinked_file(self, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
         if container::recognise(bytes).is_some() {
             let parts = self.containers(bytes, 0)?;
-            return Ok(Some(parts.map_or(bytes.into(), closed_up)));
+            return Ok(Some(parts.map_or(bytes.into(), joined_without_gaps)));
         }
         let is_object = matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode);
         let is_image = images::bare_target(bytes)?.is_some_and(|target| target.vendor() != Vendor::Cpu);
@@ -47,17 +52,17 @@ impl<'a> Editor<'_, 'a> {
         Ok(is_changed.then_some(parts))
     }
 
-    /// Prunes the container at `offset` in `bytes`, which lies at `place` in its file. Returns its new content and its
-    /// old length.
+    /// Prunes the container at `offset` in `bytes`, which lies at `file_offset` in its file. Returns its new content
+    /// and its old length.
     pub(super) fn container(
         self,
         bytes: &'a [u8],
         offset: usize,
-        place: usize,
+        file_offset: usize,
     ) -> Result<(edit::SectionPart<'a>, usize)> {
         let container = container::recognise(&bytes[offset..]).unwrap_or(Container::OffloadBinary);
         let pruning = Pruning {
-            stays: &|label| self.plan.keeps(place, label),
+            stays: &|label| self.plan.keeps(file_offset, label),
             storage: storage_for(container, self.request.options.storage),
         };
         let (bytes, length) = (container.format().prune)(&bytes[offset..], &pruning)?;
@@ -79,7 +84,7 @@ pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Optio
 }
 
 /// Joins the parts, with no more room between them than their alignment needs.
-fn closed_up(parts: Vec<edit::SectionPart<'_>>) -> Pieces<'_> {
+fn joined_without_gaps(parts: Vec<edit::SectionPart<'_>>) -> Pieces<'_> {
     let mut out = Pieces::default();
     for part in parts {
         out.align(part.alignment);

@@ -2,6 +2,11 @@
 //!
 //! The work has three steps. A survey finds the files and their hard links. Each file is then pruned under a temporary
 //! name. Only if the list of GPUs suits all the files do the new files replace the old ones.
+//!
+//! To *prune* a file is to drop its device code for the GPUs that are not on the user's list. Each file yields a
+//! *ledger*, which holds its report and what it has for each GPU. To *judge* a ledger is to fail if the list does not
+//! suit its files, as when a name is mistyped. A file is *left alone* if it is sound, but of a kind that cannot be
+//! pruned.
 
 use std::{
     fs, io,
@@ -50,9 +55,9 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
     let mut outputs = Vec::new();
     for file in survey.files.into_values() {
         let mut output = PruneOutput::in_place(file.names.clone(), options.dry_run);
-        let is_linked_to =
+        let is_symlink_target =
             |name: &PathBuf| fs::canonicalize(name).is_ok_and(|path| survey.link_targets.contains(&path));
-        output.is_removable = options.drop_files && !file.names.iter().any(is_linked_to);
+        output.is_removable = options.drop_files && !file.names.iter().any(is_symlink_target);
         match file.prune(&request, &mut output) {
             Ok(mut ledger) => {
                 ledger.report.size_still_linked = output.size_still_linked();
@@ -69,7 +74,7 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
         }
     }
 
-    judge_all(&request, packages, &mut total)?;
+    check_gpu_list(&request, packages, &mut total)?;
     // A list of installed files that cannot be brought up to date would no longer be true, so that stops the run too.
     let lists =
         installation::revised_lists(&outputs, &survey.lists).map_err(|error| error.note("no file was changed"))?;
@@ -79,7 +84,7 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
 }
 
 /// Adds each package to the `total`, and fails if the list of GPUs does not suit the files or a file failed a check.
-fn judge_all(
+fn check_gpu_list(
     request: &PruneRequest<'_>,
     packages: IndexMap<Option<&Path>, PruneLedger>,
     total: &mut PruneLedger,

@@ -2,6 +2,10 @@
 //!
 //! Python's installers list each file of a package with its hash and size in `RECORD`. conda does the same in the JSON
 //! files of `conda-meta`, and in `info/paths.json`.
+//!
+//! Pruning drops device code, and so changes both. `prune_in_place` calls [`revised_lists`] before it replaces any
+//! file. A `PruneOutput` is a file's new content under a temporary name, and a *revision* says that a file is replaced
+//! by certain bytes, or removed. The *survey* is the search of the user's folders.
 
 use std::{
     collections::BTreeSet,
@@ -19,7 +23,7 @@ use crate::{
 };
 
 /// The revision of each file that is about to change, by its canonical path.
-type Revised<'a> = HashMap<PathBuf, Revision<'a>>;
+type RevisionsByPath<'a> = HashMap<PathBuf, Revision<'a>>;
 
 /// Writes, under a temporary name, a new version of each list that names the file of one of the `outputs`.
 ///
@@ -54,8 +58,8 @@ pub(super) fn revised_lists(outputs: &[PruneOutput], found: &[PathBuf]) -> Resul
     Ok(new_lists)
 }
 
-fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<Revised<'a>> {
-    let mut revised = Revised::default();
+fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<RevisionsByPath<'a>> {
+    let mut revised = RevisionsByPath::default();
     for output in outputs {
         let Some(revision) = output.revision(arena)? else { continue };
         let paths = output.names().iter().filter_map(|name| fs::canonicalize(name).ok());
@@ -65,7 +69,7 @@ fn revisions_of<'a>(outputs: &[PruneOutput], arena: &'a Arena) -> Result<Revised
 }
 
 /// Writes the new version of one list under a temporary name. Returns `None` if the list does not change.
-fn revise(list: &Path, kind: ListKind, revised: &Revised<'_>) -> Result<Option<PruneOutput>> {
+fn revise(list: &Path, kind: ListKind, revised: &RevisionsByPath<'_>) -> Result<Option<PruneOutput>> {
     let arena = Arena::default();
     // A list lies in a folder of metadata, and its names are relative to the folder above that one.
     let base = list.ancestors().nth(2).unwrap_or(list);

@@ -3,6 +3,11 @@
 //! A mistyped or unsuitable list would cost the code that it was meant to keep, so the `judge_` functions run before
 //! any file is replaced. An image's *label* is its target and its format. A *loose* file is a bare image or container
 //! in a package, which can only be dropped whole.
+//!
+//! Pruning drops the device images that no GPU of the user's list needs. A *bare* image is a file of its own. A file
+//! *serves* a GPU that can load its code, and its *service* says how well: with machine code, with code to compile, or
+//! only perhaps. A *census* counts the libraries that serve a GPU and those that do not. A *group* is the GPUs that one
+//! name of the list stands for, such as a family or a glob.
 
 use std::collections::BTreeSet;
 

@@ -5,6 +5,10 @@
 //!
 //! A container that anything other than a record may point at is *pinned*: it keeps its address, and the whole range
 //! that it occupied stays in memory.
+//!
+//! To *prune* is to drop the images for unwanted GPUs, which the `Editor` does inside one container: a fatbin, a HIP
+//! bundle or an offload binary. `rewrite` calls [`prune`], and gets the new file with the layout to check it against. A
+//! *slot* is one container with its old and its new position.
 
 use std::{
     ops::Range,
@@ -45,7 +49,7 @@ const TGT_DEVICE_IMAGE_SIZE: usize = 4 * POINTER_SIZE;
 type OpenMpList = Vec<(usize, Range<usize>)>;
 
 /// A pruned program or library.
-pub(super) struct Shrunk<'a> {
+pub(super) struct PrunedLinkedFile<'a> {
     pub(super) content: Pieces<'a>,
     /// The layout that the new file is checked against.
     pub(super) expected: ExpectedLayout<'a>,
@@ -91,7 +95,7 @@ pub(super) fn prune<'a>(
     bytes: &'a [u8],
     images: &[FoundImage<'a>],
     records: &Records,
-) -> Result<Shrunk<'a>> {
+) -> Result<PrunedLinkedFile<'a>> {
     let file = LinkedElf::parse(bytes)?;
     let mut slots = ContainerSlots::find(&file, bytes, images, records, editor.arena)?;
     let mut spans: Vec<Range<usize>> = slots.0.iter().map(ContainerSlot::span).collect();
@@ -103,8 +107,8 @@ pub(super) fn prune<'a>(
 
     let mut changes = LinkedChanges::default();
     for section in slots.0.chunk_by_mut(|left, right| left.span() == right.span()) {
-        let lead = file.lead_wanted(&section[0].span(), spans.len());
-        changes.contents.push(pack(section, lead)?);
+        let header_room = file.lead_wanted(&section[0].span(), spans.len());
+        changes.contents.push(repack_section(section, header_room)?);
     }
     changes.moves = slots.0.iter().map(|slot| (slot.old.clone(), slot.new_range())).collect();
 
@@ -142,7 +146,7 @@ pub(super) fn prune<'a>(
     let staying = slots.0.iter().filter(|slot| slot.content.len() > 0);
     let moves = staying.map(|slot| (slot.old.start, slot.new_start)).collect();
     let expected = ExpectedLayout { old: file, moves, record_targets, has_openmp: !lists.is_empty() };
-    Ok(Shrunk { content, zeroed, expected })
+    Ok(PrunedLinkedFile { content, zeroed, expected })
 }
 
 /// Returns the sections whose containers a runtime can see, in the order of the file.
@@ -332,24 +336,26 @@ impl<'a> ContainerSlots<'a> {
 
 /// Gives the containers of one section their new places, and returns the section's new content.
 ///
-/// The first `lead` bytes are wanted for more program headers. They are left free if no pinned container is in the way,
-/// and at least a page is freed all the same.
-fn pack<'a>(slots: &mut [ContainerSlot<'a>], lead: usize) -> Result<NewContent<'a>> {
+/// The first `header_room` bytes are wanted for more program headers. They are left free if no pinned container is in
+/// the way, and at least a page is freed all the same.
+fn repack_section<'a>(slots: &mut [ContainerSlot<'a>], header_room: usize) -> Result<NewContent<'a>> {
     let span = slots[0].span();
     let pinned = slots.iter().filter(|slot| slot.is_pinned);
     if pinned.clone().any(|slot| slot.content.len() > slot.old.len()) {
         return Err(edit::grown());
     }
     let pinned: Vec<Range<usize>> = pinned.map(|slot| slot.old.clone()).collect();
-    let is_lead_free = lead > 0 && pinned.first().is_none_or(|first| first.start >= span.start + lead);
-    let has_lead = is_lead_free && place(slots, span.start + lead, &pinned) + SMALLEST_PAGE <= span.end;
-    if !has_lead {
-        place(slots, span.start, &pinned);
+    let is_header_room_free =
+        header_room > 0 && pinned.first().is_none_or(|first| first.start >= span.start + header_room);
+    let has_header_room =
+        is_header_room_free && assign_offsets(slots, span.start + header_room, &pinned) + SMALLEST_PAGE <= span.end;
+    if !has_header_room {
+        assign_offsets(slots, span.start, &pinned);
     }
 
     let mut order: Vec<&ContainerSlot<'a>> = slots.iter().filter(|slot| slot.content.len() > 0).collect();
     order.sort_by_key(|slot| slot.new_start);
-    let start = order.first().filter(|_| has_lead).map_or(span.start, |first| first.new_start);
+    let start = order.first().filter(|_| has_header_room).map_or(span.start, |first| first.new_start);
     let mut bytes = Pieces::default();
     for slot in order {
         bytes.push_zeros((slot.new_start - start).checked_sub(bytes.len()).ok_or_else(edit::grown)?);
@@ -360,7 +366,7 @@ fn pack<'a>(slots: &mut [ContainerSlot<'a>], lead: usize) -> Result<NewContent<'
 }
 
 /// Lays the containers out from `start` on, around the pinned ones, and returns the end of the last.
-fn place(slots: &mut [ContainerSlot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
+fn assign_offsets(slots: &mut [ContainerSlot<'_>], start: usize, pinned: &[Range<usize>]) -> usize {
     let mut end = start;
     let mut pinned_ahead = pinned.iter().peekable();
     for slot in slots.iter_mut().filter(|slot| !slot.is_pinned) {

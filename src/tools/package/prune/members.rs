@@ -3,6 +3,10 @@
 //!
 //! Pruning a file yields a *ledger*, which holds its report and what it has for each GPU, and a *revision*, which says
 //! that the file is replaced or removed.
+//!
+//! To *prune* a file is to drop its device code for the GPUs that the user has not chosen. A package is unpacked, its
+//! files are pruned, and it is packed again into the `PruneOutput`. A file is *left alone* if it is sound, but of a
+//! kind that cannot be pruned.
 
 use std::io::{self, Write};
 
@@ -139,13 +143,13 @@ pub(super) fn prune_all<'a>(
     Ok((ledger, revisions))
 }
 
-/// Prunes the files on all cores, and returns the joint ledger of the files that are not hidden. `take` is called for
-/// each file in order, with its position in `files`, its ledger and its revision.
+/// Prunes the files on all cores, and returns the joint ledger of the files that are not hidden. `on_pruned` is called
+/// for each file in order, with its position in `files`, its ledger and its revision.
 pub(super) fn prune_each<'a>(
     request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
-    mut take: impl FnMut(usize, &PruneLedger, Option<Revision<'a>>),
+    mut on_pruned: impl FnMut(usize, &PruneLedger, Option<Revision<'a>>),
 ) -> Result<PruneLedger> {
     let visible: HashSet<&Origin> = files.iter().filter(|file| !file.is_hidden).map(|file| &file.origin).collect();
     let exists = |file: &Origin| visible.contains(file);
@@ -155,7 +159,7 @@ pub(super) fn prune_each<'a>(
     for (position, (file, result)) in files.iter().zip(results).enumerate() {
         match result {
             Ok((file_ledger, revision)) => {
-                take(position, &file_ledger, revision);
+                on_pruned(position, &file_ledger, revision);
                 if !file.is_hidden {
                     ledger.add(file_ledger);
                 }

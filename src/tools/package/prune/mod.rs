@@ -3,6 +3,11 @@
 //! For each file, a [`plan`] says which images stay, and is refused if a chosen GPU would lose anything by it. The file
 //! is then [rewritten](rewrite) under a temporary name, and read back for a [`check`]. The [`ledger`] judges the choice
 //! of GPUs against all files together. Only after that does any new file get its final name.
+//!
+//! This is called *pruning*. An *image* is the device code for one target. It lies in a *container* (a fatbin, a HIP
+//! bundle or an offload binary), or is *bare*, in a file of its own. A *container image*, however, is an OCI image. The
+//! *ledger* holds the report on the files so far, and what each has for the chosen GPUs. A *leaf* is a file or archive
+//! member that holds no further files.
 
 mod check;
 mod container_image;

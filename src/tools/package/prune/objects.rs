@@ -1,6 +1,11 @@
 //! Prunes the device sections of a host object.
 //!
 //! ELF and COFF objects shrink. Mach-O objects and bitcode are overwritten in place, and keep their size.
+//!
+//! To *prune* is to drop the device images for unwanted GPUs. The *plan* says which stay, and the `Editor`, which calls
+//! [`prune`] for each object, applies it to a section's *containers*: fatbins, HIP bundles or offload binaries. Each
+//! new container is one *part* of its section. HIP's *old driver* is clang without `--offload-new-driver`. A *finished*
+//! image is for the runtime, and an *unlinked* one for a later device link.
 
 use std::collections::HashMap;
 
@@ -111,22 +116,23 @@ fn overwritten<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8], sections: &[DeviceSe
 /// In bitcode, a section's bytes may start at any of the eight bits of the byte at its offset. That shift is found by
 /// looking for the section's old bytes.
 fn overwrite(file: &mut [u8], section: &DeviceSection<'_>, content: &[u8]) -> Result<()> {
-    let place = file.get_mut(section.offset..).unwrap_or_default();
-    let window =
-        |place: &[u8], at: usize| u16::from_le_bytes([at, at + 1].map(|at| place.get(at).copied().unwrap_or_default()));
+    let from_section = file.get_mut(section.offset..).unwrap_or_default();
+    let two_bytes_at = |from_section: &[u8], at: usize| {
+        u16::from_le_bytes([at, at + 1].map(|at| from_section.get(at).copied().unwrap_or_default()))
+    };
     let holds_section = |shift: &usize| {
-        let stored = (0..).map(|at| (window(place, at) >> shift).to_le_bytes()[0]);
-        content.len() + shift.div_ceil(8) <= place.len()
+        let stored = (0..).map(|at| (two_bytes_at(from_section, at) >> shift).to_le_bytes()[0]);
+        content.len() + shift.div_ceil(8) <= from_section.len()
             && stored.zip(section.bytes).all(|(stored_byte, old_byte)| stored_byte == *old_byte)
     };
     let shift = (0..8).find(holds_section).ok_or_else(|| {
         Error::unsupported(format!("section {} is stored in a way that cannot be changed", section.name))
     })?;
     for (at, &byte) in content.iter().enumerate() {
-        let [low, high] = (window(place, at) & !(0xff << shift) | u16::from(byte) << shift).to_le_bytes();
-        place[at] = low;
+        let [low, high] = (two_bytes_at(from_section, at) & !(0xff << shift) | u16::from(byte) << shift).to_le_bytes();
+        from_section[at] = low;
         if shift > 0 {
-            place[at + 1] = high;
+            from_section[at + 1] = high;
         }
     }
     Ok(())

@@ -1,5 +1,9 @@
 //! The images that a file holds before it is pruned. They are the same for every list of GPUs, so `split` reads them
 //! only once.
+//!
+//! An *image* is the device code for one target. Pruning drops the images that the listed GPUs do not need, and `split`
+//! prunes one wheel for several lists. A *leaf* is a file or archive member that holds no further files. Its
+//! *inventory* groups its images into fat binaries, and tells which of them a GPU loads.
 
 use crate::{
     base::{Arena, Error, Origin, Result},

@@ -3,6 +3,10 @@
 //!
 //! A caller uses [`write`](PruneOutput::write), checks the bytes, and then calls either
 //! [`discard`](PruneOutput::discard) or [`prepare`](PruneOutput::prepare). [`commit`](PruneOutput::commit) comes last.
+//!
+//! Pruning drops a file's device code for unwanted GPUs. A *staged* file lies under a temporary name until it is
+//! committed. Content that gets no name on the disk is *spilled* to an unnamed file, so that it can be mapped and
+//! checked. A *package* is a wheel, a conda package or a container image.
 
 use std::{
     fs,
@@ -23,7 +27,7 @@ use crate::{
 
 /// The new content of one file, and the place where it is to go.
 pub(super) struct PruneOutput {
-    destination: OutputPlace,
+    destination: OutputDestination,
     is_dry_run: bool,
     /// The new file under its temporary names, one for each name that it is to get.
     staged: Vec<StagedFile>,
@@ -39,7 +43,7 @@ pub(super) struct PruneOutput {
 }
 
 /// The place where the new content goes.
-enum OutputPlace {
+enum OutputDestination {
     /// The file is replaced under each of these names, which are hard links to it.
     InPlace(Vec<PathBuf>),
     /// A new file is written, which gets its permissions from the input.
@@ -53,7 +57,7 @@ enum OutputPlace {
 impl PruneOutput {
     /// Creates an output that replaces a file under all of its `names`, which are hard links to it.
     pub(super) fn in_place(names: Vec<PathBuf>, is_dry_run: bool) -> Self {
-        Self::new(OutputPlace::InPlace(names), is_dry_run)
+        Self::new(OutputDestination::InPlace(names), is_dry_run)
     }
 
     /// Creates an output at a path that the user has named, which may be a new file, a stream or the input itself.
@@ -62,19 +66,19 @@ impl PruneOutput {
         let is_input =
             fs::canonicalize(&output).is_ok_and(|output| fs::canonicalize(input).is_ok_and(|input| input == output));
         let destination = match (files::is_stream(&output), is_input) {
-            (true, _) => OutputPlace::Stream(output),
-            (false, true) => OutputPlace::InPlace(vec![output]),
-            (false, false) => OutputPlace::Copy { input: input.to_owned(), output },
+            (true, _) => OutputDestination::Stream(output),
+            (false, true) => OutputDestination::InPlace(vec![output]),
+            (false, false) => OutputDestination::Copy { input: input.to_owned(), output },
         };
         Ok(Self { is_named: true, ..Self::new(destination, is_dry_run) })
     }
 
     /// Creates an output for a member of a package.
     pub(super) fn member(is_removable: bool) -> Self {
-        Self { is_removable, ..Self::new(OutputPlace::Member, false) }
+        Self { is_removable, ..Self::new(OutputDestination::Member, false) }
     }
 
-    fn new(destination: OutputPlace, is_dry_run: bool) -> Self {
+    fn new(destination: OutputDestination, is_dry_run: bool) -> Self {
         Self {
             destination,
             is_dry_run,
@@ -89,11 +93,11 @@ impl PruneOutput {
 
     /// Whether nothing need be written for an unchanged file, because the input then stays where it is.
     pub(super) fn is_optional(&self) -> bool {
-        matches!(self.destination, OutputPlace::InPlace(_) | OutputPlace::Member)
+        matches!(self.destination, OutputDestination::InPlace(_) | OutputDestination::Member)
     }
 
     pub(super) fn is_in_place(&self) -> bool {
-        matches!(self.destination, OutputPlace::InPlace(_))
+        matches!(self.destination, OutputDestination::InPlace(_))
     }
 
     /// Writes the content to a temporary file, and returns the bytes as they were written.
@@ -104,8 +108,8 @@ impl PruneOutput {
     ) -> Result<&'a [u8]> {
         self.is_written = true;
         let path = match &self.destination {
-            OutputPlace::InPlace(names) if !self.is_dry_run => &names[0],
-            OutputPlace::Copy { output, .. } if !self.is_dry_run => output,
+            OutputDestination::InPlace(names) if !self.is_dry_run => &names[0],
+            OutputDestination::Copy { output, .. } if !self.is_dry_run => output,
             _ => return self.spill(content, arena).map_err(Arena::spill_failed),
         };
         let staged = StagedFile::write_private(path, content)?;
@@ -140,7 +144,7 @@ impl PruneOutput {
 
     /// Returns the names under which the file is replaced in place. Any other kind of output has none.
     pub(super) fn names(&self) -> &[PathBuf] {
-        if let OutputPlace::InPlace(names) = &self.destination { names } else { &[] }
+        if let OutputDestination::InPlace(names) = &self.destination { names } else { &[] }
     }
 
     /// Forgets what was written, so that the input stays as it is.
@@ -154,7 +158,7 @@ impl PruneOutput {
     pub(super) fn prepare(&mut self) -> Result<()> {
         let Some(staged) = self.staged.first() else { return Ok(()) };
         match &self.destination {
-            OutputPlace::InPlace(names) => {
+            OutputDestination::InPlace(names) => {
                 let inherited = access::inherit_all(staged, &names[0]);
                 inherited.map_err(|cause| Error::io("replace", &names[0], &cause))?;
                 let links: Vec<StagedFile> =
@@ -162,17 +166,17 @@ impl PruneOutput {
                 self.staged.extend(links);
                 Ok(())
             }
-            OutputPlace::Copy { input, output } => {
+            OutputDestination::Copy { input, output } => {
                 access::inherit_readers(staged, input, output).map_err(|cause| Error::io("write", output, &cause))
             }
-            OutputPlace::Stream(_) | OutputPlace::Member => Ok(()),
+            OutputDestination::Stream(_) | OutputDestination::Member => Ok(()),
         }
     }
 
     /// Returns the size of the old file if it is replaced and yet stays on the disk under other hard links, and
     /// otherwise 0.
     pub(super) fn size_still_linked(&self) -> u64 {
-        let OutputPlace::InPlace(names) = &self.destination else { return 0 };
+        let OutputDestination::InPlace(names) = &self.destination else { return 0 };
         if !self.is_written && !self.is_removed {
             return 0;
         }
@@ -199,7 +203,7 @@ impl PruneOutput {
             let remove = |name: &PathBuf| fs::remove_file(name).map_err(|cause| Error::io("remove", name, &cause));
             return self.names().iter().try_for_each(remove);
         }
-        if let (OutputPlace::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
+        if let (OutputDestination::Stream(path), Some(file)) = (&self.destination, &self.spilled) {
             let arena = Arena::default();
             let content = arena.map_written(file).map_err(Arena::spill_failed)?;
             return files::write_atomically(path, |out| out.write_all(content));

@@ -7,6 +7,11 @@
 //! *leftovers* are the inputs of a device link, which nvcc leaves in the program for the driver to link again. A
 //! *stray* container is one that no registration record leads to. A GPU's *machines* differ in their settings or
 //! driver. Each list of booleans has one for each image of the file.
+//!
+//! `rewrite` makes a [`PrunePlan`] for each file or archive member, from the user's options (the *request*) and the
+//! file's fat binaries (its *inventory*). An image is *allowed* if the options on formats and leftovers let it stay,
+//! and *needed* if it is allowed and the chosen GPUs call for it. A *registration record* is the data that points a
+//! runtime at a fat binary.
 
 use foldhash::{HashMap, HashSet};
 

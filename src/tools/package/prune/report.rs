@@ -1,4 +1,8 @@
 //! The report that `prune` returns. It is also what `--json` prints, so the fields' names must not change.
+//!
+//! `prune` drops the device images that the user's chosen GPUs do not need. An *image* is the device code for one
+//! target, and a *bare* one is a file of its own. Its *stored* bytes are those in the file, perhaps compressed. An
+//! unwanted image *had to stay* if it could not be removed safely.
 
 use std::path::PathBuf;
 

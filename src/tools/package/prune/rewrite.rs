@@ -3,6 +3,11 @@
 //! The file is first planned, one *leaf* at a time. A leaf is the file itself, or a member if the file is an archive.
 //! The new content is then written under a temporary name and read back for a check. If it is no gain, the old file may
 //! stay.
+//!
+//! To *prune* is to drop the device images for unwanted GPUs, and a *plan* says which images stay. The result is a
+//! *ledger*, which holds the report and the file's *service* to each GPU: how well the remaining code suits it. A
+//! *bare* image is a file of its own. A *stray* container has no *registration record*, the data that points a runtime
+//! at it. *Storage* is the compression that the user asks for.
 
 use std::io::{self, Write};
 
@@ -55,7 +60,7 @@ pub(super) struct Rewrite<'r, 'a> {
 enum RewrittenFile<'a> {
     Plain(Pieces<'a>),
     Archive(Vec<NewMember<'a>>, Vec<MemberAttributes>),
-    Linked(Box<linked::Shrunk<'a>>),
+    Linked(Box<linked::PrunedLinkedFile<'a>>),
 }
 
 /// How the new bytes compare with the old.
@@ -150,11 +155,11 @@ impl<'r, 'a> Rewrite<'r, 'a> {
         let written = output.write(|out| content.write_to(self.old, out), &arena)?;
         self.request.report_progress(self.origin, "checking");
         let new_leaves = images::leaves(self.origin, written, &arena);
-        let layout = content.as_linked().map(|shrunk| (&shrunk.expected, written));
+        let layout = content.as_linked().map(|linked_file| (&linked_file.expected, written));
         let checked = check::read_back(self.leaves, &self.plans, new_leaves, layout, self.request.options.storage)
             .map_err(|error| error.within(self.origin))?;
 
-        let zeroed = content.as_linked().map_or(0, |shrunk| shrunk.zeroed);
+        let zeroed = content.as_linked().map_or(0, |linked_file| linked_file.zeroed);
         let effect = self.effect(written, zeroed, &checked.leaves, content.as_linked().is_some());
         let stays_as_it_is = match effect {
             RewriteEffect::None => output.is_optional(),
@@ -258,9 +263,9 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                 return Err(Error::unsupported("a universal file cannot be pruned").help("split it with `lipo -thin`"));
             }
             _ if self.leaves[0].is_linked() => {
-                let shrunk =
+                let linked_file =
                     linked::prune(self.editor(0), self.origin, self.old, &self.leaves[0].images, &self.records[0])?;
-                RewrittenFile::Linked(Box::new(shrunk))
+                RewrittenFile::Linked(Box::new(linked_file))
             }
             _ => match self.editor(0).unlinked_file(self.old)? {
                 Some(pieces) => RewrittenFile::Plain(pieces),
@@ -314,8 +319,8 @@ impl<'r, 'a> Rewrite<'r, 'a> {
 }
 
 impl<'a> RewrittenFile<'a> {
-    fn as_linked(&self) -> Option<&linked::Shrunk<'a>> {
-        if let Self::Linked(shrunk) = self { Some(shrunk) } else { None }
+    fn as_linked(&self) -> Option<&linked::PrunedLinkedFile<'a>> {
+        if let Self::Linked(linked_file) = self { Some(linked_file) } else { None }
     }
 
     fn write_to(&self, old: &[u8], out: &mut dyn Write) -> io::Result<()> {
@@ -324,7 +329,7 @@ impl<'a> RewrittenFile<'a> {
             Self::Archive(members, attributes) => {
                 edit::archive::write_with_attributes(members, attributes, Some(old), out)
             }
-            Self::Linked(shrunk) => shrunk.content.write_to(out),
+            Self::Linked(linked_file) => linked_file.content.write_to(out),
         }
     }
 }

@@ -2,6 +2,11 @@
 //!
 //! A variant's name becomes a local version label (PEP 440), as in `1.0+hopper`. A *leaf* is a file of the wheel, or a
 //! member of one of its archives. A *loose* file is a bare image or container, which can only be dropped whole.
+//!
+//! [`split`] is the work of `fatlink split`. To *prune* is to drop the device images that the GPUs do not need. A file
+//! *serves* a GPU that can load its code, and its *service* says how well. A *census* counts the libraries that serve a
+//! GPU. A leaf's *inventory* tells which images a *machine*, a GPU with its settings and driver, loads. A *stub* is an
+//! image that defines nothing, and a *stray* container is not registered with a runtime.
 
 use std::{
     collections::BTreeSet,

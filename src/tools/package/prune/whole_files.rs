@@ -1,6 +1,10 @@
 //! Keeps or drops the files of a package that are not libraries, such as bare images and containers.
 //!
 //! The package's own code opens these files by name, often one for each GPU, so they are never rewritten.
+//!
+//! `prune` calls [`keep_or_drop`] for each such file, here called a `leaf`. A *bare* image is device code in a file of
+//! its own, and its *label* is its target and its format. The *ledger* collects the report, and its `loose_labels` are
+//! the labels in the files that could be dropped.
 
 use super::{PruneRequest, ledger::PruneLedger, output::PruneOutput, plan};
 use crate::{
