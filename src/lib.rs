@@ -1,6 +1,7 @@
 //! An offload linker wrapper and device-image packager for CUDA, HIP and OpenMP.
 //!
-//! Compilers leave device code inside host objects. This crate links that code, registers it with its runtime, and
+//! Compilers leave device (GPU) code inside host objects. This crate links that code into *images*, one for each GPU
+//! target, such as cubins. It *registers* them, so that the program hands them to its GPU runtime at start-up. It also
 //! reads and writes the containers that hold it: LLVM's offload binaries, HIP's bundles and NVIDIA's fatbins.
 //!
 //! | Module | Does |

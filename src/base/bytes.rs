@@ -1,4 +1,5 @@
-//! The one checked cursor that every parser reads through, and the list of pieces that every writer returns.
+//! Tools for binary formats: `Cursor`, the bounds-checked reader that every parser uses; `ReadAllowance`, which limits
+//! how much a file's tables may refer to; and `Pieces`, the list of byte slices that every writer returns.
 
 use std::{borrow::Cow, io, ops::Range};
 
@@ -73,7 +74,7 @@ impl<'a> Cursor<'a> {
         Ok(&rest[..length])
     }
 
-    /// Makes an error at the current position.
+    /// Makes an error which says that the data is damaged at the current position.
     pub(crate) fn damaged(&self, problem: &str) -> Error {
         Error::damaged(format!("damaged {}: {problem}", self.format)).at(self.position)
     }
@@ -95,6 +96,7 @@ impl ReadAllowance {
         Self { left: size.saturating_mul(Self::FACTOR), format }
     }
 
+    /// Takes `size` bytes off the allowance, and fails if fewer are left.
     pub(crate) fn spend(&mut self, size: usize) -> Result<()> {
         let format = self.format;
         let factor = Self::FACTOR;

@@ -1,4 +1,8 @@
 //! Errors and warnings. Each says what went wrong, in which of the user's files, and how to cure it.
+//!
+//! A `Diagnostic` is the text: a message, then *notes* with details, then *cures*, which are the lines of advice after
+//! `help:`. An `Error` is a diagnostic with an `ErrorKind`. A `Phrase` is a sentence that names an option, and so has
+//! one wording for callers of the library and another for users of the command line.
 
 use std::{fmt, io, panic::AssertUnwindSafe, path::Path, sync::Arc};
 

@@ -1,4 +1,7 @@
 //! What a link reports while it runs. The library never prints; its caller decides what to show.
+//!
+//! A *device job* is a piece of work that fatlink runs and caches as a whole, such as linking the code for one GPU. A
+//! *device tool* is a program that a job runs, such as lld or ptxas.
 
 use super::error::Diagnostic;
 
@@ -18,13 +21,13 @@ pub enum Event<'a> {
     Command(&'a str),
     /// What a device tool printed, with the user's file names put back.
     ToolOutput(&'a str),
-    /// A stage of the pipeline begins, which ends the one before.
+    /// A stage of the link, with this name, begins, which ends the one before.
     Stage(&'static str),
     /// A device job is waiting for its turn.
     JobQueued {
         /// Tells the jobs of one link apart.
         id: usize,
-        /// The target, and the part if there are several.
+        /// The job's name: its GPU target, and which piece of the code it compiles if the link is split up.
         label: &'a str,
     },
     /// A device job's first tool starts.

@@ -1,4 +1,8 @@
-//! A device image, the language it was compiled from, and the user's file it came out of.
+//! The types that describe a device image: its programming model (`OffloadKind`), its format (`ImageFormat`), and the
+//! user's file that it came from (`Origin`).
+//!
+//! An *image* is device code for one target, such as a cubin, PTX or bitcode. A *container* holds images: LLVM's
+//! offload binary, HIP's offload bundle or CUDA's fatbin.
 
 use std::{
     fmt,
@@ -27,7 +31,8 @@ pub enum OffloadKind {
 }
 
 impl OffloadKind {
-    /// The kinds that fatlink links, in the order in which the registration object has fields for their runtimes.
+    /// The kinds that fatlink links. A link adds a host object that registers the images with their runtimes at
+    /// start-up, and that object has its fields for the runtimes in this order.
     pub(crate) const LINKED: [Self; 3] = [Self::OpenMp, Self::Cuda, Self::Hip];
 
     /// The name on command lines, in bundle IDs and in JSON.

@@ -1,4 +1,10 @@
 //! The releases of LLVM that fatlink has been tested with, and where they differ in what they write and read.
+//!
+//! fatlink links no LLVM library and works with several releases, so other code asks a `Release` wherever they differ.
+//! Each release below lists only what has changed since the one before.
+//!
+//! An *offload binary* is LLVM's container of device code, and a *bundle* is HIP's, which `clang-offload-bundler`
+//! writes. An "entry" of a bundle is one of its files, and any other entry here is an offload entry.
 
 /// The layout of an offload entry (`__tgt_offload_entry`), the record by which host code names a kernel or variable.
 /// `format/host/read/entries.rs` describes each layout.
@@ -22,7 +28,7 @@ pub(crate) struct Release {
     pub(crate) passes_amd_features: bool,
     /// Whether the code generator ignores `nvvm.annotations`, in which earlier releases mark kernels and launch bounds.
     pub(crate) ignores_nvvm_annotations: bool,
-    /// Whether clang passes `-cuid=` on with the new offload driver too.
+    /// Whether clang passes `-cuid=`, the ID of a compilation unit, on with the new offload driver too.
     pub(crate) passes_cuid: bool,
     /// Whether offload kinds are numbered as bits, so that HIP is 4 and not 3, and SYCL has a number.
     pub(crate) kinds_are_bits: bool,

@@ -1,4 +1,8 @@
 //! The host that a program is linked for: its object format and CPU, and the names and numbers of every CPU.
+//!
+//! The *host* is the CPU side of an offloading program. fatlink writes a host object whose code registers the device
+//! images with their runtime at start-up, and `Machine` describes the platform that this object must be for. The table
+//! `CPUS` translates between triples, linker options and the CPU numbers in ELF, COFF and Mach-O headers.
 
 use super::error::{Error, Result};
 
@@ -27,6 +31,7 @@ pub(crate) enum Cpu {
 /// What an ELF header says about the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ElfCpu {
+    /// The ELF class: 32 or 64.
     pub(crate) bits: u8,
     pub(crate) is_big_endian: bool,
     /// The header's `e_machine` field.
@@ -102,7 +107,7 @@ const CPU_SUBTYPE_ARM64_ALL: u32 = 0;
 const CPU_SUBTYPE_ARM64E: u32 = 2;
 
 /// Makes the row of a little-endian CPU that has only its names and an ELF number. Rows override the other fields.
-const fn little(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
+const fn little_endian_cpu(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
     CpuInfo {
         cpu: Cpu::Other,
         names,
@@ -118,8 +123,8 @@ const fn little(names: &'static [&'static str], bits: u8, machine: u16) -> CpuIn
 }
 
 /// Makes the row of a big-endian CPU that has only its names and an ELF number.
-const fn big(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
-    CpuInfo { elf: ElfCpu { bits, is_big_endian: true, machine }, ..little(names, bits, machine) }
+const fn big_endian_cpu(names: &'static [&'static str], bits: u8, machine: u16) -> CpuInfo {
+    CpuInfo { elf: ElfCpu { bits, is_big_endian: true, machine }, ..little_endian_cpu(names, bits, machine) }
 }
 
 /// Every host CPU that fatlink knows.
@@ -128,28 +133,30 @@ pub(crate) static CPUS: &[CpuInfo] = &[
     CpuInfo { cpu: Cpu::X86_64, aliases: &["amd64", "x86_64h"], is_device: true, emulations: &["elf_x86_64"],
         coff: &[IMAGE_FILE_MACHINE_AMD64], macho: Some(CPU_TYPE_X86_64),
         apple_names: &[("x86_64", CPU_SUBTYPE_X86_64_ALL), ("x86_64h", CPU_SUBTYPE_X86_64_H)],
-        ..little(&["x86_64"], 64, EM_X86_64) },
+        ..little_endian_cpu(&["x86_64"], 64, EM_X86_64) },
     CpuInfo { cpu: Cpu::Aarch64, aliases: &["arm64"], is_device: true, emulations: &["aarch64linux", "aarch64elf"],
         coff: &[IMAGE_FILE_MACHINE_ARM64, IMAGE_FILE_MACHINE_ARM64EC], macho: Some(CPU_TYPE_ARM64),
         apple_names: &[("arm64", CPU_SUBTYPE_ARM64_ALL), ("arm64e", CPU_SUBTYPE_ARM64E)],
-        ..little(&["aarch64"], 64, EM_AARCH64) },
+        ..little_endian_cpu(&["aarch64"], 64, EM_AARCH64) },
     CpuInfo { cpu: Cpu::Ppc64Le, is_device: true, emulations: &["elf64lppc"],
-        ..little(&["powerpc64le", "ppc64le"], 64, EM_PPC64) },
+        ..little_endian_cpu(&["powerpc64le", "ppc64le"], 64, EM_PPC64) },
     CpuInfo { cpu: Cpu::Riscv64, aliases: &["riscv64gc"], is_device: true, emulations: &["elf64lriscv"],
-        ..little(&["riscv64"], 64, EM_RISCV) },
+        ..little_endian_cpu(&["riscv64"], 64, EM_RISCV) },
     CpuInfo { is_device: true, emulations: &["elf_i386"], coff: &[IMAGE_FILE_MACHINE_I386], macho: Some(CPU_TYPE_X86),
-        ..little(&["i686", "i386"], 32, EM_386) },
-    CpuInfo { is_device: true, macho: Some(CPU_TYPE_POWERPC64), ..big(&["powerpc64", "ppc64"], 64, EM_PPC64) },
-    CpuInfo { is_device: true, emulations: &["elf64_s390"], ..big(&["s390x"], 64, EM_S390) },
-    CpuInfo { is_device: true, emulations: &["elf64loongarch"], ..little(&["loongarch64"], 64, EM_LOONGARCH) },
+        ..little_endian_cpu(&["i686", "i386"], 32, EM_386) },
+    CpuInfo { is_device: true, macho: Some(CPU_TYPE_POWERPC64),
+        ..big_endian_cpu(&["powerpc64", "ppc64"], 64, EM_PPC64) },
+    CpuInfo { is_device: true, emulations: &["elf64_s390"], ..big_endian_cpu(&["s390x"], 64, EM_S390) },
+    CpuInfo { is_device: true, emulations: &["elf64loongarch"],
+        ..little_endian_cpu(&["loongarch64"], 64, EM_LOONGARCH) },
     CpuInfo { abi: "eabihf", emulations: &["armelf_linux_eabi"], coff: &[IMAGE_FILE_MACHINE_ARMNT],
-        macho: Some(CPU_TYPE_ARM), ..little(&["armv7"], 32, EM_ARM) },
-    CpuInfo { abi: "x32", ..little(&["x86_64"], 32, EM_X86_64) },
-    CpuInfo { abi: "abi64", ..little(&["mips64el"], 64, EM_MIPS) },
-    CpuInfo { macho: Some(CPU_TYPE_POWERPC), ..big(&["powerpc"], 32, EM_PPC) },
-    big(&["aarch64_be"], 64, EM_AARCH64),
-    little(&["riscv32"], 32, EM_RISCV),
-    big(&["sparcv9"], 64, EM_SPARCV9),
+        macho: Some(CPU_TYPE_ARM), ..little_endian_cpu(&["armv7"], 32, EM_ARM) },
+    CpuInfo { abi: "x32", ..little_endian_cpu(&["x86_64"], 32, EM_X86_64) },
+    CpuInfo { abi: "abi64", ..little_endian_cpu(&["mips64el"], 64, EM_MIPS) },
+    CpuInfo { macho: Some(CPU_TYPE_POWERPC), ..big_endian_cpu(&["powerpc"], 32, EM_PPC) },
+    big_endian_cpu(&["aarch64_be"], 64, EM_AARCH64),
+    little_endian_cpu(&["riscv32"], 32, EM_RISCV),
+    big_endian_cpu(&["sparcv9"], 64, EM_SPARCV9),
 ];
 
 /// The first fields of GPUs' triples.

@@ -1,4 +1,5 @@
-//! What every other folder builds on: errors, text, bytes, targets, and the operating system.
+//! This folder holds what all others build on: errors, text for messages, readers and writers of bytes, GPU targets,
+//! and access to the operating system. It imports from no other folder.
 
 mod bytes;
 mod error;

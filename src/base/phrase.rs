@@ -3,10 +3,13 @@
 //! A caller of the library sets `PruneOptions::force` where a user of the program passes a flag, so advice must be
 //! worded differently for the two. Each sentence of this kind is kept as a `Phrase`. Its `Display` form has the
 //! library's names, and `cli/wording.rs` has the program's.
+//!
+//! A variant is named after what its sentence says, and the `Display` implementation below has the full text. The
+//! comments in the enum name the commands of fatlink that use the variants.
 
 use std::fmt;
 
-/// A message or a cure that the library and the program word differently.
+/// A message, or a line of advice after `help:`, that the library and the program word differently.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Phrase {
     // These belong to `pack`.

@@ -1,7 +1,9 @@
-//! Which of several definitions of one name a linker takes.
+//! Decides which of several definitions of one symbol a linker takes, which LLVM calls the *prevailing* one.
 //!
 //! lld, nvlink and LLVM's LTO agree on the rule: the strongest definition prevails, and of equally strong ones the
 //! first.
+//!
+//! A caller adds the symbols of each file to a `Prevailing` in link order, and then asks it which file won a name.
 
 use foldhash::HashMap;
 

@@ -1,5 +1,7 @@
-//! A global symbol, as a linker sees it in an object of any format or in bitcode.
+//! The format-neutral description of a global symbol. The readers of ELF, COFF, Mach-O and LLVM bitcode produce it, so
+//! that the code which resolves symbols need not know the format.
 
+/// Whether a file defines a symbol or only refers to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SymbolState {
     Defined,
@@ -8,12 +10,14 @@ pub(crate) enum SymbolState {
     Common,
 }
 
+/// One global entry of a file's symbol table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Symbol<'a> {
     /// The name as the file stores it, which on Mach-O includes the leading underscore.
     pub(crate) name: &'a [u8],
     pub(crate) state: SymbolState,
     pub(crate) weak: bool,
+    /// Whether the symbol names code rather than data.
     pub(crate) function: bool,
     /// Whether the symbol has other than default visibility, so that no shared library can satisfy a reference to it.
     /// This is never set in COFF or Mach-O.

@@ -38,6 +38,7 @@ pub(crate) fn printable_json(json: &str) -> Cow<'_, str> {
     escaped(json, |c| c > ' ' && is_hidden(c), escape)
 }
 
+/// Returns the text with each character that `is_escaped` accepts replaced by what `escape` makes of it.
 fn escaped(text: &str, is_escaped: impl Fn(char) -> bool, escape: impl Fn(char) -> String) -> Cow<'_, str> {
     if !text.contains(&is_escaped) {
         return Cow::Borrowed(text);
@@ -49,7 +50,7 @@ fn escaped(text: &str, is_escaped: impl Fn(char) -> bool, escape: impl Fn(char) 
 pub(crate) fn demangle(symbol: &[u8]) -> String {
     // Only names with the prefix `_Z` are demangled, since a bare `f` would be read as the type `float`.
     let parsed = if symbol.starts_with(b"_Z") { cpp_demangle::Symbol::new(symbol).ok() } else { None };
-    let mut out = Bounded { text: String::new(), limit: symbol.len().saturating_mul(MAX_DEMANGLED_GROWTH) };
+    let mut out = LimitedString { text: String::new(), limit: symbol.len().saturating_mul(MAX_DEMANGLED_GROWTH) };
     match parsed.map(|name| name.structured_demangle(&mut out, &Default::default())) {
         Some(Ok(())) => out.text,
         _ => String::from_utf8_lossy(symbol).into_owned(),
@@ -57,12 +58,12 @@ pub(crate) fn demangle(symbol: &[u8]) -> String {
 }
 
 /// A text buffer that fails once it has grown beyond `limit` bytes.
-struct Bounded {
+struct LimitedString {
     text: String,
     limit: usize,
 }
 
-impl fmt::Write for Bounded {
+impl fmt::Write for LimitedString {
     fn write_str(&mut self, part: &str) -> fmt::Result {
         self.text.push_str(part);
         if self.text.len() > self.limit { Err(fmt::Error) } else { Ok(()) }
@@ -77,7 +78,7 @@ pub(crate) fn without_credentials(text: &[u8]) -> Vec<u8> {
         let (through_scheme, after) = rest.split_at(at + "://".len());
         let next_url = after.find("://").and_then(|next| after[..next].rfind_byteset(",;="));
         let end = after.find_byteset(" \t\n").into_iter().chain(next_url).min().unwrap_or(after.len());
-        // People do not escape the marks in a password, so everything up to the last `@` may belong to it.
+        // People do not escape the special characters in a password, so everything up to the last `@` may belong to it.
         let address = after[..end].rsplit_str("@").next().unwrap_or_default();
         public.extend_from_slice(through_scheme);
         public.extend_from_slice(address.split_str("?").next().unwrap_or_default());
@@ -107,7 +108,7 @@ pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &s
     items.into_iter().map(|item| item.to_string()).collect::<Vec<String>>().join(separator)
 }
 
-/// Lists the first few items, and counts the rest.
+/// Lists the first few items for a message, and counts the rest: "a, b, c, d and 3 more".
 pub(crate) fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 4;
     let mut items = items.into_iter();

@@ -2,6 +2,10 @@
 //!
 //! Each target gives arbitrary bytes to the readers and editors of one family of formats. An error is a fine result,
 //! and a panic is a fault.
+//!
+//! `TARGETS` in `mod.rs` lists the targets. `attempt` formats an error and drops it, and `as_file` writes the input to
+//! a temporary file. An *image* is GPU code for one target, except in `layers`, which is about Docker's images.
+//! `inspect`, `verify` and `prune` are fatlink's commands that list, check and remove the images in a file.
 
 use std::{hint::black_box, path::Path};
 
@@ -49,8 +53,8 @@ pub(super) fn containers(input: &[u8]) {
     }
 }
 
-/// Fuzzes the bitcode reader and the incremental linker. Several modules may lie end to end, and are then taken for the
-/// units of one program.
+/// Fuzzes the bitcode reader and the code that splits a program's bitcode for `--incremental`. Several modules may lie
+/// end to end, and are then taken for the translation units of one program.
 pub(super) fn bitcode(input: &[u8]) {
     if !bitcode::is_bitcode(input) {
         return;

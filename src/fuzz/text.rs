@@ -1,4 +1,8 @@
-//! The fuzz targets for text that people and build systems write: linker scripts, link lines and options.
+//! The fuzz targets for text that people and build systems write: linker scripts, linkers' command lines, and fatlink's
+//! own options.
+//!
+//! `TARGETS` in `mod.rs` lists these functions. None may panic or hang, whatever its input. `attempt` formats an error
+//! and drops it, and `as_file` writes the input to a temporary file.
 
 use std::{ffi::OsString, hint::black_box, path::Path};
 
@@ -43,7 +47,7 @@ pub(super) fn lines(input: &[u8]) {
     black_box(line::edit_dependency_file(input, &["a.o".into()], &["b c.o".into()]));
 }
 
-/// Reads the whole input as an option file, which cannot include another, and each line as the name of a target.
+/// Reads the whole input as an option file, which cannot include another, and each line as the name of a GPU.
 pub(super) fn options(input: &[u8]) {
     let mut options = Options::default();
     as_file(input, |path| _ = attempt(options.set("offload-options", path)));

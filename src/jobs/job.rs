@@ -1,5 +1,6 @@
-//! Describes device work as data. The same [`Job`] serves the run, the dry run, the cache key, the reproducer and the
-//! launcher.
+//! Describes device work as data. A [`Job`] is a list of tool runs with their input and output files, such as the link
+//! of the code for one GPU. The same value is used to run the work, here or on another computer, to print it in a dry
+//! run, to write files that reproduce it, and to compute its *key*, the hash that its result is cached under.
 //!
 //! A job runs in a fresh folder of its own and names its inputs and outputs relative to that folder. No folder name
 //! then reaches a tool, so neither the output nor the key depends on where the link takes place.
@@ -23,6 +24,7 @@ pub(crate) struct Job<'a> {
     pub(crate) steps: Vec<Step>,
     /// The files in the job's folder that are its result.
     pub(crate) outputs: Vec<String>,
+    /// The other files that the tools read, such as libraries.
     pub(crate) footprint: Footprint,
     /// Whether the job only asks a tool a question. A query runs on this machine, even in a dry run. What it prints is
     /// the answer, which the user is not shown.

@@ -1,5 +1,9 @@
 //! Finds out which linker a path really is, and which folders it searches by default. Either may mean running the
 //! linker, so each is found out only when it is needed.
+//!
+//! The linker is the *host linker*, the ordinary one that links the program's CPU code. fatlink must predict which
+//! archive members it will load, and has a *model*, a simulation, of each known linker for that. A *line* is the
+//! linker's command line, and its `Flavor` is its syntax: GNU's, Microsoft's or Apple's.
 
 use std::{
     fs,
@@ -29,7 +33,7 @@ pub(crate) struct LinkerProgram {
     pub(super) emulation: Option<String>,
     /// Whether the linker has GNU's syntax but links for Windows.
     pub(super) is_mingw: bool,
-    answers: Arc<ProbedFacts>,
+    probed: Arc<ProbedFacts>,
 }
 
 /// The facts about a linker that are found out on first use.
@@ -59,7 +63,7 @@ impl LinkerProgram {
             flavor: line.flavor(),
             emulation: line.emulation().map(str::to_owned),
             is_mingw: line.is_mingw() || (line.flavor() == Flavor::Gnu && name_of(path).contains("-mingw")),
-            answers: Arc::default(),
+            probed: Arc::default(),
         }
     }
 
@@ -103,7 +107,7 @@ impl LinkerProgram {
     /// Identifies the linker. `ld` is often a symbolic link to another linker, or a script, so the name of the real
     /// file is tried first, and then the answer to `--version`. mold is always asked, because its versions differ.
     fn family(&self) -> Option<LinkerFamily> {
-        *self.answers.family.get_or_init(|| {
+        *self.probed.family.get_or_init(|| {
             let real_path = which::which(&self.path).ok().and_then(|path| fs::canonicalize(path).ok());
             let name = name_of(real_path.as_ref().unwrap_or(&self.path));
             let parts: Vec<&str> = name.split(['.', '-']).collect();
@@ -130,7 +134,7 @@ impl LinkerProgram {
 
     /// Returns the folders that are searched after those on the command line. A leading `=` stands for the sysroot.
     pub(super) fn default_dirs(&self) -> &[PathBuf] {
-        self.answers.default_dirs.get_or_init(|| match self.kind() {
+        self.probed.default_dirs.get_or_init(|| match self.kind() {
             // With `--verbose`, GNU ld prints its built-in script, which has a `SEARCH_DIR` for each folder.
             LinkerKind::Bfd | LinkerKind::MinGwBfd => {
                 let emulation = self.emulation.iter().flat_map(|name| ["-m", name]);
@@ -154,7 +158,7 @@ impl LinkerProgram {
 
     /// Returns the sysroot that a cross linker was built with. It is empty for other linkers.
     pub(super) fn sysroot(&self) -> &Path {
-        self.answers.sysroot.get_or_init(|| match self.kind() {
+        self.probed.sysroot.get_or_init(|| match self.kind() {
             LinkerKind::Bfd | LinkerKind::MinGwBfd => os_string(self.ask(&["--print-sysroot"]).trim_ascii_end()).into(),
             _ => PathBuf::new(),
         })

@@ -2,6 +2,9 @@
 //! people than its source.
 //!
 //! Windows gives a new file the access list of its folder, and nothing is copied there.
+//!
+//! The new file is a `StagedFile`: it is complete, but still has a temporary name. The *access list* is the POSIX ACL,
+//! which Linux keeps in an extended attribute.
 
 use std::{fs, io, path::Path};
 
@@ -80,6 +83,7 @@ mod unix {
     const ACCESS_LIST: &str = "system.posix_acl_access";
     /// The attributes that hold a hash or a signature of the content, and so would be wrong for the new file.
     const SIGNATURES: [&str; 2] = ["security.ima", "security.evm"];
+    /// This and the next constants are masks of the bits in a Unix file mode.
     const ALL_MODE_BITS: u32 = 0o7777;
     const EVERYONE: u32 = 0o777;
     const OWNER: u32 = 0o700;

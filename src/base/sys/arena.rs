@@ -1,4 +1,4 @@
-//! Keeps mapped files and decoded buffers alive, so that every later stage can borrow from them.
+//! Keeps mapped files and decoded buffers alive, so that parsers can return slices of them without copying.
 
 use std::{
     fs::{File, Metadata},
@@ -66,6 +66,7 @@ impl Arena {
         self.map_file(file)
     }
 
+    /// Makes the error for a temporary file that could not be written, as in [`Self::spill`].
     pub(crate) fn spill_failed(cause: io::Error) -> Error {
         Error::io("write a temporary file in", &std::env::temp_dir(), &cause).help("make room there, or set TMPDIR")
     }
@@ -75,6 +76,7 @@ impl Arena {
         self.hold(Box::new(bytes))
     }
 
+    /// Stores the owner of some bytes, which is a `Vec` or a mapping, and returns the bytes.
     fn hold(&self, owner: Box<dyn AsRef<[u8]> + Send>) -> &[u8] {
         let bytes: &[u8] = (*owner).as_ref();
         let start = bytes.as_ptr();
@@ -86,7 +88,7 @@ impl Arena {
     }
 }
 
-/// Reads to the end, and fails as soon as there are more than `limit` bytes.
+/// Reads to the end, and fails as soon as there are more than `limit` bytes. `expected` is the size to reserve.
 fn read_at_most(source: impl Read, expected: u64, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(usize::try_from(expected).unwrap_or_default() + 1);
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {

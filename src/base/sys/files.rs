@@ -18,7 +18,7 @@ use crate::base::error::{Error, Result};
 /// A finished output that is not yet under its name. Dropping it leaves no trace, and neither does a signal.
 pub(crate) struct StagedFile {
     /// The temporary file. There is none if the output went straight to a device or a pipe.
-    aside: Option<Temporary>,
+    temporary: Option<Temporary>,
     path: PathBuf,
 }
 
@@ -40,45 +40,45 @@ impl StagedFile {
         mode: u32,
         content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let (file, aside) = if is_stream(path) {
+        let (file, temporary) = if is_stream(path) {
             (fs::File::create(path)?, None)
         } else {
-            let (file, aside) = create_beside(path, |name| create_new(name, mode))?;
-            (file, Some(aside))
+            let (file, temporary) = create_beside(path, |name| create_new(name, mode))?;
+            (file, Some(temporary))
         };
         let mut out = BufWriter::with_capacity(1 << 16, super::pages::Prefaulting(file));
         content(&mut out)?;
         out.flush()?;
-        Ok(Self { aside, path: path.to_owned() })
+        Ok(Self { temporary, path: path.to_owned() })
     }
 
     /// Stages a hard link to this file, which is to be committed as `path`.
     pub(crate) fn link_for(&self, path: &Path) -> Result<Self> {
         let linked = create_beside(path, |name| fs::hard_link(self.path(), name));
-        let ((), aside) = linked.map_err(|cause| Error::io("write", path, &cause))?;
-        Ok(Self { aside: Some(aside), path: path.to_owned() })
+        let ((), temporary) = linked.map_err(|cause| Error::io("write", path, &cause))?;
+        Ok(Self { temporary: Some(temporary), path: path.to_owned() })
     }
 
     /// Gives the file these permissions, whatever the umask.
     pub(crate) fn set_permissions(&self, permissions: fs::Permissions) -> io::Result<()> {
-        self.aside.as_ref().map_or(Ok(()), |aside| fs::set_permissions(aside.path(), permissions))
+        self.temporary.as_ref().map_or(Ok(()), |temporary| fs::set_permissions(temporary.path(), permissions))
     }
 
     /// Returns the path at which the file can be read until it is committed.
     pub(crate) fn path(&self) -> &Path {
-        self.aside.as_ref().map_or(&self.path, Temporary::path)
+        self.temporary.as_ref().map_or(&self.path, Temporary::path)
     }
 
     /// Renames the file into place.
     pub(crate) fn commit(self) -> Result<()> {
-        let Some(aside) = self.aside else { return Ok(()) };
-        aside.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
+        let Some(temporary) = self.temporary else { return Ok(()) };
+        temporary.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
     }
 }
 
 /// A new folder that gets its name only once it is complete.
 pub(crate) struct StagedFolder {
-    aside: Temporary,
+    temporary: Temporary,
     path: PathBuf,
 }
 
@@ -91,23 +91,23 @@ impl StagedFolder {
             return Err(Error::usage(format!("{} is already there", path.display())).help("name a new folder"));
         }
         let create = || {
-            let ((), aside) = create_beside(&path, |name| fs::create_dir(name))?;
-            super::access::narrow_to(aside.path(), like)?;
-            Ok(aside)
+            let ((), temporary) = create_beside(&path, |name| fs::create_dir(name))?;
+            super::access::narrow_to(temporary.path(), like)?;
+            Ok(temporary)
         };
-        let aside = create().map_err(|cause| Error::io("write", &path, &cause))?;
-        Ok(Self { aside, path })
+        let temporary = create().map_err(|cause| Error::io("write", &path, &cause))?;
+        Ok(Self { temporary, path })
     }
 
     /// Returns the path for a file called `name` in the staged folder, and makes the folders on the way to it.
     pub(crate) fn place_for(&self, name: &str) -> Result<PathBuf> {
-        let file = self.aside.path().join(name);
+        let file = self.temporary.path().join(name);
         let made = file.parent().map_or(Ok(()), fs::create_dir_all);
         made.map(|()| file).map_err(|cause| Error::io("write", &self.path, &cause))
     }
 
     pub(crate) fn commit(self) -> Result<()> {
-        self.aside.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
+        self.temporary.persist(&self.path).map_err(|cause| Error::io("write", &self.path, &cause))
     }
 }
 
@@ -150,6 +150,7 @@ pub(crate) fn behind_links(path: &Path) -> Result<PathBuf> {
     Err(Error::io("write", path, &io::Error::other("its symbolic links form a loop")))
 }
 
+/// The Unix modes of new files, before the umask: read and write for everyone, or for the owner alone.
 const DEFAULT_MODE: u32 = 0o666;
 const PRIVATE_MODE: u32 = 0o600;
 

@@ -1,4 +1,7 @@
-//! Which program started this one, and which files are this program under another name.
+//! Installs fatlink under other names, recognises it under them, and tells which program started it.
+//!
+//! fatlink is installed under the names of the tools that it replaces, such as a linker's. When it looks for the real
+//! tool, it must not find itself.
 
 #[cfg(feature = "cli")]
 use std::{env, io, path::PathBuf};
@@ -32,10 +35,10 @@ pub(crate) fn is_fatlink(program: &Path) -> bool {
 pub(crate) fn install_as(folder: &Path, name: &str, copy: bool) -> io::Result<()> {
     let program = fs::canonicalize(env::current_exe()?)?;
     let name = format!("{name}{}", env::consts::EXE_SUFFIX);
-    let aside = tempfile::Builder::new().prefix(".fatlink-").make_in(folder, |aside| {
+    let temporary = tempfile::Builder::new().prefix(".fatlink-").make_in(folder, |temporary| {
         #[cfg(unix)]
         if !copy && program.file_name().is_some_and(|file_name| file_name == "fatlink") {
-            match std::os::unix::fs::symlink(&program, aside) {
+            match std::os::unix::fs::symlink(&program, temporary) {
                 Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {}
                 linked => return linked,
             }
@@ -46,7 +49,7 @@ pub(crate) fn install_as(folder: &Path, name: &str, copy: bool) -> io::Result<()
         if !listed.lines().any(|line| line == name) {
             fs::write(folder.join(COPIES), format!("{listed}{name}\n"))?;
         }
-        fs::copy(&program, aside).map(drop)
+        fs::copy(&program, temporary).map(drop)
     })?;
-    aside.persist(folder.join(&name)).map_err(|failure| failure.error)
+    temporary.persist(folder.join(&name)).map_err(|failure| failure.error)
 }

@@ -1,4 +1,5 @@
-//! How much memory this process and its children can still use.
+//! Finds out how much memory this process and its children can still use. The scheduler of device links asks, so that
+//! it starts no more of them at once than fit.
 
 /// Returns the least of what the machine has free, what the control groups leave and what `ulimit -m` allows, in bytes.
 /// Returns `None` if the system does not say.

@@ -1,4 +1,7 @@
 //! What the system can tell about a file without reading it.
+//!
+//! The main item is the `Stamp`, by which fatlink's cache of link results tells that a file is unchanged without
+//! hashing it again.
 
 use std::{
     fs::{self, File, Metadata},
@@ -6,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-/// Some file systems count time in steps as large as this.
+/// The largest step in which a file system counts time. Two writes within one step may get the same time.
 pub(crate) const COARSEST_TICK: Duration = Duration::from_secs(2);
 
 /// The metadata that identifies one version of a file. It differs whenever the file has been written or replaced,
@@ -42,7 +45,8 @@ impl Stamp {
         None
     }
 
-    /// Whether a write from now on is sure to change the stamp, provided that this machine's clock has set its times.
+    /// Whether the file's last change is more than `COARSEST_TICK` ago, so that a write from now on is sure to change
+    /// the stamp. That holds only if this computer's clock has set the file's times.
     pub(crate) fn is_settled(&self) -> bool {
         let a_tick_ago = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(COARSEST_TICK);
         self.changed < a_tick_ago.as_nanos().cast_signed()

@@ -1,4 +1,5 @@
-//! Everything that differs between operating systems, and all `unsafe` code.
+//! This folder holds everything that differs between operating systems, and all of fatlink's `unsafe` code: files and
+//! their permissions, memory, and child processes.
 
 #![allow(unsafe_code)]
 

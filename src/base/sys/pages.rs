@@ -25,6 +25,7 @@ pub(crate) fn prefer_huge_pages(buffer: &mut Vec<u8>) {
 pub(super) struct Prefaulting(pub(super) File);
 
 impl Write for Prefaulting {
+    /// Writes at most 32 MiB, and first has the pages mapped in if there are 64 KiB or more.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = &bytes[..bytes.len().min(32 << 20)];
         #[cfg(target_os = "linux")]

@@ -1,9 +1,13 @@
-//! Private and shared folders. On Windows, files inherit their folder's access list, and nothing here applies.
+//! Makes folders private to the user, and works out the permissions for a folder that a team shares. fatlink's cache
+//! and its temporary folders use this, since they hold the user's code.
+//!
+//! On Windows, files inherit their folder's access list, and nothing here applies.
 
 #[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::{fs, io, path::Path};
 
+/// Masks of the bits in a Unix file mode.
 #[cfg(unix)]
 mod mode {
     pub(super) const PRIVATE: u32 = 0o700;

@@ -1,4 +1,7 @@
 //! Adds a member that is already deflated to a zip file, which the `zip` crate marks as unsafe.
+//!
+//! The caller can thus supply compressed data that it already has. The function is in `sys/` only because all `unsafe`
+//! code is.
 
 use std::io::{self, Seek, Write};
 

@@ -2,6 +2,9 @@
 //!
 //! The built-in names are in `gpus.txt`. Product names are accepted as the vendors' tools print them, with brand words
 //! and details of the board.
+//!
+//! `selector.rs` looks names up here when it parses an option that selects GPUs. A *processor* is a GPU architecture,
+//! such as `sm_90` or `gfx942`, which several products may share.
 
 use std::{
     env,
@@ -123,6 +126,7 @@ impl Gpu {
 #[derive(Clone, Debug)]
 pub(crate) struct Alias {
     pub(crate) name: String,
+    /// The names that the alias stands for, which may be aliases themselves.
     pub(crate) meaning: Vec<String>,
 }
 
@@ -172,7 +176,7 @@ pub(crate) fn user_aliases() -> Result<&'static [Alias]> {
 /// Returns the known name that is closest to a misspelt one, if any is close.
 ///
 /// A card that is not in the table is often one character away from a card of another architecture. A product is
-/// therefore suggested only if the slip comes after its number, or is an extra zero.
+/// therefore suggested only if the typing mistake comes after its number, or is an extra zero.
 pub(crate) fn suggestion(typo: &str, aliases: &[Alias]) -> Option<String> {
     let typo = fold(typo);
     let through_last_digit =
@@ -183,11 +187,11 @@ pub(crate) fn suggestion(typo: &str, aliases: &[Alias]) -> Option<String> {
     let is_one_architecture = GPUS.iter().filter(has_number).count() == 1;
     let products = GPUS.iter().flat_map(|gpu| gpu.products.iter().copied()).filter(|name| {
         let name = fold(name);
-        let has_slip_after_number =
+        let has_typo_after_number =
             through_last_digit(&name) == through_last_digit(&typo) && name.len() == typo.len() && is_one_architecture;
         // With a letter after it, a number that has gained a zero is not that of another card.
         let has_extra_zero = name != through_last_digit(&name) && name == typo.replacen("00", "0", 1);
-        !through_last_digit(&name).is_empty() && (has_slip_after_number || has_extra_zero)
+        !through_last_digit(&name).is_empty() && (has_typo_after_number || has_extra_zero)
     });
     // A family must have the same first letter and digits, because RDNA and CDNA differ in only one letter.
     let is_alike = |name: &&str| digits(name) == digits(&typo) && fold(name).get(..1) == typo.get(..1);

@@ -2,6 +2,9 @@
 //!
 //! A generic processor, such as `gfx9-generic`, stands for several real ones. See
 //! <https://llvm.org/docs/AMDGPUUsage.html#target-id>.
+//!
+//! The two features are `sramecc` (error correction for on-chip memory) and `xnack` (retrying after a page fault). This
+//! file parses and prints IDs, and compares them for `Target`.
 
 use std::fmt;
 
@@ -81,7 +84,7 @@ impl<'a> AmdId<'a> {
         self.covers_processor(other) && allows(self.sramecc, other.sramecc) && allows(self.xnack, other.xnack)
     }
 
-    /// Returns the ID of the GPUs that run code for both IDs, if there are any.
+    /// Returns the intersection of two IDs: the ID of the GPUs that run code for both, if there are any.
     pub(crate) fn meet(&self, other: &Self) -> Option<Self> {
         let both = |left: Option<bool>, right: Option<bool>| match (left, right) {
             (Some(left), Some(right)) if left != right => None,

@@ -1,4 +1,6 @@
-//! Lists of GPUs, as people type them and as the vendors' tools print them.
+//! Splits a list of GPUs into its items, before any name is looked up. The list may be typed by a person
+//! (`sm_80,gfx90a`), or be the output of a tool such as `nvidia-smi` or `rocminfo`. `selector.rs` turns the items into
+//! targets.
 
 /// The columns of `nvidia-smi --query-gpu` that name a GPU, the most exact first.
 const NAMING_COLUMNS: [&str; 3] = ["compute_cap", "name", "gpu_name"];

@@ -1,10 +1,12 @@
-//! Device targets: a triple and a target ID, and which code fits which.
+//! `Target`, which says what device code is compiled for, and the rules for which GPUs can run which code.
 //!
 //! An AMD target ID is a processor and optional `:sramecc+`, `:xnack-` and the like; a feature that is left out means
 //! "either". `gfx9-generic` and its kin stand for several processors. An NVIDIA ID is `sm_NN`, which later GPUs of the
 //! same major version also run; `sm_NNf` is limited to that family and `sm_NNa` to that one GPU. From LLVM 23 on, an
 //! AMD triple may also start with `amdgpu` and a processor's version, as in `amdgpu9.0a-amd-amdhsa`. See
 //! <https://llvm.org/docs/AMDGPUUsage.html#target-id>.
+//!
+//! A target is an LLVM triple and a target ID. The code calls the ID `arch`, after clang's `--offload-arch`.
 
 pub(crate) mod alias;
 mod amd;
@@ -31,6 +33,7 @@ pub(crate) enum Vendor {
     Amd,
     Nvidia,
     Spirv,
+    /// The host's own CPU, used as an OpenMP offload device.
     Cpu,
 }
 
@@ -92,10 +95,12 @@ impl Target {
         }
     }
 
+    /// Returns the parsed target ID, if it is AMD's.
     pub(crate) fn amd(&self) -> Option<AmdId<'_>> {
         AmdId::parse(&self.arch)
     }
 
+    /// Returns the parsed target ID, if it is NVIDIA's.
     pub(crate) fn sm(&self) -> Option<Sm> {
         Sm::parse(&self.arch)
     }
@@ -111,7 +116,8 @@ impl Target {
             }
     }
 
-    /// Whether `other` is the same processor, with the same or more features or suffix set.
+    /// Whether `other` is this target or a more specific form of it, as `gfx90a:xnack+` is of `gfx90a`, and `sm_90a` of
+    /// `sm_90`.
     pub(crate) fn is_refined_by(&self, other: &Self) -> bool {
         self.same_triple(other)
             && match (self.amd().zip(other.amd()), self.sm().zip(other.sm())) {

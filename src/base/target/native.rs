@@ -1,4 +1,5 @@
-//! The GPUs of this machine, which the name `native` stands for.
+//! Detects the GPUs of the computer that fatlink runs on, by running the vendors' tools. `selector.rs` calls this when
+//! the user gives `native` in place of a GPU's name.
 
 use std::{
     process::{Command, Stdio},

@@ -3,6 +3,8 @@
 //! The number is the compute capability: its last digit is the minor version, and the others are the major version.
 //! Machine code runs on GPUs of the same major version and the same or a later minor one. PTX also compiles for later
 //! major versions. A suffix narrows both, and the embedded GPUs of the Jetson boards have rules of their own.
+//!
+//! A *family* is the GPUs of one major version, less any embedded GPUs that `JetsonRules` sets apart.
 
 use std::fmt;
 
@@ -16,7 +18,7 @@ pub(crate) enum Suffix {
     Specific,
 }
 
-/// A parsed target ID.
+/// A parsed target ID: `sm_90a` has the number 90 and the suffix `a`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Sm {
     pub(crate) number: u32,
@@ -24,7 +26,7 @@ pub(crate) struct Sm {
 }
 
 impl Sm {
-    /// Reads `sm_90a` or its virtual twin `compute_90a`.
+    /// Reads `sm_90a` or the name of its virtual architecture, `compute_90a`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.strip_prefix("sm_").or_else(|| text.strip_prefix("compute_"))?;
         let (digits, suffix) = match (text.strip_suffix('a'), text.strip_suffix('f')) {
@@ -60,7 +62,8 @@ impl Sm {
         rules.are_one_family(self, gpu) && self.compiles_under(rules, gpu)
     }
 
-    /// Whether PTX for this target compiles for `gpu` under these rules. PTX without a suffix serves every later GPU.
+    /// Whether PTX for this target compiles for `gpu` under these rules. PTX without a suffix compiles for every later
+    /// GPU.
     pub(crate) fn compiles_under(self, rules: JetsonRules, gpu: Self) -> bool {
         let is_same_gpu = rules.number(self) == rules.number(gpu);
         match self.suffix {
@@ -76,11 +79,13 @@ impl Sm {
 pub(crate) enum JetsonRules {
     /// Each embedded GPU is a family of its own.
     BeforeCuda13_2,
-    /// Orin is an Ampere like any other, and `sm_101` and `sm_110` are two names for Thor.
+    /// Jetson Orin (`sm_87`) is in the family of the other `sm_8x` GPUs, and `sm_101` and `sm_110` are two names for
+    /// Thor.
     SinceCuda13_2,
 }
 
 impl JetsonRules {
+    /// The GPU of Jetson Thor is `sm_101` in CUDA 12, and `sm_110` in later releases.
     const THOR_IN_CUDA_12: u32 = 101;
     const THOR: u32 = 110;
     /// The oldest GPU that CUDA 13 supports. The rules for older ones never changed.

@@ -1,5 +1,9 @@
 //! Parses what users write to pick targets: an ID such as `sm_90`, a triple, a product or family name, an alias or a
 //! glob. The result is a `Selector`, which tells whether a target is meant.
+//!
+//! A *target* is a triple with a GPU's ID. A *product* is a marketing name, such as H100, and a *family* is a
+//! generation, such as Hopper; the table `GPUS` lists both. An *alias* is a name that the user has defined for a list
+//! of names. "The inputs" are the files whose device code is being selected from.
 
 use std::cell::Cell;
 
@@ -84,6 +88,7 @@ impl Selector {
         filter.is_empty() || filter.iter().any(|selector| selector.matches(target))
     }
 
+    /// Whether the name is a triple that clang offloads to, or the first field of one.
     pub(crate) fn is_triple(name: &str) -> bool {
         !name.contains(['/', '\\']) && machine::is_device_name(name.split('-').next().unwrap_or_default())
     }
@@ -156,7 +161,7 @@ impl<'a> AliasExpansion<'a> {
         Some(names)
     }
 
-    /// Parses a list of names. `depth` counts the aliases that have led to it.
+    /// Parses a list of names into one selector. `depth` counts the aliases that have led to the list.
     fn list(&self, list: &str, depth: usize) -> Result<Selector> {
         match &self.names_in(list)[..] {
             [] => Err(unknown(list, self.aliases)),
@@ -165,6 +170,7 @@ impl<'a> AliasExpansion<'a> {
         }
     }
 
+    /// Parses one name: an alias, `all`, `native`, a glob or a built-in name, tried in that order.
     fn name(&self, name: &str, depth: usize) -> Result<Selector> {
         if let Some(alias) = self.alias_named(name) {
             return self.alias(alias, depth);
@@ -185,6 +191,7 @@ impl<'a> AliasExpansion<'a> {
         built_in(&lower).ok_or_else(|| unknown(name, self.aliases))
     }
 
+    /// Parses the names that an alias stands for.
     fn alias(&self, alias: &Alias, depth: usize) -> Result<Selector> {
         let name = &alias.name;
         if depth == MAX_ALIAS_DEPTH {
@@ -245,15 +252,15 @@ fn native_gpus() -> Result<Selector> {
 
 /// Returns the one GPU that `name` stands for. It is an error if the name stands for several.
 pub(crate) fn gpu(name: &str) -> Result<Target> {
-    fn only(selector: &Selector) -> Option<&Target> {
+    fn single_gpu(selector: &Selector) -> Option<&Target> {
         match selector {
             Selector::Gpu(target) | Selector::Virtual(target) => Some(target),
             Selector::Family(members) if members.len() == 1 => members.first(),
-            Selector::List(items) if items.len() == 1 => only(&items[0]),
+            Selector::List(items) if items.len() == 1 => single_gpu(&items[0]),
             _ => None,
         }
     }
-    only(&Selector::parse(name)?).cloned().ok_or_else(|| {
+    single_gpu(&Selector::parse(name)?).cloned().ok_or_else(|| {
         Error::usage(format!("`{name}` does not name one GPU")).help(format!("`fatlink targets {name}` lists them"))
     })
 }
@@ -313,6 +320,7 @@ fn spellings(target: &Target) -> Vec<String> {
     names
 }
 
+/// Makes the error for a name that stands for nothing, with a suggestion if a known name is close.
 fn unknown(name: &str, aliases: &[Alias]) -> Error {
     let error = Error::usage(format!("`{}` is no known target, GPU or alias", text::printable(name)));
     match alias::suggestion(name, aliases) {

@@ -6,6 +6,9 @@
 //! | is made by fatlink, or is the default one | private |
 //! | was named, and others may write to it | shared with those others, whatever the umask |
 //! | is sticky, like `/tmp` | private, in a subfolder for each user |
+//!
+//! An *entry* is one file of the cache, such as the result of the link for one GPU. `Store::create` calls `prepare`
+//! when it opens the cache.
 
 use std::{
     fs::{self, Permissions},
@@ -16,15 +19,15 @@ use std::{
 use crate::base::sys::permissions;
 
 /// The name of the subfolder that holds the entries. It changes if their layout does.
-const LAYOUT: &str = "v1";
+const VERSION_FOLDER: &str = "v1";
 
 /// Returns the folder that holds this user's entries in the cache at `root`.
 pub(super) fn entry_folder(root: &Path) -> PathBuf {
     // Users of a sticky folder get separate subfolders. In a common one, another user could plant an entry under a name
     // that this user will look up.
     match permissions::user_in_sticky_folder(root) {
-        Some(user) => root.join(format!("{LAYOUT}-{user}")),
-        None => root.join(LAYOUT),
+        Some(user) => root.join(format!("{VERSION_FOLDER}-{user}")),
+        None => root.join(VERSION_FOLDER),
     }
 }
 
@@ -33,7 +36,7 @@ pub(super) fn entry_folder(root: &Path) -> PathBuf {
 pub(super) fn prepare(root: &Path, is_default: bool) -> io::Result<Option<Permissions>> {
     permissions::create_private_folders(root)?;
     let folder = entry_folder(root);
-    let is_per_user = !folder.ends_with(LAYOUT);
+    let is_per_user = !folder.ends_with(VERSION_FOLDER);
     if is_per_user {
         permissions::create_private_folders(&folder)?;
         return permissions::make_private(&folder).map(|()| None);

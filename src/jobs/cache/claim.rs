@@ -5,6 +5,10 @@
 //!
 //! Locks only save work. Where they do not reach other machines, or do not exist, two links run the same job and each
 //! stores a whole entry.
+//!
+//! A *link* is here one fatlink process, a *job* is a run of tools such as the link for one GPU, and its *key* is the
+//! hash that its result is cached under. The scheduler makes a `Claimant` for each job, and holds a `Claim` while the
+//! job runs.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -19,10 +23,10 @@ use crate::base::sys::metadata::{self, Stamp};
 /// How often the holder of a lock touches the lock file, to show that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A holder that gives no sign of life for this long has been suspended, and is waited for no more.
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_SILENCE: Duration = Duration::from_secs(10);
 /// How often a claimant may find that the file it has locked is no longer the one at the path. Beyond this count the
 /// cause is no race, but a file system whose inode numbers cannot be compared.
-const MOST_LOST_RACES: usize = 8;
+const MAX_LOST_RACES: usize = 8;
 
 /// The right to run a job.
 pub(crate) struct Claim {
@@ -93,7 +97,7 @@ impl<'s> Claimant<'s> {
                 let at_path = fs::metadata(&self.path);
                 let is_current = at_path.is_ok() && inode(file.metadata()) == inode(at_path);
                 self.lost_races += usize::from(!is_current);
-                (is_current || self.lost_races > MOST_LOST_RACES).then(|| Claim::new(Some((file, self.path.clone()))))
+                (is_current || self.lost_races > MAX_LOST_RACES).then(|| Claim::new(Some((file, self.path.clone()))))
             }
             Err(TryLockError::WouldBlock) if self.holder_lives(&file) => None,
             Err(TryLockError::WouldBlock) => Some(Claim::new(None)),
@@ -111,11 +115,11 @@ impl<'s> Claimant<'s> {
         matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && self.holder_lives(&file)
     }
 
-    /// Whether the holder of the lock has touched the file within `PATIENCE`.
+    /// Whether the holder of the lock has touched the file within `MAX_SILENCE`.
     fn holder_lives(&mut self, lock: &File) -> bool {
         let Ok(beat) = lock.metadata().and_then(|metadata| metadata.modified()) else { return false };
         let (_, seen) = self.sign_of_life.filter(|&(last, _)| last == beat).unwrap_or((beat, Instant::now()));
         self.sign_of_life = Some((beat, seen));
-        seen.elapsed() < PATIENCE
+        seen.elapsed() < MAX_SILENCE
     }
 }

@@ -1,4 +1,6 @@
-//! The format of an entry in the cache, which holds the log and the outputs of a job. Numbers are little-endian.
+//! The format of an *entry*, a file in fatlink's cache. It holds the output files of a job, such as the link for one
+//! GPU, and the log that its tools printed. An entry's *name* is the hash that it is stored under. Numbers are
+//! little-endian.
 //!
 //! | Bytes | Content |
 //! |---|---|
@@ -13,6 +15,7 @@ use blake3::{Hash, Hasher};
 
 use crate::base::{Cursor, Pieces};
 
+/// The log and each output start at a multiple of this many bytes.
 const ALIGNMENT: usize = 16;
 
 /// The result of a job.

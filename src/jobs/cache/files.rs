@@ -3,6 +3,10 @@
 //! A file's *stamp* (`Stamp`) is the metadata that changes whenever the file does. A stamp has *settled* once it is so
 //! old that a further change could not fall in the same tick of the file system's clock. A settled stamp can stand for
 //! the content, so that large tools such as libLLVM are not hashed in every link.
+//!
+//! A *job* is a run of tools whose result is cached, such as the link for one GPU. `key.rs` takes a `FileSnapshot` of
+//! each path before the job runs, and asks `still_holds` before it stores the result in the `Store`, the cache's
+//! folder.
 
 use std::{
     fs::{self, File, Metadata},
@@ -23,8 +27,9 @@ use crate::base::{
 /// A file smaller than this is hashed in every link. The digest of a larger one is remembered under its stamp.
 const LARGE_FILE: u64 = 256 << 10;
 /// How many bytes at each end of a large file are compared as well as its stamp. Read-only images, such as those of
-/// containers, give all files one time and reuse inode numbers, but the first page of a program holds its build ID.
-const SAMPLE: u16 = 4096;
+/// containers, give all files one time and reuse inode numbers, but the first page of a program holds its GNU build ID,
+/// a hash of its content.
+const SAMPLE_SIZE: u16 = 4096;
 
 /// Identifies this machine, since its stamps mean nothing on another that shares the cache.
 static STAMP_DOMAIN: LazyLock<Option<Vec<u8>>> = LazyLock::new(metadata::stamp_domain);
@@ -127,8 +132,8 @@ fn content_digest(mut file: &File, file_metadata: &Metadata, settled: bool, stor
 fn digest_entry_name(mut file: &File, stamp: Stamp, domain: &[u8]) -> io::Result<Hash> {
     let mut name = FieldHasher::default();
     name.field("domain", domain).field("stamp", format!("{stamp:?}"));
-    for end in [SeekFrom::Start(0), SeekFrom::End(-i64::from(SAMPLE))] {
-        let mut sample = [0; SAMPLE as usize];
+    for end in [SeekFrom::Start(0), SeekFrom::End(-i64::from(SAMPLE_SIZE))] {
+        let mut sample = [0; SAMPLE_SIZE as usize];
         file.seek(end)?;
         file.read_exact(&mut sample)?;
         name.field("sample", sample);

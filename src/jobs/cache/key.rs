@@ -3,6 +3,11 @@
 //! The key covers the job's inputs, arguments and environment, its tools with their shared libraries, and its
 //! footprint, which is the other files that it reads. This file also looks results up and stores them under their keys.
 //! docs/contributing/cache-design.md lists the parts of a key.
+//!
+//! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A *query* is a job that only asks a tool
+//! a question. An *entry* is one stored result, in the local cache (the `Store`) or on the remote cache's server. A
+//! *launcher* is here a program that stands in a tool's place and starts it. The key cannot see what a launcher runs,
+//! so the user must vouch for it with a text, its *identity*.
 
 use std::{
     env,
@@ -45,6 +50,7 @@ pub(crate) struct Ingredient {
     pub(crate) value: String,
 }
 
+/// What an ingredient is to its job. `File` is a path of the footprint, and `Variable` an environment variable.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum IngredientRole {
     Input,
@@ -68,6 +74,7 @@ pub(crate) struct FinishedJob<'a> {
 
 /// The name of a job's entry in the cache, with what is needed to check later that the name still holds.
 pub(crate) struct CacheKey {
+    /// The hash itself, which is also the name of the entry's file.
     pub(super) name: Hash,
     pub(super) kind: CacheFileKind,
     /// The digest of each of the job's inputs.
@@ -304,7 +311,8 @@ impl CacheKey {
         let microseconds = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX).to_le_bytes();
         let entry = JobOutput { outputs: [&output.outputs[..], &[&microseconds]].concat(), log };
         if let Some(remote) = remote {
-            // The job would not have run if the server had a sound entry, whatever an old receipt says.
+            // The job would not have run if the server had a sound entry, whatever an earlier link has recorded about
+            // it.
             remote.set_known_to_server(self, store, false);
             remote.upload(self, &entry, store);
         }

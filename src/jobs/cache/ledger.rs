@@ -2,6 +2,10 @@
 //!
 //! The counts and a running total of the size are in a JSON file in the cache, the ledger. When the total exceeds the
 //! limit, the entries that have gone unused for longest are evicted.
+//!
+//! An *entry* is the stored result of a *device job*, such as the link for one GPU. A *query* is a job that only asks a
+//! tool a question. The methods here belong to `Store`, the cache's folder; the runner of jobs calls `settle` after
+//! each set of jobs.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -20,9 +24,9 @@ use crate::base::{Error, Result, sys::files::STAGED_PREFIX};
 const LEDGER: &str = "ledger";
 /// A killed link cannot report what it added, so the running total is trusted only this long.
 const RECOUNT_AFTER: Duration = Duration::from_secs(3600);
-/// Eviction frees one part in this many of the limit beyond what it must, so that the next link need not scan the
-/// folder again.
-const HEADROOM: u64 = 10;
+/// Eviction goes below the limit by the limit divided by this number, so that the next link need not scan the folder
+/// again.
+const HEADROOM_DIVISOR: u64 = 10;
 
 /// How the cache has served device jobs. Queries are not counted.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +51,7 @@ impl Counts {
 
 /// The content of the ledger.
 #[derive(Default, Serialize, Deserialize)]
-struct StatisticsFile {
+struct LedgerContent {
     #[serde(flatten)]
     counts: Counts,
     /// The running total of the cache's size in bytes.
@@ -56,12 +60,14 @@ struct StatisticsFile {
     counted: Option<SystemTime>,
 }
 
+/// The figures that the user is shown about the cache. `size` is in bytes.
 pub(crate) struct StoreStatistics {
     pub(crate) entries: usize,
     pub(crate) size: u64,
     pub(crate) counts: Counts,
 }
 
+/// A file in the cache folder, as eviction sees it.
 struct StoredFile {
     path: PathBuf,
     /// The kind of file. There is none for an entry that is being written, or whose writer was killed.
@@ -78,7 +84,7 @@ impl Store {
         if counts == Counts::default() && added == 0 {
             return;
         }
-        let evict = || self.evict(self.max_size, self.max_size - self.max_size / HEADROOM).unwrap_or(0);
+        let evict = || self.evict(self.max_size, self.max_size - self.max_size / HEADROOM_DIVISOR).unwrap_or(0);
         let recorded = self.update_ledger(|ledger| {
             ledger.counts.add(counts);
             ledger.size = ledger.size.saturating_add(added);
@@ -95,7 +101,7 @@ impl Store {
 
     pub(crate) fn statistics(&self) -> Result<StoreStatistics> {
         let files = self.files().map_err(|cause| Error::io("read", &self.folder, &cause))?;
-        let StatisticsFile { counts, .. } =
+        let LedgerContent { counts, .. } =
             File::open(self.folder.join(LEDGER)).map(|file| read_ledger(&file)).unwrap_or_default();
         let entries = files.iter().filter(|file| file.kind == Some(CacheFileKind::Job)).count();
         Ok(StoreStatistics { entries, size: files.iter().map(|file| file.size).sum(), counts })
@@ -106,13 +112,13 @@ impl Store {
         let size = self.evict(keep, keep).map_err(|cause| Error::io("clean", &self.folder, &cause))?;
         let _ = self.update_ledger(|ledger| {
             let counts = if keep == 0 { Counts::default() } else { ledger.counts };
-            *ledger = StatisticsFile { counts, size, counted: Some(SystemTime::now()) };
+            *ledger = LedgerContent { counts, size, counted: Some(SystemTime::now()) };
         });
         Ok(())
     }
 
     /// Applies `change` to the ledger under a lock. It gives up if the lock stays taken for about a tenth of a second.
-    fn update_ledger(&self, change: impl FnOnce(&mut StatisticsFile)) -> io::Result<()> {
+    fn update_ledger(&self, change: impl FnOnce(&mut LedgerContent)) -> io::Result<()> {
         let mut file = self.open_for_update(&self.folder.join(LEDGER))?;
         // A suspended link must not hold up the others for the sake of a count.
         let mut tries = 0..100;
@@ -171,6 +177,6 @@ impl Store {
 }
 
 /// Reads the ledger. A damaged one counts as new.
-fn read_ledger(file: &File) -> StatisticsFile {
+fn read_ledger(file: &File) -> LedgerContent {
     serde_json::from_reader(io::BufReader::new(file)).unwrap_or_default()
 }

@@ -3,6 +3,9 @@
 //!
 //! The values are many and small, so all of one program's share a cache entry. The entry's outputs alternate between a
 //! key and its value.
+//!
+//! A link uses this for the pieces of bitcode that it cuts a program into. An *entry* is one file of the cache, named
+//! by a hash, and it holds a list of byte strings, its *outputs*.
 
 use std::env;
 

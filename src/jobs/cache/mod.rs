@@ -1,4 +1,5 @@
-//! The content-addressed cache of device jobs. A job is a piece of device work, such as one target's link.
+//! The content-addressed cache of device jobs. A job is a run of tools with its input and output files, such as the
+//! link of the code for one GPU.
 //!
 //! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads. `store` is
 //! the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links from
@@ -34,6 +35,7 @@ pub(crate) use self::{
     store::Store,
 };
 
+/// The cache's size limit, 5 GiB, unless the user sets another.
 const DEFAULT_MAX_SIZE: u64 = 5 << 30;
 
 /// The reason why a job is not cached, as the verbose log shows it.
@@ -46,8 +48,8 @@ pub(crate) struct CacheSettings {
     pub(crate) dir: Option<PathBuf>,
     /// The size limit in bytes.
     pub(crate) max_size: Option<u64>,
-    /// The user's identity for tools that are scripts, launchers or plug-ins. It stands in the key for all that they
-    /// run and read.
+    /// A text from the user that versions the tools that are scripts, wrappers of other programs or plug-ins. fatlink
+    /// cannot see what they run and read, so this text takes the place of that in the key.
     pub(crate) script_id: Option<OsString>,
 }
 

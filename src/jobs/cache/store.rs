@@ -3,14 +3,17 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `HASH.job` | the result of a device job |
+//! | `HASH.job` | the result of a job: a run of tools, such as the link for one GPU |
 //! | `HASH.query` | a tool's answer to a question |
 //! | `HASH.file` | the digest of a large file, such as libLLVM |
 //! | `HASH.link` | what the last link of an output was made from, or what the remote cache has cost a driver's link |
-//! | `HASH.memo` | the bitcode of a program's parts in its last link |
+//! | `HASH.memo` | the pieces of bitcode that `--incremental` cut a program into in its last link |
 //! | `HASH.sent` | nothing; says that a remote cache has a job's result |
 //! | `HASH.lock` | nothing; locked while a link runs that job |
 //! | `ledger` | hits, misses and the total size |
+//!
+//! A file with a name of the form `HASH.KIND` and some content is an *entry*, in the format of `entry.rs`. A *record*
+//! is a `.link` entry, and a *receipt* is a `.sent` file. The *remote cache* is an HTTP server that shares results.
 
 use std::{
     fs::{self, File, OpenOptions, Permissions},
@@ -113,7 +116,7 @@ impl Store {
         Some(entry)
     }
 
-    /// Writes an entry aside and renames it into place, so that no other link sees half of it.
+    /// Writes an entry under a temporary name and renames it into place, so that no other link sees half of it.
     pub(super) fn put(&self, name: &Hash, kind: CacheFileKind, entry: &JobOutput<'_>) -> Result<(), BypassReason> {
         let size = entry.file_size();
         if size > self.max_size {

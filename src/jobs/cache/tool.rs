@@ -2,6 +2,10 @@
 //!
 //! A script, a launcher in a tool's place and a plug-in may run or read anything. Their jobs are cached only if the
 //! user gives them an identity with `--fatlink-cache-script-id`, which then stands for whatever they run and read.
+//!
+//! A *job* is a run of tools, such as the link for one GPU, and its *key* is the hash that its result is cached under.
+//! A *launcher* is here a binary that starts the real tool, as ccache does. A `BypassReason` is the text that says why
+//! a job is not cached.
 
 use std::{
     fs::File,

@@ -2,6 +2,10 @@
 //!
 //! A job waits for the server's answer until the link has used up its timeout. From then on the job is started
 //! regardless, and whichever of the job and its download ends first gives the result.
+//!
+//! A *job* is a run of tools such as the link for one GPU, and a *task* is a job with its cache key. The *remote cache*
+//! is an HTTP server that holds the results of jobs, each as one *entry*. `wave.rs` calls this file for the tasks that
+//! the local cache lacks. The timeout limits how long the whole link waits for the server.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +20,7 @@ use crate::jobs::cache::{RemoteCache, RemoteRequest};
 /// The index of a task, and its entry unless the remote cache has none.
 type DownloadResult = (usize, Option<Vec<u8>>);
 
+/// The downloads of one wave that are under way.
 pub(super) struct Downloads<'w> {
     remote: Option<&'w RemoteCache>,
     /// The requests that have no answer yet, by the index of their task.

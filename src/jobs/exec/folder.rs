@@ -1,5 +1,9 @@
 //! The temporary folder that one attempt at a device job runs in. The job's inputs and outputs have relative names
 //! there, so that no path of the user's reaches the result.
+//!
+//! A *job* is a list of tool runs, its *steps*, with their input and output files: the link of the code for one GPU,
+//! for example. Its folder lies in the link's own temporary folder, the `Scratch`. `local.rs` and `launcher.rs` run the
+//! steps.
 
 use std::{
     ffi::OsString,
@@ -21,6 +25,7 @@ use crate::{
 /// The variables that tell a tool where it is and where to put its own temporary files.
 pub(super) const FOLDER_VARIABLES: [&str; 4] = ["PWD", "TMPDIR", "TMP", "TEMP"];
 
+/// The folder of one attempt at a job.
 pub(super) struct JobFolder {
     path: PathBuf,
     /// Whether the user has asked to keep the temporary files.
@@ -52,8 +57,9 @@ impl JobFolder {
 
     fn cannot_write(&self, cause: &io::Error) -> Error {
         // The error names the folder that the user chose: the scratch folder if it is kept, and otherwise its parent.
-        let place = self.path.ancestors().nth(if self.kept { 1 } else { 2 }).unwrap_or(&self.path);
-        Error::io("write a temporary file in", place, cause).help("make room there, or set TMPDIR to another folder")
+        let shown_folder = self.path.ancestors().nth(if self.kept { 1 } else { 2 }).unwrap_or(&self.path);
+        Error::io("write a temporary file in", shown_folder, cause)
+            .help("make room there, or set TMPDIR to another folder")
     }
 
     /// Returns the arguments of step number `index`. If they are too long for a command line, they are written to a

@@ -2,6 +2,10 @@
 //!
 //! The launcher is given `/bin/sh SCRIPT`. The script runs the steps and then writes a status file beside their
 //! outputs. That file is what tells a failed link, which is final, from a failed node, which leaves no status.
+//!
+//! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A `Task` is a job with its cache *key*, a
+//! hash of its inputs and tools. A *node* is the computer that the launcher picks, and it must see the job's folder
+//! under the same path.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -14,7 +18,7 @@ use std::{
 use bstr::ByteSlice;
 
 use super::{
-    Fault,
+    JobError,
     folder::{FOLDER_VARIABLES, JobFolder},
     messages,
     task::Task,
@@ -30,7 +34,7 @@ const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A shell's statuses for a tool that this node cannot run, and for SIGHUP, SIGINT, SIGKILL and SIGTERM. None of them
 /// is the fault of the input.
-const NODE_FAULTS: [i32; 6] = [126, 127, 129, 130, 137, 143];
+const NODE_FAILURE_STATUSES: [i32; 6] = [126, 127, 129, 130, 137, 143];
 
 /// Slurm's status for a step that it has ended for taking more memory than it had asked for. Another node would too.
 const OUT_OF_MEMORY: i32 = 253;
@@ -59,7 +63,7 @@ pub(super) fn locate(mut command: Vec<OsString>) -> Result<Vec<OsString>> {
 pub(super) fn run<'a>(
     task: &Task<'_, 'a>,
     prefix: &[OsString],
-) -> Result<(JobOutput<'a>, Result<(), BypassReason>), Fault> {
+) -> Result<(JobOutput<'a>, Result<(), BypassReason>), JobError> {
     let job = task.job;
     let launcher = prefix[0].display();
     job.steps.iter().for_each(|step| task.show(step, None));
@@ -88,7 +92,7 @@ pub(super) fn run<'a>(
             .help("ask for more in --launcher, as with `srun --mem=16G`, or cut the link into parts with --incremental")
             .into());
         }
-        let fault = match tool_status.and_then(|(step, status)| Some((job.steps.get(step)?, status))) {
+        let problem = match tool_status.and_then(|(step, status)| Some((job.steps.get(step)?, status))) {
             Some((_, 0)) if ending == Ending::SUCCESS => {
                 // The outputs are read and not mapped, since NFS would keep a mapped file, and so the folder, until
                 // this process ends.
@@ -98,7 +102,7 @@ pub(super) fn run<'a>(
             Some((step, status)) if status != 0 => {
                 // A shell reports a signal as 128 plus its number.
                 let ending = if status > 128 { Ending::Signal(status - 128) } else { Ending::Status(status) };
-                if !NODE_FAULTS.contains(&status) {
+                if !NODE_FAILURE_STATUSES.contains(&status) {
                     return Err(messages::failure(job, step, ending, &log));
                 }
                 format!("{} {ending} on the node", step.program.display())
@@ -107,11 +111,11 @@ pub(super) fn run<'a>(
             _ => format!("{launcher} {ending}"),
         };
         if attempt == ATTEMPTS || task.children.are_stopped() {
-            return Err(Error::new(ErrorKind::ToolFailed, format!("{}: {fault}, in {attempt} attempts", job.label))
+            return Err(Error::new(ErrorKind::ToolFailed, format!("{}: {problem}, in {attempt} attempts", job.label))
                 .note(messages::for_user(job, &[folder.relative_log(launcher_output), log].concat()))
                 .help("the launcher must wait for its command, on a node that sees the tools and the output's folder (or --work-dir) under the same paths").into());
         }
-        task.detail(&format!("{fault}; trying again"));
+        task.detail(&format!("{problem}; trying again"));
         thread::sleep(FIRST_PAUSE * 2u32.pow(attempt - 1));
     }
 }

@@ -1,9 +1,12 @@
 //! Runs a device job on this machine: its steps run one after another in a temporary folder.
+//!
+//! A *job* is work such as the link for one GPU, and each *step* is one run of a tool. `Task::run` calls this file when
+//! no cache has the job's result.
 
 use std::{env, fs::File, process::Command};
 
 use super::{
-    Fault,
+    JobError,
     folder::{FOLDER_VARIABLES, JobFolder},
     messages,
     task::Task,
@@ -20,7 +23,9 @@ const TUNABLES: &str = "GLIBC_TUNABLES";
 const HUGE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x800000:\
                           glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x4000000";
 
-pub(super) fn run<'a>(task: &Task<'_, 'a>, threads: usize) -> Result<JobOutput<'a>, Fault> {
+/// Runs the task's job, and returns its output files and all that its tools printed. A tool that takes a number of
+/// threads is given `threads`.
+pub(super) fn run<'a>(task: &Task<'_, 'a>, threads: usize) -> Result<JobOutput<'a>, JobError> {
     let job = task.job;
     let folder = JobFolder::fill(task.runner.scratch, &task.id.to_string(), job)?;
     let mut log = Vec::new();

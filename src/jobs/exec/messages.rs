@@ -1,12 +1,15 @@
 //! Puts what the device tools print, and how they fail, in the user's terms. The tools see only the temporary names in
 //! a job's folder, which are replaced here with the names of the user's files.
+//!
+//! A *job* is work such as the link for one GPU. Each of its *steps* runs one device tool, such as lld or ptxas, and
+//! its *log* is all that they print.
 
 use std::{fmt::Display, io};
 
 use bstr::ByteSlice;
 use memchr::memmem;
 
-use super::Fault;
+use super::JobError;
 use crate::{
     base::{Error, ErrorKind, sys::process::Ending, text},
     jobs::job::{Job, Step},
@@ -17,7 +20,7 @@ const SIGKILL: i32 = 9;
 /// SIGILL, SIGABRT and SIGSEGV, with which a tool crashes by itself.
 const CRASHES: [i32; 3] = [4, 6, 11];
 /// From here on, a status is a shell's report of a tool that it could not run or that a signal ended.
-const SHELL_STATUSES: i32 = 126;
+const FIRST_SHELL_STATUS: i32 = 126;
 /// The phrases, in lower case, with which the system, LLVM and NVIDIA's tools say that the machine has run out of
 /// something.
 const SHORTAGES: [&str; 10] = [
@@ -40,7 +43,7 @@ pub(super) fn cannot_run(job: &Job<'_>, program: &dyn Display, cause: &io::Error
 }
 
 /// Describes a step that has failed, and judges whether the job's input may be to blame rather than the machine.
-pub(super) fn failure(job: &Job<'_>, step: &Step, ending: Ending, log: &[u8]) -> Fault {
+pub(super) fn failure(job: &Job<'_>, step: &Step, ending: Ending, log: &[u8]) -> JobError {
     let tool = step.program.file_name().unwrap_or_default().display();
     let error = Error::new(ErrorKind::ToolFailed, format!("{}: {tool} {ending}", job.label)).note(for_user(job, log));
     let error = match ending {
@@ -50,10 +53,10 @@ pub(super) fn failure(job: &Job<'_>, step: &Step, ending: Ending, log: &[u8]) ->
     let ended_by_itself = match ending {
         Ending::Signal(signal) => CRASHES.contains(&signal),
         // NVIDIA's tools fail with 255.
-        Ending::Status(status) => status < SHELL_STATUSES || status == 255 || CRASHES.contains(&(status - 128)),
+        Ending::Status(status) => status < FIRST_SHELL_STATUS || status == 255 || CRASHES.contains(&(status - 128)),
     };
     let log = log.to_ascii_lowercase();
-    Fault { error, may_be_the_input: ended_by_itself && !SHORTAGES.iter().any(|phrase| log.contains_str(phrase)) }
+    JobError { error, may_be_the_input: ended_by_itself && !SHORTAGES.iter().any(|phrase| log.contains_str(phrase)) }
 }
 
 /// Returns the log with the user's file names, demangled symbols, and nothing that could drive a terminal.
@@ -75,7 +78,7 @@ pub(super) fn for_user(job: &Job<'_>, log: &[u8]) -> String {
     let mut done = 0;
     for (at, length, origin) in names {
         if at >= done {
-            shown += &translated(job, &log[done..at]);
+            shown += &with_readable_names(job, &log[done..at]);
             shown += &origin.to_string();
             done = at + length;
             // The cubin that ptxas makes of an input is named after the input.
@@ -84,7 +87,7 @@ pub(super) fn for_user(job: &Job<'_>, log: &[u8]) -> String {
             }
         }
     }
-    shown += &translated(job, &log[done..]);
+    shown += &with_readable_names(job, &log[done..]);
     text::join(shown.trim_end().lines().map(|line| text::printable(&line.replace('\t', "    ")).into_owned()), "\n")
 }
 
@@ -100,7 +103,7 @@ fn without_colours(log: &str) -> String {
 }
 
 /// Demangles the symbols, and describes the files that the tools made, whose names would mean nothing to the user.
-fn translated(job: &Job<'_>, text: &str) -> String {
+fn with_readable_names(job: &Job<'_>, text: &str) -> String {
     let ends_name = |c: char| !(c.is_ascii_alphanumeric() || "_$.-".contains(c));
     let translate = |piece: &str| {
         let name = piece.trim_end_matches(|c| ends_name(c) || c == '.');

@@ -2,6 +2,9 @@
 //! machine or through a launcher such as `srun`.
 //!
 //! `Runner` is the entry point. Each call of `Runner::run` makes a `Task` of each job and runs them as one `Wave`.
+//!
+//! A *job* is a list of tool runs with their input and output files, such as the link for one GPU. A *query* is a job
+//! that only asks a tool a question. The local cache is a folder, the `Store`, and the remote cache is an HTTP server.
 
 mod downloads;
 mod folder;
@@ -32,6 +35,7 @@ use crate::base::{
     sys::process::{Children, Jobserver, Scratch},
 };
 
+/// The user's options for running jobs.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunnerSettings {
     /// The most jobs that run at once.
@@ -46,6 +50,7 @@ pub(crate) struct RunnerSettings {
     pub(crate) explain: bool,
 }
 
+/// What the caller gets for one job that has succeeded.
 pub(crate) struct JobResult<'a> {
     /// The job's outputs, in the order of [`Job::outputs`]. They are empty slices in a dry run.
     pub(crate) outputs: Vec<&'a [u8]>,
@@ -77,14 +82,14 @@ pub(crate) struct Failure {
     pub(crate) may_be_the_input: bool,
 }
 
-/// Why one job failed.
-struct Fault {
+/// Why one job failed. The wave adds the job's index, which makes it a [`Failure`].
+struct JobError {
     error: Error,
     /// This has the meaning of [`Failure::may_be_the_input`].
     may_be_the_input: bool,
 }
 
-impl From<Error> for Fault {
+impl From<Error> for JobError {
     fn from(error: Error) -> Self {
         Self { error, may_be_the_input: false }
     }
@@ -138,10 +143,15 @@ impl<'r> Runner<'r> {
             store.settle(wave.counts);
         }
         drop(wave);
-        Ok(tasks.into_iter().zip(results?).map(|(task, (finished, source))| task.present(finished, source)).collect())
+        Ok(tasks
+            .into_iter()
+            .zip(results?)
+            .map(|(task, (finished, source))| task.into_result(finished, source))
+            .collect())
     }
 
-    /// Stores a record under each of `names` if the cache is open, as [`Store::replace_record`] does.
+    /// Saves `record`, a description of this link for the next one to compare with, in the cache under each of `names`.
+    /// Returns the earlier record, as [`Store::replace_record`] does. It does nothing unless the cache is open.
     pub(crate) fn replace_record<'a>(&self, names: &[PathBuf], record: &[u8], arena: &'a Arena) -> Option<&'a [u8]> {
         let store = self.store.get()?.as_ref()?;
         let old = store.replace_record(names, record, arena);
@@ -149,7 +159,8 @@ impl<'r> Runner<'r> {
         old
     }
 
-    /// Returns a handle on the cache's memos. It remembers nothing in a dry run, or if there is no cache.
+    /// Returns a handle on the cache's memos, which are values that fatlink itself has computed. It remembers nothing
+    /// in a dry run, or if there is no cache.
     pub(crate) fn memo(&self) -> Memo<'_> {
         match self.store() {
             Some(store) if !self.settings.dry_run => Memo::new(store),

@@ -2,6 +2,9 @@
 //!
 //! The limits are the machine's cores and free memory, the user's `--fatlink-jobs`, and the jobserver through which
 //! make shares out tokens among the processes of a build.
+//!
+//! A *job* is a run of tools, such as the link for one GPU. `wave.rs` takes a *slot* for each job before starting it,
+//! and gives it back afterwards. A *launcher* is a command such as `srun` that runs a job on another computer.
 
 use std::{iter, num::NonZero, thread};
 
@@ -19,9 +22,9 @@ const REMOTE_JOBS: usize = 32;
 
 /// Guesses a job's peak memory in bytes: the tool itself, and the bitcode as it is once loaded and optimised.
 pub(super) fn memory_need(job: &Job<'_>) -> u64 {
-    const TOOL: u64 = 128 << 20;
-    const GROWTH: u64 = 40;
-    TOOL + GROWTH * job.inputs.iter().map(|input| input.bytes.len() as u64).sum::<u64>()
+    const TOOL_MEMORY: u64 = 128 << 20;
+    const MEMORY_PER_INPUT_BYTE: u64 = 40;
+    TOOL_MEMORY + MEMORY_PER_INPUT_BYTE * job.inputs.iter().map(|input| input.bytes.len() as u64).sum::<u64>()
 }
 
 /// The right to run one job.

@@ -1,11 +1,15 @@
 //! One job on its way from the queue to its result: looked up in the cache or run, and then reported to the user.
+//!
+//! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A *query* is a job that only asks a tool
+//! a question. `wave.rs` schedules the tasks and calls these methods. The local cache is a folder, the `Store`; the
+//! remote cache is an HTTP server; and an *entry* is one stored result.
 
 use std::{
     ffi::OsString,
     time::{Duration, Instant},
 };
 
-use super::{Fault, JobResult, ResultSource, Runner, folder, launcher, local, messages};
+use super::{JobError, JobResult, ResultSource, Runner, folder, launcher, local, messages};
 use crate::{
     base::{Arena, Event, Result, sys::process::Children, text},
     jobs::{
@@ -18,6 +22,7 @@ use crate::{
 pub(super) struct Task<'w, 'a> {
     pub(super) runner: &'w Runner<'w>,
     pub(super) job: &'w Job<'a>,
+    /// The job's number, which is unique within the link.
     pub(super) id: usize,
     /// The local cache and the job's key in it, or `None` if the job is not cached.
     pub(super) cache: Option<(&'w Store, CacheKey)>,
@@ -33,7 +38,7 @@ impl<'w, 'a> Task<'w, 'a> {
         key.look_up(self.job, store, self.remote_cache(), self.arena)
     }
 
-    /// Reads the entry that the remote cache has sent.
+    /// Reads the entry that the remote cache has sent, and copies it to the local cache.
     pub(super) fn adopt(&self, file: Vec<u8>) -> Option<FinishedJob<'a>> {
         let (store, key) = self.cache.as_ref()?;
         key.adopt(self.job, store, self.remote_cache()?, self.arena.keep(file))
@@ -49,7 +54,7 @@ impl<'w, 'a> Task<'w, 'a> {
     }
 
     /// Runs the tools and stores their result.
-    pub(super) fn run(&self, threads: usize) -> Result<FinishedJob<'a>, Fault> {
+    pub(super) fn run(&self, threads: usize) -> Result<FinishedJob<'a>, JobError> {
         let start = Instant::now();
         let (mut result, same_tools) = match self.launcher() {
             Some(prefix) => launcher::run(self, prefix)?,
@@ -68,14 +73,14 @@ impl<'w, 'a> Task<'w, 'a> {
     }
 
     /// Shows the job's commands, and gives the empty outputs of a dry run.
-    pub(super) fn pretend(&self) -> FinishedJob<'a> {
+    pub(super) fn dry_run(&self) -> FinishedJob<'a> {
         self.job.steps.iter().for_each(|step| self.show(step, None));
         let output = JobOutput { outputs: vec![&[]; self.job.output_count()], log: Vec::new() };
         FinishedJob { output, duration: Duration::ZERO }
     }
 
     /// Shows the user what the tools printed, and makes the job's result.
-    pub(super) fn present(
+    pub(super) fn into_result(
         self,
         FinishedJob { output, duration }: FinishedJob<'a>,
         source: ResultSource,

@@ -3,6 +3,10 @@
 //! A task's result comes from the local cache, from the remote cache, from another link that is running the same job,
 //! or from running it here. The calling thread hands out slots, which limit how many jobs run at once. Each running job
 //! has a thread that waits for its tools.
+//!
+//! A *job* is a run of tools, such as the link for one GPU. `Runner::run` makes the wave. A *claim* is a lock in the
+//! cache folder, which tells other fatlink processes ("other links") that this one is running the job. A *token* is
+//! make's permission to run one more thread. A *query* is a job that only asks a tool a question.
 
 use std::{
     cmp::Reverse,
@@ -17,7 +21,7 @@ use std::{
 use rayon::prelude::*;
 
 use super::{
-    Failure, Fault, ResultSource,
+    Failure, JobError, ResultSource,
     downloads::Downloads,
     slots::{self, JobSlot, JobSlots, Shortage},
     task::Task,
@@ -28,14 +32,15 @@ use crate::{
 };
 
 /// How often a waiting job looks for a token, for memory, or for another link's result.
-const TICK: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the first job waits for the remote cache's answers about the others. Its share of the cores depends on
 /// them.
-const FIRST_ANSWERS: Duration = Duration::from_millis(100);
+const WAIT_FOR_FIRST_ANSWERS: Duration = Duration::from_millis(100);
 
 /// A task's place in the queue: its memory need, reversed so that the largest job starts first, and its index.
 type QueueEntry = (Reverse<u64>, usize);
 
+/// The state of a wave. Tasks are referred to by their index in `tasks`.
 pub(super) struct Wave<'w, 'a> {
     tasks: &'w [Task<'w, 'a>],
     results: Vec<Option<(FinishedJob<'a>, ResultSource)>>,
@@ -45,13 +50,14 @@ pub(super) struct Wave<'w, 'a> {
     /// The tasks that are ready to start.
     queue: BTreeSet<QueueEntry>,
     /// The tasks whose jobs another link is running.
-    elsewhere: Vec<QueueEntry>,
+    claimed_elsewhere: Vec<QueueEntry>,
     /// The slot and the claim of each running task, by its index.
     running: HashMap<usize, (JobSlot, Option<Claim>)>,
     /// The last task that was logged as held back for lack of memory, so that it is not logged again and again.
     held_back: Option<usize>,
     /// The first failure, which ends the wave.
     failure: Option<Failure>,
+    /// The cache's hits and misses in this wave.
     pub(super) counts: Counts,
 }
 
@@ -68,7 +74,7 @@ impl<'w, 'a> Wave<'w, 'a> {
                 .collect(),
             downloads: Downloads::new(tasks.first().and_then(Task::remote_cache)),
             queue: BTreeSet::new(),
-            elsewhere: Vec::new(),
+            claimed_elsewhere: Vec::new(),
             running: HashMap::new(),
             held_back: None,
             failure: None,
@@ -77,7 +83,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         let cached: Vec<_> = tasks.par_iter().map(Task::look_up).collect();
         for (index, (task, cached)) in tasks.iter().zip(cached).enumerate() {
             if task.runner.settings.dry_run && !task.job.query {
-                wave.results[index] = Some((task.pretend(), ResultSource::Run));
+                wave.results[index] = Some((task.dry_run(), ResultSource::Run));
                 continue;
             }
             task.report(Event::JobQueued { id: task.id, label: &task.job.label });
@@ -91,8 +97,8 @@ impl<'w, 'a> Wave<'w, 'a> {
     /// Runs the tasks that have no result yet, and returns all results in the order of the tasks.
     pub(super) fn run(&mut self) -> Result<Vec<(FinishedJob<'a>, ResultSource)>, Failure> {
         let start = Instant::now();
-        while self.downloads.waiting() > 0 && (self.queue.is_empty() || start.elapsed() < FIRST_ANSWERS) {
-            self.take_downloads(TICK);
+        while self.downloads.waiting() > 0 && (self.queue.is_empty() || start.elapsed() < WAIT_FOR_FIRST_ANSWERS) {
+            self.take_downloads(POLL_INTERVAL);
         }
         if let Some(&(_, first)) = self.queue.first() {
             let task = &self.tasks[first];
@@ -112,7 +118,7 @@ impl<'w, 'a> Wave<'w, 'a> {
         'w: 'scope,
     {
         let (sender, finished) = mpsc::channel();
-        while self.running.len() + self.queue.len() + self.elsewhere.len() + self.downloads.waiting() > 0 {
+        while self.running.len() + self.queue.len() + self.claimed_elsewhere.len() + self.downloads.waiting() > 0 {
             self.poll_other_links();
             self.take_downloads(Duration::ZERO);
             while let Some((index, threads)) = self.start_next(slots) {
@@ -133,12 +139,12 @@ impl<'w, 'a> Wave<'w, 'a> {
             // The remote cache holds the link up only while no other job is ready to start.
             let awaits_downloads = self.queue.is_empty() && self.downloads.waiting() > 0;
             let ended = if awaits_downloads {
-                self.take_downloads(TICK);
+                self.take_downloads(POLL_INTERVAL);
                 finished.try_recv().ok()
-            } else if self.running.is_empty() && self.elsewhere.is_empty() {
+            } else if self.running.is_empty() && self.claimed_elsewhere.is_empty() {
                 None
             } else {
-                finished.recv_timeout(TICK).ok()
+                finished.recv_timeout(POLL_INTERVAL).ok()
             };
             if let Some((index, result)) = ended {
                 self.finish(index, result.unwrap_or_else(|panic| panic::resume_unwind(panic)), slots);
@@ -167,7 +173,7 @@ impl<'w, 'a> Wave<'w, 'a> {
             let is_claimed_elsewhere = matches!(claim, Some(None));
             if is_claimed_elsewhere {
                 task.detail("waiting for another link that runs the same job");
-                self.elsewhere.push(queue_entry);
+                self.claimed_elsewhere.push(queue_entry);
                 slots.give_back(slot);
             } else if self.accept_hit(index, task.look_up(), ResultSource::LocalCache) {
                 // The result has reached the cache since the wave began.
@@ -187,9 +193,9 @@ impl<'w, 'a> Wave<'w, 'a> {
 
     /// Checks on the jobs that other links are running. If one has ended and left no result, its task is queued again.
     fn poll_other_links(&mut self) {
-        for queue_entry @ (_, index) in mem::take(&mut self.elsewhere) {
+        for queue_entry @ (_, index) in mem::take(&mut self.claimed_elsewhere) {
             if self.claimants[index].as_mut().is_some_and(Claimant::must_wait) {
-                self.elsewhere.push(queue_entry);
+                self.claimed_elsewhere.push(queue_entry);
             } else if !self.accept_hit(index, self.tasks[index].look_up(), ResultSource::LocalCache) {
                 self.queue.insert(queue_entry);
             }
@@ -207,10 +213,10 @@ impl<'w, 'a> Wave<'w, 'a> {
             if !self.accept_hit(index, task.adopt(file), ResultSource::RemoteCache) {
                 continue;
             }
-            // A download that has come after the timeout overtakes its job.
+            // A download that has come after the timeout replaces the run of its job, which is dropped or stopped.
             let queue_entry = self.queue_entry(index);
             self.queue.remove(&queue_entry);
-            self.elsewhere.retain(|other| *other != queue_entry);
+            self.claimed_elsewhere.retain(|other| *other != queue_entry);
             if self.running.contains_key(&index) {
                 self.counts.misses -= 1;
                 task.children.stop();
@@ -241,7 +247,7 @@ impl<'w, 'a> Wave<'w, 'a> {
     }
 
     /// Records the end of a running task. A failure stops all the others.
-    fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, Fault>, slots: &mut JobSlots) {
+    fn finish(&mut self, index: usize, result: Result<FinishedJob<'a>, JobError>, slots: &mut JobSlots) {
         let task = &self.tasks[index];
         if let Some((slot, _claim)) = self.running.remove(&index) {
             slots.give_back(slot);
@@ -255,10 +261,10 @@ impl<'w, 'a> Wave<'w, 'a> {
         match result {
             Ok(entry) => self.results[index] = Some((entry, ResultSource::Run)),
             // Only the first failure is kept, since stopping the other tasks makes them fail too.
-            Err(Fault { error, may_be_the_input }) => {
+            Err(JobError { error, may_be_the_input }) => {
                 self.failure.get_or_insert(Failure { job: index, error, may_be_the_input });
                 self.queue.clear();
-                self.elsewhere.clear();
+                self.claimed_elsewhere.clear();
                 self.downloads.cancel_all();
                 Children::stop_all(self.running.keys().map(|&index| &self.tasks[index].children));
             }

@@ -2,6 +2,10 @@
 //!
 //! The forecast is a `HostSelection`, made by a model of the linker before the link. If the report differs in an object
 //! that matters to the device links, a new selection is made of what the linker has really loaded.
+//!
+//! The *host linker* is the ordinary one that links the CPU code, a *model* is a simulation of it, and its *report* is
+//! its `--trace` output. A *device link* links the GPU code of the loaded objects for one target, and runs before the
+//! host link. An object in the forecast is *foreseen*. The caller repeats the link with the corrected selection.
 
 use std::path::{Path, PathBuf};
 

@@ -2,6 +2,11 @@
 //!
 //! A static library is an archive, or the objects between `--start-lib` and `--end-lib`. An archive usually starts with
 //! an index of the symbols that its members define. A thin archive holds only the paths of its members.
+//!
+//! The *host link* is the ordinary link of the CPU code. Compilers embed device (GPU) code in its objects, with an
+//! *offload entry* that names each kernel and device variable. The tests let a link with no device code skip the rest
+//! of fatlink's work. Device code is *finished* if it is already linked, and `read::is_ordinary` is the quick test that
+//! an object has no sign of any.
 
 use std::{cell::LazyCell, ops::Range, path::PathBuf};
 
@@ -24,7 +29,7 @@ use crate::{
 
 /// Parts of the global names that compilers define in an object with device code: an offload entry, HIP's
 /// compilation-unit ID, and nvcc's relocatable fatbin.
-const DEVICE_MARKS: [&str; 3] = ["offloading.entry.", "__hip_cuid_", "__fatbinwrap_"];
+const DEVICE_SYMBOL_PATTERNS: [&str; 3] = ["offloading.entry.", "__hip_cuid_", "__fatbinwrap_"];
 
 /// The prefixes of the file names of the C and C++ runtime archives, which are in every static link. These archives
 /// have thousands of members and complete indexes, so their members are not searched.
@@ -205,7 +210,8 @@ impl<'a> InputLibrary<'a> {
         let Some(Ok(first)) = archive.each_member().next() else { return false };
         // The index lies before the first member.
         let index_bytes = self.archive.and_then(|bytes| bytes.get(..first.id.0)).unwrap_or_default();
-        let has_device_symbol = DEVICE_MARKS.iter().any(|mark| memmem::find(index_bytes, mark.as_bytes()).is_some());
+        let has_device_symbol =
+            DEVICE_SYMBOL_PATTERNS.iter().any(|mark| memmem::find(index_bytes, mark.as_bytes()).is_some());
         // After the 8-byte magic number, an index is a member named `/` or `/SYM64/` (GNU), or `__.SYMDEF` (BSD).
         let has_index = matches!(index_bytes.get(8..), Some([b'/', b' ' | b'S', ..]))
             || index_bytes.get(..100).unwrap_or(index_bytes).contains_str("__.SYMDEF");

@@ -2,6 +2,10 @@
 //!
 //! `open` follows the command line and its scripts, and gives the `Inputs`. `Inputs::select` then runs a model of the
 //! linker to forecast which objects and archive members it loads.
+//!
+//! The *host linker* is the ordinary one that links the CPU code, and a *line* is its command line. fatlink needs the
+//! *forecast*, also called the *selection*, because it must link the device code of the same objects first. A *model*
+//! is a simulation of one linker, and a `Directive` is one thing that a command line or script asks for.
 
 #[cfg(test)]
 mod agreement;
@@ -83,6 +87,7 @@ pub(crate) struct Inputs<'a> {
     mode: PositionalOptions,
     /// The stack of `--push-state` and `--pop-state`.
     saved_modes: Vec<PositionalOptions>,
+    /// The linker scripts that are being read, with the limits on their depth and size.
     scripts: Nesting,
 }
 

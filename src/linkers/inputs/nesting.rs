@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use crate::base::{Error, Result};
 
+/// The most files that may be open inside one another.
 const MAX_DEPTH: usize = 64;
+/// The most files of one kind that a link may read in all.
 const MAX_FILES: usize = 100_000;
 
 /// Tracks the files of one kind that a link reads, and enforces the limits on them.
@@ -17,6 +19,7 @@ pub(super) struct Nesting {
     /// The files that are being read, the innermost last.
     pub(super) open: Vec<PathBuf>,
     files_read: usize,
+    /// What is left of `max_mebibytes`, the limit on the total size of the files.
     pub(super) bytes_left: u64,
 }
 

@@ -2,6 +2,11 @@
 //!
 //! A `Directive` is one thing that the command line or a linker script asks for. This file follows the directives in
 //! order, finds and maps each file, and records it as a `ResolutionStep` for the model of the linker.
+//!
+//! The *host link* is the ordinary link of the CPU code, and the *model* simulates its linker to predict which archive
+//! members load. `inputs::open` calls `read_line` with the command line. An *embedded* directive is one that an object
+//! carries, such as `/defaultlib:` in COFF. `self.mode` holds the positional options in force, `self.settings` the
+//! directives that hold for the whole link, and `self.known` the step of each file that was seen before.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -62,6 +67,7 @@ enum RepeatedArchive {
 }
 
 impl<'a> Inputs<'a> {
+    /// Follows all directives of the command line, and then those that the objects on it carry.
     pub(super) fn read_line(&mut self, line: &LinkLine) -> Result<()> {
         // These directives also apply to the files before them, so they are followed first.
         let is_early = |directive: &&Directive| {
@@ -113,6 +119,7 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
+    /// Carries out one directive: it adds a file or a step, changes the positional options, or is kept as a setting.
     fn follow(&mut self, directive: &Directive) -> Result<()> {
         match directive {
             Directive::File(path) => self.add_named(path)?,

@@ -1,4 +1,7 @@
 //! Rewrites a link line so that the linker reads edited copies in place of some of its inputs.
+//!
+//! A *line* is the command line of the ordinary (host) linker, and a `Directive` is one thing that it asks for, such as
+//! a file or a `-l`. `Inputs` holds the files that were found for the line, and repeats the linker's search here.
 
 use std::{
     cell::RefCell,

@@ -3,6 +3,11 @@
 //! The report is the linker's trace of the files that it loads. It names a member by its archive and its own name,
 //! which is ambiguous if the archive has several members of one name. These members are called namesakes here. To tell
 //! them apart, the linker is asked to trace one symbol of each, which `traced_symbols.rs` chooses.
+//!
+//! Before the link, fatlink predicts the loaded objects, to take device code from them. That prediction is the
+//! *forecast*, a `HostSelection`, and an object in it is *foreseen*. `correcting.rs` compares it with the list that
+//! this file makes. A *mention* is one file or member that the report names, and a *device link* links the GPU code for
+//! one target.
 
 use std::{
     ffi::OsString,
@@ -304,6 +309,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         }
     }
 
+    /// Records what the file at `path` is to the link.
     fn learn(&mut self, path: PathBuf, role: InputRole) {
         self.by_file_name.entry(path.file_name().unwrap_or_default().to_owned()).or_default().push((path, role));
     }

@@ -15,16 +15,21 @@ use crate::{
     linkers::line::{Flavor, Quoting, decode_text},
 };
 
+/// The most arguments that a command line may expand to.
 const MAX_ARGS: usize = 1_000_000;
 
+/// The state of one expansion.
 struct ResponseFileExpander {
     quoting: Quoting,
+    /// The expanded arguments so far.
     args: Vec<OsString>,
+    /// The response files that are being read, with the limits on their depth, number and total size.
     files: Nesting,
 }
 
 /// Returns the arguments with all response files expanded. As in every linker, an argument that names no readable file
-/// stays as it is: `@rpath/libfoo.dylib` is no response file.
+/// stays as it is: `@rpath/libfoo.dylib` is no response file. `flavor` is the linker's syntax, which decides the usual
+/// quoting.
 pub(crate) fn expand_response_files(args: &[OsString], flavor: Flavor) -> Result<Vec<OsString>> {
     let quoting = Quoting::of_line(args, flavor);
     let mut expansion = ResponseFileExpander { quoting, args: Vec::new(), files: Nesting::new("response file", 256) };

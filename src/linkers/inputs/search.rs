@@ -1,4 +1,8 @@
-//! Where each linker looks for a library, a framework, or a file that a script names.
+//! Repeats each linker's search for a library, a framework, or a file that a linker script names. fatlink must open the
+//! same files as the linker will, to take device code from them.
+//!
+//! `opening.rs` makes a `Search` from the linker's command line (a `LinkLine`), and asks it for each input. A `Flavor`
+//! is the syntax of that command line: GNU's, Microsoft's or Apple's.
 
 use std::{
     env,

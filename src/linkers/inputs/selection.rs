@@ -1,5 +1,9 @@
 //! The host selection: the objects that the host linker loads, each with its reason, and the archive members that it
 //! leaves. This file prepares the inputs for the model of the linker in `linkers::model`, and describes its result.
+//!
+//! The *host linker* is the ordinary one that links the CPU code, and fatlink takes device code from the objects that
+//! it loads. The *model* simulates that linker's symbol resolution, and its result is a *forecast*, which is later
+//! checked against the linker's own trace.
 
 use std::fmt;
 
@@ -44,6 +48,7 @@ impl<'a> HostSelection<'a> {
     }
 }
 
+/// An object or archive member that the linker loads.
 pub(crate) struct LoadedObject<'a> {
     pub(super) id: ObjectId,
     pub(crate) origin: Origin,
@@ -56,6 +61,7 @@ pub(crate) struct LoadedObject<'a> {
 /// Why the linker loads an object, in the form that is shown to the user.
 #[derive(Clone, Debug)]
 pub(crate) enum LoadReason<'a> {
+    /// The command line or a linker script names the object itself.
     Named,
     WholeArchive,
     /// The member defines this symbol, which the given file needs. There is no file if the command line itself needs

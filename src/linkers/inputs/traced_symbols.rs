@@ -2,6 +2,10 @@
 //!
 //! File names alone do not always show that: an archive may have several members of one name, and mold also lists
 //! members that it does not load. The trace of a symbol that only one member defines settles the matter.
+//!
+//! The *report* is the linker's `--trace` output. fatlink checks it against the `HostSelection`, its own prediction of
+//! the loaded objects, from which it has taken the GPU code for the *device links*. *Namesakes* are the members of one
+//! archive that have the same name.
 
 use bstr::ByteSlice;
 use foldhash::HashMap;

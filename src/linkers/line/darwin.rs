@@ -1,5 +1,8 @@
 //! The options of Apple's ld and ld64.lld. Each has one dash and a fixed number of arguments after it; only `-l`, `-L`,
 //! `-F` and the variants of `-l` are joined to their value.
+//!
+//! `LinkLine::new` calls `read` for each option. The result is a `Directive`, which says what the option asks for in a
+//! form that is the same for every linker. fatlink needs these to predict which objects the linker loads.
 
 use std::ffi::OsString;
 
@@ -36,7 +39,7 @@ const LIBRARY_PREFIXES: [&str; 8] =
     ["-l", "-weak-l", "-needed-l", "-reexport-l", "-upward-l", "-hidden-l", "-lazy-l", "-delay-l"];
 
 /// Whether the argument is an option that only a Mach-O linker has.
-pub(super) fn is_telltale(arg: &[u8]) -> bool {
+pub(super) fn is_distinctive_option(arg: &[u8]) -> bool {
     matches!(arg, b"-arch" | b"-platform_version" | b"-macosx_version_min" | b"-syslibroot" | b"-lto_library")
 }
 

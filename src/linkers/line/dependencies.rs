@@ -1,4 +1,6 @@
-//! The makefile that `--dependency-file` writes: one rule with every input, then an empty rule for each input.
+//! Edits the makefile that a linker's `--dependency-file` writes: one rule with every input, then an empty rule for
+//! each input. fatlink runs the linker with temporary files of its own, so the list must be corrected for the build
+//! system.
 //!
 //! GNU ld, gold and lld give each input a continued line, and mold puts all on one. Only lld escapes names.
 

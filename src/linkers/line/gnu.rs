@@ -1,7 +1,11 @@
-//! Turns the options of GNU ld, gold, ld.lld and mold into directives, which say what a line asks for.
+//! Turns the options of GNU ld, gold, ld.lld and mold into directives, which say what a command line asks for in a form
+//! that is the same for every linker.
 //!
 //! The table in `options.rs` gives every spelling of an option one name. Options with no bearing on the inputs give no
 //! directive.
+//!
+//! `LinkLine::new` calls `read` for each option. fatlink needs the directives to predict which objects the linker
+//! loads.
 
 use std::ffi::OsString;
 

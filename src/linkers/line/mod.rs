@@ -1,5 +1,9 @@
 //! The host linker's command line. A `LinkLine` keeps the original arguments, so that they can be passed on, and lists
 //! what they ask for as `Directive`s, which are the same for every linker's syntax.
+//!
+//! The *host linker* is the ordinary one that links the CPU code, and a *line* is its command line. fatlink is run with
+//! that line. It reads the directives to predict which objects the linker loads, and edits the line before passing it
+//! on.
 
 mod darwin;
 mod dependencies;
@@ -42,16 +46,18 @@ impl Flavor {
             [first, name, ..] if first == "-flavor" => name.to_str(),
             _ => None,
         };
-        let has = |is_telltale: fn(&[u8]) -> bool| args.iter().any(|arg| is_telltale(arg.as_encoded_bytes()));
+        let has = |is_distinctive_option: fn(&[u8]) -> bool| {
+            args.iter().any(|arg| is_distinctive_option(arg.as_encoded_bytes()))
+        };
         if name == "link" || name.contains("lld-link") || driver == Some("link") {
             Self::Msvc
         } else if name.contains("ld64")
             || name.contains("-darwin")
             || driver == Some("darwin")
-            || has(darwin::is_telltale)
+            || has(darwin::is_distinctive_option)
         {
             Self::Darwin
-        } else if has(msvc::is_telltale) {
+        } else if has(msvc::is_distinctive_option) {
             Self::Msvc
         } else {
             Self::Gnu
@@ -221,6 +227,7 @@ impl LinkLine {
         self.directives().rev().find_map(pick)
     }
 
+    /// Whether a GNU-style line has the option with this name in `options.rs`.
     pub(crate) fn has_flag(&self, name: &str) -> bool {
         self.flavor == Flavor::Gnu && options::split(&self.args, Dialect::Host).any(|option| option.name == Some(name))
     }

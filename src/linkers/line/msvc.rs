@@ -1,6 +1,9 @@
 //! The options of link.exe and lld-link, which objects can also carry in their `.drectve` section.
 //!
 //! An option is one argument: `/` or `-`, a name in any case, and perhaps `:` and a value.
+//!
+//! `LinkLine::new` calls `read` for each argument. The result is `Directive`s, which say what the argument asks for in
+//! a form that is the same for every linker. fatlink needs them to predict which objects the linker loads.
 
 use bstr::ByteSlice;
 
@@ -15,13 +18,13 @@ const FLAGS: &str = "
     nxcompat profile release safeseh time tsaware verbose";
 
 /// Whether the argument is an option that only a Windows linker has.
-pub(super) fn is_telltale(arg: &[u8]) -> bool {
+pub(super) fn is_distinctive_option(arg: &[u8]) -> bool {
     let starts = ["out:", "libpath:", "defaultlib:", "machine:", "subsystem:"];
     let [b'/' | b'-', body @ ..] = arg else { return false };
     starts.iter().any(|start| body.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes())))
 }
 
-/// Returns the directives that one argument of a line gives.
+/// Returns the directives that one argument of a command line gives.
 pub(super) fn read(arg: &[u8]) -> Vec<Directive> {
     use Directive::*;
     let [sign @ (b'/' | b'-'), body @ ..] = arg else { return vec![File(path(arg))] };

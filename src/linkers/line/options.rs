@@ -1,8 +1,11 @@
-//! The table of options of GNU-style linkers, and the splitter that cuts a line into them.
+//! The table of options of GNU-style linkers, and the splitter that cuts a command line into them.
 //!
 //! A long option has one dash or two, and its value follows `=` or is the next argument. A one-letter option's value is
 //! the rest of the argument, or the next argument. So `-export-dynamic` is a long option while `-emain` is `-e main`,
 //! and only a list of the long options can tell. GNU ld also takes any unambiguous start of a long option's name.
+//!
+//! A *line* is a linker's command line. The *host linker* links the program's CPU code, and a *device linker* links its
+//! GPU code. A *row* is what the table says of one option, an `OptionSpec`.
 
 use std::{ffi::OsString, iter, sync::LazyLock};
 

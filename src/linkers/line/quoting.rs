@@ -4,6 +4,8 @@
 //! In GNU's way, `'` and `"` group, and a backslash protects the next character, also inside quotes. In Windows' way,
 //! only `"` groups, `""` inside quotes is a quote, and backslashes are ordinary unless a run of them ends in a quote:
 //! then each pair is one backslash, and an odd one protects the quote.
+//!
+//! A `Flavor` is the syntax of the linker's command line: GNU's, Microsoft's (`Msvc`) or Apple's (`Darwin`).
 
 use std::{borrow::Cow, ffi::OsString, iter};
 
@@ -15,6 +17,7 @@ use super::{
 };
 use crate::base::sys::files::os_string;
 
+/// The way in which a response file quotes its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quoting {
     Gnu,
@@ -22,8 +25,8 @@ pub(crate) enum Quoting {
 }
 
 impl Quoting {
-    /// Returns the quoting of a line's response files: the usual one for its flavour, unless lld's `--rsp-quoting`
-    /// names the other.
+    /// Returns the quoting of a command line's response files: the usual one for its flavour, unless lld's
+    /// `--rsp-quoting` names the other.
     pub(crate) fn of_line(args: &[OsString], flavor: Flavor) -> Self {
         let named = (0..args.len())
             .rev()
@@ -31,6 +34,7 @@ impl Quoting {
         if named.map_or(flavor == Flavor::Msvc, |style| style == "windows") { Self::Windows } else { Self::Gnu }
     }
 
+    /// Splits the text of a response file into its arguments.
     pub(crate) fn split(self, text: &[u8]) -> Vec<OsString> {
         self.args(text).collect()
     }

@@ -2,7 +2,10 @@
 //!
 //! A script is a list of commands such as `GROUP ( libc.so.6 AS_NEEDED ( -lm ) )`, of assignments such as `a = b + 4;`,
 //! and of blocks in braces that lay out sections. A file name may hold nearly any character, while an expression is cut
-//! at each operator, so the place decides how text is cut into words. Commands of no interest are stepped over.
+//! at each operator, so the context decides how text is cut into words. Commands of no interest are stepped over.
+//!
+//! The result is a list of `Directive`s, the form in which fatlink also holds a linker's options. It needs them to
+//! predict which objects the linker loads.
 
 use bstr::ByteSlice;
 
@@ -53,15 +56,18 @@ struct ScriptParser<'s> {
     directives: Vec<Directive>,
 }
 
+/// Whether the byte can be part of a file name that has no quotes.
 fn in_file_name(byte: u8) -> bool {
     !byte.is_ascii_whitespace() && !b"();\"{}".contains(&byte)
 }
 
+/// Whether the byte can be part of a symbol's name or a keyword.
 fn in_symbol(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.$@".contains(&byte) || !byte.is_ascii()
 }
 
 impl<'s> ScriptParser<'s> {
+    /// Reads the script to its end, and collects the directives.
     fn commands(&mut self) -> Parsed<()> {
         use Directive::*;
         while let Some(word) = self.word(in_symbol)? {

@@ -6,6 +6,13 @@
 //!
 //! Walking a whole index again for each member would take quadratic time. The model therefore keeps the set of index
 //! positions whose symbols are wanted, and a walk visits only those.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! `LinkerKind::Bfd` is GNU ld for ELF, and `MinGwBfd` for Windows. A *group* is `--start-group` … `--end-group`.
 
 use std::{collections::BTreeSet, ops::Range};
 
@@ -17,6 +24,7 @@ use super::{
 };
 use crate::base::{Result, Symbol, SymbolState};
 
+/// The state of the simulation, beyond the symbol table.
 struct GnuResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     linker: LinkerKind,

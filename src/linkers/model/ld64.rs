@@ -1,8 +1,15 @@
 //! The model of how Apple's ld chooses archive members. It reads every object first, and then works in rounds.
 //!
-//! Each round takes the undefined symbols in alphabetical order, and asks the libraries for each in line order. A
-//! dynamic library's weak definition does not end the search. When nothing is left to find, each common
-//! symbol takes a member that initialises it.
+//! Each round takes the undefined symbols in alphabetical order, and asks the libraries for each in command-line order.
+//! A dynamic library's weak definition does not end the search. When nothing is left to find, each common symbol takes
+//! a member that initialises it.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! A *place* is a position on the command line, as an index into the link's steps.
 
 use super::{
     Cause, ObjectId, Referrer, ResolutionStep,
@@ -10,6 +17,7 @@ use super::{
 };
 use crate::base::Result;
 
+/// The state of the simulation, beyond the symbol table.
 struct Ld64Resolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     /// The undefined and common symbols that the next round looks for.

@@ -3,6 +3,13 @@
 //! A member's symbols enter the table as lazy ones, the first member to offer a name keeps it, and a reference loads
 //! that member whether it comes before or after the library. For ELF and Mach-O the member is read on the spot, so
 //! loading goes depth first. For COFF it joins a queue behind the files on the command line.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! `LinkerKind::Lld` is lld for ELF, `LldLink` for COFF and `Ld64Lld` for Mach-O.
 
 use std::collections::VecDeque;
 
@@ -14,6 +21,7 @@ use super::{
 };
 use crate::base::{Result, Symbol};
 
+/// The state of the simulation, beyond the symbol table.
 struct LldResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     linker: LinkerKind,

@@ -1,7 +1,11 @@
-//! Which archive members the host linker loads, and in which order.
+//! Predicts which archive members the host linker loads, and in which order. The host linker is the ordinary one that
+//! links the CPU code, and fatlink must take device code from the same objects before it runs.
 //!
 //! All linkers agree that a member is loaded when it defines a symbol that is needed. They differ in which member
 //! that is when several could serve, so each has its own model here, and all use one symbol table.
+//!
+//! A *model* is a simulation of one linker's symbol resolution. `linkers::inputs` describes the link in a
+//! `ResolutionInput`, and `select` returns the `Resolution`. "The line" is the linker's command line.
 
 mod gnu;
 mod ld64;
@@ -135,15 +139,18 @@ impl<'a> ResolutionInput<'a, '_> {
 /// What first needed a symbol.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Referrer {
+    /// The command line or a linker script, as with `-u` or the entry symbol.
     #[default]
     Line,
     Object(ObjectId),
+    /// A shared library, by its position in `ResolutionInput::shared`.
     Shared(usize),
 }
 
 /// Why an object is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause<'a> {
+    /// The command line or a script names the object itself.
     Named,
     WholeArchive,
     /// The member defines this symbol, which the referrer needs.

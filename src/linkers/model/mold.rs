@@ -3,6 +3,13 @@
 //! Every definition on the command line has a rank. The best rank wins, and of two equals the earlier. Then each needed
 //! symbol brings in its winner. As a result, a strong definition in a late library beats a weak one in an early
 //! library, and a member that is loaded for another reason does not keep the winner out.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! A *place* is a position on the command line, as an index into the link's steps.
 
 use super::{
     Cause, LinkerKind, ObjectId, Referrer, ResolutionStep,
@@ -60,6 +67,7 @@ struct BestDefinitions {
     is_present: bool,
 }
 
+/// The state of the simulation, beyond the symbol table.
 struct MoldResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     /// The best definitions of each symbol, by `SymbolId`.

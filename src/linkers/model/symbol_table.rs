@@ -2,6 +2,10 @@
 //!
 //! It holds the state of each name, the objects that are loaded so far, and the indexes of all libraries. An entry of
 //! an index is called an offer here, since by it a member offers to define a symbol.
+//!
+//! A *model* simulates how one linker chooses archive members, so that fatlink knows the loaded objects before the real
+//! link. `select` in `mod.rs` makes the table from a description of the link, has a model fill it, and calls `finish`.
+//! A library's *index* is its archive symbol table.
 
 use std::iter;
 
@@ -76,13 +80,16 @@ pub(super) struct ArchiveSymbol {
     next: Option<u32>,
 }
 
+/// The state of one simulated link.
 pub(super) struct SymbolTable<'a, 'l> {
+    /// The description of the link: its inputs and options.
     pub(super) link: &'l ResolutionInput<'a, 'l>,
     pub(super) symbols: Vec<SymbolInfo<'a>>,
     /// The indexes of all libraries, end to end.
     pub(super) offers: Vec<ArchiveSymbol>,
     /// Where each library's index starts in `offers`, followed by the end of the last.
     offer_starts: Vec<usize>,
+    /// The objects that are loaded so far, in order, each with the reason.
     pub(super) loaded: Vec<(ObjectId, Cause<'a>)>,
     is_loaded: Vec<bool>,
     /// Where each member first stands in `offers`.
@@ -90,7 +97,7 @@ pub(super) struct SymbolTable<'a, 'l> {
     /// The position in `offers` that probably names the next symbol to be looked up. An index lists a member's
     /// definitions in the member's own order, so the guess is mostly right while a member is read. It spares a look-up
     /// in `ids`, which is too large for the processor's cache.
-    expected: usize,
+    next_offer_guess: usize,
     ids: HashMap<&'a [u8], SymbolId>,
     /// The symbol that `--wrap` turns each reference into.
     redirects: HashMap<SymbolId, SymbolId>,
@@ -110,7 +117,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
             loaded: Vec::new(),
             is_loaded: vec![false; link.object_count],
             first_offers: vec![usize::MAX; link.object_count],
-            expected: usize::MAX,
+            next_offer_guess: usize::MAX,
             ids: HashMap::with_capacity_and_hasher(capacity, Default::default()),
             redirects: HashMap::default(),
             examined: HashMap::default(),
@@ -141,8 +148,10 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
 
     /// Returns the ID of a name, which is added to the table if it is new.
     pub(super) fn id(&mut self, name: &'a [u8]) -> SymbolId {
-        if let Some(offer) = self.offers.get(self.expected).filter(|offer| self.symbols[offer.symbol].name == name) {
-            self.expected += 1;
+        if let Some(offer) =
+            self.offers.get(self.next_offer_guess).filter(|offer| self.symbols[offer.symbol].name == name)
+        {
+            self.next_offer_guess += 1;
             return offer.symbol;
         }
         *self.ids.entry(name).or_insert_with(|| {
@@ -184,7 +193,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
             return Ok(Vec::new());
         }
         self.loaded.push((object, cause));
-        self.expected = self.first_offers[object];
+        self.next_offer_guess = self.first_offers[object];
         (self.link.read)(object)
     }
 

@@ -11,6 +11,10 @@
 //! A name does not always show whether a member is loaded. An archive may have several members of one name, and mold
 //! lists every member that it reads, loaded or not. In these cases the linker is asked to trace a symbol that only this
 //! member defines, its *traced symbol*. It then prints `lib.a(m.o): definition of SYMBOL` if it loads the member.
+//!
+//! fatlink takes device code from the objects that it predicts the linker will load, and checks the prediction against
+//! this answer, the *report*. The caller adds `TraceRequest::args` to the linker's command line, and gives the output
+//! to `TraceRequest::read`. A *mention* is a file or member that the report names.
 
 mod syntax;
 

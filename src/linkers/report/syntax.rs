@@ -2,6 +2,9 @@
 //!
 //! A member is printed as `lib.a(m.o)` or `(lib.a)m.o`. Linkers do not quote names, and names may hold brackets, so a
 //! line is cut at the bracket that gives the path of an existing file.
+//!
+//! `TraceRequest::read` passes in all that the linker printed under `--trace` and `--trace-symbol`, and gets the
+//! meaning of each line. A *mention* is a file or archive member that a line names. `LinkerKind::Bfd` is GNU ld.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +27,7 @@ const OTHER_USES: [&str; 5] = [
 /// line if the member's name is too long.
 const REASON_COLUMN: usize = 30;
 /// The most places at which cutting one line is tried. No real path needs more, and the limit keeps the work linear.
-const MOST_CUTS: usize = 16;
+const MAX_SPLITS: usize = 16;
 
 /// What one line of a linker's output means.
 #[derive(Debug, PartialEq, Eq)]
@@ -124,7 +127,7 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
 
     /// Parses the file or member at the end of a text that may start with the linker's name.
     fn after_prefix(&mut self, text: &[u8]) -> Option<TracedFile> {
-        let starts = text.find_iter(": ").take(MOST_CUTS).map(|at| at + ": ".len());
+        let starts = text.find_iter(": ").take(MAX_SPLITS).map(|at| at + ": ".len());
         [0].into_iter().chain(starts).find_map(|start| self.mention(&text[start..]))
     }
 
@@ -134,8 +137,8 @@ impl<F: FnMut(&Path) -> bool> TraceSyntax<F> {
             let path = PathBuf::from(os_string(path));
             (self.is_file)(&path).then(|| TracedFile { path, member: member.map(<[u8]>::to_vec) })
         };
-        let archive_first = text.strip_suffix(b")").into_iter().flat_map(|text| cuts(text, "("));
-        let archive_in_brackets = text.strip_prefix(b"(").into_iter().flat_map(|text| cuts(text, ")"));
+        let archive_first = text.strip_suffix(b")").into_iter().flat_map(|text| splits_at(text, "("));
+        let archive_in_brackets = text.strip_prefix(b"(").into_iter().flat_map(|text| splits_at(text, ")"));
         let as_member = archive_first.chain(archive_in_brackets).find_map(|(path, name)| existing(path, Some(name)));
         as_member.or_else(|| existing(text, None))
     }
@@ -153,13 +156,13 @@ fn is_object_name(name: &[u8]) -> bool {
 /// Parses a member as lld-link prints it, with only the last components of its archive's path and of its own name.
 fn member_without_folders(text: &[u8]) -> Option<TracedFile> {
     let is_archive = |name: &[u8]| [".lib", ".a"].iter().any(|end| name.to_ascii_lowercase().ends_with_str(end));
-    let (archive, member) = cuts(text.strip_suffix(b")")?, "(").min_by_key(|(archive, _)| !is_archive(archive))?;
+    let (archive, member) = splits_at(text.strip_suffix(b")")?, "(").min_by_key(|(archive, _)| !is_archive(archive))?;
     Some(TracedFile { path: os_string(archive).into(), member: Some(member.to_vec()) })
 }
 
 /// Returns the text before and after each occurrence of a bracket.
-fn cuts<'t>(text: &'t [u8], bracket: &'static str) -> impl Iterator<Item = (&'t [u8], &'t [u8])> {
-    text.find_iter(bracket).take(MOST_CUTS).map(|at| (&text[..at], &text[at + 1..]))
+fn splits_at<'t>(text: &'t [u8], bracket: &'static str) -> impl Iterator<Item = (&'t [u8], &'t [u8])> {
+    text.find_iter(bracket).take(MAX_SPLITS).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// Whether the line is the path of an object that an LTO plug-in has made, and removed again before the linker ended.

@@ -1,4 +1,7 @@
 //! Looks at the parent of this process and at its further ancestors. This reads `/proc`, and so works only on Linux.
+//!
+//! A compiler driver starts fatlink in the linker's place, so the ancestors tell which compiler that is and what it was
+//! asked to do.
 
 use std::{ffi::OsString, fs, path::PathBuf};
 
@@ -27,6 +30,7 @@ impl Process {
         self.status_field(PARENT_FIELD)?.parse().ok().map(Self)
     }
 
+    /// Returns the path of the process's executable.
     pub(crate) fn program(self) -> Option<PathBuf> {
         fs::read_link(self.file("exe")).ok()
     }
@@ -51,6 +55,7 @@ impl Process {
         format!("{}-{}", self.0, self.status_field(START_TIME_FIELD).unwrap_or_default())
     }
 
+    /// Returns a field of `/proc/ID/stat`. `index` counts from the field after the program's name.
     fn status_field(self, index: usize) -> Option<String> {
         let status = fs::read(self.file("stat")).ok()?;
         let (_, after_name) = status.rsplit_once_str(") ")?;

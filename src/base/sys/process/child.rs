@@ -1,4 +1,7 @@
-//! Runs programs so that they can be stopped, with all that they started.
+//! Runs child processes, such as linkers and assemblers, so that each can be stopped with all that it has started.
+//!
+//! `os` is this platform's module, `unix.rs` or `windows.rs`. `pending` is the process-wide table of what to clean up
+//! if a signal ends fatlink.
 
 use std::{
     fmt,
@@ -16,7 +19,7 @@ const LONGEST_OUTPUT: usize = 64 << 20;
 /// How long to wait for more output once the child is gone. A daemon that it started may keep the pipe open for ever.
 const OUTPUT_WAIT_AFTER_EXIT: Duration = Duration::from_secs(2);
 
-/// How a child ended.
+/// How a child ended: with an exit status, or killed by a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Status(i32),
@@ -44,7 +47,9 @@ pub(crate) struct Children {
 
 #[derive(Default)]
 struct ChildrenState {
+    /// The process IDs of the children that are running.
     running: Vec<u32>,
+    /// Whether the set has been stopped, after which no child may start.
     stopped: bool,
 }
 

@@ -1,5 +1,9 @@
 //! Runs the host linker. It writes the user's output itself, so this file sees to it that an output which is unfinished
 //! or has not been accepted is removed.
+//!
+//! The *host linker* is the ordinary linker, such as GNU ld, that fatlink runs once the device code is linked. The
+//! caller checks what that linker has done, and only then *accepts* the run, which keeps the output. `pending` is the
+//! table of what to clean up if a signal ends fatlink.
 
 use std::{
     fs,
@@ -21,7 +25,7 @@ const CLOCK_TICK: Duration = Duration::from_secs(1);
 /// signal.
 const FIRST_SIGNAL_STATUS: i32 = 129;
 /// lld writes its output as `OUTPUT.tmpXXXXXXX` first, with this many random hexadecimal digits.
-const LLD_DRAFT_DIGITS: usize = 7;
+const LLD_TEMPORARY_DIGITS: usize = 7;
 
 /// Which of the linker's standard streams fatlink reads. The others stay connected to fatlink's own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -156,6 +160,7 @@ fn cannot_run(program: &Path, cause: &io::Error) -> Error {
 #[derive(Clone)]
 pub(super) struct LinkerOutput {
     path: PathBuf,
+    /// What was at the path before the run, if a regular file was.
     before: Option<LastWrite>,
     start: SystemTime,
 }
@@ -165,7 +170,8 @@ impl LinkerOutput {
         last_write(&self.path).is_some_and(|now| Some(now) != self.before)
     }
 
-    /// Removes the output, unless it is still that of an earlier link. Also removes the draft that lld makes beside it.
+    /// Removes the output, unless it is still that of an earlier link. Also removes the temporary file that lld makes
+    /// beside it.
     pub(super) fn discard(&self) {
         if self.is_new() {
             let _ = fs::remove_file(&self.path);
@@ -175,7 +181,8 @@ impl LinkerOutput {
         for entry in fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let random = name.as_encoded_bytes().strip_prefix(prefix.as_slice());
-            if random.is_some_and(|random| random.len() == LLD_DRAFT_DIGITS && random.iter().all(u8::is_ascii_hexdigit))
+            if random
+                .is_some_and(|random| random.len() == LLD_TEMPORARY_DIGITS && random.iter().all(u8::is_ascii_hexdigit))
                 && last_write(&entry.path()).is_some_and(|(written, _)| written + CLOCK_TICK >= self.start)
             {
                 let _ = fs::remove_file(entry.path());
@@ -184,7 +191,7 @@ impl LinkerOutput {
     }
 }
 
-/// A file's time of modification, and its stamp where the system has those.
+/// A file's time of modification, and on Unix its `Stamp`: the inode, size and times, which change with any write.
 type LastWrite = (SystemTime, Option<Stamp>);
 
 /// Returns when a regular file was last written. Any other path gives `None`, so that neither `/dev/null` nor

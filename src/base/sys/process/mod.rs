@@ -1,7 +1,7 @@
-//! Child processes, temporary files, and the promise that neither outlives the link.
+//! Runs child processes and makes temporary files, and sees to it that neither outlives the link.
 //!
 //! Each child leads a process group, so that stopping it also stops what it started. Whatever must not be left behind
-//! is listed in one table (`pending`), which the signal thread works off before the process ends.
+//! is listed in one table (`pending`), which the thread that handles signals cleans up before the process ends.
 
 mod ancestors;
 mod child;

@@ -1,5 +1,8 @@
 //! The process-wide table of what must be cleaned up if a signal ends fatlink: child processes, unfinished outputs,
 //! jobserver tokens and temporary files.
+//!
+//! The code that makes one of these lists it here, and takes it off when it is done with. The signal handler calls
+//! `abandon`.
 
 use std::{
     collections::BTreeSet,
@@ -10,10 +13,13 @@ use std::{
 
 use super::linker_run::LinkerOutput;
 
+/// The things that exist now and must not be left behind.
 pub(super) struct Pending {
     /// The process IDs of the running children.
     pub(super) children: Vec<u32>,
+    /// The output files of the runs of the host's linker that have not yet been accepted or discarded.
     pub(super) outputs: Vec<LinkerOutput>,
+    /// The job slots that have been borrowed from make's jobserver, and must be returned to it.
     pub(super) tokens: Vec<jobserver::Acquired>,
     temporaries: BTreeSet<PathBuf>,
 }

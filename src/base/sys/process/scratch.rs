@@ -1,4 +1,5 @@
-//! The folder that holds a link's intermediate files.
+//! The scratch folder, which holds a link's intermediate files. It is removed at the end of the link, even after a
+//! signal, unless the user has asked to keep those files.
 
 use std::{
     env, fs,

@@ -1,5 +1,8 @@
 //! The client of the jobserver, through which make, ninja and cargo limit how many jobs a whole build runs at once. A
 //! process may run one job, and needs a token from the jobserver for each further one.
+//!
+//! The tokens themselves are kept in `pending`, the table that is cleaned up if a signal ends fatlink. A `Token` only
+//! stands for one of them.
 
 use std::sync::OnceLock;
 
@@ -7,10 +10,11 @@ use jobserver::{Client, FromEnvErrorKind};
 
 use super::pending;
 
+/// Whether the build that started fatlink has a jobserver that fatlink can use.
 pub(crate) enum Jobserver {
     Absent,
-    /// The build has a jobserver, but did not hand it down. make before 4.4 withholds it unless the recipe starts with
-    /// `+`.
+    /// The build has a jobserver, but did not hand it down. make before 4.4 withholds it unless the rule's command
+    /// starts with `+`.
     Withheld,
     Present(Client),
 }

@@ -1,4 +1,5 @@
-//! Signals and process groups on Linux and macOS.
+//! Starts and stops child processes on Linux and macOS, through process groups and signals. The parent module imports
+//! this file as `os`, and `windows.rs` has the same functions for Windows.
 
 use std::{
     os::unix::process::{CommandExt, ExitStatusExt},
@@ -15,8 +16,8 @@ use super::Ending;
 /// How many bytes of arguments surely fit on a command line beside the environment.
 pub(crate) const LONGEST_COMMAND: usize = 100_000;
 
-/// The time that a child gets to tidy up, and a launcher to cancel its remote job, before it is killed.
-const GRACE: Duration = Duration::from_secs(3);
+/// The time between SIGTERM and SIGKILL, in which a child can tidy up, or a command such as `srun` can cancel its job.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 /// Makes the command's process lead a process group of its own, so that it can be stopped with all that it starts.
 pub(super) fn isolate(command: &mut Command) {
@@ -43,7 +44,7 @@ pub(super) fn stop(leaders: &[u32]) {
     signal_groups(leaders, SIGCONT);
     let start = Instant::now();
     while leaders.iter().any(|&leader| group_lives(leader)) {
-        if start.elapsed() > GRACE {
+        if start.elapsed() > GRACE_PERIOD {
             signal_groups(leaders, SIGKILL);
             // A killed process may still complete the call that it is in, and so make one more file.
             return thread::sleep(Duration::from_millis(50));

@@ -1,4 +1,7 @@
-//! The program's signal handlers on Linux and macOS. The library installs none.
+//! The signal handlers of the `fatlink` program on Linux and macOS. A program that uses fatlink as a library gets none.
+//!
+//! Each child process leads a process group of its own, so the terminal's signals do not reach it and are passed on
+//! here. `pending` is the process-wide table of children and of files to remove.
 
 use std::{mem, ptr, sync::mpsc, thread};
 
@@ -24,6 +27,7 @@ pub(crate) fn handle_signals() {
     }
 }
 
+/// Handles one signal. This runs on an ordinary thread, and so may take locks.
 fn react(signal: c_int) {
     match signal {
         // The write that passed `ulimit -f` fails, and is reported like a full disk.

@@ -1,4 +1,6 @@
-//! Console events and process trees on Windows.
+//! Starts and stops child processes on Windows, and handles Ctrl-C. The parent module imports this file as `os`, and
+//! `unix.rs` has the same functions for other systems. An exception that ends a child is reported as Unix's signals
+//! are.
 
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -28,6 +30,7 @@ pub(crate) fn handle_signals() {
 /// Does nothing. A child needs no process group on Windows, since `taskkill` follows parentage.
 pub(super) fn isolate(_command: &mut Command) {}
 
+/// Kills the processes with these IDs, and all their descendants.
 pub(super) fn stop(children: &[u32]) {
     for child in children {
         let mut taskkill = Command::new("taskkill");
@@ -49,6 +52,7 @@ pub(super) fn signal_name(code: i32) -> String {
     format!("exception {code:#x}")
 }
 
+/// Imitates `exec`: runs the command, and exits with its status. It returns only if the command cannot be run.
 #[cfg(feature = "cli")]
 pub(super) fn replace_process(command: &mut Command) -> std::io::Error {
     match command.status() {

@@ -1,4 +1,7 @@
 //! Reads the remote cache's URL and token from the settings. Both may hold secrets, so no error here quotes either.
+//!
+//! The *remote cache* is an HTTP server that holds the results of device links, and the *token* is the bearer token for
+//! it. An error here is a `BypassReason`: a text that says why the link goes on without the server.
 
 use std::{env, fs, io::Read, path::Path};
 

@@ -2,6 +2,9 @@
 //!
 //! A link waits for the remote cache only so long, and prints at most one note about it. But clang's old HIP driver
 //! runs fatlink once for each GPU. A record in the local cache tells each run what the earlier ones have used up.
+//!
+//! The *remote cache* is an HTTP server that holds the results of device links, and the local cache is a folder, the
+//! `Store`. "Driver" means the `clang` process that starts fatlink, and a *note* is a message to the user.
 
 use std::time::Duration;
 

@@ -5,6 +5,10 @@
 //! Requests run on threads of their own, and a link waits for them only until it has used up its timeout. Whatever goes
 //! wrong, the job is run instead, and the link ends with at most one note. `driver` applies the timeout and the single
 //! note to a link that takes several runs of fatlink.
+//!
+//! A *job* is a run of tools, such as the link for one GPU, and its stored result is an *entry*, named by the hash in
+//! its `CacheKey`. The `Store` is the local cache. A *note* is a message to the user, and a *query* is a job that only
+//! asks a tool a question.
 
 mod address;
 mod driver;
@@ -34,7 +38,7 @@ use crate::base::Diagnostic;
 const DOWNLOAD_CONNECTIONS: usize = 8;
 const UPLOAD_CONNECTIONS: usize = 4;
 /// After this many failed downloads no more are tried, and likewise for uploads.
-const MOST_FAILURES: usize = 8;
+const MAX_FAILURES: usize = 8;
 /// How long a link waits for the server in all. This leaves a margin below the two seconds that a bad server may cost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(1500);
 
@@ -105,9 +109,9 @@ struct Failures {
 }
 
 impl Failures {
-    /// Makes a request, unless `count` has reached `MOST_FAILURES`. If the request fails, `count` is raised.
+    /// Makes a request, unless `count` has reached `MAX_FAILURES`. If the request fails, `count` is raised.
     fn attempt<T>(&self, count: &AtomicUsize, request: impl FnOnce() -> Result<T, Diagnostic>) -> Option<T> {
-        if count.load(Ordering::Relaxed) >= MOST_FAILURES {
+        if count.load(Ordering::Relaxed) >= MAX_FAILURES {
             return None;
         }
         let record = |note| {

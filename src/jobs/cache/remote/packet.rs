@@ -7,6 +7,9 @@
 //! | | one zstd frame of the entry, as the local cache holds it |
 //!
 //! The header has a checksum of its own, so that a wrong answer is known by its first bytes.
+//!
+//! An *entry* is the stored result of a job, such as the link for one GPU, and its *name* is the hash that it is stored
+//! under. The *remote cache* is an HTTP server, and a packet is the body of a PUT to it or of its answer to a GET.
 
 use std::{
     fmt,
@@ -23,6 +26,7 @@ const MAX_ENTRY_SIZE: u64 = 1 << 30;
 /// A download can be cancelled each time that this much of the entry has arrived.
 const CHUNK_SIZE: u64 = 128 << 10;
 
+/// Why a packet was not made or not accepted.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum PacketError {
     WrongEntry,

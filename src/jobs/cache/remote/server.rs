@@ -2,6 +2,10 @@
 //!
 //! The token, a password in the URL and the URL's query are secrets. A server may repeat them, so no note quotes
 //! anything that the server has sent.
+//!
+//! The *remote cache* is an HTTP server that holds the results of device links. Each result is an *entry*, at the URL
+//! `FOLDER/HASH`, and travels compressed as a *packet*. No failure here fails the link: it becomes a *note*, a
+//! `Diagnostic` that the user is shown. `RemoteCache` calls this file from its threads.
 
 use std::{fmt::Display, io, sync::Arc, time::Duration};
 
@@ -26,8 +30,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How much of a server's error page is read. The connection can be used again only if the whole page has been read,
 /// but a longer page is not worth that.
 const MAX_ERROR_PAGE: u64 = 16 << 10;
-const REDIRECT_CURE: &str = "name the place that it redirects to in FATLINK_CACHE_URL";
+const REDIRECT_HELP: &str = "name the place that it redirects to in FATLINK_CACHE_URL";
 
+/// An HTTP client for one remote cache.
 pub(super) struct Server {
     agent: Agent,
     address: Address,
@@ -81,7 +86,7 @@ impl Server {
             }
             status if *response.get_uri() != *url => {
                 let note = self.note(format_args!("has redirected a download, which then ended with {status}"));
-                Err(note.help(format!("the token follows no redirect; {REDIRECT_CURE}")))
+                Err(note.help(format!("the token follows no redirect; {REDIRECT_HELP}")))
             }
             status => Err(self.refusal("a download", status)),
         }
@@ -144,7 +149,7 @@ impl Server {
             (None, HostNotFound | ConnectionFailed | Timeout(_)) => self.unreachable(error),
             (None, ConnectProxyFailed(_)) => self.unreachable("the proxy has refused"),
             (None, TooManyRedirects | RedirectFailed | RequireHttpsOnly(_) | BadUri(_)) => {
-                self.note("has sent a redirect that is not followed").help(REDIRECT_CURE)
+                self.note("has sent a redirect that is not followed").help(REDIRECT_HELP)
             }
             (None, _) => self.note("has sent an answer that is not valid HTTP"),
         }
@@ -168,7 +173,7 @@ impl Server {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 note.help("raise the server's limit, which is client_max_body_size in nginx")
             }
-            _ if status.is_redirection() && status != StatusCode::NOT_MODIFIED => note.help(REDIRECT_CURE),
+            _ if status.is_redirection() && status != StatusCode::NOT_MODIFIED => note.help(REDIRECT_HELP),
             _ => note,
         }
     }

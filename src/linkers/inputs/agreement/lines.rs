@@ -1,4 +1,6 @@
-//! Random link lines over the files of a `World`, in each linker's syntax.
+//! Makes random linker command lines, in each linker's syntax, for the tests that compare fatlink's prediction of the
+//! loaded objects with the real linker. A `World` is a folder of random inputs: the loose objects `fN.o`, which are in
+//! no archive, the archives `libaN.a`, and the shared libraries `libdN`.
 
 use std::fs;
 
@@ -8,6 +10,7 @@ use object::BinaryFormat;
 use super::world::{ARCHIVES, LOOSE_OBJECTS, SHARED_LIBRARIES, World};
 use crate::linkers::model::LinkerKind;
 
+/// Makes the pieces of one command line. Each `*_part` method returns one random input or option, with its values.
 struct Generator<'g> {
     rng: &'g mut Rng,
     world: &'g World,

@@ -1,5 +1,8 @@
 //! A test of `HostSelection::corrected`: a right forecast of the objects that a linker loads is spoilt on purpose, and
 //! the real linker's report must put it right again.
+//!
+//! A *forecast* or *selection* is fatlink's list of the objects that the linker will load, and the *report* is the
+//! linker's own `--trace` output. `mod.rs` calls `uncorrected` for each random command line that it has linked.
 
 use std::path::Path;
 
@@ -14,6 +17,7 @@ use crate::{
     },
 };
 
+/// How many wrong forecasts are tried for each command line.
 const MISTAKES_PER_LINE: usize = 4;
 
 /// A successful run of the linker on the command line as it was given.
@@ -66,9 +70,9 @@ pub(super) fn uncorrected<'a>(
 fn spoilt<'a>(right: &HostSelection<'a>, rng: &mut Rng) -> HostSelection<'a> {
     let mut loaded: Vec<ObjectId> = right.loaded.iter().map(|object| object.id).collect();
     let [place, other_place] = [(); 2].map(|()| rng.usize(..loaded.len()));
-    let stranger = rng.usize(..right.inputs.objects.len());
+    let random_object = rng.usize(..right.inputs.objects.len());
     match rng.u8(..3) {
-        0 if !loaded.contains(&stranger) => loaded.insert(place, stranger),
+        0 if !loaded.contains(&random_object) => loaded.insert(place, random_object),
         1 => _ = loaded.remove(place),
         _ => loaded.swap(place, other_place),
     }

@@ -1,9 +1,11 @@
-//! Random symbol graphs and link lines, given to the real linkers and to `Inputs::select`, which must agree.
-//! Each forecast is then spoilt on purpose, and the linker's report must put it right again.
+//! Tests that fatlink predicts which objects and archive members each real linker loads. Random inputs (a `World`) and
+//! random command lines ("lines") go both to the linker and to `Inputs::select`, whose result is the *forecast* or
+//! *selection*. Each forecast is then made wrong on purpose, and the linker's report, its `--trace` output, must
+//! correct it.
 //!
-//! Each object holds its own name as data, so the linker's output shows what was loaded, and a symbol's address shows
-//! whose definition won. `SELECTION_LINES` sets the number of lines for each linker, and `SELECTION_SEED` the first
-//! seed; with the latter, the files are kept.
+//! Each object holds its own label as data, so the linker's output shows what was loaded, and a symbol's address shows
+//! whose definition won. The environment variable `SELECTION_LINES` sets the number of lines for each linker, and
+//! `SELECTION_SEED` the first seed; with the latter, the files are kept.
 
 mod lines;
 mod mistakes;
@@ -120,6 +122,7 @@ fn compare(linker: &Path, args: Vec<String>, output: &Path, rng: &mut Rng) -> Op
     Some(difference(&selection, &output, keeps_names).or_else(fault_in_correction))
 }
 
+/// Compares the forecasts with the program `linker` on random command lines, and panics if any differs.
 fn agrees_with(kind: LinkerKind, linker: impl AsRef<Path>, is_mingw: bool) {
     let wanted = setting("SELECTION_LINES", 60);
     let mut compared = 0;

@@ -1,5 +1,8 @@
 //! The inputs of the tests that compare fatlink's models with real linkers. A `World` is a folder of small random
 //! objects, archives and shared libraries. They use only a few symbol names, so that many definitions compete.
+//!
+//! A *model* is fatlink's simulation of which archive members a linker loads. Each object holds its label, such as
+//! `<<o07>>`, as data, so the linker's output shows which were loaded. A *loose* object is one that is in no archive.
 
 use std::{
     fs,
@@ -17,6 +20,7 @@ use object::{
 
 use crate::{base::text, linkers::model::LinkerKind};
 
+/// The number of symbol names, which are `s0`, `s1` and so on.
 const SYMBOLS: usize = 16;
 pub(super) const LOOSE_OBJECTS: usize = 5;
 pub(super) const ARCHIVES: usize = 4;
@@ -35,6 +39,8 @@ enum SymbolUse {
     NeedsHidden,
 }
 
+/// A folder of random inputs for one linker: `start.o`, the loose objects `fN.o`, the archives `libaN.a`, and the
+/// shared libraries `libdN`.
 pub(super) struct World {
     pub(super) linker: LinkerKind,
     pub(super) is_mingw: bool,
@@ -115,12 +121,12 @@ impl World {
         numbers.into_iter().zip(kinds).map(name).collect()
     }
 
-    /// Builds an object with these symbols. `place` names the file that will hold it, for the description.
-    fn object(&mut self, place: &str, uses: &[(String, SymbolUse)]) -> Vec<u8> {
+    /// Builds an object with these symbols. `file_name` names the file that will hold it, for the description.
+    fn object(&mut self, file_name: &str, uses: &[(String, SymbolUse)]) -> Vec<u8> {
         let label = format!("o{:02}", self.object_count);
         self.object_count += 1;
         self.description += &format!(
-            "{place} {label} {}\n",
+            "{file_name} {label} {}\n",
             format!("{uses:?}").replace(['"', ',', '(', '[', ']'], "").replace(')', ";")
         );
         let mut object = Object::new(self.format, Architecture::X86_64, Endianness::Little);
@@ -219,6 +225,7 @@ impl World {
         self.run(Command::new("ld.bfd").args(["-shared", "d.o", "-o", &name, "-soname", &name]).args(extra));
     }
 
+    /// Writes a Mach-O library as a text stub (`.tbd`), which lists only its exports.
     fn text_stub(&mut self, rng: &mut Rng, number: usize) {
         let [first, second, weak] = [(); 3].map(|()| self.symbol(rng));
         let weak = if weak == first || weak == second { "_none" } else { &weak };
