@@ -1,7 +1,10 @@
-//! Compresses and decompresses the data in bundles and fatbins, with zstd, zlib or LZ4.
+//! Compresses and decompresses the device images in HIP's offload bundles and CUDA's fatbins, with zstd, zlib or LZ4.
 //!
 //! "Plain" bytes are the uncompressed ones. A file states their number, and that number is checked against limits
 //! before any memory is reserved.
+//!
+//! "Stored" bytes are the compressed ones, as they lie in the file. `Pieces` is output kept as a list of byte slices,
+//! to avoid copies.
 
 use std::{
     cell::RefCell,
@@ -144,6 +147,7 @@ impl<'a> Compressed<'a> {
             Codec::Zstd => {
                 let damaged = |cause| self.codec.damaged(cause);
                 let mut decoder = zstd::Decoder::with_buffer(self.stored).map_err(damaged)?;
+                // This accepts streams whose window is as large as 2^30 bytes.
                 decoder.window_log_max(30).map_err(damaged)?;
                 Box::new(decoder)
             }
@@ -153,7 +157,7 @@ impl<'a> Compressed<'a> {
     }
 }
 
-/// A stream that holds several images. It is decompressed once, when the first of them is read.
+/// A stream that holds several images. It is decompressed once, when the first of them is read, and the result is kept.
 #[derive(Debug)]
 pub(crate) struct SharedStream<'a> {
     pub(crate) compressed: Compressed<'a>,
@@ -175,7 +179,8 @@ impl<'a> SharedStream<'a> {
         self.plain.get_or_init(|| self.decompress()).as_deref().map_err(Error::clone)
     }
 
-    /// Returns the part of `stored_size` that is in proportion to this range of the plain bytes.
+    /// Returns the share of `stored_size` that is in proportion to this range of the plain bytes. Reports use it as the
+    /// compressed size of one image in the stream.
     pub(crate) fn share_of(&self, range: Range<usize>, stored_size: u64) -> u64 {
         let share = u128::from(stored_size) * range.len() as u128 / self.compressed.size.max(1) as u128;
         u64::try_from(share).unwrap_or(stored_size)
@@ -235,19 +240,20 @@ impl Compression {
     /// stream ends at each of the `breaks`, which are ascending offsets in the plain bytes.
     pub(crate) fn apply_across(self, plain: &Pieces<'_>, breaks: &[usize]) -> Result<Vec<u8>> {
         match self.codec {
-            Codec::Zstd => self.zstd_across(plain, breaks).map_err(failed),
+            Codec::Zstd => self.zstd_as_one_stream(plain, breaks).map_err(failed),
             Codec::Zlib => self.zlib(plain, breaks).map_err(failed),
             Codec::Lz4 => self.apply(&plain.joined()),
         }
     }
 
-    fn zstd_across(self, plain: &Pieces<'_>, breaks: &[usize]) -> io::Result<Vec<u8>> {
+    fn zstd_as_one_stream(self, plain: &Pieces<'_>, breaks: &[usize]) -> io::Result<Vec<u8>> {
         let mut encoder = zstd::Encoder::new(Vec::new(), self.level.unwrap_or(0))?;
         encoder.set_pledged_src_size(Some(plain.len() as u64))?;
         encoder.long_distance_matching(true)?;
         use_all_cores(&mut encoder)?;
         // zstd's own choice of 2 MiB for each worker's job makes a bundle a fifth larger than one thread would.
         encoder.set_parameter(CParameter::JobSize(16 << 20))?;
+        // The value 9 lets each worker refer to a whole window of the bytes before its job.
         encoder.set_parameter(CParameter::OverlapSizeLog(9))?;
         write_with_breaks(plain, breaks, &mut encoder)?;
         encoder.finish()

@@ -1,4 +1,9 @@
-//! From bytes to borrowed views, and back: host files, bitcode, containers, device images and packages.
+//! Reads and writes every binary format that fatlink handles. A reader returns views that borrow from the file's bytes.
+//!
+//! `host` has the objects, archives and programs of the CPU. `payload` reads the inside of an image, which is device
+//! code for one target, and `container` has the formats that hold images. `images` finds the images in any file.
+//! `package` has wheels, conda packages and OCI images, and `part_object` has the device objects of an incremental
+//! link.
 
 pub(crate) mod bitcode;
 pub(crate) mod compress;

@@ -1,6 +1,8 @@
-//! Reads and patches the relocatable ELF objects of an incremental link.
+//! Reads and patches the relocatable device objects (ELF) of an incremental link.
 //!
-//! An incremental link cuts the device code into parts, and compiles each part to an object that is cached by itself.
+//! An incremental link divides the device code into parts, and compiles each part to an object that is cached by
+//! itself. The code in `incremental/` calls this file to list what such an object defines, and to drop sections that
+//! were needed only while the part was compiled.
 
 use object::{
     File, LittleEndian as Le, Object, ObjectSymbol, SymbolKind, elf,
@@ -53,8 +55,12 @@ pub(crate) fn without_sections(object: &[u8], name: &str) -> Result<Option<Vec<u
         overwrite(object::bytes_of(header), object::bytes_of(&excluded))?;
     }
     for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_bind() != elf::STB_LOCAL) {
-        let home = symbols.symbol_section(Le, symbol, index)?;
-        if home.map(|home| sections.section(home)).transpose()?.is_some_and(is_dropped) {
+        let symbol_section_index = symbols.symbol_section(Le, symbol, index)?;
+        if symbol_section_index
+            .map(|symbol_section_index| sections.section(symbol_section_index))
+            .transpose()?
+            .is_some_and(is_dropped)
+        {
             let mut undefined = *symbol;
             undefined.st_shndx.set(Le, elf::SHN_UNDEF);
             undefined.st_value.set(Le, 0);

@@ -1,4 +1,8 @@
-//! What differs between containers. Each container's file fills in a [`ContainerFormat`], and the tools go by that alone.
+//! Declares what each kind of container must provide, and the settings for writing one.
+//!
+//! A container (LLVM's offload binary, clang's bundle or NVIDIA's fatbin) holds images, each of which is device code
+//! for one target. The module of each kind fills in a [`ContainerFormat`], and fatlink's commands go by that alone. To
+//! pack is to write a new container, and to prune is to rewrite one without the images for unwanted GPUs.
 
 use super::{ImageLabel, StoredImage};
 use crate::{
@@ -16,7 +20,7 @@ pub(crate) struct ContainerFormat {
     pub(crate) extensions: &'static [&'static str],
     /// The runtime that loads this container whole, and the formats of the images that it usually finds there.
     pub(crate) runtime: Option<(OffloadKind, &'static [ImageFormat])>,
-    /// Whether its images have free keys and values.
+    /// Whether each image can carry arbitrary keys and values.
     pub(crate) has_properties: bool,
     pub(crate) codecs: &'static [Codec],
     /// The container's alignment in a section.
@@ -46,15 +50,16 @@ pub enum Storage {
 }
 
 impl Storage {
-    /// Returns the checked compression, or `None` for plain storage. `usual` is the codec if none is named.
-    pub(super) fn compression(self, usual: Codec) -> Result<Option<Compression>> {
+    /// Returns the checked compression, or `None` for plain storage. `default_codec` is the codec if none is named.
+    pub(super) fn compression(self, default_codec: Codec) -> Result<Option<Compression>> {
         let Self::Compressed { codec, level } = self else { return Ok(None) };
-        Compression::checked(codec.unwrap_or(usual), level).map(Some)
+        Compression::checked(codec.unwrap_or(default_codec), level).map(Some)
     }
 }
 
 /// An image to pack.
 pub(crate) struct NewImage<'a> {
+    /// The file that the image came from, for messages.
     pub(crate) origin: Origin,
     pub(crate) image: Image<'a>,
     pub(crate) kind: OffloadKind,
@@ -65,13 +70,15 @@ pub(crate) struct NewImage<'a> {
 /// What the user asked of a new container.
 pub(crate) struct PackSettings {
     pub(crate) storage: Storage,
+    /// The version of the container's format, or `None` for the default.
     pub(crate) version: Option<u16>,
     /// The release of LLVM that will read it; by default the latest.
     pub(crate) llvm_major: Option<u32>,
 }
 
 impl PackSettings {
-    /// Refuses a version above the `newest` that the release of LLVM reads.
+    /// Refuses a version of the format that the chosen release of LLVM is too old to read. `newest` gives the latest
+    /// version that a release reads, and `what` names the container in the message.
     pub(super) fn check_readable(&self, what: &str, newest: fn(&Release) -> u16) -> Result<()> {
         match self.llvm_major.zip(self.version) {
             Some((major, version))

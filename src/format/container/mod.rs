@@ -1,4 +1,9 @@
-//! The containers that hold device images: LLVM's offload binary, clang's bundle and NVIDIA's fatbin.
+//! Recognises and reads containers, the file formats that hold device images: LLVM's offload binary, clang's offload
+//! bundle and NVIDIA's fatbin.
+//!
+//! An image is device code for one target, such as a cubin. A section of a host file may hold several containers end to
+//! end, and [`parse`] lists the images of them all. To prune a container is to rewrite it without the images for
+//! unwanted GPUs. `Read<T>` is a result together with the number of bytes that the container took.
 
 pub(crate) mod bundle;
 mod fatbin;
@@ -113,6 +118,7 @@ pub(crate) fn for_each(bytes: &[u8], mut read: impl FnMut(usize) -> Result<usize
     Ok(())
 }
 
+/// Refuses a container that has more than [`MAX_IMAGES`] images.
 fn check_count(count: u64, container: Container) -> Result<()> {
     if count > MAX_IMAGES {
         return Err(Error::limit(format!("{count} images in one {container}; the limit is {MAX_IMAGES}")));

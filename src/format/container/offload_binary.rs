@@ -5,6 +5,11 @@
 //! and `arch` name the target. Version 1 holds one entry, so several images are several containers back to back.
 //! Version 2 holds any number, and stores each value's length. Offsets count from the container's first byte.
 //! See <https://clang.llvm.org/docs/ClangOffloadPackager.html>.
+//!
+//! An image is device code for one target. To prune is to rewrite a container without the images for unwanted GPUs.
+//! `Read<T>` is a result together with the number of input bytes used. `Pieces` is output kept as a list of byte
+//! slices, to avoid copies. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the
+//! same bytes many times.
 
 use std::collections::HashMap;
 
@@ -15,6 +20,7 @@ use crate::base::{
 
 pub(crate) const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const HEADER_SIZE: usize = 32;
+/// The offset of the container's total size in its header.
 const SIZE_AT: usize = 8;
 const ENTRY_SIZE: usize = 40;
 pub(super) const ALIGNMENT: usize = 8;
@@ -96,16 +102,19 @@ impl<'a> OffloadImage<'a> {
 
     /// Puts the keys that clang uses in the order that LLVM's packager does, and any others after them by name.
     pub(crate) fn sort_pairs(&mut self) {
-        const USUAL: [&[u8]; 3] = [b"feature", b"arch", b"triple"];
-        self.pairs.sort_by_key(|&(key, _)| (USUAL.iter().position(|usual| *usual == key).unwrap_or(USUAL.len()), key));
+        const CLANG_KEYS: [&[u8]; 3] = [b"feature", b"arch", b"triple"];
+        self.pairs.sort_by_key(|&(key, _)| {
+            (CLANG_KEYS.iter().position(|usual| *usual == key).unwrap_or(CLANG_KEYS.len()), key)
+        });
     }
 
+    /// Whether the entry holds an image, and not only keys and values.
     pub(crate) fn has_image(&self) -> bool {
         self.flags & METADATA_ONLY == 0 || !self.image.is_empty()
     }
 }
 
-/// The file extension that each image kind stands for.
+/// The file extension for each of LLVM's `ImageKind` values, indexed by that value.
 #[cfg(feature = "cli")]
 pub(crate) const EXTENSIONS: [&str; 6] = ["", "o", "bc", "cubin", "fatbin", "s"];
 
@@ -134,6 +143,7 @@ pub(crate) fn kind_number(kind: Option<OffloadKind>, llvm_major: Option<u32>) ->
     }
 }
 
+/// One container that has been read.
 pub(crate) struct OffloadBinary<'a> {
     pub(crate) version: OffloadBinaryVersion,
     /// Each entry, and the offset of its image.

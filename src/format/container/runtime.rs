@@ -1,4 +1,8 @@
 //! Puts the finished images of a link into the container that their runtime loads.
+//!
+//! An image is device code for one target. A link and `fatlink wrap` call [`for_runtime`], and embed the result in the
+//! host object that registers it with libomptarget, libcudart or libamdhip64 when the program starts. `Pieces` is
+//! output kept as a list of byte slices, to avoid copies.
 
 use std::ops::Range;
 
@@ -15,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(crate) struct FatBinary<'a> {
     pub(crate) bytes: Pieces<'a>,
-    /// The part that the runtime is pointed at.
+    /// The range of `bytes` that the runtime is pointed at.
     pub(crate) payload: Range<usize>,
 }
 
@@ -33,6 +37,7 @@ pub(crate) struct RuntimeFormat<'a> {
     pub(crate) llvm_major: Option<u32>,
     /// Whether to compress. It has no effect on offload binaries, which have no compressed form.
     pub(crate) compress: bool,
+    /// The level of compression, or `None` for the default.
     pub(crate) level: Option<i32>,
     /// A codec with which a fatbin is compressed, whatever `compress` says.
     pub(crate) fatbin_codec: Option<Codec>,
@@ -44,7 +49,7 @@ pub(crate) fn for_runtime<'a>(
     images: &[Image<'a>],
     format: &RuntimeFormat<'_>,
 ) -> Result<Vec<FatBinary<'a>>> {
-    let whole = match kind {
+    let only_container = match kind {
         OffloadKind::OpenMp | OffloadKind::Sycl => {
             return Ok(images.iter().map(|image| in_offload_binary(kind, image, format.llvm_major)).collect());
         }
@@ -62,7 +67,7 @@ pub(crate) fn for_runtime<'a>(
             bundle::finished(entries, compression, version, format.llvm_major)?
         }
     };
-    Ok(vec![whole.into()])
+    Ok(vec![only_container.into()])
 }
 
 /// Wraps one image in an offload binary. The runtime is pointed at the image itself, past the header.

@@ -1,4 +1,5 @@
-//! An image as it lies in its container, perhaps still compressed.
+//! Describes a device image as it lies in its container (an offload binary, a bundle or a fatbin), and reads its bytes
+//! on demand. The containers' parsers return these descriptions without decompressing the images.
 //!
 //! "Plain" bytes are the uncompressed ones. A compressed bundle, and an entry that `nvcc --concat` wrote, hold several
 //! images in one stream, so reading one of those images decompresses them all.
@@ -11,16 +12,17 @@ use crate::{
     format::compress::{Codec, Compressed, SharedStream},
 };
 
-/// The target and the format of an image, by which pruning chooses it.
+/// The target and the format of an image, by which `prune` decides whether the image stays in its container.
 pub(crate) type ImageLabel = (Target, ImageFormat);
 
 /// The number of an image's first bytes that is enough to tell its format.
-const HEAD: usize = 16 << 10;
+const FORMAT_PROBE_SIZE: usize = 16 << 10;
 
 /// The description of one image, and the way to its bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct StoredImage<'a> {
     pub(crate) container: Container,
+    /// The language that the image is for, if its container says so.
     pub(crate) kind: Option<OffloadKind>,
     pub(crate) target: Target,
     /// Where the stored bytes start. For an image in a compressed bundle, where the bundle starts.
@@ -54,6 +56,7 @@ impl<'a> StoredImage<'a> {
         Self::plain(Container::OffloadBinary, None, target, bytes)
     }
 
+    /// Describes an uncompressed image, at offset 0 and with no properties.
     pub(super) fn plain(container: Container, kind: Option<OffloadKind>, target: Target, bytes: &'a [u8]) -> Self {
         let size = bytes.len() as u64;
         let format = ImageFormat::of(bytes);
@@ -78,7 +81,12 @@ impl<'a> StoredImage<'a> {
         let Data::Plain(bytes) = self.data else { return Ok(self) };
         let Ok(Some(size)) = zstd::zstd_safe::get_frame_content_size(bytes) else { return Ok(self) };
         let stream = Compressed::new(Codec::Zstd, bytes, size)?;
-        Ok(Self { size, format: ImageFormat::of(&stream.head(HEAD)?), data: Data::Compressed(stream), ..self })
+        Ok(Self {
+            size,
+            format: ImageFormat::of(&stream.head(FORMAT_PROBE_SIZE)?),
+            data: Data::Compressed(stream),
+            ..self
+        })
     }
 
     pub(crate) fn format(&self) -> ImageFormat {
@@ -149,10 +157,10 @@ impl<'a> StoredImage<'a> {
     pub(crate) fn read(&self) -> Result<Cow<'_, [u8]>> {
         let plain = match &self.data {
             Data::Plain(bytes) => Ok(Cow::Borrowed(*bytes)),
-            Data::Part(bundle, range) => bundle.stream.plain().map(|plain| self.part_of(plain, range.clone()).into()),
-            Data::Concatenated(stream, range) => stream.plain().map(|plain| self.part_of(plain, range.clone()).into()),
+            Data::Part(bundle, range) => bundle.stream.plain().map(|plain| self.image_in(plain, range.clone()).into()),
+            Data::Concatenated(stream, range) => stream.plain().map(|plain| self.image_in(plain, range.clone()).into()),
             Data::Compressed(stream) => stream.decompress().map(|mut plain| {
-                plain.truncate(self.part_of(&plain, 0..plain.len()).len());
+                plain.truncate(self.image_in(&plain, 0..plain.len()).len());
                 Cow::Owned(plain)
             }),
         };
@@ -160,7 +168,7 @@ impl<'a> StoredImage<'a> {
     }
 
     /// The image that lies in this range of a plain stream, without the NULs that end PTX in a fatbin.
-    fn part_of<'p>(&self, plain: &'p [u8], range: Range<usize>) -> &'p [u8] {
+    fn image_in<'p>(&self, plain: &'p [u8], range: Range<usize>) -> &'p [u8] {
         let is_terminated = self.format == ImageFormat::Ptx && self.container == Container::Fatbin;
         if is_terminated { super::fatbin::ptx_text(&plain[range]) } else { &plain[range] }
     }
@@ -191,7 +199,7 @@ impl ImageReader {
     pub(crate) fn read<'r>(&'r mut self, image: &'r StoredImage<'_>) -> Result<Cow<'r, [u8]>> {
         let Some((stream, range)) = image.shared_stream() else { return image.read() };
         let plain = self.decompress(stream).map_err(|error| error.at(image.offset))?;
-        Ok(image.part_of(plain, range).into())
+        Ok(image.image_in(plain, range).into())
     }
 
     /// Checks the hash of the compressed bundle that holds the image. Other containers have none.

@@ -1,4 +1,8 @@
-//! Every container gives back what went in, and no damage to one causes a panic.
+//! Tests that every container of device images (offload binary, bundle and fatbin) gives back what went in, and that no
+//! damage to one causes a panic.
+//!
+//! `offload_binaries`, `bundles` and `fatbins` are proptest strategies. Each yields random images and the bytes of a
+//! container that holds them.
 
 use proptest::{collection::vec, prelude::*, sample::select};
 
@@ -13,9 +17,10 @@ use crate::{
     format::compress::{Codec, Compression},
 };
 
+/// The target and the bytes of each image.
 type TestImages = Vec<(Target, Vec<u8>)>;
 
-fn flat(pieces: &Pieces<'_>) -> Vec<u8> {
+fn to_bytes(pieces: &Pieces<'_>) -> Vec<u8> {
     pieces.joined().into_owned()
 }
 
@@ -48,9 +53,10 @@ fn offload_binaries() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
     (amd_images(), select(&[OffloadBinaryVersion::One, OffloadBinaryVersion::Two][..])).prop_map(|(images, version)| {
         let entries = images.iter().map(|(target, image)| {
             let pairs = vec![(&b"arch"[..], target.arch().as_bytes()), (b"triple", target.triple().as_bytes())];
+            // In LLVM's numbering, image kind 1 is an object and offload kind 4 is HIP.
             OffloadImage { image_kind: 1, offload_kind: 4, flags: 0, pairs, image }
         });
-        let bytes = flat(&offload_binary::write(&entries.collect::<Vec<_>>(), version));
+        let bytes = to_bytes(&offload_binary::write(&entries.collect::<Vec<_>>(), version));
         (images, bytes)
     })
 }
@@ -61,21 +67,22 @@ fn bundles() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
         let devices = images.iter().map(|(target, bytes)| (bundle::device_id("hipv4", target), &bytes[..]));
         let entries: Vec<_> = devices.chain([(Release::of(None).placeholder_host_id.to_owned(), &[][..])]).collect();
         let packing = compression.map(|compression| BundleCompression { version, compression });
-        let bytes = flat(&bundle::write(&entries, alignment, packing).unwrap());
+        let bytes = to_bytes(&bundle::write(&entries, alignment, packing).unwrap());
         (images, bytes)
     })
 }
 
 fn fatbins() -> impl Strategy<Value = (TestImages, Vec<u8>)> {
     let ptx = "[ -~\n]{0,200}".prop_map(|text| format!(".version 8.0\n.target sm_80\n{text}").into_bytes());
-    // Like every real cubin, a multiple of 8 bytes long.
+    // The literal is the start of a cubin's ELF header. Like every real cubin, the result is a multiple of 8 bytes
+    // long.
     let cubin = vec(any::<[u8; 8]>(), 0..30).prop_map(|words| {
         [b"\x7fELF\x02\x01\x01\x33\x07\0\0\0\0\0\0\0\x02\0\xbe\0\0\0\0\0", words.as_flattened()].concat()
     });
     let images = vec((target(&["sm_80", "sm_90a", "sm_100f"]), prop_oneof![ptx, cubin]), 0..5);
     (images, compression(&[Codec::Zstd, Codec::Lz4])).prop_map(|(images, compression)| {
         let borrowed: Vec<_> = images.iter().map(|(target, bytes)| Image { target: target.clone(), bytes }).collect();
-        let bytes = flat(&fatbin::write(&borrowed, ObjectFormat::Elf, compression).unwrap());
+        let bytes = to_bytes(&fatbin::write(&borrowed, ObjectFormat::Elf, compression).unwrap());
         (images, bytes)
     })
 }
@@ -100,25 +107,25 @@ proptest! {
     }
 
     #[test]
-    fn keys_and_values_round_trip(pairs in vec(("[ab]{0,3}", "[ab,=]{0,4}"), 0..8), two in any::<bool>(), flags in any::<u32>()) {
+    fn keys_and_values_round_trip(pairs in vec(("[ab]{0,3}", "[ab,=]{0,4}"), 0..8), is_version_two in any::<bool>(), flags in any::<u32>()) {
         let pairs = pairs.iter().map(|(key, value)| (key.as_bytes(), value.as_bytes())).collect();
         let entry = OffloadImage { image_kind: 2, offload_kind: 8, flags, pairs, image: b"image" };
-        let bytes = flat(&offload_binary::write(std::slice::from_ref(&entry), if two { OffloadBinaryVersion::Two } else { OffloadBinaryVersion::One }));
+        let bytes = to_bytes(&offload_binary::write(std::slice::from_ref(&entry), if is_version_two { OffloadBinaryVersion::Two } else { OffloadBinaryVersion::One }));
         prop_assert_eq!(&offload_binary::read(&bytes).unwrap().entries[0].0, &entry);
     }
 
     #[test]
     fn text_bundles_round_trip(entries in vec(("[a-z:+-]{1,20}", "[ -~\r\n]{0,80}"), 0..4)) {
         let entries: Vec<_> = entries.iter().map(|(id, text)| (id.as_str(), text.as_bytes())).collect();
-        let bytes = flat(&bundle::text::write(&entries, "//"));
+        let bytes = to_bytes(&bundle::text::write(&entries, "//"));
         let read: Vec<_> = bundle::text::read(&bytes, "//").unwrap().iter().map(|entry| (entry.id, entry.bytes)).collect();
         prop_assert_eq!(read, entries);
     }
 
     #[test]
     fn a_container_that_is_cut_short_never_reads_as_whole((images, bytes) in containers(), at in any::<prop::sample::Index>()) {
-        let cut = &bytes[..at.index(bytes.len())];
-        prop_assert!(images.is_empty() || read_back(cut).ok() != Some(images));
+        let truncated = &bytes[..at.index(bytes.len())];
+        prop_assert!(images.is_empty() || read_back(truncated).ok() != Some(images));
     }
 
     #[test]

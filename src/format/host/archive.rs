@@ -1,9 +1,13 @@
-//! Static libraries.
+//! Reads static libraries (`ar` archives): their members and their symbol index.
 //!
 //! An archive is a magic line and then members, each behind a 60-byte header and padded to an even size. The first
 //! members may be a symbol index and a table of long names, in the GNU, BSD or COFF manner. A thin archive has the
 //! headers only: each name is the path of a file, relative to the archive's folder. [`super::nested`] reads those that name
 //! the members of another archive.
+//!
+//! An `Origin` names a file for messages, as in `libfoo.a(bar.o)`. An `Arena` keeps buffers alive, so that results can
+//! borrow from them. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the same
+//! bytes many times.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +19,7 @@ use super::{
 };
 use crate::base::{Arena, Error, Origin, ReadAllowance, Result, sys::files};
 
-/// Where a member's header lies in the archive.
+/// The identity of a member, which is the offset of its header in the archive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct MemberId(pub(crate) usize);
 
@@ -99,7 +103,8 @@ impl<'a> Archive<'a> {
         Self::parse(bytes).map_err(|error| error.within(origin))
     }
 
-    /// Unlike [`Self::open`], this reads no other file, and so fails for a thin archive that holds another.
+    /// Reads an archive. Unlike [`Self::open`], this reads no other file, and so fails for a thin archive that holds
+    /// another.
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
         if nested::without_places(bytes).is_some() {
             return Err(Error::unsupported("this thin archive holds another archive, which is not supported here")
@@ -141,7 +146,7 @@ impl<'a> Archive<'a> {
 
     /// The member whose header lies at this offset.
     pub(super) fn member_at(&self, offset: u64) -> Result<Member<'a>> {
-        self.convert(&self.file.member(ArchiveOffset(offset)).map_err(damaged)?)
+        self.read_member(&self.file.member(ArchiveOffset(offset)).map_err(damaged)?)
     }
 
     /// Each member's name and content, read only when it is reached. `origin` is the archive's.
@@ -159,7 +164,7 @@ impl<'a> Archive<'a> {
         let mut allowance = ReadAllowance::new(self.bytes.len(), "archive");
         self.file.members().map(move |member| {
             let member = member.map_err(|cause| damaged(cause).at(next_header))?;
-            let member = self.convert(&member)?;
+            let member = self.read_member(&member)?;
             allowance.spend(member.name.len())?;
             next_header = member
                 .data
@@ -168,7 +173,8 @@ impl<'a> Archive<'a> {
         })
     }
 
-    fn convert(&self, member: &ArchiveMember<'a>) -> Result<Member<'a>> {
+    /// Turns the `object` crate's description of a member into a [`Member`].
+    fn read_member(&self, member: &ArchiveMember<'a>) -> Result<Member<'a>> {
         let header = member.header().ok_or_else(|| Error::unsupported("AIX archives cannot be read"))?;
         let id = MemberId(self.offset_of(header.name.as_ptr()));
         let data = (!member.is_thin()).then(|| member.data(self.bytes)).transpose().map_err(|_| {
@@ -178,6 +184,7 @@ impl<'a> Archive<'a> {
         Ok(Member { id, name: member.name(), data })
     }
 
+    /// Returns the offset of a pointer into the archive's bytes.
     fn offset_of(&self, inside: *const u8) -> usize {
         inside.addr().saturating_sub(self.bytes.as_ptr().addr())
     }

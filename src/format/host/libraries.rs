@@ -1,4 +1,7 @@
-//! Finds the shared libraries that a program on this machine loads.
+//! Finds the shared libraries that a program on this computer loads.
+//!
+//! fatlink runs tools such as compilers as jobs, each in a folder of its own, and caches their results. The cache
+//! counts a tool's libraries as part of that tool. A plug-in is a shared library that a tool loads.
 
 use std::{
     fs, io,
@@ -38,19 +41,19 @@ pub(crate) fn loaded_by(program: &Path) -> io::Result<Vec<PathBuf>> {
 fn loader_of(program: &Path) -> io::Result<Option<PathBuf>> {
     use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
 
-    struct LoadingFacts {
+    struct DynamicLinkInfo {
         machine: object::elf::Machine,
         /// The path in `PT_INTERP`.
         loader: Option<PathBuf>,
         needs_libraries: bool,
     }
-    fn facts(bytes: &[u8]) -> Option<LoadingFacts> {
+    fn dynamic_link_info(bytes: &[u8]) -> Option<DynamicLinkInfo> {
         let elf = ElfFile64::<object::Endianness>::parse(bytes).ok()?;
         let endian = elf.endian();
         let segments = elf.elf_program_headers();
         let loader = segments.iter().find_map(|segment| segment.interpreter(endian, bytes).ok()?);
         let dynamic = segments.iter().find_map(|segment| segment.dynamic(endian, bytes).ok()?).unwrap_or_default();
-        Some(LoadingFacts {
+        Some(DynamicLinkInfo {
             machine: elf.elf_header().e_machine(endian),
             loader: loader.map(|path| crate::base::sys::files::os_string(path).into()),
             needs_libraries: dynamic.iter().any(|entry| entry.tag(endian) == object::elf::DT_NEEDED),
@@ -58,8 +61,8 @@ fn loader_of(program: &Path) -> io::Result<Option<PathBuf>> {
     }
 
     let arena = crate::base::Arena::default();
-    let read = |path: &Path| io::Result::Ok(facts(arena.map_file(&fs::File::open(path)?)?));
-    let Some(LoadingFacts { machine, loader, needs_libraries: true }) = read(program)? else { return Ok(None) };
+    let read = |path: &Path| io::Result::Ok(dynamic_link_info(arena.map_file(&fs::File::open(path)?)?));
+    let Some(DynamicLinkInfo { machine, loader, needs_libraries: true }) = read(program)? else { return Ok(None) };
     // A plug-in names no loader, so the loader of the system's shell stands in.
     let Some(shell) = read("/bin/sh".as_ref())? else { return Ok(loader) };
     if machine != shell.machine {
@@ -77,8 +80,8 @@ pub(crate) fn loaded_by(program: &Path) -> io::Result<Vec<PathBuf>> {
     let searched = inherited.iter().flat_map(std::env::split_paths);
     let is_system = program.starts_with("/bin") || program.starts_with("/usr/bin");
     let own_folder = if is_system { None } else { program.parent() };
-    let beside = own_folder.into_iter().flat_map(|bin| [bin.to_owned(), bin.with_file_name("lib")]);
-    let entries = searched.chain(beside).filter_map(|folder| fs::read_dir(folder).ok()).flatten();
+    let installation_folders = own_folder.into_iter().flat_map(|bin| [bin.to_owned(), bin.with_file_name("lib")]);
+    let entries = searched.chain(installation_folders).filter_map(|folder| fs::read_dir(folder).ok()).flatten();
     let mut libraries = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     libraries
         .retain(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case(std::env::consts::DLL_EXTENSION)));

@@ -4,6 +4,10 @@
 //! The thin archive has a header for each member of the ordinary one. The header's name is `/PATH:PLACE`, where `PATH`
 //! is the offset of the ordinary archive's path in the table of long names, and `PLACE` is the member's offset in that
 //! archive. GNU ld and gold read these headers.
+//!
+//! [`flatten`] copies such an archive into an ordinary one in memory, which the usual reader then handles. An `Origin`
+//! names a file for messages, as in `libfoo.a(bar.o)`. An `Arena` keeps buffers alive, so that results can borrow from
+//! them.
 
 use std::path::PathBuf;
 
@@ -22,7 +26,7 @@ const NAME_FIELD: std::ops::Range<usize> = 0..16;
 const SIZE_FIELD: std::ops::Range<usize> = 48..58;
 /// The limit on the members' total size. They are copied in memory, and a small archive can name a large one many
 /// times.
-const LARGEST_COPY: u64 = 4 << 30;
+const MAX_TOTAL_SIZE: u64 = 4 << 30;
 
 /// An ordinary archive that has the members of a thin one.
 pub(crate) struct Flattened<'a> {
@@ -34,13 +38,13 @@ pub(crate) struct Flattened<'a> {
 /// Copies the members of a thin archive into an ordinary one. Returns `None` for any file but a thin archive that names
 /// members of another archive.
 pub(crate) fn flatten<'a>(origin: &Origin, bytes: &[u8], arena: &'a Arena) -> Result<Option<Flattened<'a>>> {
-    let Some((plain, places)) = without_places(bytes) else { return Ok(None) };
+    let Some((without_suffixes, places)) = without_places(bytes) else { return Ok(None) };
     let within = |error: Error| error.within(origin);
     let mut members = Vec::new();
     let mut contents: HashMap<PathBuf, &'a [u8]> = HashMap::default();
     let mut files = Vec::new();
     let mut size = 0;
-    for member in Archive::parse(arena.keep(plain)).and_then(|archive| archive.members()).map_err(within)? {
+    for member in Archive::parse(arena.keep(without_suffixes)).and_then(|archive| archive.members()).map_err(within)? {
         let Some(path) = member.outside_path(origin.path()) else { continue };
         if !contents.contains_key(&path) {
             contents.insert(path.clone(), member.bytes(origin, arena)?);
@@ -53,7 +57,7 @@ pub(crate) fn flatten<'a>(origin: &Origin, bytes: &[u8], arena: &'a Arena) -> Re
             None => (member.name, contents[&path]),
         };
         size += content.len() as u64;
-        if size > LARGEST_COPY {
+        if size > MAX_TOTAL_SIZE {
             return Err(within(Error::limit(
                 "a thin archive that holds another archive has more than 4 GiB of members",
             )));
@@ -79,7 +83,7 @@ pub(crate) fn without_places(bytes: &[u8]) -> Option<(Vec<u8>, HashMap<MemberId,
         return None;
     }
     let number = |field: &[u8]| field.trim_ascii_end().to_str().ok()?.parse::<u64>().ok();
-    let mut plain = None;
+    let mut without_suffixes = None;
     let mut places = HashMap::default();
     let mut offset = THIN_MAGIC.len();
     while let Some(header) = bytes.get(offset..).and_then(|rest| rest.get(..HEADER_SIZE)) {
@@ -91,9 +95,9 @@ pub(crate) fn without_places(bytes: &[u8]) -> Option<(Vec<u8>, HashMap<MemberId,
             && let Some(colon) = name.find_byte(b':')
         {
             places.insert(MemberId(offset), number(&name[colon + 1..])?);
-            plain.get_or_insert_with(|| bytes.to_vec())[offset + colon..offset + NAME_FIELD.end].fill(b' ');
+            without_suffixes.get_or_insert_with(|| bytes.to_vec())[offset + colon..offset + NAME_FIELD.end].fill(b' ');
         }
         offset = (offset + HEADER_SIZE).checked_add(content_size.checked_next_multiple_of(2)?)?;
     }
-    Some((plain?, places))
+    Some((without_suffixes?, places))
 }

@@ -1,4 +1,5 @@
-//! What nvlink reads of an object from `nvcc -rdc=true`.
+//! Recognises and edits the host objects of `nvcc -rdc=true`, whose device code NVIDIA's nvlink has yet to link. nvcc
+//! calls each such object a module.
 //!
 //! The fatbin is in `__nv_relfatbin` and the module's ID in `__nv_module_id`. The `.nvHR*` sections list the kernels
 //! and variables that the host code refers to. nvlink drops all other kernels and variables, but only if every one of
@@ -19,7 +20,7 @@ use crate::{
     },
 };
 
-/// Each object is one module, which names the record of its fatbin by this prefix and the module's ID.
+/// The prefix of the symbol of the record that points CUDA's runtime at a module's fatbin. The module's ID follows it.
 pub(crate) const DESCRIPTOR: &[u8] = b"__fatbinwrap";
 /// A module's constructor calls the function that is named by this prefix and the module's ID. The device link defines
 /// that function.
@@ -30,7 +31,8 @@ pub(crate) fn is_device_runtime(archive: &Path) -> bool {
     archive.file_stem().is_some_and(|stem| stem == "libcudadevrt" || stem == "cudadevrt")
 }
 
-/// Whether a file that is no object is device code that nvcc takes on a link's line: a fatbin, LTO-IR or PTX.
+/// Whether a file is device code with no host object around it, of a kind that nvcc takes on a link's command line: a
+/// fatbin, LTO-IR or PTX.
 pub(crate) fn is_bare_input(bytes: &[u8]) -> bool {
     // A linker script may hold the words by which PTX is known, but names no GPU.
     let is_image = || {
@@ -40,10 +42,12 @@ pub(crate) fn is_bare_input(bytes: &[u8]) -> bool {
     container::recognise(bytes) == Some(Container::Fatbin) || is_image()
 }
 
-/// Whether the CUDA code in a host file is nvcc's. The only other compiler is clang, which signs its ELF files.
+/// Whether nvcc has made the CUDA code in a host file. The only other compiler is clang, which names itself in the
+/// `.comment` of its ELF files.
 pub(crate) fn has_made(host: &[u8]) -> bool {
     let Ok(file) = object::File::parse(host) else { return false };
     let has = |start: &str| file.sections().any(|section| section.name().is_ok_and(|name| name.starts_with(start)));
+    // These are `__nv_module_id` and `llvm_offload_entries`, cut to eight bytes as Windows linkers do.
     has("__nv_mod") || (!has("llvm_off") && super::read::producer(host).is_none())
 }
 
@@ -71,16 +75,16 @@ pub(crate) fn device_part(object: &[u8]) -> Result<Option<Vec<u8>>> {
     part.write().map(Some).map_err(|cause| Error::damaged(cause.to_string()))
 }
 
-/// Returns the registration object with its [`REGISTER_MODULE`] functions no longer hidden, so that shared libraries
-/// can call them.
+/// Returns the object that registers the linked device code, with its [`REGISTER_MODULE`] functions no longer hidden,
+/// so that shared libraries can call them.
 pub(crate) fn with_modules_exported(mut object: Vec<u8>) -> Result<Vec<u8>> {
     type ElfSymbol64 = elf::Sym64<Endianness>;
     let file = ElfFile64::<Endianness>::parse(&*object)?;
     let table = file.elf_symbol_table().symbols().as_ptr().addr().saturating_sub(object.as_ptr().addr());
     let functions =
         file.symbols().filter(|symbol| symbol.name_bytes().is_ok_and(|name| name.starts_with(REGISTER_MODULE)));
-    let places = functions.map(|symbol| table + symbol.index().0 * size_of::<ElfSymbol64>());
-    for at in places.collect::<Vec<_>>() {
+    let symbol_offsets = functions.map(|symbol| table + symbol.index().0 * size_of::<ElfSymbol64>());
+    for at in symbol_offsets.collect::<Vec<_>>() {
         // The other bits of `st_other` depend on the CPU, and must stay.
         const VISIBILITY: u8 = 3;
         object[at + std::mem::offset_of!(ElfSymbol64, st_other)] &= !VISIBILITY;
@@ -98,12 +102,12 @@ pub(crate) fn launched_kernels(object: &[u8]) -> Vec<&[u8]> {
 /// their names as text, so the object's constants are searched for the name.
 pub(crate) fn may_register(object: &[u8], symbol: &[u8]) -> bool {
     let text = [symbol, b"\0"].concat();
-    let holds_it = |data: &[u8]| {
+    let contains_name = |data: &[u8]| {
         let starts_a_name =
             |at: usize| data[..at].last().is_none_or(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
         memchr::memmem::find_iter(data, &text).any(starts_a_name)
     };
     let Ok(file) = object::File::parse(object) else { return true };
     let mut constants = file.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".rodata")));
-    constants.any(|section| section.data().is_ok_and(holds_it))
+    constants.any(|section| section.data().is_ok_and(contains_name))
 }

@@ -2,6 +2,11 @@
 //!
 //! Most files of a package or folder have nothing to do with device code, so only the candidates are read. The result
 //! is a list of leaves: a [`LeafFile`] is a file or an archive's member, with the images in it.
+//!
+//! Commands such as `inspect` call [`open`] with a path from the user. A package is a wheel, a conda package or an OCI
+//! (Docker) image. A candidate is a file whose name or first bytes suggest device code. A leaf's images are device code
+//! for one target each, whereas "container image", "container index" and "layout" are OCI's terms. An `Origin` names a
+//! file for messages, as in `libfoo.a(bar.o)`. An `Arena` keeps buffers alive, so that results can borrow from them.
 
 use std::{
     fs::File,
@@ -46,7 +51,7 @@ pub(crate) struct OpenedInput<'a> {
     pub(crate) platforms: Vec<Platform>,
 }
 
-/// One of the images in a container index. A container sees the files of only one.
+/// One of the OCI images in an index, such as that for `linux/amd64`. A running container sees the files of only one.
 pub(crate) struct Platform {
     pub(crate) name: String,
     /// The indices of its leaves in [`OpenedInput::leaves`].
@@ -142,6 +147,7 @@ fn container_images<'a>(
     all
 }
 
+/// Reads the OCI layout in a tar file, and fails if the tar file holds anything else.
 pub(crate) fn layout_in_tar<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<OciLayout<'a>> {
     OciLayout::in_tar(bytes, &is_candidate_member, arena)?.ok_or_else(walk::cannot_open_archive)
 }
@@ -186,10 +192,10 @@ impl<'a> OpenedInput<'a> {
 
     /// Searches the files of a package. Each file comes with its content if it may hold device code.
     fn of_package(files: Vec<(CollectedFile, Option<&'a [u8]>)>, packed_size: u64, arena: &'a Arena) -> Self {
-        let each: Vec<Self> =
+        let per_file: Vec<Self> =
             files.into_par_iter().map(|(file, content)| Self::of_file(file, content, arena)).collect();
         let mut all = Self { packed_size: Some(packed_size), ..Self::collection() };
-        each.into_iter().for_each(|contents| all.add(contents));
+        per_file.into_iter().for_each(|contents| all.add(contents));
         all
     }
 

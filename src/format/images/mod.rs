@@ -2,6 +2,10 @@
 //!
 //! An image is device code for one target. Images mostly lie in a container (an offload binary, a bundle or a fatbin),
 //! and containers lie in a host file's sections.
+//!
+//! A host file is an object, bitcode or a program for the CPU. HIP's old driver is clang without
+//! `--offload-new-driver`, and puts images in sections with no container. Its IDs, as in a bundle, name the language
+//! and the target. An `Arena` keeps buffers alive, so that results can borrow from them.
 
 pub(crate) mod collection;
 mod search;
@@ -37,6 +41,7 @@ pub(crate) enum ImagePlace {
 pub(crate) struct FoundImage<'a> {
     /// The name of its section, which is empty if the file is itself a container or an image.
     pub(crate) section: Cow<'a, str>,
+    /// What the image is for, such as awaiting a device link or being loaded by a runtime.
     pub(crate) role: SectionRole,
     pub(crate) place: ImagePlace,
     /// Where its container starts. A runtime loads one image of each container.
@@ -104,14 +109,15 @@ fn in_containers<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Ve
 fn in_old_driver_section<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let id = section.name.strip_prefix(OLD_DRIVER_PREFIX).unwrap_or_default();
     let id = str::from_utf8(arena.keep(id.into())).unwrap_or_default();
-    let parts = match section.bytes {
+    let modules = match section.bytes {
         bytes if bitcode::is_bitcode(bytes) => bitcode::split(bytes)?,
         bytes if bytes.starts_with(&ZSTD_MAGIC) => return in_zstd_frames(section, id),
         bytes => vec![(0, bytes)],
     };
-    let image =
-        |(start, part)| Some(FoundImage::new(section, ImagePlace::Declared, start, bundle::plain_image(id, part, 0)?));
-    Ok(parts.into_iter().filter_map(image).collect())
+    let image = |(start, module)| {
+        Some(FoundImage::new(section, ImagePlace::Declared, start, bundle::plain_image(id, module, 0)?))
+    };
+    Ok(modules.into_iter().filter_map(image).collect())
 }
 
 /// Returns the images in a section from Intel's compilers, which compress each image by itself, except the small ones.

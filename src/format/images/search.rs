@@ -1,5 +1,6 @@
-//! Finds containers among a program's ordinary data: those that it loads by hand, those in a section that a Windows
-//! linker has renamed, and those that are too large for their usual section.
+//! Finds containers of device images (offload binaries, bundles and fatbins) among a program's ordinary data, by their
+//! magic numbers. These are the containers that the program loads by hand, those in a section that a Windows linker has
+//! renamed, and those that are too large for their usual section.
 
 use std::sync::LazyLock;
 
@@ -14,8 +15,8 @@ use crate::{
     },
 };
 
-/// Each magic number is looked for in one block after another, so that the block stays in the processor's cache.
-const BLOCK: usize = 16 << 10;
+/// The number of bytes that are searched for all magic numbers at a time, so that they stay in the processor's cache.
+const BLOCK_SIZE: usize = 16 << 10;
 /// The most magic numbers in one section that may start no container. Each costs a parse, and real data seldom spells
 /// one by chance.
 const MAX_FALSE_STARTS: usize = 1 << 16;
@@ -28,12 +29,12 @@ static FINDERS: LazyLock<[Finder<'static>; MAGICS.len()]> =
 pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Result<Vec<FoundImage<'a>>> {
     let mut found_images = Vec::new();
     let mut false_starts = 0;
-    let mut searched = 0;
-    while searched < section.bytes.len() {
-        let block_start = searched;
-        let block_end = section.bytes.len().min(block_start + BLOCK);
+    let mut searched_up_to = 0;
+    while searched_up_to < section.bytes.len() {
+        let block_start = searched_up_to;
+        let block_end = section.bytes.len().min(block_start + BLOCK_SIZE);
         for start in magics_in(section.bytes, block_start..block_end) {
-            if start < searched {
+            if start < searched_up_to {
                 continue;
             }
             match container::parse_one(&section.bytes[start..], arena) {
@@ -41,7 +42,7 @@ pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Resu
                     found_images.extend(
                         images.into_iter().map(|image| FoundImage::new(section, ImagePlace::Searched, start, image)),
                     );
-                    searched = start + length;
+                    searched_up_to = start + length;
                 }
                 Err(_) => false_starts += 1,
             }
@@ -51,7 +52,7 @@ pub(super) fn in_data<'a>(section: &DeviceSection<'a>, arena: &'a Arena) -> Resu
                 format!("section {} has over {MAX_FALSE_STARTS} magic numbers that start no container", section.name);
             return Err(Error::limit(message).at(section.offset));
         }
-        searched = searched.max(block_end);
+        searched_up_to = searched_up_to.max(block_end);
     }
     Ok(found_images)
 }

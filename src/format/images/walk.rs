@@ -1,5 +1,10 @@
-//! Takes apart any file that may hold device code: an archive, a universal binary, a host file, a container, or a
-//! bare image.
+//! Takes apart any file that may hold device code, and returns its leaves: the files or members that hold no further
+//! files, each with its images.
+//!
+//! An image is device code for one target. The file may be an archive, Apple's universal binary, a host file (an object
+//! or a program for the CPU), a container of images (an offload binary, a bundle or a fatbin), or a bare image with
+//! nothing around it. An `Origin` names a file for messages, as in `libfoo.a(bar.o)`. An `Arena` keeps buffers alive,
+//! so that results can borrow from them.
 
 use rayon::prelude::*;
 
@@ -22,9 +27,10 @@ use crate::{
     },
 };
 
-/// The deepest real nesting is an archive in a universal binary.
+/// The most levels of files within files. The deepest real nesting is an archive in a universal binary.
 const MAX_NESTING: usize = 2;
-/// Below this, searching a file takes less time than starting threads.
+/// The size of data from which sections are searched in parallel. Below it, the search takes less time than starting
+/// threads.
 const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
 
 /// A file or a member that holds no further files, and the images in it.
@@ -42,6 +48,7 @@ pub(crate) struct LeafFile<'a> {
 }
 
 impl LeafFile<'_> {
+    /// Returns a leaf for a file that fatlink cannot look into.
     pub(super) fn unopened(origin: &Origin, size: usize) -> Self {
         Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_unopened: true }
     }
@@ -193,13 +200,13 @@ fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<
 
 /// The target of a file that is itself device code. Code for a CPU counts as the host's.
 pub(crate) fn bare_target(bytes: &[u8]) -> Result<Option<Target>> {
-    let unnamed = |triple| Some(Target::new(triple, ""));
+    let without_processor = |triple| Some(Target::new(triple, ""));
     Ok(match ImageFormat::of(bytes) {
         ImageFormat::Elf | ImageFormat::Unknown => None,
         ImageFormat::Bitcode => payload::target(bytes)?.filter(|target| target.vendor() != Vendor::Cpu),
-        ImageFormat::Spirv => unnamed("spirv64"),
-        ImageFormat::Hsaco => payload::target(bytes)?.or_else(|| unnamed(AMD_TRIPLE)),
-        _ => payload::target(bytes)?.or_else(|| unnamed(NVIDIA_TRIPLE)),
+        ImageFormat::Spirv => without_processor("spirv64"),
+        ImageFormat::Hsaco => payload::target(bytes)?.or_else(|| without_processor(AMD_TRIPLE)),
+        _ => payload::target(bytes)?.or_else(|| without_processor(NVIDIA_TRIPLE)),
     })
 }
 

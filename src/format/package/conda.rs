@@ -4,6 +4,9 @@
 //! `info/paths.json` gives each file's SHA-256 and size. Installing copies that list into `conda-meta/NAME.json`, and
 //! adds the hash that the file has in the environment.
 //! See <https://docs.conda.io/projects/conda-build/en/stable/resources/package-spec.html>.
+//!
+//! A `Revision` replaces or removes one file of the package, as `prune` does after it has dropped device code. An
+//! `Arena` keeps buffers alive, so that results can borrow from them.
 
 use std::fmt::Display;
 
@@ -29,13 +32,13 @@ const FILES: &str = "info/files";
 const ZSTD_LEVEL: i32 = 12;
 
 pub(super) fn is_conda(bytes: &[u8]) -> bool {
-    ZipFile::parse(bytes, NOUN).is_ok_and(|zip| part(&zip, "pkg-").is_ok())
+    ZipFile::parse(bytes, NOUN).is_ok_and(|zip| tar_member_index(&zip, "pkg-").is_ok())
 }
 
 /// Returns the index of the zip's member `PREFIX*.tar.zst`.
-fn part(zip: &ZipFile<'_>, prefix: &str) -> Result<usize> {
-    let is_part = |name: &str| name.starts_with(prefix) && name.ends_with(".tar.zst") && !name.contains('/');
-    let index = zip.members.iter().position(|member| is_part(&member.name));
+fn tar_member_index(zip: &ZipFile<'_>, prefix: &str) -> Result<usize> {
+    let is_tar_member = |name: &str| name.starts_with(prefix) && name.ends_with(".tar.zst") && !name.contains('/');
+    let index = zip.members.iter().position(|member| is_tar_member(&member.name));
     index.ok_or_else(|| damaged(format_args!("it has no {prefix}*.tar.zst")))
 }
 
@@ -48,13 +51,13 @@ pub(crate) struct CondaPackage<'a> {
 impl<'a> CondaPackage<'a> {
     pub(crate) fn read(bytes: &'a [u8], is_wanted: &ContentFilter, arena: &'a Arena) -> Result<Self> {
         let zip = ZipFile::parse(bytes, NOUN)?;
-        let files = Tarball::read(zip.content(part(&zip, "pkg-")?, arena)?, is_wanted, false, arena)?;
+        let files = Tarball::read(zip.content(tar_member_index(&zip, "pkg-")?, arena)?, is_wanted, false, arena)?;
         Ok(Self { zip, files })
     }
 
     /// Returns the package with these files replaced or removed, and with its lists of files updated to match.
     pub(crate) fn revised(&self, revisions: &Revisions<'a>, arena: &'a Arena) -> Result<&'a [u8]> {
-        let revisions = self.files.with_true_lists(revisions, arena);
+        let revisions = self.files.with_updated_lists(revisions, arena);
         let by_name = self.files.revisions_by_name(&revisions);
         let old_hash = |index: usize| self.files.entries[index].content.map(sha256);
         let by_old_hash: HashMap<String, Revision<'_>> =
@@ -65,7 +68,7 @@ impl<'a> CondaPackage<'a> {
             by_name.get(name).or_else(|| by_old_hash.get(linked_hash?)).copied()
         };
 
-        let info_index = part(&self.zip, "info-")?;
+        let info_index = tar_member_index(&self.zip, "info-")?;
         let info = self.zip.content(info_index, arena)?;
         let info = Tarball::read(info, &|name, _| name == PATHS || name == FILES, false, arena)?;
         let mut lists = Revisions::new();
@@ -85,8 +88,9 @@ impl<'a> CondaPackage<'a> {
 
         let (info, _) = info.revised(&lists, ZSTD_LEVEL, arena)?;
         let (files, _) = self.files.revised(&revisions, ZSTD_LEVEL, arena)?;
-        let parts = [(info_index, Revision::Replaced(info)), (part(&self.zip, "pkg-")?, Revision::Replaced(files))];
-        self.zip.revised(ZipChanges { revisions: parts.into(), ..ZipChanges::default() }, arena)
+        let new_members =
+            [(info_index, Revision::Replaced(info)), (tar_member_index(&self.zip, "pkg-")?, Revision::Replaced(files))];
+        self.zip.revised(ZipChanges { revisions: new_members.into(), ..ZipChanges::default() }, arena)
     }
 }
 

@@ -3,6 +3,10 @@
 //!
 //! A deflate stream is a row of blocks, each of which may refer to the 32 KiB of plain bytes before it. A flush ends the
 //! blocks at a byte, so pieces that were deflated apart can be joined. See RFC 1951.
+//!
+//! The streams are the members of zip files such as wheels. Pruning, which removes the device code (images) for
+//! unwanted GPUs, can make several copies of a wheel whose libraries have much in common. "Plain" bytes are the
+//! uncompressed ones. `Arena::spill` stores bytes in a temporary file, and returns them as a slice.
 
 use std::{
     io::{self, Write},
@@ -23,7 +27,7 @@ use crate::{
 const END_OF_FLUSH: [u8; 4] = [0, 0, 0xff, 0xff];
 /// A piece may refer to this many bytes before it. With deflate's full 32 KiB, fewer pieces would be alike.
 const WINDOW: usize = 16 << 10;
-/// On device code the default of 6 takes a fifth longer, and saves only half a percent.
+/// The level of compression. On device code the default of 6 takes a fifth longer, and saves only half a percent.
 const LEVEL: Compression = Compression::new(5);
 const SHORTEST_PIECE: usize = 16 << 10;
 const LONGEST_PIECE: usize = 256 << 10;
@@ -40,9 +44,9 @@ pub(super) fn blocks(window: &[u8], piece: &[u8], level: Compression) -> io::Res
     if !window.is_empty() {
         compressor.set_dictionary(window)?;
     }
-    let taken_before = compressor.total_in();
+    let consumed_before = compressor.total_in();
     compressor.compress_vec(piece, &mut deflated, FlushCompress::Sync)?;
-    if compressor.total_in() - taken_before != piece.len() as u64 || !deflated.ends_with(&END_OF_FLUSH) {
+    if compressor.total_in() - consumed_before != piece.len() as u64 || !deflated.ends_with(&END_OF_FLUSH) {
         return Err(io::Error::other("the compressor has not finished a piece"));
     }
     Ok(deflated)
@@ -57,12 +61,12 @@ pub(super) struct Deflated<'a> {
 
 /// Deflates each of the `contents`. The result for one depends neither on the others nor on the number of cores.
 pub(super) fn deflate_all<'a>(contents: &[&[u8]], arena: &'a Arena) -> Result<Vec<Deflated<'a>>> {
-    let cut: Vec<(Vec<Piece<'_>>, u32)> =
+    let pieces_and_crcs: Vec<(Vec<Piece<'_>>, u32)> =
         contents.par_iter().with_max_len(1).map(|content| (pieces_of(content), crc_of(content))).collect();
     // Equal pieces get the same number, and each number is deflated once.
     let mut distinct: IndexSet<Piece<'_>, RandomState> = IndexSet::default();
     let mut numbered: Vec<(Vec<usize>, u32)> = Vec::new();
-    for (pieces, crc) in cut {
+    for (pieces, crc) in pieces_and_crcs {
         numbered.push((pieces.into_iter().map(|piece| distinct.insert_full(piece).0).collect(), crc));
     }
     let deflated = deflate_pieces(&Vec::from_iter(distinct), arena)?;
@@ -75,20 +79,20 @@ pub(super) fn deflate_all<'a>(contents: &[&[u8]], arena: &'a Arena) -> Result<Ve
 
 /// Returns the blocks of each piece, which are kept in a temporary file.
 fn deflate_pieces<'a>(pieces: &[Piece<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
-    let mut places: Vec<Range<usize>> = Vec::new();
+    let mut ranges: Vec<Range<usize>> = Vec::new();
     let all = arena.spill(|mut file| {
         for batch in pieces.chunks(PIECES_PER_BATCH) {
             let deflated: Vec<_> = batch.par_iter().with_max_len(1).map(Piece::deflate).collect();
             for blocks in deflated {
                 let blocks = blocks.map_err(compress::failed)?;
                 file.write_all(&blocks).map_err(Arena::spill_failed)?;
-                let start = places.last().map_or(0, |last| last.end);
-                places.push(start..start + blocks.len());
+                let start = ranges.last().map_or(0, |last| last.end);
+                ranges.push(start..start + blocks.len());
             }
         }
         Ok(())
     })?;
-    Ok(places.into_iter().map(|place| &all[place]).collect())
+    Ok(ranges.into_iter().map(|range| &all[range]).collect())
 }
 
 fn crc_of(content: &[u8]) -> u32 {
@@ -136,21 +140,21 @@ fn pieces_of(content: &[u8]) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// Returns the length of the piece that `rest` starts with.
-///
-/// This is content-defined chunking: a piece ends before a word whose hash has a certain value, so a run of bytes is
-/// cut alike wherever pruning has moved it to. Containers and their images only ever move by whole words.
+/// Returns the length of the piece that `rest` starts with. This is content-defined chunking: a piece ends before 8
+/// bytes whose hash has a certain value, so a run of bytes is divided alike wherever pruning has moved it to. Device
+/// code only ever moves by multiples of 8 bytes.
 fn length_of_first_piece(rest: &[u8]) -> usize {
-    const WORD: usize = 8;
-    /// One word in 2,048 ends a piece.
+    const HASHED_BYTES: usize = 8;
+    /// With a hash of this many bits, one position in 2,048 ends a piece.
     const HASH_BITS: u32 = 11;
     const FIBONACCI_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-    let hash =
-        |word: &[u8; WORD]| u64::from_le_bytes(*word).wrapping_mul(FIBONACCI_MULTIPLIER) >> (u64::BITS - HASH_BITS);
+    let hash = |word: &[u8; HASHED_BYTES]| {
+        u64::from_le_bytes(*word).wrapping_mul(FIBONACCI_MULTIPLIER) >> (u64::BITS - HASH_BITS)
+    };
     let longest = rest.len().min(LONGEST_PIECE);
-    let (words, _) = rest[longest.min(SHORTEST_PIECE)..longest].as_chunks::<WORD>();
+    let (words, _) = rest[longest.min(SHORTEST_PIECE)..longest].as_chunks::<HASHED_BYTES>();
     // Zeros hash to 0, and a run of them is best left in one piece.
-    words.iter().position(|word| hash(word) == 1).map_or(longest, |index| SHORTEST_PIECE + index * WORD)
+    words.iter().position(|word| hash(word) == 1).map_or(longest, |index| SHORTEST_PIECE + index * HASHED_BYTES)
 }
 
 #[cfg(test)]
@@ -184,12 +188,12 @@ mod tests {
         let contents = [&[][..], &noise, &repeated_noise, &zeros];
         let arena = Arena::default();
         let streams = deflate_all(&contents, &arena).unwrap();
-        for ((content, stream), most) in contents.iter().zip(streams).zip([2, 200_200, 15_000, 2_000]) {
+        for ((content, stream), max_size) in contents.iter().zip(streams).zip([2, 200_200, 15_000, 2_000]) {
             let packed = [&stream.pieces.concat()[..], &EMPTY_FINAL_BLOCK].concat();
             let mut read = Vec::new();
             flate2::bufread::DeflateDecoder::new(&packed[..]).read_to_end(&mut read).unwrap();
             assert!(read == *content);
-            assert!(packed.len() <= most, "{} bytes", packed.len());
+            assert!(packed.len() <= max_size, "{} bytes", packed.len());
         }
     }
 }

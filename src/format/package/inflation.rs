@@ -1,4 +1,5 @@
-//! How far a compressed package may inflate, so that a small file cannot fill the disk.
+//! Limits how far a compressed package (a zip or tar file) may inflate, so that a small file cannot fill the disk. Each
+//! of those readers has its own [`InflationLimit`].
 
 use std::fmt;
 
@@ -17,6 +18,7 @@ pub(super) struct InflationLimit {
 }
 
 impl InflationLimit {
+    /// Returns the most bytes that a file of this compressed size may inflate to.
     pub(super) fn for_packed_size(self, packed_size: u64) -> u64 {
         packed_size.saturating_mul(MAX_RATIO).clamp(self.floor, self.ceiling)
     }

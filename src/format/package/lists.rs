@@ -1,6 +1,9 @@
 //! Updates the files in which installers list each file of a package, with its hash and size.
 //!
 //! A revision replaces or removes one file of a package, and the lists must then say so too.
+//!
+//! Pruning device code changes a package's libraries, so that pip's and conda's lists would otherwise have the wrong
+//! hashes. `Revisions` is keyed by the index of the tar file's entry.
 
 use std::{borrow::Cow, ffi::OsStr, path::Path};
 
@@ -47,9 +50,9 @@ impl ListKind {
 }
 
 impl Tarball<'_> {
-    /// Returns the `revisions` with those added that keep the lists in this tar file true. The lists' contents must
-    /// have been read.
-    pub(super) fn with_true_lists<'r>(&self, revisions: &Revisions<'r>, arena: &'r Arena) -> Revisions<'r> {
+    /// Returns the `revisions`, and one more for each list in this tar file that names a revised file. The lists'
+    /// contents must have been read.
+    pub(super) fn with_updated_lists<'r>(&self, revisions: &Revisions<'r>, arena: &'r Arena) -> Revisions<'r> {
         let mut revisions = revisions.clone();
         for kind in ListKind::IN_ORDER {
             let by_name = self.revisions_by_name(&revisions);

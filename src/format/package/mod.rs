@@ -1,4 +1,6 @@
-//! The archives that software is shipped in: wheels, conda packages and container images.
+//! Reads and rewrites the archives that software is shipped in: Python wheels, conda packages and OCI (Docker)
+//! container images. `inspect` looks for device code in their files, and `prune` replaces those files with smaller
+//! ones.
 
 pub(crate) mod conda;
 mod deflate;

@@ -1,4 +1,7 @@
 //! Compresses and decompresses a whole tar file as a stream, with gzip or zstd.
+//!
+//! The tar file is a layer of an OCI image, the archive around such an image, or a member of a conda package. "Packed"
+//! means compressed, and "plain" uncompressed.
 
 use std::io::{self, Read, Write};
 
@@ -15,7 +18,8 @@ const GZIP_MAGIC_LENGTH: usize = 3;
 /// The block that ends a deflate stream.
 const EMPTY_FINAL_BLOCK: [u8; 2] = [3, 0];
 /// Each piece of a gzip stream is compressed by itself. Its size is fixed, so that the result does not depend on the cores.
-const GZIP_PIECE: usize = 1 << 20;
+const GZIP_PIECE_SIZE: usize = 1 << 20;
+/// The encoder gathers this many pieces for each thread before it compresses them.
 const PIECES_PER_THREAD: usize = 4;
 /// Docker and skopeo use zstd's default level.
 pub(super) const USUAL_ZSTD_LEVEL: i32 = 3;
@@ -89,7 +93,7 @@ impl<'o> GzipEncoder<'o> {
 
     fn compress_waiting(&mut self) -> io::Result<()> {
         let deflate = |piece| deflate::blocks(&[], piece, Compression::default());
-        let pieces: Vec<Vec<u8>> = self.waiting.par_chunks(GZIP_PIECE).map(deflate).collect::<io::Result<_>>()?;
+        let pieces: Vec<Vec<u8>> = self.waiting.par_chunks(GZIP_PIECE_SIZE).map(deflate).collect::<io::Result<_>>()?;
         self.checksum.update(&self.waiting);
         self.waiting.clear();
         pieces.iter().try_for_each(|piece| self.out.write_all(piece))
@@ -105,13 +109,13 @@ impl<'o> GzipEncoder<'o> {
 
 impl Write for GzipEncoder<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let batch = GZIP_PIECE * PIECES_PER_THREAD * rayon::current_num_threads();
-        let taken = bytes.len().min(batch - self.waiting.len());
-        self.waiting.extend(&bytes[..taken]);
+        let batch = GZIP_PIECE_SIZE * PIECES_PER_THREAD * rayon::current_num_threads();
+        let accepted = bytes.len().min(batch - self.waiting.len());
+        self.waiting.extend(&bytes[..accepted]);
         if self.waiting.len() == batch {
             self.compress_waiting()?;
         }
-        Ok(taken)
+        Ok(accepted)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -126,7 +130,7 @@ mod tests {
     #[test]
     fn gzip_gives_back_several_pieces_that_hardly_compress() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut plain = vec![0; 9 * GZIP_PIECE + 77];
+        let mut plain = vec![0; 9 * GZIP_PIECE_SIZE + 77];
         plain.chunks_exact_mut(100_000).for_each(|run| random.fill(&mut run[..90_000]));
         let mut packed = Vec::new();
         Packing::Gzip.write(0, &mut packed, |out| out.write_all(&plain)).unwrap();

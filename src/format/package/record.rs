@@ -1,4 +1,5 @@
-//! The `RECORD` of a wheel, or of an installed Python package.
+//! Updates the `RECORD` of a wheel, or of an installed Python package, after files have been replaced, removed or
+//! renamed.
 //!
 //! It is a CSV file with a row for each file: its name, the hash of its content in URL-safe base 64, and its size.
 
@@ -9,7 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::Revision;
 
-/// Returns the record after some files have been revised or renamed. The other rows keep their quotes and line ends.
+/// Returns the new `RECORD`. `revision_of` tells by a file's old name whether it was replaced or removed, and `rename`
+/// gives its new name. The other rows keep their quotes and line ends.
 pub(crate) fn revised<'r>(
     old: &[u8],
     mut revision_of: impl FnMut(&str) -> Option<Revision<'r>>,

@@ -3,6 +3,10 @@
 //! Each entry is a header of 512 bytes and its content, padded to a multiple of that. Further headers before it may give a
 //! long name or PAX records, among which are extended attributes. To change a file, the stream is copied byte for byte
 //! but for that file's content and size, so nothing that fatlink does not understand can be lost.
+//!
+//! "Packed" bytes are the file as it is stored, and the "plain" stream is the uncompressed one. A `Revision` replaces
+//! or removes one entry. `is_wanted` picks, by name and first bytes, the files whose content is kept. `Arena::spill`
+//! stores bytes in a temporary file, and returns them as a slice.
 
 use std::{
     cell::Cell,
@@ -19,7 +23,7 @@ use tar::EntryType;
 use super::{ContentFilter, Revision, Revisions, hex, inflation::InflationLimit, packing::Packing};
 use crate::base::{Arena, Error, ErrorKind, Result};
 
-const BLOCK: u64 = 512;
+const BLOCK_SIZE: u64 = 512;
 const MAGIC: &[u8] = b"ustar";
 const MAGIC_AT: usize = 257;
 /// This many of a file's first bytes tell whether it is a tar file.
@@ -95,9 +99,9 @@ impl<'a> Tarball<'a> {
         arena: &'a Arena,
     ) -> Result<Self> {
         let packing = Packing::of(packed);
-        let meter = Meter::for_size(packed.len() as u64);
+        let limits = ReadLimits::for_size(packed.len() as u64);
         let source = packing.reader(packed).map_err(damaged)?;
-        let mut source = MeteredReader { source, meter: &meter, hasher: with_digest.then(Sha256::new) };
+        let mut source = LimitedReader { source, limits: &limits, hasher: with_digest.then(Sha256::new) };
         let mut listed = Vec::new();
         let store = if packing == Packing::Plain {
             listed = list(&mut source, is_wanted, &mut io::sink())?;
@@ -158,18 +162,18 @@ impl<'a> Tarball<'a> {
         let mut source = io::BufReader::with_capacity(1 << 18, self.packing().reader(self.packed)?);
         let mut position = 0;
         for (&index, revision) in revisions {
-            let TarEntry { headers: place, size, has_pax_size, .. } = &self.entries[index];
-            io::copy(&mut source.by_ref().take(place.start - position), out)?;
+            let TarEntry { headers: header_range, size, has_pax_size, .. } = &self.entries[index];
+            io::copy(&mut source.by_ref().take(header_range.start - position), out)?;
             let mut headers = Vec::new();
-            source.by_ref().take(place.end - place.start).read_to_end(&mut headers)?;
-            io::copy(&mut source.by_ref().take(size.next_multiple_of(BLOCK)), &mut io::sink())?;
-            position = place.end + size.next_multiple_of(BLOCK);
+            source.by_ref().take(header_range.end - header_range.start).read_to_end(&mut headers)?;
+            io::copy(&mut source.by_ref().take(size.next_multiple_of(BLOCK_SIZE)), &mut io::sink())?;
+            position = header_range.end + size.next_multiple_of(BLOCK_SIZE);
             if let Revision::Replaced(content) = revision {
                 let new_size = content.len() as u64;
                 set_size(&mut headers, has_pax_size.then_some(*size), new_size)?;
                 out.write_all(&headers)?;
                 out.write_all(content)?;
-                io::copy(&mut io::repeat(0).take(new_size.next_multiple_of(BLOCK) - new_size), out)?;
+                io::copy(&mut io::repeat(0).take(new_size.next_multiple_of(BLOCK_SIZE) - new_size), out)?;
             }
         }
         io::copy(&mut source, out).map(drop)
@@ -178,12 +182,12 @@ impl<'a> Tarball<'a> {
 
 /// Lists the entries, each with whether its content was wanted and so has been written to the `store`.
 fn list<'a>(
-    source: &mut MeteredReader<'_>,
+    source: &mut LimitedReader<'_>,
     is_wanted: &ContentFilter,
     store: &mut dyn Write,
 ) -> Result<Vec<(TarEntry<'a>, bool)>> {
-    let meter = source.meter;
-    let failed = |cause: io::Error| meter.explain(cause);
+    let limits = source.limits;
+    let failed = |cause: io::Error| limits.explain(cause);
     let mut listed = Vec::new();
     let mut block = vec![0; 1 << 18];
     let mut start = 0;
@@ -191,7 +195,7 @@ fn list<'a>(
         let mut entry = entry.map_err(failed)?;
         let name = path_from_root(&entry.path_bytes())?;
         let size = entry.size();
-        meter.allow_content(size)?;
+        limits.allow_content(size)?;
         let records = entry.pax_extensions().map_err(failed)?.into_iter().flatten().flatten();
         let keys: Vec<&[u8]> = records.map(|record| record.key_bytes()).collect();
         let has_pax_size = keys.contains(&&b"size"[..]);
@@ -206,7 +210,7 @@ fn list<'a>(
             EntryType::Symlink => TarEntryKind::SymbolicLink(link.to_str_lossy().into_owned()),
             _ => TarEntryKind::Other,
         };
-        let headers = start..meter.position.get();
+        let headers = start..limits.position.get();
 
         let mut head = Vec::new();
         entry.by_ref().take(HEAD_SIZE as u64).read_to_end(&mut head).map_err(failed)?;
@@ -222,12 +226,12 @@ fn list<'a>(
         if length != size {
             return Err(damaged(format_args!("it ends within `{name}`")));
         }
-        start = meter.position.get().next_multiple_of(BLOCK);
-        meter.allow_headers();
+        start = limits.position.get().next_multiple_of(BLOCK_SIZE);
+        limits.allow_headers();
         listed.push((TarEntry { name, kind, size, content: None, headers, has_pax_size }, is_wanted));
     }
     // The padding at the end counts in the digest, and a compressed stream is checked only at its end.
-    meter.bound.set(meter.limit);
+    limits.bound.set(limits.limit);
     io::copy(source, &mut io::sink()).map_err(failed)?;
     Ok(listed)
 }
@@ -289,7 +293,7 @@ fn damaged(cause: impl Display) -> Error {
 }
 
 /// Counts the bytes of a plain stream, and holds the stream to the limits on its size and on its headers.
-struct Meter {
+struct ReadLimits {
     /// The number of plain bytes that have been read.
     position: Cell<u64>,
     /// The stream may not be read past this, until the next entry's header allows more.
@@ -302,7 +306,7 @@ struct Meter {
     end_of_padding: Cell<u64>,
 }
 
-impl Meter {
+impl ReadLimits {
     fn for_size(packed: u64) -> Self {
         let limit = INFLATION_LIMIT.for_packed_size(packed);
         Self {
@@ -323,7 +327,7 @@ impl Meter {
 
     /// Lets the stream be read as far as the next entry's headers may reach.
     fn allow_headers(&self) {
-        self.end_of_padding.set(self.position.get().next_multiple_of(BLOCK));
+        self.end_of_padding.set(self.position.get().next_multiple_of(BLOCK_SIZE));
         self.bound.set(self.limit.min(self.position.get() + MAX_HEADERS));
     }
 
@@ -354,21 +358,21 @@ impl Meter {
     }
 }
 
-/// A reader that reports to a [`Meter`], and may hash what it reads.
-struct MeteredReader<'m> {
+/// A reader that counts its bytes against the [`ReadLimits`], and may hash what it reads.
+struct LimitedReader<'m> {
     source: Box<dyn Read + 'm>,
-    meter: &'m Meter,
+    limits: &'m ReadLimits,
     hasher: Option<Sha256>,
 }
 
-impl Read for MeteredReader<'_> {
+impl Read for LimitedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         if count == 0 {
-            return Ok(self.meter.pad(buffer));
+            return Ok(self.limits.pad(buffer));
         }
-        self.meter.position.set(self.meter.position.get() + count as u64);
-        if self.meter.position.get() > self.meter.bound.get() {
+        self.limits.position.set(self.limits.position.get() + count as u64);
+        if self.limits.position.get() > self.limits.bound.get() {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         if let Some(hasher) = &mut self.hasher {

@@ -1,4 +1,6 @@
-//! The files that are there once tar files have been unpacked over each other, as a container image's layers are.
+//! Works out which files are there once tar files have been unpacked over each other, as an OCI (Docker) image's layers
+//! are. Nothing is written to disk. The result tells which files a container sees, and which of them `prune` must not
+//! remove.
 //!
 //! An entry replaces what has its name in the layers below, unless both are folders. The entry `.wh.NAME`, a whiteout,
 //! hides `NAME` there, and `.wh..wh..opq` hides all that is in its folder.
@@ -76,7 +78,7 @@ impl FileTree {
 
     /// Puts an entry into the tree, in the place of whatever had its path. See [`RootFilesystem::needed`] for `needed`.
     fn add(&mut self, name: &str, kind: &TarEntryKind, id: EntryId, needed: &mut HashSet<EntryId>) {
-        let path = self.place_of(name);
+        let path = self.destination_of(name);
         let node = match kind {
             TarEntryKind::Folder => {
                 self.nodes.remove(&path);
@@ -84,7 +86,7 @@ impl FileTree {
             }
             TarEntryKind::File | TarEntryKind::SparseFile => Some(FileNode::File(id)),
             TarEntryKind::HardLink(target) => {
-                let file = self.file(&self.place_of(target));
+                let file = self.file(&self.destination_of(target));
                 needed.extend(file);
                 file.map(FileNode::File)
             }
@@ -109,7 +111,7 @@ impl FileTree {
     }
 
     /// Returns the path at which an entry lands. A folder on its way may be a symbolic link, as `lib` is in Debian.
-    fn place_of(&self, name: &str) -> String {
+    fn destination_of(&self, name: &str) -> String {
         let (folder, last) = tarball::split(name);
         tarball::joined(&self.resolved(folder), last)
     }

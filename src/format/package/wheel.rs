@@ -1,8 +1,12 @@
-//! A Python wheel: a zip file with a folder `NAME-VERSION.dist-info`.
+//! Reads a Python wheel, which is a zip file with a folder `NAME-VERSION.dist-info`, and plans the changes for a copy
+//! of it.
 //!
 //! In that folder, [`RECORD`](super::record) lists each member, and `RECORD.jws` or `RECORD.p7s` signs that list.
 //! `METADATA` repeats the version.
 //! See <https://packaging.python.org/en/latest/specifications/binary-distribution-format/>.
+//!
+//! `prune` makes such copies without the device code for unwanted GPUs. A `Revision` replaces or removes one member. A
+//! label is the local part of a version, such as `sm90` in `1.0+sm90`.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Display, path::Path};
 

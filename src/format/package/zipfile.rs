@@ -1,6 +1,9 @@
 //! Reads and rewrites a zip file, which is the outer form of a wheel and of a conda package.
 //!
 //! Members that do not change are copied as they are stored.
+//!
+//! A `Revision` replaces or removes one member. An `Arena` keeps buffers alive so that results can borrow from them,
+//! and its `spill` stores the bytes in a temporary file.
 
 use std::{
     collections::BTreeMap,
@@ -21,6 +24,7 @@ use super::{
 use crate::base::{Arena, Error, Result, sys::zip_member};
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
+/// The limit on the members' total uncompressed size, so that a small file cannot fill the disk.
 const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceiling: 64 << 30 };
 /// The size up to which a member is inflated into memory. A larger one goes into a temporary file.
 const SMALL_MEMBER: u64 = 256 << 10;
@@ -29,6 +33,7 @@ const WRITE_BUFFER: usize = 256 << 10;
 pub(crate) struct ZipEntry {
     pub(crate) name: String,
     pub(crate) size: u64,
+    /// The compressed size.
     pub(crate) packed_size: u64,
     is_deflated: bool,
 }
@@ -81,8 +86,8 @@ impl<'a> ZipFile<'a> {
         is_wanted: impl Fn(&str, &[u8]) -> bool + Sync,
         arena: &'a Arena,
     ) -> Result<Vec<(usize, &'a [u8])>> {
-        let each = (0..self.members.len()).into_par_iter().with_max_len(1);
-        let inflated: Vec<_> = each.map(|index| self.inflate_one(index, &is_wanted, arena)).collect();
+        let indices = (0..self.members.len()).into_par_iter().with_max_len(1);
+        let inflated: Vec<_> = indices.map(|index| self.inflate_one(index, &is_wanted, arena)).collect();
         let mut contents = Vec::new();
         for (index, content) in inflated.into_iter().enumerate() {
             if let Some(content) = content? {
@@ -137,18 +142,20 @@ impl<'a> ZipFile<'a> {
     /// Writes one copy of the zip file for each set of changes. What their new members have in common is deflated only
     /// once.
     pub(crate) fn revised_copies(&self, change_sets: &[ZipChanges<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
-        let mut places = Vec::new();
+        let mut copy_and_member_indices = Vec::new();
         let mut contents = Vec::new();
-        for (number, changes) in change_sets.iter().enumerate() {
+        for (copy_index, changes) in change_sets.iter().enumerate() {
             for (&index, revision) in changes.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
                 let Revision::Replaced(content) = *revision else { continue };
-                places.push((number, index));
+                copy_and_member_indices.push((copy_index, index));
                 contents.push(content);
             }
         }
         let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = change_sets.iter().map(|_| BTreeMap::new()).collect();
-        for ((number, index), stream) in places.into_iter().zip(deflate::deflate_all(&contents, arena)?) {
-            deflated[number].insert(index, stream);
+        for ((copy_index, index), stream) in
+            copy_and_member_indices.into_iter().zip(deflate::deflate_all(&contents, arena)?)
+        {
+            deflated[copy_index].insert(index, stream);
         }
         let write =
             |(changes, deflated)| arena.spill(|file| self.write(changes, deflated, file).map_err(Arena::spill_failed));

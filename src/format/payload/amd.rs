@@ -1,5 +1,10 @@
-//! An AMD code object: an ELF file whose `e_flags` name the GPU, and whose notes describe the kernels in MessagePack.
-//! An image that was linked from several parts has a note for each. See <https://llvm.org/docs/AMDGPUUsage.html>.
+//! Reads the target and the kernels of an AMD code object, and checks that ROCm can load it.
+//!
+//! A code object is an ELF file whose `e_flags` name the GPU, and whose notes describe the kernels in MessagePack. One
+//! that was linked from several objects has a note for each. See <https://llvm.org/docs/AMDGPUUsage.html>.
+//!
+//! The features of a target are `xnack` and `sramecc`. A `ReadAllowance` caps the bytes that a file's tables may refer
+//! to, since they can name the same bytes many times.
 
 use foldhash::HashSet;
 use object::{
@@ -110,9 +115,9 @@ pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
         return Err(stripped("its symbol table"));
     }
     let mut allowance = ReadAllowance::new(bytes.len(), "code object");
-    let mut in_full_table = HashSet::default();
+    let mut symtab_names = HashSet::default();
     for symbol in file.symbols() {
-        in_full_table.insert(allowance.count(symbol.name_bytes().map_err(damaged)?)?);
+        symtab_names.insert(allowance.count(symbol.name_bytes().map_err(damaged)?)?);
     }
     let symbol_of = |(_, relocation): (u64, object::Relocation)| match relocation.target() {
         RelocationTarget::Symbol(index) => Some(index),
@@ -130,7 +135,7 @@ pub(crate) fn check_loadable(bytes: &[u8], target: &Target) -> Result<()> {
         }
         let Some(kernel) = name.strip_suffix(KERNEL_DESCRIPTOR_SUFFIX) else { continue };
         has_kernels = true;
-        if !in_full_table.contains(name) {
+        if !symtab_names.contains(name) {
             return Err(stripped(&format!("the symbol of `{}`", names::readable(kernel))));
         }
     }

@@ -1,7 +1,11 @@
-//! Which functions of a linked AMD code object its kernels can reach.
+//! Finds the functions of a linked AMD code object that none of its kernels can reach, by following the addresses in
+//! its machine code. A link's check of shared memory uses the result.
 //!
 //! Code gets the address of a function, or of the function's slot in the global offset table, by adding a literal to the
 //! result of `s_getpc_b64`. Any other pointer to a function lies in data, where a dynamic relocation fills it in.
+//!
+//! A kernel's descriptor is the record from which the GPU launches it. A literal is a 32-bit constant that follows its
+//! instruction.
 
 use std::ops::Range;
 
@@ -13,8 +17,8 @@ use super::{
     fingerprint::{ADDITIONS_WITHIN, is_get_pc},
 };
 
-/// The number of bytes in an instruction word.
-const WORD: u64 = 4;
+/// The number of bytes in one word of AMD's machine code.
+const INSTRUCTION_WORD_SIZE: u64 = 4;
 /// A kernel's descriptor has a symbol with the kernel's name and this suffix.
 pub(super) const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 /// The byte of a kernel's descriptor, and the bit in it, that say that the size of its stack is not known.
@@ -44,11 +48,16 @@ pub(crate) fn unreachable_functions(image: &[u8]) -> Vec<&[u8]> {
         |symbol: &&object::Symbol<'_, '_>| symbol.name_bytes().is_ok_and(|name| descriptors.contains_key(name));
     let mut pending: Vec<u64> = functions.iter().filter(is_kernel).map(ObjectSymbol::address).collect();
     let pointers = pointers(&file);
-    let states_its_stack = amd::version(image) >= Some(FIRST_VERSION_WITH_DYNAMIC_STACK);
-    if !states_its_stack || descriptors.values().any(|descriptor| has_dynamic_stack(descriptor)) {
+    let records_dynamic_stack = amd::version(image) >= Some(FIRST_VERSION_WITH_DYNAMIC_STACK);
+    if !records_dynamic_stack || descriptors.values().any(|descriptor| has_dynamic_stack(descriptor)) {
         // Only a kernel with a dynamic stack may call through a pointer that it has read from a variable.
         let offset_table = offset_table(&file);
-        pending.extend(pointers.iter().filter(|(place, _)| !offset_table.contains(place)).map(|(_, target)| target));
+        pending.extend(
+            pointers
+                .iter()
+                .filter(|(pointer_address, _)| !offset_table.contains(pointer_address))
+                .map(|(_, target)| target),
+        );
     }
 
     let mut reached = HashSet::default();
@@ -86,7 +95,11 @@ pub(super) fn pointers(file: &File<'_>) -> HashMap<u64, u64> {
         };
         base.wrapping_add_signed(relocation.addend())
     };
-    file.dynamic_relocations().into_iter().flatten().map(|(place, relocation)| (place, target(relocation))).collect()
+    file.dynamic_relocations()
+        .into_iter()
+        .flatten()
+        .map(|(pointer_address, relocation)| (pointer_address, target(relocation)))
+        .collect()
 }
 
 /// Every address that the code at `start` may compute. Each word after an `s_getpc_b64` is tried as the literal.
@@ -94,9 +107,10 @@ pub(super) fn addresses_in(code: &[u8], start: u64) -> Vec<u64> {
     let (words, _) = code.as_chunks();
     let mut addresses = Vec::new();
     for (index, _) in words.iter().enumerate().filter(|(_, word)| is_get_pc(u32::from_le_bytes(**word))) {
-        let counter = start.wrapping_add((index as u64 + 1) * WORD);
+        let program_counter = start.wrapping_add((index as u64 + 1) * INSTRUCTION_WORD_SIZE);
         let literals = words[index + 1..].iter().take(ADDITIONS_WITHIN);
-        addresses.extend(literals.map(|literal| counter.wrapping_add_signed(i32::from_le_bytes(*literal).into())));
+        addresses
+            .extend(literals.map(|literal| program_counter.wrapping_add_signed(i32::from_le_bytes(*literal).into())));
     }
     addresses
 }

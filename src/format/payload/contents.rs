@@ -1,7 +1,10 @@
-//! Hashes a device image, to tell whether two images are the same to a loader, and if not, in which part they differ.
+//! Hashes a device image, which is the code for one target, so that `fatlink diff` can tell whether two images are the
+//! same to a loader, and if not, in which function, variable or debug data they differ.
 //!
 //! nvlink leaves whatever was in memory in the value of a cubin's null symbol, and from CUDA 13 on it records its own
 //! command line in a note. So a cubin is hashed section by section, without those two and without its file offsets.
+//!
+//! A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the same bytes many times.
 
 use object::{
     LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind,
@@ -21,7 +24,7 @@ pub(crate) struct ImageHashes {
     pub(crate) whole: Hash,
     /// The hash of the debug sections.
     pub(crate) debug: Hash,
-    /// The hash of the options with which its container has it compiled.
+    /// The hash of the options that the fatbin around the image gives to whatever compiles its PTX or LTO-IR.
     pub(crate) compiler_options: Hash,
     /// The functions and variables of an ELF image.
     pub(crate) definitions: Vec<HashedDefinition>,
@@ -75,8 +78,8 @@ fn cubin_hash(image: &[u8]) -> Option<Hash> {
             hasher.update(&major.to_le_bytes()).update(&minor.to_le_bytes());
             continue;
         }
-        let null_symbol = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
-        hasher.update(object::bytes_of(&without_offset)).update(data.get(null_symbol..)?);
+        let null_symbol_size = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
+        hasher.update(object::bytes_of(&without_offset)).update(data.get(null_symbol_size..)?);
     }
     Some(hasher.finalize().into())
 }

@@ -1,8 +1,13 @@
-//! A cubin: NVIDIA machine code in an ELF file. The format is not published; this follows CUDA 12 and 13.
+//! Reads the target, the kernels and the symbols of a cubin, which is NVIDIA machine code in an ELF file. The format is
+//! not published; this follows CUDA 12 and 13.
 //!
 //! A kernel is a function symbol with a flag in `st_other`. `.nv.info`, `.nv.info.NAME` and `.nv.compat` hold
 //! attributes: a format byte, an attribute byte and a 16-bit value, which in format 4 is the length of data that
 //! follows. A kernel's shared memory is the size of `.nv.shared.NAME`.
+//!
+//! A `head` is the first bytes of a cubin, with which `inspect` avoids decompressing all of it. `Suffix::Specific` is
+//! the `a` of `sm_90a`. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the
+//! same bytes many times.
 
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
@@ -204,11 +209,11 @@ pub(crate) fn likely_head(head: &[u8]) -> usize {
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     let cubin = Cubin::parse(bytes).map_err(damaged)?;
     // The data of these attributes is the index of a kernel's symbol, and then the figure.
-    let mut figures = HashMap::default();
+    let mut values_by_kernel = HashMap::default();
     for attribute in cubin.attributes(b".nv.info", b"")? {
         if matches!(attribute.id, EIATTR_REGCOUNT | EIATTR_MIN_STACK_SIZE) {
             let mut data = Cursor::new(attribute.data, "cubin attributes");
-            figures.insert((data.u32()? as usize, attribute.id), u64::from(data.u32()?));
+            values_by_kernel.insert((data.u32()? as usize, attribute.id), u64::from(data.u32()?));
         }
     }
     let symbols = cubin.sections.symbols(Le, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
@@ -216,15 +221,15 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     let mut allowance = ReadAllowance::new(bytes.len(), "cubin");
     for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| is_kernel(symbol)) {
         let name = allowance.count(symbols.symbol_name(Le, symbol).map_err(damaged)?)?;
-        let figure = |id| figures.get(&(index, id)).copied();
+        let value_of = |id| values_by_kernel.get(&(index, id)).copied();
         let kernel_attributes = cubin.attributes(b".nv.info.", name)?;
         allowance.spend(kernel_attributes.len())?;
         // Older tools put the register count only in the top byte of the code section's `sh_info`.
         let in_header = || cubin.section(b".text.", name).map(|code| u64::from(code.sh_info(Le) >> 24));
         let parameter_size = kernel_attributes.iter().find(|attribute| attribute.id == EIATTR_CBANK_PARAM_SIZE);
         kernels.push(Kernel {
-            registers: figure(EIATTR_REGCOUNT).or_else(in_header),
-            stack: figure(EIATTR_MIN_STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
+            registers: value_of(EIATTR_REGCOUNT).or_else(in_header),
+            stack: value_of(EIATTR_MIN_STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
             shared_memory: Some(cubin.section(b".nv.shared.", name).map_or(0, |section| section.sh_size(Le))),
             parameters: Some(parameter_size.map_or(0, |attribute| attribute.value.into())),
             ..Kernel::with_symbol(name)

@@ -1,4 +1,8 @@
-//! What cubins, code objects and host files have in common: symbols with sizes, and sections that are not code.
+//! Reads what cubins, AMD code objects and the CPU's files have in common: the code that each kernel's symbol covers,
+//! and the bytes that names and debug data take. `inspect` reports both.
+//!
+//! An image is device code for one target. A `ReadAllowance` caps the bytes that a file's tables may refer to, since
+//! they can name the same bytes many times.
 
 use foldhash::HashMap;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
@@ -11,7 +15,7 @@ pub(super) fn with_code(image: &[u8], kernels: Vec<Kernel>) -> Result<Vec<Kernel
     let file = object::File::parse(image).map_err(damaged)?;
     let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut functions = HashMap::default();
-    // The full table comes last, so that its entries win.
+    // `.symtab` comes after `.dynsym`, so that its entries win.
     for symbol in file.dynamic_symbols().chain(file.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {
         let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
         let code = section.and_then(|section| section.data_range(symbol.address(), symbol.size()).ok()?);

@@ -1,4 +1,6 @@
-//! The names by which host code, or other device code, can reach into an image.
+//! Lists the names by which host code, or other device code, can reach into an image, and the names that the image
+//! needs from others. An image is device code for one target, such as a cubin, PTX or an AMD code object (`Hsaco`).
+//! Comparing these lists shows whether one image can take the place of another.
 
 use object::{Object, ObjectSymbol};
 
@@ -32,14 +34,14 @@ pub(crate) struct Interface<'a> {
 impl<'a> Interface<'a> {
     /// Reads an image's interface. Returns `None` if the image's format does not tell.
     pub(crate) fn of(image: &'a [u8]) -> Result<Option<Self>> {
-        let (addressable, symbols) = match ImageFormat::of(image) {
+        let (runtime_names, symbols) = match ImageFormat::of(image) {
             ImageFormat::Cubin => (cubin::kernels_and_variables(image)?, cubin::linker_symbols(image)?),
             ImageFormat::Ptx => (ptx::kernels_and_variables(image).collect(), ptx::symbols(image)),
             ImageFormat::Hsaco | ImageFormat::Elf => (exported(image)?, host::read::symbols(image)?),
             ImageFormat::Bitcode => (Vec::new(), host::read::symbols(image)?),
             _ => return Ok(None),
         };
-        let mut interface = Self { offered: addressable, ..Self::default() };
+        let mut interface = Self { offered: runtime_names, ..Self::default() };
         for Symbol { name, state, weak, .. } in symbols {
             match state {
                 SymbolState::Undefined if weak || is_system_call(name) => {}

@@ -2,6 +2,10 @@
 //!
 //! A cubin keeps its relocations. Other images have none for their own symbols, so their code is searched for the
 //! addresses that it computes. If neither way shows who uses a variable, every function is taken to use it.
+//!
+//! An image is device code for one target. A link's check of device variables uses the result to tell which kernels
+//! reach a variable. The graph has a node for each symbol and each section, with the indices of the nodes that it
+//! refers to. `Access` says who can write to a variable: nobody, only the host (constant memory), or kernels.
 
 use std::cell::OnceCell;
 
@@ -84,9 +88,9 @@ impl<'a> LinkedImage<'a> {
                 }
             };
             // One more node refers to all whose users are unknown, and every function refers to that node.
-            let place = nodes.len();
+            let unknown_users_node = nodes.len();
             for function in self.file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
-                nodes[function.index().0].references.push(place);
+                nodes[function.index().0].references.push(unknown_users_node);
             }
             nodes.push(SymbolNode { references: with_unknown_users, ..SymbolNode::default() });
             nodes
@@ -111,11 +115,11 @@ impl<'a> LinkedImage<'a> {
 
     /// Marks the kernels: on an AMD GPU the functions with a descriptor, and on any device OpenMP's target regions.
     fn mark_kernels(&self, nodes: &mut [SymbolNode<'a>]) {
-        let described: HashSet<&[u8]> =
+        let with_descriptor: HashSet<&[u8]> =
             nodes.iter().filter_map(|node| node.name.strip_suffix(DESCRIPTOR_SUFFIX)).collect();
         for function in self.file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
             let node = &mut nodes[function.index().0];
-            node.is_kernel = described.contains(node.name) || names::is_target_region(node.name);
+            node.is_kernel = with_descriptor.contains(node.name) || names::is_target_region(node.name);
         }
     }
 
@@ -142,8 +146,8 @@ impl<'a> LinkedImage<'a> {
             nodes[pair[1].index().0].references.push(pair[0].index().0);
         }
         let pointers = amd_calls::pointers(&self.file);
-        for (&place, &target) in &pointers {
-            if let Some(owner) = node_at(place) {
+        for (&pointer_address, &target) in &pointers {
+            if let Some(owner) = node_at(pointer_address) {
                 nodes[owner].references.extend(node_at(target));
             }
         }

@@ -3,6 +3,10 @@
 //!
 //! An image is device code for one target, such as a cubin, an AMD code object, PTX or bitcode. The functions here tell
 //! the formats apart, and the other files each know one format or answer one question.
+//!
+//! A code object (`Hsaco`) is AMD's machine code in an ELF file, and `ImageFormat::Elf` is an image for the CPU as an
+//! OpenMP device. A target is a triple and a processor, such as `sm_90`. A finished image is one that the device link
+//! has made.
 
 mod amd;
 mod amd_calls;
@@ -133,7 +137,8 @@ fn leading_version(text: &[u8]) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// Refuses a target that the user has `given`, if code in this format that was `built_for` another does not run there.
+/// Refuses the target that the user has `given`, if code in this format that was `built_for` another does not run
+/// there.
 pub(crate) fn check_runs_on(format: ImageFormat, built_for: &Target, given: &Target) -> Result<()> {
     let runs = match built_for.sm().zip(given.sm()) {
         Some((code, gpu)) if format == ImageFormat::Ptx => code.compiles_for(gpu),
@@ -159,12 +164,12 @@ pub(crate) fn described_kernels(image: &[u8], with_hashes: bool) -> Result<Optio
         },
         ..kernel
     };
-    Ok(unnamed_kernels(image)?.map(|kernels| kernels.into_iter().map(described).collect()))
+    Ok(kernels_with_code(image)?.map(|kernels| kernels.into_iter().map(described).collect()))
 }
 
 /// Returns the kernels' symbols. It spares the demangling, which takes most of the time of [`described_kernels`].
 pub(crate) fn kernel_symbols(image: &[u8]) -> Result<Vec<Vec<u8>>> {
-    Ok(unnamed_kernels(image)?.into_iter().flatten().map(|(kernel, _)| kernel.symbol.into_bytes()).collect())
+    Ok(kernels_with_code(image)?.into_iter().flatten().map(|(kernel, _)| kernel.symbol.into_bytes()).collect())
 }
 
 /// Whether a code object has functions besides its kernels, even local ones.
@@ -175,13 +180,13 @@ pub(crate) fn has_device_functions(image: &[u8]) -> bool {
 }
 
 /// Returns the kernels with their code, sorted by symbol and still without their readable names.
-fn unnamed_kernels(image: &[u8]) -> Result<Option<Vec<KernelWithCode<'_>>>> {
+fn kernels_with_code(image: &[u8]) -> Result<Option<Vec<KernelWithCode<'_>>>> {
     let mut kernels = match ImageFormat::of(image) {
         ImageFormat::Cubin => elf::with_code(image, cubin::kernels(image)?)?,
         ImageFormat::Hsaco => elf::with_code(image, amd::kernels(image)?)?,
-        ImageFormat::Elf => elf::with_code(image, portable_kernels(image)?)?,
+        ImageFormat::Elf => elf::with_code(image, bitcode_or_cpu_kernels(image)?)?,
         ImageFormat::Ptx => ptx::kernels(image).map(|(name, text)| (Kernel::with_symbol(name), Some(text))).collect(),
-        ImageFormat::Bitcode => portable_kernels(image)?.into_iter().map(|kernel| (kernel, None)).collect(),
+        ImageFormat::Bitcode => bitcode_or_cpu_kernels(image)?.into_iter().map(|kernel| (kernel, None)).collect(),
         _ => return Ok(None),
     };
     kernels.sort_by(|(a, _), (b, _)| a.symbol.cmp(&b.symbol));
@@ -191,7 +196,7 @@ fn unnamed_kernels(image: &[u8]) -> Result<Option<Vec<KernelWithCode<'_>>>> {
 
 /// Returns the kernels of bitcode, or of an image for the CPU. Bitcode marks a GPU kernel by its calling convention. On
 /// the CPU only the name tells that a function is an OpenMP target region.
-fn portable_kernels(image: &[u8]) -> Result<Vec<Kernel>> {
+fn bitcode_or_cpu_kernels(image: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernel_names: HashSet<&[u8]> = HashSet::default();
     let symbols = host::read::symbols(image)?.into_iter().filter(|symbol| symbol.function && symbol.is_defined());
     kernel_names.extend(symbols.map(|symbol| symbol.name).filter(|name| names::is_target_region(name)));

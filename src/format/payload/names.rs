@@ -1,11 +1,14 @@
-//! The names that compilers give to kernels.
+//! Takes apart the names that compilers give to kernels, to show them to users and to match them between two builds.
 //!
-//! A unit is one compiled source file, and its ID is what clang calls the CUID.
+//! A unit is one compiled source file, and its ID is what clang calls the CUID. A `static` kernel in relocatable device
+//! code gets a suffix with that ID. nvcc puts a prefix there instead: `__nv_static_`, the length of the unit's ID, and
+//! that ID between underscores.
 //!
-//! An OpenMP target region is `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, whose two IDs identify the source file on
-//! the
-//! machine that compiled it. A `static` kernel in relocatable code gets a suffix with its translation unit's ID.
-//! nvcc puts a prefix there instead: `__nv_static_`, the length of the unit's ID, and that ID between underscores.
+//! An OpenMP target region is `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, where `DEVICE` and `FILE` identify the
+//! source file on the computer that compiled it.
+//!
+//! A build ID here is either of those identifiers, which can differ between two builds of the same source. It is
+//! unrelated to ELF's build ID. A kernel's family is the template that it is an instance of.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -25,9 +28,9 @@ pub(crate) fn is_target_region(symbol: &[u8]) -> bool {
 
 /// The enclosing function and the line of an OpenMP target region.
 pub(crate) fn target_region(symbol: &str) -> Option<(&str, u32)> {
-    let (function, place) = symbol.strip_prefix(REGION_PREFIX)?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+    let (function, line_and_count) = symbol.strip_prefix(REGION_PREFIX)?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
     // Further regions on the same line are numbered.
-    let (line, count) = place.split_once('_').unwrap_or((place, "0"));
+    let (line, count) = line_and_count.split_once('_').unwrap_or((line_and_count, "0"));
     count.parse::<u32>().and(line.parse()).ok().map(|line| (function, line))
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn version(text: &[u8]) -> Option<(u32, u32)> {
     super::leading_version(tokens(text).skip_while(|token| *token != b".version").nth(1)?)
 }
 
-/// The GPU that the `.target` directive names.
+/// The GPU, such as `sm_90`, that the `.target` directive names.
 pub(super) fn sm(text: &[u8]) -> Option<Sm> {
     let operands = tokens(text).skip_while(|token| *token != b".target").skip(1).take_while(|token| token[0] != b'.');
     operands.filter_map(|token| str::from_utf8(token).ok()).find_map(Sm::parse)
@@ -102,14 +102,14 @@ fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut depth = 0_usize;
     std::iter::from_fn(move || {
         loop {
-            let through = |skip: usize, end: &[u8]| {
+            let length_through = |skip: usize, end: &[u8]| {
                 memchr::memmem::find(&text[skip..], end).map_or(text.len(), |at| skip + at + end.len())
             };
             let length = match text {
                 [] => return None,
-                [b'/', b'/', ..] => through(2, b"\n"),
-                [b'/', b'*', ..] => through(2, b"*/"),
-                [b'"', ..] => through(1, b"\""),
+                [b'/', b'/', ..] => length_through(2, b"\n"),
+                [b'/', b'*', ..] => length_through(2, b"*/"),
+                [b'"', ..] => length_through(1, b"\""),
                 [first, ..] if is_word(first) => text.iter().take_while(|byte| is_word(byte)).count(),
                 _ => 1,
             };

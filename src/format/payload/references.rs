@@ -1,4 +1,5 @@
-//! What each function and variable in a file of relocatable device code refers to.
+//! Builds the graph of what each function and variable refers to, in a file of relocatable device code (an image). A
+//! link's checks use the graph to find what the kernels reach.
 //!
 //! Where a format does not tell exactly, the graph has too many references and too many writable variables, never too few.
 
@@ -34,7 +35,7 @@ pub(crate) struct SymbolNode<'a> {
     pub(crate) name: &'a [u8],
     /// Whether the name means nothing to other files.
     pub(crate) is_local: bool,
-    /// How firmly the definition holds its name, or `None` if the file only refers to the name.
+    /// Whether the definition is weak, common or strong, or `None` if the file only refers to the name.
     pub(crate) strength: Option<Strength>,
     pub(crate) is_kernel: bool,
     pub(crate) access: Access,
@@ -71,7 +72,8 @@ fn of_bitcode(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     Some(nodes.collect())
 }
 
-/// How firmly a global of bitcode holds its name, or `None` if it is no definition for a linker.
+/// Tells whether a global of bitcode is a weak, common or strong definition. Returns `None` if it is no definition for
+/// a linker.
 pub(crate) fn strength_of(global: &Global<'_>) -> Option<Strength> {
     match global.linkage {
         _ if global.is_declaration => None,
@@ -178,15 +180,15 @@ pub(super) fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin:
 /// Returns the graph of code that cannot be read. Each symbol refers to one more node, which stands for the whole file
 /// and refers to them all.
 fn of_opaque_code<'a>(symbols: &[Symbol<'a>]) -> Vec<SymbolNode<'a>> {
-    let whole = symbols.len();
+    let file_node_index = symbols.len();
     let node = |symbol: &Symbol<'a>| SymbolNode {
         name: symbol.name,
         is_local: false,
         strength: Strength::of(symbol),
         is_kernel: symbol.is_defined() && symbol.function,
         access: if symbol.is_defined() && !symbol.function { Access::ByDevice } else { Access::None },
-        references: vec![whole],
+        references: vec![file_node_index],
     };
-    let all = SymbolNode { is_local: true, references: (0..whole).collect(), ..SymbolNode::default() };
-    symbols.iter().map(node).chain([all]).collect()
+    let file_node = SymbolNode { is_local: true, references: (0..file_node_index).collect(), ..SymbolNode::default() };
+    symbols.iter().map(node).chain([file_node]).collect()
 }

@@ -5,6 +5,11 @@
 //! `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`. One entry belongs to the host, and is empty in a finished program.
 //! The whole bundle may be compressed (`packed`), and source files are bundled as text (`text`).
 //! See <https://clang.llvm.org/docs/ClangOffloadBundler.html>.
+//!
+//! A payload is an entry's content, and for a device it is also called an image. "Plain" means uncompressed. To prune
+//! is to rewrite a bundle without the images for unwanted GPUs. HIP's old driver is clang without
+//! `--offload-new-driver`. `Read<T>` is a result together with the number of input bytes used. `Pieces` is output kept
+//! as a list of byte slices, to avoid copies. An `Arena` keeps buffers alive, so that results can borrow from them.
 
 mod packed;
 pub(crate) mod text;
@@ -108,6 +113,7 @@ pub(crate) fn device_id(kind: &str, target: &Target) -> String {
 /// The IDs in a plain bundle's header, and where their payloads lie.
 struct BundleTable<'a> {
     entries: Vec<(&'a str, Range<usize>)>,
+    /// The length of the plain bundle, up to the end of its last payload.
     length: usize,
 }
 
@@ -261,7 +267,7 @@ fn portable_version<Id>(entries: &[(Id, &[u8])]) -> u16 {
 fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
     // A library has many compressed bundles, so each one's plain bytes are freed at once.
     let arena = Arena::default();
-    if let Some(emptied) = emptied_by_its_header(bytes, pruning, &arena)? {
+    if let Some(emptied) = emptied_without_decompressing(bytes, pruning, &arena)? {
         return Ok(emptied);
     }
     let old = read(bytes, &arena)?;
@@ -289,7 +295,7 @@ fn prune<'a>(bytes: &'a [u8], pruning: &Pruning<'_>) -> Read<Pieces<'a>> {
 
 /// Prunes a compressed bundle from which every image goes, without decompressing its payloads. Returns `None` for any
 /// other bundle.
-fn emptied_by_its_header(
+fn emptied_without_decompressing(
     bytes: &[u8],
     pruning: &Pruning<'_>,
     arena: &Arena,

@@ -1,10 +1,14 @@
-//! The compressed bundle: `CCOB`, a version, a method, sizes, a hash, and then one compressed binary bundle.
+//! Reads and writes the compressed form of clang's offload bundle, which holds HIP's device code. It is the magic
+//! number `CCOB`, a version, a compression method, sizes, a hash, and then one compressed binary bundle.
 //!
 //! Version 1 stores the plain size, version 2 also the total size, and version 3 both in 64 bits. The hash is the
 //! first 8 bytes of the plain bundle's MD5.
 //!
 //! Some of LLVM's readers take a compressed bundle to end at the next `CCOB`, so a bundle that is written here holds
 //! those bytes only at its start.
+//!
+//! The "plain" bundle is the uncompressed one. It starts with a table of entries, each with an ID and the range of an
+//! image, which is the code for one GPU. `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 use std::{
     io::{self, Read},
@@ -61,13 +65,14 @@ impl BundleCompression {
         let method = (0u16..).zip(METHODS).find(|&(_, codec)| codec == self.compression.codec);
         let (method, _) =
             method.ok_or_else(|| Error::usage("a bundle is compressed with zstd or zlib, not with lz4"))?;
-        let (width, has_total) = layout(self.version)
+        let (width, has_total) = size_fields_of(self.version)
             .ok_or_else(|| Error::usage(format!("a compressed bundle has version 1, 2 or 3, not {}", self.version)))?;
         let mut hash = [0; 8];
         let stream = thread::scope(|scope| {
             scope.spawn(|| hash = hash_of(plain.iter()));
             self.compression.apply_across(plain, breaks)
         })?;
+        // The magic number, the version and the method take 8 bytes.
         let total = 8 + 2 * width + hash.len() + stream.len();
         let mut head = [COMPRESSED_MAGIC, &self.version.to_le_bytes(), &method.to_le_bytes()].concat();
         let sizes: &[usize] = if has_total { &[total, plain.len()] } else { &[plain.len()] };
@@ -90,18 +95,18 @@ impl BundleCompression {
 
 /// Returns the offset of each `CCOB`, even of one that spans two pieces.
 fn magics_in(bytes: &Pieces<'_>) -> Vec<usize> {
-    let reach = COMPRESSED_MAGIC.len() - 1;
+    let overlap = COMPRESSED_MAGIC.len() - 1;
     let mut offsets = Vec::new();
     let mut start = 0;
     // The seam holds the last bytes before a piece and the piece's first bytes.
     let mut seam = Vec::new();
     for piece in bytes.iter() {
         let seam_start = start - seam.len();
-        seam.extend(piece.iter().take(reach));
+        seam.extend(piece.iter().take(overlap));
         offsets.extend(memchr::memmem::find(&seam, COMPRESSED_MAGIC).map(|at| seam_start + at));
         offsets.extend(memchr::memmem::find_iter(piece, COMPRESSED_MAGIC).map(|at| start + at));
-        let before_next = if piece.len() < reach { &seam[..] } else { piece };
-        seam = before_next[before_next.len().saturating_sub(reach)..].to_vec();
+        let before_next = if piece.len() < overlap { &seam[..] } else { piece };
+        seam = before_next[before_next.len().saturating_sub(overlap)..].to_vec();
         start += piece.len();
     }
     offsets
@@ -109,7 +114,7 @@ fn magics_in(bytes: &Pieces<'_>) -> Vec<usize> {
 
 /// Returns the width of a version's size fields, and whether the total size is among them. Returns `None` for an
 /// unknown version.
-fn layout(version: u16) -> Option<(usize, bool)> {
+fn size_fields_of(version: u16) -> Option<(usize, bool)> {
     match version {
         1 => Some((4, false)),
         2 => Some((4, true)),
@@ -131,6 +136,7 @@ pub(crate) struct CompressedBundle<'a> {
     pub(crate) stream: SharedStream<'a>,
     /// The number of bytes that the bundle takes in its file, with its header.
     pub(super) length: usize,
+    /// The remembered result of [`Self::check_hash`].
     hash_matches: OnceLock<bool>,
 }
 
@@ -141,7 +147,8 @@ impl<'a> CompressedBundle<'a> {
         let version = cursor.u16()?;
         let method = cursor.u16()?;
         let unknown = |what: &str, number| Error::unsupported(format!("compressed bundle of unknown {what} {number}"));
-        let (width, has_total) = layout(version).ok_or_else(|| unknown("version", version).at(4))?;
+        // `at` gives an error its offset: the version lies at 4, the method at 6, and the sizes from 8 on.
+        let (width, has_total) = size_fields_of(version).ok_or_else(|| unknown("version", version).at(4))?;
         let codec = *METHODS.get(usize::from(method)).ok_or_else(|| unknown("method", method).at(6))?;
         let mut size = || if width == 4 { cursor.u32().map(u64::from) } else { cursor.u64() };
         let total = has_total.then(&mut size).transpose()?;
@@ -166,6 +173,7 @@ impl<'a> CompressedBundle<'a> {
         self.stream.compressed.codec
     }
 
+    /// Returns the settings with which a new bundle is compressed as this one is.
     pub(crate) fn packing(&self) -> BundleCompression {
         BundleCompression { version: self.version, compression: Compression { codec: self.codec(), level: None } }
     }
@@ -182,7 +190,7 @@ impl<'a> CompressedBundle<'a> {
     /// Lists the images, and decompresses little more than the header to do so. Past the first megabyte, an image is
     /// taken to have the format of an earlier one for the same triple.
     pub(super) fn images(self: &Arc<Self>, arena: &'a Arena) -> Result<Vec<StoredImage<'a>>> {
-        const ALWAYS_READ: usize = 1 << 20;
+        const ALWAYS_PROBED_BYTES: usize = 1 << 20;
         let (table, mut stream) = self.table_and_rest(arena)?;
         let mut entries = table.entries;
         entries.sort_by_key(|(_, range)| range.start);
@@ -191,7 +199,7 @@ impl<'a> CompressedBundle<'a> {
             let Some(mut image) = plain_image(id, &[], 0) else { continue };
             let earlier = images.last().filter(|earlier| earlier.target.same_triple(&image.target));
             image.format = match earlier {
-                Some(earlier) if range.start > ALWAYS_READ || range.start < stream.position => earlier.format,
+                Some(earlier) if range.start > ALWAYS_PROBED_BYTES || range.start < stream.position => earlier.format,
                 _ => ImageFormat::of(&stream.read_at(range.start, range.len().min(16 << 10))?),
             };
             image.size = range.len() as u64;

@@ -1,4 +1,5 @@
-//! The text form of clang's offload bundle, which holds preprocessed source, assembly and the like for several targets.
+//! Reads and writes the text form of clang's offload bundle, which holds preprocessed source, assembly and the like for
+//! several targets. An entry is the text for one target, and its ID names that target.
 //!
 //! Each entry lies between a `__CLANG_OFFLOAD_BUNDLE____START__ ID` line and an `__END__` line, which are comments in
 //! the file's language. The newline before each of the two lines belongs to the marker.
@@ -10,7 +11,7 @@ use super::BundleEntry;
 use crate::base::Pieces;
 use crate::base::{Cursor, Error, Result};
 
-/// Returns the text before the ID in a `START` or an `END` line.
+/// Returns the text before the ID in a marker line. `which` is `START` or `END`.
 fn marker(comment: &str, which: &str) -> String {
     format!("\n{comment} __CLANG_OFFLOAD_BUNDLE____{which}__ ")
 }
@@ -23,9 +24,9 @@ pub(crate) fn read<'a>(bytes: &'a [u8], comment: &str) -> Result<Vec<BundleEntry
     let mut cursor = Cursor::new(bytes, "text bundle");
     // An editor may have dropped the blank first line, or put a byte-order mark in its place.
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let mut first = text.strip_prefix(&start.as_bytes()[1..]).map(|rest| bytes.len() - rest.len());
+    let mut first_id_at = text.strip_prefix(&start.as_bytes()[1..]).map(|rest| bytes.len() - rest.len());
     let find_start = |rest| memmem::find(rest, start.as_bytes()).map(|at| at + start.len());
-    while let Some(skipped) = first.take().or_else(|| find_start(cursor.rest())) {
+    while let Some(skipped) = first_id_at.take().or_else(|| find_start(cursor.rest())) {
         cursor.take(skipped as u64)?;
         let entry = cursor;
         let line = memchr::memchr(b'\n', cursor.rest()).ok_or_else(|| entry.damaged("cut short in a marker"))?;

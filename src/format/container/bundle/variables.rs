@@ -1,4 +1,5 @@
-//! The environment variables by which LLVM's tools are told how to compress a bundle.
+//! Reads the environment variables by which LLVM's tools are told how to compress an offload bundle, the container of
+//! HIP's device code. fatlink obeys them in a link, and when it runs as `clang-offload-bundler`.
 
 use std::{env, str::FromStr};
 
@@ -9,6 +10,7 @@ use crate::base::Diagnostic;
 pub(crate) struct Variables {
     pub(crate) compress: Option<bool>,
     pub(crate) level: Option<i32>,
+    /// The version of the compressed bundle's format.
     pub(crate) version: Option<u16>,
     pub(crate) verbose: bool,
     /// A warning for each value that was ignored because it is no number.
@@ -28,6 +30,7 @@ impl Variables {
         variables
     }
 
+    /// Parses the variable `name`, and adds a warning if it is set to something other than a number.
     fn number<T: FromStr>(&mut self, name: &str) -> Option<T> {
         let text = env::var(name).ok()?;
         let number = text.trim().parse().ok();

@@ -1,6 +1,8 @@
-//! The fatbin entry that `nvcc --concat` writes, which compresses several images of one kind as one stream.
+//! Reads and writes the entry that `nvcc --concat` puts in a fatbin. An ordinary entry is a header and one image (a
+//! cubin or PTX), whereas this one compresses several images of one kind, its members, as one stream. "Plain" means
+//! uncompressed.
 //!
-//! In the place of its options it has a table: the number of images, the table's size, and then each image's header as
+//! Where a header has options, it has a table: the number of images, the table's size, and then each image's header as
 //! an ordinary entry would have it. In those headers, the field for the header's size holds the image's offset in the
 //! plain stream. The entry's own SM number is 0.
 
@@ -18,7 +20,7 @@ use crate::{
     },
 };
 
-/// The only known version of this entry, which is 0.1.
+/// The only known version of this entry, which is 0.1. The major number is in the high half.
 const VERSION: u32 = 0x0000_0001;
 /// The table starts with the number of images and its own size.
 const TABLE_FIELDS_SIZE: usize = 8;
@@ -47,16 +49,16 @@ pub(super) fn members<'a>(
     let mut allowance = ReadAllowance::new(plain_size, "fatbin");
     let mut members = Vec::new();
     for _ in 0..count {
-        let inner = EntryFields::read(table)?;
-        let start = inner.header_size as usize;
-        let end = usize::try_from(inner.payload_size).ok().and_then(|size| size.checked_add(start));
+        let member_fields = EntryFields::read(table)?;
+        let start = member_fields.header_size as usize;
+        let end = usize::try_from(member_fields.payload_size).ok().and_then(|size| size.checked_add(start));
         let Some(end) = end.filter(|&end| end <= plain_size) else {
             return Err(table.damaged("an image lies outside its concatenated entry"));
         };
         allowance.spend(end - start)?;
-        let header = table.take(inner.length_of_parts(table.rest()) as u64)?;
+        let header = table.take(member_fields.length_of_parts(table.rest()) as u64)?;
         let data = Data::Concatenated(Arc::clone(&stream), start..end);
-        let mut image = inner.image(header, offset, data, inner.payload_size);
+        let mut image = member_fields.image(header, offset, data, member_fields.payload_size);
         image.stored_size = stream.share_of(start..end, fields.payload_size);
         members.push(DescribedImage { header, image });
     }
@@ -78,12 +80,12 @@ pub(super) fn write<'a>(
         plain.append(entry::terminated(member.image.format(), image.into()));
         plain.align(ALIGNMENT);
         let mut header = member.header.to_vec();
-        entry::put(&mut header, entry::HEADER_SIZE_AT, &entry::field(start)?);
+        entry::put(&mut header, entry::HEADER_SIZE_AT, &entry::size_field(start)?);
         entry::put(&mut header, entry::PAYLOAD_SIZE_AT, &((plain.len() - start) as u64).to_le_bytes());
         headers.extend(header);
     }
-    let count = entry::field(members.len())?;
-    let table_size = entry::field(TABLE_FIELDS_SIZE + headers.len())?;
+    let count = entry::size_field(members.len())?;
+    let table_size = entry::size_field(TABLE_FIELDS_SIZE + headers.len())?;
     let header = [&old.header[..entry::FIELDS_SIZE], &count, &table_size, &headers].concat();
     entry::finish(header, plain, Some(compression))
 }

@@ -2,6 +2,10 @@
 //!
 //! Its header has 64 bytes of fields (kind, sizes, SM number, flags), and then perhaps a name and a block of options.
 //! The payload follows, padded to 8 bytes. Each payload is compressed on its own, or not at all. PTX ends in a NUL.
+//!
+//! That content is called an image, and "plain" means uncompressed. The parent module handles the fatbin's own header,
+//! and calls this file for each entry. A constant whose name ends in `_AT` is an offset in the entry's header. `Pieces`
+//! is output kept as a list of byte slices, to avoid copies.
 
 use std::borrow::Cow;
 
@@ -19,6 +23,7 @@ use crate::{
     },
 };
 
+/// The size of the fixed fields at the start of an entry's header.
 pub(super) const FIELDS_SIZE: usize = 64;
 /// A block of options starts with the offset and the length of its data.
 const OPTIONS_FIELDS_SIZE: usize = 8;
@@ -27,6 +32,7 @@ const KIND_PTX: u16 = 0x1;
 const KIND_CUBIN: u16 = 0x2;
 const KIND_LTO_IR: u16 = 0x8;
 const KIND_TILE_IR: u16 = 0x80;
+/// The kind of the entry that `nvcc --concat` writes, which compresses several images as one stream.
 const KIND_CONCAT: u16 = 0x100;
 /// The two bytes that follow the kind in every known entry.
 const ENTRY_VERSION: [u8; 2] = [1, 1];
@@ -225,9 +231,9 @@ impl<'a> FatbinEntry<'a> {
         let kept: Vec<&DescribedImage<'a>> =
             self.members.iter().filter(|member| stays(&member.image.label())).collect();
         let Some(first) = kept.first() else { return Ok(Pieces::default()) };
-        let is_whole = kept.len() == self.members.len();
+        let keeps_all_images = kept.len() == self.members.len();
         let can_be_rewritten = matches!(first.image.format(), ImageFormat::Cubin | ImageFormat::Ptx);
-        if is_whole && (new_compression.is_none() || !can_be_rewritten) {
+        if keeps_all_images && (new_compression.is_none() || !can_be_rewritten) {
             return Ok(self.unchanged());
         }
         let old_codec = first.image.compression();
@@ -243,7 +249,7 @@ impl<'a> FatbinEntry<'a> {
             }
         };
         // The old entry may have been compressed harder, and then stays as it is.
-        let is_no_better = is_whole
+        let is_no_better = keeps_all_images
             && old_codec.is_some()
             && old_codec == compression.map(|compression| compression.codec)
             && new.len() >= self.length();
@@ -343,12 +349,12 @@ pub(super) fn for_image<'a>(
 fn header_with_options(options: Option<&[u8]>) -> Result<Vec<u8>> {
     let mut header = vec![0; FIELDS_SIZE];
     if let Some(options) = options {
-        header.extend(field(FIELDS_SIZE + OPTIONS_FIELDS_SIZE)?);
-        header.extend(field(options.len())?);
+        header.extend(size_field(FIELDS_SIZE + OPTIONS_FIELDS_SIZE)?);
+        header.extend(size_field(options.len())?);
         header.push(0);
         header.extend(options);
         header.resize(header.len().next_multiple_of(ALIGNMENT), 0);
-        put(&mut header, OPTIONS_AT, &field(FIELDS_SIZE)?);
+        put(&mut header, OPTIONS_AT, &size_field(FIELDS_SIZE)?);
     }
     Ok(header)
 }
@@ -370,10 +376,10 @@ pub(super) fn finish(mut header: Vec<u8>, plain: Pieces<'_>, compression: Option
         compressed_size = payload.len();
     }
     payload.align(ALIGNMENT);
-    let header_size = field(header.len())?;
+    let header_size = size_field(header.len())?;
     put(&mut header, HEADER_SIZE_AT, &header_size);
     put(&mut header, PAYLOAD_SIZE_AT, &(payload.len() as u64).to_le_bytes());
-    put(&mut header, COMPRESSED_SIZE_AT, &field(compressed_size)?);
+    put(&mut header, COMPRESSED_SIZE_AT, &size_field(compressed_size)?);
     put(&mut header, FLAGS_AT, &flags.to_le_bytes());
     put(&mut header, PLAIN_SIZE_AT, &(plain_size as u64).to_le_bytes());
     let mut out = Pieces::from(header);
@@ -381,12 +387,13 @@ pub(super) fn finish(mut header: Vec<u8>, plain: Pieces<'_>, compression: Option
     Ok(out)
 }
 
+/// Overwrites the header's bytes at the offset `at`.
 pub(super) fn put(header: &mut [u8], at: usize, value: &[u8]) {
     header[at..at + value.len()].copy_from_slice(value);
 }
 
 /// Encodes a size as a field of 32 bits.
-pub(super) fn field(size: usize) -> Result<[u8; 4]> {
+pub(super) fn size_field(size: usize) -> Result<[u8; 4]> {
     u32::try_from(size).map(u32::to_le_bytes).map_err(|_| Error::limit("a compressed fatbin entry is limited to 4 GiB"))
 }
 

@@ -3,6 +3,10 @@
 //!
 //! A 16-byte header (magic, version, header size, size of the entries) is followed by the entries. An [`entry`] holds
 //! one image, or with `nvcc --concat` [several](concat) in one compressed stream.
+//!
+//! An image is the code for one GPU, such as a cubin or PTX, and an entry's `members` are its images. To prune is to
+//! rewrite a fatbin without the images for unwanted GPUs. `Read<T>` is a result together with the number of input bytes
+//! used. `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 mod concat;
 mod entry;
@@ -82,6 +86,7 @@ pub(super) fn is_emptied(bytes: &[u8]) -> bool {
     padding.is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
 }
 
+/// Returns a fatbin with no entries, followed by the [`EMPTIED_PADDING`].
 fn emptied() -> Vec<u8> {
     [&header(0)[..], &[0; EMPTIED_PADDING]].concat()
 }
@@ -145,6 +150,7 @@ fn assemble(entries: Vec<Pieces<'_>>) -> Result<Pieces<'_>> {
     Ok(out)
 }
 
+/// Returns the header of a fatbin whose entries take `entries_size` bytes.
 fn header(entries_size: usize) -> [u8; HEADER_SIZE as usize] {
     let fields = [MAGIC, &VERSION.to_le_bytes(), &HEADER_SIZE.to_le_bytes(), &(entries_size as u64).to_le_bytes()];
     let mut bytes = fields.into_iter().flatten().copied();

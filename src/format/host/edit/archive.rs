@@ -1,6 +1,8 @@
 //! Writes a static library with a symbol index, through the `ar_archive_writer` crate.
 //!
 //! Archives come in the dialects of GNU, BSD and COFF, which differ in how they store the index and long names.
+//!
+//! `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 use std::io::{self, Seek, SeekFrom, Write};
 
@@ -18,14 +20,14 @@ use crate::{
 /// The name and the content of a member to write.
 pub(crate) type NewMember<'a> = (String, Pieces<'a>);
 
-/// Writes the archive with no times or owners, in the dialect of the archive `like`, and by default in GNU's. The names may
-/// be any bytes.
+/// Writes the archive with no times or owners, in the dialect of the archive `dialect_of`, and by default in GNU's. The
+/// names may be any bytes.
 pub(crate) fn write(
     members: &[(impl AsRef<[u8]>, Pieces<'_>)],
-    like: Option<&[u8]>,
+    dialect_of: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    write_with_attributes(members, &vec![MemberAttributes::DETERMINISTIC; members.len()], like, out)
+    write_with_attributes(members, &vec![MemberAttributes::DETERMINISTIC; members.len()], dialect_of, out)
 }
 
 /// Writes the archive as [`write`] does, but with these `attributes` for the members. In the BSD dialect,
@@ -33,12 +35,12 @@ pub(crate) fn write(
 pub(crate) fn write_with_attributes(
     members: &[(impl AsRef<[u8]>, Pieces<'_>)],
     attributes: &[MemberAttributes],
-    like: Option<&[u8]>,
+    dialect_of: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     // `ar_archive_writer` takes only UTF-8, and pads a name by its characters where it should count bytes. A name that
     // is not ASCII is therefore written as a number of the same length, and is patched in afterwards.
-    let in_ascii = |(index, name): (usize, &[u8])| match str::from_utf8(name) {
+    let ascii_name = |(index, name): (usize, &[u8])| match str::from_utf8(name) {
         Ok(text) if text.is_ascii() => text.to_owned(),
         _ => {
             let number = format!("{index:0length$}", length = name.len());
@@ -46,20 +48,20 @@ pub(crate) fn write_with_attributes(
         }
     };
     let names = members.iter().map(|(name, _)| name.as_ref());
-    let stand_ins = names.clone().enumerate().map(in_ascii);
-    let with_stand_ins = stand_ins.zip(members.iter().map(|(_, bytes)| bytes));
+    let ascii_names = names.clone().enumerate().map(ascii_name);
+    let ascii_members = ascii_names.zip(members.iter().map(|(_, bytes)| bytes));
     if names.clone().all(<[u8]>::is_ascii) {
-        return write_with_ascii_names(with_stand_ins, attributes, like, out);
+        return write_with_ascii_names(ascii_members, attributes, dialect_of, out);
     }
 
     let mut archive = Vec::new();
-    write_with_ascii_names(with_stand_ins, attributes, like, &mut archive)?;
+    write_with_ascii_names(ascii_members, attributes, dialect_of, &mut archive)?;
     let written = ArchiveFile::parse(&*archive).map_err(io::Error::other)?;
-    let place_of_name = |member: archive::ArchiveMember<'_>| member.name().as_ptr().addr() - archive.as_ptr().addr();
-    let places = written.members().map(|member| member.map(place_of_name));
-    let places: Vec<usize> = places.collect::<Result<_, _>>().map_err(io::Error::other)?;
-    for (place, name) in places.into_iter().zip(names).filter(|(_, name)| !name.is_ascii()) {
-        archive[place..][..name.len()].copy_from_slice(name);
+    let offset_of_name = |member: archive::ArchiveMember<'_>| member.name().as_ptr().addr() - archive.as_ptr().addr();
+    let name_offsets = written.members().map(|member| member.map(offset_of_name));
+    let name_offsets: Vec<usize> = name_offsets.collect::<Result<_, _>>().map_err(io::Error::other)?;
+    for (name_offset, name) in name_offsets.into_iter().zip(names).filter(|(_, name)| !name.is_ascii()) {
+        archive[name_offset..][..name.len()].copy_from_slice(name);
     }
     out.write_all(&archive)
 }
@@ -67,11 +69,11 @@ pub(crate) fn write_with_attributes(
 fn write_with_ascii_names<'m, 'a: 'm>(
     members: impl Iterator<Item = (String, &'m Pieces<'a>)>,
     attributes: &[MemberAttributes],
-    like: Option<&[u8]>,
+    dialect_of: Option<&[u8]>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
-    let kind = match like.and_then(|bytes| ArchiveFile::parse(bytes).ok()).map(|archive| archive.kind()) {
+    let kind = match dialect_of.and_then(|bytes| ArchiveFile::parse(bytes).ok()).map(|archive| archive.kind()) {
         Some(archive::ArchiveKind::Bsd | archive::ArchiveKind::Bsd64) => ArchiveKind::Darwin,
         Some(archive::ArchiveKind::Coff) => ArchiveKind::Coff,
         _ => ArchiveKind::Gnu,

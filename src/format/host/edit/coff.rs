@@ -1,8 +1,12 @@
-//! Changes the sections of a COFF object.
+//! Rewrites a COFF object with sections added, removed or replaced. The parent module's `edit` calls this file, with a
+//! function that decides what becomes of each section.
 //!
 //! The file is a header, 40-byte section headers, each section's data and relocations, the symbols, and a table of the
 //! names that are longer than 8 bytes. A "big" object has a longer header, and 32-bit section numbers in its symbols.
 //! See <https://learn.microsoft.com/windows/win32/debug/pe-format>.
+//!
+//! `Pieces` is output kept as a list of byte slices, to avoid copies. A `ReadAllowance` caps the bytes that a file's
+//! tables may refer to, since they can name the same bytes many times.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,7 +22,7 @@ use super::{EditSettings, EditedSection, SectionChange, append_strings, in_place
 use crate::base::{Cursor, Error, Pieces, ReadAllowance, Result, llvm::Release};
 
 /// The size of a name field. A longer name is stored in the string table.
-const SHORT_NAME: usize = 8;
+const NAME_FIELD_SIZE: usize = 8;
 const RELOCATION_SIZE: u64 = 10;
 /// The most sections in an object that is not big. Larger numbers have special meanings.
 const MAX_SECTIONS: u32 = 0xfeff;
@@ -38,7 +42,7 @@ const AUX_HIGH_NUMBER: Range<usize> = 16..18;
 
 const IMAGE_COMDAT_SELECT_ASSOCIATIVE: u8 = 5;
 const IMAGE_SYM_CLASS_STATIC: u8 = 3;
-/// The section number -2, which marks a symbol that a linker ignores.
+/// The section number -2, which marks a symbol that a linker ignores. [`put`] truncates it to the field's width.
 const IMAGE_SYM_DEBUG: usize = usize::MAX - 1;
 
 /// The sizes and offsets that differ between a plain and a big object.
@@ -55,6 +59,7 @@ impl CoffLayout {
     const PLAIN: Self = Self { header_size: 20, section_count_at: 2, symbols_at: 8, width: 2 };
     const BIG: Self = Self { header_size: 56, section_count_at: 44, symbols_at: 48, width: 4 };
 
+    /// Returns the size of a symbol record, which is 16 bytes and the section number.
     fn symbol_size(&self) -> usize {
         16 + self.width
     }
@@ -83,7 +88,7 @@ pub(super) fn edit<'a>(
 
     let mut sections = Vec::new();
     // This list gives the new number of each old section, or `None` for a removed one.
-    let mut numbers = Vec::new();
+    let mut new_section_numbers = Vec::new();
     let mut allowance = ReadAllowance::new(object.len(), "COFF object");
     for section in object::File::parse(object)?.sections() {
         let raw = object::from_bytes::<ImageSectionHeader>(table.take(size_of::<ImageSectionHeader>() as u64)?);
@@ -98,7 +103,7 @@ pub(super) fn edit<'a>(
             SectionChange::Replace(parts) => Some(entry(in_place(parts)?, true)),
             SectionChange::Remove => None,
         };
-        numbers.push(kept.as_ref().map(|_| sections.len() + 1));
+        new_section_numbers.push(kept.as_ref().map(|_| sections.len() + 1));
         sections.extend(kept);
     }
     for (name, bytes) in &settings.added {
@@ -123,12 +128,17 @@ pub(super) fn edit<'a>(
     let mut stored = file.at(fields.u32()?.into())?;
     let count = fields.u32()?;
     let mut symbols = stored.take(u64::from(count) * layout.symbol_size() as u64)?.to_vec();
-    let long_names =
-        update_symbols(&mut symbols, layout, Cursor::new(stored.rest(), "COFF object"), &numbers, &sections)?;
+    let long_names = update_symbols(
+        &mut symbols,
+        layout,
+        Cursor::new(stored.rest(), "COFF object"),
+        &new_section_numbers,
+        &sections,
+    )?;
     let (strings, offsets) = string_table(&sections, &long_names, settings.llvm_major)?;
     for (at, name) in long_names {
-        symbols[at..at + SHORT_NAME].copy_from_slice(&match name.len() {
-            ..=SHORT_NAME => short_name(name),
+        symbols[at..at + NAME_FIELD_SIZE].copy_from_slice(&match name.len() {
+            ..=NAME_FIELD_SIZE => short_name(name),
             // A long name is four zero bytes and then its offset in the string table.
             _ => (u64::from(offsets[name]) << 32).to_le_bytes(),
         });
@@ -156,7 +166,7 @@ fn write<'a>(
     let start = layout.header_size + sections.len() * size_of::<ImageSectionHeader>();
     put(&mut header[layout.section_count_at..][..layout.width], sections.len());
     for CoffSection { header: mut section, name, content, relocations, replaced } in sections {
-        section.name = if name.len() <= SHORT_NAME { short_name(name) } else { name_reference(offsets[name]) };
+        section.name = if name.len() <= NAME_FIELD_SIZE { short_name(name) } else { name_reference(offsets[name]) };
         if replaced {
             section.size_of_raw_data.set(LE, narrow(content.len())?);
         }
@@ -179,12 +189,12 @@ fn write<'a>(
 
 /// Returns a section's relocation records. If a section has more than 65,534, the first record holds their count.
 fn relocations<'a>(header: &ImageSectionHeader, file: Cursor<'a>) -> Result<&'a [u8]> {
-    let mut first = file.at(header.pointer_to_relocations.get(LE).into())?;
+    let mut records = file.at(header.pointer_to_relocations.get(LE).into())?;
     let count = match header.number_of_relocations.get(LE) {
-        u16::MAX if header.characteristics.get(LE).0 & pe::IMAGE_SCN_LNK_NRELOC_OVFL.0 != 0 => { first }.u32()?,
+        u16::MAX if header.characteristics.get(LE).0 & pe::IMAGE_SCN_LNK_NRELOC_OVFL.0 != 0 => { records }.u32()?,
         count => count.into(),
     };
-    first.take(u64::from(count) * RELOCATION_SIZE)
+    records.take(u64::from(count) * RELOCATION_SIZE)
 }
 
 /// Gives the symbols their new section numbers. Returns the offset and the name of each symbol whose name is in the
@@ -193,11 +203,11 @@ fn update_symbols<'a>(
     symbols: &mut [u8],
     layout: &CoffLayout,
     strings: Cursor<'a>,
-    numbers: &[Option<usize>],
+    new_section_numbers: &[Option<usize>],
     sections: &[CoffSection<'_, '_>],
 ) -> Result<Vec<(usize, &'a [u8])>> {
     let size = layout.symbol_size();
-    let new_number = |old: usize| numbers.get(old.wrapping_sub(1)).copied();
+    let new_number = |old: usize| new_section_numbers.get(old.wrapping_sub(1)).copied();
     let mut long_names = Vec::new();
     let mut at = 0;
     while at < symbols.len() {
@@ -247,31 +257,31 @@ fn string_table<'n>(
     symbols: &[(usize, &'n [u8])],
     llvm_major: Option<u32>,
 ) -> Result<(Vec<u8>, Offsets<'n>)> {
-    let long = |name: &&[u8]| name.len() > SHORT_NAME;
-    let mut first: HashSet<&[u8]> = sections.iter().map(|section| section.name).filter(long).collect();
-    let mut second: Vec<&[u8]> = symbols.iter().map(|&(_, name)| name).filter(long).collect();
+    let long = |name: &&[u8]| name.len() > NAME_FIELD_SIZE;
+    let mut leading: HashSet<&[u8]> = sections.iter().map(|section| section.name).filter(long).collect();
+    let mut trailing: Vec<&[u8]> = symbols.iter().map(|&(_, name)| name).filter(long).collect();
     if !Release::of(llvm_major).coff_section_names_first {
-        first.extend(second.drain(..));
+        leading.extend(trailing.drain(..));
     }
-    second.retain(|name| !first.contains(name));
+    trailing.retain(|name| !leading.contains(name));
     let mut table = vec![0; 4];
-    let mut offsets = append_strings(&mut table, first.into_iter())?;
-    offsets.extend(append_strings(&mut table, second.into_iter())?);
+    let mut offsets = append_strings(&mut table, leading.into_iter())?;
+    offsets.extend(append_strings(&mut table, trailing.into_iter())?);
     let size = table.len();
     put(&mut table[..4], size);
     Ok((table, offsets))
 }
 
-fn short_name(name: &[u8]) -> [u8; SHORT_NAME] {
+fn short_name(name: &[u8]) -> [u8; NAME_FIELD_SIZE] {
     std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))
 }
 
 /// Returns the name field of a section whose name is in the string table. The field is a slash and a decimal offset, or
 /// two slashes and six digits in base 64.
-fn name_reference(offset: u32) -> [u8; SHORT_NAME] {
+fn name_reference(offset: u32) -> [u8; NAME_FIELD_SIZE] {
     const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     match format!("/{offset}") {
-        decimal if decimal.len() <= SHORT_NAME => short_name(decimal.as_bytes()),
+        decimal if decimal.len() <= NAME_FIELD_SIZE => short_name(decimal.as_bytes()),
         _ => std::array::from_fn(|at| if at < 2 { b'/' } else { DIGITS[(offset as usize >> (6 * (7 - at))) & 63] }),
     }
 }

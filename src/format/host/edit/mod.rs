@@ -1,6 +1,10 @@
-//! Changes finished host files: it adds, removes and replaces sections, and writes archives.
+//! Changes host files (the CPU's objects and programs) that are already written: it adds, removes and replaces
+//! sections, and writes archives.
 //!
 //! An object is laid out as `llvm-objcopy` would lay it out, because that is how LLVM's bundler makes its objects.
+//!
+//! A caller gives [`edit`] a function that decides what becomes of each section. The sections that change mostly hold
+//! containers of device code, such as fatbins. `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 pub(crate) mod archive;
 mod coff;
@@ -34,7 +38,8 @@ pub(crate) enum SectionChange<'a> {
     Replace(Vec<SectionPart<'a>>),
 }
 
-/// New content for what began `offset` bytes into a section. Code may point at that start, but at nothing inside.
+/// New content for one stretch of a section, such as one container, which began `offset` bytes into the section. Code
+/// may point at that start, but at nothing inside.
 pub(crate) struct SectionPart<'a> {
     pub(crate) offset: usize,
     pub(crate) alignment: usize,
@@ -43,7 +48,7 @@ pub(crate) struct SectionPart<'a> {
 
 #[derive(Default)]
 pub(crate) struct EditSettings<'a> {
-    /// Names and contents of sections that a link will drop.
+    /// The names and contents of the sections to add. They are marked so that a linker leaves them out of its output.
     pub(crate) added: Vec<(String, &'a [u8])>,
     /// Whether to store the zeros of a COFF object's uninitialised sections, as `llvm-objcopy` does.
     pub(crate) store_zeros: bool,

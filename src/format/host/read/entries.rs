@@ -1,4 +1,6 @@
-//! Offload entries: the host's records of the kernels and variables that it expects in the device code.
+//! Reads offload entries from an object, bitcode or a program. An offload entry is the record that clang leaves in a
+//! host object for a kernel or a device variable. The runtime looks up each entry's name in the device code. The table
+//! gives the fields of a record in order.
 //!
 //! | clang | Section | Record |
 //! |---|---|---|
@@ -8,6 +10,11 @@
 //!
 //! COFF appends `$OE` to the section's name, and Mach-O calls it `offload_entries`. Each record has a weak symbol. A
 //! finished relocatable link appends `_` and a hash to the section's name, so that later links leave it alone.
+//!
+//! A relocatable (`-r`) link is finished, or sealed, if fatlink has linked its device code. An entry array is a section
+//! of these records, and an entry's kind is its language. An `Arena` keeps buffers alive, so that results can borrow
+//! from them. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the same bytes
+//! many times.
 
 use foldhash::HashMap;
 use object::{BinaryFormat, File, Object, ObjectSection, ObjectSymbol, Section};
@@ -52,6 +59,7 @@ pub(crate) struct OffloadEntry<'a> {
     /// The kernel or variable in the device code.
     pub(crate) name: &'a [u8],
     pub(crate) kind: Option<OffloadKind>,
+    /// Which row of the table above the record follows.
     pub(crate) layout: EntryLayout,
     pub(crate) flags: u32,
     /// The size of the variable, or zero for a kernel.
@@ -196,26 +204,29 @@ fn section_entries<'a>(
 
 /// Returns the record at `offset` and its length, if one starts there.
 fn record_at<'a>(data: &Pointers<'a, '_>, offset: usize, table: EntryTable) -> Option<(OffloadEntry<'a>, usize)> {
-    let pointer = data.pointer_size();
+    let pointer_width = data.pointer_size();
     let field = |at: usize, size: usize| data.integer(offset + at, size);
-    let is_versioned = field(0, 8)? == 0 && field(VERSION_AT, 2)? == 1 && !data.is_relocated(offset + pointer);
+    // A versioned record is one of LLVM 20 or later. In the older one the second pointer, to the name, has a
+    // relocation.
+    let is_versioned = field(0, 8)? == 0 && field(VERSION_AT, 2)? == 1 && !data.is_relocated(offset + pointer_width);
     let name_at = |at: usize| {
         let rest = data.follow(offset + at)?;
         Some(&rest[..memchr::memchr(0, rest)?])
     };
     if is_versioned {
         let (kind, layout) = table.versioned(field(KIND_AT, 2)?);
-        let size = field(ADDRESS_AT + 2 * pointer, 8)?;
+        let size = field(ADDRESS_AT + 2 * pointer_width, 8)?;
         let flags = u32::try_from(field(FLAGS_AT, 4)?).ok()?;
-        let name = name_at(ADDRESS_AT + pointer)?;
+        let name = name_at(ADDRESS_AT + pointer_width)?;
         // The three pointers and the two 64-bit numbers follow the first 16 bytes.
-        let length = ADDRESS_AT + 3 * pointer + 2 * 8;
+        let length = ADDRESS_AT + 3 * pointer_width + 2 * 8;
         Some((OffloadEntry { symbol: &[], name, kind, layout, flags, size }, length))
-    } else if table.kind.is_some() && offset.is_multiple_of(pointer) {
-        let size = field(2 * pointer, pointer)?;
-        let flags = u32::try_from(field(3 * pointer, 4)?).ok()?;
-        let name = name_at(pointer)?;
-        let length = 3 * pointer + 2 * 4;
+    } else if table.kind.is_some() && offset.is_multiple_of(pointer_width) {
+        // LLVM 19's record is two pointers, a size as wide as a pointer, and two numbers of 32 bits.
+        let size = field(2 * pointer_width, pointer_width)?;
+        let flags = u32::try_from(field(3 * pointer_width, 4)?).ok()?;
+        let name = name_at(pointer_width)?;
+        let length = 3 * pointer_width + 2 * 4;
         Some((OffloadEntry { symbol: &[], name, kind: table.kind, layout: EntryLayout::Llvm19, flags, size }, length))
     } else {
         None

@@ -1,4 +1,5 @@
-//! A relocation of a pointer, whether it was stored plain or packed.
+//! Describes a relocation of a pointer in one form, whether the file stores it as an ordinary relocation or in
+//! Android's packed format. The code that follows pointers in a file's data uses this form.
 
 use object::{Relocation, RelocationTarget};
 

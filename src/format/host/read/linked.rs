@@ -1,5 +1,8 @@
-//! What inspection needs of a linked program: the slices of a universal binary, and the names of symbols and sections,
-//! which show how the program uses a GPU runtime.
+//! Reads what `fatlink inspect` needs of a linked program: the slices of Apple's universal binary, and the names of
+//! symbols and sections, which show how the program uses a GPU runtime.
+//!
+//! A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the bytes that a file's tables may
+//! refer to, since they can name the same bytes many times.
 
 use object::{
     Object, ObjectSection, ObjectSymbol,
@@ -15,9 +18,12 @@ pub(crate) fn slices(bytes: &[u8]) -> Result<Vec<(String, &[u8])>> {
         let slice = |arch: &Arch| Ok((format!("{:?}", arch.architecture()).to_lowercase(), arch.data(bytes)?));
         MachOFatFile::<Arch>::parse(bytes)?.arches().iter().map(slice).collect()
     }
-    let is_wide = object::FileKind::parse(bytes) == Ok(object::FileKind::MachOFat64);
-    let slices =
-        if is_wide { read::<object::macho::FatArch64>(bytes) } else { read::<object::macho::FatArch32>(bytes) };
+    let has_64_bit_header = object::FileKind::parse(bytes) == Ok(object::FileKind::MachOFat64);
+    let slices = if has_64_bit_header {
+        read::<object::macho::FatArch64>(bytes)
+    } else {
+        read::<object::macho::FatArch32>(bytes)
+    };
     let slices = slices.map_err(|cause| damaged(cause).at(0))?;
     let mut allowance = ReadAllowance::new(bytes.len(), "universal file");
     slices.iter().try_for_each(|(_, slice)| allowance.spend(slice.len()))?;

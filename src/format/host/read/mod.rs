@@ -1,4 +1,6 @@
-//! Reads host files: ELF, COFF and PE, Mach-O, and bitcode, behind one set of functions.
+//! Reads host files, which are the objects, libraries and programs of the CPU and not of the GPU. One set of functions
+//! serves ELF, COFF and PE, Mach-O, and bitcode. This file tells the kinds of file apart, and each submodule answers
+//! one kind of question.
 
 mod entries;
 mod fixup;
@@ -70,7 +72,8 @@ pub(crate) fn identify(bytes: &[u8]) -> FileKind {
     if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") {
         return FileKind::Archive;
     }
-    // The file types of ELF and Mach-O are small numbers, so the field's bytes can be merged whatever their order.
+    // The closure reads ELF's `e_type` (bytes 16 and 17) or Mach-O's `filetype` (bytes 12 to 15). Both are small
+    // numbers, so the field's bytes can be merged whatever their order.
     let file_type = |field: std::ops::Range<usize>| bytes.get(field).map(|field| field.iter().fold(0, |a, b| a | b));
     match Format::parse(bytes) {
         Ok(Format::Elf32 | Format::Elf64) => match file_type(16..18) {
@@ -97,6 +100,7 @@ pub(crate) fn identify(bytes: &[u8]) -> FileKind {
 
 /// A parsed file, in one of the three forms that need different readers.
 enum HostFile<'a> {
+    /// A file of machine code: ELF, COFF, PE or Mach-O.
     Native(object::File<'a>),
     Bitcode(Bitcode<'a>),
     /// The short form that a member of a Windows import library takes.

@@ -1,4 +1,6 @@
-//! What a linker reads in an object besides its symbol table.
+//! Reads what decides whether a linker loads an object and further libraries: the symbols as the linker sees them, the
+//! marks of LTO and Objective-C, and embedded options. fatlink uses these to predict which objects the CPU's linker
+//! will load.
 //!
 //! An object may carry linker options, as `#pragma comment(lib, …)` and Apple's modules put them there. COFF has a line
 //! of them in `.drectve`. ELF has library names in `.deplibs`, which only lld reads. Mach-O has one `LC_LINKER_OPTION`
@@ -22,6 +24,7 @@ const GCCPK_WEAKUNDEF: u8 = 3;
 
 /// Returns the symbols as the linker sees them. A member that is no object, such as a text file, has none.
 pub(crate) fn linker_symbols<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<Symbol<'a>>> {
+    // With `-flto`, a HIP object may be an offload bundle, which has the CPU's bitcode as one of its entries.
     let is_bundle = container::recognise(bytes) == Some(Container::Bundle);
     let bytes = if is_bundle { bundle::host_entry(bytes, arena)?.unwrap_or_default() } else { bytes };
     if !matches!(identify(bytes), FileKind::Object | FileKind::Bitcode) {
@@ -67,6 +70,7 @@ fn gcc_lto_symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
                 GCCPK_UNDEF | GCCPK_WEAKUNDEF => SymbolState::Undefined,
                 _ => SymbolState::Common,
             };
+            // The weak kinds are the odd ones, and visibility 0 is the default.
             symbols.push(Symbol { name, state, weak: kind % 2 == 1, function: false, hidden: visibility != 0 });
         }
     }

@@ -1,4 +1,7 @@
-//! A quick way past the objects that make up most of any link: those with nothing but code and data.
+//! Recognises, by its section headers alone, an object that has nothing but the CPU's code and data. Such "ordinary"
+//! objects make up most of any link, and callers skip them without reading further.
+//!
+//! An offload entry is the record that clang leaves in a host object for a kernel or a device variable.
 
 use object::{
     LittleEndian,
@@ -9,7 +12,7 @@ use object::{
 use crate::{base::ImageFormat, format::host::SHT_LLVM_OFFLOADING};
 
 /// How the names of the usual sections start, the most frequent first.
-const USUAL: [&[u8]; 17] = [
+const USUAL_SECTION_PREFIXES: [&[u8]; 17] = [
     b".text",
     b".rela",
     b".group",
@@ -42,7 +45,7 @@ pub(crate) fn is_ordinary(bytes: &[u8]) -> bool {
             // Most names differ in their second byte, which is quicker to look at than to call `memcmp`.
             // LLVM knows its device section by type, whatever its name.
             section.sh_type(endian) != SHT_LLVM_OFFLOADING
-                && USUAL.iter().any(|start| name.get(1) == start.get(1) && name.starts_with(start))
+                && USUAL_SECTION_PREFIXES.iter().any(|start| name.get(1) == start.get(1) && name.starts_with(start))
         };
         Some(sections.iter().skip(1).all(is_usual))
     };

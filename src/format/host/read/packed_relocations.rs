@@ -1,4 +1,5 @@
-//! Android's packed dynamic relocations, which lld writes for `--pack-dyn-relocs=android`.
+//! Decodes Android's packed dynamic relocations, which lld writes for `--pack-dyn-relocs=android`. They are needed to
+//! follow the pointers to device code in a linked file. A `Fixup` is a relocation's symbol and addend.
 //!
 //! After `APS2` come signed LEB128 numbers: the count, a first address, and then groups. A group has a size, flags,
 //! the fields that its relocations share, and for each relocation the other fields. Addresses and addends are stored
@@ -47,21 +48,23 @@ fn decode(file: &File<'_>, mut bytes: Bytes<'_>, has_addends: bool, visit: &mut 
     let mut next = || bytes.read_sleb128().ok();
     // A group that shares every field takes no room, so a damaged count could be huge. The pointers do take room, so
     // the largest segment bounds their number.
-    let room = file.segments().filter_map(|segment| Some(object::ObjectSegment::data(&segment).ok()?.len())).max()?;
-    let mut left = usize::try_from(next()?).ok()?.min(room / 4);
+    let largest_segment_size =
+        file.segments().filter_map(|segment| Some(object::ObjectSegment::data(&segment).ok()?.len())).max()?;
+    let mut relocations_left = usize::try_from(next()?).ok()?.min(largest_segment_size / 4);
     let mut address = next()?;
     let mut addend = 0_i64;
-    while left > 0 {
+    while relocations_left > 0 {
         let size = usize::try_from(next()?).ok()?;
         let flags = next()?;
-        left = left.checked_sub(size)?;
-        let mut shared = |wanted| if flags & wanted == wanted { next().map(Some) } else { Some(None) };
-        let step = shared(RELOCATION_GROUPED_BY_OFFSET_DELTA_FLAG)?;
-        let info = shared(RELOCATION_GROUPED_BY_INFO_FLAG)?;
-        let addend_step = shared(RELOCATION_GROUPED_BY_ADDEND_FLAG | RELOCATION_GROUP_HAS_ADDEND_FLAG)?;
+        relocations_left = relocations_left.checked_sub(size)?;
+        let mut read_if_grouped = |wanted| if flags & wanted == wanted { next().map(Some) } else { Some(None) };
+        let step = read_if_grouped(RELOCATION_GROUPED_BY_OFFSET_DELTA_FLAG)?;
+        let info = read_if_grouped(RELOCATION_GROUPED_BY_INFO_FLAG)?;
+        let addend_step = read_if_grouped(RELOCATION_GROUPED_BY_ADDEND_FLAG | RELOCATION_GROUP_HAS_ADDEND_FLAG)?;
         addend = addend.wrapping_add(addend_step.unwrap_or(0));
         for _ in 0..size {
             address = address.wrapping_add(step.or_else(&mut next)?);
+            // `r_info` has the symbol's index above its low 32 bits in ELF64, and above its low 8 bits in ELF32.
             let symbol = info.or_else(&mut next)?.cast_unsigned() >> if file.is_64() { 32 } else { 8 };
             if flags & RELOCATION_GROUP_HAS_ADDEND_FLAG == 0 {
                 addend = 0;

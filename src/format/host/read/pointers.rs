@@ -2,6 +2,10 @@
 //!
 //! In an object, a pointer is a relocation against a symbol or a section. In a linked file it is an address, which is
 //! stored in place, or in a dynamic relocation (ELF), or in the low bits of a link in a fix-up chain (Mach-O).
+//!
+//! The readers of the records that register kernels and device code use this to get from a record to the name or the
+//! code that it points at. A `Fixup` is a relocation's target and addend. A `ReadAllowance` caps the bytes that a
+//! file's tables may refer to, since they can name the same bytes many times.
 
 use object::{
     BinaryFormat, Endian, File, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, RelocationTarget,
@@ -11,7 +15,7 @@ use object::{
 use super::{fixup::Fixup, packed_relocations};
 use crate::base::{ReadAllowance, Result};
 
-/// The bits of a chained fix-up that hold its target.
+/// The bits of a Mach-O chained fix-up that hold its target.
 const CHAINED_TARGET: u64 = (1 << 36) - 1;
 /// The bit of a chained fix-up that makes it an import.
 const CHAINED_IMPORT: u64 = 1 << 63;
@@ -59,8 +63,8 @@ impl<'a, 'file> Pointers<'a, 'file> {
             pointers.relocations = dynamic_relocations(file, offset);
             return Ok(pointers.sorted());
         }
-        let has_no_records = |kind| matches!(kind, SectionKind::Text | SectionKind::Debug | SectionKind::Other);
-        for section in file.sections().filter(|section| !has_no_records(section.kind())) {
+        let is_irrelevant = |kind| matches!(kind, SectionKind::Text | SectionKind::Debug | SectionKind::Other);
+        for section in file.sections().filter(|section| !is_irrelevant(section.kind())) {
             let Some((start, size)) = section.file_range() else { continue };
             for (offset, relocation) in section.relocations() {
                 allowance.spend(pointers.pointer_size())?;
@@ -153,7 +157,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
         let address = base.wrapping_add(addend).wrapping_sub(back);
         let Some(section) = section else { return self.at_address(address).map(Pointee::Bytes) };
         let section = self.file.section_by_index(section).ok()?;
-        tail(section.data().ok()?, section.address(), address).map(Pointee::Bytes)
+        bytes_from(section.data().ok()?, section.address(), address).map(Pointee::Bytes)
     }
 
     /// Returns the bytes from an address of a linked file to the end of its segment.
@@ -170,7 +174,7 @@ impl<'a, 'file> Pointers<'a, 'file> {
 
     fn in_segment(&self, address: u64) -> Option<&'a [u8]> {
         let &(start, data) = self.segments[..self.segments.partition_point(|&(start, _)| start <= address)].last()?;
-        tail(data, start, address)
+        bytes_from(data, start, address)
     }
 }
 
@@ -184,6 +188,6 @@ fn dynamic_relocations(file: &File<'_>, offset: impl Fn(u64) -> Option<u64>) -> 
 }
 
 /// Returns the bytes from `address` on, of `data` that is loaded at `start`.
-fn tail(data: &[u8], start: u64, address: u64) -> Option<&[u8]> {
+fn bytes_from(data: &[u8], start: u64, address: u64) -> Option<&[u8]> {
     data.get(usize::try_from(address.checked_sub(start)?).ok()?..).filter(|rest| !rest.is_empty())
 }

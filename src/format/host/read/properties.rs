@@ -1,4 +1,7 @@
-//! What a host file says about its machine, its compiler and its source.
+//! Reads what a host file (an object or a program for the CPU) says about its machine, its compiler, its source and its
+//! size in memory.
+//!
+//! A `Machine` is the CPU, the triple and the object format, which any object that fatlink adds to the link must share.
 
 use std::borrow::Cow;
 

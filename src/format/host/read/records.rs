@@ -1,4 +1,5 @@
-//! The records that a program hands to a runtime to register its device code.
+//! Finds the registration records in an object or a program. A program hands these structures to a runtime at start-up,
+//! to tell it where the device code is. `inspect` and `prune` use them to learn which code the runtime will be given.
 //!
 //! | Runtime | Record | Where |
 //! |---|---|---|
@@ -7,6 +8,10 @@
 //!
 //! An OpenMP image is four pointers: the bounds of its code, and of the entries. Its record has no magic number and,
 //! once stripped, no name, so it is known by where it leads.
+//!
+//! A fat binary is a container with the images for all GPUs, and an image is the code for one. The entries are OpenMP's
+//! table of kernels and variables. A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the
+//! bytes that a file's tables may refer to, since they can name the same bytes many times.
 
 use std::ops::Range;
 
@@ -23,6 +28,7 @@ const MAGICS: [(OffloadKind, u32, &[u64]); 2] =
     [(OffloadKind::Cuda, 0x4662_43b1, &[1, 2]), (OffloadKind::Hip, 0x4849_5046, &[1])];
 /// The version of the record that a CUDA device link writes.
 const CUDA_DEVICE_LINK_VERSION: u64 = 2;
+/// A larger count than this shows that the bytes are no OpenMP record.
 const MAX_OPENMP_IMAGES: u64 = 1 << 16;
 
 /// Where a record's pointer leads.
@@ -179,6 +185,7 @@ impl RecordReader<'_, '_> {
             if !is_known {
                 return;
             }
+            // A record is the magic number and the version, in 8 bytes, and two pointers.
             offset += 8 + 2 * self.data.pointer_size();
         }
     }
@@ -210,21 +217,21 @@ impl RecordReader<'_, '_> {
         candidates
     }
 
-    /// Reads the OpenMP record at `offset`. The bytes count as one only if their first image starts at a `known`
+    /// Reads the OpenMP record at `offset`. The bytes count as one only if their first image starts at a `image_starts`
     /// offset.
-    fn openmp(&self, offset: usize, known: &[usize]) -> Option<OpenMpRecord> {
-        let pointer = self.data.pointer_size();
+    fn openmp(&self, offset: usize, image_starts: &[usize]) -> Option<OpenMpRecord> {
+        let pointer_width = self.data.pointer_size();
         let count = self.data.integer(offset, 4).filter(|count| (1..=MAX_OPENMP_IMAGES).contains(count))?;
         // The padding tells a count from the low half of a pointer.
-        let is_padded = self.data.integer(offset + 4, pointer - 4) == Some(0) && !self.data.is_relocated(offset);
+        let is_padded = self.data.integer(offset + 4, pointer_width - 4) == Some(0) && !self.data.is_relocated(offset);
         if !is_padded {
             return None;
         }
-        let images = self.follow(offset + pointer, 0)?;
-        known.binary_search(&self.follow(images, 0)?).ok()?;
+        let images = self.follow(offset + pointer_width, 0)?;
+        image_starts.binary_search(&self.follow(images, 0)?).ok()?;
         let image = |index| {
-            let at = images + index * 4 * pointer;
-            Some(self.follow(at, 0)?..self.follow(at + pointer, 1)? + 1)
+            let at = images + index * 4 * pointer_width;
+            Some(self.follow(at, 0)?..self.follow(at + pointer_width, 1)? + 1)
         };
         Some(OpenMpRecord { offset, list: images, images: (0..usize::try_from(count).ok()?).map(image).collect() })
     }

@@ -1,8 +1,14 @@
-//! The sections of a host file that hold device code.
+//! Finds the sections that hold device code in a host file, which is an object, bitcode or a program for the CPU, and
+//! tells what each is for.
 //!
 //! `.llvm.offloading` serves twice. A compiler puts unlinked code there and marks it for removal from the program
 //! (`SHF_EXCLUDE`, `IMAGE_SCN_LNK_REMOVE`, or the `__LLVM` segment); a registration object puts finished OpenMP images
 //! there and has it loaded. Windows linkers cut section names to eight bytes.
+//!
+//! An image is the code for one target, and is finished once the device link has made it. A container (offload binary,
+//! bundle or fatbin) holds images. The registration object is the one that a link adds to hand them to the runtime.
+//! HIP's old driver is clang without `--offload-new-driver`. An `Arena` keeps buffers alive, so that results can borrow
+//! from them.
 
 use std::borrow::Cow;
 
@@ -159,8 +165,8 @@ fn role(name: &[u8], is_dropped: bool) -> Option<SectionRole> {
         b"__nv_relfatbin" | b"__nv_rel" => SectionRole::NvccRelocatable,
         _ if name.starts_with(OLD_DRIVER_PREFIX.as_bytes()) => {
             // Intel's compilers give such a name to the section of their finished images too.
-            let is_intels = name.contains_str("__sycl-") || name.contains_str("-spir64");
-            if is_intels && !is_dropped { SectionRole::Finished } else { SectionRole::OldDriver }
+            let is_from_intel = name.contains_str("__sycl-") || name.contains_str("-spir64");
+            if is_from_intel && !is_dropped { SectionRole::Finished } else { SectionRole::OldDriver }
         }
         _ if name.starts_with(b".gnu.offload_lto_") => SectionRole::Foreign,
         _ => return None,

@@ -1,5 +1,6 @@
-//! What a dynamic library defines and needs: an ELF library with its symbol versions, a DLL, a dylib, or the text stub
-//! (`.tbd`) that stands for a dylib in Apple's SDKs.
+//! Reads what a dynamic library defines and needs, so that fatlink can predict how the CPU's linker will resolve
+//! symbols. The library may be an ELF file with symbol versions, a DLL, a dylib, or the text stub (`.tbd`) that stands
+//! for a dylib in Apple's SDKs.
 
 use bstr::ByteSlice;
 use object::{
@@ -26,25 +27,27 @@ pub(crate) fn is_text_stub(bytes: &[u8]) -> bool {
     head.starts_with(b"---") || (head.trim_ascii_start().starts_with(b"{") && bytes.contains_str("tapi_tbd_version"))
 }
 
-/// Reads a dynamic library. With `plain_references`, a reference to `name@VERSION` is listed as one to `name` too.
+/// Reads a dynamic library. If `with_unversioned_references` is set, a reference to `name@VERSION` is listed as one to
+/// `name` too.
 pub(crate) fn shared_library<'a>(
     bytes: &'a [u8],
-    plain_references: bool,
+    with_unversioned_references: bool,
     arena: &'a Arena,
 ) -> Result<SharedLibrary<'a>> {
     if is_text_stub(bytes) {
         return Ok(SharedLibrary { symbols: stub_symbols(bytes), ..SharedLibrary::default() });
     }
     let symbols = match File::parse(bytes)? {
-        File::Elf32(elf) => return read_elf(&elf, plain_references, arena),
-        File::Elf64(elf) => return read_elf(&elf, plain_references, arena),
+        File::Elf32(elf) => return read_elf(&elf, with_unversioned_references, arena),
+        File::Elf64(elf) => return read_elf(&elf, with_unversioned_references, arena),
         // Outside ELF, a library's undefined symbols play no part in a link.
         _ => symbols(bytes)?.into_iter().filter(Symbol::is_defined).collect(),
     };
     Ok(SharedLibrary { symbols, ..SharedLibrary::default() })
 }
 
-/// Returns the definitions that a file gives to a link which takes its symbols and none of its content.
+/// Returns the definitions that a file gives to a link which takes its symbols and none of its content, as
+/// `--just-symbols` does.
 pub(crate) fn lent_symbols(bytes: &[u8]) -> Result<SharedLibrary<'_>> {
     let symbols = if is_text_stub(bytes) {
         stub_symbols(bytes)
@@ -84,7 +87,7 @@ fn dynamic_names<'a>(file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>) -
 /// by `name` as well.
 fn read_elf<'a>(
     file: &ElfFile<'a, impl FileHeader<Endian = Endianness>>,
-    plain_references: bool,
+    with_unversioned_references: bool,
     arena: &'a Arena,
 ) -> Result<SharedLibrary<'a>> {
     let mut library = dynamic_names(file)?;
@@ -97,7 +100,8 @@ fn read_elf<'a>(
     for (stored, symbol) in globals.zip(symbols(file.data())?) {
         let index = versions.version_index(endian, stored.index());
         let version = versions.version(index.index())?;
-        let is_default = if symbol.is_defined() { !index.is_hidden() } else { version.is_none() || plain_references };
+        let is_default =
+            if symbol.is_defined() { !index.is_hidden() } else { version.is_none() || with_unversioned_references };
         if is_default {
             library.symbols.push(symbol);
         }

@@ -1,4 +1,8 @@
-//! The global symbols of a host file.
+//! Reads the global symbols of a host file, which is an object, bitcode, a library or a program for the CPU, into one
+//! form for all formats.
+//!
+//! A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the bytes that a file's tables may
+//! refer to, since they can name the same bytes many times.
 
 use object::{
     BinaryFormat, File, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex, SymbolKind,
@@ -33,7 +37,7 @@ fn definition(name: &[u8], function: bool) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Defined, weak: false, function, hidden: false }
 }
 
-fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut ReadAllowance) -> Result<Symbol<'a>> {
+fn to_symbol<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut ReadAllowance) -> Result<Symbol<'a>> {
     let is_macho = matches!(symbol.flags(), object::SymbolFlags::MachO { .. });
     // Mach-O writes a common symbol as an undefined one with a size.
     let state = if symbol.is_common() || (is_macho && symbol.is_undefined() && symbol.address() != 0) {
@@ -52,7 +56,7 @@ fn collect<'a>(
     symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
     allowance: &mut ReadAllowance,
 ) -> Result<Vec<Symbol<'a>>> {
-    symbols.filter(ObjectSymbol::is_global).map(|symbol| convert(&symbol, allowance)).collect()
+    symbols.filter(ObjectSymbol::is_global).map(|symbol| to_symbol(&symbol, allowance)).collect()
 }
 
 /// Returns the global symbols of a COFF object.
@@ -67,7 +71,7 @@ fn coff_symbols<'a, Header: CoffHeader>(
     let globals = file.symbols().filter(ObjectSymbol::is_global);
     globals
         .map(|stored| {
-            let mut symbol = convert(&stored, allowance)?;
+            let mut symbol = to_symbol(&stored, allowance)?;
             if stored.coff_symbol().has_aux_weak_external() {
                 let fallback: SymbolIndex = table.aux_weak_external(stored.index()).map_err(damaged)?.default_symbol();
                 let in_section = file.symbol_by_index(fallback).map_err(damaged)?.section_index().is_some();
@@ -103,10 +107,10 @@ pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
     let symbols = file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data);
     let variables = symbols.filter_map(|symbol| {
         let section = file.section_by_index(symbol.section_index()?).ok()?;
-        let is_relocated_only = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
+        let is_relro = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
         let is_read_only = matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
         let name = allowance.count(symbol.name_bytes().ok()?).ok()?;
-        Some(HostVariable { name, is_constant: is_read_only || is_relocated_only })
+        Some(HostVariable { name, is_constant: is_read_only || is_relro })
     });
     variables.collect()
 }

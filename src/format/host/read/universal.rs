@@ -1,4 +1,6 @@
 //! Picks the slice that a linker takes from Apple's universal file, which holds one file for each CPU.
+//!
+//! A slice is one of those files. fatlink reads the same slice as the linker will, to predict what the link loads.
 
 use object::{
     macho::{FatArch32, FatArch64},
@@ -14,7 +16,8 @@ pub(crate) fn slice_for<'a>(bytes: &'a [u8], architecture: Option<&str>) -> Opti
         let slices = MachOFatFile::<Slice>::parse(bytes).ok()?.arches();
         let Some((cpu, subtype)) = wanted else { return slices.first()?.data(bytes).ok() };
         let same_cpu = slices.iter().filter(|slice| slice.cputype().0 == cpu);
-        // The key is false, and so least, for the slice whose subtype is the wanted one.
+        // The key is false, and so least, for the slice whose subtype is the wanted one. Only the subtype's low byte is
+        // compared, since its high bits are capability flags.
         same_cpu.min_by_key(|slice| slice.cpusubtype().0 & 0xff != subtype)?.data(bytes).ok()
     }
     let wanted = CPUS.iter().find_map(|cpu| {

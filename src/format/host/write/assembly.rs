@@ -2,6 +2,10 @@
 //!
 //! The directives hold no instruction, and leave the byte order and the size of a pointer to the assembler, so they
 //! suit any CPU.
+//!
+//! The plan lists the sections, symbols and constructor of a host object, such as the one that registers device code,
+//! in terms of no object format. This file serves a CPU for which fatlink cannot write the object itself. The plan's
+//! arrays are sections that the linker joins from all objects, and their bounds are `__start_NAME` and `__stop_NAME`.
 
 use object::{SectionFlags, SectionKind, elf};
 
@@ -12,7 +16,7 @@ use super::{
 };
 use crate::base::{Error, Result};
 
-/// An assembler symbol that must be set before the first line.
+/// The assembler symbol for the size of a pointer. The caller must set it before the first directive.
 pub(crate) const POINTER_SIZE: &str = ".Lpointer_size";
 
 #[derive(Default)]
@@ -27,7 +31,7 @@ pub(crate) struct Assembly<'p> {
 pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     let mut out = Assembly::default();
     for section in &plan.sections {
-        out.enter(&Elf.section(section.purpose), section.alignment);
+        out.push_section(&Elf.section(section.purpose), section.alignment);
         section.items.iter().try_for_each(|item| out.item(item))?;
         out.line(".popsection");
     }
@@ -40,7 +44,7 @@ pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     // An empty part of each array makes the linker define the array's bounds even if no input has a record.
     for array in plan.arrays() {
         let label = format!("fatlink_empty_{}", array.name);
-        out.enter(&SectionSpec::new(array.name, SectionKind::ReadOnlyData), 4);
+        out.push_section(&SectionSpec::new(array.name, SectionKind::ReadOnlyData), 4);
         out.lines.extend([format!("{label}:"), ".popsection".into()]);
         out.lines.extend(array.bounds().map(|bound| format!(".hidden {bound}")));
         kept.push(label);
@@ -52,12 +56,12 @@ pub(crate) fn assembly<'p>(plan: &'p ObjectPlan<'_>) -> Result<Assembly<'p>> {
     }
     // Not every assembler has a relocation that changes nothing, so real pointers behind the tables keep these symbols
     // alive.
-    out.enter(&Elf.section(super::SectionPurpose::Constants), 8);
+    out.push_section(&Elf.section(super::SectionPurpose::Constants), 8);
     out.lines.extend(kept.iter().map(|name| format!(".dc.a {name}")));
     out.line(".popsection");
     if let Some(constructor) = &plan.constructor {
         out.line(format!(".pushsection {CONSTRUCTOR_SECTION},\"aw\",%init_array"));
-        out.word(&quoted(constructor)?);
+        out.pointer_sized(&quoted(constructor)?);
         out.line(".popsection");
     }
     Ok(out)
@@ -69,7 +73,7 @@ impl<'p> Assembly<'p> {
     }
 
     /// Starts a section, which the caller ends with `.popsection`.
-    fn enter(&mut self, spec: &SectionSpec, alignment: u64) {
+    fn push_section(&mut self, spec: &SectionSpec, alignment: u64) {
         let (flags, section_type) = match (spec.kind, spec.flags) {
             (_, SectionFlags::Elf { sh_type, .. }) if sh_type != elf::SHT_PROGBITS => {
                 ("a", format!("{:#x}", sh_type.0))
@@ -83,7 +87,7 @@ impl<'p> Assembly<'p> {
     }
 
     /// Adds an aligned value of a pointer's size.
-    fn word(&mut self, value: &str) {
+    fn pointer_sized(&mut self, value: &str) {
         self.lines.extend([format!(".balign {POINTER_SIZE}"), format!(".dc.a {value}")]);
     }
 
@@ -98,13 +102,13 @@ impl<'p> Assembly<'p> {
                 }
             }
             SectionItem::U32(value) => self.line(format!(".4byte {value}")),
-            SectionItem::Word(value) => self.word(&value.to_string()),
+            SectionItem::Word(value) => self.pointer_sized(&value.to_string()),
             SectionItem::ZeroWords(count) => self.line(format!(".zero {count} * {POINTER_SIZE}")),
             SectionItem::Pointer(PointerTarget::Symbol(name, offset)) => {
-                self.word(&format!("{} + {offset}", quoted(name)?))
+                self.pointer_sized(&format!("{} + {offset}", quoted(name)?))
             }
-            SectionItem::Pointer(PointerTarget::Start(array)) => self.word(&array.bounds()[0]),
-            SectionItem::Pointer(PointerTarget::End(array)) => self.word(&array.bounds()[1]),
+            SectionItem::Pointer(PointerTarget::Start(array)) => self.pointer_sized(&array.bounds()[0]),
+            SectionItem::Pointer(PointerTarget::End(array)) => self.pointer_sized(&array.bounds()[1]),
         }
         Ok(())
     }

@@ -1,5 +1,10 @@
 //! Turns an [`ObjectPlan`] into an object file. This is the part that is the same for ELF, COFF and Mach-O, and each of
 //! those supplies its [`FormatRules`].
+//!
+//! The plan lists the sections, symbols and constructor of a host object, such as the one that registers device code,
+//! in terms of no object format. Its `code` is a precompiled object whose functions are copied in. A `LinkerArray` is a
+//! section that the linker joins from all objects, and its bounds are the symbols at its two ends. An image is device
+//! code for one target. `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 use foldhash::HashMap;
 use object::{
@@ -99,7 +104,7 @@ impl<'m> ObjectBuilder<'m> {
             if section.purpose == SectionPurpose::Zeroed {
                 self.object.append_section_bss(id, content.size as u64, section.alignment);
             } else if matches!(section.purpose, SectionPurpose::Images(..) | SectionPurpose::Unlinked) {
-                self.object.set_section_data(id, output.stand_in_for(content.bytes), section.alignment);
+                self.object.set_section_data(id, output.placeholder_for(content.bytes), section.alignment);
             } else {
                 self.object.set_section_data(id, content.bytes.joined().into_owned(), section.alignment);
             }
@@ -149,9 +154,10 @@ impl<'m> ObjectBuilder<'m> {
     /// Copies the code and unwind tables of a compiled object. They must be the first sections: a Mach-O unwind
     /// table holds addresses within its object, which stay right only if the code stays at address 0.
     fn copy_code(&mut self, code: &[u8]) -> Result<()> {
-        const WANTED: [&str; 6] = [".text", ".eh_frame", ".xdata", ".pdata", "__text", "__compact_unwind"];
+        const CODE_SECTIONS: [&str; 6] = [".text", ".eh_frame", ".xdata", ".pdata", "__text", "__compact_unwind"];
         let file = object::File::parse(code)?;
-        let wanted = || file.sections().filter(|section| section.name().is_ok_and(|name| WANTED.contains(&name)));
+        let wanted =
+            || file.sections().filter(|section| section.name().is_ok_and(|name| CODE_SECTIONS.contains(&name)));
         let mut sections = HashMap::default();
         for section in wanted() {
             let segment = section.segment_name_bytes()?.unwrap_or_default().to_vec();
@@ -311,22 +317,21 @@ impl<'p> SectionContent<'p> {
     }
 }
 
-/// The buffer that receives the file without copying its images.
-///
-/// The `object` crate wants each section as one slice, so for images it is given a stand-in: zeros that nobody reads or
-/// writes, and that therefore take no memory. When a stand-in arrives here, the real pieces go out in its place.
+/// The buffer that receives the file without copying its images. The `object` crate wants each section as one slice, so
+/// for images it is given a placeholder: zeros that nobody reads or writes, and that therefore take no memory. When a
+/// placeholder arrives here, the real pieces go out in its place.
 #[derive(Default)]
 struct PieceWriter<'p> {
     pieces: Pieces<'p>,
-    /// The real content of each stand-in, by the stand-in's address.
-    stand_ins: HashMap<*const u8, Pieces<'p>>,
+    /// The real content of each placeholder, by the placeholder's address.
+    placeholders: HashMap<*const u8, Pieces<'p>>,
 }
 
 impl<'p> PieceWriter<'p> {
-    fn stand_in_for(&mut self, content: Pieces<'p>) -> Vec<u8> {
+    fn placeholder_for(&mut self, content: Pieces<'p>) -> Vec<u8> {
         let zeros = vec![0; content.len()];
         if !zeros.is_empty() {
-            self.stand_ins.insert(zeros.as_ptr(), content);
+            self.placeholders.insert(zeros.as_ptr(), content);
         }
         zeros
     }
@@ -338,7 +343,7 @@ impl WritableBuffer for PieceWriter<'_> {
     }
 
     fn write_bytes(&mut self, bytes: &[u8]) {
-        match self.stand_ins.remove(&bytes.as_ptr()) {
+        match self.placeholders.remove(&bytes.as_ptr()) {
             Some(content) => self.pieces.append(content),
             None => self.pieces.push(bytes.to_vec()),
         }

@@ -1,4 +1,6 @@
-//! The rules for writing an [`ObjectPlan`] as a COFF object, for MSVC and MinGW targets.
+//! Gives the rules for writing an [`ObjectPlan`] as a COFF object, for MSVC and MinGW targets. The plan lists the
+//! sections, symbols and constructor of a host object, such as the one that registers device code, in terms of no
+//! object format. An offload entry is the record that clang leaves in a host object for a kernel or a device variable.
 //!
 //! The linker joins the sections whose names agree up to a `$`, sorted by what follows it. Compilers put their offload
 //! entries in `NAME$OE`, so labels in `NAME$OA` and `NAME$OZ` enclose them.
@@ -44,8 +46,9 @@ impl FormatRules for Coff {
         }
     }
 
-    /// The labels are local, so that two registration objects can be linked together. Each lies beside a zeroed
-    /// record, because `/OPT:REF` drops an empty section and its label with it.
+    /// Defines the labels at the two ends of an array of entries. They are local, so that two objects that fatlink has
+    /// written can be linked together. Each lies beside a zeroed record, because `/OPT:REF` drops an empty section and
+    /// its label with it.
     fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]> {
         let [start, stop] = array.bounds();
         Ok([(start, "OA", array.record_size), (stop, "OZ", 0)].map(|(label, suffix, offset)| {

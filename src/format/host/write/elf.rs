@@ -1,9 +1,14 @@
-//! The rules for writing an [`ObjectPlan`] as an ELF object.
+//! Gives the rules for writing an [`ObjectPlan`] as an ELF object. The plan lists the sections, symbols and constructor
+//! of a host object, such as the one that registers device code, in terms of no object format.
 //!
 //! The linker joins the sections of one name, and defines `__start_NAME` and `__stop_NAME` if the name is a C
 //! identifier and such a section exists. A reference to those two does not reliably protect the section from
 //! `--gc-sections`, so the constructor's slot, which is always kept, refers to every record with a relocation that
 //! changes no byte.
+//!
+//! The records are clang's offload entries, one for each kernel and device variable. An array is the section of them
+//! that the linker joins, and its bounds are the two symbols above. The constructor's slot is its pointer in
+//! `.init_array`.
 
 use object::{
     BinaryFormat, FileFlags, RelocationFlags, SectionFlags, SectionKind, SymbolFlags, SymbolScope, elf,
@@ -109,6 +114,7 @@ fn keep_alive(out: &mut ObjectBuilder<'_>, plan: &ObjectPlan<'_>, root: SectionI
 /// Sets `e_flags`, and declares a stack that is not executable and the CPU's protections of control flow. A program has
 /// a protection only if all its objects declare it, and the plan's code is fit for all of them.
 fn mark_file(out: &mut ObjectBuilder<'_>) {
+    // The first two are bits of the GNU property for x86-64 and for AArch64. The other two are values of `e_flags`.
     const IBT_AND_SHSTK: u32 = 0b11;
     const BTI_PAC_AND_GCS: u32 = 0b111;
     const PPC64_ELF_V2: u32 = 2;

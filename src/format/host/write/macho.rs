@@ -1,4 +1,6 @@
-//! The rules for writing an [`ObjectPlan`] as a Mach-O object.
+//! Gives the rules for writing an [`ObjectPlan`] as a Mach-O object. The plan lists the sections, symbols and
+//! constructor of a host object, such as the one that registers device code, in terms of no object format. An offload
+//! entry is the record that clang leaves in a host object for a kernel or a device variable.
 //!
 //! The linker resolves `section$start$SEGMENT$section` and `section$end$SEGMENT$section`, to an empty range if there
 //! is no such section. `-dead_strip` works symbol by symbol and does not count those two as references, so the object
@@ -27,7 +29,7 @@ impl FormatRules for MachO {
         BinaryFormat::MachO
     }
 
-    /// File offsets have 32 bits, and the tables follow the sections.
+    /// File offsets have 32 bits, and 64 MiB are left for the tables that follow the sections.
     fn size_limit(&self) -> Option<usize> {
         Some(u32::MAX as usize - (64 << 20))
     }

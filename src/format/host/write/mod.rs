@@ -1,4 +1,9 @@
-//! Writes host objects: an [`ObjectPlan`] becomes ELF, COFF or Mach-O.
+//! Writes a new host object, which is one for the CPU, as ELF, COFF or Mach-O. Its main use is the object that embeds
+//! device code in a program and registers it with the runtime.
+//!
+//! An [`ObjectPlan`] lists the object's sections and symbols in terms of no format, and the `Machine` gives the CPU and
+//! the format. An image is device code for one target. `Pieces` is output kept as a list of byte slices, to avoid
+//! copies.
 
 mod assembly;
 mod builder;

@@ -1,6 +1,11 @@
-//! What an object is to hold, in terms that every object format has.
+//! Describes a host object (one for the CPU) that is to be written, in terms that ELF, COFF and Mach-O all have. The
+//! code in `registration/` fills in an [`ObjectPlan`], and the other files of this folder write it.
 //!
 //! Symbol names are as stored in the file; [`c_name`] gives the stored form of a C name.
+//!
+//! An image is device code for one target, and is finished once the device link has made it. A fat binary or an offload
+//! binary is a container of images. A word has the size of a pointer. `Pieces` is output kept as a list of byte slices,
+//! to avoid copies.
 
 use crate::base::{
     OffloadKind, Pieces,
@@ -44,6 +49,7 @@ impl<'a> ObjectPlan<'a> {
     }
 }
 
+/// A hidden global symbol `name` at the address of the plan's symbol `target`.
 #[derive(Debug)]
 pub(crate) struct SymbolAlias {
     pub(crate) name: Vec<u8>,
@@ -71,7 +77,7 @@ pub(crate) enum SectionPurpose {
     Images(OffloadKind, Placement),
     /// The record that CUDA's or HIP's runtime is given for a fat binary.
     Descriptor(OffloadKind),
-    /// The IDs of the nvcc modules that are linked already.
+    /// The IDs of the nvcc modules (objects from `nvcc -rdc=true`) that are linked already.
     ModuleIds,
 }
 
@@ -95,6 +101,7 @@ pub(crate) enum SectionItem<'a> {
     U32(u32),
     /// A number with the size and alignment of a pointer.
     Word(u64),
+    /// This many words of zeros.
     ZeroWords(usize),
     Pointer(PointerTarget),
 }
@@ -115,6 +122,7 @@ pub(crate) enum PointerTarget {
 pub(crate) struct LinkerArray {
     /// The section's name on ELF and COFF.
     pub(crate) name: &'static str,
+    /// The size of one element, in bytes.
     pub(crate) record_size: usize,
 }
 

@@ -1,10 +1,15 @@
-//! Container images: an OCI layout, as a folder or a tar file, and the archive of `docker save`.
+//! Reads container images, in Docker's sense: an OCI layout, as a folder or a tar file, and the archive of
+//! `docker save`.
 //!
 //! In a layout, each blob is the file `blobs/sha256/DIGEST`. `index.json` leads, through further indexes, to a manifest
 //! for each platform, and a manifest names a configuration and the layers. The configuration lists each layer's diff
 //! ID, which is the digest of its uncompressed stream. Docker's archive has a `manifest.json` instead or as well, which
 //! names the same files by their paths.
 //! See <https://github.com/opencontainers/image-spec>.
+//!
+//! The result is an [`OciLayout`], in whose files `inspect` and `prune` look for device code. `is_wanted` picks the
+//! files of the layers whose content is kept. A document is a manifest or an index. An `Arena` keeps buffers alive, so
+//! that results can borrow from them.
 
 mod revise;
 
@@ -26,19 +31,19 @@ use super::{
 use crate::base::{Arena, Error, Result};
 
 /// The file that marks a folder or a tar file as an OCI layout.
-const MARKER: &str = "oci-layout";
+const LAYOUT_MARKER: &str = "oci-layout";
 const INDEX: &str = "index.json";
 const DOCKER_MANIFEST: &str = "manifest.json";
 const BLOBS: &str = "blobs/sha256/";
 const ALGORITHM: &str = "sha256:";
 /// The limit on the size of a JSON file. Registries take no larger manifest than 4 MiB, and configurations are smaller
 /// still.
-const MAX_DOCUMENT: usize = 16 << 20;
+const MAX_JSON_SIZE: usize = 16 << 20;
 /// The limit on both indexes within indexes, and links to links.
 const MAX_DEPTH: usize = 8;
 
 pub(crate) fn is_layout(folder: &Path) -> bool {
-    folder.join(MARKER).is_file()
+    folder.join(LAYOUT_MARKER).is_file()
 }
 
 /// An entry of the folder or the outer tar file.
@@ -97,7 +102,7 @@ impl<'a> OciLayout<'a> {
             let LayoutEntry::File(json) = file else { return false };
             parse(DOCKER_MANIFEST, json).is_ok_and(|images| images[0]["Layers"].is_array())
         };
-        if !stored.contains_key(MARKER) && !stored.get(DOCKER_MANIFEST).is_some_and(lists_layers) {
+        if !stored.contains_key(LAYOUT_MARKER) && !stored.get(DOCKER_MANIFEST).is_some_and(lists_layers) {
             return Ok(None);
         }
         Self::read(stored, packing, is_wanted, arena).map(Some)
@@ -128,7 +133,7 @@ impl<'a> OciLayout<'a> {
             documents: IndexSet::new(),
             has_artifacts: false,
         };
-        if layout.stored.contains_key(MARKER) {
+        if layout.stored.contains_key(LAYOUT_MARKER) {
             layout.add_document(INDEX, 0)?;
         }
         if layout.stored.contains_key(DOCKER_MANIFEST) {
@@ -217,8 +222,8 @@ impl<'a> OciLayout<'a> {
 
     /// Adds the image with this configuration and these layers, unless it is known already.
     fn add_image(&mut self, configuration: String, layer_files: Vec<String>) -> Result<()> {
-        let settings = self.json(&configuration)?;
-        let diff_ids = items(&settings["rootfs"]["diff_ids"]);
+        let configuration_json = self.json(&configuration)?;
+        let diff_ids = items(&configuration_json["rootfs"]["diff_ids"]);
         if diff_ids.len() != layer_files.len() {
             return Err(damaged(format_args!(
                 "the configuration {configuration} lists other layers than its manifest"
@@ -229,7 +234,8 @@ impl<'a> OciLayout<'a> {
             layers.push(self.layer_names.insert_full((file, digest_in(diff_id)?.to_owned())).0);
         }
         if !self.images.iter().any(|image| image.configuration == configuration && image.layers == layers) {
-            let platform = ["os", "architecture", "variant"].iter().filter_map(|field| settings[field].as_str());
+            let platform =
+                ["os", "architecture", "variant"].iter().filter_map(|field| configuration_json[field].as_str());
             self.images.push(ContainerImage { name: platform.collect::<Vec<&str>>().join("/"), configuration, layers });
         }
         Ok(())
@@ -287,7 +293,7 @@ fn is_image_manifest(manifest: &Value) -> bool {
 }
 
 fn parse(name: &str, json: &[u8]) -> Result<Value> {
-    if json.len() > MAX_DOCUMENT {
+    if json.len() > MAX_JSON_SIZE {
         return Err(Error::limit(format!("the image's {name} is over 16 MiB, the limit for its JSON files")));
     }
     serde_json::from_slice(json).map_err(|cause| damaged(format_args!("{name}: {cause}")))

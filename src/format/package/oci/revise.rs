@@ -2,6 +2,10 @@
 //!
 //! Each file of an OCI layout is named by its digest. A changed layer therefore changes its configuration and its
 //! manifest, and those change the indexes in turn.
+//!
+//! The layout is the folder or tar file that holds the image. `prune` calls [`OciLayout::revised`] with revisions, each
+//! of which replaces or removes one file of a layer. A document is a manifest or an index, and a diff ID is the digest
+//! of a layer's uncompressed stream. An `Arena` keeps buffers alive, so that results can borrow from them.
 
 use std::{
     collections::BTreeMap,
@@ -40,6 +44,7 @@ pub(crate) struct RevisedLayout<'a> {
     packing: Packing,
 }
 
+/// A file, folder or link of the new layout, with the name that it had in the old one.
 pub(crate) struct RevisedEntry<'a> {
     pub(crate) old_name: String,
     pub(crate) stored: LayoutEntry<'a>,
@@ -63,7 +68,7 @@ impl<'a> OciLayout<'a> {
         arena: &'a Arena,
     ) -> Result<RevisedLayout<'a>> {
         let revise_layer = |(&layer, revisions): (&usize, &Revisions<'_>)| {
-            let revisions = self.layers[layer].with_true_lists(revisions, arena);
+            let revisions = self.layers[layer].with_updated_lists(revisions, arena);
             let (bytes, diff_id) = self.layers[layer].revised(&revisions, USUAL_ZSTD_LEVEL, arena)?;
             Ok((layer, bytes, diff_id, sha256(bytes)))
         };
@@ -106,9 +111,9 @@ impl<'a> OciLayout<'a> {
     fn revise_dockers_files(&self, changes: &mut LayoutChanges<'a>, arena: &'a Arena) -> Result<()> {
         if let Ok(old) = self.file(DOCKER_MANIFEST) {
             let mut images = parse(DOCKER_MANIFEST, old)?;
-            let each = images.as_array_mut().into_iter().flatten();
+            let image_list = images.as_array_mut().into_iter().flatten();
             // A layer's source tells where else its old bytes can be had.
-            for sources in each.filter_map(|image| image.get_mut("LayerSources")?.as_object_mut()) {
+            for sources in image_list.filter_map(|image| image.get_mut("LayerSources")?.as_object_mut()) {
                 sources.retain(|diff_id, _| changes.renamed(diff_id) == *diff_id);
             }
             changes.replace(DOCKER_MANIFEST, old, changes.with_new_digests(images.to_string().as_bytes()), arena);
@@ -136,6 +141,7 @@ impl<'a> LayoutChanges<'a> {
         hex_runs(text).flat_map(|run| new_digest(run).map_or(run, String::as_bytes)).copied().collect()
     }
 
+    /// Returns the name with any old digest in it replaced by the new one.
     fn renamed(&self, name: &str) -> String {
         String::from_utf8_lossy(&self.with_new_digests(name.as_bytes())).into_owned()
     }

@@ -1,16 +1,17 @@
-//! The fields of ELF's records, read and patched in either class (32 or 64 bits) and either byte order.
+//! Reads and patches the fields of ELF's headers, symbols and relocations, in either class (32 or 64 bits) and either
+//! byte order. A record is the bytes of one such structure.
 //!
 //! The constants have the names of the System V ABI: `E_` is the file header, `SH_` a section header, `ST_` a symbol
 //! and `R_` a relocation.
 
-/// A field of a record: its offset and width in a 32-bit file, and in a 64-bit one.
+/// A field of a record, written as `[(offset, size) in ELF32, (offset, size) in ELF64]`, in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct ElfField([(usize, usize); 2]);
 
 pub(super) const E_SHOFF: ElfField = ElfField([(32, 4), (40, 8)]);
 pub(super) const E_SHNUM: ElfField = ElfField([(48, 2), (60, 2)]);
 pub(super) const E_SHSTRNDX: ElfField = ElfField([(50, 2), (62, 2)]);
-/// A number of 32 bits at the start of the record.
+/// An `Elf_Word` (32 bits in both classes) at the start of the record.
 pub(super) const WORD: ElfField = ElfField([(0, 4), (0, 4)]);
 /// `sh_name` and `st_name` are both the first field of their record.
 pub(super) const NAME: ElfField = WORD;
@@ -32,29 +33,29 @@ pub(super) const R_ADDEND: ElfField = ElfField([(8, 4), (16, 8)]);
 #[derive(Clone, Copy)]
 pub(super) struct Encoding {
     /// Whether the class is `ELFCLASS64`.
-    pub(super) wide: bool,
+    pub(super) is_64_bit: bool,
     /// Whether the byte order is little-endian.
-    pub(super) little: bool,
+    pub(super) is_little_endian: bool,
 }
 
 impl Encoding {
-    /// Returns `narrow` for a 32-bit file, and `wide` for a 64-bit one.
-    pub(super) fn pick(self, narrow: usize, wide: usize) -> usize {
-        if self.wide { wide } else { narrow }
+    /// Returns `for_32_bit` for a 32-bit file, and `for_64_bit` for a 64-bit one.
+    pub(super) fn pick(self, for_32_bit: usize, for_64_bit: usize) -> usize {
+        if self.is_64_bit { for_64_bit } else { for_32_bit }
     }
 
     pub(super) fn get(self, record: &[u8], field: ElfField) -> usize {
-        let (at, width) = field.0[usize::from(self.wide)];
+        let (at, width) = field.0[usize::from(self.is_64_bit)];
         let bytes = record[at..at + width].iter();
         let push = |value: usize, byte: &u8| value << 8 | usize::from(*byte);
-        if self.little { bytes.rfold(0, push) } else { bytes.fold(0, push) }
+        if self.is_little_endian { bytes.rfold(0, push) } else { bytes.fold(0, push) }
     }
 
     pub(super) fn set(self, record: &mut [u8], field: ElfField, value: usize) {
-        let (at, width) = field.0[usize::from(self.wide)];
+        let (at, width) = field.0[usize::from(self.is_64_bit)];
         let bytes = &mut record[at..at + width];
         bytes.copy_from_slice(&(value as u64).to_le_bytes()[..width]);
-        if !self.little {
+        if !self.is_little_endian {
             bytes.reverse();
         }
     }

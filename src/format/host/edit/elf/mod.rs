@@ -1,7 +1,13 @@
-//! Changes the sections of an ELF file.
+//! Rewrites an ELF file with sections added, removed or replaced. The parent module's `edit` calls this file, with a
+//! function that decides what becomes of each section.
 //!
 //! Sections keep their order in the file and close up. Removing one renumbers those after it, in section links, groups
 //! and symbols. Symbols are never renumbered, so relocations and address-significance tables stay as they are.
+//!
+//! A replaced section is given as parts. Each part is new content for the stretch that began at some old offset, such
+//! as one fatbin. `encoding.pick(a, b)` is `a` for ELF32 and `b` for ELF64. `Pieces` is output kept as a list of byte
+//! slices, to avoid copies. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the
+//! same bytes many times.
 
 mod fields;
 pub(super) mod rename;
@@ -77,7 +83,7 @@ struct ElfObject<'a> {
     /// The index of the section that holds the sections' names (`e_shstrndx`).
     names: usize,
     /// The start of the file, which keeps its place: the header, and in a linked file all segments.
-    fixed: &'a [u8],
+    fixed_prefix: &'a [u8],
 }
 
 /// Returns the file with the change that `change` asks for in each section, and with the added sections at its end.
@@ -114,7 +120,7 @@ impl<'a> ElfObject<'a> {
     fn read<Header: FileHeader<Endian = Endianness>>(object: &'a [u8]) -> Result<Self> {
         let header = Header::parse(object)?;
         let endian = header.endian()?;
-        let encoding = Encoding { wide: header.is_class_64(), little: header.is_little_endian() };
+        let encoding = Encoding { is_64_bit: header.is_class_64(), is_little_endian: header.is_little_endian() };
         let table = header.sections(endian, object)?;
         if table.is_empty() {
             return Err(damaged("it has no sections"));
@@ -137,7 +143,8 @@ impl<'a> ElfObject<'a> {
             encoding,
             sections: table.iter().map(entry).collect::<Result<_>>()?,
             names: header.shstrndx(endian, object)? as usize,
-            fixed: Cursor::new(object, "ELF file").take(segment_ends.fold(size_of::<Header>() as u64, u64::max))?,
+            fixed_prefix: Cursor::new(object, "ELF file")
+                .take(segment_ends.fold(size_of::<Header>() as u64, u64::max))?,
         })
     }
 
@@ -146,6 +153,7 @@ impl<'a> ElfObject<'a> {
         self.sections.iter().position(|section| section.kind == kind)
     }
 
+    /// Returns the size of `Elf32_Sym` or `Elf64_Sym`.
     fn symbol_size(&self) -> usize {
         self.encoding.pick(16, 24)
     }
@@ -170,41 +178,45 @@ impl<'a> ElfObject<'a> {
         let encoding = self.encoding;
         let symbol_size = self.symbol_size();
         let mut end: usize = 0;
-        let mut place = |part: &SectionPart<'_>| {
+        let mut place_part = |part: &SectionPart<'_>| {
             let start = end.next_multiple_of(part.alignment);
             end = start + part.bytes.len();
             (part.offset, (start, part.bytes.len()))
         };
         // This map leads from each part's old offset to its new offset and its size.
-        let places: HashMap<usize, (usize, usize)> = parts.iter().map(&mut place).collect();
+        let new_ranges: HashMap<usize, (usize, usize)> = parts.iter().map(&mut place_part).collect();
 
         // This list has each field that holds an offset into the section, as its table, its record's start and the
         // field.
         let mut pointers = Vec::new();
         let mut section_symbols = Vec::new();
         if let Some(table) = self.find(elf::SHT_SYMTAB) {
-            for (symbol, _) in self.symbol_sections().iter().enumerate().filter(|(_, home)| **home == Some(index)) {
+            for (symbol, _) in
+                self.symbol_sections().iter().enumerate().filter(|(_, section_index)| **section_index == Some(index))
+            {
                 let record = &mut self.sections[table].table_mut()[symbol * symbol_size..];
                 if encoding.get(record, ST_INFO) & ST_TYPE_MASK == STT_SECTION {
                     section_symbols.push(symbol);
                     continue;
                 }
                 pointers.push((table, symbol * symbol_size, ST_VALUE));
-                if let Some(&(_, size)) = places.get(&encoding.get(record, ST_VALUE)) {
+                if let Some(&(_, size)) = new_ranges.get(&encoding.get(record, ST_VALUE)) {
                     encoding.set(record, ST_SIZE, if encoding.get(record, ST_SIZE) == 0 { 0 } else { size });
                 }
             }
         }
+        // These are the sizes of `Elf32_Rela` and `Elf64_Rela`, whose `r_info` has the symbol's index above its low 8
+        // or 32 bits.
         let record_size = encoding.pick(12, 24);
         for (table, section) in self.sections.iter().enumerate().filter(|(_, section)| section.kind == elf::SHT_RELA) {
             let records = section.table().chunks_exact(record_size).enumerate();
             let symbol = |record| encoding.get(record, R_INFO) >> encoding.pick(8, 32);
-            let inward = records.filter(|(_, record)| section_symbols.contains(&symbol(record)));
-            pointers.extend(inward.map(|(number, _)| (table, number * record_size, R_ADDEND)));
+            let into_section = records.filter(|(_, record)| section_symbols.contains(&symbol(record)));
+            pointers.extend(into_section.map(|(number, _)| (table, number * record_size, R_ADDEND)));
         }
 
         let moved = |&(table, at, field): &(usize, usize, ElfField)| {
-            places.get(&encoding.get(&self.sections[table].table()[at..], field)).map(|&(start, _)| start)
+            new_ranges.get(&encoding.get(&self.sections[table].table()[at..], field)).map(|&(start, _)| start)
         };
         // `SHT_REL` keeps its addends in the data and `SHT_CREL` packs them, so neither has been read above.
         let addends_are_known = self.find(elf::SHT_REL).or(self.find(elf::SHT_CREL)).is_none();
@@ -215,7 +227,7 @@ impl<'a> ElfObject<'a> {
         for ((table, at, field), value) in pointers.into_iter().zip(values) {
             encoding.set(&mut self.sections[table].table_mut()[at..], field, value);
         }
-        in_place(parts.into_iter().map(|part| SectionPart { offset: places[&part.offset].0, ..part }).collect())
+        in_place(parts.into_iter().map(|part| SectionPart { offset: new_ranges[&part.offset].0, ..part }).collect())
     }
 
     /// Deletes the sections that are marked as removed, and renumbers the others wherever the file refers to one.
@@ -228,19 +240,19 @@ impl<'a> ElfObject<'a> {
         let numbers: Vec<Option<usize>> =
             self.sections.iter().map(|section| if section.removed { None } else { next.next() }).collect();
         let number = |old: usize| numbers.get(old).copied().flatten();
-        let linked = |old| number(old).ok_or_else(|| damaged("a section refers to one that is gone"));
+        let renumbered = |old| number(old).ok_or_else(|| damaged("a section refers to one that is gone"));
 
         let symbols = self.find(elf::SHT_SYMTAB);
         let extended = self.find(elf::SHT_SYMTAB_SHNDX);
         let symbol_size = self.symbol_size();
-        for (symbol, home) in self.symbol_sections().into_iter().enumerate() {
-            let Some((table, home)) = symbols.zip(home) else { continue };
+        for (symbol, section_index) in self.symbol_sections().into_iter().enumerate() {
+            let Some((table, section_index)) = symbols.zip(section_index) else { continue };
             let record = &mut self.sections[table].table_mut()[symbol * symbol_size..];
-            match (number(home), extended) {
-                (Some(home), Some(extended)) if encoding.get(record, ST_SHNDX) == SHN_XINDEX => {
-                    encoding.set(&mut self.sections[extended].table_mut()[symbol * 4..], WORD, home);
+            match (number(section_index), extended) {
+                (Some(section_index), Some(extended)) if encoding.get(record, ST_SHNDX) == SHN_XINDEX => {
+                    encoding.set(&mut self.sections[extended].table_mut()[symbol * 4..], WORD, section_index);
                 }
-                (Some(home), _) => encoding.set(record, ST_SHNDX, home),
+                (Some(section_index), _) => encoding.set(record, ST_SHNDX, section_index),
                 // A symbol of a removed section keeps its index in the table, as an absolute symbol without a type.
                 (None, _) => {
                     encoding.set(record, ST_SHNDX, SHN_ABS);
@@ -249,20 +261,20 @@ impl<'a> ElfObject<'a> {
             }
         }
 
-        self.names = linked(self.names)?;
+        self.names = renumbered(self.names)?;
         self.sections.retain(|section| !section.removed);
         for section in &mut self.sections[1..] {
             let info_is_section = [elf::SHT_REL, elf::SHT_RELA, elf::SHT_CREL].contains(&section.kind)
                 || section.has_flag(encoding, elf::SHF_INFO_LINK);
             let index_fields: &[ElfField] = if info_is_section { &[SH_LINK, SH_INFO] } else { &[SH_LINK] };
             for &field in index_fields {
-                let new = linked(encoding.get(&section.header, field))?;
+                let new = renumbered(encoding.get(&section.header, field))?;
                 encoding.set(&mut section.header, field, new);
             }
             if section.kind == elf::SHT_GROUP {
                 // A group's first word holds flags, and the others are the indices of its sections.
                 for member in section.table_mut().chunks_exact_mut(4).skip(1) {
-                    encoding.set(member, WORD, linked(encoding.get(member, WORD))?);
+                    encoding.set(member, WORD, renumbered(encoding.get(member, WORD))?);
                 }
             }
         }
@@ -271,6 +283,7 @@ impl<'a> ElfObject<'a> {
 
     /// Appends a section that a link will drop. [`Self::rebuild_strings`] gives it its name.
     fn add(&mut self, bytes: &'a [u8]) {
+        // These are the sizes of `Elf32_Shdr` and `Elf64_Shdr`.
         let header = vec![0; self.encoding.pick(40, 64)];
         let section = self.sections.push_mut(ElfSection { header, offset: usize::MAX, bytes, ..ElfSection::default() });
         section.retype(self.encoding, elf::SHF_EXCLUDE);
@@ -317,10 +330,11 @@ impl<'a> ElfObject<'a> {
     }
 
     /// Lays out the new file. The sections keep their order in the file and are aligned as they ask, as with
-    /// `llvm-objcopy`. With a `uniform` alignment, they are in the order of their headers instead.
-    fn write(mut self, uniform: Option<usize>) -> Result<Pieces<'a>> {
+    /// `llvm-objcopy`. With a `uniform_alignment` alignment, they are in the order of their headers instead.
+    fn write(mut self, uniform_alignment: Option<usize>) -> Result<Pieces<'a>> {
         let encoding = self.encoding;
-        let (header, loaded) = self.fixed.split_at(encoding.pick(52, 64));
+        // These are the sizes of `Elf32_Ehdr` and `Elf64_Ehdr`.
+        let (header, loaded) = self.fixed_prefix.split_at(encoding.pick(52, 64));
         let mut body = Pieces::from(loaded);
         let mut padding = 0;
         let mut pad = |body: &mut Pieces<'_>, alignment: usize| {
@@ -334,15 +348,15 @@ impl<'a> ElfObject<'a> {
             Ok(end + gap)
         };
         let mut order: Vec<&mut ElfSection<'a>> = self.sections[1..].iter_mut().collect();
-        if uniform.is_none() {
+        if uniform_alignment.is_none() {
             order.sort_by_key(|section| section.offset);
         }
         for section in order {
-            // In a linked file the loaded sections are part of `fixed`, and keep their places.
+            // In a linked file the loaded sections are part of `fixed_prefix`, and keep their places.
             if section.has_flag(encoding, elf::SHF_ALLOC) && !loaded.is_empty() {
                 continue;
             }
-            let alignment = uniform.unwrap_or(encoding.get(&section.header, SH_ADDRALIGN).max(1));
+            let alignment = uniform_alignment.unwrap_or(encoding.get(&section.header, SH_ADDRALIGN).max(1));
             if alignment > MAX_ALIGNMENT {
                 return Err(Error::limit(format!("a section is aligned to {alignment}; the limit is {MAX_ALIGNMENT}")));
             }
@@ -356,8 +370,8 @@ impl<'a> ElfObject<'a> {
         }
 
         let mut header = header.to_vec();
-        let table_at = pad(&mut body, uniform.unwrap_or(encoding.pick(4, 8)))?;
-        if !encoding.wide {
+        let table_at = pad(&mut body, uniform_alignment.unwrap_or(encoding.pick(4, 8)))?;
+        if !encoding.is_64_bit {
             narrow::<u32>(table_at)?;
         }
         encoding.set(&mut header, E_SHOFF, table_at);

@@ -2,6 +2,9 @@
 //!
 //! Relocations refer to symbols by index, so only the string table changes. An AMD code object names its kernels once
 //! more in a note, as MessagePack.
+//!
+//! An incremental link uses this on the device objects that it has compiled separately. `Pieces` is output kept as a
+//! list of byte slices, to avoid copies.
 
 use std::borrow::Cow;
 
@@ -53,6 +56,7 @@ fn renamed_notes(section: &[u8], encoding: Encoding, rename: SymbolRenamer<'_>) 
     let mut notes = Cursor::new(section, "ELF note");
     let mut renamed = Vec::new();
     while notes.position() < section.len() {
+        // The header is three numbers of four bytes each.
         let mut header = notes.take(12)?.to_vec();
         let [name_size, size, kind] = [0, 4, 8].map(|at| encoding.get(&header[at..], WORD));
         let name = notes.take((name_size as u64).next_multiple_of(4))?;

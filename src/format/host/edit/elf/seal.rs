@@ -1,5 +1,5 @@
-//! Seals the output of a `-r` link, which means finishing it so that any linker can use it and no later offload link
-//! touches it.
+//! Seals the output of a relocatable (`-r`) link in which fatlink has linked the device code. To seal is to finish the
+//! object, so that any linker can use it and no later run of fatlink links its device code again.
 //!
 //! The unlinked device code is removed. An entry array is a section in which the compiler lists kernels and device
 //! variables for registration. The entry arrays and the symbols at their bounds get a suffix from the object's hash, so
@@ -38,7 +38,7 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     let encoding = file.encoding;
     let symbol_size = file.symbol_size();
     let suffix = format!("_{}", &blake3::hash(object).to_hex()[..16]);
-    let suffixed = |name: &[u8], prefixes: &[&[u8]]| {
+    let with_suffix = |name: &[u8], prefixes: &[&[u8]]| {
         let matches = prefixes.iter().filter_map(|prefix| name.strip_prefix(*prefix)).any(is_entry_array);
         matches.then(|| [name, suffix.as_bytes()].concat())
     };
@@ -58,7 +58,7 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
             // nvcc's unlinked code has to stay, since the runtime is given pointers to it.
             Some(NVCC_SECTION.into())
         } else {
-            suffixed(section.name, &[b"", b".rela", b".rel"])
+            with_suffix(section.name, &[b"", b".rela", b".rel"])
         };
         if let Some(new_name) = new_name {
             let offset = file.add_string(file.names, &new_name);
@@ -68,7 +68,7 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
 
     if let (Some(table), (Some(strings), names)) = (file.find(elf::SHT_SYMTAB), file.symbol_names()?) {
         for (symbol, name) in names.into_iter().enumerate() {
-            if let Some(new_name) = suffixed(name, &[b"__start_", b"__stop_"]) {
+            if let Some(new_name) = with_suffix(name, &[b"__start_", b"__stop_"]) {
                 let offset = file.add_string(strings, &new_name);
                 encoding.set(&mut file.sections[table].table_mut()[symbol * symbol_size..], NAME, offset);
             }
@@ -77,8 +77,9 @@ pub(crate) fn seal_relocatable(object: &[u8]) -> Result<Pieces<'_>> {
     file.write(Some(ALIGNMENT))
 }
 
-/// Whether the section with this name holds unlinked device code. Fat LTO bitcode (`.llvm.lto`) counts too: it holds
-/// the device code again, and a link that used it would lack the registration.
+/// Whether the section with this name holds unlinked device code. `OLD_DRIVER_PREFIX` starts the names that HIP uses
+/// without `--offload-new-driver`. Fat LTO bitcode (`.llvm.lto`) counts too: it holds the device code again, and a link
+/// that used it would lack the registration.
 fn is_unlinked(section: &[u8]) -> bool {
     section == b".llvm.offloading" || section == b".llvm.lto" || section.starts_with(OLD_DRIVER_PREFIX.as_ref())
 }

@@ -3,6 +3,10 @@
 //! x86-64 code holds an address as a distance from the instruction, as a distance from the global offset table, or, in
 //! a program with a fixed address, as it is. AArch64 code takes the address of a page and then adds the low 12 bits.
 //! The encodings are those of Intel's Software Developer's Manual, volume 2, and of Arm's A64 instruction set.
+//!
+//! Before device code is moved within a linked file, [`Scanner::scan`] finds the bytes of it that the CPU's code refers
+//! to, since those must stay. The spans are the address ranges of that device code, and their hull reaches from the
+//! first to the last. A distance is a signed displacement.
 
 use std::ops::Range;
 
@@ -12,13 +16,14 @@ use rayon::prelude::*;
 use super::{InstructionSet, spans::AddressSpans};
 
 /// The number of bytes that one core scans at a time.
-const CHUNK: usize = 1 << 20;
+const CHUNK_SIZE: usize = 1 << 20;
 /// The number of bytes of x86 code that one quick test can rule out.
-const BLOCK: usize = 64;
+const BLOCK_SIZE: usize = 64;
 /// x86 decoding that starts inside an instruction falls into step long before it has covered this many bytes.
-const RUN_UP: usize = 128;
+const RESYNC_BYTES: usize = 128;
 /// How many instructions after the address of a page its uses are looked for.
 const LOOK_AHEAD: usize = 64;
+/// The size of the page whose address AArch64's ADRP computes.
 const PAGE: u64 = 4096;
 
 // An x86 ModRM byte with mod 00 and r/m 101 is followed by a distance from the instruction's end.
@@ -57,7 +62,8 @@ pub(super) struct Scanner<'s> {
 impl Scanner<'_> {
     /// Returns the file offsets, within the spans, that the code at `address` refers to.
     pub(super) fn scan(&self, cpu: InstructionSet, code: &[u8], address: u64) -> Vec<Range<usize>> {
-        let chunks = (0..code.len()).into_par_iter().step_by(CHUNK).map(|start| start..code.len().min(start + CHUNK));
+        let chunks =
+            (0..code.len()).into_par_iter().step_by(CHUNK_SIZE).map(|start| start..code.len().min(start + CHUNK_SIZE));
         let addresses = chunks.flat_map_iter(|chunk| match cpu {
             InstructionSet::X86_64 => self.x86(code, address, chunk),
             InstructionSet::Aarch64 => self.aarch64(code, address, chunk),
@@ -91,18 +97,20 @@ impl Scanner<'_> {
                 | ((before & OPCODE_WITHOUT_REGISTER == MOV_IMMEDIATE) & from_got(highest))
                 | (self.has_fixed_address & from_zero(highest))
         };
-        let blocks = chunk.clone().step_by(BLOCK).map(|start| start..chunk.end.min(start + BLOCK)).filter(|block| {
-            let pairs = code[block.clone()].iter().zip(code.get(block.start + 4..).unwrap_or_default());
-            pairs.fold(false, |any, pair| any | may_fit(pair))
-        });
-        let places = blocks.flat_map(|block| (block.start + 1..=block.end).zip(code[block.start..].array_windows()));
-        for (at, &[before, a, b, c, d]) in places {
+        let blocks =
+            chunk.clone().step_by(BLOCK_SIZE).map(|start| start..chunk.end.min(start + BLOCK_SIZE)).filter(|block| {
+                let pairs = code[block.clone()].iter().zip(code.get(block.start + 4..).unwrap_or_default());
+                pairs.fold(false, |any, pair| any | may_fit(pair))
+            });
+        let candidates =
+            blocks.flat_map(|block| (block.start + 1..=block.end).zip(code[block.start..].array_windows()));
+        for (at, &[before, a, b, c, d]) in candidates {
             let value = i64::from(i32::from_le_bytes([a, b, c, d]));
             let leads_in = |base: u64| hull.contains(&base.wrapping_add_signed(value));
-            let is_suspicious = (before & MODRM_MOD_RM_MASK == MODRM_RIP_RELATIVE && leads_in(address + at as u64 + 4))
+            let may_lead_in = (before & MODRM_MOD_RM_MASK == MODRM_RIP_RELATIVE && leads_in(address + at as u64 + 4))
                 || (before & OPCODE_WITHOUT_REGISTER == MOV_IMMEDIATE && self.got.is_some_and(leads_in))
                 || (self.has_fixed_address && leads_in(0));
-            if !is_suspicious || decoder.set_position(decoded_up_to.max(at.saturating_sub(RUN_UP))).is_err() {
+            if !may_lead_in || decoder.set_position(decoded_up_to.max(at.saturating_sub(RESYNC_BYTES))).is_err() {
                 continue;
             }
             decoder.set_ip(address + decoder.position() as u64);
@@ -135,13 +143,14 @@ impl Scanner<'_> {
         let words = code.as_chunks().0;
         let mut addresses = Vec::new();
         // These are the values that MOVZ and MOVK have built so far in each register.
-        let mut built = [0; 32];
+        let mut register_values = [0; 32];
         for index in (chunk.start / 4).saturating_sub(LOOK_AHEAD)..chunk.end / 4 {
             let word = u32::from_le_bytes(words[index]);
             let here = address + 4 * index as u64;
             // The signed distance has its two lowest bits in bits 29 and 30, and the others in bits 5 to 23.
             let high_distance = i64::from((word << 8).cast_signed() >> 13) << 2;
             let distance = high_distance | i64::from(word >> 29 & 3);
+            // The destination register, Rd, is in bits 0 to 4.
             let register = word & 31;
             match word >> 23 {
                 opcode if opcode & PC_RELATIVE_MASK == ADRP => {
@@ -156,7 +165,7 @@ impl Scanner<'_> {
                 }
                 // MOVZ and MOVK build an address 16 bits at a time.
                 opcode @ (MOVZ | MOVK) if self.has_fixed_address => {
-                    let value = &mut built[register as usize];
+                    let value = &mut register_values[register as usize];
                     let shift = 16 * (word >> 21 & 3);
                     let kept = if opcode == MOVK { *value & !(0xffff << shift) } else { 0 };
                     *value = kept | u64::from(word >> 5 & 0xffff) << shift;
@@ -178,6 +187,8 @@ impl Scanner<'_> {
         if inside == 0 {
             return Vec::new();
         }
+        // The base register, Rn, is in bits 5 to 9, the immediate in bits 10 to 21, and the log2 of an access's width
+        // in bits 30 and 31.
         let low_bits = |word: u32| match word >> 22 {
             _ if word >> 5 & 31 != register => None,
             ADD_IMMEDIATE => Some(word >> 10 & 0xfff),

@@ -1,4 +1,6 @@
-//! Finds room for more program headers in a linked ELF file, which needs one for each segment that shrinking splits.
+//! Finds room for more program headers in a linked ELF file. Removing unwanted device code from the middle of a segment
+//! splits that segment in two, and each split needs one more header. The freed bytes are those that the removed code
+//! took, and a device section holds containers of device code, such as fatbins.
 //!
 //! The table of program headers must stay right after the ELF header. Core dumps hold only a file's first page, and
 //! `strip`, `eu-strip` and LIEF each lose or misplace a table that lies elsewhere. The sections after it make way:
@@ -49,7 +51,7 @@ impl HeaderRoom {
         };
 
         // Each way shifts some of the first sections, and evicts some of the loader's tables that follow them.
-        let mut ways = Vec::new();
+        let mut candidates = Vec::new();
         for first_evicted in 0..=movable {
             let tables =
                 sections[first_evicted..movable].iter().take_while(|section| is_loaders_table(file, section)).count();
@@ -59,11 +61,11 @@ impl HeaderRoom {
                 if table_end.max(shifted.end + distance) <= start_of(after_evicted)
                     && evicted.end <= first_load.range.end
                 {
-                    ways.push(Self { shifted, distance, evicted });
+                    candidates.push(Self { shifted, distance, evicted });
                 }
             }
         }
-        let best = ways.into_iter().min_by_key(|way| (way.evicted.len(), way.shifted.len()));
+        let best = candidates.into_iter().min_by_key(|candidate| (candidate.evicted.len(), candidate.shifted.len()));
         let Some(room) = best.filter(|room| room.splits_no_segment(file, table_end)) else { return Ok(None) };
         Ok((!room.is_referred_to(file)?).then_some(room))
     }
@@ -105,7 +107,8 @@ impl HeaderRoom {
 
 impl LinkedElf<'_> {
     /// Returns the number of bytes to leave free at the start of this section, so that one more program header fits for
-    /// each of the `cuts`. The number is zero unless the section is in the headers' way.
+    /// each of the `cuts`, which are the ranges that may be removed from the file. The number is zero unless the
+    /// section is in the headers' way.
     pub(crate) fn lead_wanted(&self, section: &Range<usize>, cuts: usize) -> usize {
         let (sections, movable) = sections_in_order(self);
         let is_in_the_way = sections.get(movable).is_some_and(|first_fixed| first_fixed.range == *section)

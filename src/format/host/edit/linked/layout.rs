@@ -1,7 +1,13 @@
-//! Plans how the pages that pruning has freed are cut out of a linked ELF file, while all addresses stay as they are.
+//! Plans how freed pages are cut out of a linked ELF file, while all addresses stay as they are.
 //!
 //! A segment is split in two around the pages that leave it. Each split needs one more program header, for which
 //! [`HeaderRoom`] finds the room.
+//!
+//! The pages were freed by pruning, which removes the device code for unwanted GPUs. The parent module passes in the
+//! freed ranges, and gets back splices, each of which is a range of the old file and the bytes that replace it. To cut
+//! bytes is to remove them from the file. To make room for the headers, sections near the start are shifted by a few
+//! bytes, or evicted, which means moved into a freed range. A segment's `bias` is its address less its file offset, and
+//! its `zeros` are `p_memsz` less `p_filesz`.
 
 use std::ops::Range;
 
@@ -61,9 +67,9 @@ impl ShrunkLayout {
             freed.push(range);
         }
 
-        let Some(unit) = cut_unit(file) else { return Ok(None) };
+        let Some(granularity) = cut_granularity(file) else { return Ok(None) };
         let with_whole_pages = |range: Range<usize>| FreedRange {
-            cut: if can_cut(&segments, &range) { range.len() / unit * unit } else { 0 },
+            cut: if can_cut(&segments, &range) { range.len() / granularity * granularity } else { 0 },
             range,
         };
         let mut gaps: Vec<FreedRange> = widened(file, freed).into_iter().map(with_whole_pages).collect();
@@ -77,7 +83,9 @@ impl ShrunkLayout {
             moves.push(SectionMove { old: room.shifted.clone(), new_start: room.shifted.start + room.distance });
         }
         if !room.evicted.is_empty() {
-            let Some(new_start) = take_from_a_gap(&mut gaps, &segments, &room.evicted, unit) else { return Ok(None) };
+            let Some(new_start) = take_from_a_gap(&mut gaps, &segments, &room.evicted, granularity) else {
+                return Ok(None);
+            };
             moves.push(SectionMove { old: room.evicted.clone(), new_start });
         }
         for gap in gaps.iter().filter(|gap| gap.cut > 0) {
@@ -146,7 +154,7 @@ impl ShrunkLayout {
     }
 }
 
-/// Removes the segment that holds only the program headers, and returns the bytes that this frees. A file that release
+/// Removes the segment that holds only the program headers, and returns the bytes that this frees. A file that fatlink
 /// 0.1.0 has shrunk has that segment.
 fn remove_header_segment(file: &LinkedElf<'_>, segments: &mut Vec<Segment>) -> Option<Range<usize>> {
     let old_table = &file.program_headers;
@@ -176,7 +184,7 @@ fn move_other_segments(file: &LinkedElf<'_>, segments: &mut [Segment], table: &R
 }
 
 /// Returns the size that every cut must be a multiple of, so that each segment stays aligned.
-fn cut_unit(file: &LinkedElf<'_>) -> Option<usize> {
+fn cut_granularity(file: &LinkedElf<'_>) -> Option<usize> {
     let largest_page = if file.cpu == InstructionSet::Aarch64 { ARM_PAGE } else { SMALLEST_PAGE };
     let needed_alignment = |segment: &Segment| {
         if segment.is(elf::PT_LOAD) { segment.alignment.min(largest_page) } else { segment.alignment }
@@ -229,29 +237,32 @@ fn take_from_a_gap(
     gaps: &mut Vec<FreedRange>,
     segments: &[Segment],
     evicted: &Range<usize>,
-    unit: usize,
+    granularity: usize,
 ) -> Option<usize> {
-    let taken = |gap: &FreedRange| {
+    let range_taken_from = |gap: &FreedRange| {
         let start = gap.range.start.next_multiple_of(header_room::ALIGNMENT) + evicted.start % header_room::ALIGNMENT;
         start..start + evicted.len()
     };
     let has_room = |gap: &FreedRange| {
-        let holds_it = |load: &Segment| {
+        let is_loaded_by = |load: &Segment| {
             let is_readable = load.header.p_flags.get(Le).0 & elf::PF_R.0 != 0;
             load.is(elf::PT_LOAD)
                 && is_readable
                 && load.range.start <= gap.range.start
-                && taken(gap).end <= load.range.end
+                && range_taken_from(gap).end <= load.range.end
         };
-        taken(gap).end <= gap.range.end && segments.iter().any(holds_it)
+        range_taken_from(gap).end <= gap.range.end && segments.iter().any(is_loaded_by)
     };
     let index = gaps.iter().position(has_room)?;
     let FreedRange { range, cut } = &gaps[index];
-    let place = taken(&gaps[index]);
-    let before = FreedRange { range: range.start..place.start, cut: 0 };
-    let after = FreedRange { range: place.end..range.end, cut: (*cut).min((range.end - place.end) / unit * unit) };
+    let destination = range_taken_from(&gaps[index]);
+    let before = FreedRange { range: range.start..destination.start, cut: 0 };
+    let after = FreedRange {
+        range: destination.end..range.end,
+        cut: (*cut).min((range.end - destination.end) / granularity * granularity),
+    };
     gaps.splice(index..=index, [before, after]);
-    Some(place.start)
+    Some(destination.start)
 }
 
 /// Ends the `PT_LOAD` segment around the gap at the gap's start, and adds a segment for any bytes after the gap.

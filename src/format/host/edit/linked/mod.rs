@@ -1,4 +1,4 @@
-//! Shrinks the device sections of a linked ELF file, so that no address of code or data changes.
+//! Shrinks the sections with device code in a linked ELF file, so that no address of other code or data changes.
 //!
 //! A loader maps a file by its program headers: each `PT_LOAD` puts one range of the file at one address. Bytes can
 //! thus leave the file while all that follows them keeps its address, if their segment is split in two around them.
@@ -6,6 +6,12 @@
 //! See <https://refspecs.linuxfoundation.org/elf/gabi4+/ch5.pheader.html>.
 //!
 //! Every place is given as an offset in the old file, even a place that something is moved to.
+//!
+//! The caller is `prune`, which removes the code for unwanted GPUs from containers such as fatbins, and passes the
+//! smaller containers to [`LinkedElf::edit`]. A splice replaces one range of the old file. A lead is a run of bytes
+//! that is left free at the start of a section, for the program headers to grow into. The loader's tables are
+//! `.dynsym`, `.dynstr`, and the hash and version tables. `Pieces` is output kept as a list of byte slices, to avoid
+//! copies.
 
 mod code;
 mod header_room;
@@ -101,7 +107,8 @@ pub(crate) struct LinkedChanges<'a, 'r> {
     pub(crate) moves: Vec<(Range<usize>, Range<usize>)>,
     /// Each pointer to change, with its new target. A pointer without a target becomes null.
     pub(crate) pointers: Vec<(&'r StoredPointer, Option<usize>)>,
-    /// The offset and the new value of each 32-bit field to change.
+    /// The offset and the new value of each 32-bit field to change. The fields are the counts of images in OpenMP's
+    /// `__tgt_bin_desc` records.
     pub(crate) counts: Vec<(usize, u32)>,
 }
 
@@ -139,21 +146,21 @@ impl<'a> LinkedElf<'a> {
         if table.is_empty() || program_headers.is_empty() {
             return Err(unsupported("a linked file without section or program headers"));
         }
-        let range = |offset: u64, size: u64| match (number(offset)?, number(size)?) {
+        let range = |offset: u64, size: u64| match (checked_usize(offset)?, checked_usize(size)?) {
             (offset, size) if size == 0 || offset + size <= bytes.len() => Ok(offset..offset + size),
             _ => Err(damaged("a section or segment runs past its end")),
         };
         let segment = |header: &elf::ProgramHeader64<Le>| {
             let range = range(header.p_offset.get(Le), header.p_filesz.get(Le))?;
-            let address = number(header.p_vaddr.get(Le))?;
-            let alignment = number(header.p_align.get(Le))?;
-            let zeros = number(header.p_memsz.get(Le))?.saturating_sub(range.len());
+            let address = checked_usize(header.p_vaddr.get(Le))?;
+            let alignment = checked_usize(header.p_align.get(Le))?;
+            let zeros = checked_usize(header.p_memsz.get(Le))?.saturating_sub(range.len());
             Ok(Segment { header: *header, range, address, zeros, alignment })
         };
         let section = |header: &'a elf::SectionHeader64<Le>| {
             let is_stored = !matches!(header.sh_type.get(Le), elf::SHT_NULL | elf::SHT_NOBITS);
             let range = range(header.sh_offset.get(Le), if is_stored { header.sh_size.get(Le) } else { 0 })?;
-            Ok(LinkedSection { header, range, address: number(header.sh_addr.get(Le))? })
+            Ok(LinkedSection { header, range, address: checked_usize(header.sh_addr.get(Le))? })
         };
         Ok(Self {
             sections: table.iter().map(section).collect::<Result<_>>()?,
@@ -191,11 +198,11 @@ impl<'a> LinkedElf<'a> {
         let mut splices = self.moved_symbols(&changes)?;
         for &(pointer, target) in &changes.pointers {
             let address = target.and_then(|target| self.address_of(target)).unwrap_or(0);
-            splices.extend(pointer.fields.iter().map(|&field| word(field, address)));
+            splices.extend(pointer.fields.iter().map(|&field| replace_u64(field, address)));
         }
         splices.extend(changes.counts.iter().map(|&(at, count)| replace(at, &count.to_le_bytes())));
 
-        // Put the new contents in. A lead is the run of bytes that is left free at the start of a section.
+        // Each new content goes after its section's lead, and frees the rest of the section.
         let mut headers: Vec<_> = self.table.iter().copied().collect();
         let mut without_leads = self.clone();
         let mut freed = Vec::new();
@@ -257,7 +264,7 @@ impl<'a> LinkedElf<'a> {
             header.sh_offset.set(Le, layout.offset(start) as u64);
         }
         for (field, address) in self.table_addresses() {
-            let old_offset = number(address).ok().and_then(|address| self.offset_of(address));
+            let old_offset = checked_usize(address).ok().and_then(|address| self.offset_of(address));
             if let Some(address) = old_offset.and_then(new_address) {
                 splices.push(replace(field, &address.to_le_bytes()));
             }
@@ -314,13 +321,13 @@ impl<'a> LinkedElf<'a> {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
         let overlap = || damaged("its tables and sections overlap");
         let mut out = Pieces::default();
-        let mut done = whole.start;
+        let mut copied_up_to = whole.start;
         for (range, content) in splices {
-            out.push(self.bytes.get(done..range.start).ok_or_else(overlap)?);
+            out.push(self.bytes.get(copied_up_to..range.start).ok_or_else(overlap)?);
             out.append(content);
-            done = range.end;
+            copied_up_to = range.end;
         }
-        out.push(self.bytes.get(done..whole.end).ok_or_else(overlap)?);
+        out.push(self.bytes.get(copied_up_to..whole.end).ok_or_else(overlap)?);
         Ok(out)
     }
 
@@ -328,19 +335,23 @@ impl<'a> LinkedElf<'a> {
     /// but for those that made room for the program headers, and whatever pointed at those must have followed them.
     pub(crate) fn is_loaded_like(&self, old: &Self) -> bool {
         let pairs = || self.sections.iter().zip(&old.sections).filter(|(new, _)| !new.range.is_empty());
-        let is_loaded_rightly = |(new, was): (&LinkedSection<'_>, &LinkedSection<'_>)| {
-            if new.address != was.address && header_room::may_move(old, was) {
-                let has_same_bytes = self.bytes[new.range.clone()] == old.bytes[was.range.clone()];
+        let is_loaded_rightly = |(new, old_section): (&LinkedSection<'_>, &LinkedSection<'_>)| {
+            if new.address != old_section.address && header_room::may_move(old, old_section) {
+                let has_same_bytes = self.bytes[new.range.clone()] == old.bytes[old_section.range.clone()];
                 let is_at_its_address = self.loading_of(new).is_some_and(|(address, _)| address == new.address);
                 return is_at_its_address && (has_same_bytes || new.is(elf::SHT_DYNSYM));
             }
             // A device section may start later than it did.
-            let lead = new.address.checked_sub(was.address).filter(|lead| lead + new.range.len() <= was.range.len());
-            let expected = |lead| old.loading_of(was).map(|(address, flags)| (address.wrapping_add(lead), flags));
+            let lead = new
+                .address
+                .checked_sub(old_section.address)
+                .filter(|lead| lead + new.range.len() <= old_section.range.len());
+            let expected =
+                |lead| old.loading_of(old_section).map(|(address, flags)| (address.wrapping_add(lead), flags));
             lead.is_some_and(|lead| self.loading_of(new) == expected(lead))
         };
-        let followed = |address: usize| {
-            let moved = pairs().find(|(new, was)| was.address == address && new.address != address);
+        let address_after_move = |address: usize| {
+            let moved = pairs().find(|(new, old_section)| old_section.address == address && new.address != address);
             moved.map_or(address, |(new, _)| new.address)
         };
         let other_segments = |file: &Self, place: &dyn Fn(usize) -> usize| -> Vec<_> {
@@ -350,10 +361,11 @@ impl<'a> LinkedElf<'a> {
                 .collect()
         };
         let tables =
-            |file: &Self| Vec::from_iter(file.table_addresses().filter_map(|(_, address)| number(address).ok()));
+            |file: &Self| Vec::from_iter(file.table_addresses().filter_map(|(_, address)| checked_usize(address).ok()));
         let sections_agree = || pairs().filter(|(new, _)| new.has(elf::SHF_ALLOC)).all(is_loaded_rightly);
-        let other_segments_agree = || other_segments(self, &|address| address) == other_segments(old, &followed);
-        let tables_agree = || tables(self).into_iter().eq(tables(old).into_iter().map(followed));
+        let other_segments_agree =
+            || other_segments(self, &|address| address) == other_segments(old, &address_after_move);
+        let tables_agree = || tables(self).into_iter().eq(tables(old).into_iter().map(address_after_move));
         sections_agree() && other_segments_agree() && tables_agree() && self.has_valid_loads()
     }
 
@@ -372,6 +384,7 @@ impl<'a> LinkedElf<'a> {
     }
 }
 
+/// The advice for a file that cannot be shrunk.
 const RELINK: &str = "prune its objects and archives, and link it again";
 
 /// Returns a splice that overwrites the bytes at the offset `at`.
@@ -380,12 +393,12 @@ fn replace<'a>(at: usize, bytes: &[u8]) -> Splice<'a> {
 }
 
 /// Returns a splice that overwrites the 64-bit field at the offset `at`.
-fn word<'a>(at: usize, value: usize) -> Splice<'a> {
+fn replace_u64<'a>(at: usize, value: usize) -> Splice<'a> {
     replace(at, &(value as u64).to_le_bytes())
 }
 
 /// Converts an address or a size from the file, and refuses one of [`MAX_ADDRESS`] or more.
-fn number(value: u64) -> Result<usize> {
+fn checked_usize(value: u64) -> Result<usize> {
     match usize::try_from(value) {
         Ok(number) if value < MAX_ADDRESS => Ok(number),
         _ => Err(damaged("an address or size is too large")),

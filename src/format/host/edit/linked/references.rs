@@ -1,6 +1,10 @@
 //! Finds what points into some ranges of a linked ELF file: relocations, symbols, stored addresses and instructions.
 //!
 //! Bytes may move only if all that points at them can be changed too. Every place is an offset in the file.
+//!
+//! The ranges hold containers of device code, such as fatbins, which `prune` wants to shrink and move. The spans are
+//! the addresses at which those ranges are loaded. A `ReadAllowance` caps the bytes that a file's tables may refer to,
+//! since they can name the same bytes many times.
 
 use std::{collections::BTreeMap, mem::offset_of, ops::Range};
 
@@ -16,8 +20,9 @@ use crate::{
     format::host::read,
 };
 
-/// HIP's old driver exports this name, with a suffix, only so that its objects' registration records find their bundle.
-const RECORDS_OWN_SYMBOL: &[u8] = b"__hip_fatbin";
+/// Without `--offload-new-driver`, HIP exports this name, with a suffix, only so that the records which register each
+/// object with the runtime find their bundle of device code. Nothing else asks for the name.
+const HIP_FATBIN_SYMBOL: &[u8] = b"__hip_fatbin";
 
 /// An address among the file's data.
 pub(crate) struct StoredPointer {
@@ -107,17 +112,17 @@ impl LinkedElf<'_> {
     }
 
     /// Reads the 64 bits at the offset `at`.
-    fn word(&self, at: usize) -> Option<u64> {
+    fn u64_at(&self, at: usize) -> Option<u64> {
         self.bytes.get(at..)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     /// Returns the word at the offset `at` as a pointer, if it leads into the spans.
     fn stored_pointer(&self, at: usize, spans: &AddressSpans) -> Option<(usize, StoredPointer)> {
-        Some((at, StoredPointer { target: spans.offset(self.word(at)?)?, fields: vec![at] }))
+        Some((at, StoredPointer { target: spans.offset(self.u64_at(at)?)?, fields: vec![at] }))
     }
 
     /// Returns the file offset of an address.
-    fn place(&self, address: u64) -> Option<usize> {
+    fn offset_of_address(&self, address: u64) -> Option<usize> {
         self.offset_of(usize::try_from(address).ok()?)
     }
 
@@ -129,31 +134,38 @@ impl LinkedElf<'_> {
         references: &mut References,
     ) -> Result<()> {
         let relative = section.header.relr(Le, self.bytes)?.into_iter().flatten();
-        references.pointers.extend(relative.filter_map(|address| self.stored_pointer(self.place(address)?, spans)));
+        references
+            .pointers
+            .extend(relative.filter_map(|address| self.stored_pointer(self.offset_of_address(address)?, spans)));
 
         let Some((relocations, link)) = section.header.rela(Le, self.bytes)? else { return Ok(()) };
         let symbols = self.table.symbol_table_by_index(Le, self.bytes, link).unwrap_or_default();
         for (index, relocation) in relocations.iter().enumerate() {
-            let named = symbols.symbol(SymbolIndex(relocation.r_sym(Le, false) as usize)).ok();
-            let home = named.and_then(|symbol| self.sections.get(usize::from(symbol.st_shndx(Le).0)));
-            if named.is_some() && !home.is_some_and(|home| home.has(elf::SHF_ALLOC)) {
+            let relocation_symbol = symbols.symbol(SymbolIndex(relocation.r_sym(Le, false) as usize)).ok();
+            let symbol_section =
+                relocation_symbol.and_then(|symbol| self.sections.get(usize::from(symbol.st_shndx(Le).0)));
+            if relocation_symbol.is_some()
+                && !symbol_section.is_some_and(|symbol_section| symbol_section.has(elf::SHF_ALLOC))
+            {
                 continue;
             }
-            let address =
-                named.map_or(0, |symbol| symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend.get(Le));
+            let address = relocation_symbol
+                .map_or(0, |symbol| symbol.st_value(Le))
+                .wrapping_add_signed(relocation.r_addend.get(Le));
             let Some(target) = spans.offset(address) else { continue };
             // The relocations that `--emit-relocs` leaves for other tools are not loaded, and their targets must stay.
-            let loaded_at = if section.has(elf::SHF_ALLOC) { self.place(relocation.r_offset.get(Le)) } else { None };
+            let loaded_at =
+                if section.has(elf::SHF_ALLOC) { self.offset_of_address(relocation.r_offset.get(Le)) } else { None };
             let Some(at) = loaded_at else {
                 references.fixed.push(target..target + 1);
                 continue;
             };
             let addend = section.range.start + index * size_of_val(relocation) + offset_of!(elf::Rela64<Le>, r_addend);
-            let fields = match named {
+            let fields = match relocation_symbol {
                 // The pointer follows its symbol.
                 Some(_) => Vec::new(),
                 // Some linkers store the address in place as well as in the addend.
-                None if self.word(at) == Some(address) => vec![addend, at],
+                None if self.u64_at(at) == Some(address) => vec![addend, at],
                 None => vec![addend],
             };
             references.pointers.insert(at, StoredPointer { target, fields });
@@ -170,15 +182,23 @@ impl LinkedElf<'_> {
             let table = self.table.symbols(Le, self.bytes, kind)?;
             let SectionIndex(table_index) = table.section();
             for (index, symbol) in table.iter().enumerate().filter(|(_, symbol)| symbol.st_type() != elf::STT_SECTION) {
-                let home =
-                    self.sections.get(usize::from(symbol.st_shndx(Le).0)).filter(|home| home.has(elf::SHF_ALLOC));
-                let Some((home, target)) = home.zip(spans.offset(symbol.st_value(Le))) else { continue };
+                let symbol_section = self
+                    .sections
+                    .get(usize::from(symbol.st_shndx(Le).0))
+                    .filter(|symbol_section| symbol_section.has(elf::SHF_ALLOC));
+                let Some((symbol_section, target)) = symbol_section.zip(spans.offset(symbol.st_value(Le))) else {
+                    continue;
+                };
                 // The next section's first symbol has the address of a range's end, so the symbol's section must agree
                 // too.
-                let holds_symbol = |range: &Range<usize>| home.range.contains(&range.start) && target <= range.end;
-                if symbol.st_type() != elf::STT_TLS && target >= home.range.start && ranges.iter().any(holds_symbol) {
+                let holds_symbol =
+                    |range: &Range<usize>| symbol_section.range.contains(&range.start) && target <= range.end;
+                if symbol.st_type() != elf::STT_TLS
+                    && target >= symbol_section.range.start
+                    && ranges.iter().any(holds_symbol)
+                {
                     let is_visible =
-                        !symbol.is_local() && !table.symbol_name(Le, symbol)?.starts_with(RECORDS_OWN_SYMBOL);
+                        !symbol.is_local() && !table.symbol_name(Le, symbol)?.starts_with(HIP_FATBIN_SYMBOL);
                     let entry = self.sections[table_index].range.start + index * size_of_val(symbol);
                     symbols.push(SymbolInRange { entry, target, size: symbol.st_size(Le), is_visible });
                 }

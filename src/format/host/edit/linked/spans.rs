@@ -1,4 +1,7 @@
 //! Turns addresses in memory into offsets in a linked file, for some chosen ranges of that file.
+//!
+//! A span is the range of addresses at which one chosen range is loaded. The search for references to device code uses
+//! the spans to tell whether an address leads into that code, and to which byte.
 
 use std::ops::Range;
 
