@@ -1,11 +1,15 @@
 //! The back end for AMD GPUs. One call to lld does the LTO and links the code object.
+//!
+//! fatlink runs `clang -###` with the options chosen here, and takes lld's command from its output, clang's *answer*. A
+//! [`BackendRequest`] describes one device link, whose `variant` has the target. [`Release`] is fatlink's table of what
+//! each LLVM release can do.
 
 use std::{ffi::OsString, path::PathBuf};
 
 use rayon::prelude::*;
 
 use super::{
-    Backend, BackendRequest, ClangAnswer, Input, Linker, Setup,
+    Backend, BackendRequest, BackendSetup, ClangAnswer, DeviceInput, Linker,
     device_line::{DeviceLine, Files},
     elf,
     thin::ThinInputs,
@@ -25,15 +29,15 @@ const IMPORT_ALL: [&str; 3] = [
     "-plugin-opt=-avail-extern-gv-in-addrspace-to-local=3",
 ];
 
-pub(super) struct Amd;
+pub(super) struct AmdBackend;
 
-impl Backend for Amd {
+impl Backend for AmdBackend {
     fn knows(&self, target: &Target) -> bool {
         target.amd().is_some()
     }
 
     fn clang_options(&self, request: &BackendRequest<'_>, _: &Llvm, _: &mut Files) -> Vec<Arg> {
-        vec![Arg::word(format!("-mcpu={}", request.variant.target.arch())), Arg::word("-flto")]
+        vec![Arg::literal(format!("-mcpu={}", request.variant.target.arch())), Arg::literal("-flto")]
     }
 
     fn linker_options(&self, request: &BackendRequest<'_>) -> Vec<OsString> {
@@ -62,8 +66,8 @@ impl Backend for Amd {
     /// all that it calls. Where it cannot, the modules are merged instead.
     fn adapt<'a>(
         &self,
-        inputs: &mut [Input<'_, 'a>],
-        setup: &Setup<'_>,
+        inputs: &mut [DeviceInput<'_, 'a>],
+        setup: &BackendSetup<'_>,
         arena: &'a Arena,
     ) -> Result<Vec<&'static str>> {
         let thin = ThinInputs::among(inputs)?;
@@ -115,7 +119,7 @@ fn needs_merging(bitcode: &[u8]) -> bool {
     // ThinLTO does not import what is called through a pointer.
     graph.nodes.iter().any(|node| node.calls_indirectly)
         // It does not import a function that another file may replace. HIP's headers put a few of those, with reserved
-        // names, into every unit. They count only where they are used.
+        // names, into every file. They count only where they are used.
         || globals.iter().any(|global| is_replaceable(global) && !global.name.starts_with(b"__"))
         || graph.referred_to_by(|_| true).any(|index| is_replaceable(&globals[index]))
         // It does not import a function that may depend on the name of a `static` which is marked `used`.

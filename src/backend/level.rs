@@ -1,5 +1,8 @@
 //! Finds the optimisation level for device LTO. A link whose own options name none inherits the level of the host's
 //! link.
+//!
+//! A *line* is a command line. A link calls [`Level::inherited`] with the host linker's line and, where it can be seen,
+//! that of the compiler driver.
 
 use std::ffi::OsString;
 
@@ -25,7 +28,7 @@ impl Level {
         on_driver_line(clang_args)
             .map(from("clang's command line"))
             .or_else(|| on_driver_line(&gcc_options()).map(from("gcc's command line")))
-            .or_else(|| on_linker_line(host_line.words()).map(from("the host linker's line")))
+            .or_else(|| on_linker_line(host_line.args()).map(from("the host linker's line")))
     }
 }
 
@@ -43,7 +46,7 @@ fn on_driver_line(args: &[OsString]) -> Option<u8> {
 
 /// The level that a linker's line gives its LTO.
 pub(super) fn on_linker_line(args: &[OsString]) -> Option<u8> {
-    let level = |option: options::Opt<'_>| match (option.name?, option.value) {
+    let level = |option: options::ParsedOption<'_>| match (option.name?, option.value) {
         ("plugin-opt", Some([b'O', digit @ b'0'..=b'3'])) => Some(digit - b'0'),
         (name, _) => name.strip_prefix("lto-O")?.parse().ok(),
     };

@@ -3,6 +3,10 @@
 //!
 //! Each way collects fatlink's options from the environment and from the arguments, and then calls the library. The
 //! *line* is the linker's command line.
+//!
+//! HIP's *old driver* is clang without `--offload-new-driver`, which runs `lld` itself to link device code. A `Flavor`
+//! is a linker's syntax: GNU's, Microsoft's or Apple's. A *rule for targets* is an option, such as `--offload`, that
+//! changes which GPUs are linked for. A `Monitor` prints a link's messages and progress.
 
 use std::{env, ffi::OsString, path::Path, process::Command};
 
@@ -50,7 +54,7 @@ pub(super) fn description() -> clap::Command {
 }
 
 /// Runs `fatlink link [OPTIONS] -- LINKER-ARGS`.
-pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
+pub(super) fn link_subcommand(args: &[OsString]) -> Result<()> {
     let Some(split) = args.iter().position(|arg| arg == "--") else {
         return Err(
             Error::usage("the linker's arguments are missing").help("write fatlink link [OPTIONS] -- LINKER-ARGS")
@@ -64,7 +68,7 @@ pub(super) fn by_hand(args: &[OsString]) -> Result<()> {
                 return Err(Error::usage(format!("`{}` is not an option of fatlink link", arg.display()))
                     .help("the linker's arguments go after `--`"));
             }
-            taken => own_args = &own_args[taken..],
+            consumed => own_args = &own_args[consumed..],
         }
     }
     reader.link(&args[split + 1..])
@@ -84,7 +88,7 @@ pub(super) fn dlink(args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     let passes_next_arg_on = |arg: &OsString| arg == "-Xlinker" || arg == "-Xcompiler";
     let nvcc_args = reader.without_own_options(&LinkerArgs::expand(args, Flavor::Gnu)?.expanded, passes_next_arg_on)?;
-    reader.let_line_choose_targets();
+    reader.prefer_command_line_targets();
     let options = &reader.options;
     let shows_commands =
         options.verbose || options.dry_run || nvcc_args.iter().any(|arg| arg == "--dryrun" || arg == "-dryrun");
@@ -93,7 +97,7 @@ pub(super) fn dlink(args: &[OsString]) -> Result<()> {
 }
 
 /// Runs a link when fatlink is started under a linker's name, such as `ld`. Only a name that starts with `ld64` shows
-/// the syntax of the line, since `ld` also stands for Apple's linker.
+/// the syntax of the command line, since `ld` also stands for Apple's linker.
 pub(super) fn as_linker(name: &str, args: &[OsString]) -> Result<()> {
     let mut reader = OptionReader::new()?;
     reader.options.flavor = name.starts_with("ld64").then_some(Flavor::Darwin);
@@ -127,7 +131,7 @@ pub(super) fn as_hip_linker(args: &[OsString]) -> Result<()> {
     if LldInvocation::of(&args, &arena).is_some() {
         let mut reader = OptionReader::new()?;
         // The user gives fatlink's options to clang for the host linker, so they are read from clang's own line too.
-        let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_words).unwrap_or_default();
+        let for_host_linker = reader.options.clang.as_ref().map(Clang::linker_args).unwrap_or_default();
         reader.take_own_options(&for_host_linker)?;
         args = reader.take_own_options(&args)?.expanded;
         reader.note_invocation();
@@ -162,7 +166,7 @@ impl OptionReader {
 
     fn link(mut self, args: &[OsString]) -> Result<()> {
         let line = self.take_own_options(args)?;
-        self.let_line_choose_targets();
+        self.prefer_command_line_targets();
         self.note_invocation();
         let options = &self.options;
         let monitor = Monitor::new(options.verbose, options.verbose || options.dry_run);
@@ -175,8 +179,8 @@ impl OptionReader {
         }
     }
 
-    /// Drops the environment's rules for targets if the line has `--offload`, which replaces them.
-    fn let_line_choose_targets(&mut self) {
+    /// Drops the environment's rules for targets if the command line has `--offload`, which replaces them.
+    fn prefer_command_line_targets(&mut self) {
         let rules = &mut self.options.choice.rules;
         if rules[self.inherited_rules..].iter().any(|rule| matches!(rule, TargetRule::Add(_))) {
             rules.drain(..self.inherited_rules);
@@ -188,8 +192,8 @@ impl OptionReader {
         self.options.invocation = self.options.reproduce.is_some().then(|| env::args_os().collect());
     }
 
-    /// Applies fatlink's own options from a linker line, and returns the line without them. If the line has none, its
-    /// response files stay as they are.
+    /// Applies fatlink's own options from a linker line, and returns the command line without them. If the command line
+    /// has none, its response files stay as they are.
     fn take_own_options(&mut self, args: &[OsString]) -> Result<LinkerArgs> {
         let flavor = self.options.flavor_of(args);
         let LinkerArgs { expanded, given } = LinkerArgs::expand(args, flavor)?;
@@ -208,12 +212,12 @@ impl OptionReader {
         let mut line: Vec<OsString> = Vec::with_capacity(args.len());
         let mut rest = args;
         while let Some(arg) = rest.first() {
-            let mut taken = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
-            if taken == 0 {
-                taken = if takes_value(arg) { rest.len().min(2) } else { 1 };
-                line.extend_from_slice(&rest[..taken]);
+            let mut consumed = settings::take(&mut self.options, rest, OptionContext::LinkerLine)?;
+            if consumed == 0 {
+                consumed = if takes_value(arg) { rest.len().min(2) } else { 1 };
+                line.extend_from_slice(&rest[..consumed]);
             }
-            rest = &rest[taken..];
+            rest = &rest[consumed..];
         }
         Ok(line)
     }

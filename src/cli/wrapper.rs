@@ -1,7 +1,11 @@
 //! Reads the command line of clang-linker-wrapper, versions 19 to 23, for when fatlink stands in for that program.
 //!
 //! clang passes the wrapper's own options first, then `--linker-path=`, and then the host linker's arguments. The
-//! wrapper's options are recognised anywhere on the line, and all else is left for the host linker.
+//! wrapper's options are recognised anywhere on the command line, and all else is left for the host linker.
+//!
+//! `cli::link` calls [`read`], which stores the wrapper's options in fatlink's `Options` and returns the host linker's
+//! arguments. A `Flavor` is a linker's syntax. A `Scoped` is an argument for the device compiler or linker, either for
+//! one triple or for all.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -37,7 +41,7 @@ clang starts it when given -B and the folder from `fatlink setup`. It takes the 
 to 23, and fatlink's own as --fatlink-NAME; `fatlink link --help` lists those.
 ";
 
-/// Applies the wrapper's options, and gives the rest of the line. Gives `None` after `--help` or `--version`.
+/// Applies the wrapper's options, and gives the rest of the command line. Gives `None` after `--help` or `--version`.
 pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Vec<OsString>>> {
     // clang's own response files are quoted for the system that it runs on, and the user's for the linker.
     let system_flavor = if cfg!(windows) { Flavor::Msvc } else { Flavor::Gnu };
@@ -49,7 +53,7 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
     let linker_arg_count =
         expanded.iter().rev().take_while(|arg| !arg.as_encoded_bytes().starts_with(LINKER_PATH)).count();
     let mut wrapper = WrapperOptions::default();
-    let mut line: Vec<OsString> = Vec::new();
+    let mut linker_args: Vec<OsString> = Vec::new();
     let mut rest = expanded.as_slice();
     while let Some(arg) = rest.first() {
         let WrapperArg { name, value, mut length } = WrapperArg::parse(arg, rest.get(1));
@@ -61,9 +65,9 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
                 return output::print(concat!("fatlink ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| None);
             }
             // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
-            Some("device-linker") if value.starts_with(b"--fatlink-") => line.push(files::os_string(value)),
-            Some(name) if apply(name, &files::os_string(value), options, &mut wrapper)? => {
-                wrapper.words.extend_from_slice(&rest[..length]);
+            Some("device-linker") if value.starts_with(b"--fatlink-") => linker_args.push(files::os_string(value)),
+            Some(name) if apply_wrapper_option(name, &files::os_string(value), options, &mut wrapper)? => {
+                wrapper.args.extend_from_slice(&rest[..length]);
             }
             _ => {
                 let bytes = arg.as_encoded_bytes();
@@ -72,13 +76,13 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
                     wrapper.unknown.push(arg.clone());
                 }
                 length = if flavor.takes_value(arg) || bytes.starts_with(b"-Xarch_") { rest.len().min(2) } else { 1 };
-                line.extend_from_slice(&rest[..length]);
+                linker_args.extend_from_slice(&rest[..length]);
             }
         }
         rest = &rest[length..];
     }
     options.wrapper = Some(wrapper);
-    Ok(Some(line))
+    Ok(Some(linker_args))
 }
 
 /// An argument, read as if it were an option of the wrapper.
@@ -108,9 +112,14 @@ impl<'a> WrapperArg<'a> {
 }
 
 /// Applies `--name=value` if it is an option of the wrapper, and says whether it is one.
-fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut WrapperOptions) -> Result<bool> {
-    let everywhere =
-        |prefix: &str, value: &OsStr| Scoped { triple: None, word: [prefix.as_ref(), value].into_iter().collect() };
+fn apply_wrapper_option(
+    name: &str,
+    value: &OsStr,
+    options: &mut Options,
+    wrapper: &mut WrapperOptions,
+) -> Result<bool> {
+    let for_all_triples =
+        |prefix: &str, value: &OsStr| Scoped { triple: None, arg: [prefix.as_ref(), value].into_iter().collect() };
     let device = &mut wrapper.device;
     match name {
         // With -B, clang finds fatlink's `ld` as well. Only a name such as `ld.lld` is a choice of the user's.
@@ -130,29 +139,31 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
         "emit-fatbin-only" => wrapper.fatbin_only = true,
         "override-image" => wrapper.override_images.push(kind_and_file(name, value)?),
 
-        "device-linker" if scoped(value).word.as_encoded_bytes().starts_with(b"--fatlink-") => {
+        "device-linker" if scoped(value).arg.as_encoded_bytes().starts_with(b"--fatlink-") => {
             return Err(
                 Error::usage("-Xoffload-linker was given an option of fatlink").help("pass it with -Xlinker or -Wl,")
             );
         }
         "device-compiler" => device.compiler.push(scoped(value)),
         "device-linker" => device.linker.push(scoped(value)),
-        "compiler-arg" => device.compiler.push(everywhere("", value)),
-        "linker-arg" => device.linker.push(everywhere("", value)),
-        "offload-opt" => device.linker.push(everywhere("--plugin-opt=", value)),
+        "compiler-arg" => device.compiler.push(for_all_triples("", value)),
+        "linker-arg" => device.linker.push(for_all_triples("", value)),
+        "offload-opt" => device.linker.push(for_all_triples("--plugin-opt=", value)),
         "mllvm" => {
-            device.linker.push(everywhere("--plugin-opt=", value));
+            device.linker.push(for_all_triples("--plugin-opt=", value));
             wrapper.llvm_options.push(value.to_owned());
         }
         "embed-bitcode" => device.embed_bitcode = true,
         "whole-program" => device.whole_program = true,
 
         // The next options exist only up to version 20 of the wrapper.
-        "opt-level" => device.compiler.push(everywhere("-", value)),
-        "device-debug" => device.compiler.push(everywhere("-g", value)),
-        "ptxas-arg" => device.compiler.extend([everywhere("-Xcuda-ptxas", "".as_ref()), everywhere("", value)]),
+        "opt-level" => device.compiler.push(for_all_triples("-", value)),
+        "device-debug" => device.compiler.push(for_all_triples("-g", value)),
+        "ptxas-arg" => {
+            device.compiler.extend([for_all_triples("-Xcuda-ptxas", "".as_ref()), for_all_triples("", value)])
+        }
         "pass-remarks" | "pass-remarks-missed" | "pass-remarks-analysis" => {
-            device.linker.push(everywhere(&format!("--plugin-opt=-{name}="), value));
+            device.linker.push(for_all_triples(&format!("--plugin-opt=-{name}="), value));
         }
         "bitcode-library" | "builtin-bitcode" => device.bitcode_libraries.push(bitcode_library(name, value)?),
 
@@ -176,8 +187,8 @@ fn apply(name: &str, value: &OsStr, options: &mut Options, wrapper: &mut Wrapper
 /// Parses `TRIPLE=ARGUMENT`, or else an argument for every triple, which may hold `=` itself.
 fn scoped(value: &OsStr) -> Scoped {
     match split_at_equals(value).filter(|(triple, _)| Selector::is_triple(triple)) {
-        Some((triple, word)) => Scoped { triple: Some(triple.to_owned()), word },
-        None => Scoped { triple: None, word: value.to_owned() },
+        Some((triple, arg)) => Scoped { triple: Some(triple.to_owned()), arg },
+        None => Scoped { triple: None, arg: value.to_owned() },
     }
 }
 

@@ -1,7 +1,12 @@
-//! Names for the local globals that another part refers to, which an unrelated edit must not shift.
+//! Names for the local globals that another job of an incremental link refers to. An unrelated edit must not change
+//! them, or that job would miss the cache.
 //!
 //! LLVM numbers namesakes through the whole module, as in `.str.1` and `.str.2`. The names made here leave the number
-//! out.
+//! out, and have a hash in its place.
+//!
+//! A *unit* is one bitcode module, and its *identity* is a hash that tells it from the others and survives edits. A
+//! *part* is the code that one job compiles to an object. A *build ID* is a piece of a symbol's name that clang derives
+//! from where the source file lies. `build_ids.stable` replaces it with one that is the same in every checkout.
 
 use std::sync::OnceLock;
 
@@ -27,7 +32,7 @@ impl Names {
     /// The name by which other parts know a definition.
     pub(super) fn symbol(&self, program: &Program<'_, '_>, id: Id) -> Vec<u8> {
         if program.global(id).linkage.is_local() {
-            self.0[id.unit].get_or_init(|| promoted(program, id.unit))[&id.index].clone()
+            self.0[id.unit].get_or_init(|| promoted_names(program, id.unit))[&id.index].clone()
         } else {
             program.build_ids.stable(program.global(id).name).into_owned()
         }
@@ -77,7 +82,7 @@ pub(super) fn stem(mut name: &[u8]) -> &[u8] {
 }
 
 /// Gives each local global of a unit a name that no other module has. The keys are the globals' indexes.
-fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
+fn promoted_names(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
     let mut counts: HashMap<blake3::Hash, u64> = HashMap::default();
     let mut names = HashMap::default();
     for id in program.ids(unit).filter(|&id| program.global(id).linkage.is_local()) {
@@ -86,7 +91,7 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
         let mut hasher = blake3::Hasher::new_keyed(program.units[unit].identity.as_bytes());
         hasher.update(stem(&stable_name));
         // Globals that the compiler has named are told apart by what they hold, and by what that points at.
-        if global.linkage == Linkage::Private || program.holds_real_name(id) {
+        if global.linkage == Linkage::Private || program.holds_build_id(id) {
             let mut targets: Vec<_> =
                 program.mentions(id).map(|(target, _)| *content_hash(program, target).as_bytes()).collect();
             targets.sort_unstable();
@@ -113,7 +118,7 @@ fn promoted(program: &Program<'_, '_>, unit: usize) -> HashMap<usize, Vec<u8>> {
 fn content_hash(program: &Program<'_, '_>, id: Id) -> blake3::Hash {
     let content = program.content(id);
     match content.hash {
-        _ if program.holds_real_name(id) => blake3::hash(&program.build_ids.stable(&content.text)),
+        _ if program.holds_build_id(id) => blake3::hash(&program.build_ids.stable(&content.text)),
         Some(hash) => hash,
         None => blake3::hash(stem(&program.build_ids.stable(program.global(id).name))),
     }

@@ -1,5 +1,6 @@
-//! Describes device work as data. The same [`Job`] serves the run, the dry run, the cache key, the reproducer and the
-//! launcher.
+//! Describes device work as data. A [`Job`] is a list of tool runs with their input and output files, such as the link
+//! of the code for one GPU. The same value is used to run the work, here or on another computer, to print it in a dry
+//! run, to write files that reproduce it, and to compute its *key*, the hash that its result is cached under.
 //!
 //! A job runs in a fresh folder of its own and names its inputs and outputs relative to that folder. No folder name
 //! then reaches a tool, so neither the output nor the key depends on where the link takes place.
@@ -23,6 +24,7 @@ pub(crate) struct Job<'a> {
     pub(crate) steps: Vec<Step>,
     /// The files in the job's folder that are its result.
     pub(crate) outputs: Vec<String>,
+    /// The other files that the tools read, such as libraries.
     pub(crate) footprint: Footprint,
     /// Whether the job only asks a tool a question. A query runs on this machine, even in a dry run. What it prints is
     /// the answer, which the user is not shown.
@@ -115,7 +117,7 @@ impl Step {
         };
         self.args.iter().enumerate().find_map(|(index, arg)| match (arg, self.args[..index].last()) {
             (Arg::Path { prefix, path }, _) if loads(prefix) => Some(path.as_path()),
-            (Arg::Path { path, .. }, Some(Arg::Word(option))) if loads(option) => Some(path),
+            (Arg::Path { path, .. }, Some(Arg::Literal(option))) if loads(option) => Some(path),
             _ => None,
         })
     }
@@ -125,7 +127,7 @@ impl Step {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Arg {
     /// An argument that enters the cache key as it is.
-    Word(OsString),
+    Literal(OsString),
     /// An argument made of `prefix` and the absolute path of a file or folder outside the job's folder. Only the prefix
     /// enters the key, so that two checkouts share an entry. What the tool reads at the path is listed in the job's
     /// [`Footprint`].
@@ -133,8 +135,8 @@ pub(crate) enum Arg {
 }
 
 impl Arg {
-    pub(crate) fn word(word: impl Into<OsString>) -> Self {
-        Self::Word(word.into())
+    pub(crate) fn literal(text: impl Into<OsString>) -> Self {
+        Self::Literal(text.into())
     }
 
     pub(crate) fn path(prefix: impl Into<OsString>, path: &Path) -> Self {
@@ -144,7 +146,7 @@ impl Arg {
     /// The argument as the tool gets it.
     pub(crate) fn spelled(&self) -> OsString {
         match self {
-            Self::Word(word) => word.clone(),
+            Self::Literal(text) => text.clone(),
             Self::Path { prefix, path } => [prefix.as_os_str(), path.as_os_str()].into_iter().collect(),
         }
     }

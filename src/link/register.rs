@@ -1,6 +1,10 @@
-//! The register stage of a link. It packs the linked images into fat binaries, the containers that the GPU runtimes
-//! load. It then has [`crate::registration`] make the *registration object*: a host object that holds the fat binaries
-//! and hands them to the runtimes when the program starts.
+//! This file is the register stage of a link. It packs the linked *images* (the device code for each GPU) into fat
+//! binaries, the containers that the GPU runtimes load. It then has [`crate::registration`] make the *registration
+//! object*: a host object that holds the fat binaries and hands them to the runtimes when the program starts.
+//!
+//! `stages.rs` calls [`request`] and then [`write()`], and adds the object to the host link. `program` holds the
+//! objects with device code (its *units*), and a `kind` is a language: OpenMP, CUDA or HIP. An `ObjectPlan` lists an
+//! object's sections and symbols in no particular file format, and a `Machine` is the host's CPU and object format.
 
 use std::{ffi::OsString, path::PathBuf};
 
@@ -116,7 +120,8 @@ pub(super) fn request<'a>(
     Ok(RegistrationRequest { machine: program.machine.clone(), purpose, registrations })
 }
 
-/// The arguments to append to the host linker's command line so that it keeps every entry.
+/// The arguments to append to the host linker's command line so that it keeps every offload entry, which is the
+/// record that the compiler leaves for a kernel or device variable.
 pub(super) fn linker_arguments(request: &RegistrationRequest<'_>, linker_is_lld: bool) -> Vec<OsString> {
     let has_entries = request.registrations.iter().any(|registration| !registration.entries.is_empty());
     // A template kernel that two objects use has a weak entry in each, which lld-link would reject as a duplicate.

@@ -4,6 +4,11 @@
 //! code is the same in every link (`stubs/register.c`). The tables that are built here tell it what to register, and
 //! they mirror the structures in that file, field by field. An *entry* is the record that clang leaves in a host object
 //! for each kernel and device variable.
+//!
+//! A link, `fatlink dlink` and `fatlink wrap` each pass a [`RegistrationRequest`] to [`plan`]. The result is an
+//! `ObjectPlan`: the object's sections and symbols, in no particular file format. A *fat binary* is a container of
+//! *images*, each of which is the device code for one GPU. A *descriptor* is the structure that points a runtime at
+//! them. A `kind` is a language: OpenMP, CUDA or HIP.
 
 mod existing;
 mod gpu;
@@ -27,7 +32,8 @@ use crate::{
         host::{
             read::{OffloadEntry, entry_array_name},
             write::{
-                LinkerArray, ObjectPlan, Placement, PointerTarget, Role, Section, SectionItem, SymbolAlias, c_name,
+                LinkerArray, ObjectPlan, Placement, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias,
+                c_name,
             },
         },
     },
@@ -41,7 +47,8 @@ pub(crate) struct Registration<'a> {
     pub(crate) binaries: Vec<FatBinary<'a>>,
     /// The entries of this language in all linked objects.
     pub(crate) entries: Vec<OffloadEntry<'a>>,
-    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver leave undefined.
+    /// The `__hip_fatbin*` and `__hip_gpubin_handle*` that objects from HIP's old driver (clang without
+    /// `--offload-new-driver`) leave undefined.
     pub(crate) old_driver_symbols: Vec<&'a [u8]>,
     /// The `__cudaRegisterLinkedBinary_*` that nvcc's objects leave undefined.
     pub(crate) nvcc_modules: Vec<&'a [u8]>,
@@ -108,14 +115,14 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
             OffloadKind::OpenMp => openmp::runtime(&mut tables, registration, request.purpose)?,
             _ => gpu::runtime(&mut tables, registration, request.purpose)?,
         };
-        program.push(tables.add(Role::Constants, &format!("fatlink_{}", kind.name()), fields));
+        program.push(tables.add(SectionPurpose::Constants, &format!("fatlink_{}", kind.name()), fields));
         tables.plan.keep.extend(registration.entries.iter().map(|entry| entry.symbol.to_vec()));
     }
-    tables.extend(Role::Constants, program);
+    tables.extend(SectionPurpose::Constants, program);
 
     let mut plan = tables.plan;
     // The images go last, since gold aborts if the first writable section of a link is a large one.
-    plan.sections.sort_by_key(|section| matches!(section.role, Role::Images(..)));
+    plan.sections.sort_by_key(|section| matches!(section.purpose, SectionPurpose::Images(..)));
     plan.keep.retain(|symbol| !symbol.is_empty());
     plan.keep.sort_unstable();
     plan.keep.dedup();
@@ -159,6 +166,7 @@ fn entry_array(kind: OffloadKind, layout: EntryLayout) -> LinkerArray {
     }
 }
 
+/// A null pointer. A `Word` is a number with the size of a pointer.
 const NULL: SectionItem<'static> = SectionItem::Word(0);
 
 /// The fields of `struct array`: pointers to the start and the end of an array that the host linker gathers.
@@ -170,19 +178,23 @@ fn bounds_of<'a>(array: LinkerArray) -> [SectionItem<'a>; 2] {
 /// symbols have.
 struct TableBuilder<'m, 'a> {
     machine: &'m Machine,
+    /// The kind of section that the fat binaries go into.
     placement: Placement,
     plan: ObjectPlan<'a>,
 }
 
 impl<'a> TableBuilder<'_, 'a> {
+    /// Returns an item that gives this local name to what follows it.
     fn label(&self, name: &str) -> SectionItem<'a> {
         SectionItem::Label(c_name(self.machine, name))
     }
 
+    /// Returns a pointer to the symbol `name`.
     fn pointer(&self, name: &str) -> SectionItem<'a> {
         self.pointer_into(name, 0)
     }
 
+    /// Returns a pointer to `offset` bytes past the symbol `name`.
     fn pointer_into(&self, name: &str, offset: usize) -> SectionItem<'a> {
         SectionItem::Pointer(PointerTarget::Symbol(c_name(self.machine, name), offset))
     }
@@ -192,15 +204,20 @@ impl<'a> TableBuilder<'_, 'a> {
         runtime_functions(kind).iter().map(|name| name.map_or(NULL, |name| self.pointer(name))).collect()
     }
 
-    /// Adds a named structure to the section for `role`, and returns a pointer to the structure.
-    fn add(&mut self, role: Role, name: &str, fields: impl IntoIterator<Item = SectionItem<'a>>) -> SectionItem<'a> {
-        self.extend(role, [self.label(name)].into_iter().chain(fields));
+    /// Adds a named structure to the section for `purpose`, and returns a pointer to the structure.
+    fn add(
+        &mut self,
+        purpose: SectionPurpose,
+        name: &str,
+        fields: impl IntoIterator<Item = SectionItem<'a>>,
+    ) -> SectionItem<'a> {
+        self.extend(purpose, [self.label(name)].into_iter().chain(fields));
         self.pointer(name)
     }
 
     /// Adds a fat binary under `name`, and returns a pointer to it.
     fn add_image(&mut self, kind: OffloadKind, name: &str, bytes: &Pieces<'a>) -> SectionItem<'a> {
-        self.add(Role::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
+        self.add(SectionPurpose::Images(kind, self.placement), name, [SectionItem::Bytes(bytes.clone())])
     }
 
     /// Defines a symbol at the address of `target`. `stored_name` is spelled as in a symbol table, with any prefix.
@@ -208,13 +225,13 @@ impl<'a> TableBuilder<'_, 'a> {
         self.plan.aliases.push(SymbolAlias { name: stored_name.to_vec(), target: c_name(self.machine, target) });
     }
 
-    /// Appends items to the section for `role`, which is created on first use.
-    fn extend(&mut self, role: Role, items: impl IntoIterator<Item = SectionItem<'a>>) {
-        if let Some(section) = self.plan.sections.iter_mut().find(|section| section.role == role) {
+    /// Appends items to the section for `purpose`, which is created on first use.
+    fn extend(&mut self, purpose: SectionPurpose, items: impl IntoIterator<Item = SectionItem<'a>>) {
+        if let Some(section) = self.plan.sections.iter_mut().find(|section| section.purpose == purpose) {
             return section.items.extend(items);
         }
         // HIP's fat binaries start on a page, since its runtime may map their code objects straight from the file.
-        let alignment = if matches!(role, Role::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
-        self.plan.sections.push(Section { role, alignment, items: items.into_iter().collect() });
+        let alignment = if matches!(purpose, SectionPurpose::Images(OffloadKind::Hip, _)) { 4096 } else { 8 };
+        self.plan.sections.push(Section { purpose, alignment, items: items.into_iter().collect() });
     }
 }

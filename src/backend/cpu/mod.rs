@@ -1,4 +1,8 @@
 //! The back end for OpenMP's CPU device. Its image is a shared library, made by lld or by the system's linker.
+//!
+//! The *CPU device* is the host's own CPU, used as an offload target. fatlink runs `clang -###` with the options chosen
+//! here, and takes the linker's command from its output, clang's *answer*. The answer is cached, so [`Files`] lists
+//! what it depends on. A [`LinkLine`] is the host linker's command line.
 
 mod host_libraries;
 
@@ -7,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, Needs};
+pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, ReferencedSymbols};
 use super::{
     Backend, BackendRequest, ClangAnswer, Linker,
     device_line::{DeviceLine, Files},
@@ -24,9 +28,9 @@ use crate::{
 /// The folders in which clang looks for a GCC installation.
 const GCC_FOLDERS: &[&str] = &["usr/lib/gcc", "usr/lib/gcc-cross", "usr/lib64/gcc", "opt/rh"];
 
-pub(super) struct Cpu;
+pub(super) struct CpuBackend;
 
-impl Backend for Cpu {
+impl Backend for CpuBackend {
     fn knows(&self, target: &Target) -> bool {
         is_plain_word(target.arch()) && !target.triple().is_empty()
     }
@@ -39,9 +43,9 @@ impl Backend for Cpu {
         let mut options = Vec::new();
         let arch = request.variant.target.arch();
         if !arch.is_empty() {
-            options.push(Arg::word(format!("-march={arch}")));
+            options.push(Arg::literal(format!("-march={arch}")));
         }
-        options.extend(["-shared", "-Wl,-Bsymbolic,--no-undefined"].map(Arg::word));
+        options.extend(["-shared", "-Wl,-Bsymbolic,--no-undefined"].map(Arg::literal));
 
         // lld does LTO without a plug-in, and does not spend a second on the dependencies of libomptarget.
         let lld = if request.options.chooses_linker() { None } else { llvm.find("ld.lld") };

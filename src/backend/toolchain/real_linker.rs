@@ -1,6 +1,9 @@
 //! Finds the real linker that fatlink runs when it stands in for `ld`.
 //!
 //! Compiler drivers find fatlink under a linker's name, so each search here must skip fatlink itself.
+//!
+//! [`find`] gets the linker's arguments and returns the program to run for the host link. A [`Flavor`] is the style of
+//! those arguments: GNU's, MSVC's or Darwin's. [`Hints`] holds the user's choices and the path of the driver.
 
 use std::{
     env,
@@ -80,7 +83,7 @@ fn cross_triple(args: &[OsString]) -> Option<String> {
 pub(crate) fn gcc_options() -> Vec<OsString> {
     let options =
         env::var_os("COLLECT_GCC_OPTIONS").and_then(|options| shlex::bytes::split(options.as_encoded_bytes()));
-    options.into_iter().flatten().map(|word| files::os_string(&word)).collect()
+    options.into_iter().flatten().map(|arg| files::os_string(&arg)).collect()
 }
 
 /// The linker that gcc was asked for with `-fuse-ld=`.

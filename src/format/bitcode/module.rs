@@ -3,6 +3,9 @@
 //! Values are numbered in one sequence: first the variables, functions and aliases in the order of their records, then
 //! the module's constants, and inside a function its arguments, constants and instructions. Function bodies are nested
 //! blocks, in the order of the records of the functions that have one.
+//!
+//! A *record* is a code and a list of numbers, its *fields*. [`Module::parse`] gets a module block and the file's
+//! string table. It reads no function body, and so is quick enough to run on every input.
 
 use std::borrow::Cow;
 
@@ -10,7 +13,7 @@ use super::{
     Global, Kind,
     stream::{BLOCKINFO_BLOCK_ID, Block, BlockInfo, BlockItem, Record},
 };
-use crate::base::{Allowance, Error, Result};
+use crate::base::{Error, ReadAllowance, Result};
 
 const MODULE_CODE_VERSION: u64 = 1;
 const MODULE_CODE_TRIPLE: u64 = 2;
@@ -74,8 +77,8 @@ impl<'a> Module<'a> {
     }
 
     /// A limit, in proportion to the module's size, on the names and constants that are copied out of it.
-    pub(crate) fn allowance(&self) -> Allowance {
-        Allowance::new(self.size, "bitcode")
+    pub(crate) fn allowance(&self) -> ReadAllowance {
+        ReadAllowance::new(self.size, "bitcode")
     }
 
     fn add_record(&mut self, record: &Record<'_>, strings: &'a [u8]) -> Result<()> {

@@ -4,9 +4,12 @@
 //! and words 7 and 8 give the offset and count of the symbols. A symbol has six words: its name and its IR name as
 //! (offset, length) in the string table, its COMDAT, and flags. A module with no target has no table. The symbols are
 //! then worked out from the module's own records, as they are if the table's version is unknown.
+//!
+//! [`Bitcode::symbols`] returns them in the form that fatlink uses for every kind of object. The *allowance* limits how
+//! many bytes of names a damaged file can make fatlink read.
 
 use super::{Bitcode, Kind, Linkage, Visibility, string_at};
-use crate::base::{Allowance, Cursor, Result, Symbol, SymbolState};
+use crate::base::{Cursor, ReadAllowance, Result, Symbol, SymbolState};
 
 const KNOWN_VERSIONS: std::ops::RangeInclusive<u32> = 2..=4;
 /// The byte offset in the table of the symbols' offset and count.
@@ -42,7 +45,7 @@ impl<'a> Bitcode<'a> {
     /// Reads `count` symbols from the table for linkers. `table` must stand at the first one.
     fn table_symbols(&self, mut table: Cursor<'_>, count: u32) -> Result<Vec<Symbol<'a>>> {
         let mut symbols = Vec::new();
-        let mut allowance = Allowance::new(self.len, "bitcode");
+        let mut allowance = ReadAllowance::new(self.len, "bitcode");
         for _ in 0..count {
             let (offset, size) = (table.u32()?, table.u32()?);
             table.take(IR_NAME_AND_COMDAT_SIZE)?;

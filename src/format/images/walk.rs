@@ -1,5 +1,10 @@
-//! Takes apart any file that may hold device code: an archive, a universal binary, a host file, a container, or a
-//! bare image.
+//! Takes apart any file that may hold device code, and returns its leaves: the files or members that hold no further
+//! files, each with its images.
+//!
+//! An image is device code for one target. The file may be an archive, Apple's universal binary, a host file (an object
+//! or a program for the CPU), a container of images (an offload binary, a bundle or a fatbin), or a bare image with
+//! nothing around it. An `Origin` names a file for messages, as in `libfoo.a(bar.o)`. An `Arena` keeps buffers alive,
+//! so that results can borrow from them.
 
 use rayon::prelude::*;
 
@@ -22,13 +27,14 @@ use crate::{
     },
 };
 
-/// The deepest real nesting is an archive in a universal binary.
+/// The most levels of files within files. The deepest real nesting is an archive in a universal binary.
 const MAX_NESTING: usize = 2;
-/// Below this, searching a file takes less time than starting threads.
+/// The size of data from which sections are searched in parallel. Below it, the search takes less time than starting
+/// threads.
 const PARALLEL_SEARCH_SIZE: usize = 8 << 20;
 
 /// A file or a member that holds no further files, and the images in it.
-pub(crate) struct Leaf<'a> {
+pub(crate) struct LeafFile<'a> {
     pub(crate) origin: Origin,
     /// The archive that the leaf is a member of, or else the leaf itself.
     pub(crate) file: Origin,
@@ -41,7 +47,8 @@ pub(crate) struct Leaf<'a> {
     pub(crate) is_unopened: bool,
 }
 
-impl Leaf<'_> {
+impl LeafFile<'_> {
+    /// Returns a leaf for a file that fatlink cannot look into.
     pub(super) fn unopened(origin: &Origin, size: usize) -> Self {
         Self { origin: origin.clone(), file: origin.clone(), size, host: None, images: Vec::new(), is_unopened: true }
     }
@@ -72,22 +79,23 @@ pub(super) fn cannot_open_archive() -> Error {
 
 /// Returns the leaves of a file: the file itself, or each of its members. A damaged member does not hide the others,
 /// and members that cannot hold device code are left out.
-pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+pub(crate) fn leaves<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     leaves_at(0, origin, bytes, arena)
 }
 
 /// Returns the leaves of a file in a package or folder. Unlike [`leaves`], it accepts a file of an unknown kind.
-pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+pub(crate) fn leaves_of_member<'a>(origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     let leaves = leaves_at(1, origin, bytes, arena);
     // Packages hold bitcode for their own compilers, such as NVIDIA's libdevice, in a form that is too old to read.
-    let is_too_old = |leaf: &Result<Leaf<'_>>| leaf.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
+    let is_too_old =
+        |leaf: &Result<LeafFile<'_>>| leaf.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
     if read::identify(bytes) == FileKind::Bitcode && leaves.iter().any(is_too_old) {
-        return vec![Ok(Leaf::unopened(origin, bytes.len()))];
+        return vec![Ok(LeafFile::unopened(origin, bytes.len()))];
     }
     leaves
 }
 
-fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<Leaf<'a>>> {
+fn leaves_at<'a>(depth: usize, origin: &Origin, bytes: &'a [u8], arena: &'a Arena) -> Vec<Result<LeafFile<'a>>> {
     let mut leaves = Vec::new();
     if let Err(error) = descend(origin, bytes, arena, depth, &mut leaves) {
         leaves.push(Err(error.within(origin)));
@@ -102,7 +110,7 @@ fn descend<'a>(
     bytes: &'a [u8],
     arena: &'a Arena,
     depth: usize,
-    leaves: &mut Vec<Result<Leaf<'a>>>,
+    leaves: &mut Vec<Result<LeafFile<'a>>>,
 ) -> Result<()> {
     let mut visit = |name: &[u8], bytes: Result<&'a [u8]>| {
         let inner = origin.with_inner_member(name);
@@ -131,7 +139,7 @@ fn descend<'a>(
         }
         kind => match read_leaf(origin, bytes, kind, arena)? {
             Some(leaf) => leaves.push(Ok(leaf)),
-            None if depth > 0 && is_packed(bytes) => leaves.push(Ok(Leaf::unopened(origin, bytes.len()))),
+            None if depth > 0 && is_packed(bytes) => leaves.push(Ok(LeafFile::unopened(origin, bytes.len()))),
             // A member of an unknown kind is passed over, but the file that the user named must be understood.
             None if depth > 0 => {}
             None if is_packed(bytes) => return Err(cannot_open_archive()),
@@ -143,7 +151,7 @@ fn descend<'a>(
 }
 
 /// Reads a file that has no members. Returns `None` if it is of no known kind.
-fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Arena) -> Result<Option<Leaf<'a>>> {
+fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Arena) -> Result<Option<LeafFile<'a>>> {
     let file = whole_file(bytes, SectionRole::Finished);
     let (host, mut images) = if container::recognise(bytes).is_some() {
         (None, in_containers(&file, arena)?)
@@ -162,7 +170,14 @@ fn read_leaf<'a>(origin: &Origin, bytes: &'a [u8], kind: FileKind, arena: &'a Ar
             image.role = SectionRole::Unlinked;
         }
     }
-    Ok(Some(Leaf { origin: origin.clone(), file: origin.clone(), size: bytes.len(), host, images, is_unopened: false }))
+    Ok(Some(LeafFile {
+        origin: origin.clone(),
+        file: origin.clone(),
+        size: bytes.len(),
+        host,
+        images,
+        is_unopened: false,
+    }))
 }
 
 /// Returns the images in a host file's device sections and among its other data, in file order.
@@ -185,13 +200,13 @@ fn in_host_file<'a>(bytes: &'a [u8], arena: &'a Arena) -> Result<Vec<FoundImage<
 
 /// The target of a file that is itself device code. Code for a CPU counts as the host's.
 pub(crate) fn bare_target(bytes: &[u8]) -> Result<Option<Target>> {
-    let unnamed = |triple| Some(Target::new(triple, ""));
+    let without_processor = |triple| Some(Target::new(triple, ""));
     Ok(match ImageFormat::of(bytes) {
         ImageFormat::Elf | ImageFormat::Unknown => None,
         ImageFormat::Bitcode => payload::target(bytes)?.filter(|target| target.vendor() != Vendor::Cpu),
-        ImageFormat::Spirv => unnamed("spirv64"),
-        ImageFormat::Hsaco => payload::target(bytes)?.or_else(|| unnamed(AMD_TRIPLE)),
-        _ => payload::target(bytes)?.or_else(|| unnamed(NVIDIA_TRIPLE)),
+        ImageFormat::Spirv => without_processor("spirv64"),
+        ImageFormat::Hsaco => payload::target(bytes)?.or_else(|| without_processor(AMD_TRIPLE)),
+        _ => payload::target(bytes)?.or_else(|| without_processor(NVIDIA_TRIPLE)),
     })
 }
 

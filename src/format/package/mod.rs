@@ -1,4 +1,6 @@
-//! The archives that software is shipped in: wheels, conda packages and container images.
+//! Reads and rewrites the archives that software is shipped in: Python wheels, conda packages and OCI (Docker)
+//! container images. `inspect` looks for device code in their files, and `prune` replaces those files with smaller
+//! ones.
 
 pub(crate) mod conda;
 mod deflate;
@@ -27,7 +29,7 @@ pub(crate) enum Revision<'a> {
 pub(crate) type Revisions<'a> = BTreeMap<usize, Revision<'a>>;
 
 /// A function that tells by a file's name and first bytes whether its content is wanted.
-pub(crate) type Filter = dyn Fn(&str, &[u8]) -> bool + Sync;
+pub(crate) type ContentFilter = dyn Fn(&str, &[u8]) -> bool + Sync;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PackageKind {

@@ -1,8 +1,12 @@
-//! A Python wheel: a zip file with a folder `NAME-VERSION.dist-info`.
+//! Reads a Python wheel, which is a zip file with a folder `NAME-VERSION.dist-info`, and plans the changes for a copy
+//! of it.
 //!
 //! In that folder, [`RECORD`](super::record) lists each member, and `RECORD.jws` or `RECORD.p7s` signs that list.
 //! `METADATA` repeats the version.
 //! See <https://packaging.python.org/en/latest/specifications/binary-distribution-format/>.
+//!
+//! `prune` makes such copies without the device code for unwanted GPUs. A `Revision` replaces or removes one member. A
+//! label is the local part of a version, such as `sm90` in `1.0+sm90`.
 
 use std::{borrow::Cow, collections::BTreeMap, fmt::Display, path::Path};
 
@@ -10,7 +14,7 @@ use bstr::ByteSlice;
 
 use super::{
     Revision, Revisions, record,
-    zipfile::{self, Edition, ZipFile},
+    zipfile::{self, ZipChanges, ZipFile},
 };
 use crate::base::{Arena, Error, Result};
 
@@ -53,12 +57,12 @@ impl<'a> Wheel<'a> {
 
     /// Plans a copy of the wheel with these files replaced or removed, and its `RECORD` to match. A `label` is added to
     /// the copy's version as a local label.
-    pub(crate) fn edition(
+    pub(crate) fn changes(
         &self,
         mut revisions: Revisions<'a>,
         label: Option<&str>,
         arena: &'a Arena,
-    ) -> Result<Edition<'a>> {
+    ) -> Result<ZipChanges<'a>> {
         let record_index = self.record()?;
         let (dist_info, _) = self.zip.members[record_index].name.split_once('/').unwrap_or_default();
         if let Some(label) = label {
@@ -84,7 +88,7 @@ impl<'a> Wheel<'a> {
                 new_names.insert(index, name);
             }
         }
-        Ok(Edition { revisions, new_names })
+        Ok(ZipChanges { revisions, new_names })
     }
 
     /// Returns the index of `RECORD`. It fails for a signed wheel, which must not be changed.

@@ -1,6 +1,9 @@
 //! Reads and rewrites a zip file, which is the outer form of a wheel and of a conda package.
 //!
-//! Members that do not change are copied as they are stored. A changed copy of a zip file is called an edition.
+//! Members that do not change are copied as they are stored.
+//!
+//! A `Revision` replaces or removes one member. An `Arena` keeps buffers alive so that results can borrow from them,
+//! and its `spill` stores the bytes in a temporary file.
 
 use std::{
     collections::BTreeMap,
@@ -21,6 +24,7 @@ use super::{
 use crate::base::{Arena, Error, Result, sys::zip_member};
 
 pub(super) const MAGIC: &[u8] = b"PK\x03\x04";
+/// The limit on the members' total uncompressed size, so that a small file cannot fill the disk.
 const INFLATION_LIMIT: InflationLimit = InflationLimit { floor: 256 << 20, ceiling: 64 << 30 };
 /// The size up to which a member is inflated into memory. A larger one goes into a temporary file.
 const SMALL_MEMBER: u64 = 256 << 10;
@@ -29,13 +33,14 @@ const WRITE_BUFFER: usize = 256 << 10;
 pub(crate) struct ZipEntry {
     pub(crate) name: String,
     pub(crate) size: u64,
+    /// The compressed size.
     pub(crate) packed_size: u64,
     is_deflated: bool,
 }
 
 /// How a new zip file differs from the old one. Members are known by their indices.
 #[derive(Default)]
-pub(crate) struct Edition<'a> {
+pub(crate) struct ZipChanges<'a> {
     pub(super) revisions: Revisions<'a>,
     pub(super) new_names: BTreeMap<usize, String>,
 }
@@ -81,8 +86,8 @@ impl<'a> ZipFile<'a> {
         is_wanted: impl Fn(&str, &[u8]) -> bool + Sync,
         arena: &'a Arena,
     ) -> Result<Vec<(usize, &'a [u8])>> {
-        let each = (0..self.members.len()).into_par_iter().with_max_len(1);
-        let inflated: Vec<_> = each.map(|index| self.inflate_one(index, &is_wanted, arena)).collect();
+        let indices = (0..self.members.len()).into_par_iter().with_max_len(1);
+        let inflated: Vec<_> = indices.map(|index| self.inflate_one(index, &is_wanted, arena)).collect();
         let mut contents = Vec::new();
         for (index, content) in inflated.into_iter().enumerate() {
             if let Some(content) = content? {
@@ -130,40 +135,43 @@ impl<'a> ZipFile<'a> {
         Ok(is_wanted.then(|| arena.keep(head)))
     }
 
-    pub(crate) fn revised(&self, edition: Edition<'_>, arena: &'a Arena) -> Result<&'a [u8]> {
-        Ok(self.editions(&[edition], arena)?[0])
+    pub(crate) fn revised(&self, changes: ZipChanges<'_>, arena: &'a Arena) -> Result<&'a [u8]> {
+        Ok(self.revised_copies(&[changes], arena)?[0])
     }
 
-    /// Writes the zip file of each edition. What their new members have in common is deflated only once.
-    pub(crate) fn editions(&self, editions: &[Edition<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
-        let mut places = Vec::new();
+    /// Writes one copy of the zip file for each set of changes. What their new members have in common is deflated only
+    /// once.
+    pub(crate) fn revised_copies(&self, change_sets: &[ZipChanges<'_>], arena: &'a Arena) -> Result<Vec<&'a [u8]>> {
+        let mut copy_and_member_indices = Vec::new();
         let mut contents = Vec::new();
-        for (number, edition) in editions.iter().enumerate() {
-            for (&index, revision) in edition.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
+        for (copy_index, changes) in change_sets.iter().enumerate() {
+            for (&index, revision) in changes.revisions.iter().filter(|(index, _)| self.members[**index].is_deflated) {
                 let Revision::Replaced(content) = *revision else { continue };
-                places.push((number, index));
+                copy_and_member_indices.push((copy_index, index));
                 contents.push(content);
             }
         }
-        let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = editions.iter().map(|_| BTreeMap::new()).collect();
-        for ((number, index), stream) in places.into_iter().zip(deflate::deflate_all(&contents, arena)?) {
-            deflated[number].insert(index, stream);
+        let mut deflated: Vec<BTreeMap<usize, Deflated<'_>>> = change_sets.iter().map(|_| BTreeMap::new()).collect();
+        for ((copy_index, index), stream) in
+            copy_and_member_indices.into_iter().zip(deflate::deflate_all(&contents, arena)?)
+        {
+            deflated[copy_index].insert(index, stream);
         }
         let write =
-            |(edition, deflated)| arena.spill(|file| self.write(edition, deflated, file).map_err(Arena::spill_failed));
-        let written: Vec<Result<_>> = editions.par_iter().zip(&deflated).with_max_len(1).map(write).collect();
+            |(changes, deflated)| arena.spill(|file| self.write(changes, deflated, file).map_err(Arena::spill_failed));
+        let written: Vec<Result<_>> = change_sets.par_iter().zip(&deflated).with_max_len(1).map(write).collect();
         written.into_iter().collect()
     }
 
-    /// Writes one edition. `deflated` has the new content of the members that were deflated before. Members that are
-    /// not revised are copied as they are stored.
-    fn write(&self, edition: &Edition<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
+    /// Writes one changed copy. `deflated` has the new content of the members that were deflated before. Members that
+    /// are not revised are copied as they are stored.
+    fn write(&self, changes: &ZipChanges<'_>, deflated: &BTreeMap<usize, Deflated<'_>>, file: &File) -> io::Result<()> {
         let mut zip = self.zip.clone();
         let mut out = ZipWriter::new(BufWriter::with_capacity(WRITE_BUFFER, file));
         out.set_raw_comment(zip.comment().into())?;
         for (index, member) in self.members.iter().enumerate() {
             let old = zip.by_index_raw(index)?;
-            match (edition.revisions.get(&index), edition.new_names.get(&index)) {
+            match (changes.revisions.get(&index), changes.new_names.get(&index)) {
                 (Some(Revision::Removed), _) => {}
                 (Some(Revision::Replaced(content)), new_name) => {
                     let name = new_name.unwrap_or(&member.name);

@@ -1,7 +1,10 @@
-//! Hashes a device image, to tell whether two images are the same to a loader, and if not, in which part they differ.
+//! Hashes a device image, which is the code for one target, so that `fatlink diff` can tell whether two images are the
+//! same to a loader, and if not, in which function, variable or debug data they differ.
 //!
 //! nvlink leaves whatever was in memory in the value of a cubin's null symbol, and from CUDA 13 on it records its own
 //! command line in a note. So a cubin is hashed section by section, without those two and without its file offsets.
+//!
+//! A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the same bytes many times.
 
 use object::{
     LittleEndian as Le, Object, ObjectSection, ObjectSymbol, SymbolKind,
@@ -10,7 +13,7 @@ use object::{
 };
 
 use super::{cubin, elf::is_debug_section, fingerprint};
-use crate::base::{Allowance, ImageFormat};
+use crate::base::{ImageFormat, ReadAllowance};
 
 type Hash = [u8; 32];
 
@@ -21,7 +24,7 @@ pub(crate) struct ImageHashes {
     pub(crate) whole: Hash,
     /// The hash of the debug sections.
     pub(crate) debug: Hash,
-    /// The hash of the options with which its container has it compiled.
+    /// The hash of the options that the fatbin around the image gives to whatever compiles its PTX or LTO-IR.
     pub(crate) compiler_options: Hash,
     /// The functions and variables of an ELF image.
     pub(crate) definitions: Vec<HashedDefinition>,
@@ -55,7 +58,7 @@ impl ImageHashes {
 fn cubin_hash(image: &[u8]) -> Option<Hash> {
     let header = FileHeader64::<Le>::parse(image).ok()?;
     let sections = header.sections(Le, image).ok()?;
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut hasher = blake3::Hasher::new();
     // The identification, the type, the machine, the version and the entry point come before the first offset.
     hasher.update(image.get(..std::mem::offset_of!(FileHeader64<Le>, e_phoff))?);
@@ -75,14 +78,14 @@ fn cubin_hash(image: &[u8]) -> Option<Hash> {
             hasher.update(&major.to_le_bytes()).update(&minor.to_le_bytes());
             continue;
         }
-        let null_symbol = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
-        hasher.update(object::bytes_of(&without_offset)).update(data.get(null_symbol..)?);
+        let null_symbol_size = if name.ends_with(b".symtab") { size_of::<Sym64<Le>>() } else { 0 };
+        hasher.update(object::bytes_of(&without_offset)).update(data.get(null_symbol_size..)?);
     }
     Some(hasher.finalize().into())
 }
 
 fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut hasher = blake3::Hasher::new();
     for section in file.sections() {
         let name = allowance.count(section.name_bytes().ok()?).ok()?;
@@ -95,7 +98,7 @@ fn debug_hash(image: &[u8], file: &object::File<'_>) -> Option<Hash> {
 
 /// Hashes each function and variable by itself. Returns `None` if the image is damaged.
 fn definitions(image: &[u8], format: ImageFormat, file: &object::File<'_>) -> Option<Vec<HashedDefinition>> {
-    let mut allowance = Allowance::new(image.len(), "image");
+    let mut allowance = ReadAllowance::new(image.len(), "image");
     let mut definitions = Vec::new();
     for symbol in file.symbols().filter(|symbol| symbol.size() > 0) {
         let Some(section) = symbol.section_index().and_then(|index| file.section_by_index(index).ok()) else {

@@ -1,8 +1,13 @@
-//! A cubin: NVIDIA machine code in an ELF file. The format is not published; this follows CUDA 12 and 13.
+//! Reads the target, the kernels and the symbols of a cubin, which is NVIDIA machine code in an ELF file. The format is
+//! not published; this follows CUDA 12 and 13.
 //!
 //! A kernel is a function symbol with a flag in `st_other`. `.nv.info`, `.nv.info.NAME` and `.nv.compat` hold
 //! attributes: a format byte, an attribute byte and a 16-bit value, which in format 4 is the length of data that
 //! follows. A kernel's shared memory is the size of `.nv.shared.NAME`.
+//!
+//! A `head` is the first bytes of a cubin, with which `inspect` avoids decompressing all of it. `Suffix::Specific` is
+//! the `a` of `sm_90a`. A `ReadAllowance` caps the bytes that a file's tables may refer to, since they can name the
+//! same bytes many times.
 
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
@@ -13,7 +18,7 @@ use object::{
 
 use super::{Kernel, damaged};
 use crate::base::{
-    Allowance, Cursor, Result, Symbol, SymbolState,
+    Cursor, ReadAllowance, Result, Symbol, SymbolState,
     target::{Sm, Suffix},
 };
 
@@ -79,7 +84,7 @@ impl<'a> Cubin<'a> {
         is_wanted: impl Fn(&elf::Sym64<Le>) -> bool,
     ) -> Result<Vec<(&'a [u8], &'a elf::Sym64<Le>)>> {
         let table = self.sections.symbols(Le, self.bytes, elf::SHT_SYMTAB).map_err(damaged)?;
-        let mut allowance = Allowance::new(self.bytes.len(), "cubin");
+        let mut allowance = ReadAllowance::new(self.bytes.len(), "cubin");
         let with_name = |symbol| Ok((allowance.count(table.symbol_name(Le, symbol).map_err(damaged)?)?, symbol));
         table.iter().filter(|symbol| is_wanted(symbol)).map(with_name).collect()
     }
@@ -204,27 +209,27 @@ pub(crate) fn likely_head(head: &[u8]) -> usize {
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
     let cubin = Cubin::parse(bytes).map_err(damaged)?;
     // The data of these attributes is the index of a kernel's symbol, and then the figure.
-    let mut figures = HashMap::default();
+    let mut values_by_kernel = HashMap::default();
     for attribute in cubin.attributes(b".nv.info", b"")? {
         if matches!(attribute.id, EIATTR_REGCOUNT | EIATTR_MIN_STACK_SIZE) {
             let mut data = Cursor::new(attribute.data, "cubin attributes");
-            figures.insert((data.u32()? as usize, attribute.id), u64::from(data.u32()?));
+            values_by_kernel.insert((data.u32()? as usize, attribute.id), u64::from(data.u32()?));
         }
     }
     let symbols = cubin.sections.symbols(Le, bytes, elf::SHT_SYMTAB).map_err(damaged)?;
     let mut kernels = Vec::new();
-    let mut allowance = Allowance::new(bytes.len(), "cubin");
+    let mut allowance = ReadAllowance::new(bytes.len(), "cubin");
     for (index, symbol) in symbols.iter().enumerate().filter(|(_, symbol)| is_kernel(symbol)) {
         let name = allowance.count(symbols.symbol_name(Le, symbol).map_err(damaged)?)?;
-        let figure = |id| figures.get(&(index, id)).copied();
+        let value_of = |id| values_by_kernel.get(&(index, id)).copied();
         let kernel_attributes = cubin.attributes(b".nv.info.", name)?;
         allowance.spend(kernel_attributes.len())?;
         // Older tools put the register count only in the top byte of the code section's `sh_info`.
         let in_header = || cubin.section(b".text.", name).map(|code| u64::from(code.sh_info(Le) >> 24));
         let parameter_size = kernel_attributes.iter().find(|attribute| attribute.id == EIATTR_CBANK_PARAM_SIZE);
         kernels.push(Kernel {
-            registers: figure(EIATTR_REGCOUNT).or_else(in_header),
-            stack: figure(EIATTR_MIN_STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
+            registers: value_of(EIATTR_REGCOUNT).or_else(in_header),
+            stack: value_of(EIATTR_MIN_STACK_SIZE).or(Some(0)).filter(|&size| size != u64::from(u32::MAX)),
             shared_memory: Some(cubin.section(b".nv.shared.", name).map_or(0, |section| section.sh_size(Le))),
             parameters: Some(parameter_size.map_or(0, |attribute| attribute.value.into())),
             ..Kernel::with_symbol(name)

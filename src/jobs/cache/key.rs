@@ -3,6 +3,11 @@
 //! The key covers the job's inputs, arguments and environment, its tools with their shared libraries, and its
 //! footprint, which is the other files that it reads. This file also looks results up and stores them under their keys.
 //! docs/contributing/cache-design.md lists the parts of a key.
+//!
+//! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A *query* is a job that only asks a tool
+//! a question. An *entry* is one stored result, in the local cache (the `Store`) or on the remote cache's server. A
+//! *launcher* is here a program that stands in a tool's place and starts it. The key cannot see what a launcher runs,
+//! so the user must vouch for it with a text, its *identity*.
 
 use std::{
     env,
@@ -45,6 +50,7 @@ pub(crate) struct Ingredient {
     pub(crate) value: String,
 }
 
+/// What an ingredient is to its job. `File` is a path of the footprint, and `Variable` an environment variable.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum IngredientRole {
     Input,
@@ -68,6 +74,7 @@ pub(crate) struct FinishedJob<'a> {
 
 /// The name of a job's entry in the cache, with what is needed to check later that the name still holds.
 pub(crate) struct CacheKey {
+    /// The hash itself, which is also the name of the entry's file.
     pub(super) name: Hash,
     pub(super) kind: CacheFileKind,
     /// The digest of each of the job's inputs.
@@ -182,7 +189,7 @@ impl KeyBuilder {
             hasher.field("step", []);
             for arg in &step.args {
                 match arg {
-                    Arg::Word(word) => hasher.text("word", word),
+                    Arg::Literal(literal) => hasher.text("word", literal),
                     // A path's spelling is left out, so that two checkouts share results. The footprint covers its
                     // content.
                     Arg::Path { prefix, .. } => hasher.text("path after", prefix),
@@ -217,13 +224,13 @@ impl KeyBuilder {
 
 /// Whether an argument such as `-mcpu=native` means something else on each machine that shares the cache.
 fn names_this_machine(arg: &Arg) -> bool {
-    matches!(arg, Arg::Word(word) if word.as_encoded_bytes().ends_with(b"=native"))
+    matches!(arg, Arg::Literal(literal) if literal.as_encoded_bytes().ends_with(b"=native"))
 }
 
 fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
     job.steps.iter().flat_map(|step| &step.args).filter_map(|arg| match arg {
         Arg::Path { path, .. } => Some(path.as_path()),
-        Arg::Word(_) => None,
+        Arg::Literal(_) => None,
     })
 }
 
@@ -304,7 +311,8 @@ impl CacheKey {
         let microseconds = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX).to_le_bytes();
         let entry = JobOutput { outputs: [&output.outputs[..], &[&microseconds]].concat(), log };
         if let Some(remote) = remote {
-            // The job would not have run if the server had a sound entry, whatever an old receipt says.
+            // The job would not have run if the server had a sound entry, whatever an earlier link has recorded about
+            // it.
             remote.set_known_to_server(self, store, false);
             remote.upload(self, &entry, store);
         }
@@ -341,10 +349,10 @@ impl CacheKey {
         let input_stems: HashSet<&[u8]> =
             job.inputs.iter().map(|input| input.name.trim_end_matches(".cubin").as_bytes()).collect();
         for arg in job.steps.iter().flat_map(|step| &step.args) {
-            let Arg::Word(word) = arg else { continue };
-            let bytes = word.as_encoded_bytes();
+            let Arg::Literal(literal) = arg else { continue };
+            let bytes = literal.as_encoded_bytes();
             if !input_stems.contains(bytes.strip_suffix(b".cubin").unwrap_or(bytes)) {
-                let name = word.to_string_lossy().into_owned();
+                let name = literal.to_string_lossy().into_owned();
                 ingredients.push(Ingredient { role: IngredientRole::Option, value: name.clone(), name });
             }
         }

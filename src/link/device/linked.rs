@@ -1,4 +1,8 @@
 //! The results of the device links: the images, and what the host link must be given because of them.
+//!
+//! A *device link* links the device code of one language for one GPU, and its result is an *image*. A *plan* holds that
+//! link's command and inputs. `device_pipeline.rs` builds [`LinkedImages`], and the registration and the host link read
+//! it. The *CPU device* is the host's own CPU, used as an OpenMP device.
 
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
@@ -12,17 +16,19 @@ use crate::{
     link::{LinkOutcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::DeviceLinkPlan},
 };
 
+/// All that the device links of one program have produced.
 #[derive(Default)]
 pub(in crate::link) struct LinkedImages<'a> {
+    /// Each image, with the variant that says which language and target it is for.
     pub(in crate::link) images: Vec<(Variant, &'a [u8])>,
     /// What the links mean for the objects that nvcc compiled.
     pub(in crate::link) nvcc: LinkedModules<'a>,
-    /// The variables of the images that a shared library on the line has as well.
+    /// The variables of the images that a shared library on the command line has as well.
     pub(in crate::link) second_copies: Vec<SecondCopy>,
     /// The shared libraries that the host must load for the CPU device. An image is loaded from memory, where `$ORIGIN`
     /// means nothing, so it may not find them itself.
     shared_libraries: IndexSet<OsString>,
-    /// The files that were read for the device alone.
+    /// The files that only the device links have read, which the linker's dependency file must list too.
     pub(in crate::link) files: Vec<PathBuf>,
 }
 
@@ -30,8 +36,8 @@ impl<'a> LinkedImages<'a> {
     /// Gathers the results. `images` has one entry for each plan.
     pub(in crate::link) fn new(plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Self {
         let commands = plans.iter().map(|plan| plan.command);
-        let libraries =
-            commands.flat_map(|command| command.line.taken.iter().map(|(path, _)| path).chain(&command.runtime));
+        let libraries = commands
+            .flat_map(|command| command.line.removed_inputs.iter().map(|(path, _)| path).chain(&command.runtime));
         let files = libraries.cloned().collect::<BTreeSet<_>>().into_iter().collect();
         let mut linked = Self { files, nvcc: LinkedModules::new(plans, images), ..Self::default() };
         for (plan, image) in plans.iter().zip(images) {
@@ -68,6 +74,7 @@ impl<'a> LinkedImages<'a> {
         self.nvcc.host_args().chain(self.shared_libraries.iter().flat_map(always_linked)).collect()
     }
 
+    /// Returns the result of a successful link, which lists the targets that got an image.
     pub(in crate::link) fn outcome(&self) -> LinkOutcome {
         LinkOutcome::Linked(Report { targets: self.images.iter().map(|(variant, _)| variant.to_string()).collect() })
     }

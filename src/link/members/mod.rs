@@ -3,6 +3,11 @@
 //! A *unit* is the device code of one object, and a *member* of a link is one image of a unit. A link takes the units
 //! of all objects that the host linker loads. It also takes the units in libraries that define a symbol which it still
 //! needs (`resolve.rs`). Members that would add nothing to the image are then dropped (`unused.rs`).
+//!
+//! A *device link* links the device code of one language for one target, and that pair is its *variant*. An *image* is
+//! device code for one target, such as bitcode or a cubin. The *CPU device* is the host's own CPU, used as an OpenMP
+//! device. `device_pipeline.rs` passes each device linker's command to [`DeviceCodeSources::select`], and gets the
+//! members back.
 
 mod resolve;
 mod unused;
@@ -26,7 +31,7 @@ use super::{
     },
 };
 use crate::{
-    backend::{Command, HostLibraries, Variant},
+    backend::{DeviceCommand, HostLibraries, Variant},
     base::{Arena, Result, Symbol},
     format::host::read::{FileKind, identify},
     linkers::line::LinkLine,
@@ -48,6 +53,7 @@ pub(super) struct DeviceCodeSources<'s, 'a> {
     pub(super) units: &'s [Unit<'a>],
     /// What the host linker loads, or `None` if fatlink makes no host link.
     pub(super) host: Option<&'s HostInputs<'a>>,
+    /// The host linker's command line.
     pub(super) line: &'s LinkLine,
     /// For each archive on the host's line, the members that the host linker does not load.
     unextracted: Vec<LazyLibrary<'s, 'a>>,
@@ -61,6 +67,7 @@ pub(super) struct DeviceCodeSources<'s, 'a> {
 }
 
 impl<'s, 'a> DeviceCodeSources<'s, 'a> {
+    /// Collects the sources. No library is read yet.
     pub(super) fn new(
         units: &'s [Unit<'a>],
         host: Option<&'s HostInputs<'a>>,
@@ -98,7 +105,7 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     }
 
     /// The host's libraries, if the code of this link may call them. Only code that runs in the host's own process may.
-    pub(super) fn host_libraries(&self, command: &Command) -> Option<&HostLibraries<'s, 'a>> {
+    pub(super) fn host_libraries(&self, command: &DeviceCommand) -> Option<&HostLibraries<'s, 'a>> {
         if !command.is_in_process {
             return None;
         }
@@ -108,14 +115,16 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     }
 
     /// The members of each command's link, in the order of `commands`.
-    pub(super) fn select(&self, commands: &[Command]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
+    pub(super) fn select(&self, commands: &[DeviceCommand]) -> Result<Vec<DeviceMembers<'_, 'a>>> {
         commands.iter().map(|command| self.select_for(command)).collect()
     }
 
-    fn select_for(&self, command: &Command) -> Result<DeviceMembers<'_, 'a>> {
+    /// Selects the members of one link. `command.line.removed_inputs` are the files that were taken off the device
+    /// linker's command line, so that fatlink can choose among their members.
+    fn select_for(&self, command: &DeviceCommand) -> Result<DeviceMembers<'_, 'a>> {
         let mut loaded: Vec<&Unit<'a>> = self.units.iter().collect();
         let mut libraries: Vec<&LazyLibrary<'s, 'a>> = self.unextracted.iter().collect();
-        for (path, is_whole_archive) in &command.line.taken {
+        for (path, is_whole_archive) in &command.line.removed_inputs {
             if *is_whole_archive || identify(self.arena.map(path)?) != FileKind::Archive {
                 loaded.extend(units_of(self.named(path))?);
             } else {
@@ -138,7 +147,7 @@ impl<'s, 'a> DeviceCodeSources<'s, 'a> {
     /// host side, so that they bring no further processor into the choice of targets.
     pub(super) fn add_narrowing(
         &self,
-        commands: &[Command],
+        commands: &[DeviceCommand],
         members: &[DeviceMembers<'_, 'a>],
         narrowing: &mut Vec<Unit<'a>>,
     ) -> bool {

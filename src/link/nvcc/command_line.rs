@@ -1,8 +1,10 @@
-//! Parses nvcc's command line. The line is either given to `fatlink dlink`, or read from the nvcc process that started
+//! Parses nvcc's command line, which is either given to `fatlink dlink`, or read from the nvcc process that started
 //! this link, if the operating system shows it.
 //!
 //! Each of nvcc's options has a long name, written with two dashes, and a short name, written with one. `options.txt`
 //! lists both.
+//!
+//! The result is an [`NvccLine`], from which other files take the GPUs, the inputs and the options for the device link.
 
 use std::{
     env,
@@ -17,6 +19,8 @@ use crate::{
     link::driver::{name_of, with_response_files},
 };
 
+/// The table of nvcc's options. A row has the long name, the short name, and a third field if the option takes a value.
+/// A row that starts with `#` is a comment.
 const OPTIONS: &str = include_str!("options.txt");
 /// The limit on how deeply option files may name each other, which ends a file that names itself.
 const MOST_NESTED_FILES: usize = 15;
@@ -46,7 +50,7 @@ impl NvccLine {
         Self::parse(&[&variable("NVCC_PREPEND_FLAGS"), args, &variable("NVCC_APPEND_FLAGS")].concat())
     }
 
-    /// The line of the nvcc that started this link, or an empty line if there is none.
+    /// The command line of the nvcc that started this link, or an empty line if there is none.
     ///
     /// nvcc is not the parent process: it starts the host compiler through a shell, and gcc starts the linker through
     /// `collect2`.
@@ -58,8 +62,8 @@ impl NvccLine {
         nvcc.map(|nvcc| Self::with_variables(&nvcc.arguments())).unwrap_or_default()
     }
 
-    /// Parses arguments and appends them to the line. `depth` is the number of further levels of option files that may
-    /// be read.
+    /// Parses arguments and appends them to the command line. `depth` is the number of further levels of option files
+    /// that may be read.
     pub(super) fn add(&mut self, args: &[OsString], depth: usize) {
         let mut args = args.iter();
         while let Some(arg) = args.next() {
@@ -98,7 +102,7 @@ impl NvccLine {
         self.unknown.iter().find(names_file)
     }
 
-    /// Whether the line has the option with this long name.
+    /// Whether the command line has the option with this long name.
     pub(super) fn has(&self, name: &str) -> bool {
         self.options.iter().any(|(option, _)| *option == name)
     }
@@ -138,16 +142,16 @@ impl NvccLine {
 }
 
 /// One row of the table of options.
-struct Spelling {
+struct OptionRow {
     long: &'static str,
     short: &'static str,
     takes_value: bool,
 }
 
-fn spellings() -> impl Iterator<Item = Spelling> {
+fn option_rows() -> impl Iterator<Item = OptionRow> {
     OPTIONS.lines().filter(|row| !row.starts_with('#')).filter_map(|row| {
         let mut fields = row.split(' ');
-        Some(Spelling { long: fields.next()?, short: fields.next()?, takes_value: fields.next().is_some() })
+        Some(OptionRow { long: fields.next()?, short: fields.next()?, takes_value: fields.next().is_some() })
     })
 }
 
@@ -157,11 +161,11 @@ fn spellings() -> impl Iterator<Item = Spelling> {
 fn parse_option<'w>(arg: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) -> Option<(&'static str, OsString)> {
     let arg = arg.as_encoded_bytes();
     let (name, value) = arg.split_once_str("=").map_or((arg, None), |(name, value)| (name, Some(value)));
-    let is_named = |known: &Spelling| match name.strip_prefix(b"--") {
+    let is_named = |known: &OptionRow| match name.strip_prefix(b"--") {
         Some(long) => long == known.long.as_bytes(),
         None => &name[1..] == known.short.as_bytes(),
     };
-    if let Some(known) = spellings().find(is_named) {
+    if let Some(known) = option_rows().find(is_named) {
         let value = match value {
             Some(value) => files::os_string(value),
             None if known.takes_value => rest.next()?.clone(),
@@ -170,7 +174,7 @@ fn parse_option<'w>(arg: &OsStr, rest: &mut impl Iterator<Item = &'w OsString>) 
         return Some((known.long, value));
     }
     let (letter, value) = arg[1..].split_at_checked(1)?;
-    let known = spellings().find(|known| known.takes_value && known.short.as_bytes() == letter)?;
+    let known = option_rows().find(|known| known.takes_value && known.short.as_bytes() == letter)?;
     Some((known.long, files::os_string(value)))
 }
 

@@ -2,6 +2,11 @@
 //!
 //! It links the device code of objects from `nvcc -rdc=true`, each of which is a *module*. The output is a host object
 //! that holds the linked fat binary and registers it. There is no host link: the user adds that object to a later one.
+//!
+//! A *unit* is one object with its device code.
+//!
+//! A *fat binary* is a container with the linked device code (the *image*) for each GPU. [`dlink`] checks nvcc's
+//! options, and [`link`] then runs the `DevicePipeline`, which makes the images, and writes the object.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -80,22 +85,22 @@ pub(crate) fn dlink(options: &Options, args: &[OsString], observer: Observer<'_>
     refuse_other_work(&nvcc_line, options)?;
     let line = as_link_line(&nvcc_line);
     let inputs = inputs::files(&nvcc_line, &options.hints(&line));
-    let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|word| word == "-fvisibility=hidden");
+    let hides_symbols = nvcc_line.passed_on("compiler-options").iter().any(|arg| arg == "-fvisibility=hidden");
     let options = &options_of(options, nvcc_line, &inputs)?;
     crate::link::in_session(options, observer, |options, observer| {
         link(options, &line, &inputs, hides_symbols, Log::new(options, &line, observer))
     })
 }
 
-/// Fails if the line asks for anything but a device link that fatlink can make exactly as nvcc would.
+/// Fails if the command line asks for anything but a device link that fatlink can make exactly as nvcc would.
 fn refuse_other_work(line: &NvccLine, options: &Options) -> Result<()> {
     if let Some(name) = OTHER_OUTPUTS.into_iter().find(|name| line.has(name)) {
         return Err(flags::refusal(&format!("--{name}")));
     }
     let forwards_unknown = FORWARDING.iter().any(|name| line.has(name));
     flags::refuse_unread_file(line)?;
-    if !forwards_unknown && let Some(word) = line.unknown.first() {
-        return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", word.display()))
+    if !forwards_unknown && let Some(arg) = line.unknown.first() {
+        return Err(Error::usage(format!("`{}` is not an option of nvcc, or lacks its value", arg.display()))
             .help("correct it, or take it off the line"));
     }
     let ptx = line.files.iter().find(|path| path.extension() == Some(OsStr::new("ptx")));
@@ -136,9 +141,9 @@ fn options_of(options: &Options, line: NvccLine, inputs: &[PathBuf]) -> Result<O
 fn as_link_line(line: &NvccLine) -> LinkLine {
     let folder = Path::new(line.values("output-directory").last().unwrap_or_default());
     let output = line.values("output-file").last().map_or_else(|| folder.join("a_dlink.o"), PathBuf::from);
-    let mut words = vec!["-o".into(), output.into_os_string()];
-    words.extend(line.items("library-path").flat_map(|folder| ["-L".into(), folder]));
-    LinkLine::new(words, Flavor::Gnu)
+    let mut args = vec!["-o".into(), output.into_os_string()];
+    args.extend(line.items("library-path").flat_map(|folder| ["-L".into(), folder]));
+    LinkLine::new(args, Flavor::Gnu)
 }
 
 /// Runs the stages from reading the inputs to writing the object. If the inputs have no module to link, the object
@@ -151,7 +156,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
         refuse_other_input(path, arena)?;
         objects.extend(units::read::files_in(path, arena)?);
     }
-    let program = ProgramUnits::of_objects(waiting_units(&objects, arena)?, &objects, options, line)?;
+    let program = ProgramUnits::of_objects(unlinked_units(&objects, arena)?, &objects, options, line)?;
 
     let scratch = &options.scratch(&line.output())?;
     let runner = &options.runner(scratch, log.observer)?;
@@ -165,7 +170,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
             units: &program.units,
             host: None,
             runtimes: &[],
-            linked_apart: &[],
+            separately_linked: &[],
             commands: CommandSource::Chosen(&program.machine),
             record_name: line.output(),
             runner,
@@ -220,14 +225,14 @@ fn refuse_other_input(path: &Path, arena: &Arena) -> Result<()> {
 
 /// The units to link: nvcc's modules whose device link is not among the inputs, and files of bare device code. Like
 /// nvlink, it leaves clang's objects to the final link.
-fn waiting_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
-    let mut finished = HashSet::default();
+fn unlinked_units<'a>(objects: &[File<'a>], arena: &'a Arena) -> Result<Vec<Unit<'a>>> {
+    let mut linked_modules = HashSet::default();
     for (_, bytes) in objects.iter().filter(|(_, bytes)| !is_ordinary(bytes)) {
-        finished.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
+        linked_modules.extend(modules_linked_by(&read::symbols(bytes).unwrap_or_default()));
     }
-    let is_waiting = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !finished.contains(id));
+    let is_unlinked = |unit: &Unit<'a>| modules_in(&unit.host_symbols).any(|id| !linked_modules.contains(id));
     let mut units = units::read::all(objects, UnitSource::Host, arena)?;
-    units.retain(|unit| is_waiting(unit) || units::read::is_device_only(unit.bytes));
+    units.retain(|unit| is_unlinked(unit) || units::read::is_device_only(unit.bytes));
     // The host linker loads no member that is a copy of an object which it has already.
     let mut seen = HashSet::default();
     units.retain(|unit| seen.insert(unit.bytes) || unit.origin.member().is_none());

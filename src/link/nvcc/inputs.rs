@@ -1,4 +1,7 @@
 //! Works out which files nvcc would give to nvlink, its device linker, for a given nvcc command line.
+//!
+//! `fatlink dlink` links these files. `flags.rs` asks [`hide_references`] about them, to learn whether nvlink may drop
+//! the kernels and variables that no host code uses. `hints` tell where the CUDA toolkit may be.
 
 use std::{
     env, fs,
@@ -22,8 +25,8 @@ use crate::{
 /// The extensions of the sources that nvcc leaves to the host compiler.
 const HOST_SOURCES: [&str; 4] = ["c", "cc", "cpp", "cxx"];
 
-/// The input files of the line and the archives that its `-l` options lead to, each file once. Like nvlink, it ignores
-/// a library that is not found as an archive.
+/// The input files of the command line and the archives that its `-l` options lead to, each file once. Like nvlink, it
+/// ignores a library that is not found as an archive.
 pub(super) fn files(line: &NvccLine, hints: &Hints) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = line.items("library-path").map(PathBuf::from).collect();
     if line.has("library") {

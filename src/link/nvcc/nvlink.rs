@@ -4,6 +4,12 @@
 //! The first is LTO: nvlink reads nvcc's intermediate code (LTO-IR) only from the objects that hold it. The second is
 //! *pruning*: nvcc's objects record which kernels and variables their host code refers to, and nvlink drops the others
 //! if it is given those objects. Pruning is safe only if no other host code refers to what is dropped.
+//!
+//! A *unit* is one object with its device code.
+//!
+//! An *image* is device code for one GPU, such as a cubin, and is *bare* if no host object is around it. A member is
+//! one image of a unit that the link takes. A *module* is one compilation by `nvcc -rdc=true`. `link/plan.rs` calls
+//! [`Nvlink::plan`] for each device link, and applies the result to its options and inputs.
 
 use std::{
     ffi::OsStr,
@@ -13,7 +19,7 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    backend::{Command, Input},
+    backend::{DeviceCommand, DeviceInput},
     base::{Arena, Error, ImageFormat, Origin, Result, Symbol},
     format::{
         host::{archive, nvcc, read},
@@ -36,8 +42,8 @@ const EXPORTING_OPTIONS: [&str; 4] =
 pub(super) const KEEP_EVERYTHING: &str = "--ignore-host-info";
 
 /// Whether the argument is [`KEEP_EVERYTHING`], with two dashes or with one.
-pub(super) fn keeps_everything(word: &OsStr) -> bool {
-    word == KEEP_EVERYTHING || *word == KEEP_EVERYTHING[1..]
+pub(super) fn keeps_everything(arg: &OsStr) -> bool {
+    arg == KEEP_EVERYTHING || *arg == KEEP_EVERYTHING[1..]
 }
 
 /// How one device link differs from a link of its members' bare images.
@@ -69,7 +75,7 @@ impl<'a> Nvlink<'a> {
     /// Plans the link of `command`. The plan is empty unless the link makes a cubin. Under LTO the members of the
     /// device runtime are removed from `members`, since nvlink is given that whole library.
     pub(in crate::link) fn plan(
-        command: &Command,
+        command: &DeviceCommand,
         members: &mut Vec<DeviceMember<'_, 'a>>,
         sources: &DeviceCodeSources<'_, 'a>,
         arena: &'a Arena,
@@ -80,8 +86,8 @@ impl<'a> Nvlink<'a> {
         }
         refuse_merged_lto_ir(members)?;
         let options = || command.line.before.iter().chain(&command.line.after).flatten().map(Arg::spelled);
-        let is_lto_requested = options().any(|word| nvcc::asks_for_lto(&word));
-        let is_told_to_keep = options().any(|word| keeps_everything(&word));
+        let is_lto_requested = options().any(|arg| nvcc::asks_for_lto(&arg));
+        let is_told_to_keep = options().any(|arg| keeps_everything(&arg));
         let is_lto = is_lto_requested || members.iter().any(|member| needs_lto(member, command));
         if is_lto {
             members.retain(|member| !member.unit.is_cuda_device_runtime());
@@ -91,10 +97,10 @@ impl<'a> Nvlink<'a> {
         nvlink.droppable = droppable.unwrap_or_default();
         if is_lto {
             if !is_lto_requested {
-                nvlink.options.push(Arg::word("--dlto"));
+                nvlink.options.push(Arg::literal("--dlto"));
             }
             if !prunes && !is_told_to_keep {
-                nvlink.options.push(Arg::word(KEEP_EVERYTHING));
+                nvlink.options.push(Arg::literal(KEEP_EVERYTHING));
             }
             if let Some(archive) = &command.runtime {
                 nvlink.options.push(Arg::path("", archive));
@@ -110,7 +116,7 @@ impl<'a> Nvlink<'a> {
     }
 
     /// Puts nvcc's objects in the place of their images. `inputs` has one element for each member, in the same order.
-    pub(in crate::link) fn replace_inputs(&self, inputs: &mut [Input<'_, 'a>]) {
+    pub(in crate::link) fn replace_inputs(&self, inputs: &mut [DeviceInput<'_, 'a>]) {
         for (input, object) in inputs.iter_mut().zip(&self.objects) {
             input.bytes = object.unwrap_or(input.bytes);
         }
@@ -163,7 +169,7 @@ fn refuse_merged_lto_ir(members: &[DeviceMember<'_, '_>]) -> Result<()> {
 
 /// Whether the member makes the link use LTO: its unit has LTO-IR for the target, and no cubin was chosen. An object
 /// that has both, as libraries often do, leaves the choice to the link's options.
-fn needs_lto(member: &DeviceMember<'_, '_>, command: &Command) -> bool {
+fn needs_lto(member: &DeviceMember<'_, '_>, command: &DeviceCommand) -> bool {
     member.code.image.format() != ImageFormat::Cubin
         && member.unit.code.iter().any(|code| code.is_lto_ir && code.serves(&command.variant.target))
 }
@@ -178,10 +184,10 @@ fn droppable<'a>(
     sources: &DeviceCodeSources<'_, 'a>,
     arena: &'a Arena,
 ) -> Option<HashSet<&'a [u8]>> {
-    let recorded: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
+    let member_units: HashSet<UnitId> = members.iter().map(|member| member.unit.id).collect();
     // Every member must come from nvcc's object, or from a file with no host code. No object may be several members, as
     // it is after `ld -r`, since nvlink would get it twice.
-    let is_all_recorded = recorded.len() == members.len()
+    let is_all_recorded = member_units.len() == members.len()
         && members.iter().all(|member| member.unit.is_from_nvcc() || member.unit.is_bare_library());
     if !is_all_recorded || has_unknown_users(sources.line) {
         return None;
@@ -208,10 +214,12 @@ fn droppable<'a>(
     };
 
     let loaded = selection.loaded.iter().enumerate();
-    let mut others = loaded.filter(|&(index, _)| !recorded.contains(&UnitId { source: UnitSource::Host, index }));
+    let mut others = loaded.filter(|&(index, _)| !member_units.contains(&UnitId { source: UnitSource::Host, index }));
     let shared_libraries = selection.inputs.shared_libraries();
-    let is_named = others.any(|(_, object)| names_one_of(object.bytes, is_registered))
-        || shared_libraries.iter().any(|path| arena.map(path).map_or(true, |bytes| names_one_of(bytes, is_registered)))
+    let is_named = others.any(|(_, object)| refers_to_any(object.bytes, is_registered))
+        || shared_libraries
+            .iter()
+            .any(|path| arena.map(path).map_or(true, |bytes| refers_to_any(bytes, is_registered)))
         || selection.inputs.symbols_named_by_options().any(is_registered);
     (!is_named).then(|| definers.into_keys().collect())
 }
@@ -219,13 +227,13 @@ fn droppable<'a>(
 /// Whether code outside this link can refer to the output's symbols.
 fn has_unknown_users(line: &LinkLine) -> bool {
     let exports =
-        EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.words().iter().any(|word| word == "-E");
+        EXPORTING_OPTIONS.iter().any(|option| line.has_flag(option)) || line.args().iter().any(|arg| arg == "-E");
     line.shared() || line.relocatable() || exports
 }
 
 /// Whether a host object or shared library refers to an undefined symbol that `is_wanted` accepts. A file that cannot
 /// be read counts as doing so.
-pub(super) fn names_one_of(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+pub(super) fn refers_to_any(file: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> bool {
     let arena = Arena::default();
     let symbols = match read::identify(file) {
         read::FileKind::Object | read::FileKind::Bitcode => read::linker_symbols(file, &arena),

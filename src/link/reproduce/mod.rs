@@ -6,6 +6,10 @@
 //! | `arguments.txt` | the linker's arguments, with each absolute path rewritten to its copy in `root/` |
 //! | `replay.sh` | runs the link again in the copy of its working folder |
 //! | `about.txt` | fatlink's version, and the command |
+//!
+//! The link calls [`write_if_asked`] once it knows its input files. `command.rs` works out the command, `paths.rs`
+//! rewrites (*relocates*) its paths, `tree.rs` lists the files to copy, and `private.rs` removes credentials and the
+//! options that concern only this machine. What is left is called *public*.
 
 mod command;
 mod paths;
@@ -77,28 +81,28 @@ fn write(tar: &Path, command: &CapturedCommand, option_files: &[PathBuf]) -> Res
 
 /// Adds the command's inputs to `tree`, and returns the command's arguments, rewritten to name the copies.
 fn capture_inputs(command: &CapturedCommand, tree: &mut CapturedTree) -> Vec<OsString> {
-    let CapturedCommand { words, flavor, variables, files, .. } = command;
+    let CapturedCommand { args, flavor, variables, files, .. } = command;
     let for_device = variables.iter().filter(|(name, _)| name.contains("OFFLOAD")).map(|(_, value)| value.clone());
-    for file in files.iter().chain(&paths::device_libraries(words, &for_device.collect::<Vec<_>>())) {
+    for file in files.iter().chain(&paths::device_libraries(args, &for_device.collect::<Vec<_>>())) {
         tree.add(file);
     }
-    let mut args = paths::relocate_command(words, tree);
+    let mut relocated = paths::relocate_command(args, tree);
     if *flavor == Flavor::Gnu {
         // The libraries that the linker found in its default folders must now come from the copies of those folders.
         let is_library =
             |file: &&PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"lib"));
         let folders: IndexSet<_> = files.iter().filter(is_library).filter_map(|file| file.parent()).collect();
         let searched = folders.into_iter().filter(|folder| folder.is_absolute());
-        args.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
+        relocated.extend(searched.map(|folder| OsString::from_iter(["-L".as_ref(), tree.copy_of(folder).as_os_str()])));
     }
-    args
+    relocated
 }
 
 /// The content of `about.txt`.
 fn about_text(command: &CapturedCommand, cwd: &Path) -> String {
     let version = env!("CARGO_PKG_VERSION");
     let system = [env::consts::ARCH, env::consts::OS].join(" ");
-    let shown = text::shell_line([&[command.program().to_owned()], &command.words[..]].concat());
+    let shown = text::shell_line([&[command.program().to_owned()], &command.args[..]].concat());
     format!("fatlink {version} on {system}\n{}\n{shown}\n", cwd.display())
 }
 
@@ -137,13 +141,13 @@ fn append_tree(
 fn public_option_file(path: &Path) -> Result<(PathBuf, Vec<u8>)> {
     // A pipe is not captured, and could not be read again.
     let Some(real) = fs::canonicalize(path).ok().filter(|real| real.is_file()) else { return Ok(Default::default()) };
-    let words = private::public_words(&file::read(path)?.words, OptionContext::Alone);
-    Ok((real, [quoted(&words), b"\n".to_vec()].concat()))
+    let args = private::public_args(&file::read(path)?.args, OptionContext::Alone);
+    Ok((real, [quoted(&args), b"\n".to_vec()].concat()))
 }
 
 /// Joins arguments with blanks, each quoted for a shell if it needs that.
-fn quoted(words: &[OsString]) -> Vec<u8> {
-    shlex::bytes::try_join(words.iter().map(|word| word.as_encoded_bytes())).unwrap_or_default()
+fn quoted(args: &[OsString]) -> Vec<u8> {
+    shlex::bytes::try_join(args.iter().map(|arg| arg.as_encoded_bytes())).unwrap_or_default()
 }
 
 /// The content of `replay.sh`. `fatlink_args` are the arguments of `fatlink link` up to `--`. The files that variables
@@ -159,8 +163,8 @@ fn replay_script(
     script.extend(b"set -e\ntop=$(cd \"$(dirname \"$0\")\" && pwd)\nfatlink=$(command -v \"${FATLINK:-fatlink}\")\n");
     script.extend(b"case $fatlink in /*) ;; *) fatlink=$PWD/$fatlink ;; esac\n");
     // Each line has literal text at its start and end, and quoted arguments between them.
-    let mut add_line = |start: &str, words: &[OsString], end: &str| {
-        script.extend([start.as_bytes(), &quoted(words), end.as_bytes(), b"\n"].concat());
+    let mut add_line = |start: &str, args: &[OsString], end: &str| {
+        script.extend([start.as_bytes(), &quoted(args), end.as_bytes(), b"\n"].concat());
     };
     for (name, value) in &command.variables {
         let relocated = paths::relocate_variable(name, value, tree);
@@ -176,11 +180,13 @@ fn replay_script(
             add_line("\"${AR:-ar}\" qcsT ", &[vec![archive], members].concat(), "");
         }
     }
+    /// The end of the replayed command: the captured arguments, and then the script's own.
     const REST: &str = " @\"$top\"/arguments.txt \"$@\"";
+    /// The script's line that fills the folder `shims` with fatlink under the names of the tools that it replaces.
     const SETUP: &str = "\"$fatlink\" setup \"$top\"/shims >/dev/null\n";
     match &command.entry {
         ReplayEntryPoint::Subcommand => add_line("exec \"$fatlink\" ", fatlink_args, REST),
-        ReplayEntryPoint::Personality(name) => {
+        ReplayEntryPoint::ToolName(name) => {
             add_line(&format!("{SETUP}exec \"$top\"/shims/"), std::slice::from_ref(name), REST)
         }
         ReplayEntryPoint::Driver(program) => {

@@ -1,4 +1,8 @@
 //! Finds the GPUs that the build names for its link, as with `clang --offload-arch=sm_80` or `nvcc -arch=sm_80`.
+//!
+//! `device_pipeline.rs` asks for these GPUs, which then replace the targets that fatlink would derive from the objects.
+//! The *linker wrapper* is `clang-linker-wrapper`, which fatlink replaces. When clang runs that wrapper only to compile
+//! a source (`is_compilation`), no GPU counts as named.
 
 use std::ffi::OsString;
 
@@ -18,7 +22,7 @@ pub(in crate::link) fn named_gpus(options: &Options) -> Vec<Target> {
     } else if !options.choice.named_gpus.is_empty() {
         return options.choice.named_gpus.clone();
     }
-    let mut names = of_clang(options.clang_words());
+    let mut names = of_clang(options.clang_args());
     if names.is_empty() {
         names.extend(options.wrapper.iter().flat_map(|wrapper| wrapper.gpus.clone()));
     }

@@ -1,4 +1,7 @@
 //! Rewrites a link line so that the linker reads edited copies in place of some of its inputs.
+//!
+//! A *line* is the command line of the ordinary (host) linker, and a `Directive` is one thing that it asks for, such as
+//! a file or a `-l`. `Inputs` holds the files that were found for the line, and repeats the linker's search here.
 
 use std::{
     cell::RefCell,
@@ -21,9 +24,9 @@ pub(crate) struct Replacement {
 }
 
 impl Inputs<'_> {
-    /// Returns `line` with each copy in the place of its original, whether the line names the original by path, by `-l`
-    /// or `-framework`, or in a file list. Also returns the replacements that could not be made, because only a script
-    /// or an object names their originals.
+    /// Returns `line` with each copy in the place of its original, whether the command line names the original by path,
+    /// by `-l` or `-framework`, or in a file list. Also returns the replacements that could not be made, because only a
+    /// script or an object names their originals.
     pub(crate) fn replace<'r>(
         &self,
         line: &LinkLine,
@@ -58,8 +61,8 @@ impl Inputs<'_> {
                 let files = listed_files(self.map(list).ok()?, dir);
                 let copies: Vec<Option<OsString>> = files.iter().map(|path| copy_of(self.search.file(path))).collect();
                 let has_a_copy = copies.iter().any(Option::is_some);
-                let word = |(copy, path): (Option<OsString>, PathBuf)| copy.unwrap_or_else(|| path.into());
-                has_a_copy.then(|| copies.into_iter().zip(files).map(word).collect())
+                let arg = |(copy, path): (Option<OsString>, PathBuf)| copy.unwrap_or_else(|| path.into());
+                has_a_copy.then(|| copies.into_iter().zip(files).map(arg).collect())
             }
             _ => None,
         });

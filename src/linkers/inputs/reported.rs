@@ -3,6 +3,11 @@
 //! The report is the linker's trace of the files that it loads. It names a member by its archive and its own name,
 //! which is ambiguous if the archive has several members of one name. These members are called namesakes here. To tell
 //! them apart, the linker is asked to trace one symbol of each, which `traced_symbols.rs` chooses.
+//!
+//! Before the link, fatlink predicts the loaded objects, to take device code from them. That prediction is the
+//! *forecast*, a `HostSelection`, and an object in it is *foreseen*. `correcting.rs` compares it with the list that
+//! this file makes. A *mention* is one file or member that the report names, and a *device link* links the GPU code for
+//! one target.
 
 use std::{
     ffi::OsString,
@@ -40,7 +45,7 @@ pub(super) struct ReportResolver<'r, 'a> {
     forecast: HashMap<ObjectId, usize>,
     /// How many objects, loaded or not, were known before the report.
     foreseen_objects: usize,
-    /// Tells whether fatlink itself has put a file on the line.
+    /// Tells whether fatlink itself has put a file on the command line.
     is_added: &'r dyn Fn(&Path) -> bool,
     /// The known files by the last component of their paths, which linkers keep however they tidy the rest.
     by_file_name: HashMap<OsString, Vec<(PathBuf, InputRole)>>,
@@ -113,7 +118,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
     }
 
     /// Returns the objects that mold has loaded. mold lists every object that it reads, loaded or not, in the order of
-    /// the line, so the traced symbols decide. An object without a traced symbol is taken to be as foreseen.
+    /// the command line, so the traced symbols decide. An object without a traced symbol is taken to be as foreseen.
     fn loaded_by_mold(
         &self,
         report: &LoadReport<'a>,
@@ -243,7 +248,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         namesakes
     }
 
-    /// Returns what the file at `path` is to the link. A file that the line names twice can have several roles.
+    /// Returns what the file at `path` is to the link. A file that the command line names twice can have several roles.
     fn roles(&mut self, path: &Path) -> Result<Vec<InputRole>> {
         if let Some(roles) = self.resolved.get(path) {
             return Ok(roles.clone());
@@ -304,6 +309,7 @@ impl<'r, 'a> ReportResolver<'r, 'a> {
         }
     }
 
+    /// Records what the file at `path` is to the link.
     fn learn(&mut self, path: PathBuf, role: InputRole) {
         self.by_file_name.entry(path.file_name().unwrap_or_default().to_owned()).or_default().push((path, role));
     }

@@ -1,5 +1,9 @@
 //! The host selection: the objects that the host linker loads, each with its reason, and the archive members that it
 //! leaves. This file prepares the inputs for the model of the linker in `linkers::model`, and describes its result.
+//!
+//! The *host linker* is the ordinary one that links the CPU code, and fatlink takes device code from the objects that
+//! it loads. The *model* simulates that linker's symbol resolution, and its result is a *forecast*, which is later
+//! checked against the linker's own trace.
 
 use std::fmt;
 
@@ -23,17 +27,17 @@ use crate::{
 
 /// The objects of a host link, as forecast by the model or as reported by the linker.
 pub(crate) struct HostSelection<'a> {
-    /// The line's inputs, with the libraries that loaded members name.
+    /// The command line's inputs, with the libraries that loaded members name.
     pub(crate) inputs: Inputs<'a>,
     /// The loaded objects in the linker's order, which decides between weak definitions.
     pub(crate) loaded: Vec<LoadedObject<'a>>,
-    /// The members that are not loaded, grouped by library in the order of the line.
+    /// The members that are not loaded, grouped by library in the order of the command line.
     pub(crate) unextracted: Vec<UnextractedMembers<'a>>,
     resolution: Resolution<'a>,
 }
 
 impl<'a> HostSelection<'a> {
-    /// Whether an object, a member (loaded or not) or a shared library on the line defines the symbol.
+    /// Whether an object, a member (loaded or not) or a shared library on the command line defines the symbol.
     pub(crate) fn provides(&self, symbol: &[u8]) -> bool {
         self.resolution.provides(symbol)
     }
@@ -44,6 +48,7 @@ impl<'a> HostSelection<'a> {
     }
 }
 
+/// An object or archive member that the linker loads.
 pub(crate) struct LoadedObject<'a> {
     pub(super) id: ObjectId,
     pub(crate) origin: Origin,
@@ -56,9 +61,11 @@ pub(crate) struct LoadedObject<'a> {
 /// Why the linker loads an object, in the form that is shown to the user.
 #[derive(Clone, Debug)]
 pub(crate) enum LoadReason<'a> {
+    /// The command line or a linker script names the object itself.
     Named,
     WholeArchive,
-    /// The member defines this symbol, which the given file needs. There is no file if the line itself needs it.
+    /// The member defines this symbol, which the given file needs. There is no file if the command line itself needs
+    /// it.
     Defines(&'a [u8], Option<Origin>),
     /// The linker reports that it loads the object, although the model did not foresee that.
     Reported,
@@ -260,7 +267,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// Returns the entry symbol that the linker looks for if the line names none.
+    /// Returns the entry symbol that the linker looks for if the command line names none.
     fn default_entry(&self, linker: LinkerKind) -> Result<Option<&'a [u8]>> {
         let is_shared = self.settings.contains(&Directive::Shared);
         Ok(Some(match linker {

@@ -6,6 +6,13 @@
 //!
 //! Walking a whole index again for each member would take quadratic time. The model therefore keeps the set of index
 //! positions whose symbols are wanted, and a walk visits only those.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! `LinkerKind::Bfd` is GNU ld for ELF, and `MinGwBfd` for Windows. A *group* is `--start-group` … `--end-group`.
 
 use std::{collections::BTreeSet, ops::Range};
 
@@ -17,6 +24,7 @@ use super::{
 };
 use crate::base::{Result, Symbol, SymbolState};
 
+/// The state of the simulation, beyond the symbol table.
 struct GnuResolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     linker: LinkerKind,
@@ -99,7 +107,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
     fn walk(&mut self, steps: &[ResolutionStep<'a>]) -> Result<()> {
         let mut groups = Vec::new();
         let mut position = 0;
-        // A group that is still open ends with the line.
+        // A group that is still open ends with the command line.
         while position < steps.len() || !groups.is_empty() {
             match steps.get(position).unwrap_or(&ResolutionStep::EndGroup) {
                 ResolutionStep::StartGroup => groups.push((position, self.undefined_count)),
@@ -116,8 +124,8 @@ impl<'a> GnuResolver<'a, '_, '_> {
         Ok(())
     }
 
-    /// Models GNU ld's second pass. After link-time optimisation, it goes through the line once more, from the first
-    /// file that took part in the optimisation. A link with libraries in the wrong order can therefore succeed.
+    /// Models GNU ld's second pass. After link-time optimisation, it goes through the command line once more, from the
+    /// first file that took part in the optimisation. A link with libraries in the wrong order can therefore succeed.
     fn walk_again_after_lto(&mut self) -> Result<()> {
         let link = self.table.link;
         let table = &*self.table;
@@ -319,7 +327,7 @@ impl<'a> GnuResolver<'a, '_, '_> {
         }
     }
 
-    /// Enters a reference that the line itself makes, as with `-u`.
+    /// Enters a reference that the command line itself makes, as with `-u`.
     fn require(&mut self, name: &'a [u8]) {
         let id = self.table.id(name);
         self.raise(id, ResolutionState::Undefined, Referrer::Line);

@@ -1,8 +1,15 @@
 //! The model of how Apple's ld chooses archive members. It reads every object first, and then works in rounds.
 //!
-//! Each round takes the undefined symbols in alphabetical order, and asks the libraries for each in line order. A
-//! dynamic library's weak definition does not end the search. When nothing is left to find, each common
-//! symbol takes a member that initialises it.
+//! Each round takes the undefined symbols in alphabetical order, and asks the libraries for each in command-line order.
+//! A dynamic library's weak definition does not end the search. When nothing is left to find, each common symbol takes
+//! a member that initialises it.
+//!
+//! A *model* simulates a linker, so that fatlink knows the loaded objects before the real link. `select` in `mod.rs`
+//! calls `run` with a `SymbolTable`. Its `link.steps` are the inputs and options in command-line order, and its
+//! *offers* are the entries of the archives' symbol indexes: each says that a member defines a name. `Referrer::Line`
+//! means that the command line or a script needs a symbol.
+//!
+//! A *place* is a position on the command line, as an index into the link's steps.
 
 use super::{
     Cause, ObjectId, Referrer, ResolutionStep,
@@ -10,13 +17,14 @@ use super::{
 };
 use crate::base::Result;
 
+/// The state of the simulation, beyond the symbol table.
 struct Ld64Resolver<'a, 'l, 't> {
     table: &'t mut SymbolTable<'a, 'l>,
     /// The undefined and common symbols that the next round looks for.
     open: Vec<SymbolId>,
-    /// Where each static library first stands on the line.
+    /// Where each static library first stands on the command line.
     library_places: Vec<usize>,
-    /// For each name, the place on the line of the first dynamic library with a strong definition of it.
+    /// For each name, the place on the command line of the first dynamic library with a strong definition of it.
     dylib_places: foldhash::HashMap<&'a [u8], usize>,
 }
 
@@ -32,7 +40,7 @@ pub(super) fn run(table: &mut SymbolTable<'_, '_>) -> Result<()> {
 }
 
 impl<'a> Ld64Resolver<'a, '_, '_> {
-    /// Loads the objects that the line names, and notes where each library stands.
+    /// Loads the objects that the command line names, and notes where each library stands.
     fn read_line(&mut self) -> Result<()> {
         let link = self.table.link;
         if let Some(entry) = link.entry {
@@ -76,14 +84,14 @@ impl<'a> Ld64Resolver<'a, '_, '_> {
         round.into_iter().try_for_each(|id| self.search_libraries(id, has_undefined))
     }
 
-    /// Loads the first member on the line that the symbol needs, if there is one.
+    /// Loads the first member on the command line that the symbol needs, if there is one.
     fn search_libraries(&mut self, id: SymbolId, round_has_undefined: bool) -> Result<()> {
         let mut offers: Vec<_> = self.table.offers_of(id).map(|position| self.table.offers[position]).collect();
         offers.dedup_by_key(|offer| offer.library);
         for offer in offers {
             let info = &self.table.symbols[id];
             let needed = match info.state {
-                // A dynamic library that stands earlier on the line wins over the member.
+                // A dynamic library that stands earlier on the command line wins over the member.
                 ResolutionState::Undefined => {
                     self.dylib_places.get(info.name).is_none_or(|&place| place > self.library_places[offer.library])
                 }

@@ -2,6 +2,10 @@
 //!
 //! It holds the state of each name, the objects that are loaded so far, and the indexes of all libraries. An entry of
 //! an index is called an offer here, since by it a member offers to define a symbol.
+//!
+//! A *model* simulates how one linker chooses archive members, so that fatlink knows the loaded objects before the real
+//! link. `select` in `mod.rs` makes the table from a description of the link, has a model fill it, and calls `finish`.
+//! A library's *index* is its archive symbol table.
 
 use std::iter;
 
@@ -60,7 +64,7 @@ pub(super) struct SymbolInfo<'a> {
     pub(super) weakly_bound: bool,
     /// The member that lld would load if the name were needed.
     pub(super) lazy: Option<ObjectId>,
-    /// Whether a member or a shared library on the line defines the name, used or not.
+    /// Whether a member or a shared library on the command line defines the name, used or not.
     available: bool,
     /// The position in `SymbolTable::offers` of the first entry for this name.
     first_offer: Option<u32>,
@@ -76,13 +80,16 @@ pub(super) struct ArchiveSymbol {
     next: Option<u32>,
 }
 
+/// The state of one simulated link.
 pub(super) struct SymbolTable<'a, 'l> {
+    /// The description of the link: its inputs and options.
     pub(super) link: &'l ResolutionInput<'a, 'l>,
     pub(super) symbols: Vec<SymbolInfo<'a>>,
     /// The indexes of all libraries, end to end.
     pub(super) offers: Vec<ArchiveSymbol>,
     /// Where each library's index starts in `offers`, followed by the end of the last.
     offer_starts: Vec<usize>,
+    /// The objects that are loaded so far, in order, each with the reason.
     pub(super) loaded: Vec<(ObjectId, Cause<'a>)>,
     is_loaded: Vec<bool>,
     /// Where each member first stands in `offers`.
@@ -90,7 +97,7 @@ pub(super) struct SymbolTable<'a, 'l> {
     /// The position in `offers` that probably names the next symbol to be looked up. An index lists a member's
     /// definitions in the member's own order, so the guess is mostly right while a member is read. It spares a look-up
     /// in `ids`, which is too large for the processor's cache.
-    expected: usize,
+    next_offer_guess: usize,
     ids: HashMap<&'a [u8], SymbolId>,
     /// The symbol that `--wrap` turns each reference into.
     redirects: HashMap<SymbolId, SymbolId>,
@@ -110,7 +117,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
             loaded: Vec::new(),
             is_loaded: vec![false; link.object_count],
             first_offers: vec![usize::MAX; link.object_count],
-            expected: usize::MAX,
+            next_offer_guess: usize::MAX,
             ids: HashMap::with_capacity_and_hasher(capacity, Default::default()),
             redirects: HashMap::default(),
             examined: HashMap::default(),
@@ -141,8 +148,10 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
 
     /// Returns the ID of a name, which is added to the table if it is new.
     pub(super) fn id(&mut self, name: &'a [u8]) -> SymbolId {
-        if let Some(offer) = self.offers.get(self.expected).filter(|offer| self.symbols[offer.symbol].name == name) {
-            self.expected += 1;
+        if let Some(offer) =
+            self.offers.get(self.next_offer_guess).filter(|offer| self.symbols[offer.symbol].name == name)
+        {
+            self.next_offer_guess += 1;
             return offer.symbol;
         }
         *self.ids.entry(name).or_insert_with(|| {
@@ -168,7 +177,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
         self.offer_starts[library]..self.offer_starts[library + 1]
     }
 
-    /// Returns the positions in `offers` that name the symbol, in the order of the line.
+    /// Returns the positions in `offers` that name the symbol, in the order of the command line.
     pub(super) fn offers_of(&self, symbol: SymbolId) -> impl Iterator<Item = usize> {
         let first = self.symbols[symbol].first_offer;
         iter::successors(first, |&position| self.offers[position as usize].next).map(|position| position as usize)
@@ -184,7 +193,7 @@ impl<'a, 'l> SymbolTable<'a, 'l> {
             return Ok(Vec::new());
         }
         self.loaded.push((object, cause));
-        self.expected = self.first_offers[object];
+        self.next_offer_guess = self.first_offers[object];
         (self.link.read)(object)
     }
 
@@ -233,7 +242,7 @@ pub(crate) struct Resolution<'a> {
 }
 
 impl Resolution<'_> {
-    /// Whether an object, a member (loaded or not) or a shared library on the line defines the name.
+    /// Whether an object, a member (loaded or not) or a shared library on the command line defines the name.
     pub(crate) fn provides(&self, name: &[u8]) -> bool {
         self.ids.get(name).is_some_and(|&id| self.provided[id])
     }

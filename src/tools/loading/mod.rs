@@ -6,6 +6,8 @@
 //!
 //! An image is sure to be loaded if every one of the machines loads it, and is perhaps loaded if only some do. `prune`
 //! keeps an image that is perhaps loaded, and `verify` does not promise that it will be.
+//!
+//! An *image* is the device code for one target, and a *fat binary* is a set of images among which a loader chooses.
 
 mod census;
 mod inventory;
@@ -18,7 +20,7 @@ mod selection;
 mod service;
 
 pub(crate) use self::{
-    census::{Census, Standing},
+    census::{LibraryCensus, Standing},
     inventory::{FatBinaryImages, Inventory, LoadedImages, openmp_images_by_start},
     loss::Loss,
     machine::GpuSetup,
@@ -26,5 +28,5 @@ pub(crate) use self::{
     requirement::{Driver, Requirement},
     rules::{Fit, Loader, is_for_vendor, is_unknown_kind},
     selection::{ChosenGpu, GpuSelection, Naming},
-    service::Service,
+    service::ServiceToGpu,
 };

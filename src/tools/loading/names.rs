@@ -1,8 +1,11 @@
 //! A cache of the symbol names that each image defines and needs, so that no image is decompressed twice for them.
+//!
+//! An *image* is the device code for one target. An `Inventory`, the model of what a GPU loads from a file, fills the
+//! cache when it must compare the contents of images. The cache has one slot for each image, in the order of the file.
 
 use std::sync::{Arc, OnceLock};
 
-use crate::{base::Result, format::images::Leaf};
+use crate::{base::Result, format::images::LeafFile};
 
 /// An image's [`Interface`](crate::format::payload::Interface), with a hash in the place of each name. The names of a
 /// large library would fill gigabytes.
@@ -22,7 +25,7 @@ pub(super) struct HashedInterface {
 pub(crate) struct NameCache(pub(super) Arc<[OnceLock<Result<Option<HashedInterface>>>]>);
 
 impl NameCache {
-    pub(crate) fn new(leaf: &Leaf<'_>) -> Self {
+    pub(crate) fn new(leaf: &LeafFile<'_>) -> Self {
         Self(leaf.images.iter().map(|_| OnceLock::new()).collect())
     }
 }

@@ -2,6 +2,11 @@
 //!
 //! An image's target alone does not show that a GPU is served. nvcc gives every library that it links an image without
 //! kernels, for its default GPU, and nothing at all is known of a fatbin entry of an unknown kind.
+//!
+//! A library *serves* a GPU that can load its code. `verify` and `prune` turn a service into the library's *standing*,
+//! which is its vote on whether its package is meant for the GPU. A `Fit` says whether an image is machine code, must
+//! be compiled first, or is only perhaps usable. A *machine* is a GPU with its settings and driver, of which the
+//! default ones are *assumed*. A fat binary is *emptied* if `prune` has dropped all its images.
 
 use std::cmp::Reverse;
 
@@ -13,7 +18,7 @@ use crate::base::{Vendor, target::Suffix};
 
 /// What one library has for one GPU.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Service {
+pub(crate) struct ServiceToGpu {
     /// The best fit among the code that the GPU gets. [`Fit::Perhaps`] also stands for code that the GPU gets only with
     /// some drivers or settings.
     pub(crate) fit: Option<Fit>,
@@ -24,7 +29,7 @@ pub(crate) struct Service {
     scope: KernelScope,
 }
 
-impl Service {
+impl ServiceToGpu {
     /// Combines two services: those of two members of an archive to one GPU, or those of one file to either of two
     /// GPUs.
     pub(crate) fn or(self, other: Self) -> Self {
@@ -58,7 +63,7 @@ impl Service {
         match self.scope {
             KernelScope::NoKernels => None,
             _ if self.fit >= Some(least) => Some(Standing::Serves),
-            KernelScope::CertainGpus => Some(Standing::Special),
+            KernelScope::CertainGpus => Some(Standing::ForOtherGpusOnly),
             KernelScope::AnyGpu => Some(Standing::HasNothing),
         }
     }
@@ -66,7 +71,7 @@ impl Service {
 
 impl Inventory<'_, '_> {
     /// Sums up what a machine of this vendor gets from the file, given what it loads from each fat binary.
-    pub(crate) fn service(&self, vendor: Vendor, loaded_by_fat_binary: &[LoadedImages]) -> Service {
+    pub(crate) fn service(&self, vendor: Vendor, loaded_by_fat_binary: &[LoadedImages]) -> ServiceToGpu {
         let scope = self.scope(vendor);
         let best_fit = |of_strays: bool| {
             let picks = self
@@ -82,7 +87,7 @@ impl Inventory<'_, '_> {
             images.sort_unstable_by_key(|&(image, fit)| (Reverse(fit), self.images[image].stored.size_to_read()));
             images.into_iter().find(|&(image, _)| self.counts_as_code(image, scope)).map(|(_, fit)| fit)
         };
-        Service { fit: best_fit(false), fit_of_strays: best_fit(true), scope }
+        ServiceToGpu { fit: best_fit(false), fit_of_strays: best_fit(true), scope }
     }
 
     /// Orders images by the number of bytes that must be decompressed to learn whether they have kernels.
@@ -142,7 +147,7 @@ impl Inventory<'_, '_> {
             KernelScope::AnyGpu
         } else if self.has_emptied(vendor) || linked().any(|image| self.may_have_kernels(image)) {
             KernelScope::CertainGpus
-        } else if self.is_gutted(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
+        } else if self.has_only_empty_fat_binaries(vendor) || leftovers.any(|image| self.may_have_kernels(image)) {
             KernelScope::AnyGpu
         } else {
             KernelScope::NoKernels

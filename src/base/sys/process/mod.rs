@@ -1,7 +1,7 @@
-//! Child processes, temporary files, and the promise that neither outlives the link.
+//! Runs child processes and makes temporary files, and sees to it that neither outlives the link.
 //!
 //! Each child leads a process group, so that stopping it also stops what it started. Whatever must not be left behind
-//! is listed in one table (`pending`), which the signal thread works off before the process ends.
+//! is listed in one table (`pending`), which the thread that handles signals cleans up before the process ends.
 
 mod ancestors;
 mod child;
@@ -30,7 +30,7 @@ pub(crate) use self::windows::handle_signals;
 pub(crate) use self::{
     ancestors::Process,
     child::{Children, Ending},
-    linker_run::{Capture, LinkerRun, Printed, run_host_linker},
+    linker_run::{Capture, CapturedStreams, LinkerRun, run_host_linker},
     os::LONGEST_COMMAND,
     scratch::Scratch,
     tokens::{Jobserver, Token},

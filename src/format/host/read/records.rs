@@ -1,4 +1,5 @@
-//! The records that a program hands to a runtime to register its device code.
+//! Finds the registration records in an object or a program. A program hands these structures to a runtime at start-up,
+//! to tell it where the device code is. `inspect` and `prune` use them to learn which code the runtime will be given.
 //!
 //! | Runtime | Record | Where |
 //! |---|---|---|
@@ -7,6 +8,10 @@
 //!
 //! An OpenMP image is four pointers: the bounds of its code, and of the entries. Its record has no magic number and,
 //! once stripped, no name, so it is known by where it leads.
+//!
+//! A fat binary is a container with the images for all GPUs, and an image is the code for one. The entries are OpenMP's
+//! table of kernels and variables. A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the
+//! bytes that a file's tables may refer to, since they can name the same bytes many times.
 
 use std::ops::Range;
 
@@ -16,18 +21,19 @@ use super::{
     HostFile, data_sections,
     pointers::{Pointee, Pointers},
 };
-use crate::base::{Allowance, OffloadKind, Result};
+use crate::base::{OffloadKind, ReadAllowance, Result};
 
 /// Each runtime's magic number, and the versions that it takes.
 const MAGICS: [(OffloadKind, u32, &[u64]); 2] =
     [(OffloadKind::Cuda, 0x4662_43b1, &[1, 2]), (OffloadKind::Hip, 0x4849_5046, &[1])];
 /// The version of the record that a CUDA device link writes.
 const CUDA_DEVICE_LINK_VERSION: u64 = 2;
+/// A larger count than this shows that the bytes are no OpenMP record.
 const MAX_OPENMP_IMAGES: u64 = 1 << 16;
 
 /// Where a record's pointer leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lead {
+pub(crate) enum PointerDestination {
     /// The pointer leads to this offset in the file.
     To(usize),
     /// The pointer leads to a symbol that another file defines.
@@ -41,7 +47,7 @@ pub(crate) struct FatBinaryRecord {
     pub(crate) offset: usize,
     pub(crate) kind: OffloadKind,
     /// Where the record's pointer leads, or `None` if the runtime does not know the record's magic number or version.
-    pub(crate) lead: Option<Lead>,
+    pub(crate) destination: Option<PointerDestination>,
     /// Whether it lies in a section for these records. A record among ordinary data may be something else that has the
     /// same first bytes.
     pub(crate) is_declared: bool,
@@ -52,7 +58,7 @@ pub(crate) struct FatBinaryRecord {
 impl FatBinaryRecord {
     /// The offset of its fat binary, if that is in this file.
     pub(crate) fn target(&self) -> Option<usize> {
-        if let Some(Lead::To(target)) = self.lead { Some(target) } else { None }
+        if let Some(PointerDestination::To(target)) = self.destination { Some(target) } else { None }
     }
 }
 
@@ -81,7 +87,7 @@ pub(crate) fn records(bytes: &[u8], openmp_images: &[usize]) -> Result<Option<Re
     if file.sections().next().is_none() {
         return Ok(None);
     }
-    let mut allowance = Allowance::new(bytes.len(), "object file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "object file");
     let reader = RecordReader { data: Pointers::of_file(&file, bytes, &mut allowance)?, bytes };
     let mut declared: Vec<_> = file.sections().filter_map(|section| declared_records(&section, bytes)).collect();
     declared.sort_by_key(|(range, _)| range.start);
@@ -130,16 +136,18 @@ struct RecordReader<'a, 'file> {
 impl RecordReader<'_, '_> {
     /// Tells where the pointer at `offset` leads. `back` is taken off the pointer, so that a pointer just past the end
     /// of a section can be followed.
-    fn lead(&self, offset: usize, back: u64) -> Lead {
+    fn destination(&self, offset: usize, back: u64) -> PointerDestination {
         match self.data.pointee(offset, back) {
-            Pointee::Bytes(rest) => self.bytes.element_offset(&rest[0]).map_or(Lead::Nowhere, Lead::To),
-            Pointee::Elsewhere => Lead::Elsewhere,
-            Pointee::Nowhere => Lead::Nowhere,
+            Pointee::Bytes(rest) => {
+                self.bytes.element_offset(&rest[0]).map_or(PointerDestination::Nowhere, PointerDestination::To)
+            }
+            Pointee::Elsewhere => PointerDestination::Elsewhere,
+            Pointee::Nowhere => PointerDestination::Nowhere,
         }
     }
 
     fn follow(&self, offset: usize, back: u64) -> Option<usize> {
-        if let Lead::To(target) = self.lead(offset, back) { Some(target) } else { None }
+        if let PointerDestination::To(target) = self.destination(offset, back) { Some(target) } else { None }
     }
 
     /// Reads the bytes at `offset` as a record of CUDA's or HIP's.
@@ -155,7 +163,7 @@ impl RecordReader<'_, '_> {
         FatBinaryRecord {
             offset,
             kind,
-            lead: is_known.then(|| self.lead(offset + 8, 0)),
+            destination: is_known.then(|| self.destination(offset + 8, 0)),
             is_declared,
             lists_link_inputs,
         }
@@ -172,11 +180,12 @@ impl RecordReader<'_, '_> {
                 continue;
             }
             let record = self.fat_binary(offset, kind, true);
-            let is_known = record.lead.is_some();
+            let is_known = record.destination.is_some();
             records.push(record);
             if !is_known {
                 return;
             }
+            // A record is the magic number and the version, in 8 bytes, and two pointers.
             offset += 8 + 2 * self.data.pointer_size();
         }
     }
@@ -208,21 +217,21 @@ impl RecordReader<'_, '_> {
         candidates
     }
 
-    /// Reads the OpenMP record at `offset`. The bytes count as one only if their first image starts at a `known`
+    /// Reads the OpenMP record at `offset`. The bytes count as one only if their first image starts at a `image_starts`
     /// offset.
-    fn openmp(&self, offset: usize, known: &[usize]) -> Option<OpenMpRecord> {
-        let pointer = self.data.pointer_size();
+    fn openmp(&self, offset: usize, image_starts: &[usize]) -> Option<OpenMpRecord> {
+        let pointer_width = self.data.pointer_size();
         let count = self.data.integer(offset, 4).filter(|count| (1..=MAX_OPENMP_IMAGES).contains(count))?;
         // The padding tells a count from the low half of a pointer.
-        let is_padded = self.data.integer(offset + 4, pointer - 4) == Some(0) && !self.data.is_relocated(offset);
+        let is_padded = self.data.integer(offset + 4, pointer_width - 4) == Some(0) && !self.data.is_relocated(offset);
         if !is_padded {
             return None;
         }
-        let images = self.follow(offset + pointer, 0)?;
-        known.binary_search(&self.follow(images, 0)?).ok()?;
+        let images = self.follow(offset + pointer_width, 0)?;
+        image_starts.binary_search(&self.follow(images, 0)?).ok()?;
         let image = |index| {
-            let at = images + index * 4 * pointer;
-            Some(self.follow(at, 0)?..self.follow(at + pointer, 1)? + 1)
+            let at = images + index * 4 * pointer_width;
+            Some(self.follow(at, 0)?..self.follow(at + pointer_width, 1)? + 1)
         };
         Some(OpenMpRecord { offset, list: images, images: (0..usize::try_from(count).ok()?).map(image).collect() })
     }

@@ -1,4 +1,8 @@
-//! The global symbols of a host file.
+//! Reads the global symbols of a host file, which is an object, bitcode, a library or a program for the CPU, into one
+//! form for all formats.
+//!
+//! A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the bytes that a file's tables may
+//! refer to, since they can name the same bytes many times.
 
 use object::{
     BinaryFormat, File, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex, SymbolKind,
@@ -6,7 +10,7 @@ use object::{
 };
 
 use super::{HostFile, damaged};
-use crate::base::{Allowance, Result, Symbol, SymbolState};
+use crate::base::{ReadAllowance, Result, Symbol, SymbolState};
 
 /// Returns the global symbols in file order. For a linked file they are the symbols that the dynamic loader sees.
 pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
@@ -15,7 +19,7 @@ pub(crate) fn symbols(bytes: &[u8]) -> Result<Vec<Symbol<'_>>> {
         HostFile::Bitcode(file) => return file.symbols(),
         HostFile::Import(file) => return Ok(vec![definition(file.symbol(), file.import_type() == ImportType::Code)]),
     };
-    let allowance = &mut Allowance::new(bytes.len(), "object file");
+    let allowance = &mut ReadAllowance::new(bytes.len(), "object file");
     match &file {
         File::Elf64(elf) if file.kind() == ObjectKind::Relocatable => collect(elf.symbols(), allowance),
         File::Coff(coff) => coff_symbols(coff, allowance),
@@ -33,7 +37,7 @@ fn definition(name: &[u8], function: bool) -> Symbol<'_> {
     Symbol { name, state: SymbolState::Defined, weak: false, function, hidden: false }
 }
 
-fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut Allowance) -> Result<Symbol<'a>> {
+fn to_symbol<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut ReadAllowance) -> Result<Symbol<'a>> {
     let is_macho = matches!(symbol.flags(), object::SymbolFlags::MachO { .. });
     // Mach-O writes a common symbol as an undefined one with a size.
     let state = if symbol.is_common() || (is_macho && symbol.is_undefined() && symbol.address() != 0) {
@@ -50,9 +54,9 @@ fn convert<'a>(symbol: &impl ObjectSymbol<'a>, allowance: &mut Allowance) -> Res
 
 fn collect<'a>(
     symbols: impl Iterator<Item = impl ObjectSymbol<'a>>,
-    allowance: &mut Allowance,
+    allowance: &mut ReadAllowance,
 ) -> Result<Vec<Symbol<'a>>> {
-    symbols.filter(ObjectSymbol::is_global).map(|symbol| convert(&symbol, allowance)).collect()
+    symbols.filter(ObjectSymbol::is_global).map(|symbol| to_symbol(&symbol, allowance)).collect()
 }
 
 /// Returns the global symbols of a COFF object.
@@ -61,13 +65,13 @@ fn collect<'a>(
 /// another symbol. A weak external is a definition if its fallback lies in a section.
 fn coff_symbols<'a, Header: CoffHeader>(
     file: &CoffFile<'a, &'a [u8], Header>,
-    allowance: &mut Allowance,
+    allowance: &mut ReadAllowance,
 ) -> Result<Vec<Symbol<'a>>> {
     let table = file.coff_symbol_table();
     let globals = file.symbols().filter(ObjectSymbol::is_global);
     globals
         .map(|stored| {
-            let mut symbol = convert(&stored, allowance)?;
+            let mut symbol = to_symbol(&stored, allowance)?;
             if stored.coff_symbol().has_aux_weak_external() {
                 let fallback: SymbolIndex = table.aux_weak_external(stored.index()).map_err(damaged)?.default_symbol();
                 let in_section = file.symbol_by_index(fallback).map_err(damaged)?.section_index().is_some();
@@ -79,7 +83,10 @@ fn coff_symbols<'a, Header: CoffHeader>(
 }
 
 /// Returns the names that a DLL exports.
-fn exports<'a>(table: Option<object::read::pe::ExportTable<'a>>, allowance: &mut Allowance) -> Result<Vec<Symbol<'a>>> {
+fn exports<'a>(
+    table: Option<object::read::pe::ExportTable<'a>>,
+    allowance: &mut ReadAllowance,
+) -> Result<Vec<Symbol<'a>>> {
     let Some(table) = table else { return Ok(Vec::new()) };
     let name =
         |(pointer, _)| Ok(definition(allowance.count(table.name_from_pointer(pointer).map_err(damaged)?)?, false));
@@ -96,14 +103,14 @@ pub(crate) struct HostVariable<'a> {
 /// The variables of a native file. There are none for a file that cannot be read, or for bitcode.
 pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
     let Ok(file) = File::parse(bytes) else { return Vec::new() };
-    let mut allowance = Allowance::new(bytes.len(), "object file");
+    let mut allowance = ReadAllowance::new(bytes.len(), "object file");
     let symbols = file.symbols().chain(file.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Data);
     let variables = symbols.filter_map(|symbol| {
         let section = file.section_by_index(symbol.section_index()?).ok()?;
-        let is_relocated_only = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
+        let is_relro = section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"));
         let is_read_only = matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
         let name = allowance.count(symbol.name_bytes().ok()?).ok()?;
-        Some(HostVariable { name, is_constant: is_read_only || is_relocated_only })
+        Some(HostVariable { name, is_constant: is_read_only || is_relro })
     });
     variables.collect()
 }

@@ -1,5 +1,10 @@
 //! Turns an [`ObjectPlan`] into an object file. This is the part that is the same for ELF, COFF and Mach-O, and each of
 //! those supplies its [`FormatRules`].
+//!
+//! The plan lists the sections, symbols and constructor of a host object, such as the one that registers device code,
+//! in terms of no object format. Its `code` is a precompiled object whose functions are copied in. A `LinkerArray` is a
+//! section that the linker joins from all objects, and its bounds are the symbols at its two ends. An image is device
+//! code for one target. `Pieces` is output kept as a list of byte slices, to avoid copies.
 
 use foldhash::HashMap;
 use object::{
@@ -8,14 +13,14 @@ use object::{
     write::{self, Mangling, Relocation, SectionId, SymbolId, SymbolSection, WritableBuffer},
 };
 
-use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Role, Section, SectionItem, SymbolAlias};
+use super::plan::{LinkerArray, ObjectPlan, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias};
 use crate::base::{
     Error, Pieces, Result,
     machine::{Cpu, Machine},
 };
 
 /// The size of a pointer. Every CPU that objects are written for is 64-bit and little-endian.
-pub(super) const WORD: usize = 8;
+pub(super) const POINTER_SIZE: usize = 8;
 
 /// What differs between object formats.
 pub(super) trait FormatRules {
@@ -25,7 +30,7 @@ pub(super) trait FormatRules {
     fn size_limit(&self) -> Option<usize>;
 
     /// Returns the name and the flags that this format gives to a section with this role.
-    fn section(&self, role: Role) -> SectionSpec;
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec;
 
     /// The symbols at the start and the end of the array.
     fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]>;
@@ -59,7 +64,7 @@ pub(super) struct ObjectBuilder<'m> {
     pub(super) machine: &'m Machine,
     format: &'m dyn FormatRules,
     symbols: HashMap<Vec<u8>, SymbolId>,
-    /// The section of [`Role::Constants`], which the code refers to.
+    /// The section of [`SectionPurpose::Constants`], which the code refers to.
     constants: Option<SectionId>,
 }
 
@@ -92,14 +97,14 @@ impl<'m> ObjectBuilder<'m> {
         }
         let mut output = PieceWriter::default();
         for (section, content) in plan.sections.iter().zip(contents) {
-            let id = self.add_section(self.format.section(section.role));
-            if section.role == Role::Constants {
+            let id = self.add_section(self.format.section(section.purpose));
+            if section.purpose == SectionPurpose::Constants {
                 self.constants = Some(id);
             }
-            if section.role == Role::Zeroed {
+            if section.purpose == SectionPurpose::Zeroed {
                 self.object.append_section_bss(id, content.size as u64, section.alignment);
-            } else if matches!(section.role, Role::Images(..) | Role::Unlinked) {
-                self.object.set_section_data(id, output.stand_in_for(content.bytes), section.alignment);
+            } else if matches!(section.purpose, SectionPurpose::Images(..) | SectionPurpose::Unlinked) {
+                self.object.set_section_data(id, output.placeholder_for(content.bytes), section.alignment);
             } else {
                 self.object.set_section_data(id, content.bytes.joined().into_owned(), section.alignment);
             }
@@ -149,9 +154,10 @@ impl<'m> ObjectBuilder<'m> {
     /// Copies the code and unwind tables of a compiled object. They must be the first sections: a Mach-O unwind
     /// table holds addresses within its object, which stay right only if the code stays at address 0.
     fn copy_code(&mut self, code: &[u8]) -> Result<()> {
-        const WANTED: [&str; 6] = [".text", ".eh_frame", ".xdata", ".pdata", "__text", "__compact_unwind"];
+        const CODE_SECTIONS: [&str; 6] = [".text", ".eh_frame", ".xdata", ".pdata", "__text", "__compact_unwind"];
         let file = object::File::parse(code)?;
-        let wanted = || file.sections().filter(|section| section.name().is_ok_and(|name| WANTED.contains(&name)));
+        let wanted =
+            || file.sections().filter(|section| section.name().is_ok_and(|name| CODE_SECTIONS.contains(&name)));
         let mut sections = HashMap::default();
         for section in wanted() {
             let segment = section.segment_name_bytes()?.unwrap_or_default().to_vec();
@@ -217,7 +223,7 @@ impl<'m> ObjectBuilder<'m> {
     /// Adds a section that holds just a pointer to the symbol.
     pub(super) fn add_pointer(&mut self, spec: SectionSpec, symbol: SymbolId) -> Result<SectionId> {
         let id = self.add_section(spec);
-        self.object.set_section_data(id, vec![0; WORD], WORD as u64);
+        self.object.set_section_data(id, vec![0; POINTER_SIZE], POINTER_SIZE as u64);
         self.relocate_pointer(id, 0, symbol, 0).map(|()| id)
     }
 
@@ -225,7 +231,7 @@ impl<'m> ObjectBuilder<'m> {
     pub(super) fn refer_to(&mut self, symbol: SymbolId) -> Result<()> {
         let Some(constants) = self.constants else { return Ok(()) };
         let offset = self.object.section(constants).data().len();
-        self.object.append_section_data(constants, &[0; WORD], 1);
+        self.object.append_section_data(constants, &[0; POINTER_SIZE], 1);
         self.relocate_pointer(constants, offset, symbol, 0)
     }
 
@@ -289,18 +295,20 @@ impl<'p> SectionContent<'p> {
         for item in &section.items {
             match item {
                 SectionItem::Label(name) => content.labels.push((content.size, name)),
-                SectionItem::ZeroWords(count) if section.role == Role::Zeroed => content.size += count * WORD,
-                SectionItem::ZeroWords(count) => content.bytes.push(vec![0; count * WORD]),
+                SectionItem::ZeroWords(count) if section.purpose == SectionPurpose::Zeroed => {
+                    content.size += count * POINTER_SIZE
+                }
+                SectionItem::ZeroWords(count) => content.bytes.push(vec![0; count * POINTER_SIZE]),
                 SectionItem::Bytes(pieces) => pieces.iter().for_each(|piece| content.bytes.push(piece)),
                 SectionItem::U32(value) => content.bytes.push(value.to_le_bytes().to_vec()),
                 SectionItem::Word(value) => {
-                    content.bytes.align(WORD);
+                    content.bytes.align(POINTER_SIZE);
                     content.bytes.push(value.to_le_bytes().to_vec());
                 }
                 SectionItem::Pointer(pointer) => {
-                    content.bytes.align(WORD);
+                    content.bytes.align(POINTER_SIZE);
                     content.pointers.push((content.bytes.len(), pointer));
-                    content.bytes.push(vec![0; WORD]);
+                    content.bytes.push(vec![0; POINTER_SIZE]);
                 }
             }
             content.size = content.size.max(content.bytes.len());
@@ -309,22 +317,21 @@ impl<'p> SectionContent<'p> {
     }
 }
 
-/// The buffer that receives the file without copying its images.
-///
-/// The `object` crate wants each section as one slice, so for images it is given a stand-in: zeros that nobody reads or
-/// writes, and that therefore take no memory. When a stand-in arrives here, the real pieces go out in its place.
+/// The buffer that receives the file without copying its images. The `object` crate wants each section as one slice, so
+/// for images it is given a placeholder: zeros that nobody reads or writes, and that therefore take no memory. When a
+/// placeholder arrives here, the real pieces go out in its place.
 #[derive(Default)]
 struct PieceWriter<'p> {
     pieces: Pieces<'p>,
-    /// The real content of each stand-in, by the stand-in's address.
-    stand_ins: HashMap<*const u8, Pieces<'p>>,
+    /// The real content of each placeholder, by the placeholder's address.
+    placeholders: HashMap<*const u8, Pieces<'p>>,
 }
 
 impl<'p> PieceWriter<'p> {
-    fn stand_in_for(&mut self, content: Pieces<'p>) -> Vec<u8> {
+    fn placeholder_for(&mut self, content: Pieces<'p>) -> Vec<u8> {
         let zeros = vec![0; content.len()];
         if !zeros.is_empty() {
-            self.stand_ins.insert(zeros.as_ptr(), content);
+            self.placeholders.insert(zeros.as_ptr(), content);
         }
         zeros
     }
@@ -336,7 +343,7 @@ impl WritableBuffer for PieceWriter<'_> {
     }
 
     fn write_bytes(&mut self, bytes: &[u8]) {
-        match self.stand_ins.remove(&bytes.as_ptr()) {
+        match self.placeholders.remove(&bytes.as_ptr()) {
             Some(content) => self.pieces.append(content),
             None => self.pieces.push(bytes.to_vec()),
         }

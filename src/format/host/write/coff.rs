@@ -1,4 +1,6 @@
-//! The rules for writing an [`ObjectPlan`] as a COFF object, for MSVC and MinGW targets.
+//! Gives the rules for writing an [`ObjectPlan`] as a COFF object, for MSVC and MinGW targets. The plan lists the
+//! sections, symbols and constructor of a host object, such as the one that registers device code, in terms of no
+//! object format. An offload entry is the record that clang leaves in a host object for a kernel or a device variable.
 //!
 //! The linker joins the sections whose names agree up to a `$`, sorted by what follows it. Compilers put their offload
 //! entries in `NAME$OE`, so labels in `NAME$OA` and `NAME$OZ` enclose them.
@@ -6,9 +8,9 @@
 use object::{BinaryFormat, SectionFlags, SectionKind, pe, write::SymbolId};
 
 use super::{
-    builder::{FormatRules, ObjectBuilder, SectionSpec, WORD},
+    builder::{FormatRules, ObjectBuilder, POINTER_SIZE, SectionSpec},
     elf::Elf,
-    plan::{LinkerArray, ObjectPlan, Placement, Role},
+    plan::{LinkerArray, ObjectPlan, Placement, SectionPurpose},
 };
 use crate::base::{Result, machine::ObjectFormat};
 
@@ -24,30 +26,34 @@ impl FormatRules for Coff {
         Some((1 << 31) - 1)
     }
 
-    fn section(&self, role: Role) -> SectionSpec {
-        match role {
-            Role::Constants => SectionSpec::new(".rdata", SectionKind::ReadOnlyData),
-            Role::Data => SectionSpec::new(".data", SectionKind::Data),
-            Role::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
-            Role::Unlinked => SectionSpec::new(".llvm.offloading", SectionKind::Other).with_flags(SectionFlags::Coff {
-                characteristics: pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_MEM_DISCARDABLE,
-            }),
-            Role::Images(kind, _) => {
-                SectionSpec::new(Elf.section(Role::Images(kind, Placement::Usual)).name, SectionKind::ReadOnlyData)
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec {
+        match purpose {
+            SectionPurpose::Constants => SectionSpec::new(".rdata", SectionKind::ReadOnlyData),
+            SectionPurpose::Data => SectionSpec::new(".data", SectionKind::Data),
+            SectionPurpose::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
+            SectionPurpose::Unlinked => {
+                SectionSpec::new(".llvm.offloading", SectionKind::Other).with_flags(SectionFlags::Coff {
+                    characteristics: pe::IMAGE_SCN_LNK_REMOVE | pe::IMAGE_SCN_MEM_DISCARDABLE,
+                })
             }
-            Role::Descriptor(_) | Role::ModuleIds => {
-                SectionSpec::new(Elf.section(role).name, SectionKind::ReadOnlyData)
+            SectionPurpose::Images(kind, _) => SectionSpec::new(
+                Elf.section(SectionPurpose::Images(kind, Placement::Usual)).name,
+                SectionKind::ReadOnlyData,
+            ),
+            SectionPurpose::Descriptor(_) | SectionPurpose::ModuleIds => {
+                SectionSpec::new(Elf.section(purpose).name, SectionKind::ReadOnlyData)
             }
         }
     }
 
-    /// The labels are local, so that two registration objects can be linked together. Each lies beside a zeroed
-    /// record, because `/OPT:REF` drops an empty section and its label with it.
+    /// Defines the labels at the two ends of an array of entries. They are local, so that two objects that fatlink has
+    /// written can be linked together. Each lies beside a zeroed record, because `/OPT:REF` drops an empty section and
+    /// its label with it.
     fn bounds(&self, out: &mut ObjectBuilder<'_>, array: LinkerArray) -> Result<[SymbolId; 2]> {
         let [start, stop] = array.bounds();
         Ok([(start, "OA", array.record_size), (stop, "OZ", 0)].map(|(label, suffix, offset)| {
             let id = out.add_section(SectionSpec::new(format!("{}${suffix}", array.name), SectionKind::ReadOnlyData));
-            out.object.set_section_data(id, vec![0; array.record_size], WORD as u64);
+            out.object.set_section_data(id, vec![0; array.record_size], POINTER_SIZE as u64);
             out.define(label.as_bytes(), id, offset)
         }))
     }

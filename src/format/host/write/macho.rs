@@ -1,4 +1,6 @@
-//! The rules for writing an [`ObjectPlan`] as a Mach-O object.
+//! Gives the rules for writing an [`ObjectPlan`] as a Mach-O object. The plan lists the sections, symbols and
+//! constructor of a host object, such as the one that registers device code, in terms of no object format. An offload
+//! entry is the record that clang leaves in a host object for a kernel or a device variable.
 //!
 //! The linker resolves `section$start$SEGMENT$section` and `section$end$SEGMENT$section`, to an empty range if there
 //! is no such section. `-dead_strip` works symbol by symbol and does not count those two as references, so the object
@@ -11,7 +13,7 @@ use object::{
 
 use super::{
     builder::{FormatRules, ObjectBuilder, SectionSpec},
-    plan::{LinkerArray, ObjectPlan, Role},
+    plan::{LinkerArray, ObjectPlan, SectionPurpose},
 };
 use crate::base::{OffloadKind, Result, machine::Cpu};
 
@@ -27,23 +29,23 @@ impl FormatRules for MachO {
         BinaryFormat::MachO
     }
 
-    /// File offsets have 32 bits, and the tables follow the sections.
+    /// File offsets have 32 bits, and 64 MiB are left for the tables that follow the sections.
     fn size_limit(&self) -> Option<usize> {
         Some(u32::MAX as usize - (64 << 20))
     }
 
-    fn section(&self, role: Role) -> SectionSpec {
-        let name = match role {
-            Role::Zeroed => return SectionSpec::new("__DATA,__bss", SectionKind::UninitializedData),
-            Role::Constants => "__DATA,__const",
-            Role::Data => "__DATA,__data",
-            Role::Unlinked => "__LLVM,__offloading",
-            Role::Images(OffloadKind::Cuda, _) => "__NV_CUDA,__nv_fatbin",
-            Role::Images(OffloadKind::Hip, _) => "__HIP,__hip_fatbin",
-            Role::Images(..) => "__DATA,__offloading",
-            Role::Descriptor(OffloadKind::Cuda) => "__NV_CUDA,__fatbin",
-            Role::Descriptor(_) => "__HIP,__fatbin",
-            Role::ModuleIds => "__NV_CUDA,__nv_module_id",
+    fn section(&self, purpose: SectionPurpose) -> SectionSpec {
+        let name = match purpose {
+            SectionPurpose::Zeroed => return SectionSpec::new("__DATA,__bss", SectionKind::UninitializedData),
+            SectionPurpose::Constants => "__DATA,__const",
+            SectionPurpose::Data => "__DATA,__data",
+            SectionPurpose::Unlinked => "__LLVM,__offloading",
+            SectionPurpose::Images(OffloadKind::Cuda, _) => "__NV_CUDA,__nv_fatbin",
+            SectionPurpose::Images(OffloadKind::Hip, _) => "__HIP,__hip_fatbin",
+            SectionPurpose::Images(..) => "__DATA,__offloading",
+            SectionPurpose::Descriptor(OffloadKind::Cuda) => "__NV_CUDA,__fatbin",
+            SectionPurpose::Descriptor(_) => "__HIP,__fatbin",
+            SectionPurpose::ModuleIds => "__NV_CUDA,__nv_module_id",
         };
         SectionSpec::new(name, SectionKind::Data)
     }

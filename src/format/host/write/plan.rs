@@ -1,6 +1,11 @@
-//! What an object is to hold, in terms that every object format has.
+//! Describes a host object (one for the CPU) that is to be written, in terms that ELF, COFF and Mach-O all have. The
+//! code in `registration/` fills in an [`ObjectPlan`], and the other files of this folder write it.
 //!
 //! Symbol names are as stored in the file; [`c_name`] gives the stored form of a C name.
+//!
+//! An image is device code for one target, and is finished once the device link has made it. A fat binary or an offload
+//! binary is a container of images. A word has the size of a pointer. `Pieces` is output kept as a list of byte slices,
+//! to avoid copies.
 
 use crate::base::{
     OffloadKind, Pieces,
@@ -25,7 +30,8 @@ pub(crate) struct ObjectPlan<'a> {
 impl<'a> ObjectPlan<'a> {
     /// Plans an object that only carries offload binaries to a later link, as a compiler's output does.
     pub(crate) fn carrying(containers: Pieces<'a>) -> Self {
-        let section = Section { role: Role::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
+        let section =
+            Section { purpose: SectionPurpose::Unlinked, alignment: 8, items: vec![SectionItem::Bytes(containers)] };
         Self { sections: vec![section], ..Self::default() }
     }
 
@@ -43,6 +49,7 @@ impl<'a> ObjectPlan<'a> {
     }
 }
 
+/// A hidden global symbol `name` at the address of the plan's symbol `target`.
 #[derive(Debug)]
 pub(crate) struct SymbolAlias {
     pub(crate) name: Vec<u8>,
@@ -51,14 +58,14 @@ pub(crate) struct SymbolAlias {
 
 #[derive(Debug)]
 pub(crate) struct Section<'a> {
-    pub(crate) role: Role,
+    pub(crate) purpose: SectionPurpose,
     pub(crate) alignment: u64,
     pub(crate) items: Vec<SectionItem<'a>>,
 }
 
 /// What a section is for. Each format has its own name and flags for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum SectionPurpose {
     /// Tables that are read-only once their pointers are filled in.
     Constants,
     Data,
@@ -70,7 +77,7 @@ pub(crate) enum Role {
     Images(OffloadKind, Placement),
     /// The record that CUDA's or HIP's runtime is given for a fat binary.
     Descriptor(OffloadKind),
-    /// The IDs of the nvcc modules that are linked already.
+    /// The IDs of the nvcc modules (objects from `nvcc -rdc=true`) that are linked already.
     ModuleIds,
 }
 
@@ -94,6 +101,7 @@ pub(crate) enum SectionItem<'a> {
     U32(u32),
     /// A number with the size and alignment of a pointer.
     Word(u64),
+    /// This many words of zeros.
     ZeroWords(usize),
     Pointer(PointerTarget),
 }
@@ -114,6 +122,7 @@ pub(crate) enum PointerTarget {
 pub(crate) struct LinkerArray {
     /// The section's name on ELF and COFF.
     pub(crate) name: &'static str,
+    /// The size of one element, in bytes.
     pub(crate) record_size: usize,
 }
 

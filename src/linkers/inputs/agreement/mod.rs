@@ -1,9 +1,11 @@
-//! Random symbol graphs and link lines, given to the real linkers and to `Inputs::select`, which must agree.
-//! Each forecast is then spoilt on purpose, and the linker's report must put it right again.
+//! Tests that fatlink predicts which objects and archive members each real linker loads. Random inputs (a `World`) and
+//! random command lines ("lines") go both to the linker and to `Inputs::select`, whose result is the *forecast* or
+//! *selection*. Each forecast is then made wrong on purpose, and the linker's report, its `--trace` output, must
+//! correct it.
 //!
-//! Each object holds its own name as data, so the linker's output shows what was loaded, and a symbol's address shows
-//! whose definition won. `SELECTION_LINES` sets the number of lines for each linker, and `SELECTION_SEED` the first
-//! seed; with the latter, the files are kept.
+//! Each object holds its own label as data, so the linker's output shows what was loaded, and a symbol's address shows
+//! whose definition won. The environment variable `SELECTION_LINES` sets the number of lines for each linker, and
+//! `SELECTION_SEED` the first seed; with the latter, the files are kept.
 
 mod lines;
 mod mistakes;
@@ -25,7 +27,7 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use self::world::World;
 use super::HostSelection;
 use crate::{
-    base::{Arena, SymbolState, sys::process::Printed},
+    base::{Arena, SymbolState, sys::process::CapturedStreams},
     format::host::read,
     linkers::{
         LinkerProgram,
@@ -89,12 +91,12 @@ fn difference(selection: &HostSelection<'_>, output: &[u8], checks_order: bool) 
 
 /// Links one line with the real linker, and compares the output with the forecast.
 ///
-/// Returns `None` if the linker refuses the line, as it may for two definitions of one symbol. Returns `Some(None)` if
-/// the two agree, and a description of the difference if they do not.
-fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
-    let keeps_names = !words.iter().any(|word| word.contains("wrap") || word.contains("defsym"));
-    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
-    let line = LinkLine::new(words.clone(), Flavor::guess(linker, &words));
+/// Returns `None` if the linker refuses the command line, as it may for two definitions of one symbol. Returns
+/// `Some(None)` if the two agree, and a description of the difference if they do not.
+fn compare(linker: &Path, args: Vec<String>, output: &Path, rng: &mut Rng) -> Option<Option<String>> {
+    let keeps_names = !args.iter().any(|arg| arg.contains("wrap") || arg.contains("defsym"));
+    let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+    let line = LinkLine::new(args.clone(), Flavor::guess(linker, &args));
     let program = LinkerProgram::new(linker, &line);
     let arena = Arena::default();
     let selection = super::open(&line, &program, &arena).and_then(|inputs| inputs.select());
@@ -103,13 +105,13 @@ fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> O
         TraceRequest::new(&program, &line).map(|trace_request| trace_request.with_traced_symbols(traced_symbols));
 
     let _ = fs::remove_file(output);
-    let trace_args = trace_request.as_ref().map(TraceRequest::words).unwrap_or_default();
-    let run = Command::new(linker).args(line::with_options_first(&words, &trace_args)).output();
+    let trace_args = trace_request.as_ref().map(TraceRequest::args).unwrap_or_default();
+    let run = Command::new(linker).args(line::with_options_first(&args, &trace_args)).output();
     let run = run.unwrap_or_else(|cause| panic!("{}: {cause}", linker.display()));
     let output = fs::read(output).ok()?;
     let selection = selection.unwrap();
 
-    let mut printed = Printed { output: run.stdout, errors: run.stderr };
+    let mut printed = CapturedStreams { output: run.stdout, errors: run.stderr };
     let report = trace_request.map(|trace_request| trace_request.read(&mut printed, Path::is_file));
     let reports_order = program.kind() != LinkerKind::Ld64Lld;
     let fault_in_correction = || {
@@ -120,6 +122,7 @@ fn compare(linker: &Path, words: Vec<String>, output: &Path, rng: &mut Rng) -> O
     Some(difference(&selection, &output, keeps_names).or_else(fault_in_correction))
 }
 
+/// Compares the forecasts with the program `linker` on random command lines, and panics if any differs.
 fn agrees_with(kind: LinkerKind, linker: impl AsRef<Path>, is_mingw: bool) {
     let wanted = setting("SELECTION_LINES", 60);
     let mut compared = 0;
@@ -131,9 +134,9 @@ fn agrees_with(kind: LinkerKind, linker: impl AsRef<Path>, is_mingw: bool) {
         folder.disable_cleanup(env::var_os("SELECTION_SEED").is_some());
         let world = World::new(&mut rng, kind, is_mingw, folder.path());
         for _ in 0..LINES_PER_WORLD {
-            let words = lines::random(&mut rng, &world);
-            let shown = words.join(" ").replace(folder.path().to_str().unwrap(), ".");
-            match compare(linker.as_ref(), words, &folder.path().join("out.exe"), &mut rng.clone()) {
+            let args = lines::random(&mut rng, &world);
+            let shown = args.join(" ").replace(folder.path().to_str().unwrap(), ".");
+            match compare(linker.as_ref(), args, &folder.path().join("out.exe"), &mut rng.clone()) {
                 None => refused += 1,
                 Some(difference) => {
                     compared += 1;

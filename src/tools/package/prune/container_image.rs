@@ -5,6 +5,11 @@
 //!
 //! A file that a later layer hides is pruned too, since it is downloaded all the same. But only the files that a
 //! running container sees are reported, and checked against the list of GPUs.
+//!
+//! To *prune* a file is to drop its device code for the GPUs that are not on the user's list. Each file yields a
+//! *ledger*, which holds its report and what it has for each GPU, and perhaps a *revision*, which replaces or removes
+//! it. A *view* is the file system that one image's layers add up to. The `judge_` calls fail if the list does not suit
+//! the files.
 
 use std::{collections::BTreeMap, io::Write, path::Path};
 
@@ -23,7 +28,7 @@ use crate::{
         package::{
             Revisions,
             oci::{LayoutEntry, OciLayout, RevisedLayout},
-            view::{EntryId, View},
+            view::{EntryId, RootFilesystem},
         },
     },
 };
@@ -80,7 +85,7 @@ fn prune_layers<'a>(
     layout: &OciLayout<'a>,
     arena: &'a Arena,
 ) -> Result<(PruneLedger, Option<RevisedLayout<'a>>)> {
-    let views: Vec<View> = layout.images.iter().map(|image| layout.view(image)).collect();
+    let views: Vec<RootFilesystem> = layout.images.iter().map(|image| layout.view(image)).collect();
     // A file that is visible in any image gets the name that the first such image shows for it.
     let mut shown_names: HashMap<EntryId, String> = HashMap::default();
     for (image, view) in layout.images.iter().zip(&views) {

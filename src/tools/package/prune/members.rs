@@ -3,6 +3,10 @@
 //!
 //! Pruning a file yields a *ledger*, which holds its report and what it has for each GPU, and a *revision*, which says
 //! that the file is replaced or removed.
+//!
+//! To *prune* a file is to drop its device code for the GPUs that the user has not chosen. A package is unpacked, its
+//! files are pruned, and it is packed again into the `PruneOutput`. A file is *left alone* if it is sound, but of a
+//! kind that cannot be pruned.
 
 use std::io::{self, Write};
 
@@ -23,7 +27,7 @@ use crate::{
         package::{
             Revision, Revisions,
             conda::CondaPackage,
-            view::{EntryId, View},
+            view::{EntryId, RootFilesystem},
             wheel::Wheel,
         },
     },
@@ -81,7 +85,7 @@ pub(super) fn prune_wheel(
     let new = if revisions.is_empty() {
         bytes
     } else {
-        wheel.zip.revised(wheel.edition(revisions, None, &arena)?, &arena)?
+        wheel.zip.revised(wheel.changes(revisions, None, &arena)?, &arena)?
     };
     write_package(request, ledger, bytes, |out| out.write_all(new), output)
 }
@@ -95,7 +99,7 @@ pub(super) fn prune_conda(
     let arena = Arena::default();
     request.report_progress(origin, "unpacking");
     let package = CondaPackage::read(bytes, &collection::is_candidate_member, &arena)?;
-    let needed = View::of([(0, &package.files)]).needed;
+    let needed = RootFilesystem::of([(0, &package.files)]).needed;
     let mut files = Vec::new();
     for (index, entry) in package.files.entries.iter().enumerate() {
         let Some(bytes) = entry.content else { continue };
@@ -139,13 +143,13 @@ pub(super) fn prune_all<'a>(
     Ok((ledger, revisions))
 }
 
-/// Prunes the files on all cores, and returns the joint ledger of the files that are not hidden. `take` is called for
-/// each file in order, with its position in `files`, its ledger and its revision.
+/// Prunes the files on all cores, and returns the joint ledger of the files that are not hidden. `on_pruned` is called
+/// for each file in order, with its position in `files`, its ledger and its revision.
 pub(super) fn prune_each<'a>(
     request: &PruneRequest<'_>,
     files: &[PackagedFile<'_>],
     arena: &'a Arena,
-    mut take: impl FnMut(usize, &PruneLedger, Option<Revision<'a>>),
+    mut on_pruned: impl FnMut(usize, &PruneLedger, Option<Revision<'a>>),
 ) -> Result<PruneLedger> {
     let visible: HashSet<&Origin> = files.iter().filter(|file| !file.is_hidden).map(|file| &file.origin).collect();
     let exists = |file: &Origin| visible.contains(file);
@@ -155,7 +159,7 @@ pub(super) fn prune_each<'a>(
     for (position, (file, result)) in files.iter().zip(results).enumerate() {
         match result {
             Ok((file_ledger, revision)) => {
-                take(position, &file_ledger, revision);
+                on_pruned(position, &file_ledger, revision);
                 if !file.is_hidden {
                     ledger.add(file_ledger);
                 }

@@ -1,11 +1,15 @@
 //! Keeps or drops the files of a package that are not libraries, such as bare images and containers.
 //!
 //! The package's own code opens these files by name, often one for each GPU, so they are never rewritten.
+//!
+//! `prune` calls [`keep_or_drop`] for each such file, here called a `leaf`. A *bare* image is device code in a file of
+//! its own, and its *label* is its target and its format. The *ledger* collects the report, and its `loose_labels` are
+//! the labels in the files that could be dropped.
 
 use super::{PruneRequest, ledger::PruneLedger, output::PruneOutput, plan};
 use crate::{
     base::{Origin, Result},
-    format::images::Leaf,
+    format::images::LeafFile,
 };
 
 /// A function that tells whether the package has a file.
@@ -15,7 +19,7 @@ pub(super) type FileExists<'l> = dyn Fn(&Origin) -> bool + Sync + 'l;
 /// counted in the ledger.
 pub(super) fn keep_or_drop(
     request: &PruneRequest<'_>,
-    leaf: &Leaf<'_>,
+    leaf: &LeafFile<'_>,
     exists: &FileExists<'_>,
     output: &mut PruneOutput,
     ledger: &mut PruneLedger,
@@ -35,7 +39,7 @@ pub(super) fn keep_or_drop(
 
 /// Whether the file is named after its target, and each chosen GPU that could load it has a file of its own beside it.
 /// For example, an H100 could compile NVSHMEM's `device_sm_80.bc`, but is given `device_sm_90.bc`.
-fn is_superseded(request: &PruneRequest<'_>, leaf: &Leaf<'_>, exists: &FileExists<'_>) -> bool {
+fn is_superseded(request: &PruneRequest<'_>, leaf: &LeafFile<'_>, exists: &FileExists<'_>) -> bool {
     let ([image], Some(selection)) = (&leaf.images[..], &request.selection) else { return false };
     let label = image.stored.label();
     let name = leaf.origin.file_name();
