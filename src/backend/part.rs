@@ -168,8 +168,8 @@ pub(crate) struct LtoTraits {
     pub(crate) level: u8,
     /// Whether clang has finished optimising the only input, so that LTO does nothing but generate its code.
     pub(crate) only_generates_code: bool,
-    /// Whether LLVM generates code in several partitions. It writes each to bitcode and reads it again, which changes
-    /// the order in which it visits a value's uses, and thereby the code.
+    /// Whether LLVM generates code in several partitions (`--lto-partitions`). It writes each to bitcode and reads it
+    /// again, which changes the order in which it visits a value's uses, and thereby the code.
     pub(crate) has_partitions: bool,
     /// Whether the linker is given [`INTERNALISE`].
     pub(crate) internalises: bool,

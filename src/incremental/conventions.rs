@@ -104,7 +104,7 @@ pub(super) fn is_openmp_lock(global: &Global<'_>) -> bool {
 
 /// The name that the source gave a function, without what LLVM appends to tell namesakes and copies apart.
 pub(super) fn source_name(symbol: &[u8]) -> &[u8] {
-    // In PTX, `_$_` stands for a dot. A name that the compiler made up may start with one.
+    // In PTX, `_$_` stands for a dot. A compiler-generated name may start with one.
     let dot = symbol.iter().skip(1).position(|&byte| byte == b'.').map(|index| index + 1);
     &symbol[..dot.into_iter().chain(symbol.find("_$_")).min().unwrap_or(symbol.len())]
 }

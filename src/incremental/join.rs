@@ -80,7 +80,8 @@ impl<'u, 'a> JoinInputs<'u, 'a> {
     }
 }
 
-/// Renames the private symbols in the objects of a job that LLVM has cut into partitions, and drops the empty objects.
+/// Renames the private symbols in the objects of a job that LLVM has cut into partitions (`--lto-partitions`), and
+/// drops the empty objects.
 ///
 /// LLVM makes the job's private symbols hidden, so that the partitions can share them. Other jobs may have the same
 /// names, so every hidden symbol gets a suffix from `identity`, a hash that tells the job from the others. The symbols

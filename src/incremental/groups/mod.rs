@@ -318,7 +318,8 @@ impl Groups {
         // An AMD kernel with an indirect call must declare the registers of functions in other groups.
         let counts_for_indirect_calls = program.calls_indirectly
             && (!device_functions.is_empty() || group.members.iter().any(|&id| program.makes_indirect_call(id)));
-        // How a function saves registers depends on the callers beside it, of which LLVM's partitions have only some.
+        // How a function saves registers depends on its callers in the same module. With `--lto-partitions`, LLVM
+        // splits the module for code generation, and each partition has only some of those callers.
         let is_called = device_functions.iter().any(|&id| !program.uses(id).is_empty());
         let entries = group.functions(program).filter(|&id| program.is_entry(id)).count();
         counts_for_indirect_calls || (settings.lto.has_partitions && is_called && entries > 1)

@@ -109,7 +109,7 @@ impl CallRules {
         self.find_unplaced_shared_memory(program, functions)?;
 
         // In a cycle of calls, the order of compilation depends on the caller that LLVM meets first, so a cycle stays
-        // with its callers. With partitions, a whole link copies cycles too.
+        // with its callers. With `--lto-partitions`, a whole link copies cycles too.
         if settings.lto.has_partitions {
             self.routes.extend(functions.iter().map(|&function| (function, CallRoute::Copy)));
         } else {

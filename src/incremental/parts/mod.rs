@@ -65,7 +65,8 @@ pub(super) struct OptimisedModule<'u, 'a> {
     pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
     /// The file that stands for each definition which `sources` lacks.
     pub(super) main_source: SourceFile<'u>,
-    /// LLVM's list of its partitions, if the module is the whole program for an AMD GPU and a whole link has any.
+    /// LLVM's list of its partitions (`--lto-partitions`), if the module is the whole program for an AMD GPU and a
+    /// whole link has any.
     pub(super) partitions: Option<&'a [u8]>,
 }
 

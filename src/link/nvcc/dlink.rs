@@ -1,9 +1,10 @@
 //! `fatlink dlink`, which takes nvcc's command line and stands in for `nvcc -dlink`.
 //!
-//! It links the device code of objects from `nvcc -rdc=true`, each of which is a *module*. The output is a host object
-//! that holds the linked fat binary and registers it. There is no host link: the user adds that object to a later one.
+//! It links the device code of objects from `nvcc -rdc=true`. The output is a host object that holds the linked fat
+//! binary and registers it. There is no host link: the user adds that object to a later one.
 //!
-//! A *unit* is one object with its device code.
+//! A *module* is one compilation by `nvcc -rdc=true`. A *unit* is one object with its device code. It holds one module,
+//! or several if `ld -r` has merged objects.
 //!
 //! A *fat binary* is a container with the linked device code (the *image*) for each GPU. [`dlink`] checks nvcc's
 //! options, and [`link`] then runs the `DevicePipeline`, which makes the images, and writes the object.

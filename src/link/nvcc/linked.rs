@@ -1,10 +1,10 @@
 //! Records which of nvcc's modules the linked images hold, and what that asks of the host link.
 //!
-//! A *module* is one object from `nvcc -rdc=true`. Its constructor calls `__cudaRegisterLinkedBinary_ID`, and this file
-//! knows a module by the name of that function. The images are registered only when every module in them has made its
-//! call, so the host linker must load the host code of all those modules.
+//! A *module* is one compilation by `nvcc -rdc=true`. Its constructor calls `__cudaRegisterLinkedBinary_ID`, and this
+//! file knows a module by the name of that function. The images are registered only when every module in them has made
+//! its call, so the host linker must load the host code of all those modules.
 //!
-//! A *unit* is one object with its device code.
+//! A *unit* is one object with its device code. It holds one module, or several if `ld -r` has merged objects.
 //!
 //! An *image* is the linked device code for one GPU, and a *plan* describes the link that made it. A module is *pulled*
 //! if it was taken from a library only because other device code needs it. The *registration object* is the object that

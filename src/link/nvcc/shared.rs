@@ -1,11 +1,11 @@
-//! Handles nvcc's modules whose host code is in a shared library. A *module* is one object from `nvcc -rdc=true`.
+//! Handles nvcc's modules whose host code is in a shared library. A *module* is one compilation by `nvcc -rdc=true`.
 //!
 //! Device code cannot call across shared libraries. A shared library that has had no device link is therefore *waiting*
 //! for the program's, and comes with a *twin*: a static library of the same objects. The program's device link takes
 //! the device code from the twin. The host code runs in the shared library, and calls the program's
 //! `__cudaRegisterLinkedBinary_ID`.
 //!
-//! A *unit* is one object with its device code.
+//! A *unit* is one object with its device code. It holds one module, or several if `ld -r` has merged objects.
 //!
 //! A *device link* links the device code for one GPU into an *image*. `selection` tells which objects the host linker
 //! loads, and its `unextracted` archives hold the members that it leaves. `stages.rs` calls [`Modules::twins`], and

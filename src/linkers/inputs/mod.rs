@@ -119,7 +119,9 @@ pub(crate) fn open<'a>(line: &LinkLine, linker: &LinkerProgram, arena: &'a Arena
 }
 
 impl<'a> Inputs<'a> {
-    /// Whether a library that only a loaded member names brings device code. Finding out may take a whole selection.
+    /// Whether there is device code among the loaded objects, once the libraries that archive members name (as with
+    /// `/defaultlib:`) are followed. This runs the linker's model, unless no member can name a library: then the answer
+    /// is `false`.
     pub(crate) fn members_lead_to_device_code(&self) -> bool {
         self.members_name_libraries()
             && self.resolve().map_or(true, |(inputs, resolution)| {

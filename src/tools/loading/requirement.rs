@@ -38,7 +38,7 @@ const MINOR_COMPATIBILITY: u32 = 11;
 const CUDA_MAJOR_AHEAD_OF_PTX: u32 = 4;
 /// The first CUDA that loads fatbin entries which are compressed with zstd.
 const ZSTD_FATBINS: ReleaseNumber = (12, 4);
-/// The first CUDA that loads the entries of `nvcc --concat`.
+/// The first CUDA that loads the fatbin entries of `nvcc --concat`, which compress several images as one stream.
 const CONCATENATED_ENTRIES: ReleaseNumber = (13, 4);
 /// A version whose first number is at least this names a branch of NVIDIA's driver, and not a release of CUDA or ROCm.
 const FIRST_DRIVER_BRANCH: u32 = 100;

@@ -39,7 +39,8 @@ fn is_compiler_generated(name: &[u8]) -> bool {
     name.contains(&b'.') || name.starts_with(b"_omp_") || name.contains_str("_omp_outlined")
 }
 
-/// The name that the selection gives a member, or else the name that the member has in the module.
+/// The name that the slice's caller asks for in [`SliceMember::name`], or else the name that the member has in the
+/// module.
 pub(super) fn requested_name<'n>(module: &Module<'n>, member: &'n SliceMember) -> &'n [u8] {
     member.name.as_deref().unwrap_or(module.globals[member.index].name)
 }
@@ -58,7 +59,7 @@ pub(super) fn stem<'n>(module: &Module<'n>, member: &SliceMember) -> Option<&'n 
             [] => Some(NAMELESS_STEM),
             stem if stem.starts_with(b"anon.") && stem.len() == ANON_STEM_LEN => Some(NAMELESS_STEM),
             stem if stem != name => Some(stem),
-            // NVIDIA's counter has no dot, so only in a made-up name are the digits sure to be a counter.
+            // NVIDIA's counter has no dot, so only in a compiler-generated name are the digits sure to be a counter.
             _ if module.is_for_nvidia() => is_compiler_generated(name).then(|| without_digits(name)),
             _ => is_compiler_generated(name).then_some(name),
         },
@@ -76,7 +77,7 @@ pub(super) fn choose<'n>(module: &Module<'n>, members: &[&'n SliceMember]) -> Ve
     let mut counters: HashMap<&[u8], u64> = HashMap::default();
     let unique_name = |(name, stem): (&'n [u8], Option<&'n [u8]>)| {
         let Some(stem) = stem else { return name.into() };
-        // Only a made-up stem may stand without a counter: a function `memcpy.1` must not become `memcpy`.
+        // Only a compiler-generated stem may stand without a counter: a function `memcpy.1` must not become `memcpy`.
         let counter = counters.entry(stem).or_insert(u64::from(!is_compiler_generated(stem)));
         loop {
             let name: Cow<'n, [u8]> =
