@@ -315,8 +315,7 @@ impl<'u, 'a> Program<'u, 'a> {
 
     pub(super) fn flow(&self, function: Id) -> Result<&Flow> {
         let unit = &self.units[function.unit];
-        let flow = unit.flows[function.index]
-            .get_or_init(|| unit.graph.flow(function.index, self.is_kernel(function)).map(Box::new));
+        let flow = unit.flows[function.index].get_or_init(|| unit.graph.flow(function.index).map(Box::new));
         flow.as_deref().map_err(|error| error.clone().within(unit.origin))
     }
 

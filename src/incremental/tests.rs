@@ -54,16 +54,19 @@ fn groups(sources: &[&str]) -> Vec<FoundGroup> {
 }
 
 fn kernel(name: &str, body: &str) -> String {
-    format!("define protected amdgpu_kernel void @{name}(ptr %p) {{\n{body}\nret void\n}}\n")
+    format!("define protected amdgpu_kernel void @{name}(ptr %p, i32 %n) {{\n{body}\nret void\n}}\n")
 }
 
 fn files(groups: &[FoundGroup]) -> Vec<&str> {
     groups.iter().map(|group| &*group.files).collect()
 }
 
+/// A variable that the host can see, which groups may share.
+const TOTAL: &str = "@total = protected global i64 0, align 8";
+
 /// Two kernels call `f`, which a third file defines.
 fn callers_of(definition: &str, argument: &str) -> Vec<FoundGroup> {
-    let caller = |name| kernel(name, &format!("call void @f(ptr {argument})")) + "declare hidden void @f(ptr)";
+    let caller = |name| kernel(name, &format!("call void @f(i32 {argument})")) + "declare hidden void @f(i32)";
     groups(&[&caller("a"), &caller("b"), BYSTANDER, definition])
 }
 
@@ -78,8 +81,9 @@ fn kernels_that_share_only_what_is_in_the_list_are_optimised_apart() {
         "@total = protected global i32 0, align 4
          @table = hidden constant [2 x i32] [i32 7, i32 8]
          define hidden void @unused() { ret void }
-         define hidden void @f(ptr %p) { %v = load i32, ptr @table store i32 %v, ptr @total store i32 1, ptr %p ret void }",
-        "%p",
+         define hidden void @f(i32 %n) { %v = load i32, ptr @table %sum = add i32 %v, %n
+                                         store i32 %sum, ptr @total ret void }",
+        "%n",
     );
     assert_eq!(files(&grouping), ["0.o", "1.o", "2.o"]);
     assert_has(&grouping[0], &["define hidden void @f(", "@table = hidden constant", "@total = available_externally"]);
@@ -88,16 +92,16 @@ fn kernels_that_share_only_what_is_in_the_list_are_optimised_apart() {
 
 #[test]
 fn all_else_connects_its_users() {
-    let with = |body: &str| format!("define hidden void @f(ptr %p) {{\n{body}\nret void\n}}\n");
-    let large = "store volatile i32 1, ptr %p\n".repeat(300);
+    let with = |body: &str| format!("define hidden void @f(i32 %n) {{\n{body}\nret void\n}}\n{TOTAL}\n");
+    let large = "store volatile i32 1, ptr @total\n".repeat(300);
     let rows = [
-        (with("store i32 1, ptr @count") + "@count = internal global i32 0", "%p", "uses `count`"),
-        (with("").replace(") {", ") noinline {"), "%p", "may not be inlined everywhere"),
-        (with(&large), "%p", "may not be inlined everywhere"),
-        (with("call void @f(ptr %p)"), "%p", "uses `f`"),
-        (with("store ptr @f, ptr %p"), "%p", "has its address taken"),
-        (with("") + "@twin = protected alias void (ptr), ptr @f", "%p", "is an alias or has one"),
-        (with("store i32 1, ptr %p"), "null", "may be optimised for the arguments that all its callers pass"),
+        (with("store i32 1, ptr @count") + "@count = internal global i32 0", "%n", "uses `count`"),
+        (with("").replace(") {", ") noinline {"), "%n", "may not be inlined everywhere"),
+        (with(&large), "%n", "may not be inlined everywhere"),
+        (with("call void @f(i32 %n)"), "%n", "uses `f`"),
+        (with("store ptr @f, ptr @total"), "%n", "has its address taken"),
+        (with("") + "@twin = protected alias void (i32), ptr @f", "%n", "is an alias or has one"),
+        (with("store i32 %n, ptr @total"), "0", "may be optimised for what all its calls have in common"),
     ];
     for (definition, argument, reason) in rows {
         let grouping = callers_of(&definition, argument);
@@ -108,27 +112,33 @@ fn all_else_connects_its_users() {
 
 #[test]
 fn an_unknown_argument_counts_only_if_lto_cannot_find_it_to_be_dead() {
-    let library = "define hidden void @f(ptr %p) { store i32 1, ptr %p ret void } define hidden i1 @off() { ret i1 0 }";
-    let declarations = "declare hidden void @f(ptr) declare hidden i1 @off()";
-    let constant = kernel("a", "call void @f(ptr null)") + declarations;
+    let library =
+        "define hidden void @f(i32 %n) { store i32 %n, ptr @total ret void } define hidden i1 @off() { ret i1 0 }";
+    let declarations = "declare hidden void @f(i32) declare hidden i1 @off()";
+    let constant = kernel("a", "call void @f(i32 0)") + declarations;
     let guarded = |condition: &str, inside: &str, after: &str| {
         format!("%c = {condition} br i1 %c, label %in, label %out\nin: {inside} br label %out\nout: {after}")
     };
-    let call = "call void @f(ptr %p)";
+    let call = "call void @f(i32 %n)";
     let (known, unknown) = ("call i1 @off()", "load i1, ptr %p");
-    let through = |condition| guarded(condition, "call void @between(ptr %p)", "");
+    let through = |condition| guarded(condition, "call void @between(i32 %n)", "");
     let rows = [
         (guarded(unknown, call, ""), true),
         (guarded(known, "", call), true),
-        (through(unknown), true),
+        (through(unknown), false),
         (guarded(known, call, ""), false),
         (through(known), false),
-        (guarded(known, "", "%q = phi ptr [%p, %in], [null, %0] call void @f(ptr %q)"), false),
-        (format!("%c = {known} %q = select i1 %c, ptr %p, ptr null call void @f(ptr %q)"), false),
+        (guarded(known, "", "%q = phi i32 [%n, %in], [0, %0] call void @f(i32 %q)"), false),
+        (format!("%c = {known} %q = select i1 %c, i32 %n, i32 0 call void @f(i32 %q)"), false),
     ];
     for (body, is_apart) in rows {
-        let between = format!("define internal void @between(ptr %p) {{ {call} ret void }}");
-        let grouping = groups(&[&constant, &(kernel("b", &body) + declarations + &between), BYSTANDER, library]);
+        let between = format!("define internal void @between(i32 %n) {{ {call} ret void }}");
+        let grouping = groups(&[
+            &constant,
+            &(kernel("b", &body) + declarations + &between),
+            BYSTANDER,
+            &format!("{library} {TOTAL}"),
+        ]);
         assert_eq!(grouping.len(), if is_apart { 3 } else { 2 }, "{body}");
     }
 }

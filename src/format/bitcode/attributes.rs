@@ -38,8 +38,6 @@ const TYPE_ATTRIBUTE: u64 = 6;
 const CONSTANT_RANGE_ATTRIBUTE: u64 = 7;
 const CONSTANT_RANGE_LIST_ATTRIBUTE: u64 = 8;
 
-/// The key of `byval`.
-const ATTR_KIND_BY_VAL: u64 = 3;
 /// The keys of the parameter attributes that state no range, and do not imply that a pointer is not null.
 const UNBOUNDING_ATTRIBUTES: [u64; 13] = [
     1,   // align
@@ -117,13 +115,9 @@ pub(super) fn is_about_whole_function(group: &[u64]) -> bool {
     group.get(1) == Some(&FUNCTION_INDEX)
 }
 
-/// Whether a parameter's attribute may tell LLVM a range, or that the parameter is not null.
+/// Whether a parameter's attribute may tell LLVM a range.
 pub(super) fn may_bound(attribute: &[u64]) -> bool {
     has_string_key(attribute) || !attribute.get(1).is_some_and(|key| UNBOUNDING_ATTRIBUTES.contains(key))
-}
-
-pub(super) fn is_by_value(attribute: &[u64]) -> bool {
-    matches!(attribute, [TYPE_ATTRIBUTE, ATTR_KIND_BY_VAL, ..])
 }
 
 /// Whether the attribute's key is a string, as it is for the attributes that describe the target.

@@ -1,8 +1,9 @@
 //! Works out which basic blocks of a function LTO cannot find to be dead.
 //!
 //! The compiler has removed the branches that it could decide. LTO decides more, since it learns what other files'
-//! functions return, what their constants hold and what their calls pass. This file notes for each branch what its
-//! condition depends on, and then asks whether a block stays reachable however LTO decides the branches that it can.
+//! functions return and what their variables hold. A value that depends on either, or on a local in memory, is
+//! *learnable*. One condition on a learnable value can bound other values, and so decide other branches. A function
+//! with such a condition is therefore taken to have no branch that LTO cannot decide.
 
 use super::{
     instructions::{
@@ -14,24 +15,12 @@ use super::{
 
 const ENTRY_BLOCK: usize = 0;
 
-/// What LTO has to know in order to learn more about a value than the compiler did. Each variant includes the ones
-/// before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Dependence {
-    /// The value depends on nothing outside the function.
-    #[default]
-    None,
-    /// The value depends on the function's arguments.
-    Arguments,
-    /// The value depends on another function or on a variable.
-    Program,
-}
-
-/// Where an operand's [`Dependence`] comes from.
+/// Whether an operand is learnable.
 #[derive(Clone, Copy)]
-pub(super) enum DependenceSource {
-    /// The dependence is known at once, as it is for a constant or an argument.
-    Fixed(Dependence),
+pub(super) enum Input {
+    /// The operand is a literal or a parameter, which is not learnable in a function with callers that LTO cannot see.
+    Opaque,
+    Learnable,
     /// The operand is the result of an instruction, which may come later. Results are counted from the function's
     /// start.
     Result(usize),
@@ -41,23 +30,29 @@ pub(super) enum DependenceSource {
 struct BasicBlock {
     successor_count: usize,
     predecessors: Vec<usize>,
-    /// What the choice between the block's successors depends on.
-    choice: Dependence,
 }
 
 /// A function's control-flow graph. The first block is the entry.
 #[derive(Default)]
-pub(crate) struct Branches(Vec<BasicBlock>);
+pub(crate) struct Branches {
+    blocks: Vec<BasicBlock>,
+    /// Whether some branch or assumption tests a learnable value.
+    has_learnable_condition: bool,
+}
 
 impl Branches {
-    /// Whether `block` is sure to stay reachable from the entry.
-    ///
-    /// LTO is taken to be unable to decide a branch whose dependence is at most `unknown`, and to decide every other
-    /// branch in the worst way.
-    pub(crate) fn surely_reach(&self, block: usize, unknown: Dependence) -> bool {
+    /// Whether the function has no loop, and LTO leaves its branches as they are.
+    pub(super) fn are_fixed_and_forward(&self) -> bool {
+        let is_entered_from_above =
+            |(index, block): (usize, &BasicBlock)| block.predecessors.iter().all(|&from| from < index);
+        !self.has_learnable_condition && self.blocks.iter().enumerate().all(is_entered_from_above)
+    }
+
+    /// Whether `block` is sure to stay reachable from the entry, in a function with callers that LTO cannot see.
+    pub(crate) fn surely_reach(&self, block: usize) -> bool {
         // A branch that stays needs one successor that leads to `block`. A branch that LTO may decide needs them all.
-        let successors_needed = |from: &BasicBlock| if from.choice <= unknown { 1 } else { from.successor_count };
-        let mut lacking: Vec<usize> = self.0.iter().map(successors_needed).collect();
+        let successors_needed = |from: &BasicBlock| if self.has_learnable_condition { from.successor_count } else { 1 };
+        let mut lacking: Vec<usize> = self.blocks.iter().map(successors_needed).collect();
         let Some(lacking_at_target) = lacking.get_mut(block) else { return false };
         *lacking_at_target = 0;
         let mut pending = vec![block];
@@ -65,7 +60,7 @@ impl Branches {
             if next == ENTRY_BLOCK {
                 return true;
             }
-            for &predecessor in &self.0[next].predecessors {
+            for &predecessor in &self.blocks[next].predecessors {
                 if lacking[predecessor] == 1 {
                     pending.push(predecessor);
                 }
@@ -80,11 +75,11 @@ impl Branches {
 #[derive(Default)]
 pub(super) struct BranchReader {
     /// For each result, what it is computed from.
-    inputs: Vec<Vec<DependenceSource>>,
-    /// The indexes of the results of `phi` instructions, whose value depends on the branch that was taken.
-    phis: Vec<usize>,
-    /// For each finished block, its successors and what chooses between them.
-    terminators: Vec<(Vec<u64>, DependenceSource)>,
+    inputs: Vec<Vec<Input>>,
+    /// The values that a branch or an assumption tests.
+    conditions: Vec<Input>,
+    /// For each finished block, its successors.
+    terminators: Vec<Vec<u64>>,
 }
 
 impl BranchReader {
@@ -94,79 +89,54 @@ impl BranchReader {
     }
 
     /// Notes the next result, which is computed from `inputs`.
-    pub(super) fn add_result(&mut self, inputs: Vec<DependenceSource>, is_phi: bool) {
-        if is_phi {
-            self.phis.push(self.inputs.len());
-        }
+    pub(super) fn add_result(&mut self, inputs: Vec<Input>) {
         self.inputs.push(inputs);
     }
 
-    /// Ends the current block if the record is a terminator. `first_input` is the record's first value, which for a
-    /// branch is its condition.
-    pub(super) fn follow(&mut self, record: &Record<'_>, first_input: Option<DependenceSource>) {
-        let undecidable = DependenceSource::Fixed(Dependence::None);
-        let choice = match first_input {
-            // Only code that was never optimised branches on a constant.
-            Some(DependenceSource::Fixed(Dependence::None)) | None => DependenceSource::Fixed(Dependence::Program),
-            Some(condition) => condition,
-        };
+    /// Notes a value that a branch or an assumption tests.
+    pub(super) fn add_condition(&mut self, condition: Input) {
+        self.conditions.push(condition);
+    }
+
+    /// Ends the current block if the record is a terminator.
+    pub(super) fn follow(&mut self, record: &Record<'_>) {
         let fields = record.fields.iter().copied();
         // The successors stand among other fields: a `switch`, for one, alternates them with its cases' values.
         self.terminators.push(match record.code {
-            FUNC_CODE_INST_BR => (fields.take(2).collect(), choice),
-            FUNC_CODE_INST_SWITCH => (fields.skip(2).step_by(2).collect(), choice),
-            FUNC_CODE_INST_INDIRECTBR => (fields.skip(2).collect(), choice),
-            FUNC_CODE_INST_INVOKE => (fields.skip(2).take(2).collect(), undecidable),
-            FUNC_CODE_INST_RET | FUNC_CODE_INST_RESUME | FUNC_CODE_INST_UNREACHABLE => (Vec::new(), undecidable),
+            FUNC_CODE_INST_BR => fields.take(2).collect(),
+            FUNC_CODE_INST_SWITCH => fields.skip(2).step_by(2).collect(),
+            FUNC_CODE_INST_INDIRECTBR => fields.skip(2).collect(),
+            FUNC_CODE_INST_INVOKE => fields.skip(2).take(2).collect(),
+            FUNC_CODE_INST_RET | FUNC_CODE_INST_RESUME | FUNC_CODE_INST_UNREACHABLE => Vec::new(),
             _ => return,
         });
     }
 
     pub(super) fn finish(self) -> Branches {
-        let results = self.dependence_of_results();
         let mut blocks: Vec<BasicBlock> = self.terminators.iter().map(|_| BasicBlock::default()).collect();
-        for (index, (successors, choice)) in self.terminators.iter().enumerate() {
+        for (index, successors) in self.terminators.iter().enumerate() {
             blocks[index].successor_count = successors.len();
-            blocks[index].choice = match *choice {
-                DependenceSource::Fixed(dependence) => dependence,
-                DependenceSource::Result(result) => results.get(result).copied().unwrap_or(Dependence::Program),
-            };
             for successor in successors.iter().filter_map(|&successor| usize::try_from(successor).ok()) {
                 if let Some(block) = blocks.get_mut(successor) {
                     block.predecessors.push(index);
                 }
             }
         }
-        Branches(blocks)
+        Branches { blocks, has_learnable_condition: self.has_learnable_condition() }
     }
 
-    /// The dependence of each result: the greatest among all that the result is computed from. Every `phi` counts as
-    /// computed from the condition of every branch.
-    fn dependence_of_results(&self) -> Vec<Dependence> {
-        // One made-up result after the real ones stands for all conditions, and the `phi`s are its users.
-        let any_choice = self.inputs.len();
-        let mut users = vec![Vec::new(); any_choice];
-        let mut pending = Vec::new();
-        let results = self.inputs.iter().enumerate();
-        let inputs = results.flat_map(|(user, inputs)| inputs.iter().map(move |input| (user, input)));
-        let forks = self.terminators.iter().filter(|(successors, _)| successors.len() > 1);
-        let conditions = forks.map(|(_, choice)| (any_choice, choice));
-        for (user, input) in inputs.chain(conditions) {
-            match *input {
-                DependenceSource::Fixed(dependence) => pending.push((user, dependence)),
-                DependenceSource::Result(result) if result < any_choice => users[result].push(user),
-                DependenceSource::Result(_) => {}
+    /// Searches all that the conditions are computed from for a learnable value.
+    fn has_learnable_condition(mut self) -> bool {
+        while let Some(input) = self.conditions.pop() {
+            match input {
+                Input::Opaque => {}
+                // The inputs are moved, so that each result is searched once.
+                Input::Result(result) if let Some(inputs) = self.inputs.get_mut(result) => {
+                    self.conditions.append(inputs)
+                }
+                Input::Result(_) | Input::Learnable => return true,
             }
         }
-        users.push(self.phis.clone());
-
-        let mut dependences = vec![Dependence::None; users.len()];
-        while let Some((result, dependence)) = pending.pop() {
-            if dependences[result] < dependence {
-                dependences[result] = dependence;
-                pending.extend(users[result].iter().map(|&user| (user, dependence)));
-            }
-        }
-        dependences
+        false
     }
 }

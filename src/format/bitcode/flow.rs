@@ -7,19 +7,20 @@ use foldhash::HashMap;
 
 use super::{
     CONSTANTS_BLOCK_ID, Graph, METADATA_ATTACHMENT_ID, METADATA_BLOCK_ID, attributes,
-    branches::{BranchReader, Branches, Dependence, DependenceSource},
+    branches::{BranchReader, Branches, Input},
     constants::Constants,
     instructions::{
         self, CallOperands, FUNC_CODE_INST_ALLOCA, FUNC_CODE_INST_BINOP, FUNC_CODE_INST_BR, FUNC_CODE_INST_CAST,
-        FUNC_CODE_INST_CMP2, FUNC_CODE_INST_GEP, FUNC_CODE_INST_LOAD, FUNC_CODE_INST_PHI, FUNC_CODE_INST_STORE,
-        FUNC_CODE_INST_SWITCH, FUNC_CODE_INST_UNOP, FUNC_CODE_INST_VSELECT, FUNC_CODE_OPERAND_BUNDLE, POINTER_CASTS,
+        FUNC_CODE_INST_CMP2, FUNC_CODE_INST_GEP, FUNC_CODE_INST_INDIRECTBR, FUNC_CODE_INST_LOAD, FUNC_CODE_INST_PHI,
+        FUNC_CODE_INST_RET, FUNC_CODE_INST_STORE, FUNC_CODE_INST_SWITCH, FUNC_CODE_INST_UNOP, FUNC_CODE_INST_VSELECT,
+        FUNC_CODE_OPERAND_BUNDLE, POINTER_CASTS,
     },
     layout::Operand,
     metadata::{METADATA_NODE, METADATA_VALUE, Metadata, VALUE_FIELD},
     missing,
     provenance::{Provenance, ProvenanceReader, Step},
     stream::{BlockItem, Record},
-    types::{TYPE_CODE_OPAQUE_POINTER, Type},
+    types::{TYPE_CODE_OPAQUE_POINTER, TYPE_CODE_VOID, Type},
 };
 use crate::base::Result;
 
@@ -31,7 +32,7 @@ const MEMORY_INTRINSICS: &[u8] = b"llvm.mem";
 
 /// The intrinsic that tells LLVM that a condition holds.
 const ASSUME: &[u8] = b"llvm.assume";
-/// The prefixes of the intrinsics about whose result LTO learns nothing except through their arguments.
+/// The prefixes of the intrinsics that have no effect, and about whose result LTO learns only through their arguments.
 const TRANSPARENT_INTRINSICS: [&str; 14] = [
     "llvm.amdgcn.workitem.id.",
     "llvm.amdgcn.workgroup.id.",
@@ -58,6 +59,19 @@ const UNBOUNDING_ATTACHMENTS: [&[u8]; 8] = [
     b"nontemporal",
     b"invariant.load",
     b"llvm.access.group",
+];
+
+/// The instructions, other than loads, calls and returns, that are known to have no effect but their result or a jump.
+const PURE_INSTRUCTIONS: [u64; 9] = [
+    FUNC_CODE_INST_BINOP,
+    FUNC_CODE_INST_UNOP,
+    FUNC_CODE_INST_CAST,
+    FUNC_CODE_INST_CMP2,
+    FUNC_CODE_INST_VSELECT,
+    FUNC_CODE_INST_GEP,
+    FUNC_CODE_INST_PHI,
+    FUNC_CODE_INST_BR,
+    FUNC_CODE_INST_SWITCH,
 ];
 
 /// What a function does with the address of one global.
@@ -99,6 +113,11 @@ pub(crate) struct Flow {
     pub(crate) branches: Branches,
     /// For each parameter, whether some instruction uses it.
     pub(crate) uses_parameter: Vec<bool>,
+    /// Whether the parameters are a fixed number of scalars, and the result is a scalar or `void`.
+    pub(crate) has_scalar_signature: bool,
+    /// Whether the function has a result, and LTO may gain from knowing that no caller uses it. LTO gains nothing if it
+    /// drops each such call in any case, and if no parameter dies with the result.
+    pub(crate) unused_result_matters: bool,
     /// The uses of each global's address, by the global's index. A direct call of the global does not count as a use.
     pub(crate) addresses: HashMap<usize, AddressUse>,
     /// The globals that the function loads from at a constant offset, and not as volatile memory.
@@ -118,7 +137,8 @@ struct GlobalPointer {
 /// Builds a [`Flow`] from a function's records, which it must be given in their order.
 struct FlowReader<'g, 'a> {
     graph: &'g Graph<'a>,
-    is_kernel: bool,
+    /// Whether the function may have an effect besides its result, or returns a parameter as it is.
+    does_more_than_compute: bool,
     /// The function's own constants, which are numbered between its arguments and its results.
     constants: Constants<'a>,
     /// For each result so far, the global that it points into, if any.
@@ -138,12 +158,14 @@ struct FlowReader<'g, 'a> {
 
 impl Graph<'_> {
     /// The flow in the function with this index, which must have a body.
-    pub(crate) fn flow(&self, function: usize, is_kernel: bool) -> Result<Flow> {
+    pub(crate) fn flow(&self, function: usize) -> Result<Flow> {
         let body = self.bodies[function].ok_or_else(|| missing("a function's body"))?;
-        let parameters = self.types.signature(self.module.globals[function].value_type)?.parameters.len();
+        let function_type = self.module.globals[function].value_type;
+        let signature = self.types.signature(function_type)?;
+        let parameters = signature.parameters.len();
         let mut reader = FlowReader {
             graph: self,
-            is_kernel,
+            does_more_than_compute: false,
             constants: Constants::starting_at(self.constants.end() + parameters as u64),
             results: Vec::new(),
             loads: HashMap::default(),
@@ -185,10 +207,25 @@ impl Graph<'_> {
         for value in std::mem::take(&mut reader.used_ahead) {
             reader.let_escape(value);
         }
-        reader.describe_arguments()?;
+        reader.describe_arguments();
         let lists = reader.indirect_calls.iter().map(|call| self.functions_in(*callee_lists.get(call)?, &metadata));
         let indirect_callees = lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat());
-        Ok(Flow { indirect_callees, branches: reader.branches.finish(), ..reader.flow })
+        let branches = reader.branches.finish();
+        let only_computes = !reader.does_more_than_compute && branches.are_fixed_and_forward();
+        Ok(Flow {
+            indirect_callees,
+            branches,
+            has_scalar_signature: self.is_scalar_signature(function_type)?,
+            unused_result_matters: signature.gives_value && !only_computes,
+            ..reader.flow
+        })
+    }
+
+    fn is_scalar_signature(&self, function_type: u64) -> Result<bool> {
+        // The fields say whether the function is variadic, and then give the types of its result and its parameters.
+        let [0, types @ ..] = &self.types.get(function_type)?.fields[..] else { return Ok(false) };
+        let is_allowed = |definition: &Type| definition.is_scalar() || definition.code == TYPE_CODE_VOID;
+        Ok(types.iter().all(|&type_id| self.types.get(type_id).is_ok_and(is_allowed)))
     }
 
     /// The index of an instruction and the number of its `!callees` node, if the attachment record has one.
@@ -223,16 +260,13 @@ impl<'a> FlowReader<'_, 'a> {
         for (position, &type_id) in signature.parameters.iter().enumerate() {
             let value = graph.constants.end() + position as u64;
             let attributes = graph.parameter_attributes(function, position)?;
-            // Argument promotion turns a `byval` parameter into a local.
-            if !self.is_kernel && attributes.iter().copied().any(attributes::is_by_value) {
-                self.provenance.has_locals = true;
-                continue;
-            }
-            let is_float = graph.types.get(type_id)?.is_float();
-            if !is_float && attributes.into_iter().any(attributes::may_bound) {
+            let definition = graph.types.get(type_id)?;
+            let is_float = definition.is_float();
+            let has_ranges = !is_float && definition.code != TYPE_CODE_OPAQUE_POINTER;
+            if has_ranges && attributes.into_iter().any(attributes::may_bound) {
                 self.provenance.bounded.insert(value);
             }
-            self.provenance.steps.push((value, Step::Parameter { position, is_float }));
+            self.provenance.steps.push((value, Step::Parameter { is_float }));
         }
         Ok(())
     }
@@ -251,34 +285,12 @@ impl<'a> FlowReader<'_, 'a> {
     }
 
     /// Gives the arguments of each call their provenance, once the whole body has been read.
-    fn describe_arguments(&mut self) -> Result<()> {
-        self.bound_pointers_with_several_callees()?;
-        let provenances = self.provenance.finish(self.is_kernel);
+    fn describe_arguments(&mut self) {
+        let provenances = self.provenance.finish();
         let provenance = |value| provenances.get(value).copied().unwrap_or(Provenance::Other);
         for (call, arguments) in self.flow.calls.iter_mut().zip(&self.call_arguments) {
             call.arguments = arguments.iter().map(provenance).collect();
         }
-        Ok(())
-    }
-
-    /// Notes the pointer parameters that go to several functions. LTO may learn from one of those functions that the
-    /// pointer is not null, and tell the others.
-    fn bound_pointers_with_several_callees(&mut self) -> Result<()> {
-        let graph = self.graph;
-        let mut first_callees = HashMap::default();
-        for (call, arguments) in self.flow.calls.iter().zip(&self.call_arguments) {
-            let signature = graph.types.signature(graph.module.globals[call.callee].value_type);
-            // A callee without a signature is an alias or a variable.
-            let parameters = signature.map(|signature| signature.parameters).unwrap_or_default();
-            for (&value, &type_id) in arguments.iter().zip(parameters) {
-                let is_pointer = graph.types.get(type_id)?.code == TYPE_CODE_OPAQUE_POINTER;
-                let is_parameter = value < self.constants.end();
-                if is_pointer && is_parameter && *first_callees.entry(value).or_insert(call.callee) != call.callee {
-                    self.provenance.bounded.insert(value);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Takes in the next record of the body. `index` counts the instructions before it, and `operands` is scratch space.
@@ -292,11 +304,12 @@ impl<'a> FlowReader<'_, 'a> {
         if record.code == FUNC_CODE_INST_LOAD {
             self.loads.insert(index, next_value);
         }
-        let inputs = self.dependence_sources(record, operands);
-        self.branches.follow(record, inputs.first().copied());
+        self.does_more_than_compute |=
+            instructions::is_instruction(record.code) && !self.only_computes(record, operands);
+        self.branches.follow(record);
         if gives_value {
             self.results.push(result);
-            self.branches.add_result(inputs, record.code == FUNC_CODE_INST_PHI);
+            self.branches.add_result(self.inputs(record, operands));
         }
         Ok(())
     }
@@ -353,9 +366,7 @@ impl<'a> FlowReader<'_, 'a> {
                 let global = self.use_value(address).map(|pointer| pointer.global);
                 return Some(Step::Load { address, global, is_volatile: is_volatile_load(record), is_float });
             }
-            (FUNC_CODE_INST_GEP, &[base, ref indexes @ ..]) => {
-                return Some(Step::Offset { base, is_indexed: self.has_variable(indexes) });
-            }
+            (FUNC_CODE_INST_GEP, &[base, ..]) => return Some(Step::Offset { base }),
             (FUNC_CODE_INST_CAST, &[operand]) => return Some(Step::Cast { opcode, operand, is_float }),
             (FUNC_CODE_INST_BINOP | FUNC_CODE_INST_UNOP, _) => {
                 let is_literal =
@@ -367,10 +378,11 @@ impl<'a> FlowReader<'_, 'a> {
             (FUNC_CODE_INST_VSELECT, &[if_true, if_false, condition]) => {
                 return Some(Step::Select { condition, choices: [if_true, if_false] });
             }
-            // A bundle may be an assumption about its values.
-            (FUNC_CODE_INST_BR | FUNC_CODE_INST_SWITCH | FUNC_CODE_OPERAND_BUNDLE, _) => {
-                self.provenance.conditions.extend(values)
+            (FUNC_CODE_INST_BR | FUNC_CODE_INST_SWITCH | FUNC_CODE_INST_INDIRECTBR, &[condition, ..]) => {
+                self.add_condition(condition)
             }
+            // A bundle may be an assumption about its values.
+            (FUNC_CODE_OPERAND_BUNDLE, _) => values.iter().for_each(|&value| self.add_condition(value)),
             (FUNC_CODE_INST_STORE, &[_, value]) => self.provenance.stored.push(value),
             (FUNC_CODE_INST_ALLOCA, _) => self.provenance.has_locals = true,
             _ => {}
@@ -398,7 +410,7 @@ impl<'a> FlowReader<'_, 'a> {
             }
         }
         if name == ASSUME {
-            self.provenance.conditions.extend(&arguments);
+            arguments.iter().for_each(|&condition| self.add_condition(condition));
         }
         match callee {
             Some(callee) => {
@@ -413,40 +425,61 @@ impl<'a> FlowReader<'_, 'a> {
         }
     }
 
-    /// What LTO may work out the record's result, or its choice of a successor, from.
-    fn dependence_sources(&self, record: &Record<'_>, operands: &[Operand]) -> Vec<DependenceSource> {
-        let is_transparent = |global: usize| {
-            let name = self.graph.module.globals[global].name;
-            TRANSPARENT_INTRINSICS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-        };
-        // Once it has promoted arguments, LTO may see what a local holds, and that two loads give the same value.
-        let is_promotable =
-            record.code == FUNC_CODE_INST_ALLOCA || (record.code == FUNC_CODE_INST_LOAD && !self.is_kernel);
-        let inputs = match CallOperands::of(record.code, operands) {
-            Some(call) if self.graph.constants.global(call.callee).is_some_and(is_transparent) => call.arguments,
-            None if !is_promotable => operands,
-            _ => return vec![DependenceSource::Fixed(Dependence::Program)],
-        };
-        inputs.iter().filter_map(Operand::value).map(|value| self.dependence_source(value)).collect()
+    /// Notes a value that a branch or an assumption tests.
+    fn add_condition(&mut self, value: u64) {
+        self.provenance.conditions.push(value);
+        // Only code that was never optimised tests a constant, and LTO decides such a test.
+        let is_constant = self.constants_holding(value).get(value).is_some();
+        self.branches.add_condition(if is_constant { Input::Learnable } else { self.input(value) });
     }
 
-    fn dependence_source(&self, value: u64) -> DependenceSource {
-        if let Some(result) = value.checked_sub(self.constants.end()) {
-            return DependenceSource::Result(usize::try_from(result).unwrap_or(usize::MAX));
+    /// Whether the instruction has no effect, and does not return a parameter.
+    fn only_computes(&self, record: &Record<'_>, operands: &[Operand]) -> bool {
+        match (record.code, CallOperands::of(record.code, operands)) {
+            (_, Some(call)) => self.is_transparent(&call),
+            (FUNC_CODE_INST_LOAD, _) => !is_volatile_load(record),
+            (FUNC_CODE_INST_RET, _) => {
+                !operands.iter().filter_map(Operand::value).any(|value| self.parameter(value).is_some())
+            }
+            (code, _) => PURE_INSTRUCTIONS.contains(&code),
         }
-        DependenceSource::Fixed(match self.constants_holding(value).get(value) {
-            Some(constant) if constant.is_plain() => Dependence::None,
-            // Only the arguments lie between the module's constants and the function's.
-            None if value >= self.graph.constants.end() => Dependence::Arguments,
-            _ => Dependence::Program,
-        })
+    }
+
+    /// Whether the call is of one of the [`TRANSPARENT_INTRINSICS`].
+    fn is_transparent(&self, call: &CallOperands<'_>) -> bool {
+        let Some(callee) = self.graph.constants.global(call.callee) else { return false };
+        let name = self.graph.module.globals[callee].name;
+        TRANSPARENT_INTRINSICS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    }
+
+    /// What LTO may work out the record's result from.
+    fn inputs(&self, record: &Record<'_>, operands: &[Operand]) -> Vec<Input> {
+        let inputs = match CallOperands::of(record.code, operands) {
+            Some(call) if self.is_transparent(&call) => call.arguments,
+            // Once it has promoted a callee's arguments, LTO may see what a local holds.
+            None if record.code != FUNC_CODE_INST_ALLOCA => operands,
+            _ => return vec![Input::Learnable],
+        };
+        inputs.iter().filter_map(Operand::value).map(|value| self.input(value)).collect()
+    }
+
+    fn input(&self, value: u64) -> Input {
+        if let Some(result) = value.checked_sub(self.constants.end()) {
+            return Input::Result(usize::try_from(result).unwrap_or(usize::MAX));
+        }
+        let is_literal = self.constants_holding(value).get(value).is_some_and(|constant| constant.is_plain());
+        if is_literal || self.parameter(value).is_some() { Input::Opaque } else { Input::Learnable }
+    }
+
+    /// The position of the parameter that has this value number, if there is one.
+    fn parameter(&self, value: u64) -> Option<usize> {
+        let position = usize::try_from(value.checked_sub(self.graph.constants.end())?).ok()?;
+        (position < self.flow.uses_parameter.len()).then_some(position)
     }
 
     /// Notes a use of the value, and returns the global that it points into, if any.
     fn use_value(&mut self, value: u64) -> Option<GlobalPointer> {
-        let parameter =
-            value.checked_sub(self.graph.constants.end()).and_then(|position| usize::try_from(position).ok());
-        if let Some(parameter) = parameter.filter(|&position| position < self.flow.uses_parameter.len()) {
+        if let Some(parameter) = self.parameter(value) {
             self.flow.uses_parameter[parameter] = true;
             return None;
         }

@@ -72,7 +72,6 @@ pub(super) const CAST_UITOFP: u64 = 5;
 pub(super) const CAST_SITOFP: u64 = 6;
 pub(super) const CAST_FPTRUNC: u64 = 7;
 pub(super) const CAST_FPEXT: u64 = 8;
-pub(super) const CAST_PTRTOINT: u64 = 9;
 pub(super) const CAST_INTTOPTR: u64 = 10;
 pub(super) const CAST_BITCAST: u64 = 11;
 pub(super) const CAST_ADDRSPACECAST: u64 = 12;

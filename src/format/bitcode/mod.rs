@@ -40,10 +40,9 @@ mod writer;
 
 pub(crate) use self::{
     attributes::FunctionAttribute,
-    branches::Dependence,
     contents::VariableContent,
     flags::Flag,
-    flow::{AddressUse, Flow, FlowCall},
+    flow::{AddressUse, Flow},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
     lto::Optimisation,

@@ -67,6 +67,11 @@ impl Type {
         matches!(self.code, TYPE_CODE_HALF | TYPE_CODE_BFLOAT | TYPE_CODE_FLOAT | TYPE_CODE_DOUBLE)
     }
 
+    /// Whether the type is a single integer or floating-point number.
+    pub(super) fn is_scalar(&self) -> bool {
+        self.code == TYPE_CODE_INTEGER || self.is_float()
+    }
+
     /// Fills `operands` with one operand for each field. In the [layouts](super::layout) below, `t` is another type,
     /// `.` is a plain number, and what follows `*` repeats.
     pub(super) fn decode(&self, operands: &mut Vec<Operand>) -> Result<()> {

@@ -17,8 +17,7 @@ use super::{
         conventions, order,
         program::{Id, Program},
     },
-    arguments::ArgumentSearch,
-    tables,
+    arguments, tables,
 };
 use crate::{
     backend::LtoTraits,
@@ -79,8 +78,8 @@ pub(in super::super) enum ConnectionReason {
     Constructor,
     /// The function may remain after inlining, and is then optimised for all its callers.
     NotInlined,
-    /// LLVM may know something about the arguments that all the function's callers pass.
-    KnownArguments,
+    /// LLVM may learn something from all the function's calls: what they pass, or that none uses the result.
+    SimilarCalls,
     /// The definition could be shared, were it not for the given definition that it uses.
     Through(Id),
 }
@@ -97,7 +96,7 @@ impl ConnectionReason {
             Self::Alias => "is an alias or has one",
             Self::Constructor => "is within reach of a constructor or destructor",
             Self::NotInlined => "may not be inlined everywhere",
-            Self::KnownArguments => "may be optimised for the arguments that all its callers pass",
+            Self::SimilarCalls => "may be optimised for what all its calls have in common",
             Self::Through(used) => return format!("uses {}", program.name(used)),
         };
         fixed.to_owned()
@@ -122,7 +121,6 @@ impl SharingRules<'_, '_, '_> {
         // LLVM runs constructors at link time where it can, and stores what they do in the variables' initial values.
         let constructed = program.reachable_from(constructors);
         let allows_tables = tables::are_allowed(program, self.lto);
-        let mut arguments = ArgumentSearch::new(program);
 
         let mut sharing = HashMap::default();
         for id in program.live() {
@@ -133,7 +131,7 @@ impl SharingRules<'_, '_, '_> {
                 _ if has_alias => Sharing::Connects(ConnectionReason::Alias),
                 Kind::Alias | Kind::IFunc => Sharing::Connects(ConnectionReason::Alias),
                 Kind::Function if allows_tables && tables::is_table_function(program, id) => Sharing::TableFunction,
-                Kind::Function => self.function_sharing(id, &mut arguments)?,
+                Kind::Function => self.function_sharing(id)?,
                 Kind::Variable => self.variable_sharing(id),
             };
             sharing.insert(id, kind);
@@ -145,7 +143,7 @@ impl SharingRules<'_, '_, '_> {
         Ok(sharing)
     }
 
-    fn function_sharing(&self, id: Id, arguments: &mut ArgumentSearch<'_, '_, '_>) -> Result<Sharing> {
+    fn function_sharing(&self, id: Id) -> Result<Sharing> {
         let program = self.program;
         let is_called = program.uses(id).iter().any(|usage| usage.is_call);
         Ok(if program.is_kernel(id) && program.is_preserved(id) && !is_called {
@@ -156,8 +154,8 @@ impl SharingRules<'_, '_, '_> {
             Sharing::Terminator
         } else if !is_called || !self.is_likely_inlined(id)? {
             Sharing::Connects(ConnectionReason::NotInlined)
-        } else if !arguments.are_the_same_in_every_job(id)? {
-            Sharing::Connects(ConnectionReason::KnownArguments)
+        } else if !arguments::are_the_same_in_every_job(program, id)? {
+            Sharing::Connects(ConnectionReason::SimilarCalls)
         } else {
             Sharing::Helper
         })

@@ -166,11 +166,12 @@ fn a_dead_call_does_not_hide_a_constant_argument() {
 #[test]
 fn only_a_truly_unknown_argument_lets_a_helper_be_copied() {
     let project = Project::with_shims();
-    let head = "struct C { int on, w; }; __device__ int h(int), width(const C &);\n";
+    let head = "struct C { int on, w; }; __device__ int h(int), top(), width(const C &);\n";
     project.amd(
         "h",
         &format!(
-            "{head}__device__ int h(int i) {{ return i % 16 - i; }} __device__ int width(const C &c) {{ return c.w; }}"
+            "{head}__device__ int h(int i) {{ return i % 16 - i; }} __device__ int width(const C &c) {{ return c.w; }}
+             __device__ int top() {{ return 64; }}"
         ),
     );
     project.amd("masked", &format!("{head}__global__ void masked(int *p) {{ *p = h(*p & 63); }}"));
@@ -181,13 +182,39 @@ fn only_a_truly_unknown_argument_lets_a_helper_be_copied() {
         ("__builtin_assume(n >= 0); *p = h(n);", false),
         ("int i = *p; if (i >= 0 && n > 2) *p = h(i);", false),
         ("*p = h(n + 1);", false),
+        ("int t = top(); __builtin_assume(n <= t); if (n > 64) *p = h(*p);", false),
+        ("if (n > top()) __builtin_unreachable(); if (n > 64) *p = h(*p);", false),
         ("C c{0, 3}; *p = width(c); if (c.on) *p = h(n);", false),
         ("C c{n, 3}; p[1] = h(n); *p = width(c);", false),
     ];
     for (body, is_unknown) in callers {
         project.amd("k", &format!("{head}__global__ void k(int *p, int n) {{ {body} }}"));
         let explanation = project.link_in_parts(&format!("h.o masked.o k.o other.o {FINEST}"));
-        assert_eq!(!explanation.contains("for the arguments that all"), is_unknown, "{body}\n{explanation}");
+        assert_eq!(!explanation.contains("all its calls have in common"), is_unknown, "{body}\n{explanation}");
+    }
+}
+
+/// Every argument is unknown here. LLVM may still promote a pointer for all callers, or drop a result that none uses.
+#[test]
+fn a_helper_is_copied_only_if_its_signature_cannot_change_for_all_callers() {
+    let project = Project::with_shims();
+    project.amd("other", "__global__ void other() {}");
+    let helpers = [
+        ("int h(int y)", "return y * total;", "*p = h(n)", true),
+        ("void h(int y)", "total += y;", "h(n)", true),
+        ("int h(const int *c, int *o)", "*o = 7; return *c;", "*p = h(p + n, p)", false),
+        ("void h(const int *c)", "total = *c;", "h(p)", false),
+        ("int h(int y)", "total++; return y;", "h(n)", false),
+        ("int h(int y)", "return y;", "*p = h(n)", false),
+        ("Pair h(int y)", "return {y * 0.5f, total * 0.5};", "*p = h(n).first", false),
+    ];
+    for (signature, body, call, is_copied) in helpers {
+        let head = format!("struct Pair {{ float first; double second; }}; __device__ {signature}");
+        project.amd("h", &format!("__device__ int total; {head} {{ {body} }}"));
+        let kernel = |name| format!("__global__ void {name}(int *p, int n) {{ {call}; }}");
+        project.amd("k", &format!("{head}; {} {}", kernel("a"), kernel("b")));
+        let explanation = project.link_in_parts(&format!("h.o k.o other.o {FINEST}"));
+        assert_eq!(!explanation.contains("all its calls have in common"), is_copied, "{body}\n{explanation}");
     }
 }
 

@@ -16,7 +16,7 @@ fn a_change_compiles_only_the_parts_that_it_touches() {
     let project = Project::with_shims();
     let helper = |factor: u32, value: u32| {
         format!(
-            "{HEADER}__device__ int count; __device__ int scale(int x) {{ return x * {factor} + count++; }}
+            "{HEADER}__device__ int count; __device__ int scale(int x) {{ return x * {factor} + count; }}
              __global__ void own(int *p) {{ *p = {value}; }}"
         )
     };
