@@ -25,7 +25,9 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
     if has_unseen_callers(program, helper) {
         // A job's copy is private. LLVM could drop its unused parameters, and trust its body whatever the linkage.
         let uses_all_parameters = !flow.uses_parameter.contains(&false);
-        return Ok(uses_all_parameters && program.global(helper).linkage == Linkage::External);
+        let keeps_parameters =
+            flow.uses_parameter.is_empty() || (uses_all_parameters && is_self_contained(program, helper)?);
+        return Ok(keeps_parameters && program.global(helper).linkage == Linkage::External);
     }
     // These are the used parameters for which no call has yet been found that passes an unknown value.
     let mut in_doubt: Vec<usize> = (0..flow.uses_parameter.len()).filter(|&index| flow.uses_parameter[index]).collect();
@@ -43,6 +45,21 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
         }
     }
     Ok(in_doubt.is_empty())
+}
+
+/// Whether LTO can learn nothing about the function's body that the compiler did not know, so that no use of a parameter
+/// can vanish. The function calls only intrinsics, and its only variables are ones that the host can read and write.
+fn is_self_contained(program: &Program<'_, '_>, function: Id) -> Result<bool> {
+    let flow = program.flow(function)?;
+    let is_intrinsic = |index: usize| program.global(Id { index, ..function }).name.starts_with(b"llvm.");
+    let is_shared_with_host = |index: usize| {
+        program.definition(Id { index, ..function }).is_some_and(|definition| {
+            let global = program.global(definition);
+            global.kind == Kind::Variable && !global.is_constant && program.is_preserved(definition)
+        })
+    };
+    let calls_only_intrinsics = flow.calls.iter().all(|call| is_intrinsic(call.callee));
+    Ok(calls_only_intrinsics && flow.addresses.keys().all(|&index| is_shared_with_host(index)))
 }
 
 /// Whether LLVM must reckon with calls that it cannot see, at the point where it looks at arguments.

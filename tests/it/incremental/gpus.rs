@@ -194,6 +194,20 @@ fn only_a_truly_unknown_argument_lets_a_helper_be_copied() {
     }
 }
 
+/// A whole link keeps each parameter of an exported function, whereas a job's private copy loses one that nothing uses.
+#[test]
+fn an_exported_helper_is_copied_only_if_no_parameter_can_die() {
+    let project = Project::with_shims();
+    let head = r#"__device__ void sink(float); __attribute__((visibility("default"))) __device__ void h(float x)"#;
+    project.amd("other", "__device__ void sink(float) {} __global__ void other() {}");
+    project.amd("k", &format!("{head}; __global__ void a(float x) {{ h(x); }} __global__ void b(float x) {{ h(x); }}"));
+    for (body, is_copied) in [("total += x;", true), ("sink(x); total = 1;", false)] {
+        project.amd("h", &format!("__device__ float total; {head} {{ {body} }}"));
+        let explanation = project.link_in_parts(&format!("h.o k.o other.o {FINEST}"));
+        assert_eq!(!explanation.contains("all its calls have in common"), is_copied, "{body}\n{explanation}");
+    }
+}
+
 /// Every argument is unknown here. LLVM may still promote a pointer for all callers, or drop a result that none uses.
 #[test]
 fn a_helper_is_copied_only_if_its_signature_cannot_change_for_all_callers() {
