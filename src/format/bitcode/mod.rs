@@ -15,7 +15,6 @@
 mod attributes;
 mod bits;
 mod body;
-mod branches;
 mod constants;
 mod contents;
 mod flags;
@@ -27,7 +26,6 @@ mod layout;
 mod lto;
 mod metadata;
 pub(crate) mod module;
-mod provenance;
 mod rewrite;
 mod source_folder;
 mod stream;
@@ -42,11 +40,10 @@ pub(crate) use self::{
     attributes::FunctionAttribute,
     contents::VariableContent,
     flags::Flag,
-    flow::{AddressUse, Flow},
+    flow::{AddressUse, Flow, Provenance},
     global::{Global, Kind, Linkage, Visibility},
     graph::{Graph, Node},
     lto::Optimisation,
-    provenance::Provenance,
     rewrite::{KeepList, Presence, Scaffold, Selection, SliceMember, StandIn},
 };
 use self::{

@@ -18,7 +18,7 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
     if users.len() == 1 && !program.is_root(helper) {
         return Ok(true);
     }
-    let flow = program.flow(helper)?;
+    let flow = &program.flow(helper)?.arguments;
     if !flow.has_scalar_signature || flow.unused_result_matters {
         return Ok(false);
     }
@@ -36,7 +36,7 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
         if in_doubt.is_empty() {
             break;
         }
-        let flow = program.flow(caller)?;
+        let flow = &program.flow(caller)?.arguments;
         for call in &flow.calls {
             let calls_helper = program.definition(Id { index: call.callee, ..caller }) == Some(helper);
             if calls_helper && flow.branches.surely_reach(call.block) {
@@ -58,7 +58,7 @@ fn is_self_contained(program: &Program<'_, '_>, function: Id) -> Result<bool> {
             global.kind == Kind::Variable && !global.is_constant && program.is_preserved(definition)
         })
     };
-    let calls_only_intrinsics = flow.calls.iter().all(|call| is_intrinsic(call.callee));
+    let calls_only_intrinsics = flow.arguments.calls.iter().all(|call| is_intrinsic(call.callee));
     Ok(calls_only_intrinsics && flow.addresses.keys().all(|&index| is_shared_with_host(index)))
 }
 

@@ -5,7 +5,7 @@
 //! *learnable*. One condition on a learnable value can bound other values, and so decide other branches. A function
 //! with such a condition is therefore taken to have no branch that LTO cannot decide.
 
-use super::{
+use super::super::{
     instructions::{
         FUNC_CODE_INST_BR, FUNC_CODE_INST_INDIRECTBR, FUNC_CODE_INST_INVOKE, FUNC_CODE_INST_RESUME, FUNC_CODE_INST_RET,
         FUNC_CODE_INST_SWITCH, FUNC_CODE_INST_UNREACHABLE,

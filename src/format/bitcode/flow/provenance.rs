@@ -6,7 +6,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::instructions::{
+use super::super::instructions::{
     BINOP_ADD, BINOP_MUL, BINOP_SUB, BINOP_XOR, CAST_ADDRSPACECAST, CAST_BITCAST, CAST_FPEXT, CAST_FPTRUNC,
     CAST_INTTOPTR, CAST_SITOFP, CAST_TRUNC, CAST_UITOFP,
 };
