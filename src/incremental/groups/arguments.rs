@@ -26,7 +26,7 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
         // A job's copy is private. LLVM could drop its unused parameters, and trust its body whatever the linkage.
         let uses_all_parameters = !flow.uses_parameter.contains(&false);
         let keeps_parameters =
-            flow.uses_parameter.is_empty() || (uses_all_parameters && is_self_contained(program, helper)?);
+            flow.uses_parameter.is_empty() || (uses_all_parameters && has_nothing_to_learn(program, helper)?);
         return Ok(keeps_parameters && program.global(helper).linkage == Linkage::External);
     }
     // These are the used parameters for which no call has yet been found that passes an unknown value.
@@ -49,13 +49,12 @@ pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -
 
 /// Whether LTO can learn nothing about the function's body that the compiler did not know, so that no use of a parameter
 /// can vanish. The function calls only intrinsics, and its only variables are ones that the host can read and write.
-fn is_self_contained(program: &Program<'_, '_>, function: Id) -> Result<bool> {
+fn has_nothing_to_learn(program: &Program<'_, '_>, function: Id) -> Result<bool> {
     let flow = program.flow(function)?;
     let is_intrinsic = |index: usize| program.global(Id { index, ..function }).name.starts_with(b"llvm.");
     let is_shared_with_host = |index: usize| {
         program.definition(Id { index, ..function }).is_some_and(|definition| {
-            let global = program.global(definition);
-            global.kind == Kind::Variable && !global.is_constant && program.is_preserved(definition)
+            program.global(definition).kind == Kind::Variable && is_writable_by_host(program, definition)
         })
     };
     let calls_only_intrinsics = flow.arguments.calls.iter().all(|call| is_intrinsic(call.callee));
@@ -83,6 +82,11 @@ fn is_unknown(program: &Program<'_, '_>, caller: Id, argument: Option<&Provenanc
 fn has_unknown_content(program: &Program<'_, '_>, variable: Id) -> bool {
     program.definition(variable).is_none_or(|definition| {
         let is_shared_array = program.is_shared_memory(definition) && program.content(definition).is_array;
-        is_shared_array || (program.is_preserved(definition) && !program.global(definition).is_constant)
+        is_shared_array || is_writable_by_host(program, definition)
     })
+}
+
+/// Whether the host can write the variable with this definition, so that LLVM cannot tell what it holds.
+fn is_writable_by_host(program: &Program<'_, '_>, definition: Id) -> bool {
+    program.is_preserved(definition) && !program.global(definition).is_constant
 }

@@ -131,16 +131,16 @@ impl CallRules {
         functions: &[Id],
         without_stand_in: &HashSet<Id>,
     ) -> Result<()> {
-        let mut self_contained = Vec::new();
+        let mut separable = Vec::new();
         for &function in functions {
-            if self.is_self_contained(program, function)? {
-                self_contained.push(function);
+            if self.can_be_compiled_apart(program, function)? {
+                separable.push(function);
             }
         }
         let differing = program.with_all_callers(self.saving.differing_functions().collect());
         // The size of each function together with the copies that it needs.
         let mut sizes: HashMap<Id, usize> = HashMap::default();
-        for function in order::bottom_up(&self_contained, |function| program.callees(function)) {
+        for function in order::bottom_up(&separable, |function| program.callees(function)) {
             let copied = program.callees(function).filter(|&callee| self.route(callee) == CallRoute::Copy);
             let size =
                 copied.fold(program.node(function).instructions, |size, callee| size.saturating_add(sizes[&callee]));
@@ -171,7 +171,7 @@ impl CallRules {
     }
 
     /// Whether the function's own code leaves its stack a fixed size, and ties it to nothing else.
-    fn is_self_contained(&self, program: &Program<'_, '_>, function: Id) -> Result<bool> {
+    fn can_be_compiled_apart(&self, program: &Program<'_, '_>, function: Id) -> Result<bool> {
         for call in &program.node(function).calls {
             let callee = Id { index: call.callee, ..function };
             if program.global(callee).is_declaration || !program.has_attribute(callee, FunctionAttribute::NoRecurse)? {
