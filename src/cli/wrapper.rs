@@ -64,8 +64,7 @@ pub(super) fn read(args: &[OsString], options: &mut Options) -> Result<Option<Ve
             Some("version") if linker.is_none() && expanded.len() == 1 => {
                 return output::print(concat!("fatlink ", env!("CARGO_PKG_VERSION"), "\n")).map(|()| None);
             }
-            // A compile has no host linker, so `-Xoffload-linker` is the only way to give it one of fatlink's options.
-            Some("device-linker") if value.starts_with(b"--fatlink-") => linker_args.push(files::os_string(value)),
+            Some("device-linker") if let Some(option) = fatlinks_own_option(value)? => linker_args.push(option),
             Some(name) if apply_wrapper_option(name, &files::os_string(value), options, &mut wrapper)? => {
                 wrapper.args.extend_from_slice(&rest[..length]);
             }
@@ -111,6 +110,20 @@ impl<'a> WrapperArg<'a> {
     }
 }
 
+/// Returns the argument of `-Xoffload-linker` if it is one of fatlink's options. A compile has no host linker, so this
+/// is the only way to give it such an option. The error does not repeat the option, which may hold a password.
+fn fatlinks_own_option(value: &[u8]) -> Result<Option<OsString>> {
+    let Scoped { triple, arg } = scoped(&files::os_string(value));
+    if !arg.as_encoded_bytes().starts_with(b"--fatlink-") {
+        return Ok(None);
+    }
+    match triple {
+        None => Ok(Some(arg)),
+        Some(_) => Err(Error::usage("an option of fatlink applies to all targets, and cannot be given for one triple")
+            .help("pass it with -Xoffload-linker, not -Xoffload-linker-TRIPLE")),
+    }
+}
+
 /// Applies `--name=value` if it is an option of the wrapper, and says whether it is one.
 fn apply_wrapper_option(
     name: &str,
@@ -139,11 +152,6 @@ fn apply_wrapper_option(
         "emit-fatbin-only" => wrapper.fatbin_only = true,
         "override-image" => wrapper.override_images.push(kind_and_file(name, value)?),
 
-        "device-linker" if scoped(value).arg.as_encoded_bytes().starts_with(b"--fatlink-") => {
-            return Err(
-                Error::usage("-Xoffload-linker was given an option of fatlink").help("pass it with -Xlinker or -Wl,")
-            );
-        }
         "device-compiler" => device.compiler.push(scoped(value)),
         "device-linker" => device.linker.push(scoped(value)),
         "compiler-arg" => device.compiler.push(for_all_triples("", value)),

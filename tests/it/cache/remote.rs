@@ -223,17 +223,19 @@ fn a_local_hit_is_uploaded_until_the_server_has_taken_it() {
 fn a_misspelled_option_shows_no_password() {
     let project = hip_project("gfx90a");
     let url = "http://me:SECRET@127.0.0.1:1";
+    let for_one_triple = format!("{LINK} -Xoffload-linker-amdgcn-amd-amdhsa --fatlink-cache-url={url}");
     for command in [
         format!("echo '--cache-url = {url}' >options; FATLINK_OFFLOAD_OPTIONS=options {LINK}"),
         format!("echo 'FATLINK_CACHE_URL={url}' >options; FATLINK_OFFLOAD_OPTIONS=options {LINK}"),
         format!("$FATLINK link --cache-upload {url} -- k.o"),
         format!("$FATLINK dlink --cache-url={url} k.o"),
         format!("{LINK} -Wl,--cache-url={url}"),
-        format!("{LINK} -Xoffload-linker-amdgcn-amd-amdhsa --fatlink-cache-url={url}"),
+        for_one_triple.clone(),
     ] {
         let message = project.fails(&format!("export FATLINK_VERBOSE=1; {command}"));
         assert!(!message.contains("SECRET"), "{message}");
     }
+    assert_mentions(&project.fails(&for_one_triple), &["cannot be given for one triple", "with -Xoffload-linker,"]);
 }
 
 #[test]
