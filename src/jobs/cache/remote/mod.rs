@@ -74,8 +74,8 @@ pub(crate) struct RemoteCache {
 struct Session {
     server: Arc<Server>,
     downloads: ThreadPool,
-    /// The threads for uploads. There are none if the cache is only read.
-    uploads: Option<ThreadPool>,
+    /// The threads for uploads, which start with the first upload.
+    uploads: OnceLock<Result<ThreadPool, String>>,
     pending_uploads: Mutex<Vec<Upload>>,
 }
 
@@ -160,22 +160,23 @@ impl RemoteCache {
             return;
         }
         let Some(session) = self.session_for(key, store) else { return };
-        let Some(uploads) = &session.uploads else { return };
         let name = key.name;
         if session.receipt(&name, store).exists() {
             return;
         }
         let failures = self.failures.clone();
-        let too_large = |fault| Diagnostic::new(format!("the remote cache was not given a result: {fault}"));
-        let Some(body) = failures.attempt(&failures.uploads, || packet::write(&name, entry).map_err(too_large)) else {
-            return;
+        let prepare = || {
+            let threads =
+                session.uploads.get_or_init(|| thread_pool(UPLOAD_CONNECTIONS)).as_ref().map_err(not_uploaded)?;
+            Ok((threads, packet::write(&name, entry).map_err(not_uploaded)?))
         };
+        let Some((threads, body)) = failures.attempt(&failures.uploads, prepare) else { return };
 
         let server = session.server.clone();
         let (sender, outcome) = mpsc::channel();
         let (request, handle) = RemoteRequest::new();
         lock(&session.pending_uploads).push(Upload { name, outcome, _request: request });
-        uploads.spawn_fifo(move || {
+        threads.spawn_fifo(move || {
             if handle.strong_count() > 0 {
                 let sent = failures.attempt(&failures.uploads, || server.upload(&name, &body));
                 let _ = sender.send(sent.is_some());
@@ -259,11 +260,10 @@ impl RemoteCache {
             *lock(&self.time_waited) += DriverRecord::read(driver, store).time_waited;
         }
         let server = Server::new(&self.settings, DOWNLOAD_CONNECTIONS + UPLOAD_CONNECTIONS)?;
-        let threads = |count| ThreadPoolBuilder::new().num_threads(count).build().map_err(|cause| cause.to_string());
         Ok(Session {
             server: Arc::new(server),
-            downloads: threads(DOWNLOAD_CONNECTIONS)?,
-            uploads: self.settings.upload.then(|| threads(UPLOAD_CONNECTIONS)).transpose()?,
+            downloads: thread_pool(DOWNLOAD_CONNECTIONS)?,
+            uploads: OnceLock::new(),
             pending_uploads: Mutex::default(),
         })
     }
@@ -287,4 +287,13 @@ impl Session {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn thread_pool(size: usize) -> Result<ThreadPool, String> {
+    ThreadPoolBuilder::new().num_threads(size).build().map_err(|cause| cause.to_string())
+}
+
+/// The note for an upload that could not be started.
+fn not_uploaded(reason: impl fmt::Display) -> Diagnostic {
+    Diagnostic::new(format!("the remote cache was not given a result: {reason}"))
 }
