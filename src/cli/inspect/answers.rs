@@ -9,7 +9,7 @@ use std::{cmp::Reverse, fmt};
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::listing::kernel_table;
+use super::listing::{NO_KERNEL_FOUND, kernel_table};
 use crate::{
     base::text,
     cli::table::{Table, counted, percent, size},
@@ -168,7 +168,7 @@ fn duplicates(
 
 fn ranking(f: &mut fmt::Formatter<'_>, kernels: &[RankedKernel<'_>], images: &[ImageReport]) -> fmt::Result {
     if kernels.is_empty() {
-        return writeln!(f, "\n  No kernel was found.");
+        return writeln!(f, "\n  {NO_KERNEL_FOUND}");
     }
     let cells = |ranked: &RankedKernel<'_>| {
         vec![images[ranked.image].number.to_string(), format!("{} {}", ranked.target, ranked.format.name())]

@@ -20,6 +20,9 @@ use crate::{
     tools::inspect::{EntryType, FileReport, ImageReport, Kernel, Totals},
 };
 
+/// The line that stands in the place of a table of kernels that would have no rows.
+pub(super) const NO_KERNEL_FOUND: &str = "No kernel was found.";
+
 /// The tables that are shown after the summary.
 #[derive(Clone, Copy)]
 pub(super) struct Views {
@@ -72,6 +75,9 @@ impl fmt::Display for Listing<'_> {
         if self.views.kernels {
             let is_shown = |image: &ImageReport| !self.views.is_searched || image.kernels.iter().flatten().count() > 0;
             report.images.iter().filter(|image| is_shown(image)).try_for_each(|image| kernels(f, image))?;
+            if !report.images.is_empty() && !report.images.iter().any(is_shown) {
+                writeln!(f, "\n  {NO_KERNEL_FOUND}")?;
+            }
         }
         if self.views.entries { self.entries(f) } else { Ok(()) }
     }

@@ -50,6 +50,10 @@ fn kernels_are_ranked_searched_and_fitted_to_the_terminal() {
     assert_eq!(largest, ["void lib::fill<40, float>(float*)", "void lib::fill<20, float>(float*)"]);
     let found = project.sh("$FATLINK inspect k.so --name 'FILL<20*float'");
     assert_eq!((found.matches("fill<").count(), found.matches("Image ").count()), (2, 2), "{found}");
+    assert!(!found.contains("No kernel"), "{found}");
+    for view in ["", "--kernels", "--top 1"] {
+        assert_mentions(&project.sh(&format!("$FATLINK inspect k.so --name absent {view}")), &["No kernel was found."]);
+    }
 
     let copies = rows(&report(&project, "k.so --duplicates")["duplicates"], &["target", "images", "name"]);
     assert_eq!(copies.len(), 2);
