@@ -12,6 +12,7 @@ use super::{
     JsonFiles,
     answers::FileAnswers,
     listing::{Listing, Views},
+    row_limit,
 };
 use crate::{
     base::{Arena, Error, Origin, Result, sys::files},
@@ -180,10 +181,7 @@ impl InspectArguments {
 
     /// Returns the most rows to show in a table that has `usual` rows without `--top`.
     fn rows(&self, usual: usize) -> usize {
-        match self.top.unwrap_or(usual) {
-            0 => usize::MAX,
-            rows => rows,
-        }
+        row_limit(self.top.unwrap_or(usual))
     }
 
     fn name_filter(&self) -> impl Fn(&Kernel) -> bool {
