@@ -69,7 +69,7 @@ fn a_fat_binary_that_was_emptied_is_named_as_such() {
     project.write("a.cu", "__global__ void a() {}");
     project.write("b.cu", "__global__ void b() {}");
     project.sh("nvcc=\"$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -c\"; $nvcc -arch=sm_90 a.cu; $nvcc -gencode arch=compute_80,code=sm_80 b.cu
-                mkdir env; mv hip.so env; gcc -shared a.o b.o -o env/cuda.so
+                mkdir env few; cp hip.so few/one.so; cp hip.so few/two.so; mv hip.so env; gcc -shared a.o b.o -o env/cuda.so
                 $FATLINK prune env --in-place --gpu h100 --compress=lz4");
     assert_mentions(
         &project.ok("$FATLINK verify env/hip.so").stderr,
@@ -81,4 +81,12 @@ fn a_fat_binary_that_was_emptied_is_named_as_such() {
     );
     project.sh("$FATLINK verify env --gpu h100 --partial");
     assert_mentions(&project.sh("$FATLINK inspect env --runs-on --gpu h100"), &["partly"]);
+
+    // A library that has no code left gets one message, whether that is a warning or an error.
+    project.sh("cp env/hip.so few/empty.so");
+    let warnings = project.ok("$FATLINK verify few --gpu gfx90a --partial").stderr;
+    for (log, level) in [(warnings, "warning"), (project.fails("$FATLINK verify few --gpu gfx90a"), "error")] {
+        assert_mentions(&log, &[&format!("{level}: few/empty.so: a HIP fat binary is empty")]);
+        assert_eq!(log.matches("empty.so").count(), 1, "{log}");
+    }
 }

@@ -283,7 +283,8 @@ impl VerifyCriteria<'_> {
         for (library, offer) in libraries {
             let Some(standing) = offer.standing(gpu) else { continue };
             census.add(library, standing);
-            if offer.fails(gpu) {
+            // A library that `prune` has left with no image at all has been reported as emptied already.
+            if offer.fails(gpu) && !offer.labels.is_empty() {
                 findings.push(offer.why_unserved(gpu).within(library));
             }
         }
