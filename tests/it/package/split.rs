@@ -84,6 +84,24 @@ fn the_record_of_an_installed_package_stays_true() {
     wheel(&project);
     project
         .sh(&format!("python3 -m pip install -q --no-index --no-compile --target site {WHEEL} 2>&1; cp -r site dry"));
+    // This library makes the last step fail for `k.so` alone, after a whole file has been dropped.
+    project.write(
+        "busy.c",
+        r#"#include <errno.h>
+           #include <fcntl.h>
+           #include <stdio.h>
+           #include <string.h>
+           int rename(const char *from, const char *to) {
+               if (!strstr(to, "/k.so")) return renameat(AT_FDCWD, from, AT_FDCWD, to);
+               errno = EBUSY;
+               return -1;
+           }"#,
+    );
+    project.sh("gcc -shared -fPIC busy.c -o busy.so; cp -r site busy");
+    let error = project.fails("LD_PRELOAD=$PWD/busy.so $FATLINK prune busy --gpu h100 --drop-files --in-place");
+    assert_mentions(&error, &["cannot write busy/demo/k.so"]);
+    project.sh("cmp site/demo/k.so busy/demo/k.so; test ! -e busy/demo/sm_80.cubin; python3 check.py busy");
+
     project.sh("$FATLINK prune dry --gpu h100 --drop-files --in-place --dry-run; diff -r site dry");
     let log = project.ok("$FATLINK prune site/demo --gpu h100 --drop-files --in-place; python3 check.py site").stderr;
     assert_mentions(&log, &["dropped 1 whole file"]);

@@ -18,7 +18,8 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
-    PruneOptions, PruneRequest, Pruned, installation,
+    PruneOptions, PruneRequest, Pruned,
+    installation::InstallationUpdate,
     ledger::{self, PruneLedger},
     original::Original,
     output::PruneOutput,
@@ -76,10 +77,9 @@ pub fn prune_in_place(paths: &[PathBuf], options: &PruneOptions) -> Result<Prune
 
     check_gpu_list(&request, packages, &mut total)?;
     // A list of installed files that cannot be brought up to date would no longer be true, so that stops the run too.
-    let lists =
-        installation::revised_lists(&outputs, &survey.lists).map_err(|error| error.note("no file was changed"))?;
-    outputs.extend(lists);
-    total.report.errors.extend(outputs.into_iter().filter_map(|output| output.commit().err()));
+    let update =
+        InstallationUpdate::stage(outputs, &survey.lists).map_err(|error| error.note("no file was changed"))?;
+    total.report.errors.extend(update.commit());
     Ok(total.into_report(&request))
 }
 
