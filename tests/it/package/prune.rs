@@ -208,6 +208,12 @@ fn an_archives_members_keep_their_times_and_modes() {
     let listing = project.sh("ar tv small.a");
     assert_mentions(&listing, &["2001 sm_90.cubin", "2004 notes", "rw-------"]);
     assert_eq!(listing, project.sh("ar tv lib.a sm_90.cubin notes"));
+
+    project.sh("$LLVM/llvm-ar rcU --format=darwin bsd.a sm_80.cubin sm_90.cubin notes
+         $FATLINK prune bsd.a --gpu sm_90 -o small-bsd.a; grep -q '#1/' small-bsd.a");
+    let listing = project.sh("$LLVM/llvm-ar tv small-bsd.a");
+    assert_mentions(&listing, &["2001 sm_90.cubin", "2004 notes"]);
+    assert_eq!(listing, project.sh("$LLVM/llvm-ar tv bsd.a sm_90.cubin notes"));
 }
 
 #[test]

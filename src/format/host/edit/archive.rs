@@ -30,8 +30,7 @@ pub(crate) fn write(
     write_with_attributes(members, &vec![MemberAttributes::DETERMINISTIC; members.len()], dialect_of, out)
 }
 
-/// Writes the archive as [`write`] does, but with these `attributes` for the members. In the BSD dialect,
-/// `ar_archive_writer` replaces the times with numbers that tell members of one name apart.
+/// Writes the archive as [`write`] does, but with these `attributes` for the members.
 pub(crate) fn write_with_attributes(
     members: &[(impl AsRef<[u8]>, Pieces<'_>)],
     attributes: &[MemberAttributes],
@@ -50,34 +49,50 @@ pub(crate) fn write_with_attributes(
     let names = members.iter().map(|(name, _)| name.as_ref());
     let ascii_names = names.clone().enumerate().map(ascii_name);
     let ascii_members = ascii_names.zip(members.iter().map(|(_, bytes)| bytes));
-    if names.clone().all(<[u8]>::is_ascii) {
-        return write_with_ascii_names(ascii_members, attributes, dialect_of, out);
+    let kind = dialect(dialect_of);
+    // In the BSD dialect, `ar_archive_writer` replaces the times with numbers that tell members of one name apart. An
+    // archive that has times of its own gets them patched in too, since a debugger finds a member by its time.
+    let loses_times = kind == ArchiveKind::Darwin && attributes.iter().any(|member| member.mtime != 0);
+    if names.clone().all(<[u8]>::is_ascii) && !loses_times {
+        return write_with_ascii_names(ascii_members, attributes, kind, out);
     }
 
     let mut archive = Vec::new();
-    write_with_ascii_names(ascii_members, attributes, dialect_of, &mut archive)?;
+    write_with_ascii_names(ascii_members, attributes, kind, &mut archive)?;
+    let offset_of = |field: &[u8]| field.as_ptr().addr() - archive.as_ptr().addr();
     let written = ArchiveFile::parse(&*archive).map_err(io::Error::other)?;
-    let offset_of_name = |member: archive::ArchiveMember<'_>| member.name().as_ptr().addr() - archive.as_ptr().addr();
-    let name_offsets = written.members().map(|member| member.map(offset_of_name));
-    let name_offsets: Vec<usize> = name_offsets.collect::<Result<_, _>>().map_err(io::Error::other)?;
-    for (name_offset, name) in name_offsets.into_iter().zip(names).filter(|(_, name)| !name.is_ascii()) {
-        archive[name_offset..][..name.len()].copy_from_slice(name);
+    let mut patches: Vec<(usize, Vec<u8>)> = Vec::new();
+    for ((member, name), MemberAttributes { mtime, .. }) in written.members().zip(names).zip(attributes) {
+        let member = member.map_err(io::Error::other)?;
+        if !name.is_ascii() {
+            patches.push((offset_of(member.name()), name.to_vec()));
+        }
+        if loses_times && let Some(header) = member.header() {
+            patches.push((offset_of(&header.date), format!("{mtime:<width$}", width = header.date.len()).into_bytes()));
+        }
+    }
+    for (offset, bytes) in patches {
+        archive[offset..][..bytes.len()].copy_from_slice(&bytes);
     }
     out.write_all(&archive)
+}
+
+/// Returns the dialect of an archive, or GNU's if there is no archive to go by.
+fn dialect(archive: Option<&[u8]>) -> ArchiveKind {
+    match archive.and_then(|bytes| ArchiveFile::parse(bytes).ok()).map(|archive| archive.kind()) {
+        Some(archive::ArchiveKind::Bsd | archive::ArchiveKind::Bsd64) => ArchiveKind::Darwin,
+        Some(archive::ArchiveKind::Coff) => ArchiveKind::Coff,
+        _ => ArchiveKind::Gnu,
+    }
 }
 
 fn write_with_ascii_names<'m, 'a: 'm>(
     members: impl Iterator<Item = (String, &'m Pieces<'a>)>,
     attributes: &[MemberAttributes],
-    dialect_of: Option<&[u8]>,
+    kind: ArchiveKind,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
-    let kind = match dialect_of.and_then(|bytes| ArchiveFile::parse(bytes).ok()).map(|archive| archive.kind()) {
-        Some(archive::ArchiveKind::Bsd | archive::ArchiveKind::Bsd64) => ArchiveKind::Darwin,
-        Some(archive::ArchiveKind::Coff) => ArchiveKind::Coff,
-        _ => ArchiveKind::Gnu,
-    };
     let mut new_members = Vec::new();
     for ((name, bytes), &MemberAttributes { mtime, uid, gid, mode }) in members.zip(attributes) {
         let member = NewArchiveMember::new(bytes.joined(), &READER, name);
