@@ -1,8 +1,9 @@
 //! Builds the tables that register the objects of `nvcc -rdc=true`.
 //!
-//! Each such object is a *module* with an ID. Its constructor calls `__cudaRegisterLinkedBinary_ID`, which the device
-//! link must define. Here all of those names are aliases of `fatlink_register_module` in `stubs/register.c`, which
-//! registers the linked fat binary once every module has called.
+//! Each such compilation is a *module* with an ID. An object holds one module, or several if `ld -r` has merged
+//! objects. A module's constructor calls `__cudaRegisterLinkedBinary_ID`, which the device link must define. Here all
+//! of those names are aliases of `fatlink_register_module` in `stubs/register.c`, which registers the linked fat binary
+//! once every module has called.
 //!
 //! `gpu.rs` calls [`modules`] while it fills in `struct gpu` of that C file, for the object that fatlink adds to the
 //! host link. A *fat binary* is a container with the device code for each GPU. A `SectionItem` is one field of data, in

@@ -1,9 +1,10 @@
 //! Finds the archive members that nvcc's link would load, although a host linker alone would not.
 //!
-//! Each object from `nvcc -rdc=true` is a *module* with an ID. nvlink takes every module in every archive, needed or
-//! not, and whatever GPU it is for. The object of `nvcc -dlink` then refers to each module's `__fatbinwrap_ID`, so the
-//! host linker loads them all, and their constructors run. Programs rely on that for plug-ins. Only CUDA's device
-//! runtime is left out unless device code calls it.
+//! Each compilation by `nvcc -rdc=true` is a *module* with an ID. A member holds one module, or several if `ld -r` has
+//! merged objects. nvlink takes every module in every archive, needed or not, and whatever GPU it is for. The object of
+//! `nvcc -dlink` then refers to each module's `__fatbinwrap_ID`, so the host linker loads them all, and their
+//! constructors run. Programs rely on that for plug-ins. Only CUDA's device runtime is left out unless device code
+//! calls it.
 //!
 //! `nvcc/mod.rs` calls these functions with the host linker's inputs, or with its `selection`: the objects that it is
 //! expected to load. A module is *device-linked* if some file holds its linked device code, and is *waiting* if none

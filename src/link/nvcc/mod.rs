@@ -1,10 +1,11 @@
 //! This folder has everything that a link does for the objects of `nvcc -rdc=true`.
 //!
-//! Each such object is a *module* with an ID. It has none of the offload entries with which clang lists kernels and
-//! variables. Its constructor calls `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code
-//! is registered once every module has called. The *registration object*, which fatlink adds to the host link, refers
-//! to each module's `__fatbinwrap_ID`, so that the host linker loads them all. `REGISTER_MODULE` and `DESCRIPTOR` are
-//! the prefixes of those two symbols.
+//! Each such compilation is a *module* with an ID. An object holds one module, or several if `ld -r` has merged
+//! objects. A module has none of the offload entries with which clang lists kernels and variables. Its constructor
+//! calls `__cudaRegisterLinkedBinary_ID`, which the device link defines, and the linked code is registered once every
+//! module has called. The *registration object*, which fatlink adds to the host link, refers to each module's
+//! `__fatbinwrap_ID`, so that the host linker loads them all. `REGISTER_MODULE` and `DESCRIPTOR` are the prefixes of
+//! those two symbols.
 //!
 //! The table follows the stages of `link/stages.rs`. The *host selection* predicts which objects the host linker loads,
 //! a *unit* is one object with its device code, a *recipe* is a device linker's final command, and an *image* is device
