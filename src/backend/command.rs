@@ -13,8 +13,8 @@ use std::{
 
 use super::{
     BackendRequest, BackendSetup, Linker, Variant,
-    device_line::DeviceLine,
-    driver::{self, ClangAnswer, PLACEHOLDER, SortedOptions},
+    device_line::{DeviceLine, PLACEHOLDER},
+    driver::{self, ClangAnswer, SortedOptions},
 };
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result},

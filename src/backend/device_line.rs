@@ -14,7 +14,7 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{LinkerOption, driver::PLACEHOLDER};
+use super::LinkerOption;
 use crate::{
     base::{Arena, sys::files},
     format::host::read,
@@ -24,6 +24,9 @@ use crate::{
         line::options::{self, Dialect, OptionValueKind, ParsedOption},
     },
 };
+
+/// The argument that stands for all the device code in the linker's command.
+pub(crate) const PLACEHOLDER: &str = "device-code.o";
 
 /// A device linker's arguments, without the device code and the output.
 #[derive(Debug, Default)]

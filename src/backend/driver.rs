@@ -14,7 +14,11 @@ use std::{
     slice,
 };
 
-use super::{BackendRequest, Variant, device_line::Files, level, variables};
+use super::{
+    BackendRequest, Variant,
+    device_line::{Files, PLACEHOLDER},
+    level, variables,
+};
 use crate::{
     base::{Error, ErrorKind, OffloadKind, Result, Target, Vendor, target::Selector},
     jobs::job::{Arg, Job, Step},
@@ -31,9 +35,6 @@ const CLANG_OPTIONS_WITH_VALUE: &[&str] =
 /// The reason why clang's answer is not cached if clang chooses the linker: one that is installed later may be found
 /// first.
 pub(super) const SEARCHES_FOR_LINKER: &str = "clang searches for the linker";
-
-/// The argument that stands for all the device code in the linker's command.
-pub(crate) const PLACEHOLDER: &str = "device-code.o";
 
 /// An option that the compiler driver passed for every target, or for those of one triple.
 #[derive(Clone, Debug)]

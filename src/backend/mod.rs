@@ -35,7 +35,7 @@ pub(crate) use self::{
     cpu::{HostLibraries, ReferencedSymbols},
     level::Level,
     part::{LtoTraits, PartWork},
-    recipe::{DeviceInput, Recipe},
+    recipe::Recipe,
     variant::Variant,
 };
 use self::{
@@ -45,7 +45,7 @@ use self::{
     toolchain::{Hints, Llvm},
 };
 use crate::{
-    base::{Arena, Error, ImageFormat, Result, Target, Vendor},
+    base::{Arena, Error, ImageFormat, Origin, Result, Target, Vendor},
     jobs::job::{Arg, Footprint, Step},
     linkers::line::LinkLine,
 };
@@ -55,6 +55,28 @@ const OUTPUT: &str = "linked.img";
 
 /// One option of a linker: a single argument, or two if the value is an argument of its own.
 pub(crate) type LinkerOption = Vec<Arg>;
+
+/// One file of device code.
+#[derive(Clone, Copy)]
+pub(crate) struct DeviceInput<'i, 'a> {
+    pub(crate) origin: &'i Origin,
+    pub(crate) bytes: &'a [u8],
+    /// The target features that bitcode was compiled for, such as its PTX version: `+ptx88`.
+    pub(crate) features: Option<&'i str>,
+}
+
+/// The arguments that give a device link for the CPU the host's libraries.
+#[derive(Default)]
+pub(crate) struct HostLibraryArgs {
+    /// The `-L` options. They go ahead of the system's folders, which may have a library of the same name.
+    pub(crate) folders: Vec<Arg>,
+    pub(crate) libraries: Vec<Arg>,
+    /// The first static library in `libraries`, if there is one.
+    pub(crate) archive: Option<PathBuf>,
+    /// Arguments for the host's line. They name the shared libraries that only the device calls, and that the loader
+    /// would not find for the device.
+    pub(crate) for_host: Vec<OsString>,
+}
 
 /// What the device commands of one link are made from.
 pub(crate) struct BackendSetup<'s> {

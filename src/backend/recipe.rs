@@ -12,15 +12,14 @@ use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 use rayon::prelude::*;
 
 use super::{
-    BackendSetup, DeviceCommand, Level, Linker, LinkerOption, LtoTraits, OUTPUT, PartWork, Variant,
-    cpu::HostLibraryArgs,
-    level,
+    BackendSetup, DeviceCommand, DeviceInput, HostLibraryArgs, Level, Linker, LinkerOption, LtoTraits, OUTPUT,
+    PartWork, Variant, level,
     optimised::OptimisationState,
     part::{self, INTERNALISE, NO_OPTIMISATION, ONE_PARTITION},
     variables,
 };
 use crate::{
-    base::{Arena, Error, ImageFormat, OffloadKind, Origin, Result, llvm, text},
+    base::{Arena, Error, ImageFormat, OffloadKind, Result, llvm, text},
     format::{
         bitcode::Bitcode,
         container::{self, Container},
@@ -32,15 +31,6 @@ use crate::{
 
 const CLANG_DEFAULT_LEVEL: Level = Level { number: 0, source: "clang's default" };
 const LINKER_DEFAULT_LEVEL: Level = Level { number: 2, source: "the linker's default" };
-
-/// One file of device code.
-#[derive(Clone, Copy)]
-pub(crate) struct DeviceInput<'i, 'a> {
-    pub(crate) origin: &'i Origin,
-    pub(crate) bytes: &'a [u8],
-    /// The target features that bitcode was compiled for, such as its PTX version: `+ptx88`.
-    pub(crate) features: Option<&'i str>,
-}
 
 /// An input as it lies in the job's folder.
 pub(super) struct NamedInput<'i> {

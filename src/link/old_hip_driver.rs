@@ -23,7 +23,7 @@ use super::{
     },
 };
 use crate::{
-    backend::driver::PLACEHOLDER,
+    backend::device_line::PLACEHOLDER,
     base::{
         Arena, Diagnostic, ImageFormat, Observer, OffloadKind, Origin, Result, Target, sys::files, target::AMD_TRIPLE,
     },

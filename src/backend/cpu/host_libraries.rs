@@ -15,7 +15,10 @@ use std::{
 use foldhash::HashSet;
 
 use crate::{
-    backend::device_line::{absolute, has_soname},
+    backend::{
+        HostLibraryArgs,
+        device_line::{absolute, has_soname},
+    },
     base::{Arena, Origin},
     format::host::{
         archive::{Archive, MemberId},
@@ -50,19 +53,6 @@ pub(crate) struct ReferencedSymbols<'a> {
     pub(crate) unresolved: HashSet<&'a [u8]>,
     /// The symbols that the members' host code refers to.
     pub(crate) on_host: HashSet<&'a [u8]>,
-}
-
-/// The arguments that give a device link the host's libraries.
-#[derive(Default)]
-pub(crate) struct HostLibraryArgs {
-    /// The `-L` options. They go ahead of the system's folders, which may have a library of the same name.
-    pub(crate) folders: Vec<Arg>,
-    pub(crate) libraries: Vec<Arg>,
-    /// The first static library in `libraries`, if there is one.
-    pub(crate) archive: Option<PathBuf>,
-    /// Arguments for the host's line. They name the shared libraries that only the device calls, and that the loader
-    /// would not find for the device.
-    pub(crate) for_host: Vec<OsString>,
 }
 
 impl<'l, 'a> HostLibraries<'l, 'a> {

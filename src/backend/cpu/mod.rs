@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use self::host_libraries::{HostLibraries, HostLibraryArgs, ReferencedSymbols};
+pub(crate) use self::host_libraries::{HostLibraries, ReferencedSymbols};
 use super::{
     Backend, BackendRequest, ClangAnswer, Linker,
     device_line::{DeviceLine, Files},
