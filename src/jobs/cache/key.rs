@@ -1,8 +1,7 @@
 //! The cache key of a device job: a hash of all that can change the job's result, and of nothing else.
 //!
 //! The key covers the job's inputs, arguments and environment, its tools with their shared libraries, and its
-//! footprint, which is the other files that it reads. This file also looks results up and stores them under their keys.
-//! docs/contributing/cache-design.md lists the parts of a key.
+//! footprint, which is the other files that it reads. docs/contributing/cache-design.md lists the parts of a key.
 //!
 //! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A *query* is a job that only asks a tool
 //! a question. An *entry* is one stored result, in the local cache (the `Store`) or on the remote cache's server. A
@@ -15,23 +14,21 @@ use std::{
     hash::Hash as Hashable,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
 use blake3::Hash;
-use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BypassReason, FieldHasher, JobOutput, RemoteCache, Store,
+    BypassReason, FieldHasher, Store,
     files::FileSnapshot,
     store::CacheFileKind,
     tool::{self, ToolFiles},
 };
 use crate::{
-    base::{Arena, sys::metadata},
+    base::sys::metadata,
     format::bitcode::Bitcode,
     jobs::job::{Arg, Footprint, Job},
 };
@@ -64,12 +61,6 @@ impl std::fmt::Display for IngredientRole {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(["object", "option", "tool", "file", "variable"][*self as usize])
     }
-}
-
-/// The result of a job and the time that it took. An entry holds the time as its last output, in microseconds.
-pub(crate) struct FinishedJob<'a> {
-    pub(crate) output: JobOutput<'a>,
-    pub(crate) duration: Duration,
 }
 
 /// The name of a job's entry in the cache, with what is needed to check later that the name still holds.
@@ -227,69 +218,17 @@ fn names_this_machine(arg: &Arg) -> bool {
     matches!(arg, Arg::Literal(literal) if literal.as_encoded_bytes().ends_with(b"=native"))
 }
 
-fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
+pub(super) fn argument_paths<'j>(job: &'j Job<'_>) -> impl Iterator<Item = &'j Path> {
     job.steps.iter().flat_map(|step| &step.args).filter_map(|arg| match arg {
         Arg::Path { path, .. } => Some(path.as_path()),
         Arg::Literal(_) => None,
     })
 }
 
-/// Pairs each path among the job's arguments, longest first, with the text that stands for it in a stored log. A
-/// warning that is replayed in another checkout then names that checkout's file.
-fn placeholders<'j>(job: &'j Job<'_>) -> Vec<(&'j [u8], String)> {
-    let paths = argument_paths(job).enumerate().filter(|(_, path)| path.parent().is_some());
-    let mut pairs: Vec<_> =
-        paths.map(|(index, path)| (path.as_os_str().as_encoded_bytes(), format!("\0{index}\0"))).collect();
-    pairs.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
-    pairs
-}
-
 impl CacheKey {
-    /// Looks for the job's result in the local cache. A result that is found is also uploaded if the remote cache may
-    /// lack it.
-    pub(crate) fn look_up<'a>(
-        &self,
-        job: &Job<'_>,
-        store: &Store,
-        remote: Option<&RemoteCache>,
-        arena: &'a Arena,
-    ) -> Option<FinishedJob<'a>> {
-        let entry = store.get(&self.name, self.kind, arena)?;
-        if let Some(remote) = remote {
-            remote.upload(self, &entry, store);
-        }
-        Self::unpack(job, entry)
-    }
-
-    /// Reads an entry that came from the remote cache, and keeps it in the local one.
-    pub(crate) fn adopt<'a>(
-        &self,
-        job: &Job<'_>,
-        store: &Store,
-        remote: &RemoteCache,
-        file: &'a [u8],
-    ) -> Option<FinishedJob<'a>> {
-        let entry = JobOutput::parse(&self.name, file)?;
-        remote.set_known_to_server(self, store, true);
-        let _ = store.put(&self.name, self.kind, &entry);
-        Self::unpack(job, entry)
-    }
-
-    /// Turns a stored entry back into a result: it takes off the duration, and puts this job's paths in the log.
-    fn unpack<'a>(job: &Job<'_>, JobOutput { mut outputs, log }: JobOutput<'a>) -> Option<FinishedJob<'a>> {
-        let duration = Duration::from_micros(u64::from_le_bytes(outputs.pop()?.try_into().ok()?));
-        let log = placeholders(job).iter().fold(log, |log, (path, placeholder)| log.replace(placeholder, path));
-        (outputs.len() == job.output_count()).then_some(FinishedJob { output: JobOutput { outputs, log }, duration })
-    }
-
-    /// Stores the result of the job, unless something that the key was made from has changed since.
-    pub(crate) fn insert(
-        &self,
-        job: &Job<'_>,
-        FinishedJob { output, duration }: &FinishedJob<'_>,
-        store: &Store,
-        remote: Option<&RemoteCache>,
-    ) -> Result<(), BypassReason> {
+    /// Fails if the job's result may not be stored under this key, as when something that the key was made from has
+    /// changed since.
+    pub(super) fn check_storable(&self, job: &Job<'_>, store: &Store) -> Result<(), BypassReason> {
         if let Some(changed) = self.snapshots().find(|file| !file.still_holds(store)) {
             return Err(format!("{} changed during the link", changed.path.display()));
         }
@@ -305,18 +244,7 @@ impl CacheKey {
             let name = input.origin.as_ref().map_or_else(|| input.name.clone(), ToString::to_string);
             return Err(format!("the assembly in {name} includes a file"));
         }
-        let log = placeholders(job)
-            .iter()
-            .fold(output.log.clone(), |log, (path, placeholder)| log.replace(path, placeholder));
-        let microseconds = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX).to_le_bytes();
-        let entry = JobOutput { outputs: [&output.outputs[..], &[&microseconds]].concat(), log };
-        if let Some(remote) = remote {
-            // The job would not have run if the server had a sound entry, whatever an earlier link has recorded about
-            // it.
-            remote.set_known_to_server(self, store, false);
-            remote.upload(self, &entry, store);
-        }
-        store.put(&self.name, self.kind, &entry)
+        Ok(())
     }
 
     /// Declines to cache a job that runs a launcher or a plug-in, since the key cannot tell what either starts or

@@ -1,10 +1,10 @@
 //! The content-addressed cache of device jobs. A job is a run of tools with its input and output files, such as the
 //! link of the code for one GPU.
 //!
-//! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads. `store` is
-//! the folder, `access` decides who may use it, and `entry` is the format of its files. `claim` keeps two links from
-//! doing one job, `ledger` counts and evicts, and `memo` keeps results of fatlink's own. `remote` shares the results of
-//! jobs through a server.
+//! `key` names a job by all that can change its result, with `files` and `tool` looking at what it reads. `results`
+//! finds and stores a result under its key. `store` is the folder, `access` decides who may use it, and `entry` is the
+//! format of its files. `claim` keeps two links from doing one job, `ledger` counts and evicts, and `memo` keeps
+//! results of fatlink's own. `remote` shares the results of jobs through a server.
 //!
 //! No failure of the cache fails a link: the job is run instead.
 
@@ -16,6 +16,7 @@ mod key;
 mod ledger;
 mod memo;
 mod remote;
+mod results;
 mod store;
 mod tool;
 
@@ -28,10 +29,11 @@ pub(crate) use self::remote::read_for_fuzzer;
 pub(crate) use self::{
     claim::{Claim, Claimant},
     entry::JobOutput,
-    key::{CacheKey, FinishedJob, Ingredient, IngredientRole, KeyBuilder},
+    key::{CacheKey, Ingredient, IngredientRole, KeyBuilder},
     ledger::Counts,
     memo::Memo,
     remote::{RemoteCache, RemoteRequest, RemoteSettings},
+    results::FinishedJob,
     store::Store,
 };
 

@@ -1,6 +1,6 @@
 //! Runs a device job on this machine: its steps run one after another in a temporary folder.
 //!
-//! A *job* is work such as the link for one GPU, and each *step* is one run of a tool. `Task::run` calls this file when
+//! A *job* is work such as the link for one GPU, and each *step* is one run of a tool. `tools.rs` calls this file when
 //! no cache has the job's result.
 
 use std::{env, fs::File, process::Command};

@@ -13,6 +13,7 @@ mod local;
 mod messages;
 mod slots;
 mod task;
+mod tools;
 mod wave;
 
 use std::{

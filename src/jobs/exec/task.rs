@@ -1,17 +1,14 @@
-//! One job on its way from the queue to its result: looked up in the cache or run, and then reported to the user.
+//! One job on its way from the queue to its result: its look-up in the cache, and what the user is told of it.
 //!
 //! A *job* is a list of tool runs, its *steps*, such as the link for one GPU. A *query* is a job that only asks a tool
 //! a question. `wave.rs` schedules the tasks and calls these methods. The local cache is a folder, the `Store`; the
 //! remote cache is an HTTP server; and an *entry* is one stored result.
 
-use std::{
-    ffi::OsString,
-    time::{Duration, Instant},
-};
+use std::{ffi::OsString, time::Duration};
 
-use super::{JobError, JobResult, ResultSource, Runner, folder, launcher, local, messages};
+use super::{JobResult, ResultSource, Runner, folder, messages};
 use crate::{
-    base::{Arena, Event, Result, sys::process::Children, text},
+    base::{Arena, Event, sys::process::Children, text},
     jobs::{
         cache::{CacheKey, FinishedJob, JobOutput, RemoteCache, Store},
         job::{Job, Step},
@@ -51,25 +48,6 @@ impl<'w, 'a> Task<'w, 'a> {
     /// The command that starts the job elsewhere, as on a cluster. A query always runs on this machine.
     pub(super) fn launcher(&self) -> Option<&[OsString]> {
         self.runner.settings.launcher.as_deref().filter(|_| !self.job.query)
-    }
-
-    /// Runs the tools and stores their result.
-    pub(super) fn run(&self, threads: usize) -> Result<FinishedJob<'a>, JobError> {
-        let start = Instant::now();
-        let (mut result, same_tools) = match self.launcher() {
-            Some(prefix) => launcher::run(self, prefix)?,
-            None => (local::run(self, threads)?, Ok(())),
-        };
-        if let Some(filter) = self.job.listing() {
-            result.outputs.push(self.arena.keep(filter(&mut result.log)));
-        }
-        let finished = FinishedJob { output: result, duration: start.elapsed() };
-        if let Some((store, key)) = &self.cache
-            && let Err(reason) = same_tools.and_then(|()| key.insert(self.job, &finished, store, self.remote_cache()))
-        {
-            self.not_cached(&reason);
-        }
-        Ok(finished)
     }
 
     /// Shows the job's commands, and gives the empty outputs of a dry run.

@@ -25,6 +25,7 @@ use super::{
     downloads::Downloads,
     slots::{self, JobSlot, JobSlots, Shortage},
     task::Task,
+    tools,
 };
 use crate::{
     base::{Error, ErrorKind, Event, Result, sys::process::Children},
@@ -124,7 +125,8 @@ impl<'w, 'a> Wave<'w, 'a> {
             while let Some((index, threads)) = self.start_next(slots) {
                 let task = &self.tasks[index];
                 let sender = sender.clone();
-                let run = move || sender.send((index, panic::catch_unwind(AssertUnwindSafe(|| task.run(threads)))));
+                let run =
+                    move || sender.send((index, panic::catch_unwind(AssertUnwindSafe(|| tools::run(task, threads)))));
                 if let Err(cause) = thread::Builder::new().spawn_scoped(scope, run) {
                     self.finish(
                         index,
