@@ -170,7 +170,7 @@ impl<'a> StoredImage<'a> {
     /// The image that lies in this range of a plain stream, without the NULs that end PTX in a fatbin.
     fn image_in<'p>(&self, plain: &'p [u8], range: Range<usize>) -> &'p [u8] {
         let is_terminated = self.format == ImageFormat::Ptx && self.container == Container::Fatbin;
-        if is_terminated { super::fatbin::ptx_text(&plain[range]) } else { &plain[range] }
+        if is_terminated { ptx_text(&plain[range]) } else { &plain[range] }
     }
 
     /// The first plain bytes of an image that is compressed by itself.
@@ -219,4 +219,9 @@ impl ImageReader {
         }
         Ok(&self.plain)
     }
+}
+
+/// Returns PTX as a fatbin stores it, without the NULs that end it.
+pub(super) fn ptx_text(stored: &[u8]) -> &[u8] {
+    &stored[..stored.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }

@@ -18,7 +18,10 @@ use crate::{
     },
     format::{
         compress::{Codec, Compressed, Compression},
-        container::{Container, ImageLabel, StoredImage, stored::Data},
+        container::{
+            Container, ImageLabel, StoredImage,
+            stored::{Data, ptx_text},
+        },
         payload::{self, cubin},
     },
 };
@@ -276,11 +279,6 @@ impl<'a> DescribedImage<'a> {
         };
         finish(self.header.to_vec(), terminated(self.image.format(), plain), compression)
     }
-}
-
-/// Returns PTX without the NULs that end it.
-pub(in crate::format::container) fn ptx_text(stored: &[u8]) -> &[u8] {
-    &stored[..stored.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 /// An image as a payload holds it, which for PTX is with a NUL at its end.

@@ -14,7 +14,6 @@ mod entry;
 use rayon::prelude::*;
 
 use self::entry::FatbinEntry;
-pub(super) use self::entry::ptx_text;
 use super::{Container, ContainerFormat, NewImage, PackSettings, Pruning, Read, Storage, StoredImage, check_count};
 use crate::{
     base::{Cursor, Error, Image, ImageFormat, OffloadKind, Pieces, Result, machine::ObjectFormat},

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use object::{
     Architecture, BinaryFormat, Endianness, Object as _, ObjectSection, ObjectSymbol, RelocationEncoding,
     RelocationFlags, RelocationKind, RelocationTarget, SectionFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
+    elf,
     write::{self, Mangling, Relocation, SectionId, SymbolId, SymbolSection, WritableBuffer},
 };
 
@@ -136,7 +137,7 @@ impl<'m> ObjectBuilder<'m> {
         let write::Symbol { value, size, kind, section, flags, .. } = *self.object.symbol(target);
         let name = alias.name.clone();
         let scope = SymbolScope::Linkage;
-        let flags = super::elf::made_hidden(flags);
+        let flags = made_hidden(flags);
         self.object.add_symbol(write::Symbol { name, value, size, kind, scope, weak: false, section, flags });
     }
 
@@ -348,4 +349,11 @@ impl WritableBuffer for PieceWriter<'_> {
             None => self.pieces.push(bytes.to_vec()),
         }
     }
+}
+
+/// Returns the flags for a hidden global alias of a local symbol that has these flags.
+fn made_hidden(flags: SymbolFlags<SectionId, SymbolId>) -> SymbolFlags<SectionId, SymbolId> {
+    let SymbolFlags::Elf { st_info, st_other } = flags else { return flags };
+    let st_other = elf::SymbolOther(st_other.0 | elf::SymbolOther::from(elf::STV_HIDDEN).0);
+    SymbolFlags::Elf { st_info: elf::STB_GLOBAL | st_info.st_type(), st_other }
 }

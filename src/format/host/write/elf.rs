@@ -11,7 +11,7 @@
 //! `.init_array`.
 
 use object::{
-    BinaryFormat, FileFlags, RelocationFlags, SectionFlags, SectionKind, SymbolFlags, SymbolScope, elf,
+    BinaryFormat, FileFlags, RelocationFlags, SectionFlags, SectionKind, SymbolScope, elf,
     write::{Relocation, SectionId, SymbolId},
 };
 
@@ -131,11 +131,4 @@ fn mark_file(out: &mut ObjectBuilder<'_>) {
     out.add_section(SectionSpec::new(".note.GNU-stack", SectionKind::Other));
     let e_flags = elf::FileFlags(out.machine.elf_flags.unwrap_or(usual_flags));
     out.object.flags = FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags };
-}
-
-/// Returns the flags for a hidden global alias of a local symbol that has these flags.
-pub(super) fn made_hidden(flags: SymbolFlags<SectionId, SymbolId>) -> SymbolFlags<SectionId, SymbolId> {
-    let SymbolFlags::Elf { st_info, st_other } = flags else { return flags };
-    let st_other = elf::SymbolOther(st_other.0 | elf::SymbolOther::from(elf::STV_HIDDEN).0);
-    SymbolFlags::Elf { st_info: elf::STB_GLOBAL | st_info.st_type(), st_other }
 }
