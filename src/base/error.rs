@@ -6,7 +6,7 @@
 
 use std::{fmt, io, panic::AssertUnwindSafe, path::Path, sync::Arc};
 
-use super::{image::Origin, phrase::Phrase, text};
+use super::{origin::Origin, phrase::Phrase, text};
 
 /// The result of every fallible operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

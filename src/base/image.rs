@@ -1,19 +1,11 @@
-//! The types that describe a device image: its programming model (`OffloadKind`), its format (`ImageFormat`), and the
-//! user's file that it came from (`Origin`).
+//! The types that describe a device image: its programming model (`OffloadKind`) and its format (`ImageFormat`).
 //!
 //! An *image* is device code for one target, such as a cubin, PTX or bitcode. A *container* holds images: LLVM's
 //! offload binary, HIP's offload bundle or CUDA's fatbin.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::fmt;
 
-use super::{
-    target::{Target, Vendor},
-    text,
-};
+use super::target::{Target, Vendor};
 
 /// The programming model, which decides the container and the runtime that an image is registered with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
@@ -157,67 +149,6 @@ fn is_ptx(bytes: &[u8]) -> bool {
     let head = &bytes[..bytes.len().min(16 << 10)];
     let Some(version) = memchr::memmem::find(head, b".version") else { return false };
     !head[..version].contains(&0) && memchr::memmem::find(&head[version..], b".target").is_some()
-}
-
-/// A file as the user knows it: `main.o`, or `libfoo.a(bar.o)`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Origin {
-    path: Arc<Path>,
-    member: Option<Arc<str>>,
-}
-
-impl Origin {
-    pub(crate) fn file(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into().into(), member: None }
-    }
-
-    /// Returns the origin of the member called `name` of this archive.
-    pub(crate) fn with_member(&self, name: &[u8]) -> Self {
-        Self { path: Arc::clone(&self.path), member: Some(String::from_utf8_lossy(name).into()) }
-    }
-
-    /// Returns the origin of a member called `name` inside this file, which may itself be a member. The names of nested
-    /// members are joined with `/`.
-    pub(crate) fn with_inner_member(&self, name: &[u8]) -> Self {
-        match self.member() {
-            Some(outer) => self.with_member(&[outer.as_bytes(), b"/", name].concat()),
-            None => self.with_member(name),
-        }
-    }
-
-    /// Returns the last component of the member's name, or of the file's path if this is no member.
-    pub(crate) fn file_name(&self) -> String {
-        let path = self.member().map_or(self.path(), Path::new);
-        path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-    }
-
-    /// Returns the origin of the file or member called `name` in the same folder as this one.
-    pub(crate) fn with_file_name(&self, name: &str) -> Self {
-        match self.member() {
-            Some(member) => {
-                let folder = &member[..member.rfind('/').map_or(0, |slash| slash + 1)];
-                self.with_member(format!("{folder}{name}").as_bytes())
-            }
-            None => Self::file(self.path.with_file_name(name)),
-        }
-    }
-
-    /// The file on disk.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The member's name, if the file is an archive.
-    pub fn member(&self) -> Option<&str> {
-        self.member.as_deref()
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::printable(&self.path.to_string_lossy()))?;
-        self.member().map_or(Ok(()), |member| write!(f, "({})", text::printable(member)))
-    }
 }
 
 /// Device code for one target, out of its container and not compressed.

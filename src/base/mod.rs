@@ -7,6 +7,7 @@ mod event;
 mod image;
 pub(crate) mod llvm;
 pub(crate) mod machine;
+mod origin;
 mod phrase;
 mod prevailing;
 mod symbol;
@@ -26,5 +27,6 @@ pub(crate) use self::{
 pub use self::{
     error::{Diagnostic, Error, ErrorKind, Result},
     event::{Event, Observer},
-    image::{ImageFormat, OffloadKind, Origin},
+    image::{ImageFormat, OffloadKind},
+    origin::Origin,
 };

@@ -86,6 +86,16 @@ impl Target {
         &self.arch
     }
 
+    /// Whether code for this target is for some GPU of this vendor.
+    pub(crate) fn is_for_vendor(&self, vendor: Vendor) -> bool {
+        self.vendor() == vendor || (vendor == Vendor::Amd && self.is_amd_spirv())
+    }
+
+    /// Whether this is SPIR-V whose triple names AMD, which AMD's runtime compiles.
+    pub(crate) fn is_amd_spirv(&self) -> bool {
+        self.vendor() == Vendor::Spirv && self.triple.contains("-amd-")
+    }
+
     pub(crate) fn vendor(&self) -> Vendor {
         match self.triple.split('-').next().unwrap_or_default() {
             "amdgcn" => Vendor::Amd,

@@ -21,7 +21,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::{
-    Fit, GpuSetup, Loader, is_for_vendor, is_unknown_kind,
+    Fit, GpuSetup, Loader, is_unknown_kind,
     names::NameCache,
     rules::{self, Pick},
 };
@@ -294,7 +294,7 @@ impl<'l, 'a> Inventory<'l, 'a> {
     /// Whether a loader would look in this fat binary for the code of one of the vendor's GPUs.
     pub(crate) fn concerns(&self, fat_binary: &FatBinaryImages, vendor: Vendor) -> bool {
         let (_, labels) = &self.shapes[fat_binary.shape];
-        !fat_binary.is_stray && labels.iter().any(|(target, _)| is_for_vendor(target, vendor))
+        !fat_binary.is_stray && labels.iter().any(|(target, _)| target.is_for_vendor(vendor))
     }
 
     /// Whether the file has, or had before it was pruned, code that a loader looks at for the vendor's GPUs.

@@ -5,14 +5,11 @@
 //!
 //! A [`GpuSetup`] settles these things, so that `prune` and `verify` can ask what each possible setup would load.
 
-use super::Driver;
+use super::{Driver, requirement::CUDA_WITH_NEW_JETSON_RULES};
 use crate::base::{
     Target,
     target::{AmdId, JetsonRules, Sm, Suffix},
 };
-
-/// The first CUDA release whose driver follows [`JetsonRules::SinceCuda13_2`].
-pub(super) const CUDA_WITH_NEW_JETSON_RULES: (u32, u32) = (13, 2);
 
 /// A GPU and its driver, with nothing left open. The code of this folder calls it a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]

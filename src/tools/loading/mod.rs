@@ -26,7 +26,7 @@ pub(crate) use self::{
     machine::GpuSetup,
     names::NameCache,
     requirement::{Driver, Requirement},
-    rules::{Fit, Loader, is_for_vendor, is_unknown_kind},
+    rules::{Fit, Loader, is_unknown_kind},
     selection::{ChosenGpu, GpuSelection, Naming},
     service::ServiceToGpu,
 };

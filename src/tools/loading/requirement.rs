@@ -20,6 +20,9 @@ use crate::{
 /// A major and a minor version number.
 type ReleaseNumber = (u32, u32);
 
+/// The first CUDA release whose driver follows `JetsonRules::SinceCuda13_2`.
+pub(super) const CUDA_WITH_NEW_JETSON_RULES: ReleaseNumber = (13, 2);
+
 /// Each release of CUDA, with the branch of its Linux driver and the newest PTX version that this driver compiles.
 #[rustfmt::skip]
 const CUDA_RELEASES: &[(ReleaseNumber, u32, ReleaseNumber)] = &[
@@ -89,9 +92,7 @@ impl Requirement {
     /// Returns the release from which NVIDIA's embedded GPUs share machine code with others, or `None` for a GPU of
     /// another vendor.
     pub(crate) fn of_jetson_rules(gpu: &Target) -> Option<Self> {
-        gpu.sm().map(|_| {
-            Self::cuda(super::machine::CUDA_WITH_NEW_JETSON_RULES, "machine code that embedded GPUs share with others")
-        })
+        gpu.sm().map(|_| Self::cuda(CUDA_WITH_NEW_JETSON_RULES, "machine code that embedded GPUs share with others"))
     }
 
     /// Returns the release that is needed for the way in which the image is compressed.
@@ -109,7 +110,7 @@ impl Requirement {
 
     /// Returns the release that is needed for the image's code. `plain` is the image's uncompressed content.
     pub(crate) fn of_code(image: &StoredImage<'_>, plain: &[u8]) -> Option<Self> {
-        if image.format() == ImageFormat::Spirv && super::is_for_vendor(&image.target, Vendor::Amd) {
+        if image.format() == ImageFormat::Spirv && image.target.is_for_vendor(Vendor::Amd) {
             return Some(Self::rocm(AMD_SPIRV, "SPIR-V"));
         }
         if image.target.amd().is_some_and(|id| id.is_generic()) {

@@ -49,15 +49,6 @@ pub(super) struct Pick {
     pub(super) possible: Vec<usize>,
 }
 
-/// Whether the image is for some GPU of this vendor. AMD's runtime compiles SPIR-V whose triple names AMD.
-pub(crate) fn is_for_vendor(image: &Target, vendor: Vendor) -> bool {
-    image.vendor() == vendor || (vendor == Vendor::Amd && is_amd_spirv(image))
-}
-
-fn is_amd_spirv(image: &Target) -> bool {
-    image.vendor() == Vendor::Spirv && image.triple().contains("-amd-")
-}
-
 /// Whether this is a fatbin's entry of a kind that fatlink does not know. Even its GPU may not be what its label says.
 pub(crate) fn is_unknown_kind((target, format): &ImageLabel) -> bool {
     target.vendor() == Vendor::Nvidia && *format == ImageFormat::Unknown
@@ -66,7 +57,7 @@ pub(crate) fn is_unknown_kind((target, format): &ImageLabel) -> bool {
 /// Returns how well an image with this label suits the machine, or `None` if it cannot serve the machine.
 pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &ImageLabel) -> Option<Fit> {
     let (image, format) = label;
-    if !is_for_vendor(image, machine.gpu.vendor()) {
+    if !image.is_for_vendor(machine.gpu.vendor()) {
         return None;
     }
     if is_unknown_kind(label) {
@@ -77,12 +68,12 @@ pub(super) fn fit(machine: &GpuSetup, loader: Loader, label: &ImageLabel) -> Opt
     let is_portable = *format != ImageFormat::Cubin && !(*format == ImageFormat::Bitcode && loader == Loader::OpenMp);
     let runs_there = match image.sm().zip(machine.gpu.sm()) {
         Some((code, gpu)) if is_portable => code.compiles_under(machine.jetson_rules, gpu),
-        _ => is_amd_spirv(image) || machine.runs(image) || (image.arch().is_empty() && image.vendor() != Vendor::Cpu),
+        _ => image.is_amd_spirv() || machine.runs(image) || (image.arch().is_empty() && image.vendor() != Vendor::Cpu),
     };
     let fit = match format {
         ImageFormat::LtoIr => Fit::Perhaps,
         ImageFormat::Ptx | ImageFormat::TileIr | ImageFormat::Bitcode | ImageFormat::Spirv => Fit::Compiled,
-        _ if is_amd_spirv(image) => Fit::Compiled,
+        _ if image.is_amd_spirv() => Fit::Compiled,
         _ => Fit::Native,
     };
     runs_there.then_some(fit)

@@ -10,7 +10,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use super::{GpuSetup, Inventory, LoadedImages, rules};
+use super::{GpuSetup, Inventory, LoadedImages};
 use crate::{
     base::{
         ImageFormat, Result, Target, Vendor,
@@ -219,7 +219,7 @@ impl GpuSelection {
 
         let targets: Vec<&Target> = labels.iter().map(|(target, _)| target).collect();
         let mut gpus = self.gpus(&targets);
-        gpus.retain(|gpu| targets.iter().any(|target| rules::is_for_vendor(target, gpu.target.vendor())));
+        gpus.retain(|gpu| targets.iter().any(|target| target.is_for_vendor(gpu.target.vendor())));
         let mut with_preference = Vec::new();
         for gpu in &gpus {
             let is_preferred =

@@ -10,10 +10,7 @@
 
 use std::cmp::Reverse;
 
-use super::{
-    FatBinaryImages, Fit, Inventory, LoadedImages, Loader, Standing, inventory::KernelScope, is_for_vendor,
-    is_unknown_kind,
-};
+use super::{FatBinaryImages, Fit, Inventory, LoadedImages, Loader, Standing, inventory::KernelScope, is_unknown_kind};
 use crate::base::{Vendor, target::Suffix};
 
 /// What one library has for one GPU.
@@ -134,7 +131,7 @@ impl Inventory<'_, '_> {
                 .iter()
                 .filter(move |fat_binary| is_wanted(fat_binary) && self.concerns(fat_binary, vendor));
             let images = fat_binaries.flat_map(|fat_binary| fat_binary.images.iter().copied());
-            self.cheapest_first(images.filter(move |&image| is_for_vendor(&self.images[image].stored.target, vendor)))
+            self.cheapest_first(images.filter(move |&image| self.images[image].stored.target.is_for_vendor(vendor)))
         };
         let has_suffix =
             |image: usize| self.images[image].stored.target.sm().is_some_and(|sm| sm.suffix != Suffix::None);

@@ -13,15 +13,27 @@ use std::fmt;
 
 use foldhash::HashSet;
 
-use super::{OpenedImage, registration::Registered};
+use super::OpenedImage;
 use crate::{
     base::{Error, OffloadKind, Result, Target, target::Sm},
     format::{container::ImageLabel, host::read::SectionRole},
     tools::loading::{
         ChosenGpu, Driver, Fit, GpuSelection, GpuSetup, Inventory, LoadedImages, Loader, Naming, ServiceToGpu,
-        is_for_vendor,
     },
 };
+
+/// A kernel or variable that the host expects in the device code.
+pub(super) struct Registered {
+    pub(super) name: Box<[u8]>,
+    pub(super) kind: OffloadKind,
+    pub(super) is_kernel: bool,
+}
+
+impl Registered {
+    pub(super) fn is_in(&self, image: &OpenedImage) -> bool {
+        image.kind.is_none_or(|kind| kind == self.kind) && image.may_define(&self.name)
+    }
+}
 
 /// A GPU that the file is checked against.
 pub(super) struct CheckedGpu {
@@ -195,7 +207,7 @@ impl<'s, 'a> CheckedFile<'s, 'a> {
         serving: &[(Fit, &'s OpenedImage)],
     ) -> HashSet<&'s [u8]> {
         let is_for_this_vendor =
-            |image: &&OpenedImage| image.is_reached && is_for_vendor(&image.target, machine.gpu.vendor());
+            |image: &&OpenedImage| image.is_reached && image.target.is_for_vendor(machine.gpu.vendor());
         // A runtime whose code is all for other kinds of device does not use this GPU.
         let kinds: HashSet<_> = self.images.iter().filter(is_for_this_vendor).map(|image| image.kind).collect();
         let registered = self.kernels.iter().filter(|kernel| kinds.contains(&Some(kernel.kind)));

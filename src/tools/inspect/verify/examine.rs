@@ -15,10 +15,10 @@ use rayon::prelude::*;
 
 use super::{
     Choice, CoverageObserver, FileCoverage, Verdict, VerifyCriteria,
-    coverage::{CheckedFile, CheckedGpu, Coverage},
+    coverage::{CheckedFile, CheckedGpu, Coverage, Registered},
     offer::GpuOffer,
     opened::OpenedImage,
-    registration::{self, Registered},
+    registration,
 };
 use crate::{
     base::{Arena, Diagnostic, Phrase, Result, Target, Vendor, text},

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{OpenedImage, examine::Examination, records};
+use super::{OpenedImage, coverage::Registered, examine::Examination, records};
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, Result},
     format::{
@@ -63,19 +63,6 @@ const RUNTIMES: [Runtime; 3] = [
 
 /// The prefixes of the symbols that only a device link defines, for objects of `nvcc -rdc` and of HIP's old driver.
 const DEVICE_LINK_SYMBOLS: [&[u8]; 2] = [b"__cudaRegisterLinkedBinary_", b"__hip_fatbin"];
-
-/// A kernel or variable that the host expects in the device code.
-pub(super) struct Registered {
-    pub(super) name: Box<[u8]>,
-    pub(super) kind: OffloadKind,
-    pub(super) is_kernel: bool,
-}
-
-impl Registered {
-    pub(super) fn is_in(&self, image: &OpenedImage) -> bool {
-        image.kind.is_none_or(|kind| kind == self.kind) && image.may_define(&self.name)
-    }
-}
 
 /// Reports what is wrong with the registration, and returns what the host registers. The images that neither a runtime
 /// nor a later link would get are marked as not reached.

@@ -13,7 +13,7 @@ use super::{FileCoverage, OpenedImage, VerifyCriteria, check_opens, coverage::Ch
 use crate::{
     base::{Origin, Result, Target, target::alias::GPUS},
     format::images::ImagePlace,
-    tools::loading::{ChosenGpu, Fit, GpuSelection, LibraryCensus, Requirement, is_for_vendor},
+    tools::loading::{ChosenGpu, Fit, GpuSelection, LibraryCensus, Requirement},
 };
 
 /// How a file runs on a GPU.
@@ -149,7 +149,7 @@ impl Tally {
     /// Adds what one object, program or container has for the GPU.
     fn add(&mut self, gpu: &Target, file_coverage: &FileCoverage<'_, '_>) -> Result<()> {
         let FileCoverage { coverage, leaf, images, .. } = file_coverage;
-        self.is_relevant |= images.iter().any(|image| is_for_vendor(&image.target, gpu.vendor()));
+        self.is_relevant |= images.iter().any(|image| image.target.is_for_vendor(gpu.vendor()));
         self.has_gaps |= coverage.has_gaps;
         // A file of nothing but variables is served all the same.
         let has_no_kernels = !images.iter().any(OpenedImage::may_have_kernels);

@@ -5,16 +5,12 @@
 //! object or a linked file calls an [`Editor`], and gets a *part* for each container: its new bytes, its old offset and
 //! its alignment.
 
-use super::{PruneRequest, objects, plan::PrunePlan};
+use super::{PruneRequest, plan::PrunePlan};
 use crate::{
-    base::{Arena, Pieces, Result, Vendor},
+    base::{Arena, Result},
     format::{
         container::{self, Container, Pruning, Storage},
-        host::{
-            edit,
-            read::{self, FileKind},
-        },
-        images,
+        host::edit,
     },
 };
 
@@ -27,17 +23,6 @@ pub(super) struct Editor<'e, 'a> {
 }
 
 impl<'a> Editor<'_, 'a> {
-    /// Prunes a host object, or a file of containers that lie end to end. Returns `None` for any other kind of file.
-    pub(super) fn unlinked_file(self, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
-        if container::recognise(bytes).is_some() {
-            let parts = self.containers(bytes, 0)?;
-            return Ok(Some(parts.map_or(bytes.into(), joined_without_gaps)));
-        }
-        let is_object = matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode);
-        let is_image = images::bare_target(bytes)?.is_some_and(|target| target.vendor() != Vendor::Cpu);
-        if is_object && !is_image { objects::prune(self, bytes).map(Some) } else { Ok(None) }
-    }
-
     /// Prunes the containers that lie end to end in `bytes`, which start at `base` in their file. Returns `None` if
     /// none of them changes. A container stays even if it becomes empty, since host code points at it.
     pub(super) fn containers(self, bytes: &'a [u8], base: usize) -> Result<Option<Vec<edit::SectionPart<'a>>>> {
@@ -81,14 +66,4 @@ pub(super) fn storage_for(container: Container, asked: Option<Storage>) -> Optio
         Storage::Compressed { codec: Some(codec), .. } => codecs.contains(codec),
         _ => !codecs.is_empty(),
     })
-}
-
-/// Joins the parts, with no more room between them than their alignment needs.
-fn joined_without_gaps(parts: Vec<edit::SectionPart<'_>>) -> Pieces<'_> {
-    let mut out = Pieces::default();
-    for part in parts {
-        out.align(part.alignment);
-        out.append(part.bytes);
-    }
-    out
 }

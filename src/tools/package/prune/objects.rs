@@ -1,17 +1,17 @@
-//! Prunes the device sections of a host object.
+//! Prunes the files that are not linked: the device sections of a host object, and files of nothing but containers.
 //!
 //! ELF and COFF objects shrink. Mach-O objects and bitcode are overwritten in place, and keep their size.
 //!
-//! To *prune* is to drop the device images for unwanted GPUs. The *plan* says which stay, and the `Editor`, which calls
-//! [`prune`] for each object, applies it to a section's *containers*: fatbins, HIP bundles or offload binaries. Each
-//! new container is one *part* of its section. HIP's *old driver* is clang without `--offload-new-driver`. A *finished*
-//! image is for the runtime, and an *unlinked* one for a later device link.
+//! To *prune* is to drop the device images for unwanted GPUs. The *plan* says which stay, and the `Editor` applies it
+//! to a section's *containers*: fatbins, HIP bundles or offload binaries. Each new container is one *part* of its
+//! section. HIP's *old driver* is clang without `--offload-new-driver`. A *finished* image is for the runtime, and an
+//! *unlinked* one for a later device link.
 
 use std::collections::HashMap;
 
 use super::{editor::Editor, plan::PrunePlan};
 use crate::{
-    base::{Error, ImageFormat, Origin, Pieces, Result},
+    base::{Error, ImageFormat, Origin, Pieces, Result, Vendor},
     format::{
         container::{self, Container, bundle, offload_binary},
         host::{
@@ -26,8 +26,19 @@ use crate::{
 /// A fat LTO object keeps bitcode in this section, and that bitcode repeats its device code.
 const FAT_LTO_SECTION: &[u8] = b".llvm.lto";
 
+/// Prunes a host object, or a file of containers that lie end to end. Returns `None` for any other kind of file.
+pub(super) fn prune_unlinked_file<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Option<Pieces<'a>>> {
+    if container::recognise(bytes).is_some() {
+        let parts = editor.containers(bytes, 0)?;
+        return Ok(Some(parts.map_or(bytes.into(), joined_without_gaps)));
+    }
+    let is_object = matches!(read::identify(bytes), FileKind::Object | FileKind::Bitcode);
+    let is_image = images::bare_target(bytes)?.is_some_and(|target| target.vendor() != Vendor::Cpu);
+    if is_object && !is_image { prune(editor, bytes).map(Some) } else { Ok(None) }
+}
+
 /// Returns the object without the images that the editor's plan drops.
-pub(super) fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Pieces<'a>> {
+fn prune<'a>(editor: Editor<'_, 'a>, bytes: &'a [u8]) -> Result<Pieces<'a>> {
     let sections = read::device_sections(bytes, editor.arena)?;
     if !edit::can_edit(bytes) {
         return overwritten(editor, bytes, &sections);
@@ -136,4 +147,14 @@ fn overwrite(file: &mut [u8], section: &DeviceSection<'_>, content: &[u8]) -> Re
         }
     }
     Ok(())
+}
+
+/// Joins the parts, with no more room between them than their alignment needs.
+fn joined_without_gaps(parts: Vec<SectionPart<'_>>) -> Pieces<'_> {
+    let mut out = Pieces::default();
+    for part in parts {
+        out.align(part.alignment);
+        out.append(part.bytes);
+    }
+    out
 }

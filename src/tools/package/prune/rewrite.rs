@@ -18,7 +18,7 @@ use super::{
     NOTABLE_ZEROS, PruneRequest, PrunedFile, check,
     editor::{Editor, storage_for},
     ledger::{self, PruneLedger, Services},
-    linked,
+    linked, objects,
     original::Original,
     output::PruneOutput,
     plan::{self, PrunePlan},
@@ -267,7 +267,7 @@ impl<'r, 'a> Rewrite<'r, 'a> {
                     linked::prune(self.editor(0), self.origin, self.old, &self.leaves[0].images, &self.records[0])?;
                 RewrittenFile::Linked(Box::new(linked_file))
             }
-            _ => match self.editor(0).unlinked_file(self.old)? {
+            _ => match objects::prune_unlinked_file(self.editor(0), self.old)? {
                 Some(pieces) => RewrittenFile::Plain(pieces),
                 None => return Err(Error::unsupported("not a container, object, archive, program, library or wheel")),
             },
@@ -301,7 +301,9 @@ impl<'r, 'a> Rewrite<'r, 'a> {
             let name = if self.old.starts_with(THIN_MAGIC) { name.rsplit('/').next().unwrap_or(name) } else { name };
             let content = match leaf {
                 Some(leaf) if is_bare_image(&self.leaves[leaf]) && self.plans[leaf].drops_any() => return Ok(None),
-                Some(leaf) => self.editor(leaf).unlinked_file(bytes).map_err(|error| error.within(origin))?,
+                Some(leaf) => {
+                    objects::prune_unlinked_file(self.editor(leaf), bytes).map_err(|error| error.within(origin))?
+                }
                 None => None,
             };
             Ok(Some((name.to_owned(), content.unwrap_or_else(|| bytes.into()))))
