@@ -21,8 +21,8 @@ use crate::{
         self, LinkOutcome, LinkerArgs, NESTED, Options,
         driver::Clang,
         old_hip_driver::{self, LldInvocation},
+        options::targets::TargetRule,
         settings::{self, OptionContext, SETTINGS, SettingAction},
-        targets::choice::TargetRule,
     },
     linkers::line::Flavor,
 };

@@ -13,7 +13,7 @@ use crate::{
         target::{self, Selector, alias::Alias},
     },
     format::container::bundle,
-    link::{Options, nvcc_flags, targets::choice::TargetSpec},
+    link::{Options, nvcc_flags, options::targets::TargetSpec},
     linkers::{
         line::{self, Flavor, LinkLine, Quoting, script},
         report,

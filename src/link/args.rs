@@ -3,13 +3,13 @@
 //! Every link starts here. The *host linker* is the ordinary linker, such as `ld`, whose command line fatlink is given.
 //! A `Flavor` is the syntax of that command line: GNU's, Apple's or Microsoft's.
 
-use std::{ffi::OsString, path::Path};
+use std::ffi::OsString;
 
 use super::Options;
 use crate::{
-    base::{Result, sys::files},
+    base::Result,
     linkers::{
-        inputs::expand_response_files,
+        inputs::{can_reread, expand_response_files},
         line::{Flavor, LinkLine},
     },
 };
@@ -39,10 +39,4 @@ impl LinkerArgs {
         };
         (LinkLine::new(with_host_options(self.expanded), flavor), self.given.map(with_host_options))
     }
-}
-
-/// Whether an argument can be read a second time. The only kind that cannot is a response file that is no regular file,
-/// such as the pipe of `@<(...)`, which the first reading empties.
-pub(super) fn can_reread(arg: &OsString) -> bool {
-    arg.as_encoded_bytes().strip_prefix(b"@").is_none_or(|name| Path::new(&files::os_string(name)).is_file())
 }

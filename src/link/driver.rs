@@ -15,7 +15,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::args;
 use crate::{
     base::{
         Arena,
@@ -130,7 +129,7 @@ pub(super) fn has_our_lld(folder: &Path) -> bool {
 /// Replaces each `@FILE` among the arguments by the file's content. A response file that was a pipe is left out,
 /// because the driver has already emptied it.
 pub(super) fn with_response_files(mut args: Vec<OsString>) -> Vec<OsString> {
-    args.retain(args::can_reread);
+    args.retain(inputs::can_reread);
     expand_response_files(&args, Flavor::Gnu).unwrap_or(args)
 }
 

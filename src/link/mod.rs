@@ -21,20 +21,22 @@ mod device;
 mod device_pipeline;
 pub(crate) mod driver;
 mod findings;
+mod finished;
 mod host;
 mod images_only;
+mod inputs;
 mod log;
 pub(crate) mod members;
 mod nvcc;
 #[cfg(feature = "cli")]
 pub(crate) mod old_hip_driver;
-mod options;
+pub(crate) mod options;
 mod plan;
 mod register;
 mod remote_cache;
 mod reproduce;
 mod stages;
-pub(crate) mod targets;
+mod targets;
 mod trace;
 pub(crate) mod units;
 
@@ -49,7 +51,7 @@ pub(crate) use self::{
     args::LinkerArgs,
     options::{IfPrelinked, WrapperOptions, settings},
 };
-use self::{context::LinkContext, findings::Findings, host::HostInputs, log::Log};
+use self::{context::LinkContext, findings::Findings, inputs::HostInputs, log::Log};
 use crate::{
     base::{
         Observer, Result,

@@ -14,14 +14,15 @@
 use std::cell::OnceCell;
 
 use super::{
-    LinkContext, LinkOutcome, LinkerArgs, Log, Options, Report,
+    HostInputs, LinkContext, LinkOutcome, LinkerArgs, Log, Options, Report,
     device_pipeline::{CommandSource, DevicePipeline},
     driver::Clang,
-    host::{Forecast, ForecastVerdict, HostInputs, HostLinker, PreparedHostLink, Runtimes, Substitutes},
+    finished,
+    host::{Forecast, ForecastVerdict, HostLinker, PreparedHostLink, Runtimes, Substitutes},
     images_only,
     log::HeldMessages,
     nvcc, register,
-    units::{ProgramUnits, finished, foreign, regions},
+    units::{ProgramUnits, foreign, regions},
 };
 use crate::{
     base::{Arena, Error, ErrorKind, Event, Observer, Result},

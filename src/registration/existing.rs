@@ -7,7 +7,7 @@
 //! array's name.
 //!
 //! An *offload entry* is clang's record of one kernel or device variable. Device code is *finished* if it needs no
-//! link. `fatlink wrap` registers the user's ready-made device code. `link/units/finished.rs` asks these functions
+//! link. `fatlink wrap` registers the user's ready-made device code. `link/finished/mod.rs` asks these functions
 //! about the link's objects, so that no code is registered twice.
 
 use super::{PROGRAM_TABLE, WRAP_MARK, runtime_functions};

@@ -14,7 +14,7 @@ use bstr::ByteSlice;
 use foldhash::HashSet;
 
 use super::{
-    Findings, overrides,
+    Findings,
     reach::{LINK_POINTER_SUFFIX, Reachability, is_user_variable},
 };
 use crate::{
@@ -27,7 +27,10 @@ use crate::{
     link::{
         members::DeviceMember,
         plan::DeviceLinkPlan,
-        units::unit::{Unit, UnitId, UnitSource},
+        units::{
+            overrides,
+            unit::{Unit, UnitId, UnitSource},
+        },
     },
 };
 

@@ -16,7 +16,6 @@ pub(super) mod loadable;
 pub(crate) mod members;
 pub(super) mod old_driver;
 pub(crate) mod output;
-pub(super) mod overrides;
 mod reach;
 pub(super) mod registers;
 pub(crate) mod shared_memory;

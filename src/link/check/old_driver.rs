@@ -7,7 +7,7 @@
 //! A *unit* is an object with its device code. An *unextracted* unit is an archive member that the host does not load.
 //!
 //! An *image* is the linked device code for one GPU, and a *bundle* is HIP's container of images. A unit `is_bundled`
-//! if the old driver compiled it. `units/finished.rs` calls [`members`], and reports the errors that it returns.
+//! if the old driver compiled it. `finished/mod.rs` calls [`members`], and reports the errors that it returns.
 
 use std::{cell::LazyCell, path::PathBuf};
 

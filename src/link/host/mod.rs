@@ -21,13 +21,9 @@ pub(super) use self::{
     runtime::Runtimes,
     substitutes::Substitutes,
 };
-use super::{
-    LinkContext, nvcc, reproduce,
-    units::{ProgramUnits, prelinked::may_follow_old_hip_driver},
-};
+use super::{HostInputs, LinkContext, finished::prelinked::may_follow_old_hip_driver, nvcc, reproduce};
 use crate::{
     base::{Error, ErrorKind, Origin, Result},
-    format::host::{archive::File, edit},
     linkers::inputs::{self, HostSelection, Inputs},
 };
 
@@ -37,31 +33,6 @@ pub(super) enum Forecast<'a> {
     NoDeviceCode(Box<Inputs<'a>>),
     /// The objects that the linker will load have been selected.
     Selected(Box<HostInputs<'a>>),
-}
-
-/// The inputs of the host link, as the device links see them.
-pub(super) struct HostInputs<'a> {
-    /// The objects and archive members that the host linker loads, and the members that it leaves.
-    pub(super) selection: HostSelection<'a>,
-    /// nvcc's objects that belong to the program although the host linker alone would not load them.
-    pub(super) nvcc: nvcc::Modules<'a>,
-}
-
-impl<'a> HostInputs<'a> {
-    /// The shared libraries on the command line, except those whose device code goes into the program's own images.
-    fn shared_libraries(&self) -> Vec<File<'a>> {
-        let mut libraries = self.selection.inputs.shared_files();
-        libraries.retain(|(origin, _)| !self.nvcc.has_taken_over(origin.path()));
-        libraries
-    }
-
-    /// Returns the files that may have had a device link of their own: shared libraries, and the outputs of `-r` links.
-    pub(super) fn separately_linked(&self, program: &ProgramUnits<'a>) -> Vec<File<'a>> {
-        let shared = self.shared_libraries().into_iter();
-        let finished = program.finished.iter().map(|&index| &self.selection.loaded[index]);
-        let sealed = finished.filter(|object| edit::is_sealed(object.bytes));
-        shared.chain(sealed.map(|object| (object.origin.clone(), object.bytes))).collect()
-    }
 }
 
 impl<'a> Forecast<'a> {

@@ -21,9 +21,13 @@ use super::{
 };
 use crate::{
     backend::toolchain::Hints,
-    base::{Error, Image, ImageFormat, Result},
-    format::{compress::Codec, payload},
-    link::{Options, units::unit::Unit},
+    base::{Error, Result},
+    format::compress::Codec,
+    link::{
+        Options,
+        options::nvcc::{NvccCompression, NvccFlags},
+        units::unit::Unit,
+    },
 };
 
 /// The switches that nvcc hands to nvlink, each with nvlink's spelling.
@@ -61,44 +65,6 @@ const REFUSED: [&str; 7] = [
 /// The options with which nvlink keeps all of CUDA's device runtime. They are refused, since fatlink gives nvlink only
 /// the members that are called.
 const KEEP_DEVICE_RUNTIME: [&str; 2] = ["-keep-system-libraries", "--keep-system-libraries"];
-
-/// What nvcc's options add to the device links for NVIDIA's GPUs.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct NvccFlags {
-    /// The arguments that the user gives with `--nvcc-flags`, before they are translated.
-    pub(in crate::link) given: Vec<OsString>,
-    /// The options that every run of nvlink gets.
-    pub(in crate::link) for_nvlink: Vec<OsString>,
-    /// How the fatbin is compressed.
-    compression: NvccCompression,
-}
-
-/// How `fatbinary` would compress the cubins of a link.
-#[derive(Clone, Copy, Debug, Default)]
-enum NvccCompression {
-    #[default]
-    None,
-    With(Codec),
-    /// The codec is the toolkit's default, which depends on its version.
-    ToolkitDefault,
-}
-
-impl NvccFlags {
-    /// The codec with which `fatbinary` would compress these images, or `None` if it would not compress them.
-    pub(in crate::link) fn codec(&self, images: &[Image<'_>]) -> Option<Codec> {
-        const FIRST_CUDA_WITH_ZSTD_BY_DEFAULT: u32 = 13;
-        let prefers_zstd = |image: &Image<'_>| {
-            image.format() == ImageFormat::Cubin
-                && payload::version(image.bytes).is_some_and(|(major, _)| major >= FIRST_CUDA_WITH_ZSTD_BY_DEFAULT)
-        };
-        match self.compression {
-            NvccCompression::None => None,
-            NvccCompression::With(codec) => Some(codec),
-            NvccCompression::ToolkitDefault if images.iter().any(prefers_zstd) => Some(Codec::Zstd),
-            NvccCompression::ToolkitDefault => Some(Codec::Lz4),
-        }
-    }
-}
 
 /// The options for a link of these units, with those of the nvcc that started the link applied. nvcc's options do not
 /// apply if none of the units comes from nvcc.

@@ -15,7 +15,7 @@
 //! |---|---|---|
 //! | Host selection | [`Modules`]: the modules in archives and in shared libraries | `archives.rs`, `shared.rs` |
 //! | Units | | `unit.rs` |
-//! | Targets, commands | [`NvccLine`] and [`NvccFlags`]: nvcc's options, and what they mean | `command_line.rs`, `flags.rs`, `inputs.rs` |
+//! | Targets, commands | [`NvccLine`] and `NvccFlags`: nvcc's options, and what they mean | `command_line.rs`, `flags.rs`, `inputs.rs` |
 //! | Recipes | [`Nvlink`]: how one device link differs from a link of images | `nvlink.rs` |
 //! | Check, register | [`LinkedModules`]: the modules that the images hold | `linked.rs` |
 //! | Host link | | `host_lto.rs` |
@@ -33,15 +33,15 @@ mod nvlink;
 mod shared;
 mod unit;
 
+pub(crate) use self::dlink::dlink;
 use self::shared::SharedModules;
 pub(super) use self::{
     command_line::NvccLine,
     host_lto::host_lto_fault,
     linked::{LinkedModules, dropped_kernel},
     nvlink::Nvlink,
-    unit::{ConstVariables, constructor, first_linked_by},
+    unit::{ConstVariables, first_linked_by},
 };
-pub(crate) use self::{dlink::dlink, flags::NvccFlags};
 use crate::{
     base::{Arena, Symbol},
     format::host::nvcc::{DESCRIPTOR, REGISTER_MODULE},

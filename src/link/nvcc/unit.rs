@@ -22,21 +22,8 @@ use crate::{
         },
         payload::names,
     },
-    link::units::unit::{Constructor, DeviceCode, Unit, is_identifying, is_named},
+    link::units::unit::{DeviceCode, Unit, is_identifying, is_named},
 };
-
-/// The constructor of the object that has these symbols, if the object comes from nvcc. Every such object has one, even
-/// if it has no kernel.
-pub(in crate::link) fn constructor<'a>(host_symbols: &[Symbol<'a>]) -> Option<Constructor<'a>> {
-    let undefined = || host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name);
-    let calls = |function: &[u8]| undefined().any(|name| is_named(name, function));
-    let awaited: Vec<&[u8]> = undefined().filter(|name| is_named(name, REGISTER_MODULE)).collect();
-    (!awaited.is_empty()).then(|| Constructor {
-        awaited,
-        registers_kernels: calls(b"__cudaRegisterFunction"),
-        registers_variables: calls(b"__cudaRegisterVar") || calls(b"__cudaRegisterManagedVar"),
-    })
-}
 
 /// The first of `units` whose module has been linked by the output of `nvcc -dlink` that has these `symbols`. CUDA's
 /// device runtime does not count, since it is not the user's.

@@ -9,11 +9,9 @@ use std::{ffi::OsString, fs, io::Read, path::Path};
 use super::{
     Options,
     settings::{self, OptionContext},
+    targets::{TargetRule, TargetSpec},
 };
-use crate::{
-    base::{Error, Result},
-    link::targets::choice::{TargetRule, TargetSpec},
-};
+use crate::base::{Error, Result};
 
 /// The largest option file that is read, which is 1 MiB.
 const MAX_FILE_SIZE: u64 = 1 << 20;

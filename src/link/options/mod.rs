@@ -8,7 +8,9 @@
 //! *job* is a run of device tools whose result is cached. A linker's *line* is its command line.
 
 pub(super) mod file;
+pub(super) mod nvcc;
 pub(crate) mod settings;
+pub(crate) mod targets;
 
 use std::{
     borrow::Cow,
@@ -17,7 +19,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{driver::Clang, nvcc::NvccFlags, targets::choice::TargetChoice};
+use self::{nvcc::NvccFlags, targets::TargetChoice};
+use super::driver::Clang;
 use crate::{
     backend::{driver::DriverOptions, toolchain::Hints},
     base::{Observer, OffloadKind, Result, sys::process::Scratch},

@@ -16,11 +16,8 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{IfPrelinked, Options, file};
-use crate::{
-    base::{Error, Result, Target, sys::files, target::alias::Alias},
-    link::targets::choice::TargetRule,
-};
+use super::{IfPrelinked, Options, file, targets::TargetRule};
+use crate::base::{Error, Result, Target, sys::files, target::alias::Alias};
 
 /// One option of a link.
 pub(crate) struct Setting {

@@ -15,9 +15,9 @@ use foldhash::HashSet;
 use crate::{
     base::{Diagnostic, OffloadKind, Symbol, Target, text},
     format::payload::names,
-    link::{
-        check::overrides::{self, LostOverride},
-        units::unit::{Unit, UnitSource},
+    link::units::{
+        overrides::{self, LostOverride},
+        unit::{Unit, UnitSource},
     },
 };
 

@@ -7,16 +7,16 @@
 //! A *device link* links the device code for one GPU into an *image*. A unit *serves* a target if it has code that can
 //! be linked for it, and a variant's `kind` is its language. `device_pipeline.rs` calls [`choose`].
 
-pub(crate) mod choice;
+mod choice;
 mod defaults;
 mod gaps;
 mod named_gpus;
 
 use std::{borrow::Cow, collections::BTreeSet};
 
+use self::defaults::Defaults;
 pub(super) use self::named_gpus::named_gpus;
-use self::{choice::TargetChoice, defaults::Defaults};
-use super::{Findings, Options, units::unit::Unit};
+use super::{Findings, Options, options::targets::TargetChoice, units::unit::Unit};
 use crate::{
     backend::{self, BackendSetup, Variant},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Target, Vendor, text},

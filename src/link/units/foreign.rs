@@ -19,7 +19,7 @@ use super::{ProgramUnits, unit::DeviceCode};
 use crate::{
     backend::toolchain::{self, Hints, Llvm},
     base::{Diagnostic, Error, ErrorKind, OffloadKind, Result, Vendor},
-    link::{Findings, Log, Options, WrapperOptions, targets::choice::TargetRule},
+    link::{Findings, Log, Options, WrapperOptions, options::targets::TargetRule},
     linkers::line::LinkLine,
 };
 
@@ -44,8 +44,7 @@ pub(in crate::link) fn wrapper_for_code(
     // names SPIR-V is refused later, when the targets are chosen.
     let names_spirv =
         |rule: &TargetRule| matches!(rule, TargetRule::Remove(pattern) if pattern.to_lowercase().contains("spir"));
-    let rules = &options.choice.rules;
-    let spirv_wanted = !matches!(rules.first(), Some(TargetRule::Add(_))) && !rules.iter().any(names_spirv);
+    let spirv_wanted = !options.choice.starts_empty() && !options.choice.rules.iter().any(names_spirv);
     let unlinkable_name = |code: &DeviceCode<'_>| match (code.kind, code.image.target.vendor()) {
         (Some(OffloadKind::Sycl), _) => Some("SYCL"),
         (_, Vendor::Spirv) if spirv_wanted => Some("SPIR-V"),

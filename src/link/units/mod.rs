@@ -8,9 +8,8 @@
 //! expected to load. An *entry* is clang's record of one kernel or device variable, a `kind` is a language (OpenMP,
 //! CUDA or HIP), and a `Machine` is the host's CPU, triple and object format.
 
-pub(super) mod finished;
 pub(super) mod foreign;
-pub(super) mod prelinked;
+pub(super) mod overrides;
 pub(crate) mod read;
 pub(super) mod regions;
 mod substitution;

@@ -25,7 +25,6 @@ use crate::{
         images::{self, FoundImage},
         payload,
     },
-    link::nvcc,
     linkers::inputs,
 };
 
@@ -88,8 +87,7 @@ pub(in crate::link) fn one<'a>(
             return Ok(None);
         }
         unit.host_symbols = read::symbols(host)?;
-        unit.constructor =
-            nvcc::constructor(&unit.host_symbols).or_else(|| Constructor::of_old_hip_driver(&unit.host_symbols));
+        unit.constructor = Constructor::of(&unit.host_symbols);
     } else {
         unit.code =
             container::parse(bytes, arena)?.iter().map(|stored| device_code(stored, arena)).collect::<Result<_>>()?;

@@ -78,7 +78,7 @@ pub(in crate::link) fn separate<'a>(units: &mut [Unit<'a>], rename_all: bool, ar
 
 /// Reports an error for each private region that shares its name with an earlier unit's. This is for code that another
 /// tool has linked, where it is too late to rename anything.
-pub(super) fn refuse_name_clashes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
+pub(in crate::link) fn refuse_name_clashes(units: &[Unit<'_>], cure: &str, findings: &mut Findings) {
     for RegionRenaming { index, clash, .. } in renamings(units, false, findings) {
         if let Some((owner, name)) = clash {
             findings.errors.push(same_name_error(&units[owner], &units[index], name).help(cure));

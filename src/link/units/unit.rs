@@ -15,7 +15,7 @@ use crate::{
     base::{Image, ImageFormat, OffloadKind, Origin, Result, Symbol, Target, target::Sm},
     format::{
         host::{
-            nvcc::DESCRIPTOR,
+            nvcc::{DESCRIPTOR, REGISTER_MODULE},
             read::{self, OffloadEntry},
         },
         payload,
@@ -75,15 +75,26 @@ pub(crate) struct Constructor<'a> {
 }
 
 impl<'a> Constructor<'a> {
-    /// The constructor of the object that has these symbols, if the object comes from HIP's old driver.
-    pub(super) fn of_old_hip_driver(host_symbols: &[Symbol<'a>]) -> Option<Self> {
+    /// The constructor of the object that has these symbols, if the object comes from nvcc or from HIP's old driver. An
+    /// object from nvcc has one even if it has no kernel.
+    pub(super) fn of(host_symbols: &[Symbol<'a>]) -> Option<Self> {
+        let of_nvcc = Self::find(host_symbols, "cuda", |name| is_named(name, REGISTER_MODULE));
+        of_nvcc.or_else(|| Self::find(host_symbols, "hip", is_old_driver_symbol))
+    }
+
+    /// The constructor that refers to a symbol which `is_awaited`. It calls functions of the `runtime`, which
+    /// is `cuda` or `hip`, such as `__cudaRegisterFunction` and `__hipRegisterManagedVar`.
+    fn find(host_symbols: &[Symbol<'a>], runtime: &str, is_awaited: impl Fn(&[u8]) -> bool) -> Option<Self> {
         let undefined = || host_symbols.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| symbol.name);
-        let calls = |function: &[u8]| undefined().any(|name| is_named(name, function));
-        let awaited: Vec<&[u8]> = undefined().filter(|name| is_old_driver_symbol(name)).collect();
+        let registers = |what: &str| {
+            let function = format!("__{runtime}Register{what}");
+            undefined().any(|name| is_named(name, function.as_bytes()))
+        };
+        let awaited: Vec<&[u8]> = undefined().filter(|name| is_awaited(name)).collect();
         (!awaited.is_empty()).then(|| Self {
             awaited,
-            registers_kernels: calls(b"__hipRegisterFunction"),
-            registers_variables: calls(b"__hipRegisterVar") || calls(b"__hipRegisterManagedVar"),
+            registers_kernels: registers("Function"),
+            registers_variables: registers("Var") || registers("ManagedVar"),
         })
     }
 }

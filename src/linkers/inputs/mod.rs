@@ -27,7 +27,7 @@ use foldhash::{HashMap, HashSet};
 pub(crate) use self::{
     correcting::{Correction, ReportContext},
     replacing::Replacement,
-    response::expand_response_files,
+    response::{can_reread, expand_response_files},
     search::find_library,
     selection::{HostSelection, LoadedObject},
 };

@@ -72,3 +72,9 @@ impl ResponseFileExpander {
         Ok(())
     }
 }
+
+/// Whether an argument can be read a second time. The only kind that cannot is a response file that is no regular file,
+/// such as the pipe of `@<(...)`, which the first reading empties.
+pub(crate) fn can_reread(arg: &OsString) -> bool {
+    arg.as_encoded_bytes().strip_prefix(b"@").is_none_or(|name| Path::new(&os_string(name)).is_file())
+}

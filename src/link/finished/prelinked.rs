@@ -2,7 +2,7 @@
 //! fatlink's cache and checks have no part in such a link. `--if-prelinked` chooses between a note, an error and
 //! silence.
 //!
-//! A *device link* links the GPU code of several objects. `finished.rs` collects the tools whose outputs it finds in a
+//! A *device link* links the GPU code of several objects. `mod.rs` collects the tools whose outputs it finds in a
 //! [`Prelinked`], and calls [`Prelinked::report`]. `DIR` in the advice is the folder from `fatlink setup`, which has
 //! fatlink under the names of the tools that it replaces.
 

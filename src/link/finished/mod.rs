@@ -9,12 +9,9 @@
 //! which are device code for one GPU each. A `kind` is a language. An object from nvcc or the old driver has a
 //! *constructor* in place of entries, whose undefined (`awaited`) symbols a device link defines.
 
-use super::{
-    ProgramUnits,
-    prelinked::{self, PrelinkTool, Prelinked},
-    regions,
-    unit::{DeviceCode, Unit, is_named},
-};
+pub(super) mod prelinked;
+
+use self::prelinked::{PrelinkTool, Prelinked};
 use crate::{
     base::{Arena, Diagnostic, OffloadKind, Origin, Result, Symbol, Vendor},
     format::{
@@ -23,8 +20,12 @@ use crate::{
     },
     link::{
         Findings, Log, Options,
-        check::{self, entries::ImageSymbols, overrides},
+        check::{self, entries::ImageSymbols},
         nvcc,
+        units::{
+            ProgramUnits, overrides, regions,
+            unit::{DeviceCode, Unit, is_named},
+        },
     },
     linkers::{
         inputs::{HostSelection, LoadedObject},
