@@ -114,7 +114,10 @@ pub(super) fn collect_output(chunks: &mpsc::Receiver<Vec<u8>>) -> Vec<u8> {
 }
 
 /// Reads a pipe on a new thread, and sends on its chunks up to a total of `limit` bytes. The rest is read and dropped.
-pub(super) fn read_in_background(mut pipe: io::PipeReader, limit: usize) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+pub(super) fn read_in_background(
+    mut pipe: impl Read + Send + 'static,
+    limit: usize,
+) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel();
     thread::Builder::new().spawn(move || {
         let mut buffer = [0; 16 << 10];

@@ -9,7 +9,7 @@ use std::{
     fs,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
     time::{Duration, SystemTime},
 };
 
@@ -64,30 +64,26 @@ pub(crate) fn run_host_linker(mut command: Command, output: &Path, capture: Capt
 
     let reads_output = capture != Capture::Nothing;
     let reads_errors = capture == Capture::All || (reads_output && !io::stderr().is_terminal());
-    let pipe = || -> io::Result<_> {
-        let (reader, writer) = io::pipe()?;
-        Ok((child::read_in_background(reader, usize::MAX)?, writer))
-    };
-    let start = || {
-        let mut output = None;
-        let mut errors = None;
-        if reads_output {
-            let (chunks, writer) = pipe()?;
-            command.stdout(writer);
-            output = Some(chunks);
-        }
-        if reads_errors {
-            let (chunks, writer) = pipe()?;
-            command.stderr(writer);
-            errors = Some(chunks);
-        }
-        let ending = child::start(command).and_then(child::finish)?;
-        let [output, errors] =
-            [output, errors].map(|chunks| chunks.as_ref().map(child::collect_output).unwrap_or_default());
-        Ok((ending, CapturedStreams { output, errors }))
-    };
-    (run.ending, run.printed) = start().map_err(|cause| cannot_run(&run.program, &cause))?;
+    if reads_output {
+        command.stdout(Stdio::piped());
+    }
+    if reads_errors {
+        command.stderr(Stdio::piped());
+    }
+    (run.ending, run.printed) = run_to_end(command).map_err(|cause| cannot_run(&run.program, &cause))?;
     Ok(run)
+}
+
+/// Runs the command, and reads those of its streams that are pipes.
+fn run_to_end(command: Command) -> io::Result<(Ending, CapturedStreams)> {
+    let mut linker = child::start(command)?;
+    // The readers' threads are made while the linker starts up, so that they add nothing to the link's time.
+    let output = linker.stdout.take().map(|pipe| child::read_in_background(pipe, usize::MAX));
+    let errors = linker.stderr.take().map(|pipe| child::read_in_background(pipe, usize::MAX));
+    let ending = child::finish(linker)?;
+    let output = output.transpose()?.as_ref().map(child::collect_output).unwrap_or_default();
+    let errors = errors.transpose()?.as_ref().map(child::collect_output).unwrap_or_default();
+    Ok((ending, CapturedStreams { output, errors }))
 }
 
 impl LinkerRun {
