@@ -153,6 +153,8 @@ fn check_loadable(image: &StoredImage<'_>, kind: OffloadKind, earlier: &[(Origin
     let is_for_other_runtime = match kind {
         OffloadKind::Cuda => matches!(format, Hsaco | Spirv | Elf | Bitcode) || image.target.sm().is_none(),
         OffloadKind::Hip => matches!(format, Cubin | Ptx | LtoIr | Elf | Bitcode),
+        // Images of an unknown format may each be for another device, whatever target they were given.
+        OffloadKind::OpenMp if format != ImageFormat::Unknown => false,
         _ => return Ok(()),
     };
     if is_for_other_runtime {

@@ -84,6 +84,8 @@ fn an_openmp_image_runs_on_the_cpu_device() {
     assert_eq!(printed, "7");
     let warning = project.ok("$FATLINK wrap --kind openmp device.o -o image.o").stderr;
     assert_mentions(&warning, &["warning: device.o:", "not linked"]);
+    let message = project.fails("cp device.so again.so; $FATLINK wrap --kind openmp device.so again.so -o twice.o");
+    assert_mentions(&message, &["again.so", "a second", "device.so", "only one"]);
 }
 
 #[test]
