@@ -13,6 +13,8 @@ use crate::format::bitcode::{Global, Graph, Kind};
 pub(super) const OPENMP_START: &[u8] = b"__kmpc_target_init";
 /// The module flag of code for an OpenMP device.
 pub(super) const OPENMP_DEVICE_FLAG: &[u8] = b"openmp-device";
+/// The module flag of code that is compiled with `-fsemantic-interposition`.
+pub(super) const SEMANTIC_INTERPOSITION_FLAG: &[u8] = b"SemanticInterposition";
 /// A kept array in which clang lists the other files' kernels and variables that the host uses. It makes a linker load
 /// them from a library, and nothing reads it.
 pub(super) const USED_BY_HOST: &[u8] = b"__clang_gpu_used_external";
@@ -89,6 +91,11 @@ pub(super) fn is_debug_flag(key: &[u8]) -> bool {
 
 pub(super) fn is_constructor_list(global: &Global<'_>) -> bool {
     matches!(global.name, b"llvm.global_ctors" | b"llvm.global_dtors")
+}
+
+/// Whether the global is one of the intrinsics that copy memory.
+pub(super) fn is_memory_copy(global: &Global<'_>) -> bool {
+    starts_with_any(global.name, &["llvm.memcpy", "llvm.memmove"])
 }
 
 /// Whether the global is an OpenMP kernel. Its name must tell, because on the CPU device, and in older bitcode for

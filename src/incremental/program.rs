@@ -171,9 +171,13 @@ impl<'u, 'a> Program<'u, 'a> {
         program.find_users();
         let calls_indirectly = program.live().any(|id| program.makes_indirect_call(id));
         program.calls_indirectly = calls_indirectly;
-        let mut flags = program.units.iter().flat_map(|unit| &unit.flags);
-        program.is_openmp = flags.any(|flag| flag.key == conventions::OPENMP_DEVICE_FLAG);
+        program.is_openmp = program.has_flag(conventions::OPENMP_DEVICE_FLAG);
         Ok(program)
+    }
+
+    /// Whether some unit has a module flag with this key.
+    pub(super) fn has_flag(&self, key: &[u8]) -> bool {
+        self.units.iter().flat_map(|unit| &unit.flags).any(|flag| flag.key == key)
     }
 
     /// Refuses module flags that conflict. LLVM would miss a conflict between units that share no job.
@@ -277,7 +281,7 @@ impl<'u, 'a> Program<'u, 'a> {
         (0..self.units[unit].graph.nodes.len()).map(move |index| Id { unit, index })
     }
 
-    fn all_ids(&self) -> impl Iterator<Item = Id> + use<> {
+    pub(super) fn all_ids(&self) -> impl Iterator<Item = Id> + use<> {
         Vec::from_iter((0..self.units.len()).map(|unit| self.ids(unit))).into_iter().flatten()
     }
 

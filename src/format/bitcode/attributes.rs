@@ -8,6 +8,8 @@
 //! between its globals. The methods here look its functions' attributes up, and build the fields of new attributes for
 //! the bitcode writer.
 
+use std::collections::BTreeSet;
+
 use super::{
     Graph, PARAMATTR_GROUP_BLOCK_ID, entry,
     layout::{Decoder, Operand},
@@ -37,6 +39,9 @@ const TYPE_ATTRIBUTE_WITHOUT_TYPE: u64 = 5;
 const TYPE_ATTRIBUTE: u64 = 6;
 const CONSTANT_RANGE_ATTRIBUTE: u64 = 7;
 const CONSTANT_RANGE_LIST_ATTRIBUTE: u64 = 8;
+
+/// The key of `byval`, which makes a call copy the memory that its argument points at.
+const ATTR_KIND_BY_VAL: u64 = 3;
 
 /// The keys of the parameter attributes that state no range, and do not imply that a pointer is not null.
 const UNBOUNDING_ATTRIBUTES: [u64; 13] = [
@@ -157,14 +162,33 @@ impl Graph<'_> {
     }
 
     fn attributes_at(&self, function: usize, index: u64) -> Result<Vec<&[u64]>> {
+        let attributes = self.all_attributes(function)?.into_iter();
+        Ok(attributes.filter(|&(subject, _)| subject == index).map(|(_, attribute)| attribute).collect())
+    }
+
+    /// The fields of each attribute in the function's list, with the index that says what the attribute is about.
+    fn all_attributes(&self, function: usize) -> Result<Vec<(u64, &[u64])>> {
         let mut attributes = Vec::new();
         for &id in self.attribute_groups_of(function)? {
             let group = self.attribute_group(id)?;
-            if group.get(1) == Some(&index) {
-                attributes.extend(decode_group(group, &mut Vec::new())?);
-            }
+            let Some(&index) = group.get(1) else { continue };
+            attributes.extend(decode_group(group, &mut Vec::new())?.into_iter().map(|attribute| (index, attribute)));
         }
         Ok(attributes)
+    }
+
+    /// The attributes of a function, its result and its parameters that hold no string or type, and so can be compared
+    /// with another module's. Each comes with the index that says what it is about.
+    pub(crate) fn plain_attributes(&self, function: usize) -> Result<BTreeSet<(u64, &[u64])>> {
+        let mut attributes = self.all_attributes(function)?;
+        attributes.retain(|(_, attribute)| matches!(attribute, [ENUM_ATTRIBUTE | INT_ATTRIBUTE, ..]));
+        Ok(attributes.into_iter().collect())
+    }
+
+    /// Whether some parameter of the function is `byval`.
+    pub(crate) fn takes_copy_of_memory(&self, function: usize) -> Result<bool> {
+        let attributes = self.all_attributes(function)?;
+        Ok(attributes.iter().any(|(_, attribute)| matches!(attribute, [TYPE_ATTRIBUTE, ATTR_KIND_BY_VAL, ..])))
     }
 
     pub(crate) fn has_attribute(&self, function: usize, wanted: FunctionAttribute) -> Result<bool> {

@@ -20,16 +20,14 @@ use crate::base::Result;
 
 /// Reads the body in `block` into the function's node of the graph.
 ///
-/// The last `argument_count` entries of `constants` must stand for the function's arguments. The body's own constants
-/// are added after them.
+/// The last entries of `constants` must stand for the function's arguments. The body's own constants are added after
+/// them.
 pub(super) fn read<'a>(
     block: &Block<'a>,
     module: &Module<'a>,
     types: &Types,
     constants: &mut Constants<'a>,
-    argument_count: usize,
 ) -> Result<Node> {
-    let arguments = constants.end() - argument_count as u64..constants.end();
     let mut reader = block.reader(&module.block_info);
     let mut record = Record::default();
     let mut operands = Vec::new();
@@ -62,11 +60,10 @@ pub(super) fn read<'a>(
             node.references.push(Reference { global: callee, is_call: false });
         }
         if !module.globals[callee].is_intrinsic() {
-            let is_constant = |value: u64| value < constants.end() && !arguments.contains(&value);
             node.calls.push(DirectCall {
                 callee,
                 is_tail: instructions::is_tail_call(&record),
-                has_constant_argument: call.arguments.iter().filter_map(Operand::value).any(is_constant),
+                has_arguments: !call.arguments.is_empty(),
             });
         }
     }

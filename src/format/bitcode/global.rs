@@ -202,6 +202,9 @@ pub(crate) struct Global<'a> {
     pub(crate) in_comdat: bool,
     /// Whether it is a variable that neither the device nor the host writes.
     pub(crate) is_constant: bool,
+    /// Whether it is a variable that is marked `constant`. The host may write it all the same, if it is marked
+    /// `externally_initialized` too.
+    is_marked_constant: bool,
     /// Whether this module does nothing that depends on its address (`local_unnamed_addr` or `unnamed_addr`).
     pub(crate) address_is_unnamed: bool,
     /// Whether no module at all may depend on its address (`unnamed_addr`).
@@ -232,6 +235,7 @@ impl<'a> Global<'a> {
         let content = record.field(CONTENT);
         let is_variable = kind == Kind::Variable;
         let is_function = kind == Kind::Function;
+        let is_marked_constant = is_variable && properties & IS_CONST != 0;
         let (is_declaration, initializer) = match kind {
             Kind::Variable => (content == 0, content.checked_sub(1)),
             Kind::Function => (content != 0, None),
@@ -248,7 +252,8 @@ impl<'a> Global<'a> {
             },
             is_declaration,
             in_comdat: record.field(common_fields.comdat) != 0,
-            is_constant: is_variable && properties & IS_CONST != 0 && record.field(EXTERNALLY_INITIALIZED) == 0,
+            is_constant: is_marked_constant && record.field(EXTERNALLY_INITIALIZED) == 0,
+            is_marked_constant,
             address_is_unnamed: record.field(common_fields.unnamed_addr) != 0,
             address_is_meaningless: record.field(common_fields.unnamed_addr) == UNNAMED_ADDR,
             address_space: match kind {
@@ -278,8 +283,8 @@ impl<'a> Global<'a> {
 
     /// Whether a linker need not export this definition, because every module that uses it has an equivalent one.
     pub(crate) fn may_be_left_unexported(&self) -> bool {
-        let is_never_written = self.kind != Kind::Variable || self.is_constant;
-        let is_interchangeable = self.address_is_meaningless || (self.address_is_unnamed && is_never_written);
+        let is_read_only = self.kind != Kind::Variable || self.is_marked_constant;
+        let is_interchangeable = self.address_is_meaningless || (self.address_is_unnamed && is_read_only);
         self.linkage == Linkage::LinkOnceOdr && is_interchangeable
     }
 

@@ -30,7 +30,7 @@ pub(crate) struct DirectCall {
     pub(crate) callee: usize,
     /// Whether the call is marked `tail`, which says that the callee does not touch the caller's stack.
     pub(crate) is_tail: bool,
-    pub(crate) has_constant_argument: bool,
+    pub(crate) has_arguments: bool,
 }
 
 /// What one global refers to.
@@ -83,8 +83,8 @@ impl<'a> Graph<'a> {
                 Kind::Function => {
                     let block = body.insert(*blocks.next().ok_or_else(|| Error::damaged("a function has no body"))?);
                     let arguments = types.signature(global.value_type)?.parameters.len();
-                    *node = constants
-                        .in_function(arguments, |constants| body::read(block, &module, &types, constants, arguments))?;
+                    *node =
+                        constants.in_function(arguments, |constants| body::read(block, &module, &types, constants))?;
                 }
                 Kind::Variable | Kind::Alias => {}
             }

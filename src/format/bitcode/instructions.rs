@@ -64,6 +64,9 @@ const FUNC_CODE_DEBUG_RECORD_DECLARE_VALUE: u64 = 66;
 pub(super) const BINOP_ADD: u64 = 0;
 pub(super) const BINOP_SUB: u64 = 1;
 pub(super) const BINOP_MUL: u64 = 2;
+/// The four divisions and remainders have the opcodes from this one to [`BINOP_SREM`].
+pub(super) const BINOP_UDIV: u64 = 3;
+pub(super) const BINOP_SREM: u64 = 6;
 pub(super) const BINOP_XOR: u64 = 12;
 
 // The opcodes of casts, in instructions and in constants.

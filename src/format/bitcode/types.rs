@@ -176,6 +176,18 @@ impl Types {
         extents
     }
 
+    /// The most lanes of a vector that is this type, or is the result or a parameter of it. Other types count as 1.
+    pub(super) fn most_lanes(&self, id: u64) -> u64 {
+        let lanes = |id: u64| match self.get(id).map(|definition| (definition.code, &*definition.fields)) {
+            Ok((TYPE_CODE_VECTOR, &[count, ..])) => count,
+            _ => 1,
+        };
+        match self.get(id).map(|definition| (definition.code, &*definition.fields)) {
+            Ok((TYPE_CODE_FUNCTION, [_is_variadic, types @ ..])) => types.iter().copied().map(lanes).max().unwrap_or(1),
+            _ => lanes(id),
+        }
+    }
+
     pub(super) fn has_typed_pointers(&self) -> bool {
         self.0.iter().any(|definition| definition.code == TYPE_CODE_POINTER)
     }

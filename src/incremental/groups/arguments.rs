@@ -53,9 +53,7 @@ fn has_nothing_to_learn(program: &Program<'_, '_>, function: Id) -> Result<bool>
     let flow = program.flow(function)?;
     let is_intrinsic = |index: usize| program.global(Id { index, ..function }).name.starts_with(b"llvm.");
     let is_shared_with_host = |index: usize| {
-        program.definition(Id { index, ..function }).is_some_and(|definition| {
-            program.global(definition).kind == Kind::Variable && is_writable_by_host(program, definition)
-        })
+        program.definition(Id { index, ..function }).is_some_and(|definition| is_writable_by_host(program, definition))
     };
     let calls_only_intrinsics = flow.arguments.calls.iter().all(|call| is_intrinsic(call.callee));
     Ok(calls_only_intrinsics && flow.addresses.keys().all(|&index| is_shared_with_host(index)))
@@ -88,5 +86,6 @@ fn has_unknown_content(program: &Program<'_, '_>, variable: Id) -> bool {
 
 /// Whether the host can write the variable with this definition, so that LLVM cannot tell what it holds.
 fn is_writable_by_host(program: &Program<'_, '_>, definition: Id) -> bool {
-    program.is_preserved(definition) && !program.global(definition).is_constant
+    let global = program.global(definition);
+    global.kind == Kind::Variable && !global.is_constant && program.is_preserved(definition)
 }

@@ -9,7 +9,7 @@
 //! whatever refers to it. A *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol
 //! during LTO.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter};
 
 use foldhash::{HashMap, HashSet};
 
@@ -20,24 +20,20 @@ use super::{
         sets::Sets,
     },
     sharing::Sharing,
+    specialisation,
 };
 use crate::{
     backend::LtoTraits,
     base::{Result, Vendor},
-    format::bitcode::FunctionAttribute,
+    format::bitcode::{FunctionAttribute, Kind},
 };
-
-/// LLVM specialises a function by copying it for constant arguments. Its budget for a module is this many copies for
-/// each function that it could specialise.
-const COPIES_FOR_EACH_FUNCTION: usize = 3;
-/// LLVM specialises no function with fewer instructions than this, unless the function is `noinline`.
-const SMALLEST_COPIED_FUNCTION: usize = 200;
 
 /// Something that LLVM decides for a module as a whole, so that all definitions which it concerns share a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ModuleWideDecision {
     Constructors,
     FunctionPointers,
+    InliningOrder,
     SharedMemoryLayout,
     Specialisation,
 }
@@ -48,6 +44,7 @@ impl ModuleWideDecision {
         match self {
             Self::Constructors => "runs constructors or destructors, whose order is that of the link",
             Self::FunctionPointers => "makes an indirect call, or may be reached by one",
+            Self::InliningOrder => "leads to a function that LLVM may inline only for the last caller that it visits",
             Self::SharedMemoryLayout => "may use shared memory outside a kernel, which LLVM lays out for all kernels",
             Self::Specialisation => "competes with other functions for LLVM's copies for constant arguments",
         }
@@ -89,6 +86,7 @@ impl Clusters {
             }
         }
 
+        builder.join_for_inlining_order()?;
         let with_shared_memory = builder.functions_beside_shared_memory();
         builder.join(ModuleWideDecision::FunctionPointers, builder.pointer_users(lto));
         builder.join(ModuleWideDecision::SharedMemoryLayout, with_shared_memory.clone());
@@ -96,7 +94,7 @@ impl Clusters {
             ModuleWideDecision::Constructors,
             builder.owned_where(|id| conventions::is_constructor_list(program.global(id))),
         );
-        builder.join(ModuleWideDecision::Specialisation, builder.competing_functions()?);
+        builder.join(ModuleWideDecision::Specialisation, specialisation::competing_functions(program)?);
 
         let mut members: BTreeMap<Id, Vec<Id>> = BTreeMap::new();
         for &id in &builder.owned {
@@ -111,10 +109,10 @@ impl ClusterBuilder<'_, '_, '_> {
         self.owned.iter().copied().filter(|&id| predicate(id)).collect()
     }
 
-    /// Puts the definitions into one cluster, and records the decision if they were in several.
+    /// Puts the definitions into one cluster, and records the decision the first time that they were in several.
     fn join(&mut self, decision: ModuleWideDecision, definitions: Vec<Id>) {
         let leaders: HashSet<Id> = definitions.iter().map(|&id| self.sets.leader(id)).collect();
-        if leaders.len() > 1 {
+        if leaders.len() > 1 && self.decisions.iter().all(|&(_, earlier)| earlier != decision) {
             self.decisions.push((definitions[0], decision));
         }
         self.sets.join_all(definitions);
@@ -154,28 +152,36 @@ impl ClusterBuilder<'_, '_, '_> {
         self.owned_where(|id| program.makes_indirect_call(id) || (program.is_device_function(id) && is_reached(id)))
     }
 
-    /// The functions that compete for LLVM's one budget of specialised copies. The list is empty if no function could
-    /// use more than its own share.
-    fn competing_functions(&self) -> Result<Vec<Id>> {
+    /// Joins all that leads to a function whose inlining depends on the order in which LLVM visits its callers.
+    ///
+    /// LLVM inlines even a large function at its last remaining call. It visits functions in the order of a search that
+    /// follows every reference, also those to kernels and through tables. A job has the same order as a whole link only
+    /// if it has all that leads to the function.
+    fn join_for_inlining_order(&mut self) -> Result<()> {
         let program = self.program;
-        let mut calls_with_constants: BTreeMap<Id, usize> = BTreeMap::new();
-        for caller in program.live() {
-            for call in program.node(caller).calls.iter().filter(|call| call.has_constant_argument) {
-                if let Some(callee) = program.definition(Id { index: call.callee, ..caller }) {
-                    *calls_with_constants.entry(callee).or_default() += 1;
-                }
+        let mut entry_counts: HashMap<Id, usize> = HashMap::default();
+        for entry in self.owned_where(|id| program.global(id).kind == Kind::Function && program.is_entry(id)) {
+            *entry_counts.entry(self.sets.leader(entry)).or_default() += 1;
+        }
+        let mut order_dependent = Vec::new();
+        for function in self.owned_where(|id| program.is_device_function(id) && self.sharing[&id] != Sharing::Helper) {
+            // With one entry, the search has only one way into the cluster.
+            let has_several_entries = entry_counts.get(&self.sets.leader(function)).is_some_and(|&count| count > 1);
+            let has_several_callers = program.uses(function).iter().filter(|usage| usage.is_call).count() > 1;
+            if has_several_entries
+                && has_several_callers
+                && !program.has_attribute(function, FunctionAttribute::NoInline)?
+            {
+                order_dependent.push(function);
             }
         }
-        let mut competing = Vec::new();
-        for &callee in calls_with_constants.keys() {
-            let is_large = program.node(callee).instructions > SMALLEST_COPIED_FUNCTION;
-            let is_private = !program.is_preserved(callee) || program.is_openmp;
-            let is_candidate = is_large || program.has_attribute(callee, FunctionAttribute::NoInline)?;
-            if is_private && is_candidate && self.sharing[&callee] != Sharing::Helper {
-                competing.push(callee);
-            }
+
+        let mut leading_there = Vec::from_iter(program.with_all_users(order_dependent, |_| true));
+        leading_there.sort_unstable();
+        for target in leading_there {
+            let users = program.uses(target).iter().map(|usage| usage.user);
+            self.join(ModuleWideDecision::InliningOrder, iter::once(target).chain(users).collect());
         }
-        let exceeds_share = competing.iter().any(|callee| calls_with_constants[callee] > COPIES_FOR_EACH_FUNCTION);
-        Ok(if exceeds_share { competing } else { Vec::new() })
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@
 //! optimisation, and divides a group's code generation into further jobs. Both must give the same code as a *whole
 //! link*, which does LTO on the whole program at once.
 //!
-//! [`sharing`] lists the kinds of definition that groups may have in common, with the help of [`arguments`] and
+//! [`obstacles`] lists what rules the cut out. [`sharing`] lists the kinds of definition that groups may have in common, with the help of [`arguments`] and
 //! [`tables`]. Any other definition connects its users into one of the [`clusters`], which are batched into groups.
 //! [`slice`] decides what a job gets of each bitcode module (or *unit*), and that copy is a *slice*. [`review`] checks
 //! on the optimised code what [`sharing`] has taken for granted.
@@ -16,10 +16,12 @@
 
 mod arguments;
 mod clusters;
+mod obstacles;
 mod reasons;
 mod review;
 mod sharing;
 mod slice;
+mod specialisation;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,7 +36,6 @@ pub(super) use self::{review::GroupResult, sharing::UnshareableDefinitions, slic
 use super::{
     CutSettings,
     batch::{self, BatchItem, Batcher},
-    conventions,
     names::{self, Names},
     program::{Id, Program},
 };
@@ -115,7 +116,7 @@ impl Groups {
         settings: &CutSettings,
         unshareable: &mut UnshareableDefinitions,
     ) -> Result<Self> {
-        if let Some(reason) = obstacle(program, settings) {
+        if let Some(reason) = obstacles::find(program, settings)? {
             return Ok(Self::unsliced(program, settings, reason));
         }
         let sharing = SharingRules { program, lto: &settings.lto, unshareable }.classify()?;
@@ -326,25 +327,6 @@ impl Groups {
         let entries = group.functions(program).filter(|&id| program.is_entry(id)).count();
         counts_for_indirect_calls || (settings.lto.has_partitions && is_called && entries > 1)
     }
-}
-
-/// Says why nothing in the program may be optimised apart, if that is the case.
-fn obstacle(program: &Program<'_, '_>, settings: &CutSettings) -> Option<String> {
-    if settings.lto.only_generates_code {
-        return Some("clang has done so already".to_owned());
-    }
-    if settings.lto.level < 2 {
-        return Some(format!("LTO at -O{} inlines nothing, and takes little time", settings.lto.level));
-    }
-    if let Some(option) = &settings.lto.unknown_option {
-        return Some(format!("it is not known how {option} changes LTO"));
-    }
-    if program.vendor != Vendor::Cpu && program.definition_of(conventions::OPENMP_START).is_some() {
-        return Some("LLVM fits OpenMP's device runtime to all kernels at once".to_owned());
-    }
-    let is_overridden = |id: Id| program.definition(id) != Some(id);
-    let overridden = program.live().find(|&id| is_overridden(id))?;
-    Some(format!("{} in {} has an alias, and is overridden", program.name(overridden), program.origin(overridden)))
 }
 
 /// Whether a cluster has enough code, in more than one function, to gain from a second cut.

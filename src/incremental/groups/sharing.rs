@@ -17,7 +17,7 @@ use super::{
         conventions, order,
         program::{Id, Program},
     },
-    arguments, tables,
+    arguments, specialisation, tables,
 };
 use crate::{
     backend::LtoTraits,
@@ -27,6 +27,9 @@ use crate::{
 
 /// From this many bytes on, reading a constant for each job that uses it would cost more than optimising apart saves.
 const HUGE_CONSTANT: u64 = 64 << 10;
+
+/// LLVM turns a copy of at most this many bytes into a load and a store.
+const LARGEST_SCALAR: u64 = 8;
 
 /// The most instructions that a function of the CPU device may have to count as inlinable.
 const LARGEST_CPU_HELPER: usize = 40;
@@ -121,6 +124,7 @@ impl SharingRules<'_, '_, '_> {
         // LLVM runs constructors at link time where it can, and stores what they do in the variables' initial values.
         let constructed = program.reachable_from(constructors);
         let allows_tables = tables::are_allowed(program, self.lto);
+        let copies_memory = copies_memory(program)?;
 
         let mut sharing = HashMap::default();
         for id in program.live() {
@@ -132,7 +136,7 @@ impl SharingRules<'_, '_, '_> {
                 Kind::Alias | Kind::IFunc => Sharing::Connects(ConnectionReason::Alias),
                 Kind::Function if allows_tables && tables::is_table_function(program, id) => Sharing::TableFunction,
                 Kind::Function => self.function_sharing(id)?,
-                Kind::Variable => self.variable_sharing(id),
+                Kind::Variable => self.variable_sharing(id, copies_memory)?,
             };
             sharing.insert(id, kind);
         }
@@ -161,10 +165,7 @@ impl SharingRules<'_, '_, '_> {
         })
     }
 
-    /// Predicts whether LLVM inlines every call of the function. The review checks the prediction.
-    ///
-    /// The limit on size also keeps out every function that is large enough for LLVM to specialise it for certain
-    /// arguments.
+    /// Predicts whether LLVM inlines every call of the function as it is. The review checks that no call is left.
     fn is_likely_inlined(&self, function: Id) -> Result<bool> {
         let program = self.program;
         let global = program.global(function);
@@ -182,13 +183,15 @@ impl SharingRules<'_, '_, '_> {
             _ if program.has_attribute(function, FunctionAttribute::NoInline)? => false,
             _ => {
                 let limit = if program.vendor == Vendor::Cpu { LARGEST_CPU_HELPER } else { LARGEST_GPU_HELPER };
-                program.node(function).instructions <= limit
-                    || program.has_attribute(function, FunctionAttribute::AlwaysInline)?
+                let is_small = program.node(function).instructions <= limit;
+                program.has_attribute(function, FunctionAttribute::AlwaysInline)?
+                    || (is_small && !specialisation::is_possible(program, function)?)
             }
         })
     }
 
-    fn variable_sharing(&self, id: Id) -> Sharing {
+    /// Decides how a variable is shared. `copies_memory` is the answer of [`copies_memory`].
+    fn variable_sharing(&self, id: Id, copies_memory: bool) -> Result<Sharing> {
         let program = self.program;
         let global = program.global(id);
         let size = program.content(id).size;
@@ -198,23 +201,35 @@ impl SharingRules<'_, '_, '_> {
         let widest_access = if program.vendor == Vendor::Amd { 4 } else { 16 };
         let useful_alignment = 1 << size.unwrap_or(widest_access).clamp(1, widest_access).ilog2();
 
-        if program.is_shared_memory(id) {
+        Ok(if program.is_shared_memory(id) {
             Sharing::Connects(ConnectionReason::SharedMemory)
         } else if program.holds_build_id(id) {
             Sharing::RegionName
         } else if has_known_value && size.is_none_or(|size| size >= HUGE_CONSTANT) {
             Sharing::Connects(ConnectionReason::HugeConstant)
+        } else if !program.is_plain_constant(id) && (!program.is_preserved(id) || global.is_thread_local) {
+            Sharing::Connects(ConnectionReason::PrivateVariable)
+        } else if copies_memory && self.may_be_copied(id)? {
+            Sharing::Connects(ConnectionReason::Alignment)
         } else if program.is_plain_constant(id) {
             Sharing::PlainConstant
-        } else if !program.is_preserved(id) || global.is_thread_local {
-            Sharing::Connects(ConnectionReason::PrivateVariable)
         } else if has_known_value {
             Sharing::ExportedConstant
         } else if global.alignment.is_none_or(|alignment| alignment < useful_alignment) {
             Sharing::Connects(ConnectionReason::Alignment)
         } else {
             Sharing::OpaqueVariable
+        })
+    }
+
+    /// Whether the variable may be the source of a copy in memory. LLVM may then drop the copy and use the variable in
+    /// its place, for which it raises the variable's alignment. Only the job that owns the variable can do that.
+    fn may_be_copied(&self, variable: Id) -> Result<bool> {
+        if self.program.content(variable).size.is_some_and(|size| size <= LARGEST_SCALAR && size.is_power_of_two()) {
+            return Ok(false);
         }
+        let used = self.program.address_use(variable)?;
+        Ok(used.is_copied || used.escapes)
     }
 
     /// Stops sharing each copied definition that leads to one that cannot be shared, or to a cycle of copies. A job
@@ -235,6 +250,20 @@ impl SharingRules<'_, '_, '_> {
         }
         sharing.extend(connections);
     }
+}
+
+/// Whether any code of the program copies memory, with an intrinsic or for a `byval` argument.
+fn copies_memory(program: &Program<'_, '_>) -> Result<bool> {
+    for function in program.live().filter(|&id| program.global(id).kind == Kind::Function) {
+        if program.mentions(function).any(|(callee, _)| conventions::is_memory_copy(program.global(callee))) {
+            return Ok(true);
+        }
+        let is_called = !program.is_kernel(function);
+        if is_called && program.units[function.unit].graph.takes_copy_of_memory(function.index)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a helper could survive inlining without a symbol in the object to show for it. Private linkage leaves no

@@ -81,5 +81,5 @@ fn is_alone(program: &Program<'_, '_>, variable: Id) -> bool {
 /// Whether a variable with these uses is one that LLVM can neither remove nor split, and to which it knows that no
 /// pointer leads.
 pub(super) fn is_plain_array(used: AddressUse) -> bool {
-    used == AddressUse { is_loaded: true, is_stored: true, is_indexed: true, escapes: false }
+    used.is_loaded && used.is_stored && used.is_indexed && !used.escapes
 }

@@ -40,7 +40,8 @@ fn functions(project: &Project, file: &str) -> Functions {
             // For NVIDIA, LLVM tells static namesakes apart with a number.
             let is_static = label[1].starts_with("_ZL");
             let name = label[1].trim_end_matches(|c: char| c == '_' || (is_static && c.is_ascii_digit()));
-            all.push((name.to_owned(), Vec::new()));
+            // A specialised copy's suffix loses its dot when another part refers to the copy.
+            all.push((name.trim_end_matches("_specialized").to_owned(), Vec::new()));
             continue;
         }
         let mut instruction = ADDRESS.replace_all(line, "").trim().to_owned();

@@ -10,6 +10,7 @@ mod pointers;
 mod property;
 mod refusals;
 mod stability;
+mod together;
 
 use crate::support::Project;
 

@@ -26,6 +26,8 @@ const MEMORY_INTRINSICS: &[u8] = b"llvm.mem";
 pub(crate) struct AddressUse {
     pub(crate) is_loaded: bool,
     pub(crate) is_stored: bool,
+    /// Whether `llvm.memcpy` or the like reads the global, which also counts as a load.
+    pub(crate) is_copied: bool,
     /// Whether some access has an index that is not a constant.
     pub(crate) is_indexed: bool,
     /// Whether the address is used for anything but loads and stores: compared, passed on or itself stored.
@@ -38,6 +40,7 @@ impl AddressUse {
         Self {
             is_loaded: self.is_loaded || other.is_loaded,
             is_stored: self.is_stored || other.is_stored,
+            is_copied: self.is_copied || other.is_copied,
             is_indexed: self.is_indexed || other.is_indexed,
             escapes: self.escapes || other.escapes,
         }
@@ -136,7 +139,11 @@ impl AddressReader {
         let is_memory_intrinsic = values.callee_name(call).starts_with(MEMORY_INTRINSICS);
         for (position, argument) in call.arguments.iter().filter_map(Operand::value).enumerate() {
             if is_memory_intrinsic {
-                let access = AddressUse { is_stored: position == 0, is_loaded: position != 0, ..AddressUse::default() };
+                let access = if position == 0 {
+                    AddressUse { is_stored: true, ..AddressUse::default() }
+                } else {
+                    AddressUse { is_loaded: true, is_copied: true, ..AddressUse::default() }
+                };
                 self.access(values, argument, access);
             } else {
                 self.let_escape(values, argument);

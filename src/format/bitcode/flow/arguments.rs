@@ -18,8 +18,8 @@ use super::{
         layout::Operand,
         types::{TYPE_CODE_OPAQUE_POINTER, TYPE_CODE_VOID, Type},
     },
-    branches::{BranchReader, Branches, Input},
-    provenance::{Provenance, ProvenanceReader, Step},
+    branches::{BranchReader, Branches, Learnability},
+    provenance::{Provenance, ProvenanceReader, ValueStep},
     values::{BodyRecord, FunctionValues},
 };
 use crate::base::Result;
@@ -121,7 +121,7 @@ impl ArgumentReader {
             if has_ranges && attributes.into_iter().any(attributes::may_bound) {
                 provenance.bounded.insert(value);
             }
-            provenance.steps.push((value, Step::Parameter { is_float }));
+            provenance.steps.push((value, ValueStep::Parameter { is_float }));
         }
         Ok(Self { uses_parameter: vec![false; signature.parameters.len()], provenance, ..Self::default() })
     }
@@ -193,13 +193,13 @@ impl ArgumentReader {
     }
 
     /// Notes what a record other than a call tests or stores, and returns how its result comes about, if there is a
-    /// [`Step`] for that.
+    /// [`ValueStep`] for that.
     fn step(
         &mut self,
         values: &FunctionValues<'_, '_>,
         record: &BodyRecord<'_>,
         loaded_global: Option<usize>,
-    ) -> Option<Step> {
+    ) -> Option<ValueStep> {
         let operands: Vec<u64> = record.values().collect();
         let mut numbers = record.operands.iter().filter_map(Operand::plain);
         let opcode = numbers.next().unwrap_or_default();
@@ -212,17 +212,17 @@ impl ArgumentReader {
         match (record.code(), &operands[..]) {
             (FUNC_CODE_INST_LOAD, &[address]) => {
                 let is_volatile = record.is_volatile_load();
-                return Some(Step::Load { address, global: loaded_global, is_volatile, is_float });
+                return Some(ValueStep::Load { address, global: loaded_global, is_volatile, is_float });
             }
-            (FUNC_CODE_INST_GEP, &[base, ..]) => return Some(Step::Offset { base }),
-            (FUNC_CODE_INST_CAST, &[operand]) => return Some(Step::Cast { opcode, operand, is_float }),
+            (FUNC_CODE_INST_GEP, &[base, ..]) => return Some(ValueStep::Offset { base }),
+            (FUNC_CODE_INST_CAST, &[operand]) => return Some(ValueStep::Cast { opcode, operand, is_float }),
             (FUNC_CODE_INST_BINOP | FUNC_CODE_INST_UNOP, _) => {
                 let operands = operands.into_iter().filter(|&value| !values.is_literal(value)).collect();
-                return Some(Step::Arithmetic { opcode, operands, has_flags: numbers.any(|flags| flags != 0) });
+                return Some(ValueStep::Arithmetic { opcode, operands, has_flags: numbers.any(|flags| flags != 0) });
             }
-            (FUNC_CODE_INST_CMP2, _) => return Some(Step::Compare { operands }),
+            (FUNC_CODE_INST_CMP2, _) => return Some(ValueStep::Compare { operands }),
             (FUNC_CODE_INST_VSELECT, &[if_true, if_false, condition]) => {
-                return Some(Step::Select { condition, choices: [if_true, if_false] });
+                return Some(ValueStep::Select { condition, choices: [if_true, if_false] });
             }
             (FUNC_CODE_INST_BR | FUNC_CODE_INST_SWITCH | FUNC_CODE_INST_INDIRECTBR, &[condition, ..]) => {
                 self.add_condition(values, condition)
@@ -240,7 +240,11 @@ impl ArgumentReader {
     fn add_condition(&mut self, values: &FunctionValues<'_, '_>, value: u64) {
         self.provenance.conditions.push(value);
         // Only code that was never optimised tests a constant, and LTO decides such a test.
-        self.branches.add_condition(if values.is_constant(value) { Input::Learnable } else { input(values, value) });
+        self.branches.add_condition(if values.is_constant(value) {
+            Learnability::Learnable
+        } else {
+            input(values, value)
+        });
     }
 }
 
@@ -270,20 +274,20 @@ fn is_transparent(values: &FunctionValues<'_, '_>, call: &CallOperands<'_>) -> b
 }
 
 /// What LTO may work out the record's result from.
-fn inputs(values: &FunctionValues<'_, '_>, record: &BodyRecord<'_>) -> Vec<Input> {
+fn inputs(values: &FunctionValues<'_, '_>, record: &BodyRecord<'_>) -> Vec<Learnability> {
     let inputs = match record.call() {
         Some(call) if is_transparent(values, &call) => call.arguments,
         // Once it has promoted a callee's arguments, LTO may see what a local holds.
         None if record.code() != FUNC_CODE_INST_ALLOCA => record.operands,
-        _ => return vec![Input::Learnable],
+        _ => return vec![Learnability::Learnable],
     };
     inputs.iter().filter_map(Operand::value).map(|value| input(values, value)).collect()
 }
 
-fn input(values: &FunctionValues<'_, '_>, value: u64) -> Input {
+fn input(values: &FunctionValues<'_, '_>, value: u64) -> Learnability {
     match values.result(value) {
-        Some(result) => Input::Result(result),
-        None if values.is_literal(value) || values.parameter(value).is_some() => Input::Opaque,
-        None => Input::Learnable,
+        Some(result) => Learnability::Result(result),
+        None if values.is_literal(value) || values.parameter(value).is_some() => Learnability::Opaque,
+        None => Learnability::Learnable,
     }
 }

@@ -17,7 +17,7 @@ const ENTRY_BLOCK: usize = 0;
 
 /// Whether an operand is learnable.
 #[derive(Clone, Copy)]
-pub(super) enum Input {
+pub(super) enum Learnability {
     /// The operand is a literal or a parameter, which is not learnable in a function with callers that LTO cannot see.
     Opaque,
     Learnable,
@@ -75,9 +75,9 @@ impl Branches {
 #[derive(Default)]
 pub(super) struct BranchReader {
     /// For each result, what it is computed from.
-    inputs: Vec<Vec<Input>>,
+    inputs: Vec<Vec<Learnability>>,
     /// The values that a branch or an assumption tests.
-    conditions: Vec<Input>,
+    conditions: Vec<Learnability>,
     /// For each finished block, its successors.
     terminators: Vec<Vec<u64>>,
 }
@@ -89,12 +89,12 @@ impl BranchReader {
     }
 
     /// Notes the next result, which is computed from `inputs`.
-    pub(super) fn add_result(&mut self, inputs: Vec<Input>) {
+    pub(super) fn add_result(&mut self, inputs: Vec<Learnability>) {
         self.inputs.push(inputs);
     }
 
     /// Notes a value that a branch or an assumption tests.
-    pub(super) fn add_condition(&mut self, condition: Input) {
+    pub(super) fn add_condition(&mut self, condition: Learnability) {
         self.conditions.push(condition);
     }
 
@@ -129,12 +129,12 @@ impl BranchReader {
     fn has_learnable_condition(mut self) -> bool {
         while let Some(input) = self.conditions.pop() {
             match input {
-                Input::Opaque => {}
+                Learnability::Opaque => {}
                 // The inputs are moved, so that each result is searched once.
-                Input::Result(result) if let Some(inputs) = self.inputs.get_mut(result) => {
+                Learnability::Result(result) if let Some(inputs) = self.inputs.get_mut(result) => {
                     self.conditions.append(inputs)
                 }
-                Input::Result(_) | Input::Learnable => return true,
+                Learnability::Result(_) | Learnability::Learnable => return true,
             }
         }
         false

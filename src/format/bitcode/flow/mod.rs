@@ -3,12 +3,14 @@
 //! The answers tell what an optimiser could learn about the function if it saw more of the program. Finding them takes
 //! a second reading of the body, so it is done only for the functions that a caller asks about.
 //!
-//! This file walks the body, and hands each record to two readers. [`addresses`] finds the uses of globals' addresses.
-//! [`arguments`] finds what the function's parameters, its result and the arguments of its calls may be.
+//! This file walks the body, and hands each record to three readers. [`addresses`] finds the uses of globals' addresses.
+//! [`arguments`] finds what the function's parameters, its result and the arguments of its calls may be. [`cost`]
+//! estimates its size.
 
 mod addresses;
 mod arguments;
 mod branches;
+mod cost;
 mod provenance;
 mod values;
 
@@ -17,6 +19,7 @@ use foldhash::HashMap;
 use self::{
     addresses::AddressReader,
     arguments::{ArgumentFlow, ArgumentReader},
+    cost::CostReader,
     values::{BodyRecord, FunctionValues},
 };
 pub(crate) use self::{addresses::AddressUse, provenance::Provenance};
@@ -39,17 +42,21 @@ pub(crate) struct Flow {
     /// The functions that the indirect calls can reach, if LLVM has listed them for every indirect call.
     pub(crate) indirect_callees: Option<Vec<usize>>,
     pub(crate) arguments: ArgumentFlow,
+    /// A bound on the size that LLVM's cost model gives the function.
+    pub(crate) highest_cost: u64,
 }
 
 impl Graph<'_> {
     /// The flow in the function with this index, which must have a body.
     pub(crate) fn flow(&self, function: usize) -> Result<Flow> {
         let body = self.bodies[function].ok_or_else(|| missing("a function's body"))?;
-        let parameter_count = self.types.signature(self.module.globals[function].value_type)?.parameters.len();
+        let signature = self.module.globals[function].value_type;
+        let parameter_count = self.types.signature(signature)?.parameters.len();
         let constants = Constants::starting_at(self.constants.end() + parameter_count as u64);
         let mut values = FunctionValues { graph: self, parameter_count, constants };
         let mut addresses = AddressReader::default();
         let mut arguments = ArgumentReader::new(self, function)?;
+        let mut cost = CostReader::new(self.types.most_lanes(signature));
         let info = &self.module.block_info;
         let mut metadata = Metadata::starting_at(self.tables()?.metadata.end());
         let mut records = body.reader(info);
@@ -89,6 +96,7 @@ impl Graph<'_> {
                     };
                     let loaded_global = addresses.add_record(&values, &decoded);
                     arguments.add_record(&values, &decoded, loaded_global);
+                    cost.add_record(&values, &decoded);
                     instruction_count += u64::from(instructions::is_instruction(record.code));
                     result_count += u64::from(gives_value);
                 }
@@ -100,6 +108,7 @@ impl Graph<'_> {
             addresses: addresses.uses,
             fixed_loads: addresses.fixed_loads,
             arguments: arguments.finish(self, function)?,
+            highest_cost: cost.finish(),
         })
     }
 }

@@ -30,7 +30,7 @@ pub(crate) enum Provenance {
 }
 
 /// How a value comes about. Operands are given by their value numbers.
-pub(super) enum Step {
+pub(super) enum ValueStep {
     Parameter {
         is_float: bool,
     },
@@ -77,7 +77,7 @@ struct Unknown {
 #[derive(Default)]
 pub(super) struct ProvenanceReader {
     /// The steps by the value numbers of their results, in ascending order. A value without a step counts as known.
-    pub(super) steps: Vec<(u64, Step)>,
+    pub(super) steps: Vec<(u64, ValueStep)>,
     /// The values that a branch, a `switch` or an assumption tests.
     pub(super) conditions: Vec<u64>,
     /// The values that the function stores.
@@ -116,11 +116,11 @@ impl ProvenanceReader {
             let Ok(place) = self.steps.binary_search_by_key(&value, |&(result, _)| result) else { continue };
             match &self.steps[place].1 {
                 _ if !tested.insert(value) => {}
-                Step::Compare { operands } | Step::Arithmetic { operands, .. } => {
+                ValueStep::Compare { operands } | ValueStep::Arithmetic { operands, .. } => {
                     pending.extend(operands);
                 }
-                Step::Select { condition, choices } => pending.extend(choices.iter().chain([condition])),
-                Step::Cast { operand, .. } => pending.push(*operand),
+                ValueStep::Select { condition, choices } => pending.extend(choices.iter().chain([condition])),
+                ValueStep::Cast { operand, .. } => pending.push(*operand),
                 _ => {}
             }
         }
@@ -128,7 +128,7 @@ impl ProvenanceReader {
     }
 }
 
-impl Step {
+impl ValueStep {
     /// Describes the step's result if it is sure to be unknown. `unknowns` has the earlier values that are.
     fn result(&self, unknowns: &HashMap<u64, Unknown>) -> Option<Unknown> {
         let fresh = |provenance, is_float| Unknown { provenance, is_float };
