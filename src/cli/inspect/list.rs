@@ -12,7 +12,6 @@ use super::{
     JsonFiles,
     answers::FileAnswers,
     listing::{Listing, Views},
-    row_limit,
 };
 use crate::{
     base::{Arena, Error, Origin, Result, sys::files},
@@ -181,7 +180,10 @@ impl InspectArguments {
 
     /// Returns the most rows to show in a table that has `usual` rows without `--top`.
     fn rows(&self, usual: usize) -> usize {
-        row_limit(self.top.unwrap_or(usual))
+        match self.top.unwrap_or(usual) {
+            0 => usize::MAX,
+            rows => rows,
+        }
     }
 
     fn name_filter(&self) -> impl Fn(&Kernel) -> bool {

@@ -68,7 +68,7 @@ pub(super) struct DiffArguments {
     /// Compare only the code that serves this target: an ID, a product, a family or a glob
     #[arg(short, long = "target", visible_aliases = ["arch", "gpu"], value_name = "TARGET")]
     targets: Vec<String>,
-    /// Show this many of the changed kernels, those whose size changed most; 0 shows all
+    /// Show this many of the changed kernels, those whose size changed most
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
     /// Show every changed kernel, and every breach of a rule
@@ -121,7 +121,7 @@ impl DiffArguments {
         let options = CompareOptions { targets: self.targets, rules: self.fail_on };
         let Comparison { difference, breaches } = inspect::compare(&self.before, &self.after, &options)?;
         let has_rules = !options.rules.is_empty();
-        let top = if self.all { usize::MAX } else { row_limit(self.top) };
+        let top = if self.all { usize::MAX } else { self.top };
         match (has_rules, self.json) {
             (false, true) => output::json(&difference),
             (false, false) => output::print(changes::DifferenceText(&difference, top)),
@@ -150,9 +150,4 @@ struct VerdictJson {
     passed: bool,
     #[serde(flatten)]
     verdict: inspect::Verdict,
-}
-
-/// The most rows that `--top` lets a table have. The value 0 stands for all rows.
-fn row_limit(top: usize) -> usize {
-    if top == 0 { usize::MAX } else { top }
 }

@@ -41,8 +41,6 @@ fn each_rule_prints_only_what_broke_it() {
     assert_eq!(gate("size").status, Some(2));
     let summary = project.sh("$FATLINK diff old.hipfb new.hipfb --top 1");
     assert_mentions(&summary, &["kernels: 2 changed, 0 added, 1 removed", "the 1 largest of 3 changes"]);
-    let diff = |options: &str| project.sh(&format!("$FATLINK diff old.hipfb new.hipfb {options}"));
-    assert_eq!(diff("--top 0"), diff("--all"));
 }
 
 #[test]
