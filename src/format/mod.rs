@@ -3,8 +3,9 @@
 //! `host` has the objects, archives and programs of the CPU. `payload` reads the inside of an image, which is device
 //! code for one target, and `container` has the formats that hold images. `images` finds the images in any file.
 //! `package` has wheels, conda packages and OCI images, and `part_object` has the device objects of an incremental
-//! link.
+//! link. `address_flows` describes what device code does with the addresses of its variables.
 
+pub(crate) mod address_flows;
 pub(crate) mod bitcode;
 pub(crate) mod compress;
 pub(crate) mod container;

@@ -22,6 +22,7 @@ use crate::{
             archive::Archive,
             edit::{self, EditSettings, SectionChange},
             nvcc, read,
+            variable_record::VariableRecord,
         },
         package::{PackageKind, sha256, tarball},
         payload,
@@ -83,6 +84,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::Interface::of(input));
     attempt(payload::check_loadable(input, &Target::new("", "")));
     black_box(payload::symbol_graph(input, &payload::ptx_symbols(input)));
+    black_box(payload::address_flows(input, Some(input), &[]));
     black_box(payload::unreachable_functions(input));
     black_box(payload::LinkedImage::read(input).map(|image| image.reached_from(|node| node.is_kernel)));
     for symbol in attempt(payload::kernel_symbols(input)).into_iter().flatten() {
@@ -98,6 +100,7 @@ pub(super) fn objects(input: &[u8]) {
     }
     black_box(crate::format::host::nested::without_places(input));
     host_file(input, &Arena::default());
+    black_box((VariableRecord::all_in(input), VariableRecord::in_notes(input), VariableRecord::parse(input)));
     attempt(read::slices(input));
     attempt(read::names(input));
     attempt(nvcc::device_part(input));

@@ -26,7 +26,10 @@ use super::{
 };
 use crate::{
     backend::{self, BackendSetup, DeviceCommand, Level, toolchain::Hints, toolchain::Llvm},
-    base::{Arena, Result, Target, machine::Machine},
+    base::{
+        Arena, Result, Target,
+        machine::{Machine, ObjectFormat},
+    },
     format::host::archive::File,
     jobs::exec::Runner,
     linkers::line::LinkLine,
@@ -128,8 +131,12 @@ impl<'a> DevicePipeline<'_, 'a> {
             let named_gpus: &[Target] = if has_given_command { &requested.named } else { &[] };
             check::images(&linked.images, units, named_gpus, log)?;
         }
+        let finished = self.finished_links(&plans, &images);
         if !options.no_check {
-            linked.second_copies = self.second_copies(&plans, &images);
+            linked.second_copies = self.second_copies(&finished);
+        }
+        if self.may_become_library() {
+            linked.variable_records = variables::records(&finished, arena);
         }
         Ok(linked)
     }
@@ -139,27 +146,46 @@ impl<'a> DevicePipeline<'_, 'a> {
         matches!(self.commands, CommandSource::Given(..))
     }
 
-    /// The device variables that are in these images, and also in a file that has had a device link of its own.
-    /// `images` has the result of each of `plans`.
-    fn second_copies(&self, plans: &[DeviceLinkPlan<'_, 'a>], images: &[&'a [u8]]) -> Vec<SecondCopy> {
-        let has_given_command = self.has_given_command();
-        // HIP's old driver links the device code of every archive member. Only its host link shows which are loaded.
-        let is_loaded = |member: &DeviceMember<'_, 'a>| {
-            member.pulled.is_none() && !(has_given_command && member.unit.origin.member().is_some())
-        };
+    /// Whether the images go into an ELF file that fatlink writes, and that a later link may take as an input.
+    fn may_become_library(&self) -> bool {
+        let is_elf = matches!(self.commands, CommandSource::Chosen(machine) if machine.format == ObjectFormat::Elf);
+        let is_program = self.host.is_some() && !self.line.shared() && !self.line.relocatable();
+        is_elf && !is_program && !self.options.is_compilation() && self.options.emit_images.is_none()
+    }
+
+    /// Joins each of `plans` with its result in `images`.
+    fn finished_links<'p>(
+        &'p self,
+        plans: &'p [DeviceLinkPlan<'p, 'a>],
+        images: &[&'a [u8]],
+    ) -> Vec<FinishedDeviceLink<'p, 'a>> {
+        // The output of `-r` gets further host code in a later link.
+        let host = self.host.filter(|_| !self.line.relocatable());
         let links =
             plans.iter().zip(images).map(|(DeviceLinkPlan { command, members, .. }, image)| FinishedDeviceLink {
                 variant: &command.variant,
                 members: &members.linked,
                 image,
                 is_in_process: command.is_in_process,
+                host_objects: host.map(|host| &host.selection.loaded[..]),
+                cache: Some((self.runner, &self.record_name)),
             });
-        let links: Vec<FinishedDeviceLink<'_, 'a>> = links.collect();
+        links.collect()
+    }
+
+    /// The device variables that are in the images of `links`, and also in a file that has had a device link of its
+    /// own.
+    fn second_copies(&self, links: &[FinishedDeviceLink<'_, 'a>]) -> Vec<SecondCopy> {
+        let has_given_command = self.has_given_command();
+        // HIP's old driver links the device code of every archive member. Only its host link shows which are loaded.
+        let is_loaded = |member: &DeviceMember<'_, 'a>| {
+            member.pulled.is_none() && !(has_given_command && member.unit.origin.member().is_some())
+        };
         // A given line is lld's for the GPU, so the host linker's options must come from the driver.
         let drivers_line =
             if has_given_command { self.options.clang.as_ref().map(Clang::as_host_linkers_line) } else { None };
         let host_line = drivers_line.as_ref().unwrap_or(self.line);
-        variables::in_libraries(&links, self.separately_linked, &is_loaded, host_line, self.arena)
+        variables::in_libraries(links, self.separately_linked, &is_loaded, host_line, self.arena)
     }
 
     /// The command of each device link, and what the user should hear about the choice of targets.

@@ -117,7 +117,8 @@ pub(super) fn request<'a>(
     } else {
         RegistrationPurpose::Link { host_size: program.host_size }
     };
-    Ok(RegistrationRequest { machine: program.machine.clone(), purpose, registrations })
+    let variable_records = linked.variable_records.clone();
+    Ok(RegistrationRequest { machine: program.machine.clone(), purpose, registrations, variable_records })
 }
 
 /// The arguments to append to the host linker's command line so that it keeps every offload entry, which is the

@@ -31,6 +31,7 @@ use crate::{
         container::FatBinary,
         host::{
             read::{OffloadEntry, entry_array_name},
+            variable_record::{self, VariableRecord},
             write::{
                 LinkerArray, ObjectPlan, Placement, PointerTarget, Section, SectionItem, SectionPurpose, SymbolAlias,
                 c_name,
@@ -75,6 +76,8 @@ pub(crate) struct RegistrationRequest<'a> {
     pub(crate) purpose: RegistrationPurpose,
     /// The registrations, of which each language has at most one.
     pub(crate) registrations: Vec<Registration<'a>>,
+    /// The records to leave for later links, which only an ELF object can hold.
+    pub(crate) variable_records: Vec<VariableRecord<'a>>,
 }
 
 /// The local symbol of the table from which the constructor starts.
@@ -121,6 +124,7 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
     tables.extend(SectionPurpose::Constants, program);
 
     let mut plan = tables.plan;
+    plan.sections.extend(variable_notes(&request.variable_records));
     // The images go last, since gold aborts if the first writable section of a link is a large one.
     plan.sections.sort_by_key(|section| matches!(section.purpose, SectionPurpose::Images(..)));
     plan.keep.retain(|symbol| !symbol.is_empty());
@@ -131,9 +135,25 @@ pub(crate) fn plan<'a>(request: &RegistrationRequest<'a>) -> Result<ObjectPlan<'
     Ok(plan)
 }
 
+/// Returns a section with an ELF note for each record, unless there is no record.
+fn variable_notes<'a>(records: &[VariableRecord<'_>]) -> Option<Section<'a>> {
+    let note = |record: &VariableRecord<'_>| {
+        let descriptor = record.descriptor();
+        [
+            SectionItem::U32(variable_record::size_field(variable_record::NOTE_NAME.len())),
+            SectionItem::U32(variable_record::size_field(descriptor.len())),
+            SectionItem::U32(variable_record::NOTE_TYPE),
+            SectionItem::Bytes([variable_record::NOTE_NAME, &descriptor].concat().into()),
+        ]
+    };
+    let alignment = variable_record::NOTE_ALIGNMENT as u64;
+    let items = records.iter().flat_map(note).collect();
+    (!records.is_empty()).then_some(Section { purpose: SectionPurpose::VariableNotes, alignment, items })
+}
+
 /// The functions of a language's runtime, in the order of its table's fields. The first one registers a binary. `None`
 /// stands for a function that the runtime does not have.
-fn runtime_functions(kind: OffloadKind) -> &'static [Option<&'static str>] {
+pub(crate) fn runtime_functions(kind: OffloadKind) -> &'static [Option<&'static str>] {
     match kind {
         OffloadKind::OpenMp => &openmp::FUNCTIONS,
         OffloadKind::Cuda => &gpu::CUDA_FUNCTIONS,

@@ -40,7 +40,7 @@ pub(super) const FUNC_CODE_INST_CALL: u64 = 34;
 pub(super) const FUNC_CODE_DEBUG_LOC: u64 = 35;
 const FUNC_CODE_INST_FENCE: u64 = 36;
 pub(super) const FUNC_CODE_INST_RESUME: u64 = 39;
-const FUNC_CODE_INST_LOADATOMIC: u64 = 41;
+pub(super) const FUNC_CODE_INST_LOADATOMIC: u64 = 41;
 pub(super) const FUNC_CODE_INST_GEP: u64 = 43;
 pub(super) const FUNC_CODE_INST_STORE: u64 = 44;
 const FUNC_CODE_INST_STOREATOMIC: u64 = 45;
@@ -48,7 +48,7 @@ const FUNC_CODE_INST_CMPXCHG: u64 = 46;
 const FUNC_CODE_INST_LANDINGPAD: u64 = 47;
 pub(super) const FUNC_CODE_OPERAND_BUNDLE: u64 = 55;
 pub(super) const FUNC_CODE_INST_UNOP: u64 = 56;
-const FUNC_CODE_INST_FREEZE: u64 = 58;
+pub(super) const FUNC_CODE_INST_FREEZE: u64 = 58;
 const FUNC_CODE_INST_ATOMICRMW: u64 = 59;
 /// This record lists the other functions that take the address of one of this function's basic blocks.
 pub(super) const FUNC_CODE_BLOCKADDR_USERS: u64 = 60;

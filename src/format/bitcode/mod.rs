@@ -12,6 +12,7 @@
 //! A *record* is a code and a list of numbers, its *fields*. [`Bitcode::parse`] is the way in, and finds a file's
 //! top-level blocks.
 
+mod address_flows;
 mod attributes;
 mod bits;
 mod body;
@@ -37,6 +38,7 @@ mod types;
 mod writer;
 
 pub(crate) use self::{
+    address_flows::address_flows,
     attributes::FunctionAttribute,
     contents::VariableContent,
     flags::Flag,

@@ -7,6 +7,7 @@ pub(crate) mod libraries;
 pub(crate) mod nested;
 pub(crate) mod nvcc;
 pub(crate) mod read;
+pub(crate) mod variable_record;
 pub(crate) mod write;
 
 use object::elf;

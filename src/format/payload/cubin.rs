@@ -26,6 +26,8 @@ type CubinHeader = elf::FileHeader64<Le>;
 
 /// The flag in `st_other` that marks a kernel.
 pub(super) const STO_CUDA_ENTRY: u8 = 0x10;
+/// The flag in `st_other` that marks a managed variable.
+pub(super) const STO_CUDA_MANAGED: u8 = 0x04;
 /// The flag in `st_other` that marks a variable in shared memory.
 const STO_CUDA_SHARED: u8 = 0x40;
 /// The section that names the tools that made a cubin, with their versions and command lines.

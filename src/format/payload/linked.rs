@@ -11,27 +11,27 @@ use std::cell::OnceCell;
 
 use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions};
-use object::{Architecture, File, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind};
+use object::{Architecture, File, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolFlags, SymbolKind};
 
 use super::{
     amd_calls::{self, DESCRIPTOR_SUFFIX},
-    names,
+    cubin, names,
     references::{self, Access, SymbolNode},
 };
-use crate::base::ImageFormat;
+use crate::{base::ImageFormat, format::host::variable_record::ImageId};
 
-/// The sizes of numbers and pointers. A variable of another size is an array or a structure.
-const SCALAR_SIZES: [u64; 4] = [1, 2, 4, 8];
+/// HIP's images keep the initial value of a managed variable under the variable's name with this suffix.
+const MANAGED_SUFFIX: &[u8] = b".managed";
 
 /// A variable that the device or the host may be able to write.
 pub(crate) struct ImageVariable<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) is_weak: bool,
     pub(crate) access: Access,
-    /// Whether the variable is taken for a table that kernels only read. Machine code does not show that, so the rule
-    /// is a guess: a table is an array or a structure with initial values, or anything in constant memory that has
-    /// them.
-    pub(crate) is_table: bool,
+    /// Whether the name means nothing to other files.
+    pub(crate) is_local: bool,
+    /// Whether the variable is `__managed__`, so that host code uses it like any variable of its own.
+    pub(crate) is_managed: bool,
 }
 
 /// A linked cubin, AMD code object or image for the CPU.
@@ -51,8 +51,30 @@ impl<'a> LinkedImage<'a> {
             return None;
         }
         let file = File::parse(bytes).ok()?;
-        let variables = file.symbols().filter_map(|symbol| variable(&file, &symbol, format)).collect();
+        let mut variables: Vec<_> = file.symbols().filter_map(|symbol| variable(&file, &symbol, format)).collect();
+        let managed: HashSet<&[u8]> =
+            variables.iter().filter_map(|variable| variable.name.strip_suffix(MANAGED_SUFFIX)).collect();
+        variables.iter_mut().for_each(|variable| variable.is_managed |= managed.contains(variable.name));
         Some(Self { file, bytes, variables, graph: OnceCell::new() })
+    }
+
+    /// Returns a hash of the names that the image defines for other files. It does not depend on how the image is
+    /// stored, or on its debug data.
+    pub(crate) fn id(&self) -> ImageId {
+        let definitions = self.file.symbols().filter(|symbol| symbol.is_global() && !symbol.is_undefined());
+        let mut names: Vec<&[u8]> = definitions.filter_map(|symbol| symbol.name_bytes().ok()).collect();
+        names.sort_unstable();
+        let mut hasher = blake3::Hasher::new();
+        names.iter().for_each(|name| _ = hasher.update(name).update(b"\0"));
+        let mut id = ImageId::default();
+        hasher.finalize_xof().fill(&mut id);
+        id
+    }
+
+    /// Whether the image is a cubin that was linked by the tools of CUDA 13 or later.
+    pub(crate) fn is_from_cuda_13_on(&self) -> bool {
+        ImageFormat::of(self.bytes) == ImageFormat::Cubin
+            && cubin::toolkit(self.bytes).is_some_and(|(major, _)| major >= 13)
     }
 
     pub(crate) fn kernels(&self) -> HashSet<&'a [u8]> {
@@ -185,16 +207,10 @@ fn variable<'a>(file: &File<'a>, symbol: &object::Symbol<'a, '_>, format: ImageF
         Access::None => return None,
         access => access,
     };
-    // Compilers put a variable that starts as zero into a section with no content, except in constant memory.
-    let is_table = match access {
-        Access::ByHost => amd_calls::content(file, symbol).is_some_and(|bytes| bytes.iter().any(|&byte| byte != 0)),
-        _ => {
-            !SCALAR_SIZES.contains(&symbol.size())
-                && section.kind() != SectionKind::UninitializedData
-                && section.name() != Ok(".nv.global")
-        }
-    };
-    Some(ImageVariable { name, is_weak: symbol.is_weak(), access, is_table })
+    let has_managed_flag =
+        matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.0 & cubin::STO_CUDA_MANAGED != 0);
+    let is_managed = format == ImageFormat::Cubin && has_managed_flag;
+    Some(ImageVariable { name, is_weak: symbol.is_weak(), access, is_local: !symbol.is_global(), is_managed })
 }
 
 /// The addresses that the position-independent x86-64 code at `start` jumps to or computes.

@@ -19,6 +19,7 @@ mod linked;
 mod lto_ir;
 pub(crate) mod names;
 mod ptx;
+mod ptx_flows;
 mod references;
 
 use foldhash::HashSet;
@@ -32,7 +33,7 @@ pub(crate) use self::{
     interface::Interface,
     linked::{ImageVariable, LinkedImage},
     ptx::{symbols as ptx_symbols, version as ptx_version},
-    references::{Access, SymbolNode, strength_of, symbol_graph},
+    references::{Access, SymbolNode, address_flows, strength_of, symbol_graph},
 };
 use super::{bitcode::Bitcode, host};
 use crate::base::{

@@ -97,32 +97,54 @@ fn items(text: &[u8]) -> impl Iterator<Item = PtxItem<'_>> {
 
 /// Splits the text into the tokens of its top level. They are the directives, names and numbers outside comments,
 /// strings and brackets of any kind, and the `;` or `}` that ends each item.
-fn tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte);
-    let mut depth = 0_usize;
-    std::iter::from_fn(move || {
-        loop {
-            let length_through = |skip: usize, end: &[u8]| {
-                memchr::memmem::find(&text[skip..], end).map_or(text.len(), |at| skip + at + end.len())
-            };
-            let length = match text {
-                [] => return None,
-                [b'/', b'/', ..] => length_through(2, b"\n"),
-                [b'/', b'*', ..] => length_through(2, b"*/"),
-                [b'"', ..] => length_through(1, b"\""),
-                [first, ..] if is_word(first) => text.iter().take_while(|byte| is_word(byte)).count(),
-                _ => 1,
-            };
-            let token;
-            (token, text) = text.split_at(length);
-            match token[0] {
-                b'{' | b'(' | b'[' => depth += 1,
-                b'}' | b')' | b']' => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            if depth == 0 && (is_word(&token[0]) || b";}".contains(&token[0])) {
-                return Some(token);
-            }
-        }
+fn tokens(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut depth = 0;
+    all_tokens(text).filter(move |token| {
+        depth = depth_after(depth, token);
+        depth == 0 && (is_in_word(token[0]) || b";}".contains(&token[0]))
     })
+}
+
+/// Returns the number of brackets that are open after the token, if `depth` were open before it.
+pub(super) fn depth_after(depth: usize, token: &[u8]) -> usize {
+    match token[0] {
+        b'{' | b'(' | b'[' => depth + 1,
+        b'}' | b')' | b']' => depth.saturating_sub(1),
+        _ => depth,
+    }
+}
+
+/// Splits the whole text into words, comments, strings and single other bytes. No token is empty.
+pub(super) fn all_tokens(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length_through = |skip: usize, end: &[u8]| {
+            memchr::memmem::find(&text[skip..], end).map_or(text.len(), |at| skip + at + end.len())
+        };
+        let length = match text {
+            [] => return None,
+            [b'/', b'/', ..] => length_through(2, b"\n"),
+            [b'/', b'*', ..] => length_through(2, b"*/"),
+            [b'"', ..] => length_through(1, b"\""),
+            [first, ..] if is_in_word(*first) => word_length(text),
+            _ => 1,
+        };
+        text.split_off(..length)
+    })
+}
+
+/// Returns the length of the word that the text starts with. An opcode may have two colons in it, as in
+/// `ld.param::func`.
+fn word_length(text: &[u8]) -> usize {
+    let mut length = 0;
+    loop {
+        match text[length..] {
+            [byte, ..] if is_in_word(byte) => length += 1,
+            [b':', b':', ..] => length += 2,
+            _ => return length,
+        }
+    }
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.')
 }

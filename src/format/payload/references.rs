@@ -8,10 +8,13 @@ use object::{
     File, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SectionKind, SymbolFlags, SymbolKind,
 };
 
-use super::cubin::STO_CUDA_ENTRY;
+use super::{cubin::STO_CUDA_ENTRY, ptx_flows};
 use crate::{
     base::{ImageFormat, Strength, Symbol},
-    format::bitcode::{Global, Graph, Kind, Linkage},
+    format::{
+        address_flows::AddressFlows,
+        bitcode::{self, Global, Graph, Kind, Linkage},
+    },
 };
 
 /// Who can write to a variable that outlasts a launch.
@@ -52,6 +55,29 @@ pub(crate) fn symbol_graph<'a>(image: &'a [u8], symbols: &[Symbol<'a>]) -> Vec<S
         _ => None,
     };
     exact.unwrap_or_else(|| of_opaque_code(symbols))
+}
+
+/// Returns where the addresses of variables go in an image. `ptx` is the PTX that the image was compiled from, if that
+/// is at hand. Code that shows no flows counts as writing every variable that it refers to.
+pub(crate) fn address_flows<'a>(image: &'a [u8], ptx: Option<&'a [u8]>, symbols: &[Symbol<'a>]) -> AddressFlows<'a> {
+    let exact = match ImageFormat::of(image) {
+        ImageFormat::Bitcode => bitcode::address_flows(image).ok(),
+        ImageFormat::Ptx => ptx_flows::address_flows(image),
+        _ => ptx.and_then(ptx_flows::address_flows),
+    };
+    exact.unwrap_or_else(|| {
+        let nodes = symbol_graph(image, symbols);
+        let mut file = AddressFlows::default();
+        for node in &nodes {
+            if node.strength.is_some() {
+                file.define(node.name, 0);
+            }
+            for target in node.references.iter().map(|&index| &nodes[index]) {
+                file.hold_address(node.name, target.name, target.access != Access::None || target.strength.is_none());
+            }
+        }
+        file
+    })
 }
 
 fn of_bitcode(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
@@ -166,15 +192,18 @@ struct SymbolExtent {
 /// Tells who can write to a variable in this section. nvcc puts `const` variables among the others, so in a cubin only
 /// the compiler's own literals are known to be constant.
 pub(super) fn access(section: &object::Section<'_, '_>, symbol: &[u8], is_cubin: bool) -> Access {
-    const LITERALS: [&str; 2] = ["$", "_$_"];
-    let is_literal = LITERALS.iter().any(|start| symbol.starts_with(start.as_bytes()));
     let is_data = matches!(section.kind(), SectionKind::Data | SectionKind::UninitializedData);
     match section.name().unwrap_or_default() {
         ".nv.constant3" if is_cubin => Access::ByHost,
-        name if is_cubin && name.starts_with(".nv.global") && !is_literal => Access::ByDevice,
+        name if is_cubin && name.starts_with(".nv.global") && !is_nvidia_literal(symbol) => Access::ByDevice,
         name if !is_cubin && is_data && !name.starts_with(".data.rel.ro") => Access::ByDevice,
         _ => Access::None,
     }
+}
+
+/// Whether the name is one that nvcc or clang gives to a literal, such as a string, in code for an NVIDIA GPU.
+pub(super) fn is_nvidia_literal(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"$") || symbol.starts_with(b"_$_")
 }
 
 /// Returns the graph of code that cannot be read. Each symbol refers to one more node, which stands for the whole file

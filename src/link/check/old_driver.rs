@@ -64,7 +64,9 @@ pub(in crate::link) fn members<'a>(
     for image in images::in_object(bundle, arena)? {
         let variant = &Variant::new(OffloadKind::Hip, image.stored.target.clone());
         let members = &members::needed_by(variant, &loaded, &unextracted)?;
-        let link = FinishedDeviceLink { variant, members, image: image.stored.bytes(arena)?, is_in_process: false };
+        let image = image.stored.bytes(arena)?;
+        let host_objects = Some(&selection.loaded[..]);
+        let link = FinishedDeviceLink { variant, members, image, is_in_process: false, host_objects, cache: None };
         let is_loaded = |member: &DeviceMember<'_, 'a>| member.pulled.is_none();
         let copies = variables::in_libraries(&[link], &libraries, &is_loaded, line, arena);
         if !copies.is_empty() {

@@ -10,7 +10,7 @@
 
 use std::cell::LazyCell;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::{
     base::{OffloadKind, Prevailing},
@@ -30,6 +30,7 @@ pub(super) struct Reachability<'r, 'a> {
     members: &'r [DeviceMember<'r, 'a>],
     /// The reference graph of each member, in the order of `members`.
     graphs: Vec<Vec<SymbolNode<'a>>>,
+    prevailing: Prevailing<'a, NodeId>,
     /// The prevailing definition of each name that is reached, or the references to it if nothing defines it.
     reached: HashSet<NodeId>,
 }
@@ -71,7 +72,7 @@ impl<'r, 'a> Reachability<'r, 'a> {
             }
         }
         let reached = follow_references(&graphs, &prevailing, roots);
-        Self { members, graphs, reached }
+        Self { members, graphs, prevailing, reached }
     }
 
     /// Whether the link uses this member's own definition of the name.
@@ -98,6 +99,38 @@ impl<'r, 'a> Reachability<'r, 'a> {
         self.reached_nodes(member).filter(|node| node.strength.is_none()).map(|node| node.name)
     }
 
+    /// Lists the global functions and constants that lead to one of the `variables`, be they reached or not. Each comes
+    /// with the first variable that it leads to.
+    pub(super) fn users_of(&self, variables: &[&'a [u8]]) -> Vec<(&'a [u8], &'a [u8])> {
+        let node = |(member, index): NodeId| &self.graphs[member][index];
+        let mut users: HashMap<NodeId, Vec<NodeId>> = HashMap::default();
+        let mut by_name: HashMap<&[u8], Vec<NodeId>> = HashMap::default();
+        for (member, graph) in self.graphs.iter().enumerate() {
+            for (index, user) in graph.iter().enumerate() {
+                by_name.entry(user.name).or_default().push((member, index));
+                for &referent in &user.references {
+                    let referent = resolve(&self.graphs, &self.prevailing, (member, referent));
+                    users.entry(referent).or_default().push((member, index));
+                }
+            }
+        }
+        let mut seen = HashSet::default();
+        let mut found = Vec::new();
+        for &variable in variables {
+            let mut pending = by_name.remove(variable).unwrap_or_default();
+            while let Some(id) = pending.pop() {
+                if !seen.insert(id) {
+                    continue;
+                }
+                pending.extend(users.get(&id).into_iter().flatten());
+                if !node(id).is_local && node(id).strength.is_some() && node(id).access == Access::None {
+                    found.push((node(id).name, variable));
+                }
+            }
+        }
+        found
+    }
+
     fn used_definitions(&self, member: usize) -> impl Iterator<Item = &SymbolNode<'a>> {
         self.reached_nodes(member).filter(|node| node.strength.is_some())
     }
@@ -108,20 +141,26 @@ impl<'r, 'a> Reachability<'r, 'a> {
     }
 }
 
-/// Returns every node that the roots lead to. A name that is not local leads to its prevailing definition.
+/// Returns the node that a reference leads to. A name that is not local leads to its prevailing definition.
+fn resolve(
+    graphs: &[Vec<SymbolNode<'_>>],
+    prevailing: &Prevailing<'_, NodeId>,
+    id @ (member, index): NodeId,
+) -> NodeId {
+    let node = &graphs[member][index];
+    if node.is_local { id } else { prevailing.get(node.name).map_or(id, |(definition, _)| definition) }
+}
+
+/// Returns every node that the roots lead to.
 fn follow_references(
     graphs: &[Vec<SymbolNode<'_>>],
     prevailing: &Prevailing<'_, NodeId>,
     roots: Vec<NodeId>,
 ) -> HashSet<NodeId> {
-    let resolve = |id @ (member, index): NodeId| {
-        let node = &graphs[member][index];
-        if node.is_local { id } else { prevailing.get(node.name).map_or(id, |(definition, _)| definition) }
-    };
     let mut pending = roots;
     let mut reached = HashSet::default();
     while let Some(reference) = pending.pop() {
-        let (member, index) = resolve(reference);
+        let (member, index) = resolve(graphs, prevailing, reference);
         if reached.insert((member, index)) {
             pending.extend(graphs[member][index].references.iter().map(|&referent| (member, referent)));
         }

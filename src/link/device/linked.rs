@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use crate::{
     backend::Variant,
     base::{Arena, OffloadKind, Origin, Result, Target, machine::Machine},
-    format::payload,
+    format::{host::variable_record::VariableRecord, payload},
     jobs::job::Footprint,
     link::{LinkOutcome, Report, check::variables::SecondCopy, nvcc::LinkedModules, plan::DeviceLinkPlan},
 };
@@ -25,6 +25,8 @@ pub(in crate::link) struct LinkedImages<'a> {
     pub(in crate::link) nvcc: LinkedModules<'a>,
     /// The variables of the images that a shared library on the command line has as well.
     pub(in crate::link) second_copies: Vec<SecondCopy>,
+    /// What a later link needs to know about the use of the images' variables.
+    pub(in crate::link) variable_records: Vec<VariableRecord<'a>>,
     /// The shared libraries that the host must load for the CPU device. An image is loaded from memory, where `$ORIGIN`
     /// means nothing, so it may not find them itself.
     shared_libraries: IndexSet<OsString>,

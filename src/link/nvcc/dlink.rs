@@ -163,6 +163,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
     let runner = &options.runner(scratch, log.observer)?;
     let hints = &options.hints(line);
     let mut registrations = Vec::new();
+    let mut variable_records = Vec::new();
     if program.units.iter().any(Unit::is_from_nvcc) {
         let pipeline = DevicePipeline {
             options,
@@ -193,6 +194,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
             old_driver_symbols: Vec::new(),
             nvcc_modules: linked.nvcc.to_register(&program.units, &Modules::default()),
         });
+        variable_records = linked.variable_records;
     } else if options.dry_run {
         return Ok(());
     }
@@ -202,6 +204,7 @@ fn link(options: &Options, line: &LinkLine, inputs: &[PathBuf], hides_symbols: b
         machine: program.machine.clone(),
         purpose: RegistrationPurpose::NvccDeviceLink,
         registrations,
+        variable_records,
     };
     let plan = registration::plan(&request)?;
     let mut object = register::object(&plan, &request.machine, hints, runner, arena)?;

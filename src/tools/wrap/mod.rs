@@ -102,8 +102,12 @@ pub fn write(options: &Options, output: &Path) -> Result<Report> {
         old_driver_symbols: Vec::new(),
         nvcc_modules: Vec::new(),
     };
-    let request =
-        RegistrationRequest { machine, purpose: RegistrationPurpose::Wrap, registrations: vec![registration] };
+    let request = RegistrationRequest {
+        machine,
+        purpose: RegistrationPurpose::Wrap,
+        registrations: vec![registration],
+        variable_records: Vec::new(),
+    };
     let plan = registration::plan(&request)?;
     let object = match plan.code {
         Some(_) => host::write::object(&plan, &request.machine)?,

@@ -183,8 +183,8 @@ fn a_shared_library_is_device_linked_from_its_static_twin() {
     assert_eq!(project.ok(&link("./libmid.so libtwin.a")).stderr, "");
     assert_eq!(project.launches(), "_Z1kPi in sm_80; k_mid in sm_80");
 
-    // Its variables cannot be lent.
-    project.write("a.cu", launcher("a", "w", "extern __device__ int w;"));
+    // A variable that is written cannot be lent.
+    project.write("a.cu", launcher("a", "++w", "extern __device__ int w;"));
     project.sh("$CUDA/bin/nvcc -ccbin g++ -arch=sm_80 -dc a.cu");
     assert_mentions(&project.fails(&link("./libmid.so libtwin.a")), &["libtwin.a(mid.o)", "own copy of `w`"]);
 }

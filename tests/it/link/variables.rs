@@ -94,24 +94,24 @@ fn nvccs_constants_and_device_runtime_may_be_in_both() {
     let tables = r#"__device__ CONST int primes[] = {2, 3, 5, 7};
         namespace tables { __constant__ const int squares[] = {0, 1, 4, 9}; }
         __device__ const char *const words[] = {"zero", "one"};
-        __device__ int look_up(int i) { return primes[i] + tables::squares[i] + *words[i]; }"#;
+        __device__ int look_up(int i) { return STEP primes[i] + tables::squares[i] + *words[i]; }"#;
     project.write("tables.cu", tables);
     let nvcc = "$CUDA/bin/nvcc -ccbin g++ -std=c++17 -arch=sm_80 -Xcompiler -fPIC -dc";
     project.sh(&format!("{nvcc} a.cu b.cu"));
-    let build = |qualifier: &str, options: &str| {
+    let build = |macros: &str, options: &str| {
         let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib";
         format!(
-            "{nvcc} -DCONST={qualifier} tables.cu; ar rcs libtables.a tables.o
+            "{nvcc} {macros} tables.cu; ar rcs libtables.a tables.o
              {link} -shared b.o libtables.a -lcudadevrt -lcudart {options} -o libb.so
              {link} main.o a.o ./libb.so libtables.a -lcudadevrt -lcudart -o app"
         )
     };
-    project.sh(&build("const", ""));
+    project.sh(&build("-DCONST=const -DSTEP=", ""));
     assert_mentions(
-        &project.fails(&build("", "")),
+        &project.fails(&build("-DCONST= -DSTEP=++", "")),
         &["libtables.a(tables.o)", "own copy of `primes`", "--exclude-libs"],
     );
-    project.sh(&build("", "-Wl,--exclude-libs,ALL"));
+    project.sh(&build("-DCONST= -DSTEP=++", "-Wl,--exclude-libs,ALL"));
 }
 
 #[test]
@@ -133,18 +133,21 @@ fn the_cpu_device_does_not_take_a_librarys_host_copy() {
 fn the_cpu_device_does_not_call_a_librarys_function_that_uses_the_host_copy() {
     let project = Project::with_shims();
     project.main_calling(&["set", "get"]);
-    let library = "int value = 1; int table[] = {3, 4, 5};
+    let library = "int value = 1; int table[] = {3, 4, 5}, totals[] = {1, 1, 1};
+        int add(int i) { return ++totals[i]; }
         static __attribute__((noinline)) int read(void) { return value; }
         int current(void) { return read(); }
         int look_up(int i) { return table[i]; }";
-    project.openmp_kernel("set", "value = 5", &on_device(library));
+    project.openmp("set.c", &kernel_source("set", "value = 5", &on_device(library)), "-foffload-lto");
     let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
     project.sh(&format!("{link} -shared set.o -o libset.so"));
-    let declarations = on_device("int current(void), look_up(int);");
+    let declarations = on_device("int current(void), look_up(int), add(int);");
     let build = format!("{link} main.o get.o ./libset.so -o app; ./app");
 
     project.openmp_kernel("get", "DEV(look_up(1))", &declarations);
     assert_eq!(project.sh(&build), "5 4");
+    project.openmp_kernel("get", "DEV(add(1))", &declarations);
+    assert_mentions(&project.fails(&build), &["the host's `totals`", "`add`"]);
     project.openmp_kernel("get", "DEV(current())", &declarations);
     assert_mentions(&project.fails(&build), &["get.o", "the host's `value`", "libset.so", "`current`", "statically"]);
     assert_eq!(project.sh(&format!("{link} main.o get.o set.o -o app; ./app")), "5 5");
@@ -154,9 +157,12 @@ fn the_cpu_device_does_not_call_a_librarys_function_that_uses_the_host_copy() {
 fn two_shared_libraries_do_not_each_get_one() {
     let project = Project::with_shims();
     project.main_calling(&["a", "b"]);
-    let declarations = on_device("extern int count, table[];");
-    project.openmp_library_code("state", "int count; int table[] = {3, 4, 5};");
-    project.openmp_kernel("a", "DEV(++count + table[0])", &declarations);
+    let declarations = on_device("extern int count, scale, table[];");
+    let compile = |name: &str, value: &str| {
+        project.openmp(&format!("{name}.c"), &kernel_source(name, value, &declarations), "-foffload-lto");
+    };
+    project.openmp_library_code("state", "int count, scale = 1; int table[] = {3, 4, 5};");
+    compile("a", "DEV(++count + scale * table[0])");
     let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
     project.sh(&format!("ar rcs libstate.a state.o; {link} -shared a.o libstate.a -o liba.so"));
     let build = |options: &str| {
@@ -165,9 +171,18 @@ fn two_shared_libraries_do_not_each_get_one() {
         )
     };
 
-    project.openmp_kernel("b", "DEV(table[1])", &declarations);
+    compile("b", "DEV(scale * table[1])");
     assert_eq!(project.sh(&format!("{}; ./app", build(""))), "4 4");
-    project.openmp_kernel("b", "DEV(++count)", &declarations);
+    // The host can overwrite a variable with no call that shows it.
+    let mapping = "void set(void) {\n#pragma omp target enter data map(always, to: scale)\n}";
+    project.openmp("set.c", &format!("{declarations}\n{mapping}"), "");
+    assert_mentions(&project.fails(&build("set.o")), &["would exist twice"]);
+    // Machine code does not show that it only reads.
+    project.openmp_kernel("b", "DEV(table[1])", &declarations);
+    assert_mentions(&project.fails(&build("")), &["`table` would exist twice", "-foffload-lto"]);
+    compile("b", "DEV(++table[1])");
+    assert_mentions(&project.fails(&build("")), &["`table` would exist twice"]);
+    compile("b", "DEV(++count)");
     assert_mentions(
         &project.fails(&build("")),
         &["`count` would exist twice on x86_64", "liba.so", "libb.so", "--exclude-libs"],
@@ -251,7 +266,7 @@ fn the_host_writes_what_a_library_names_or_a_static_runtime_may_hide() {
     let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$CUDA -L$CUDA/targets/x86_64-linux/lib \
                 -Wl,--allow-shlib-undefined,--no-as-needed";
     let setter = |variable: &str| format!("void set_{variable}(int v) {{ cudaMemcpyToSymbol({variable}, &v, 4); }}");
-    project.write("state.cu", "__constant__ int scale;");
+    project.write("state.cu", "__constant__ int scale = 2;");
     project.write("b.cu", launcher("b", "scale", "extern __constant__ int scale;"));
     project.write("other.cu", format!("__device__ int other; {}", setter("other")));
     project.write("set.cu", format!("extern __constant__ int scale; {}", setter("scale")));
@@ -262,10 +277,110 @@ fn the_host_writes_what_a_library_names_or_a_static_runtime_may_hide() {
     let build = |first: &str| {
         format!("{link} -shared state.o {first} -o liba.so; {link} main.o ./liba.so ./libb.so ./libother.so -o app")
     };
-    project.sh(&build("-lcudart"));
     for runtime in ["-lcudart", "-lcudart_static"] {
+        project.sh(&build(runtime));
         assert_mentions(&project.fails(&build(&format!("set.o {runtime}"))), &["`scale` would exist twice on sm_80"]);
     }
+}
+
+/// Variables that the kernel of [`READ`] only reads, and that each of the [`WRITES`] changes in a way of its own.
+const TABLES: &str = "inline __device__ int table[] = {3, 4, 5};
+    inline __device__ int scale = 2;
+    inline __device__ int pair(int i) { static const int values[] = {6, 7}; return values[i]; }
+    inline __device__ __attribute__((noinline)) int *at(int *start, int i) { return start + i; }
+    __device__ int sum(const int *start, int n);
+    __device__ void clear(int *start);";
+const HELPERS: &str = "__device__ int sum(const int *start, int n) { int s = 0; while (n--) s += *start++; return s; }
+    __device__ void clear(int *start) { *start = 0; }";
+const READ: &str = "scale * sum(table, *p) + *at(table, *p) + pair(*p)";
+const WRITES: [&str; 5] = [
+    "table[*p] = 1",
+    "*at(table, *p) = 1",
+    "(clear(*p ? table : p), 1)",
+    "(*(int **)p = table, p[2])",
+    "(((void (*)(int *))(long)*p)(table), 1)",
+];
+
+#[test]
+fn bitcode_shows_which_variables_are_only_read() {
+    let project = Project::recording(&["a", "b"]);
+    project.hip("helpers", "gfx90a", HELPERS);
+    project.hip("a", "gfx90a", &launcher("a", READ, TABLES));
+    project.sh(&format!("gcc -shared recorder.o -o librecorder.so; {LINK} -shared a.o helpers.o -o liba.so"));
+    let build = |value: &str, level: &str| {
+        project.write("b.hip", launcher("b", value, TABLES));
+        project.sh(&format!("{HIP} --offload-arch=gfx90a {level} -c b.hip"));
+        format!("{LINK} main.o b.o helpers.o ./liba.so ./librecorder.so -o app")
+    };
+    for level in ["-O0", "-O2"] {
+        project.sh(&build(READ, level));
+        assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
+    }
+    for (value, level) in WRITES.into_iter().zip(["-O2", "-O0"].into_iter().cycle()) {
+        assert_mentions(&project.fails(&build(value, level)), &["b.o", "own copy of `table`", "liba.so"]);
+    }
+}
+
+#[test]
+fn a_librarys_record_outlasts_every_linker_strip_and_prune() {
+    let project = Project::recording(&["a", "b"]);
+    project.hip("helpers", "gfx90a,gfx942", HELPERS);
+    for name in ["a", "b"] {
+        project.hip(name, "gfx90a,gfx942", &launcher(name, READ, TABLES));
+    }
+    project.sh(&format!("gcc -shared recorder.o -o librecorder.so; {LINK} -shared a.o helpers.o -o liba.so"));
+    let link = "gcc -B$SHIMS main.o ./liba.so ./libb.so ./librecorder.so -o app";
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        project.sh(&format!(
+            "FATLINK_LINKER={linker} gcc -B$SHIMS -shared -Wl,--gc-sections b.o helpers.o -o whole.so
+             strip whole.so; $FATLINK prune --keep gfx90a whole.so -o libb.so; {link}"
+        ));
+        assert!(project.launches().ends_with("; k_b in gfx90a"), "{linker}");
+    }
+
+    let library = project.read("libb.so");
+    let name = library.windows(7).position(|bytes| bytes == b"\x01scale\0").unwrap();
+    project.write("libb.so", [&library[..name], b"\x02", &library[name + 1..]].concat());
+    assert_mentions(&project.fails(link), &["would exist twice", "libb.so has no record"]);
+    let without_record = format!("objcopy -R .note.fatlink.variables whole.so libb.so; {link}");
+    assert_mentions(&project.fails(&without_record), &["libb.so has no record", "make it const"]);
+
+    // A program needs no record, and neither does a library without variables.
+    project.sh(&format!("{LINK} main.o a.o b.o helpers.o recorder.o -o app; {LINK} -shared helpers.o -o plain.so"));
+    assert!(!project.sh("readelf -SW app plain.so").contains(".note.fatlink"));
+}
+
+/// nvcc 13 hides every host symbol of a kernel or variable, although the source has one variable.
+#[test]
+fn ptx_shows_which_variables_are_only_read() {
+    let project = Project::recording(&["a", "b"]);
+    let nvcc = "$DEPS/cuda13/nvidia/cu13/bin/nvcc -ccbin g++ -std=c++17 -Xcompiler -fPIC -dc";
+    let link = "g++ -B$SHIMS -Wl,--fatlink-cuda-path=$DEPS/cuda13/nvidia/cu13 -Wl,--allow-shlib-undefined";
+    project.write("a.cu", launcher("a", READ, &format!("{TABLES} {HELPERS}")));
+    // Each write has a table of its own, so that one library shows them all.
+    let writes = WRITES.iter().enumerate().map(|(index, write)| {
+        let write = write.replace("table", &format!("written{index}")).replace("at(", "place(");
+        launcher(&format!("w{index}"), &write, &format!("inline __device__ int written{index}[] = {{1, 2, 3}};"))
+    });
+    let place = "__device__ int *place(int *start, int i) { return start + i; }";
+    project.write("b.cu", launcher("b", READ, &format!("{TABLES} {HELPERS} {place}")) + &writes.collect::<String>());
+    project.sh(&format!(
+        "{nvcc} -arch=sm_80 a.cu; {nvcc} -arch=sm_80 -G b.cu
+         {link} -shared -s a.o -o liba.so; {link} -shared -s b.o -o libb.so"
+    ));
+    let record = project.sh("readelf -p .note.fatlink.variables libb.so");
+    assert!(record.contains("table") && !record.contains("written"), "{record}");
+    let links = ["a.o", "./liba.so"].map(|first| format!("{link} main.o {first} ./libb.so recorder.o -o app"));
+    project.sh(&links.join("; "));
+
+    project.write("b.cu", launcher("b", WRITES[0], TABLES));
+    let build = |flags: &str| format!("{nvcc} -arch=sm_80 {flags} b.cu; {link} -shared -s b.o -o libb.so");
+    project.sh(&build(""));
+    for link in &links {
+        assert_mentions(&project.fails(link), &["`table`", "on sm_80", "libb.so"]);
+    }
+    project.write("exported.h", r#"extern "C" __attribute__((visibility("default"))) int b();"#);
+    project.sh(&format!("{}; {}", build("-Xcompiler -fvisibility=hidden -include exported.h"), links.join("; ")));
 }
 
 #[test]

@@ -28,7 +28,9 @@ impl FormatRules for Coff {
 
     fn section(&self, purpose: SectionPurpose) -> SectionSpec {
         match purpose {
-            SectionPurpose::Constants => SectionSpec::new(".rdata", SectionKind::ReadOnlyData),
+            SectionPurpose::Constants | SectionPurpose::VariableNotes => {
+                SectionSpec::new(".rdata", SectionKind::ReadOnlyData)
+            }
             SectionPurpose::Data => SectionSpec::new(".data", SectionKind::Data),
             SectionPurpose::Zeroed => SectionSpec::new(".bss", SectionKind::UninitializedData),
             SectionPurpose::Unlinked => {

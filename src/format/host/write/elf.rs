@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     base::{OffloadKind, Result, machine::Cpu},
-    format::host::{SHF_X86_64_LARGE, SHT_LLVM_OFFLOADING},
+    format::host::{SHF_X86_64_LARGE, SHT_LLVM_OFFLOADING, variable_record},
 };
 
 /// The section of constructors with priority 101, which is the earliest that is not reserved for the system.
@@ -63,6 +63,7 @@ impl FormatRules for Elf {
             SectionPurpose::Descriptor(OffloadKind::Cuda) => SectionSpec::new(".nvFatBinSegment", SectionKind::Data),
             SectionPurpose::Descriptor(_) => SectionSpec::new(".hipFatBinSegment", SectionKind::Data),
             SectionPurpose::ModuleIds => SectionSpec::new("__nv_module_id", SectionKind::ReadOnlyData),
+            SectionPurpose::VariableNotes => flagged(variable_record::SECTION, elf::SHT_NOTE, elf::SHF_ALLOC),
         }
     }
 

@@ -37,7 +37,7 @@ impl FormatRules for MachO {
     fn section(&self, purpose: SectionPurpose) -> SectionSpec {
         let name = match purpose {
             SectionPurpose::Zeroed => return SectionSpec::new("__DATA,__bss", SectionKind::UninitializedData),
-            SectionPurpose::Constants => "__DATA,__const",
+            SectionPurpose::Constants | SectionPurpose::VariableNotes => "__DATA,__const",
             SectionPurpose::Data => "__DATA,__data",
             SectionPurpose::Unlinked => "__LLVM,__offloading",
             SectionPurpose::Images(OffloadKind::Cuda, _) => "__NV_CUDA,__nv_fatbin",

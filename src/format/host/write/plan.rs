@@ -79,6 +79,8 @@ pub(crate) enum SectionPurpose {
     Descriptor(OffloadKind),
     /// The IDs of the nvcc modules (objects from `nvcc -rdc=true`) that are linked already.
     ModuleIds,
+    /// The notes that tell later links how the device variables are used. Only ELF files get them.
+    VariableNotes,
 }
 
 /// Which section finished images go into.

@@ -1,129 +1,146 @@
 //! Decides whether it matters that two linked images each have a copy of a device variable.
 //!
-//! Two copies are harmless as long as they cannot come to differ. Machine code does not show which variables are
-//! written, so the rules here go by who can reach a variable, and by whether it looks like a *table*: initialised data
-//! that kernels are taken only to read.
+//! Two copies are harmless as long as they cannot come to differ. A variable counts as written unless it is known not
+//! to be: it is `const`, it lies in constant memory, or the [`VariableRecord`] of its image says so.
 //!
 //! An *image* is the linked device code for one GPU. A program and each of its shared libraries may have images of
-//! their own. `program.rs` and `pairs.rs` pass two images to [`conflicts`], and report the names that it returns. A
+//! their own. `program.rs` and `pairs.rs` describe the two copies of a variable, and ask [`ImagePair::can_differ`]. A
 //! variable's *host symbol* is the symbol of the same name in the host code.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 
 use bstr::ByteSlice;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
-use super::library::LibraryWithImages;
 use crate::{
-    base::{Symbol, Target, Vendor},
-    format::payload::{Access, ImageVariable, LinkedImage},
-    link::{check::reach::is_user_variable, units::unit::is_identifying},
+    base::{Diagnostic, Origin, Target, Vendor},
+    format::{
+        host::variable_record::{KnownUse, VariableRecord},
+        payload::{Access, ImageVariable, LinkedImage},
+    },
+    link::check::reach::is_user_variable,
 };
 
 /// The Itanium C++ ABI starts the symbol of a `static` variable inside a function with this prefix.
 const LOCAL_NAME_PREFIX: &[u8] = b"_ZZ";
 
-/// The code that may read and write a variable which the user regards as one, though it has two copies.
+/// What may be done to one copy of a variable.
 #[derive(Clone, Copy)]
-pub(super) enum VariableUsers {
-    Kernels,
-    KernelsAndHost,
+pub(super) struct CopyUse {
+    pub(super) kernels_may_write: bool,
+    /// Whether the host may read or write the copy.
+    pub(super) host_may_access: bool,
 }
 
-impl VariableUsers {
-    /// Whether these users are taken to write the variable.
-    pub(super) fn may_write(self, variable: &ImageVariable<'_>) -> bool {
-        match self {
-            // Kernels are taken only to read a table.
-            Self::Kernels => !variable.is_table,
-            // The host may overwrite anything, even a table.
-            Self::KernelsAndHost => true,
-        }
-    }
-
-    /// Returns the users of a variable of `image` that the host has a symbol for. `host_calls_runtime` tells whether
-    /// the host may reach the variable by a call such as `cudaMemcpyToSymbol`.
-    pub(super) fn with_host_symbol(
+impl CopyUse {
+    /// Describes a variable of the image that `record` is about. `host_calls_runtime` tells whether host code may reach
+    /// the variable by a call such as `cudaMemcpyToSymbol`.
+    pub(super) fn of(
         variable: &ImageVariable<'_>,
-        image: &LinkedImage<'_>,
+        record: Option<&VariableRecord<'_>>,
         host_calls_runtime: bool,
     ) -> Self {
-        // The host needs no call to use a managed variable. HIP's images keep its initial value as `NAME.managed`.
-        let is_managed =
-            || image.variables.iter().any(|other| other.name.strip_suffix(b".managed") == Some(variable.name));
-        if host_calls_runtime || is_managed() { Self::KernelsAndHost } else { Self::Kernels }
+        let known_use = record.and_then(|record| record.unwritten.get(variable.name).copied());
+        Self {
+            kernels_may_write: variable.access == Access::ByDevice && known_use.is_none(),
+            // The host needs no call to use a managed variable.
+            host_may_access: (host_calls_runtime || variable.is_managed) && known_use != Some(KnownUse::Constant),
+        }
+    }
+
+    pub(super) fn may_change(self) -> bool {
+        self.kernels_may_write || self.host_may_access
     }
 }
 
-/// Whether host code with these symbols calls a runtime to read or write any device variable.
-pub(super) fn accesses_device_variables(symbols: &[Symbol<'_>]) -> bool {
-    const RUNTIME_PREFIXES: [&str; 3] = ["cuda", "hip", "__tgt_"];
-    const ACCESS_FUNCTIONS: [&str; 4] = ["ToSymbol", "FromSymbol", "GetSymbolAddress", "target_data_update"];
-    symbols.iter().filter(|symbol| !symbol.is_defined()).any(|Symbol { name, .. }| {
-        RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with_str(prefix))
-            && ACCESS_FUNCTIONS.iter().any(|fragment| name.contains_str(fragment))
-    })
+/// Two images that one GPU may load together. What their kernels use is worked out when it is first needed.
+pub(super) struct ImagePair<'i, 'a> {
+    images: [&'i LinkedImage<'a>; 2],
+    /// Whether the host has a single symbol for a kernel that both images have, such as a template's. It then always
+    /// launches that kernel from the same image.
+    shares_kernels: bool,
+    used_by_kernels: OnceCell<[HashSet<&'a [u8]>; 2]>,
+    used_by_unshared_kernels: OnceCell<[HashSet<&'a [u8]>; 2]>,
 }
 
-/// Returns the variables whose copies in the two images could come to differ, so that some code would see the wrong
-/// one.
-///
-/// `users_of` is asked about variables of the first image. It gives `None` for a variable that is never written, or of
-/// which each image is meant to have its own.
-pub(super) fn conflicts<'a>(
-    images: [&LinkedImage<'a>; 2],
-    users_of: impl Fn(&ImageVariable<'a>) -> Option<VariableUsers>,
-) -> Vec<&'a [u8]> {
-    let [first, second] = images;
-    let in_second: HashSet<&[u8]> = second.variables.iter().map(|variable| variable.name).collect();
-    let used_by_kernels = LazyCell::new(|| images.map(|image| image.reached_from(|node| node.is_kernel)));
-    // If both images have a kernel, such as a template's, the host always launches it from the same image. A variable
-    // that only those shared kernels use is therefore no conflict.
-    let used_by_unshared_kernels = LazyCell::new(|| {
-        let in_both: HashSet<&[u8]> = &first.kernels() & &second.kernels();
-        images.map(|image| image.reached_from(|node| node.is_kernel && !in_both.contains(node.name)))
-    });
-    let is_conflict = |variable: &&ImageVariable<'a>| {
-        let name = variable.name;
-        if !in_second.contains(name) || !is_user_variable(name) {
+impl<'i, 'a> ImagePair<'i, 'a> {
+    pub(super) fn new(images: [&'i LinkedImage<'a>; 2], shares_kernels: bool) -> Self {
+        Self { images, shares_kernels, used_by_kernels: OnceCell::new(), used_by_unshared_kernels: OnceCell::new() }
+    }
+
+    /// Lists the two copies of each of the user's variables that both images have.
+    pub(super) fn common_variables(&self) -> impl Iterator<Item = [&'i ImageVariable<'a>; 2]> + use<'i, 'a> {
+        let [first, second] = self.images;
+        let in_second: HashMap<&[u8], _> = second.variables.iter().map(|variable| (variable.name, variable)).collect();
+        let common =
+            first.variables.iter().filter_map(move |variable| Some([variable, *in_second.get(variable.name)?]));
+        common.filter(|[variable, _]| is_user_variable(variable.name))
+    }
+
+    /// Whether some code could miss what other code has written to the variable, because it uses the other copy.
+    ///
+    /// If the two copies have `one_host_symbol`, then the host may reach either of them. Otherwise the host code of
+    /// each image reaches that image's copy.
+    pub(super) fn can_differ(&self, name: &[u8], copies: [CopyUse; 2], one_host_symbol: bool) -> bool {
+        if !copies.iter().any(|copy| copy.may_change()) {
             return false;
         }
-        let may_differ = match users_of(variable) {
-            None => false,
-            // The host may write one copy while a kernel reads the other.
-            Some(VariableUsers::KernelsAndHost) => true,
-            // Kernels alone can disagree only if those of both images use the variable.
-            Some(VariableUsers::Kernels) => used_by_kernels.iter().all(|names| names.contains(name)),
+        let host_may_use_either = one_host_symbol && copies.iter().any(|copy| copy.host_may_access);
+        let is_used = |index: usize| {
+            host_may_use_either || copies[index].host_may_access || self.used_by_kernels()[index].contains(name)
         };
-        may_differ && used_by_unshared_kernels.iter().any(|names| names.contains(name))
-    };
-    first.variables.iter().filter(is_conflict).map(|variable| variable.name).collect()
+        is_used(0) && is_used(1) && self.used_by_unshared_kernels().iter().any(|names| names.contains(name))
+    }
+
+    fn used_by_kernels(&self) -> &[HashSet<&'a [u8]>; 2] {
+        self.used_by_kernels.get_or_init(|| self.images.map(|image| image.reached_from(|node| node.is_kernel)))
+    }
+
+    fn used_by_unshared_kernels(&self) -> &[HashSet<&'a [u8]>; 2] {
+        if !self.shares_kernels {
+            return self.used_by_kernels();
+        }
+        self.used_by_unshared_kernels.get_or_init(|| {
+            let [first, second] = self.images;
+            let shared: HashSet<&[u8]> = &first.kernels() & &second.kernels();
+            self.images.map(|image| image.reached_from(|node| node.is_kernel && !shared.contains(node.name)))
+        })
+    }
 }
 
-/// Whether kernels may write the variable, and C++ promises one copy for the whole process, although the library has no
-/// host symbol for it. That is true of an `inline` variable, a template's variable, and a `static` variable inside a
-/// function that is not static itself.
-pub(super) fn is_shared_without_host_symbol(variable: &ImageVariable<'_>, library: &LibraryWithImages<'_>) -> bool {
-    variable.access == Access::ByDevice
-        && VariableUsers::Kernels.may_write(variable)
-        && (variable.is_weak || is_in_external_function(variable.name))
-        && !library.has_host_symbol(variable.name)
+/// Whether C++ promises one copy of the variable for the whole process, however many files define it. That is true of
+/// an `inline` variable, a template's variable, and a `static` variable inside a function that is not static itself.
+pub(super) fn is_from_header(variable: &ImageVariable<'_>) -> bool {
+    variable.is_weak || is_in_external_function(variable.name)
 }
 
-/// Whether the library hides the symbols of one of the object files that went into this image.
-///
-/// Each object has an identifying symbol, such as HIP's `__hip_cuid_HASH`. Those are read from the image, because the
-/// library's own symbol table may have been stripped.
-pub(super) fn hides_an_object(image: &LinkedImage<'_>, library: &LibraryWithImages<'_>) -> bool {
-    image.variables.iter().any(|variable| is_identifying(variable.name) && !library.exports().contains(variable.name))
+/// Whether the symbol is that of a `static` variable inside a function, which the host cannot name.
+pub(super) fn is_in_function(symbol: &[u8]) -> bool {
+    symbol.starts_with(LOCAL_NAME_PREFIX)
 }
 
-/// Returns the advice for the case that a reported variable is in fact never written.
-pub(super) fn help_if_never_written(variable: &[u8], target: &Target) -> &'static str {
-    if target.vendor() == Vendor::Nvidia && variable.starts_with(LOCAL_NAME_PREFIX) {
+/// Adds the advice for the case that a reported variable is in fact never written. `unrecorded` names the library that
+/// has no record of its variables, if there is one.
+pub(super) fn help_if_never_written(
+    finding: Diagnostic,
+    variable: &[u8],
+    target: &Target,
+    unrecorded: Option<&Origin>,
+) -> Diagnostic {
+    let finding = finding.help(if target.vendor() == Vendor::Nvidia && is_in_function(variable) {
         "if it is never written, make it const and move it out of its function, where NVIDIA's code does not show const"
     } else {
         "if it is never written, make it const"
+    });
+    match (unrecorded, target.vendor()) {
+        (Some(library), _) => finding
+            .note(format!("{library} has no record of which variables it writes, so each one counts as written"))
+            .help(format!("or link {library} with this version of fatlink, which records the variables that are only read")),
+        (None, Vendor::Amd) => finding,
+        (None, Vendor::Nvidia) => finding.help(
+            "or let fatlink see that the code only reads it: keep the PTX for this GPU with nvcc, or use -foffload-lto with clang",
+        ),
+        (None, _) => finding.help("or compile with -foffload-lto, so that fatlink can see that the code only reads it"),
     }
 }
 
@@ -131,7 +148,7 @@ pub(super) fn help_if_never_written(variable: &[u8], target: &Target) -> &'stati
 ///
 /// The function's mangled name follows `_ZZ`. Each part of that name is a length and an identifier, as in `3foo`, and
 /// an `L` stands before a part that is `static`.
-fn is_in_external_function(symbol: &[u8]) -> bool {
+pub(super) fn is_in_external_function(symbol: &[u8]) -> bool {
     let Some(function) = symbol.strip_prefix(LOCAL_NAME_PREFIX) else { return false };
     // These names mark an anonymous namespace, and the namespace in which nvcc puts what is private to a file.
     if ["_GLOBAL__N", "_INTERNAL_"].iter().any(|private| function.contains_str(private)) {

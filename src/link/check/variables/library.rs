@@ -8,24 +8,30 @@
 //! An *image* is the linked device code for one GPU, and a section whose role is `Finished` holds such images.
 //! `program.rs` and `pairs.rs` make a [`LibraryWithImages`] of each such file among the link's inputs, and query it.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
-use super::{share_a_gpu, without_folders};
+use super::{
+    copies::{self, CopyUse},
+    host_access, share_a_gpu, without_folders,
+};
 use crate::{
     base::{Arena, OffloadKind, Origin, Symbol, Target},
     format::{
         container::{self, StoredImage},
         host::{
             archive::File,
+            nvcc::DESCRIPTOR,
             read::{self, DeviceSection, FileKind, SectionRole},
+            variable_record::{HostCalls, VariableRecord},
         },
         images,
-        payload::LinkedImage,
+        payload::{ImageVariable, LinkedImage},
     },
-    link::units::unit::is_identifying,
+    link::units::unit::{is_identifying, is_named},
+    registration,
 };
 
 /// A part of the name of every kernel stub, which is the host function that launches a CUDA or HIP kernel.
@@ -33,7 +39,29 @@ pub(super) const KERNEL_STUB: &str = "__device_stub__";
 /// The size of a record in `.hipFatBinSegment`. Each record points HIP's runtime at a bundle, HIP's container of
 /// images.
 const HIP_RECORD_SIZE: usize = 24;
+/// A part of the identifying symbol of CUDA's device runtime, which is named after its source file.
+const DEVICE_RUNTIME_SOURCE: &str = "_cuda_device_runtime_cu_";
 const ELF_MAGIC: &[u8] = b"\x7fELF";
+
+/// One image of a library, with what the library tells about it.
+pub(super) struct LibraryImage<'a> {
+    pub(super) code: LinkedImage<'a>,
+    /// What the device link that made the image has found out, if that was fatlink's.
+    pub(super) record: Option<VariableRecord<'a>>,
+    /// Whether the library's own host code may read or write the image's variables through a runtime.
+    host_calls_runtime: bool,
+    /// Whether nvcc has hidden the host symbols of the image's kernels and variables without being asked, as it does
+    /// from CUDA 13 on.
+    pub(super) is_hidden_by_nvcc: bool,
+    /// Whether the library shows no sign of hiding the image's host symbols on purpose.
+    hides_nothing: bool,
+}
+
+/// An image as the library stores it, and what it holds once it has been read.
+struct LazyImage<'a> {
+    stored: StoredImage<'a>,
+    read: OnceCell<Option<LibraryImage<'a>>>,
+}
 
 /// A shared library or the output of a `-r` link that has images of its own. Most links have no cause to look further
 /// than its sections, so all else is read when it is first needed.
@@ -44,7 +72,10 @@ pub(super) struct LibraryWithImages<'a> {
     /// The sections that hold device code.
     sections: Vec<DeviceSection<'a>>,
     exports: OnceCell<HashSet<&'a [u8]>>,
-    images: OnceCell<Vec<StoredImage<'a>>>,
+    images: OnceCell<Vec<LazyImage<'a>>>,
+    hides_nothing: OnceCell<bool>,
+    /// The names of its `const` host variables.
+    constants: OnceCell<HashSet<&'a [u8]>>,
     /// The names that its host code defines, be they exported or not.
     host_symbols: OnceCell<HashSet<&'a [u8]>>,
     arena: &'a Arena,
@@ -64,6 +95,8 @@ impl<'a> LibraryWithImages<'a> {
                 sections,
                 exports: OnceCell::new(),
                 images: OnceCell::new(),
+                hides_nothing: OnceCell::new(),
+                constants: OnceCell::new(),
                 host_symbols: OnceCell::new(),
                 arena,
             })
@@ -141,26 +174,61 @@ impl<'a> LibraryWithImages<'a> {
         symbols.map(with_plain_name).filter(|(name, _)| writable.contains(name)).collect()
     }
 
-    /// Whether the library shows no sign of hiding its symbols: it exports a kernel stub and all its identifying
-    /// symbols, and was not linked with `-Bsymbolic`. It would then export a device variable too, if the host had a
-    /// symbol for one.
+    /// Whether the library shows no sign of hiding its symbols: it exports all its identifying symbols, and was not
+    /// linked with `-Bsymbolic`. HIP's identifying symbols stay exported under `-fvisibility=hidden`, so the library
+    /// must also export a kernel stub or one of nvcc's identifying symbols.
     pub(super) fn hides_nothing(&self) -> bool {
-        let exports = self.exports();
-        exports.iter().any(|name| name.contains_str(KERNEL_STUB))
-            && read::shared_library(self.bytes, false, self.arena).is_ok_and(|library| !library.is_symbolic)
-            && self.host_symbols().iter().all(|name| !is_identifying(name) || exports.contains(name))
+        *self.hides_nothing.get_or_init(|| {
+            let exports = self.exports();
+            (exports.iter().any(|name| name.contains_str(KERNEL_STUB)) || self.nvcc_objects().next().is_some())
+                && read::shared_library(self.bytes, false, self.arena).is_ok_and(|library| !library.is_symbolic)
+                && self.host_symbols().iter().all(|name| !is_identifying(name) || exports.contains(name))
+        })
     }
 
-    /// Whether a CUDA library has the static runtime linked in, and so does not import `__cudaRegisterFatBinary`. Its
-    /// imports then do not show which of the runtime's functions it calls.
-    pub(super) fn has_static_cuda_runtime(&self) -> bool {
-        let is_import = |symbol: &Symbol<'a>| !symbol.is_defined() && symbol.name == b"__cudaRegisterFatBinary";
-        !read::symbols(self.bytes).unwrap_or_default().iter().any(is_import)
+    /// Lists the identifying symbols that it exports for the user's objects from nvcc.
+    pub(super) fn nvcc_objects(&self) -> impl Iterator<Item = &'a [u8]> {
+        let is_users_object = |name: &&[u8]| is_named(name, DESCRIPTOR) && !name.contains_str(DEVICE_RUNTIME_SOURCE);
+        self.exports().iter().copied().filter(is_users_object)
     }
 
-    /// Whether its host code defines the name, be that exported or not.
-    pub(super) fn has_host_symbol(&self, name: &[u8]) -> bool {
-        self.host_symbols().contains(name)
+    /// Whether the library hides nothing on purpose, and yet does not export the variable. Either the host has no
+    /// symbol for the variable, or nvcc has hidden it.
+    pub(super) fn omits_from_exports(&self, image: &LibraryImage<'a>, name: &[u8]) -> bool {
+        image.hides_nothing
+            && !self.exports().contains(name)
+            && (!self.host_symbols().contains(name) || image.is_hidden_by_nvcc)
+    }
+
+    /// Tells what may be done to the library's copy of a variable. `others_call_runtime` tells whether the host code of
+    /// other files may access the variable through a runtime, which takes an exported symbol.
+    pub(super) fn use_of(
+        &self,
+        image: &LibraryImage<'a>,
+        variable: &ImageVariable<'a>,
+        others_call_runtime: bool,
+    ) -> CopyUse {
+        let constants = self.constants.get_or_init(|| {
+            let variables = read::variables(self.bytes).into_iter();
+            variables.filter(|variable| variable.is_constant).map(|variable| variable.name).collect()
+        });
+        if constants.contains(variable.name) {
+            return CopyUse { kernels_may_write: false, host_may_access: false };
+        }
+        let host_calls_runtime = if self.exports().contains(variable.name) {
+            image.host_calls_runtime || others_call_runtime
+        } else {
+            let may_have_host_symbol = !copies::is_from_header(variable)
+                || self.host_symbols().contains(variable.name)
+                || (image.is_hidden_by_nvcc && !copies::is_in_function(variable.name));
+            image.host_calls_runtime && may_have_host_symbol
+        };
+        CopyUse::of(variable, image.record.as_ref(), host_calls_runtime)
+    }
+
+    /// Returns the library's name if it has no record for the image.
+    pub(super) fn name_if_unrecorded(&self, image: &LibraryImage<'a>) -> Option<&Origin> {
+        image.record.is_none().then_some(&self.origin)
     }
 
     fn host_symbols(&self) -> &HashSet<&'a [u8]> {
@@ -169,24 +237,54 @@ impl<'a> LibraryWithImages<'a> {
 
     /// Lists the language and the target of each of its images.
     pub(super) fn targets(&self) -> impl Iterator<Item = (OffloadKind, &Target)> {
-        self.stored_images().iter().map(|image| (kind_of(image), &image.target))
+        self.lazy_images().iter().map(|image| (kind_of(&image.stored), &image.stored.target))
     }
 
     /// Reads its images of machine code in one language that could be loaded on the same GPU as code for `target`.
-    pub(super) fn images_for(&self, kind: OffloadKind, target: &Target) -> Vec<LinkedImage<'a>> {
-        let is_wanted = |image: &&StoredImage<'a>| kind_of(image) == kind && share_a_gpu(&image.target, target);
-        let wanted = self.stored_images().iter().filter(is_wanted);
-        wanted.filter_map(|image| LinkedImage::read(image.bytes(self.arena).ok()?)).collect()
+    pub(super) fn images_for(&self, kind: OffloadKind, target: &Target) -> Vec<&LibraryImage<'a>> {
+        let is_wanted =
+            |image: &&LazyImage<'a>| kind_of(&image.stored) == kind && share_a_gpu(&image.stored.target, target);
+        let wanted = self.lazy_images().iter().filter(is_wanted);
+        wanted.filter_map(|image| image.read.get_or_init(|| self.read_image(&image.stored)).as_ref()).collect()
     }
 
-    fn stored_images(&self) -> &[StoredImage<'a>] {
+    fn read_image(&self, stored: &StoredImage<'a>) -> Option<LibraryImage<'a>> {
+        let code = LinkedImage::read(stored.bytes(self.arena).ok()?)?;
+        let id = LazyCell::new(|| code.id());
+        let record = VariableRecord::all_in(self.bytes).into_iter().find(|record| record.images.contains(&id));
+        let symbols = read::symbols(self.bytes).unwrap_or_default();
+        // A library that has its runtime linked in does not import the function that registers the images. Its imports
+        // then do not show which of the runtime's functions it calls.
+        let imports_runtime = symbols
+            .iter()
+            .any(|symbol| !symbol.is_defined() && is_named(symbol.name, register_function(kind_of(stored))));
+        let host_calls_runtime = host_access::accesses_device_variables(&symbols)
+            || match record.as_ref().map_or(HostCalls::Unknown, |record| record.host_calls) {
+                HostCalls::Present => true,
+                HostCalls::Absent => false,
+                HostCalls::Unknown => !imports_runtime,
+            };
+        // The image has the identifying symbols of HIP's objects, even if the library's symbol table has been stripped.
+        let is_hidden_object =
+            |variable: &ImageVariable<'a>| is_identifying(variable.name) && !self.exports().contains(variable.name);
+        let hides_nothing = self.hides_nothing() && !code.variables.iter().any(is_hidden_object);
+        let is_hidden_by_nvcc = hides_nothing && code.is_from_cuda_13_on() && self.nvcc_objects().next().is_some();
+        Some(LibraryImage { code, record, host_calls_runtime, is_hidden_by_nvcc, hides_nothing })
+    }
+
+    fn lazy_images(&self) -> &[LazyImage<'a>] {
         self.images.get_or_init(|| {
             let finished = self.sections.iter().filter(|section| section.role == SectionRole::Finished);
             let finished: Vec<DeviceSection<'a>> = finished.cloned().collect();
             let images = images::in_sections(&finished, self.arena).unwrap_or_default();
-            images.into_iter().map(|image| image.stored).collect()
+            images.into_iter().map(|image| LazyImage { stored: image.stored, read: OnceCell::new() }).collect()
         })
     }
+}
+
+/// Returns the runtime's function that registers the images of this language.
+fn register_function(kind: OffloadKind) -> &'static [u8] {
+    registration::runtime_functions(kind).first().copied().flatten().unwrap_or_default().as_bytes()
 }
 
 /// Returns the image's language. The only container that does not name a language is CUDA's fatbin.

@@ -8,29 +8,59 @@
 //! - `program`: the program and one of its libraries have each had a device link.
 //! - `pairs`: two shared libraries have each had a device link.
 //!
-//! `library` reads the libraries, and `copies` decides whether two copies can come to differ.
+//! `library` reads the libraries, `exported` tells which of their variables other host code may access, and `copies`
+//! decides whether two copies can come to differ. `evidence` gathers what a link knows about the use of its own
+//! variables, from `writes` for the device code and from `host_access` for the host code.
 //!
 //! `program` and `pairs` return [`SecondCopy`] values. The functions here turn those into errors, once it is known
 //! which libraries the program loads.
 
 mod copies;
+mod evidence;
+mod exported;
+mod host_access;
 mod languages;
 mod library;
 mod pairs;
 mod program;
+mod writes;
 
 use std::{cell::LazyCell, path::Path};
 
 pub(super) use self::languages::across_languages;
-pub(in crate::link) use self::{
-    pairs::between_libraries,
-    program::{FinishedDeviceLink, in_libraries},
-};
+pub(in crate::link) use self::{evidence::records, pairs::between_libraries, program::in_libraries};
 use super::Findings;
 use crate::{
+    backend::Variant,
     base::{Arena, Diagnostic, Target},
     format::host::read,
+    jobs::{cache::Memo, exec::Runner},
+    link::members::DeviceMember,
+    linkers::inputs::LoadedObject,
 };
+
+/// One of the program's device links, with the image that it has made.
+pub(in crate::link) struct FinishedDeviceLink<'p, 'a> {
+    /// The language and the target of the link.
+    pub(in crate::link) variant: &'p Variant,
+    pub(in crate::link) members: &'p [DeviceMember<'p, 'a>],
+    pub(in crate::link) image: &'a [u8],
+    /// Whether the link is for OpenMP's CPU device, whose code runs in the host's process and can use its libraries.
+    pub(in crate::link) is_in_process: bool,
+    /// All the objects whose host code ends up in one file with the image, if they are known.
+    pub(in crate::link) host_objects: Option<&'p [LoadedObject<'a>]>,
+    /// The runner whose cache keeps what is found out about the device code, and the name of the output to keep it
+    /// under.
+    pub(in crate::link) cache: Option<(&'p Runner<'p>, &'p Path)>,
+}
+
+impl FinishedDeviceLink<'_, '_> {
+    fn memo(&self) -> Memo<'_> {
+        let Some((runner, output)) = self.cache else { return Memo::default() };
+        let output = output.as_os_str().as_encoded_bytes();
+        runner.memo().about("variables").about(output).about(format!("{} {}", self.variant.kind, self.variant))
+    }
+}
 
 /// A variable that exists twice if the program loads certain shared libraries.
 pub(in crate::link) struct SecondCopy {

@@ -11,30 +11,34 @@
 //! [`in_libraries`] is called after the program's device links. Each [`SecondCopy`] in its result holds an error (a
 //! *finding*) to report if the program loads that library.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 
 use bstr::ByteSlice;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::{
-    SecondCopy,
-    copies::{self, VariableUsers},
-    library::{KERNEL_STUB, LibraryWithImages},
+    FinishedDeviceLink, SecondCopy,
+    copies::{self, CopyUse, ImagePair},
+    evidence,
+    exported::HostAccess,
+    library::{KERNEL_STUB, LibraryImage, LibraryWithImages},
 };
 use crate::{
     backend::Variant,
-    base::{Arena, Diagnostic, OffloadKind, Symbol},
+    base::{Arena, Diagnostic, OffloadKind, Origin, Symbol},
     format::{
         host::{
             archive::File,
+            nvcc::DESCRIPTOR,
             read::{self, OffloadEntry},
+            variable_record::{HostCalls, VariableRecord},
         },
         payload::{Access, ImageVariable, LinkedImage, names},
     },
     link::{
         check::reach::{LINK_POINTER_SUFFIX, Reachability, is_user_variable},
         members::DeviceMember,
-        units::unit::UnitSource,
+        units::unit::{UnitSource, is_named},
     },
     linkers::line::LinkLine,
 };
@@ -42,14 +46,54 @@ use crate::{
 /// The flag of an OpenMP entry for a variable that is `declare target link`, under its name in libomptarget.
 const OMP_DECLARE_TARGET_LINK: u32 = 1;
 
-/// One of the program's device links, with the image that it has made.
-pub(in crate::link) struct FinishedDeviceLink<'p, 'a> {
-    /// The language and the target of the link.
-    pub(in crate::link) variant: &'p Variant,
-    pub(in crate::link) members: &'p [DeviceMember<'p, 'a>],
-    pub(in crate::link) image: &'a [u8],
-    /// Whether the link is for OpenMP's CPU device, whose code runs in the host's process and can use its libraries.
-    pub(in crate::link) is_in_process: bool,
+/// One of the program's device links, with the facts that are worked out only if a comparison needs them.
+struct ProgramImage<'l, 'p, 'a> {
+    link: &'l FinishedDeviceLink<'p, 'a>,
+    code: OnceCell<Option<LinkedImage<'a>>>,
+    record: OnceCell<Option<VariableRecord<'a>>>,
+    /// The global host symbols of the link's objects.
+    host_symbols: OnceCell<HashSet<&'a [u8]>>,
+    /// Tells whether some library may access the exported variable with this name through a runtime.
+    libraries_access: &'l dyn Fn(&[u8]) -> bool,
+    arena: &'a Arena,
+}
+
+impl<'a> ProgramImage<'_, '_, 'a> {
+    fn code(&self) -> Option<&LinkedImage<'a>> {
+        self.code.get_or_init(|| LinkedImage::read(self.link.image)).as_ref()
+    }
+
+    fn record(&self) -> Option<&VariableRecord<'a>> {
+        self.record.get_or_init(|| evidence::record([self.link], self.arena)).as_ref()
+    }
+
+    fn host_calls(&self) -> HostCalls {
+        self.record().map_or(HostCalls::Unknown, |record| record.host_calls)
+    }
+
+    /// Whether the host code of the program or of a library is seen to access variables through a runtime, and may
+    /// reach this one if it is exported.
+    fn host_accesses(&self, name: &[u8]) -> bool {
+        self.host_calls() == HostCalls::Present || (self.libraries_access)(name)
+    }
+
+    /// Tells what may be done to the program's copy of a variable.
+    fn use_of(&self, variable: &ImageVariable<'a>) -> CopyUse {
+        let host_symbols = self.host_symbols.get_or_init(|| {
+            self.link.members.iter().flat_map(|member| &member.unit.host_symbols).map(|symbol| symbol.name).collect()
+        });
+        let may_have_host_symbol = !copies::is_from_header(variable) || host_symbols.contains(variable.name);
+        let host_calls_runtime = self.host_calls() == HostCalls::Present && may_have_host_symbol;
+        CopyUse::of(variable, self.record(), host_calls_runtime)
+    }
+
+    /// Whether all the program's code is known to leave the variable unchanged.
+    fn leaves_unchanged(&self, variable: &ImageVariable<'a>) -> bool {
+        let has_seen_all_host_code = self.host_calls() != HostCalls::Unknown;
+        // A link may rename a variable that is private to a source file, so that its other copy cannot be found.
+        let keeps_its_name = !variable.is_local || copies::is_from_header(variable);
+        keeps_its_name && has_seen_all_host_code && !self.use_of(variable).may_change()
+    }
 }
 
 /// Finds, for each library, the first variable that the host has once and the device has twice.
@@ -66,16 +110,27 @@ pub(in crate::link) fn in_libraries<'p, 'a>(
     let may_hide_symbols = host_line.has_flag("version-script")
         || host_line.has_flag("exclude-libs")
         || host_line.args().iter().any(|arg| arg == "-Bsymbolic" || arg == "--Bsymbolic");
+    let host_access = LazyCell::new(|| HostAccess::of(libraries, arena));
+    let libraries_access = &|name: &[u8]| host_access.includes(name);
+    let program_of = |link| ProgramImage {
+        link,
+        code: OnceCell::new(),
+        record: OnceCell::new(),
+        host_symbols: OnceCell::new(),
+        libraries_access,
+        arena,
+    };
+    let programs: Vec<_> = links.iter().map(program_of).collect();
     let second_copy = |library: &LibraryWithImages<'a>| {
-        let finding = links.iter().find_map(|link| {
-            if let Some(finding) = library.exported_copy(link, is_loaded) {
+        let finding = programs.iter().find_map(|program| {
+            if let Some(finding) = library.exported_copy(program, is_loaded) {
                 return Some(finding);
             }
             // A program that hides its symbols is meant to have its own `inline` variables.
-            if !may_hide_symbols && let Some(finding) = library.copy_without_host_symbol(link, is_loaded) {
+            if !may_hide_symbols && let Some(finding) = library.unexported_copy(program, is_loaded) {
                 return Some(finding);
             }
-            library.host_copy_used_by(link, arena)
+            library.host_copy_used_by(program.link, arena)
         })?;
         Some(SecondCopy { library_names: library.needed_name().into_iter().collect(), finding })
     };
@@ -87,13 +142,14 @@ impl<'a> LibraryWithImages<'a> {
     /// the variable or the whole object that defines it.
     fn exported_copy<'p>(
         &self,
-        link: &FinishedDeviceLink<'p, 'a>,
+        program: &ProgramImage<'_, 'p, 'a>,
         is_loaded: &dyn Fn(&DeviceMember<'p, 'a>) -> bool,
     ) -> Option<Diagnostic> {
+        let link = program.link;
         let members = link.members;
         let kind = link.variant.kind;
         let reach = LazyCell::new(|| Reachability::from_roots(members, kind, is_loaded));
-        let harmless = LazyCell::new(|| self.harmless_header_variables(link));
+        let harmless = LazyCell::new(|| self.harmless_variables(program));
         members.iter().enumerate().find_map(|(index, member)| {
             let has_whole_unit = self.has_copy_of(member);
             let exported: HashSet<&[u8]> =
@@ -107,79 +163,106 @@ impl<'a> LibraryWithImages<'a> {
         })
     }
 
-    /// Returns the link's `inline` and template variables whose copies in this library cannot come to differ.
-    ///
-    /// nvcc registers every `inline` and template variable that a file's headers define, whether or not anything uses
-    /// it.
-    fn harmless_header_variables(&self, link: &FinishedDeviceLink<'_, 'a>) -> HashSet<&'a [u8]> {
-        let Some(program_image) = LinkedImage::read(link.image) else { return HashSet::default() };
-        let mut harmless: HashSet<&[u8]> =
-            program_image.variables.iter().filter(|variable| variable.is_weak).map(|variable| variable.name).collect();
-        if harmless.is_empty() {
-            return harmless;
-        }
-        let images = self.images_for(link.variant.kind, &link.variant.target);
-        if images.iter().all(|image| image.variables.is_empty()) {
+    /// Returns the program's variables whose copies in this library are harmless. A variable is so if nothing writes
+    /// it. An `inline` or template variable is so whenever its copies cannot come to differ, since nvcc registers every
+    /// one that a file's headers define, whether or not anything uses it.
+    fn harmless_variables(&self, program: &ProgramImage<'_, '_, 'a>) -> HashSet<&'a [u8]> {
+        let Some(code) = program.code() else { return HashSet::default() };
+        let images = self.images_for(program.link.variant.kind, &program.link.variant.target);
+        if images.iter().all(|image| image.code.variables.is_empty()) {
             return HashSet::default();
         }
-        let host_calls_runtime =
-            link.members.iter().any(|member| copies::accesses_device_variables(&member.unit.host_symbols))
-                || copies::accesses_device_variables(&read::symbols(self.bytes).unwrap_or_default());
-        let users_of = |variable: &ImageVariable<'a>| {
-            if self.exports().contains(variable.name) {
-                Some(VariableUsers::with_host_symbol(variable, &program_image, host_calls_runtime))
-            } else {
-                Some(VariableUsers::Kernels)
+        let candidates =
+            code.variables.iter().filter(|variable| variable.is_weak || program.leaves_unchanged(variable));
+        let mut harmless: HashSet<&[u8]> = candidates.map(|variable| variable.name).collect();
+        for image in images {
+            let pair = self.pair_with(program, code, image);
+            for variables @ [variable, _] in pair.common_variables() {
+                let uses = self.uses_of(program, image, variables);
+                let is_conflict = match variable.is_weak {
+                    true => pair.can_differ(variable.name, uses, self.exports().contains(variable.name)),
+                    false => uses.iter().any(|copy| copy.may_change()),
+                };
+                if is_conflict {
+                    harmless.remove(variable.name);
+                }
             }
-        };
-        for variable in images.iter().flat_map(|image| copies::conflicts([&program_image, image], users_of)) {
-            harmless.remove(variable);
         }
         harmless
     }
 
-    /// Returns an error if the kernels of the program and of this library both use an `inline` or template variable for
-    /// which the host has no symbol.
-    fn copy_without_host_symbol<'p>(
+    /// Pairs the program's `code` with one of this library's images.
+    fn pair_with<'i>(
         &self,
-        link: &FinishedDeviceLink<'p, 'a>,
+        program: &ProgramImage<'_, '_, 'a>,
+        code: &'i LinkedImage<'a>,
+        image: &'i LibraryImage<'a>,
+    ) -> ImagePair<'i, 'a> {
+        let mut units = program.link.members.iter().map(|member| member.unit);
+        let program_hides_kernels =
+            units.any(|unit| !unit.is_cuda_device_runtime() && unit.host_symbols.iter().any(is_hidden_stub));
+        let is_hidden_by_nvcc = image.is_hidden_by_nvcc || (code.is_from_cuda_13_on() && program_hides_kernels);
+        ImagePair::new([code, &image.code], !is_hidden_by_nvcc)
+    }
+
+    /// Tells what may be done to the program's copy of a variable, and to the copy in this library's `image`.
+    fn uses_of(
+        &self,
+        program: &ProgramImage<'_, '_, 'a>,
+        image: &LibraryImage<'a>,
+        [in_program, in_library]: [&ImageVariable<'a>; 2],
+    ) -> [CopyUse; 2] {
+        [program.use_of(in_program), self.use_of(image, in_library, program.host_accesses(in_library.name))]
+    }
+
+    /// Returns an error if the copies of an `inline` or template variable that this library does not export can come to
+    /// differ.
+    fn unexported_copy<'p>(
+        &self,
+        program: &ProgramImage<'_, 'p, 'a>,
         is_loaded: &dyn Fn(&DeviceMember<'p, 'a>) -> bool,
     ) -> Option<Diagnostic> {
+        let link = program.link;
         let is_inline = |symbol: &Symbol<'a>| {
             symbol.weak && symbol.is_defined() && !symbol.function && is_user_variable(symbol.name)
         };
-        // A hidden kernel stub shows that the object was compiled with hidden visibility.
-        let hides_symbols = |member: &DeviceMember<'p, 'a>| {
-            member.unit.host_symbols.iter().any(|symbol| symbol.hidden && symbol.name.contains_str(KERNEL_STUB))
-        };
         let members = link.members.iter().filter(|member| is_loaded(member) || member.pulled.is_some());
         let owners: Vec<&DeviceMember<'p, 'a>> =
-            members.filter(|member| member.symbols.iter().any(is_inline) && !hides_symbols(member)).collect();
+            members.filter(|member| member.symbols.iter().any(is_inline) && !has_hidden_visibility(member)).collect();
         if owners.is_empty() || !self.may_share_variables() || !self.hides_nothing() {
             return None;
         }
-        let owner_of = |name: &[u8]| {
-            owners.iter().find(|member| member.symbols.iter().any(|symbol| symbol.name == name && is_inline(symbol)))
-        };
-        let users_of = |variable: &ImageVariable<'a>| {
-            let is_shared = copies::is_shared_without_host_symbol(variable, self) && owner_of(variable.name).is_some();
-            is_shared.then_some(VariableUsers::Kernels)
-        };
-        let program_image = LinkedImage::read(link.image)?;
-        let images = self.images_for(link.variant.kind, &link.variant.target);
-        let mut images = images.iter().filter(|image| !copies::hides_an_object(image, self));
-        let variable =
-            images.find_map(|image| copies::conflicts([image, &program_image], users_of).first().copied())?;
+        let code = program.code()?;
+        self.images_for(link.variant.kind, &link.variant.target).into_iter().find_map(|image| {
+            let pair = self.pair_with(program, code, image);
+            pair.common_variables().find_map(|variables @ [_, in_library]| {
+                let name = in_library.name;
+                if !copies::is_from_header(in_library) || !self.omits_from_exports(image, name) {
+                    return None;
+                }
+                let is_definition = |symbol: &Symbol<'a>| symbol.name == name && is_inline(symbol);
+                let owner = owners.iter().find(|member| member.symbols.iter().any(is_definition))?;
+                let can_differ = pair.can_differ(name, self.uses_of(program, image, variables), false);
+                can_differ.then(|| self.unexported_copy_finding(owner, name, link.variant, image))
+            })
+        })
+    }
 
+    /// Words the error for a variable that is in this library's `image`, and that the library does not export.
+    fn unexported_copy_finding(
+        &self,
+        member: &DeviceMember<'_, 'a>,
+        variable: &[u8],
+        variant: &Variant,
+        image: &LibraryImage<'a>,
+    ) -> Diagnostic {
         let finding = self
-            .second_copy_headline(owner_of(variable)?, variable, link.variant)
-            .note("the kernels of both use it, and neither would see what the other writes")
-            .help("link that library statically, so that all the device code that uses it is in one image")
-            .help(copies::help_if_never_written(variable, &link.variant.target))
-            .help(
-                "if each is meant to have its own, make it or its function static, or compile with -fvisibility=hidden",
-            );
-        Some(finding)
+            .second_copy_headline(member, variable, variant)
+            .note("both use it, and neither would see what the other writes")
+            .help("link that library statically, so that all the device code that uses it is in one image");
+        copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded(image)).help(
+            "if each is meant to have its own, make it or its function static, or compile with -fvisibility=hidden",
+        )
     }
 
     /// Returns an error if the program's code for the CPU device would use this library's host copy of a variable.
@@ -203,24 +286,22 @@ impl<'a> LibraryWithImages<'a> {
         let declare_target_variables: HashSet<&[u8]> =
             writable.map(|variable| variable.name).filter(|name| entry_names.contains(name)).collect();
 
-        // An imported function may use a variable too. The library's image has a copy of each `declare target`
-        // function, and the code of that copy shows which variables the function uses.
+        // An imported function may use a variable too.
         let images = self.images_for(OffloadKind::OpenMp, &link.variant.target);
-        if imports.is_disjoint(&declare_target_variables)
-            && state_used_by_functions(&images, &entries, |name| imports.contains(name)).is_none()
-        {
+        let variable_behind = |import: &[u8]| match declare_target_variables.get(import) {
+            Some(&variable) => Some(variable),
+            None => images.iter().find_map(|image| state_used_by(import, image, &entries)),
+        };
+        let variables: HashMap<&[u8], &[u8]> =
+            imports.into_iter().filter_map(|import| Some((import, variable_behind(import)?))).collect();
+        if variables.is_empty() {
             return None;
         }
 
         // Only the imports of reachable code matter. Finding those reads all the code, so it comes last.
         let reach = Reachability::of(link.members, link.variant.kind);
-        let variable_behind = |import: &[u8]| match declare_target_variables.get(import) {
-            Some(&variable) => Some(variable),
-            None => state_used_by_functions(&images, &entries, |name| name == import),
-        };
         link.members.iter().enumerate().find_map(|(index, member)| {
-            let mut used_imports = reach.undefined_names(index).filter(|name| imports.contains(name));
-            let (import, variable) = used_imports.find_map(|import| Some((import, variable_behind(import)?)))?;
+            let (import, variable) = reach.undefined_names(index).find_map(|name| variables.get_key_value(name))?;
             Some(self.host_copy_finding(member, import, variable, link.variant))
         })
     }
@@ -246,10 +327,16 @@ impl<'a> LibraryWithImages<'a> {
         if import == variable {
             finding.help("link that library statically, or declare the variable with `declare target link` and map it")
         } else {
-            finding
+            let finding = finding
                 .note(format!("they call the host's `{}`, which uses that variable", names::readable(import)))
-                .help("link that library statically, or make the variable const if it is never written")
+                .help("link that library statically");
+            copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded_for(variant))
         }
+    }
+
+    /// Returns the library's name if it has no record for one of its images that a GPU may load with the variant's.
+    fn name_if_unrecorded_for(&self, variant: &Variant) -> Option<&Origin> {
+        self.images_for(variant.kind, &variant.target).into_iter().find_map(|image| self.name_if_unrecorded(image))
     }
 
     /// Whether the library was linked from the member's object, and exports that object's symbols.
@@ -296,8 +383,10 @@ impl<'a> LibraryWithImages<'a> {
         if !self.is_shared() {
             return finding.help("give all the objects that use the variable to one -r link, or link them without -r");
         }
-        let finding = finding
-            .help("link this object's library only statically, so that all the device code that uses it is in one image")
+        let finding = finding.help(
+            "link this object's library only statically, so that all the device code that uses it is in one image",
+        );
+        let finding = copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded_for(variant))
             .help("if each is meant to have its own, let the shared library hide the object's symbols, with a version script or -Wl,--exclude-libs,ALL");
         match member.unit.nvcc_modules().next() {
             Some(_) => finding.help("or link the shared library with no device link (without -B DIR, or with CUDA_RESOLVE_DEVICE_SYMBOLS off in CMake)"),
@@ -306,25 +395,39 @@ impl<'a> LibraryWithImages<'a> {
     }
 }
 
-/// Finds a variable with writable state that is used by the functions which `is_root` picks in a library's OpenMP
-/// `images`. `entries` are the library's OpenMP entries.
-fn state_used_by_functions<'a>(
-    images: &[LinkedImage<'a>],
-    entries: &[OffloadEntry<'a>],
-    is_root: impl Fn(&[u8]) -> bool,
-) -> Option<&'a [u8]> {
+/// Finds a variable that the device may write, and that a library's function uses. `image` is one of the library's
+/// OpenMP images, and `entries` are its OpenMP entries.
+fn state_used_by<'a>(function: &[u8], image: &LibraryImage<'a>, entries: &[OffloadEntry<'a>]) -> Option<&'a [u8]> {
+    let record = image.record.as_ref();
+    if let Some(variable) = record.and_then(|record| record.functions_with_state.get(function)) {
+        return Some(variable);
+    }
     let is_state = |variable: &&ImageVariable<'a>| {
         let is_link_pointer =
             || entries.iter().any(|entry| entry.name == variable.name && entry.flags == OMP_DECLARE_TARGET_LINK);
-        variable.access == Access::ByDevice
-            && !variable.is_table
-            && (is_user_variable(variable.name) || is_link_pointer())
+        // The host's function uses the host's copy in any case, so only what the device writes can get lost.
+        CopyUse::of(variable, record, false).kernels_may_write && (is_user_variable(variable.name) || is_link_pointer())
     };
-    images.iter().find_map(|image| {
-        let reached = LazyCell::new(|| image.reached_from(|node| node.access == Access::None && is_root(node.name)));
-        let mut state_names = image.variables.iter().filter(is_state).map(|variable| variable.name);
-        state_names.find(|name| reached.contains(name))
-    })
+    // The image's copy of the function shows which variables it uses. If there is neither a copy nor a record, the
+    // function may use any.
+    let reached =
+        LazyCell::new(|| image.code.reached_from(|node| node.access == Access::None && node.name == function));
+    let may_be_used = |name: &&[u8]| reached.contains(name) || (reached.is_empty() && record.is_none());
+    image.code.variables.iter().filter(is_state).map(|variable| variable.name).find(may_be_used)
+}
+
+/// Whether the member's object was compiled with hidden visibility. nvcc 13 hides kernel stubs in any case, so for its
+/// objects the identifying symbol tells.
+fn has_hidden_visibility(member: &DeviceMember<'_, '_>) -> bool {
+    let symbols = &member.unit.host_symbols;
+    match symbols.iter().find(|symbol| symbol.is_defined() && is_named(symbol.name, DESCRIPTOR)) {
+        Some(identifying) => identifying.hidden,
+        None => symbols.iter().any(is_hidden_stub),
+    }
+}
+
+fn is_hidden_stub(symbol: &Symbol<'_>) -> bool {
+    symbol.hidden && symbol.name.contains_str(KERNEL_STUB)
 }
 
 /// Lists the member's variables that its host side would register, and therefore has symbols for.
