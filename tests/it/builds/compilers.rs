@@ -5,11 +5,13 @@ use crate::support::*;
 
 pub(super) const WITH_CUDA: &str = "PATH=$CUDA/bin:$PATH";
 /// conda-forge's HIP runtime needs the newer C++ library that lies beside it.
-pub(super) const WITH_ROCM: &str = "export ROCM_PATH=$DEPS/rocm LDFLAGS=\"-L$DEPS/rocm/lib -Wl,-rpath,$DEPS/rocm/lib\"
-                                    export HIPFLAGS=\"-Qunused-arguments $LDFLAGS\"";
+pub(super) const WITH_ROCM: &str = "export ROCM_PATH=$DEPS/rocm
+                                    export LDFLAGS=\"-L$DEPS/rocm/lib -Wl,-rpath,$DEPS/rocm/lib $FEWER_LIBRARIES\"
+                                    export HIPFLAGS=\"-Qunused-arguments $FEWER_HEADERS $LDFLAGS\"";
 pub(super) const WITH_HIPCC: &str = "PATH=$DEPS/hipcc/usr/bin:$PATH
                                      export ROCM_PATH=$DEPS/rocm HIP_PATH=$DEPS/rocm HIP_CLANG_PATH=$DEPS/hipcc/llvm/bin
-                                     export HIPCC_LINK_FLAGS_APPEND=-Wl,-rpath,$DEPS/rocm/lib";
+                                     export HIPCC_COMPILE_FLAGS_APPEND=$FEWER_HEADERS
+                                     export HIPCC_LINK_FLAGS_APPEND=\"-Wl,-rpath,$DEPS/rocm/lib $FEWER_LIBRARIES\"";
 
 #[track_caller]
 pub(super) fn assert_only_hits(log: &str, target: &str) {

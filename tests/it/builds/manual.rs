@@ -141,10 +141,10 @@ fn prepare(project: &Project, page: &str, block: &str) {
 }
 
 fn wheels(project: &Project) {
-    project.write("k.cu", KERNEL);
-    project.sh("$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -c k.cu -gencode arch=compute_75,code=sm_75 \
-                  -gencode arch=compute_80,code=sm_80 -gencode 'arch=compute_90,code=[sm_90,compute_90]'
-                gcc -shared k.o -o k.so");
+    let build = "$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC -c k.cu -gencode arch=compute_75,code=sm_75 \
+                   -gencode arch=compute_80,code=sm_80 -gencode 'arch=compute_90,code=[sm_90,compute_90]'
+                 gcc -shared k.o -o k.so";
+    project.compile_once(&[("k.cu", KERNEL)], build);
     project.wheel(WHEEL, "k.so");
     project.sh(&format!(
         "mkdir released; $FATLINK prune {WHEEL} --gpu sm_80,sm_90 -o released/{WHEEL}; unzip -q {WHEEL} -d venv"

@@ -15,7 +15,8 @@ extern \"C\" int b() { hidden<<<1, 1>>>(0); each<<<1, 1>>>([] __device__ {}); pl
 fn project() -> Project {
     let project = Project::with_shims();
     project.main_calling(&["a", "b"]);
-    project.sh("gcc -fPIC -c $FIXTURES/recorder/recorder.c; gcc -shared recorder.o -o librecorder.so");
+    project.recorder();
+    project.sh("gcc -shared recorder.o -o librecorder.so");
     project
 }
 

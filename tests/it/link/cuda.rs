@@ -6,7 +6,7 @@ use crate::support::*;
 fn the_gpu_checks_build_and_start_against_the_real_runtime() {
     let project = Project::new();
     let script = repo("scripts/gpu-checks");
-    project.sh(&format!("CUDA_PATH=$CUDA {} build checks", script.display()));
+    project.sh(&format!("CUDA_PATH=$CUDA CPPFLAGS=$FEWER_HEADERS {} build checks", script.display()));
     for program in [
         "cross-file",
         "lto",

@@ -44,7 +44,7 @@ impl Project {
     /// With the shims, the recording runtime in `recorder.o`, and a `main.o` that calls `functions`.
     fn recording(functions: &[&str]) -> Self {
         let project = Self::with_shims();
-        project.sh("gcc -fPIC -c $FIXTURES/recorder/recorder.c");
+        project.recorder();
         project.main_calling(functions);
         project
     }

@@ -23,9 +23,8 @@ const GREEDY: &str = "__device__ float data[64];
 /// `a.o` and `f.o`, each with a cubin and LTO-IR.
 fn compiled() -> Project {
     let project = Project::recording(&["a"]);
-    project.write("a.cu", CALLER);
-    project.write("f.cu", GREEDY);
-    project.sh(&format!("$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC {BOTH} -dc a.cu f.cu"));
+    let compile = format!("$CUDA/bin/nvcc -ccbin g++ -Xcompiler -fPIC {BOTH} -dc a.cu f.cu");
+    project.compile_once(&[("a.cu", CALLER), ("f.cu", GREEDY)], &compile);
     project
 }
 

@@ -66,14 +66,12 @@ impl Project {
     }
 
     fn wide_objects(&self, flags: &str) {
-        self.write("k.hip", format!("{KERNEL}{BALLAST}"));
-        self.write(
-            "other.hip",
-            format!("extern \"C\" __global__ void other() {{}}\n{}", BALLAST.replace("ballast", "more")),
-        );
-        self.sh(&format!(
+        let kernel = format!("{KERNEL}{BALLAST}");
+        let other = format!("extern \"C\" __global__ void other() {{}}\n{}", BALLAST.replace("ballast", "more"));
+        let compile = format!(
             "for f in k other; do clang-22 {HIP_FLAGS} -cuid=$f --offload-arch=gfx906,gfx90a,gfx1030 {flags} -c $f.hip; done"
-        ));
+        );
+        self.compile_once(&[("k.hip", &kernel), ("other.hip", &other)], &compile);
     }
 
     /// `FILE`, a library from nvcc with one kernel. `codes` are what follows `code=` for each GPU, such as `sm_80`.
@@ -81,8 +79,9 @@ impl Project {
         let flags = codes
             .split(' ')
             .map(|code| format!("-gencode arch=compute_{},code={code}", code.split('_').nth(1).unwrap()));
-        self.write("k.cu", format!("{KERNEL}{BALLAST}"));
-        self.sh(&format!("{NVCC} {} -shared -cudart none k.cu -o {file}", flags.collect::<Vec<_>>().join(" ")));
+        let build = format!("{NVCC} {} -shared -cudart none k.cu -o library", flags.collect::<Vec<_>>().join(" "));
+        self.compile_once(&[("k.cu", &format!("{KERNEL}{BALLAST}"))], &build);
+        self.sh(&format!("mv library {file}"));
     }
 
     fn size_of(&self, file: &str) -> usize {

@@ -16,7 +16,7 @@ const LINK: &str = "clang-22 --offload-link --cuda-path=$CUDA -Wno-unknown-cuda-
 /// A project with the shims and `recorder.o`.
 fn recording() -> Project {
     let project = Project::with_shims();
-    project.sh("gcc -fPIC -c $FIXTURES/recorder/recorder.c");
+    project.recorder();
     project
 }
 

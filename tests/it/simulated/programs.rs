@@ -25,7 +25,8 @@ fn build(program: &str) -> Project {
     let project = Project::new();
     let objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
     let settings = format!("GPUS={} OBJECTS='{}' PROGRAM={program}", SIMULATED_GPUS.join(","), objects.display());
-    project.sh(&format!("unset ROCM_PATH; {settings} {GPU_CHECKS} build checks"));
+    let flags = "CPPFLAGS=$FEWER_HEADERS LDFLAGS=$FEWER_LIBRARIES";
+    project.sh(&format!("unset ROCM_PATH; {settings} {flags} {GPU_CHECKS} build checks"));
     project
 }
 

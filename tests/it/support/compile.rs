@@ -57,8 +57,13 @@ impl Project {
     /// `main.o`: plain C that prints what each function returns.
     pub fn main_calling(&self, functions: &[&str]) {
         let calls: String = functions.iter().map(|f| format!("  int {f}(void); printf(\"%d \", {f}());\n")).collect();
-        self.write("main.c", format!("int printf(const char *, ...);\nint main(void) {{\n{calls}  return 0;\n}}\n"));
-        self.sh("gcc -fPIC -c main.c");
+        let source = format!("int printf(const char *, ...);\nint main(void) {{\n{calls}  return 0;\n}}\n");
+        self.compile_once(&[("main.c", &source)], "gcc -fPIC -c main.c");
+    }
+
+    /// `recorder.o`, the runtime that prints the calls that it gets.
+    pub fn recorder(&self) {
+        self.compile_once(&[], "gcc -fPIC -c $FIXTURES/recorder/recorder.c");
     }
 }
 

@@ -1,7 +1,9 @@
 //! A scratch folder with the compilers, fatlink's shims and a private cache at hand.
 
 mod compile;
+mod headers;
 mod servers;
+mod shared_fixtures;
 mod simulator;
 
 use std::{
@@ -100,7 +102,8 @@ impl Project {
     }
 
     /// A bash command in the project's folder. It sees `$FATLINK`, `$SHIMS`, `$FIXTURES`, `$DEPS`, `$CUDA` (a 12.9
-    /// toolkit) and `$LLVM` (the `bin` folder of LLVM 22).
+    /// toolkit), `$LLVM` (the `bin` folder of LLVM 22), and the flags `$FEWER_HEADERS` and `$FEWER_LIBRARIES`, which speed up
+    /// clang's compiles with a vendor's headers and GNU ld's links with a real runtime.
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("bash");
         command.args(["-euo", "pipefail", "-c", script]).current_dir(self.dir.path());
@@ -117,6 +120,11 @@ impl Project {
             .env("DEPS", deps_dir())
             .env("CUDA", deps_dir().join("cuda12"))
             .env("LLVM", "/usr/lib/llvm-22/bin")
+            .env("FEWER_HEADERS", headers::FOR_CLANG)
+            // Without this flag, GNU ld reads the symbols of all that a runtime depends on, which includes LLVM.
+            .env("FEWER_LIBRARIES", "-Wl,--allow-shlib-undefined")
+            // nvcc's profile passes this variable to the preprocessor, whichever build system starts nvcc.
+            .env("INCLUDES", headers::FOR_NVCC)
             .env("TMPDIR", self.path("tmp"))
             .env("FATLINK_CACHE_DIR", self.path("cache"))
             .env("OMP_TARGET_OFFLOAD", "mandatory")

@@ -5,11 +5,11 @@ use std::{path::Path, process::Command, sync::LazyLock};
 use super::{Outcome, Project, repo};
 
 pub const SIMULATED_GPUS: [&str; 2] = ["gfx942", "gfx1100"];
-/// Compiles relocatable HIP with the real headers and device libraries. Each GPU, and the host, takes about a second.
-pub const REAL_HIP: &str =
-    "clang++-22 -x hip --offload-new-driver -fgpu-rdc --rocm-path=$DEPS/rocm -fPIC -include hip/hip_runtime.h";
+/// Compiles relocatable HIP with the real headers and device libraries. Each GPU, and the host, takes half a second.
+pub const REAL_HIP: &str = "clang++-22 -x hip --offload-new-driver -fgpu-rdc --rocm-path=$DEPS/rocm -fPIC \
+                            $FEWER_HEADERS -include hip/hip_runtime.h";
 /// Ends a link line with the real HIP runtime.
-pub const HIP_RUNTIME: &str = "-L$DEPS/rocm/lib -Wl,-rpath,$DEPS/rocm/lib -lamdhip64";
+pub const HIP_RUNTIME: &str = "-L$DEPS/rocm/lib -Wl,-rpath,$DEPS/rocm/lib $FEWER_LIBRARIES -lamdhip64";
 
 /// The script that runs a command on the simulator. Its build is kept between test runs.
 static RUN: LazyLock<String> = LazyLock::new(|| {
