@@ -98,6 +98,26 @@ pub(super) fn is_memory_copy(global: &Global<'_>) -> bool {
     starts_with_any(global.name, &["llvm.memcpy", "llvm.memmove"])
 }
 
+/// Whether the global has the name of one of OpenCL's built-in functions that `amdgpu-simplifylib` may call in the place
+/// of another, if it finds the function in the module.
+pub(super) fn may_replace_opencl_builtin(global: &Global<'_>) -> bool {
+    const MANGLED_NAMES: &[&str] = &[
+        "_Z3pow",
+        "_Z4powr",
+        "_Z4pown",
+        "_Z5rootn",
+        "_Z4sqrt",
+        "_Z5rsqrt",
+        "_Z4cbrt",
+        "_Z4exp2",
+        "_Z4log2",
+        "_Z3sin",
+        "_Z3cos",
+        "_Z6sincos",
+    ];
+    starts_with_any(global.name, MANGLED_NAMES)
+}
+
 /// Whether the global is an OpenMP kernel. Its name must tell, because on the CPU device, and in older bitcode for
 /// NVIDIA, the kernel has no calling convention of its own.
 pub(super) fn is_target_region(global: &Global<'_>) -> bool {

@@ -46,6 +46,15 @@ fn in_settings_or_names(program: &Program<'_, '_>, settings: &CutSettings) -> Op
     if program.has_flag(conventions::SEMANTIC_INTERPOSITION_FLAG) {
         return Some("-fsemantic-interposition lets another image replace its functions".to_owned());
     }
+    let is_builtin = |&id: &Id| conventions::may_replace_opencl_builtin(program.global(id));
+    if program.vendor == Vendor::Amd
+        && let Some(function) = program.live().find(is_builtin)
+    {
+        return Some(format!(
+            "LLVM may call {} in the place of one of OpenCL's built-in functions",
+            program.name(function)
+        ));
+    }
     let is_overridden = |id: Id| program.definition(id) != Some(id);
     let overridden = program.live().find(|&id| is_overridden(id))?;
     Some(format!("{} in {} has an alias, and is overridden", program.name(overridden), program.origin(overridden)))

@@ -123,7 +123,6 @@ impl SharingRules<'_, '_, '_> {
         let constructors = program.live().filter(|&id| conventions::is_constructor_list(program.global(id)));
         // LLVM runs constructors at link time where it can, and stores what they do in the variables' initial values.
         let constructed = program.reachable_from(constructors);
-        let allows_tables = tables::are_allowed(program, self.lto);
         let copies_memory = copies_memory(program)?;
 
         let mut sharing = HashMap::default();
@@ -134,7 +133,7 @@ impl SharingRules<'_, '_, '_> {
                 _ if constructed.contains(&id) => Sharing::Connects(ConnectionReason::Constructor),
                 _ if has_alias => Sharing::Connects(ConnectionReason::Alias),
                 Kind::Alias | Kind::IFunc => Sharing::Connects(ConnectionReason::Alias),
-                Kind::Function if allows_tables && tables::is_table_function(program, id) => Sharing::TableFunction,
+                Kind::Function if self.is_behind_table(id) => Sharing::TableFunction,
                 Kind::Function => self.function_sharing(id)?,
                 Kind::Variable => self.variable_sharing(id, copies_memory)?,
             };
@@ -145,6 +144,13 @@ impl SharingRules<'_, '_, '_> {
         }
         self.keep_only_complete_copies(&mut sharing);
         Ok(sharing)
+    }
+
+    /// Whether the function is called only through tables, and nothing has shown that LLVM can tell when.
+    fn is_behind_table(&self, function: Id) -> bool {
+        tables::are_allowed(self.program, self.lto)
+            && tables::is_table_function(self.program, function)
+            && !self.unshareable.contains_key(&function)
     }
 
     fn function_sharing(&self, id: Id) -> Result<Sharing> {
@@ -158,7 +164,7 @@ impl SharingRules<'_, '_, '_> {
             Sharing::Terminator
         } else if !is_called || !self.is_likely_inlined(id)? {
             Sharing::Connects(ConnectionReason::NotInlined)
-        } else if !arguments::are_the_same_in_every_job(program, id)? {
+        } else if !arguments::are_the_same_in_every_job(program, id, |caller| self.is_behind_table(caller))? {
             Sharing::Connects(ConnectionReason::SimilarCalls)
         } else {
             Sharing::Helper

@@ -78,8 +78,8 @@ fn is_alone(program: &Program<'_, '_>, variable: Id) -> bool {
     program.reachable_from(users.into_iter()).into_iter().all(|id| id == variable || !program.is_shared_memory(id))
 }
 
-/// Whether a variable with these uses is one that LLVM can neither remove nor split, and to which it knows that no
-/// pointer leads.
+/// Whether a variable with these uses is one that LLVM can neither remove nor split, whose content it cannot foresee,
+/// and to which it knows that no pointer leads.
 pub(super) fn is_plain_array(used: AddressUse) -> bool {
-    used.is_loaded && used.is_stored && used.is_indexed && !used.escapes
+    used.is_loaded && used.has_indexed_store && !used.escapes
 }

@@ -85,6 +85,7 @@ impl PartSlicer<'_, '_, '_> {
         for id in self.external_references() {
             selection.members.push(match stand_ins.get(&id) {
                 Some(stand_in) => self.stand_in(id, stand_in),
+                None if self.copies_from_constant(id)? => self.value_of_constant(id),
                 None => self.declaration(id),
             });
         }
@@ -120,6 +121,27 @@ impl PartSlicer<'_, '_, '_> {
         }
         let has_copy = self.part.definitions.contains(&id);
         SliceMember { is_address: has_copy, ..slices::declaration(self.program, id, id, || self.symbol(id)) }
+    }
+
+    /// Whether the global is a constant without addresses from which the part's code copies, as with `memcpy`.
+    fn copies_from_constant(&self, id: Id) -> Result<bool, Refusal> {
+        let program = self.program;
+        let global = program.global(id);
+        let is_replaceable = matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce);
+        if !global.is_constant || global.is_declaration || is_replaceable || !program.node(id).references.is_empty() {
+            return Ok(false);
+        }
+        for function in self.part.functions(program).filter(|&function| program.has_use(id, function, false)) {
+            if program.flow(function)?.addresses.get(&id.index).is_some_and(|used| used.is_copied) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Another part's constant, with its value. Code generation turns a short copy from it into immediate operands.
+    fn value_of_constant(&self, id: Id) -> SliceMember {
+        SliceMember { presence: Presence::Defined, linkage: Linkage::AvailableExternally, ..self.declaration(id) }
     }
 
     fn symbol(&self, id: Id) -> Vec<u8> {

@@ -143,6 +143,20 @@ fn a_copy_of_an_exported_function_is_called_as_the_original_is() {
     project.assert_like_whole(&format!("{GPU_LINK} {words}"));
 }
 
+#[test]
+fn a_copy_from_another_parts_constant_becomes_immediate_operands() {
+    let project = Project::with_shims();
+    let source = r#"static __device__ __attribute__((noinline)) int length(const char *s) { return *s ? length(s + 1) + 1 : 0; }
+        __global__ void a(char *p) { __builtin_memcpy(p, "failed", 7); }
+        __global__ void b(int *p) { *p = length(&"failed"[*p]); }"#;
+    project.amd("amd", source);
+    project.cuda("nvidia", "sm_80", source, "-O2 -foffload-lto");
+    for object in ["amd.o", "nvidia.o"] {
+        assert!(part_count(&project.link_in_parts(&format!("{object} {FINEST}"))) > 1);
+        project.assert_like_whole(&format!("{GPU_LINK} {object}"));
+    }
+}
+
 /// With the only other call dead, LLVM folds `a`'s constant into `f` first, and rounds the product differently.
 #[test]
 fn a_dead_call_does_not_hide_a_constant_argument() {

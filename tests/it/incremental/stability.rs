@@ -45,16 +45,19 @@ fn remembered_slices_are_reused_and_a_damaged_memo_is_replaced() {
     let project = Project::with_shims();
     project.amd("helper", "__device__ int scale(int x) { return 3 * x; }");
     ["a", "b"].into_iter().for_each(|name| project.amd(name, &kernel(name, 1)));
-    let link = || {
-        project.link_in_parts("a.o b.o helper.o");
-        project.sh("stat -c '%i %s' cache/v1/*.memo")
-    };
-    let first = link();
+    let link = || project.link_in_parts("a.o b.o helper.o");
+    let inodes = || project.sh("stat -c %i cache/v1/*.memo");
+    let sizes = || project.sh("stat -c %s cache/v1/*.memo");
+    link();
+    let first_inodes = inodes();
+    let first_sizes = sizes();
     project.sh("cp parts.so first.so");
-    assert_eq!(link(), first);
+    link();
+    assert_eq!(inodes(), first_inodes);
 
-    project.sh("truncate -s 100 cache/v1/*.memo");
-    assert_eq!(link().split_once(' ').unwrap().1, first.split_once(' ').unwrap().1);
+    project.sh("truncate -s 50 cache/v1/*.memo");
+    link();
+    assert_eq!(sizes(), first_sizes);
     project.sh("cmp parts.so first.so");
 }
 

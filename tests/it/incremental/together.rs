@@ -39,6 +39,49 @@ fn the_last_call_of_a_large_function_is_the_same_as_in_a_whole_link() {
     assert_optimised_together(&sources.each_ref().map(String::as_str), "", "the last caller that it visits");
 }
 
+/// A whole link inlines `helper` into `middle` as its last call, which makes `middle` too large to inline.
+#[test]
+fn a_helper_is_not_copied_for_a_caller_that_may_be_inlined_itself() {
+    let head = "__device__ unsigned helper(unsigned y); __device__ float middle(unsigned *p, float x);";
+    let sources = [
+        "__global__ void a(unsigned *p) { *p = helper(*p); }",
+        "__global__ void b(unsigned *p, float x) { *p = middle(p + 1, x) * middle(p + 2, x + 1); }",
+        "__attribute__((minsize)) __device__ float middle(unsigned *p, float x) { *p = helper(*p); return x * x; }",
+        &format!("__device__ unsigned helper(unsigned y) {{ {} return y; }}", "y += y >> 3; y ^= y << 5;".repeat(40)),
+    ];
+    let sources = sources.map(|source| format!("{head} {source}"));
+    assert_optimised_together(&sources.each_ref().map(String::as_str), "", "`helper(unsigned int)` in u3.o");
+}
+
+/// LLVM forwards the only store to a variable to the loads after it.
+#[test]
+fn a_tables_shared_memory_that_is_stored_once_keeps_its_users_together() {
+    let head = "inline __shared__ float cells[4]; __device__ int first(int), second(int);";
+    let functions =
+        "__device__ int first(int x) { return cells[x & 3]; } __device__ int second(int x) { return cells[x & 1]; }";
+    let kernel = r#"static __device__ int (*const table[])(int) = {first, second};
+        __global__ void a(float *p, int n) {
+          cells[0] = 7; asm volatile("" ::: "memory"); *p += cells[0] * 1.1f; p[1] = table[n & 1](n); }"#;
+    let [functions, kernel] = [functions, kernel].map(|source| format!("{head} {source}"));
+    assert_optimised_together(
+        &[&functions, &kernel, "__global__ void other() {}"],
+        "",
+        "`cells` in u0.o is shared memory",
+    );
+}
+
+/// LLVM takes these for OpenCL's functions, and calls `cbrt` for a third root.
+#[test]
+fn functions_with_the_names_of_opencls_stay_together() {
+    let sources = [
+        "__attribute__((noinline)) __device__ float rootn(float x, int n) { return x / n; }
+         __global__ void a(float *p, int n) { *p = rootn(*p, 3) + rootn(1.5f, n); }",
+        "__attribute__((noinline)) __device__ float cbrt(float x) { return x - 1; }
+         __global__ void b(float *p) { *p = cbrt(*p); }",
+    ];
+    assert_optimised_together(&sources, "", "OpenCL's built-in functions");
+}
+
 #[test]
 fn a_function_that_another_image_may_replace_is_not_inlined() {
     let head = r#"__attribute__((visibility("default"))) __device__ float helper(float w, float x)"#;

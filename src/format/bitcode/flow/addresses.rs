@@ -28,8 +28,8 @@ pub(crate) struct AddressUse {
     pub(crate) is_stored: bool,
     /// Whether `llvm.memcpy` or the like reads the global, which also counts as a load.
     pub(crate) is_copied: bool,
-    /// Whether some access has an index that is not a constant.
-    pub(crate) is_indexed: bool,
+    /// Whether some store has an index that is not a constant.
+    pub(crate) has_indexed_store: bool,
     /// Whether the address is used for anything but loads and stores: compared, passed on or itself stored.
     pub(crate) escapes: bool,
 }
@@ -41,7 +41,7 @@ impl AddressUse {
             is_loaded: self.is_loaded || other.is_loaded,
             is_stored: self.is_stored || other.is_stored,
             is_copied: self.is_copied || other.is_copied,
-            is_indexed: self.is_indexed || other.is_indexed,
+            has_indexed_store: self.has_indexed_store || other.has_indexed_store,
             escapes: self.escapes || other.escapes,
         }
     }
@@ -198,7 +198,7 @@ impl AddressReader {
         let pointer = self.pointer(values, address);
         if let Some(GlobalPointer { global, is_indexed }) = pointer {
             let uses = self.uses.entry(global).or_default();
-            *uses = uses.and(AddressUse { is_indexed, ..kind });
+            *uses = uses.and(AddressUse { has_indexed_store: is_indexed && kind.is_stored, ..kind });
         }
         pointer
     }
