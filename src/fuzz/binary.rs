@@ -84,6 +84,7 @@ pub(super) fn payloads(input: &[u8]) {
     attempt(payload::Interface::of(input));
     attempt(payload::check_loadable(input, &Target::new("", "")));
     black_box(payload::symbol_graph(input, &payload::ptx_symbols(input)));
+    black_box(payload::virtual_sm_number(input));
     black_box(payload::address_flows(input, Some(input), &[]));
     black_box(payload::unreachable_functions(input));
     black_box(payload::LinkedImage::read(input).map(|image| image.reached_from(|node| node.is_kernel)));

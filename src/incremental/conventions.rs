@@ -77,10 +77,8 @@ fn obstacle_in_assembly(graph: &Graph<'_>) -> Option<String> {
     }
     // Assembly can name only a static that is marked `used`, since no other static keeps its name.
     let kept = graph.referred_to_by(|global| global.is_keep_list()).map(|index| &graph.module.globals[index]);
-    let ends_name = |c: char| !c.is_alphanumeric() && !"_.".contains(c);
-    let mentions = |text: &Vec<u8>, name: &[u8]| text.fields_with(ends_name).any(|word| word == name);
     let mut statics = kept.filter(|global| global.linkage.is_local());
-    let named = statics.find(|global| graph.inline_assembly.iter().any(|text| mentions(text, global.name)))?;
+    let named = statics.find(|global| graph.is_named_in_assembly(global.name))?;
     Some(format!("it has inline assembly that names the static {}", super::shown(named.name)))
 }
 

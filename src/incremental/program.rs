@@ -205,8 +205,7 @@ impl<'u, 'a> Program<'u, 'a> {
                 self.units[id.unit].symbols.push(None);
                 continue;
             }
-            // A leading byte 1 tells LLVM not to mangle the name, and is no part of the symbol.
-            let name = global.name.strip_prefix(b"\x01").unwrap_or(global.name);
+            let name = global.symbol_name();
             let number = *self.by_name.entry(name).or_insert(self.symbols.len());
             if number == self.symbols.len() {
                 self.symbols.push(LinkedSymbol { definition: None, visibility: global.visibility, is_optional: true });

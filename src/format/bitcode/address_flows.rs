@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::{
-    CONSTANTS_BLOCK_ID, Global, Graph, Kind,
+    CONSTANTS_BLOCK_ID, Graph, Kind,
     constants::Constants,
     instructions::{
         self, CallOperands, FUNC_CODE_INST_ALLOCA, FUNC_CODE_INST_BINOP, FUNC_CODE_INST_CAST, FUNC_CODE_INST_CMP2,
@@ -46,9 +46,8 @@ pub(crate) fn address_flows(bytes: &[u8]) -> Result<AddressFlows<'_>> {
     let mut constants = std::mem::take(&mut graph.constants);
     let mut file = AddressFlows::default();
     for (index, global) in graph.module.globals.iter().enumerate() {
-        let name = symbol_of(global);
-        let mut assembly = graph.inline_assembly.iter().chain([&graph.module.assembly]);
-        if global.kind == Kind::Variable && assembly.any(|text| text.contains_str(name)) {
+        let name = global.symbol_name();
+        if global.kind == Kind::Variable && graph.is_named_in_assembly(name) {
             file.may_write(name);
         }
         if let Some(body) = &graph.bodies[index] {
@@ -60,16 +59,11 @@ pub(crate) fn address_flows(bytes: &[u8]) -> Result<AddressFlows<'_>> {
             file.define(name, 0);
             for reference in &graph.nodes[index].references {
                 let target = &graph.module.globals[reference.global];
-                file.hold_address(name, symbol_of(target), target.kind != Kind::Function && !target.is_constant);
+                file.hold_address(name, target.symbol_name(), target.kind != Kind::Function && !target.is_constant);
             }
         }
     }
     Ok(file)
-}
-
-/// Returns the global's name as a linker sees it.
-fn symbol_of<'a>(global: &Global<'a>) -> &'a [u8] {
-    global.name.strip_prefix(b"\x01").unwrap_or(global.name)
 }
 
 fn has_prefix(name: &[u8], prefixes: &[&str]) -> bool {
@@ -152,7 +146,7 @@ impl<'g, 'a> BodyReader<'g, 'a> {
         let Some(callee) = constants.global(call.callee) else {
             return arguments.chain([call.callee]).for_each(|value| self.flow(value, WRITTEN, constants));
         };
-        let callee = symbol_of(&self.graph.module.globals[callee]);
+        let callee = self.graph.module.globals[callee].symbol_name();
         if callee.starts_with(LIFETIME_INTRINSICS) {
             return;
         }
@@ -174,7 +168,7 @@ impl<'g, 'a> BodyReader<'g, 'a> {
         self.flows.add(BodyPlace::Value(value), target);
         let globals = &self.graph.module.globals;
         constants.globals_in(value, |global| {
-            self.flows.add(BodyPlace::Outer(Place::Symbol(symbol_of(&globals[global]))), target);
+            self.flows.add(BodyPlace::Outer(Place::Symbol(globals[global].symbol_name())), target);
         });
     }
 }

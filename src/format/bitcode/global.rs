@@ -229,6 +229,11 @@ pub(crate) struct Global<'a> {
 }
 
 impl<'a> Global<'a> {
+    /// Returns the name as a linker sees it, which is without the byte that tells LLVM not to mangle it.
+    pub(crate) fn symbol_name(&self) -> &'a [u8] {
+        self.name.strip_prefix(b"\x01").unwrap_or(self.name)
+    }
+
     pub(super) fn parse(kind: Kind, record: &Record<'_>, strings: &'a [u8]) -> Result<Self> {
         let common_fields = kind.common_fields();
         let properties = record.field(PROPERTIES);

@@ -120,6 +120,16 @@ impl<'a> Graph<'a> {
         self.constants.has_block_address
     }
 
+    /// Whether the assembly of the module, or of one of its functions, has this name as a whole word.
+    pub(crate) fn is_named_in_assembly(&self, name: &[u8]) -> bool {
+        let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.".contains(byte);
+        self.inline_assembly.iter().chain([&self.module.assembly]).any(|text| {
+            memchr::memmem::find_iter(text, name).any(|start| {
+                !text[..start].last().is_some_and(is_in_word) && !text.get(start + name.len()).is_some_and(is_in_word)
+            })
+        })
+    }
+
     /// Whether the module has a summary for full LTO.
     pub(crate) fn has_summary(&self) -> bool {
         self.module.blocks(FULL_LTO_GLOBALVAL_SUMMARY_BLOCK_ID).next().is_some()

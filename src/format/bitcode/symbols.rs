@@ -83,8 +83,7 @@ impl<'a> Bitcode<'a> {
                     _ => SymbolState::Defined,
                 };
                 symbols.push(Symbol {
-                    // A leading byte of 1 only tells LLVM not to mangle the name.
-                    name: global.name.strip_prefix(b"\x01").unwrap_or(global.name),
+                    name: global.symbol_name(),
                     state,
                     weak: global.linkage.is_weak(),
                     function: global.kind == Kind::Function,

@@ -4,7 +4,7 @@
 //! file may hold several, since a linker joins the notes of its inputs. docs/contributing/registration.md has the
 //! layout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::read;
 use crate::base::{Cursor, Result};
@@ -16,8 +16,10 @@ pub(crate) const NOTE_NAME: &[u8] = b"fatlink\0";
 pub(crate) const NOTE_TYPE: u32 = 1;
 pub(crate) const NOTE_ALIGNMENT: usize = 4;
 const CHECKSUM_SIZE: usize = 8;
-/// The first byte of an item of [`VariableRecord::functions_with_state`]. A [`KnownUse`] starts every other item.
+/// The first byte of an item of [`VariableRecord::functions_with_state`].
 const FUNCTION_WITH_STATE: u8 = 3;
+/// The first byte of an item of [`VariableRecord::device_only`]. A [`KnownUse`] starts every other item.
+const DEVICE_ONLY: u8 = 4;
 
 /// Identifies an image by the names that it defines.
 pub(crate) type ImageId = [u8; 8];
@@ -51,9 +53,23 @@ pub(crate) struct VariableRecord<'a> {
     /// For the CPU device, the functions that use a variable which may be written, each with one such variable. The
     /// images may not show this, since link-time optimisation drops a function that no kernel calls.
     pub(crate) functions_with_state: BTreeMap<&'a [u8], &'a [u8]>,
+    /// The `inline` and template variables for which the host has no symbol. A linked file may not show this, since it
+    /// may have an unrelated `static` variable of the same name.
+    pub(crate) device_only: BTreeSet<&'a [u8]>,
 }
 
 impl<'a> VariableRecord<'a> {
+    /// Returns a record that is about no image yet.
+    pub(crate) fn new(host_calls: HostCalls) -> Self {
+        Self {
+            images: Vec::new(),
+            host_calls,
+            unwritten: BTreeMap::new(),
+            functions_with_state: BTreeMap::new(),
+            device_only: BTreeSet::new(),
+        }
+    }
+
     /// Returns the records in an ELF file. One that is damaged, or of another version, is left out.
     pub(crate) fn all_in(file: &'a [u8]) -> Vec<Self> {
         let sections = read::sections_named(file, |name| name == SECTION).unwrap_or_default();
@@ -84,19 +100,22 @@ impl<'a> VariableRecord<'a> {
             .into_iter()
             .find(|&calls| calls as u8 == stored)?;
         let images = (0..fields.u32().ok()?).map(|_| fields.array().ok()).collect::<Option<_>>()?;
-        let mut unwritten = BTreeMap::new();
-        let mut functions_with_state = BTreeMap::new();
+        let mut record = Self::new(host_calls);
+        record.images = images;
         // Zeros pad the list.
         while let Ok(stored @ 1..) = fields.u8() {
-            if stored == FUNCTION_WITH_STATE {
-                functions_with_state.insert(fields.c_string().ok()?, fields.c_string().ok()?);
-                continue;
+            let name = fields.c_string().ok()?;
+            match stored {
+                FUNCTION_WITH_STATE => _ = record.functions_with_state.insert(name, fields.c_string().ok()?),
+                DEVICE_ONLY => _ = record.device_only.insert(name),
+                _ => {
+                    let known_use =
+                        [KnownUse::OnlyRead, KnownUse::Constant].into_iter().find(|&known| known as u8 == stored)?;
+                    record.unwritten.insert(name, known_use);
+                }
             }
-            let known_use =
-                [KnownUse::OnlyRead, KnownUse::Constant].into_iter().find(|&known| known as u8 == stored)?;
-            unwritten.insert(fields.c_string().ok()?, known_use);
         }
-        Some(Self { images, host_calls, unwritten, functions_with_state })
+        Some(record)
     }
 
     /// Returns the descriptor of the record's note, whose size is a multiple of [`NOTE_ALIGNMENT`].
@@ -109,6 +128,9 @@ impl<'a> VariableRecord<'a> {
         }
         for (function, variable) in &self.functions_with_state {
             bytes.extend([&[FUNCTION_WITH_STATE], *function, b"\0", *variable, b"\0"].concat());
+        }
+        for name in &self.device_only {
+            bytes.extend([&[DEVICE_ONLY], *name, b"\0"].concat());
         }
         bytes.resize(bytes.len().next_multiple_of(NOTE_ALIGNMENT), 0);
         bytes.extend(checksum(&bytes));

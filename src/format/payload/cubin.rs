@@ -32,6 +32,8 @@ pub(super) const STO_CUDA_MANAGED: u8 = 0x04;
 const STO_CUDA_SHARED: u8 = 0x40;
 /// The section that names the tools that made a cubin, with their versions and command lines.
 pub(super) const TOOLKIT_NOTE: &[u8] = b".note.nv.tkinfo";
+/// The section that names the virtual architecture, as CUDA 13 and CUDA 12 call it.
+const TARGET_NOTES: [&[u8]; 2] = [b".note.nv.cuinfo", b".note.nv.cuver"];
 /// The sections that hold `__device__` and `__constant__` variables.
 const VARIABLE_SECTIONS: [&[u8]; 3] = [b".nv.global", b".nv.global.init", b".nv.constant3"];
 /// The first ABI version that keeps the SM number in the second byte of `e_flags`.
@@ -132,6 +134,20 @@ pub(super) fn sm(bytes: &[u8]) -> Result<Sm> {
         (flags >> 8 & 0xff, flags & EF_CUDA_ACCELERATORS != 0 || compat_section(bytes).is_some_and(is_marked_specific))
     };
     Ok(Sm { number, suffix: if is_specific { Suffix::Specific } else { Suffix::None } })
+}
+
+/// Returns the number of the virtual architecture that the cubin was compiled from, such as 80 for `compute_80`. Older
+/// cubins have it in the third byte of `e_flags`, and newer ones in a note.
+pub(crate) fn virtual_sm_number(bytes: &[u8]) -> Option<u32> {
+    /// The number follows the note's header, the name `NVIDIA Corp` and a 16-bit version.
+    const OFFSET_IN_NOTE: usize = 26;
+    let header = CubinHeader::parse(bytes).ok()?;
+    if header.e_ident.abi_version < WIDE_FLAGS_ABI {
+        return Some(header.e_flags(Le).0 >> 16 & 0xff);
+    }
+    let cubin = Cubin::parse(bytes).ok()?;
+    let note = TARGET_NOTES.iter().find_map(|name| cubin.section(name, b""))?.data(Le, bytes).ok()?;
+    Some(u16::from_le_bytes(*note.get(OFFSET_IN_NOTE..)?.first_chunk()?).into())
 }
 
 /// Returns the release of CUDA that made the cubin. Older cubins have it in `e_version`, and newer ones in a note with

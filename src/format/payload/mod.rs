@@ -29,6 +29,7 @@ pub(crate) use self::{
     amd::{LaunchBound, check_loadable, launch_bounds as amd_launch_bounds},
     amd_calls::unreachable_functions,
     contents::ImageHashes,
+    cubin::virtual_sm_number,
     elf::Overhead,
     interface::Interface,
     linked::{ImageVariable, LinkedImage},

@@ -83,7 +83,7 @@ pub(crate) fn address_flows<'a>(image: &'a [u8], ptx: Option<&'a [u8]>, symbols:
 fn of_bitcode(image: &[u8]) -> Option<Vec<SymbolNode<'_>>> {
     let graph = Graph::read(image).ok()?;
     let nodes = graph.module.globals.iter().zip(&graph.nodes).map(|(global, node)| SymbolNode {
-        name: global.name.strip_prefix(b"\x01").unwrap_or(global.name),
+        name: global.symbol_name(),
         is_local: global.linkage.is_local(),
         strength: strength_of(global),
         is_kernel: global.is_kernel,

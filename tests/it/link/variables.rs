@@ -133,7 +133,7 @@ fn the_cpu_device_does_not_take_a_librarys_host_copy() {
 fn the_cpu_device_does_not_call_a_librarys_function_that_uses_the_host_copy() {
     let project = Project::with_shims();
     project.main_calling(&["set", "get"]);
-    let library = "int value = 1; int table[] = {3, 4, 5}, totals[] = {1, 1, 1};
+    let library = "int value = 1; const int table[] = {3, 4, 5}; int totals[] = {1, 1, 1};
         int add(int i) { return ++totals[i]; }
         static __attribute__((noinline)) int read(void) { return value; }
         int current(void) { return read(); }
@@ -157,32 +157,21 @@ fn the_cpu_device_does_not_call_a_librarys_function_that_uses_the_host_copy() {
 fn two_shared_libraries_do_not_each_get_one() {
     let project = Project::with_shims();
     project.main_calling(&["a", "b"]);
-    let declarations = on_device("extern int count, scale, table[];");
-    let compile = |name: &str, value: &str| {
-        project.openmp(&format!("{name}.c"), &kernel_source(name, value, &declarations), "-foffload-lto");
-    };
-    project.openmp_library_code("state", "int count, scale = 1; int table[] = {3, 4, 5};");
-    compile("a", "DEV(++count + scale * table[0])");
+    let declarations = on_device("extern int count; extern const int table[];");
+    project.openmp_library_code("state", "int count;");
+    project.openmp_library_code("table", "const int table[] = {3, 4, 5};");
+    project.openmp_kernel("a", "DEV(++count + table[0])", &declarations);
     let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
-    project.sh(&format!("ar rcs libstate.a state.o; {link} -shared a.o libstate.a -o liba.so"));
+    project.sh(&format!("ar rcs libstate.a state.o table.o; {link} -shared a.o libstate.a -o liba.so"));
     let build = |options: &str| {
         format!(
             "{link} -shared b.o libstate.a {options} -o libb.so; gcc -B$SHIMS -fuse-ld=gold main.o ./liba.so ./libb.so -o app"
         )
     };
 
-    compile("b", "DEV(scale * table[1])");
-    assert_eq!(project.sh(&format!("{}; ./app", build(""))), "4 4");
-    // The host can overwrite a variable with no call that shows it.
-    let mapping = "void set(void) {\n#pragma omp target enter data map(always, to: scale)\n}";
-    project.openmp("set.c", &format!("{declarations}\n{mapping}"), "");
-    assert_mentions(&project.fails(&build("set.o")), &["would exist twice"]);
-    // Machine code does not show that it only reads.
     project.openmp_kernel("b", "DEV(table[1])", &declarations);
-    assert_mentions(&project.fails(&build("")), &["`table` would exist twice", "-foffload-lto"]);
-    compile("b", "DEV(++table[1])");
-    assert_mentions(&project.fails(&build("")), &["`table` would exist twice"]);
-    compile("b", "DEV(++count)");
+    assert_eq!(project.sh(&format!("{}; ./app", build(""))), "4 4");
+    project.openmp_kernel("b", "DEV(++count)", &declarations);
     assert_mentions(
         &project.fails(&build("")),
         &["`count` would exist twice on x86_64", "liba.so", "libb.so", "--exclude-libs"],
@@ -193,6 +182,30 @@ fn two_shared_libraries_do_not_each_get_one() {
     }
     let in_one = format!("{link} -shared a.o b.o libstate.a -o libab.so; {link} main.o ./libab.so -o app; ./app");
     assert_eq!(project.sh(&in_one), "4 2");
+}
+
+/// No kernel writes the variable by its name, and the host has no `target update`. The runtime would change one copy,
+/// which need not be that of the library that asks.
+#[test]
+fn an_openmp_variable_may_be_written_through_any_map_clause() {
+    let project = Project::with_shims();
+    project.main_calling(&["a"]);
+    let link = format!("{OPENMP} -B$SHIMS -fuse-ld=lld");
+    let declarations = on_device("extern int table[3], *pointer; int look_up(int);");
+    let state = on_device("int table[3] = {3, 4, 5}, *pointer; int look_up(int i) { return table[i]; }");
+    let setter = "void set(int *p) {\n#pragma omp target map(p[0:1], pointer[0:1])\n*p = 1;\n}";
+    project.openmp("state.c", &format!("{state}\n{setter}"), "-foffload-lto");
+    project.sh(&format!("{link} -shared state.o -o libstate.so"));
+    let compile = |value: &str| project.openmp("a.c", &kernel_source("a", value, &declarations), "-foffload-lto");
+    for (value, variable) in [("table[0]", "`table`"), ("*pointer", "`pointer`")] {
+        compile(value);
+        let pair = format!(
+            "{link} -shared a.o state.o -o liba.so; {link} main.o -Wl,--no-as-needed ./liba.so ./libstate.so -o app"
+        );
+        assert_mentions(&project.fails(&pair), &[variable, "would exist twice", "make it const"]);
+    }
+    compile("look_up(0)");
+    assert_mentions(&project.fails(&format!("{link} main.o a.o ./libstate.so -o app")), &["the host's `table`"]);
 }
 
 /// Variables of a header that a program and its libraries may each have, and some that they may not.
@@ -313,12 +326,20 @@ fn bitcode_shows_which_variables_are_only_read() {
         format!("{LINK} main.o b.o helpers.o ./liba.so ./librecorder.so -o app")
     };
     for level in ["-O0", "-O2"] {
-        project.sh(&build(READ, level));
+        project.sh(&build(&format!(r#"({{ asm volatile("; portable scaled"); {READ}; }})"#), level));
         assert_eq!(project.launches(), "k_a in gfx90a; k_b in gfx90a");
     }
     for (value, level) in WRITES.into_iter().zip(["-O2", "-O0"].into_iter().cycle()) {
         assert_mentions(&project.fails(&build(value, level)), &["b.o", "own copy of `table`", "liba.so"]);
     }
+    let in_assembly = format!(r#"({{ asm volatile("s_add_u32 s0, s0, table@rel32@lo"); {READ}; }})"#);
+    assert_mentions(&project.fails(&build(&in_assembly, "-O2")), &["own copy of `table`"]);
+
+    // An unrelated host symbol of the same name makes the library's variable neither constant nor private.
+    project.write("unrelated.c", "static const int table[] = {1, 2}; int element(int i) { return table[i]; }");
+    project.hip("a", "gfx90a", &launcher("a", WRITES[0], TABLES));
+    project.sh(&format!("gcc -fPIC -c unrelated.c; {LINK} -shared a.o unrelated.o helpers.o -o liba.so"));
+    assert_mentions(&project.fails(&build(READ, "-O2")), &["own copy of `table`"]);
 }
 
 #[test]
@@ -381,6 +402,30 @@ fn ptx_shows_which_variables_are_only_read() {
     }
     project.write("exported.h", r#"extern "C" __attribute__((visibility("default"))) int b();"#);
     project.sh(&format!("{}; {}", build("-Xcompiler -fvisibility=hidden -include exported.h"), links.join("; ")));
+}
+
+#[test]
+fn only_the_ptx_that_a_cubin_was_compiled_from_is_evidence() {
+    let project = Project::with_shims();
+    let source = "__device__ int table[] = {1, 2}, older[] = {3, 4};
+        __global__ void k(int *p) {
+            *p = table[*p] + older[*p];
+        #if __CUDA_ARCH__ < 800
+            older[*p] = 1;
+        #endif
+        }";
+    project.write("a.cu", source);
+    // The two toolkits store the virtual architecture in different places.
+    for cuda in ["$CUDA", "$DEPS/cuda13/nvidia/cu13"] {
+        project.sh(&format!(
+            "{cuda}/bin/nvcc -ccbin g++ -Xcompiler -fPIC -dc a.cu \
+               -gencode arch=compute_75,code=sm_80 -gencode arch=compute_75,code=compute_75 \
+               -gencode arch=compute_80,code=compute_80
+             g++ -B$SHIMS -Wl,--fatlink-cuda-path={cuda} -shared a.o -o liba.so"
+        ));
+        let record = project.sh("readelf -p .note.fatlink.variables liba.so");
+        assert!(record.contains("table") && !record.contains("older"), "{record}");
+    }
 }
 
 #[test]

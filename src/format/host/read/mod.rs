@@ -27,7 +27,7 @@ pub(crate) use self::{
     records::{FatBinaryRecord, OpenMpRecord, PointerDestination, Records, records},
     sections::{DeviceSection, OLD_DRIVER_PREFIX, SectionRole, data_sections, device_sections, sections_named},
     shared::{SharedLibrary, has_soname, is_text_stub, lent_symbols, shared_library},
-    symbols::{symbols, variables},
+    symbols::{constants, symbols, variables},
     universal::slice_for,
     unread::{describe_unread, is_debug_file, is_kpack, unread_sections},
 };

@@ -4,6 +4,7 @@
 //! A native file is one of machine code, and not bitcode. A `ReadAllowance` caps the bytes that a file's tables may
 //! refer to, since they can name the same bytes many times.
 
+use foldhash::HashSet;
 use object::{
     BinaryFormat, File, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolIndex, SymbolKind,
     coff::{CoffFile, CoffHeader, ImportType, Symbol as _},
@@ -113,4 +114,12 @@ pub(crate) fn variables(bytes: &[u8]) -> Vec<HostVariable<'_>> {
         Some(HostVariable { name, is_constant: is_read_only || is_relro })
     });
     variables.collect()
+}
+
+/// Returns the names of the `const` variables of a native file, except those that a writable variable has too.
+pub(crate) fn constants(bytes: &[u8]) -> HashSet<&[u8]> {
+    let (constant, writable): (Vec<_>, Vec<_>) =
+        variables(bytes).into_iter().partition(|variable| variable.is_constant);
+    let writable: HashSet<&[u8]> = writable.into_iter().map(|variable| variable.name).collect();
+    constant.into_iter().map(|variable| variable.name).filter(|name| !writable.contains(name)).collect()
 }

@@ -12,8 +12,10 @@ use std::cell::OnceCell;
 use bstr::ByteSlice;
 use foldhash::{HashMap, HashSet};
 
+use super::host_access;
 use crate::{
-    base::{Diagnostic, Origin, Target, Vendor},
+    backend::Variant,
+    base::{Diagnostic, Origin, Vendor},
     format::{
         host::variable_record::{KnownUse, VariableRecord},
         payload::{Access, ImageVariable, LinkedImage},
@@ -41,10 +43,12 @@ impl CopyUse {
         host_calls_runtime: bool,
     ) -> Self {
         let known_use = record.and_then(|record| record.unwritten.get(variable.name).copied());
+        let has_host_symbol = !is_device_only(variable.name, record);
+        // The host needs no call to use a managed variable.
+        let host_reaches_it = variable.is_managed || (host_calls_runtime && has_host_symbol);
         Self {
             kernels_may_write: variable.access == Access::ByDevice && known_use.is_none(),
-            // The host needs no call to use a managed variable.
-            host_may_access: (host_calls_runtime || variable.is_managed) && known_use != Some(KnownUse::Constant),
+            host_may_access: host_reaches_it && known_use != Some(KnownUse::Constant),
         }
     }
 
@@ -108,6 +112,11 @@ impl<'i, 'a> ImagePair<'i, 'a> {
     }
 }
 
+/// Whether the record of a variable's image says that the host has no symbol for the variable.
+pub(super) fn is_device_only(variable: &[u8], record: Option<&VariableRecord<'_>>) -> bool {
+    record.is_some_and(|record| record.device_only.contains(variable))
+}
+
 /// Whether C++ promises one copy of the variable for the whole process, however many files define it. That is true of
 /// an `inline` variable, a template's variable, and a `static` variable inside a function that is not static itself.
 pub(super) fn is_from_header(variable: &ImageVariable<'_>) -> bool {
@@ -124,23 +133,25 @@ pub(super) fn is_in_function(symbol: &[u8]) -> bool {
 pub(super) fn help_if_never_written(
     finding: Diagnostic,
     variable: &[u8],
-    target: &Target,
+    variant: &Variant,
     unrecorded: Option<&Origin>,
 ) -> Diagnostic {
-    let finding = finding.help(if target.vendor() == Vendor::Nvidia && is_in_function(variable) {
+    let is_nvidia = variant.target.vendor() == Vendor::Nvidia;
+    let finding = finding.help(if is_nvidia && is_in_function(variable) {
         "if it is never written, make it const and move it out of its function, where NVIDIA's code does not show const"
     } else {
         "if it is never written, make it const"
     });
-    match (unrecorded, target.vendor()) {
-        (Some(library), _) => finding
+    match unrecorded {
+        // No record and no compiler option would make a difference.
+        _ if host_access::is_implicit_in(variant.kind) => finding,
+        Some(library) => finding
             .note(format!("{library} has no record of which variables it writes, so each one counts as written"))
             .help(format!("or link {library} with this version of fatlink, which records the variables that are only read")),
-        (None, Vendor::Amd) => finding,
-        (None, Vendor::Nvidia) => finding.help(
+        None if is_nvidia => finding.help(
             "or let fatlink see that the code only reads it: keep the PTX for this GPU with nvcc, or use -foffload-lto with clang",
         ),
-        (None, _) => finding.help("or compile with -foffload-lto, so that fatlink can see that the code only reads it"),
+        None => finding,
     }
 }
 

@@ -3,14 +3,14 @@
 //! Only the link that makes an image has the inputs that show this. A library therefore stores its records for later
 //! links, while a program works its own out only if a library has one of its variables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use rayon::prelude::*;
 
-use super::{FinishedDeviceLink, copies, host_access, writes};
+use super::{FinishedDeviceLink, copies, cpu_device, host_access, writes};
 use crate::{
-    base::{Arena, ImageFormat, OffloadKind, Symbol},
+    base::{Arena, OffloadKind, Symbol},
     format::{
         host::{
             read,
@@ -18,10 +18,7 @@ use crate::{
         },
         payload::{Access, ImageVariable, LinkedImage},
     },
-    link::{
-        check::reach::{LINK_POINTER_SUFFIX, Reachability, is_user_variable},
-        members::DeviceMember,
-    },
+    link::{check::reach::is_user_variable, members::DeviceMember},
 };
 
 /// Returns a record for each language whose images have a variable that another image could share.
@@ -44,49 +41,27 @@ pub(super) fn record<'l, 'a: 'l>(
         if variables.is_empty() {
             continue;
         }
-        let record = record.get_or_insert_with(|| VariableRecord {
-            images: Vec::new(),
-            host_calls: host_access::of_link(link, arena),
-            unwritten: BTreeMap::new(),
-            functions_with_state: BTreeMap::new(),
-        });
+        let record = record.get_or_insert_with(|| VariableRecord::new(host_access::of_link(link, arena)));
         record.images.push(image.id());
+        record.device_only.extend(without_host_symbols(&variables, link.members));
 
         let constants = constants_among(&variables, link.members);
-        let needs_evidence =
-            |variable: &&&ImageVariable<'a>| variable.access == Access::ByDevice && !constants.contains(variable.name);
-        let names: BTreeSet<&[u8]> = variables.iter().filter(needs_evidence).map(|variable| variable.name).collect();
-        let names = Vec::from_iter(names);
-        let only_read = writes::only_read(link.members, &names, &link.memo(), arena);
-        written.extend(names.iter().copied().filter(|name| !only_read.contains(name)));
+        let writable = variables.iter().filter(|variable| variable.access == Access::ByDevice);
+        let writable: BTreeSet<&[u8]> =
+            writable.map(|variable| variable.name).filter(|name| !constants.contains(name)).collect();
+        let mappable = mappable_variables(link);
+        let candidates: Vec<&[u8]> = writable.iter().copied().filter(|name| !mappable.contains(name)).collect();
+        let only_read = writes::only_read(link.members, &candidates, &link.memo(), arena);
+        written.extend(writable.into_iter().filter(|name| !only_read.contains(name)));
         record.unwritten.extend(constants.into_iter().map(|name| (name, KnownUse::Constant)));
         record.unwritten.extend(only_read.into_iter().map(|name| (name, KnownUse::OnlyRead)));
-        record.functions_with_state.extend(functions_with_state(link, &image, &written));
+        record.functions_with_state.extend(cpu_device::functions_with_state(link, &image, &written));
     }
     let mut record = record?;
     record.unwritten.retain(|name, _| !written.contains(name));
     record.images.sort_unstable();
     record.images.dedup();
     Some(record)
-}
-
-/// Lists the functions of a link for the CPU device that use one of the `written` variables or a `declare target link`
-/// variable, each with that variable. The list is empty without link-time optimisation, since the image then shows
-/// this.
-fn functions_with_state<'a>(
-    link: &FinishedDeviceLink<'_, 'a>,
-    image: &LinkedImage<'a>,
-    written: &HashSet<&[u8]>,
-) -> Vec<(&'a [u8], &'a [u8])> {
-    let has_bitcode = || link.members.iter().any(|member| member.code.image.format() == ImageFormat::Bitcode);
-    let is_state = |name: &&[u8]| written.contains(name) || name.ends_with(LINK_POINTER_SUFFIX);
-    let state: Vec<&[u8]> = image.variables.iter().map(|variable| variable.name).filter(is_state).collect();
-    if !link.is_in_process || state.is_empty() || !has_bitcode() {
-        return Vec::new();
-    }
-    let mut functions = Reachability::of(link.members, link.variant.kind).users_of(&state);
-    functions.retain(|(name, _)| is_user_variable(name));
-    functions
 }
 
 /// Whether the variable is the user's, and code outside the image may mean it. That code cannot name a variable that is
@@ -96,12 +71,30 @@ fn may_be_shared(variable: &ImageVariable<'_>, link: &FinishedDeviceLink<'_, '_>
     (!is_private || link.is_in_process) && is_user_variable(variable.name)
 }
 
+/// Returns the `inline` and template variables for which no member's host code has a symbol.
+fn without_host_symbols<'a>(variables: &[&ImageVariable<'a>], members: &[DeviceMember<'_, 'a>]) -> HashSet<&'a [u8]> {
+    let from_headers = variables.iter().filter(|variable| copies::is_from_header(variable));
+    let mut names: HashSet<&[u8]> = from_headers.map(|variable| variable.name).collect();
+    for symbol in members.iter().flat_map(|member| &member.unit.host_symbols) {
+        names.remove(symbol.name);
+    }
+    names
+}
+
 /// Returns the variables whose host symbols show that they are `const`, which an image may not show.
 fn constants_among<'a>(variables: &[&ImageVariable<'a>], members: &[DeviceMember<'_, 'a>]) -> HashSet<&'a [u8]> {
     let names: HashSet<&[u8]> = variables.iter().map(|variable| variable.name).collect();
     let is_wanted = |symbol: &Symbol<'a>| symbol.is_defined() && !symbol.function && names.contains(symbol.name);
     let owners = members.par_iter().filter(|member| member.unit.host_symbols.iter().any(is_wanted));
-    let on_host = owners.flat_map_iter(|member| read::variables(member.unit.bytes));
-    let constants = on_host.filter(|variable| variable.is_constant && names.contains(variable.name));
-    constants.map(|variable| variable.name).collect()
+    owners.flat_map_iter(|member| read::constants(member.unit.bytes)).filter(|name| names.contains(name)).collect()
+}
+
+/// Returns the variables whose device addresses the host can pass to a kernel with no call that shows it. The device
+/// code then cannot tell whether they are written.
+fn mappable_variables<'a>(link: &FinishedDeviceLink<'_, 'a>) -> HashSet<&'a [u8]> {
+    let kind = link.variant.kind;
+    if !host_access::is_implicit_in(kind) {
+        return HashSet::default();
+    }
+    link.members.iter().flat_map(|member| member.unit.entries_of(kind)).map(|entry| entry.name).collect()
 }

@@ -18,6 +18,7 @@ use super::{
     host_access, share_a_gpu, without_folders,
 };
 use crate::{
+    backend::Variant,
     base::{Arena, OffloadKind, Origin, Symbol, Target},
     format::{
         container::{self, StoredImage},
@@ -197,7 +198,7 @@ impl<'a> LibraryWithImages<'a> {
     pub(super) fn omits_from_exports(&self, image: &LibraryImage<'a>, name: &[u8]) -> bool {
         image.hides_nothing
             && !self.exports().contains(name)
-            && (!self.host_symbols().contains(name) || image.is_hidden_by_nvcc)
+            && (!self.has_host_symbol(image, name) || image.is_hidden_by_nvcc)
     }
 
     /// Tells what may be done to the library's copy of a variable. `others_call_runtime` tells whether the host code of
@@ -208,18 +209,15 @@ impl<'a> LibraryWithImages<'a> {
         variable: &ImageVariable<'a>,
         others_call_runtime: bool,
     ) -> CopyUse {
-        let constants = self.constants.get_or_init(|| {
-            let variables = read::variables(self.bytes).into_iter();
-            variables.filter(|variable| variable.is_constant).map(|variable| variable.name).collect()
-        });
-        if constants.contains(variable.name) {
+        let has_host_symbol = self.has_host_symbol(image, variable.name);
+        if has_host_symbol && self.constants.get_or_init(|| read::constants(self.bytes)).contains(variable.name) {
             return CopyUse { kernels_may_write: false, host_may_access: false };
         }
         let host_calls_runtime = if self.exports().contains(variable.name) {
             image.host_calls_runtime || others_call_runtime
         } else {
             let may_have_host_symbol = !copies::is_from_header(variable)
-                || self.host_symbols().contains(variable.name)
+                || has_host_symbol
                 || (image.is_hidden_by_nvcc && !copies::is_in_function(variable.name));
             image.host_calls_runtime && may_have_host_symbol
         };
@@ -229,6 +227,16 @@ impl<'a> LibraryWithImages<'a> {
     /// Returns the library's name if it has no record for the image.
     pub(super) fn name_if_unrecorded(&self, image: &LibraryImage<'a>) -> Option<&Origin> {
         image.record.is_none().then_some(&self.origin)
+    }
+
+    /// Returns the library's name if it has no record for one of its images that a GPU may load with the variant's.
+    pub(super) fn name_if_unrecorded_for(&self, variant: &Variant) -> Option<&Origin> {
+        self.images_for(variant.kind, &variant.target).into_iter().find_map(|image| self.name_if_unrecorded(image))
+    }
+
+    /// Whether the library's symbol tables show a host symbol for a variable of the image.
+    fn has_host_symbol(&self, image: &LibraryImage<'a>, variable: &[u8]) -> bool {
+        self.host_symbols().contains(variable) && !copies::is_device_only(variable, image.record.as_ref())
     }
 
     fn host_symbols(&self) -> &HashSet<&'a [u8]> {
@@ -258,7 +266,8 @@ impl<'a> LibraryWithImages<'a> {
         let imports_runtime = symbols
             .iter()
             .any(|symbol| !symbol.is_defined() && is_named(symbol.name, register_function(kind_of(stored))));
-        let host_calls_runtime = host_access::accesses_device_variables(&symbols)
+        let host_calls_runtime = host_access::is_implicit_in(kind_of(stored))
+            || host_access::accesses_device_variables(&symbols)
             || match record.as_ref().map_or(HostCalls::Unknown, |record| record.host_calls) {
                 HostCalls::Present => true,
                 HostCalls::Absent => false,

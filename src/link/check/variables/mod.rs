@@ -1,11 +1,12 @@
 //! Checks that a writable device variable exists only once on each GPU.
 //!
 //! An *image* is the result of a *device link*: the linked device code of one language for one GPU. Each image that
-//! holds a variable has a copy of its own, and what is written to one copy never reaches another. A variable can end up
-//! in two images in three ways, and each has its file:
+//! holds a variable has a copy of its own, and what is written to one copy never reaches another. A variable can come
+//! to exist twice in four ways, and each has its file:
 //!
 //! - `languages`: the program has images for two languages, such as CUDA and OpenMP.
 //! - `program`: the program and one of its libraries have each had a device link.
+//! - `cpu_device`: the program's kernels run on the CPU, and use a library's host code.
 //! - `pairs`: two shared libraries have each had a device link.
 //!
 //! `library` reads the libraries, `exported` tells which of their variables other host code may access, and `copies`
@@ -16,6 +17,7 @@
 //! which libraries the program loads.
 
 mod copies;
+mod cpu_device;
 mod evidence;
 mod exported;
 mod host_access;

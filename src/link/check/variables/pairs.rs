@@ -21,7 +21,8 @@ use super::{
     library::{LibraryImage, LibraryWithImages},
 };
 use crate::{
-    base::{Arena, Diagnostic, Origin, Target},
+    backend::Variant,
+    base::{Arena, Diagnostic, Origin},
     format::{
         host::archive::File,
         payload::{ImageVariable, names},
@@ -98,7 +99,7 @@ impl<'a> ComparedLibrary<'a> {
                     let library_names = self.needed_name.iter().chain(&other.needed_name).cloned().collect();
                     return Some(SecondCopy {
                         library_names,
-                        finding: self.finding(other, variable, target, unrecorded),
+                        finding: self.finding(other, variable, &Variant::new(kind, target.clone()), unrecorded),
                     });
                 }
             }
@@ -146,12 +147,13 @@ impl<'a> ComparedLibrary<'a> {
 
     /// Words the error for a variable that is in this library and in `other`. `unrecorded` names one of the two that
     /// has no record of its variables.
-    fn finding(&self, other: &Self, variable: &[u8], target: &Target, unrecorded: Option<&Origin>) -> Diagnostic {
+    fn finding(&self, other: &Self, variable: &[u8], variant: &Variant, unrecorded: Option<&Origin>) -> Diagnostic {
         let first = &self.library.origin;
         let second = &other.library.origin;
         let message = format!(
-            "`{}` would exist twice on {target}, once in {first} and once in {second}",
-            names::readable(variable)
+            "`{}` would exist twice on {}, once in {first} and once in {second}",
+            names::readable(variable),
+            variant.target
         );
         let to_keep_apart = if self.shares_host_symbol(other, variable) {
             "if each is meant to have its own, let one library hide it, with a version script or -Wl,--exclude-libs,ALL"
@@ -161,6 +163,6 @@ impl<'a> ComparedLibrary<'a> {
         let finding = Diagnostic::new(message)
             .note("each library has had a device link of its own, so neither would see what the other writes")
             .help("link all the device code that uses it into one library, or link those libraries statically");
-        copies::help_if_never_written(finding, variable, target, unrecorded).help(to_keep_apart)
+        copies::help_if_never_written(finding, variable, variant, unrecorded).help(to_keep_apart)
     }
 }

@@ -7,14 +7,14 @@
 //! *pulled* if it was taken from an archive only because other device code needs it. An *entry* is the record by which
 //! a host object registers a kernel or variable.
 //!
-//! An *image* is the linked device code for one GPU. The *CPU device* is the host's own CPU, used as an OpenMP device.
+//! An *image* is the linked device code for one GPU.
 //! [`in_libraries`] is called after the program's device links. Each [`SecondCopy`] in its result holds an error (a
 //! *finding*) to report if the program loads that library.
 
 use std::cell::{LazyCell, OnceCell};
 
 use bstr::ByteSlice;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::{
     FinishedDeviceLink, SecondCopy,
@@ -25,34 +25,28 @@ use super::{
 };
 use crate::{
     backend::Variant,
-    base::{Arena, Diagnostic, OffloadKind, Origin, Symbol},
+    base::{Arena, Diagnostic, OffloadKind, Symbol},
     format::{
         host::{
             archive::File,
             nvcc::DESCRIPTOR,
-            read::{self, OffloadEntry},
             variable_record::{HostCalls, VariableRecord},
         },
-        payload::{Access, ImageVariable, LinkedImage, names},
+        payload::{ImageVariable, LinkedImage, names},
     },
     link::{
-        check::reach::{LINK_POINTER_SUFFIX, Reachability, is_user_variable},
+        check::reach::{Reachability, is_user_variable},
         members::DeviceMember,
         units::unit::{UnitSource, is_named},
     },
     linkers::line::LinkLine,
 };
 
-/// The flag of an OpenMP entry for a variable that is `declare target link`, under its name in libomptarget.
-const OMP_DECLARE_TARGET_LINK: u32 = 1;
-
 /// One of the program's device links, with the facts that are worked out only if a comparison needs them.
 struct ProgramImage<'l, 'p, 'a> {
     link: &'l FinishedDeviceLink<'p, 'a>,
     code: OnceCell<Option<LinkedImage<'a>>>,
     record: OnceCell<Option<VariableRecord<'a>>>,
-    /// The global host symbols of the link's objects.
-    host_symbols: OnceCell<HashSet<&'a [u8]>>,
     /// Tells whether some library may access the exported variable with this name through a runtime.
     libraries_access: &'l dyn Fn(&[u8]) -> bool,
     arena: &'a Arena,
@@ -79,12 +73,7 @@ impl<'a> ProgramImage<'_, '_, 'a> {
 
     /// Tells what may be done to the program's copy of a variable.
     fn use_of(&self, variable: &ImageVariable<'a>) -> CopyUse {
-        let host_symbols = self.host_symbols.get_or_init(|| {
-            self.link.members.iter().flat_map(|member| &member.unit.host_symbols).map(|symbol| symbol.name).collect()
-        });
-        let may_have_host_symbol = !copies::is_from_header(variable) || host_symbols.contains(variable.name);
-        let host_calls_runtime = self.host_calls() == HostCalls::Present && may_have_host_symbol;
-        CopyUse::of(variable, self.record(), host_calls_runtime)
+        CopyUse::of(variable, self.record(), self.host_calls() == HostCalls::Present)
     }
 
     /// Whether all the program's code is known to leave the variable unchanged.
@@ -112,14 +101,8 @@ pub(in crate::link) fn in_libraries<'p, 'a>(
         || host_line.args().iter().any(|arg| arg == "-Bsymbolic" || arg == "--Bsymbolic");
     let host_access = LazyCell::new(|| HostAccess::of(libraries, arena));
     let libraries_access = &|name: &[u8]| host_access.includes(name);
-    let program_of = |link| ProgramImage {
-        link,
-        code: OnceCell::new(),
-        record: OnceCell::new(),
-        host_symbols: OnceCell::new(),
-        libraries_access,
-        arena,
-    };
+    let program_of =
+        |link| ProgramImage { link, code: OnceCell::new(), record: OnceCell::new(), libraries_access, arena };
     let programs: Vec<_> = links.iter().map(program_of).collect();
     let second_copy = |library: &LibraryWithImages<'a>| {
         let finding = programs.iter().find_map(|program| {
@@ -260,83 +243,9 @@ impl<'a> LibraryWithImages<'a> {
             .second_copy_headline(member, variable, variant)
             .note("both use it, and neither would see what the other writes")
             .help("link that library statically, so that all the device code that uses it is in one image");
-        copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded(image)).help(
+        copies::help_if_never_written(finding, variable, variant, self.name_if_unrecorded(image)).help(
             "if each is meant to have its own, make it or its function static, or compile with -fvisibility=hidden",
         )
-    }
-
-    /// Returns an error if the program's code for the CPU device would use this library's host copy of a variable.
-    ///
-    /// The CPU device can use a library's symbols, but those lead to the host's functions and variables. For a writable
-    /// `declare target` variable, the library's own kernels use another copy, which is in the library's image.
-    fn host_copy_used_by(&self, link: &FinishedDeviceLink<'_, 'a>, arena: &'a Arena) -> Option<Diagnostic> {
-        if !link.is_in_process {
-            return None;
-        }
-        let symbols = link.members.iter().flat_map(|member| &member.symbols);
-        let imports = symbols.filter(|symbol| !symbol.is_defined() && self.exports().contains(symbol.name));
-        let imports: HashSet<&[u8]> = imports.map(|symbol| symbol.name).collect();
-        if imports.is_empty() {
-            return None;
-        }
-        let mut entries = read::entries(self.bytes, arena).ok()?;
-        entries.retain(|entry| entry.kind == Some(OffloadKind::OpenMp));
-        let entry_names: HashSet<&[u8]> = entries.iter().map(|entry| entry.name).collect();
-        let writable = read::variables(self.bytes).into_iter().filter(|variable| !variable.is_constant);
-        let declare_target_variables: HashSet<&[u8]> =
-            writable.map(|variable| variable.name).filter(|name| entry_names.contains(name)).collect();
-
-        // An imported function may use a variable too.
-        let images = self.images_for(OffloadKind::OpenMp, &link.variant.target);
-        let variable_behind = |import: &[u8]| match declare_target_variables.get(import) {
-            Some(&variable) => Some(variable),
-            None => images.iter().find_map(|image| state_used_by(import, image, &entries)),
-        };
-        let variables: HashMap<&[u8], &[u8]> =
-            imports.into_iter().filter_map(|import| Some((import, variable_behind(import)?))).collect();
-        if variables.is_empty() {
-            return None;
-        }
-
-        // Only the imports of reachable code matter. Finding those reads all the code, so it comes last.
-        let reach = Reachability::of(link.members, link.variant.kind);
-        link.members.iter().enumerate().find_map(|(index, member)| {
-            let (import, variable) = reach.undefined_names(index).find_map(|name| variables.get_key_value(name))?;
-            Some(self.host_copy_finding(member, import, variable, link.variant))
-        })
-    }
-
-    /// Words the error for a member that reaches the host's `variable` through `import`, which is either the variable
-    /// itself or a function that uses it.
-    fn host_copy_finding(
-        &self,
-        member: &DeviceMember<'_, 'a>,
-        import: &[u8],
-        variable: &[u8],
-        variant: &Variant,
-    ) -> Diagnostic {
-        let message = format!(
-            "the program's kernels for {} would use the host's `{}`, and not the device's copy in {}",
-            variant,
-            names::readable(variable.strip_suffix(LINK_POINTER_SUFFIX).unwrap_or(variable)),
-            self.origin
-        );
-        let finding = Diagnostic::new(message)
-            .within(&member.unit.origin)
-            .note("device code cannot reach into the image of a shared library");
-        if import == variable {
-            finding.help("link that library statically, or declare the variable with `declare target link` and map it")
-        } else {
-            let finding = finding
-                .note(format!("they call the host's `{}`, which uses that variable", names::readable(import)))
-                .help("link that library statically");
-            copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded_for(variant))
-        }
-    }
-
-    /// Returns the library's name if it has no record for one of its images that a GPU may load with the variant's.
-    fn name_if_unrecorded_for(&self, variant: &Variant) -> Option<&Origin> {
-        self.images_for(variant.kind, &variant.target).into_iter().find_map(|image| self.name_if_unrecorded(image))
     }
 
     /// Whether the library was linked from the member's object, and exports that object's symbols.
@@ -386,34 +295,13 @@ impl<'a> LibraryWithImages<'a> {
         let finding = finding.help(
             "link this object's library only statically, so that all the device code that uses it is in one image",
         );
-        let finding = copies::help_if_never_written(finding, variable, &variant.target, self.name_if_unrecorded_for(variant))
+        let finding = copies::help_if_never_written(finding, variable, variant, self.name_if_unrecorded_for(variant))
             .help("if each is meant to have its own, let the shared library hide the object's symbols, with a version script or -Wl,--exclude-libs,ALL");
         match member.unit.nvcc_modules().next() {
             Some(_) => finding.help("or link the shared library with no device link (without -B DIR, or with CUDA_RESOLVE_DEVICE_SYMBOLS off in CMake)"),
             None => finding,
         }
     }
-}
-
-/// Finds a variable that the device may write, and that a library's function uses. `image` is one of the library's
-/// OpenMP images, and `entries` are its OpenMP entries.
-fn state_used_by<'a>(function: &[u8], image: &LibraryImage<'a>, entries: &[OffloadEntry<'a>]) -> Option<&'a [u8]> {
-    let record = image.record.as_ref();
-    if let Some(variable) = record.and_then(|record| record.functions_with_state.get(function)) {
-        return Some(variable);
-    }
-    let is_state = |variable: &&ImageVariable<'a>| {
-        let is_link_pointer =
-            || entries.iter().any(|entry| entry.name == variable.name && entry.flags == OMP_DECLARE_TARGET_LINK);
-        // The host's function uses the host's copy in any case, so only what the device writes can get lost.
-        CopyUse::of(variable, record, false).kernels_may_write && (is_user_variable(variable.name) || is_link_pointer())
-    };
-    // The image's copy of the function shows which variables it uses. If there is neither a copy nor a record, the
-    // function may use any.
-    let reached =
-        LazyCell::new(|| image.code.reached_from(|node| node.access == Access::None && node.name == function));
-    let may_be_used = |name: &&[u8]| reached.contains(name) || (reached.is_empty() && record.is_none());
-    image.code.variables.iter().filter(is_state).map(|variable| variable.name).find(may_be_used)
 }
 
 /// Whether the member's object was compiled with hidden visibility. nvcc 13 hides kernel stubs in any case, so for its

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use crate::{
-    base::{Arena, ImageFormat},
+    base::{Arena, ImageFormat, target::Sm},
     format::{
         address_flows::{AddressFlows, Place},
         payload,
@@ -49,19 +49,22 @@ pub(super) fn only_read<'a>(
     variables.iter().zip(answers).filter(|&(_, answer)| answer == 1).map(|(&name, _)| name).collect()
 }
 
-/// Returns the PTX that the member's cubin was compiled from, if its unit has kept that. PTX for another GPU proves
-/// nothing, since the source may test `__CUDA_ARCH__`.
+/// Returns the PTX that the member's cubin was compiled from, if its unit has kept that. PTX for another virtual
+/// architecture proves nothing, since the source may test `__CUDA_ARCH__`.
 fn ptx_of<'a>(member: &DeviceMember<'_, 'a>) -> Option<&'a [u8]> {
-    let sm = member.code.image.target.sm()?;
-    let images = member.unit.code.iter().map(|code| &code.image).filter(|image| image.target.sm() == Some(sm));
-    let only_one_in = |format| {
-        let mut in_format = images.clone().filter(|image| image.format() == format);
-        in_format.next().filter(|_| in_format.next().is_none())
+    let cubin = &member.code.image;
+    let sm = cubin.target.sm().filter(|_| cubin.format() == ImageFormat::Cubin)?;
+    let only_image = |format, sm| {
+        let images = member.unit.code.iter().map(|code| &code.image);
+        let mut matching = images.filter(|image| image.format() == format && image.target.sm() == Some(sm));
+        matching.next().filter(|_| matching.next().is_none())
     };
     // After `ld -r`, a unit has the images of several sources, and nothing tells which belong together.
-    let is_single_cubin = only_one_in(ImageFormat::Cubin).is_some() && member.unit.nvcc_modules().count() == 1;
-    let ptx = only_one_in(ImageFormat::Ptx)?;
-    (is_single_cubin && member.code.image.format() == ImageFormat::Cubin).then_some(ptx.bytes)
+    if member.unit.nvcc_modules().count() != 1 || only_image(ImageFormat::Cubin, sm).is_none() {
+        return None;
+    }
+    let virtual_sm = Sm { number: payload::virtual_sm_number(cubin.bytes)?, ..sm };
+    Some(only_image(ImageFormat::Ptx, virtual_sm)?.bytes)
 }
 
 /// The flows of the members that have been read.
