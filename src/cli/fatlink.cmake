@@ -36,7 +36,11 @@ macro(_fatlink_describe_compiler directory language)
   foreach(fact COMPILER COMPILER_LOADED COMPILER_ID COMPILER_VERSION SIMULATE_ID)
     get_directory_property(${fact} DIRECTORY "${directory}" DEFINITION CMAKE_${language}_${fact})
   endforeach()
-  set(description "the ${language} compiler, ${COMPILER_ID} ${COMPILER_VERSION},")
+  if("${COMPILER_ID}" STREQUAL "")
+    set(description "the ${language} compiler, ${COMPILER},")
+  else()
+    set(description "the ${language} compiler, ${COMPILER_ID} ${COMPILER_VERSION},")
+  endif()
 endmacro()
 
 # Sets `runs_nvcc` to whether a compiler is a script around nvcc. CMake takes such a script for nvcc's host compiler.
@@ -72,6 +76,8 @@ function(_fatlink_judge_compilers directory)
       if(NOT cxx_is_nvcc)
         set(fault "${fault_CXX}")
       endif()
+    elseif(COMPILER_ID STREQUAL "")
+      set(fault "${description} is one that CMake could not identify")
     elseif(NOT COMPILER_ID MATCHES "^(GNU|Clang|LLVMFlang)$")
       set(fault "${description} is not GCC, clang or flang")
     elseif(language STREQUAL "CXX")
@@ -465,17 +471,48 @@ endfunction()
 # Under the new driver, `clang -E` prints only the host side of a source. So ccache would overlook an edit that only the
 # device side sees, and give the old kernels. This makes it preprocess with the old driver. That is done for every target
 # whose compiles are switched, since ccache may also hide behind the compiler's name.
+#
+# The target's other sources go through the script too, and GCC rejects the flag. So a command gets the flag only if it
+# asks for the new driver, or if the compiler's dry run shows that the source is HIP or CUDA.
 function(_fatlink_show_device_code_to_ccache target rule_launcher)
   set(script "${CMAKE_BINARY_DIR}/CMakeFiles/fatlink-old-driver")
   if(script MATCHES "[ \t'$]")
     # ccache cuts the name at white space, and the other characters would not survive the build's shell.
     set(setting CCACHE_DISABLE=1)
   else()
-    file(WRITE "${script}" "#!/bin/sh\nexec \"$@\" --no-offload-new-driver\n")
+    file(WRITE "${script}" [[#!/bin/sh
+case " $* " in *" --offload-new-driver "*) exec "$@" --no-offload-new-driver ;; esac
+"$@" -### 2>&1 | grep -Eq '"-x" "(hip|cuda)"' && exec "$@" --no-offload-new-driver
+exec "$@"
+]])
     file(CHMOD "${script}" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
     set(setting "'CCACHE_PREFIX_CPP=${script}'")
   endif()
   set_property(TARGET ${target} PROPERTY RULE_LAUNCH_COMPILE "env ${setting} ${rule_launcher}")
+endfunction()
+
+# Sets `has_hip_source` to whether a target compiles a source in CMake's HIP language, its own or one from a library.
+function(_fatlink_check_for_hip_source target directory)
+  get_property(sources TARGET ${target} PROPERTY SOURCES)
+  _fatlink_find_closure(${target} LINK_LIBRARIES)
+  foreach(library IN LISTS closure)
+    _fatlink_get(more ${library} INTERFACE_SOURCES)
+    list(APPEND sources ${more})
+  endforeach()
+
+  set(has_hip_source ON PARENT_SCOPE)
+  if(sources MATCHES "\\.hip($|[;>])")
+    return()
+  endif()
+  string(GENEX_STRIP "${sources}" sources)
+  foreach(source IN LISTS sources)
+    get_filename_component(source "${source}" ABSOLUTE BASE_DIR "${directory}")
+    get_source_file_property(language "${source}" TARGET_DIRECTORY ${target} LANGUAGE)
+    if(language MATCHES "^HIP$")
+      return()
+    endif()
+  endforeach()
+  set(has_hip_source OFF PARENT_SCOPE)
 endfunction()
 
 # Makes clang hand fatlink the code generation for a target's HIP sources. Sets `is_switched` to whether it has done so.
@@ -511,7 +548,11 @@ function(_fatlink_switch_compiles target directory)
     endif()
     _fatlink_show_device_code_to_ccache(${target} "${rule_launcher}")
     set_property(TARGET ${target} APPEND PROPERTY COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:${language}>:SHELL:${options}>")
-    set(is_switched ON PARENT_SCOPE)
+    # A generator expression may hide a HIP source. So a target that shows none gets the options too, but is not counted.
+    _fatlink_check_for_hip_source(${target} "${directory}")
+    if(has_hip_source OR NOT language STREQUAL "HIP")
+      set(is_switched ON PARENT_SCOPE)
+    endif()
   endforeach()
 endfunction()
 

@@ -26,6 +26,8 @@ fn a_second_machine_neither_compiles_nor_links_device_code() {
 
     let log = job("branch", Nginx::READ_TOKEN, false);
     assert_mentions(&log, &["(100%)", "local  0\n", "misses   0\n", "\ncache_miss\t0\n"]);
+    assert_mentions(&log, &["\npreprocessor_error\t0\n"]);
+    assert!(!log.contains("compiles in parts"), "{log}");
     assert!(!log.contains("note:") && !log.contains("remote_storage_hit\t0"), "{log}");
     assert_eq!(project.sh(&on_gpu("gfx942", "branch/build/app")), RESULT);
 }

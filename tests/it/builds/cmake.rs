@@ -206,6 +206,10 @@ fn the_incremental_option_reaches_the_compiles_of_hip_that_is_not_relocatable() 
          set(CMAKE_POSITION_INDEPENDENT_CODE ON)
          add_compile_options(-O2 -nogpuinc -include $ENV{{FIXTURES}}/include/gpu.h)
          add_library(by_language STATIC by_language.hip)
+         add_library(by_property OBJECT by_property.cpp)
+         set_property(SOURCE by_property.cpp PROPERTY LANGUAGE HIP)
+         add_library(without_hip OBJECT inner/plain.cpp)
+         set_property(TARGET by_property without_hip PROPERTY EXCLUDE_FROM_ALL ON)
          add_library(as_hip INTERFACE)
          target_compile_options(as_hip INTERFACE \"SHELL:-x hip {BARE_HIP}\")
          add_library(by_library OBJECT by_library.cpp)
@@ -224,19 +228,21 @@ fn the_incremental_option_reaches_the_compiles_of_hip_that_is_not_relocatable() 
     );
     write_lists(&project, "src/inner", &inner);
     project.write("src/inner/plain.cpp", "int plain;");
-    for file in ["by_language.hip", "by_library.cpp", "inner/by_source.cpp", "relocatable.hip"] {
+    for file in ["by_language.hip", "by_property.cpp", "by_library.cpp", "inner/by_source.cpp", "relocatable.hip"] {
         project.write(&format!("src/{file}"), "__global__ void k(int *p) { *p = 1; }");
     }
     let configure = |variables: &str, options: &str| {
         let compilers = "-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_HIP_ARCHITECTURES=gfx942";
         let cmake = format!("{variables} {CMAKE_4} -G Ninja -S src -B build {SWITCH} {compilers} {options}");
-        as_reader(&project, &format!("{WITH_ROCM}; {cmake}"));
-        project.sh("sed -n /--fatlink-incremental/p build/build.ninja | wc -l")
+        let log = as_reader(&project, &format!("{WITH_ROCM}; {cmake}"));
+        let count = project.sh("sed -n /--fatlink-incremental/p build/build.ninja | wc -l");
+        assert_eq!(log.contains("compiles in parts: 4\n"), count != "0", "{log}");
+        count
     };
     assert_eq!(configure("", ""), "0");
-    assert_eq!(configure("FATLINK_INCREMENTAL=1", ""), "4");
+    assert_eq!(configure("FATLINK_INCREMENTAL=1", ""), "5");
     assert_eq!(configure("FATLINK_INCREMENTAL=1", "-DFATLINK_INCREMENTAL=OFF"), "0");
-    assert_eq!(configure("", "-DFATLINK_INCREMENTAL=ON"), "5");
+    assert_eq!(configure("", "-DFATLINK_INCREMENTAL=ON"), "6");
 
     let log = as_reader(&project, &format!("{WITH_ROCM}; FATLINK_EXPLAIN=1 ninja -C build"));
     assert_eq!(log.matches("gfx942 needs code generation alone").count(), 3, "{log}");
@@ -304,6 +310,28 @@ fn ccache_sees_an_edit_that_only_the_device_side_has() {
         let statistics = project.sh(&format!("{ccache}; ccache --print-stats"));
         assert_mentions(&statistics, &["\ncache_miss\t4\n"]);
     }
+}
+
+#[test]
+fn the_manuals_script_for_ccache_changes_only_the_preprocessing_of_hip() {
+    let project = Project::new();
+    project.write("k.cpp", "#ifdef __HIP_DEVICE_COMPILE__\nint on_the_device;\n#endif\n");
+    project.sh(&blocks("docs/reference/hip-without-rdc.md", "sh").concat());
+    let hip = format!("clang++-22 -xhip {BARE_HIP} -nogpuinc --offload-new-driver");
+    for (compiler, is_hip) in [(&*hip, true), ("clang++-22 -Werror", false), ("g++", false)] {
+        let text = project.sh(&format!("./old-driver {compiler} -E k.cpp"));
+        assert_eq!(text.contains("on_the_device"), is_hip, "{compiler}");
+    }
+}
+
+#[test]
+fn a_compiler_that_cmake_cannot_identify_is_named_by_its_path() {
+    let project = Project::with_shims();
+    write_lists(&project, "src", "project(one C)\nadd_executable(app main.c)");
+    project.write("src/main.c", "");
+    let unidentified = "-DCMAKE_C_COMPILER=/bin/true -DCMAKE_C_COMPILER_FORCED=ON";
+    let log = as_reader(&project, &format!("cmake -S src -B build {SWITCH} {unidentified}"));
+    assert_mentions(&log, &["the C compiler, /bin/true, is one that CMake could not identify"]);
 }
 
 #[test]
