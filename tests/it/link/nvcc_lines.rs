@@ -62,6 +62,23 @@ fn a_link_that_nvcc_drives_keeps_its_options() {
     assert!(flags.contains("--dlink-time-opt") && !flags.contains("SECRET"), "{flags}");
 }
 
+#[test]
+fn the_guides_flag_keeps_an_unused_kernel_when_nvcc_links() {
+    let project = Project::with_shims();
+    let source = "__global__ void k() {} __global__ void unused() {} int main() { k<<<1, 1>>>(); }";
+    project.compile_once(&[("k.cu", source)], &format!("{NVCC} -dc k.cu"));
+    let guide = std::fs::read_to_string(repo("docs/guides/missing-kernels.md")).unwrap();
+    let flag = guide.split('`').find(|code| code.contains("ignore-host-info")).unwrap();
+    let unused_after = |flags: &str| {
+        project.sh(&format!(
+            "{NVCC} -nodlink -Xcompiler -B$SHIMS -cudart shared k.o {flags} -o app
+             $FATLINK inspect app --top 1 --name unused"
+        ))
+    };
+    assert_mentions(&unused_after(""), &["No kernel was found"]);
+    assert_mentions(&unused_after(flag), &["unused()"]);
+}
+
 /// Each option of `nvcc --help`, with a value that nvcc accepts if it takes one.
 fn options_of(project: &Project, toolkit: &str) -> BTreeMap<String, String> {
     let table = std::fs::read_to_string(repo("src/link/nvcc/options.txt")).unwrap();
