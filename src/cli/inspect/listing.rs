@@ -7,7 +7,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt,
 };
 
@@ -74,7 +74,10 @@ impl fmt::Display for Listing<'_> {
         }
         if self.views.kernels {
             let is_shown = |image: &ImageReport| !self.views.is_searched || image.kernels.iter().flatten().count() > 0;
-            report.images.iter().filter(|image| is_shown(image)).try_for_each(|image| kernels(f, image))?;
+            let loaded: HashSet<usize> = report.loaded_images().map(|(index, _)| index).collect();
+            for (index, image) in report.images.iter().enumerate().filter(|(_, image)| is_shown(image)) {
+                kernels(f, image, !loaded.contains(&index))?;
+            }
             if !report.images.is_empty() && !report.images.iter().any(is_shown) {
                 writeln!(f, "\n  {NO_KERNEL_FOUND}")?;
             }
@@ -204,10 +207,12 @@ fn containing_file(image: &ImageReport) -> Option<&str> {
     image.member.as_deref().or(image.file.as_deref())
 }
 
-/// Writes the kernels of one image: a table, or only their names if the format gives no sizes.
-fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport) -> fmt::Result {
+/// Writes the kernels of one image: a table, or only their names if the format gives no sizes. `is_leftover` says that
+/// the image is an input of a device link that has stayed in a linked file.
+fn kernels(f: &mut fmt::Formatter<'_>, image: &ImageReport, is_leftover: bool) -> fmt::Result {
     let place = containing_file(image).map(|place| format!(" in {place}")).unwrap_or_default();
-    let title = format!("Image {}, {} {}{place}", image.number, image.target(), image.format.name());
+    let role = if is_leftover { " (an input of a device link, not what the GPU loads)" } else { "" };
+    let title = format!("Image {}, {} {}{place}{role}", image.number, image.target(), image.format.name());
     let count = image.kernels.as_ref().map_or("kernels unknown".to_owned(), |kernels| counted(kernels.len(), "kernel"));
     writeln!(f, "\n  {}: {count}", text::printable(&title))?;
     let rows: Vec<_> = image.kernels.iter().flatten().map(|kernel| (Vec::new(), kernel)).collect();

@@ -85,6 +85,12 @@ fn a_kernel_that_only_one_link_dropped_is_named() {
         let printed = project.sh(&format!("$FATLINK diff {files}"));
         assert_eq!(Vec::from_iter(printed.lines().filter_map(|line| line.strip_prefix("    "))), [line], "{printed}");
     }
+
+    let leftover = "cubin (an input of a device link, not what the GPU loads): 1 kernel";
+    project.sh("g++ k.o few.o -Wl,--unresolved-symbols=ignore-all -o app");
+    let listing = project.sh("$FATLINK inspect app --kernels --name unused");
+    assert!(listing.contains(leftover) && !listing.contains("cubin: "), "{listing}");
+    assert_mentions(&project.sh("$FATLINK inspect app --kernels --name 'k()'"), &[leftover, "cubin: 1 kernel"]);
 }
 
 #[test]
