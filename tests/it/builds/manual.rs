@@ -146,9 +146,7 @@ fn wheels(project: &Project) {
                  gcc -shared k.o -o k.so";
     project.compile_once(&[("k.cu", KERNEL)], build);
     project.wheel(WHEEL, "k.so");
-    project.sh(&format!(
-        "mkdir released; $FATLINK prune {WHEEL} --gpu sm_80,sm_90 -o released/{WHEEL}; unzip -q {WHEEL} -d venv"
-    ));
+    project.sh(&format!("mkdir released; cp {WHEEL} released; unzip -q {WHEEL} -d venv"));
 }
 
 fn hip_inputs(project: &Project) {
