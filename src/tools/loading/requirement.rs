@@ -57,9 +57,10 @@ const AMD_SPIRV: ReleaseNumber = (6, 4);
 
 /// The first CUDA or ROCm that knows each of the recent GPUs.
 #[rustfmt::skip]
-const FIRST_RELEASE_BY_GPU: [(&str, ReleaseNumber); 14] = [
-    ("sm_86", (11, 1)), ("sm_87", (11, 4)), ("sm_89", (11, 8)), ("sm_90", (11, 8)), ("sm_100", (12, 8)),
-    ("sm_101", (12, 8)), ("sm_120", (12, 8)), ("sm_103", (12, 9)), ("sm_121", (12, 9)), ("sm_110", (13, 0)),
+const FIRST_RELEASE_BY_GPU: [(&str, ReleaseNumber); 18] = [
+    ("sm_75", (10, 0)), ("sm_80", (11, 0)), ("sm_86", (11, 1)), ("sm_87", (11, 4)), ("sm_89", (11, 8)),
+    ("sm_90", (11, 8)), ("sm_100", (12, 8)), ("sm_101", (12, 8)), ("sm_120", (12, 8)), ("sm_103", (12, 9)),
+    ("sm_121", (12, 9)), ("sm_88", (13, 0)), ("sm_110", (13, 0)), ("sm_107", (13, 4)),
     ("gfx942", (6, 0)), ("gfx1200", (6, 4)), ("gfx1201", (6, 4)), ("gfx950", (7, 0)),
 ];
 
@@ -82,11 +83,27 @@ impl Requirement {
         Self { is_rocm: true, release, cause: cause.into() }
     }
 
-    /// Returns the release that first knew the GPU, if the GPU is recent enough to be in the table.
+    /// Returns the release that first knew the GPU, if the table has the GPU. A GPU that comes after all of its vendor's
+    /// rows needs at least the latest of their releases.
     pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
-        let is_its_row = |(name, _): &&(&str, ReleaseNumber)| gpu.with_arch(name).is_refined_by(gpu);
-        let &(name, release) = FIRST_RELEASE_BY_GPU.iter().find(is_its_row)?;
-        Some(Self { is_rocm: gpu.vendor() == Vendor::Amd, release, cause: format!("{name} itself") })
+        let (is_rocm, prefix) = match gpu.vendor() {
+            Vendor::Amd => (true, "gfx"),
+            Vendor::Nvidia => (false, "sm_"),
+            Vendor::Spirv | Vendor::Cpu => return None,
+        };
+        let rows = || FIRST_RELEASE_BY_GPU.into_iter().filter(|(name, _)| name.starts_with(prefix));
+        if let Some((name, release)) = rows().find(|(name, _)| gpu.with_arch(name).is_refined_by(gpu)) {
+            return Some(Self { is_rocm, release, cause: format!("{name} itself") });
+        }
+        let comes_after_all = rows().all(|(name, _)| gpu.with_arch(name) < *gpu);
+        let (name, release) = rows().max_by_key(|&(_, release)| release)?;
+        comes_after_all.then(|| Self { is_rocm, release, cause: format!("a GPU that is newer than {name}") })
+    }
+
+    /// Returns the release that is needed to load the image: for its target, its code and its compression. `plain` is
+    /// the image's uncompressed content.
+    pub(crate) fn of_image(image: &StoredImage<'_>, plain: &[u8]) -> Option<Self> {
+        Self::of_gpu(&image.target).max(Self::of_code(image, plain)).max(Self::of_compression(image))
     }
 
     /// Returns the release from which NVIDIA's embedded GPUs share machine code with others, or `None` for a GPU of

@@ -24,6 +24,7 @@ fn the_table_agrees_with_verify_and_prune() {
         ],
     );
     assert!(!shown.contains("gfx"));
+    assert_mentions(&shown, &["[\"sm_107\"] compiled-at-load driver 615 (CUDA 13.4)"]);
     project.sh(&format!("{NVCC} -dc b.cu -arch=sm_80 -o unlinked.o"));
     assert_mentions(&project.sh("$FATLINK inspect unlinked.o --runs-on --gpu h100"), &["once linked"]);
     assert_mentions(&project.sh("$FATLINK inspect k.so --runs-on --gpu sm_110"), &["(CUDA 13.0) for sm_110 itself"]);

@@ -101,7 +101,7 @@ impl OpenedImage {
             needs_link,
             names: names.map(|names| names.into_iter().map(Box::from).collect()),
             kernels: kernels.into_iter().map(Box::from).collect(),
-            requirement: Requirement::of_code(stored, &bytes).max(Requirement::of_compression(stored)),
+            requirement: Requirement::of_image(stored, &bytes),
         })
     }
 

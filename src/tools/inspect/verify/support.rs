@@ -205,7 +205,9 @@ impl Tally {
         };
         let requirement = match runs {
             SupportLevel::No | SupportLevel::OnceLinked => None,
-            SupportLevel::Perhaps => Requirement::of_jetson_rules(gpu),
+            SupportLevel::Perhaps => {
+                Requirement::of_jetson_rules(gpu).and_then(|rules| Requirement::of_gpu(gpu).max(Some(rules)))
+            }
             _ => self.requirement.max(Requirement::of_gpu(gpu)),
         };
         let is_served = !matches!(runs, SupportLevel::No | SupportLevel::Perhaps);
