@@ -94,6 +94,9 @@ struct TargetRecord {
     code: BTreeMap<String, u64>,
     #[serde(default)]
     is_joined: bool,
+    /// Whether the link had `--incremental`. The target may have been linked whole all the same.
+    #[serde(default)]
+    is_incremental: bool,
 }
 
 /// Replaces the record of `output`, and says why each plan that missed the cache did so.
@@ -101,6 +104,7 @@ pub(super) fn explain(
     output: &Path,
     plans: &[DeviceLinkPlan<'_, '_>],
     jobs: Vec<JobHistory>,
+    is_incremental: bool,
     runner: &Runner<'_>,
     arena: &Arena,
     log: Log<'_>,
@@ -115,6 +119,7 @@ pub(super) fn explain(
             ids: ids.collect(),
             code: code_hashes(plan),
             is_joined: jobs.is_joined,
+            is_incremental,
         };
         record.targets.insert(name(plan), target);
         if jobs.missed {
@@ -201,6 +206,10 @@ fn changes(
     checkout: &Option<PathBuf>,
 ) -> Vec<String> {
     let mut lines = Vec::new();
+    let has_other_jobs = before.is_joined != now.is_joined;
+    if has_other_jobs {
+        lines.push(cause_of_other_jobs(before, now).to_owned());
+    }
     let different = &now.ingredients_not_in(before) | &before.ingredients_not_in(now);
     let has_other_options = different.iter().any(|(role, _)| *role == IngredientRole::Option);
     let has_same_code = |name: &str| now.code.get(name).is_some_and(|hash| before.code.get(name) == Some(hash));
@@ -212,6 +221,8 @@ fn changes(
         }
         let change = match (before.has_ingredient(role, name), now.has_ingredient(role, name)) {
             (true, true) => "has changed",
+            // fatlink itself chooses other tools and options for parts than for a whole link.
+            _ if has_other_jobs && matches!(role, IngredientRole::Option | IngredientRole::Tool) => continue,
             (true, false) => "is gone",
             (false, _) => "is new",
         };
@@ -238,6 +249,16 @@ fn changes(
         lines.push("nothing has changed but perhaps the order; the result may have been evicted".to_owned());
     }
     lines
+}
+
+/// Says why one of two links of a target was made in parts, and the other whole.
+fn cause_of_other_jobs(before: &TargetRecord, now: &TargetRecord) -> &'static str {
+    match (before.is_incremental, now.is_incremental) {
+        (false, true) => "the option --incremental is new",
+        (true, false) => "the option --incremental is gone",
+        _ if now.is_joined => "it is now linked in parts, and was linked whole before",
+        _ => "it is now linked whole, and was linked in parts before",
+    }
 }
 
 /// An ID that an object has gained while it lost another. An ID that was only added is new code, and needs no cure.

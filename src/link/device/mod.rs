@@ -57,7 +57,7 @@ pub(super) fn link<'a>(
     };
 
     let histories = links.iter_mut().map(|link| mem::take(&mut link.history)).collect();
-    misses::explain(output, plans, histories, runner, arena, log);
+    misses::explain(output, plans, histories, options.incremental, runner, arena, log);
     if !options.dry_run {
         for link in &links {
             log.explain(|| format!("{}: {}", link.plan.recipe.variant, link.summary));

@@ -59,10 +59,11 @@ fn another_option_blames_no_object() {
     project.hip("other", "gfx90a", "__global__ void other(int *p) { *p = 2; }");
     let both = format!("{LINK} other.o");
     reasons(&project, &both);
-    for link in [format!("FATLINK_INCREMENTAL=1 {both}"), format!("{both} -Xoffload-linker --lto-O1")] {
-        let reasons = reasons(&project, &link);
-        assert!(reasons.contains("the option") && !reasons.contains("the object"), "{reasons}");
-    }
+    let in_parts = format!("FATLINK_INCREMENTAL=1 FATLINK_PART_SIZE=0 {both}");
+    assert_eq!(reasons(&project, &in_parts), "the option --incremental is new");
+    assert_eq!(reasons(&project, &format!("{both} -Xoffload-linker --lto-O1")), "the option --incremental is gone");
+    let reasons = reasons(&project, &format!("{both} -Xoffload-linker --lto-O3"));
+    assert!(reasons.contains("the option") && !reasons.contains("the object"), "{reasons}");
 }
 
 #[test]
