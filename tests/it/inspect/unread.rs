@@ -105,12 +105,14 @@ fn a_driver_that_is_too_old_fails() {
     project.sh("$CUDA/bin/ptxas -arch sm_80 k.ptx -o k.cubin; $FATLINK pack k.cubin k.ptx -o k.fatbin
                 $FATLINK pack k.cubin --compress=zstd -o zstd.fatbin; $FATLINK pack k.hsaco --compress -o k.hipfb");
     write_ptx(&project, "late", "sm_103");
-    project.sh("$CUDA/bin/ptxas -arch sm_103 late.ptx -o late.cubin");
+    project.sh("$CUDA/bin/ptxas -arch sm_103 late.ptx -o late.cubin; $FATLINK pack k.cubin late.cubin -o both.fatbin");
     for (arguments, complaint) in [
         ("late.cubin --driver 570", Some("driver 575 (CUDA 12.9) or later, for sm_103 itself")),
         ("late.cubin --gpu sm_105 --driver 570", Some("for sm_103 itself")),
         ("late.cubin --gpu sm_107 --driver 580", Some("(CUDA 13.4) or later, for sm_107 itself")),
         ("late.cubin --gpu sm_107 --driver 13.4", None),
+        ("both.fatbin --driver 570", None),
+        ("k.fatbin --gpu 8.0+PTX --driver 575", None),
         ("k.fatbin --gpu sm_130 --driver 580", Some("for a GPU that is newer than sm_107")),
         ("k.fatbin --gpu a100 --driver 525.60.13", None),
         ("k.fatbin --driver 520", Some("driver 525 (CUDA 12.0) or later, for cubins")),

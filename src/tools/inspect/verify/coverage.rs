@@ -43,6 +43,8 @@ pub(super) struct CheckedGpu {
     /// Whether this is an embedded GPU that was chosen only as part of a group, such as a family. Few builds are meant
     /// for embedded GPUs, so missing code for it is only a warning.
     pub(super) is_optional: bool,
+    /// Whether the GPU was chosen only as part of a group, so that a driver need not know it.
+    pub(super) is_in_group: bool,
 }
 
 impl CheckedGpu {
@@ -58,7 +60,10 @@ impl CheckedGpu {
             }
             for gpu in chosen.into_iter().map(|chosen| Self::new(chosen, drivers)) {
                 match gpus.iter_mut().find(|known| known.target() == gpu.target()) {
-                    Some(known) => known.is_optional &= gpu.is_optional,
+                    Some(known) => {
+                        known.is_optional &= gpu.is_optional;
+                        known.is_in_group &= gpu.is_in_group;
+                    }
                     None => gpus.push(gpu),
                 }
             }
@@ -67,9 +72,9 @@ impl CheckedGpu {
     }
 
     pub(super) fn new(chosen: ChosenGpu, drivers: &[Driver]) -> Self {
-        let is_optional =
-            chosen.target.sm().is_some_and(Sm::is_embedded) && matches!(chosen.naming, Naming::InGroup(_));
-        Self { machines: GpuSetup::all(&chosen.target, drivers), chosen, is_optional }
+        let is_in_group = matches!(chosen.naming, Naming::InGroup(_));
+        let is_optional = is_in_group && chosen.target.sm().is_some_and(Sm::is_embedded);
+        Self { machines: GpuSetup::all(&chosen.target, drivers), chosen, is_optional, is_in_group }
     }
 
     pub(super) fn target(&self) -> &Target {

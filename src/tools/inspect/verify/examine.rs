@@ -211,12 +211,15 @@ impl<'e, 'a> Examination<'e, 'a> {
             checked_file.images.iter().map(|image| &image.target).filter(|target| target.vendor() == Vendor::Cpu);
         let mut targets = checked_file.inventory.own_gpus();
         targets.extend(cpu_devices.cloned());
+        let driver_knows_some = targets.iter().any(|target| self.driver_knows(target));
         for target in targets {
             let Some(machine) = GpuSetup::all(&target, self.criteria.drivers).into_iter().next() else { continue };
             let serving = checked_file.serving(&machine)?;
             let missing = checked_file.registered_but_missing(&machine, &serving);
             self.report_missing(&target, &target.to_string(), missing, checked_file, false);
-            self.check_driver(&target.to_string(), &serving, None, false);
+            if self.driver_knows(&target) || !driver_knows_some {
+                self.check_driver(&target.to_string(), &serving, None, false);
+            }
         }
         Ok(())
     }
@@ -242,7 +245,9 @@ impl<'e, 'a> Examination<'e, 'a> {
                 Diagnostic::new(format!("{} is served, but {other} lacks some or all of that code", gpu.assumed()));
             self.warning(warning.help(format!("if your GPUs may be set up so, compile with {}", other.compile_flag())));
         }
-        self.check_driver(&gpu.to_string(), &serving, Requirement::of_gpu(gpu.target()), gpu.is_optional);
+        if !gpu.is_in_group || self.driver_knows(gpu.target()) {
+            self.check_driver(&gpu.to_string(), &serving, Requirement::of_gpu(gpu.target()), gpu.is_optional);
+        }
 
         self.record_choices(gpu, serving, checked_file);
     }
@@ -280,6 +285,11 @@ impl<'e, 'a> Examination<'e, 'a> {
             Some(known) => known.images += choice.images,
             None => self.verdict.choices.push(choice),
         }
+    }
+
+    /// Whether the user's driver is new enough for the GPU. If it is not, no machine with that driver has the GPU.
+    fn driver_knows(&self, gpu: &Target) -> bool {
+        Requirement::of_gpu(gpu).is_none_or(|needed| !needed.is_beyond(self.criteria.drivers))
     }
 
     /// Reports the newest driver that the GPU itself or one of its serving images needs, if the user's driver is older.
