@@ -77,17 +77,23 @@ pub(crate) enum PartWork {
     /// The job generates code, and its second output has a line for each function that the reporter calls: the symbol,
     /// a tab, and the registers that the function preserves.
     GenerateAndListRegisters,
+    /// The job generates code that is only compared with another job's, and does not go into the image.
+    GenerateForComparison,
 }
 
 impl PartWork {
     /// What messages call the job.
     pub(crate) fn noun(self) -> &'static str {
-        if matches!(self, Self::Optimise | Self::OptimiseAndListPartitions) { "group" } else { "part" }
+        match self {
+            Self::Optimise | Self::OptimiseAndListPartitions => "group",
+            Self::GenerateForComparison => "comparison",
+            _ => "part",
+        }
     }
 
     /// Whether the job's bitcode is made from the link's inputs, and not from what another job has written.
     pub(crate) fn reads_inputs(self) -> bool {
-        !matches!(self, Self::Generate | Self::GenerateAndListRegisters)
+        !matches!(self, Self::Generate | Self::GenerateAndListRegisters | Self::GenerateForComparison)
     }
 
     /// The files that the job writes.
@@ -112,7 +118,7 @@ impl PartWork {
             Self::OptimiseAndListPartitions => {
                 vec![format!("--plugin-opt=-amdgpu-module-splitting-print-partition-summaries={PARTITIONS}")]
             }
-            Self::Generate => vec![no_optimisation],
+            Self::Generate | Self::GenerateForComparison => vec![no_optimisation],
             Self::GenerateAndListRegisters => vec![
                 no_optimisation,
                 "--plugin-opt=-print-after=reg-usage-propagation".to_owned(),

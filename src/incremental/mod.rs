@@ -298,7 +298,13 @@ impl<'u, 'a> IncrementalLink<'u, 'a> {
         let mut unit = BitcodeUnit::read(main_source.origin, outputs[0])?;
         unit.identity = self.group_identity(group);
         let partitions = outputs.get(1).copied();
-        Ok(OptimisedModule { program: program.optimised(unit)?, sources: sources.collect(), main_source, partitions })
+        Ok(OptimisedModule {
+            program: program.optimised(unit)?,
+            sources: sources.collect(),
+            main_source,
+            borrowed_variables: self.groups.borrowed_variables(group).map(name).collect(),
+            partitions,
+        })
     }
 
     /// A hash that tells a group from the others, and outlasts most edits.

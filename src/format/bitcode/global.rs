@@ -153,6 +153,11 @@ impl Linkage {
         known.find(|&&linkage| linkage as u64 == number).copied().unwrap_or(Unknown)
     }
 
+    /// Whether a definition with other content may take the place of one with this linkage.
+    pub(crate) fn is_interposable(self) -> bool {
+        matches!(self, Self::Weak | Self::LinkOnce | Self::Common)
+    }
+
     /// Whether the name means nothing to other modules.
     pub(crate) fn is_local(self) -> bool {
         matches!(self, Self::Internal | Self::Private | Self::Appending)

@@ -302,6 +302,11 @@ impl Groups {
         group.members.iter().filter(is_offered).map(|&id| names.symbol(program, id)).collect()
     }
 
+    /// The variables of other groups that the group is shown without their values.
+    pub(super) fn borrowed_variables(&self, group: &Group) -> impl Iterator<Item = Id> {
+        group.borrowed.iter().copied().filter(|id| self.sharing[id] == Sharing::OpaqueVariable)
+    }
+
     /// Whether the group's optimised code must be looked at, or its machine code depends on that of other groups.
     fn needs_second_cut(&self, program: &Program<'_, '_>, settings: &CutSettings, index: usize) -> bool {
         let group = &self.list[index];
@@ -316,6 +321,11 @@ impl Groups {
         }
         if program.vendor != Vendor::Amd {
             return false;
+        }
+        // LTO turns a borrowed variable into a declaration, and only the second cut can give it its size back.
+        let needs_size = |variable: Id| sharing::size_affects_code_generation(program, variable);
+        if group.has_code(program) && self.borrowed_variables(group).any(needs_size) {
+            return true;
         }
         let device_functions: Vec<Id> = group.functions(program).filter(|&id| program.is_device_function(id)).collect();
         // An AMD kernel with an indirect call must declare the registers of functions in other groups.

@@ -31,6 +31,9 @@ const HUGE_CONSTANT: u64 = 64 << 10;
 /// LLVM turns a copy of at most this many bytes into a load and a store.
 const LARGEST_SCALAR: u64 = 8;
 
+/// AMD's code generation turns a longer copy into a loop, so no single access has more bytes than this.
+const WIDEST_AMD_ACCESS: u64 = 1024;
+
 /// The most instructions that a function of the CPU device may have to count as inlinable.
 const LARGEST_CPU_HELPER: usize = 40;
 /// The most instructions that a GPU's function may have to count as inlinable. For GPUs, LLVM inlines eleven times as
@@ -71,6 +74,8 @@ pub(in super::super) enum ConnectionReason {
     SharedMemory,
     /// LLVM may raise the variable's alignment for one user, and the other users would gain from that.
     Alignment,
+    /// A job would not know as much about the variable's size as a whole link does.
+    Size,
     /// The constant has [`HUGE_CONSTANT`] bytes or more, or its size is unknown.
     HugeConstant,
     /// The function has its address taken, so LLVM may turn an indirect call into a direct one.
@@ -94,6 +99,7 @@ impl ConnectionReason {
             Self::PrivateVariable => "is a variable of which LLVM sees every use",
             Self::SharedMemory => "is shared memory",
             Self::Alignment => "may be aligned further for one of its users",
+            Self::Size => "is a variable whose size LLVM would judge differently in another job",
             Self::HugeConstant => "is too large to show to each job",
             Self::Address => "has its address taken",
             Self::Alias => "is an alias or has one",
@@ -177,7 +183,7 @@ impl SharingRules<'_, '_, '_> {
         let global = program.global(function);
         Ok(match global.linkage {
             // LLVM does not inline a function that another image may replace.
-            Linkage::Weak | Linkage::LinkOnce if program.is_root(function) => false,
+            linkage if linkage.is_interposable() && program.is_root(function) => false,
             // The review could not check the prediction, since it would have neither a symbol nor the optimised
             // bitcode.
             _ if leaves_no_symbol(program, function) && self.lto.obstacle_to_second_cut.is_some() => false,
@@ -201,8 +207,9 @@ impl SharingRules<'_, '_, '_> {
         let program = self.program;
         let global = program.global(id);
         let size = program.content(id).size;
-        let is_replaceable = matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce) && program.is_preserved(id);
+        let is_replaceable = global.linkage.is_interposable() && program.is_preserved(id);
         let has_known_value = global.is_constant && !is_replaceable;
+        let loses_size = self.lto.obstacle_to_second_cut.is_some() && size_affects_code_generation(program, id);
         // The widest access for which the target needs a variable to be aligned.
         let widest_access = if program.vendor == Vendor::Amd { 4 } else { 16 };
         let useful_alignment = 1 << size.unwrap_or(widest_access).clamp(1, widest_access).ilog2();
@@ -223,6 +230,8 @@ impl SharingRules<'_, '_, '_> {
             Sharing::ExportedConstant
         } else if global.alignment.is_none_or(|alignment| alignment < useful_alignment) {
             Sharing::Connects(ConnectionReason::Alignment)
+        } else if is_replaceable || loses_size {
+            Sharing::Connects(ConnectionReason::Size)
         } else {
             Sharing::OpaqueVariable
         })
@@ -270,6 +279,11 @@ fn copies_memory(program: &Program<'_, '_>) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Whether code generation may conclude from the variable's size that a wider store cannot change it.
+pub(super) fn size_affects_code_generation(program: &Program<'_, '_>, variable: Id) -> bool {
+    program.vendor == Vendor::Amd && program.content(variable).size.is_none_or(|size| size < WIDEST_AMD_ACCESS)
 }
 
 /// Whether a helper could survive inlining without a symbol in the object to show for it. Private linkage leaves no

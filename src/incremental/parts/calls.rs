@@ -39,6 +39,10 @@ pub(super) enum CallRoute {
 /// is compiled again as fast as its stand-in is.
 const STAND_IN_DIVISOR: usize = 4;
 
+/// The callers of a stand-in are [compiled twice](super::hints). So a function is copied instead if all that
+/// calls it, at any depth, is over this many times its size.
+const LARGEST_CALLERS_FACTOR: usize = 4;
+
 /// How the parts of one module call each of its functions.
 pub(super) struct CallRules {
     routes: HashMap<Id, CallRoute>,
@@ -148,7 +152,7 @@ impl CallRules {
             let is_eligible = !differing.contains(&function)
                 && !without_stand_in.contains(&function)
                 && can_have_stand_in(program, function)?;
-            if size >= settings.part_size / STAND_IN_DIVISOR && is_eligible {
+            if is_eligible && stand_in_saves_work(program, settings, function, size) {
                 self.routes.insert(function, CallRoute::StandIn);
             }
         }
@@ -194,6 +198,18 @@ pub(super) fn calls_and_takes_address(program: &Program<'_, '_>, user: Id, funct
 /// The function's callees, without the function itself.
 fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterator<Item = Id> + 'p {
     program.callees(function).filter(move |&callee| callee != function)
+}
+
+/// Whether a stand-in costs less than copies of the function, which has `size` instructions with the copies that it needs.
+fn stand_in_saves_work(program: &Program<'_, '_>, settings: &CutSettings, function: Id, size: usize) -> bool {
+    if settings.part_size == 0 {
+        return true;
+    }
+    let callers_size = || -> usize {
+        let callers = program.with_all_callers(vec![function]).into_iter().filter(|&caller| caller != function);
+        callers.map(|caller| program.node(caller).instructions).sum()
+    };
+    size >= settings.part_size / STAND_IN_DIVISOR && callers_size() / LARGEST_CALLERS_FACTOR <= size
 }
 
 /// Whether the function's attributes and its users allow a stand-in to take its place.

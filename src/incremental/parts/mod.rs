@@ -12,10 +12,11 @@
 //! On AMD GPUs a caller's code depends on its callees' *figures*: their use of registers and stack. Parts are therefore
 //! compiled in rounds, and a caller's part gets a *stand-in*, an empty body with the same figures, for each callee from
 //! an earlier round. [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a
-//! function a part needs, and [`bounds`] checks the image in the end.
+//! function a part needs, [`hints`] checks that a stand-in has not changed its callers' code, and [`bounds`] checks the image in the end.
 
 pub(super) mod bounds;
 mod calls;
+mod hints;
 mod plan;
 mod resources;
 pub(super) mod saving;
@@ -65,6 +66,8 @@ pub(super) struct OptimisedModule<'u, 'a> {
     pub(super) sources: HashMap<Vec<u8>, SourceFile<'u>>,
     /// The file that stands for each definition which `sources` lacks.
     pub(super) main_source: SourceFile<'u>,
+    /// The names of the variables that the module's group has borrowed, and that another group defines.
+    pub(super) borrowed_variables: HashSet<Vec<u8>>,
     /// LLVM's list of its partitions (`--lto-partitions`), if the module is the whole program for an AMD GPU and a
     /// whole link has any.
     pub(super) partitions: Option<&'a [u8]>,
@@ -81,7 +84,8 @@ impl<'u> OptimisedModule<'u, '_> {
 enum PartState<'a> {
     /// The part has no task yet. It may need figures from other parts first.
     Waiting,
-    Running(TaskKey),
+    /// The part's task is running. A part with stand-ins has a second task too, whose object must be the same.
+    Running(TaskKey, Option<TaskKey>),
     Compiled(&'a [u8]),
 }
 
@@ -213,7 +217,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         for (module_index, progress) in self.modules.iter().enumerate() {
             let waiting = progress.states.iter().enumerate().filter(|(_, state)| matches!(state, PartState::Waiting));
             for (index, _) in waiting {
-                if let Some((work, request)) = self.request(progress, index, callee_registers)? {
+                for (work, request) in self.requests(progress, index, callee_registers)? {
                     ready.push((module_index, index, work));
                     requests.push(request);
                 }
@@ -228,7 +232,10 @@ impl<'u, 'a> Parts<'u, 'a> {
             let roots = &progress.plan.parts[index].roots;
             let source = roots.first().map_or(progress.module.main_source, |&root| progress.module.source_of(root));
             let task = PartTask::new(work, self.titles[module_index][index].clone(), vec![(source.input, slice)]);
-            progress.states[index] = PartState::Running(task.key);
+            progress.states[index] = match progress.states[index] {
+                PartState::Running(first_key, _) => PartState::Running(first_key, Some(task.key)),
+                _ => PartState::Running(task.key, None),
+            };
             tasks.push(task);
         }
         let mut states = self.modules.iter().flat_map(|progress| &progress.states);
@@ -245,7 +252,10 @@ impl<'u, 'a> Parts<'u, 'a> {
         for progress in &mut self.modules {
             let mut failed_stand_ins = Vec::new();
             for index in 0..progress.states.len() {
-                if let PartState::Running(key) = progress.states[index] {
+                if let PartState::Running(key, comparison) = progress.states[index] {
+                    if comparison.is_some_and(|comparison| results[&comparison][0] != results[&key][0]) {
+                        failed_stand_ins.extend(&progress.plan.parts[index].stand_ins);
+                    }
                     failed_stand_ins.extend(progress.accept(
                         index,
                         &results[&key],
@@ -318,31 +328,38 @@ impl<'u, 'a> Parts<'u, 'a> {
         }
     }
 
-    /// The work and the slice for a part, or `None` if it has to wait for others.
-    fn request<'r>(
+    /// The work and the slice for each of a part's jobs. The list is empty if the part has to wait for others.
+    fn requests<'r>(
         &self,
         progress: &'r ModuleProgress<'u, 'a>,
         index: usize,
         callee_registers: Option<IndirectCalleeRegisters>,
-    ) -> Result<Option<(PartWork, SliceRequest<'r, 'u, 'a>)>, Refusal> {
-        let ModuleProgress { module: OptimisedModule { program, .. }, names, plan, .. } = progress;
+    ) -> Result<Vec<(PartWork, SliceRequest<'r, 'u, 'a>)>, Refusal> {
+        let ModuleProgress { module: OptimisedModule { program, borrowed_variables, .. }, names, plan, .. } = progress;
         let part = &plan.parts[index];
         let stand_ins = part.stand_ins.iter().map(|&id| Some((id, progress.stand_ins.get(&id)?.clone())));
-        let Some(stand_ins) = stand_ins.collect::<Option<HashMap<Id, StandIn>>>() else { return Ok(None) };
+        let Some(stand_ins) = stand_ins.collect::<Option<HashMap<Id, StandIn>>>() else { return Ok(Vec::new()) };
         let mut indirect_registers = None;
         if part.declares_reach(program) {
-            let Some(registers) = self.indirect_registers(progress, part, callee_registers) else { return Ok(None) };
+            let Some(registers) = self.indirect_registers(progress, part, callee_registers) else {
+                return Ok(Vec::new());
+            };
             indirect_registers = Some(registers);
         }
 
         let reported = &progress.reported(part, self.counts_indirect_callees);
-        let selection =
-            PartSlicer { program, names, plan, part, reported }.selection(&stand_ins, indirect_registers)?;
+        let selection = PartSlicer { program, names, plan, part, reported, borrowed_variables }
+            .selection(&stand_ins, indirect_registers)?;
         let work = match reported.iter().any(|id| plan.with_stand_in.contains(id)) {
             true => PartWork::GenerateAndListRegisters,
             false => PartWork::Generate,
         };
-        Ok(Some((work, SliceRequest { program, unit: 0, selection })))
+        let request = |selection| SliceRequest { program, unit: 0, selection };
+        if part.stand_ins.is_empty() {
+            return Ok(vec![(work, request(selection))]);
+        }
+        let with_hints = |is_memory_bound| request(hints::forced(program, part, &selection, is_memory_bound));
+        Ok(vec![(work, with_hints(false)), (PartWork::GenerateForComparison, with_hints(true))])
     }
 
     /// The finished objects, each with its title.
@@ -350,7 +367,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         let states = self.modules.iter().flat_map(|progress| &progress.states);
         self.titles.iter().flatten().zip(states).filter_map(|(title, state)| match state {
             PartState::Compiled(object) => Some((title, *object)),
-            PartState::Waiting | PartState::Running(_) => None,
+            PartState::Waiting | PartState::Running(..) => None,
         })
     }
 

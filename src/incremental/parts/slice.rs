@@ -15,7 +15,7 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{
     super::{
@@ -67,6 +67,8 @@ pub(super) struct PartSlicer<'s, 'u, 'a> {
     pub(super) part: &'s Part,
     /// The roots whose figures (their use of registers and stack) other parts need.
     pub(super) reported: &'s [Id],
+    /// The names of the variables that the module only declares, and that have the type of their definition.
+    pub(super) borrowed_variables: &'s HashSet<Vec<u8>>,
 }
 
 impl PartSlicer<'_, '_, '_> {
@@ -86,6 +88,7 @@ impl PartSlicer<'_, '_, '_> {
             selection.members.push(match stand_ins.get(&id) {
                 Some(stand_in) => self.stand_in(id, stand_in),
                 None if self.copies_from_constant(id)? => self.value_of_constant(id),
+                None if self.size_matters(id) => self.variable_with_size(id),
                 None => self.declaration(id),
             });
         }
@@ -127,8 +130,8 @@ impl PartSlicer<'_, '_, '_> {
     fn copies_from_constant(&self, id: Id) -> Result<bool, Refusal> {
         let program = self.program;
         let global = program.global(id);
-        let is_replaceable = matches!(global.linkage, Linkage::Weak | Linkage::LinkOnce);
-        if !global.is_constant || global.is_declaration || is_replaceable || !program.node(id).references.is_empty() {
+        let has_known_value = global.is_constant && !global.is_declaration && !global.linkage.is_interposable();
+        if !has_known_value || !program.node(id).references.is_empty() {
             return Ok(false);
         }
         for function in self.part.functions(program).filter(|&function| program.has_use(id, function, false)) {
@@ -142,6 +145,22 @@ impl PartSlicer<'_, '_, '_> {
     /// Another part's constant, with its value. Code generation turns a short copy from it into immediate operands.
     fn value_of_constant(&self, id: Id) -> SliceMember {
         SliceMember { presence: Presence::Defined, linkage: Linkage::AvailableExternally, ..self.declaration(id) }
+    }
+
+    /// Whether the global is a variable whose size AMD's code generation would know in a whole link. It concludes that
+    /// a wider store cannot change the variable, and so loads the variable into a scalar register.
+    fn size_matters(&self, id: Id) -> bool {
+        let global = self.program.global(id);
+        let has_known_size = match global.is_declaration {
+            true => self.borrowed_variables.contains(global.name),
+            false => !global.linkage.is_interposable(),
+        };
+        self.program.vendor == Vendor::Amd && global.kind == Kind::Variable && has_known_size
+    }
+
+    /// Another job's variable, as a definition without a value. LLVM trusts the size of no declaration.
+    fn variable_with_size(&self, id: Id) -> SliceMember {
+        SliceMember { presence: Presence::Opaque, linkage: Linkage::AvailableExternally, ..self.declaration(id) }
     }
 
     fn symbol(&self, id: Id) -> Vec<u8> {

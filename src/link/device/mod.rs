@@ -249,8 +249,11 @@ impl<'p, 'a> DeviceLink<'p, 'a> {
                     if self.log.explains && task.work != PartWork::Optimise {
                         self.summary.add_part(task.title.in_full(), result);
                     }
-                    self.messages += &parts.with_real_names(&result.log);
-                    self.messages.push('\n');
+                    // A job that is only for comparison repeats the warnings of its part.
+                    if task.work != PartWork::GenerateForComparison {
+                        self.messages += &parts.with_real_names(&result.log);
+                        self.messages.push('\n');
+                    }
                     parts.accept(task, result.outputs.clone());
                 }
             }

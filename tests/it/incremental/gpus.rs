@@ -143,6 +143,42 @@ fn a_copy_of_an_exported_function_is_called_as_the_original_is() {
     project.assert_like_whole(&format!("{GPU_LINK} {words}"));
 }
 
+/// The callee's indirect access makes LLVM give up waves of the kernel for longer runs of loads. A stand-in has none.
+#[test]
+fn a_kernel_whose_code_depends_on_its_callees_memory_accesses_gets_the_real_callee() {
+    let project = Project::with_shims();
+    let each = |count: u32, text: &dyn Fn(u32) -> String| String::from_iter((0..count).map(text));
+    let values = each(38, &|i| format!("unsigned c{i} = (l + {i}) * (l ^ {});", i + 1));
+    let loads = each(14, &|i| format!("unsigned v{i} = g[(l * {} + i * l) & 1023];", 2 * i + 3));
+    let uses = each(38, &|i| format!("s = (s ^ c{i}) * v{};", i % 14));
+    let source = format!(
+        "__device__ unsigned g[4096];
+         __attribute__((noinline)) __device__ unsigned f(unsigned x) {{ return g[g[x & 63] & 63] + x; }}
+         __attribute__((amdgpu_flat_work_group_size(1, 256))) __global__ void a(unsigned *p, int n, unsigned s) {{
+           unsigned l = f(__builtin_amdgcn_workitem_id_x()); {values}
+           _Pragma(\"nounroll\") for (int i = 0; i <= n; i++) {{ {loads} {uses} }}
+           *p = s; }}
+         __global__ void b(unsigned *p) {{ *p = f(*p); }}"
+    );
+    project.amd("all", &source);
+    let log = project.link_in_parts(&format!("all.o {FINEST}"));
+    assert_mentions(&log, &["comparison (all.o for `a(", "is linked in"]);
+    assert!(!log.contains(": all.o for `f(unsigned int)`"), "{log}");
+    project.assert_like_whole(&format!("{GPU_LINK} all.o"));
+}
+
+/// LLVM loads `count` into a scalar register only if it knows that the wider store cannot change that variable.
+#[test]
+fn code_generation_knows_the_size_of_another_jobs_variable() {
+    let project = Project::with_shims();
+    project.amd("count", "__device__ unsigned count = 50; __global__ void other() {}");
+    let kernel = "typedef int Four __attribute__((vector_size(16))); extern __device__ unsigned count;
+        __global__ void a(Four *p, unsigned *q) { p[__builtin_amdgcn_workitem_id_x()] = Four{1, 2, 3, 4}; *q = count * 3; }";
+    project.amd("a", kernel);
+    assert!(part_count(&project.link_in_parts(&format!("a.o count.o {FINEST}"))) > 1);
+    project.assert_like_whole(&format!("{GPU_LINK} a.o count.o"));
+}
+
 #[test]
 fn a_copy_from_another_parts_constant_becomes_immediate_operands() {
     let project = Project::with_shims();

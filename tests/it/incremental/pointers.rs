@@ -123,17 +123,16 @@ fn every_llvm_cuts_a_table_or_keeps_it_together() {
     // conda-forge has no lld 23.
     for (major, clang) in compilers().into_iter().filter(|&(major, _)| major < 23) {
         let project = Project::with_shims();
-        for (name, source) in sources() {
+        for (name, source) in sources().into_iter().chain([("other", "__global__ void other() {}".to_owned())]) {
             project.write(&format!("{name}.hip"), source);
             project.sh(&format!("{} -O2 --offload-arch=gfx90a -c {name}.hip", HIP.replace("clang-22", &clang)));
         }
         // Before LLVM 22, code can be generated apart only where a whole link has partitions, as it does for HIP.
         let partitions = if major < 22 { "-Xoffload-linker --lto-partitions=8" } else { "" };
-        let link = format!("{clang} --offload-link -shared -B $SHIMS {partitions}");
-        let log =
-            project.ok(&format!("{link} {OBJECTS} -Wl,--fatlink-incremental,--fatlink-explain -o parts.so")).stderr;
+        let link = format!("{clang} --offload-link -shared -B $SHIMS {partitions} {OBJECTS} other.o");
+        let log = project.ok(&format!("{link} -Wl,--fatlink-incremental,--fatlink-explain -o parts.so")).stderr;
         assert_mentions(&log, &[if major == 19 { "part 1: light.o, heavy.o, caller.o" } else { ": heavy.o\n" }]);
-        project.assert_like_whole(&format!("{link} {OBJECTS}"));
+        project.assert_like_whole(&link);
     }
 }
 

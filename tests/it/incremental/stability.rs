@@ -24,7 +24,7 @@ fn a_change_compiles_only_the_parts_that_it_touches() {
     ["a", "b", "c"].into_iter().for_each(|name| project.amd(name, &kernel(name, 1)));
     let log = project.link_in_parts("a.o helper.o b.o");
     assert_eq!(compiled_parts(&log), ["a.o", "b.o", "helper.o", "the data of a.o, helper.o, b.o"], "{log}");
-    assert_mentions(&log, &["gfx90a is linked in 4 parts", "gfx90a part 3: b.o\n"]);
+    assert_mentions(&log, &["gfx90a is linked in 4 parts", "gfx90a part 4: b.o\n"]);
 
     // The first unit owns the header's variables, and has the copy of the template that the linker would pick.
     project.amd("a", &kernel("a", 2));

@@ -11,13 +11,13 @@
 //! [`Slice::add_globals`] is the first step of making a slice. A global's *record* is the list of numbers that declares
 //! it in bitcode.
 
-use std::mem;
+use std::{iter, mem};
 
 use foldhash::HashMap;
 
 use super::{
     super::{
-        Graph, Kind,
+        Graph, Kind, attributes,
         constants::{CST_CODE_AGGREGATE, CST_CODE_CE_CAST},
         global::{self, CONTENT, PARAMATTR, VALUE_TYPE},
         instructions::CAST_ADDRSPACECAST,
@@ -37,6 +37,9 @@ use crate::base::{Error, Result};
 const LIST_SECTION: &[u8] = b"llvm.metadata";
 /// The assembler leaves a name with this prefix out of the object's symbols.
 const TEMPORARY_PREFIX: &str = ".L";
+
+/// The attributes that `AMDGPUPerfHintAnalysis` sets. It leaves a function alone that has both already.
+const PERFORMANCE_HINTS: [&str; 2] = ["amdgpu-memory-bound", "amdgpu-wave-limiter"];
 
 /// The slice's globals, which get their new numbers as they are first used.
 pub(super) struct Globals<'s> {
@@ -68,7 +71,8 @@ impl<'s> Globals<'s> {
     pub(super) fn select(graph: &'s Graph<'s>, selection: &'s Selection) -> Result<Self> {
         let Selection { members, scaffolds } = selection;
         let global_of = |member: &SliceMember| &graph.module.globals[member.index];
-        if members.iter().any(|member| global_of(member).is_declaration && member.presence != Presence::Declared) {
+        let needs_definition = |member: &SliceMember| !matches!(member.presence, Presence::Declared | Presence::Opaque);
+        if members.iter().any(|member| global_of(member).is_declaration && needs_definition(member)) {
             return Err(Error::unsupported("a slice cannot define what its module does not"));
         }
         let is_needed = |&list: &KeepList| {
@@ -245,7 +249,19 @@ impl<'s> Slice<'s> {
             }
             Presence::Defined | Presence::Declared => {}
         }
+        if let Some(is_memory_bound) = member.is_memory_bound {
+            record.set(PARAMATTR, self.attributes_with_hints(member.index, is_memory_bound)?);
+        }
         Ok(record)
+    }
+
+    /// Adds a list with the function's own attributes and both [`PERFORMANCE_HINTS`], and returns its number.
+    fn attributes_with_hints(&mut self, function: usize, value: bool) -> Result<u64> {
+        let own_groups = self.graph.attribute_groups_of(function)?.iter();
+        let mut groups: Vec<u64> = own_groups.map(|&group| self.attribute_group(group)).collect::<Result<_>>()?;
+        let hints = PERFORMANCE_HINTS.iter().flat_map(|key| attributes::string_pair(key, &value.to_string()));
+        groups.push(self.new_attribute_group(iter::once(attributes::FUNCTION_INDEX).chain(hints)));
+        Ok(self.new_attribute_list(groups))
     }
 
     /// Assigns the function or variable of `record` to the section with this name.

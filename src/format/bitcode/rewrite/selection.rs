@@ -35,6 +35,8 @@ pub(crate) struct SliceMember {
     pub(crate) kept_by: Option<KeepList>,
     /// The calling convention of a declared function, if that is to change.
     pub(crate) calling_convention: Option<u64>,
+    /// Whether an AMD function is to count as bound by memory, if LLVM is not to work that out itself.
+    pub(crate) is_memory_bound: Option<bool>,
 }
 
 impl SliceMember {
@@ -49,6 +51,7 @@ impl SliceMember {
             is_address: false,
             kept_by: None,
             calling_convention: None,
+            is_memory_bound: None,
         }
     }
 
