@@ -30,12 +30,6 @@ const LARGE_FILE_FACTOR: usize = 8;
 /// From this size on, compiling helpers again for each batch can cost more than the batches save.
 const LARGE_HELPERS_FACTOR: usize = 12;
 
-/// The extra work, in percent, that a cut is worth if it lets an edit cost little more than its own batch.
-pub(super) const EXTRA_WORK_FOR_FINE_CUTS: usize = 25;
-/// The extra work, in percent, that a cut is worth in code that an edit has optimised again as a whole. Smaller batches
-/// would shorten such a relink little, and lengthen every link with an empty cache.
-pub(super) const EXTRA_WORK_FOR_COARSE_CUTS: usize = 8;
-
 /// A variable of this many bytes gets a job of its own, so that it is not compiled again for the sake of another.
 const HUGE_VARIABLE: u64 = 1 << 20;
 /// From this many files on, their data is spread over more jobs.
@@ -71,8 +65,6 @@ pub(super) struct Batcher<'b, 'u, 'a> {
     pub(super) items: &'b [BatchItem],
     /// The number of instructions that take as long to compile as a job takes to start.
     pub(super) job_cost: usize,
-    /// By how many percent one cut within a file may increase the work on the code that it divides.
-    pub(super) extra_work_percent: usize,
 }
 
 impl Batcher<'_, '_, '_> {
@@ -106,7 +98,7 @@ impl Batcher<'_, '_, '_> {
                 batches.extend(bisect(bucket, BUCKET_BITS, &is_full));
             }
         }
-        batches.extend(bisect(mostly_shared, 0, &|halves| self.is_cheap_cut(halves, EXTRA_WORK_FOR_FINE_CUTS)));
+        batches.extend(bisect(mostly_shared, 0, &|halves| self.is_cheap_cut(halves)));
 
         batches.iter_mut().for_each(|batch| batch.sort_unstable());
         batches.sort_unstable();
@@ -125,14 +117,14 @@ impl Batcher<'_, '_, '_> {
         let total = total_size(candidates.iter());
         let common = total - total_unshared_size(candidates.iter());
         let is_large = LARGE_FILE_FACTOR * (self.job_cost + common) <= self.job_cost + total;
-        bisect(candidates, 0, &|halves| is_large && self.is_cheap_cut(halves, self.extra_work_percent))
+        bisect(candidates, 0, &|halves| is_large && self.is_cheap_cut(halves))
     }
 
-    /// Whether a second job, and compiling the common functions in both, adds at most `percent` to the work.
-    fn is_cheap_cut(&self, [left, right]: &HashSplit, percent: usize) -> bool {
+    /// Whether a second job, and compiling the common functions in both, adds at most a quarter to the work.
+    fn is_cheap_cut(&self, [left, right]: &HashSplit) -> bool {
         let apart = 2 * self.job_cost + total_size(left.iter()) + total_size(right.iter());
         let together = self.job_cost + total_size(left.iter().chain(right));
-        100 * apart <= (100 + percent) * together
+        4 * apart <= 5 * together
     }
 
     /// Makes a candidate of each set of items, and finds out which functions the sets have in common.

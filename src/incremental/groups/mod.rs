@@ -217,9 +217,7 @@ impl Groups {
         let mut groups = Vec::new();
         for clusters in [with_pointers, others] {
             let items: Vec<BatchItem> = clusters.iter().map(|cluster| batch_item(program, cluster)).collect();
-            let extra_work_percent = batch::EXTRA_WORK_FOR_FINE_CUTS;
-            let batcher = Batcher { program, items: &items, job_cost: settings.part_size, extra_work_percent };
-            for batch in batcher.batches() {
+            for batch in (Batcher { program, items: &items, job_cost: settings.part_size }).batches() {
                 let mut members: Vec<Id> = batch.iter().flat_map(|&item| &clusters[item].members).copied().collect();
                 members.sort_unstable();
                 let is_large = batch.iter().any(|&item| is_large(program, settings, &clusters[item]));

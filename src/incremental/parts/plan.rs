@@ -284,11 +284,6 @@ impl Planner<'_, '_, '_> {
             classes.entry(class).or_default().push(cluster);
         }
 
-        let extra_work_percent = if self.settings.lto.only_generates_code {
-            batch::EXTRA_WORK_FOR_FINE_CUTS
-        } else {
-            batch::EXTRA_WORK_FOR_COARSE_CUTS
-        };
         let mut parts = Vec::new();
         for clusters in classes.into_values() {
             let item = |cluster: &Part| {
@@ -297,8 +292,7 @@ impl Planner<'_, '_, '_> {
                 BatchItem { file: self.module.source_of(leader).identity, leader, functions }
             };
             let items: Vec<BatchItem> = clusters.iter().map(item).collect();
-            let batcher = Batcher { program, items: &items, job_cost: self.settings.part_size, extra_work_percent };
-            for batch in batcher.batches() {
+            for batch in (Batcher { program, items: &items, job_cost: self.settings.part_size }).batches() {
                 let mut part = Part::default();
                 batch.into_iter().for_each(|item| part.add(&clusters[item]));
                 parts.push(part);
