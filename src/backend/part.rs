@@ -188,6 +188,12 @@ pub(crate) struct LtoTraits {
 }
 
 impl LtoTraits {
+    /// Whether a GPU's code generation is sure to fold a load from a constant once it finds the index. It does that at
+    /// `-O3`, where it runs GVN. With partitions, only the first of them has the constant's value.
+    pub(crate) fn folds_loads_late(&self) -> bool {
+        self.level >= 3 && !self.has_partitions
+    }
+
     /// Reads the traits from the linker's arguments.
     pub(super) fn of(args: &[OsString], level: u8, vendor: Vendor, llvm_major: Option<u32>) -> Self {
         let for_llvm =

@@ -159,19 +159,22 @@ impl ClusterBuilder<'_, '_, '_> {
     /// if it has all that leads to the function.
     fn join_for_inlining_order(&mut self) -> Result<()> {
         let program = self.program;
-        let mut entry_counts: HashMap<Id, usize> = HashMap::default();
+        let mut entries: HashMap<Id, Vec<Id>> = HashMap::default();
         for entry in self.owned_where(|id| program.global(id).kind == Kind::Function && program.is_entry(id)) {
-            *entry_counts.entry(self.sets.leader(entry)).or_default() += 1;
+            entries.entry(self.sets.leader(entry)).or_default().push(entry);
         }
         let mut order_dependent = Vec::new();
         for function in self.owned_where(|id| program.is_device_function(id) && self.sharing[&id] != Sharing::Helper) {
-            // With one entry, the search has only one way into the cluster.
-            let has_several_entries = entry_counts.get(&self.sets.leader(function)).is_some_and(|&count| count > 1);
             let has_several_callers = program.uses(function).iter().filter(|usage| usage.is_call).count() > 1;
-            if has_several_entries
-                && has_several_callers
-                && !program.has_attribute(function, FunctionAttribute::NoInline)?
-            {
+            if !has_several_callers || program.has_attribute(function, FunctionAttribute::NoInline)? {
+                continue;
+            }
+            let has_fixed_order = match entries.get(&self.sets.leader(function)).map(Vec::as_slice) {
+                // The search has only one way into the cluster, and no cycle of references brings it back there.
+                Some(&[entry]) => !program.reachable_from(program.targets(entry).map(|(id, _)| id)).contains(&entry),
+                _ => false,
+            };
+            if !has_fixed_order {
                 order_dependent.push(function);
             }
         }

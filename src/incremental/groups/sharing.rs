@@ -76,6 +76,8 @@ pub(in super::super) enum ConnectionReason {
     Alignment,
     /// A job would not know as much about the variable's size as a whole link does.
     Size,
+    /// Code generation may fold a load from the constant, and by then only the owner's job has the value.
+    FoldedLate,
     /// The constant has [`HUGE_CONSTANT`] bytes or more, or its size is unknown.
     HugeConstant,
     /// The function has its address taken, so LLVM may turn an indirect call into a direct one.
@@ -100,6 +102,7 @@ impl ConnectionReason {
             Self::SharedMemory => "is shared memory",
             Self::Alignment => "may be aligned further for one of its users",
             Self::Size => "is a variable whose size LLVM would judge differently in another job",
+            Self::FoldedLate => "is a constant whose value code generation may need",
             Self::HugeConstant => "is too large to show to each job",
             Self::Address => "has its address taken",
             Self::Alias => "is an alias or has one",
@@ -224,6 +227,8 @@ impl SharingRules<'_, '_, '_> {
             Sharing::Connects(ConnectionReason::PrivateVariable)
         } else if copies_memory && self.may_be_copied(id)? {
             Sharing::Connects(ConnectionReason::Alignment)
+        } else if has_known_value && self.may_be_folded_late(id)? {
+            Sharing::Connects(ConnectionReason::FoldedLate)
         } else if program.is_plain_constant(id) {
             Sharing::PlainConstant
         } else if has_known_value {
@@ -235,6 +240,16 @@ impl SharingRules<'_, '_, '_> {
         } else {
             Sharing::OpaqueVariable
         })
+    }
+
+    /// Whether code generation may fold a load from the constant, and a job that borrows it would have no copy for that.
+    fn may_be_folded_late(&self, constant: Id) -> Result<bool> {
+        let program = self.program;
+        if program.vendor == Vendor::Cpu || !self.lto.folds_loads_late() || program.is_copyable_constant(constant)? {
+            return Ok(false);
+        }
+        // A string is passed on more often than it is read, and a table of addresses holds nothing to compute with.
+        Ok(program.content(constant).text.is_empty() && program.node(constant).references.is_empty())
     }
 
     /// Whether the variable may be the source of a copy in memory. LLVM may then drop the copy and use the variable in

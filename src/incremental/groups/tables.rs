@@ -21,6 +21,9 @@ use crate::{
     format::bitcode::{AddressUse, Kind, Linkage},
 };
 
+/// The most bytes of shared memory that one instruction of an AMD GPU reads or writes.
+const WIDEST_SHARED_ACCESS: u64 = 16;
+
 /// Whether the program may be cut at its tables. The review of that cut needs the optimised bitcode, which only a link
 /// with a second cut has.
 pub(super) fn are_allowed(program: &Program<'_, '_>, lto: &LtoTraits) -> bool {
@@ -66,7 +69,9 @@ pub(super) fn shared_variable(
     let [variable] = variables[..] else { return Ok(None) };
     let has_no_other_connection =
         sharing[&variable] == Sharing::Connects(ConnectionReason::SharedMemory) && !unshareable.contains_key(&variable);
-    let is_fit = is_alone(program, variable) && has_no_other_connection && !program.is_root(variable);
+    // LLVM may raise a lesser alignment for one function, and the others would gain from that.
+    let is_aligned = program.global(variable).alignment.is_some_and(|alignment| alignment >= WIDEST_SHARED_ACCESS);
+    let is_fit = is_aligned && is_alone(program, variable) && has_no_other_connection && !program.is_root(variable);
     Ok((is_fit && is_plain_array(program.address_use(variable)?)).then_some(variable))
 }
 

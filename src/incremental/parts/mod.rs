@@ -39,7 +39,7 @@ use super::{
     title::{Title, TitleEntry},
 };
 use crate::{
-    backend::PartWork,
+    backend::{LtoTraits, PartWork},
     base::{Arena, Origin, Vendor},
     format::{
         bitcode::{Kind, Scaffold, StandIn},
@@ -217,7 +217,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         for (module_index, progress) in self.modules.iter().enumerate() {
             let waiting = progress.states.iter().enumerate().filter(|(_, state)| matches!(state, PartState::Waiting));
             for (index, _) in waiting {
-                for (work, request) in self.requests(progress, index, callee_registers)? {
+                for (work, request) in self.requests(progress, index, callee_registers, &settings.lto)? {
                     ready.push((module_index, index, work));
                     requests.push(request);
                 }
@@ -334,6 +334,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         progress: &'r ModuleProgress<'u, 'a>,
         index: usize,
         callee_registers: Option<IndirectCalleeRegisters>,
+        lto: &LtoTraits,
     ) -> Result<Vec<(PartWork, SliceRequest<'r, 'u, 'a>)>, Refusal> {
         let ModuleProgress { module: OptimisedModule { program, borrowed_variables, .. }, names, plan, .. } = progress;
         let part = &plan.parts[index];
@@ -348,7 +349,7 @@ impl<'u, 'a> Parts<'u, 'a> {
         }
 
         let reported = &progress.reported(part, self.counts_indirect_callees);
-        let selection = PartSlicer { program, names, plan, part, reported, borrowed_variables }
+        let selection = PartSlicer { program, names, lto, plan, part, reported, borrowed_variables }
             .selection(&stand_ins, indirect_registers)?;
         let work = match reported.iter().any(|id| plan.with_stand_in.contains(id)) {
             true => PartWork::GenerateAndListRegisters,

@@ -6,7 +6,10 @@
 //!
 //! A *stand-in* is a body that uses the same registers and stack as an AMD function in another part.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+};
 
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
@@ -23,6 +26,7 @@ use super::{
     calls::{self, CallRoute, CallRules},
 };
 use crate::{
+    backend::LtoTraits,
     base::{Result, Vendor},
     format::bitcode::{FunctionAttribute, Kind},
 };
@@ -143,6 +147,9 @@ impl ModulePlan {
         let pieces: Vec<Part> = roots.par_iter().map(|&root| planner.piece(root)).collect::<Result<_>>()?;
         let mut clusters = planner.clusters(&roots, &pieces);
         for cluster in &mut clusters {
+            if settings.has_amd_partitions() {
+                check_that_kernels_count_only_their_own(program, cluster)?;
+            }
             cluster.unsaved = rules.saving.unsaved_for(program, &cluster.roots, &cluster.definitions)?;
         }
         let (code, data): (Vec<Part>, _) =
@@ -181,7 +188,7 @@ impl Planner<'_, '_, '_> {
                 piece.reach.add(&self.reach_of(user)?);
             }
             for (target, is_call) in program.targets(user) {
-                match self.route(user, target, is_call) {
+                match self.route(user, target, is_call)? {
                     CallRoute::Copy if piece.definitions.insert(target) => pending.push(target),
                     CallRoute::Copy => {}
                     CallRoute::Symbol => _ = piece.imports.insert(target),
@@ -194,14 +201,15 @@ impl Planner<'_, '_, '_> {
     }
 
     /// How the part that has `user` gets at `target`, whether by a call or by any other reference.
-    fn route(&self, user: Id, target: Id, is_call: bool) -> CallRoute {
+    fn route(&self, user: Id, target: Id, is_call: bool) -> Result<CallRoute> {
         let program = self.program;
         let has_labels = program.units[target.unit].graph.has_block_address();
-        match program.global(target).kind {
+        Ok(match program.global(target).kind {
             _ if !self.exists_once(target) => CallRoute::Copy,
             // An alias or a list of constructors needs its targets in its own module.
             _ if stays_with_its_targets(program, user) => CallRoute::Tie,
             Kind::Alias | Kind::IFunc => CallRoute::Tie,
+            Kind::Variable if self.must_be_beside_constant(user, target)? => CallRoute::Tie,
             Kind::Variable => CallRoute::Symbol,
             Kind::Function if is_call => match self.rules.route(target) {
                 // With a copy, the caller would work out two addresses where a whole link works out one.
@@ -215,7 +223,16 @@ impl Planner<'_, '_, '_> {
             // ptxas fits a private function to the launch bounds of the kernels beside it.
             Kind::Function if program.vendor == Vendor::Nvidia && !program.is_preserved(target) => CallRoute::Tie,
             Kind::Function => CallRoute::Symbol,
-        }
+        })
+    }
+
+    /// Whether `user` needs the value of a constant, and cannot just be shown it. PTX has no value without storage, so
+    /// each part would take further room in the small bank of constants.
+    fn must_be_beside_constant(&self, user: Id, constant: Id) -> Result<bool> {
+        let program = self.program;
+        Ok(program.vendor == Vendor::Nvidia
+            && may_fold_constant(program, &self.settings.lto, user, constant)?
+            && !program.is_copyable_constant(constant)?)
     }
 
     /// What the indirect calls of one definition may reach.
@@ -368,6 +385,42 @@ fn check_that_no_load_is_folded(program: &Program<'_, '_>) -> Result<(), Refusal
         }
     }
     Ok(())
+}
+
+/// Refuses a cluster in which a kernel's indirect call would count the registers of a function that only another kernel
+/// needs. LLVM counts every function in the module, and a whole link may put the kernels into different partitions.
+fn check_that_kernels_count_only_their_own(program: &Program<'_, '_>, cluster: &Part) -> Result<(), Refusal> {
+    let kernels: Vec<Id> = cluster.roots.iter().copied().filter(|&id| program.is_kernel(id)).collect();
+    if kernels.len() < 2 || cluster.reach.is_empty() {
+        return Ok(());
+    }
+    let callable = || program.live().filter(|&id| cluster.reach == Reach::Any && is_callable(program, id));
+    for kernel in kernels {
+        let calls_indirectly =
+            program.reachable_from(iter::once(kernel)).iter().any(|&id| program.makes_indirect_call(id));
+        let needed = program.reachable_from(iter::once(kernel).chain(callable()));
+        let stranger = cluster.functions(program).find(|&id| program.is_device_function(id) && !needed.contains(&id));
+        if calls_indirectly && let Some(stranger) = stranger {
+            let kernel = program.name(kernel);
+            let stranger = program.name(stranger);
+            return Err(Refusal::Expected(format!("{kernel} would have to declare the registers of {stranger}")));
+        }
+    }
+    Ok(())
+}
+
+/// Whether code generation may turn the value of a constant without addresses into operands of `user`. It does so for a
+/// short copy, as with `memcpy`, and for a load whose index it finds out.
+pub(super) fn may_fold_constant(program: &Program<'_, '_>, lto: &LtoTraits, user: Id, constant: Id) -> Result<bool> {
+    let global = program.global(constant);
+    let has_known_value = global.is_constant && !global.is_declaration && !global.linkage.is_interposable();
+    let is_plain = has_known_value && program.node(constant).references.is_empty();
+    if !is_plain || program.global(user).kind != Kind::Function || !program.has_use(constant, user, false) {
+        return Ok(false);
+    }
+    let used = program.flow(user)?.addresses.get(&constant.index).copied().unwrap_or_default();
+    let folds_loads = program.vendor != Vendor::Cpu && lto.folds_loads_late();
+    Ok(used.is_copied || (folds_loads && used.is_loaded))
 }
 
 /// Whether the definition needs what it refers to in its own module: it is an alias, or one of LLVM's lists.

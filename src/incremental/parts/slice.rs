@@ -24,11 +24,12 @@ use super::{
         program::{Id, Program},
         shown, slices,
     },
-    plan::{ModulePlan, Part},
+    plan::{self, ModulePlan, Part},
     resources::{self, RegisterCounts},
     saving::TailCalls,
 };
 use crate::{
+    backend::LtoTraits,
     base::Vendor,
     format::bitcode::{KeepList, Kind, Linkage, Presence, Scaffold, Selection, SliceMember, StandIn, Visibility},
 };
@@ -63,6 +64,7 @@ enum CopyLinkage {
 pub(super) struct PartSlicer<'s, 'u, 'a> {
     pub(super) program: &'s Program<'u, 'a>,
     pub(super) names: &'s Names,
+    pub(super) lto: &'s LtoTraits,
     pub(super) plan: &'s ModulePlan,
     pub(super) part: &'s Part,
     /// The roots whose figures (their use of registers and stack) other parts need.
@@ -87,7 +89,7 @@ impl PartSlicer<'_, '_, '_> {
         for id in self.external_references() {
             selection.members.push(match stand_ins.get(&id) {
                 Some(stand_in) => self.stand_in(id, stand_in),
-                None if self.copies_from_constant(id)? => self.value_of_constant(id),
+                None if self.needs_value_of(id)? => self.value_of_constant(id),
                 None if self.size_matters(id) => self.variable_with_size(id),
                 None => self.declaration(id),
             });
@@ -126,23 +128,17 @@ impl PartSlicer<'_, '_, '_> {
         SliceMember { is_address: has_copy, ..slices::declaration(self.program, id, id, || self.symbol(id)) }
     }
 
-    /// Whether the global is a constant without addresses from which the part's code copies, as with `memcpy`.
-    fn copies_from_constant(&self, id: Id) -> Result<bool, Refusal> {
-        let program = self.program;
-        let global = program.global(id);
-        let has_known_value = global.is_constant && !global.is_declaration && !global.linkage.is_interposable();
-        if !has_known_value || !program.node(id).references.is_empty() {
-            return Ok(false);
-        }
-        for function in self.part.functions(program).filter(|&function| program.has_use(id, function, false)) {
-            if program.flow(function)?.addresses.get(&id.index).is_some_and(|used| used.is_copied) {
+    /// Whether code generation may use the value of this global for one of the part's functions.
+    fn needs_value_of(&self, id: Id) -> Result<bool, Refusal> {
+        for function in self.part.functions(self.program) {
+            if plan::may_fold_constant(self.program, self.lto, function, id)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// Another part's constant, with its value. Code generation turns a short copy from it into immediate operands.
+    /// Another part's constant, with its value, which code generation can turn into immediate operands.
     fn value_of_constant(&self, id: Id) -> SliceMember {
         SliceMember { presence: Presence::Defined, linkage: Linkage::AvailableExternally, ..self.declaration(id) }
     }

@@ -167,6 +167,33 @@ fn a_kernel_whose_code_depends_on_its_callees_memory_accesses_gets_the_real_call
     project.assert_like_whole(&format!("{GPU_LINK} all.o"));
 }
 
+/// The loops are unrolled so late that only code generation finds the indexes, and then rounds the products.
+#[test]
+fn code_generation_at_o3_has_the_value_of_another_parts_constant() {
+    let project = Project::with_shims();
+    let values: String = (0..80).map(|index| format!("{index}.37f,")).collect();
+    let source = format!(
+        "static __device__ const float table[80] = {{{values}}}; static __shared__ int indexes[32][8]; __device__ int length();
+         __global__ void a(float *p, int lane, int n) {{
+           float sum = *p;
+           for (int i = 0; i < length(); i++) indexes[lane][i] = i * 3;
+           for (int i = 0; i < length(); i++) sum = table[indexes[lane][i]] * table[indexes[lane][i] + 1] - sum;
+           *p = sum + indexes[lane][n & 7]; }}
+         __global__ void b(float *p, int n) {{ *p = table[n]; }}"
+    );
+    project.cuda("kernels", "sm_80", &source, "-O3 -foffload-lto");
+    let length = "__device__ int length() { return 8; }";
+    project.cuda("length", "sm_80", length, "-O3 -foffload-lto");
+    project.write("kernels.hip", &source);
+    project.write("length.hip", length);
+    project.sh(&format!("mkdir amd; cd amd; {HIP} -O3 --offload-arch=gfx1100 -c ../*.hip"));
+    for objects in ["kernels.o length.o", "amd/*.o"] {
+        let log = project.link_in_parts(&format!("{objects} -O3 {FINEST}"));
+        assert_mentions(&log, &["whose value code generation may need", "is linked in"]);
+        project.assert_like_whole(&format!("{GPU_LINK} {objects} -O3"));
+    }
+}
+
 /// LLVM loads `count` into a scalar register only if it knows that the wider store cannot change that variable.
 #[test]
 fn code_generation_knows_the_size_of_another_jobs_variable() {

@@ -188,6 +188,24 @@ fn a_kernel_counts_what_tied_functions_reach_and_no_more() {
     assert!((71..121).contains(&registers), "{registers}");
 }
 
+/// Each kernel calls a function whose address it also takes, so the two would wait for each other in different parts.
+#[test]
+fn a_kernel_is_not_given_the_registers_of_another_partition() {
+    let project = Project::with_shims();
+    let kernel = |name: &str, extra: &str| {
+        format!(
+            "static __device__ __attribute__((noinline)) int {name}0(int x) {{ return x * 3; }}
+             static __device__ __attribute__((noinline)) int {name}1(int x) {{ return x ^ 5; }}
+             __global__ void {name}(int *p) {{ int (*volatile f)(int) = *p ? {name}0 : {name}1; *p = f({name}0(*p)); {extra} }}"
+        )
+    };
+    let heavy = r#"static __device__ __attribute__((noinline)) void heavy() { asm volatile("" ::: "v120"); }"#;
+    project.amd("both", &format!("{heavy} {} {}", kernel("a", ""), kernel("b", "heavy();")));
+    project.amd("other", "__global__ void other() {}");
+    let log = project.link_in_parts("both.o other.o -Xoffload-linker --lto-partitions=8");
+    assert_mentions(&log, &["is linked whole: `a(int*)` would have to declare the registers of"]);
+}
+
 #[test]
 fn a_vtable_exists_once() {
     let project = Project::with_shims();

@@ -70,6 +70,21 @@ fn a_tables_shared_memory_that_is_stored_once_keeps_its_users_together() {
     );
 }
 
+/// A whole link aligns `rows` for the wide load in `first`, and `second` gains from that.
+#[test]
+fn a_tables_shared_memory_with_little_alignment_keeps_its_users_together() {
+    let head = "struct Rows { int cells[256]; }; inline __shared__ Rows rows; __device__ int first(int), second(int);";
+    let sources = [
+        "__device__ int first(int x) { int *r = rows.cells; return r[0] ^ r[1] * r[2] ^ r[3] * x; }",
+        "__device__ int second(int x) { int *r = rows.cells + 4 * x; return r[0] ^ r[1] * r[2] ^ r[3]; }",
+        "static __device__ int (*const table[])(int) = {first, second};
+         __global__ void a(int *p) { rows.cells[*p] = 7; *p = table[*p & 1](p[1]); }",
+        "__global__ void other() {}",
+    ];
+    let sources = sources.map(|source| format!("{head} {source}"));
+    assert_optimised_together(&sources.each_ref().map(String::as_str), "", "`rows` in u0.o is shared memory");
+}
+
 /// LLVM takes these for OpenCL's functions, and calls `cbrt` for a third root.
 #[test]
 fn functions_with_the_names_of_opencls_stay_together() {
