@@ -96,8 +96,8 @@ pub(super) fn is_memory_copy(global: &Global<'_>) -> bool {
     starts_with_any(global.name, &["llvm.memcpy", "llvm.memmove"])
 }
 
-/// Whether the global has the name of one of OpenCL's built-in functions that `amdgpu-simplifylib` may call in the place
-/// of another, if it finds the function in the module.
+/// Whether the global has the name of one of OpenCL's built-in functions that `amdgpu-simplifylib` may call in the
+/// place of another, if it finds the function in the module.
 pub(super) fn may_replace_opencl_builtin(global: &Global<'_>) -> bool {
     const MANGLED_NAMES: &[&str] = &[
         "_Z3pow",

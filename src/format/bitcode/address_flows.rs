@@ -38,6 +38,7 @@ const READING_INTRINSICS: [&str; 2] = ["llvm.nvvm.ldg.", "llvm.nvvm.ldu."];
 /// The prefix of the intrinsics that mark where a slot is in use.
 const LIFETIME_INTRINSICS: &[u8] = b"llvm.lifetime.";
 
+/// The place to which an address flows if code writes through it, or uses it in a way that is not followed.
 const WRITTEN: BodyPlace<'static, u64> = BodyPlace::Outer(Place::Written);
 
 /// Reads the flows in a bitcode file, which must hold exactly one module.

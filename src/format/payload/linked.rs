@@ -4,8 +4,9 @@
 //! addresses that it computes. If neither way shows who uses a variable, every function is taken to use it.
 //!
 //! An image is device code for one target. A link's check of device variables uses the result to tell which kernels
-//! reach a variable. The graph has a node for each symbol and each section, with the indices of the nodes that it
-//! refers to. `Access` says who can write to a variable: nobody, only the host (constant memory), or kernels.
+//! reach a variable. The uses form a graph, in which each symbol and each section is a node with the indices of the
+//! nodes that it refers to. `Access` says who can write to a variable: nobody, only the host (constant memory), or
+//! kernels.
 
 use std::cell::OnceCell;
 

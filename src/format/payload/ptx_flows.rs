@@ -26,6 +26,7 @@ enum Value<'a> {
     Param(usize),
 }
 
+/// The place to which an address flows if code writes through it, or uses it in a way that is not followed.
 const WRITTEN: BodyPlace<'static, Value<'static>> = BodyPlace::Outer(Place::Written);
 
 /// Reads the flows in a PTX file. Returns `None` if the structure of the text is not understood.

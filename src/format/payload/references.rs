@@ -1,7 +1,8 @@
 //! Builds the graph of what each function and variable refers to, in a file of relocatable device code (an image). A
 //! link's checks use the graph to find what the kernels reach.
 //!
-//! Where a format does not tell exactly, the graph has too many references and too many writable variables, never too few.
+//! Where a format does not tell exactly, the graph has too many references and too many writable variables, never too
+//! few.
 
 use foldhash::HashMap;
 use object::{

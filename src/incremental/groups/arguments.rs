@@ -58,7 +58,8 @@ pub(super) fn are_the_same_in_every_job(
 /// Whether the helper might be inlined only after one of its `callers` has been inlined in turn.
 ///
 /// A whole link inlines the helper at its last call whatever that costs, and a job does not. If a job leaves a call in
-/// place, the helper survives and the link notices. It does not notice if the call is inlined later, in another function.
+/// place, the helper survives and the link notices. It does not notice if the call is inlined later, in another
+/// function.
 fn may_be_inlined_late(
     program: &Program<'_, '_>,
     helper: Id,
@@ -78,8 +79,9 @@ fn may_be_inlined_late(
     Ok(false)
 }
 
-/// Whether LTO can learn nothing about the function's body that the compiler did not know, so that no use of a parameter
-/// can vanish. The function calls only intrinsics, and its only variables are ones that the host can read and write.
+/// Whether LTO can learn nothing about the function's body that the compiler did not know, so that no use of a
+/// parameter can vanish. The function calls only intrinsics, and its only variables are ones that the host can read and
+/// write.
 fn has_nothing_to_learn(program: &Program<'_, '_>, function: Id) -> Result<bool> {
     let flow = program.flow(function)?;
     let is_intrinsic = |index: usize| program.global(Id { index, ..function }).name.starts_with(b"llvm.");

@@ -7,7 +7,7 @@
 //! A *table* is a variable that holds function pointers. The *tables' variable* is the one variable in shared memory
 //! that the functions in tables may use and yet be optimised apart. A *root* is a definition that the image needs
 //! whatever refers to it. A *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol
-//! during LTO.
+//! during LTO. The *second cut* makes a group's code generation a job of its own.
 
 use std::{collections::BTreeMap, iter};
 

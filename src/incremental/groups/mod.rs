@@ -4,10 +4,11 @@
 //! optimisation, and divides a group's code generation into further jobs. Both must give the same code as a *whole
 //! link*, which does LTO on the whole program at once.
 //!
-//! [`obstacles`] lists what rules the cut out. [`sharing`] lists the kinds of definition that groups may have in common, with the help of [`arguments`] and
-//! [`tables`]. Any other definition connects its users into one of the [`clusters`], which are batched into groups.
-//! [`slice`] decides what a job gets of each bitcode module (or *unit*), and that copy is a *slice*. [`review`] checks
-//! on the optimised code what [`sharing`] has taken for granted.
+//! [`obstacles`] lists the reasons why a program must stay one group. [`sharing`] lists the kinds of definition that
+//! groups may have in common, with the help of [`arguments`] and [`tables`]. Any other definition connects its users
+//! into one of the [`clusters`], which are batched into groups. [`slice`] decides what a job gets of each bitcode
+//! module (or *unit*), and that copy is a *slice*. [`review`] checks on the optimised code what [`sharing`] has taken
+//! for granted.
 //!
 //! A *helper* is a small function that each job copies and inlines. A *plain* constant holds no address and is not
 //! exported. A *table* is a variable that holds function pointers, and the *tables' variable* is the one variable in

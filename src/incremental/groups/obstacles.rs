@@ -55,6 +55,7 @@ fn in_settings_or_names(program: &Program<'_, '_>, settings: &CutSettings) -> Op
             program.name(function)
         ));
     }
+    // An overridden definition is live only through an alias, which stands for the definition in its own file.
     let is_overridden = |id: Id| program.definition(id) != Some(id);
     let overridden = program.live().find(|&id| is_overridden(id))?;
     Some(format!("{} in {} has an alias, and is overridden", program.name(overridden), program.origin(overridden)))
@@ -110,8 +111,10 @@ fn callee_of_recursion(program: &Program<'_, '_>) -> Result<Option<String>> {
         let calls = program.uses(function).iter().filter(|usage| usage.is_call);
         calls.map(|usage| usage.user)
     };
+    // The order leaves out each function that is in a cycle of calls, or is called from one at some depth.
     let outside_recursion: HashSet<Id> = order::bottom_up(&functions, callers).into_iter().collect();
     for &function in functions.iter().filter(|function| !outside_recursion.contains(function)) {
+        // A function that calls itself never gets the mark, whatever else is in the module.
         let calls_itself = callers(function).any(|caller| caller == function);
         if !calls_itself && !program.has_attribute(function, FunctionAttribute::NoRecurse)? {
             return Ok(Some(format!("a recursive function calls {}", program.name(function))));

@@ -9,6 +9,9 @@
 //! The *review* later checks these decisions on the optimised code, and the *join* links all jobs' objects. A *table*
 //! is a variable that holds function pointers. A *root* is a definition that the image needs whatever refers to it. A
 //! *live* definition is one that the image needs, and a *preserved* one keeps a visible symbol during LTO.
+//!
+//! One job *owns* each definition and compiles it, and other jobs may *borrow* a copy, its value or its type. The
+//! *second cut* makes code generation a job of its own, and only with it does a link get to see the optimised bitcode.
 
 use foldhash::{HashMap, HashSet};
 
@@ -155,7 +158,8 @@ impl SharingRules<'_, '_, '_> {
         Ok(sharing)
     }
 
-    /// Whether the function is called only through tables, and nothing has shown that LLVM can tell when.
+    /// Whether the function may be optimised apart from its callers, because they reach it only through tables. That no
+    /// longer holds once it is listed as unshareable, as when the review finds that LLVM has made a call of it direct.
     fn is_behind_table(&self, function: Id) -> bool {
         tables::are_allowed(self.program, self.lto)
             && tables::is_table_function(self.program, function)
@@ -242,7 +246,7 @@ impl SharingRules<'_, '_, '_> {
         })
     }
 
-    /// Whether code generation may fold a load from the constant, and a job that borrows it would have no copy for that.
+    /// Whether code generation may fold a load from the constant, in a job that by then has no copy of its value.
     fn may_be_folded_late(&self, constant: Id) -> Result<bool> {
         let program = self.program;
         if program.vendor == Vendor::Cpu || !self.lto.folds_loads_late() || program.is_copyable_constant(constant)? {
@@ -296,7 +300,8 @@ fn copies_memory(program: &Program<'_, '_>) -> Result<bool> {
     Ok(false)
 }
 
-/// Whether code generation may conclude from the variable's size that a wider store cannot change it.
+/// Whether AMD's code generation may make use of the variable's size. It concludes that a store of more bytes than the
+/// variable has cannot change it, and may then load the variable into a scalar register.
 pub(super) fn size_affects_code_generation(program: &Program<'_, '_>, variable: Id) -> bool {
     program.vendor == Vendor::Amd && program.content(variable).size.is_none_or(|size| size < WIDEST_AMD_ACCESS)
 }

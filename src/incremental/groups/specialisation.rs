@@ -1,8 +1,8 @@
 //! Finds the functions whose optimisation depends on LLVM's one budget for specialising a module's functions.
 //!
-//! LLVM *specialises* a function by making a copy of it for certain constant arguments. It makes the most profitable
-//! copies in the whole module, up to three for each function that has any. So a function can get more than three only
-//! at the expense of others, and those must then be optimised in the same job.
+//! LLVM *specialises* a function by making a copy of it for certain constant arguments. Each function that is worth
+//! specialising adds three copies to the module's budget, which LLVM spends on the most profitable copies of all. So a
+//! function can get more than three only at the expense of others, and those must then be optimised in the same job.
 
 use std::collections::{BTreeMap, BTreeSet};
 

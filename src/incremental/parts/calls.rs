@@ -200,7 +200,8 @@ fn other_callees<'p>(program: &'p Program<'_, '_>, function: Id) -> impl Iterato
     program.callees(function).filter(move |&callee| callee != function)
 }
 
-/// Whether a stand-in costs less than copies of the function, which has `size` instructions with the copies that it needs.
+/// Whether a stand-in costs less than copies of the function, which has `size` instructions with the copies that it
+/// needs.
 fn stand_in_saves_work(program: &Program<'_, '_>, settings: &CutSettings, function: Id, size: usize) -> bool {
     if settings.part_size == 0 {
         return true;

@@ -4,9 +4,9 @@
 //! it lets the function use more registers and so run fewer waves. A *stand-in*, the empty body that a part has in the
 //! place of another part's function, would falsify that count.
 //!
-//! A part with stand-ins is therefore compiled twice, with the hints of their callers off and on. If the two objects are
-//! equal, they are what a whole link gives, whichever way it would set the hints. If they differ, the part must have
-//! the real functions.
+//! A part with stand-ins is therefore compiled twice, with the hints of their callers off and on. If the two objects
+//! are equal, they are what a whole link gives, whichever way it would set the hints. If they differ, the part must
+//! have the real functions.
 
 use super::{super::program::Program, plan::Part};
 use crate::format::bitcode::Selection;

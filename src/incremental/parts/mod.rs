@@ -12,7 +12,8 @@
 //! On AMD GPUs a caller's code depends on its callees' *figures*: their use of registers and stack. Parts are therefore
 //! compiled in rounds, and a caller's part gets a *stand-in*, an empty body with the same figures, for each callee from
 //! an earlier round. [`resources`] carries the figures from one round to the next, [`saving`] says which copy of a
-//! function a part needs, [`hints`] checks that a stand-in has not changed its callers' code, and [`bounds`] checks the image in the end.
+//! function a part needs, [`hints`] checks that a stand-in has not changed its callers' code, and [`bounds`] checks the
+//! image in the end.
 
 pub(super) mod bounds;
 mod calls;

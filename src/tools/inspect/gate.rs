@@ -175,6 +175,7 @@ impl GateRule {
 
     /// Returns, in words, how the change of one kernel breaks this rule, or `None` if it does not.
     fn broken_by(self, change: &KernelChange) -> Option<String> {
+        // Both files have this kernel, and only the number of its copies has changed.
         if change.is_copy {
             return None;
         }

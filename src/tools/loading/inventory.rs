@@ -287,7 +287,8 @@ impl<'l, 'a> Inventory<'l, 'a> {
         if !inputs.is_empty() && self.can_be_linked(&inputs)? {
             return Ok(Some(Fit::Compiled));
         }
-        // The file does not tell which leftovers belong to which link, so what is lacking may concern only one of several.
+        // The file does not tell which leftovers belong to which link, so what is lacking may concern only one of
+        // several.
         Ok((self.device_links > 1).then_some(Fit::Perhaps))
     }
 

@@ -83,8 +83,8 @@ impl Requirement {
         Self { is_rocm: true, release, cause: cause.into() }
     }
 
-    /// Returns the release that first knew the GPU, if the table has the GPU. A GPU that comes after all of its vendor's
-    /// rows needs at least the latest of their releases.
+    /// Returns the release that first knew the GPU, if the table has the GPU. A GPU that comes after all of its
+    /// vendor's rows needs at least the latest of their releases.
     pub(crate) fn of_gpu(gpu: &Target) -> Option<Self> {
         let (is_rocm, prefix) = match gpu.vendor() {
             Vendor::Amd => (true, "gfx"),

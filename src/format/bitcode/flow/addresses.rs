@@ -81,7 +81,7 @@ impl AddressReader {
         let mut result = None;
         match (record.code(), &operands[..]) {
             _ if let Some(call) = record.call() => self.add_call(values, &call, record.index),
-            // LLVM marks the shared memory that a kernel must provide with a bundle, which is no real use.
+            // LLVM names the shared memory that a kernel must provide in an operand bundle, which is no real use.
             (FUNC_CODE_OPERAND_BUNDLE, _) => {}
             (FUNC_CODE_INST_LOAD, &[address]) => {
                 let source = self.access(values, address, AddressUse { is_loaded: true, ..AddressUse::default() });
@@ -215,6 +215,7 @@ impl Graph<'_> {
         let module_metadata = &self.tables().ok()?.metadata;
         let holder = |number: u64| if number < module_metadata.end() { module_metadata } else { function_metadata };
         let function = |member: &u64| {
+            // A tuple stores each node's number plus one, and zero for null.
             let number = member.checked_sub(1)?;
             self.constants.global(holder(number).field(number, METADATA_VALUE, VALUE_FIELD)?)
         };

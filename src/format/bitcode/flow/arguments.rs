@@ -227,7 +227,7 @@ impl ArgumentReader {
             (FUNC_CODE_INST_BR | FUNC_CODE_INST_SWITCH | FUNC_CODE_INST_INDIRECTBR, &[condition, ..]) => {
                 self.add_condition(values, condition)
             }
-            // A bundle may be an assumption about its values.
+            // An operand bundle may be an assumption about its values.
             (FUNC_CODE_OPERAND_BUNDLE, _) => operands.iter().for_each(|&value| self.add_condition(values, value)),
             (FUNC_CODE_INST_STORE, &[_, value]) => self.provenance.stored.push(value),
             (FUNC_CODE_INST_ALLOCA, _) => self.provenance.has_locals = true,

@@ -3,9 +3,9 @@
 //! The answers tell what an optimiser could learn about the function if it saw more of the program. Finding them takes
 //! a second reading of the body, so it is done only for the functions that a caller asks about.
 //!
-//! This file walks the body, and hands each record to three readers. [`addresses`] finds the uses of globals' addresses.
-//! [`arguments`] finds what the function's parameters, its result and the arguments of its calls may be. [`cost`]
-//! estimates its size.
+//! This file walks the body, and hands each record to three readers. [`addresses`] finds the uses of globals'
+//! addresses. [`arguments`] finds what the function's parameters, its result and the arguments of its calls may be.
+//! [`cost`] estimates its size.
 
 mod addresses;
 mod arguments;

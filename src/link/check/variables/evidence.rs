@@ -1,7 +1,8 @@
 //! Gathers what a link knows about the use of its device variables, as a [`VariableRecord`].
 //!
-//! Only the link that makes an image has the inputs that show this. A library therefore stores its records for later
-//! links, while a program works its own out only if a library has one of its variables.
+//! A variable that two images hold exists twice, which does harm only if it is written. Only the link that makes an
+//! image has the inputs that show whether it is. A library therefore stores its records for later links, while a
+//! program works its own out only if a library has one of its variables.
 
 use std::collections::BTreeSet;
 
@@ -64,8 +65,8 @@ pub(super) fn record<'l, 'a: 'l>(
     Some(record)
 }
 
-/// Whether the variable is the user's, and code outside the image may mean it. That code cannot name a variable that is
-/// private to a source file, but on the CPU device it can call a function that uses one.
+/// Whether the variable is the user's, and code outside the image may use it too. That code cannot name a variable that
+/// is private to a source file, but on the CPU device it can call a function that uses one.
 fn may_be_shared(variable: &ImageVariable<'_>, link: &FinishedDeviceLink<'_, '_>) -> bool {
     let is_private = variable.is_local && !copies::is_in_external_function(variable.name);
     (!is_private || link.is_in_process) && is_user_variable(variable.name)
@@ -89,8 +90,8 @@ fn constants_among<'a>(variables: &[&ImageVariable<'a>], members: &[DeviceMember
     owners.flat_map_iter(|member| read::constants(member.unit.bytes)).filter(|name| names.contains(name)).collect()
 }
 
-/// Returns the variables whose device addresses the host can pass to a kernel with no call that shows it. The device
-/// code then cannot tell whether they are written.
+/// Returns the variables whose device addresses the host can pass to a kernel with no call that shows it, as OpenMP's
+/// `map` clause does. The device code then cannot tell whether they are written.
 fn mappable_variables<'a>(link: &FinishedDeviceLink<'_, 'a>) -> HashSet<&'a [u8]> {
     let kind = link.variant.kind;
     if !host_access::is_implicit_in(kind) {

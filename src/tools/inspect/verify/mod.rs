@@ -226,7 +226,8 @@ impl VerifyCriteria<'_> {
                 whole.add(&offer);
                 match libraries.last_mut() {
                     Some((last, of_archive)) if *last == leaf.file => of_archive.add(&offer),
-                    // Bare images and containers are loaded by name, often one for each GPU.
+                    // Only a host file counts as a library. Bare images and containers are loaded by name, often one
+                    // for each GPU, so none of them need serve every GPU.
                     _ if leaf.host.is_some() && files_checked.is_some() => libraries.push((leaf.file, offer)),
                     _ => {}
                 }
