@@ -63,7 +63,7 @@ def audit(folder: Path, relink: Contender) -> None:
         subprocess.run(relink.command, cwd=folder, env=env, check=True)
         events = json.loads((folder / "trace.json").read_text())["traceEvents"]
         stages = {event["name"]: event["dur"] for event in events if event.get("cat") == "stage"}
-        shares.append(stages["audit"] / sum(stages.values()))
+        shares.append(stages["confirm"] / sum(stages.values()))
     share = statistics.median(shares)
     verdict("the audit is under 5% of fatlink's time in a cached relink", f"{share:.1%}", share < 0.05)
 

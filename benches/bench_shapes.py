@@ -51,7 +51,7 @@ def functions(image: Path) -> dict[str, list[str]]:
     listing = re.sub(
         r"(s_getpc_b64.*\n(?:.*s_delay.*\n)?\s+s_add_u32 \S+ \S+).*\n(.*s_addc_u32 \S+ \S+)", r"\1\n\2", listing
     )
-    found = re.findall(r"^<(_Z\d+step\S+)>:\n((?:.*\n)*?\s+s_setpc_b64)", listing, re.MULTILINE)
+    found = re.findall(r"^<(_Z\d+step\w+)\S*>:\n((?:.*\n)*?\s+s_setpc_b64)", listing, re.MULTILINE)
     return {name: [line.split("//")[0].strip() for line in text.splitlines()] for name, text in found}
 
 
