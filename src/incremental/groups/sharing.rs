@@ -292,8 +292,8 @@ fn copies_memory(program: &Program<'_, '_>) -> Result<bool> {
         if program.mentions(function).any(|(callee, _)| conventions::is_memory_copy(program.global(callee))) {
             return Ok(true);
         }
-        let is_called = !program.is_kernel(function);
-        if is_called && program.units[function.unit].graph.takes_copy_of_memory(function.index)? {
+        // A kernel's `byval` arguments come from the host, so no code of the program copies them.
+        if !program.is_kernel(function) && program.units[function.unit].graph.takes_copy_of_memory(function.index)? {
             return Ok(true);
         }
     }
