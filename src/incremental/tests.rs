@@ -98,7 +98,7 @@ fn all_else_connects_its_users() {
         (with("store i32 1, ptr @count") + "@count = internal global i32 0", "%n", "uses `count`"),
         (with("").replace(") {", ") noinline {"), "%n", "may not be inlined everywhere"),
         (with(&large), "%n", "may not be inlined everywhere"),
-        (with("call void @f(i32 %n)"), "%n", "uses `f`"),
+        (with("call void @f(i32 %n)"), "%n", "has a caller that may be inlined itself"),
         (with("store ptr @f, ptr @total"), "%n", "has its address taken"),
         (with("") + "@twin = protected alias void (i32), ptr @f", "%n", "is an alias or has one"),
         (with("store i32 %n, ptr @total"), "0", "may be optimised for what all its calls have in common"),

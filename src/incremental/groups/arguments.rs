@@ -7,24 +7,16 @@
 use super::super::program::{Id, Program};
 use crate::{
     base::Result,
-    format::bitcode::{FunctionAttribute, Kind, Linkage, Provenance},
+    format::bitcode::{Kind, Linkage, Provenance},
 };
 
 /// Whether each job that copies the helper would optimise it, and its callers, as a whole link does.
-/// `is_behind_table` tells whether a function is optimised apart from the tables through which it is called.
-pub(super) fn are_the_same_in_every_job(
-    program: &Program<'_, '_>,
-    helper: Id,
-    is_behind_table: impl Fn(Id) -> bool,
-) -> Result<bool> {
+pub(super) fn are_the_same_in_every_job(program: &Program<'_, '_>, helper: Id) -> Result<bool> {
     let mut users: Vec<Id> = program.uses(helper).iter().map(|usage| usage.user).collect();
     users.dedup();
     // If the helper has only one caller, every job that has the helper has that caller too.
     if users.len() == 1 && !program.is_root(helper) {
         return Ok(true);
-    }
-    if may_be_inlined_late(program, helper, &users, is_behind_table)? {
-        return Ok(false);
     }
     let flow = &program.flow(helper)?.arguments;
     if !flow.has_scalar_signature || flow.unused_result_matters {
@@ -53,30 +45,6 @@ pub(super) fn are_the_same_in_every_job(
         }
     }
     Ok(in_doubt.is_empty())
-}
-
-/// Whether the helper might be inlined only after one of its `callers` has been inlined in turn.
-///
-/// A whole link inlines the helper at its last call whatever that costs, and a job does not. If a job leaves a call in
-/// place, the helper survives and the link notices. It does not notice if the call is inlined later, in another
-/// function.
-fn may_be_inlined_late(
-    program: &Program<'_, '_>,
-    helper: Id,
-    callers: &[Id],
-    is_behind_table: impl Fn(Id) -> bool,
-) -> Result<bool> {
-    if program.has_attribute(helper, FunctionAttribute::AlwaysInline)? {
-        return Ok(false);
-    }
-    for &caller in callers {
-        let is_never_called_by_name =
-            program.uses(caller).is_empty() || program.is_kernel(caller) || is_behind_table(caller);
-        if !is_never_called_by_name && !program.has_attribute(caller, FunctionAttribute::NoInline)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// Whether LTO can learn nothing about the function's body that the compiler did not know, so that no use of a

@@ -93,6 +93,8 @@ pub(in super::super) enum ConnectionReason {
     NotInlined,
     /// LLVM may learn something from all the function's calls: what they pass, or that none uses the result.
     SimilarCalls,
+    /// A caller of the function may be inlined itself, and a job might do the two steps in another order.
+    InlinedCaller,
     /// The definition could be shared, were it not for the given definition that it uses.
     Through(Id),
 }
@@ -112,6 +114,7 @@ impl ConnectionReason {
             Self::Constructor => "is within reach of a constructor or destructor",
             Self::NotInlined => "may not be inlined everywhere",
             Self::SimilarCalls => "may be optimised for what all its calls have in common",
+            Self::InlinedCaller => "has a caller that may be inlined itself",
             Self::Through(used) => return format!("uses {}", program.name(used)),
         };
         fixed.to_owned()
@@ -177,8 +180,10 @@ impl SharingRules<'_, '_, '_> {
             Sharing::Terminator
         } else if !is_called || !self.is_likely_inlined(id)? {
             Sharing::Connects(ConnectionReason::NotInlined)
-        } else if !arguments::are_the_same_in_every_job(program, id, |caller| self.is_behind_table(caller))? {
+        } else if !arguments::are_the_same_in_every_job(program, id)? {
             Sharing::Connects(ConnectionReason::SimilarCalls)
+        } else if self.may_be_inlined_late(id)? {
+            Sharing::Connects(ConnectionReason::InlinedCaller)
         } else {
             Sharing::Helper
         })
@@ -207,6 +212,28 @@ impl SharingRules<'_, '_, '_> {
                     || (is_small && !specialisation::is_possible(program, function)?)
             }
         })
+    }
+
+    /// Whether a helper that several jobs need might be inlined only after one of its callers has been inlined.
+    ///
+    /// A whole link inlines the helper at its last call whatever that costs, and a job does not. If a job leaves a call
+    /// in place, the helper survives and the review notices. It does not notice a call that is inlined later, in
+    /// another function.
+    fn may_be_inlined_late(&self, helper: Id) -> Result<bool> {
+        let program = self.program;
+        let callers = program.uses(helper);
+        let goes_with_its_caller = callers.len() == 1 && !program.is_root(helper);
+        if goes_with_its_caller || program.has_attribute(helper, FunctionAttribute::AlwaysInline)? {
+            return Ok(false);
+        }
+        for caller in callers.iter().map(|usage| usage.user) {
+            let is_never_called_by_name =
+                program.uses(caller).is_empty() || program.is_kernel(caller) || self.is_behind_table(caller);
+            if !is_never_called_by_name && !program.has_attribute(caller, FunctionAttribute::NoInline)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Decides how a variable is shared. `copies_memory` is the answer of [`copies_memory`].

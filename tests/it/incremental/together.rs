@@ -50,7 +50,7 @@ fn a_helper_is_not_copied_for_a_caller_that_may_be_inlined_itself() {
         &format!("__device__ unsigned helper(unsigned y) {{ {} return y; }}", "y += y >> 3; y ^= y << 5;".repeat(40)),
     ];
     let sources = sources.map(|source| format!("{head} {source}"));
-    assert_optimised_together(&sources.each_ref().map(String::as_str), "", "`helper(unsigned int)` in u3.o");
+    assert_optimised_together(&sources.each_ref().map(String::as_str), "", "in u3.o has a caller that may be inlined");
 }
 
 /// LLVM forwards the only store to a variable to the loads after it.
