@@ -119,6 +119,11 @@ pub(crate) fn some_of<T: Display>(items: impl IntoIterator<Item = T>) -> String 
     }
 }
 
+/// Whether the name starts with one of the prefixes.
+pub(crate) fn starts_with_any(name: &[u8], prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,6 +11,8 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::base::text::starts_with_any;
+
 /// The prefixes of the compiler's variables that hold addresses only to keep or to register what lies there.
 const LIST_PREFIXES: [&str; 5] =
     ["llvm.used", "llvm.compiler.used", "__clang_gpu_used_external", ".offloading.entry.", ".omp_offloading.entry."];
@@ -56,7 +58,7 @@ impl<'a> AddressFlows<'a> {
     /// Notes that the initial value of `holder` has the address of `target`. If the target is a variable that can be
     /// written, then the holder leads to state that changes, and so it counts as written too.
     pub(super) fn hold_address(&mut self, holder: &'a [u8], target: &'a [u8], is_target_writable: bool) {
-        if LIST_PREFIXES.iter().any(|prefix| holder.starts_with(prefix.as_bytes())) {
+        if starts_with_any(holder, &LIST_PREFIXES) {
             return;
         }
         self.may_write(target);

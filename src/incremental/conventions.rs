@@ -7,7 +7,10 @@
 
 use bstr::ByteSlice;
 
-use crate::format::bitcode::{Global, Graph, Kind};
+use crate::{
+    base::text::starts_with_any,
+    format::bitcode::{Global, Graph, Kind},
+};
 
 /// The first call of every OpenMP kernel on a GPU. The module that defines it is the device runtime.
 pub(super) const OPENMP_START: &[u8] = b"__kmpc_target_init";
@@ -22,10 +25,6 @@ pub(super) const USED_BY_HOST: &[u8] = b"__clang_gpu_used_external";
 pub(super) const CALL_TERMINATE: &[u8] = b"__clang_call_terminate";
 /// The variable into which LLVM gathers the shared memory that has one address in all kernels of an AMD GPU.
 pub(super) const MODULE_SHARED_MEMORY: &[u8] = b"llvm.amdgcn.module.lds";
-
-fn starts_with_any(name: &[u8], prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-}
 
 /// Whether the name is that of a section's bound, or of a type test for whole-program devirtualisation.
 pub(super) fn needs_whole_image(name: &[u8]) -> bool {

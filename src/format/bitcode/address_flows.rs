@@ -3,7 +3,6 @@
 //! Unoptimised code keeps each parameter and local variable in a *slot*, which is memory from an `alloca`. An address
 //! is followed through a slot as long as the slot is only loaded from and stored to.
 
-use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::{
@@ -18,7 +17,7 @@ use super::{
     stream::{Block, BlockItem, Record},
 };
 use crate::{
-    base::Result,
+    base::{Result, text::starts_with_any},
     format::address_flows::{AddressFlows, BodyFlows, BodyPlace, Place},
 };
 
@@ -65,10 +64,6 @@ pub(crate) fn address_flows(bytes: &[u8]) -> Result<AddressFlows<'_>> {
         }
     }
     Ok(file)
-}
-
-fn has_prefix(name: &[u8], prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| name.starts_with_str(prefix))
 }
 
 /// Collects the flows in one function. Values are given by their numbers, and the number of an `alloca` stands for the
@@ -152,7 +147,9 @@ impl<'g, 'a> BodyReader<'g, 'a> {
             return;
         }
         for (position, argument) in arguments.enumerate() {
-            if has_prefix(callee, &READING_INTRINSICS) || (has_prefix(callee, &COPYING_INTRINSICS) && position == 1) {
+            if starts_with_any(callee, &READING_INTRINSICS)
+                || (starts_with_any(callee, &COPYING_INTRINSICS) && position == 1)
+            {
                 self.used.push(argument);
             } else {
                 self.flow(argument, BodyPlace::Outer(Place::Parameter(callee, position)), constants);

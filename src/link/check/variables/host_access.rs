@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::FinishedDeviceLink;
 use crate::{
-    base::{Arena, OffloadKind, Symbol},
+    base::{Arena, OffloadKind, Symbol, text::starts_with_any},
     format::host::{read, variable_record::HostCalls},
 };
 
@@ -47,7 +47,6 @@ pub(super) fn accesses_device_variables(symbols: &[Symbol<'_>]) -> bool {
     const RUNTIME_PREFIXES: [&str; 2] = ["cu", "hip"];
     const ACCESS_FUNCTIONS: [&str; 4] = ["ToSymbol", "FromSymbol", "GetSymbolAddress", "GetGlobal"];
     symbols.iter().filter(|symbol| !symbol.is_defined()).any(|Symbol { name, .. }| {
-        RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with_str(prefix))
-            && ACCESS_FUNCTIONS.iter().any(|fragment| name.contains_str(fragment))
+        starts_with_any(name, &RUNTIME_PREFIXES) && ACCESS_FUNCTIONS.iter().any(|fragment| name.contains_str(fragment))
     })
 }
