@@ -190,8 +190,8 @@ pub(crate) struct LtoTraits {
 impl LtoTraits {
     /// Whether a GPU's code generation is sure to fold a load from a constant once it finds the index. It does that at
     /// `-O3`, where it runs GVN. With partitions, only the first of them has the constant's value.
-    pub(crate) fn folds_loads_late(&self) -> bool {
-        self.level >= 3 && !self.has_partitions
+    pub(crate) fn folds_loads_late(&self, vendor: Vendor) -> bool {
+        vendor != Vendor::Cpu && self.level >= 3 && !self.has_partitions
     }
 
     /// Reads the traits from the linker's arguments.

@@ -276,7 +276,7 @@ impl SharingRules<'_, '_, '_> {
     /// Whether code generation may fold a load from the constant, in a job that by then has no copy of its value.
     fn may_be_folded_late(&self, constant: Id) -> Result<bool> {
         let program = self.program;
-        if program.vendor == Vendor::Cpu || !self.lto.folds_loads_late() || program.is_copyable_constant(constant)? {
+        if !self.lto.folds_loads_late(program.vendor) || program.is_copyable_constant(constant)? {
             return Ok(false);
         }
         // A string is passed on more often than it is read, and a table of addresses holds nothing to compute with.

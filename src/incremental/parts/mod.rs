@@ -17,6 +17,7 @@
 
 pub(super) mod bounds;
 mod calls;
+mod folding;
 mod hints;
 mod plan;
 mod resources;

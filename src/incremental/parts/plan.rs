@@ -24,11 +24,11 @@ use super::{
     },
     OptimisedModule,
     calls::{self, CallRoute, CallRules},
+    folding,
 };
 use crate::{
-    backend::LtoTraits,
     base::{Result, Vendor},
-    format::bitcode::{FunctionAttribute, Kind},
+    format::bitcode::Kind,
 };
 
 /// The functions that some indirect calls may reach.
@@ -139,7 +139,7 @@ impl ModulePlan {
     ) -> Result<Self, Refusal> {
         let program = &module.program;
         if settings.lto.level < 2 {
-            check_that_no_load_is_folded(program)?;
+            folding::check_that_no_load_is_folded(program)?;
         }
         let rules = CallRules::of(module, settings, without_stand_in)?;
         let planner = Planner { module, program, settings, rules: &rules };
@@ -231,7 +231,7 @@ impl Planner<'_, '_, '_> {
     fn must_be_beside_constant(&self, user: Id, constant: Id) -> Result<bool> {
         let program = self.program;
         Ok(program.vendor == Vendor::Nvidia
-            && may_fold_constant(program, &self.settings.lto, user, constant)?
+            && folding::may_fold_constant(program, &self.settings.lto, user, constant)?
             && !program.is_copyable_constant(constant)?)
     }
 
@@ -366,27 +366,6 @@ impl Planner<'_, '_, '_> {
     }
 }
 
-/// Refuses a module in which a load from a constant is left for code generation to fold, as happens below -O2. The load
-/// is folded only if the value is in the same module, so the code would depend on which part has the constant.
-fn check_that_no_load_is_folded(program: &Program<'_, '_>) -> Result<(), Refusal> {
-    let is_constant = |id: Id| program.is_live(id) && program.global(id).is_constant;
-    for function in program.live().filter(|&id| program.global(id).kind == Kind::Function) {
-        let mentions_constant = program.mentions(function).any(|(id, _)| is_constant(id));
-        if !mentions_constant || program.has_attribute(function, FunctionAttribute::OptimizeNone)? {
-            continue;
-        }
-        let mut loaded = program.flow(function)?.fixed_loads.iter().map(|&index| Id { index, ..function });
-        if let Some(constant) = loaded.find(|&id| is_constant(id)) {
-            let function = program.name(function);
-            let constant = program.name(constant);
-            return Err(Refusal::Expected(format!(
-                "LTO below -O2 has not folded the constant {constant} into {function}"
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Refuses a cluster in which a kernel's indirect call would count the registers of a function that only another kernel
 /// needs. LLVM counts every function in the module, and a whole link may put the kernels into different partitions.
 fn check_that_kernels_count_only_their_own(program: &Program<'_, '_>, cluster: &Part) -> Result<(), Refusal> {
@@ -396,31 +375,18 @@ fn check_that_kernels_count_only_their_own(program: &Program<'_, '_>, cluster: &
     }
     let callable = || program.live().filter(|&id| cluster.reach == Reach::Any && is_callable(program, id));
     for kernel in kernels {
-        let calls_indirectly =
-            program.reachable_from(iter::once(kernel)).iter().any(|&id| program.makes_indirect_call(id));
+        if !program.reachable_from(iter::once(kernel)).iter().any(|&id| program.makes_indirect_call(id)) {
+            continue;
+        }
         let needed = program.reachable_from(iter::once(kernel).chain(callable()));
-        let stranger = cluster.functions(program).find(|&id| program.is_device_function(id) && !needed.contains(&id));
-        if calls_indirectly && let Some(stranger) = stranger {
+        let is_stranger = |id: &Id| program.is_device_function(*id) && !needed.contains(id);
+        if let Some(stranger) = cluster.functions(program).find(is_stranger) {
             let kernel = program.name(kernel);
             let stranger = program.name(stranger);
             return Err(Refusal::Expected(format!("{kernel} would have to declare the registers of {stranger}")));
         }
     }
     Ok(())
-}
-
-/// Whether code generation may turn the value of a constant without addresses into operands of `user`. It does so for a
-/// short copy, as with `memcpy`, and for a load whose index it finds out.
-pub(super) fn may_fold_constant(program: &Program<'_, '_>, lto: &LtoTraits, user: Id, constant: Id) -> Result<bool> {
-    let global = program.global(constant);
-    let has_known_value = global.is_constant && !global.is_declaration && !global.linkage.is_interposable();
-    let is_plain = has_known_value && program.node(constant).references.is_empty();
-    if !is_plain || program.global(user).kind != Kind::Function || !program.has_use(constant, user, false) {
-        return Ok(false);
-    }
-    let used = program.flow(user)?.addresses.get(&constant.index).copied().unwrap_or_default();
-    let folds_loads = program.vendor != Vendor::Cpu && lto.folds_loads_late();
-    Ok(used.is_copied || (folds_loads && used.is_loaded))
 }
 
 /// Whether the definition needs what it refers to in its own module: it is an alias, or one of LLVM's lists.

@@ -24,7 +24,8 @@ use super::{
         program::{Id, Program},
         shown, slices,
     },
-    plan::{self, ModulePlan, Part},
+    folding,
+    plan::{ModulePlan, Part},
     resources::{self, RegisterCounts},
     saving::TailCalls,
 };
@@ -131,7 +132,7 @@ impl PartSlicer<'_, '_, '_> {
     /// Whether code generation may use the value of this global for one of the part's functions.
     fn needs_value_of(&self, id: Id) -> Result<bool, Refusal> {
         for function in self.part.functions(self.program) {
-            if plan::may_fold_constant(self.program, self.lto, function, id)? {
+            if folding::may_fold_constant(self.program, self.lto, function, id)? {
                 return Ok(true);
             }
         }
