@@ -1,7 +1,7 @@
 //! Estimates from above the size that LLVM's cost model gives a function (`CodeMetrics::NumInsts`).
 //!
 //! That model charges more for some instructions than for others, and charges for each lane of a vector. The weights
-//! here are at least those of LLVM's AMD, NVIDIA and x86 targets.
+//! here are generous estimates of those of LLVM's AMD, NVIDIA and x86 targets.
 
 use super::{
     super::{
